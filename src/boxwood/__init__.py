@@ -1,0 +1,1 @@
+"""Train an object detector from your own pictures, on a CPU, in minutes."""

@@ -1,0 +1,53 @@
+"""Geometry of boxes. Every box is x0, y0, x1, y1 in pixel edges, so width = x1 - x0."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.results import Boxes
+
+
+def sizes(boxes: Boxes) -> NDArray[np.float64]:
+    """(N, 2) width and height."""
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def centres(boxes: Boxes) -> NDArray[np.float64]:
+    """(N, 2) x and y."""
+    return (boxes[:, :2] + boxes[:, 2:]) / 2
+
+
+def areas(boxes: Boxes) -> NDArray[np.float64]:
+    """(N,) square pixels."""
+    return (boxes[:, 2] - boxes[:, 0]) * (boxes[:, 3] - boxes[:, 1])
+
+
+def around(centre: NDArray[np.float64], size: NDArray[np.float64]) -> Boxes:
+    """Boxes from (N, 2) centres and (N, 2) or (2,) widths and heights."""
+    return np.hstack([centre - size / 2, centre + size / 2])
+
+
+def clip(boxes: Boxes, width: float, height: float) -> Boxes:
+    """The part of each box that lies in a picture of this size."""
+    return np.minimum(np.maximum(boxes, 0.0), (width, height, width, height))
+
+
+def intersections(first: Boxes, second: Boxes) -> NDArray[np.float64]:
+    """(N, M) shared area of every pair."""
+    top_left = np.maximum(first[:, None, :2], second[None, :, :2])
+    bottom_right = np.minimum(first[:, None, 2:], second[None, :, 2:])
+    width, height = np.moveaxis(np.maximum(bottom_right - top_left, 0.0), 2, 0)
+    return np.multiply(width, height, dtype=np.float64)
+
+
+def iou(first: Boxes, second: Boxes) -> NDArray[np.float64]:
+    """(N, M) intersection over union of every pair; 0 where both boxes are empty."""
+    shared = intersections(first, second)
+    union = areas(first)[:, None] + areas(second) - shared
+    return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
+
+
+def share_inside(boxes: Boxes, regions: Boxes) -> NDArray[np.float64]:
+    """(N, M) the share of each box's own area that lies in each region."""
+    shared = intersections(boxes, regions)
+    own = areas(boxes)[:, None]
+    return np.divide(shared, own, out=np.zeros_like(shared), where=own > 0)

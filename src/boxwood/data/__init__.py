@@ -1,0 +1,1 @@
+"""Labelled pictures, and the ways to divide them."""

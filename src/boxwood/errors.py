@@ -1,0 +1,29 @@
+"""Mistakes that a user can mend. Each message names the file, the cause and the remedy."""
+
+
+class BoxwoodError(Exception):
+    """The base of every error that the command line shows without a traceback."""
+
+
+class UsageError(BoxwoodError, ValueError):
+    """An option, a setting or an argument that cannot be right, whatever the files hold."""
+
+
+class PictureError(BoxwoodError, ValueError):
+    """A picture, or an array given as one, that cannot be read."""
+
+
+class LabelError(BoxwoodError):
+    """A label or predictions file that is damaged, ambiguous or not recognised."""
+
+
+class DataError(BoxwoodError):
+    """A data set that reads well but cannot serve the job, such as one with too few boxes."""
+
+
+class ModelError(BoxwoodError):
+    """A model file that is missing, damaged or inconsistent."""
+
+
+class OutputError(BoxwoodError):
+    """A result that cannot be written where it was asked for."""

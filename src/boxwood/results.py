@@ -1,0 +1,122 @@
+"""What is in one picture: as a model found it, and as its labels state it."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Boxes = NDArray[np.float64]  # (N, 4) x0, y0, x1, y1; pixel edges in the upright picture
+Rows = slice | NDArray[np.bool_] | NDArray[np.intp]
+
+EVERY_CLASS = -1  # the label of a region that is ignored whatever the class
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Detections:
+    """Objects found in one picture, one row each. Lists and other dtypes are converted."""
+
+    boxes: Boxes  # (N, 4) x0, y0, x1, y1; pixels; width = x1 - x0
+    scores: NDArray[np.float64]  # (N,) higher is surer
+    labels: NDArray[np.int64]  # (N,) class indices
+
+    def __post_init__(self) -> None:
+        boxes = np.asarray(self.boxes, np.float64)
+        object.__setattr__(self, "boxes", boxes if boxes.size else boxes.reshape(0, 4))
+        object.__setattr__(self, "scores", np.asarray(self.scores, np.float64))
+        object.__setattr__(self, "labels", np.asarray(self.labels, np.int64))
+        n = self.scores.size
+        shapes = self.boxes.shape, self.scores.shape, self.labels.shape
+        if shapes != ((n, 4), (n,), (n,)):
+            raise ValueError(f"boxes, scores, labels must be (N, 4), (N,), (N,); got {shapes}")
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.empty((0, 4)), np.empty(0), np.empty(0, np.int64))
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        """All rows of `parts`, in order."""
+        if len(parts) < 2:
+            return parts[0] if parts else cls.empty()
+        return cls(
+            np.concatenate([part.boxes for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            np.concatenate([part.labels for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return type(self)(self.boxes[rows], self.scores[rows], self.labels[rows])
+
+
+class Mark(IntEnum):
+    """How a labelled box counts. Only `OBJECT` gives positives, and none gives negatives."""
+
+    OBJECT = 0  # must be found
+    DIFFICULT = 1  # one object that is neither a hit nor a miss
+    REGION = 2  # a crowd or an unlabelled area: any detection inside it is forgiven
+
+
+@dataclass(frozen=True, slots=True)
+class Polygons:
+    """An object's outline, in one or more pieces."""
+
+    rings: tuple[tuple[float, ...], ...]  # each x0, y0, x1, y1, ...; pixels
+
+
+@dataclass(frozen=True, slots=True)
+class RunLengths:
+    """An object's mask over the whole picture, as COCO stores it."""
+
+    height: int
+    width: int
+    counts: tuple[int, ...] | str  # runs down the columns, background first; or COCO's packed text
+
+
+Outline = Polygons | RunLengths
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Truth:
+    """The labelled boxes of one picture, one row each."""
+
+    boxes: Boxes  # (N, 4) x0, y0, x1, y1; pixels
+    labels: NDArray[np.int64]  # (N,) class indices; EVERY_CLASS only on a REGION
+    marks: NDArray[np.uint8]  # (N,) values of Mark
+    areas: NDArray[np.float64] | None = None  # (N,) square pixels, where the labels state them
+    outlines: tuple[Outline | None, ...] | None = None  # (N,) where the labels hold any
+
+    def __post_init__(self) -> None:
+        n = self.labels.size
+        shapes = self.boxes.shape, self.labels.shape, self.marks.shape
+        if shapes != ((n, 4), (n,), (n,)):
+            raise ValueError(f"boxes, labels, marks must be (N, 4), (N,), (N,); got {shapes}")
+
+    @classmethod
+    def of(cls, boxes: object = (), labels: object = 0, marks: object = Mark.OBJECT) -> Self:
+        """Build from lists or arrays; a single label or mark stands for every box."""
+        edges = np.asarray(boxes, np.float64).reshape(-1, 4)
+        return cls(
+            edges,
+            np.broadcast_to(np.asarray(labels, np.int64), len(edges)).copy(),
+            np.broadcast_to(np.asarray(marks, np.uint8), len(edges)).copy(),
+        )
+
+    @property
+    def counted(self) -> NDArray[np.bool_]:
+        """(N,) which rows are objects that must be found."""
+        return np.equal(self.marks, Mark.OBJECT)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        outlines = self.outlines
+        if outlines is not None:
+            outlines = tuple(outlines[row] for row in np.arange(len(self))[rows])
+        areas = None if self.areas is None else self.areas[rows]
+        return type(self)(self.boxes[rows], self.labels[rows], self.marks[rows], areas, outlines)
