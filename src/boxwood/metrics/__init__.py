@@ -1,0 +1,53 @@
+"""Scores from results, under each of the field's protocols."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from boxwood.errors import UsageError
+from boxwood.metrics.caltech import score_caltech
+from boxwood.metrics.coco import score_coco
+from boxwood.metrics.matching import Matches, Outcome, match
+from boxwood.metrics.scores import ClassScores, Scores
+from boxwood.metrics.voc import score_voc
+from boxwood.results import Detections, Truth
+
+__all__ = [
+    "PROTOCOLS",
+    "ClassScores",
+    "Matches",
+    "Outcome",
+    "Scores",
+    "match",
+    "score",
+    "score_caltech",
+]
+
+PROTOCOLS: dict[str, Callable[..., Scores]] = {
+    "coco": score_coco,
+    "voc07": partial(score_voc, protocol="voc07"),
+    "voc12": partial(score_voc, protocol="voc12"),
+    "caltech": score_caltech,
+}
+
+
+def score(
+    truths: Sequence[Truth],
+    found: Sequence[Detections],
+    classes: Sequence[str],
+    *,
+    protocol: str = "coco",
+    iou: float | None = None,
+) -> Scores:
+    """Score detections against the truth.
+
+    Args:
+        truths: One a picture, empty pictures included.
+        found: One a picture, in the same order. That order also settles ties between scores.
+        classes: The names that the labels of both index.
+        protocol: A key of `PROTOCOLS`.
+        iou: The overlap that makes a hit, in place of 0.5. COCO and VOC keep their standard
+            figures and add `ap_at_iou`; Caltech measures its miss rates at this overlap.
+    """
+    if protocol not in PROTOCOLS:
+        raise UsageError(f"There is no protocol {protocol!r}. Use one of {', '.join(PROTOCOLS)}.")
+    return PROTOCOLS[protocol](truths, found, classes, iou=iou)

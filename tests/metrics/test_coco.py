@@ -1,0 +1,145 @@
+"""COCO's figures against pycocotools and its published results."""
+
+import json
+
+import numpy as np
+import pytest
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+from boxwood.metrics import score
+from boxwood.results import Detections, Mark, Truth
+
+TWELVE = [
+    *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
+    *("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"),
+]
+CLASSES = ["cat", "dog", "never found", "never labelled", "neither"]
+
+
+def grid_boxes(rng, count):
+    """Boxes on a coarse grid, so that overlaps tie and areas fall on the size limits."""
+    corner = rng.integers(0, 4, (count, 2)) * 8.0
+    return np.hstack([corner, corner + rng.choice([16, 24, 32, 48, 96, 112], (count, 2))])
+
+
+def generate(seed):
+    rng = np.random.default_rng(seed)
+    truths, found = [], []
+    for _ in range(12):
+        n, strays = rng.choice([0, 3, 12]), rng.choice([0, 0, 10, 40, 330])
+        boxes, labels = grid_boxes(rng, n), rng.integers(0, 3, n)
+        marks = rng.choice([Mark.OBJECT, Mark.REGION], n, p=[0.85, 0.15]).astype(np.uint8)
+        stated = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) * rng.choice([0.5, 1], n)
+        truths.append(Truth(boxes, labels, marks, stated))
+
+        seen = np.flatnonzero((labels < 2) & (rng.random(n) < 0.7))
+        shifted = boxes[seen] + rng.integers(-2, 3, (len(seen), 4))
+        found.append(
+            Detections(
+                np.vstack([grid_boxes(rng, strays), shifted]),
+                rng.integers(0, 10, strays + len(seen)) / 10,
+                np.append(rng.choice([0, 1, 3], strays), labels[seen]),
+            )
+        )
+    return truths, found
+
+
+def evaluate_with_pycocotools(truths, found, n_classes, **parameters):
+    def record(picture, box, label):
+        x0, y0, x1, y1 = box.tolist()
+        return {"image_id": picture, "category_id": int(label), "bbox": [x0, y0, x1 - x0, y1 - y0]}
+
+    objects = [
+        record(picture, box, label) | {"iscrowd": int(mark == Mark.REGION), "area": area}
+        for picture, t in enumerate(truths)
+        for box, label, mark, area in zip(t.boxes, t.labels, t.marks, t.areas, strict=True)
+    ]
+    results = [
+        record(picture, box, label) | {"score": value}
+        for picture, d in enumerate(found)
+        for box, label, value in zip(d.boxes, d.labels, d.scores, strict=True)
+    ]
+    labelled = COCO()
+    labelled.dataset = {
+        "images": [{"id": picture} for picture in range(len(truths))],
+        "categories": [{"id": label} for label in range(n_classes)],
+        "annotations": [entry | {"id": number} for number, entry in enumerate(objects, 1)],
+    }
+    labelled.createIndex()
+    peer = COCOeval(labelled, labelled.loadRes(results), "bbox")
+    vars(peer.params).update(parameters)
+    peer.evaluate()
+    peer.accumulate()
+    return peer
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_generated_cases_agree_with_pycocotools(seed):
+    truths, found = generate(seed)
+    peer = evaluate_with_pycocotools(truths, found, len(CLASSES))
+    peer.summarize()
+    scores = score(truths, found, CLASSES)
+
+    def defined(values):
+        return pytest.approx([None if value == -1 else value for value in values], abs=1e-9)
+
+    assert [scores.figures[name] for name in TWELVE] == defined(peer.stats)
+    by_class = peer.eval["precision"][..., 0, -1].mean(axis=(0, 1))
+    assert [row.ap for row in scores.classes.values()] == defined(by_class)
+
+
+def test_another_iou_adds_a_figure_and_changes_none():
+    truths, found = generate(0)
+    peer = evaluate_with_pycocotools(truths, found, len(CLASSES), iouThrs=np.array([0.3]))
+    precision = peer.eval["precision"][..., 0, -1]
+    expected = {
+        **score(truths, found, CLASSES).figures,
+        "ap_at_iou": precision[precision > -1].mean(),
+    }
+    assert score(truths, found, CLASSES, iou=0.3).figures == pytest.approx(expected, abs=1e-9)
+
+
+def test_published_figures(shared_data):
+    folder = shared_data / "oracles/coco"
+    labelled = json.loads((folder / "sampled_gts_bbox_area.json").read_text())
+    results = json.loads((folder / "instances_val2014_fakebbox100_results.json").read_text())
+    label_of = {category["id"]: i for i, category in enumerate(labelled["categories"])}
+
+    def boxes_and_labels(records):
+        boxes = [(x, y, x + w, y + h) for x, y, w, h in (record["bbox"] for record in records)]
+        return boxes, [label_of[record["category_id"]] for record in records]
+
+    truths, found = [], []
+    for picture in sorted(image["id"] for image in labelled["images"]):
+        objects = [record for record in labelled["annotations"] if record["image_id"] == picture]
+        truths.append(Truth.of(*boxes_and_labels(objects)))
+        own = [record for record in results if record["image_id"] == picture]
+        boxes, labels = boxes_and_labels(own)
+        found.append(Detections(boxes, [record["score"] for record in own], labels))
+
+    scores = score(truths, found, [category["name"] for category in labelled["categories"]])
+    published = [
+        *(0.503647, 0.696973, 0.571667, 0.593252, 0.557991, 0.489363),
+        *(0.386813, 0.593680, 0.595353, 0.654764, 0.603130, 0.553744),
+    ]
+    assert [scores.figures[name] for name in TWELVE] == pytest.approx(published, abs=1e-6)
+
+
+def row_of_boxes(count):
+    return np.array([(20 * i, 0, 20 * i + 10, 10) for i in range(count)])
+
+
+@pytest.mark.parametrize(("count", "lifted"), [(100, False), (125, True)])
+def test_the_cap_is_lifted_for_a_crowded_picture(count, lifted):
+    boxes = row_of_boxes(count)
+    scores = score([Truth.of(boxes)], [Detections(boxes, np.ones(count), [0] * count)], ["cell"])
+    assert (scores.ap, scores.figures["ar_small"], scores.figures["ar100"]) == (1, 1, 100 / count)
+    assert any("lifted" in note for note in scores.notes) == lifted
+
+
+def test_a_hit_lost_to_the_cap_is_noted():
+    boxes = row_of_boxes(101)
+    scores = score([Truth.of(boxes[-1])], [Detections(boxes, np.ones(101), [0] * 101)], ["cell"])
+    assert scores.ap == 0
+    assert "left out 1 of the hits" in scores.notes[0]
