@@ -1,0 +1,24 @@
+"""OpenCV's channel order to ours, on the path of every video frame."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.machine.jit import kernel
+from boxwood.media.pixels import Rgb
+
+
+def swap_red_and_blue(frame: Rgb) -> Rgb:
+    """A copy of a C-contiguous (H, W, 3) frame with its channels reversed."""
+    swapped = np.empty(frame.shape, np.uint8)
+    _reverse_triples(frame.reshape(-1), swapped.reshape(-1))
+    return swapped
+
+
+@kernel
+def _reverse_triples(source: NDArray[np.uint8], target: NDArray[np.uint8]) -> None:
+    # NumPy copies a reversed last axis three bytes at a time; this loop becomes byte shuffles.
+    for pixel in range(source.size // 3):
+        first, second, third = source[3 * pixel], source[3 * pixel + 1], source[3 * pixel + 2]
+        target[3 * pixel] = third
+        target[3 * pixel + 1] = second
+        target[3 * pixel + 2] = first

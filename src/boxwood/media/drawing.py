@@ -1,0 +1,109 @@
+"""Boxes and captions drawn over a picture."""
+
+import colorsys
+import unicodedata
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw, ImageFont
+
+from boxwood.errors import OutputError
+from boxwood.media.pixels import Rgb
+from boxwood.results import Detections
+from boxwood.storage import replacing
+
+Colour = tuple[int, int, int]
+Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
+_PALETTE: tuple[Colour, ...] = (
+    (0, 224, 112),
+    (255, 64, 160),
+    (0, 184, 255),
+    (255, 214, 0),
+    (112, 56, 232),
+    (255, 120, 0),
+    (150, 255, 240),
+    (200, 16, 32),
+    (16, 72, 176),
+    (240, 190, 255),
+)
+_GOLDEN_RATIO = 0.618034  # steps of it round the hue circle never come back to one place
+
+
+def class_colour(label: int) -> Colour:
+    """The colour of a class index: the same in every picture, and far from its neighbours'."""
+    if label < len(_PALETTE):
+        return _PALETTE[label]
+    hue, lightness = label * _GOLDEN_RATIO % 1, (0.35, 0.5, 0.7)[label % 3]
+    red, green, blue = colorsys.hls_to_rgb(hue, lightness, 0.9)
+    return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def draw_detections(rgb: Rgb, found: Detections, classes: Sequence[str]) -> Image.Image:
+    """A copy of the picture with each detection's box, class and score; the surest on top."""
+    found = found[np.argsort(found.scores, kind="stable")]
+    labels = found.labels.tolist()
+    names = {label: _spelt_in_font(classes[label]) or f"class {label}" for label in set(labels)}
+    captions = [
+        f"{names[label]} {score:.2f}" for label, score in zip(labels, found.scores, strict=True)
+    ]
+    return draw_boxes(rgb, found.boxes, [class_colour(label) for label in labels], captions)
+
+
+def draw_boxes(
+    rgb: Rgb, boxes: ArrayLike, colours: Sequence[Colour], captions: Sequence[str] | None = None
+) -> Image.Image:
+    """A copy of the picture with (N, 4) boxes, later ones on top and captions above them all."""
+    image = Image.fromarray(rgb)
+    pen = ImageDraw.Draw(image)
+    extent = (image.width * image.height) ** 0.5
+    line_width, font = max(2, round(extent / 300)), _font(max(11, round(extent / 45)))
+    corners = np.clip(np.reshape(boxes, (-1, 4)), 0, image.size * 2).round().astype(int).tolist()
+    for (x0, y0, x1, y1), colour in zip(corners, colours, strict=True):
+        # Pillow includes the last row and column; box edges do not.
+        pen.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=colour, width=line_width)
+    if captions is not None:
+        for (x0, y0, _, _), colour, caption in zip(corners, colours, captions, strict=True):
+            if caption:
+                tag = _tag(" ".join(caption.split()), colour, font, image.width)
+                left, top = min(x0, image.width - tag.width), y0 - tag.height
+                image.paste(tag, (max(0, left), top if top >= 0 else 0))
+    return image
+
+
+def save_drawing(image: Image.Image, path: Path) -> None:
+    """Write a drawing in the format that the extension names."""
+    if path.suffix.lower() not in (".jpg", ".jpeg", ".png", ".webp", ".bmp"):
+        raise OutputError(f"{path}: a drawing cannot have this extension. Use .jpg or .png.")
+    with replacing(path) as draft:
+        # Without colour subsampling, thin coloured lines stay sharp.
+        image.save(draft, quality=90, subsampling=0, compress_level=3)
+
+
+def _tag(caption: str, colour: Colour, font: Font, max_width: int) -> Image.Image:
+    """The caption on a coloured ground. A long one loses its middle, so that a score stays."""
+    _, top, _, bottom = font.getbbox("Ålg")
+    margin = max(2, round((bottom - top) / 6))
+    text, kept = caption, min(len(caption), max_width)
+    while font.getlength(text) + 2 * margin > max_width and kept > 6:
+        kept = kept * 9 // 10
+        text = f"{caption[: kept - 5]}...{caption[-5:]}"
+    size = round(font.getlength(text)) + 2 * margin, round(bottom - top) + 2
+    tag = Image.new("RGB", size, colour)
+    is_light = np.dot(colour, (0.299, 0.587, 0.114)) > 120
+    ImageDraw.Draw(tag).text((margin, -top), text, "black" if is_light else "white", font)
+    return tag
+
+
+def _spelt_in_font(name: str) -> str:
+    """The name without accents, which Pillow's font lacks; empty if other letters are missing."""
+    plain = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    return plain if plain.isascii() else ""
+
+
+@lru_cache(maxsize=8)
+def _font(size: int) -> Font:
+    return ImageFont.load_default(size)
