@@ -1,16 +1,20 @@
 """Labelled pictures, whatever format they came in."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.data.names import PathIndex, some, standard_split
+from boxwood.data.text import read_lines
 from boxwood.errors import DataError
 from boxwood.media.pictures import Rgb, read_picture
-from boxwood.results import Truth
+from boxwood.results import EVERY_CLASS, Truth
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -42,7 +46,7 @@ class Problem:
         return ": ".join(filter(None, [self.file, self.place, self.message]))
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Dataset:
     """Pictures with boxes. A sample's labels index `classes`."""
 
@@ -54,6 +58,7 @@ class Dataset:
     problems: tuple[Problem, ...] = ()
     class_ids: Mapping[str, int | str] = field(default_factory=dict)  # the label file's own
     label_files: tuple[Path, ...] = ()  # everything that was read, so that nothing overwrites it
+    whole: tuple[Sample, ...] = field(default=(), repr=False)  # what a subset was taken from
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -63,15 +68,88 @@ class Dataset:
 
     def subset(self, samples: Iterable[Sample]) -> Self:
         """These samples alone, with the same classes and no splits."""
-        return replace(self, samples=tuple(samples), splits={})
+        return replace(self, samples=tuple(samples), splits={}, whole=self.whole or self.samples)
 
-    def split(self, name: str | Path) -> Self:
-        """The split of this name, or the pictures that a text file lists."""
-        if str(name) not in self.splits:
-            raise DataError(f"{self.root}: has no split {name}.")
-        return self.subset(self.splits[str(name)])
+    def split(self, name: str | os.PathLike[str]) -> Self:
+        """The split of this name, in any case, or the pictures that a text file lists."""
+        wanted = os.fspath(name)
+        by_name = {split.casefold(): samples for split, samples in self.splits.items()}
+        for key in (wanted.casefold(), standard_split(wanted)):
+            if key in by_name:
+                return self.subset(by_name[key])
+        if os.path.isfile(wanted):  # noqa: PTH113 - Path.is_file raises on an overlong name
+            return self.subset(self._listed_in(Path(wanted)))
+        choices = f"one of {', '.join(self.splits)}, or " if self.splits else ""
+        raise DataError(
+            f"{self.root}: has no split '{wanted}', and there is no such file. "
+            f"Give {choices}a text file that lists pictures, one a line."
+        )
+
+    def find(self, name: str | os.PathLike[str]) -> Sample | None:
+        """The sample whose path ends most like this stem, file name or path.
+
+        A subset gives None for a name that fits a picture outside it better, so `train/1.jpg`
+        is never taken for `test/1.jpg`. A name that fits two samples alike is a DataError.
+        """
+        wanted = os.fspath(name)
+        if wanted in self._by_name:
+            return self._by_name[wanted]
+        names, index = self._index
+        found = [names[row] for row in index.match(wanted) if names[row] in self._by_name]
+        if len(found) > 1:
+            raise DataError(f"'{wanted}' could be any of {some(found)}. Give more of its path.")
+        return self._by_name[found[0]] if found else None
+
+    def with_classes(self, names: Iterable[str]) -> Self:
+        """The same pictures with labels that index `names`. Other classes' boxes are dropped."""
+        classes = tuple(names)
+        if classes == self.classes:
+            return self
+        dropped = EVERY_CLASS - 1
+        position = {name: label for label, name in enumerate(classes)}
+        # EVERY_CLASS is -1, so it looks up the last entry.
+        table = np.array([*(position.get(name, dropped) for name in self.classes), EVERY_CLASS])
+
+        def relabelled(sample: Sample) -> Sample:
+            truth = replace(sample.truth, labels=table[sample.truth.labels])
+            return replace(sample, truth=truth[truth.labels != dropped])
+
+        changed = {sample.name: relabelled(sample) for sample in self}
+        splits = {
+            split: tuple(changed[sample.name] for sample in samples)
+            for split, samples in self.splits.items()
+        }
+        return replace(self, classes=classes, samples=tuple(changed.values()), splits=splits)
 
     def object_counts(self) -> NDArray[np.int64]:
         """(classes,) how many objects must be found; ignored boxes are left out."""
         labels = [sample.truth.labels[sample.truth.counted] for sample in self]
         return np.bincount(np.concatenate([np.empty(0, int), *labels]), minlength=len(self.classes))
+
+    @cached_property
+    def _by_name(self) -> dict[str, Sample]:
+        return {sample.name: sample for sample in self}
+
+    @cached_property
+    def _index(self) -> tuple[list[str], PathIndex]:
+        names = list(dict.fromkeys(sample.name for sample in (*self.samples, *self.whole)))
+        root = self.root.resolve()
+        return names, PathIndex(f"{root}/{name}" for name in names)
+
+    def _listed_in(self, path: Path) -> list[Sample]:
+        listed: dict[Sample, None] = {}
+        faults = []
+        for number, line in read_lines(path):
+            try:
+                if sample := self.find(line) or self.find(line.strip("\"',; \t")):
+                    listed[sample] = None
+                else:
+                    faults.append(f"line {number}: '{line}' is not a picture of {self.root}.")
+            except DataError as error:
+                faults.append(f"line {number}: {error}")
+        if faults:
+            shown = "".join(f"\n  {fault}" for fault in faults[:10])
+            raise DataError(f"{path}: correct or remove {len(faults)} of its lines:{shown}")
+        if not listed:
+            raise DataError(f"{path}: lists no pictures. Write one name a line.")
+        return list(listed)

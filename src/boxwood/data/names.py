@@ -1,0 +1,75 @@
+"""What people and tools call pictures and splits."""
+
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import islice
+
+_SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "val"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+
+
+def standard_split(name: str) -> str | None:
+    """`train`, `val` or `test`, for a name such as `Valid` or `train2017`."""
+    return _SPLIT_NAMES.get(re.sub(r"[-_]?\d{4}$", "", name.strip().casefold()))
+
+
+def some(names: Iterable[object], limit: int = 5) -> str:
+    """The first few names, for a message."""
+    first = [str(name) for name in islice(names, limit + 1)]
+    return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "")
+
+
+def _parts(path: str) -> list[str]:
+    """The file's name, then its folders from the inside out, as any file system would match."""
+    plain = unicodedata.normalize("NFC", path).casefold().replace("\\", "/")
+    return posixpath.normpath(plain).split("/")[::-1]
+
+
+class PathIndex:
+    """Finds paths by their longest common ending, in time that does not grow with their number."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._paths = list(paths)
+        self._by_name: dict[str, list[int]] = defaultdict(list)
+        self._by_stem: dict[str, list[int]] = defaultdict(list)
+        self._by_folder: dict[tuple[str, ...], dict[str, list[int]]] = {}
+        for row, path in enumerate(self._paths):
+            name = _parts(path)[0]
+            self._by_name[name].append(row)
+            self._by_stem[name.rpartition(".")[0]].append(row)
+
+    def match(self, path: str) -> list[int]:
+        """The rows that end most like `path`, which may lack its extension and its folders."""
+        parts = _parts(path)
+        rows = self._by_name.get(parts[0]) or self._by_stem.get(parts[0], [])
+        for depth in range(1, len(parts)):
+            if len(rows) < 2:
+                break
+            closer = self._group(rows, tuple(parts[:depth])).get(parts[depth])
+            if not closer:
+                break
+            rows = closer
+        if len(rows) == 2:  # perhaps twins that differ only in case
+            name = "/" + posixpath.basename(path)
+            return [row for row in rows if name in "/" + self._paths[row]] or rows
+        return rows
+
+    def _group(self, rows: list[int], ending: tuple[str, ...]) -> dict[str, list[int]]:
+        """`rows`, which all have this ending, by the folder that comes before it."""
+        if ending not in self._by_folder:
+            groups = self._by_folder[ending] = defaultdict(list)
+            for row in rows:
+                groups["".join(_parts(self._paths[row])[len(ending) :][:1])].append(row)
+        return self._by_folder[ending]
+
+
+def shared_ending(first: str, second: str) -> int:
+    """How many folders two paths have in common, counted outwards from the file."""
+    pairs = list(zip(_parts(first)[1:], _parts(second)[1:], strict=False))
+    return next((depth for depth, (a, b) in enumerate(pairs) if a != b), len(pairs))

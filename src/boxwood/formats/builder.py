@@ -1,0 +1,219 @@
+"""What all formats share: from a reader's draft to a data set whose boxes fit their pictures."""
+
+import os
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.data.dataset import Dataset, Problem, Sample
+from boxwood.data.names import standard_split
+from boxwood.errors import DataError, LabelError, PictureError
+from boxwood.formats.draft import Draft, Entry
+from boxwood.machine.progress import track
+from boxwood.media.pictures import read_header
+from boxwood.results import Boxes, Mark, Outline, Polygons, Truth
+
+_SHOWN_PROBLEMS = 20
+_ROUNDING = 0.5  # pixels; a box that sticks out by less is clipped without a word
+
+
+class Frame(NamedTuple):
+    """A picture's upright size, and the way there from the labels' coordinates."""
+
+    width: int
+    height: int
+    scale_x: float = 1
+    scale_y: float = 1
+    orientation: int = 1  # the EXIF turn that the labels still need
+
+
+def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
+    root = draft.tree.root
+    pictures = track(draft.entries, "Reading pictures", len(draft.entries))
+    frames = [_frame(draft, entry) for entry in pictures]
+    samples: dict[str, Sample] = {}
+    first_file: dict[str, Path] = {}
+    splits: dict[str, dict[str, Sample]] = defaultdict(dict)
+    for entry, frame, truth in zip(draft.entries, frames, _truths(draft, frames), strict=True):
+        if frame is None:
+            continue
+        name = _name(entry, root)
+        path = entry.path or root / name
+        sample = Sample(
+            name, path, frame.width, frame.height, truth, entry.source_id, entry.is_crop
+        )
+        known = samples.setdefault(name, sample)
+        other = first_file.setdefault(name, entry.file)
+        if known is not sample and not _same(known.truth, truth):
+            message = f"labels {name} differently from {other}. Remove one, or give one label file."
+            draft.refuse(entry.file, "", message)
+        for split in entry.splits or filter(None, map(standard_split, name.split("/")[:-1])):
+            splits[split][name] = known
+    _note_unlabelled(draft)
+    if draft.faults and strict:
+        raise LabelError(_listing(f"{root}: the labels cannot be read as they are.", draft.faults))
+    if strict and not any(len(sample.truth) for sample in samples.values()):
+        lacking = "boxes" if samples else "usable pictures"
+        headline = f"{root}: no {lacking} were found in its {format} labels. Check the export."
+        raise DataError(_listing(headline, draft.problems))
+    return Dataset(
+        root,
+        format,
+        tuple(draft.classes),
+        tuple(samples.values()),
+        {split: tuple(members.values()) for split, members in splits.items()},
+        (*draft.faults, *draft.problems),
+        draft.class_ids,
+        tuple(dict.fromkeys(draft.label_files)),
+    )
+
+
+def _frame(draft: Draft, entry: Entry) -> Frame | None:
+    """Hold the declared size against the picture. None leaves the picture out."""
+    options = draft.options
+    declared = entry.size if entry.size and min(entry.size) > 0 else None
+    if entry.path is None:
+        if declared and not options.need_pictures:
+            return Frame(*declared, *(declared if entry.fractions else (1, 1)))
+        message = f"its picture {entry.name} was not found; left out. Put it beside the labels."
+        draft.note("missing picture", entry.file, "", message)
+        return None
+    try:
+        width, height, orientation = read_header(entry.path)
+    except PictureError as error:
+        cause = str(error).removeprefix(f"{entry.path}: ")
+        draft.note("unreadable picture", entry.path, "", cause)
+        return None
+    upright = width, height
+    stored = upright[::-1] if orientation > 4 else upright
+    on_stored = options.boxes_on == "stored"
+    if options.boxes_on == "auto" and orientation != 1:
+        on_stored = declared == stored != upright
+        if on_stored:
+            message = "was labelled without its EXIF turn; its boxes were turned with it."
+            draft.note("turned boxes", entry.path, "", message)
+        elif not (declared == upright != stored or entry.is_crop):
+            message = (
+                "has an EXIF turn that its labels may or may not include; taken as upright. "
+                "If its boxes are misplaced, set boxes_on=stored."
+            )
+            draft.note("uncertain orientation", entry.path, "", message)
+    drawn_on = stored if on_stored else upright
+    turn = orientation if on_stored else 1
+    if entry.fractions:
+        return Frame(width, height, *drawn_on, turn)
+    if declared is None or declared in (stored, upright) or options.wrong_size == "keep":
+        return Frame(width, height, orientation=turn)
+    if options.wrong_size == "scale":
+        return Frame(width, height, drawn_on[0] / declared[0], drawn_on[1] / declared[1], turn)
+    message = (
+        f"gives {entry.path.name} as {declared[0]} x {declared[1]}, but it is {width} x {height}; "
+        "left out. Set wrong_size=scale if it was resized after labelling, else wrong_size=keep."
+    )
+    draft.note("wrong size", entry.file, "", message)
+    return None
+
+
+def _upright(points: NDArray[np.float64], frames: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Move (N, K, 2) points into their upright pictures, given as (N, 5) fields of Frame."""
+    points = points * frames[:, None, 2:4]
+    turns = frames[:, 4]
+    points[turns > 4] = points[turns > 4, :, ::-1]
+    for axis, mirroring in enumerate([(2, 3, 6, 7), (3, 4, 7, 8)]):
+        rows = np.isin(turns, mirroring)
+        points[rows, :, axis] = frames[rows, axis, None] - points[rows, :, axis]
+    return points
+
+
+def _upright_outline(outline: Outline | None, frame: Frame) -> Outline | None:
+    if not isinstance(outline, Polygons):
+        return None  # run lengths fit only the pixel grid that they were made on
+    rings = (_upright(np.reshape(ring, (1, -1, 2)), np.array([frame])) for ring in outline.rings)
+    return Polygons(tuple(tuple(ring.ravel().tolist()) for ring in rings))
+
+
+def _repaired(draft: Draft, frames: list[Frame | None]) -> tuple[Boxes, NDArray[np.bool_]]:
+    """Every box upright, sorted and clipped, and which of them to keep."""
+    owners, _, _, places = np.array(draft.keys).reshape(-1, 4).T
+    table = np.array([frame or Frame(0, 0) for frame in frames], float).reshape(-1, 5)[owners]
+    written = np.array(draft.corners).reshape(-1, 2, 2)
+    with np.errstate(over="ignore"):
+        corners = np.sort(_upright(written, table), axis=1)
+    clipped = corners.clip(0, table[:, None, :2])
+    wanted = table[:, 0] > 0
+    filled = (corners[:, 1] > corners[:, 0]).all(axis=1)
+    kept = (clipped[:, 1] > clipped[:, 0]).all(axis=1)
+    swapped = (written[:, 1] < written[:, 0]).any(axis=1)
+    cut = (np.abs(corners - clipped) > _ROUNDING).any(axis=(1, 2))
+    for kind, rows, message in [
+        ("empty box", wanted & ~filled, "the box has no width or no height; dropped."),
+        ("box outside", wanted & filled & ~kept, "the box lies outside the picture; dropped."),
+        ("swapped corners", kept & swapped, "the box's corners were in the wrong order; sorted."),
+        ("clipped box", kept & cut, "the box reaches beyond the picture; clipped."),
+    ]:
+        for owner, place in zip(owners[rows].tolist(), places[rows].tolist(), strict=True):
+            entry = draft.entries[owner]
+            draft.note(kind, entry.file, f"{entry.unit} {place}", message)
+    return clipped.reshape(-1, 4), kept
+
+
+def _truths(draft: Draft, frames: list[Frame | None]) -> list[Truth]:
+    boxes, kept = _repaired(draft, frames)
+    owners, labels, marks, _ = np.array(draft.keys).reshape(-1, 4).T
+    rows = np.flatnonzero(kept)[np.argsort(owners[kept], kind="stable")]
+    boxes, labels, marks = boxes[rows], labels[rows], marks[rows].astype(np.uint8)
+    if 2 * (ignored := np.count_nonzero(marks != Mark.OBJECT)) > len(marks):
+        message = (
+            f"{ignored} of {len(marks)} boxes are marked crowd, difficult or ignored, so they "
+            "are neither learnt nor scored. Check the export."
+        )
+        draft.note("mostly ignored", draft.tree.root, "", message)
+    stated = np.array(draft.areas)[rows]
+    scales = np.array([frame.scale_x * frame.scale_y if frame else 1 for frame in frames])
+    derived = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+    areas = np.where(stated < 0, derived, stated * scales[owners[rows]])
+    has_areas = bool((stated >= 0).any())
+    all_outlines = [draft.outlines[row] for row in rows.tolist()]
+    bounds = np.searchsorted(owners[rows], np.arange(len(frames) + 1)).tolist()
+    truths = []
+    for frame, own in zip(frames, map(slice, bounds, bounds[1:]), strict=True):
+        truth = Truth(boxes[own], labels[own], marks[own], areas[own] if has_areas else None)
+        if frame and any(outlines := all_outlines[own]):
+            if frame[2:] != (1, 1, 1):
+                outlines = [_upright_outline(outline, frame) for outline in outlines]
+            truth = replace(truth, outlines=tuple(outlines))
+        truths.append(truth)
+    return truths
+
+
+def _name(entry: Entry, root: Path) -> str:
+    if entry.path is None:
+        return entry.name.replace("\\", "/")
+    path, inside = str(entry.path), f"{root}{os.sep}"
+    relative = path[len(inside) :] if path.startswith(inside) else os.path.relpath(path, root)
+    return relative.replace(os.sep, "/")
+
+
+def _same(first: Truth, second: Truth) -> bool:
+    return np.array_equal(first.boxes, second.boxes) and np.array_equal(first.labels, second.labels)
+
+
+def _note_unlabelled(draft: Draft) -> None:
+    """Count pictures that lie among labelled ones. Other folders may hold masks or previews."""
+    labelled = {entry.path for entry in draft.entries if entry.path}
+    others = [path for path in draft.pictures if path not in labelled]
+    folders = {path.parent for path in labelled} if others else set()
+    for path in others:
+        if path.parent in folders:
+            draft.note("unlabelled picture", path, "", "has no labels; left out.")
+
+
+def _listing(headline: str, problems: list[Problem]) -> str:
+    lines = [headline, *map(str, problems[:_SHOWN_PROBLEMS])]
+    if len(problems) > _SHOWN_PROBLEMS:
+        lines.append(f"... and {len(problems) - _SHOWN_PROBLEMS} more.")
+    return "\n  ".join(lines)

@@ -1,0 +1,198 @@
+"""COCO: one JSON file a split."""
+
+import posixpath
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from boxwood.formats.draft import Draft, Entry, enclosing, split_in
+from boxwood.formats.parsing import read_json
+from boxwood.formats.tree import Tree, starts_like
+from boxwood.results import Mark, Outline, Polygons, RunLengths
+
+Id = int | str
+_SNIFFED_BYTES = 1 << 16
+
+
+class Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+
+
+class Category(msgspec.Struct):
+    id: Id
+    name: str | int
+    supercategory: str | int | None = None
+
+
+class Document(msgspec.Struct):
+    images: list[Image]
+    categories: list[Category]
+    annotations: list[msgspec.Raw] = []  # decoded one by one, so that every bad one is told
+
+
+class _Mask(msgspec.Struct, gc=False):
+    size: tuple[int, int]
+    counts: tuple[int, ...] | str
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: Id
+    category_id: Id
+    bbox: tuple[float, ...] | None = None
+    area: float | None = None
+    iscrowd: bool | None = None
+    ignore: bool | None = None
+    segmentation: tuple[tuple[float, ...] | float, ...] | _Mask | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Ids:
+    """What one file's ids stand for. They are compared as text, so 7 and "7" are the same."""
+
+    pictures: dict[str, int | None]
+    classes: dict[str, str]
+
+
+def find(tree: Tree) -> list[Path]:
+    pattern = r'\A\s*\{[\s\S]*"(images"\s*:\s*\[|categories"\s*:\s*\[|category_id")'
+    files = [file for file in tree.ending(".json") if starts_like(file, pattern, _SNIFFED_BYTES)]
+    # COCO's own folder has captions and key points too, and a model's results may lie about.
+    files = [file for file in files if file.name.lower().startswith("instances")] or files
+    return [f for f in files if not starts_like(f, r'"score"\s*:', _SNIFFED_BYTES)] or files
+
+
+def read(draft: Draft, files: list[Path]) -> None:
+    parents: set[str] = set()
+    used: set[str] = set()
+    ids_by_name: dict[str, set[Id]] = {}
+    for file in files:
+        with draft.reading(file):
+            document = read_json(file, Document)
+            ids = _Ids(_add_pictures(draft, file, document.images), class_names(document))
+            used |= _add_boxes(draft, file, document.annotations, ids)
+            for category in document.categories:
+                ids_by_name.setdefault(str(category.name).strip(), set()).add(category.id)
+                if category.supercategory != category.name:
+                    parents.add(str(category.supercategory))
+    names = [name for name in ids_by_name if name in used or name not in parents]
+    draft.order_classes(names)
+    # A class with several ids has none that a predictions file could be trusted to mean,
+    # unless the spare one is Roboflow's parent, which may share its child's name.
+    for name in names:
+        if len(own := ids_by_name[name] - {0} or ids_by_name[name]) == 1:
+            draft.add_class(name, *own)
+
+
+def class_names(document: Document) -> dict[str, str]:
+    """Names by category id, as text."""
+    names: dict[str, str] = {}
+    for category in document.categories:
+        name = str(category.name).strip()
+        if (other := names.setdefault(str(category.id), name)) != name:
+            raise ValueError(f"category id {category.id} is both {other} and {name}. Renumber one.")
+    return names
+
+
+def _add_pictures(draft: Draft, file: Path, images: list[Image]) -> dict[str, int | None]:
+    split = split_in(file)
+    # instances_train2017.json means the folder train2017.
+    folder = file.stem[10:] if file.stem.lower().startswith("instances_") else file.parent.name
+    pictures: dict[str, int | None] = {}
+    for image in images:
+        if str(image.id) in pictures:
+            draft.refuse(file, f"image {image.id}", "two pictures have this id. Renumber one.")
+            continue
+        pictures[str(image.id)] = None
+        name = f"{folder}/{image.file_name}"
+        with draft.reading(file, f"image {image.id}"):
+            path = draft.locate(file, name, posixpath.splitext(name)[0])
+            size = round(image.width or 0), round(image.height or 0)
+            splits = [split] if split else []
+            entry = Entry(file, image.file_name, path, size, image.id, splits, unit="annotation")
+            pictures[str(image.id)] = draft.add_picture(entry)
+    return pictures
+
+
+def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _Ids) -> set[str]:
+    """Returns the names of the classes that have boxes."""
+    decode = msgspec.json.Decoder(_Annotation, strict=False).decode
+    used = set()
+    for place, raw in enumerate(annotations, 1):
+        try:
+            annotation = decode(raw)
+            if (name := ids.classes.get(str(annotation.category_id))) is None:
+                raise ValueError(f"category {annotation.category_id} is not in the categories")
+            outline = _outline(annotation)
+            corners = _corners(annotation, outline)
+        except ValueError as error:
+            draft.refuse(file, f"annotation {place}", f"{error}. Correct it, or remove it.")
+            continue
+        picture = ids.pictures.get(str(annotation.image_id), -1)
+        if picture == -1:
+            message = f"image {annotation.image_id} is not in the images; dropped."
+            draft.note("box without picture", file, f"annotation {place}", message)
+        elif picture is not None:
+            mark = Mark.DIFFICULT if annotation.ignore else Mark.OBJECT
+            mark = Mark.REGION if annotation.iscrowd else mark
+            draft.add_box(picture, name, corners, place, mark, annotation.area, outline)
+            used.add(name)
+    return used
+
+
+def _outline(annotation: _Annotation) -> Outline | None:
+    shape = annotation.segmentation
+    if not shape:
+        return None
+    if isinstance(shape, _Mask):
+        return RunLengths(*shape.size, shape.counts)
+    if isinstance(shape[0], float):  # one ring without the list around it
+        shape = (tuple(value for value in shape if isinstance(value, float)),)
+    rings = [r for r in shape if isinstance(r, tuple) and len(r) >= 6 and len(r) % 2 == 0]
+    return Polygons(tuple(rings)) if rings else None
+
+
+def _corners(annotation: _Annotation, outline: Outline | None) -> tuple[float, ...]:
+    if annotation.bbox:
+        if len(annotation.bbox) != 4:
+            raise ValueError(f"bbox has {len(annotation.bbox)} values, not 4")
+        left, top, width, height = annotation.bbox
+        return left, top, left + width, top + height
+    if isinstance(outline, Polygons):
+        return enclosing([value for ring in outline.rings for value in ring])
+    if isinstance(outline, RunLengths):
+        return _around_runs(outline)
+    raise ValueError("has neither a bbox nor a segmentation")
+
+
+def _around_runs(mask: RunLengths) -> tuple[float, ...]:
+    counts = _unpacked(mask.counts) if isinstance(mask.counts, str) else mask.counts
+    if mask.height < 1 or min(counts, default=0) < 0 or sum(counts) != mask.height * mask.width:
+        raise ValueError("has no bbox, and the runs of its mask do not fit the mask's size")
+    points: list[float] = []
+    start = 0
+    for index, count in enumerate(counts):
+        if index % 2 and count:
+            x0, y0 = divmod(start, mask.height)
+            x1, y1 = divmod(start + count - 1, mask.height)
+            points += (x0, y0, x1 + 1, y1 + 1) if x0 == x1 else (x0, 0, x1 + 1, mask.height)
+        start += count
+    return enclosing(points or [0, 0])
+
+
+def _unpacked(text: str) -> tuple[int, ...]:
+    """Five bits a character, low first, signed; from the fourth on, less the count two back."""
+    counts: list[int] = []
+    value = shift = 0
+    for character in text:
+        bits = ord(character) - 48
+        value |= (bits & 31) << shift
+        shift = min(shift + 5, 60)
+        if not bits & 32:
+            value -= (1 << shift) if bits & 16 else 0
+            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
+            value = shift = 0
+    return tuple(counts)

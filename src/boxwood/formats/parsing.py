@@ -1,0 +1,128 @@
+"""XML, JSON, YAML, CSV and numbers, within the limits, failing only with LabelError."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Collection, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+from xml.etree.ElementTree import Element, ParseError
+
+import msgspec
+from defusedxml import DefusedXmlException, ElementTree
+
+from boxwood.data.text import read_text
+from boxwood.errors import LabelError
+
+Shape = TypeVar("Shape")
+
+MAX_YAML_VALUES = 1_000_000
+_TITLE_ROWS = 20  # how far down a CSV header is looked for
+_FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
+
+
+def number(text: str | None, what: str, *, fraction: bool = False) -> float:
+    """A finite number, with a decimal point or comma; or a ValueError that names `what`.
+
+    `1,234` has two meanings, unless the value is known to be a `fraction`.
+    """
+    text = (text or "").strip()
+    if "," in text and not fraction and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+        raise ValueError(f"{what} '{text}' could be a decimal or thousands. Use a decimal point.")
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        cause = f"'{text[:40]}' is not a number" if text else "is missing"
+        raise ValueError(f"{what} {cause}. Correct it.")
+    return value
+
+
+def read_xml(path: Path) -> Element:
+    """The root element. Tags are in lower case, without namespaces."""
+    try:
+        root = ElementTree.fromstring(read_text(path).lstrip())
+    except DefusedXmlException as error:
+        raise LabelError(
+            f"{path}: declares XML entities, which are refused. Remove them."
+        ) from error
+    except ParseError as error:
+        raise LabelError(
+            f"{path}: is not valid XML ({error}). Mend it or export it again."
+        ) from error
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2].lower()
+    return root
+
+
+def read_json(path: Path, shape: type[Shape]) -> Shape:
+    """The file as `shape`, any type that msgspec can check. Numbers may be quoted."""
+    try:
+        return msgspec.json.decode(read_text(path), type=shape, strict=False)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise LabelError(f"{path}: {error}. Mend it or export it again.") from error
+
+
+def read_yaml(path: Path) -> Any:
+    """Lists, dictionaries and strings only, so that a class called `no` or `007` keeps its name."""
+    import yaml
+
+    text = read_text(path)
+    try:
+        # Aliases share objects, so loading is cheap; it is walking the result that can blow up.
+        document = yaml.load(text, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).split())
+        raise LabelError(f"{path}: is not valid YAML ({cause}). Mend it.") from error
+    values = [document]
+    for value in values:
+        if isinstance(value, list | dict):
+            values.extend(value.values() if isinstance(value, dict) else value)
+        if len(values) > MAX_YAML_VALUES:
+            raise LabelError(
+                f"{path}: expands past the limit of {MAX_YAML_VALUES:,} values. Remove its aliases."
+            )
+    return document
+
+
+def read_csv(path: Path, columns: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """Line numbers and rows under the first header that has all these lower-case `columns`.
+
+    The header settles the delimiter. Titles above it, blank rows and repeats of it are skipped.
+    """
+    text = io.StringIO(read_text(path), newline="")
+    try:
+        for delimiter in ",;\t|":
+            text.seek(0)
+            rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+            for titles in islice(rows, _TITLE_ROWS):
+                header = [title.strip().lower() for title in titles]
+                if not set(columns) <= set(header):
+                    continue
+                if twice := [column for column in columns if header.count(column) > 1]:
+                    raise LabelError(f"{path}: has two columns called {twice[0]}. Remove one.")
+                for row in rows:
+                    if any(map(str.strip, row[len(header) :])):
+                        raise LabelError(
+                            f"{path}: line {rows.line_num}: has more cells than the header. "
+                            f"Put quotes around cells that hold '{delimiter}'."
+                        )
+                    if any(map(str.strip, row)) and row != titles:
+                        cells = [*map(from_cell, row), *[""] * (len(header) - len(row))]
+                        yield rows.line_num, dict(zip(header, cells, strict=False))
+                return
+    except csv.Error as error:
+        raise LabelError(f"{path}: is not valid CSV ({error}). Export it again.") from error
+    raise LabelError(f"{path}: has no header with the columns {', '.join(columns)}. Add one.")
+
+
+def to_cell(text: str) -> str:
+    """Text that a spreadsheet will not run as a formula. `from_cell` undoes it."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def from_cell(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell.strip()

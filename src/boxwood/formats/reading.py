@@ -1,0 +1,173 @@
+"""The table of label formats, and telling which of them a folder or a file holds."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Literal, get_args
+
+from boxwood.data.dataset import Dataset
+from boxwood.data.names import some, standard_split
+from boxwood.errors import LabelError, UsageError
+from boxwood.formats import coco, crops, pascal_text, voc, yolo
+from boxwood.formats.builder import build
+from boxwood.formats.draft import Draft, Options
+from boxwood.formats.tree import Tree
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    find: Callable[[Tree], list[Path]]  # its label files, told by a quick look
+    read: Callable[[Draft, list[Path]], None]
+    file_per_picture: bool = False
+    last_resort: bool = False  # told by folder names alone, so real labels come first
+
+
+FORMATS = {
+    "coco": Format(coco.find, coco.read),
+    "voc": Format(voc.find, voc.read, file_per_picture=True),
+    "yolo": Format(yolo.find, yolo.read, file_per_picture=True),
+    "pascal-text": Format(pascal_text.find, pascal_text.read, file_per_picture=True),
+    "crops": Format(crops.find, crops.read, file_per_picture=True, last_resort=True),
+}
+
+# Folders that are a part of a data set, and never a data set themselves. Splits are too.
+_PART_FOLDERS = {"annotation", "annotations", "labels", "images", *crops.POSITIVE, *crops.NEGATIVE}
+
+
+@dataclass(frozen=True, slots=True)
+class _Candidate:
+    format: str
+    home: Path
+    files: list[Path]
+
+    def __str__(self) -> str:
+        return f"{self.format} in {self.home}"
+
+
+def read_dataset(
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    pictures: str | os.PathLike[str] | None = None,
+    need_pictures: bool = True,
+    strict: bool = True,
+    voc_pixels: Literal["devkit", "as-written"] = "devkit",
+    boxes_on: Literal["auto", "upright", "stored"] = "auto",
+    wrong_size: Literal["skip", "scale", "keep"] = "skip",
+) -> Dataset:
+    """Read a labelled folder or a label file. What was repaired or skipped is in `problems`.
+
+    Args:
+        format: One of FORMATS; recognised if not given.
+        pictures: The folder of pictures, where it is not with the labels.
+        need_pictures: False keeps absent pictures whose size is declared: enough for scoring.
+        strict: False puts labels that cannot be read among the problems, and does not stop.
+        voc_pixels: `devkit` takes 1 off a VOC box's xmin and ymin; `as-written` does not.
+        boxes_on: Whether pictures with an EXIF turn were labelled `upright` or as `stored`.
+        wrong_size: Where a picture is not of its declared size: `skip` it, `scale` its boxes,
+            or `keep` them as written.
+    """
+    options = Options(need_pictures, voc_pixels, boxes_on, wrong_size)
+    format = format and format.lower()
+    _check(format, options)
+    for given in filter(None, [path, pictures]):
+        if not os.path.exists(given):  # noqa: PTH110 - Path.exists raises on an overlong name
+            raise LabelError(f"{given}: there is no such file or folder. Check the path.")
+    asked = Path(os.path.abspath(path))  # noqa: PTH100 - folds "..", and leaves links as they are
+    if asked.is_dir() or yolo.is_project(asked):
+        tree = Tree.scan(asked if asked.is_dir() else asked.parent)
+        chosen = _recognise(tree, format if asked.is_dir() else format or "yolo")
+        tree = _surroundings(tree, chosen.home)
+    else:
+        tree = Tree(asked.parent, [asked])
+        chosen = _Candidate(format, tree.root, [asked]) if format else _recognise(tree, None)
+        tree = _surroundings(Tree.scan(tree.root), tree.root)
+    found = Tree.scan(Path(pictures).resolve()) if pictures else tree
+    draft = Draft(asked, tree, found.pictures(), options)
+    FORMATS[chosen.format].read(draft, chosen.files)
+    if FORMATS[chosen.format].file_per_picture and not draft.class_ids:
+        draft.order_classes(sorted(draft.classes, key=lambda name: (_as_number(name), name)))
+    return build(draft, chosen.format, strict=strict)
+
+
+def _as_number(name: str) -> float:
+    return float(name) if name.isdecimal() else float("inf")
+
+
+def _check(format: str | None, options: Options) -> None:
+    if format and format not in FORMATS:
+        raise UsageError(f"There is no format '{format}'. Choose from {', '.join(FORMATS)}.")
+    for option in fields(options):
+        value, choices = getattr(options, option.name), get_args(option.type)
+        if choices and value not in choices:
+            raise UsageError(f"{option.name} cannot be '{value}'. Choose from {some(choices)}.")
+
+
+def _recognise(tree: Tree, format: str | None) -> _Candidate:
+    """The data set that holds all the others, as a VOC folder may hold conversions of itself."""
+    names = [format] if format else list(FORMATS)
+    candidates = [candidate for name in names for candidate in _candidates(tree, name)]
+    candidates = [c for c in candidates if not FORMATS[c.format].last_resort] or candidates
+    if not candidates:
+        where = tree.files[0] if len(tree.files) == 1 else tree.root
+        raise LabelError(
+            f"{where}: no labels were recognised (looked for {', '.join(names)}). "
+            "Give the folder that the labelling tool exported, or a label file and its --format."
+        )
+    outer = [c for c in candidates if not any(o.home in c.home.parents for o in candidates)]
+    if len(outer) > 1:
+        raise LabelError(
+            f"{tree.root}: could be more than one data set: {some(outer)}. "
+            "Give the folder or label file of one, or choose with --format."
+        )
+    if others := [candidate for candidate in candidates if candidate is not outer[0]]:
+        log.info("Reading %s, and not %s.", outer[0], some(others))
+    return outer[0]
+
+
+def _candidates(tree: Tree, name: str) -> list[_Candidate]:
+    folders: dict[Path, list[Path]] = defaultdict(list)
+    for file in FORMATS[name].find(tree):
+        folders[file.parent].append(file)
+    homes: dict[Path, list[Path]] = defaultdict(list)
+    loose = []
+    for folder, files in folders.items():
+        parts = folder.relative_to(tree.root).parts
+        depth = next((depth for depth, part in enumerate(parts) if _is_part(part)), None)
+        if depth is None and FORMATS[name].file_per_picture:
+            loose.append(folder)  # labels beside their pictures, perhaps in a folder a class or day
+        else:
+            homes[tree.root.joinpath(*parts[:depth])] += files
+    for folder in loose:
+        homes[Path(os.path.commonpath(loose))] += folders[folder]
+    return [_Candidate(name, home, files) for home, files in homes.items()]
+
+
+def _is_part(folder: str) -> bool:
+    name = folder.lower()
+    is_darknet = name.startswith("obj_") and name.endswith("_data")
+    return name in _PART_FOLDERS or is_darknet or standard_split(name) is not None
+
+
+def _surroundings(tree: Tree, home: Path) -> Tree:
+    """The data set's own folder: inside any wrapper, or above a part such as `labels/train`."""
+    root = tree.root
+    while _is_part(root.name) and home == tree.root:
+        root = root.parent
+        if not _needs(tree, root):
+            return tree
+    if root != tree.root:
+        return Tree.scan(root)
+    while home != root and not tree.under(home).pictures():
+        home = home.parent
+    return tree.under(home)
+
+
+def _needs(tree: Tree, parent: Path) -> bool:
+    """Whether a part lacks its pictures, or a class list that lies just above it."""
+    return not tree.pictures() or any(map(yolo.is_project, parent.glob("*.*")))

@@ -1,0 +1,91 @@
+"""The files under a folder, listed once for every format to look through."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from boxwood.media.pictures import is_picture
+
+_SAMPLED_FILES = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    root: Path
+    files: list[Path]  # sorted; without dot files, dot folders and __MACOSX
+
+    @classmethod
+    def scan(cls, root: Path) -> Self:
+        return cls(root, list(_walk(root, frozenset())))
+
+    def under(self, folder: Path) -> Self:
+        if folder == self.root:
+            return self
+        parts = folder.parts
+        return type(self)(folder, [f for f in self.files if f.parts[: len(parts)] == parts])
+
+    def pictures(self) -> list[Path]:
+        return list(filter(is_picture, self.files))
+
+    def ending(self, *endings: str) -> list[Path]:
+        """Files whose names end in one of these lower-case texts."""
+        return [file for file in self.files if file.name.lower().endswith(endings)]
+
+    def folders_like(self, ending: str, pattern: str, but: Collection[str] = ()) -> list[Path]:
+        """Files of a format that has one a picture, `but` for those with these names.
+
+        A few that match `pattern` vouch for their folder, so that a damaged file is read and
+        reported, not overlooked.
+        """
+        folders: dict[Path, list[Path]] = defaultdict(list)
+        for file in self.ending(ending):
+            if file.name.lower() not in but:
+                folders[file.parent].append(file)
+        return [
+            file
+            for files in folders.values()
+            if any(starts_like(file, pattern) for file in _sample(files))
+            for file in files
+        ]
+
+
+def starts_like(path: Path, pattern: str, size: int = 4096) -> bool:
+    """Whether the first `size` bytes hold an ASCII pattern, in any case. `^` starts any line."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(size)
+    except OSError:
+        return False
+    printable = re.sub(rb"[^\t\n -~]", b"", start.replace(b"\r", b"\n"))
+    return re.search(pattern.encode(), printable, re.IGNORECASE | re.MULTILINE) is not None
+
+
+def _sample(files: list[Path]) -> Iterator[Path]:
+    """The first few files that are not empty."""
+    filled = (file for file in files if file.stat().st_size > 2)
+    return (file for _, file in zip(range(_SAMPLED_FILES), filled, strict=False))
+
+
+def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    try:
+        real = folder.resolve()
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError:
+        return
+    if real in above:  # a link back to a folder that holds it
+        return
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name == "__MACOSX":
+            continue
+        try:
+            is_folder, is_file = entry.is_dir(), entry.is_file()
+        except OSError:
+            continue
+        if is_folder:
+            yield from _walk(folder / entry.name, above | {real})
+        elif is_file:
+            yield folder / entry.name
