@@ -82,7 +82,8 @@ class PictureFile:
         if self._is_deep_colour:
             return self._decode_deep_colour()
         samples = self._load(self._image)
-        if self.is_deep and self._tags.get(Tag.PhotometricInterpretation) == _TIFF_WHITE_IS_ZERO:
+        is_negative = self._tags.get(Tag.PhotometricInterpretation) == _TIFF_WHITE_IS_ZERO
+        if is_negative and has_deep_mode(self._image):
             return FULL_RANGE - samples  # Pillow inverts only 8-bit data
         return samples
 
@@ -120,7 +121,7 @@ class PictureFile:
         """Decode twice: read in the opposite byte order, a sample gives up its low byte."""
         opposite = layout[:-1] + ("L" if layout.endswith("B") else "B")
         high, low = self._load_as(layout), self._load_as(opposite)
-        return (high.astype(np.uint16) << 8) | low
+        return np.asarray(high.astype(np.uint16) << 8 | low)
 
     def _load_as(self, layout: str) -> Samples:
         image = _identify(self._file)
@@ -137,8 +138,8 @@ class PictureFile:
         samples = tifffile.imread(self._file, key=0)
         if self._tags.get(Tag.PlanarConfiguration) != _TIFF_PLANAR:
             samples = np.moveaxis(samples, 2, 0)
-        planes = samples[: len(self._image.mode)]
-        return np.dstack([turn(Image.fromarray(plane), self.orientation) for plane in planes])
+        planes = map(Image.fromarray, samples[: len(self._image.mode)])
+        return np.dstack([np.asarray(turn(plane, self.orientation)) for plane in planes])
 
 
 def orientation_of(image: Image.Image) -> int:

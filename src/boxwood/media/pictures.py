@@ -76,7 +76,10 @@ def as_rgb(picture: Picture, *, bgr: bool = False, white: int | None = None) -> 
         white: The 16-bit sample that becomes 255; None means 65535.
     """
     if isinstance(picture, np.ndarray):
-        rgb = to_rgb(_checked(picture), white)
+        samples = _checked(picture)
+        if samples.shape[2] == 3 and samples.strides[2] < 0:  # the idiom frame[..., ::-1]
+            samples, bgr = samples[..., ::-1], not bgr
+        rgb = to_rgb(samples, white)
         if not bgr:
             return rgb
         from boxwood.media.bgr import swap_red_and_blue  # loads Numba
