@@ -48,7 +48,7 @@ def draw_detections(rgb: Rgb, found: Detections, classes: Sequence[str]) -> Imag
     labels = found.labels.tolist()
     names = {label: _spelt_in_font(classes[label]) or f"class {label}" for label in set(labels)}
     captions = [
-        f"{names[label]} {score:.2f}" for label, score in zip(labels, found.scores, strict=True)
+        f"{names[label]}: {score:.2f}" for label, score in zip(labels, found.scores, strict=True)
     ]
     return draw_boxes(rgb, found.boxes, [class_colour(label) for label in labels], captions)
 

@@ -1,0 +1,39 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+
+from boxwood.workflows.demo_data import SPLITS, write_demo_set
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    return write_demo_set(tmp_path_factory.mktemp("demo"))
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
+
+
+@pytest.mark.parametrize(("split", "count"), [("train", 40), ("val", 10), ("test", 12)])
+def test_it_is_an_ordinary_yolo_folder(demo, split, count):
+    described = yaml.safe_load((demo / "data.yaml").read_text())
+    pictures = list((demo / described[split]).iterdir())
+    assert (described["names"], len(pictures)) == (["coin"], count)
+    for path in pictures:
+        rows = np.loadtxt(demo / "labels" / split / f"{path.stem}.txt")
+        with Image.open(path) as picture:
+            centres, sizes = rows[:, 1:3] * picture.size, (rows[:, 3:] * picture.size).round()
+            assert ((centres > sizes / 2) & (centres + sizes / 2 < picture.size)).all()
+        assert ((sizes >= 36) & (sizes <= 90)).all()
+
+
+def test_splits_share_no_coin_and_no_photograph():
+    for one, other in combinations(SPLITS.values(), 2):
+        assert not {*one.coins, *one.photographs} & {*other.coins, *other.photographs}
+
+
+def test_the_same_seed_gives_the_same_files(demo, tmp_path):
+    assert contents(write_demo_set(tmp_path)) == contents(demo)
