@@ -1,6 +1,17 @@
 """Label formats and files of detections. Only this package converts between box conventions."""
 
 from boxwood.formats.crops import read_backgrounds
+from boxwood.formats.predictions import read_predictions
 from boxwood.formats.reading import FORMATS, read_dataset
+from boxwood.formats.writing import RESULT_SUFFIXES, ResultWriter, open_counts, open_results
 
-__all__ = ["FORMATS", "read_backgrounds", "read_dataset"]
+__all__ = [
+    "FORMATS",
+    "RESULT_SUFFIXES",
+    "ResultWriter",
+    "open_counts",
+    "open_results",
+    "read_backgrounds",
+    "read_dataset",
+    "read_predictions",
+]

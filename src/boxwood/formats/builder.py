@@ -204,6 +204,8 @@ def _same(first: Truth, second: Truth) -> bool:
 
 def _note_unlabelled(draft: Draft) -> None:
     """Count pictures that lie among labelled ones. Other folders may hold masks or previews."""
+    if draft.asked.is_file() and len(draft.entries) == 1:
+        return
     labelled = {entry.path for entry in draft.entries if entry.path}
     others = [path for path in draft.pictures if path not in labelled]
     folders = {path.parent for path in labelled} if others else set()

@@ -72,7 +72,9 @@ def read(draft: Draft, files: list[Path]) -> None:
     for file in files:
         with draft.reading(file):
             document = read_json(file, Document)
-            ids = _Ids(_add_pictures(draft, file, document.images), class_names(document))
+            ids = _Ids(
+                _add_pictures(draft, file, document.images), class_names(document.categories)
+            )
             used |= _add_boxes(draft, file, document.annotations, ids)
             for category in document.categories:
                 ids_by_name.setdefault(str(category.name).strip(), set()).add(category.id)
@@ -87,10 +89,10 @@ def read(draft: Draft, files: list[Path]) -> None:
             draft.add_class(name, *own)
 
 
-def class_names(document: Document) -> dict[str, str]:
+def class_names(categories: list[Category]) -> dict[str, str]:
     """Names by category id, as text."""
     names: dict[str, str] = {}
-    for category in document.categories:
+    for category in categories:
         name = str(category.name).strip()
         if (other := names.setdefault(str(category.id), name)) != name:
             raise ValueError(f"category id {category.id} is both {other} and {name}. Renumber one.")

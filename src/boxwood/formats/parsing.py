@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
+from types import UnionType
 from typing import Any, TypeVar
 from xml.etree.ElementTree import Element, ParseError
 
@@ -23,13 +24,13 @@ _TITLE_ROWS = 20  # how far down a CSV header is looked for
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
 
-def number(text: str | None, what: str, *, fraction: bool = False) -> float:
+def number(text: str | None, what: str, *, decimal_comma: bool = False) -> float:
     """A finite number, with a decimal point or comma; or a ValueError that names `what`.
 
-    `1,234` has two meanings, unless the value is known to be a `fraction`.
+    `1,234` has two meanings, unless the caller knows of a `decimal_comma`.
     """
     text = (text or "").strip()
-    if "," in text and not fraction and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+    if "," in text and not decimal_comma and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
         raise ValueError(f"{what} '{text}' could be a decimal or thousands. Use a decimal point.")
     try:
         value = float(text.replace(",", "."))
@@ -58,7 +59,7 @@ def read_xml(path: Path) -> Element:
     return root
 
 
-def read_json(path: Path, shape: type[Shape]) -> Shape:
+def read_json(path: Path, shape: type[Shape] | UnionType) -> Shape | Any:
     """The file as `shape`, any type that msgspec can check. Numbers may be quoted."""
     try:
         return msgspec.json.decode(read_text(path), type=shape, strict=False)

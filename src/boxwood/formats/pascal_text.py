@@ -17,7 +17,7 @@ _COUNT = re.compile(r"[^:]*:\s*(\d{1,9})")
 
 
 def find(tree: Tree) -> list[Path]:
-    return tree.folders_like(".txt", r"PASCAL Annotation Version|^\s*Image filename\s*:")
+    return tree.folders_like(".txt", r"^[ \t]*Image\s+filename\s*:")
 
 
 def read(draft: Draft, files: list[Path]) -> None:

@@ -156,18 +156,18 @@ def _is_part(folder: str) -> bool:
 
 def _surroundings(tree: Tree, home: Path) -> Tree:
     """The data set's own folder: inside any wrapper, or above a part such as `labels/train`."""
-    root = tree.root
-    while _is_part(root.name) and home == tree.root:
-        root = root.parent
-        if not _needs(tree, root):
-            return tree
-    if root != tree.root:
-        return Tree.scan(root)
-    while home != root and not tree.under(home).pictures():
+    if home == tree.root:
+        while _is_part(home.name):
+            home = home.parent
+        if home != tree.root and (not tree.pictures() or _has_class_list(home)):
+            return Tree.scan(home)
+        return tree
+    inside = [folder for folder in (home, *home.parents) if folder.is_relative_to(tree.root)]
+    home = next(filter(_has_class_list, inside), home)
+    while home != tree.root and not tree.under(home).pictures():
         home = home.parent
     return tree.under(home)
 
 
-def _needs(tree: Tree, parent: Path) -> bool:
-    """Whether a part lacks its pictures, or a class list that lies just above it."""
-    return not tree.pictures() or any(map(yolo.is_project, parent.glob("*.*")))
+def _has_class_list(folder: Path) -> bool:
+    return any(yolo.is_project(file) for file in folder.glob("[!.]*.*") if file.is_file())

@@ -53,17 +53,8 @@ def read(draft: Draft, files: list[Path]) -> None:
         message = "has no data.yaml, classes.txt or .names file, so classes are named by number."
         draft.note("no class list", draft.tree.root, "", message)
     places = _split_places(draft, project)
-    split_of = {
-        path: split
-        for split, place in places
-        if place.is_dir()
-        for path in Tree.scan(place).pictures()
-    }
-    labelled = {entry.path for entry in draft.entries if entry.path}
-    folders = {path.parent for path in labelled}
-    for path in draft.pictures:
-        if path not in labelled and (path.parent in folders or path in split_of):
-            draft.add_picture(Entry(path, path.name, path))  # no label file means no objects
+    if draft.asked not in files:
+        _add_backgrounds(draft, places)
     for split, place in places:
         if place.is_dir():
             for entry in draft.entries:
@@ -72,6 +63,21 @@ def read(draft: Draft, files: list[Path]) -> None:
         else:
             with draft.reading(place):
                 draft.add_split(split, place, read_lines(place))
+
+
+def _add_backgrounds(draft: Draft, places: list[tuple[str, Path]]) -> None:
+    """No label file means no objects, except in a split that has no labels at all."""
+    labelled = {entry.path for entry in draft.entries if entry.path}
+    folders = {path.parent for path in labelled}
+    homes = []
+    if draft.tree.root not in draft.asked.parents or is_project(draft.asked):
+        active = {split for split, at in places if any(f.is_relative_to(at) for f in folders)}
+        homes = [place for split, place in places if split in active]
+    for path in draft.pictures:
+        if path not in labelled and (
+            path.parent in folders or any(map(path.is_relative_to, homes))
+        ):
+            draft.add_picture(Entry(path, path.name, path))
 
 
 def _read_file(draft: Draft, file: Path, project: _Project) -> None:
@@ -101,7 +107,7 @@ def _read_row(draft: Draft, picture: int, place: int, line: str, project: _Proje
         cells = " ".join(cells).replace(",", " ").split()
     if not cells:
         return
-    index, *values = (number(cell, "the value", fraction=True) for cell in cells)
+    index, *values = (number(cell, "the value", decimal_comma=True) for cell in cells)
     if len(values) < 4:
         raise ValueError(f"has {len(cells)} values. A box is: class x y width height.")
     # After a box may come key points, a confidence or a track id; after a polygon, one of the last.
@@ -133,12 +139,9 @@ def _class_name(index: float, project: _Project) -> str:
 
 def _read_project(draft: Draft, files: list[Path]) -> _Project:
     """From the file that was asked for, else a YAML file, else a class list, nearest the root."""
-    found = [draft.asked] if is_project(draft.asked) else list(filter(is_project, draft.tree.files))
-    folders = {parent for folder in {file.parent for file in files} for parent in folder.parents}
-    folders |= {file.parent for file in files}
-    if draft.asked.suffix.lower() == ".data" or not found:
-        found = list(filter(is_project, draft.tree.files))
-    found = [file for file in found if file.suffix.lower() != ".data"]
+    found = [f for f in draft.tree.files if is_project(f) and f.suffix.lower() != ".data"]
+    found = [draft.asked] if draft.asked in found else found
+    folders = {up for folder in {f.parent for f in files} for up in (folder, *folder.parents)}
     found = [file for file in found if file.parent in folders] or found
     yamls = [file for file in found if file.suffix.lower() in (".yaml", ".yml")]
     found = [file for file in yamls if file.name.lower() == "data.yaml"] or yamls or found
