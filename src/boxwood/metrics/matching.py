@@ -179,7 +179,8 @@ def _origins(
 
 def _count_up(lengths: NDArray[np.int64]) -> NDArray[np.int64]:
     """Count from zero along each run: lengths 2, 3 give 0, 1, 0, 1, 2."""
-    return np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    starts = np.repeat(lengths.cumsum() - lengths, lengths)
+    return np.asarray(np.arange(len(starts)) - starts, np.int64)
 
 
 def _check_labels(labels: NDArray[np.int64], n_classes: int, owner: str) -> None:
