@@ -28,9 +28,10 @@ class Sample:
     truth: Truth
     source_id: int | str | None = None  # what the label file calls it, such as COCO's image id
     is_crop: bool = False  # cut out of a larger picture, so its edges are not a camera's
+    white: int | None = None  # the 16-bit sample that becomes 255
 
     def read(self) -> Rgb:
-        return read_picture(self.path)
+        return read_picture(self.path, white=self.white)
 
 
 @dataclass(frozen=True, slots=True)

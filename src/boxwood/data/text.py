@@ -1,5 +1,6 @@
 """The one place where the bytes of a label file or a list become text."""
 
+from math import inf
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -7,19 +8,22 @@ from charset_normalizer import from_bytes
 from boxwood.errors import LabelError
 
 MAX_LABEL_BYTES = 2 * 1024**3
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]  # short files give too little for a wider guess
+# Strictest first. Label files are mostly digits, so scoring them as language would guess wrongly.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
 
 
 def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_LABEL_BYTES:
             raise LabelError(f"{path}: is over the limit of 2 GB for a label file. Divide it.")
-        match = from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS, threshold=10).best()
+        matches = from_bytes(
+            path.read_bytes(), cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False
+        )
     except OSError as error:
         raise LabelError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    if match is None:
+    if not matches:
         raise LabelError(f"{path}: is not text. Save it again as UTF-8.")
-    return str(match)
+    return str(min(matches, key=lambda match: _ENCODINGS.index(match.encoding)))
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:

@@ -2,7 +2,6 @@
 
 import os
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -75,7 +74,7 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
 def _frame(draft: Draft, entry: Entry) -> Frame | None:
     """Hold the declared size against the picture. None leaves the picture out."""
     options = draft.options
-    declared = entry.size if entry.size and min(entry.size) > 0 else None
+    declared = entry.size if entry.size and all(0 < side < 2**31 for side in entry.size) else None
     if entry.path is None:
         if declared and not options.need_pictures:
             return Frame(*declared, *(declared if entry.fractions else (1, 1)))
@@ -141,14 +140,15 @@ def _repaired(draft: Draft, frames: list[Frame | None]) -> tuple[Boxes, NDArray[
     owners, _, _, places = np.array(draft.keys).reshape(-1, 4).T
     table = np.array([frame or Frame(0, 0) for frame in frames], float).reshape(-1, 5)[owners]
     written = np.array(draft.corners).reshape(-1, 2, 2)
-    with np.errstate(over="ignore"):
-        corners = np.sort(_upright(written, table), axis=1)
-    clipped = corners.clip(0, table[:, None, :2])
+    with np.errstate(over="ignore", invalid="ignore"):
+        first, second = _upright(written, table).swapaxes(0, 1)
+    corners = np.hstack([np.minimum(first, second), np.maximum(first, second)])
+    clipped = corners.clip(0, table[:, [0, 1, 0, 1]])
     wanted = table[:, 0] > 0
-    filled = (corners[:, 1] > corners[:, 0]).all(axis=1)
-    kept = (clipped[:, 1] > clipped[:, 0]).all(axis=1)
+    filled = (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
+    kept = (clipped[:, 2] > clipped[:, 0]) & (clipped[:, 3] > clipped[:, 1])
     swapped = (written[:, 1] < written[:, 0]).any(axis=1)
-    cut = (np.abs(corners - clipped) > _ROUNDING).any(axis=(1, 2))
+    cut = (np.abs(corners - clipped) > _ROUNDING).any(axis=1)
     for kind, rows, message in [
         ("empty box", wanted & ~filled, "the box has no width or no height; dropped."),
         ("box outside", wanted & filled & ~kept, "the box lies outside the picture; dropped."),
@@ -158,7 +158,7 @@ def _repaired(draft: Draft, frames: list[Frame | None]) -> tuple[Boxes, NDArray[
         for owner, place in zip(owners[rows].tolist(), places[rows].tolist(), strict=True):
             entry = draft.entries[owner]
             draft.note(kind, entry.file, f"{entry.unit} {place}", message)
-    return clipped.reshape(-1, 4), kept
+    return clipped, kept
 
 
 def _truths(draft: Draft, frames: list[Frame | None]) -> list[Truth]:
@@ -181,12 +181,12 @@ def _truths(draft: Draft, frames: list[Frame | None]) -> list[Truth]:
     bounds = np.searchsorted(owners[rows], np.arange(len(frames) + 1)).tolist()
     truths = []
     for frame, own in zip(frames, map(slice, bounds, bounds[1:]), strict=True):
-        truth = Truth(boxes[own], labels[own], marks[own], areas[own] if has_areas else None)
-        if frame and any(outlines := all_outlines[own]):
-            if frame[2:] != (1, 1, 1):
-                outlines = [_upright_outline(outline, frame) for outline in outlines]
-            truth = replace(truth, outlines=tuple(outlines))
-        truths.append(truth)
+        outlines = all_outlines[own]
+        if frame and frame[2:] != (1, 1, 1):
+            outlines = [_upright_outline(outline, frame) for outline in outlines]
+        own_areas = areas[own] if has_areas else None
+        shapes = tuple(outlines) if any(outlines) else None
+        truths.append(Truth(boxes[own], labels[own], marks[own], own_areas, shapes))
     return truths
 
 

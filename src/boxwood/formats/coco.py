@@ -44,8 +44,8 @@ class _Annotation(msgspec.Struct, gc=False):
     category_id: Id
     bbox: tuple[float, ...] | None = None
     area: float | None = None
-    iscrowd: bool | None = None
-    ignore: bool | None = None
+    iscrowd: bool | float | None = None
+    ignore: bool | float | None = None
     segmentation: tuple[tuple[float, ...] | float, ...] | _Mask | None = None
 
 
@@ -58,7 +58,7 @@ class _Ids:
 
 
 def find(tree: Tree) -> list[Path]:
-    pattern = r'\A\s*\{[\s\S]*"(images"\s*:\s*\[|categories"\s*:\s*\[|category_id")'
+    pattern = r'\A[^\[{]*\{[\s\S]*"(images"\s*:\s*\[|categories"\s*:\s*\[|category_id")'
     files = [file for file in tree.ending(".json") if starts_like(file, pattern, _SNIFFED_BYTES)]
     # COCO's own folder has captions and key points too, and a model's results may lie about.
     files = [file for file in files if file.name.lower().startswith("instances")] or files
@@ -93,7 +93,8 @@ def class_names(categories: list[Category]) -> dict[str, str]:
     """Names by category id, as text."""
     names: dict[str, str] = {}
     for category in categories:
-        name = str(category.name).strip()
+        if not (name := str(category.name).strip()):
+            raise ValueError(f"category {category.id} has an empty name. Give it one.")
         if (other := names.setdefault(str(category.id), name)) != name:
             raise ValueError(f"category id {category.id} is both {other} and {name}. Renumber one.")
     return names
@@ -138,8 +139,9 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
             message = f"image {annotation.image_id} is not in the images; dropped."
             draft.note("box without picture", file, f"annotation {place}", message)
         elif picture is not None:
-            mark = Mark.DIFFICULT if annotation.ignore else Mark.OBJECT
-            mark = Mark.REGION if annotation.iscrowd else mark
+            mark = Mark.REGION if annotation.iscrowd else Mark.OBJECT
+            if annotation.ignore and not annotation.iscrowd:
+                mark = Mark.DIFFICULT
             draft.add_box(picture, name, corners, place, mark, annotation.area, outline)
             used.add(name)
     return used
@@ -153,8 +155,8 @@ def _outline(annotation: _Annotation) -> Outline | None:
         return RunLengths(*shape.size, shape.counts)
     if isinstance(shape[0], float):  # one ring without the list around it
         shape = (tuple(value for value in shape if isinstance(value, float)),)
-    rings = [r for r in shape if isinstance(r, tuple) and len(r) >= 6 and len(r) % 2 == 0]
-    return Polygons(tuple(rings)) if rings else None
+    rings = tuple([r for r in shape if isinstance(r, tuple) and len(r) >= 6 and len(r) % 2 == 0])
+    return Polygons(rings) if rings else None
 
 
 def _corners(annotation: _Annotation, outline: Outline | None) -> tuple[float, ...]:

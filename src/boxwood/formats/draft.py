@@ -109,8 +109,8 @@ class Draft:
     ) -> None:
         """Take down x0, y0, x1, y1 in edge coordinates. A region without a `name` is any class."""
         label = EVERY_CLASS if name is None else self.classes.setdefault(name, len(self.classes))
-        self.corners.extend(corners)
-        self.keys.extend((picture, label, mark, place))
+        self.corners.fromlist([*corners])
+        self.keys.fromlist([picture, label, mark, place])
         self.areas.append(-1 if area is None else area)
         self.outlines.append(outline)
 
@@ -143,7 +143,7 @@ class Draft:
             self.label_files.append(file)
         try:
             yield
-        except (LabelError, ValueError) as error:
+        except (LabelError, OverflowError, ValueError) as error:
             self.refuse(file, place, str(error).removeprefix(f"{file}: "))
 
     def _nearest(self, file: Path, found: list[Path]) -> list[Path]:

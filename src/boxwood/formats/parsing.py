@@ -93,6 +93,7 @@ def read_csv(path: Path, columns: Collection[str]) -> Iterator[tuple[int, dict[s
     """Line numbers and rows under the first header that has all these lower-case `columns`.
 
     The header settles the delimiter. Titles above it, blank rows and repeats of it are skipped.
+    Spaces in its names become underscores.
     """
     text = io.StringIO(read_text(path), newline="")
     try:
@@ -100,7 +101,7 @@ def read_csv(path: Path, columns: Collection[str]) -> Iterator[tuple[int, dict[s
             text.seek(0)
             rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
             for titles in islice(rows, _TITLE_ROWS):
-                header = [title.strip().lower() for title in titles]
+                header = ["_".join(title.lower().split()) for title in titles]
                 if not set(columns) <= set(header):
                     continue
                 if twice := [column for column in columns if header.count(column) > 1]:

@@ -1,5 +1,6 @@
 """Detections from a file, ours or another tool's, tied to a data set's pictures and classes."""
 
+import io
 import logging
 import os
 from array import array
@@ -131,6 +132,8 @@ def _account(file: Path, dataset: Dataset, counts: dict[str, int], matched: set[
             f"{file}: none of its pictures ({some(outside, 3)}) is among those to be scored "
             f"({some((sample.name for sample in dataset), 3)}). Check the data and the split."
         )
+    if not counts:
+        log.warning("%s: holds no detections, so every object counts as missed.", file)
     if outside:
         log.info(
             "%s: left out %d detections on %d pictures that are not being scored (%s).",
@@ -158,7 +161,7 @@ def _csv_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
 def _line_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
     decode = msgspec.json.Decoder(_Line, strict=False).decode
     seen = set()
-    for place, text in enumerate(read_text(file).split("\n"), 1):
+    for place, text in enumerate(io.StringIO(read_text(file), newline=None), 1):
         if not text.strip():
             continue
         try:
@@ -179,12 +182,16 @@ def _coco_rows(file: Path, dataset: Dataset, faults: list[str]) -> Iterator[_Row
     """Names on a row come first, then the file's own lists; the data set's ids come last."""
     document = read_json(file, list[_Result] | _Results)
     results = _Results(document) if isinstance(document, list) else document
-    pictures = {str(image.id): image.file_name for image in results.images} or _ids(dataset)
+    pictures = {str(image.id): image.file_name for image in results.images}
     try:
         classes = class_names(results.categories)
     except ValueError as error:
         raise LabelError(f"{file}: {error}") from error
-    classes = classes or _unique([(key, name) for name, key in dataset.class_ids.items()])
+    # A file that names anything has ids of its own, which could all exist here and all be wrong.
+    if not pictures and not any(result.file_name for result in results.annotations):
+        pictures = _ids(dataset)
+    if not classes and not any(result.category_name for result in results.annotations):
+        classes = _unique([(key, name) for name, key in dataset.class_ids.items()])
     unknown: dict[str, dict[Id | None, None]] = {"image": {}, "category": {}}
     for result in results.annotations:
         if result.frame is not None:

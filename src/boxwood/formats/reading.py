@@ -1,9 +1,11 @@
 """The table of label formats, and telling which of them a folder or a file holds."""
 
+import gc
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal, get_args
@@ -89,10 +91,23 @@ def read_dataset(
         tree = _surroundings(Tree.scan(tree.root), tree.root)
     found = Tree.scan(Path(pictures).resolve()) if pictures else tree
     draft = Draft(asked, tree, found.pictures(), options)
-    FORMATS[chosen.format].read(draft, chosen.files)
-    if FORMATS[chosen.format].file_per_picture and not draft.class_ids:
-        draft.order_classes(sorted(draft.classes, key=lambda name: (_as_number(name), name)))
-    return build(draft, chosen.format, strict=strict)
+    with _collector_paused():
+        FORMATS[chosen.format].read(draft, chosen.files)
+        if FORMATS[chosen.format].file_per_picture and not draft.class_ids:
+            draft.order_classes(sorted(draft.classes, key=lambda name: (_as_number(name), name)))
+        return build(draft, chosen.format, strict=strict)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Millions of outlines hold no cycles, yet the collector would walk them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _as_number(name: str) -> float:
@@ -117,7 +132,8 @@ def _recognise(tree: Tree, format: str | None) -> _Candidate:
         where = tree.files[0] if len(tree.files) == 1 else tree.root
         raise LabelError(
             f"{where}: no labels were recognised (looked for {', '.join(names)}). "
-            "Give the folder that the labelling tool exported, or a label file and its --format."
+            "Give the folder that the labelling tool exported. If a label file is there but is "
+            "empty or damaged, give that file and its --format to learn what is wrong."
         )
     outer = [c for c in candidates if not any(o.home in c.home.parents for o in candidates)]
     if len(outer) > 1:

@@ -43,7 +43,7 @@ class Tree:
         """
         folders: dict[Path, list[Path]] = defaultdict(list)
         for file in self.ending(ending):
-            if file.name.lower() not in but:
+            if file.name.lower() not in but and not file.name.lower().startswith("readme"):
                 folders[file.parent].append(file)
         return [
             file

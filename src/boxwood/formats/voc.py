@@ -68,7 +68,7 @@ def _read_file(draft: Draft, file: Path) -> None:
 
 
 def _read_object(draft: Draft, picture: int, element: Element, place: int) -> None:
-    if not (name := _text(element, "name")):
+    if not (name := _text(element, "name").replace("\N{NO-BREAK SPACE}", " ")):
         raise ValueError("has no <name>. Give it its class.")
     flag = _text(element, "difficult").lower().removesuffix(".0")
     if flag not in _FLAGS:

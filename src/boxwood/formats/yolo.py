@@ -32,13 +32,13 @@ class _Project:
 
 
 def find(tree: Tree) -> list[Path]:
-    return tree.folders_like(".txt", _ROW, but=(*_CLASS_LISTS, *_LISTS, "readme.txt"))
+    return tree.folders_like(".txt", _ROW, but=(*_CLASS_LISTS, *_LISTS))
 
 
 def is_project(file: Path) -> bool:
     """Whether this file describes the data set around it."""
     if file.suffix.lower() in (".yaml", ".yml"):
-        return starts_like(file, r"""\bnames["']?\s*:""", 1 << 16)
+        return file.stem.lower() == "data" or starts_like(file, r"""\bnames["']?\s*:""", 1 << 16)
     return file.suffix.lower() in (".names", ".data") or file.name.lower() in _CLASS_LISTS
 
 

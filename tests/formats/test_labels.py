@@ -1,0 +1,316 @@
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageOps
+from pycocotools import mask as coco_mask
+
+from boxwood.data.text import read_text
+from boxwood.errors import BoxwoodError, DataError, LabelError, UsageError
+from boxwood.formats import read_backgrounds, read_dataset
+from boxwood.formats.parsing import read_yaml
+from boxwood.results import EVERY_CLASS, Mark, Polygons, RunLengths
+
+BOX = [10, 20, 30, 40]  # in a picture of 100 x 50
+
+
+def lay_out(root, files):
+    """Text and bytes are written as they are; a size becomes a picture."""
+    for name, content in files.items():
+        path = root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, tuple):
+            Image.new("RGB", content).save(path)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def voc(*boxes, name="café", size=(100, 50), extra=""):
+    objects = "".join(
+        f"<object><name>{name}</name>{extra}<bndbox><xmin>{x0}</xmin><ymin>{y0}</ymin>"
+        f"<xmax>{x1}</xmax><ymax>{y1}</ymax></bndbox></object>\n"
+        for x0, y0, x1, y1 in boxes or [(11, 21, 30, 40)]
+    )
+    return (
+        "<annotation>\n<filename>other.jpg</filename>"
+        f"<size><width>{size[0]}</width><height>{size[1]}</height></size>\n{objects}</annotation>"
+    )
+
+
+def coco(*annotations, categories=({"id": 7, "name": "café"},)):
+    rows = annotations or [{"bbox": [10, 20, 20, 20]}]
+    document = {
+        "images": [{"id": 3, "file_name": "a.jpg", "width": 100, "height": 50}],
+        "categories": categories,
+        "annotations": [{"image_id": 3, "category_id": 7, **row} for row in rows],
+    }
+    return json.dumps(document, ensure_ascii=False, indent=1)
+
+
+PASCAL = """# Compatible with PASCAL Annotation Version 1.00
+Image filename : "Elsewhere/a.jpg"
+Image size (X x Y x C) : 100 x 50 x 3
+Bounding box for object 1 "café" (Xmin, Ymin) - (Xmax, Ymax) : (11, 21) - (30, 40)
+"""
+ROW = "0 0.2 0.6 0.2 0.4\n"
+PICTURE = (100, 50)
+LAYOUTS = {
+    "voc": {"Annotations/a.xml": voc(), "JPEGImages/a.JPG": PICTURE, "JPEGImages/._a.JPG": "x"},
+    "voc beside": {"é/a.XML": voc(), "é/a.png": PICTURE, "__MACOSX/a.xml": voc()},
+    "pascal-text": {"Annotation/a.txt": PASCAL, "PNGImages/a.png": PICTURE, "readme.txt": PASCAL},
+    "coco": {"annotations/instances_val2017.json": coco(), "val2017/a.jpg": PICTURE},
+    "coco roboflow": {"valid/_annotations.coco.json": coco(), "valid/a.jpg": PICTURE},
+    "yolo darknet": {"obj.names": "café\n", "obj/a.txt": ROW, "obj/a.jpg": PICTURE},
+    "yolo labelimg": {"classes.txt": "café\n", "a.txt": ROW, "a.jpg": PICTURE},
+    "yolo ultralytics": {
+        "data.yaml": "path: /home/set\ntrain: images/one\nnames:\n  0: café\n",
+        "set/labels/one/a.txt": ROW,
+        "set/images/one/a.jpg": PICTURE,
+    },
+}
+
+
+def kinds(data):
+    return sorted(problem.kind for problem in data.problems)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_gives_the_same_box_however_it_was_saved(tmp_path, layout, encoding):
+    files = {
+        name: text.replace("\n", "\r\n").encode(encoding) if isinstance(text, str) else text
+        for name, text in LAYOUTS[layout].items()
+    }
+    lay_out(tmp_path / "wrapper", files)
+    data = read_dataset(tmp_path)
+    assert (data.format, data.classes, len(data)) == (layout.split()[0], ("café",), 1)
+    assert data.problems == ()
+    np.testing.assert_allclose(data.samples[0].truth.boxes, [BOX])
+
+
+@pytest.mark.parametrize("layout", ["voc", "pascal-text", "coco", "yolo ultralytics"])
+@given(draw=st.data())
+def test_damaged_labels_give_sound_boxes_or_our_own_error(tmp_path_factory, layout, draw):
+    files = LAYOUTS[layout]
+    name = draw.draw(st.sampled_from([n for n, text in files.items() if isinstance(text, str)]))
+    start = draw.draw(st.integers(0, len(files[name])))
+    junk = draw.draw(st.sampled_from(["", "-", "9e999", "nan", "null", "[", "\0", "9" * 400, ","]))
+    text = files[name][:start] + junk + files[name][start + draw.draw(st.integers(0, 6)) :]
+    try:
+        data = read_dataset(lay_out(tmp_path_factory.mktemp("damaged"), {**files, name: text}))
+    except BoxwoodError:
+        return
+    boxes = data.samples[0].truth.boxes
+    assert (boxes[:, :2] >= 0).all()
+    assert (boxes[:, :2] < boxes[:, 2:]).all()
+    assert (boxes[:, 2:] <= PICTURE).all()
+
+
+def test_boxes_are_repaired_and_every_repair_is_told(tmp_path):
+    boxes = [(30, 40, 11, 21), (91, 41, 120, 50), (5, 5, 5, 5), (200, 1, 300, 9), (0, 0, 9, "9,5")]
+    files = {"a.xml": voc(*boxes), "a.jpg": PICTURE, "b.jpg": PICTURE, "c.xml": voc()}
+    data = read_dataset(lay_out(tmp_path, files | {"d.xml": voc(), "d.jpg": "not a picture"}))
+    assert data.samples[0].truth.boxes.tolist() == [BOX, [90, 40, 100, 50], [0, 0, 9, 9.5]]
+    assert {problem.kind: problem.place for problem in data.problems} == {
+        "swapped corners": "object 1",
+        "clipped box": "object 2",
+        "empty box": "object 3",
+        "box outside": "object 4",
+        "unlabelled picture": "",
+        "missing picture": "",
+        "unreadable picture": "",
+    }
+
+
+def test_all_bad_labels_are_told_at_once(tmp_path):
+    files = {"classes.txt": "cat", "a.jpg": PICTURE, "b.jpg": PICTURE}
+    lay_out(tmp_path, files | {"a.txt": ROW + "1 .5 .5 .1 .1\n", "b.txt": "\n0 20 30 20 20\n0 .1"})
+    with pytest.raises(LabelError, match=r"(?s)a.txt: line 2.*b.txt: line 2.*b.txt: line 3"):
+        read_dataset(tmp_path)
+    assert kinds(read_dataset(tmp_path, strict=False)) == ["bad label"] * 3
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+def test_boxes_on_the_stored_picture_turn_as_its_pixels_do(tmp_path, orientation):
+    picture, exif = Image.new("L", PICTURE), Image.Exif()
+    picture.paste(255, BOX)
+    exif[0x0112] = orientation
+    picture.save(lay_out(tmp_path, {"a.xml": voc()}) / "a.png", exif=exif)
+    with Image.open(tmp_path / "a.png") as saved:
+        expected = list(ImageOps.exif_transpose(saved).getbbox())
+    assert read_dataset(tmp_path, boxes_on="stored").samples[0].truth.boxes.tolist() == [expected]
+    guessed = read_dataset(tmp_path)
+    assert guessed.samples[0].truth.boxes.tolist() == [expected if orientation > 4 else BOX]
+    assert kinds(guessed) == ["turned boxes" if orientation > 4 else "uncertain orientation"]
+
+
+def test_a_resized_picture_needs_the_users_word(tmp_path):
+    lay_out(tmp_path, {"a.xml": voc(), "a.jpg": (200, 100)})
+    with pytest.raises(DataError, match="wrong_size=scale"):
+        read_dataset(tmp_path)
+    for choice, box in [("keep", BOX), ("scale", [20, 40, 60, 80])]:
+        assert read_dataset(tmp_path, wrong_size=choice).samples[0].truth.boxes.tolist() == [box]
+    with pytest.raises(UsageError, match="skip, scale, keep"):
+        read_dataset(tmp_path, wrong_size="stretch")
+
+
+def test_voc_reads_direct_children_and_marks(tmp_path):
+    part = "<part><name>hand</name><bndbox><xmin>1</xmin></bndbox></part><difficult>1</difficult>"
+    lay_out(tmp_path, {"a.xml": voc(extra=part, size=(0, 0)), "a.jpg": PICTURE})
+    data = read_dataset(tmp_path, voc_pixels="as-written")
+    (sample,) = data
+    assert (sample.truth.boxes.tolist(), sample.width) == ([[11, 21, 30, 40]], 100)
+    assert (sample.truth.marks.tolist(), kinds(data)) == ([Mark.DIFFICULT], ["mostly ignored"])
+
+
+def test_coco_derives_boxes_keeps_outlines_and_drops_an_unused_parent(tmp_path):
+    mask = np.zeros((50, 100), np.uint8, order="F")
+    mask[20:40, 10:30] = 1
+    runs = {"size": [50, 100], "counts": coco_mask.encode(mask)["counts"].decode()}
+    ring = (10, 20, 30, 20, 15, 40)
+    text = coco(
+        {"segmentation": [ring], "area": 200, "image_id": "3"},
+        {"segmentation": runs, "iscrowd": 1},
+        categories=[{"id": 0, "name": "all"}, {"id": 7, "name": "cat", "supercategory": "all"}],
+    )
+    data = read_dataset(lay_out(tmp_path, {"a.json": text}) / "a.json", need_pictures=False)
+    truth = data.samples[0].truth
+    assert (data.classes, data.class_ids, data.samples[0].source_id) == (("cat",), {"cat": 7}, 3)
+    assert (truth.boxes.tolist(), truth.areas.tolist()) == ([BOX, BOX], [200, 400])
+    assert truth.marks.tolist() == [Mark.OBJECT, Mark.REGION]
+    assert truth.outlines == (Polygons((ring,)), RunLengths(50, 100, runs["counts"]))
+    with pytest.raises(DataError, match=r"a\.jpg was not found"):
+        read_dataset(tmp_path)
+
+
+def test_coco_splits_may_reuse_names_and_number_classes_differently(tmp_path):
+    swapped = [{"id": 7, "name": "dog"}, {"id": 8, "name": "café"}]
+    files = {"train/a.json": coco(), "test/a.json": coco(categories=swapped)}
+    data = read_dataset(lay_out(tmp_path, files | {"train/a.jpg": PICTURE, "test/a.jpg": PICTURE}))
+    found = {sample.name: data.classes[sample.truth.labels[0]] for sample in data}
+    assert found == {"train/a.jpg": "café", "test/a.jpg": "dog"}
+
+
+@pytest.mark.parametrize(
+    ("row", "settings"),
+    [
+        ("0.0 0.2 0.6 0.2 0.4 0.93", ""),
+        ("0 0.2 0.6 0.2 0.4 17", ""),
+        ("0 0,2 0,6 0,2 0,4", ""),
+        ("0;0,2;0,6;0,2;0,4", ""),
+        ("0,0.2,0.6,0.2,0.4", ""),
+        ("0, 2e-1, .6, .2, .4", ""),
+        ("0 0.1 0.4 0.3 0.4 0.2 0.8", ""),
+        ("0 0.2 0.6 0.2 0.4 0.9 0.9", "kpt_shape: [1, 2]"),
+    ],
+)
+def test_yolo_rows(tmp_path, row, settings):
+    files = {"data.yaml": f"names: [no]\n{settings}", "a.txt": row, "a.jpg": PICTURE}
+    data = read_dataset(lay_out(tmp_path, files))
+    assert data.classes == ("no",)
+    np.testing.assert_allclose(data.samples[0].truth.boxes, [BOX])
+
+
+def test_yolo_backgrounds_are_only_those_whose_labels_would_have_been_read(tmp_path):
+    files = {"data.yaml": "names: [cat]\ntrain: ../train/images\nval: ../valid/images"}
+    files |= {f"{split}/labels/a.txt": ROW for split in ("train", "valid")}
+    files |= {f"{split}/images/{n}.jpg": PICTURE for split in ("train", "valid") for n in "ab"}
+    lay_out(tmp_path, files)
+    assert [len(sample.truth) for sample in read_dataset(tmp_path).split("Validation")] == [1, 0]
+    assert [s.name for s in read_dataset(tmp_path / "valid")] == [
+        "valid/images/a.jpg",
+        "valid/images/b.jpg",
+    ]
+    assert len(read_dataset(tmp_path / "valid/labels/a.txt")) == 1
+
+
+def test_crops_and_backgrounds(tmp_path):
+    lay_out(tmp_path, {"Positives/a.png": (8, 16), "neg/b.png": (8, 16), "neg/c.png": PICTURE})
+    found = [(s.is_crop, s.truth.boxes.tolist()) for s in read_dataset(tmp_path)]
+    assert found == [(True, [[0, 0, 8, 16]]), (True, []), (False, [])]
+    assert [s.width for s in read_backgrounds(tmp_path / "neg")] == [8, 100]
+    with pytest.raises(DataError, match="readable pictures"):
+        read_backgrounds(tmp_path / "absent")
+
+
+def test_two_data_sets_are_named_and_one_can_be_chosen(tmp_path):
+    lay_out(tmp_path / "first", LAYOUTS["voc"])
+    lay_out(tmp_path / "second", LAYOUTS["coco"])
+    with pytest.raises(LabelError, match=r"coco in .*second, voc in .*first"):
+        read_dataset(tmp_path)
+    assert read_dataset(tmp_path, format="VOC").root == tmp_path / "first"
+
+
+def test_expansion_is_refused(tmp_path):
+    lines = ["a0: &a0 [x, x]"] + [f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]" for n in range(40)]
+    entities = '<!DOCTYPE annotation [<!ENTITY a "aaaa">]>' + voc(name="&a;")
+    lay_out(tmp_path, {"bomb.yaml": "\n".join(lines), "a.xml": entities})
+    with pytest.raises(LabelError, match="limit"):
+        read_yaml(tmp_path / "bomb.yaml")
+    with pytest.raises(LabelError, match="entities"):
+        read_dataset(tmp_path)
+
+
+def test_split_lists_and_finding_pictures(tmp_path):
+    stems = ["train/a", "test/a", "test/b"]
+    files = {f"{stem}.xml": voc() for stem in stems} | {f"{stem}.jpg": PICTURE for stem in stems}
+    lists = {"good.txt": "B\n\ntrain\\a.jpg\n", "bad.txt": "a\nb\nc"}
+    data = read_dataset(lay_out(tmp_path, files | lists))
+    assert [s.name for s in data.split(tmp_path / "good.txt")] == ["test/b.jpg", "train/a.jpg"]
+    with pytest.raises(DataError, match=r"(?s)line 1: 'a' could be any of.*line 3: 'c' is not"):
+        data.split(tmp_path / "bad.txt")
+    with pytest.raises(DataError, match="one of test, train"):
+        data.split("val")
+    test = data.split("TEST")
+    assert test.find("/moved/test/a.jpg").name == test.find("a").name == "test/a.jpg"
+    assert test.find("train/a.jpg") is None
+
+
+def test_with_classes_matches_by_name(tmp_path):
+    categories = [{"id": n, "name": name} for n, name in enumerate("abc")]
+    rows = [{"category_id": n, "bbox": [n, 0, 5, 5]} for n in (0, 1, 2, 2)]
+    files = {"train/a.json": coco(*rows, categories=categories), "train/a.jpg": PICTURE}
+    data = read_dataset(lay_out(tmp_path, files))
+    data.samples[0].truth.labels[3] = EVERY_CLASS
+    truth = data.with_classes(["c", "new", "a"]).split("train").samples[0].truth
+    assert (truth.labels.tolist(), truth.boxes[:, 0].tolist()) == ([2, 0, EVERY_CLASS], [0, 2, 2])
+
+
+@pytest.mark.parametrize(
+    ("folder", "format", "pictures", "boxes", "empty", "splits"),
+    [
+        ("bccd", "voc", 364, 4888, 2, {"train": 205, "val": 87, "test": 72, "trainval": 292}),
+        ("coco_mini", "coco", 208, 1726, 0, {"train": 80, "val": 128}),
+        ("voc100", "voc", 100, 273, 0, {}),
+        ("aquarium_yolo", "yolo", 160, 1077, 1, {"train": 112, "val": 32, "test": 16}),
+        ("pennfudan", "pascal-text", 170, 423, 0, {}),
+        ("inria_crops", "crops", 3328, 2416, 0, {}),
+    ],
+)
+def test_real_data_opens_untouched(shared_data, folder, format, pictures, boxes, empty, splits):
+    data = read_dataset(shared_data / folder)
+    assert (data.format, len(data), kinds(data)) == (format, pictures, ["empty box"] * empty)
+    assert sum(len(sample.truth) for sample in data) == boxes - empty
+    assert {name: len(samples) for name, samples in data.splits.items()} == splits
+
+
+@pytest.mark.parametrize("folder", ["coco_format_v1", "coco_format_v2", "yolo_format"])
+def test_other_encodings_of_voc_agree_within_a_pixel(shared_data, folder):
+    root = shared_data / "voc100"
+    original = read_dataset(root)
+    other = read_dataset(root / "other_formats" / folder, pictures=root / "JPEGImages")
+    assert len(other) == len(original)
+    for sample in other.with_classes(original.classes):
+        truth = original.find(sample.path).truth
+        np.testing.assert_array_equal(np.sort(sample.truth.labels), np.sort(truth.labels))
+        found, expected = np.sort(sample.truth.boxes, axis=0), np.sort(truth.boxes, axis=0)
+        np.testing.assert_allclose(found, expected, atol=1.01)
+
+
+@given(st.text(st.characters(min_codepoint=32, codec="utf-8", exclude_characters="\ufeff")))
+def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path_factory, name):
+    text = f'[{{"score": 0.5, "name": "猫{name}"}}]'
+    assert read_text(lay_out(tmp_path_factory.mktemp("text"), {"a": text}) / "a") == text
