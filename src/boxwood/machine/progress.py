@@ -20,14 +20,14 @@ def shown_on(display: "Progress") -> Iterator[None]:
     try:
         yield
     finally:
-        display.stop()
+        display.live.stop()
         _display.reset(token)
 
 
 def track(items: Iterable[Item], doing: str, total: int | None) -> Iterator[Item]:
     """Yield `items` while a bar counts them."""
     display = _display.get()
-    if display is None:
+    if display is None or display.disable:
         yield from items
         return
     task = display.add_task(doing, total=total)

@@ -4,14 +4,21 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from typing import TypeVar, cast
+
+from boxwood.errors import UsageError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def all_cores() -> int:
-    """How many cores this process may use."""
+def thread_count(threads: int | None) -> int:
+    """`threads`, or for None as many as this process has cores."""
+    if threads is not None:
+        if threads < 1:
+            raise UsageError(f"threads must be 1 or more, and {threads} is not.")
+        return threads
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
@@ -35,3 +42,10 @@ def ordered_map(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def limited_to(threads: int) -> AbstractContextManager[object]:
+    """Hold the thread pools of NumPy's and SciPy's libraries to `threads` within a block."""
+    from threadpoolctl import threadpool_limits
+
+    return cast(AbstractContextManager[object], threadpool_limits(threads))

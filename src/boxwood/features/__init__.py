@@ -1,0 +1,1 @@
+"""What detectors see: channels, and pyramids of them."""
