@@ -28,7 +28,7 @@ def around(centre: NDArray[np.float64], size: NDArray[np.float64]) -> Boxes:
 
 def clip(boxes: Boxes, width: float, height: float) -> Boxes:
     """The part of each box that lies in a picture of this size."""
-    return np.minimum(np.maximum(boxes, 0.0), (width, height, width, height))
+    return np.asarray(np.minimum(np.maximum(boxes, 0.0), (width, height, width, height)))
 
 
 def intersections(first: Boxes, second: Boxes) -> NDArray[np.float64]:
@@ -51,3 +51,11 @@ def share_inside(boxes: Boxes, regions: Boxes) -> NDArray[np.float64]:
     shared = intersections(boxes, regions)
     own = areas(boxes)[:, None]
     return np.divide(shared, own, out=np.zeros_like(shared), where=own > 0)
+
+
+def paired_iou(first: Boxes, second: Boxes) -> NDArray[np.float64]:
+    """(N,) intersection over union of the boxes in the same row."""
+    top_left = np.maximum(first[:, :2], second[:, :2])
+    shared = np.maximum(np.minimum(first[:, 2:], second[:, 2:]) - top_left, 0.0).prod(axis=1)
+    union = areas(first) + areas(second) - shared
+    return np.asarray(np.divide(shared, union, out=np.zeros_like(union), where=union > 0))

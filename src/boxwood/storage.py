@@ -1,5 +1,6 @@
 """Writing files safely, and the container that holds a model."""
 
+import itertools
 import json
 import os
 import secrets
@@ -60,6 +61,12 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -
     for source in inputs if existing else ():
         if source.exists() and (clash := existing.get(_identity(source))):
             raise OutputError(f"{clash}: would overwrite an input. Choose another name.")
+
+
+def unused_name(path: Path) -> Path:
+    """`path`, or the first numbered form of it that is free: a default name replaces nothing."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+    return next(name for name in itertools.chain([path], numbered) if not name.exists())
 
 
 def _identity(path: Path) -> tuple[int, int]:

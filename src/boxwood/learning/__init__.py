@@ -1,0 +1,1 @@
+"""Learning from feature vectors: boosting and calibration."""

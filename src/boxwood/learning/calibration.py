@@ -1,0 +1,62 @@
+"""From a detector's raw scores to probabilities, and the threshold with the best F1."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+from numpy.typing import NDArray
+
+Values = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+
+@dataclass(frozen=True, slots=True)
+class Calibration:
+    """One class's probability of a hit: the logistic function of slope * raw score + bias."""
+
+    slope: Annotated[float, Meta(gt=0)] = 1.0
+    bias: float = 0.0
+    threshold: Annotated[float, Meta(ge=0, le=1)] = 0.5  # the least probability that is reported
+
+
+def logistic(x: Values) -> Values:
+    return np.exp(-np.logaddexp(0.0, -x))
+
+
+def best_cut(scores: Values, hits: Flags, objects: int) -> float:
+    """The score from which on detections give the best F1, half way to the next one left out."""
+    order = np.argsort(-scores, kind="stable")
+    ranked = scores[order]
+    f1 = 2 * np.cumsum(hits[order]) / (objects + np.arange(1, len(order) + 1))
+    following = np.append(ranked[1:], ranked[-1] - max(float(ranked.std()), 1e-3))
+    best = np.argmax(np.where(following < ranked, f1, -1))  # a cut cannot part equal scores
+    return float(ranked[best] + following[best]) / 2
+
+
+def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
+    """Fit one class by Platt's method.
+
+    Args:
+        scores: (N,) raw scores of detections on pictures that training did not see.
+        hits: (N,) which of them found an object.
+        objects: How many objects those pictures hold.
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    if not len(scores):
+        return Calibration()
+    centre, spread = float(scores.mean()), float(scores.std()) or 1.0
+    # Softened targets keep the slope finite where hits and false alarms do not overlap.
+    targets = np.where(hits, (hits.sum() + 1) / (hits.sum() + 2), 1 / ((~hits).sum() + 2))
+    fit = LogisticRegression(C=100).fit(
+        np.tile((scores - centre) / spread, 2)[:, None],
+        np.repeat([1, 0], len(scores)),
+        sample_weight=np.concatenate([targets, 1 - targets]),
+    )
+    slope = max(float(fit.coef_[0, 0]), 0.1) / spread  # rising, so that the ranking is kept
+    bias = float(fit.intercept_[0]) - slope * centre
+    if not hits.any():
+        return Calibration(slope, bias)
+    cut = np.float64(best_cut(scores, hits, objects))
+    return Calibration(slope, bias, float(logistic(np.array(slope * cut + bias))))

@@ -1,0 +1,119 @@
+"""A window's shape, and where it can stand on a pyramid.
+
+A window's place is the index of its top-left cell, on the first plane, in the flat buffer.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+from numpy.typing import NDArray
+
+from boxwood import boxes as geometry
+from boxwood.features.pyramid import STEPS_PER_OCTAVE, Pyramid
+from boxwood.features.resampling import Bytes, Ints
+from boxwood.machine.jit import kernel
+from boxwood.machine.lanes import WIDE
+from boxwood.results import Boxes
+
+Offsets = NDArray[np.uint64]
+
+MOST_ENLARGED = -2 * STEPS_PER_OCTAVE  # the step of four times the picture's size
+
+Cells = Annotated[int, Meta(ge=1, le=256)]
+Extent = Annotated[float, Meta(ge=0.25, le=256)]
+
+
+@kernel
+def _runs(levels: Ints, columns: int, rows: int, stride: int, row_bytes: int) -> Ints:
+    lanes = 0
+    for lane in range(0, WIDE, stride):
+        lanes |= 1 << lane
+    most = 0
+    for n in range(len(levels)):
+        most += levels[n, 1] * (levels[n, 2] // WIDE + 1)
+    runs, count = np.empty((most, 2), np.int64), 0
+    for n in range(len(levels)):
+        across = levels[n, 2] - columns + 1
+        for y in range(0, levels[n, 1] - rows + 1, stride):
+            for x in range(0, across, WIDE):
+                runs[count, 0] = (levels[n, 0] + y) * row_bytes + x
+                runs[count, 1] = lanes & (1 << min(across - x, WIDE)) - 1
+                count += 1
+    return runs[:count]
+
+
+@kernel
+def _gather(cells: Bytes, places: Ints, offsets: Offsets, features: Bytes) -> None:
+    for n in range(len(places)):
+        corner = cells[places[n] :]
+        for feature in range(len(offsets)):
+            features[n, feature] = corner[offsets[feature]]
+
+
+@functools.lru_cache(maxsize=64)
+def _offsets(columns: int, lines: int, pitch: int) -> Offsets:
+    return (np.arange(lines)[:, None] * pitch + np.arange(columns)).astype(np.uint64).ravel()
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """The cells that a classifier sees, with an object's box in their middle.
+
+    Its features are its bytes in the order row, plane, column.
+    """
+
+    label: Annotated[int, Meta(ge=0)]
+    columns: Cells
+    rows: Cells
+    box: tuple[Extent, Extent]  # the object's width and height, in cells
+    first_step: Annotated[int, Meta(ge=MOST_ENLARGED, le=128)] = 0  # finds the smallest objects
+    stride: Annotated[int, Meta(ge=1, le=2)] = 1  # cells from one place to the next
+
+    def steps(self, width: int, height: int, cell: int) -> range:
+        """The pyramid steps at which the box fits into a picture of this size in pixels."""
+        room = min(width / self.box[0], height / self.box[1]) / cell
+        return range(self.first_step, math.floor(STEPS_PER_OCTAVE * math.log2(room) + 1e-9) + 1)
+
+    def offsets(self, pyramid: Pyramid) -> Offsets:
+        """(F,) from a place to each feature."""
+        _, planes, pitch = pyramid.cells.shape
+        return _offsets(self.columns, self.rows * planes, pitch)
+
+    def runs(self, pyramid: Pyramid, steps: range) -> Ints:
+        """(R, 2) every place at `steps`, in runs along rows: the first, and a bit for each."""
+        first, stop = np.searchsorted(pyramid.steps, (steps.start, steps.stop))
+        levels = pyramid.levels[first:stop]
+        return _runs(levels, self.columns, self.rows, self.stride, pyramid.cells.strides[0])
+
+    def features(self, pyramid: Pyramid, places: Ints) -> Bytes:
+        """(N, F) the features at `places`."""
+        offsets = self.offsets(pyramid)
+        features = np.empty((len(places), len(offsets)), np.uint8)
+        _gather(pyramid.cells.ravel(), places, offsets, features)
+        return features
+
+    def boxes(self, pyramid: Pyramid, places: Ints) -> Boxes:
+        """(N, 4) the box of the window at each place, in the picture's pixels, unclipped."""
+        row, x = np.divmod(places, pyramid.cells.strides[0])
+        level = np.searchsorted(pyramid.levels[:, 0], row, side="right") - 1
+        corner = np.column_stack([x, row - pyramid.levels[level, 0]])
+        centre = corner + np.array([self.columns, self.rows]) / 2 - pyramid.pad
+        cell_size = pyramid.cell_sizes[level]
+        return geometry.around(centre * cell_size, cell_size * self.box)
+
+    def places_near(self, pyramid: Pyramid, boxes: Boxes) -> tuple[Ints, NDArray[np.bool_]]:
+        """The (N,) place nearest to each box in centre and area, and which boxes have one."""
+        usable = np.flatnonzero((pyramid.levels[:, 1:] >= (self.rows, self.columns)).all(axis=1))
+        if not len(usable):
+            return np.zeros(len(boxes), np.int64), np.zeros(len(boxes), bool)
+        areas = (pyramid.cell_sizes[usable] * self.box).prod(axis=1)
+        level = usable[np.abs(np.log(geometry.areas(boxes)[:, None] / areas)).argmin(axis=1)]
+        size = np.array([self.columns, self.rows])
+        corner = geometry.centres(boxes) / pyramid.cell_sizes[level] + pyramid.pad - size / 2
+        x, y = np.clip(np.rint(corner), 0, pyramid.levels[level, :0:-1] - size).astype(np.int64).T
+        places = (pyramid.levels[level, 0] + y) * pyramid.cells.strides[0] + x
+        return places, np.ones(len(boxes), bool)
