@@ -1,1 +1,47 @@
-"""Train an object detector from your own pictures, on a CPU, in minutes."""
+"""Train an object detector from your own pictures, on a CPU, in minutes.
+
+    data = boxwood.read_dataset("blood-cells/")
+    model = boxwood.train(data)
+    found = model.detect("slide.jpg")
+
+Each name is imported on first use, so `import boxwood` costs nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from boxwood.data.dataset import Dataset as Dataset
+    from boxwood.errors import BoxwoodError as BoxwoodError
+    from boxwood.formats import read_dataset as read_dataset
+    from boxwood.metrics import Scores as Scores
+    from boxwood.model.detector import Detector as Detector
+    from boxwood.results import Detections as Detections
+    from boxwood.workflows.evaluation import evaluate as evaluate
+    from boxwood.workflows.loading import load as load
+    from boxwood.workflows.training import train as train
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "BoxwoodError": "errors",
+    "Dataset": "data.dataset",
+    "Detections": "results",
+    "Detector": "model.detector",
+    "Scores": "metrics",
+    "evaluate": "workflows.evaluation",
+    "load": "workflows.loading",
+    "read_dataset": "formats",
+    "train": "workflows.training",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'boxwood' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"boxwood.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,1 +1,1 @@
-"""Whole jobs, from data to results."""
+"""The jobs that users ask for, put together from the layers beneath."""

@@ -1,0 +1,3 @@
+from boxwood.cli import main
+
+main()

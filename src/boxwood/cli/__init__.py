@@ -1,0 +1,48 @@
+"""The `boxwood` command. Each command imports what it needs when it runs, so that help is quick."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+import boxwood
+from boxwood.cli import demo, detect, evaluate, info, methods, train
+from boxwood.cli.terminal import reporting
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": demo.demo,
+    "train": train.train,
+    "detect": detect.detect,
+    "eval": evaluate.evaluate,
+    "methods": methods.methods,
+    "info": info.info,
+}
+for name, command in _COMMANDS.items():
+    app.command(name)(reporting(command))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"boxwood {boxwood.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Train an object detector from your own pictures, on a CPU. Start with: boxwood demo"""
+
+
+def main() -> None:
+    app(prog_name="boxwood")

@@ -1,0 +1,31 @@
+from typing import Annotated
+
+from typer import Argument
+
+from boxwood.cli import options
+from boxwood.cli.tables import say_scores
+from boxwood.cli.terminal import say, say_json
+
+
+def info(
+    model: Annotated[str, Argument(metavar="MODEL", help=options.MODEL_HELP)],
+    changes: options.Changes = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a model's classes, method, settings, training data and scores."""
+    from boxwood.workflows.loading import load_with
+
+    facts = load_with(model, None, options.pairs(changes)).describe()
+    if as_json:
+        say_json(facts)
+        return
+    say(f"Method:   {facts['method']}")
+    say(f"Classes:  {', '.join(facts['classes'])}")
+    say(f"Settings: {' '.join(f'{key}={value}' for key, value in facts['settings'].items())}")
+    if training := facts["training"]:
+        objects = ", ".join(f"{count} {name}" for name, count in training["objects"].items())
+        say(f"Data:     {training['data']}: {training['images']} pictures with {objects}")
+        say(f"Training: {training['seconds']} s, seed {training['seed']}")
+    if facts["validation"]:
+        say()
+        say_scores(facts["validation"], "validation pictures", facts["thresholds"])

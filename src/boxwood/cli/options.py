@@ -1,0 +1,68 @@
+"""Arguments and options that several commands share."""
+
+import logging
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from boxwood.errors import UsageError
+
+if TYPE_CHECKING:
+    from boxwood.data.dataset import Dataset
+
+log = logging.getLogger(__name__)
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A labelled folder, or a label file.")]
+Format = Annotated[
+    str | None, Option(metavar="NAME", help="The label format, where it is not recognised.")
+]
+Reading = Annotated[
+    list[str] | None,
+    Option(
+        "--read", metavar="KEY=VALUE", help="Settle a doubt about the labels when one is named."
+    ),
+]
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change a setting; see `boxwood methods NAME`."),
+]
+Threads = Annotated[int | None, Option(min=1, metavar="N", help="Cores to use.  [default: all]")]
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON value.")]
+
+MODEL_HELP = "A model file, a .mat detector of Dollár's toolbox, or the built-in `people`."
+
+_READING_KEYS = ("pictures", "voc_pixels", "boxes_on", "wrong_size")
+
+
+def pairs(given: list[str] | None) -> dict[str, Any]:
+    """KEY=VALUE arguments by key."""
+    values = {}
+    for text in given or ():
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise UsageError(f"{text!r} must be written KEY=VALUE.")
+        values[key.strip().replace("-", "_")] = value.strip()
+    return values
+
+
+def open_data(path: Path, format: str | None, reading: list[str] | None, **fixed: Any) -> "Dataset":
+    """Read a data set as the options say, and remark on what was skipped or repaired."""
+    from boxwood.formats import read_dataset
+
+    choices = pairs(reading)
+    if unknown := choices.keys() - _READING_KEYS:
+        raise UsageError(f"--read has no {min(unknown)}. Choose from: {', '.join(_READING_KEYS)}.")
+    data = read_dataset(path, format=format, **choices, **fixed)
+    boxes = sum(len(sample.truth) for sample in data)
+    log.info("%s: %s, %d pictures, %d boxes.", path, data.format, len(data), boxes)
+    for kind, count in Counter(problem.kind for problem in data.problems).items():
+        first = next(problem for problem in data.problems if problem.kind == kind)
+        log.warning("%s (%d), such as %s", kind, count, first)
+    return data
+
+
+def files_of(data: "Dataset") -> list[Path]:
+    """What no output may land on."""
+    return [*data.label_files, *(sample.path for sample in data)]

@@ -1,0 +1,51 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from boxwood.cli import options
+from boxwood.cli.tables import say_scores
+from boxwood.cli.terminal import say, say_json
+
+
+def train(
+    data: options.Data,
+    method: Annotated[str, Option(metavar="NAME", help="One of `boxwood methods`.")] = "auto",
+    out: Annotated[
+        Path | None, Option(metavar="MODEL", help="The file to write.  [default: DATA's name]")
+    ] = None,
+    split: Annotated[
+        str | None, Option(metavar="S", help="The split, or list of pictures, to learn from.")
+    ] = None,
+    val: Annotated[
+        str | None, Option(metavar="S", help="The split, or list of pictures, to validate on.")
+    ] = None,
+    negatives: Annotated[
+        Path | None, Option(metavar="DIR", help="Further pictures that hold none of the objects.")
+    ] = None,
+    seed: Annotated[int, Option(min=0, metavar="N", help="Fixes every random choice.")] = 0,
+    changes: options.Changes = None,
+    format: options.Format = None,
+    reading: options.Reading = None,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train a detector on labelled pictures."""
+    from boxwood.machine.threads import thread_count
+    from boxwood.model.family import Job
+    from boxwood.storage import check_outputs, unused_name
+    from boxwood.workflows.dividing import divide
+    from boxwood.workflows.training import choose_method, train_on
+
+    chosen, settings = choose_method(method, options.pairs(changes))
+    dataset = options.open_data(data, format, reading)
+    out = out or unused_name(Path(f"{data.resolve().stem or 'model'}.boxwood"))
+    check_outputs([out], [*options.files_of(dataset), *map(Path, filter(None, [split, val]))])
+    job = Job(seed, thread_count(threads))
+    model = train_on(divide(dataset, split, val, negatives, job), chosen, settings, job)
+    model.save(out)
+    if as_json:
+        say_json({"model": str(out), **model.describe()})
+    else:
+        say_scores(model.card.validation, "validation pictures", model.thresholds)
+        say(f"Saved {out}")

@@ -1,0 +1,102 @@
+"""Deciding which pictures train, which validate and which are scored."""
+
+import logging
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from boxwood.data.dataset import Dataset
+from boxwood.data.fingerprints import Fingerprints, fingerprint
+from boxwood.data.splits import hold_out
+from boxwood.errors import DataError
+from boxwood.formats import read_backgrounds, read_dataset
+from boxwood.media.pictures import white_level
+from boxwood.model.family import Job
+from boxwood.workflows.pictures import over_pictures, with_white
+
+log = logging.getLogger(__name__)
+
+Split = str | os.PathLike[str]  # a split's name, or a text file that lists pictures
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Parts:
+    """Readable pictures, divided for one training."""
+
+    train: Dataset
+    val: Dataset
+    fingerprints: Fingerprints  # of `train`
+    white: int | None
+    notes: tuple[str, ...] = ()  # what a reader of the validation scores must know
+
+
+def as_dataset(data: Dataset | str | os.PathLike[str]) -> Dataset:
+    return data if isinstance(data, Dataset) else read_dataset(data)
+
+
+def part_to_score(data: Dataset, split: Split | None) -> tuple[Dataset, str]:
+    """`split`, else `test`, else `val`, else everything; and which it was, in words."""
+    name = split or next((name for name in ("test", "val") if data.splits.get(name)), None)
+    return (data.split(name), f"split {name}") if name else (data, "all pictures")
+
+
+def divide(
+    data: Dataset,
+    split: Split | None,
+    val: Split | Dataset | None,
+    negatives: str | os.PathLike[str] | None,
+    job: Job,
+) -> Parts:
+    """Choose the pictures for `train`, which documents the arguments."""
+    learnt, given = _named_parts(data, split, val)
+    if negatives is not None:
+        learnt = learnt.subset([*learnt, *read_backgrounds(negatives)])
+    white = white_level(sample.path for sample in learnt)
+    learnt, listed = over_pictures(with_white(learnt, white), fingerprint, "Reading", job.threads)
+    prints = np.stack(listed)
+    if given is not None:
+        held_out, _ = over_pictures(with_white(given, white), fingerprint, "Reading", job.threads)
+        log.info("Training on %d pictures, validating on %d.", len(learnt), len(held_out))
+        return Parts(learnt, held_out, prints, white)
+
+    held = hold_out(learnt, np.arange(len(learnt)), job.seed)
+    held_out = learnt.subset(sample for sample, out in zip(learnt, held, strict=True) if out)
+    if not held_out.object_counts().any():
+        raise DataError(
+            f"{data.root}: too few pictures have boxes to hold any out for validation. "
+            "Label more pictures: a few hundred objects in 50 or more is a good start."
+        )
+    rest = learnt.subset(sample for sample, out in zip(learnt, held, strict=True) if not out)
+    log.info("Training on %d pictures, holding out %d for validation.", len(rest), len(held_out))
+    return Parts(rest, held_out, prints[~held], white)
+
+
+def _named_parts(
+    data: Dataset, split: Split | None, val: Split | Dataset | None
+) -> tuple[Dataset, Dataset | None]:
+    given = None
+    if val is not None:
+        given = (val if isinstance(val, Dataset) else data.split(val)).with_classes(data.classes)
+    elif data.splits.get("val"):
+        given = data.split("val")
+
+    if split is not None:
+        learnt = data.split(split)
+    else:
+        tested = {sample.name for sample in data.splits.get("test", ())}
+        pool = data.splits.get("train") or data.samples
+        learnt = data.subset(sample for sample in pool if sample.name not in tested)
+    if given is not None:
+        validated = {(sample.path, sample.name) for sample in given}
+        rest = learnt.subset(s for s in learnt if (s.path, s.name) not in validated)
+        if val is None and not (len(rest) and given.object_counts().any()):
+            given = None  # the data set's own `val` is all there is to learn from, or is empty
+        else:
+            learnt = rest
+    if not learnt.object_counts().any():
+        raise DataError(
+            f"{data.root}: the {len(learnt)} pictures left for training hold no boxes. "
+            "Label some, or name the pictures to learn from with --split."
+        )
+    return learnt, given

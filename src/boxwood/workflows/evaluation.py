@@ -1,0 +1,122 @@
+"""Scoring a model, or detections from anywhere, on a data set."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from boxwood.data.dataset import Dataset
+from boxwood.data.fingerprints import among, fingerprint
+from boxwood.data.names import some
+from boxwood.errors import DataError, UsageError
+from boxwood.formats import read_predictions
+from boxwood.metrics import PROTOCOLS, Scores, score
+from boxwood.model.detector import Detector
+from boxwood.results import Detections
+from boxwood.workflows.dividing import Split, as_dataset, part_to_score
+from boxwood.workflows.pictures import over_pictures, with_white
+
+log = logging.getLogger(__name__)
+
+Predictions = Mapping[str, Detections] | Mapping[Path, Detections] | str | os.PathLike[str]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Trial:
+    """Pictures and what was found in them, with the same class list on both sides."""
+
+    data: Dataset
+    found: Sequence[Detections]  # one a picture: every detection, whatever its score
+    notes: tuple[str, ...] = ()
+
+    def scores(self, protocol: str = "coco", iou: float | None = None) -> Scores:
+        truths = [sample.truth for sample in self.data]
+        scores = score(truths, self.found, self.data.classes, protocol=protocol, iou=iou)
+        return replace(scores, notes=(*self.notes, *scores.notes))
+
+
+def evaluate(
+    model: Detector | Predictions,
+    data: Dataset | str | os.PathLike[str],
+    *,
+    split: Split | None = None,
+    protocol: str = "coco",
+    iou: float | None = None,
+) -> Scores:
+    """Score every detection, whatever the model's thresholds.
+
+    Args:
+        model: A model, a predictions file, or detections by picture path. The labels of those
+            index the data set's classes; the other two are tied to it by class name.
+        split: The pictures to score. By default `test`, else `val`, else all.
+        protocol: "coco", "voc07", "voc12" or "caltech".
+        iou: The overlap that makes a hit, in place of 0.5.
+    """
+    if protocol not in PROTOCOLS:
+        raise UsageError(f"There is no protocol {protocol!r}. Use one of {', '.join(PROTOCOLS)}.")
+    return run_trial(model, as_dataset(data), split).scores(protocol, iou)
+
+
+def run_trial(model: Detector | Predictions, data: Dataset, split: Split | None) -> Trial:
+    data, which = part_to_score(data, split)
+    log.info("Scoring %s (%d).", which, len(data))
+    if isinstance(model, Detector):
+        return _run_model(model, data)
+    if isinstance(model, Mapping):
+        return _from_mapping({os.fspath(name): found for name, found in model.items()}, data)
+    by_name, classes = read_predictions(model, data)
+    return Trial(data.with_classes(classes), [by_name[sample.name] for sample in data])
+
+
+def _run_model(model: Detector, data: Dataset) -> Trial:
+    classes, notes = _tie_classes(model.classes, data)
+    readable, results = over_pictures(
+        with_white(data.with_classes(classes), model.card.white),
+        lambda rgb: (model.detect(rgb, threshold=0), fingerprint(rgb)),
+        "Detecting",
+        model.threads,
+    )
+    found, prints = zip(*results, strict=True)
+    if seen := among(np.stack(prints), model.fingerprints).sum():
+        notes.append(
+            f"The model was trained on {seen} of these {len(readable)} pictures, or on near "
+            "copies, so the score flatters it."
+        )
+    if len(readable) < len(data):
+        notes.append(f"{len(data) - len(readable)} pictures could not be read and are left out.")
+    return Trial(readable, found, tuple(notes))
+
+
+def _tie_classes(known: tuple[str, ...], data: Dataset) -> tuple[list[str], list[str]]:
+    """The data set's name for each of a model's classes, and notes on what does not pair up."""
+    spare = {name.casefold(): name for name in data.classes if name not in known}
+    names = [name if name in data.classes else spare.pop(name.casefold(), name) for name in known]
+    if set(names).isdisjoint(data.classes):
+        if len(known) == len(data.classes) == 1 and "object" in (*known, *data.classes):
+            return [*data.classes], []  # what formats without class names call their one class
+        raise DataError(
+            f"{data.root}: has none of the model's classes. The model knows {some(known)}, "
+            f"and the labels have {some(data.classes)}. Rename the classes, or use another model."
+        )
+    counts = dict(zip(data.classes, data.object_counts(), strict=True))
+    unknown = [name for name in data.classes if counts[name] and name not in names]
+    return names, [f"Not scored, since the model does not know them: {some(unknown)}."] * bool(
+        unknown
+    )
+
+
+def _from_mapping(by_path: Mapping[str, Detections], data: Dataset) -> Trial:
+    by_name: dict[str, Detections] = {}
+    for path, found in by_path.items():
+        if sample := data.find(path):
+            if sample.name in by_name:
+                raise DataError(f"{path}: is the second entry for {sample.name}. Give it once.")
+            by_name[sample.name] = found
+    if by_path and not by_name:
+        raise DataError(f"{data.root}: has none of the pictures {some(list(by_path))}.")
+    absent = len(data) - len(by_name)
+    notes = (f"{absent} pictures have no entry, so their objects count as missed.",) * bool(absent)
+    return Trial(data, [by_name.get(sample.name, Detections.empty()) for sample in data], notes)

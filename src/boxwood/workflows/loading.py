@@ -1,0 +1,83 @@
+"""Opening a model by its path or its built-in name."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from boxwood.catalog import METHODS
+from boxwood.data.fingerprints import FINGERPRINT_BYTES, no_fingerprints
+from boxwood.errors import ModelError, UsageError
+from boxwood.learning.calibration import Calibration
+from boxwood.machine.threads import thread_count
+from boxwood.model.card import Card
+from boxwood.model.detector import Detector
+from boxwood.settings import changed
+from boxwood.storage import Arrays, load_container
+
+BUILT_IN = {"people": Path(__file__).parents[1] / "people.boxwood"}
+
+
+def model_path(model: str | os.PathLike[str]) -> Path:
+    path = BUILT_IN.get(model, Path(model)) if isinstance(model, str) else Path(model)
+    if not path.is_file():
+        raise ModelError(
+            f"{model}: there is no such model file. Give the path of one that `boxwood train` "
+            f"wrote, or a built-in name: {', '.join(BUILT_IN)}."
+        )
+    return path
+
+
+def load(
+    model: str | os.PathLike[str], *, threads: int | None = None, **settings: object
+) -> Detector:
+    """Open a model.
+
+    Args:
+        model: A `.boxwood` file, a `.mat` detector of Dollár's toolbox, or "people".
+        threads: Cores for work on many pictures; all of them if not given.
+        settings: Changes to the settings that training does not fix; see `boxwood methods NAME`.
+    """
+    return load_with(model, threads, settings)
+
+
+def load_with(
+    model: str | os.PathLike[str], threads: int | None, changes: Mapping[str, object]
+) -> Detector:
+    path = model_path(model)
+    arrays, metadata = (
+        _from_toolbox(path) if path.suffix.lower() == ".mat" else load_container(path)
+    )
+    try:
+        card = msgspec.convert(metadata["card"], Card)
+        if card.method not in METHODS:
+            raise ModelError(f"{path}: needs the method {card.method!r}. Upgrade Boxwood.")
+        method = METHODS[card.method]
+        saved = msgspec.convert(metadata["settings"], type(method.defaults))
+        settings = changed(saved, changes, allowed=saved.AT_LOAD)
+        finder = method.module.load(arrays, metadata["structure"], settings, len(card.classes))
+        fingerprints = arrays["fingerprints"]
+        if fingerprints.shape[1:] != (FINGERPRINT_BYTES,) or fingerprints.dtype != "uint8":
+            raise ValueError("the fingerprints have the wrong shape")
+    except UsageError:
+        raise
+    except (KeyError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"{path}: its parts do not fit together ({error}). Copy it again, or train it again."
+        ) from error
+    return Detector(finder, card, settings, thread_count(threads), fingerprints)
+
+
+def _from_toolbox(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    """A `.mat` detector as the contents of a model file, so that it passes the same checks."""
+    from boxwood.sliding.toolbox import read_toolbox
+
+    toolbox = read_toolbox(path)
+    arrays, structure = toolbox.detector.export()
+    # With no pictures to calibrate on, scores are only squashed, and every detection is kept.
+    squash = Calibration(slope=0.05, bias=-2.0, threshold=0.0)
+    card = Card(toolbox.method, ("person" if toolbox.is_of_people else "object",), (squash,))
+    metadata = {"card": card, "settings": toolbox.detector.settings, "structure": structure}
+    return {**arrays, "fingerprints": no_fingerprints()}, msgspec.to_builtins(metadata)

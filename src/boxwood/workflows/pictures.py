@@ -1,0 +1,45 @@
+"""Going through a data set's pictures once."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from boxwood.data.dataset import Dataset, Sample
+from boxwood.errors import DataError, PictureError
+from boxwood.machine.progress import track
+from boxwood.machine.threads import ordered_map
+from boxwood.media.pictures import Rgb
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+def with_white(data: Dataset, white: int | None) -> Dataset:
+    """The same pictures, with 16-bit ones scaled so that `white` becomes 255."""
+    return data.subset(replace(sample, white=white) for sample in data)
+
+
+def over_pictures(
+    data: Dataset, look: Callable[[Rgb], Result], doing: str, threads: int
+) -> tuple[Dataset, list[Result]]:
+    """The pictures that can be read, and what `look` makes of each. The others are named."""
+
+    def attempt(sample: Sample) -> Result | PictureError:
+        try:
+            return look(sample.read())
+        except PictureError as error:
+            return error
+
+    readable, results = [], []
+    attempts = track(ordered_map(attempt, data, threads), doing, len(data))
+    for sample, result in zip(data, attempts, strict=True):
+        if isinstance(result, PictureError):
+            log.error("%s", result)
+        else:
+            readable.append(sample)
+            results.append(result)
+    if not readable:
+        raise DataError(f"{data.root}: none of the {len(data)} pictures can be read. Check them.")
+    return data.subset(readable), results
