@@ -36,7 +36,7 @@ def intersections(first: Boxes, second: Boxes) -> NDArray[np.float64]:
     top_left = np.maximum(first[:, None, :2], second[None, :, :2])
     bottom_right = np.minimum(first[:, None, 2:], second[None, :, 2:])
     width, height = np.moveaxis(np.maximum(bottom_right - top_left, 0.0), 2, 0)
-    return np.multiply(width, height, dtype=np.float64)
+    return np.asarray(width * height)
 
 
 def iou(first: Boxes, second: Boxes) -> NDArray[np.float64]:

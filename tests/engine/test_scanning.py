@@ -1,0 +1,89 @@
+import numpy as np
+import oracle
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from boxwood import boxes as geometry
+from boxwood.features.pyramid import PyramidSpec, build_pyramid
+from boxwood.learning.forest import Forest
+from boxwood.results import EVERY_CLASS, Mark, Truth
+from boxwood.sliding.cascade import Cascade
+from boxwood.sliding.detector import Search, scan
+from boxwood.sliding.mining import Scene
+from boxwood.sliding.views import View
+from boxwood.sliding.window import Window
+from boxwood.suppression import survivors
+
+STEPS = range(-2, 9)
+SPEC = PyramidSpec(pad=(2, 1))
+WINDOW = Window(0, 5, 8, (3.5, 6.0), STEPS.start)
+
+
+@pytest.fixture(scope="module")
+def pyramid(photo):
+    return build_pyramid(photo, SPEC, STEPS)
+
+
+@pytest.mark.parametrize(("depth", "stride"), [(1, 1), (2, 1), (2, 2), (3, 1), (5, 1)])
+def test_the_cascade_passes_the_windows_that_plain_sums_pass(pyramid, depth, stride):
+    window = Window(0, 5, 8, (3.5, 6.0), stride=stride)
+    places, features = oracle.all_windows(pyramid, window)
+    rng = np.random.default_rng(depth)
+    chosen = rng.integers(features.shape[1], size=(30, 2**depth - 1), dtype=np.int32)
+    leaves = rng.integers(-64, 64, (30, 2**depth)).astype(np.float32) / 64
+    forest = Forest(chosen, features[len(features) // 3][chosen], leaves)
+    running = np.cumsum(forest.votes(features), axis=1)
+    floors = np.quantile(running, 0.2, axis=0).astype(np.float32)
+    passing = (running > floors).all(axis=1)
+
+    found, scores = scan(
+        Cascade(forest, floors, floors), window, pyramid, window.runs(pyramid, STEPS)
+    )
+    assert 0 < len(found) < len(places)
+    assert np.array_equal(found, places[passing])
+    assert np.array_equal(scores, running[passing, -1])
+    assert np.array_equal(window.features(pyramid, found), features[passing])
+
+
+def test_a_window_s_box_lies_on_what_it_sees():
+    rgb = np.zeros((203, 317, 3), np.uint8)
+    rgb[80:152, 190:232] = 255
+    pyramid = build_pyramid(rgb, SPEC, range(6, 18))
+    places, features = oracle.all_windows(pyramid, WINDOW)
+    light = features.reshape(-1, 8, 10, 5)[:, :, 0].astype(float)
+    template = np.pad(np.ones((6, 3)), 1, constant_values=-0.7)
+    best = places[[np.argmax((light * template).sum(axis=(1, 2)))]]
+    assert geometry.iou(WINDOW.boxes(pyramid, best), np.array([[190.0, 80, 232, 152]])) > 0.7
+
+
+def test_the_place_nearest_to_a_window_s_box_is_its_own(pyramid):
+    places, _ = oracle.all_windows(pyramid, WINDOW)
+    assert np.array_equal(WINDOW.places_near(pyramid, WINDOW.boxes(pyramid, places))[0], places)
+
+
+@pytest.mark.parametrize(("label", "mark"), [(EVERY_CLASS, Mark.REGION), (0, Mark.DIFFICULT)])
+def test_ignored_boxes_give_neither_positives_nor_negatives(label, mark):
+    rgb = np.zeros((120, 240, 3), np.uint8)
+    rgb[:, :120] = 255
+    search = Search(SPEC, (WINDOW,))
+    view = View(rgb, Truth.of([0, 0, 120, 120], label, mark), is_crop=False)
+    scene, rng = Scene(view, search, search.pyramid(rgb)), np.random.default_rng(0)
+    negatives = scene.random_negatives(WINDOW, 300, rng).reshape(-1, 8, 10, 5)
+    assert len(negatives) > 100
+    assert negatives[:, 4, 0, 2].max() < 128  # no window is centred on the white half
+    assert not len(scene.positives(WINDOW, rng))
+
+
+@given(st.integers(0, 60), st.sampled_from([0.1, 0.5, 0.65]), st.booleans())
+def test_suppression_equals_the_greedy_definition(count, overlap, of_smaller):
+    rng = np.random.default_rng(count)
+    boxes = geometry.around(rng.integers(60, size=(count, 2)), rng.integers(1, 40, (count, 2)))
+    scores = rng.integers(20, size=count).astype(float)
+    inside = geometry.share_inside(boxes, boxes)
+    overlaps = np.maximum(inside, inside.T) if of_smaller else geometry.iou(boxes, boxes)
+    kept = []
+    for row in np.argsort(-scores, kind="stable"):
+        if not (overlaps[row, kept] > overlap).any():
+            kept.append(row)
+    assert survivors(boxes, scores, overlap, of_smaller=of_smaller).tolist() == kept
