@@ -2,7 +2,12 @@ import os
 from pathlib import Path
 
 import pytest
+from generated import QUICK, write_shapes
 from hypothesis import settings
+from typer.testing import CliRunner
+
+import boxwood
+from boxwood.cli import app
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -16,3 +21,35 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip(f"needs the real data sets: set BOXWOOD_DATA ({folder} is not a folder)")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def shapes(tmp_path_factory):
+    """A YOLO folder of discs and bars, with the splits train, val and test. Do not change it."""
+    folder = tmp_path_factory.mktemp("generated") / "shapes"
+    return write_shapes(folder, train=16, val=4, test=4)
+
+
+@pytest.fixture(scope="session")
+def model(shapes):
+    return boxwood.train(shapes, "acf", **QUICK["acf"])
+
+
+@pytest.fixture(scope="session")
+def model_file(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "shapes.boxwood"
+    model.save(path)
+    return path
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs a command in this process, in the test's own folder, and checks its exit status."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run

@@ -1,0 +1,38 @@
+"""How long commands take from start to exit, once the kernels are compiled.
+
+python benchmarks/startup.py
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from PIL import Image
+from skimage import data
+
+RUNS = 7
+
+
+def seconds(arguments: list[str]) -> float:
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "boxwood", *arguments], check=True, capture_output=True)
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        picture = Path(folder, "astronaut.jpg")
+        Image.fromarray(data.astronaut()).resize((640, 480)).save(picture)
+        print(f"{'command':8} {'median':>8} {'fastest':>8} {'target':>8}")
+        for arguments, target in (["--help"], 0.4), (["detect", str(picture)], 1.5):
+            seconds(arguments)  # compiles whatever is not cached yet
+            times = [seconds(arguments) for _ in range(RUNS)]
+            figures = statistics.median(times), min(times), target
+            print(f"{arguments[0]:8}", *(f"{figure:6.2f} s" for figure in figures))
+
+
+if __name__ == "__main__":
+    main()

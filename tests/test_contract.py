@@ -1,0 +1,47 @@
+"""What every method in the catalog must do."""
+
+import numpy as np
+import pytest
+from generated import CLASSES, QUICK, rows_of, scene
+
+import boxwood
+from boxwood.catalog import METHODS
+
+
+@pytest.fixture(scope="module", params=METHODS)
+def trained(request, shapes):
+    return boxwood.train(shapes, request.param, threads=1, **QUICK[request.param])
+
+
+def test_learns_every_class(trained, shapes):
+    scores = boxwood.evaluate(trained, shapes).as_dict()
+    assert trained.classes == CLASSES
+    assert all(scores["classes"][name]["ap50"] > 0.9 for name in CLASSES)
+
+
+def test_detections_are_ranked_scored_and_inside_the_picture(trained):
+    picture, _ = scene(np.random.default_rng(1))
+    found = trained.detect(picture, threshold=0)
+    assert len(found)
+    assert found.scores.tolist() == sorted(found.scores.clip(0, 1), reverse=True)
+    assert ((found.boxes >= 0) & (found.boxes <= picture.size * 2)).all()
+
+
+def test_survives_saving(trained, tmp_path):
+    trained.save(tmp_path / "model.boxwood")
+    loaded = boxwood.load(tmp_path / "model.boxwood")
+    picture, _ = scene(np.random.default_rng(1))
+    before, after = (rows_of(one.detect(picture, threshold=0)) for one in (trained, loaded))
+    assert before == after
+    assert loaded.thresholds == trained.thresholds
+
+
+def test_threads_do_not_change_the_model(trained, shapes):
+    again = boxwood.train(shapes, trained.method, threads=2, **QUICK[trained.method])
+    np.testing.assert_equal(again.finder.export(), trained.finder.export())
+    assert again.card.calibrations == trained.card.calibrations
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (5, 5), (2, 900), (900, 2)])
+def test_finds_nothing_in_a_picture_smaller_than_any_object(trained, shape):
+    assert len(trained.detect(np.zeros((*shape, 3), np.uint8), threshold=0)) == 0

@@ -1,0 +1,95 @@
+import json
+from functools import reduce
+from operator import getitem
+
+import numpy as np
+import pytest
+
+import boxwood
+from boxwood.errors import ModelError, UsageError
+from boxwood.storage import load_container, save_container
+
+WINDOW = "structure/search/windows/0"
+
+
+def assert_refused(path):
+    with pytest.raises(ModelError, match=path.name):
+        boxwood.load(path)
+
+
+@pytest.mark.parametrize("kept", [0, 7, 100, -1000, -1])
+def test_a_truncated_file_is_refused(model_file, tmp_path, kept):
+    (tmp_path / "cut.boxwood").write_bytes(model_file.read_bytes()[:kept])
+    assert_refused(tmp_path / "cut.boxwood")
+
+
+@pytest.mark.parametrize("name", ["picture.boxwood", "picture.mat"])
+def test_another_kind_of_file_is_refused(shapes, tmp_path, name):
+    (tmp_path / name).write_bytes((shapes / "images/val/0.png").read_bytes())
+    assert_refused(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("place", "value"),
+    [
+        ("format_version", 99),
+        ("card", None),
+        ("card/method", "unheard-of"),
+        ("card/classes", ["disc"]),
+        ("card/classes", ["disc", "disc"]),
+        ("card/white", 0),
+        ("card/calibrations/0/slope", -1),
+        ("card/calibrations/0/slope", float("inf")),
+        ("card/calibrations/0/bias", float("nan")),
+        ("card/calibrations/0/threshold", 2),
+        ("settings/overlap", "wide"),
+        ("structure", []),
+        ("structure/search/spec/cell", 0),
+        ("structure/search/spec/pad", [-1, 0]),
+        (f"{WINDOW}/label", 2),
+        (f"{WINDOW}/rows", 1),
+        (f"{WINDOW}/columns", 10**6),
+        (f"{WINDOW}/box", [0, 0]),
+        (f"{WINDOW}/first_step", -1000),
+        (f"{WINDOW}/stride", 0),
+    ],
+    ids=json.dumps,
+)
+def test_inconsistent_metadata_is_refused(model_file, tmp_path, place, value):
+    arrays, metadata = load_container(model_file)
+    *parents, last = (int(key) if key.isdigit() else key for key in place.split("/"))
+    reduce(getitem, parents, metadata)[last] = value
+    save_container(tmp_path / "bad.boxwood", arrays, metadata)
+    assert_refused(tmp_path / "bad.boxwood")
+
+
+DAMAGE = {
+    "missing": lambda array: None,
+    "short": lambda array: array[..., :-1],
+    "extra axis": lambda array: array[None],
+    "not numbers": lambda array: np.full(array.shape, np.nan, np.float32),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_to_any_array_is_refused(model_file, tmp_path, damage):
+    arrays, metadata = load_container(model_file)
+    for name, array in arrays.items():
+        damaged = {**arrays, name: DAMAGE[damage](array)}
+        path = tmp_path / f"{name}.boxwood"
+        save_container(path, {k: v for k, v in damaged.items() if v is not None}, metadata)
+        assert_refused(path)
+
+
+@pytest.mark.parametrize("feature", [-1, 2**30])
+def test_a_feature_outside_the_window_is_refused(model_file, tmp_path, feature):
+    arrays, metadata = load_container(model_file)
+    arrays["1.features"][-1, -1] = feature
+    save_container(tmp_path / "bad.boxwood", arrays, metadata)
+    assert_refused(tmp_path / "bad.boxwood")
+
+
+def test_only_settings_that_training_leaves_open_can_change(model_file):
+    assert boxwood.load(model_file, overlap=0.9).settings.overlap == 0.9
+    with pytest.raises(UsageError, match="trees is fixed"):
+        boxwood.load(model_file, trees=8)
