@@ -1,5 +1,6 @@
 """The `boxwood` command. Each command imports what it needs when it runs, so that help is quick."""
 
+import gc
 from collections.abc import Callable
 from typing import Annotated
 
@@ -45,4 +46,10 @@ def _root(
 
 
 def main() -> None:
-    app(prog_name="boxwood")
+    # Numba's import makes a great many objects that live to the end. Walking them, again and again
+    # while they load and once more at exit, would be a large share of a short run.
+    gc.set_threshold(50_000)
+    try:
+        app(prog_name="boxwood")
+    finally:
+        gc.freeze()

@@ -78,7 +78,10 @@ def _frame(draft: Draft, entry: Entry) -> Frame | None:
     if entry.path is None:
         if declared and not options.need_pictures:
             return Frame(*declared, *(declared if entry.fractions else (1, 1)))
-        message = f"its picture {entry.name} was not found; left out. Put it beside the labels."
+        message = (
+            f"its picture {entry.name} was not found; left out. "
+            "Put it beside the labels, or add --read pictures=FOLDER."
+        )
         draft.note("missing picture", entry.file, "", message)
         return None
     try:
@@ -98,7 +101,7 @@ def _frame(draft: Draft, entry: Entry) -> Frame | None:
         elif not (declared == upright != stored or entry.is_crop):
             message = (
                 "has an EXIF turn that its labels may or may not include; taken as upright. "
-                "If its boxes are misplaced, set boxes_on=stored."
+                "If its boxes are misplaced, add --read boxes_on=stored."
             )
             draft.note("uncertain orientation", entry.path, "", message)
     drawn_on = stored if on_stored else upright
@@ -111,7 +114,8 @@ def _frame(draft: Draft, entry: Entry) -> Frame | None:
         return Frame(width, height, drawn_on[0] / declared[0], drawn_on[1] / declared[1], turn)
     message = (
         f"gives {entry.path.name} as {declared[0]} x {declared[1]}, but it is {width} x {height}; "
-        "left out. Set wrong_size=scale if it was resized after labelling, else wrong_size=keep."
+        "left out. Add --read wrong_size=scale if it was resized after labelling, "
+        "else --read wrong_size=keep."
     )
     draft.note("wrong size", entry.file, "", message)
     return None

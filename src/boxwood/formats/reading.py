@@ -132,8 +132,8 @@ def _recognise(tree: Tree, format: str | None) -> _Candidate:
         where = tree.files[0] if len(tree.files) == 1 else tree.root
         raise LabelError(
             f"{where}: no labels were recognised (looked for {', '.join(names)}). "
-            "Give the folder that the labelling tool exported. If a label file is there but is "
-            "empty or damaged, give that file and its --format to learn what is wrong."
+            "Give the folder that the labelling tool exported. If all its label files are empty, "
+            "it has no boxes yet. If one is damaged, give that file and its --format to learn why."
         )
     outer = [c for c in candidates if not any(o.home in c.home.parents for o in candidates)]
     if len(outer) > 1:

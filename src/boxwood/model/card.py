@@ -1,5 +1,6 @@
 """Everything about a model other than its learnt arrays: the JSON in its file."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
@@ -21,3 +22,5 @@ class Card:
     def __post_init__(self) -> None:
         if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):
             raise ValueError("each class must have a name of its own and one calibration")
+        if not all(math.isfinite(fit.slope + fit.bias) for fit in self.calibrations):
+            raise ValueError("a calibration is not a number")
