@@ -33,7 +33,7 @@ def test_a_score_on_training_pictures_says_so(model, shapes):
     assert not any("trained on" in note for note in boxwood.evaluate(model, shapes).notes)
 
 
-@pytest.mark.parametrize("emptied", ["train", "*"])
+@pytest.mark.parametrize("emptied", ["[tv][ra]*", "*"], ids=["train and val", "all"])
 def test_a_set_without_boxes_is_refused(copy, emptied):
     for labels in copy.glob(f"labels/{emptied}/*.txt"):
         labels.write_text("")
