@@ -57,10 +57,7 @@ def test_a_few_odd_boxes_do_not_spoil_a_class(copy):
     assert boxwood.evaluate(train(copy), copy).as_dict()["ap50"] > 0.8
 
 
-STARVED = pytest.mark.xfail(raises=DataError, reason="a class without background stops the others")
-
-
-@pytest.mark.parametrize("box", [*ODD[:3], pytest.param(ODD[3], marks=STARVED)])
+@pytest.mark.parametrize("box", ODD[:4])
 def test_a_class_of_nothing_but_odd_boxes_does_not_abort(tmp_path, box):
     for labels in write_shapes(tmp_path, train=6, val=1).glob("labels/*/*.txt"):
         labels.write_text(f"{labels.read_text().splitlines()[0]}\n1 {box}\n")
