@@ -169,6 +169,7 @@ def train_sliding(
 
 def _positives(tour: Tour, quota: int) -> list[Bytes]:
     windows = tour.search.windows
+    tour = replace(tour, search=tour.search.widened())  # to follow objects that a view shrinks
     pictures = np.flatnonzero([sample.truth.counted.any() for sample in tour.album.samples])
     count = max(
         min(tour.visits_for(_POSITIVE_FRAMES, pictures), _MOST_VIEWS * len(pictures)), len(pictures)

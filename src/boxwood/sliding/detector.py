@@ -6,12 +6,18 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from boxwood.features.channels import Floats
-from boxwood.features.pyramid import Pyramid, PyramidSpec, build_pyramid
+from boxwood.features.pyramid import (
+    STEPS_PER_OCTAVE,
+    Pyramid,
+    PyramidSpec,
+    build_pyramid,
+    nearest_octave,
+)
 from boxwood.features.resampling import Bytes, Ints
 from boxwood.media.pictures import Rgb
 from boxwood.results import Detections
 from boxwood.sliding.settings import SlidingSettings
-from boxwood.sliding.window import Offsets, Window
+from boxwood.sliding.window import MOST_ENLARGED, Offsets, Window
 from boxwood.storage import Arrays
 from boxwood.suppression import suppress
 
@@ -45,6 +51,13 @@ class Search:
         """The same search for pictures that are larger by this many pyramid steps."""
         windows = tuple(replace(w, first_step=w.first_step + steps) for w in self.windows)
         return replace(self, windows=windows)
+
+    def widened(self) -> Self:
+        """The same search, with the larger scales that its first octave gives at little cost."""
+        octave = nearest_octave(min(window.first_step for window in self.windows))
+        least = max(octave * STEPS_PER_OCTAVE - 3, MOST_ENLARGED)
+        windows = (replace(w, first_step=max(w.first_step - 3, least)) for w in self.windows)
+        return replace(self, windows=tuple(windows))
 
     def steps(self, window: Window, rgb: Rgb) -> range:
         return window.steps(rgb.shape[1], rgb.shape[0], self.spec.cell)

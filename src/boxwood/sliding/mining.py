@@ -20,7 +20,7 @@ from boxwood.sliding.window import Window
 from boxwood.suppression import survivors
 
 _OBJECT_FROM = 0.5  # IoU
-_BACKGROUND_BELOW = 0.3  # IoU
+_BACKGROUND_BELOW = 0.45  # IoU
 _SAME_SPOT = 0.5  # IoU
 _INSIDE_REGION = 0.25  # of a window's area
 

@@ -45,7 +45,7 @@ class BoostedSettings(SlidingSettings):
     boosting: Annotated[
         Literal["real", "discrete"], Meta(description="The kind of AdaBoost: real or discrete.")
     ] = "real"
-    rate: Annotated[float, Meta(gt=0, le=1, description="Shrinks each tree's vote.")] = 0.5
+    rate: Annotated[float, Meta(gt=0, le=1, description="Shrinks each tree's vote.")] = 0.2
     speed: Speed = 0.0
     leaf_offset: Annotated[
         float, Meta(ge=-1, le=1, description="Added to every leaf; a .mat detector's calibration.")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageEnhance
 
 from boxwood.data.dataset import Sample
 from boxwood.features.octaves import octaves
@@ -20,11 +20,12 @@ CACHE_BYTES = 512 * 2**20  # of decoded pictures; the rest are decoded for every
 _CROP_MARGIN = 8  # pixels
 
 # How far a view may depart from its picture, each as a power of two, either way.
-_SCALE = 0.25
+_SCALE = 0.45
 _ASPECT = 0.05
 _BRIGHTNESS = 0.3
 _TINT = 0.06
 _GAMMA = 0.3
+_SHARPNESS = 0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -70,6 +71,8 @@ class Album:
         if mirror and rng.random() < 0.5:
             image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
             boxes = boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (size[0], 0, size[0], 0)
+        if _SHARPNESS:
+            image = ImageEnhance.Sharpness(image).enhance(1 + rng.uniform(-0.5, 1) * _SHARPNESS)
         gains = 2 ** (rng.uniform(-1, 1) * _BRIGHTNESS + rng.uniform(-1, 1, (3, 1)) * _TINT)
         curves = 255 * gains * np.linspace(0, 1, 256) ** 2 ** (rng.uniform(-1, 1) * _GAMMA)
         image = image.point(np.minimum(curves + 0.5, 255).astype(int).ravel().tolist())
