@@ -14,6 +14,7 @@ from boxwood.data.names import PathIndex, some, standard_split
 from boxwood.data.text import read_lines
 from boxwood.errors import DataError
 from boxwood.media.pictures import Rgb, read_picture
+from boxwood.media.seq import open_seq
 from boxwood.results import EVERY_CLASS, Truth
 
 
@@ -29,8 +30,11 @@ class Sample:
     source_id: int | str | None = None  # what the label file calls it, such as COCO's image id
     is_crop: bool = False  # cut out of a larger picture, so its edges are not a camera's
     white: int | None = None  # the 16-bit sample that becomes 255
+    frame: int | None = None  # from 0, where `path` is a .seq video and not a picture
 
     def read(self) -> Rgb:
+        if self.frame is not None:
+            return open_seq(self.path).read(self.frame)
         return read_picture(self.path, white=self.white)
 
 

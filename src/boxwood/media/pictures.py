@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +35,12 @@ def read_picture(path: Path, *, white: int | None = None) -> Rgb:
     with _opened(path) as file:
         samples = file.decode()
     return to_rgb(samples, white)
+
+
+def decode_picture(file: BinaryIO, name: str) -> Rgb:
+    """Decode a picture that is not a file of its own. Errors call it `name`."""
+    with _explained(name):
+        return to_rgb(PictureFile(file).decode(), None)
 
 
 def read_header(path: Path) -> tuple[int, int, int]:

@@ -52,7 +52,7 @@ def divide(
     learnt, given = _named_parts(data, split, val)
     if negatives is not None:
         learnt = learnt.subset([*learnt, *read_backgrounds(negatives)])
-    white = white_level(sample.path for sample in learnt)
+    white = white_level(sample.path for sample in learnt if sample.frame is None)
     learnt, listed = over_pictures(with_white(learnt, white), fingerprint, "Reading", job.threads)
     prints = np.stack(listed)
     if given is not None:
