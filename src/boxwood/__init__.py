@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from boxwood.metrics import Scores as Scores
     from boxwood.model.detector import Detector as Detector
     from boxwood.results import Detections as Detections
+    from boxwood.workflows.checking import check as check
     from boxwood.workflows.evaluation import evaluate as evaluate
     from boxwood.workflows.loading import load as load
     from boxwood.workflows.training import train as train
@@ -29,6 +30,7 @@ _HOMES = {
     "Detections": "results",
     "Detector": "model.detector",
     "Scores": "metrics",
+    "check": "workflows.checking",
     "evaluate": "workflows.evaluation",
     "load": "workflows.loading",
     "read_dataset": "formats",

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import boxwood
-from boxwood.cli import demo, detect, evaluate, info, methods, train
+from boxwood.cli import check, demo, detect, evaluate, info, methods, train
 from boxwood.cli.terminal import reporting
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app = typer.Typer(
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
+    "check": check.check,
     "train": train.train,
     "detect": detect.detect,
     "eval": evaluate.evaluate,

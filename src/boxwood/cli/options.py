@@ -47,19 +47,29 @@ def pairs(given: list[str] | None) -> dict[str, Any]:
     return values
 
 
-def open_data(path: Path, format: str | None, reading: list[str] | None, **fixed: Any) -> "Dataset":
-    """Read a data set as the options say, and remark on what was skipped or repaired."""
+def read_data(path: Path, format: str | None, reading: list[str] | None, **fixed: Any) -> "Dataset":
+    """Read a data set as the options say."""
     from boxwood.formats import read_dataset
 
     choices = pairs(reading)
     if unknown := choices.keys() - _READING_KEYS:
         raise UsageError(f"--read has no {min(unknown)}. Choose from: {', '.join(_READING_KEYS)}.")
-    data = read_dataset(path, format=format, **choices, **fixed)
+    return read_dataset(path, format=format, **choices, **fixed)
+
+
+def open_data(path: Path, format: str | None, reading: list[str] | None, **fixed: Any) -> "Dataset":
+    """Read a data set, and give the short form of `check`, which decodes no picture."""
+    from boxwood.data.review import label_problems
+
+    data = read_data(path, format, reading, **fixed)
     boxes = sum(len(sample.truth) for sample in data)
     log.info("%s: %s, %d pictures, %d boxes.", path, data.format, len(data), boxes)
-    for kind, count in Counter(problem.kind for problem in data.problems).items():
-        first = next(problem for problem in data.problems if problem.kind == kind)
+    problems = label_problems(data)
+    for kind, count in Counter(problem.kind for problem in problems).items():
+        first = next(problem for problem in problems if problem.kind == kind)
         log.warning("%s (%d), such as %s", kind, count, first)
+    if problems:
+        log.info("`boxwood check` lists every problem.")
     return data
 
 

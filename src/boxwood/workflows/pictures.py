@@ -1,7 +1,7 @@
 """Going through a data set's pictures once."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TypeVar
 
@@ -21,20 +21,26 @@ def with_white(data: Dataset, white: int | None) -> Dataset:
     return data.subset(replace(sample, white=white) for sample in data)
 
 
+def attempts(
+    data: Dataset, look: Callable[[Rgb], Result], doing: str, threads: int
+) -> Iterator[tuple[Sample, Result | PictureError]]:
+    """Each sample, with what `look` makes of its picture or the reason that it cannot be read."""
+
+    def attempt(sample: Sample) -> tuple[Sample, Result | PictureError]:
+        try:
+            return sample, look(sample.read())
+        except PictureError as error:
+            return sample, PictureError(str(error))  # its traceback would keep pixels alive
+
+    return track(ordered_map(attempt, data, threads), doing, len(data))
+
+
 def over_pictures(
     data: Dataset, look: Callable[[Rgb], Result], doing: str, threads: int
 ) -> tuple[Dataset, list[Result]]:
     """The pictures that can be read, and what `look` makes of each. The others are named."""
-
-    def attempt(sample: Sample) -> Result | PictureError:
-        try:
-            return look(sample.read())
-        except PictureError as error:
-            return error
-
     readable, results = [], []
-    attempts = track(ordered_map(attempt, data, threads), doing, len(data))
-    for sample, result in zip(data, attempts, strict=True):
+    for sample, result in attempts(data, look, doing, threads):
         if isinstance(result, PictureError):
             log.error("%s", result)
         else:
