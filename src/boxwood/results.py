@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Boxes = NDArray[np.float64]  # (N, 4) x0, y0, x1, y1; pixel edges in the upright picture
 Rows = slice | NDArray[np.bool_] | NDArray[np.intp]
+Rings = tuple[tuple[float, ...], ...]  # each x0, y0, x1, y1, ...; pixels
 
 EVERY_CLASS = -1  # the label of a region that is ignored whatever the class
 
@@ -61,20 +62,43 @@ class Mark(IntEnum):
     REGION = 2  # a crowd or an unlabelled area: any detection inside it is forgiven
 
 
-@dataclass(frozen=True, slots=True)
 class Polygons:
-    """An object's outline, in one or more pieces."""
+    """An object's outline, in one or more pieces. A reader may put off parsing the `rings`."""
 
-    rings: tuple[tuple[float, ...], ...]  # each x0, y0, x1, y1, ...; pixels
+    __slots__ = ("_rings",)
+
+    def __init__(self, rings: Rings) -> None:
+        self._rings = rings
+
+    @property
+    def rings(self) -> Rings:
+        return self._rings
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polygons) and self.rings == other.rings
+
+    def __repr__(self) -> str:
+        return f"Polygons({self.rings})"
 
 
-@dataclass(frozen=True, slots=True)
 class RunLengths:
-    """An object's mask over the whole picture, as COCO stores it."""
+    """An object's mask over the whole picture. A reader may put off working out the `counts`."""
 
-    height: int
-    width: int
-    counts: tuple[int, ...] | str  # runs down the columns, background first; or COCO's packed text
+    __slots__ = ("_counts", "height", "width")
+
+    def __init__(self, height: int, width: int, counts: tuple[int, ...] | str) -> None:
+        self.height, self.width, self._counts = height, width, counts
+
+    @property
+    def counts(self) -> tuple[int, ...] | str:
+        """Runs down the columns, background first; or COCO's packed text."""
+        return self._counts
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RunLengths) and repr(self) == repr(other)
+
+    def __repr__(self) -> str:
+        return f"RunLengths({self.height}, {self.width}, {self.counts!r})"
 
 
 Outline = Polygons | RunLengths

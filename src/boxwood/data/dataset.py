@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from boxwood.errors import DataError
 from boxwood.media.pictures import Rgb, read_picture
 from boxwood.media.seq import open_seq
 from boxwood.results import EVERY_CLASS, Truth
+
+Task = Literal["detect", "classify"]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,6 +32,7 @@ class Sample:
     source_id: int | str | None = None  # what the label file calls it, such as COCO's image id
     is_crop: bool = False  # cut out of a larger picture, so its edges are not a camera's
     white: int | None = None  # the 16-bit sample that becomes 255
+    label: int | None = None  # the whole picture's class, in a set for classification
     frame: int | None = None  # from 0, where `path` is a .seq video and not a picture
 
     def read(self) -> Rgb:
@@ -53,7 +56,7 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Pictures with boxes. A sample's labels index `classes`."""
+    """Pictures with boxes or, to classify, with one label each. A sample's labels index `classes`."""
 
     root: Path
     format: str
@@ -64,6 +67,7 @@ class Dataset:
     class_ids: Mapping[str, int | str] = field(default_factory=dict)  # the label file's own
     label_files: tuple[Path, ...] = ()  # everything that was read, so that nothing overwrites it
     whole: tuple[Sample, ...] = field(default=(), repr=False)  # what a subset was taken from
+    task: Task = "detect"
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -106,7 +110,7 @@ class Dataset:
         return self._by_name[found[0]] if found else None
 
     def with_classes(self, names: Iterable[str]) -> Self:
-        """The same pictures with labels that index `names`. Other classes' boxes are dropped."""
+        """The same pictures with labels that index `names`. Other classes are dropped."""
         classes = tuple(names)
         if classes == self.classes:
             return self
@@ -117,18 +121,20 @@ class Dataset:
 
         def relabelled(sample: Sample) -> Sample:
             truth = replace(sample.truth, labels=table[sample.truth.labels])
-            return replace(sample, truth=truth[truth.labels != dropped])
+            label = None if sample.label is None else int(table[sample.label])
+            return replace(sample, truth=truth[truth.labels != dropped], label=label)
 
-        changed = {sample.name: relabelled(sample) for sample in self}
+        changed = {s.name: s for s in map(relabelled, self) if s.label != dropped}
         splits = {
-            split: tuple(changed[sample.name] for sample in samples)
+            split: tuple(changed[sample.name] for sample in samples if sample.name in changed)
             for split, samples in self.splits.items()
         }
         return replace(self, classes=classes, samples=tuple(changed.values()), splits=splits)
 
     def object_counts(self) -> NDArray[np.int64]:
-        """(classes,) how many objects must be found; ignored boxes are left out."""
+        """(classes,) how many objects must be found, less ignored boxes; or pictures to classify."""
         labels = [sample.truth.labels[sample.truth.counted] for sample in self]
+        labels.append(np.array([s.label for s in self if s.label is not None], np.int64))
         return np.bincount(np.concatenate([np.empty(0, int), *labels]), minlength=len(self.classes))
 
     @cached_property

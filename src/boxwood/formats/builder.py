@@ -43,7 +43,7 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
         name = _name(entry, root)
         path = entry.path or root / name
         sample = Sample(
-            name, path, frame.width, frame.height, truth, entry.source_id, entry.is_crop
+            name, path, *frame[:2], truth, entry.source_id, entry.is_crop, label=entry.label
         )
         known = samples.setdefault(name, sample)
         other = first_file.setdefault(name, entry.file)
@@ -55,7 +55,7 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
     _note_unlabelled(draft)
     if draft.faults and strict:
         raise LabelError(_listing(f"{root}: the labels cannot be read as they are.", draft.faults))
-    if strict and not any(len(sample.truth) for sample in samples.values()):
+    if strict and not any(len(s.truth) or s.label is not None for s in samples.values()):
         lacking = "boxes" if samples else "usable pictures"
         headline = f"{root}: no {lacking} were found in its {format} labels. Check the export."
         raise DataError(_listing(headline, draft.problems))
@@ -68,6 +68,7 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
         (*draft.faults, *draft.problems),
         draft.class_ids,
         tuple(dict.fromkeys(draft.label_files)),
+        task=draft.task,
     )
 
 
@@ -98,7 +99,7 @@ def _frame(draft: Draft, entry: Entry) -> Frame | None:
         if on_stored:
             message = "was labelled without its EXIF turn; its boxes were turned with it."
             draft.note("turned boxes", entry.path, "", message)
-        elif not (declared == upright != stored or entry.is_crop):
+        elif not (declared == upright != stored or entry.is_crop or entry.label is not None):
             message = (
                 "has an EXIF turn that its labels may or may not include; taken as upright. "
                 "If its boxes are misplaced, add --read boxes_on=stored."
@@ -208,7 +209,7 @@ def _same(first: Truth, second: Truth) -> bool:
 
 def _note_unlabelled(draft: Draft) -> None:
     """Count pictures that lie among labelled ones. Other folders may hold masks or previews."""
-    if draft.asked.is_file() and len(draft.entries) == 1:
+    if draft.task == "classify" or (draft.asked.is_file() and len(draft.entries) == 1):
         return
     labelled = {entry.path for entry in draft.entries if entry.path}
     others = [path for path in draft.pictures if path not in labelled]

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from boxwood.data.dataset import Problem
+from boxwood.data.dataset import Problem, Task
 from boxwood.data.names import PathIndex, some, standard_split
 from boxwood.errors import LabelError
 from boxwood.formats.tree import Tree
@@ -24,6 +24,7 @@ class Options:
     voc_pixels: Literal["devkit", "as-written"] = "devkit"
     boxes_on: Literal["auto", "upright", "stored"] = "auto"
     wrong_size: Literal["skip", "scale", "keep"] = "skip"
+    point_size: float = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -39,6 +40,7 @@ class Entry:
     unit: str = "line"  # what its boxes' places count
     fractions: bool = False  # coordinates are shares of the picture, not pixels
     is_crop: bool = False
+    label: int | None = None  # of the whole picture
 
 
 class Draft:
@@ -52,6 +54,7 @@ class Draft:
         self.tree = tree
         self.pictures = pictures
         self.options = options
+        self.task: Task = "detect"
         self.classes: dict[str, int] = {}
         self.class_ids: dict[str, int | str] = {}
         self.entries: list[Entry] = []

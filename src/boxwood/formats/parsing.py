@@ -4,8 +4,8 @@ import csv
 import io
 import math
 import re
-from collections.abc import Collection, Iterator
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from itertools import dropwhile, islice
 from pathlib import Path
 from types import UnionType
 from typing import Any, TypeVar
@@ -16,11 +16,16 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from boxwood.data.text import read_text
 from boxwood.errors import LabelError
+from boxwood.media.pictures import is_picture
 
 Shape = TypeVar("Shape")
 
 MAX_YAML_VALUES = 1_000_000
 _TITLE_ROWS = 20  # how far down a CSV header is looked for
+_SAMPLED_ROWS = 1000
+_DELIMITERS = ",;\t|"
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
 
@@ -30,7 +35,7 @@ def number(text: str | None, what: str, *, decimal_comma: bool = False) -> float
     `1,234` has two meanings, unless the caller knows of a `decimal_comma`.
     """
     text = (text or "").strip()
-    if "," in text and not decimal_comma and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", text):
+    if "," in text and not decimal_comma and _THOUSANDS.fullmatch(text):
         raise ValueError(f"{what} '{text}' could be a decimal or thousands. Use a decimal point.")
     try:
         value = float(text.replace(",", "."))
@@ -40,6 +45,20 @@ def number(text: str | None, what: str, *, decimal_comma: bool = False) -> float
         cause = f"'{text[:40]}' is not a number" if text else "is missing"
         raise ValueError(f"{what} {cause}. Correct it.")
     return value
+
+
+def is_number(text: str) -> bool:
+    return _NUMBER.fullmatch(text) is not None
+
+
+def has_decimal_commas(cells: Iterable[str]) -> bool:
+    """Whether a cell has a comma that cannot part thousands, which settles the others."""
+    return any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)
+
+
+def attributes(element: Element) -> dict[str, str]:
+    """By lower-case name."""
+    return {name.lower(): value.strip() for name, value in element.items()}
 
 
 def read_xml(path: Path) -> Element:
@@ -89,19 +108,23 @@ def read_yaml(path: Path) -> Any:
     return document
 
 
-def read_csv(path: Path, columns: Collection[str]) -> Iterator[tuple[int, dict[str, str]]]:
+def read_csv(
+    path: Path, columns: Collection[str], aliases: Mapping[str, str] | None = None
+) -> Iterator[tuple[int, dict[str, str]]]:
     """Line numbers and rows under the first header that has all these lower-case `columns`.
 
     The header settles the delimiter. Titles above it, blank rows and repeats of it are skipped.
-    Spaces in its names become underscores.
+    Spaces in its names become underscores, and `aliases` stand in for columns that are absent.
     """
     text = io.StringIO(read_text(path), newline="")
     try:
-        for delimiter in ",;\t|":
+        for delimiter in _DELIMITERS:
             text.seek(0)
             rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
             for titles in islice(rows, _TITLE_ROWS):
                 header = ["_".join(title.lower().split()) for title in titles]
+                spare = {a: name for a, name in (aliases or {}).items() if name not in header}
+                header = [spare.get(title, title) for title in header]
                 if not set(columns) <= set(header):
                     continue
                 if twice := [column for column in columns if header.count(column) > 1]:
@@ -119,6 +142,36 @@ def read_csv(path: Path, columns: Collection[str]) -> Iterator[tuple[int, dict[s
     except csv.Error as error:
         raise LabelError(f"{path}: is not valid CSV ({error}). Export it again.") from error
     raise LabelError(f"{path}: has no header with the columns {', '.join(columns)}. Add one.")
+
+
+def read_rows(path: Path, fits: Callable[[list[str]], bool]) -> Iterator[tuple[int, list[str]]]:
+    """Line numbers and cells of a table that needs no header.
+
+    The first row that `fits` settles the delimiter. Blank rows, and titles above it, are skipped.
+    """
+    text = io.StringIO(read_text(path), newline="")
+
+    def rows(delimiter: str) -> Iterator[tuple[int, list[str]]]:
+        text.seek(0)
+        table = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
+        for row in table:
+            if any(cells := [*map(from_cell, row)]) and not cells[0].startswith("#"):
+                yield table.line_num, cells
+
+    try:
+        for delimiter in _DELIMITERS + " ":
+            if any(fits(cells) for _, cells in islice(rows(delimiter), _SAMPLED_ROWS)):
+                yield from dropwhile(lambda row: _is_title(row[1]), rows(delimiter))
+                return
+    except csv.Error as error:
+        raise LabelError(f"{path}: is not valid CSV ({error}). Export it again.") from error
+    if next(rows(","), None):
+        raise LabelError(f"{path}: has no row with the columns of its format. Export it again.")
+
+
+def _is_title(cells: list[str]) -> bool:
+    """A row of words, as against a damaged row or a picture without objects."""
+    return sum(map(is_number, cells)) < 2 and not is_picture(Path(cells[0]))
 
 
 def to_cell(text: str) -> str:

@@ -13,7 +13,7 @@ from typing import Literal, get_args
 from boxwood.data.dataset import Dataset
 from boxwood.data.names import some, standard_split
 from boxwood.errors import LabelError, UsageError
-from boxwood.formats import coco, crops, pascal_text, voc, yolo
+from boxwood.formats import coco, crops, cvat, folders, pascal_text, table, voc, yolo
 from boxwood.formats.builder import build
 from boxwood.formats.draft import Draft, Options
 from boxwood.formats.tree import Tree
@@ -34,7 +34,10 @@ FORMATS = {
     "voc": Format(voc.find, voc.read, file_per_picture=True),
     "yolo": Format(yolo.find, yolo.read, file_per_picture=True),
     "pascal-text": Format(pascal_text.find, pascal_text.read, file_per_picture=True),
+    "cvat": Format(cvat.find, cvat.read),
+    "csv": Format(table.find, table.read),
     "crops": Format(crops.find, crops.read, file_per_picture=True, last_resort=True),
+    "folders": Format(folders.find, folders.read, last_resort=True),
 }
 
 # Folders that are a part of a data set, and never a data set themselves. Splits are too.
@@ -128,6 +131,7 @@ def _recognise(tree: Tree, format: str | None) -> _Candidate:
     names = [format] if format else list(FORMATS)
     candidates = [candidate for name in names for candidate in _candidates(tree, name)]
     candidates = [c for c in candidates if not FORMATS[c.format].last_resort] or candidates
+    candidates = [c for c in candidates if c.format == "crops"] or candidates  # not two classes
     if not candidates:
         where = tree.files[0] if len(tree.files) == 1 else tree.root
         raise LabelError(
@@ -147,12 +151,12 @@ def _recognise(tree: Tree, format: str | None) -> _Candidate:
 
 
 def _candidates(tree: Tree, name: str) -> list[_Candidate]:
-    folders: dict[Path, list[Path]] = defaultdict(list)
+    beside: dict[Path, list[Path]] = defaultdict(list)
     for file in FORMATS[name].find(tree):
-        folders[file.parent].append(file)
+        beside[file.parent].append(file)
     homes: dict[Path, list[Path]] = defaultdict(list)
     loose = []
-    for folder, files in folders.items():
+    for folder, files in beside.items():
         parts = folder.relative_to(tree.root).parts
         depth = next((depth for depth, part in enumerate(parts) if _is_part(part)), None)
         if depth is None and FORMATS[name].file_per_picture:
@@ -160,7 +164,7 @@ def _candidates(tree: Tree, name: str) -> list[_Candidate]:
         else:
             homes[tree.root.joinpath(*parts[:depth])] += files
     for folder in loose:
-        homes[Path(os.path.commonpath(loose))] += folders[folder]
+        homes[Path(os.path.commonpath(loose))] += beside[folder]
     return [_Candidate(name, home, files) for home, files in homes.items()]
 
 

@@ -10,6 +10,7 @@ from typing import Self
 
 from boxwood.media.pictures import is_picture
 
+PICTURE_FOLDERS = frozenset({"images", "imgs", "img", "jpegimages", "pngimages"})
 _SAMPLED_FILES = 50
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from boxwood.data.dataset import Dataset
 from boxwood.data.fingerprints import Fingerprints, fingerprint
+from boxwood.data.names import some
 from boxwood.data.splits import hold_out
 from boxwood.errors import DataError
 from boxwood.formats import read_backgrounds, read_dataset
@@ -37,6 +38,7 @@ def as_dataset(data: Dataset | str | os.PathLike[str]) -> Dataset:
 
 def part_to_score(data: Dataset, split: Split | None) -> tuple[Dataset, str]:
     """`split`, else `test`, else `val`, else everything; and which it was, in words."""
+    _need_boxes(data)
     name = split or next((name for name in ("test", "val") if data.splits.get(name)), None)
     return (data.split(name), f"split {name}") if name else (data, "all pictures")
 
@@ -49,6 +51,7 @@ def divide(
     job: Job,
 ) -> Parts:
     """Choose the pictures for `train`, which documents the arguments."""
+    _need_boxes(data)
     learnt, given = _named_parts(data, split, val)
     if negatives is not None:
         learnt = learnt.subset([*learnt, *read_backgrounds(negatives)])
@@ -70,6 +73,14 @@ def divide(
     rest = learnt.subset(sample for sample, out in zip(learnt, held, strict=True) if not out)
     log.info("Training on %d pictures, holding out %d for validation.", len(rest), len(held_out))
     return Parts(rest, held_out, prints[~held], white)
+
+
+def _need_boxes(data: Dataset) -> None:
+    if data.task == "classify":
+        raise DataError(
+            f"{data.root}: is a folder a class ({some(data.classes)}), which labels whole "
+            "pictures, and detectors need boxes. Draw them in a labelling tool, and give its export."
+        )
 
 
 def _named_parts(
