@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from boxwood.data.dataset import Dataset as Dataset
     from boxwood.errors import BoxwoodError as BoxwoodError
     from boxwood.formats import read_dataset as read_dataset
+    from boxwood.media.video import read_video as read_video
     from boxwood.metrics import Scores as Scores
     from boxwood.model.detector import Detector as Detector
     from boxwood.results import Detections as Detections
@@ -34,6 +35,7 @@ _HOMES = {
     "evaluate": "workflows.evaluation",
     "load": "workflows.loading",
     "read_dataset": "formats",
+    "read_video": "media.video",
     "train": "workflows.training",
 }
 __all__ = list(_HOMES)

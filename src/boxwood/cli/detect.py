@@ -1,17 +1,31 @@
+import json
+import re
+import shutil
+import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import Annotated
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from boxwood.cli import options
 from boxwood.cli.terminal import say, say_json
+from boxwood.errors import UsageError
+
+if TYPE_CHECKING:
+    from boxwood.workflows.detection import Result
 
 
 def detect(
     inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Pictures, folders or patterns.")
+        list[str],
+        Argument(
+            metavar="INPUT...",
+            help="Pictures, videos, folders or patterns; or camera:0, or a stream's URL.",
+        ),
     ],
     model: Annotated[str, Option("--model", metavar="MODEL", help=options.MODEL_HELP)] = "people",
     out: Annotated[
@@ -27,42 +41,90 @@ def detect(
         float | None,
         Option(min=0, max=1, metavar="X", help="The least score.  [default: the model's own]"),
     ] = None,
+    every: Annotated[int, Option(min=1, metavar="N", help="Take every Nth frame of a video.")] = 1,
+    frames: Annotated[
+        str | None, Option(metavar="A:B", help="Take frames from A to before B; the first is 0.")
+    ] = None,
     changes: options.Changes = None,
     threads: options.Threads = None,
     as_json: options.Json = False,
 ) -> None:
-    """Find objects in pictures."""
+    """Find objects in pictures and video."""
     from boxwood.storage import check_outputs
-    from boxwood.workflows.detection import Outputs, detect_in_files
+    from boxwood.workflows.detection import Outputs, detect_in
     from boxwood.workflows.loading import load_with, model_path
 
+    wanted = _frames(frames or ":", every)
     detector = load_with(model, threads, options.pairs(changes))
     check_outputs([out, counts], [model_path(model)])
-    totals = Counter(dict.fromkeys(detector.classes, 0))
-    images, listed = 0, []
-    for name, found in detect_in_files(
-        detector, inputs, Outputs(out, counts, draw), threshold=threshold
-    ):
-        names = [detector.classes[label] for label in found.labels]
-        totals.update(names)
-        images += 1
-        if out or counts:
-            continue
-        if as_json:
-            rows = zip(names, found.scores.tolist(), found.boxes.round(3).tolist(), strict=True)
-            listed += [{"file_name": name, "class": c, "score": s, "box": b} for c, s, b in rows]
-        else:
-            say(f"{name}: {_in_words(Counter(names))}")
+    outputs, tally = Outputs(out, counts, draw), _Tally(detector.classes)
+    with closing(detect_in(detector, inputs, outputs, threshold=threshold, frames=wanted)) as run:
+        if as_json and not (out or counts):
+            _say_detections(run, tally)
+            return
+        for result in run:
+            names = tally.add(result)
+            if not (out or counts):
+                say(f"{_place(result)}: {_in_words(Counter(names))}")
+                sys.stdout.flush()  # another program may be following a camera through a pipe
 
     if as_json:
-        say_json(
-            {"images": images, "counts": totals} | ({} if out or counts else {"detections": listed})
-        )
+        say_json(tally.summary())
         return
-    if images > 1 or out or counts:
-        say(f"Found {_in_words(totals)} in {images} picture{'s' * (images != 1)}.")
+    if tally.seen.total() > 1 or out or counts:
+        seen = " and ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in tally.seen.items())
+        say(f"Found {_in_words(tally.totals)} in {seen}.")
     for written in filter(None, [out, counts, draw]):
         say(f"Wrote {written}")
+
+
+class _Tally:
+    def __init__(self, classes: Sequence[str]) -> None:
+        self._classes = classes
+        self.totals = Counter(dict.fromkeys(classes, 0))
+        self.seen: Counter[str] = Counter()
+
+    def add(self, result: "Result") -> list[str]:
+        """Count a result, and give the class of each of its boxes."""
+        names = [self._classes[label] for label in result.found.labels.tolist()]
+        self.totals.update(names)
+        self.seen["picture" if result.frame is None else "frame"] += 1
+        return names
+
+    def summary(self) -> dict[str, object]:
+        return {"images": self.seen.total(), "counts": self.totals}
+
+
+def _say_detections(results: Iterator["Result"], tally: _Tally) -> None:
+    """Rows wait on disk: memory stays flat, and a failure prints no half of a JSON value."""
+    with TemporaryFile("w+", encoding="ascii") as rows:
+        separator = "\n"
+        for result in results:
+            name, found, frame, time = result
+            where = {"file_name": name} | ({} if frame is None else {"frame": frame, "time": time})
+            columns = tally.add(result), found.scores.tolist(), found.boxes.round(3).tolist()
+            for label, score, box in zip(*columns, strict=True):
+                row = {**where, "class": label, "score": score, "box": box}
+                rows.write(f"{separator}  {json.dumps(row)}")
+                separator = ",\n"
+        rows.seek(0)
+        sys.stdout.write(json.dumps(tally.summary()).removesuffix("}") + ', "detections": [')
+        shutil.copyfileobj(rows, sys.stdout)
+        sys.stdout.write("\n]}\n")
+
+
+def _frames(text: str, every: int) -> range:
+    from boxwood.media.video import frame_range
+
+    if not (ends := re.fullmatch(r"\s*(\d{0,15})\s*:\s*(\d{0,15})\s*", text)):
+        raise UsageError(f"--frames {text}: write it as 100:200, 100: or :200.")
+    return frame_range(int(ends[1] or 0), int(ends[2]) if ends[2] else None, every)
+
+
+def _place(result: "Result") -> str:
+    if result.frame is None:
+        return result.name
+    return f"{result.name}, frame {result.frame} at {result.time:.2f} s"
 
 
 def _in_words(counts: Mapping[str, int]) -> str:

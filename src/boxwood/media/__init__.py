@@ -1,1 +1,1 @@
-"""Pictures in, drawings out."""
+"""Pictures and video in, drawings out."""

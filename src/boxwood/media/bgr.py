@@ -1,4 +1,4 @@
-"""OpenCV's channel order to ours, on the path of every video frame."""
+"""Reordering channels and pixels, on the path of every video frame."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,21 @@ def swap_red_and_blue(frame: Rgb) -> Rgb:
     swapped = np.empty(frame.shape, np.uint8)
     _reverse_triples(frame.reshape(-1), swapped.reshape(-1))
     return swapped
+
+
+def packed(view: Rgb) -> Rgb:
+    """A C-contiguous copy of a turned or mirrored (H, W, 3) view."""
+    copy = np.empty(view.shape, np.uint8)
+    _copy_pixels(view, copy)
+    return copy
+
+
+@kernel
+def _copy_pixels(source: Rgb, target: Rgb) -> None:
+    for y in range(target.shape[0]):
+        for x in range(target.shape[1]):
+            for channel in range(3):
+                target[y, x, channel] = source[y, x, channel]
 
 
 @kernel

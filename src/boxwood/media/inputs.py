@@ -1,24 +1,28 @@
-"""From the files, folders and patterns on a command line to a list of pictures."""
+"""From the files, folders and patterns on a command line to a list of pictures and videos."""
 
 import glob
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from boxwood.media.pictures import PICTURE_SUFFIXES, is_picture
+from boxwood.media.sources import VIDEO_SUFFIXES, is_video, without_secrets
 
 _WILDCARD = re.compile(r"[*?[]")
+_MISTYPED_URL = re.compile(r"(rtsp|rtmp|http)s?\W*[:/]|[^/\\]{2,}:.*@", re.IGNORECASE)
+
+_Filter = Callable[[Path], bool]
 
 
 @dataclass(frozen=True, slots=True)
 class InputPicture:
     path: Path
     name: str  # as the user gave it, with forward slashes
-    relative: Path  # of its drawing in an output folder: a JPEG or PNG name that no other has
+    relative: Path  # of its drawing in an output folder: a JPEG, PNG or MP4 name like no other
 
 
 class Inputs(NamedTuple):
@@ -26,35 +30,37 @@ class Inputs(NamedTuple):
     problems: list[str]  # one message for each input or subfolder that gave nothing
 
 
-def find_pictures(inputs: Sequence[str]) -> Inputs:
+def find_pictures(inputs: Sequence[str], *, videos: bool = False) -> Inputs:
     """Expand files, folders and patterns, in the order given. A file counts once."""
     pictures: dict[str, InputPicture] = {}
     problems: list[str] = []
+    wanted = (lambda path: is_picture(path) or is_video(path)) if videos else is_picture
     for given in inputs:
         try:
-            for picture in _expand(given, problems, alone=len(inputs) == 1):
+            for picture in _expand(given, wanted, problems, alone=len(inputs) == 1):
                 pictures.setdefault(os.path.realpath(picture.path), picture)
         except OSError as error:
             problems.append(_unreadable(error))
     return Inputs(_with_distinct_outputs(list(pictures.values())), problems)
 
 
-def _expand(given: str, problems: list[str], *, alone: bool) -> list[InputPicture]:
+def _expand(given: str, wanted: _Filter, problems: list[str], *, alone: bool) -> list[InputPicture]:
     spelt = given if os.path.lexists(given) else given.replace("\\", "/")
     path = Path(os.path.expanduser(spelt))  # noqa: PTH111 (Path's raises on "~draft.jpg")
     if given and path.is_dir():
-        root, paths = path, sorted(_walk(path, problems))
+        root, paths = path, sorted(_walk(path, wanted, problems))
         lack = "holds no pictures. Give a folder of JPEG, PNG, TIFF, WebP, HEIC or BMP files."
     elif given and path.exists():
         return [InputPicture(path, spelt.replace(os.sep, "/"), _output_name(Path(path.name)))]
     elif _WILDCARD.search(given):
         root = next(filter(Path.is_dir, path.parents), Path(path.anchor))
-        paths = sorted(set(_matches(root, path.relative_to(root), problems)))
+        paths = sorted(set(_matches(root, path.relative_to(root), wanted, problems)))
         lack = "matches no pictures. Check the pattern."
     else:
         root, paths, lack = path, [], "no such file or folder. Check the path."
     if not paths:
-        problems.append(f"{given}: {lack}")
+        shown = without_secrets(given) if _MISTYPED_URL.match(given) else given
+        problems.append(f"{shown}: {lack}")
     # Among several inputs, each folder's drawings stay together under its name.
     prefix = Path() if alone else Path(root.resolve().name)
     return [
@@ -63,8 +69,8 @@ def _expand(given: str, problems: list[str], *, alone: bool) -> list[InputPictur
     ]
 
 
-def _matches(root: Path, pattern: Path, problems: list[str]) -> Iterator[Path]:
-    if pattern.suffix.lower() in PICTURE_SUFFIXES:
+def _matches(root: Path, pattern: Path, wanted: _Filter, problems: list[str]) -> Iterator[Path]:
+    if pattern.suffix.lower() in PICTURE_SUFFIXES | VIDEO_SUFFIXES:
         any_case = "".join(f"[{letter.lower()}{letter.upper()}]" for letter in pattern.suffix[1:])
         pattern = pattern.with_suffix(f".{any_case}")
     # Unlike Path.glob, this one keeps wildcards from matching dot files and dot folders.
@@ -72,12 +78,12 @@ def _matches(root: Path, pattern: Path, problems: list[str]) -> Iterator[Path]:
         if "__MACOSX" in map(str.upper, match.parts):
             continue
         if (root / match).is_dir():
-            yield from _walk(root / match, problems)
-        elif is_picture(match):
+            yield from _walk(root / match, wanted, problems)
+        elif wanted(match):
             yield root / match
 
 
-def _walk(folder: Path, problems: list[str]) -> Iterator[Path]:
+def _walk(folder: Path, wanted: _Filter, problems: list[str]) -> Iterator[Path]:
     visited = set()  # links may lead in a circle
     for parent, folders, files in os.walk(
         folder, followlinks=True, onerror=lambda error: problems.append(_unreadable(error))
@@ -87,7 +93,7 @@ def _walk(folder: Path, problems: list[str]) -> Iterator[Path]:
             continue
         visited.add(real)
         folders[:] = sorted(n for n in folders if n[0] != "." and n.upper() != "__MACOSX")
-        yield from filter(is_picture, (Path(parent, name) for name in files))
+        yield from filter(wanted, (Path(parent, name) for name in files))
 
 
 def _unreadable(error: OSError) -> str:
@@ -96,6 +102,8 @@ def _unreadable(error: OSError) -> str:
 
 def _output_name(relative: Path) -> Path:
     inside = Path(*(part for part in relative.parts if part != ".."))
+    if is_video(inside):
+        return inside.with_suffix(".mp4")
     is_writable = inside.suffix.lower() in (".jpg", ".jpeg", ".png")
     return inside if is_writable else inside.with_suffix(".jpg")
 
