@@ -7,20 +7,24 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.data.dataset import Dataset, Problem
+from boxwood.data.dataset import Dataset, Problem, Sample
+from boxwood.data.families import original_of, video_of
 from boxwood.data.names import some
+
+SPLITS = ("train", "val", "test")  # others, such as VOC's trainval, overlap these by design
 
 
 def class_counts(data: Dataset) -> dict[str, int]:
     """Boxes by class, ignored ones too; for class folders, pictures."""
-    labels = np.concatenate([np.empty(0, int), *(sample.truth.labels for sample in data)])
+    whole = np.array([sample.label for sample in data if sample.label is not None], int)
+    labels = np.concatenate([whole, *(sample.truth.labels for sample in data)])
     counts = np.bincount(labels[labels >= 0], minlength=len(data.classes))
     return dict(zip(data.classes, counts.tolist(), strict=True))
 
 
 def label_problems(data: Dataset) -> list[Problem]:
     """The reader's problems, and those that only the whole set shows."""
-    return [*data.problems, *_similar_names(data), *_absent_classes(data)]
+    return [*data.problems, *_similar_names(data), *_absent_classes(data), *_spread_sources(data)]
 
 
 def repeated_rows(table: NDArray[np.float64]) -> NDArray[np.intp]:
@@ -57,3 +61,22 @@ def _absent_classes(data: Dataset) -> Iterable[Problem]:
             effect = "learnt" if split == "train" else "scored"
             message = f"has no {some(absent, 20)}, which cannot be {effect} there. Add examples."
             yield Problem("class absent from split", str(data.root), f"split {split}", message)
+
+
+def _spread_sources(data: Dataset) -> Iterable[Problem]:
+    for kind, source_of, what in [
+        ("video across splits", video_of, "frames of the video"),
+        ("copies across splits", original_of, "pictures named as copies of"),
+    ]:
+        sources: dict[str, dict[str, Sample]] = defaultdict(dict)
+        for split in SPLITS:
+            for sample in data.splits.get(split, ()):
+                if source := source_of(sample):
+                    sources[source].setdefault(split, sample)
+        for source, first in sources.items():
+            if len(first) > 1:
+                message = (
+                    f"{what} {source} are in {' and '.join(first)}, which flatters scores. "
+                    "Keep them in one split."
+                )
+                yield Problem(kind, str([*first.values()][-1].path), "", message)

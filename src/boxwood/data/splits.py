@@ -1,12 +1,16 @@
 """Holding pictures out of training."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.data.dataset import Dataset
+from boxwood.data.dataset import Dataset, Sample
 
 HELD_OUT_SHARE = 0.15
 _MOST_HELD_OUT = 2000  # pictures
+_SHORTEST_CUT = 8  # frames; a shorter group is cut only as a last resort, and without a gap
+_WIDEST_GAP = 50  # frames
 
 
 def hold_out(data: Dataset, groups: NDArray[np.intp], seed: int) -> NDArray[np.bool_]:
@@ -20,9 +24,9 @@ def hold_out(data: Dataset, groups: NDArray[np.intp], seed: int) -> NDArray[np.b
     # Objects by group and class. The last column counts pictures, so empty ones are shared too.
     held = np.zeros((group_of.max() + 1, len(data.classes) + 1))
     for group, sample in zip(group_of, data, strict=True):
-        np.add.at(held[group], [*sample.truth.labels[sample.truth.counted], -1], 1)
+        np.add.at(held[group], [*_wanted(sample), -1], 1)
     totals = held.sum(axis=0)
-    wanted = totals * min(HELD_OUT_SHARE, _MOST_HELD_OUT / len(data))
+    wanted = totals * _share(data)
 
     order = np.random.default_rng(seed).permutation(len(held))
     chosen, taken = np.zeros(len(held), bool), np.zeros_like(totals)
@@ -37,3 +41,57 @@ def hold_out(data: Dataset, groups: NDArray[np.intp], seed: int) -> NDArray[np.b
                 chosen[group] = True
                 taken += held[group]
     return chosen[group_of]
+
+
+def hold_out_stretches(
+    data: Dataset, groups: NDArray[np.intp], ranks: NDArray[np.intp], held: NDArray[np.bool_]
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Where whole groups gave a class next to nothing, as one long video does, cut into a group.
+
+    Args:
+        ranks: (N,) the pictures' order in time. Equal ranks stay on one side.
+        held: (N,) what `hold_out` chose.
+
+    Returns:
+        (N,) the further pictures to validate on, and (N,) those around them, which neither
+        side gets.
+    """
+    stretch, gap = np.zeros_like(held), np.zeros_like(held)
+    owners = np.repeat(np.arange(len(data)), [len(_wanted(sample)) for sample in data])
+    labels = np.concatenate([_wanted(sample) for sample in data])
+    share = _share(data)
+    for label in np.argsort(-np.bincount(labels), kind="stable"):
+        shown = np.bincount(owners[labels == label], minlength=len(data))
+        if shown[held | stretch].sum() >= shown.sum() * share / 3:
+            continue
+        members = groups == np.bincount(groups, shown * ~held).argmax()
+        steps, step_of = np.unique(ranks[members], return_inverse=True)
+        # A few copies of one picture are not worth parting, unless there is nothing else.
+        shortest = _SHORTEST_CUT if (held | stretch)[owners].any() else 2
+        if len(steps) < shortest or stretch[members].any():
+            continue
+        start, stop = _late_stretch(np.bincount(step_of, shown[members]), share)
+        margin = min(-(-len(steps) // 20), _WIDEST_GAP) if len(steps) >= _SHORTEST_CUT else 0
+        inside = (start <= step_of) & (step_of < stop)
+        near = (start - margin <= step_of) & (step_of < stop + margin)
+        if shown[members][~near].any():
+            stretch[members], gap[members] = inside, near & ~inside
+    return stretch, gap
+
+
+def _late_stretch(objects: NDArray[Any], share: float) -> tuple[int, int]:
+    """The start and stop of the last frames that hold this share of the objects."""
+    shown = objects.cumsum()
+    last = int(np.flatnonzero(objects)[-1])
+    start = min(int(np.searchsorted(shown, (1 - share) * shown[-1])) + 1, last)
+    return start, max(last + 1, start + round(share * len(objects)))
+
+
+def _share(data: Dataset) -> float:
+    return min(HELD_OUT_SHARE, _MOST_HELD_OUT / len(data))
+
+
+def _wanted(sample: Sample) -> NDArray[np.int64]:
+    """The labels that a model must find in this picture."""
+    own = sample.truth.labels[sample.truth.counted]
+    return own if sample.label is None else np.append(own, sample.label)

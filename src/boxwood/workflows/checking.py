@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from boxwood.boxes import sizes
 from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.data.fingerprints import FINGERPRINT_BYTES, fingerprint, originals
-from boxwood.data.review import class_counts, label_problems
+from boxwood.data.review import SPLITS, class_counts, label_problems
 from boxwood.errors import PictureError
 from boxwood.formats import read_dataset
 from boxwood.machine.threads import thread_count
@@ -20,7 +20,6 @@ from boxwood.media.pictures import white_level
 from boxwood.workflows.pictures import attempts, with_white
 
 UNREAD_KINDS = ("bad label", "missing picture", "unreadable picture")
-_SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -95,8 +94,7 @@ def check(data: Dataset | str | os.PathLike[str], threads: int | None = None) ->
 
 
 def _across_splits(data: Dataset, prints: Mapping[str, NDArray[np.uint8]]) -> Iterator[Duplicate]:
-    # Other names, such as VOC's trainval, are unions or rival divisions, and overlap by design.
-    names = sorted(data.splits.keys() & _SPLIT_ORDER, key=_SPLIT_ORDER.__getitem__)
+    names = [split for split in SPLITS if split in data.splits]
     members = {split: [s for s in data.splits[split] if s.name in prints] for split in names}
     stacks = {
         split: np.array([prints[s.name] for s in samples], np.uint8).reshape(-1, FINGERPRINT_BYTES)

@@ -3,13 +3,15 @@
 import logging
 import os
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
 from boxwood.data.dataset import Dataset
-from boxwood.data.fingerprints import Fingerprints, fingerprint
+from boxwood.data.families import families, order_of, original_of, video_of
+from boxwood.data.fingerprints import Fingerprints, among, fingerprint
 from boxwood.data.names import some
-from boxwood.data.splits import hold_out
+from boxwood.data.splits import hold_out, hold_out_stretches
 from boxwood.errors import DataError
 from boxwood.formats import read_backgrounds, read_dataset
 from boxwood.media.pictures import white_level
@@ -59,27 +61,53 @@ def divide(
     learnt, listed = over_pictures(with_white(learnt, white), fingerprint, "Reading", job.threads)
     prints = np.stack(listed)
     if given is not None:
-        held_out, _ = over_pictures(with_white(given, white), fingerprint, "Reading", job.threads)
+        held_out, listed = over_pictures(
+            with_white(given, white), fingerprint, "Reading", job.threads
+        )
         log.info("Training on %d pictures, validating on %d.", len(learnt), len(held_out))
-        return Parts(learnt, held_out, prints, white)
+        notes = _overlap(held_out, np.stack(listed), learnt, prints)
+        return Parts(learnt, held_out, prints, white, notes)
 
-    held = hold_out(learnt, np.arange(len(learnt)), job.seed)
-    held_out = learnt.subset(sample for sample, out in zip(learnt, held, strict=True) if out)
+    groups = families(learnt, prints)
+    held = hold_out(learnt, groups, job.seed)
+    stretch, gap = hold_out_stretches(learnt, groups, order_of(learnt), held)
+    held |= stretch
+    kept = ~(held | gap)
+    rest, held_out = learnt.subset(compress(learnt, kept)), learnt.subset(compress(learnt, held))
     if not held_out.object_counts().any():
         raise DataError(
             f"{data.root}: too few pictures have boxes to hold any out for validation. "
             "Label more pictures: a few hundred objects in 50 or more is a good start."
         )
-    rest = learnt.subset(sample for sample, out in zip(learnt, held, strict=True) if not out)
     log.info("Training on %d pictures, holding out %d for validation.", len(rest), len(held_out))
-    return Parts(rest, held_out, prints[~held], white)
+    notes = ()
+    if stretch.any():
+        notes = (
+            f"Too many pictures are of one video or scene to keep it on one side, so "
+            f"{stretch.sum()} validation pictures are a stretch of it, with {gap.sum()} beside "
+            "them left unused. Expect lower scores on another scene.",
+        )
+    return Parts(rest, held_out, prints[kept], white, notes)
+
+
+def _overlap(
+    val: Dataset, val_prints: Fingerprints, train: Dataset, train_prints: Fingerprints
+) -> tuple[str, ...]:
+    sources = {video_of(sample) or original_of(sample) for sample in train} - {None}
+    related = [(video_of(sample) or original_of(sample)) in sources for sample in val]
+    if not (seen := (among(val_prints, train_prints) | related).sum()):
+        return ()
+    return (
+        f"{seen} of the {len(val)} validation pictures are near copies of training pictures, or "
+        "frames of the same video, so the score flatters the model.",
+    )
 
 
 def _need_boxes(data: Dataset) -> None:
     if data.task == "classify":
         raise DataError(
             f"{data.root}: is a folder a class ({some(data.classes)}), which labels whole "
-            "pictures, and detectors need boxes. Draw them in a labelling tool, and give its export."
+            "pictures, and detectors need boxes. Draw them in a labelling tool and export them."
         )
 
 
@@ -96,7 +124,17 @@ def _named_parts(
         learnt = data.split(split)
     else:
         tested = {sample.name for sample in data.splits.get("test", ())}
-        pool = data.splits.get("train") or data.samples
+        pool = data.splits.get("train", data.samples)
+        if "train" in data.splits and not any(len(sample.truth) for sample in pool):
+            cause = (
+                f"the labels of all its {len(pool)} pictures are empty"
+                if pool
+                else "its pictures or their label files are missing or empty"
+            )
+            raise DataError(
+                f"{data.root}: the train split holds no boxes: {cause}. Export it again, "
+                "or name other pictures to learn from with --split."
+            )
         learnt = data.subset(sample for sample in pool if sample.name not in tested)
     if given is not None:
         validated = {(sample.path, sample.name) for sample in given}
