@@ -29,11 +29,22 @@ Changes = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a setting; see `boxwood methods NAME`."),
 ]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="Cores to use.  [default: all]")]
+Report = Annotated[
+    Path | None, Option(metavar="FILE.html", help="Also write a page with charts and pictures.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON value.")]
 
 MODEL_HELP = "A model file, a .mat detector of Dollár's toolbox, or the built-in `people`."
 
-_READING_KEYS = ("pictures", "voc_pixels", "boxes_on", "wrong_size")
+_READING_KEYS = (
+    "pictures",
+    "voc_pixels",
+    "boxes_on",
+    "wrong_size",
+    "subset",
+    "every",
+    "point_size",
+)
 
 
 def pairs(given: list[str] | None) -> dict[str, Any]:

@@ -56,7 +56,7 @@ class Problem:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Pictures with boxes or, to classify, with one label each. A sample's labels index `classes`."""
+    """Pictures with boxes or, to classify, with one label each. Labels index `classes`."""
 
     root: Path
     format: str
@@ -68,6 +68,7 @@ class Dataset:
     label_files: tuple[Path, ...] = ()  # everything that was read, so that nothing overwrites it
     whole: tuple[Sample, ...] = field(default=(), repr=False)  # what a subset was taken from
     task: Task = "detect"
+    pedestrian_heights: tuple[float, float] | None = None  # pixels, of a Caltech subset
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -132,7 +133,7 @@ class Dataset:
         return replace(self, classes=classes, samples=tuple(changed.values()), splits=splits)
 
     def object_counts(self) -> NDArray[np.int64]:
-        """(classes,) how many objects must be found, less ignored boxes; or pictures to classify."""
+        """(classes,) objects that must be found, less ignored boxes; or pictures to classify."""
         labels = [sample.truth.labels[sample.truth.counted] for sample in self]
         labels.append(np.array([s.label for s in self if s.label is not None], np.int64))
         return np.bincount(np.concatenate([np.empty(0, int), *labels]), minlength=len(self.classes))

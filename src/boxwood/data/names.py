@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import islice
 
 _SPLIT_NAMES = {
@@ -14,6 +15,7 @@ _SPLIT_NAMES = {
 }
 
 
+@lru_cache(maxsize=1024)  # asked of every picture's folders
 def standard_split(name: str) -> str | None:
     """`train`, `val` or `test`, for a name such as `Valid` or `train2017`."""
     return _SPLIT_NAMES.get(re.sub(r"[-_]?\d{4}$", "", name.strip().casefold()))

@@ -43,7 +43,14 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
         name = _name(entry, root)
         path = entry.path or root / name
         sample = Sample(
-            name, path, *frame[:2], truth, entry.source_id, entry.is_crop, label=entry.label
+            name,
+            path,
+            *frame[:2],
+            truth,
+            entry.source_id,
+            entry.is_crop,
+            label=entry.label,
+            frame=entry.frame,
         )
         known = samples.setdefault(name, sample)
         other = first_file.setdefault(name, entry.file)
@@ -52,7 +59,11 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
             draft.refuse(entry.file, "", message)
         for split in entry.splits or filter(None, map(standard_split, name.split("/")[:-1])):
             splits[split][name] = known
-    _note_unlabelled(draft)
+    labelled = {str(entry.path) for entry in draft.entries}  # text is quicker to hash than a path
+    unlabelled = [path for path in draft.pictures if str(path) not in labelled]
+    if "train" not in splits and _was_meant_to_train(draft, unlabelled):
+        splits["train"] = {}  # so that training says why, and does not take the other splits
+    _note_unlabelled(draft, unlabelled)
     if draft.faults and strict:
         raise LabelError(_listing(f"{root}: the labels cannot be read as they are.", draft.faults))
     if strict and not any(len(s.truth) or s.label is not None for s in samples.values()):
@@ -69,7 +80,19 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
         draft.class_ids,
         tuple(dict.fromkeys(draft.label_files)),
         task=draft.task,
+        pedestrian_heights=draft.pedestrian_heights,
     )
+
+
+def _was_meant_to_train(draft: Draft, unlabelled: list[Path]) -> bool:
+    """Whether a list, an entry or a folder within what the user gave is named for training."""
+    if "train" in draft.listed_splits or any("train" in entry.splits for entry in draft.entries):
+        return True
+    given = draft.asked.parent if draft.asked.suffix.lower() in (".yaml", ".yml") else draft.asked
+    top = max(given, draft.tree.root, key=lambda path: len(path.parts))
+    folders = {path.parent for path in unlabelled}
+    parts = (part for f in folders if f.is_relative_to(top) for part in f.relative_to(top).parts)
+    return "train" in map(standard_split, parts)
 
 
 def _frame(draft: Draft, entry: Entry) -> Frame | None:
@@ -85,6 +108,8 @@ def _frame(draft: Draft, entry: Entry) -> Frame | None:
         )
         draft.note("missing picture", entry.file, "", message)
         return None
+    if declared and entry.frame is not None:
+        return Frame(*declared)
     try:
         width, height, orientation = read_header(entry.path)
     except PictureError as error:
@@ -171,7 +196,8 @@ def _truths(draft: Draft, frames: list[Frame | None]) -> list[Truth]:
     owners, labels, marks, _ = np.array(draft.keys).reshape(-1, 4).T
     rows = np.flatnonzero(kept)[np.argsort(owners[kept], kind="stable")]
     boxes, labels, marks = boxes[rows], labels[rows], marks[rows].astype(np.uint8)
-    if 2 * (ignored := np.count_nonzero(marks != Mark.OBJECT)) > len(marks):
+    ignored = np.count_nonzero(marks != Mark.OBJECT)
+    if 2 * ignored > len(marks) and not draft.pedestrian_heights:  # there, it is as meant
         message = (
             f"{ignored} of {len(marks)} boxes are marked crowd, difficult or ignored, so they "
             "are neither learnt nor scored. Check the export."
@@ -196,7 +222,7 @@ def _truths(draft: Draft, frames: list[Frame | None]) -> list[Truth]:
 
 
 def _name(entry: Entry, root: Path) -> str:
-    if entry.path is None:
+    if entry.path is None or entry.is_embedded or entry.frame is not None:
         return entry.name.replace("\\", "/")
     path, inside = str(entry.path), f"{root}{os.sep}"
     relative = path[len(inside) :] if path.startswith(inside) else os.path.relpath(path, root)
@@ -207,14 +233,12 @@ def _same(first: Truth, second: Truth) -> bool:
     return np.array_equal(first.boxes, second.boxes) and np.array_equal(first.labels, second.labels)
 
 
-def _note_unlabelled(draft: Draft) -> None:
+def _note_unlabelled(draft: Draft, unlabelled: list[Path]) -> None:
     """Count pictures that lie among labelled ones. Other folders may hold masks or previews."""
     if draft.task == "classify" or (draft.asked.is_file() and len(draft.entries) == 1):
         return
-    labelled = {entry.path for entry in draft.entries if entry.path}
-    others = [path for path in draft.pictures if path not in labelled]
-    folders = {path.parent for path in labelled} if others else set()
-    for path in others:
+    folders = {entry.path.parent for entry in draft.entries if entry.path} if unlabelled else set()
+    for path in unlabelled:
         if path.parent in folders:
             draft.note("unlabelled picture", path, "", "has no labels; left out.")
 

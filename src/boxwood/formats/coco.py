@@ -1,18 +1,21 @@
 """COCO: one JSON file a split."""
 
 import posixpath
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
+from boxwood.errors import LabelError
 from boxwood.formats.draft import Draft, Entry, enclosing, split_in
 from boxwood.formats.parsing import read_json
 from boxwood.formats.tree import Tree, starts_like
-from boxwood.results import Mark, Outline, Polygons, RunLengths
+from boxwood.results import Mark, Outline, Polygons, Rings, RunLengths
 
 Id = int | str
 _SNIFFED_BYTES = 1 << 16
+_STARTS_WITH_RING = re.compile(rb"\[\s*\[(?:[^,\]]+,){5}")
 
 
 class Image(msgspec.Struct, gc=False):
@@ -46,7 +49,29 @@ class _Annotation(msgspec.Struct, gc=False):
     area: float | None = None
     iscrowd: bool | float | None = None
     ignore: bool | float | None = None
-    segmentation: tuple[tuple[float, ...] | float, ...] | _Mask | None = None
+    segmentation: msgspec.Raw = msgspec.Raw(b"null")
+
+
+_decode_shape = msgspec.json.Decoder(
+    tuple[tuple[float, ...] | float, ...] | _Mask | None, strict=False
+).decode
+
+
+class _WrittenPolygons(Polygons):
+    """A view of the file's text. As Python floats, outlines would take five times the memory."""
+
+    __slots__ = ("_file", "_text")
+
+    def __init__(self, file: Path, text: msgspec.Raw) -> None:
+        self._file, self._text = file, text
+
+    @property
+    def rings(self) -> Rings:
+        try:
+            return _rings(_decode_shape(self._text))
+        except msgspec.DecodeError as error:
+            message = f"{self._file}: a segmentation is damaged ({error}). Export it again."
+            raise LabelError(message) from error
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +154,7 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
             annotation = decode(raw)
             if (name := ids.classes.get(str(annotation.category_id))) is None:
                 raise ValueError(f"category {annotation.category_id} is not in the categories")
-            outline = _outline(annotation)
+            outline = _outline(file, annotation)
             corners = _corners(annotation, outline)
         except ValueError as error:
             draft.refuse(file, f"annotation {place}", f"{error}. Correct it, or remove it.")
@@ -147,16 +172,20 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
     return used
 
 
-def _outline(annotation: _Annotation) -> Outline | None:
-    shape = annotation.segmentation
-    if not shape:
+def _outline(file: Path, annotation: _Annotation) -> Outline | None:
+    if annotation.bbox and _STARTS_WITH_RING.match(annotation.segmentation):
+        return _WrittenPolygons(file, annotation.segmentation)
+    if not (shape := _decode_shape(annotation.segmentation)):
         return None
     if isinstance(shape, _Mask):
         return RunLengths(*shape.size, shape.counts)
+    return Polygons(rings) if (rings := _rings(shape)) else None
+
+
+def _rings(shape: tuple[tuple[float, ...] | float, ...]) -> Rings:
     if isinstance(shape[0], float):  # one ring without the list around it
         shape = (tuple(value for value in shape if isinstance(value, float)),)
-    rings = tuple([r for r in shape if isinstance(r, tuple) and len(r) >= 6 and len(r) % 2 == 0])
-    return Polygons(rings) if rings else None
+    return tuple(r[: len(r) // 2 * 2] for r in shape if isinstance(r, tuple) and len(r) >= 6)
 
 
 def _corners(annotation: _Annotation, outline: Outline | None) -> tuple[float, ...]:

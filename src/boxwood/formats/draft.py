@@ -15,6 +15,20 @@ from boxwood.errors import LabelError
 from boxwood.formats.tree import Tree
 from boxwood.results import EVERY_CLASS, Mark, Outline
 
+CaltechSubset = Literal[
+    "auto",
+    "as-written",
+    "reasonable",
+    "all",
+    "large",
+    "near",
+    "medium",
+    "far",
+    "no-occlusion",
+    "partial-occlusion",
+    "heavy-occlusion",
+]
+
 
 @dataclass(frozen=True, slots=True)
 class Options:
@@ -25,6 +39,8 @@ class Options:
     boxes_on: Literal["auto", "upright", "stored"] = "auto"
     wrong_size: Literal["skip", "scale", "keep"] = "skip"
     point_size: float = 0
+    subset: CaltechSubset = "auto"
+    every: int | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -40,7 +56,9 @@ class Entry:
     unit: str = "line"  # what its boxes' places count
     fractions: bool = False  # coordinates are shares of the picture, not pixels
     is_crop: bool = False
+    is_embedded: bool = False  # it came inside the label file, so its path says nothing
     label: int | None = None  # of the whole picture
+    frame: int | None = None  # where `path` is a video; `name` and `size` are then the frame's own
 
 
 class Draft:
@@ -55,10 +73,13 @@ class Draft:
         self.pictures = pictures
         self.options = options
         self.task: Task = "detect"
+        self.videos: list[Path] = []
+        self.pedestrian_heights: tuple[float, float] | None = None
         self.classes: dict[str, int] = {}
         self.class_ids: dict[str, int | str] = {}
         self.entries: list[Entry] = []
         self.label_files: list[Path] = []
+        self.listed_splits: set[str] = set()  # even those whose lists name no picture
         self.problems: list[Problem] = []
         self.faults: list[Problem] = []  # the problems that stop the reading
         self.corners = array("d")
@@ -119,6 +140,7 @@ class Draft:
 
     def add_split(self, split: str, file: Path, lines: Iterable[tuple[int, str]]) -> None:
         """Put the pictures that `file` lists, by line number, into a split."""
+        self.listed_splits.add(standard_split(split) or split)
         entries = [entry for entry in self.entries if entry.path or not self.options.need_pictures]
         index = PathIndex(str(entry.path or entry.name) for entry in entries)
         for line, name in lines:

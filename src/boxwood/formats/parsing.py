@@ -51,6 +51,14 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text) is not None
 
 
+def cells_of(line: str) -> list[str]:
+    """The values of a row that should be parted by spaces, as a spreadsheet may have saved it."""
+    cells = re.sub(r'[;"]|,(?=\s|$)', " ", line).split()
+    if len(cells) < 5:  # commas part the values; otherwise they are decimal commas
+        cells = " ".join(cells).replace(",", " ").split()
+    return cells
+
+
 def has_decimal_commas(cells: Iterable[str]) -> bool:
     """Whether a cell has a comma that cannot part thousands, which settles the others."""
     return any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)
@@ -61,10 +69,10 @@ def attributes(element: Element) -> dict[str, str]:
     return {name.lower(): value.strip() for name, value in element.items()}
 
 
-def read_xml(path: Path) -> Element:
+def read_xml(path: Path, mend: Callable[[str], str] = str) -> Element:
     """The root element. Tags are in lower case, without namespaces."""
     try:
-        root = ElementTree.fromstring(read_text(path).lstrip())
+        root = ElementTree.fromstring(mend(read_text(path)).lstrip())
     except DefusedXmlException as error:
         raise LabelError(
             f"{path}: declares XML entities, which are refused. Remove them."
@@ -144,10 +152,12 @@ def read_csv(
     raise LabelError(f"{path}: has no header with the columns {', '.join(columns)}. Add one.")
 
 
-def read_rows(path: Path, fits: Callable[[list[str]], bool]) -> Iterator[tuple[int, list[str]]]:
+def read_rows(
+    path: Path, fits: Callable[[list[str]], bool], *, titles: bool = True
+) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and cells of a table that needs no header.
 
-    The first row that `fits` settles the delimiter. Blank rows, and titles above it, are skipped.
+    The first row that `fits` settles the delimiter. Blank rows and any `titles` are skipped.
     """
     text = io.StringIO(read_text(path), newline="")
 
@@ -161,7 +171,7 @@ def read_rows(path: Path, fits: Callable[[list[str]], bool]) -> Iterator[tuple[i
     try:
         for delimiter in _DELIMITERS + " ":
             if any(fits(cells) for _, cells in islice(rows(delimiter), _SAMPLED_ROWS)):
-                yield from dropwhile(lambda row: _is_title(row[1]), rows(delimiter))
+                yield from dropwhile(lambda row: titles and _is_title(row[1]), rows(delimiter))
                 return
     except csv.Error as error:
         raise LabelError(f"{path}: is not valid CSV ({error}). Export it again.") from error

@@ -1,11 +1,16 @@
 """PASCAL 1.00 text, as Penn-Fudan and INRIA Person have it: one file a picture."""
 
 import re
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from boxwood.data.text import read_lines
+from boxwood.errors import LabelError
 from boxwood.formats.draft import Draft, Entry
 from boxwood.formats.parsing import number
+from boxwood.formats.shapes import LazyMask, Mask, png_values
 from boxwood.formats.tree import Tree
 from boxwood.formats.voc import edges
 from boxwood.machine.progress import track
@@ -13,6 +18,7 @@ from boxwood.machine.progress import track
 _CORNER = r"\(([^(),]*),([^(),]*)\)"
 _BOX = re.compile(rf'[^"]*"([^"]+)"[^:]*:\s*{_CORNER}\s*-\s*{_CORNER}')
 _SIZE = re.compile(r"[^:]*:\s*(\d{1,9})\s*x\s*(\d{1,9})", re.IGNORECASE)
+_OBJECT = re.compile(r"object\s+(\d{1,9})", re.IGNORECASE)
 _COUNT = re.compile(r"[^:]*:\s*(\d{1,9})")
 
 
@@ -42,17 +48,40 @@ def _read_file(draft: Draft, file: Path) -> None:
         if size := _SIZE.match(line):
             entry.size = int(size[1]), int(size[2])
     picture = draft.add_picture(entry)
+    masks = {_object(line): _mask(draft, entry, line) for _, line in starting("pixel mask")}
     boxes = starting("bounding box")
     for place, line in boxes:
         with draft.reading(file, f"line {place}"):
             if not (box := _BOX.match(line)):
                 raise ValueError('is not like "class" ... : (x0, y0) - (x1, y1). Correct it.')
             corners = [number(value, "the coordinate") for value in box.groups()[1:]]
-            draft.add_box(picture, _class_name(box[1]), edges(draft, corners), place)
+            name, mask = _class_name(box[1]), masks.get(_object(line))
+            draft.add_box(picture, name, edges(draft, corners), place, outline=mask)
     for place, line in starting("objects with ground truth"):
         if (count := _COUNT.match(line)) and int(count[1]) != len(boxes):
             message = f"announces {count[1]} objects, but {len(boxes)} follow. It may be cut short."
             draft.note("wrong count", file, f"line {place}", message)
+
+
+def _object(line: str) -> int | None:
+    return int(found[1]) if (found := _OBJECT.search(line)) else None
+
+
+def _mask(draft: Draft, entry: Entry, line: str) -> LazyMask | None:
+    """In a mask's PNG file, the pixels of an object hold its number."""
+    path = draft.locate(entry.file, line.partition(":")[2].strip(' \t"'))
+    if not (path and entry.size and (value := _object(line))):
+        return None
+    draft.label_files.append(path)
+    shape = entry.size[::-1]
+    return LazyMask(*shape, partial(_pixels, path, value, shape))
+
+
+def _pixels(path: Path, value: int, shape: tuple[int, int]) -> Mask:
+    values = png_values(path, path)
+    if values.shape != shape:
+        raise LabelError(f"{path}: is not of its picture's size. Export the masks again.")
+    return np.equal(values, value)
 
 
 def _class_name(label: str) -> str:

@@ -2,21 +2,43 @@
 
 import gc
 import logging
+import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, get_args, get_origin
+
+import numpy as np
 
 from boxwood.data.dataset import Dataset
 from boxwood.data.names import some, standard_split
-from boxwood.errors import LabelError, UsageError
-from boxwood.formats import coco, crops, cvat, folders, pascal_text, table, voc, yolo
+from boxwood.data.review import repeated_rows
+from boxwood.errors import BoxwoodError, LabelError, UsageError
+from boxwood.formats import (
+    archives,
+    caltech,
+    coco,
+    create_ml,
+    crops,
+    cvat,
+    folders,
+    imglab,
+    kitti,
+    label_studio,
+    labelme,
+    mot,
+    open_images,
+    pascal_text,
+    table,
+    voc,
+    yolo,
+)
 from boxwood.formats.builder import build
-from boxwood.formats.draft import Draft, Options
-from boxwood.formats.tree import Tree
+from boxwood.formats.draft import CaltechSubset, Draft, Options
+from boxwood.formats.tree import Tree, pictures_near
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +48,7 @@ class Format:
     find: Callable[[Tree], list[Path]]  # its label files, told by a quick look
     read: Callable[[Draft, list[Path]], None]
     file_per_picture: bool = False
-    last_resort: bool = False  # told by folder names alone, so real labels come first
+    last_resort: bool = False  # told by folder names alone, so tried after real labels, in turn
 
 
 FORMATS = {
@@ -36,12 +58,22 @@ FORMATS = {
     "pascal-text": Format(pascal_text.find, pascal_text.read, file_per_picture=True),
     "cvat": Format(cvat.find, cvat.read),
     "csv": Format(table.find, table.read),
+    "label-studio": Format(label_studio.find, label_studio.read, file_per_picture=True),
+    "labelme": Format(labelme.find, labelme.read, file_per_picture=True),
+    "imglab": Format(imglab.find, imglab.read),
+    "kitti": Format(kitti.find, kitti.read, file_per_picture=True),
+    "mot": Format(mot.find, mot.read, file_per_picture=True),
+    "open-images": Format(open_images.find, open_images.read),
+    "create-ml": Format(create_ml.find, create_ml.read),
+    "caltech": Format(caltech.find_vbb, caltech.read_vbb, file_per_picture=True),
+    "bbgt": Format(caltech.find_bbgt, caltech.read_bbgt, file_per_picture=True),
     "crops": Format(crops.find, crops.read, file_per_picture=True, last_resort=True),
     "folders": Format(folders.find, folders.read, last_resort=True),
 }
 
 # Folders that are a part of a data set, and never a data set themselves. Splits are too.
 _PART_FOLDERS = {"annotation", "annotations", "labels", "images", *crops.POSITIVE, *crops.NEGATIVE}
+_PART_FOLDERS |= {"label_2", "label_02"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,8 +96,11 @@ def read_dataset(
     voc_pixels: Literal["devkit", "as-written"] = "devkit",
     boxes_on: Literal["auto", "upright", "stored"] = "auto",
     wrong_size: Literal["skip", "scale", "keep"] = "skip",
+    point_size: float = 0,
+    subset: CaltechSubset = "auto",
+    every: int | None = None,
 ) -> Dataset:
-    """Read a labelled folder or a label file. What was repaired or skipped is in `problems`.
+    """Read a labelled folder, a zip or a label file. Repairs and skips are in `problems`.
 
     Args:
         format: One of FORMATS; recognised if not given.
@@ -76,14 +111,55 @@ def read_dataset(
         boxes_on: Whether pictures with an EXIF turn were labelled `upright` or as `stored`.
         wrong_size: Where a picture is not of its declared size: `skip` it, `scale` its boxes,
             or `keep` them as written.
+        point_size: The side, in pixels, of the box that a point becomes. 0 skips points.
+        subset: Which Caltech pedestrians count; `auto` is `reasonable` for the benchmark's
+            files, and `as-written` keeps every label as it is.
+        every: The step between the Caltech frames taken; by default 30 in a .seq video.
     """
-    options = Options(need_pictures, voc_pixels, boxes_on, wrong_size)
+    if every is not None and not (str(every).isdecimal() and int(every) > 0):
+        raise UsageError(f"every cannot be '{every}'. Give a whole number from 1.")
+    step = None if every is None else int(every)
+    options = Options(
+        need_pictures,
+        voc_pixels,
+        boxes_on,
+        wrong_size,
+        _pixels(point_size),
+        subset=subset,
+        every=step,
+    )
     format = format and format.lower()
     _check(format, options)
     for given in filter(None, [path, pictures]):
         if not os.path.exists(given):  # noqa: PTH110 - Path.exists raises on an overlong name
             raise LabelError(f"{given}: there is no such file or folder. Check the path.")
     asked = Path(os.path.abspath(path))  # noqa: PTH100 - folds "..", and leaves links as they are
+    folder = Path(pictures).resolve() if pictures else None
+    if not archives.is_zip(asked):
+        return _read(asked, None, format, folder, options, strict)
+    unpacked = archives.unpack(asked)
+
+    def shown(text: object) -> str:
+        return str(text).replace(str(unpacked), str(asked))
+
+    try:
+        data = _read(unpacked, asked, format, folder, options, strict)
+    except BoxwoodError as error:
+        raise type(error)(shown(error)) from None
+    problems = (replace(p, file=shown(p.file), message=shown(p.message)) for p in data.problems)
+    files = (asked, *data.label_files)
+    return replace(data, root=Path(shown(data.root)), problems=tuple(problems), label_files=files)
+
+
+def _read(
+    asked: Path,
+    archive: Path | None,
+    format: str | None,
+    folder: Path | None,
+    options: Options,
+    strict: bool,
+) -> Dataset:
+    """`archive` is the zip that `asked` was unpacked from, and `folder` that of the pictures."""
     if asked.is_dir() or yolo.is_project(asked):
         tree = Tree.scan(asked if asked.is_dir() else asked.parent)
         chosen = _recognise(tree, format if asked.is_dir() else format or "yolo")
@@ -92,12 +168,17 @@ def read_dataset(
         tree = Tree(asked.parent, [asked])
         chosen = _Candidate(format, tree.root, [asked]) if format else _recognise(tree, None)
         tree = _surroundings(Tree.scan(tree.root), tree.root)
-    found = Tree.scan(Path(pictures).resolve()) if pictures else tree
+    found = Tree.scan(folder) if folder else tree
+    if not (folder or tree.pictures()) and (folder := pictures_near(archive or tree.root)):
+        log.info("The labels have no pictures with them; looking in %s.", folder)
+        found = Tree.scan(folder)
     draft = Draft(asked, tree, found.pictures(), options)
+    draft.videos = found.ending(".seq")
     with _collector_paused():
         FORMATS[chosen.format].read(draft, chosen.files)
         if FORMATS[chosen.format].file_per_picture and not draft.class_ids:
             draft.order_classes(sorted(draft.classes, key=lambda name: (_as_number(name), name)))
+        _note_repeats(draft)
         return build(draft, chosen.format, strict=strict)
 
 
@@ -113,8 +194,24 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+def _note_repeats(draft: Draft) -> None:
+    keys = np.array(draft.keys).reshape(-1, 4)  # entry, label, mark, place
+    repeats = repeated_rows(np.hstack([keys[:, :3], np.reshape(draft.corners, (-1, 4))]))
+    for (owner, *_, place), (*_, first) in keys[repeats].tolist():
+        entry = draft.entries[owner]
+        message = f"the box is the same as {entry.unit} {first}, so it counts twice. Remove one."
+        draft.note("repeated box", entry.file, f"{entry.unit} {place}", message)
+
+
 def _as_number(name: str) -> float:
     return float(name) if name.isdecimal() else float("inf")
+
+
+def _pixels(size: float | str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(size) < math.inf:
+            return float(size)
+    raise UsageError(f"point_size cannot be '{size}'. Give a number of pixels, such as 16.")
 
 
 def _check(format: str | None, options: Options) -> None:
@@ -122,16 +219,17 @@ def _check(format: str | None, options: Options) -> None:
         raise UsageError(f"There is no format '{format}'. Choose from {', '.join(FORMATS)}.")
     for option in fields(options):
         value, choices = getattr(options, option.name), get_args(option.type)
-        if choices and value not in choices:
-            raise UsageError(f"{option.name} cannot be '{value}'. Choose from {some(choices)}.")
+        if get_origin(option.type) is Literal and value not in choices:
+            raise UsageError(f"{option.name} cannot be '{value}'. Choose from {some(choices, 20)}.")
 
 
 def _recognise(tree: Tree, format: str | None) -> _Candidate:
     """The data set that holds all the others, as a VOC folder may hold conversions of itself."""
     names = [format] if format else list(FORMATS)
-    candidates = [candidate for name in names for candidate in _candidates(tree, name)]
-    candidates = [c for c in candidates if not FORMATS[c.format].last_resort] or candidates
-    candidates = [c for c in candidates if c.format == "crops"] or candidates  # not two classes
+    candidates = [c for n in names if not FORMATS[n].last_resort for c in _candidates(tree, n)]
+    for name in names:
+        if FORMATS[name].last_resort and not candidates:
+            candidates = _candidates(tree, name)
     if not candidates:
         where = tree.files[0] if len(tree.files) == 1 else tree.root
         raise LabelError(

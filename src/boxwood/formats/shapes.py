@@ -4,11 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.errors import LabelError
 from boxwood.formats.draft import Draft, enclosing
 from boxwood.media.pixels import check_size
 from boxwood.results import Mark, Outline, Polygons, RunLengths
@@ -79,6 +81,25 @@ def patch(
         return Shape(box)
     check_size(*size)
     return Shape(box, LazyMask(size[1], size[0], partial(_pasted, draw, box[0], box[1], size)))
+
+
+def extent(mask: Mask) -> tuple[int, int, int, int]:
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    if not rows.size:
+        return 0, 0, 0, 0
+    return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
+
+
+def png_values(source: Path | BinaryIO, owner: Path) -> NDArray[np.integer]:
+    """(height, width) a mask's grey values or palette indices. An error names its `owner`."""
+    from PIL.PngImagePlugin import PngImageFile
+
+    try:
+        with PngImageFile(source) as image:
+            check_size(*image.size)
+            return np.atleast_3d(np.asarray(image))[..., 0]
+    except Exception as error:  # damaged data surfaces as almost any type
+        raise LabelError(f"{owner}: its mask cannot be read ({error}). Export it again.") from error
 
 
 def points(draft: Draft, picture: int, place: int, coordinates: Sequence[float]) -> list[Shape]:

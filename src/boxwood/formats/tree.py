@@ -5,16 +5,20 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from boxwood.data.names import standard_split
 from boxwood.media.pictures import is_picture
 
-PICTURE_FOLDERS = frozenset({"images", "imgs", "img", "jpegimages", "pngimages"})
+PICTURE_FOLDERS = frozenset(
+    {"images", "imgs", "img", "img1", "image_2", "image_02", "jpegimages", "pngimages"}
+)
 _SAMPLED_FILES = 50
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Tree:
     root: Path
     files: list[Path]  # sorted; without dot files, dot folders and __MACOSX
@@ -30,28 +34,47 @@ class Tree:
         return type(self)(folder, [f for f in self.files if f.parts[: len(parts)] == parts])
 
     def pictures(self) -> list[Path]:
-        return list(filter(is_picture, self.files))
+        return [*self._pictures]
 
     def ending(self, *endings: str) -> list[Path]:
         """Files whose names end in one of these lower-case texts."""
-        return [file for file in self.files if file.name.lower().endswith(endings)]
+        return [file for name, file in self._named if name.endswith(endings)]
 
     def folders_like(self, ending: str, pattern: str, but: Collection[str] = ()) -> list[Path]:
         """Files of a format that has one a picture, `but` for those with these names.
 
         A few that match `pattern` vouch for their folder, so that a damaged file is read and
-        reported, not overlooked.
+        reported, not overlooked. They vouch too for its twin in another split, if that is blank.
         """
         folders: dict[Path, list[Path]] = defaultdict(list)
         for file in self.ending(ending):
             if file.name.lower() not in but and not file.name.lower().startswith("readme"):
                 folders[file.parent].append(file)
+        like = {f for f in folders if any(starts_like(s, pattern) for s in _sample(folders[f]))}
+        twins = set(map(_without_splits, like))
         return [
             file
-            for files in folders.values()
-            if any(starts_like(file, pattern) for file in _sample(files))
+            for folder, files in folders.items()
+            if folder in like or (_without_splits(folder) in twins and _are_blank(files))
             for file in files
         ]
+
+    @cached_property
+    def _pictures(self) -> list[Path]:
+        return list(filter(is_picture, self.files))
+
+    @cached_property
+    def _named(self) -> list[tuple[str, Path]]:
+        return [(file.name.lower(), file) for file in self.files]
+
+
+def pictures_near(folder: Path) -> Path | None:
+    """A folder such as `images` that lies beside this one, or beside its parent."""
+    for above in folder.parents[:2]:
+        found = [f for f in above.glob("*") if f.name.lower() in PICTURE_FOLDERS and f.is_dir()]
+        if found:
+            return found[0] if len(found) == 1 else None
+    return None
 
 
 def starts_like(path: Path, pattern: str, size: int = 4096) -> bool:
@@ -63,6 +86,14 @@ def starts_like(path: Path, pattern: str, size: int = 4096) -> bool:
         return False
     printable = re.sub(rb"[^\t\n -~]", b"", start.replace(b"\r", b"\n"))
     return re.search(pattern.encode(), printable, re.IGNORECASE | re.MULTILINE) is not None
+
+
+def _without_splits(folder: Path) -> tuple[str, ...]:
+    return tuple("" if any(map(standard_split, part.split("_"))) else part for part in folder.parts)
+
+
+def _are_blank(files: list[Path]) -> bool:
+    return not any(starts_like(file, r"\S") for file in _sample(files))
 
 
 def _sample(files: list[Path]) -> Iterator[Path]:

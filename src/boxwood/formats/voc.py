@@ -22,7 +22,12 @@ def read(draft: Draft, files: list[Path]) -> None:
     for file in track(files, "Reading labels", len(files)):
         with draft.reading(file):
             _read_file(draft, file)
-    for file in draft.tree.ending(".txt") if len(files) > 1 else ():
+    if len(files) > 1:
+        add_image_sets(draft)
+
+
+def add_image_sets(draft: Draft) -> None:
+    for file in draft.tree.ending(".txt"):
         folders = [part.lower() for part in file.relative_to(draft.tree.root).parts[:-1]]
         # Lists such as cat_train.txt flag every picture for one class; they are not splits.
         if folders in (["imagesets", "main"], ["imagesets"]):

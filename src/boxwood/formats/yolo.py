@@ -9,7 +9,7 @@ from boxwood.data.names import some, standard_split
 from boxwood.data.text import read_lines, read_text
 from boxwood.errors import LabelError
 from boxwood.formats.draft import Draft, Entry, enclosing
-from boxwood.formats.parsing import number, read_yaml
+from boxwood.formats.parsing import cells_of, number, read_yaml
 from boxwood.formats.tree import Tree, starts_like
 from boxwood.machine.progress import track
 from boxwood.results import Polygons
@@ -32,7 +32,7 @@ class _Project:
 
 
 def find(tree: Tree) -> list[Path]:
-    return tree.folders_like(".txt", _ROW, but=(*_CLASS_LISTS, *_LISTS))
+    return tree.folders_like(".txt", _ROW, but=(*_CLASS_LISTS, *_LISTS, "gt.txt", "det.txt"))
 
 
 def is_project(file: Path) -> bool:
@@ -102,9 +102,7 @@ def _split_of(file: Path) -> str | None:
 
 
 def _read_row(draft: Draft, picture: int, place: int, line: str, project: _Project) -> None:
-    cells = re.sub(r'[;"]|,(?=\s|$)', " ", line).split()
-    if len(cells) < 5:  # commas part the values; otherwise they are decimal commas
-        cells = " ".join(cells).replace(",", " ").split()
+    cells = cells_of(line)
     if not cells:
         return
     index, *values = (number(cell, "the value", decimal_comma=True) for cell in cells)

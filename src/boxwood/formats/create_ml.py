@@ -1,0 +1,63 @@
+"""Create ML: a JSON list of pictures, with each box's centre and size in pixels."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from boxwood.formats.draft import Draft, Entry, split_in
+from boxwood.formats.parsing import read_json
+from boxwood.formats.shapes import class_name
+from boxwood.formats.tree import Tree, starts_like
+
+
+class _Coordinates(msgspec.Struct):
+    x: float
+    y: float
+    width: float
+    height: float
+
+
+class _Object(msgspec.Struct):
+    label: str | int
+    coordinates: _Coordinates
+
+
+class _Picture(msgspec.Struct):
+    """Apple documents one pair of keys; labelImg and Roboflow write the other."""
+
+    imagefilename: str = ""
+    annotation: list[Any] | None = None
+    image: str = ""
+    annotations: list[Any] | None = None
+
+
+def find(tree: Tree) -> list[Path]:
+    pattern = r'\A\s*\[\s*\{[\s\S]*("coordinates"\s*:\s*\{|"imagefilename"|"verified")'
+    files = tree.ending(".json")
+    return [file for file in files if starts_like(file, pattern, 1 << 16)]
+
+
+def read(draft: Draft, files: list[Path]) -> None:
+    for file in files:
+        with draft.reading(file):
+            for place, fields in enumerate(read_json(file, list[Any]), 1):
+                with draft.reading(file, f"picture {place}"):
+                    _read_picture(draft, file, msgspec.convert(fields, _Picture))
+    draft.order_classes(sorted(draft.classes))
+
+
+def _read_picture(draft: Draft, file: Path, stated: _Picture) -> None:
+    name = stated.imagefilename or stated.image
+    objects = stated.annotations if stated.annotation is None else stated.annotation
+    if not name or objects is None:
+        raise ValueError("needs the keys image and annotations. Correct it, or remove it.")
+    splits = [*filter(None, [split_in(file)])] if file.stem != Path(name).stem else []
+    entry = Entry(file, name, draft.locate(file, name), splits=splits, unit=f"{name}, object")
+    picture = draft.add_picture(entry)
+    for place, fields in enumerate(objects, 1):
+        with draft.reading(file, f"{entry.unit} {place}"):
+            found = msgspec.convert(fields, _Object, strict=False)
+            x, y, width, height = msgspec.structs.astuple(found.coordinates)
+            corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+            draft.add_box(picture, class_name(found.label), corners, place)

@@ -1,0 +1,48 @@
+"""KITTI: one text file a picture, of which the class and the 2D box are read."""
+
+import re
+from pathlib import Path
+
+from boxwood.data.text import read_lines
+from boxwood.formats import voc
+from boxwood.formats.draft import Draft, Entry
+from boxwood.formats.parsing import cells_of, is_number, number
+from boxwood.formats.tree import Tree, starts_like
+from boxwood.machine.progress import track
+from boxwood.results import Mark
+
+# A calibration file's rows begin with a name too, but it ends in a colon.
+_ROW = r'^[ \t"]*[a-z][^\d\n:]{0,40}\d{0,4}([ \t,;"]+-?\d+(\.\d*)?(e[-+]?\d+)?){14}'
+_NUMBERS = 14  # after the class; results add a score
+
+
+def find(tree: Tree) -> list[Path]:
+    return tree.folders_like(".txt", _ROW)
+
+
+def read(draft: Draft, files: list[Path]) -> None:
+    for file in track(files, "Reading labels", len(files)):
+        with draft.reading(file):
+            folder = re.sub(r"(?i)^label", "image", file.parent.name)
+            path = draft.locate(file, str(file.parent.parent / folder / file.stem))
+            if path is None and not starts_like(file, _ROW):
+                continue  # notes among the labels
+            picture = draft.add_picture(Entry(file, file.stem, path))
+            for place, line in read_lines(file):
+                with draft.reading(file, f"line {place}"):
+                    if cells := cells_of(line):
+                        _read_row(draft, picture, place, cells)
+    if len(files) > 1:
+        voc.add_image_sets(draft)
+
+
+def _read_row(draft: Draft, picture: int, place: int, cells: list[str]) -> None:
+    words = next((n for n, cell in enumerate(cells) if n and is_number(cell)), 1)
+    name, values = " ".join(cells[:words]), cells[words:]
+    if len(values) not in (_NUMBERS, _NUMBERS + 1):
+        raise ValueError(f"has {len(values)} values after its class, not {_NUMBERS}. Correct it.")
+    corners = [number(cell, "the coordinate", decimal_comma=True) for cell in values[3:7]]
+    if name.lower() == "dontcare":
+        draft.add_box(picture, None, corners, place, Mark.REGION)
+    else:
+        draft.add_box(picture, name, corners, place)
