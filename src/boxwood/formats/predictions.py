@@ -18,13 +18,13 @@ from boxwood.errors import DataError, LabelError
 from boxwood.formats.coco import Category, Id, Image, class_names
 from boxwood.formats.parsing import number, read_csv, read_json
 from boxwood.formats.writing import CSV_COLUMNS
+from boxwood.media.frames import frame_name
 from boxwood.results import Detections
 
 log = logging.getLogger(__name__)
 
 _Box = tuple[float, float, float, float]
 _Row = tuple[str, str, float, Sequence[float]]  # picture, class, score, corners
-_VIDEO = "holds frames of a video, which cannot be tied to pictures. Detect on the pictures."
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -141,10 +141,12 @@ def _account(file: Path, dataset: Dataset, counts: dict[str, int], matched: set[
         )
 
 
+def _picture(file_name: str, frame: int | None) -> str:
+    return file_name if frame is None else frame_name(file_name, frame)
+
+
 def _csv_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
     for line, row in read_csv(file, CSV_COLUMNS):
-        if row.get("frame"):
-            raise LabelError(f"{file}: line {line}: {_VIDEO}")
         try:
             if not (row["file_name"] and row["class"]):
                 raise ValueError("file_name or class is missing. Fill it in.")
@@ -152,10 +154,11 @@ def _csv_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
             score, *corners = (
                 number(row[key], key, decimal_comma=decimal_comma) for key in CSV_COLUMNS[2:]
             )
+            frame = int(number(row["frame"], "frame")) if row.get("frame") else None
         except ValueError as error:
             faults.append(f"line {line}: {error}")
         else:
-            yield row["file_name"], row["class"], score, corners
+            yield _picture(row["file_name"], frame), row["class"], score, corners
 
 
 def _line_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
@@ -169,13 +172,12 @@ def _line_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
         except (msgspec.DecodeError, RecursionError) as error:
             faults.append(f"line {place}: {error}. Correct it.")
             continue
-        if line.frame is not None:
-            raise LabelError(f"{file}: line {place}: {_VIDEO}")
-        if line.file_name in seen:
-            faults.append(f"line {place}: {line.file_name} comes a second time. Keep one line.")
-        seen.add(line.file_name)
+        picture = _picture(line.file_name, line.frame)
+        if picture in seen:
+            faults.append(f"line {place}: {picture} comes a second time. Keep one line.")
+        seen.add(picture)
         for found in line.detections:
-            yield line.file_name, found.name, found.score, found.box
+            yield picture, found.name, found.score, found.box
 
 
 def _coco_rows(file: Path, dataset: Dataset, faults: list[str]) -> Iterator[_Row]:
@@ -194,8 +196,6 @@ def _coco_rows(file: Path, dataset: Dataset, faults: list[str]) -> Iterator[_Row
         classes = _unique([(key, name) for name, key in dataset.class_ids.items()])
     unknown: dict[str, dict[Id | None, None]] = {"image": {}, "category": {}}
     for result in results.annotations:
-        if result.frame is not None:
-            raise LabelError(f"{file}: {_VIDEO}")
         picture = result.file_name or pictures.get(str(result.image_id))
         name = result.category_name or classes.get(str(result.category_id))
         if not picture:
@@ -204,7 +204,8 @@ def _coco_rows(file: Path, dataset: Dataset, faults: list[str]) -> Iterator[_Row
             unknown["category"][result.category_id] = None
         if picture and name:
             left, top, width, height = result.bbox
-            yield picture, name, result.score, (left, top, left + width, top + height)
+            corners = left, top, left + width, top + height
+            yield _picture(picture, result.frame), name, result.score, corners
     for kind, key in [("image", "file_name"), ("category", "category_name")]:
         if unknown[kind]:
             faults.append(

@@ -12,6 +12,7 @@ from boxwood.metrics.matching import STANDARD_IOU, Pool, outcomes_of
 from boxwood.metrics.scores import Scores, tabulate
 from boxwood.results import Boxes, Detections, Mark, Truth
 
+PEDESTRIAN_ASPECT = 0.41  # width over height
 HEIGHT_MARGIN = 1.25  # a detection this much off the subset's heights may still be on its people
 
 
