@@ -1,0 +1,104 @@
+import csv
+import json
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from generated import scene
+from PIL import Image
+from videos import PASSWORD, camera, write_video
+
+from boxwood import read_video
+
+FRAMES = [np.array(scene(np.random.default_rng(seed))[0]) for seed in range(12)]
+
+
+@pytest.fixture
+def detect(run, model_file):
+    """Runs `detect` beside `clip.mov`, which holds FRAMES without loss."""
+    write_video("clip.mov", FRAMES, "png", movflags="faststart")
+    return lambda *more, **status: run("detect", *more, "--model", model_file, **status)
+
+
+def lines(name):
+    return [json.loads(line) for line in Path(name).read_text().splitlines()]
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_frames_give_what_their_pictures_give(detect, model, threads):
+    printed = detect("clip.mov", "--frames", "1:10", "--every", 4, "--threads", threads, "--json")
+    result = json.loads(printed.stdout)
+    assert result["images"] == 3
+    assert [(row["frame"], row["time"], row["score"]) for row in result["detections"]] == [
+        (n, n / 25, score) for n in (1, 5, 9) for score in model.detect(FRAMES[n]).scores.tolist()
+    ]
+
+
+def test_a_folder_of_pictures_and_videos(detect):
+    Image.fromarray(FRAMES[0]).save("a.png")
+    printed = detect(".", "--frames", ":2", "--counts", "counts.csv").stdout
+    assert "in 1 picture and 2 frames." in printed
+    assert [row[:3] for row in csv.reader(Path("counts.csv").read_text().splitlines())] == [
+        ["file_name", "frame", "time"],
+        ["a.png", "", ""],
+        ["clip.mov", "0", "0.0"],
+        ["clip.mov", "1", "0.04"],
+    ]
+
+
+def test_a_video_that_breaks_off_keeps_its_results_and_drawing(detect):
+    whole = Path("clip.mov").read_bytes()
+    Path("clip.mov").write_bytes(whole[: len(whole) * 13 // 24])
+    failed = detect("clip.mov", "--out", "found.jsonl", "--draw", "drawn", "--threads", 2, status=1)
+    assert "clip.mov: breaks off after frame 5, at 0.20 s" in failed.stderr
+    assert [line["frame"] for line in lines("found.jsonl")] == list(range(6))
+    drawn = [frame.read().astype(int) for frame in read_video("drawn/clip.mp4")]
+    assert len(drawn) == 6
+    assert (drawn[0][..., 1] - drawn[0][..., 0] > 120).any()  # a disc's box is green
+
+
+def test_a_drawing_never_lands_on_its_video(detect):
+    Path("clip.mov").rename("clip.mp4")
+    assert "would overwrite an input" in detect("clip.mp4", "--draw", ".", status=1).stderr
+
+
+def test_earlier_results_outlive_a_run_that_reads_nothing(detect):
+    Path("found.csv").write_text("earlier")
+    Path("empty.mp4").touch()
+    assert "empty.mp4: cannot be" in detect("empty.mp4", "--out", "found.csv", status=1).stderr
+    assert Path("found.csv").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("frames", ["5", "5:5", "9:2", "-3:", "a:b"])
+def test_a_wrong_range_is_wrong_usage(detect, frames):
+    assert "frames" in detect("clip.mov", f"--frames={frames}", status=2).stderr
+
+
+def test_a_mistyped_url_keeps_its_password(detect):
+    assert PASSWORD not in detect(f"rtsp:/admin:{PASSWORD}@127.0.0.1/live", status=1).output
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send one process a Ctrl-C")
+def test_ctrl_c_is_a_streams_normal_end_and_its_password_is_nowhere(tmp_path, model_file):
+    with camera("rtsp", FRAMES * 4) as url:
+        command = [sys.executable, "-m", "boxwood", "detect", url, "--model", model_file]
+        with subprocess.Popen(
+            [*command, "--out", "found.jsonl", "--draw", "drawn"],
+            cwd=tmp_path,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process:
+            printed = ""
+            while "connected again" not in printed and process.poll() is None:
+                printed += process.stdout.readline()
+            process.send_signal(signal.SIGINT)
+            printed += process.stdout.read()
+    assert process.returncode == 0, printed
+    found, (drawing,) = lines(tmp_path / "found.jsonl"), (tmp_path / "drawn").iterdir()
+    assert len(list(read_video(drawing))) == len(found) > 0
+    assert any(line["detections"] for line in found)
+    assert PASSWORD not in f"{printed}{found}{drawing}"

@@ -1,0 +1,146 @@
+"""Videos whose every frame is known, and a camera that serves them on loopback."""
+
+import base64
+import io
+import re
+import socketserver
+import struct
+import threading
+import time
+from contextlib import contextmanager, suppress
+from fractions import Fraction
+
+import av
+import numpy as np
+from PIL import Image
+
+USER, PASSWORD = "admin", "hunter2"
+
+
+def greys(count, width=64, height=48):
+    """Frames that tell their number by their shade."""
+    return [np.full((height, width, 3), 5 * n % 250, np.uint8) for n in range(count)]
+
+
+def number_of(rgb):
+    return round(rgb.mean() / 5)
+
+
+def write_video(path, frames, codec="libx264", milliseconds=None, prepare=None, **options):
+    """25 frames a second, unless `milliseconds` gives each frame's time."""
+    with av.open(str(path), "w", container_options=options) as container:
+        stream = container.add_stream(codec, 25)
+        stream.height, stream.width, _ = frames[0].shape
+        stream.pix_fmt = {"mjpeg": "yuvj420p", "png": "rgb24"}.get(codec, "yuv420p")
+        unit = stream.codec_context.time_base = Fraction(1, 1000 if milliseconds else 25)
+        if prepare:
+            prepare(stream)
+        for number, rgb in enumerate(frames):
+            frame = av.VideoFrame.from_ndarray(rgb)
+            frame.pts, frame.time_base = milliseconds[number] if milliseconds else number, unit
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def encoded(rgb, format):
+    file = io.BytesIO()
+    Image.fromarray(rgb).save(file, format)
+    return file.getvalue()
+
+
+def write_seq(path, frames, format="PNG", padding=0):
+    """Norpix's layout. The stamps are 50 ms apart, though the header says 30 frames a second."""
+    height, width, _ = frames[0].shape
+    distance = 3 * width * height + 8 + padding
+    header = bytearray(1024)
+    struct.pack_into("<I24sii", header, 0, 0xFEED, "Norpix seq".encode("utf-16-le"), 3, 1024)
+    code = {"PNG": 1, "JPEG": 201, "raw": 200}[format]
+    fields = width, height, 24, 8, 3 * width * height, code, len(frames), 0, distance, 30.0
+    struct.pack_into("<9Id", header, 548, *fields)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(header)
+        for number, rgb in enumerate(frames):
+            if format == "raw":
+                file.write(rgb[..., ::-1].tobytes())
+            else:
+                picture = encoded(rgb, format)
+                file.write(struct.pack("<I", len(picture) + 4) + picture)
+            file.write(struct.pack("<IH2x", *divmod(7900 + 50 * number, 1000)) + bytes(padding))
+    return path
+
+
+@contextmanager
+def camera(scheme, frames, recording=None):
+    """The URL of a camera that wants a password, and hangs up each time it has sent `frames`.
+
+    It speaks H.264 over RTSP, or Motion JPEG over HTTP; or serves a `recording`'s bytes.
+    """
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Camera) as server:
+        server.daemon_threads, server.frames, server.recording = True, frames, recording
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"{scheme}://{USER}:{PASSWORD}@127.0.0.1:{server.server_address[1]}/live"
+        finally:
+            server.shutdown()
+
+
+class _Camera(socketserver.StreamRequestHandler):
+    def handle(self):
+        with suppress(OSError):
+            while request := "".join(iter(lambda: self.rfile.readline().decode().lstrip(), "")):
+                if self.answer(request):
+                    return
+
+    def answer(self, request):
+        method, _, version = request.split()[:3]
+        sequence = "".join(re.findall(r"CSeq: \d+\r\n", request))
+
+        def reply(headers="", body=b"", status="200 OK"):
+            length = "" if "multipart" in headers else f"Content-Length: {len(body)}\r\n"
+            self.wfile.write(f"{version} {status}\r\n{sequence}{headers}{length}\r\n".encode())
+            self.wfile.write(body)
+
+        if base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode() not in request:
+            reply('WWW-Authenticate: Basic realm="camera"\r\n', status="401 Unauthorized")
+        elif method == "DESCRIBE":
+            reply(body=b"v=0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\n")
+        elif method == "SETUP":
+            reply("Session: 1\r\nTransport: RTP/AVP/TCP;unicast;interleaved=0-1\r\n")
+        elif method == "PLAY":
+            reply()
+            self.send(_rtp(self.server.frames))
+        elif method == "GET" and self.server.recording:
+            reply(body=self.server.recording)
+        elif method == "GET":
+            reply("Content-Type: multipart/x-mixed-replace;boundary=frame\r\n")
+            part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n"
+            pictures = [encoded(rgb, "JPEG") for rgb in self.server.frames]
+            self.send(part % (len(jpeg), jpeg) for jpeg in pictures)
+        else:
+            reply()
+        return method in ("GET", "PLAY")
+
+    def send(self, frames):
+        for frame in frames:
+            self.wfile.write(frame)
+            time.sleep(0.005)
+
+
+def _rtp(frames):
+    """Each frame as RTP packets of one NAL unit, interleaved in the RTSP connection."""
+    codec = av.CodecContext.create("libx264", "w")
+    codec.height, codec.width, _ = frames[0].shape
+    codec.pix_fmt, codec.framerate, codec.options = "yuv420p", 25, {"tune": "zerolatency"}
+    sent = 0
+    for number, rgb in enumerate(frames):
+        (packet,) = codec.encode(av.VideoFrame.from_ndarray(rgb))
+        units = re.split(b"\0?\0\0\1", bytes(packet))[1:]
+        for unit in units:
+            sent += 1
+            kind = 96 | 128 * (unit is units[-1])
+            head = struct.pack(
+                ">cBHBBHII", b"$", 0, 12 + len(unit), 128, kind, sent, 3600 * number, 1
+            )
+            yield head + unit
