@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from boxwood.model.detector import Detector as Detector
     from boxwood.results import Detections as Detections
     from boxwood.workflows.checking import check as check
+    from boxwood.workflows.converting import convert as convert
     from boxwood.workflows.evaluation import evaluate as evaluate
     from boxwood.workflows.loading import load as load
     from boxwood.workflows.training import train as train
@@ -32,6 +33,7 @@ _HOMES = {
     "Detector": "model.detector",
     "Scores": "metrics",
     "check": "workflows.checking",
+    "convert": "workflows.converting",
     "evaluate": "workflows.evaluation",
     "load": "workflows.loading",
     "read_dataset": "formats",

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import boxwood
-from boxwood.cli import check, demo, detect, evaluate, info, methods, train
+from boxwood.cli import check, convert, demo, detect, evaluate, info, methods, train
 from boxwood.cli.terminal import reporting
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "check": check.check,
+    "convert": convert.convert,
     "train": train.train,
     "detect": detect.detect,
     "eval": evaluate.evaluate,

@@ -1,0 +1,176 @@
+"""Writing a whole data set in another format."""
+
+import logging
+import os
+import re
+import shutil
+import unicodedata
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from PIL import Image
+
+from boxwood.data.dataset import Dataset, Sample
+from boxwood.errors import DataError, OutputError, UsageError
+from boxwood.formats.export import TARGETS
+from boxwood.formats.export.target import NO_SPLIT, Losses, Target, fitted, with_samples
+from boxwood.machine.progress import track
+from boxwood.machine.threads import ordered_map, thread_count
+from boxwood.media.pictures import read_header, white_level
+from boxwood.storage import replacing
+from boxwood.workflows.dividing import as_dataset
+
+log = logging.getLogger(__name__)
+
+_WIDELY_READ = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+_LOSSY = (".jpg", ".jpeg", ".jfif", ".mpo", ".heic", ".heif")
+# What would part a path or a list, hide a file, or make a label file pass for something else.
+_UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]|^[.#\s]|\s$")
+_RESERVED = re.compile(r"(classes|labels|train|val|valid|validation|test)$|readme", re.IGNORECASE)
+_LONGEST_STEM = 200  # bytes
+
+
+def convert(
+    data: Dataset | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    to: str,
+    *,
+    threads: int | None = None,
+) -> dict[str, int]:
+    """Write pictures, labels and splits into a new folder, which appears whole or not at all.
+
+    Args:
+        to: "coco", "voc", "yolo", "cvat" or "csv".
+
+    Returns:
+        What the format cannot hold and what became of it, with how many there were of each.
+    """
+    target = target_named(to)
+    data = as_dataset(data)
+    if not any(len(sample.truth) for sample in data):
+        raise DataError(f"{data.root}: has no boxes for {to} to hold. Give a set with boxes.")
+    folder = _checked(Path(out), data)
+    losses: Losses = Counter()
+    data = fitted(data, target, losses)
+    data = _with_splits_for(data, target, losses)
+    as_is = [_can_be_copied(sample) for sample in track(data, "Reading pictures", len(data))]
+    data = _renamed(data, target, as_is)
+    redrawn = [sample for sample, copied in zip(data, as_is, strict=True) if not copied]
+    white = white_level({sample.path for sample in redrawn})
+
+    with ExitStack() as cleanup, replacing(folder) as draft:
+        cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
+        draft.mkdir()
+        target.write(data, draft, losses)
+
+        def place(job: tuple[Sample, bool]) -> None:
+            sample, copied = job
+            path = draft / sample.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if copied:
+                shutil.copyfile(sample.path, path)
+            else:
+                pixels = replace(sample, white=white).read()
+                Image.fromarray(pixels).save(path, quality=95, subsampling=0)
+
+        placed = ordered_map(place, zip(data, as_is, strict=True), thread_count(threads))
+        for _ in track(placed, "Copying pictures", len(data)):
+            pass
+        if folder.exists():
+            folder.rmdir()  # Windows renames onto nothing, however empty
+
+    if redrawn:
+        log.info("%d pictures were saved anew: upright, 8-bit, as JPEG or PNG.", len(redrawn))
+    for loss, count in (+losses).items():
+        log.warning("%s cannot hold %s (%d).", to, loss, count)
+    return dict(+losses)
+
+
+def target_named(name: str) -> Target:
+    if name.lower() not in TARGETS:
+        raise UsageError(f"Cannot convert to '{name}'. Choose from {', '.join(TARGETS)}.")
+    return TARGETS[name.lower()]
+
+
+def _checked(out: Path, data: Dataset) -> Path:
+    folder = Path(os.path.realpath(out))
+    if folder.is_relative_to(data.root.resolve()):
+        raise OutputError(f"{out}: lies in the data set {data.root}. Choose a place outside it.")
+    try:
+        taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+    except OSError as error:
+        raise OutputError(f"{out}: cannot be used ({error.strerror}). Choose another.") from error
+    if taken:
+        raise OutputError(f"{out}: exists, and is not an empty folder. Choose a new name.")
+    if folder == Path.cwd():
+        raise OutputError(
+            f"{out}: is the current folder, which cannot be replaced. Name a new one."
+        )
+    return folder
+
+
+def _with_splits_for(data: Dataset, target: Target, losses: Losses) -> Dataset:
+    """Where splits are folders, a picture lies in one: the one that keeps it from training."""
+    if target.lists_splits:
+        return replace(data, splits={_safe(name): own for name, own in data.splits.items()})
+    placed: set[Sample] = set()
+    splits = {}
+    for name in ("test", "val", "train"):
+        members = data.splits.get(name, ())
+        splits[name] = tuple(sample for sample in members if sample not in placed)
+        losses[f"pictures in two splits; left out of {name}"] += len(members) - len(splits[name])
+        placed.update(members)
+    for name in sorted(data.splits.keys() - splits.keys()):
+        losses[f"the split '{name}'; its pictures are written without it"] += len(data.splits[name])
+    return replace(data, splits=splits)
+
+
+def _can_be_copied(sample: Sample) -> bool:
+    """Whether every tool sees in the file what Boxwood does. Many ignore an EXIF turn."""
+    if sample.frame is not None or sample.path.suffix.lower() not in _WIDELY_READ:
+        return False
+    if read_header(sample.path)[2] != 1:
+        return False
+    with sample.path.open("rb") as file:
+        return file.read(8)[4:] != b"ftyp"  # HEIC under another name
+
+
+def _renamed(data: Dataset, target: Target, as_is: list[bool]) -> Dataset:
+    """Name each sample by its path in the output. Namesakes take their folders' names too."""
+    homes = {sample: split for split, samples in data.splits.items() for sample in samples}
+    folders = [target.pictures.format(split=homes.get(sample, NO_SPLIT)) for sample in data]
+    stems = [_stem(sample, Path(sample.path.name)) for sample in data]
+    claims = Counter(map(_key, folders, stems))
+    taken: Counter[str] = Counter()
+    samples = []
+    for sample, folder, stem, copied in zip(data, folders, stems, as_is, strict=True):
+        if claims[_key(folder, stem)] > 1:
+            stem = _stem(sample, Path(sample.name if sample.frame is None else sample.path))
+        unique = stem
+        while taken[_key(folder, unique)]:
+            taken[_key(folder, stem)] += 1
+            unique = f"{stem}-{taken[_key(folder, stem)]}"
+        taken[_key(folder, unique)] += 1
+        suffix = sample.path.suffix
+        if not copied:
+            suffix = ".jpg" if suffix.lower() in _LOSSY or sample.frame is not None else ".png"
+        samples.append(replace(sample, name=f"{folder}/{unique}{suffix}"))
+    return with_samples(data, samples)
+
+
+def _stem(sample: Sample, path: Path) -> str:
+    words = [*(part for part in path.parts[-3:-1] if part != ".."), path.stem]
+    stem = _safe("_".join(words if sample.frame is None else [*words, f"{sample.frame:06}"]))
+    return f"_{stem}" if _RESERVED.match(stem) else stem
+
+
+def _safe(name: str) -> str:
+    ending = name.encode(errors="replace")[-_LONGEST_STEM:].decode(errors="ignore")
+    return _UNSAFE.sub("_", ending)
+
+
+def _key(folder: str, stem: str) -> str:
+    """Equal for names that some file system would take for one."""
+    return unicodedata.normalize("NFC", f"{folder}/{stem}").casefold()
