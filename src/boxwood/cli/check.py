@@ -20,6 +20,7 @@ def check(
     every: Annotated[
         bool, Option("--all", help=f"List every problem, not the first {_SHOWN} of each kind.")
     ] = False,
+    report: options.Report = None,
     format: options.Format = None,
     reading: options.Reading = None,
     threads: options.Threads = None,
@@ -29,7 +30,13 @@ def check(
     from boxwood.workflows import checking
 
     dataset = options.read_data(data, format, reading, strict=False)
+    if report:
+        from boxwood.workflows import reporting  # loads Matplotlib
+
+        reporting.check_report(report, dataset)
     findings = checking.check(dataset, threads)
+    if report:
+        reporting.report_findings(report, findings)
     if as_json:
         say_json(findings.as_dict())
     else:
@@ -47,7 +54,10 @@ def _say_counts(found: dict[str, Any]) -> None:
             name,
             count,
             *(split["classes"][name] for split in splits.values()),
-            *("{:.0f} x {:.0f}".format(*sizes[name][key]) if count else "" for key in size_names),
+            *(
+                "{:.0f} x {:.0f}".format(*sizes[name][key]) if name in sizes else ""
+                for key in size_names
+            ),
         ]
         for name, count in found["classes"].items()
     ]

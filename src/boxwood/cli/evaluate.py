@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -7,6 +7,9 @@ from boxwood.cli import options
 from boxwood.cli.tables import say_scores
 from boxwood.cli.terminal import say_json
 from boxwood.errors import UsageError
+
+if TYPE_CHECKING:
+    from boxwood.model.detector import Detector
 
 
 def evaluate(
@@ -28,6 +31,7 @@ def evaluate(
     iou: Annotated[
         float | None, Option(min=0, max=1, metavar="X", help="Also score at this overlap.")
     ] = None,
+    report: options.Report = None,
     changes: options.Changes = None,
     format: options.Format = None,
     reading: options.Reading = None,
@@ -35,19 +39,31 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Score a model, or a file of detections, against labelled pictures."""
+    from boxwood.storage import check_outputs
+    from boxwood.workflows.dividing import part_to_score
     from boxwood.workflows.evaluation import run_trial
-    from boxwood.workflows.loading import load_with
+    from boxwood.workflows.loading import load_with, model_path
 
+    subject: Detector | Path
     if model and not predictions:
-        detector = load_with(model, threads, options.pairs(changes))
-        trial = run_trial(detector, options.open_data(data, format, reading), split)
+        check_outputs([report], [model_path(model)])
+        subject = load_with(model, threads, options.pairs(changes))
+        dataset = options.open_data(data, format, reading)
     elif predictions and not model and not changes:
+        subject = predictions
         dataset = options.open_data(data, format, reading, need_pictures=False)
-        trial = run_trial(predictions, dataset, split)
     else:
         raise UsageError("Give either --model MODEL, with any --set, or --predictions FILE.")
-    scores = trial.scores(protocol, iou).as_dict()
+    if report:
+        from boxwood.workflows import reporting  # loads Matplotlib
+
+        reporting.check_report(report, dataset, predictions, split)
+    trial = run_trial(subject, dataset, split)
+    scores = trial.scores(protocol, iou)
+    if report:
+        _, part = part_to_score(dataset, split)
+        reporting.report_trial(report, trial, scores, subject, part, Path(model or "").name)
     if as_json:
-        say_json(scores)
+        say_json(scores.as_dict())
     else:
-        say_scores(scores, "pictures")
+        say_scores(scores.as_dict(), "pictures")

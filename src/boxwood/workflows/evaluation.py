@@ -14,6 +14,7 @@ from boxwood.data.names import some
 from boxwood.errors import DataError, UsageError
 from boxwood.formats import read_predictions
 from boxwood.metrics import PROTOCOLS, Scores, score
+from boxwood.metrics.caltech import PEDESTRIAN_ASPECT, score_caltech
 from boxwood.model.detector import Detector
 from boxwood.results import Detections
 from boxwood.workflows.dividing import Split, as_dataset, part_to_score
@@ -34,7 +35,19 @@ class Trial:
 
     def scores(self, protocol: str = "coco", iou: float | None = None) -> Scores:
         truths = [sample.truth for sample in self.data]
-        scores = score(truths, self.found, self.data.classes, protocol=protocol, iou=iou)
+        if protocol == "caltech" and (heights := self.data.pedestrian_heights):
+            scores = score_caltech(
+                truths,
+                self.found,
+                self.data.classes,
+                iou=iou,
+                truth_aspect=PEDESTRIAN_ASPECT,
+                found_aspect=PEDESTRIAN_ASPECT,
+                min_height=heights[0],
+                max_height=heights[1],
+            )
+        else:
+            scores = score(truths, self.found, self.data.classes, protocol=protocol, iou=iou)
         return replace(scores, notes=(*self.notes, *scores.notes))
 
 
@@ -45,6 +58,7 @@ def evaluate(
     split: Split | None = None,
     protocol: str = "coco",
     iou: float | None = None,
+    report: str | os.PathLike[str] | None = None,
 ) -> Scores:
     """Score every detection, whatever the model's thresholds.
 
@@ -54,10 +68,20 @@ def evaluate(
         split: The pictures to score. By default `test`, else `val`, else all.
         protocol: "coco", "voc07", "voc12" or "caltech".
         iou: The overlap that makes a hit, in place of 0.5.
+        report: An HTML file to write, with curves, errors by kind and the worst mistakes.
     """
     if protocol not in PROTOCOLS:
         raise UsageError(f"There is no protocol {protocol!r}. Use one of {', '.join(PROTOCOLS)}.")
-    return run_trial(model, as_dataset(data), split).scores(protocol, iou)
+    data = as_dataset(data)
+    if report is None:
+        return run_trial(model, data, split).scores(protocol, iou)
+    from boxwood.workflows import reporting  # loads Matplotlib
+
+    reporting.check_report(Path(report), data, model, split)
+    trial = run_trial(model, data, split)
+    scores = trial.scores(protocol, iou)
+    reporting.report_trial(Path(report), trial, scores, model, part_to_score(data, split)[1])
+    return scores
 
 
 def run_trial(model: Detector | Predictions, data: Dataset, split: Split | None) -> Trial:

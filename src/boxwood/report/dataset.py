@@ -1,0 +1,115 @@
+"""The page on what a data set holds, and what is wrong with it."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boxwood.data.dataset import Dataset, Problem, Sample
+from boxwood.errors import PictureError
+from boxwood.media.drawing import class_colour
+from boxwood.report.charts import Axis, Series, Values, colour, dot_chart
+from boxwood.report.page import write_page
+from boxwood.report.views import Outline, View, pixels, view
+
+MOST_PROBLEMS = 200  # of one kind
+MOST_PAIRS = 40
+MOST_SAMPLES = 16
+_SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
+
+Placed = tuple[Sample, str]  # a picture and its split
+
+
+def write_dataset_page(
+    path: Path,
+    source: str,
+    data: Dataset,
+    *,
+    counts: Mapping[str, int],
+    split_counts: Mapping[str, Mapping[str, int]],
+    sizes: Mapping[str, Values],
+    problems: Sequence[Problem],
+    pairs: Sequence[tuple[Placed, Placed]],
+) -> None:
+    """Counts and (N, 2) box sizes are by class name; `pairs` are near copies of each other."""
+    names = sorted(counts, key=lambda name: -counts[name])
+    splits = sorted(split_counts, key=lambda split: _SPLIT_ORDER.get(split, len(_SPLIT_ORDER)))
+    if data.task == "classify":
+        sizes = _picture_sizes(data)
+    by_kind = defaultdict(list)
+    for problem in problems:
+        by_kind[problem.kind].append(problem)
+    write_page(
+        path,
+        "dataset.html",
+        source=source,
+        data=data,
+        rows=[
+            {"name": name, "colour": colour(number), "count": counts[name]}
+            for number, name in enumerate(names)
+        ],
+        split_counts={split: split_counts[split] for split in splits},
+        chart=_size_chart([sizes[name] for name in names]),
+        problems=by_kind,
+        most_problems=MOST_PROBLEMS,
+        folder=f"{data.root}{os.sep}",
+        n_pairs=len(pairs),
+        pairs=[[(s, split, _view(s)) for s, split in pair] for pair in pairs[:MOST_PAIRS]],
+        samples=[_labelled(sample, data.classes) for sample in _samples(data, names)],
+    )
+
+
+def _picture_sizes(data: Dataset) -> dict[str, Values]:
+    sizes = np.array([(sample.width, sample.height) for sample in data], float).reshape(-1, 2)
+    labels = np.array([sample.label for sample in data])
+    return {name: sizes[labels == label] for label, name in enumerate(data.classes)}
+
+
+def _size_chart(sizes: Sequence[Values]) -> str:
+    sides = np.concatenate([np.empty((0, 2)), *sizes]).clip(1)
+    if not len(sides):
+        return ""
+    limits = sides.min() / 1.6, sides.max() * 1.6
+    clouds = [Series(number, *own.clip(1).T) for number, own in enumerate(sizes)]
+    width, height = (Axis(f"{side} in pixels", limits, log=True) for side in ("Width", "Height"))
+    return dot_chart("size", clouds, width, height)
+
+
+def _labels(sample: Sample) -> list[int]:
+    own = sample.truth.labels.tolist() if sample.label is None else [sample.label]
+    return [label for label in dict.fromkeys(own) if label >= 0]
+
+
+def _samples(data: Dataset, names: Sequence[str]) -> list[Sample]:
+    """Pictures drawn at random, from each class in turn."""
+    holders = defaultdict(list)
+    for row in np.random.default_rng(0).permutation(len(data)):
+        for label in _labels(data.samples[row]):
+            holders[data.classes[label]].append(data.samples[row])
+    turns = (s for n in range(MOST_SAMPLES) for name in names for s in holders[name][n : n + 1])
+    return list(dict.fromkeys(turns))[:MOST_SAMPLES]
+
+
+def _labelled(sample: Sample, classes: Sequence[str]) -> dict[str, Any]:
+    truth = sample.truth
+    # A chart's colours are too dark to stand out on a photograph.
+    colours = {label: f"rgb{class_colour(label)}" for label in _labels(sample)}
+    outlines = [
+        Outline(box, "truth", colours[label]) if counted else Outline(box, "other")
+        for box, label, counted in zip(truth.boxes, truth.labels, truth.counted, strict=True)
+    ]
+    return {
+        "file": sample.name,
+        "view": _view(sample, outlines),
+        "classes": {classes[label]: ink for label, ink in colours.items()},
+    }
+
+
+def _view(sample: Sample, outlines: Sequence[Outline] = ()) -> View | None:
+    try:
+        return view(pixels(sample), outlines)
+    except PictureError:
+        return None  # it is among the problems

@@ -1,0 +1,65 @@
+"""Small pictures for a page. Boxes are kept beside the pixels, and the browser draws them."""
+
+import base64
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from boxwood.data.dataset import Sample
+from boxwood.media.pictures import Rgb, white_level
+from boxwood.results import Boxes
+
+WIDTH, HEIGHT = 360, 270  # pixels; the most that a view holds
+MOST_BOXES = 200  # of one view
+
+
+@dataclass(frozen=True, slots=True)
+class Outline:
+    box: ArrayLike  # x0, y0, x1, y1; pixels of the picture
+    style: str  # a CSS class: "truth", "found" or "other"
+    colour: str = ""  # in place of the style's
+
+
+@dataclass(frozen=True, slots=True)
+class View:
+    source: str  # a data URL
+    width: int
+    height: int
+    rectangles: list[tuple[list[float], Outline]]  # x, y, width, height; pixels of the view
+
+
+def pixels(sample: Sample) -> Rgb:
+    """The picture, with a 16-bit one scaled to its camera's depth so that it is not black."""
+    return replace(sample, white=sample.white or white_level([sample.path])).read()
+
+
+def view(rgb: Rgb, outlines: Iterable[Outline] = (), around: Boxes | None = None) -> View:
+    """The whole picture, or the surroundings of (N, 4) boxes. Later outlines lie on top."""
+    size = np.array(rgb.shape[1::-1])
+    start, stop = (size * 0, size) if around is None else _surroundings(around, size)
+    image = Image.fromarray(rgb[start[1] : stop[1], start[0] : stop[0]])
+    image.thumbnail((WIDTH, HEIGHT))
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=72, optimize=True)
+    scale = image.size / (stop - start)
+    rectangles = []
+    for outline in outlines:
+        low, high = np.clip((np.reshape(outline.box, (2, 2)) - start) * scale, 0, image.size)
+        if (high > low).all():
+            rectangles.append((np.round([*low, *(high - low)], 1).tolist(), outline))
+    source = "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
+    return View(source, *image.size, rectangles[-MOST_BOXES:])
+
+
+def _surroundings(boxes: Boxes, size: Boxes) -> Boxes:
+    """(2, 2) whole-pixel corners of a window of a view's shape, moved and cut to fit `size`."""
+    low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
+    shape = np.array([WIDTH, HEIGHT])
+    zoom = max(1.5 * ((high - low) / shape).max(), 1 / 3)
+    extent = np.minimum(shape * zoom, size).round()
+    start = np.clip((low + high - extent) / 2, 0, size - extent).round()
+    return np.array([start, start + extent], int)
