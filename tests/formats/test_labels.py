@@ -1,31 +1,22 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from labelled import BOX, PICTURE, kinds, lay_out, mask_of
 from PIL import Image, ImageOps
 from pycocotools import mask as coco_mask
 
+import boxwood
 from boxwood.data.text import read_text
 from boxwood.errors import BoxwoodError, DataError, LabelError, UsageError
 from boxwood.formats import read_backgrounds, read_dataset
+from boxwood.formats.headers import header_of
 from boxwood.formats.parsing import read_yaml
+from boxwood.media.pictures import read_header
 from boxwood.results import EVERY_CLASS, Mark, Polygons, RunLengths
-
-BOX = [10, 20, 30, 40]  # in a picture of 100 x 50
-
-
-def lay_out(root, files):
-    """Text and bytes are written as they are; a size becomes a picture."""
-    for name, content in files.items():
-        path = root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if isinstance(content, tuple):
-            Image.new("RGB", content).save(path)
-        else:
-            path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return root
 
 
 def voc(*boxes, name="café", size=(100, 50), extra=""):
@@ -56,7 +47,6 @@ Image size (X x Y x C) : 100 x 50 x 3
 Bounding box for object 1 "café" (Xmin, Ymin) - (Xmax, Ymax) : (11, 21) - (30, 40)
 """
 ROW = "0 0.2 0.6 0.2 0.4\n"
-PICTURE = (100, 50)
 LAYOUTS = {
     "voc": {"Annotations/a.xml": voc(), "JPEGImages/a.JPG": PICTURE, "JPEGImages/._a.JPG": "x"},
     "voc beside": {"é/a.XML": voc(), "é/a.png": PICTURE, "__MACOSX/a.xml": voc()},
@@ -71,10 +61,6 @@ LAYOUTS = {
         "set/images/one/a.jpg": PICTURE,
     },
 }
-
-
-def kinds(data):
-    return sorted(problem.kind for problem in data.problems)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -287,6 +273,9 @@ def test_with_classes_matches_by_name(tmp_path):
         ("voc100", "voc", 100, 273, 0, {}),
         ("aquarium_yolo", "yolo", 160, 1077, 1, {"train": 112, "val": 32, "test": 16}),
         ("pennfudan", "pascal-text", 170, 423, 0, {}),
+        ("dlib_faces", "imglab", 9, 43, 0, {"train": 4, "test": 5}),
+        ("caltech4", "folders", 1000, 0, 0, {"train": 750, "test": 250}),
+        ("scene15", "folders", 675, 0, 0, {"train": 450, "test": 225}),
         ("inria_crops", "crops", 3328, 2416, 0, {}),
     ],
 )
@@ -297,11 +286,22 @@ def test_real_data_opens_untouched(shared_data, folder, format, pictures, boxes,
     assert {name: len(samples) for name, samples in data.splits.items()} == splits
 
 
-@pytest.mark.parametrize("folder", ["coco_format_v1", "coco_format_v2", "yolo_format"])
-def test_other_encodings_of_voc_agree_within_a_pixel(shared_data, folder):
+@pytest.mark.parametrize("whole_folder", [True, False])
+@pytest.mark.parametrize(
+    "file",
+    [
+        "coco_format_v1/instances_default.json",
+        "coco_format_v2/instances_v2.json",
+        "cvat_format/annotations.xml",
+        "openimages_format/all_bounding_boxes.csv",
+        "yolo_format/obj.data",
+    ],
+)
+def test_other_encodings_of_voc_agree_within_a_pixel(shared_data, file, whole_folder):
     root = shared_data / "voc100"
     original = read_dataset(root)
-    other = read_dataset(root / "other_formats" / folder, pictures=root / "JPEGImages")
+    path = root / "other_formats" / file
+    other = read_dataset(path.parent if whole_folder else path)
     assert len(other) == len(original)
     for sample in other.with_classes(original.classes):
         truth = original.find(sample.path).truth
@@ -314,3 +314,95 @@ def test_other_encodings_of_voc_agree_within_a_pixel(shared_data, folder):
 def test_valid_utf8_is_never_taken_for_another_encoding(tmp_path_factory, name):
     text = f'[{{"score": 0.5, "name": "猫{name}"}}]'
     assert read_text(lay_out(tmp_path_factory.mktemp("text"), {"a": text}) / "a") == text
+
+
+def test_coco_polygons_are_parsed_when_asked_for(tmp_path):
+    rings = [[10, 20, 30, 20, 15.5, 40], [1, 2]]
+    rows = [
+        {"bbox": [10, 20, 20, n], "segmentation": s} for n, s in [(20, rings), (9, [["x"] * 6])]
+    ]
+    data = read_dataset(lay_out(tmp_path, {"a.json": coco(*rows), "a.jpg": PICTURE}))
+    good, damaged = data.samples[0].truth.outlines
+    assert pickle.loads(pickle.dumps(good)).rings == good.rings == (tuple(rings[0]),)
+    with pytest.raises(LabelError, match=r"a\.json: a segmentation is damaged"):
+        _ = damaged.rings
+
+
+def test_coco_ids_are_opaque_and_kept(tmp_path):
+    text = coco(
+        {"bbox": [10, 20, 20, 20], "category_id": "c"}, categories=[{"id": "c", "name": "cat"}]
+    )
+    data = read_dataset(lay_out(tmp_path, {"a.json": text, "a.jpg": PICTURE}))
+    assert (data.class_ids, data.samples[0].source_id) == ({"cat": "c"}, 3)
+
+
+def test_penn_fudan_masks_fill_their_boxes(shared_data):
+    data = read_dataset(shared_data / "pennfudan")
+    equal = 0
+    for sample in data:
+        for box, outline in zip(sample.truth.boxes, sample.truth.outlines, strict=True):
+            rows, columns = np.nonzero(mask_of(outline))
+            equal += [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1] == box.tolist()
+    assert equal == 407  # the other 16 were drawn loosely by the data set's authors
+
+
+def test_a_mask_file_is_not_opened_until_asked_for(tmp_path):
+    text = PASCAL + 'Pixel mask for object 1 "café" : "Elsewhere/Masks/a_mask.png"\n'
+    files = {"Annotation/a.txt": text, "PNGImages/a.png": PICTURE, "Masks/a_mask.png": "damaged"}
+    (outline,) = read_dataset(lay_out(tmp_path, files)).samples[0].truth.outlines
+    with pytest.raises(LabelError, match=r"a_mask\.png: its mask cannot be read"):
+        mask_of(outline)
+    values = np.full((50, 100), 2, np.uint8)
+    values[:3, :7] = 1
+    Image.fromarray(values).save(tmp_path / "Masks/a_mask.png")
+    np.testing.assert_array_equal(mask_of(outline), values == 1)
+
+
+def test_a_label_file_over_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "a.json").open("w") as file:
+        file.write(coco())
+        file.truncate(2 * 1024**3 + 1)  # sparse
+    with pytest.raises(LabelError, match="limit of 2 GB"):
+        read_dataset(tmp_path)
+
+
+def test_data_yaml_runs_nothing(tmp_path):
+    ran = (tmp_path / "ran").as_posix()
+    script = f"download: |\n  open('{ran}', 'w')\nother: !!python/object/apply:os.mkdir ['{ran}']"
+    files = {"data.yaml": f"names: [cat]\n{script}", "a.txt": ROW, "a.jpg": PICTURE}
+    assert read_dataset(lay_out(tmp_path, files)).classes == ("cat",)
+    assert sorted(path.name for path in tmp_path.iterdir()) == sorted(files)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize(
+    "saving", [{}, {"progressive": True}, {"comment": "x" * 5000}, {"exif": 6}]
+)
+def test_quick_headers_agree_with_the_decoder(tmp_path, mode, saving):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new(mode, PICTURE).save(
+        tmp_path / "a.jpg", **({"exif": exif} if "exif" in saving else saving)
+    )
+    assert header_of(tmp_path / "a.jpg") == read_header(tmp_path / "a.jpg")
+
+
+def test_changed_files_are_read_afresh(tmp_path):
+    lay_out(tmp_path, LAYOUTS["yolo labelimg"])
+    assert read_dataset(tmp_path).classes == ("café",)
+    assert read_dataset(lay_out(tmp_path, {"classes.txt": "tea"})).classes == ("tea",)
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        ({"train/labels/a.txt": ""}, "all its 1 pictures are empty"),
+        ({"train/labels/a.txt": "\r\n \r\n"}, "all its 1 pictures are empty"),
+        ({}, "missing or empty"),
+    ],
+)
+def test_an_empty_train_split_is_named_and_no_other_is_learnt(tmp_path, labels, cause):
+    files = {f"{split}/images/a.jpg": PICTURE for split in ("train", "valid", "test")}
+    lay_out(tmp_path, files | labels | {"valid/labels/a.txt": ROW, "test/labels/a.txt": ROW})
+    with pytest.raises(DataError, match=f"the train split holds no boxes.*{cause}"):
+        boxwood.train(tmp_path, "acf")

@@ -12,8 +12,8 @@ from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.data.names import standard_split
 from boxwood.errors import DataError, LabelError, PictureError
 from boxwood.formats.draft import Draft, Entry
+from boxwood.formats.headers import header_of
 from boxwood.machine.progress import track
-from boxwood.media.pictures import read_header
 from boxwood.results import Boxes, Mark, Outline, Polygons, Truth
 
 _SHOWN_PROBLEMS = 20
@@ -40,7 +40,7 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
     for entry, frame, truth in zip(draft.entries, frames, _truths(draft, frames), strict=True):
         if frame is None:
             continue
-        name = _name(entry, root)
+        name = _name(entry, root, draft.origin)
         path = entry.path or root / name
         sample = Sample(
             name,
@@ -111,7 +111,7 @@ def _frame(draft: Draft, entry: Entry) -> Frame | None:
     if declared and entry.frame is not None:
         return Frame(*declared)
     try:
-        width, height, orientation = read_header(entry.path)
+        width, height, orientation = header_of(entry.path)
     except PictureError as error:
         cause = str(error).removeprefix(f"{entry.path}: ")
         draft.note("unreadable picture", entry.path, "", cause)
@@ -221,11 +221,11 @@ def _truths(draft: Draft, frames: list[Frame | None]) -> list[Truth]:
     return truths
 
 
-def _name(entry: Entry, root: Path) -> str:
+def _name(entry: Entry, root: Path, origin: Path) -> str:
     if entry.path is None or entry.is_embedded or entry.frame is not None:
         return entry.name.replace("\\", "/")
     path, inside = str(entry.path), f"{root}{os.sep}"
-    relative = path[len(inside) :] if path.startswith(inside) else os.path.relpath(path, root)
+    relative = path[len(inside) :] if path.startswith(inside) else os.path.relpath(path, origin)
     return relative.replace(os.sep, "/")
 
 

@@ -164,9 +164,9 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
             message = f"image {annotation.image_id} is not in the images; dropped."
             draft.note("box without picture", file, f"annotation {place}", message)
         elif picture is not None:
-            mark = Mark.REGION if annotation.iscrowd else Mark.OBJECT
-            if annotation.ignore and not annotation.iscrowd:
-                mark = Mark.DIFFICULT
+            mark = Mark.OBJECT
+            if annotation.iscrowd or annotation.ignore:
+                mark = Mark.REGION if annotation.iscrowd else Mark.DIFFICULT
             draft.add_box(picture, name, corners, place, mark, annotation.area, outline)
             used.add(name)
     return used
@@ -175,6 +175,8 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
 def _outline(file: Path, annotation: _Annotation) -> Outline | None:
     if annotation.bbox and _STARTS_WITH_RING.match(annotation.segmentation):
         return _WrittenPolygons(file, annotation.segmentation)
+    if len(annotation.segmentation) <= len("null"):
+        return None
     if not (shape := _decode_shape(annotation.segmentation)):
         return None
     if isinstance(shape, _Mask):

@@ -35,6 +35,13 @@ def read(draft: Draft, files: list[Path]) -> None:
     positives = {path for path in files if _folders(path, draft.tree.root) & POSITIVE}
     crops = [sizes[path] for path in positives if path in sizes]
     widest, tallest = map(max, zip((0, 0), *crops, strict=True))
+    parents = {path.parent.parent for path in positives}
+    for folder in sorted({p.parent for p in draft.pictures} - {path.parent for path in files}):
+        if folder.parent in parents:
+            message = (
+                "is neither positive nor negative; left out. For classes, add --format folders."
+            )
+            draft.note("other folder", folder, "", message)
     for path in files:
         width, height = sizes.get(path, (0, 0))
         is_crop = width <= widest and height <= tallest

@@ -70,6 +70,7 @@ class Draft:
     def __init__(self, asked: Path, tree: Tree, pictures: list[Path], options: Options) -> None:
         self.asked = asked  # the file or folder that the user gave
         self.tree = tree
+        self.origin = tree.root  # where the user has it: for a zip, not where it was unpacked
         self.pictures = pictures
         self.options = options
         self.task: Task = "detect"

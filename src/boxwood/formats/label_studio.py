@@ -120,7 +120,9 @@ def _read_task(draft: Draft, file: Path, number: int, task: _Task) -> None:
     for place, result in enumerate(chosen.result, 1):
         with draft.reading(file, f"{unit} {place}"):
             if (kind := result.type.removesuffix("labels")) in _SHAPES:
-                given = result.value.get(f"{kind}labels") or names.get(result.id) or ["object"]
+                given = (
+                    result.value.get(f"{kind}labels") or names.get(result.id or "") or ["object"]
+                )
                 label = shapes.class_name(given[0] if isinstance(given, list) else given)
                 value = msgspec.convert(result.value, _Value, strict=False)
                 for corners, outline in _shapes(draft, picture, place, kind, value):

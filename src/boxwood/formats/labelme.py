@@ -81,7 +81,7 @@ def _add_shapes(draft: Draft, picture: int, written: list[Any]) -> None:
 
 
 def _shapes(draft: Draft, picture: int, place: int, drawn: _Shape) -> list[Shape]:
-    kind = (drawn.shape_type or "polygon").lower()
+    kind = (drawn.shape_type or "polygon").strip().lower()
     points = [value for point in drawn.points for value in point]
     if kind in ("point", "points"):
         return shapes.points(draft, picture, place, points)

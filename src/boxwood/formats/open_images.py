@@ -8,11 +8,15 @@ from boxwood.formats.shapes import class_name, mark_of
 from boxwood.formats.tree import Tree, starts_like
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_SPACED = {
+    name: name.replace("_", "")
+    for name in ("image_id", "label_name", "x_min", "y_min", "x_max", "y_max", "is_group_of")
+}
 _LARGEST_FRACTION = 2  # beyond this a value is in pixels, not a box that sticks out
 
 
 def find(tree: Tree) -> list[Path]:
-    pattern = r"^(?=.*\bimageid\b)(?=.*\blabelname\b)(?=.*\bxmin\b)"
+    pattern = r"^(?=.*\bimage ?id\b)(?=.*\blabel ?name\b)(?=.*\bx ?min\b)"
     return [file for file in tree.ending(".csv", ".tsv") if starts_like(file, pattern)]
 
 
@@ -34,7 +38,7 @@ def read(draft: Draft, files: list[Path]) -> None:
 
 def _read_file(draft: Draft, file: Path, names: dict[str, str]) -> None:
     pictures: dict[str, int] = {}
-    for place, row in read_csv(file, ("imageid", "labelname", *_CORNERS)):
+    for place, row in read_csv(file, ("imageid", "labelname", *_CORNERS), _SPACED):
         with draft.reading(file, f"line {place}"):
             if not (image := row["imageid"]):
                 raise ValueError("names no picture. Fill in its ImageID.")

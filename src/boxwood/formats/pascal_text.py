@@ -81,7 +81,7 @@ def _pixels(path: Path, value: int, shape: tuple[int, int]) -> Mask:
     values = png_values(path, path)
     if values.shape != shape:
         raise LabelError(f"{path}: is not of its picture's size. Export the masks again.")
-    return np.equal(values, value)
+    return np.asarray(values == value)
 
 
 def _class_name(label: str) -> str:

@@ -173,6 +173,8 @@ def _read(
         log.info("The labels have no pictures with them; looking in %s.", folder)
         found = Tree.scan(folder)
     draft = Draft(asked, tree, found.pictures(), options)
+    if archive:
+        draft.origin = archive / tree.root.relative_to(asked)
     draft.videos = found.ending(".seq")
     with _collector_paused():
         FORMATS[chosen.format].read(draft, chosen.files)

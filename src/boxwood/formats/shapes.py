@@ -1,6 +1,7 @@
 """What drawing tools can draw, each as its enclosing box and its outline."""
 
 import math
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
@@ -130,7 +131,7 @@ def class_name(text: object) -> str:
     name = "" if text is None else str(text).replace("\N{NO-BREAK SPACE}", " ").strip()
     if not name:
         raise ValueError("has no class. Give it one.")
-    return name
+    return unicodedata.normalize("NFC", name)
 
 
 def add_pieces(draft: Draft, picture: int, pieces: Iterable[Piece]) -> None:

@@ -17,9 +17,9 @@ _ALIASES = {
     **dict.fromkeys(["label", "class_name"], "class"),
     **{f"{axis}_{end}": axis + end for axis in "xy" for end in ("min", "max")},
 }
-_HEADER = r"^(?!.*\blabelname\b)(?=.*\bx[_ ]?min\b)(?=.*\by[_ ]?max\b)"
+_HEADER = r"^(?!.*\blabel ?name\b)(?=.*\bx[_ ]?min\b)(?=.*\by[_ ]?max\b)"
 _BARE_ROW = (
-    r'\.(jpe?g|png|bmp|tiff?|webp|heic|p[gp]m)[" ]*([,;\t|][" ]*-?\d[\d.]*(,\d+)?[" ]*){4}[,;\t|]'
+    r'\.(jpe?g|png|bmp|tiff?|webp|heic|p[gp]m)[" ]*([,;\t|][" ]*-?\d[\d.e+]*(,\d+)?[" ]*){4}[,;\t|]'
 )
 _LARGEST_FRACTION = 1.5  # no file of pixels has all its boxes within the first one and a half
 
@@ -62,7 +62,7 @@ def _read_file(draft: Draft, file: Path) -> None:
             if name not in pictures:
                 pictures[name] = _add_picture(draft, file, row)
             if any(row[column] for column in _COLUMNS[1:]):  # else a picture without objects
-                corners = [number(row[c], c, decimal_comma=commas) for c in _CORNERS]
+                corners = [_coordinate(row[c], c, commas) for c in _CORNERS]
                 draft.add_box(
                     pictures[name], class_name(row["class"]), corners, place, mark_of(row)
                 )
@@ -84,6 +84,14 @@ def _add_picture(draft: Draft, file: Path, row: dict[str, str]) -> int:
     )
 
 
+def _coordinate(cell: str, column: str, commas: bool) -> float:
+    if commas and re.fullmatch(r"[1-9]\d?\.\d{3}", cell):
+        raise ValueError(
+            f"{column} '{cell}' could be thousands, beside decimal commas. Use one kind of mark."
+        )
+    return number(cell, column, decimal_comma=commas)
+
+
 def _whole(side: str) -> str:
     """A picture's side has no decimals, so in `1,920` and `1.920` the mark parts thousands."""
-    return re.sub(r"^(\d{1,2})[.,' ](?!000)(\d{3})$", r"\1\2", side)
+    return re.sub(r"^(\d)[.,' ](\d{3})$", r"\1\2", side)
