@@ -111,7 +111,8 @@ def test_a_file_with_its_own_ids_is_tied_by_name(shared_data):
     assert sum(map(len, found.values())) == 452
     for file in (root / "detections/abs_xywh").iterdir():
         expected = [names[int(line.split()[0])] for line in file.read_text().splitlines()]
-        assert sorted(classes[n] for n in found[f"{file.stem}.jpg"].labels) == sorted(expected)
+        labels = found[data.find(file.stem).name].labels
+        assert sorted(classes[n] for n in labels) == sorted(expected)
 
 
 @pytest.mark.parametrize("name", ["instances_val2014_fakebbox100_results", "sampled_bbox_results"])
