@@ -7,11 +7,12 @@ from generated import QUICK, scene
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from scipy.io import savemat
+from scipy.io import loadmat, savemat
 from videos import greys, number_of, write_seq
 
 import boxwood
 from boxwood.errors import DataError, LabelError, UsageError
+from boxwood.formats.caltech_mat import value, variable
 from boxwood.results import Detections
 
 WHOLE = (0, 0, 0, 0)
@@ -28,7 +29,7 @@ PEOPLE = {  # label; left, top, width, height; the visible part
 }
 
 
-def write_vbb(path, frames):
+def write_vbb(path, frames, compressed=False):
     """`frames` lists each frame's objects. Every object gets a track of its own."""
     fields = [(name, object) for name in ("id", "pos", "posv", "occl", "lock")]
     lists, labels = np.empty((1, len(frames)), object), []
@@ -40,7 +41,7 @@ def write_vbb(path, frames):
         lists[0, number] = rows if objects else np.empty((0, 0))
     tracks = {"nFrame": len(frames), "objLists": lists, "objLbl": np.array(labels, object)}
     path.parent.mkdir(parents=True, exist_ok=True)
-    savemat(path, {"A": tracks, "vers": 1.4}, appendmat=False)
+    savemat(path, {"A": tracks, "vers": 1.4}, appendmat=False, do_compression=compressed)
 
 
 def write_bbgt(path, objects):
@@ -100,7 +101,9 @@ def test_wrong_choices_are_refused(street, choice):
 @pytest.mark.parametrize("videos", [".", "videos", "annotations"])
 def test_every_thirtieth_frame_of_the_right_video(tmp_path, videos):
     for name, frames in [("set05", greys(65)), ("set06", greys(66)[1:]), ("set07", None)]:
-        write_vbb(tmp_path / f"annotations/{name}/V000.vbb", [[PEOPLE["tiny"]]] * 95)
+        write_vbb(
+            tmp_path / f"annotations/{name}/V000.vbb", [[PEOPLE["tiny"]]] * 95, name == "set06"
+        )
         if frames:
             write_seq(tmp_path / videos / name / "V000.seq", [f.repeat(3, 1) for f in frames])
     data = boxwood.read_dataset(tmp_path)
@@ -152,6 +155,16 @@ def test_bbgt_of_other_things_keeps_its_labels(tmp_path, text):
     assert (data.classes, data.object_counts().tolist()) == (("car",), [1])
     assert data.samples[0].truth.boxes.tolist() == [[1, 2, 31, 12]]
     assert data.pedestrian_heights is None
+
+
+def test_a_file_that_matlab_wrote_reads_as_in_scipy(shared_data):
+    path = min((shared_data / "oracles/reference_acf").glob("Acf*Detector.mat"))
+    expected = loadmat(path, simplify_cells=True)["detector"]["opts"]
+    [detector] = variable(path.read_bytes(), b"detector")
+    [options] = value(detector[b"opts"])
+    assert value(options[b"name"]) == expected["name"]
+    for name in ("modelDs", "nWeak", "cascCal"):
+        assert value(options[name.encode()]) == np.ravel(expected[name]).tolist()
 
 
 def test_real_bbgt_files(shared_data):

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 from boxwood.data.names import some, standard_split
 from boxwood.data.text import MAX_LABEL_BYTES, read_lines
 from boxwood.errors import LabelError, PictureError
+from boxwood.formats.caltech_mat import DAMAGE, value, variable
 from boxwood.formats.caltech_subsets import FRAME_SIZE, Labelled, add_frame, choose_subset
 from boxwood.formats.draft import Draft, Entry
 from boxwood.formats.parsing import number
@@ -116,29 +116,29 @@ def _video_of(draft: Draft, file: Path) -> tuple[Path | None, tuple[int, int], i
 
 def _vbb_frames(file: Path, every: int) -> dict[int, list[Labelled]]:
     """The boxes of every `every`th frame, by its number from 0."""
-    from scipy.io import loadmat
-
     try:
         if file.stat().st_size > MAX_LABEL_BYTES:
-            raise ValueError("over the limit of 2 GB")
-        tracks = loadmat(file, variable_names=["A"])["A"][0, 0]
-        labels = ["".join(label.ravel()) for label in tracks["objLbl"].ravel()]
-        names = dict(enumerate(labels, 1))
-        frames = tracks["objLists"].ravel()[every - 1 :: every]
+            raise LabelError("is over the limit of 2 GB for a label file. Divide it.")
+        [tracks] = variable(file.read_bytes(), b"A")
+        names = dict(enumerate(map(value, value(tracks[b"objLbl"])), 1))
+        frames = value(tracks[b"objLists"])[every - 1 :: every]
         return {
-            frame: [_vbb_box(one, names) for one in objects.ravel()]
+            frame: [_vbb_box(one, names) for one in value(objects)]
             for frame, objects in zip(count(every - 1, every), frames)
         }
-    except Exception as error:  # damaged data surfaces as almost any type
+    except OSError as error:
+        raise LabelError(f"cannot be read ({error.strerror}). Check its permissions.") from error
+    except DAMAGE as error:
         raise LabelError(f"is not a whole .vbb file ({error}). Copy it again.") from error
 
 
-def _vbb_box(one: Any, names: dict[int, str]) -> Labelled:
-    track = int(one["id"].item())
-    left, top, width, height = (number(str(x), "pos") for x in one["pos"].ravel().tolist())
-    _, _, seen_width, seen_height = one["posv"].ravel().tolist() or [0] * 4
-    seen = seen_width * seen_height if one["posv"].any() else None
-    return Labelled(names[track], left, top, width, height, seen, False, track)
+def _vbb_box(one: dict[bytes, memoryview], names: dict[int, object]) -> Labelled:
+    [track], visible = value(one[b"id"]), value(one[b"posv"])
+    if not isinstance(label := names.get(track), str):
+        raise ValueError(f"track {track} has no label")
+    left, top, width, height = (number(str(x), "pos") for x in value(one[b"pos"]))
+    seen = float(visible[2] * visible[3]) if any(visible) else None
+    return Labelled(label, left, top, width, height, seen, False, int(track))
 
 
 def _bbgt_boxes(draft: Draft, file: Path) -> Iterator[Labelled]:

@@ -1,0 +1,72 @@
+"""The part of MATLAB's level 5 format that `.vbb` uses: numbers, text, cells and structs.
+
+SciPy's reader is not used, since one damaged byte can make it crash the interpreter.
+"""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from boxwood.data.text import MAX_LABEL_BYTES
+
+_HEADER_BYTES = 128
+_COMPRESSED = 15
+_CELL, _STRUCT, _TEXT = 1, 2, 4  # classes of array
+_NUMBERS = {1: "i1", 2: "u1", 3: "<i2", 4: "<u2", 5: "<i4", 6: "<u4", 7: "<f4", 9: "<f8"}
+_NUMBERS |= {12: "<i8", 13: "<u8"}
+_ENCODINGS = {1: "latin-1", 2: "latin-1", 4: "utf-16-le", 16: "utf-8", 17: "utf-16-le"}
+
+DAMAGE = (LookupError, TypeError, ValueError, struct.error, zlib.error)  # what bad bytes raise
+
+
+def variable(content: bytes, name: bytes) -> Any:
+    """The `value` of a file's variable."""
+    if content[_HEADER_BYTES - 2 : _HEADER_BYTES] != b"IM":
+        raise ValueError("it is no MATLAB file of version 6 or 7")
+    for kind, array in _elements(memoryview(content)[_HEADER_BYTES:]):
+        if kind == _COMPRESSED:
+            unpacked = zlib.decompressobj().decompress(array, MAX_LABEL_BYTES)
+            [(_, array)] = _elements(memoryview(unpacked))
+        if list(_elements(array))[2][1] == name:
+            return value(array)
+    raise ValueError(f"it has no variable {name.decode()}")
+
+
+def value(array: memoryview) -> Any:
+    """A string, or a flat list: of numbers, of a cell's arrays, or of a struct's arrays by field.
+
+    Inner arrays are left unread, so that frames which are passed over cost nothing.
+    """
+    if not array:
+        return []
+    (_, flags), _shape, _name, *parts = _elements(array)
+    if flags[0] == _CELL:
+        return [inner for _, inner in parts]
+    if flags[0] == _STRUCT:
+        (_, length), (_, names), *parts = parts
+        step = int.from_bytes(length, "little")
+        fields = [bytes(names[n : n + step]).split(b"\0")[0] for n in range(0, len(names), step)]
+        records = zip(*[(inner for _, inner in parts)] * len(fields), strict=True)
+        return [dict(zip(fields, record, strict=True)) for record in records]
+    kind, stored = parts[0]
+    if flags[0] == _TEXT:
+        return str(stored, _ENCODINGS[kind])
+    return np.frombuffer(stored, _NUMBERS[kind]).tolist()
+
+
+def _elements(content: memoryview) -> Iterator[tuple[int, memoryview]]:
+    """Each element's type and bytes."""
+    place = 0
+    while place < len(content):
+        kind, size = struct.unpack_from("<II", content, place)
+        if kind >> 16:  # up to four bytes share eight with their type and size
+            kind, size, start, step = kind & 0xFFFF, kind >> 16, place + 4, 8
+        else:
+            start, step = place + 8, 8 + size + (0 if kind == _COMPRESSED else -size % 8)
+        if start + size > len(content):
+            raise ValueError("it ends too soon")
+        yield kind, content[start : start + size]
+        place += step
