@@ -19,12 +19,11 @@ from boxwood.media.seq import open_seq
 from boxwood.media.sources import source_of, without_secrets
 
 NOISE = list(np.random.default_rng(0).integers(0, 256, (50, 48, 64, 3), np.uint8))
-KINDS = {"a.mp4": "libx264", "a.mkv": "libx264", "a.avi": "mjpeg", "a.ts": "libx264"}
 
 
-@pytest.mark.parametrize("name", [*KINDS, "a.h264", "rtsp: ü.MOV"])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.ts", "a.h264", "rtsp: ü.MOV"])
 def test_frames_keep_their_numbers_and_times(tmp_path, name):
-    path = write_video(tmp_path / name, greys(40), KINDS.get(name, "libx264"))
+    path = write_video(tmp_path / name, greys(40))
     frames = list(read_video(path, start=3, every=12, threads=2))
     assert [f.number for f in frames] == [number_of(f.read()) for f in frames] == [3, 15, 27, 39]
     assert [f.time for f in frames] == pytest.approx([0.12, 0.6, 1.08, 1.56])

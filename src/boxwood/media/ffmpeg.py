@@ -59,7 +59,7 @@ class Decoder:
             self._number += 1
             if not self._number:
                 turn = _turn_of(decoded)
-            stamp = time.monotonic() if by_clock else decoded.time
+            stamp = time.monotonic() if by_clock else self._stamp(decoded)
             if stamp is None:
                 self._time += 1 / self.rate if self._number else 0
             else:
@@ -101,10 +101,15 @@ class Decoder:
             self._note_damage()
             return
         for frame in frames:
-            frame.time_base = self._stream.time_base  # type: ignore[assignment]
             if frame.is_corrupt:
                 self._note_damage()
             yield frame
+
+    def _stamp(self, frame: av.VideoFrame) -> float | None:
+        # AVI stores no presentation times, and FFmpeg's guesses come out of order with B-frames.
+        ticks = frame.dts if self._format == "avi" else frame.pts
+        unit = self._stream.time_base
+        return None if ticks is None or not unit else ticks * unit.numerator / unit.denominator
 
     def _note_damage(self) -> None:
         if self._number >= 0:  # a recording may well begin between two key frames
