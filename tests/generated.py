@@ -7,7 +7,8 @@ CLASSES = ("disc", "bar")
 WIDTH, HEIGHT = 160, 96
 
 # For each method, settings that learn these pictures in a moment.
-QUICK = {"acf": {"trees": 32, "stages": 2}}
+_TREES = {"trees": 32, "stages": 2, "samples": 1000}
+QUICK = {"acf": _TREES, "ldcf": _TREES, "checkerboards": _TREES, "hog-svm": {"samples": 1000}}
 
 
 def ground(rng, width=WIDTH, height=HEIGHT):

@@ -31,6 +31,23 @@ def clip(boxes: Boxes, width: float, height: float) -> Boxes:
     return np.asarray(np.minimum(np.maximum(boxes, 0.0), (width, height, width, height)))
 
 
+def longer_sides(boxes: Boxes) -> NDArray[np.float64]:
+    """(N,) what is meant by an object's size."""
+    return np.maximum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1])
+
+
+def offsets_to(targets: Boxes, boxes: Boxes) -> NDArray[np.float64]:
+    """(N, 4) each centre's shift in units of the box's size, then the logs of the size ratios."""
+    size = sizes(boxes)
+    return np.hstack([(centres(targets) - centres(boxes)) / size, np.log(sizes(targets) / size)])
+
+
+def moved_by(offsets: NDArray[np.floating], boxes: Boxes) -> Boxes:
+    """Undo `offsets_to`."""
+    size = sizes(boxes)
+    return around(centres(boxes) + offsets[:, :2] * size, size * np.exp(offsets[:, 2:]))
+
+
 def intersections(first: Boxes, second: Boxes) -> NDArray[np.float64]:
     """(N, M) shared area of every pair."""
     top_left = np.maximum(first[:, None, :2], second[None, :, :2])

@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from boxwood.errors import UsageError
-from boxwood.sliding.settings import BoostedSettings
+from boxwood.sliding.settings import (
+    BoostedSettings,
+    CheckerboardsSettings,
+    HogSvmSettings,
+    LdcfSettings,
+)
 
 if TYPE_CHECKING:
     from boxwood.data.dataset import Dataset
@@ -43,6 +48,24 @@ METHODS = {
             "Boosted trees on colour and gradient channels. The fastest.",
             BoostedSettings(),
             "sliding.boosted",
+        ),
+        Method(
+            "ldcf",
+            "Boosted trees on channels passed through learnt, decorrelating filters.",
+            LdcfSettings(),
+            "sliding.boosted",
+        ),
+        Method(
+            "checkerboards",
+            "Boosted trees on channels passed through steps and checkerboards.",
+            CheckerboardsSettings(),
+            "sliding.boosted",
+        ),
+        Method(
+            "hog-svm",
+            "A linear SVM on histograms of oriented gradients. The classic baseline.",
+            HogSvmSettings(),
+            "sliding.hog_svm",
         ),
     ]
 }

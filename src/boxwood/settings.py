@@ -3,13 +3,51 @@
 import dataclasses
 import difflib
 from collections.abc import Collection, Mapping
-from typing import Any, TypeVar, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_type_hints
 
 import msgspec
+from msgspec import Meta
 
 from boxwood.errors import UsageError
 
 Settings = TypeVar("Settings")
+
+Overlap = Annotated[
+    float, Meta(gt=0, le=1, description="A box is dropped above this overlap with a better one.")
+]
+_Pixels = Annotated[float, Meta(ge=1, le=1e6)]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class DetectorSettings:
+    """What every detector has. `AT_LOAD` names the settings that training does not fix."""
+
+    AT_LOAD: ClassVar[tuple[str, ...]] = ("min_size", "max_size", "tile", "overlap", "overlap_of")
+
+    min_size: Annotated[
+        _Pixels | None, Meta(description="Look for objects from this longer side up, in pixels.")
+    ] = None
+    max_size: Annotated[
+        _Pixels | None, Meta(description="Look for objects up to this longer side, in pixels.")
+    ] = None
+    tile: Annotated[
+        Annotated[int, Meta(ge=0, le=2**20)] | None,
+        Meta(description="Search larger pictures in tiles of this side, in pixels; 0 never does."),
+    ] = None
+    overlap: Overlap = 0.45
+    overlap_of: Annotated[
+        Literal["smaller", "union"], Meta(description="The area that overlap is a share of.")
+    ] = "union"
+    mirror: Annotated[
+        bool | None,
+        Meta(description="Learn from mirror images. Unset: unless objects all face one way."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.min_size and self.max_size and self.min_size > self.max_size:
+            raise UsageError(f"min_size={self.min_size:g} is above max_size={self.max_size:g}.")
+        if self.tile and self.tile < 64:
+            raise UsageError(f"tile={self.tile} is too small. Give 64 or more, or 0 for no tiles.")
 
 
 def values_of(settings: Any) -> dict[str, Any]:

@@ -3,8 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood import boxes as geometry
 from boxwood.machine.jit import exact_kernel
 from boxwood.results import Boxes, Detections
+
+_AGREEING = 0.65  # IoU
 
 
 @exact_kernel
@@ -62,9 +65,43 @@ def survivors(
     return kept[np.argsort(-scores[kept], kind="stable")]
 
 
-def suppress(found: Detections, overlap: float, *, of_smaller: bool = False) -> Detections:
-    """Suppress within each class."""
-    classes = [found[found.labels == label] for label in np.unique(found.labels)]
-    return Detections.join(
-        [one[survivors(one.boxes, one.scores, overlap, of_smaller=of_smaller)] for one in classes]
-    )
+def suppress(
+    found: Detections, overlap: float, of: str = "union", *, voting: bool = False
+) -> Detections:
+    """Suppress within each class.
+
+    Args:
+        of: The area that `overlap` is a share of: "union" or "smaller".
+        voting: Move each kept box to the mean of the suppressed ones that nearly agree with it.
+    """
+    kept, boxes = [], found.boxes.copy() if voting else found.boxes
+    for label in np.unique(found.labels):
+        rows = np.flatnonzero(found.labels == label)
+        own, scores = found.boxes[rows], found.scores[rows]
+        leader = leaders(own, scores, overlap, of_smaller=of == "smaller")
+        kept.append(rows[leader == np.arange(len(rows))])
+        if voting:
+            boxes[rows] = _voted(own, scores, leader, geometry.paired_iou(own, own[leader]))
+    rows = np.concatenate(kept) if kept else np.empty(0, np.intp)
+    return Detections(boxes[rows], found.scores[rows], found.labels[rows])
+
+
+@exact_kernel
+def _voted(
+    boxes: Boxes, scores: NDArray[np.float64], leader: NDArray[np.intp], ious: NDArray[np.float64]
+) -> Boxes:
+    """A vote weighs as much as it beats the weakest vote for the same leader."""
+    weakest, weights = scores.copy(), np.zeros(len(boxes))
+    for i in range(len(boxes)):
+        if ious[i] >= _AGREEING:
+            weakest[leader[i]] = min(weakest[leader[i]], scores[i])
+    voted = boxes.copy()
+    for i in range(len(boxes)):
+        if ious[i] >= _AGREEING:
+            weight = scores[i] - weakest[leader[i]] + 1e-9
+            weights[leader[i]] += weight
+            for k in range(4):  # a running mean
+                voted[leader[i], k] += (boxes[i, k] - voted[leader[i], k]) * (
+                    weight / weights[leader[i]]
+                )
+    return voted

@@ -33,7 +33,11 @@ def methods(
         return
     say(f"{method.name}: {method.summary}\n")
     lines = [
-        (key + " *" * one["at_load"], one["default"], one["meaning"])
+        (
+            key + " *" * one["at_load"],
+            "-" if one["default"] is None else one["default"],
+            one["meaning"],
+        )
         for key, one in settings.items()
     ]
     say_table(["setting", "default", "meaning"], lines, left=3)

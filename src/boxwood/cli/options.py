@@ -29,6 +29,7 @@ Changes = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a setting; see `boxwood methods NAME`."),
 ]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="Cores to use.  [default: all]")]
+Minutes = Annotated[float | None, Option(metavar="N", help="The most time to train for.")]
 Report = Annotated[
     Path | None, Option(metavar="FILE.html", help="Also write a page with charts and pictures.")
 ]

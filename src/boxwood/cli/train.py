@@ -23,6 +23,7 @@ def train(
     negatives: Annotated[
         Path | None, Option(metavar="DIR", help="Further pictures that hold none of the objects.")
     ] = None,
+    minutes: options.Minutes = None,
     seed: Annotated[int, Option(min=0, metavar="N", help="Fixes every random choice.")] = 0,
     changes: options.Changes = None,
     format: options.Format = None,
@@ -32,11 +33,12 @@ def train(
 ) -> None:
     """Train a detector on labelled pictures."""
     from boxwood.machine.threads import thread_count
-    from boxwood.model.family import Job
+    from boxwood.model.family import Deadline, Job
     from boxwood.storage import check_outputs, unused_name
     from boxwood.workflows.dividing import divide
     from boxwood.workflows.training import choose_method, train_on
 
+    job = Job(seed, thread_count(threads), Deadline.after(minutes))
     chosen, settings = choose_method(method, options.pairs(changes))
     dataset = options.open_data(data, format, reading)
     out = out or unused_name(Path(f"{data.resolve().stem or 'model'}.boxwood"))
@@ -44,7 +46,6 @@ def train(
     backgrounds = negatives.rglob("*.*") if negatives else ()
     pictures = (path for path in backgrounds if path.suffix != ".boxwood")
     check_outputs([out], [*options.files_of(dataset), *lists, *pictures])
-    job = Job(seed, thread_count(threads))
     model = train_on(divide(dataset, split, val, negatives, job), chosen, settings, job)
     model.save(out)
     if as_json:

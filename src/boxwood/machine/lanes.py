@@ -22,7 +22,7 @@ WIDE = 32  # values in the vectors of `load_wide`
 Vector = Any  # in a kernel's annotations: a value of type `Lanes`, which only Numba can see
 
 _FLOAT_FLAGS = ("nsz", "arcp", "contract")
-_INT32 = ir.IntType(32)
+_BYTE, _SHORT, _INT32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 
 
 class Lanes(types.Type):  # type: ignore[misc]
@@ -84,8 +84,10 @@ def _operator(function: Any, emit: Callable[..., Any], *, gives_mask: bool = Fal
 
 def _compare(symbol: str) -> Callable[..., Any]:
     def emit(builder: Any, left: Any, right: Any) -> Any:
-        if isinstance(left.type.element, ir.IntType):
+        if left.type.element == _BYTE:
             return builder.icmp_unsigned(symbol, left, right)
+        if left.type.element == _SHORT:
+            return builder.icmp_signed(symbol, left, right)
         return builder.fcmp_ordered(symbol, left, right)
 
     return emit
@@ -96,14 +98,19 @@ def _choose(symbol: str) -> Callable[..., Any]:
 
 
 def _arithmetic(name: str) -> Callable[..., Any]:
-    return lambda builder, a, b: getattr(builder, name)(a, b, flags=_FLOAT_FLAGS)
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        if isinstance(left.type.element, ir.IntType):
+            return getattr(builder, name)(left, right)
+        return getattr(builder, f"f{name}")(left, right, flags=_FLOAT_FLAGS)
+
+    return emit
 
 
-_operator(operator.add, _arithmetic("fadd"))
-_operator(operator.iadd, _arithmetic("fadd"))
-_operator(operator.sub, _arithmetic("fsub"))
-_operator(operator.mul, _arithmetic("fmul"))
-_operator(operator.truediv, _arithmetic("fdiv"))
+_operator(operator.add, _arithmetic("add"))
+_operator(operator.iadd, _arithmetic("add"))
+_operator(operator.sub, _arithmetic("sub"))
+_operator(operator.mul, _arithmetic("mul"))
+_operator(operator.truediv, _arithmetic("div"))
 _operator(operator.iand, lambda builder, a, b: builder.and_(a, b))
 _operator(operator.lt, _compare("<"), gives_mask=True)
 _operator(operator.gt, _compare(">"), gives_mask=True)
@@ -125,8 +132,8 @@ sqrt = _elementwise("sqrt")
 
 @intrinsic  # type: ignore[untyped-decorator]
 def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
-    """Lane by lane, `chosen` under the mask and `other` elsewhere, as float32."""
-    lanes = Lanes(types.float32, mask.count)
+    """Lane by lane, `chosen` under the mask and `other` elsewhere. Scalars become float32."""
+    lanes = chosen if isinstance(chosen, Lanes) else Lanes(types.float32, mask.count)
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values[1:], signature.args[1:], strict=True)
@@ -182,17 +189,43 @@ def _unzipper(ways: int) -> Any:
             count = ways * LANES
             zipped = builder.load(_pointer(context, builder, signature, values, count), align=1)
             parts = [_shuffle(builder, zipped, list(range(k, count, ways))) for k in range(ways)]
-            floats = [_as_float(builder, part) for part in parts]
-            return context.make_tuple(builder, signature.return_type, floats)
+            unzipped = [_as_float(builder, part) for part in parts]
+            return context.make_tuple(builder, signature.return_type, unzipped)
 
         return types.UniTuple(Lanes(types.float32, LANES), ways)(array, index), lower
 
     return intrinsic(function)
 
 
-def _zeros(count: int) -> Any:
+def _repeater(dtype: Any) -> Any:
+    def function(typing: Any, array: Any, index: Any) -> Any:
+        lanes, words = Lanes(dtype, WIDE), WIDE * dtype.bitwidth // 32
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            word = builder.load(_pointer(context, builder, signature, values, 1), align=4)
+            repeated = _shuffle(builder, word, [0] * words)
+            return builder.bitcast(repeated, context.get_value_type(lanes))
+
+        return lanes(array, index), lower
+
+    return intrinsic(function)
+
+
+def _converter(dtype: Any, instruction: str) -> Any:
+    def function(typing: Any, given: Any) -> Any:
+        lanes = Lanes(dtype, given.count)
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return getattr(builder, instruction)(values[0], context.get_value_type(lanes))
+
+        return lanes(given), lower
+
+    return intrinsic(function)
+
+
+def _zeros(count: int, dtype: Any = types.float32) -> Any:
     def function(typing: Any) -> Any:
-        lanes = Lanes(types.float32, count)
+        lanes = Lanes(dtype, count)
         return lanes(), lambda context, *_: ir.Constant(context.get_value_type(lanes), None)
 
     return intrinsic(function)
@@ -206,6 +239,15 @@ load_pairs = _unzipper(2)  # the values at even places, and those at odd ones
 load_triples = _unzipper(3)  # such as R, G and B from interleaved pixels
 zeros = _zeros(LANES)
 zeros_wide = _zeros(WIDE)
+zero_shorts = _zeros(WIDE, types.int16)
+
+# These fill a vector from one uint32 that holds the value four times, or twice. Spreading a whole
+# word is a plain load, while spreading a byte or a short takes a shuffle as well.
+repeat_byte = _repeater(types.uint8)
+repeat_short = _repeater(types.int16)
+
+signed_shorts = _converter(types.int16, "sext")  # from bytes, read as signed
+floats = _converter(types.float32, "sitofp")  # from shorts
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -219,7 +261,7 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
             vector = _choose(">")(builder, builder.fadd(vector, half, flags=_FLOAT_FLAGS), low)
             vector = _choose("<")(builder, vector, high)
             whole = builder.fptosi(vector, ir.VectorType(_INT32, lanes.count))
-            vector = builder.trunc(whole, ir.VectorType(ir.IntType(8), lanes.count))
+            vector = builder.trunc(whole, ir.VectorType(_BYTE, lanes.count))
         builder.store(vector, _pointer(context, builder, signature, values, lanes.count), align=1)
 
     return types.none(array, index, lanes), lower

@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from boxwood import boxes as geometry
 from boxwood.data.fingerprints import Fingerprints, no_fingerprints
 from boxwood.errors import UsageError
 from boxwood.learning.calibration import logistic
@@ -17,7 +16,9 @@ from boxwood.machine.threads import ordered_map
 from boxwood.media.pictures import Picture, Rgb, as_rgb
 from boxwood.model.card import Card
 from boxwood.model.family import Finder
+from boxwood.model.tiling import find_anywhere
 from boxwood.results import Detections
+from boxwood.settings import DetectorSettings
 from boxwood.storage import save_container
 
 
@@ -30,7 +31,6 @@ class Detector:
 
     finder: Finder
     card: Card
-    settings: Any  # the method's frozen dataclass
     threads: int = 1
     # Of the pictures that it learnt from, so that a score on any of them can say so.
     fingerprints: Fingerprints = field(default_factory=no_fingerprints)
@@ -41,6 +41,10 @@ class Detector:
     @property
     def method(self) -> str:
         return self.card.method
+
+    @property
+    def settings(self) -> DetectorSettings:
+        return self.finder.settings
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -78,9 +82,7 @@ class Detector:
 
     def raw(self, rgb: Rgb) -> Detections:
         """Every detection, clipped to the picture, with the method's own scores."""
-        found = self.finder.find(rgb)
-        boxes = geometry.clip(found.boxes, rgb.shape[1], rgb.shape[0])
-        return Detections(boxes, found.scores, found.labels)[geometry.areas(boxes) > 0]
+        return find_anywhere(self.finder, rgb)
 
     def calibrated(self, found: Detections, threshold: float | None) -> Detections:
         """What `detect` makes of `raw`."""

@@ -1,11 +1,42 @@
 """What a family of methods is given for training, and what it gives back."""
 
+import math
+import time
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
+from boxwood.errors import UsageError
 from boxwood.media.pictures import Rgb
 from boxwood.results import Detections
+from boxwood.settings import DetectorSettings
 from boxwood.storage import Arrays
+from boxwood.tiles import Scope, Tiling
+
+
+@dataclass(frozen=True, slots=True)
+class Deadline:
+    at: float = math.inf  # on the clock of `time.monotonic`
+
+    @classmethod
+    def after(cls, minutes: float | None) -> Self:
+        if minutes is None:
+            return cls()
+        if not 0 < minutes < math.inf:
+            raise UsageError(f"minutes must be a number above 0, and {minutes} is not.")
+        return cls(time.monotonic() + 60 * minutes)
+
+    @property
+    def left(self) -> float:
+        """Seconds."""
+        return self.at - time.monotonic()
+
+    @property
+    def passed(self) -> bool:
+        return self.left <= 0
+
+    def share(self, part: float) -> Self:
+        """An earlier deadline, that leaves this part of the time from now on."""
+        return type(self)(time.monotonic() + part * max(self.left, 0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,13 +45,28 @@ class Job:
 
     seed: int = 0
     threads: int = 1
+    deadline: Deadline = Deadline()
+
+    def __post_init__(self) -> None:
+        if self.seed < 0:
+            raise UsageError(f"A seed is a whole number from 0 up, and {self.seed} is not.")
 
 
 class Finder(Protocol):
     """The trained part of a detector. Several threads may call it at once."""
 
-    def find(self, rgb: Rgb) -> Detections:
-        """Every likely object, suppressed, with raw scores that rise with confidence."""
+    @property
+    def settings(self) -> DetectorSettings:
+        """The method's own, with whatever training chose filled in."""
+
+    @property
+    def tiling(self) -> Tiling: ...
+
+    def find(self, rgb: Rgb, scope: Scope) -> Detections:
+        """Every likely object, suppressed, with raw scores that rise with confidence.
+
+        Objects outside `scope` need not be looked for, but may be returned.
+        """
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         """The arrays and JSON values from which the method's `load` builds this again."""

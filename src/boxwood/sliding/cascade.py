@@ -4,13 +4,16 @@ Bourdev and Brandt, "Robust Object Detection via Soft Cascade", CVPR 2005.
 
 A run of 32 neighbouring windows goes through the trees together, one in each lane, until all have
 been dropped. Every node is tested for every lane, which costs less than branching, and the windows
-that last long come in clusters, so they share their trees.
+that last long come in clusters, so they share their trees. Trees go in squads of eight, whose
+leaves are rounded to signed bytes of one unit and summed as shorts.
 """
 
 from dataclasses import asdict, dataclass
-from typing import Self
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxwood.features.channels import Floats
 from boxwood.features.resampling import Bytes, Ints
@@ -20,88 +23,122 @@ from boxwood.machine.lanes import (
     WIDE,
     Vector,
     bits,
+    floats,
     load_bytes,
-    load_wide,
+    repeat_byte,
+    repeat_short,
+    signed_shorts,
     store,
     where,
+    zero_shorts,
     zeros_wide,
 )
 from boxwood.sliding.window import Offsets
 from boxwood.storage import Arrays
 
+Words = NDArray[np.uint32]  # each holds one byte four times, or one short twice
+
+_SQUAD = 8  # trees
+
+
+class _Squads(NamedTuple):
+    features: NDArray[np.int32]  # (trees, nodes)
+    words: Words  # (trees, 2 * nodes + 2) thresholds, leaves, and the floor over the squad's
+    units: Floats  # (squads,) the score of one step of a leaf
+    floors: Floats  # (squads,) that of the squad's first tree
+
 
 @step
-def _two_levels(
-    cells: Bytes, offsets: Offsets, thresholds: Bytes, leaves: Floats, node: int, leaf: int
-) -> Vector:
-    """The vote of the subtree of depth 2 at `node`, whose first leaf is `leaf`."""
-    left, right = 2 * node + 1, 2 * node + 2
-    return where(
-        load_bytes(cells, offsets[node]) > thresholds[node],
-        where(
-            load_bytes(cells, offsets[right]) > thresholds[right],
-            leaves[leaf + 3],
-            leaves[leaf + 2],
-        ),
-        where(load_bytes(cells, offsets[left]) > thresholds[left], leaves[leaf + 1], leaves[leaf]),
-    )
+def _goes_right(cells: Bytes, offsets: Offsets, words: Words, node: int) -> Vector:
+    return load_bytes(cells, offsets[node]) > repeat_byte(words, node)
+
+
+@step
+def _one_level(cells: Bytes, offsets: Offsets, words: Words, node: int) -> Vector:
+    right, left = repeat_byte(words, 2 * node + 2), repeat_byte(words, 2 * node + 1)
+    return where(_goes_right(cells, offsets, words, node), right, left)
+
+
+@step
+def _two_levels(cells: Bytes, offsets: Offsets, words: Words, node: int) -> Vector:
+    right = _one_level(cells, offsets, words, 2 * node + 2)
+    left = _one_level(cells, offsets, words, 2 * node + 1)
+    return where(_goes_right(cells, offsets, words, node), right, left)
 
 
 @step
 def _vote(
-    cells: Bytes, offsets: Offsets, thresholds: Bytes, leaves: Floats, alive: int, spare: Floats
+    cells: Bytes, offsets: Offsets, words: Words, nodes: int, alive: int, spare: Bytes
 ) -> Vector:
-    """One tree's vote for the run of windows that starts at `cells[0]`."""
-    if len(leaves) == 4:
-        return _two_levels(cells, offsets, thresholds, leaves, 0, 0)
-    if len(leaves) == 8:
-        return where(
-            load_bytes(cells, offsets[0]) > thresholds[0],
-            _two_levels(cells, offsets, thresholds, leaves, 2, 4),
-            _two_levels(cells, offsets, thresholds, leaves, 1, 0),
-        )
+    """One tree's leaves for the run of windows that starts at `cells[0]`."""
+    if nodes == 3:
+        return _two_levels(cells, offsets, words, 0)
+    if nodes == 7:
+        right, left = _two_levels(cells, offsets, words, 2), _two_levels(cells, offsets, words, 1)
+        return where(_goes_right(cells, offsets, words, 0), right, left)
     for lane in range(WIDE):  # too many nodes to test them all: walk down, window by window
         if alive >> lane & 1:
             node = 0
-            while node < len(offsets):
-                node = 2 * node + 1 + (cells[offsets[node] + np.uint64(lane)] > thresholds[node])
-            spare[lane] = leaves[node - len(offsets)]
-    return load_wide(spare, 0)
+            while node < nodes:
+                node = 2 * node + 1 + (cells[offsets[node] + lane] > np.uint8(words[node]))
+            spare[lane] = np.uint8(words[node])
+    return load_bytes(spare, 0)
+
+
+@step
+def _scan_run(
+    cells: Bytes, alive: int, offsets: Offsets, words: Words, units: Floats, floors: Floats,
+    nodes: int, spare: Bytes,
+) -> tuple[int, Vector]:  # fmt: skip
+    total = zeros_wide()
+    for squad in range(len(units)):
+        gained, least = zero_shorts(), zero_shorts() + 32767
+        for tree in range(squad * _SQUAD, (squad + 1) * _SQUAD):
+            gained += signed_shorts(_vote(cells, offsets[tree], words[tree], nodes, alive, spare))
+            least = min(least, gained - repeat_short(words, (tree, 2 * nodes + 1)))
+        alive &= bits(total + floats(least) * units[squad] > floors[squad])
+        if not alive:
+            break
+        total += floats(gained) * units[squad]
+    return alive, total
 
 
 @kernel
 def _scan(
-    cells: Bytes, runs: Ints, offsets: Offsets, thresholds: Bytes, leaves: Floats, floors: Floats,
+    cells: Bytes, runs: Ints, offsets: Offsets, words: Words, units: Floats, floors: Floats,
     places: Ints, scores: Floats,
 ) -> int:  # fmt: skip
-    found = 0
-    spare = np.zeros(WIDE, np.float32)
+    found, nodes = 0, offsets.shape[1]
+    spare, totals = np.zeros(WIDE, np.uint8), np.zeros(WIDE, np.float32)
     for run in range(len(runs)):
         start, alive = runs[run, 0], runs[run, 1]
         corner = cells[start:]
-        total = zeros_wide()
-        for tree in range(len(leaves)):
-            total += _vote(corner, offsets[tree], thresholds[tree], leaves[tree], alive, spare)
-            alive &= bits(total > floors[tree])
-            if not alive:
-                break
+        # A constant count of nodes gives each common depth a loop of its own, without branches.
+        if nodes == 3:
+            alive, total = _scan_run(corner, alive, offsets, words, units, floors, 3, spare)
+        elif nodes == 7:
+            alive, total = _scan_run(corner, alive, offsets, words, units, floors, 7, spare)
+        else:
+            alive, total = _scan_run(corner, alive, offsets, words, units, floors, nodes, spare)
         if alive:
-            store(spare, 0, total)
+            store(totals, 0, total)
             for lane in range(WIDE):
                 if alive >> lane & 1:
-                    places[found], scores[found] = start + lane, spare[lane]
+                    places[found], scores[found] = start + lane, totals[lane]
                     found += 1
     return found
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Cascade:
     """A forest, and the score that a window must stay above after each of its trees."""
 
     forest: Forest
-    weakest: Floats  # (trees,) the running score of the weakest detections worth keeping
+    weakest: Floats  # (trees,) the least running score of the detections worth keeping
     typical: Floats  # (trees,) that of a typical object
-    speed: float = 0.0  # where the rejection line lies, from `weakest` at 0 to `typical` at 1
+    speed: float = (
+        0.5  # the line lies on `weakest` at 0.5, on `typical` at 1, and as far under at 0
+    )
     leaf_offset: float = 0.0
 
     def __post_init__(self) -> None:
@@ -115,16 +152,31 @@ class Cascade:
         return cls(forest, lowest, lowest)
 
     def scan(self, cells: Bytes, runs: Ints, offsets: Offsets) -> tuple[Ints, Floats]:
-        forest = self.forest
-        leaves = forest.leaves + np.float32(self.leaf_offset)
-        floors = (self.weakest + self.speed * (self.typical - self.weakest)).astype(np.float32)
-        places, scores = (
-            np.empty(len(runs) * WIDE, np.int64),
-            np.empty(len(runs) * WIDE, np.float32),
-        )
-        nodes = offsets[forest.features]
-        found = _scan(cells, runs, nodes, forest.thresholds, leaves, floors, places, scores)
+        features, *tables = self._squads
+        most = len(runs) * WIDE
+        places, scores = np.empty(most, np.int64), np.empty(most, np.float32)
+        found = _scan(cells, runs, offsets.take(features), *tables, places, scores)
         return places[:found].copy(), scores[:found].copy()
 
     def arrays(self) -> Arrays:
         return {**asdict(self.forest), "weakest": self.weakest, "typical": self.typical}
+
+    @cached_property
+    def _squads(self) -> _Squads:
+        forest, rows = self.forest, (0, -len(self.forest) % _SQUAD)
+        line = self.weakest + (2 * self.speed - 1) * (self.typical - self.weakest)
+        floors = np.pad(line, rows, "edge").reshape(-1, _SQUAD)
+        leaves = np.pad(forest.leaves + self.leaf_offset, (rows, (0, 0)))
+        units = np.abs(leaves).reshape(len(floors), -1).max(axis=1, initial=1e-20) / 127
+        steps = np.rint(leaves / units.repeat(_SQUAD)[:, None]).astype(np.int8)
+        rises = np.rint((floors - floors[:, :1]) / units[:, None]).clip(-30000, 30000)
+        thresholds = np.pad(forest.thresholds, (rows, (0, 0)))
+        # Leaf n is node `nodes + n` of the heap, so the leaves simply follow the thresholds.
+        heap = np.hstack([thresholds, steps.view(np.uint8)]).repeat(4, axis=1).view(np.uint32)
+        rise = rises.reshape(-1, 1).astype(np.int16).repeat(2, axis=1).view(np.uint32)
+        return _Squads(
+            np.pad(forest.features, (rows, (0, 0))),
+            np.hstack([heap, rise]),
+            units.astype(np.float32),
+            floors[:, 0].astype(np.float32),
+        )

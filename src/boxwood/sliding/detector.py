@@ -1,25 +1,27 @@
 """Scanning one pyramid with a classifier for each window."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self
+from functools import cached_property
+from typing import Any, Protocol
 
+import msgspec
 import numpy as np
 
 from boxwood.features.channels import Floats
-from boxwood.features.pyramid import (
-    STEPS_PER_OCTAVE,
-    Pyramid,
-    PyramidSpec,
-    build_pyramid,
-    nearest_octave,
-)
+from boxwood.features.pyramid import Pyramid, PyramidSpec, nearest_octave
 from boxwood.features.resampling import Bytes, Ints
 from boxwood.media.pictures import Rgb
 from boxwood.results import Detections
+from boxwood.sliding.refiner import Refiner
+from boxwood.sliding.search import Search, Transform
 from boxwood.sliding.settings import SlidingSettings
-from boxwood.sliding.window import MOST_ENLARGED, Offsets, Window
-from boxwood.storage import Arrays
+from boxwood.sliding.window import Offsets, Window
+from boxwood.storage import Arrays, part_of, under
 from boxwood.suppression import suppress
+from boxwood.tiles import Scope, Tiling
+
+_TILE = 2048  # pixels of the first octave; its pyramid of ten planes takes about 40 MB
 
 
 class Classifier(Protocol):
@@ -40,63 +42,96 @@ class Classifier(Protocol):
     def arrays(self) -> Arrays: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Search:
-    """Which windows slide over which pyramid."""
-
-    spec: PyramidSpec
-    windows: tuple[Window, ...]
-
-    def shifted(self, steps: int) -> Self:
-        """The same search for pictures that are larger by this many pyramid steps."""
-        windows = tuple(replace(w, first_step=w.first_step + steps) for w in self.windows)
-        return replace(self, windows=windows)
-
-    def widened(self) -> Self:
-        """The same search, with the larger scales that its first octave gives at little cost."""
-        octave = nearest_octave(min(window.first_step for window in self.windows))
-        least = max(octave * STEPS_PER_OCTAVE - 3, MOST_ENLARGED)
-        windows = (replace(w, first_step=max(w.first_step - 3, least)) for w in self.windows)
-        return replace(self, windows=tuple(windows))
-
-    def steps(self, window: Window, rgb: Rgb) -> range:
-        return window.steps(rgb.shape[1], rgb.shape[0], self.spec.cell)
-
-    def pyramid(self, rgb: Rgb) -> Pyramid:
-        """The levels that any of the windows needs."""
-        needed = [steps for window in self.windows if (steps := self.steps(window, rgb))]
-        first = min((steps.start for steps in needed), default=0)
-        stop = max((steps.stop for steps in needed), default=0)
-        return build_pyramid(rgb, self.spec, range(first, stop))
-
-
 def scan(
     classifier: Classifier, window: Window, pyramid: Pyramid, runs: Ints
 ) -> tuple[Ints, Floats]:
     return classifier.scan(pyramid.cells.ravel(), runs, window.offsets(pyramid))
 
 
+def tiling_for(search: Search, side: int | None) -> Tiling:
+    """Tiles of this side or, for None, of one that bounds the pyramid's memory."""
+    if side is None:
+        side = round(_TILE * 2.0 ** nearest_octave(search.first_step))
+    # Wide enough that the halved picture's objects still fill a window without enlarging.
+    longest = search.cell * max(max(window.box) for window in search.windows)
+    return Tiling(side, min(max(side // 8, round(3.4 * longest)), side // 2))
+
+
 @dataclass(frozen=True, slots=True, eq=False)
+class Spotter:
+    """What is learnt for one window."""
+
+    classifier: Classifier
+    refiner: Refiner | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class SlidingDetector:
-    search: Search
-    classifiers: tuple[Classifier, ...]  # one a window
+    search: Search  # as trained, before `min_size`
+    spotters: tuple[Spotter, ...]  # one a window
     settings: SlidingSettings
 
-    def find(self, rgb: Rgb) -> Detections:
-        pyramid = self.search.pyramid(rgb)
+    @cached_property
+    def tiling(self) -> Tiling:
+        return tiling_for(self._bounded, self.settings.tile)
+
+    @cached_property
+    def _bounded(self) -> Search:
+        smallest = self.settings.min_size
+        return self.search.starting_at(smallest) if smallest else self.search
+
+    def find(self, rgb: Rgb, scope: Scope) -> Detections:
+        search, settings = self._bounded, self.settings
+        if settings.max_size:
+            scope = replace(
+                scope, largest=min(scope.largest, settings.max_size / 2**scope.halvings)
+            )
+        pyramid = search.pyramid(rgb, scope)
         parts = []
-        for window, classifier in zip(self.search.windows, self.classifiers, strict=True):
-            runs = window.runs(pyramid, self.search.steps(window, rgb))
-            places, scores = scan(classifier, window, pyramid, runs)
-            labels = np.full(len(places), window.label)
-            parts.append(Detections(window.boxes(pyramid, places), scores.astype(float), labels))
-        of_smaller = self.settings.overlap_of == "smaller"
-        return suppress(Detections.join(parts), self.settings.overlap, of_smaller=of_smaller)
+        for window, spotter in zip(search.windows, self.spotters, strict=True):
+            runs = window.runs(pyramid, search.steps(window, rgb, scope))
+            places, scores = scan(spotter.classifier, window, pyramid, runs)
+            if len(places):
+                boxes = window.boxes(pyramid, places)
+                if spotter.refiner:
+                    boxes = spotter.refiner.refined(boxes, pyramid, places)
+                parts.append(
+                    Detections(boxes, scores.astype(float), np.full(len(places), window.label))
+                )
+        found = Detections.join(parts)
+        return suppress(found, settings.overlap, settings.overlap_of, voting=settings.voting)
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
-        arrays = {
-            f"{index}.{name}": array
-            for index, classifier in enumerate(self.classifiers)
-            for name, array in classifier.arrays().items()
-        }
-        return arrays, {"search": self.search}
+        search = self.search
+        arrays = under("transform", search.transform.arrays() if search.transform else {})
+        for n, spotter in enumerate(self.spotters):
+            arrays |= under(f"{n}.classifier", spotter.classifier.arrays())
+            arrays |= under(f"{n}.refiner", spotter.refiner.arrays() if spotter.refiner else {})
+        stride = search.cell // search.spec.cell
+        return arrays, {"spec": search.spec, "windows": search.windows, "stride": stride}
+
+
+def restored(
+    arrays: Arrays,
+    structure: dict[str, Any],
+    settings: SlidingSettings,
+    classes: int,
+    transform: Transform | None,
+    classifier_of: Callable[[Arrays, int], Classifier],
+) -> SlidingDetector:
+    """Undo `SlidingDetector.export`. `classifier_of` is given a window's count of features."""
+    plain = msgspec.to_builtins(structure)
+    windows = msgspec.convert(plain["windows"], tuple[Window, ...])
+    search = Search(msgspec.convert(plain["spec"], PyramidSpec), windows, transform)
+    if max(window.label for window in windows) >= classes:
+        raise ValueError("a window has a class that does not exist")
+    spotters = []
+    for n, window in enumerate(windows):
+        own = part_of(arrays, f"{n}.refiner")
+        if refiner := Refiner(**own) if own else None:
+            refiner.check(window, search.planes)
+        features = window.feature_count(search.planes)
+        spotters.append(
+            Spotter(classifier_of(part_of(arrays, f"{n}.classifier"), features), refiner)
+        )
+    return SlidingDetector(search, tuple(spotters), settings)

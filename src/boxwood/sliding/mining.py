@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood import boxes as geometry
+from boxwood.data.album import View
 from boxwood.features.channels import Floats
 from boxwood.features.pyramid import Pyramid
 from boxwood.features.resampling import Bytes, Ints
 from boxwood.results import EVERY_CLASS, Boxes
-from boxwood.sliding.detector import Classifier, Search, scan
-from boxwood.sliding.views import View
+from boxwood.sliding.detector import Classifier, scan
+from boxwood.sliding.refiner import features_to_refine
+from boxwood.sliding.search import Search
 from boxwood.sliding.window import Window
 from boxwood.suppression import survivors
 
@@ -23,6 +25,7 @@ _OBJECT_FROM = 0.5  # IoU
 _BACKGROUND_BELOW = 0.45  # IoU
 _SAME_SPOT = 0.5  # IoU
 _INSIDE_REGION = 0.25  # of a window's area
+_NEAR = 0.1  # the spread of near misses, in the units of `boxes.offsets_to`
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,24 +37,33 @@ class Scene:
     pyramid: Pyramid
 
     def objects(self, window: Window) -> Boxes:
+        """(N, 4) those of its class that no other window's shape suits better."""
         truth = self.view.truth
-        return truth[truth.counted & (truth.labels == window.label)].boxes
+        boxes = truth.boxes[truth.counted & (truth.labels == window.label)]
+        rivals = [other for other in self.search.windows if other.label == window.label]
+        if len(rivals) == 1:
+            return boxes
+        width, height = geometry.sizes(boxes).T
+        unlike = np.abs(np.log(np.outer(width / height, [w.box[1] / w.box[0] for w in rivals])))
+        return boxes[np.array([other.box == window.box for other in rivals])[unlike.argmin(axis=1)]]
 
     def runs(self, window: Window) -> Ints:
         return window.runs(self.pyramid, self.search.steps(window, self.view.rgb))
 
-    def boxes(self, window: Window, places: Ints) -> Boxes:
-        height, width = self.view.rgb.shape[:2]
-        return geometry.clip(window.boxes(self.pyramid, places), width, height)
-
-    def positives(self, window: Window, rng: np.random.Generator) -> Bytes:
+    def positives(self, window: Window) -> Bytes:
         """(N, F) a window on each object that fits one."""
         objects = self.objects(window)
-        places, placed = window.places_near(self.pyramid, objects)
-        if not placed.any():
-            return window.features(self.pyramid, places[:0])
-        fits = geometry.paired_iou(self.boxes(window, places), objects) >= _OBJECT_FROM
-        return window.features(self.pyramid, places[fits])
+        return window.features(self.pyramid, self._fitting(window, objects, objects)[0])
+
+    def near_misses(self, window: Window, rng: np.random.Generator) -> tuple[Bytes, Boxes]:
+        """Windows a little off the objects: what a refiner reads, and the (N, 4) offsets."""
+        objects = self.objects(window).repeat(2, axis=0)
+        shaken = geometry.moved_by(
+            rng.normal(0, _NEAR, (len(objects), 3))[:, [0, 1, 2, 2]], objects
+        )
+        places, objects = self._fitting(window, shaken, objects)
+        offsets = geometry.offsets_to(objects, window.boxes(self.pyramid, places))
+        return features_to_refine(window, self.pyramid, places), offsets
 
     def random_negatives(self, window: Window, most: int, rng: np.random.Generator) -> Bytes:
         """(N, F) windows anywhere but on objects."""
@@ -63,13 +75,28 @@ class Scene:
         return window.features(self.pyramid, places[:most])
 
     def hard_negatives(self, window: Window, classifier: Classifier, most: int) -> Bytes:
-        """(N, F) the classifier's worst false alarms."""
+        """(N, F) the classifier's worst false alarms, badly placed windows among them."""
         places, scores = scan(classifier, window, self.pyramid, self.runs(window))
         top = _top(scores, 200 * most)
         top = top[self._is_background(window, places[top])]
-        return window.features(self.pyramid, self.peaks(window, places[top], scores[top], most))
+        return window.features(self.pyramid, self._peaks(window, places[top], scores[top], most))
 
-    def peaks(self, window: Window, places: Ints, scores: Floats, most: int) -> Ints:
+    def detections(self, window: Window, classifier: Classifier, most: int) -> Bytes:
+        """(N, F) the classifier's best windows, true or false."""
+        found = scan(classifier, window, self.pyramid, self.runs(window))
+        return window.features(self.pyramid, self._peaks(window, *found, most))
+
+    def _boxes(self, window: Window, places: Ints) -> Boxes:
+        return geometry.clip(window.boxes(self.pyramid, places), *self.view.size)
+
+    def _fitting(self, window: Window, aims: Boxes, objects: Boxes) -> tuple[Ints, Boxes]:
+        """The places nearest to `aims` at which the window covers its object, and those objects."""
+        places = window.places_near(self.pyramid, aims)
+        objects = objects[: len(places)]
+        fits = geometry.paired_iou(self._boxes(window, places), objects) >= _OBJECT_FROM
+        return places[fits], objects[fits]
+
+    def _peaks(self, window: Window, places: Ints, scores: Floats, most: int) -> Ints:
         """The best of `places`, each for a different spot."""
         top = _top(scores, 100 * most)
         boxes = window.boxes(self.pyramid, places[top])
@@ -77,13 +104,13 @@ class Scene:
 
     def _is_background(self, window: Window, places: Ints) -> NDArray[np.bool_]:
         truth = self.view.truth
-        truth = truth[(truth.labels == window.label) | (truth.labels == EVERY_CLASS)]
-        if self.view.is_crop and len(truth):  # whatever else is in such a crop is unlabelled
+        own = (truth.labels == window.label) | (truth.labels == EVERY_CLASS)
+        if self.view.is_crop and own.any():  # whatever else is in such a crop is unlabelled
             return np.zeros(len(places), bool)
-        boxes = self.boxes(window, places)
-        on_object = geometry.iou(boxes, truth.boxes) >= _BACKGROUND_BELOW
-        ignored = geometry.share_inside(boxes, truth.boxes[~truth.counted]) >= _INSIDE_REGION
-        return np.asarray(~np.hstack([on_object, ignored]).any(axis=1))
+        boxes = self._boxes(window, places)
+        on_object = geometry.iou(boxes, truth.boxes[own]) >= _BACKGROUND_BELOW
+        ignored = geometry.share_inside(boxes, truth.boxes[own & ~truth.counted]) >= _INSIDE_REGION
+        return np.asarray(~(on_object.any(axis=1) | ignored.any(axis=1)))
 
 
 def _top(scores: Floats, most: int) -> NDArray[np.intp]:

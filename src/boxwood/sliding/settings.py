@@ -5,35 +5,29 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-Speed = Annotated[
-    float,
-    Meta(
-        ge=-1, le=1, description="Higher drops doubtful windows sooner: faster, with less recall."
-    ),
-]
+from boxwood.settings import DetectorSettings
 
 
 @dataclass(frozen=True, slots=True)
-class SlidingSettings:
-    AT_LOAD: ClassVar[tuple[str, ...]] = ("overlap", "overlap_of")
+class SlidingSettings(DetectorSettings):
+    AT_LOAD: ClassVar[tuple[str, ...]] = (*DetectorSettings.AT_LOAD, "voting")
 
+    voting: Annotated[bool, Meta(description="Average the boxes that nearly agree.")] = True
     window: Annotated[
         int, Meta(ge=16, le=192, description="The most pixels a side at which an object is seen.")
     ] = 48
     context: Annotated[
         float, Meta(ge=0, le=1, description="Surroundings on each side, as a share of the object.")
     ] = 0.2
-    mirror: Annotated[bool, Meta(description="Also learn from mirror images.")] = True
+    shapes: Annotated[
+        int, Meta(ge=1, le=8, description="The most windows for a class whose boxes vary in shape.")
+    ] = 3
     stages: Annotated[
         int, Meta(ge=1, le=10, description="Rounds of training, each on new hard negatives.")
     ] = 4
-    overlap: Annotated[
-        float,
-        Meta(gt=0, le=1, description="A box is dropped above this overlap with a better one."),
-    ] = 0.3
-    overlap_of: Annotated[
-        Literal["smaller", "union"], Meta(description="The area that overlap is a share of.")
-    ] = "union"
+    samples: Annotated[
+        int, Meta(ge=100, le=10**5, description="Positives, and new negatives a stage, at most.")
+    ] = 4000
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +35,36 @@ class BoostedSettings(SlidingSettings):
     AT_LOAD: ClassVar[tuple[str, ...]] = (*SlidingSettings.AT_LOAD, "speed", "leaf_offset")
 
     trees: Annotated[int, Meta(ge=1, le=16384, description="Trees in the last stage.")] = 1024
-    depth: Annotated[int, Meta(ge=1, le=12, description="Levels of each tree.")] = 2
+    depth: Annotated[int, Meta(ge=1, le=12, description="Levels of each tree.")] = 3
     boosting: Annotated[
         Literal["real", "discrete"], Meta(description="The kind of AdaBoost: real or discrete.")
     ] = "real"
     rate: Annotated[float, Meta(gt=0, le=1, description="Shrinks each tree's vote.")] = 0.2
-    speed: Speed = 0.0
+    speed: Annotated[
+        float,
+        Meta(ge=0, le=1, description="Higher drops doubtful windows sooner, and loses recall."),
+    ] = 0.4
     leaf_offset: Annotated[
         float, Meta(ge=-1, le=1, description="Added to every leaf; a .mat detector's calibration.")
     ] = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class LdcfSettings(BoostedSettings):
+    filters: Annotated[int, Meta(ge=1, le=9, description="Filters for each channel.")] = 4
+    reach: Annotated[int, Meta(ge=3, le=9, description="A filter's side, in cells.")] = 3
+
+
+@dataclass(frozen=True, slots=True)
+class CheckerboardsSettings(BoostedSettings):
+    reach: Annotated[
+        int, Meta(ge=2, le=4, description="The largest side in cells: 7, 25 or 61 filters.")
+    ] = 2
+
+
+@dataclass(frozen=True, slots=True)
+class HogSvmSettings(SlidingSettings):
+    cost: Annotated[
+        float,
+        Meta(gt=0, le=1000, description="The SVM's C: higher fits the examples more closely."),
+    ] = 0.01

@@ -3,18 +3,21 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.io
+import scipy.signal
 
 from boxwood.errors import ModelError
 from boxwood.features.channels import CHANNELS
+from boxwood.features.filters import FilterBank
 from boxwood.features.pyramid import BYTES_PER_UNIT, STEPS_PER_OCTAVE, PyramidSpec
 from boxwood.learning.forest import ALWAYS_LEFT, MAX_DEPTH, Forest
 from boxwood.sliding.cascade import Cascade
-from boxwood.sliding.detector import Search, SlidingDetector
-from boxwood.sliding.settings import BoostedSettings
+from boxwood.sliding.detector import SlidingDetector, Spotter
+from boxwood.sliding.search import Search
+from boxwood.sliding.settings import BoostedSettings, LdcfSettings
 from boxwood.sliding.window import Window
 
 # What the channel kernels have built in, as paths into the toolbox's `opts`.
@@ -32,7 +35,6 @@ _REQUIRED: dict[str, Any] = {
     "pPyramid.pChns.pGradHist.useHog": 0,
     "pPyramid.pChns.pGradHist.binSize": None,
     "pPyramid.pChns.pCustom": None,
-    "filters": None,
 }
 
 
@@ -41,6 +43,14 @@ class ToolboxDetector:
     method: str
     detector: SlidingDetector
     is_of_people: bool
+
+
+class _Scale(NamedTuple):
+    """How the toolbox's planes become ours, whose bytes are value * gain + zero."""
+
+    planes: np.ndarray  # our index for each of the toolbox's
+    gains: np.ndarray  # in our order
+    zeros: np.ndarray
 
 
 def read_toolbox(path: Path) -> ToolboxDetector:
@@ -84,31 +94,65 @@ def _convert(opts: dict[str, Any], trees: dict[str, Any]) -> ToolboxDetector:
         float(pyramid["smooth"]),
         soft_cells=bool(channels["pGradHist"]["softBin"] % 2),
     )
+    filters = _option(opts, "filters")
+    if filters is not None:
+        cell *= 2  # filtered channels are averaged over 2 x 2 cells
     rows, columns = (int(side) // cell for side in opts["modelDsPad"])
     height, width = (float(side) / cell for side in opts["modelDs"])
     first_step = -STEPS_PER_OCTAVE * int(pyramid["nOctUp"])
     window = Window(0, columns, rows, (width, height), first_step, int(opts["stride"]) // cell)
 
-    forest = _forest(trees, window, BYTES_PER_UNIT, np.zeros(CHANNELS))
+    if filters is None:
+        bank, scale = None, _Scale(np.arange(CHANNELS), BYTES_PER_UNIT, np.zeros(CHANNELS))
+    else:
+        bank, scale = _filter_bank(np.atleast_3d(filters), trees, window)
+    forest = _forest(trees, window, scale)
     floor = np.full(len(forest), opts["cascThr"], np.float32)
-    settings = BoostedSettings(
+    settings = (LdcfSettings if bank else BoostedSettings)(
         trees=len(forest),
         depth=forest.depth,
         boosting="discrete" if opts["pBoost"]["discrete"] else "real",
         rate=1.0,
         overlap=float(opts["pNms"]["overlap"]),
         overlap_of="smaller" if opts["pNms"].get("ovrDnm") == "min" else "union",
+        voting=False,
     )
-    detector = SlidingDetector(Search(spec, (window,)), (Cascade(forest, floor, floor),), settings)
-    return ToolboxDetector("acf", detector, math.isclose(width / height, 0.41))
+    spotter = Spotter(Cascade(forest, floor, floor))
+    detector = SlidingDetector(Search(spec, (window,), bank), (spotter,), settings)
+    return ToolboxDetector("ldcf" if bank else "acf", detector, math.isclose(width / height, 0.41))
 
 
-def _forest(trees: dict[str, Any], window: Window, gains: np.ndarray, zeros: np.ndarray) -> Forest:
-    """Unroll the toolbox's linked nodes into complete trees on bytes: value * gain + zero."""
+def _filter_bank(
+    filters: np.ndarray, trees: dict[str, Any], window: Window
+) -> tuple[FilterBank, _Scale]:
+    """The (h, w, 10, K) filters with their averaging, scaled so that bytes span the trees' cuts."""
+    kernels = filters.reshape(*filters.shape[:2], CHANNELS, -1).transpose(2, 3, 0, 1)
+    count = kernels.shape[1]
+    flipped = kernels[..., ::-1, ::-1] / BYTES_PER_UNIT[:, None, None, None]
+    averaged = scipy.signal.convolve(flipped, np.full((1, 1, 2, 2), 0.25), method="direct")
+    planes = np.arange(CHANNELS * count).reshape(CHANNELS, count).T.ravel()
+
+    splits = trees["child"] > 0
+    used = planes[trees["fids"][splits] // (window.rows * window.columns)]
+    low, high = np.full((2, len(planes)), [[np.inf], [-np.inf]])
+    np.minimum.at(low, used, trees["thrs"][splits])
+    np.maximum.at(high, used, trees["thrs"][splits])
+    low, high = np.where(low < high, (low, high), (np.nan_to_num(low, posinf=0) + [[-1], [1]]))
+    gains = 252 / (high - low)
+    zeros = 1.5 - low * gains
+    shape = CHANNELS, count
+    bank = FilterBank.of(averaged * gains.reshape(*shape, 1, 1), zeros.reshape(shape), stride=2)
+    return bank, _Scale(planes, gains, zeros)
+
+
+def _forest(trees: dict[str, Any], window: Window, scale: _Scale) -> Forest:
+    """Unroll the toolbox's linked nodes into complete trees on bytes."""
+    planes, gains, zeros = scale
     ids, cuts, children, values = (
         np.atleast_2d(trees[name].T) for name in ("fids", "thrs", "child", "hs")
     )
     plane, column, row = np.unravel_index(ids, (len(gains), window.columns, window.rows))
+    plane = planes[plane]
     features = np.ravel_multi_index((row, plane, column), (window.rows, len(gains), window.columns))
     thresholds = np.clip(np.ceil(cuts * gains[plane] + zeros[plane]) - 1, 0, 255)
 

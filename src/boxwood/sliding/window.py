@@ -19,7 +19,7 @@ from boxwood.machine.jit import kernel
 from boxwood.machine.lanes import WIDE
 from boxwood.results import Boxes
 
-Offsets = NDArray[np.uint64]
+Offsets = NDArray[np.uint32]
 
 MOST_ENLARGED = -2 * STEPS_PER_OCTAVE  # the step of four times the picture's size
 
@@ -54,9 +54,18 @@ def _gather(cells: Bytes, places: Ints, offsets: Offsets, features: Bytes) -> No
             features[n, feature] = corner[offsets[feature]]
 
 
+def gather(pyramid: Pyramid, places: Ints, offsets: Offsets) -> Bytes:
+    """(N, F) the bytes at these offsets from each place."""
+    features = np.empty((len(places), len(offsets)), np.uint8)
+    _gather(pyramid.cells.ravel(), places, offsets, features)
+    return features
+
+
 @functools.lru_cache(maxsize=64)
-def _offsets(columns: int, lines: int, pitch: int) -> Offsets:
-    return (np.arange(lines)[:, None] * pitch + np.arange(columns)).astype(np.uint64).ravel()
+def _offsets(window: "Window", planes: int, pitch: int) -> Offsets:
+    apart = window.spacing
+    row, plane, column = np.ogrid[: window.rows : apart, :planes, : window.columns : apart]
+    return ((row * planes + plane) * pitch + column).astype(np.uint32).ravel()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,16 +81,24 @@ class Window:
     box: tuple[Extent, Extent]  # the object's width and height, in cells
     first_step: Annotated[int, Meta(ge=MOST_ENLARGED, le=128)] = 0  # finds the smallest objects
     stride: Annotated[int, Meta(ge=1, le=2)] = 1  # cells from one place to the next
+    spacing: Annotated[int, Meta(ge=1, le=2)] = 1  # cells from one feature to the next
 
-    def steps(self, width: int, height: int, cell: int) -> range:
-        """The pyramid steps at which the box fits into a picture of this size in pixels."""
+    def feature_count(self, planes: int) -> int:
+        return planes * math.ceil(self.rows / self.spacing) * math.ceil(self.columns / self.spacing)
+
+    def step_for(self, size: float, cell: int) -> float:
+        """The step at which the box's longer side spans `size` pixels of the picture."""
+        return STEPS_PER_OCTAVE * math.log2(size / (cell * max(self.box)))
+
+    def last_step(self, width: int, height: int, cell: int) -> int:
+        """The last step at which the box fits into a picture of this size in pixels."""
         room = min(width / self.box[0], height / self.box[1]) / cell
-        return range(self.first_step, math.floor(STEPS_PER_OCTAVE * math.log2(room) + 1e-9) + 1)
+        return math.floor(STEPS_PER_OCTAVE * math.log2(room) + 1e-9)
 
     def offsets(self, pyramid: Pyramid) -> Offsets:
         """(F,) from a place to each feature."""
         _, planes, pitch = pyramid.cells.shape
-        return _offsets(self.columns, self.rows * planes, pitch)
+        return _offsets(self, planes, pitch)
 
     def runs(self, pyramid: Pyramid, steps: range) -> Ints:
         """(R, 2) every place at `steps`, in runs along rows: the first, and a bit for each."""
@@ -91,10 +108,7 @@ class Window:
 
     def features(self, pyramid: Pyramid, places: Ints) -> Bytes:
         """(N, F) the features at `places`."""
-        offsets = self.offsets(pyramid)
-        features = np.empty((len(places), len(offsets)), np.uint8)
-        _gather(pyramid.cells.ravel(), places, offsets, features)
-        return features
+        return gather(pyramid, places, self.offsets(pyramid))
 
     def boxes(self, pyramid: Pyramid, places: Ints) -> Boxes:
         """(N, 4) the box of the window at each place, in the picture's pixels, unclipped."""
@@ -105,15 +119,14 @@ class Window:
         cell_size = pyramid.cell_sizes[level]
         return geometry.around(centre * cell_size, cell_size * self.box)
 
-    def places_near(self, pyramid: Pyramid, boxes: Boxes) -> tuple[Ints, NDArray[np.bool_]]:
-        """The (N,) place nearest to each box in centre and area, and which boxes have one."""
+    def places_near(self, pyramid: Pyramid, boxes: Boxes) -> Ints:
+        """(N,) the place nearest to each box in centre and area; none if no level holds one."""
         usable = np.flatnonzero((pyramid.levels[:, 1:] >= (self.rows, self.columns)).all(axis=1))
         if not len(usable):
-            return np.zeros(len(boxes), np.int64), np.zeros(len(boxes), bool)
+            return np.empty(0, np.int64)
         areas = (pyramid.cell_sizes[usable] * self.box).prod(axis=1)
         level = usable[np.abs(np.log(geometry.areas(boxes)[:, None] / areas)).argmin(axis=1)]
         size = np.array([self.columns, self.rows])
         corner = geometry.centres(boxes) / pyramid.cell_sizes[level] + pyramid.pad - size / 2
         x, y = np.clip(np.rint(corner), 0, pyramid.levels[level, :0:-1] - size).astype(np.int64).T
-        places = (pyramid.levels[level, 0] + y) * pyramid.cells.strides[0] + x
-        return places, np.ones(len(boxes), bool)
+        return np.asarray((pyramid.levels[level, 0] + y) * pyramid.cells.strides[0] + x)

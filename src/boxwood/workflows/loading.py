@@ -67,7 +67,7 @@ def load_with(
         raise ModelError(
             f"{path}: its parts do not fit together ({error}). Copy it again, or train it again."
         ) from error
-    return Detector(finder, card, settings, thread_count(threads), fingerprints)
+    return Detector(finder, card, thread_count(threads), fingerprints)
 
 
 def _from_toolbox(path: Path) -> tuple[Arrays, dict[str, Any]]:

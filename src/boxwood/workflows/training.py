@@ -10,19 +10,20 @@ import numpy as np
 
 from boxwood.catalog import Method, method_named
 from boxwood.data.dataset import Dataset
-from boxwood.errors import UsageError
 from boxwood.learning.calibration import Calibration, calibrate
 from boxwood.machine.threads import limited_to, thread_count
 from boxwood.metrics import match, score
 from boxwood.model.card import Card
 from boxwood.model.detector import Detector
-from boxwood.model.family import Job
+from boxwood.model.family import Deadline, Job
 from boxwood.results import Detections
 from boxwood.settings import changed
 from boxwood.workflows.dividing import Parts, Split, as_dataset, divide
 from boxwood.workflows.pictures import over_pictures
 
 log = logging.getLogger(__name__)
+
+_LEARNING = 0.95  # of the time; the rest is for calibration
 
 
 def train(
@@ -32,6 +33,7 @@ def train(
     split: Split | None = None,
     val: Split | Dataset | None = None,
     negatives: str | os.PathLike[str] | None = None,
+    minutes: float | None = None,
     seed: int = 0,
     threads: int | None = None,
     **settings: object,
@@ -46,13 +48,12 @@ def train(
         val: The pictures that set thresholds and give the model's own scores. By default the
             split `val`, or else a share of `split` that is held out.
         negatives: A folder of further pictures that hold none of the objects.
+        minutes: The most time to take, by the clock. A run that this cuts short is not repeatable.
         threads: Cores to use; all of them if not given. The model does not depend on it.
         settings: Changes to the method's settings.
     """
     chosen, chosen_settings = choose_method(method, settings)
-    if seed < 0:
-        raise UsageError(f"A seed is a whole number from 0 up, and {seed} is not.")
-    job = Job(seed, thread_count(threads))
+    job = Job(seed, thread_count(threads), Deadline.after(minutes))
     parts = divide(as_dataset(data), split, val, negatives, job)
     return train_on(parts, chosen, chosen_settings, job)
 
@@ -70,9 +71,10 @@ def train_on(parts: Parts, method: Method, settings: object, job: Job) -> Detect
     started = time.monotonic()
     classes = parts.train.classes
     with limited_to(1):  # the work is spread over pictures and trees, not inside BLAS
-        finder = method.module.train(parts.train, parts.val, settings, job)
+        learning = replace(job, deadline=job.deadline.share(_LEARNING))
+        finder = method.module.train(parts.train, parts.val, settings, learning)
         card = Card(method.name, classes, (Calibration(),) * len(classes), white=parts.white)
-        model = Detector(finder, card, settings, job.threads, parts.fingerprints)
+        model = Detector(finder, card, job.threads, parts.fingerprints)
         val, raw = over_pictures(parts.val, model.raw, "Validating", job.threads)
         model = replace(
             model, card=replace(card, calibrations=_calibrations(model, parts, val, raw))
