@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy.ndimage import convolve1d
+from scipy.signal import correlate2d
 
 RGB_TO_XYZ = np.array(
     [[0.430574, 0.341550, 0.178325], [0.222015, 0.706655, 0.071330], [0.020183, 0.129553, 0.939180]]
@@ -90,6 +91,32 @@ def all_windows(pyramid, window):
         for y in range(0, height - window.rows + 1, window.stride):
             for x in range(0, width - window.columns + 1, window.stride):
                 seen = pyramid.level(index)[y : y + window.rows, x : x + window.columns]
+                seen = seen[:: window.spacing, :: window.spacing]
                 places.append((top + y) * pyramid.cells.strides[0] + x)
                 features.append(seen.transpose(0, 2, 1).ravel())
     return np.array(places), np.array(features)
+
+
+def filtered(level, weights, biases, stride):
+    """(ceil(H / stride), ceil(W / stride), 10 * K) from a level of bytes."""
+    height, width = weights.shape[2:]
+    top, left = (height - stride) // 2, (width - stride) // 2
+    padded = np.pad(level.astype(float), ((top, height), (left, width), (0, 0)))
+    planes = [
+        correlate2d(padded[..., channel], weights[channel, k], "valid") + biases[channel, k]
+        for channel, k in np.ndindex(biases.shape)
+    ]
+    return np.dstack(planes)[: len(level) : stride, : level.shape[1] : stride]
+
+
+def hog(level, floor):
+    """(H - 1, W - 1, 24) each histogram of 2 x 2 cells over the length of each of its blocks."""
+    votes = level[..., 4:].astype(float)
+    histograms = votes[:-1, :-1] + votes[:-1, 1:] + votes[1:, :-1] + votes[1:, 1:]
+    padded = np.pad(histograms, ((2, 2), (2, 2), (0, 0)))
+    out = np.empty((*histograms.shape, 4))
+    for y, x, block in np.ndindex(*histograms.shape[:2], 4):
+        top, left = y + 2 * (block // 2), x + 2 * (block % 2)
+        length = np.linalg.norm(padded[top : top + 3 : 2, left : left + 3 : 2])
+        out[y, x, :, block] = histograms[y, x] / (length + floor)
+    return out.reshape(*histograms.shape[:2], 24)

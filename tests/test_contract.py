@@ -6,6 +6,8 @@ from generated import CLASSES, QUICK, rows_of, scene
 
 import boxwood
 from boxwood.catalog import METHODS
+from boxwood.errors import ModelError
+from boxwood.storage import load_container, save_container
 
 
 @pytest.fixture(scope="module", params=METHODS)
@@ -34,6 +36,38 @@ def test_survives_saving(trained, tmp_path):
     before, after = (rows_of(one.detect(picture, threshold=0)) for one in (trained, loaded))
     assert before == after
     assert loaded.thresholds == trained.thresholds
+
+
+DAMAGE = {
+    "missing": lambda array: None,
+    "short": lambda array: array[..., :-1],
+    "extra axis": lambda array: array[None],
+    "not numbers": lambda array: np.full(array.shape, np.nan, np.float32),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_damage_to_any_array_is_refused(trained, tmp_path, damage):
+    trained.save(tmp_path / "model.boxwood")
+    arrays, metadata = load_container(tmp_path / "model.boxwood")
+    for name, array in arrays.items():
+        damaged = {
+            k: v for k, v in {**arrays, name: DAMAGE[damage](array)}.items() if v is not None
+        }
+        save_container(tmp_path / f"{name}.boxwood", damaged, metadata)
+        with pytest.raises(ModelError, match=name):
+            boxwood.load(tmp_path / f"{name}.boxwood")
+
+
+def test_sizes_bound_what_is_found(trained, tmp_path):
+    trained.save(tmp_path / "model.boxwood")
+    picture, _ = scene(np.random.default_rng(1))
+
+    def count(**bounds):
+        return len(boxwood.load(tmp_path / "model.boxwood", **bounds).detect(picture))
+
+    assert count(min_size=30, max_size=60) == count() > 0
+    assert count(min_size=70) == count(max_size=25) == 0
 
 
 def test_threads_do_not_change_the_model(trained, shapes):

@@ -2,6 +2,8 @@
 
 import dataclasses
 import difflib
+import os
+import re
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_type_hints
 
@@ -78,11 +80,21 @@ def changed(
             remedy = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
             raise UsageError(f"{name} {cause}. {remedy}")
         try:
-            plain = value.item() if hasattr(value, "item") else value  # NumPy's scalars
-            values[name] = msgspec.convert(plain, hints[name], strict=False)
+            values[name] = msgspec.convert(_plain(value), hints[name], strict=False)
         except msgspec.ValidationError as error:
             meaning = describe(settings)[name]
             raise UsageError(
                 f"{name}={value} is not allowed: {error}. {name}: {meaning}"
             ) from error
     return type(settings)(**values)
+
+
+def _plain(value: object) -> object:
+    """NumPy's scalars, paths and what people type, as msgspec takes them."""
+    if isinstance(value, str) and re.fullmatch(r"[+-]?(\.\d+|\d+\.)", value):
+        return float(value)
+    if isinstance(value, str) and value.lower() == "none":
+        return None
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if hasattr(value, "item") else value

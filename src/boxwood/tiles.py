@@ -71,13 +71,13 @@ class Tiling:
     def tiles(self, width: int, height: int) -> Iterator[Tile]:
         """Those of the picture itself, then those of each halving."""
         for halvings in itertools.count():
-            more = self.splits(width, height) and min(width, height) > 1
+            more = self.splits(width, height)
             smallest = _SMALLEST * self.overlap if halvings else 0.0
             scope = Scope(smallest, _LARGEST * self.overlap if more else math.inf, halvings)
             for y0, y1, top, bottom in self._spans(height):
                 for x0, x1, left, right in self._spans(width):
                     yield Tile(scope, (x0, y0, x1, y1), (left, top, right, bottom))
-            if not more:
+            if not more or min(width, height) < 2:
                 return
             width, height = width // 2, height // 2
 

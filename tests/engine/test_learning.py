@@ -2,11 +2,13 @@ import itertools
 
 import numpy as np
 import pytest
+from sklearn.linear_model import Ridge
 from sklearn.metrics import precision_recall_curve, roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 
 from boxwood.learning.boosting import Recipe, boost, forest_of
 from boxwood.learning.calibration import best_cut, calibrate, logistic
+from boxwood.learning.ridge import fit_ridge
 
 
 def forest_for(samples, is_positive, trees, recipe, threads=1):
@@ -56,6 +58,16 @@ def test_classes_that_one_tree_separates_keep_finite_leaves():
     samples, _ = ring(200, 5)
     forest = forest_for(samples, samples[:, 0] > 128, 500, Recipe())
     assert np.array_equal(forest.votes(samples).sum(axis=1) > 0, samples[:, 0] > 128)
+
+
+@pytest.mark.parametrize("count", [20, 200], ids=["wide", "tall"])
+def test_ridge_predicts_like_scikit_learn_s(count):
+    rng = np.random.default_rng(0)
+    samples, targets = rng.normal(size=(count, 50)), rng.normal(3, 1, (count, 4))
+    samples = 7 * samples / samples.std(axis=0) + 100
+    weights, biases = fit_ridge(samples, targets, 0.5)
+    peer = Ridge(alpha=0.5 * count * 7.7**2).fit(samples, targets)
+    assert samples @ weights + biases == pytest.approx(peer.predict(samples), abs=1e-3)
 
 
 def test_calibration_recovers_known_odds():

@@ -5,15 +5,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from boxwood import boxes as geometry
+from boxwood.data.album import View
 from boxwood.features.pyramid import PyramidSpec, build_pyramid
 from boxwood.learning.forest import Forest
-from boxwood.results import EVERY_CLASS, Mark, Truth
+from boxwood.results import EVERY_CLASS, Detections, Mark, Truth
 from boxwood.sliding.cascade import Cascade
-from boxwood.sliding.detector import Search, scan
+from boxwood.sliding.detector import scan
+from boxwood.sliding.hog_svm import Template
 from boxwood.sliding.mining import Scene
-from boxwood.sliding.views import View
+from boxwood.sliding.refiner import Refiner, features_to_refine
+from boxwood.sliding.search import Search
 from boxwood.sliding.window import Window
-from boxwood.suppression import survivors
+from boxwood.suppression import suppress, survivors
 
 STEPS = range(-2, 9)
 SPEC = PyramidSpec(pad=(2, 1))
@@ -31,10 +34,11 @@ def test_the_cascade_passes_the_windows_that_plain_sums_pass(pyramid, depth, str
     places, features = oracle.all_windows(pyramid, window)
     rng = np.random.default_rng(depth)
     chosen = rng.integers(features.shape[1], size=(30, 2**depth - 1), dtype=np.int32)
-    leaves = rng.integers(-64, 64, (30, 2**depth)).astype(np.float32) / 64
+    leaves = rng.integers(-127, 128, (30, 2**depth)).astype(np.float32) / 64
+    leaves[::8, 0] = 127 / 64  # so that rounding to bytes changes no leaf
     forest = Forest(chosen, features[len(features) // 3][chosen], leaves)
     running = np.cumsum(forest.votes(features), axis=1)
-    floors = np.quantile(running, 0.2, axis=0).astype(np.float32)
+    floors = np.quantile(running, 0.2, axis=0, method="lower").astype(np.float32) - 1 / 64
     passing = (running > floors).all(axis=1)
 
     found, scores = scan(
@@ -44,6 +48,52 @@ def test_the_cascade_passes_the_windows_that_plain_sums_pass(pyramid, depth, str
     assert np.array_equal(found, places[passing])
     assert np.array_equal(scores, running[passing, -1])
     assert np.array_equal(window.features(pyramid, found), features[passing])
+
+
+def test_rounded_leaves_give_nearly_the_exact_scores(pyramid):
+    places, features = oracle.all_windows(pyramid, WINDOW)
+    rng = np.random.default_rng(0)
+    chosen = rng.integers(features.shape[1], size=(500, 7), dtype=np.int32)
+    leaves = (rng.normal(size=(500, 8)) * np.geomspace(1, 0.01, 500)[:, None]).astype(np.float32)
+    forest = Forest(chosen, features[len(features) // 3][chosen], leaves)
+    cascade = Cascade.without_rejection(forest)
+    found, scores = scan(cascade, WINDOW, pyramid, WINDOW.runs(pyramid, STEPS))
+    exact = forest.votes(features).sum(axis=1)
+    assert np.array_equal(found, places)
+    assert np.abs(scores - exact).max() < 0.03 * exact.std()
+
+
+def test_a_template_passes_the_windows_whose_dot_product_is_high(pyramid):
+    window = Window(0, 6, 8, (3.5, 6.0), spacing=2)
+    places, features = oracle.all_windows(pyramid, window)
+    weights = np.random.default_rng(0).integers(-8, 9, features.shape[1]).astype(np.float32)
+    exact = features @ weights + 3
+    template = Template(weights, 3.0, float(np.quantile(exact, 0.9)))
+    found, scores = scan(template, window, pyramid, window.runs(pyramid, STEPS))
+    assert np.array_equal(found, places[exact > template.floor])
+    assert np.array_equal(scores, exact[exact > template.floor])
+
+
+@pytest.mark.parametrize("window", [WINDOW, Window(0, 19, 14, (17.0, 12.0))])
+def test_a_refiner_moves_boxes_by_its_linear_map(pyramid, window):
+    places = oracle.all_windows(pyramid, window)[0][::7]
+    features = features_to_refine(window, pyramid, places)
+    offsets = (features[:, :4] - features[:, :4].mean(axis=0)) / 500
+    refiner = Refiner.fitted(window, 10, features, offsets)
+    boxes = window.boxes(pyramid, places)
+    moved = geometry.offsets_to(refiner.refined(boxes, pyramid, places), boxes)
+    assert moved == pytest.approx(
+        features @ refiner.slopes.reshape(-1, 4) + refiner.intercepts, abs=1e-4
+    )
+    assert np.corrcoef(moved.ravel(), offsets.ravel())[0, 1] > 0.9
+
+
+def test_boxes_that_nearly_agree_vote_by_their_lead():
+    boxes = [[0, 0, 100, 100], [6, 0, 106, 100], [0, 9, 100, 109], [30, 0, 130, 100]]
+    found = Detections([*boxes, boxes[0]], [5, 4, 3, 4.5, 1], [0, 0, 0, 0, 1])
+    voted = suppress(found, 0.45, voting=True)
+    assert voted.boxes == pytest.approx(np.array([[2, 0, 102, 100], boxes[0]]), abs=1e-6)
+    assert voted.scores.tolist() == [5, 1]
 
 
 def test_a_window_s_box_lies_on_what_it_sees():
@@ -59,7 +109,7 @@ def test_a_window_s_box_lies_on_what_it_sees():
 
 def test_the_place_nearest_to_a_window_s_box_is_its_own(pyramid):
     places, _ = oracle.all_windows(pyramid, WINDOW)
-    assert np.array_equal(WINDOW.places_near(pyramid, WINDOW.boxes(pyramid, places))[0], places)
+    assert np.array_equal(WINDOW.places_near(pyramid, WINDOW.boxes(pyramid, places)), places)
 
 
 @pytest.mark.parametrize(("label", "mark"), [(EVERY_CLASS, Mark.REGION), (0, Mark.DIFFICULT)])
@@ -72,7 +122,7 @@ def test_ignored_boxes_give_neither_positives_nor_negatives(label, mark):
     negatives = scene.random_negatives(WINDOW, 300, rng).reshape(-1, 8, 10, 5)
     assert len(negatives) > 100
     assert negatives[:, 4, 0, 2].max() < 128  # no window is centred on the white half
-    assert not len(scene.positives(WINDOW, rng))
+    assert not len(scene.positives(WINDOW))
 
 
 @given(st.integers(0, 60), st.sampled_from([0.1, 0.5, 0.65]), st.booleans())

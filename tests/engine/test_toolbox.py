@@ -59,7 +59,21 @@ def test_other_channels_and_damaged_files_are_refused(tmp_path):
         boxwood.load(tmp_path / "cut.mat")
 
 
-@pytest.mark.parametrize(("name", "least"), [("AcfInria", 0.80)])
+def test_no_damaged_byte_gives_more_than_our_own_error(tmp_path):
+    content = np.frombuffer(toolbox_file(tmp_path / "a.mat").read_bytes(), np.uint8)
+    rng, refused = np.random.default_rng(0), 0
+    for place in rng.integers(128, len(content), 300):
+        damaged = content.copy()
+        damaged[place] ^= rng.integers(1, 256, dtype=np.uint8)
+        damaged.tofile(tmp_path / "damaged.mat")
+        try:
+            boxwood.load(tmp_path / "damaged.mat")
+        except ModelError:
+            refused += 1
+    assert 50 < refused < 300
+
+
+@pytest.mark.parametrize(("name", "least"), [("AcfInria", 0.80), ("LdcfInria", 0.83)])
 def test_the_toolbox_s_detectors_keep_their_accuracy(shared_data, name, least):
     path = shared_data / "oracles" / "reference_acf" / f"{name}Detector.mat"
     model = boxwood.load(path, leaf_offset=0.01)

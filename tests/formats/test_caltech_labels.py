@@ -12,7 +12,7 @@ from videos import greys, number_of, write_seq
 
 import boxwood
 from boxwood.errors import DataError, LabelError, UsageError
-from boxwood.formats.caltech_mat import value, variable
+from boxwood.formats.matlab import value, variable
 from boxwood.results import Detections
 
 WHOLE = (0, 0, 0, 0)

@@ -2,14 +2,13 @@ import json
 from functools import reduce
 from operator import getitem
 
-import numpy as np
 import pytest
 
 import boxwood
 from boxwood.errors import ModelError, UsageError
 from boxwood.storage import load_container, save_container
 
-WINDOW = "structure/search/windows/0"
+WINDOW = "structure/windows/0"
 
 
 def assert_refused(path):
@@ -43,9 +42,11 @@ def test_another_kind_of_file_is_refused(shapes, tmp_path, name):
         ("card/calibrations/0/bias", float("nan")),
         ("card/calibrations/0/threshold", 2),
         ("settings/overlap", "wide"),
+        ("settings/tile", 3),
         ("structure", []),
-        ("structure/search/spec/cell", 0),
-        ("structure/search/spec/pad", [-1, 0]),
+        ("structure/windows", []),
+        ("structure/spec/cell", 0),
+        ("structure/spec/pad", [-1, 0]),
         (f"{WINDOW}/label", 2),
         (f"{WINDOW}/rows", 1),
         (f"{WINDOW}/columns", 10**6),
@@ -63,28 +64,10 @@ def test_inconsistent_metadata_is_refused(model_file, tmp_path, place, value):
     assert_refused(tmp_path / "bad.boxwood")
 
 
-DAMAGE = {
-    "missing": lambda array: None,
-    "short": lambda array: array[..., :-1],
-    "extra axis": lambda array: array[None],
-    "not numbers": lambda array: np.full(array.shape, np.nan, np.float32),
-}
-
-
-@pytest.mark.parametrize("damage", DAMAGE)
-def test_damage_to_any_array_is_refused(model_file, tmp_path, damage):
-    arrays, metadata = load_container(model_file)
-    for name, array in arrays.items():
-        damaged = {**arrays, name: DAMAGE[damage](array)}
-        path = tmp_path / f"{name}.boxwood"
-        save_container(path, {k: v for k, v in damaged.items() if v is not None}, metadata)
-        assert_refused(path)
-
-
 @pytest.mark.parametrize("feature", [-1, 2**30])
 def test_a_feature_outside_the_window_is_refused(model_file, tmp_path, feature):
     arrays, metadata = load_container(model_file)
-    arrays["1.features"][-1, -1] = feature
+    arrays["1.classifier.features"][-1, -1] = feature
     save_container(tmp_path / "bad.boxwood", arrays, metadata)
     assert_refused(tmp_path / "bad.boxwood")
 

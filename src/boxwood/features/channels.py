@@ -23,7 +23,7 @@ from boxwood.machine.lanes import (
     store,
     where,
 )
-from boxwood.machine.memory import aligned_zeros
+from boxwood.machine.memory import aligned_empty, aligned_zeros
 from boxwood.media.pictures import Rgb
 
 Floats = NDArray[np.float32]
@@ -54,52 +54,64 @@ def _mirror(index: int, length: int) -> int:
 def _cube_root(x: Vector) -> Vector:
     """Within 0.0005 from (6/29)^3 to 1."""
     s = sqrt(x)
-    return 0.058383 + s * (
-        1.776812 + s * (-2.323796 + s * (3.062848 + s * (-2.234426 + s * 0.660393)))
-    )
+    even = 0.058383 + x * (-2.323796 + x * -2.234426)  # these need not wait for the root
+    return even + s * (1.776812 + x * (3.062848 + x * 0.660393))
 
 
 @step
-def _to_luv(pixels: NDArray[np.uint8], luv: Floats, width: int) -> None:
-    """One row of RGB, taken as linear, to L*/270, (u* + 88)/270 and (v* + 134)/270."""
-    for x in range(0, width, LANES):
-        r, g, b = load_triples(pixels, 3 * x)
-        cie_x = 0.430574 / 255 * r + 0.341550 / 255 * g + 0.178325 / 255 * b
-        cie_y = 0.222015 / 255 * r + 0.706655 / 255 * g + 0.071330 / 255 * b
-        cie_z = 0.020183 / 255 * r + 0.129553 / 255 * g + 0.939180 / 255 * b
-        # Luminance in steps of 1/1024, as the detectors of Dollár's toolbox were trained on.
-        luminance = floor(cie_y * 1024) * (1 / 1024)
-        cube_root = _cube_root(luminance)
-        bright = luminance > (6 / 29) ** 3
-        light = where(bright, 116 / 270 * cube_root - 16 / 270, (29 / 3) ** 3 / 270 * luminance)
-        share = 13 / (cie_x + 15 * cie_y + 3 * cie_z + 1e-20)
-        store(luv, (0, _EDGE + x), light)
-        store(luv, (1, _EDGE + x), light * (4 * cie_x * share - 13 * 0.197833) + 88 / 270)
-        store(luv, (2, _EDGE + x), light * (9 * cie_y * share - 13 * 0.468331) + 134 / 270)
+def _to_luv(pixels: NDArray[np.uint8], x: int) -> tuple[Vector, Vector, Vector]:
+    """RGB, taken as linear, to L*/270, (u* + 88)/270 and (v* + 134)/270."""
+    r, g, b = load_triples(pixels, 3 * x)
+    cie_x = 0.430574 / 255 * r + 0.341550 / 255 * g + 0.178325 / 255 * b
+    cie_y = 0.222015 / 255 * r + 0.706655 / 255 * g + 0.071330 / 255 * b
+    cie_z = 0.020183 / 255 * r + 0.129553 / 255 * g + 0.939180 / 255 * b
+    # Luminance in steps of 1/1024, as the detectors of Dollár's toolbox were trained on.
+    luminance = floor(cie_y * 1024) * (1 / 1024)
+    cube_root = _cube_root(luminance)
+    bright = luminance > (6 / 29) ** 3
+    light = where(bright, 116 / 270 * cube_root - 16 / 270, (29 / 3) ** 3 / 270 * luminance)
+    share = 13 / (cie_x + 15 * cie_y + 3 * cie_z + 1e-20)
+    u = light * (4 * cie_x * share - 13 * 0.197833) + 88 / 270
+    v = light * (9 * cie_y * share - 13 * 0.468331) + 134 / 270
+    return light, u, v
 
 
 @step
-def _smooth(
-    above: Floats, row: Floats, below: Floats, side: float, column: Floats, out: Floats,
-    sums: Floats, width: int,
-) -> None:  # fmt: skip
-    """Filter one row of LUV into `out`, and add it to the colour `sums`."""
+def _slide(below: Vector, above: Floats, row: Floats, c: int, x: int, side: float) -> Vector:
+    """Filter down a column. The row `below` then takes the place of the one `above`."""
+    smooth = side * (load(above, (c, x)) + below) + (1 - 2 * side) * load(row, (c, x))
+    store(above, (c, x), below)
+    return smooth
+
+
+@step
+def _smooth_down(
+    pixels: NDArray[np.uint8], above: Floats, row: Floats, side: float, out: Floats, width: int
+) -> None:
+    """Convert the `pixels` below `row`, and filter the three rows into `out`."""
+    for x in range(_EDGE, _EDGE + width, LANES):
+        light, u, v = _to_luv(pixels, x - _EDGE)
+        store(out, (0, x), _slide(light, above, row, 0, x, side))
+        store(out, (1, x), _slide(u, above, row, 1, x, side))
+        store(out, (2, x), _slide(v, above, row, 2, x, side))
+
+
+@step
+def _smooth_across(row: Floats, side: float, sums: Floats, width: int) -> None:
+    """Filter one row of LUV in place, and add it to the colour `sums`."""
     last = _EDGE + width - 1
-    centre = 1 - 2 * side
     for c in range(COLOURS):
-        for x in range(_EDGE, last + 1, LANES):
-            ends = load(above, (c, x)) + load(below, (c, x))
-            store(column, (c, x), side * ends + centre * load(row, (c, x)))
-        column[c, _EDGE - 1], column[c, last + 1] = column[c, _EDGE], column[c, last]
+        row[c, _EDGE - 1], row[c, last + 1] = row[c, _EDGE], row[c, last]
     for c in range(COLOURS):
+        left = load(row, (c, _EDGE - 1))
         for x in range(_EDGE, last + 1, LANES):
-            ends = load(column, (c, x - 1)) + load(column, (c, x + 1))
-            smooth = side * ends + centre * load(column, (c, x))
-            store(out, (c, x), smooth)
+            smooth = side * (left + load(row, (c, x + 1))) + (1 - 2 * side) * load(row, (c, x))
+            left = load(row, (c, x + LANES - 1))
+            store(row, (c, x), smooth)
             store(sums, (c, x - _EDGE), load(sums, (c, x - _EDGE)) + smooth)
         # Extending the line turns the central difference into a one-sided one at the border.
-        out[c, _EDGE - 1] = 2 * out[c, _EDGE] - out[c, _EDGE + 1]
-        out[c, last + 1] = 2 * out[c, last] - out[c, last - 1]
+        row[c, _EDGE - 1] = 2 * row[c, _EDGE] - row[c, _EDGE + 1]
+        row[c, last + 1] = 2 * row[c, last] - row[c, last - 1]
 
 
 @step
@@ -108,51 +120,69 @@ def _direction(dx: Vector, dy: Vector) -> Vector:
     across, down = absolute(dx), absolute(dy)
     t = (down - across) / (down + across + 1e-20)  # the tangent of the angle from the diagonal
     square = t * t
-    angle = t * (0.999133 + square * (-0.320532 + square * (0.144979 + square * -0.038252)))
-    in_quadrant = ORIENTATIONS / 4 + ORIENTATIONS / np.pi * angle
+    factor = 0.999133 - 0.320532 * square + square * square * (0.144979 - 0.038252 * square)
+    in_quadrant = ORIENTATIONS / 4 + ORIENTATIONS / np.pi * t * factor
     return where(dx * dy < 0, ORIENTATIONS - in_quadrant, in_quadrant)
 
 
 @step
 def _gradient(
-    above: Floats, row: Floats, below: Floats, rows_apart: int, magnitude: Floats,
-    direction: Floats, width: int,
-) -> None:  # fmt: skip
-    """One row of gradients, each from the colour plane that changes most there."""
-    stretch = 2 / rows_apart  # differences span two pixels, except at the top and the bottom
-    for x in range(_EDGE, _EDGE + width, LANES):
-        dx = load(row, (0, x + 1)) - load(row, (0, x - 1))
-        dy = (load(below, (0, x)) - load(above, (0, x))) * stretch
-        strongest = dx * dx + dy * dy
-        for c in range(1, COLOURS):
-            plane_dx = load(row, (c, x + 1)) - load(row, (c, x - 1))
-            plane_dy = (load(below, (c, x)) - load(above, (c, x))) * stretch
-            strength = plane_dx * plane_dx + plane_dy * plane_dy
-            stronger = strength > strongest
-            dx, dy = where(stronger, plane_dx, dx), where(stronger, plane_dy, dy)
-            strongest = max(strongest, strength)
-        store(magnitude, x, 0.5 * sqrt(strongest))
-        store(direction, x, _direction(dx, dy))
+    above: Floats, row: Floats, below: Floats, stretch: float, x: int
+) -> tuple[Vector, Vector]:
+    """Magnitude and direction, from the colour plane that changes most at each pixel."""
+    dx = load(row, (0, x + 1)) - load(row, (0, x - 1))
+    dy = (load(below, (0, x)) - load(above, (0, x))) * stretch
+    strongest = dx * dx + dy * dy
+    for c in range(1, COLOURS):
+        plane_dx = load(row, (c, x + 1)) - load(row, (c, x - 1))
+        plane_dy = (load(below, (c, x)) - load(above, (c, x))) * stretch
+        strength = plane_dx * plane_dx + plane_dy * plane_dy
+        stronger = strength > strongest
+        dx, dy = where(stronger, plane_dx, dx), where(stronger, plane_dy, dy)
+        strongest = max(strongest, strength)
+    return 0.5 * sqrt(strongest), _direction(dx, dy)
 
 
 @step
-def _blur_down(magnitudes: Floats, y: int, height: int, out: Floats, width: int) -> None:
+def _blur_down(magnitudes: Floats, y: int, height: int, x: int) -> Vector:
     """The vertical half of the normalising triangle at row `y`, with mirrored ends."""
+    total = (_RADIUS + 1) * load(magnitudes, (y % _RING, x))
+    for k in range(1, _RADIUS + 1):
+        above, below = _mirror(y - k, height) % _RING, _mirror(y + k, height) % _RING
+        total += (_RADIUS + 1 - k) * (load(magnitudes, (above, x)) + load(magnitudes, (below, x)))
+    return total
+
+
+@step
+def _gradient_row(
+    smooth: Floats, y: int, height: int, magnitudes: Floats, directions: Floats, blurred: Floats,
+    width: int,
+) -> None:  # fmt: skip
+    """The gradients of row `y`, and the blurred magnitudes that trail them by `_RADIUS` + 1.
+
+    They share a loop since one waits for arithmetic and the other for the cache.
+    """
+    up, down = max(y - 1, 0), min(y + 1, height - 1)
+    above, row, below = smooth[up % 3], smooth[y % 3], smooth[down % 3]
+    stretch = 2 / max(down - up, 1)  # differences span two pixels, except at the top and bottom
+    trailing = min(max(y - _RADIUS - 1, 0), height - 1)
     for x in range(_EDGE, _EDGE + width, LANES):
-        total = (_RADIUS + 1) * load(magnitudes, (y % _RING, x))
-        for k in range(1, _RADIUS + 1):
-            above, below = _mirror(y - k, height) % _RING, _mirror(y + k, height) % _RING
-            ends = load(magnitudes, (above, x)) + load(magnitudes, (below, x))
-            total += (_RADIUS + 1 - k) * ends
-        store(out, x, total)
+        store(blurred, x, _blur_down(magnitudes, trailing, height, x))
+        if y < height:
+            magnitude, direction = _gradient(above, row, below, stretch, x)
+            store(magnitudes, (y % _RING, x), magnitude)
+            store(directions, (y % _RING, x), direction)
     for k in range(_RADIUS):
-        out[_EDGE - 1 - k] = out[_EDGE + _mirror(-1 - k, width)]
-        out[_EDGE + width + k] = out[_EDGE + _mirror(width + k, width)]
+        blurred[_EDGE - 1 - k] = blurred[_EDGE + _mirror(-1 - k, width)]
+        blurred[_EDGE + width + k] = blurred[_EDGE + _mirror(width + k, width)]
 
 
 @step
 def _vote(magnitude: Floats, direction: Floats, blurred: Floats, sums: Floats, width: int) -> None:
-    """Normalise one row of magnitudes, and share each between its two nearest orientations."""
+    """Normalise one row of magnitudes, and add each, times min(direction, k), to sum k.
+
+    Those ramps take a third of the work of the votes themselves, which `_unramp` gets from them.
+    """
     for x in range(0, width, LANES):
         at = _EDGE + x
         nearby = (_RADIUS + 1) * load(blurred, at)
@@ -161,11 +191,21 @@ def _vote(magnitude: Floats, direction: Floats, blurred: Floats, sums: Floats, w
         vote = load(magnitude, at) / (nearby * (1 / (_RADIUS + 1) ** 4) + 0.005)
         bins = load(direction, at)
         store(sums, (0, x), load(sums, (0, x)) + vote)
-        wrapping = max(max(1 - bins, bins - (ORIENTATIONS - 1)), 0)
-        store(sums, (1, x), load(sums, (1, x)) + vote * wrapping)
-        for k in range(1, ORIENTATIONS):
-            share = max(1 - absolute(bins - k), 0)
-            store(sums, (1 + k, x), load(sums, (1 + k, x)) + vote * share)
+        for k in range(1, ORIENTATIONS + 1):
+            store(sums, (k, x), load(sums, (k, x)) + vote * min(bins, k))
+
+
+@step
+def _unramp(means: Floats, columns: int) -> None:
+    """Share each vote between its two nearest orientations: the ramps' second differences."""
+    for x in range(0, columns, LANES):
+        ramp = slope = load(means, (1, x))
+        unsloped = load(means, (0, x)) - slope
+        for k in range(2, ORIENTATIONS + 1):
+            following = load(means, (k, x))
+            store(means, (k, x), slope - (following - ramp))
+            ramp, slope = following, following - ramp
+        store(means, (1, x), unsloped + slope)  # the first orientation also follows the last
 
 
 @step
@@ -189,42 +229,31 @@ def _aggregate(
     rgb: Rgb, cell: int, side: float, pixels: NDArray[np.uint8], rings: Floats, out: Floats
 ) -> None:
     height, width = rgb.shape[0] // cell * cell, rgb.shape[1] // cell * cell
-    luv = rings[:9].reshape(3, COLOURS, -1)
-    smooth = rings[9:18].reshape(3, COLOURS, -1)
-    column, colour_sums, gradient_sums, blurred = (
-        rings[18:21],
-        rings[21:24],
-        rings[24:31],
-        rings[31],
-    )
-    magnitudes, directions = rings[32 : 32 + _RING], rings[32 + _RING :]
+    luv, smooth = rings[:6].reshape(2, COLOURS, -1), rings[6:15].reshape(3, COLOURS, -1)
+    colour_sums, gradient_sums, blurred = rings[15:18], rings[18:25], rings[25]
+    magnitudes, directions = rings[26 : 26 + _RING], rings[26 + _RING :]
     rows = rgb.reshape(len(rgb), -1)
 
     # Each step trails the one before it by the rows that it needs below its own.
-    for lead in range(height + 2 + _RADIUS):
-        if lead < height:
-            for x in range(3 * width):  # a copy, since vectors read past the end of a row
-                pixels[x] = rows[lead, x]
-            _to_luv(pixels, luv[lead % 3], width)
+    for lead in range(-1, height + 3 + _RADIUS):
         y = lead - 1
+        if y < height:
+            source = min(max(lead, 0), height - 1)
+            for x in range(3 * width):  # a copy, since vectors read past the end of a row
+                pixels[x] = rows[source, x]
+            _smooth_down(pixels, luv[lead % 2], luv[y % 2], side, smooth[y % 3], width)
         if 0 <= y < height:
-            above, below = luv[max(y - 1, 0) % 3], luv[min(y + 1, height - 1) % 3]
-            _smooth(above, luv[y % 3], below, side, column, smooth[y % 3], colour_sums, width)
+            _smooth_across(smooth[y % 3], side, colour_sums, width)
             if (y + 1) % cell == 0:
                 _flush(colour_sums, cell, out[y // cell, :COLOURS], width)
-        y = lead - 2
-        if 0 <= y < height:
-            up, down = max(y - 1, 0), min(y + 1, height - 1)
-            _gradient(
-                smooth[up % 3], smooth[y % 3], smooth[down % 3], down - up,
-                magnitudes[y % _RING], directions[y % _RING], width,
-            )  # fmt: skip
-        y = lead - 2 - _RADIUS
+        if lead >= 2:
+            _gradient_row(smooth, lead - 2, height, magnitudes, directions, blurred, width)
+        y = lead - 3 - _RADIUS
         if y >= 0:
-            _blur_down(magnitudes, y, height, blurred, width)
             _vote(magnitudes[y % _RING], directions[y % _RING], blurred, gradient_sums, width)
             if (y + 1) % cell == 0:
                 _flush(gradient_sums, cell, out[y // cell, COLOURS:], width)
+                _unramp(out[y // cell, COLOURS:], width // cell)
 
 
 def _share_among_cells(votes: Floats, cell: int) -> Floats:
@@ -258,8 +287,9 @@ def aggregate_channels(rgb: Rgb, *, cell: int, smoothing: float, soft: bool = Fa
         raise ValueError(f"a picture of {width} x {height} pixels has no gradients in {cell}-cells")
     pitch = width + -width % LANES + 3 * LANES
     columns = width // cell
-    out = aligned_zeros((height // cell, CHANNELS, columns + -columns % WIDE), np.float32)
-    rings = aligned_zeros((32 + 2 * _RING, pitch), np.float32)
+    out = aligned_empty((height // cell, CHANNELS, columns + -columns % WIDE), np.float32)
+    out[..., columns + -columns % LANES :] = 0
+    rings = aligned_zeros((26 + 2 * _RING, pitch), np.float32)
     _aggregate(rgb, cell, side_tap(smoothing), np.zeros(3 * pitch, np.uint8), rings, out)
     if soft:
         whole = np.ascontiguousarray(rgb[: len(out) * cell, : columns * cell])

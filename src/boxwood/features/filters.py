@@ -14,33 +14,35 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from boxwood.features.channels import CHANNELS, Floats
-from boxwood.features.pyramid import Pyramid, blank_cells, stack_levels
+from boxwood.features.pyramid import Pyramid, buffer_shape, stack_levels
 from boxwood.features.resampling import Bytes, Ints
 from boxwood.machine.jit import kernel, step
-from boxwood.machine.lanes import LANES, WIDE, load, load_pairs, load_wide, store, zeros_wide
-from boxwood.machine.memory import aligned_zeros
+from boxwood.machine.lanes import LANES, WIDE, load, load_pairs, load_wide, store, zeros, zeros_wide
+from boxwood.machine.memory import aligned_empty, aligned_zeros
 from boxwood.storage import Arrays
 
 MOST_TAPS = 16  # cells a side
-
-_RING = MOST_TAPS  # rows
 
 
 @step
 def _read_row(level: Bytes, y: int, channel: int, width: int, phases: Floats) -> None:
     """A row as floats, dealt into one phase for each cell of the stride. Outside it are zeros."""
-    stride, inside = len(phases), 0 <= y < len(level)
-    if inside and stride == 1:
+    stride = len(phases)
+    if not 0 <= y < len(level):
+        for phase in range(stride):
+            for x in range(0, phases.shape[1], LANES):
+                store(phases, (phase, x), zeros())
+        return
+    if stride == 1:
         for x in range(0, width, LANES):
             store(phases, (0, LANES + x), load(level, (y, channel, x)))
-    elif inside:
+    else:
         for x in range(0, width, 2 * LANES):
             even, odd = load_pairs(level, (y, channel, x))
             store(phases, (0, LANES + x // 2), even)
             store(phases, (1, LANES + x // 2), odd)
     for phase in range(stride):
-        for x in range((width - phase + stride - 1) // stride * inside, phases.shape[1] - LANES):
-            phases[phase, LANES + x] = 0
+        store(phases, (phase, LANES + (width - phase + stride - 1) // stride), zeros())
 
 
 @step
@@ -55,7 +57,7 @@ def _filter_row(
             a0, a1 = zeros_wide() + biases[k0], zeros_wide() + biases[k1]
             a2, a3 = zeros_wide() + biases[k2], zeros_wide() + biases[k3]
             for t in range(len(taps)):
-                values = load_wide(ring, taps[t] + x)
+                values = load_wide(ring, (0, 0, taps[t] + x))
                 a0 += values * weights[k0, t]
                 a1 += values * weights[k1, t]
                 a2 += values * weights[k2, t]
@@ -66,27 +68,35 @@ def _filter_row(
             store(out, (k3, x), a3)
 
 
+@step
+def _filter_channel(
+    level: Bytes, width: int, channel: int, weights: Floats, biases: Floats, taps: Ints,
+    ring: Floats, out: Bytes,
+) -> None:  # fmt: skip
+    """`taps` has, for each first row in the ring, the place in it of each weight's input."""
+    count, rows, stride, read = len(weights), len(ring), ring.shape[1], 0
+    for y in range(len(out)):
+        for row in range(read, y * stride + rows):
+            _read_row(level, row - (rows - stride) // 2, channel, width, ring[row % rows])
+        read = y * stride + rows
+        planes, columns = out[y, channel * count :], (width + stride - 1) // stride
+        _filter_row(ring, taps[y * stride % rows], weights, biases, planes, columns)
+
+
 @kernel
 def _filter_level(
-    level: Bytes, width: int, weights: Floats, biases: Floats, stride: int, ring: Floats, out: Bytes
+    level: Bytes, width: int, weights: Floats, biases: Floats, ring: Floats, out: Bytes
 ) -> None:
-    count, rows, columns = weights.shape[1:]
-    top, left, pitch = (rows - stride) // 2, (columns - stride) // 2, ring.shape[2]
-    taps, flat = np.empty(rows * columns, np.int64), ring.reshape(-1)
+    rows, stride, pitch = ring.shape
+    columns = weights.shape[2] // rows
+    taps = np.empty((rows, rows * columns), np.int64)
+    for first in range(rows):
+        for tap in range(rows * columns):
+            x = LANES * stride + tap % columns - (columns - stride) // 2
+            line = (first + tap // columns) % rows * stride + x % stride
+            taps[first, tap] = line * pitch + x // stride
     for c in range(CHANNELS):
-        own, read = weights[c].reshape(count, -1), 0
-        for y in range(len(out)):
-            for row in range(read, y * stride + rows):
-                _read_row(level, row - top, c, width, ring[row % _RING])
-            read = y * stride + rows
-            for i in range(rows):
-                line = (y * stride + i) % _RING * stride
-                for j in range(columns):
-                    x = LANES * stride + j - left
-                    phase, shift = x & stride - 1, x >> stride - 1
-                    taps[i * columns + j] = (line + phase) * pitch + shift
-            planes = out[y, c * count : (c + 1) * count]
-            _filter_row(flat, taps, own, biases[c], planes, (width + stride - 1) // stride)
+        _filter_channel(level, width, c, weights[c], biases[c], taps, ring, out)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -96,7 +106,7 @@ class FilterBank:
     Filter k of channel c gives plane c * K + k.
     """
 
-    weights: Floats  # (10, K, height, width)
+    weights: Floats  # (10, K, side, side)
     biases: Floats  # (10, K)
     stride: int = 1  # cells in for each cell out, along both axes
 
@@ -104,10 +114,7 @@ class FilterBank:
         shape = self.weights.shape
         if len(shape) != 4 or not self.biases.shape == shape[:2] == (CHANNELS, max(shape[1], 1)):
             raise ValueError(f"filters of shape {shape} do not fit the channels and their biases")
-        if (
-            self.stride not in (1, 2)
-            or not self.stride <= min(shape[2:]) <= max(shape[2:]) <= MOST_TAPS
-        ):
+        if not (self.stride in (1, 2) and self.stride <= shape[2] == shape[3] <= MOST_TAPS):
             raise ValueError(f"filters of {shape[2:]} cells cannot have a stride of {self.stride}")
         if not np.isfinite(self.weights.sum() + self.biases.sum()):
             raise ValueError("a filter is not a number")
@@ -134,17 +141,16 @@ class FilterBank:
         return self.biases.size
 
     def __call__(self, pyramid: Pyramid) -> Pyramid:
-        stride = self.stride
+        stride, weights = self.stride, self.weights.reshape(*self.biases.shape, -1)
         levels = stack_levels(-(-pyramid.levels[:, :0:-1] // stride))
-        cells = blank_cells(levels, self.planes)
+        cells = aligned_empty(buffer_shape(levels, self.planes), np.uint8)
         for (top, height, width), (first, rows, _) in zip(
             pyramid.levels.tolist(), levels.tolist(), strict=True
         ):
             pitch = (width // stride // WIDE + 3) * WIDE
-            _filter_level(
-                pyramid.cells[top : top + height], width, self.weights, self.biases, stride,
-                aligned_zeros((_RING, stride, pitch), np.float32), cells[first : first + rows],
-            )  # fmt: skip
+            ring = aligned_zeros((self.weights.shape[2], stride, pitch), np.float32)
+            level, out = pyramid.cells[top : top + height], cells[first : first + rows]
+            _filter_level(level, width, weights, self.biases, ring, out)
         pad = pyramid.pad[0] / stride, pyramid.pad[1] / stride
         return Pyramid(cells, levels, pyramid.steps, pyramid.cell_sizes * stride, pad)
 

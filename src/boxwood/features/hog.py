@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from boxwood.features.channels import CHANNELS, ORIENTATIONS, Floats
-from boxwood.features.pyramid import Pyramid, blank_cells
+from boxwood.features.pyramid import Pyramid, buffer_shape
 from boxwood.features.resampling import Bytes
 from boxwood.machine.jit import kernel
 from boxwood.machine.lanes import LANES, load, sqrt, store, zeros
+from boxwood.machine.memory import aligned_zeros
 from boxwood.storage import Arrays
 
 SPACING = 2  # cells from one histogram of a window to the next
@@ -58,7 +59,7 @@ class BlockNormaliser:
     stride = 1
 
     def __call__(self, pyramid: Pyramid) -> Pyramid:
-        cells = blank_cells(pyramid.levels, self.planes)
+        cells = aligned_zeros(buffer_shape(pyramid.levels, self.planes), np.uint8)
         for top, height, width in pyramid.levels.tolist():
             pitch = width + 2 * LANES
             sums = np.empty((height, ORIENTATIONS, pitch), np.float32)

@@ -80,12 +80,10 @@ class _Layout:
     by_octave: tuple[slice, ...]
 
 
-def blank_cells(levels: Ints, planes: int) -> Bytes:
-    """A zeroed buffer that holds `levels`."""
+def buffer_shape(levels: Ints, planes: int) -> tuple[int, int, int]:
+    """That of the `Pyramid.cells` that hold `levels`."""
     widest = int(levels[:, 2].max(initial=0))
-    return aligned_zeros(
-        (int(levels[:, 1].sum()), planes, widest + -widest % LANES + WIDE), np.uint8
-    )
+    return int(levels[:, 1].sum()), planes, widest + -widest % LANES + WIDE
 
 
 def stack_levels(sizes: Ints) -> Ints:
@@ -132,7 +130,7 @@ def _layout(width: int, height: int, spec: PyramidSpec, wanted: range) -> _Layou
 def build_pyramid(rgb: Rgb, spec: PyramidSpec, steps: range) -> Pyramid:
     """Compute the levels of `rgb` at `steps`, leaving out any under two cells a side."""
     layout = _layout(rgb.shape[1], rgb.shape[0], spec, steps)
-    cells = blank_cells(layout.levels, CHANNELS)
+    cells = aligned_zeros(buffer_shape(layout.levels, CHANNELS), np.uint8)
     pictures = octaves(rgb, nearest_octave(steps.start))
     for part, picture in zip(layout.by_octave, pictures, strict=False):
         source = aggregate_channels(

@@ -9,9 +9,9 @@ from pathlib import Path
 from boxwood.data.names import some, standard_split
 from boxwood.data.text import MAX_LABEL_BYTES, read_lines
 from boxwood.errors import LabelError, PictureError
-from boxwood.formats.caltech_mat import DAMAGE, value, variable
 from boxwood.formats.caltech_subsets import FRAME_SIZE, Labelled, add_frame, choose_subset
 from boxwood.formats.draft import Draft, Entry
+from boxwood.formats.matlab import DAMAGE, value, variable
 from boxwood.formats.parsing import number
 from boxwood.formats.tree import Tree
 from boxwood.machine.progress import track
@@ -119,7 +119,7 @@ def _vbb_frames(file: Path, every: int) -> dict[int, list[Labelled]]:
     try:
         if file.stat().st_size > MAX_LABEL_BYTES:
             raise LabelError("is over the limit of 2 GB for a label file. Divide it.")
-        [tracks] = variable(file.read_bytes(), b"A")
+        [tracks] = value(variable(file.read_bytes(), b"A"))
         names = dict(enumerate(map(value, value(tracks[b"objLbl"])), 1))
         frames = value(tracks[b"objLists"])[every - 1 :: every]
         return {

@@ -42,8 +42,8 @@ def score_caltech(
     iou = STANDARD_IOU if iou is None else iou
     low, high = min_height / HEIGHT_MARGIN, max_height * HEIGHT_MARGIN
     pool = Pool(
-        [_prepare_truth(truth, truth_aspect) for truth in truths],
-        [_prepare_found(detections, found_aspect, low, high) for detections in found],
+        [prepare_truth(truth, truth_aspect) for truth in truths],
+        [prepare_found(detections, found_aspect, low, high) for detections in found],
         len(classes),
     )
     (outcomes,) = outcomes_of(pool.assign([iou], pool.counted), pool.counted)
@@ -75,14 +75,14 @@ def score_caltech(
     )
 
 
-def _prepare_truth(truth: Truth, aspect: float | None) -> Truth:
+def prepare_truth(truth: Truth, aspect: float | None) -> Truth:
     """Whatever does not count becomes a region, and keeps its shape."""
     counted = truth.counted
     boxes = np.where(counted[:, None], _reshape(truth.boxes, aspect), truth.boxes)
     return Truth.of(boxes, truth.labels, np.where(counted, Mark.OBJECT, Mark.REGION))
 
 
-def _prepare_found(found: Detections, aspect: float | None, low: float, high: float) -> Detections:
+def prepare_found(found: Detections, aspect: float | None, low: float, high: float) -> Detections:
     heights = sizes(found.boxes)[:, 1]
     found = found[~((heights < low) | (heights >= high))]
     return replace(found, boxes=_reshape(found.boxes, aspect))

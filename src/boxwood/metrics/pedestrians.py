@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from boxwood.metrics.caltech import HEIGHT_MARGIN, PEDESTRIAN_ASPECT, _prepare_found, _prepare_truth
+from boxwood.metrics.caltech import HEIGHT_MARGIN, PEDESTRIAN_ASPECT, prepare_found, prepare_truth
 from boxwood.results import Detections, Truth
 
 
@@ -12,6 +12,6 @@ def as_pedestrians(
     """Both reshaped, less the detections far outside a subset's `heights` in pixels."""
     low, high = heights[0] / HEIGHT_MARGIN, heights[1] * HEIGHT_MARGIN
     return (
-        [_prepare_truth(truth, PEDESTRIAN_ASPECT) for truth in truths],
-        [_prepare_found(one, PEDESTRIAN_ASPECT, low, high) for one in found],
+        [prepare_truth(truth, PEDESTRIAN_ASPECT) for truth in truths],
+        [prepare_found(one, PEDESTRIAN_ASPECT, low, high) for one in found],
     )

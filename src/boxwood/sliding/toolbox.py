@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.io
-import scipy.signal
+from numpy.lib.stride_tricks import sliding_window_view
 
 from boxwood.errors import ModelError
 from boxwood.features.channels import CHANNELS
 from boxwood.features.filters import FilterBank
 from boxwood.features.pyramid import BYTES_PER_UNIT, STEPS_PER_OCTAVE, PyramidSpec
+from boxwood.formats import matlab
 from boxwood.learning.forest import ALWAYS_LEFT, MAX_DEPTH, Forest
 from boxwood.sliding.cascade import Cascade
 from boxwood.sliding.detector import SlidingDetector, Spotter
@@ -56,8 +56,8 @@ class _Scale(NamedTuple):
 def read_toolbox(path: Path) -> ToolboxDetector:
     """Read the `detector` that the toolbox's `acfTrain` saved."""
     try:
-        saved = scipy.io.loadmat(path, simplify_cells=True, variable_names=["detector"])["detector"]
-    except Exception as error:  # SciPy reports a damaged file in many ways
+        saved = matlab.nested(matlab.variable(path.read_bytes(), b"detector"))
+    except (OSError, *matlab.DAMAGE) as error:
         raise ModelError(
             f"{path}: is not a MATLAB file with a variable `detector` ({error}). "
             "Save it again with: save(name, 'detector', '-v7')"
@@ -74,8 +74,8 @@ def _option(opts: dict[str, Any], path: str) -> Any:
     """A nested field; None where it is empty, or absent from an older toolbox's file."""
     value: Any = opts
     for name in path.split("."):
-        value = value.get(name, ())
-    return value if np.size(value) else None
+        value = value.get(name)
+    return value
 
 
 def _convert(opts: dict[str, Any], trees: dict[str, Any]) -> ToolboxDetector:
@@ -129,7 +129,8 @@ def _filter_bank(
     kernels = filters.reshape(*filters.shape[:2], CHANNELS, -1).transpose(2, 3, 0, 1)
     count = kernels.shape[1]
     flipped = kernels[..., ::-1, ::-1] / BYTES_PER_UNIT[:, None, None, None]
-    averaged = scipy.signal.convolve(flipped, np.full((1, 1, 2, 2), 0.25), method="direct")
+    padded = np.pad(flipped, ((0, 0), (0, 0), (1, 1), (1, 1)))
+    averaged = sliding_window_view(padded, (2, 2), axis=(2, 3)).mean(axis=(4, 5))
     planes = np.arange(CHANNELS * count).reshape(CHANNELS, count).T.ravel()
 
     splits = trees["child"] > 0
@@ -137,7 +138,8 @@ def _filter_bank(
     low, high = np.full((2, len(planes)), [[np.inf], [-np.inf]])
     np.minimum.at(low, used, trees["thrs"][splits])
     np.maximum.at(high, used, trees["thrs"][splits])
-    low, high = np.where(low < high, (low, high), (np.nan_to_num(low, posinf=0) + [[-1], [1]]))
+    only = np.nan_to_num(low, posinf=0)  # where a plane has one cut, or none
+    low, high = np.where(low < high, (low, high), (only - 1, only + 1))
     gains = 252 / (high - low)
     zeros = 1.5 - low * gains
     shape = CHANNELS, count

@@ -54,6 +54,21 @@ def _gather(cells: Bytes, places: Ints, offsets: Offsets, features: Bytes) -> No
             features[n, feature] = corner[offsets[feature]]
 
 
+@kernel
+def _boxes(
+    places: Ints, row_bytes: int, levels: Ints, cell_sizes: Boxes, edges: tuple[float, ...]
+) -> Boxes:
+    boxes = np.empty((len(places), 4))
+    for n in range(len(places)):
+        row, level = places[n] // row_bytes, 0
+        while level + 1 < len(levels) and levels[level + 1, 0] <= row:
+            level += 1
+        corner = places[n] - row * row_bytes, row - levels[level, 0]
+        for k in range(4):
+            boxes[n, k] = (corner[k % 2] + edges[k]) * cell_sizes[level, k % 2]
+    return boxes
+
+
 def gather(pyramid: Pyramid, places: Ints, offsets: Offsets) -> Bytes:
     """(N, F) the bytes at these offsets from each place."""
     features = np.empty((len(places), len(offsets)), np.uint8)
@@ -112,12 +127,10 @@ class Window:
 
     def boxes(self, pyramid: Pyramid, places: Ints) -> Boxes:
         """(N, 4) the box of the window at each place, in the picture's pixels, unclipped."""
-        row, x = np.divmod(places, pyramid.cells.strides[0])
-        level = np.searchsorted(pyramid.levels[:, 0], row, side="right") - 1
-        corner = np.column_stack([x, row - pyramid.levels[level, 0]])
-        centre = corner + np.array([self.columns, self.rows]) / 2 - pyramid.pad
-        cell_size = pyramid.cell_sizes[level]
-        return geometry.around(centre * cell_size, cell_size * self.box)
+        left = (self.columns - self.box[0]) / 2 - pyramid.pad[0]
+        top = (self.rows - self.box[1]) / 2 - pyramid.pad[1]
+        edges = left, top, left + self.box[0], top + self.box[1]
+        return _boxes(places, pyramid.cells.strides[0], pyramid.levels, pyramid.cell_sizes, edges)
 
     def places_near(self, pyramid: Pyramid, boxes: Boxes) -> Ints:
         """(N,) the place nearest to each box in centre and area; none if no level holds one."""

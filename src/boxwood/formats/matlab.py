@@ -1,4 +1,4 @@
-"""The part of MATLAB's level 5 format that `.vbb` uses: numbers, text, cells and structs.
+"""Numbers, text, cells and structs from MATLAB's level 5 files: `.vbb` labels, `.mat` detectors.
 
 SciPy's reader is not used, since one damaged byte can make it crash the interpreter.
 """
@@ -15,15 +15,17 @@ from boxwood.data.text import MAX_LABEL_BYTES
 _HEADER_BYTES = 128
 _COMPRESSED = 15
 _CELL, _STRUCT, _TEXT = 1, 2, 4  # classes of array
+_NUMERIC = range(6, 16)
 _NUMBERS = {1: "i1", 2: "u1", 3: "<i2", 4: "<u2", 5: "<i4", 6: "<u4", 7: "<f4", 9: "<f8"}
 _NUMBERS |= {12: "<i8", 13: "<u8"}
 _ENCODINGS = {1: "latin-1", 2: "latin-1", 4: "utf-16-le", 16: "utf-8", 17: "utf-16-le"}
 
-DAMAGE = (LookupError, TypeError, ValueError, struct.error, zlib.error)  # what bad bytes raise
+# What bad bytes raise.
+DAMAGE = (LookupError, RecursionError, TypeError, ValueError, struct.error, zlib.error)
 
 
-def variable(content: bytes, name: bytes) -> Any:
-    """The `value` of a file's variable."""
+def variable(content: bytes, name: bytes) -> memoryview:
+    """A file's variable, for `value` or `nested` to read."""
     if content[_HEADER_BYTES - 2 : _HEADER_BYTES] != b"IM":
         raise ValueError("it is no MATLAB file of version 6 or 7")
     for kind, array in _elements(memoryview(content)[_HEADER_BYTES:]):
@@ -31,7 +33,7 @@ def variable(content: bytes, name: bytes) -> Any:
             unpacked = zlib.decompressobj().decompress(array, MAX_LABEL_BYTES)
             [(_, array)] = _elements(memoryview(unpacked))
         if list(_elements(array))[2][1] == name:
-            return value(array)
+            return array
     raise ValueError(f"it has no variable {name.decode()}")
 
 
@@ -55,6 +57,25 @@ def value(array: memoryview) -> Any:
     if flags[0] == _TEXT:
         return str(stored, _ENCODINGS[kind])
     return np.frombuffer(stored, _NUMBERS[kind]).tolist()
+
+
+def nested(array: memoryview) -> Any:
+    """A whole array: text, numbers without their axes of length 1, or one struct as a dict.
+
+    Anything else, such as a cell, a function or an empty array, gives None.
+    """
+    if not array:
+        return None
+    (_, flags), (_, sides), _name, *parts = _elements(array)
+    shape = np.frombuffer(sides, "<i4")
+    if flags[0] == _STRUCT and (shape == 1).all():
+        return {field.decode(): nested(inner) for field, inner in value(array)[0].items()}
+    if flags[0] == _TEXT:
+        return value(array)
+    if flags[0] not in _NUMERIC or not shape.all():
+        return None
+    kind, stored = parts[0]
+    return np.frombuffer(stored, _NUMBERS[kind]).reshape(shape, order="F").squeeze()
 
 
 def _elements(content: memoryview) -> Iterator[tuple[int, memoryview]]:
