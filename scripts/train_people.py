@@ -1,13 +1,13 @@
 """Train the built-in `people` model. docs/people.md lists the data and their terms.
 
-    python scripts/train_people.py DATA_FOLDER [KEY=VALUE...]
+    python scripts/train_people.py DATA_FOLDER [--out MODEL] [KEY=VALUE...]
 
 Penn-Fudan and PETS are the model's tests, so nothing here reads them.
 """
 
+import argparse
 import json
 import logging
-import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -22,48 +22,48 @@ from boxwood.formats import read_backgrounds
 from boxwood.results import Mark, Truth
 from boxwood.workflows.loading import BUILT_IN
 
-SETTINGS = {"window": 64, "context": 0.15, "depth": 3, "overlap": 0.65, "overlap_of": "smaller"}
+# In a window of this size a person of 100 pixels is found in the halved picture, which is fast.
+SETTINGS = {"window": 41, "context": 0.15, "shapes": 1, "mirror": True, "min_size": 100}
 
-PERSON_IN_CROP = (11.5, 14, 52.5, 114)  # 41 x 100 pixels, in the middle of 64 x 128
-SCALES = (1.02, 1.02, 1.3, 1.7, 2.1)
+MARGIN = 16  # pixels of its own mirror image around each crop, which hide the seams
+TILE = np.array([64, 128]) + 2 * MARGIN
+PERSON_IN_TILE = np.array([11.5, 14, 52.5, 114]) + MARGIN  # 41 x 100 pixels, in the middle
+ROWS, COLUMNS = 3, 5
 FREE_COCO_LICENCES = {4, 5, 7, 8}  # CC BY, CC BY-SA, no known restrictions, US government
+SCENES = "Street InsideCity Suburb Forest Industrial Office TallBuilding Store Kitchen"
+BACKGROUNDS = [
+    "matching/panorama",
+    "caltech4/train/cars",
+    "caltech4/test/motorbikes",
+    *(f"scene15/train/{name}" for name in SCENES.split()),
+]
 
 
-def inria_crops(folder):
-    """Training crops, and the held-out crops of every tenth photograph."""
-    crops = boxwood.read_dataset(folder / "inria_crops")
-    held_out = set(sorted({sample.path.stem[:-1] for sample in crops})[::10])
-    return (
-        [sample for sample in crops if sample.path.stem[:-1] not in held_out],
-        [sample for sample in crops if sample.path.stem[:-1] in held_out],
-    )
-
-
-def mosaics(crops, folder, rng):
-    """Lay the crops side by side in enlarged pictures, with as many empty crops as people.
+def mosaics(crops, scratch, rng):
+    """Lay the crops side by side in enlarged pictures.
 
     A crop alone cannot show a window that is too large or too small, or that stands between two
-    people. In a mosaic those become negatives, and the seams are the same around every crop.
+    people. In a mosaic those become negatives.
     """
-    people = [crop for crop in crops if len(crop.truth)]
-    empty = [crop for crop in crops if not len(crop.truth)]
-    tiles = [*people, *rng.choice(empty, len(people))]
-    rng.shuffle(tiles)
-    rows, columns = 3, 6
-    corners = np.array([(64 * x, 128 * y) * 2 for y in range(rows) for x in range(columns)])
-    for start in range(0, len(tiles) - len(corners) + 1, len(corners)):
-        own = tiles[start : start + len(corners)]
-        picture = Image.new("RGB", (64 * columns, 128 * rows))
-        for tile, corner in zip(own, corners, strict=True):
-            picture.paste(Image.fromarray(tile.read()), tuple(corner[:2]))
-        scale = rng.choice(SCALES)
-        picture = picture.resize(
-            [round(side * scale) for side in picture.size], Image.Resampling.LANCZOS
-        )
-        path = folder / f"{own[0].path.stem}-{start}.bmp"
-        picture.save(path)
-        boxes = (corners[[len(tile.truth) > 0 for tile in own]] + PERSON_IN_CROP) * scale
-        yield Sample(path.name, path, *picture.size, Truth.of(boxes))
+    crops = rng.permutation(crops)
+    corners = np.array([TILE * (x, y) for y in range(ROWS) for x in range(COLUMNS)])
+    for start in range(0, len(crops) - len(corners) + 1, len(corners)):
+        own = crops[start : start + len(corners)]
+        picture = Image.new("RGB", (TILE * (COLUMNS, ROWS)).tolist())
+        for crop, corner in zip(own, corners.tolist(), strict=True):
+            tile = np.pad(crop.read(), ((MARGIN,), (MARGIN,), (0,)), "reflect")
+            picture.paste(Image.fromarray(tile), corner)
+        if rng.random() < 0.1:  # some backgrounds are grey, which must not give them away
+            picture = picture.convert("L")
+        boxes = np.tile(corners, 2)[[len(crop.truth) > 0 for crop in own]] + PERSON_IN_TILE
+        yield enlarged(picture, Truth.of(boxes), rng.uniform(1.4, 2.0), scratch)
+
+
+def enlarged(picture, truth, scale, scratch):
+    size = [round(side * scale) for side in picture.size]
+    path = scratch / f"{len(list(scratch.iterdir()))}.bmp"
+    picture.resize(size, Image.Resampling.LANCZOS).save(path)
+    return Sample(path.name, path, *size, replace(truth, boxes=truth.boxes * scale))
 
 
 def upright_people(sample):
@@ -93,23 +93,40 @@ def coco_pictures(folder):
 
 
 def people_sets(folder, scratch):
-    """The pictures to learn from, and those that only set thresholds."""
+    """The pictures to learn from; held-out mosaics; and whole pictures that are not learnt."""
     rng = np.random.default_rng(0)
-    crops, held_out_crops = (list(mosaics(part, scratch, rng)) for part in inria_crops(folder))
+    crops = boxwood.read_dataset(folder / "inria_crops")
+    people = [crop for crop in crops if len(crop.truth)][::2]  # they come in mirror pairs
+    photographs = sorted({crop.path.stem[:-1] for crop in people})
+    held_out = [crop for crop in people if crop.path.stem[:-1] in photographs[::18]]
     free, restricted = coco_pictures(folder)
+    scenes = [*free, *(one for name in BACKGROUNDS for one in read_backgrounds(folder / name))]
+    samples = [
+        *mosaics([crop for crop in people if crop not in held_out], scratch, rng),
+        *mosaics([crop for crop in crops if not len(crop.truth)], scratch, rng),
+        *(
+            enlarged(Image.fromarray(s.read()), s.truth, scale, scratch)
+            for s in scenes
+            for scale in [min(2, 900 / max(s.width, s.height))]
+        ),
+    ]
+    train = boxwood.Dataset(Path("INRIA Person and COCO"), "mixed", ("person",), tuple(samples))
     voc = map(upright_people, boxwood.read_dataset(folder / "voc100").with_classes(["person"]))
-    backgrounds = read_backgrounds(folder / "matching/panorama")
-    train = boxwood.Dataset(
-        Path("INRIA Person crops and COCO"), "mixed", ("person",), (*crops, *free, *backgrounds)
-    )
-    return train, train.subset([*held_out_crops, *restricted, *voc])
+    return train, list(mosaics(held_out, scratch, rng)), [*restricted, *voc]
 
 
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    changes = dict(change.split("=") for change in sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("changes", nargs="*")
+    parser.add_argument("--out", type=Path, default=BUILT_IN["people"])
+    given = parser.parse_intermixed_args()
+    changes = dict(change.split("=") for change in given.changes)
     with tempfile.TemporaryDirectory() as scratch:
-        train, val = people_sets(Path(sys.argv[1]), Path(scratch))
+        train, crops, whole = people_sets(given.data, Path(scratch))
+        val = train.subset([*crops, *whole])
         model = boxwood.train(train, "acf", val=val, **(SETTINGS | changes))
-    model.save(BUILT_IN["people"])
-    print(json.dumps(model.describe(), indent=2))
+        for name, part in ("held-out crops", crops), ("whole pictures", whole):
+            print(f"AP50 on {name}: {boxwood.evaluate(model, train.subset(part)).ap50:.3f}")
+    model.save(given.out)

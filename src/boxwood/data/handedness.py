@@ -23,7 +23,7 @@ _AGREEING = 0.9
 def may_mirror(album: Album, classes: Sequence[str], rng: np.random.Generator) -> bool:
     """False if the objects of some class nearly all face the same way."""
     showing = [piece for piece in album.pieces if piece.truth.counted.any()]
-    thumbnails = defaultdict(list)
+    thumbnails: dict[int, list[NDArray[np.uint8]]] = defaultdict(list)
     for piece in itertools.islice(rounds(showing, rng), min(len(showing), _PICTURES)):
         image, truth = Image.fromarray(album.view(piece).rgb), piece.truth[piece.truth.counted]
         for box, label in zip(truth.boxes.tolist(), truth.labels.tolist(), strict=True):

@@ -136,9 +136,7 @@ class Cascade:
     forest: Forest
     weakest: Floats  # (trees,) the least running score of the detections worth keeping
     typical: Floats  # (trees,) that of a typical object
-    speed: float = (
-        0.5  # the line lies on `weakest` at 0.5, on `typical` at 1, and as far under at 0
-    )
+    speed: float = 0.5  # puts the line on `weakest`; 1 on `typical`; 0 as far under `weakest`
     leaf_offset: float = 0.0
 
     def __post_init__(self) -> None:
@@ -152,10 +150,10 @@ class Cascade:
         return cls(forest, lowest, lowest)
 
     def scan(self, cells: Bytes, runs: Ints, offsets: Offsets) -> tuple[Ints, Floats]:
-        features, *tables = self._squads
+        features, words, units, floors = self._squads
         most = len(runs) * WIDE
         places, scores = np.empty(most, np.int64), np.empty(most, np.float32)
-        found = _scan(cells, runs, offsets.take(features), *tables, places, scores)
+        found = _scan(cells, runs, offsets.take(features), words, units, floors, places, scores)
         return places[:found].copy(), scores[:found].copy()
 
     def arrays(self) -> Arrays:

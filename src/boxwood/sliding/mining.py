@@ -42,10 +42,11 @@ class Scene:
         boxes = truth.boxes[truth.counted & (truth.labels == window.label)]
         rivals = [other for other in self.search.windows if other.label == window.label]
         if len(rivals) == 1:
-            return boxes
+            return np.asarray(boxes)
         width, height = geometry.sizes(boxes).T
         unlike = np.abs(np.log(np.outer(width / height, [w.box[1] / w.box[0] for w in rivals])))
-        return boxes[np.array([other.box == window.box for other in rivals])[unlike.argmin(axis=1)]]
+        is_own = np.array([other.box == window.box for other in rivals])
+        return np.asarray(boxes[is_own[unlike.argmin(axis=1)]])
 
     def runs(self, window: Window) -> Ints:
         return window.runs(self.pyramid, self.search.steps(window, self.view.rgb))

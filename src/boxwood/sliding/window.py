@@ -80,7 +80,7 @@ def gather(pyramid: Pyramid, places: Ints, offsets: Offsets) -> Bytes:
 def _offsets(window: "Window", planes: int, pitch: int) -> Offsets:
     apart = window.spacing
     row, plane, column = np.ogrid[: window.rows : apart, :planes, : window.columns : apart]
-    return ((row * planes + plane) * pitch + column).astype(np.uint32).ravel()
+    return np.asarray((row * planes + plane) * pitch + column, np.uint32).ravel()
 
 
 @dataclass(frozen=True, slots=True)
