@@ -39,3 +39,20 @@ def milliseconds(contenders, inputs, rounds=12):
                 run(given)
                 best[name][index] = min(best[name][index], time.process_time() - started)
     return {name: 1000 * times.mean() for name, times in best.items()}
+
+
+def scatter_chart(path, points, x_title, y_title):
+    """Draw {name: (milliseconds, score)}. Other people's detectors are grey."""
+    from matplotlib.figure import Figure
+
+    figure = Figure((7, 4), dpi=110, layout="constrained")
+    axes = figure.add_subplot(xscale="log", xlabel=x_title, ylabel=y_title)
+    for n, (name, point) in enumerate(sorted(points.items(), key=lambda item: item[1])):
+        axes.plot(*point, "o", color="#888" if name.startswith("OpenCV") else "#0b6e99")
+        rise = 7 if n % 2 else -14  # neighbours' names go on opposite sides
+        axes.annotate(name, point, (0, rise), textcoords="offset points", ha="center")
+    axes.margins(0.12)
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.grid(color="#e9ecea", which="both")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path)

@@ -1,14 +1,24 @@
-"""Sliding-window detectors beside OpenCV's HOG: one thread, interleaved, and AP50 on Penn-Fudan.
+"""Sliding-window detectors beside OpenCV's HOG: one thread, interleaved.
 
-python benchmarks/speed.py
+    python benchmarks/speed.py [MODEL...] [--chart FILE.png] [--rounds N]
+
+AP50 is given on all of Penn-Fudan and on its Fudan half; a MODEL is taken to have learnt from the
+Penn half, as those that `accuracy.py --keep` leaves have. NUMBA_CPU_NAME=haswell with
+NUMBA_CPU_FEATURES=+avx2,+fma,+bmi2 holds the kernels to AVX2.
 """
 
+import argparse
+from pathlib import Path
+
 import numpy as np
-from common import DATA, TOOLBOX, frames, milliseconds, opencv_hog
+from common import DATA, TOOLBOX, frames, milliseconds, opencv_hog, scatter_chart
 
 import boxwood
-from boxwood.features.pyramid import BYTES_PER_UNIT
+from boxwood.boxes import around, centres, sizes
+from boxwood.features.pyramid import BYTES_PER_UNIT, build_pyramid
 from boxwood.media.pictures import read_picture
+from boxwood.sliding.detector import scan
+from boxwood.suppression import suppress
 
 
 def pyramid_error(model):
@@ -21,18 +31,68 @@ def pyramid_error(model):
         )
 
 
+def hog_detections(hog, rgb):
+    """OpenCV at its best: padded, its boxes trimmed to the person, and suppressed as ACF's are."""
+    rects, scores = hog.detectMultiScale(rgb, hitThreshold=-0.5, padding=(16, 16), groupThreshold=0)
+    boxes = np.reshape(rects, (-1, 2, 2)).cumsum(axis=1).reshape(-1, 4)
+    trimmed = around(centres(boxes), sizes(boxes) * (41 / 64, 100 / 128))
+    found = boxwood.Detections(trimmed, np.ravel(scores), np.zeros(len(boxes)))
+    return suppress(found, 0.65, "smaller")
+
+
+def stages(model, pictures):
+    """Milliseconds for the pyramid, its filters, the scan, and all the rest."""
+    finder = model.finder
+    search, (window, *_), (spotter, *_) = finder.search, finder.search.windows, finder.spotters
+    steps = search.steps(window, pictures[0])
+    plain = [build_pyramid(rgb, search.spec, steps) for rgb in pictures]
+    ready = [search.pyramid(rgb) for rgb in pictures]
+    parts = {
+        "pyramid": lambda n: build_pyramid(pictures[n], search.spec, steps),
+        "filters": lambda n: search.transform and search.transform(plain[n]),
+        "scan": lambda n: scan(spotter.classifier, window, ready[n], window.runs(ready[n], steps)),
+        "whole": lambda n: model.detect(pictures[n]),
+    }
+    times = milliseconds(parts, range(len(pictures)), rounds=4)
+    times["rest"] = times.pop("whole") - sum(times.values())
+    return "  ".join(f"{name} {value:.2f}" for name, value in times.items())
+
+
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path)
+    parser.add_argument("--chart", type=Path)
+    parser.add_argument("--rounds", type=int, default=12)
+    given = parser.parse_args()
     models = {
         "toolbox ACF": boxwood.load(TOOLBOX / "AcfInriaDetector.mat", leaf_offset=0.01),
+        "toolbox LDCF": boxwood.load(TOOLBOX / "LdcfInriaDetector.mat", leaf_offset=0.01),
         "people": boxwood.load("people"),
-    }
+    } | {model.method: model for model in map(boxwood.load, given.models)}
     print(f"Pyramid against the toolbox's: mean error {pyramid_error(models['toolbox ACF']):.4f}")
-    contenders = {name: model.detect for name, model in models.items()}
-    times = milliseconds({"OpenCV HOG": opencv_hog().detectMultiScale, **contenders}, frames())
-    print(f"{'OpenCV HOG':14} {times['OpenCV HOG']:6.2f} ms")
-    for name, model in models.items():
-        scores = boxwood.evaluate(model, DATA / "pennfudan")
-        print(
-            f"{name:14} {times[name]:6.2f} ms {times['OpenCV HOG'] / times[name]:5.1f}x"
-            f"  AP50 {scores.ap50:.3f}  AP {scores.ap:.3f}"
+
+    hog, pictures = opencv_hog(), frames()
+    contenders = {"OpenCV HOG": hog.detectMultiScale} | {n: m.detect for n, m in models.items()}
+    times, points = milliseconds(contenders, pictures, given.rounds), {}
+    data = boxwood.read_dataset(DATA / "pennfudan")
+    for name, time in times.items():
+        found = {
+            s.name: models[name].detect(rgb, threshold=0)
+            if name in models
+            else hog_detections(hog, rgb)
+            for s in data
+            for rgb in [s.read()]
+        }
+        whole, half = (
+            boxwood.evaluate(found, d) for d in (data, data.split(DATA / "splits/fudan.txt"))
+        )
+        points[name] = time, half.ap50
+        print(f"{name:14} {time:6.2f} ms {times['OpenCV HOG'] / time:5.1f}x  Fudan {half.ap50:.3f}")
+        if name not in models or not models[name].card.training.get("data", "").startswith("penn"):
+            print(f"{'':14} all 170 pictures: AP50 {whole.ap50:.3f}  AP {whole.ap:.3f}")
+        if name in models:
+            print(f"{'':14} ms: {stages(models[name], pictures)}")
+    if given.chart:
+        scatter_chart(
+            given.chart, points, "Milliseconds for 640 x 480, one thread", "AP50 on Fudan"
         )

@@ -8,7 +8,19 @@ WIDTH, HEIGHT = 160, 96
 
 # For each method, settings that learn these pictures in a moment.
 _TREES = {"trees": 32, "stages": 2, "samples": 1000}
-QUICK = {"acf": _TREES, "ldcf": _TREES, "checkerboards": _TREES, "hog-svm": {"samples": 1000}}
+TINY = {"backbone": "test_resnet", "pretrained": False, "width": 32, "size": 96, "rate": 5e-3}
+QUICK = {
+    "acf": _TREES,
+    "ldcf": _TREES,
+    "checkerboards": _TREES,
+    "hog-svm": {"samples": 1000},
+    "anchor-free": TINY | {"steps": 120},
+    "retinanet": TINY | {"steps": 120},
+    "ssd": TINY | {"steps": 120},
+    "yolo-v1": TINY | {"steps": 250, "grid": 3},
+    "yolo-v2": TINY | {"steps": 400},
+    "yolo-v3": TINY | {"steps": 400},
+}
 
 
 def ground(rng, width=WIDTH, height=HEIGHT):

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from boxwood.workflows.checking import check as check
     from boxwood.workflows.converting import convert as convert
     from boxwood.workflows.evaluation import evaluate as evaluate
+    from boxwood.workflows.exporting import export as export
     from boxwood.workflows.loading import load as load
     from boxwood.workflows.training import train as train
 
@@ -35,6 +36,7 @@ _HOMES = {
     "check": "workflows.checking",
     "convert": "workflows.converting",
     "evaluate": "workflows.evaluation",
+    "export": "workflows.exporting",
     "load": "workflows.loading",
     "read_dataset": "formats",
     "read_video": "media.video",

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from boxwood.errors import UsageError
+from boxwood.machine.extras import need
+from boxwood.neural import settings as neural
 from boxwood.sliding.settings import (
     BoostedSettings,
     CheckerboardsSettings,
@@ -14,16 +16,23 @@ from boxwood.sliding.settings import (
 
 if TYPE_CHECKING:
     from boxwood.data.dataset import Dataset
-    from boxwood.model.family import Finder, Job
+    from boxwood.model.family import Finder, Hardware, History, Job
     from boxwood.storage import Arrays
 
 
 class MethodModule(Protocol):
-    def train(self, train: "Dataset", val: "Dataset", settings: Any, job: "Job") -> "Finder":
+    def train(
+        self, train: "Dataset", val: "Dataset", settings: Any, job: "Job"
+    ) -> "tuple[Finder, History]":
         """Learn from `train`. `val` may steer choices, but is never learnt from."""
 
     def load(
-        self, arrays: "Arrays", structure: dict[str, Any], settings: Any, classes: int
+        self,
+        arrays: "Arrays",
+        structure: dict[str, Any],
+        settings: Any,
+        classes: int,
+        hardware: "Hardware",
     ) -> "Finder":
         """Undo `Finder.export`. Parts that do not fit together raise ValueError or KeyError."""
 
@@ -34,11 +43,16 @@ class Method:
     summary: str
     defaults: Any  # a frozen dataclass, whose AT_LOAD names what may change after training
     home: str
+    extra: str | None = None  # what must be installed beside the base
+    unexportable: str | None = None  # why ONNX cannot hold it
 
     @property
     def module(self) -> MethodModule:
+        need(self.extra, f"The method {self.name}")
         return cast(MethodModule, importlib.import_module(f"boxwood.{self.home}"))
 
+
+_NO_NETWORK = "it is no network, and runs without PyTorch as it is"
 
 METHODS = {
     method.name: method
@@ -48,24 +62,70 @@ METHODS = {
             "Boosted trees on colour and gradient channels. The fastest.",
             BoostedSettings(),
             "sliding.boosted",
+            unexportable=_NO_NETWORK,
         ),
         Method(
             "ldcf",
             "Boosted trees on channels passed through learnt, decorrelating filters.",
             LdcfSettings(),
             "sliding.boosted",
+            unexportable=_NO_NETWORK,
         ),
         Method(
             "checkerboards",
             "Boosted trees on channels passed through steps and checkerboards.",
             CheckerboardsSettings(),
             "sliding.boosted",
+            unexportable=_NO_NETWORK,
         ),
         Method(
             "hog-svm",
             "A linear SVM on histograms of oriented gradients. The classic baseline.",
             HogSvmSettings(),
             "sliding.hog_svm",
+            unexportable=_NO_NETWORK,
+        ),
+        Method(
+            "anchor-free",
+            "A small network that predicts a box from each cell. The quick default.",
+            neural.AnchorFreeSettings(),
+            "neural.one_stage.anchor_free",
+            "neural",
+        ),
+        Method(
+            "retinanet",
+            "Anchors on a feature pyramid, trained with the focal loss.",
+            neural.RetinaNetSettings(),
+            "neural.one_stage.retinanet",
+            "neural",
+        ),
+        Method(
+            "ssd",
+            "Default boxes straight on the backbone's levels, with hard negatives.",
+            neural.SsdSettings(),
+            "neural.one_stage.ssd",
+            "neural",
+        ),
+        Method(
+            "yolo-v1",
+            "A coarse grid with one object a cell. For a few large objects.",
+            neural.YoloV1Settings(),
+            "neural.one_stage.yolo_v1",
+            "neural",
+        ),
+        Method(
+            "yolo-v2",
+            "Clustered anchors on one level, with a passthrough from the finer one.",
+            neural.YoloSettings(),
+            "neural.one_stage.yolo_v2",
+            "neural",
+        ),
+        Method(
+            "yolo-v3",
+            "Clustered anchors on three merged levels.",
+            neural.YoloSettings(),
+            "neural.one_stage.yolo_v3",
+            "neural",
         ),
     ]
 }

@@ -21,6 +21,14 @@ class DataError(BoxwoodError):
     """A data set that reads well but cannot serve the job, such as one with too few boxes."""
 
 
+class TrainingError(BoxwoodError):
+    """A training that could not start, go on or be resumed."""
+
+
+class MissingExtraError(BoxwoodError, ImportError):
+    """A job that needs an optional part of Boxwood."""
+
+
 class ModelError(BoxwoodError):
     """A model file that is missing, damaged or inconsistent."""
 

@@ -40,7 +40,7 @@ def test_copies_stay_on_one_side(tmp_path, seed):
     for number in range(20):
         pictures[f"{number}-one"] = picture = ground(rng)
         pictures[f"{number}-other"] = ImageOps.mirror(picture).resize((200, 120))
-    parts = divide(saved(tmp_path, pictures), None, None, None, Job(seed, 1))
+    parts = divide(saved(tmp_path, pictures), None, None, None, Job(seed))
     train, val = ({name.split("-")[0] for name in names(p)} for p in (parts.train, parts.val))
     assert (len(train), len(val), parts.notes) == (17, 3, ())
 
@@ -74,7 +74,7 @@ def test_frames_of_one_file_stay_together():
 
 def test_one_video_gives_its_end_after_a_gap(tmp_path):
     frames = filmed(np.random.default_rng(0), "f", 40)
-    parts = divide(saved(tmp_path, dict(sorted(frames.items()))), None, None, None, Job(0, 1))
+    parts = divide(saved(tmp_path, dict(sorted(frames.items()))), None, None, None, Job())
     assert set(names(parts.val)) == {f"f{number}" for number in range(34, 40)}
     assert set(names(parts.train)) == {f"f{number}" for number in range(32)}
     assert len(parts.fingerprints) == 32
@@ -85,7 +85,7 @@ def test_a_video_for_each_class_validates_both(tmp_path):
     rng = np.random.default_rng(0)
     frames = filmed(rng, "a", 20) | filmed(rng, "b", 20)
     data = saved(tmp_path, frames, label=lambda name: "ab".index(name[0]))
-    assert divide(data, None, None, None, Job(0, 1)).val.object_counts().tolist() == [3, 3]
+    assert divide(data, None, None, None, Job()).val.object_counts().tolist() == [3, 3]
 
 
 def test_overlap_in_a_given_split_is_noted(tmp_path):
@@ -93,5 +93,5 @@ def test_overlap_in_a_given_split_is_noted(tmp_path):
     pictures = {name: ground(rng) for name in "abcd"}
     pictures["e"] = pictures["a"].transpose(Image.Transpose.ROTATE_90)
     data = saved(tmp_path, pictures)
-    parts = divide(data, None, data.subset(data.samples[3:]), None, Job(0, 1))
+    parts = divide(data, None, data.subset(data.samples[3:]), None, Job())
     assert parts.notes[0].startswith("1 of the 2 validation pictures are near copies")

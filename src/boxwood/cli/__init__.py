@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import boxwood
-from boxwood.cli import check, convert, demo, detect, evaluate, info, methods, train
+from boxwood.cli import check, convert, demo, detect, evaluate, export, info, methods, train
 from boxwood.cli.terminal import reporting
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": train.train,
     "detect": detect.detect,
     "eval": evaluate.evaluate,
+    "export": export.export,
     "methods": methods.methods,
     "info": info.info,
 }

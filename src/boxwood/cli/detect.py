@@ -47,6 +47,7 @@ def detect(
     ] = None,
     changes: options.Changes = None,
     threads: options.Threads = None,
+    device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
     """Find objects in pictures and video."""
@@ -55,7 +56,7 @@ def detect(
     from boxwood.workflows.loading import load_with, model_path
 
     wanted = _frames(frames or ":", every)
-    detector = load_with(model, threads, options.pairs(changes))
+    detector = load_with(model, options.pairs(changes), threads, device)
     check_outputs([out, counts], [model_path(model)])
     outputs, tally = Outputs(out, counts, draw), _Tally(detector.classes)
     with closing(detect_in(detector, inputs, outputs, threshold=threshold, frames=wanted)) as run:

@@ -36,6 +36,7 @@ def evaluate(
     format: options.Format = None,
     reading: options.Reading = None,
     threads: options.Threads = None,
+    device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
     """Score a model, or a file of detections, against labelled pictures."""
@@ -47,7 +48,7 @@ def evaluate(
     subject: Detector | Path
     if model and not predictions:
         check_outputs([report], [model_path(model)])
-        subject = load_with(model, threads, options.pairs(changes))
+        subject = load_with(model, options.pairs(changes), threads, device)
         dataset = options.open_data(data, format, reading)
     elif predictions and not model and not changes:
         subject = predictions

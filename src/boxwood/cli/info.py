@@ -15,7 +15,7 @@ def info(
     """Show a model's classes, method, settings, training data and scores."""
     from boxwood.workflows.loading import load_with
 
-    facts = load_with(model, None, options.pairs(changes)).describe()
+    facts = load_with(model, options.pairs(changes), device="cpu").describe()
     if as_json:
         say_json(facts)
         return
@@ -25,7 +25,8 @@ def info(
     if training := facts["training"]:
         objects = ", ".join(f"{count} {name}" for name, count in training["objects"].items())
         say(f"Data:     {training['data']}: {training['images']} pictures with {objects}")
-        say(f"Training: {training['seconds']} s, seed {training['seed']}")
+        steps = f", {training['steps']} steps" if "steps" in training else ""
+        say(f"Training: {training['seconds']} s{steps}, seed {training['seed']}")
     if facts["validation"]:
         say()
         say_scores(facts["validation"], "validation pictures", facts["thresholds"])

@@ -29,13 +29,21 @@ Changes = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a setting; see `boxwood methods NAME`."),
 ]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="Cores to use.  [default: all]")]
-Minutes = Annotated[float | None, Option(metavar="N", help="The most time to train for.")]
+Device = Annotated[
+    str | None, Option(metavar="NAME", help="cpu or cuda, for a network.  [default: a GPU if any]")
+]
+Minutes = Annotated[
+    float | None,
+    Option(metavar="N", help="The most time to train for.  [default: 5 for a network]"),
+]
 Report = Annotated[
     Path | None, Option(metavar="FILE.html", help="Also write a page with charts and pictures.")
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON value.")]
 
-MODEL_HELP = "A model file, a .mat detector of Dollár's toolbox, or the built-in `people`."
+MODEL_HELP = (
+    "A .boxwood or .onnx file, a .mat detector of Dollár's toolbox, or the built-in `people`."
+)
 
 _READING_KEYS = (
     "pictures",

@@ -6,6 +6,7 @@ from typer import Option
 from boxwood.cli import options
 from boxwood.cli.tables import say_scores
 from boxwood.cli.terminal import say, say_json
+from boxwood.errors import UsageError
 
 
 def train(
@@ -24,30 +25,46 @@ def train(
         Path | None, Option(metavar="DIR", help="Further pictures that hold none of the objects.")
     ] = None,
     minutes: options.Minutes = None,
+    steps: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Train a network for N steps, not by the clock."),
+    ] = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Go on with a network's training that was ended early.")
+    ] = False,
     seed: Annotated[int, Option(min=0, metavar="N", help="Fixes every random choice.")] = 0,
     changes: options.Changes = None,
     format: options.Format = None,
     reading: options.Reading = None,
     threads: options.Threads = None,
+    device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
     """Train a detector on labelled pictures."""
     from boxwood.machine.threads import thread_count
-    from boxwood.model.family import Deadline, Job
+    from boxwood.model.family import Hardware
     from boxwood.storage import check_outputs, unused_name
     from boxwood.workflows.dividing import divide
-    from boxwood.workflows.training import choose_method, train_on
+    from boxwood.workflows.training import choose_method, job_for, train_on
 
-    job = Job(seed, thread_count(threads), Deadline.after(minutes))
     chosen, settings = choose_method(method, options.pairs(changes))
+    named = out or Path(f"{data.resolve().stem or 'model'}.boxwood")
+    out, checkpoint = out or unused_name(named), Path(f"{named}.resume")
+    hardware = Hardware(thread_count(threads), device)
+    job = job_for(chosen, hardware, seed, minutes, steps, checkpoint, resume)
+    if job.checkpoint and checkpoint.exists() and not resume:
+        raise UsageError(
+            f"{checkpoint}: holds an unfinished training. Go on with --resume, or delete it."
+        )
     dataset = options.open_data(data, format, reading)
-    out = out or unused_name(Path(f"{data.resolve().stem or 'model'}.boxwood"))
     lists = map(Path, filter(None, [split, val]))
     backgrounds = negatives.rglob("*.*") if negatives else ()
     pictures = (path for path in backgrounds if path.suffix != ".boxwood")
     check_outputs([out], [*options.files_of(dataset), *lists, *pictures])
     model = train_on(divide(dataset, split, val, negatives, job), chosen, settings, job)
     model.save(out)
+    if job.checkpoint and "cut_short" not in model.card.training:
+        checkpoint.unlink(missing_ok=True)
     if as_json:
         say_json({"model": str(out), **model.describe()})
     else:

@@ -1,16 +1,19 @@
 """Changing a view's pixels, and its labels with them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from PIL import Image
 
-from boxwood.data.album import View
+from boxwood.data.album import View, within
+from boxwood.results import Boxes
 
 # How far `relit` departs from a picture, each as a power of two, either way.
 _BRIGHTNESS = 0.3
 _TINT = 0.06
 _GAMMA = 0.3
+
+_RECOGNISABLE = 0.45  # of its area: a cut object with this much in view must still be found
 
 
 def varied(view: View, size: tuple[int, int], rng: np.random.Generator, *, mirror: bool) -> View:
@@ -34,3 +37,35 @@ def reflected(view: View, margin: int) -> View:
     """The view, extended on every side by this many pixels of its mirror image."""
     rgb = np.pad(view.rgb, ((margin, margin), (margin, margin), (0, 0)), "reflect")
     return View(rgb, replace(view.truth, boxes=view.truth.boxes + margin), view.is_crop)
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where a view lies on a canvas: a point goes to point * scale + shift."""
+
+    scale: tuple[float, float]  # a negative one mirrors
+    shift: tuple[float, float]
+    canvas: tuple[int, int]
+
+    def of(self, boxes: Boxes) -> Boxes:
+        corners = boxes.reshape(-1, 2, 2) * self.scale + self.shift
+        return np.sort(corners, axis=1).reshape(-1, 4)
+
+
+def placed(view: View, placement: Placement, rng: np.random.Generator, fill: int) -> View:
+    """The part of a view that falls on the canvas, in another light."""
+    canvas = Image.new("RGB", placement.canvas, (fill,) * 3)
+    covered = placement.of(np.array([[0, 0, *view.size]], float))[0]
+    low, high = np.ceil(covered[:2]).clip(0), np.minimum(np.floor(covered[2:]), placement.canvas)
+    if (high > low).all():
+        source = np.sort((np.array([low, high]) - placement.shift) / placement.scale, axis=0)
+        part = Image.fromarray(view.rgb).resize(
+            (high - low).astype(int).tolist(),
+            Image.Resampling.BILINEAR,
+            tuple(source.clip(0, view.size).ravel().tolist()),
+        )
+        if placement.scale[0] < 0:
+            part = part.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        canvas.paste(relit(part, rng), tuple(low.astype(int).tolist()))
+    truth = within(view.truth, placement.of(view.truth.boxes), placement.canvas, _RECOGNISABLE)
+    return View(np.asarray(canvas), truth)

@@ -24,6 +24,12 @@ def logistic(x: Values) -> Values:
     return np.exp(-np.logaddexp(0.0, -x))
 
 
+def logit(probabilities: Values) -> Values:
+    """Undo `logistic`, short of infinity."""
+    held = probabilities.clip(1e-12, 1 - 1e-8)
+    return np.log(held) - np.log1p(-held)
+
+
 def best_cut(scores: Values, hits: Flags, objects: int) -> float:
     """The score from which on detections give the best F1, half way to the next one left out."""
     order = np.argsort(-scores, kind="stable")

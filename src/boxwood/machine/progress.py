@@ -1,6 +1,6 @@
 """Progress of long work. The library reports it; whoever runs the library may show it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
@@ -26,16 +26,23 @@ def shown_on(display: "Progress") -> Iterator[None]:
 
 def track(items: Iterable[Item], doing: str, total: int | None) -> Iterator[Item]:
     """Yield `items` while a bar counts them."""
+    with gauge(doing, total) as show:
+        for done, item in enumerate(items, 1):
+            yield item
+            show(done, doing)
+
+
+@contextmanager
+def gauge(doing: str, total: int | None) -> Iterator[Callable[[float, str], None]]:
+    """A bar, and a function that is told how much is done and what to say beside it."""
     display = _display.get()
     if display is None or display.disable:
-        yield from items
+        yield lambda done, doing: None
         return
     task = display.add_task(doing, total=total)
     display.start()
     try:
-        for item in items:
-            yield item
-            display.advance(task)
+        yield lambda done, doing: display.update(task, completed=done, description=doing)
     finally:
         display.remove_task(task)
         if not display.tasks:

@@ -1,6 +1,7 @@
 """Spreading work over cores."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -11,6 +12,8 @@ from boxwood.errors import UsageError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_here = threading.local()
 
 
 def thread_count(threads: int | None) -> int:
@@ -24,6 +27,16 @@ def thread_count(threads: int | None) -> int:
     return os.cpu_count() or 1
 
 
+def pool_of(threads: int) -> ThreadPoolExecutor:
+    """A pool whose threads are given one core each by `cores_here`."""
+    return ThreadPoolExecutor(threads, initializer=setattr, initargs=(_here, "is_pooled", True))
+
+
+def cores_here(threads: int) -> int:
+    """How many of `threads` cores one call may use: in a pool, the others are taken."""
+    return 1 if getattr(_here, "is_pooled", False) else threads
+
+
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result, None, None]:
@@ -31,7 +44,7 @@ def ordered_map(
     if threads == 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads)
+    pool = pool_of(threads)
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -48,4 +61,4 @@ def limited_to(threads: int) -> AbstractContextManager[object]:
     """Hold the thread pools of NumPy's and SciPy's libraries to `threads` within a block."""
     from threadpoolctl import threadpool_limits
 
-    return cast(AbstractContextManager[object], threadpool_limits(threads))
+    return cast(AbstractContextManager[object], threadpool_limits(threads, "blas"))

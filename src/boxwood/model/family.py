@@ -3,7 +3,8 @@
 import math
 import time
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, Self
 
 from boxwood.errors import UsageError
 from boxwood.media.pictures import Rgb
@@ -40,16 +41,47 @@ class Deadline:
 
 
 @dataclass(frozen=True, slots=True)
+class Hardware:
+    threads: int = 1
+    device: str | None = None  # PyTorch's name for it; None takes a GPU if there is one
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     """How one training runs, whatever the method."""
 
     seed: int = 0
-    threads: int = 1
+    hardware: Hardware = Hardware()
     deadline: Deadline = Deadline()
+    steps: int | None = None  # drives a network's training in place of the deadline
+    checkpoint: Path | None = None  # where a network's training keeps its state
+    resume: bool = False
 
     def __post_init__(self) -> None:
         if self.seed < 0:
             raise UsageError(f"A seed is a whole number from 0 up, and {self.seed} is not.")
+        if self.steps is not None and self.steps < 1:
+            raise UsageError(f"steps must be 1 or more, and {self.steps} is not.")
+        if self.resume and not self.checkpoint:
+            raise UsageError("To resume, name the checkpoint of the earlier run.")
+
+    @property
+    def threads(self) -> int:
+        return self.hardware.threads
+
+
+class Point(NamedTuple):
+    """A moment of a training."""
+
+    step: int
+    loss: float  # the mean since the point before
+    score: float | None  # on validation pictures, where it was measured
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    curve: tuple[Point, ...] = ()
+    cut_short: str | None = None  # why it ended early, as a sentence
 
 
 class Finder(Protocol):

@@ -86,6 +86,20 @@ def dot_chart(name: str, clouds: Sequence[Series], x: Axis, y: Axis) -> Markup:
         return _svg(axes, x, y)
 
 
+def training_charts(curve: Sequence[Sequence[float | None]], score_name: str) -> dict[str, Markup]:
+    """The loss and the validation score, from rows of step, loss and score. No rows give none."""
+    if not curve:
+        return {}
+    steps, losses, scores = np.array(curve, float).T
+    scored, best = ~np.isnan(scores), np.nanargmax(scores)
+    along = Axis("Step", (0, 1.03 * steps[-1] + 1))
+    score = Series(0, steps[scored], scores[scored], (steps[best], scores[best]))
+    return {
+        "loss": line_chart("loss", [Series(0, steps, losses)], along, Axis("Loss")),
+        "score": line_chart("score", [score], along, Axis(score_name, (0, 1.02))),
+    }
+
+
 def _evenly(length: int, most: int) -> NDArray[np.intp]:
     return np.linspace(0, length - 1, min(length, most)).round().astype(np.intp)
 

@@ -15,7 +15,7 @@ from boxwood.metrics.confusion import confusion
 from boxwood.metrics.counting import counting_errors
 from boxwood.metrics.curves import precision_recall
 from boxwood.metrics.mistakes import Kind, Mistake
-from boxwood.report.charts import Axis, Series, colour, line_chart
+from boxwood.report.charts import Axis, Series, colour, line_chart, training_charts
 from boxwood.report.gallery import gallery
 from boxwood.report.page import write_page
 from boxwood.results import Detections
@@ -39,6 +39,7 @@ class Analysis:
     found: Sequence[Detections]
     matches: Matches
     mistakes: Sequence[Mistake]
+    curve: Sequence[Sequence[float | None]] = ()  # a network's training: step, loss, score
 
 
 def write_detection_page(path: Path, analysis: Analysis) -> None:
@@ -51,7 +52,7 @@ def write_detection_page(path: Path, analysis: Analysis) -> None:
         kinds={kind: kind.name.lower().replace("_", " ") for kind in Kind},
         totals=Counter(mistake.kind for mistake in analysis.mistakes),
         rows=rows,
-        charts=_charts(analysis, rows),
+        charts=_charts(analysis, rows) | training_charts(analysis.curve, "AP"),
         matrix=_matrix(analysis, [row["label"] for row in rows]),
         cards=gallery(analysis.data, analysis.found, analysis.mistakes),
     )

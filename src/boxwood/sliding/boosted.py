@@ -17,7 +17,7 @@ from boxwood.features.resampling import Bytes
 from boxwood.learning.boosting import Recipe, boost, forest_of
 from boxwood.learning.forest import Forest
 from boxwood.machine.progress import track
-from boxwood.model.family import Deadline, Job
+from boxwood.model.family import Deadline, Hardware, History, Job
 from boxwood.sliding.bootstrap import train_sliding
 from boxwood.sliding.cascade import Cascade
 from boxwood.sliding.detector import Classifier, SlidingDetector, restored
@@ -78,15 +78,21 @@ class _Booster:
         return replace(classifier, weakest=kept.min(axis=0) - rounding, typical=typical)
 
 
-def train(train: Dataset, val: Dataset, settings: BoostedSettings, job: Job) -> SlidingDetector:
+def train(
+    train: Dataset, val: Dataset, settings: BoostedSettings, job: Job
+) -> tuple[SlidingDetector, History]:
     booster = _Booster(settings, np.random.default_rng([job.seed, 1]), job.threads)
     detector = train_sliding(train, val, settings, job, booster)
     assert isinstance(detector.settings, BoostedSettings)
-    return load(*detector.export(), detector.settings, len(train.classes))
+    return load(*detector.export(), detector.settings, len(train.classes), job.hardware), History()
 
 
 def load(
-    arrays: Arrays, structure: dict[str, Any], settings: BoostedSettings, classes: int
+    arrays: Arrays,
+    structure: dict[str, Any],
+    settings: BoostedSettings,
+    classes: int,
+    hardware: Hardware,
 ) -> SlidingDetector:
     def cascade_of(own: Arrays, features: int) -> Cascade:
         forest = Forest(own["features"], own["thresholds"], own["leaves"])

@@ -17,7 +17,7 @@ from boxwood.features.pyramid import Pyramid
 from boxwood.features.resampling import Bytes, Ints
 from boxwood.machine.jit import kernel
 from boxwood.machine.lanes import WIDE, load_wide, store, zeros_wide
-from boxwood.model.family import Deadline, Job
+from boxwood.model.family import Deadline, Hardware, History, Job
 from boxwood.sliding.bootstrap import train_sliding
 from boxwood.sliding.detector import Classifier, SlidingDetector, restored
 from boxwood.sliding.settings import HogSvmSettings
@@ -90,13 +90,19 @@ class _Solver:
         return replace(classifier, floor=float(kept.min(initial=0)))
 
 
-def train(train: Dataset, val: Dataset, settings: HogSvmSettings, job: Job) -> SlidingDetector:
+def train(
+    train: Dataset, val: Dataset, settings: HogSvmSettings, job: Job
+) -> tuple[SlidingDetector, History]:
     solver = _Solver(settings.cost, np.random.default_rng([job.seed, 1]))
-    return train_sliding(train, val, settings, job, solver)
+    return train_sliding(train, val, settings, job, solver), History()
 
 
 def load(
-    arrays: Arrays, structure: dict[str, Any], settings: HogSvmSettings, classes: int
+    arrays: Arrays,
+    structure: dict[str, Any],
+    settings: HogSvmSettings,
+    classes: int,
+    hardware: Hardware,
 ) -> SlidingDetector:
     def template_of(own: Arrays, features: int) -> Template:
         weights, (bias, floor) = own["weights"], own["levels"].tolist()

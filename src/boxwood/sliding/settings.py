@@ -18,16 +18,16 @@ class SlidingSettings(DetectorSettings):
     ] = 48
     context: Annotated[
         float, Meta(ge=0, le=1, description="Surroundings on each side, as a share of the object.")
-    ] = 0.2
+    ] = 0.3
     shapes: Annotated[
         int, Meta(ge=1, le=8, description="The most windows for a class whose boxes vary in shape.")
     ] = 3
     stages: Annotated[
         int, Meta(ge=1, le=10, description="Rounds of training, each on new hard negatives.")
-    ] = 4
+    ] = 5
     samples: Annotated[
         int, Meta(ge=100, le=10**5, description="Positives, and new negatives a stage, at most.")
-    ] = 4000
+    ] = 6000
 
 
 @dataclass(frozen=True, slots=True)

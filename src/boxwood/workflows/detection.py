@@ -6,7 +6,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import groupby
@@ -18,7 +18,7 @@ import numpy as np
 from boxwood.errors import PictureError, UsageError
 from boxwood.formats import ResultWriter, open_counts, open_results
 from boxwood.machine.progress import track
-from boxwood.machine.threads import ordered_map
+from boxwood.machine.threads import ordered_map, pool_of
 from boxwood.media.drawing import draw_detections, save_drawing
 from boxwood.media.frames import Frame
 from boxwood.media.inputs import InputPicture, find_pictures
@@ -192,7 +192,7 @@ def _prompt_map(
     A second thread is used only if a result takes longer than the `period` between frames.
     """
     pending: deque[Future[Outcome]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with pool_of(threads) as pool:
         for frame in frames:
             pending.append(pool.submit(function, frame))
             wait([pending[0]], timeout=period)

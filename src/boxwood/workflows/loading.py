@@ -11,9 +11,11 @@ from boxwood.catalog import METHODS
 from boxwood.data.fingerprints import FINGERPRINT_BYTES, no_fingerprints
 from boxwood.errors import ModelError, UsageError
 from boxwood.learning.calibration import Calibration
+from boxwood.machine.extras import need
 from boxwood.machine.threads import thread_count
 from boxwood.model.card import Card
 from boxwood.model.detector import Detector
+from boxwood.model.family import Hardware
 from boxwood.settings import changed
 from boxwood.storage import Arrays, load_container
 
@@ -31,22 +33,35 @@ def model_path(model: str | os.PathLike[str]) -> Path:
 
 
 def load(
-    model: str | os.PathLike[str], *, threads: int | None = None, **settings: object
+    model: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    device: str | None = None,
+    **settings: object,
 ) -> Detector:
     """Open a model.
 
     Args:
-        model: A `.boxwood` file, a `.mat` detector of Dollár's toolbox, or "people".
-        threads: Cores for work on many pictures; all of them if not given.
+        model: A `.boxwood` or `.onnx` file, a `.mat` detector of Dollár's toolbox, or "people".
+        threads: Cores to use; all of them if not given.
+        device: Where a network runs, such as "cpu" or "cuda:1". By default a GPU if there is one.
         settings: Changes to the settings that training does not fix; see `boxwood methods NAME`.
     """
-    return load_with(model, threads, settings)
+    return load_with(model, settings, threads, device)
 
 
 def load_with(
-    model: str | os.PathLike[str], threads: int | None, changes: Mapping[str, object]
+    model: str | os.PathLike[str],
+    changes: Mapping[str, object],
+    threads: int | None = None,
+    device: str | None = None,
 ) -> Detector:
-    path = model_path(model)
+    path, hardware = model_path(model), Hardware(thread_count(threads), device)
+    if path.suffix.lower() == ".onnx":
+        need("onnx", f"{path}:")
+        from boxwood.runtimes.onnx import load_onnx
+
+        return load_onnx(path, changes, hardware)
     arrays, metadata = (
         _from_toolbox(path) if path.suffix.lower() == ".mat" else load_container(path)
     )
@@ -57,17 +72,19 @@ def load_with(
         method = METHODS[card.method]
         saved = msgspec.convert(metadata["settings"], type(method.defaults))
         settings = changed(saved, changes, allowed=saved.AT_LOAD)
-        finder = method.module.load(arrays, metadata["structure"], settings, len(card.classes))
+        finder = method.module.load(
+            arrays, metadata["structure"], settings, len(card.classes), hardware
+        )
         fingerprints = arrays["fingerprints"]
         if fingerprints.shape[1:] != (FINGERPRINT_BYTES,) or fingerprints.dtype != "uint8":
             raise ValueError("the fingerprints have the wrong shape")
     except UsageError:
         raise
-    except (KeyError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError) as error:
         raise ModelError(
             f"{path}: its parts do not fit together ({error}). Copy it again, or train it again."
         ) from error
-    return Detector(finder, card, thread_count(threads), fingerprints)
+    return Detector(finder, card, hardware.threads, fingerprints)
 
 
 def _from_toolbox(path: Path) -> tuple[Arrays, dict[str, Any]]:

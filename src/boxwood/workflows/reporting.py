@@ -68,6 +68,7 @@ def report_trial(
         found=found,
         matches=matches,
         mistakes=find_mistakes(truths, found, matches, scores.iou),
+        curve=model.card.training.get("curve", ()) if isinstance(model, Detector) else (),
     )
     write_detection_page(path, analysis)
     log.info("Wrote %s.", path)

@@ -5,17 +5,20 @@ import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from boxwood.catalog import Method, method_named
 from boxwood.data.dataset import Dataset
+from boxwood.errors import TrainingError, UsageError
 from boxwood.learning.calibration import Calibration, calibrate
+from boxwood.machine.extras import is_installed, need
 from boxwood.machine.threads import limited_to, thread_count
 from boxwood.metrics import match, score
 from boxwood.model.card import Card
 from boxwood.model.detector import Detector
-from boxwood.model.family import Deadline, Job
+from boxwood.model.family import Deadline, Hardware, Job
 from boxwood.results import Detections
 from boxwood.settings import changed
 from boxwood.workflows.dividing import Parts, Split, as_dataset, divide
@@ -24,6 +27,7 @@ from boxwood.workflows.pictures import over_pictures
 log = logging.getLogger(__name__)
 
 _LEARNING = 0.95  # of the time; the rest is for calibration
+_MINUTES = 5.0  # for a network
 
 
 def train(
@@ -34,8 +38,12 @@ def train(
     val: Split | Dataset | None = None,
     negatives: str | os.PathLike[str] | None = None,
     minutes: float | None = None,
+    steps: int | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    resume: bool = False,
     seed: int = 0,
     threads: int | None = None,
+    device: str | None = None,
     **settings: object,
 ) -> Detector:
     """Train a detector.
@@ -48,23 +56,60 @@ def train(
         val: The pictures that set thresholds and give the model's own scores. By default the
             split `val`, or else a share of `split` that is held out.
         negatives: A folder of further pictures that hold none of the objects.
-        minutes: The most time to take, by the clock. A run that this cuts short is not repeatable.
-        threads: Cores to use; all of them if not given. The model does not depend on it.
+        minutes: The most time to take, by the clock; a network takes all of it, 5 by default.
+            A run that the clock ends is not repeatable.
+        steps: Train a network for this many steps, in place of `minutes`.
+        checkpoint: A file in which a network's training keeps its state. It stays afterwards.
+        resume: Go on from `checkpoint`. The other arguments must be as they were.
+        threads: Cores to use; all of them if not given.
+        device: Where a network runs, such as "cpu" or "cuda:1". By default a GPU if there is one.
         settings: Changes to the method's settings.
     """
     chosen, chosen_settings = choose_method(method, settings)
-    job = Job(seed, thread_count(threads), Deadline.after(minutes))
+    hardware = Hardware(thread_count(threads), device)
+    job = job_for(
+        chosen, hardware, seed, minutes, steps, Path(checkpoint) if checkpoint else None, resume
+    )
     parts = divide(as_dataset(data), split, val, negatives, job)
     return train_on(parts, chosen, chosen_settings, job)
 
 
 def choose_method(name: str, changes: Mapping[str, object]) -> tuple[Method, object]:
     """A method, and its settings with `changes`."""
-    method = method_named("acf" if name == "auto" else name)
-    settings = changed(method.defaults, changes)
     if name == "auto":
-        log.info("Method: %s, the default for boxes.", method.name)
-    return method, settings
+        name, why = ("anchor-free", "") if is_installed("neural") else ("acf", " without [neural]")
+        log.info("Method: %s, the default for boxes%s.", name, why)
+    method = method_named(name)
+    need(method.extra, f"The method {method.name}")
+    return method, changed(method.defaults, changes)
+
+
+def job_for(
+    method: Method,
+    hardware: Hardware,
+    seed: int,
+    minutes: float | None,
+    steps: int | None = None,
+    checkpoint: Path | None = None,
+    resume: bool = False,
+) -> Job:
+    """The time starts now."""
+    if method.extra != "neural":
+        if steps is not None or resume:
+            raise UsageError(
+                f"--steps and --resume are for networks, and {method.name} is none. "
+                "Bound its training with --minutes."
+            )
+        return Job(seed, hardware, Deadline.after(minutes))
+    if minutes is not None and steps is not None:
+        raise UsageError("Give either --minutes or --steps.")
+    if resume and checkpoint and not checkpoint.is_file():
+        raise TrainingError(
+            f"{checkpoint}: does not exist, so there is nothing to resume. "
+            "Give the earlier run's --out, or start again without --resume."
+        )
+    deadline = Deadline.after(_MINUTES if minutes is None and steps is None else minutes)
+    return Job(seed, hardware, deadline, steps, checkpoint, resume)
 
 
 def train_on(parts: Parts, method: Method, settings: object, job: Job) -> Detector:
@@ -72,7 +117,7 @@ def train_on(parts: Parts, method: Method, settings: object, job: Job) -> Detect
     classes = parts.train.classes
     with limited_to(1):  # the work is spread over pictures and trees, not inside BLAS
         learning = replace(job, deadline=job.deadline.share(_LEARNING))
-        finder = method.module.train(parts.train, parts.val, settings, learning)
+        finder, history = method.module.train(parts.train, parts.val, settings, learning)
         card = Card(method.name, classes, (Calibration(),) * len(classes), white=parts.white)
         model = Detector(finder, card, job.threads, parts.fingerprints)
         val, raw = over_pictures(parts.val, model.raw, "Validating", job.threads)
@@ -89,7 +134,12 @@ def train_on(parts: Parts, method: Method, settings: object, job: Job) -> Detect
         "seed": job.seed,
         "seconds": round(time.monotonic() - started, 1),
     }
-    validation = replace(scores, notes=(*parts.notes, *scores.notes)).as_dict()
+    if history.curve:
+        training |= {"steps": history.curve[-1].step, "curve": [*map(list, history.curve)]}
+    if history.cut_short:
+        training["cut_short"] = history.cut_short
+    notes = filter(None, [history.cut_short, *parts.notes, *scores.notes])
+    validation = replace(scores, notes=tuple(notes)).as_dict()
     return replace(model, card=replace(model.card, training=training, validation=validation))
 
 

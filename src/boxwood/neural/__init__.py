@@ -1,0 +1,1 @@
+"""Methods built on PyTorch. Only `settings` can be imported without it."""

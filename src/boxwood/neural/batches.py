@@ -1,0 +1,82 @@
+"""An endless supply of augmented pictures with their boxes."""
+
+import itertools
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from boxwood import boxes as geometry
+from boxwood.data.album import Album, Piece, View, rounds
+from boxwood.data.augmentation import Placement, placed
+from boxwood.machine.threads import ordered_map
+from boxwood.model.framing import GRAIN, GREY, Frame
+from boxwood.neural.parts.matching import Targets
+
+_ASPECT = 0.1  # how far a view is stretched, as a power of two
+_MOST_EMPTY = 0.3  # the share of pictures without objects, however many the data have
+_OVERHANG = 0.15  # of the canvas: how much a picture that could fill it may leave grey
+_THINNEST = 1.0  # pixels
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Supply:
+    album: Album
+    frame: Frame
+    is_tiled: bool  # the album's pieces have the input's scale already
+    crop: tuple[int, int]
+    size_steps: int
+    zoom: float
+    mirror: bool
+    class_weights: np.ndarray  # how often a crop aims at an object of each class
+
+    def batches(
+        self, count: int, seed: list[int], threads: int
+    ) -> Generator[tuple[torch.Tensor, list[Targets]], None, None]:
+        """(count, H, W, 3) bytes and their targets. They do not depend on `threads`."""
+        pieces = self._pieces(np.random.default_rng(seed))
+        orders = ((n, list(itertools.islice(pieces, count))) for n in itertools.count(1))
+
+        def batch(order: tuple[int, list[Piece]]) -> tuple[torch.Tensor, list[Targets]]:
+            rng = np.random.default_rng([*seed, order[0]])
+            change = GRAIN * int(rng.integers(-self.size_steps, self.size_steps + 1))
+            width, height = (max(side + change, 2 * GRAIN) for side in self.crop)
+            views = [self._view(piece, (width, height), rng) for piece in order[1]]
+            return torch.from_numpy(np.stack([v.rgb for v in views])), list(map(_targets, views))
+
+        return ordered_map(batch, orders, threads)
+
+    def _pieces(self, rng: np.random.Generator) -> Iterator[Piece]:
+        showing = [piece for piece in self.album.pieces if piece.truth.counted.any()]
+        empty = [piece for piece in self.album.pieces if not piece.truth.counted.any()]
+        share = min(len(empty) / len(self.album.pieces), _MOST_EMPTY) if showing else 1
+        with_objects, without = rounds(showing, rng), rounds(empty, rng)
+        while True:
+            yield next(without if rng.random() < share else with_objects)
+
+    def _view(self, piece: Piece, canvas: tuple[int, int], rng: np.random.Generator) -> View:
+        view = self.album.view(piece)
+        zoom, stretch = rng.uniform(-1, 1, 2) * (self.zoom, _ASPECT)
+        scale = 2 ** np.array([zoom + stretch, zoom - stretch]) * max(canvas) / max(self.crop)
+        if not self.is_tiled:
+            scale *= self.frame.scale_for(*view.size)
+        # Aim at an object, and then draw back so that little of the canvas stays empty.
+        aim, objects = rng.random(2) * view.size, view.truth[view.truth.counted]
+        if len(objects):
+            weights = self.class_weights[objects.labels]
+            aim = rng.choice(geometry.centres(objects.boxes), p=weights / weights.sum())
+        room = canvas - scale * view.size
+        slack = rng.uniform(0, _OVERHANG, 2) * canvas
+        shift = rng.uniform(0.15, 0.85, 2) * canvas - aim * scale
+        shift = shift.clip(np.minimum(room, 0) - slack, np.maximum(room, 0) + slack)
+        if self.mirror and rng.random() < 0.5:
+            scale[0], shift[0] = -scale[0], canvas[0] - shift[0]
+        return placed(view, Placement(tuple(scale), tuple(shift), canvas), rng, GREY)
+
+
+def _targets(view: View) -> Targets:
+    truth = view.truth
+    is_object = truth.counted & (geometry.sizes(truth.boxes).min(axis=1) >= _THINNEST)
+    boxes = torch.tensor(truth.boxes, dtype=torch.float32)
+    return Targets(boxes[is_object], torch.tensor(truth.labels[is_object]), boxes[~is_object])

@@ -1,0 +1,58 @@
+"""The state of a training, on disk, so that a killed run can go on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from boxwood.errors import TrainingError
+from boxwood.model.family import Point
+from boxwood.storage import Arrays, load_container, part_of, save_container, under
+
+
+@dataclass(slots=True)
+class State:
+    identity: str
+    step: int = 0
+    done: float = 0.0  # the share of the training
+    point: int = 0  # the last place of the curve that was passed
+    curve: list[Point] = field(default_factory=list)
+    best: dict[str, Any] = field(default_factory=dict)  # the weights with the best score
+
+
+def as_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+
+def as_tensors(arrays: Arrays) -> dict[str, Tensor]:
+    return {name: torch.tensor(array) for name, array in arrays.items()}
+
+
+def store(path: Path, state: State, model: nn.Module, optimiser: torch.optim.Optimizer) -> None:
+    arrays = under("now", as_arrays(model.state_dict())) | under("best", as_arrays(state.best))
+    for name, parameter in model.named_parameters():
+        arrays |= under(f"moments.{name}", as_arrays(optimiser.state.get(parameter, {})))
+    save_container(path, arrays, {"state": msgspec.to_builtins(replace(state, best={}))})
+
+
+def restore(path: Path, identity: str, model: nn.Module, optimiser: torch.optim.Optimizer) -> State:
+    """Put what `store` wrote back into the model and the optimiser."""
+    arrays, metadata = load_container(path)
+    if metadata.get("state", {}).get("identity") != identity:
+        raise TrainingError(
+            f"{path}: is from a run with other pictures, settings or seed. "
+            "Give the same as then, or start again without --resume."
+        )
+    model.load_state_dict(as_tensors(part_of(arrays, "now")))
+    for name, parameter in model.named_parameters():
+        for key, saved in as_tensors(part_of(arrays, f"moments.{name}")).items():
+            # The fused optimiser needs each moment in its parameter's own memory layout.
+            like = parameter.new_empty(()) if key == "step" else torch.empty_like(parameter)
+            optimiser.state[parameter][key] = like.copy_(saved.view(like.shape))
+    state = msgspec.convert(metadata["state"], State)
+    return replace(state, best=as_tensors(part_of(arrays, "best")))

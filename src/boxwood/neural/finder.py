@@ -1,0 +1,78 @@
+"""A trained network, as a detector's finder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import torch
+
+from boxwood.learning.calibration import logit
+from boxwood.machine.threads import cores_here
+from boxwood.media.pictures import Rgb
+from boxwood.model.family import Hardware
+from boxwood.model.framing import tiles_of
+from boxwood.neural.checkpoint import as_arrays
+from boxwood.neural.devices import device_named, seeded, using_cores
+from boxwood.neural.network import Network, Plan
+from boxwood.neural.parts.backbone import Backbone
+from boxwood.neural.settings import NeuralSettings
+from boxwood.neural.weights import fill
+from boxwood.results import Detections
+from boxwood.storage import Arrays, part_of, under
+from boxwood.suppression import suppress
+from boxwood.tiles import Scope, Tiling
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkFinder:
+    network: Network
+    settings: NeuralSettings
+    threads: int
+
+    @property
+    def tiling(self) -> Tiling:
+        return tiles_of(self.settings.tile)
+
+    def find(self, rgb: Rgb, scope: Scope) -> Detections:
+        network, settings = self.network, self.settings
+        framed, back = network.plan.frame.around(rgb, settings.tile)
+        with torch.inference_mode(), using_cores(cores_here(self.threads)):
+            picture = torch.from_numpy(framed)[None].to(network.backbone.mean.device)
+            boxes, scores, labels = (
+                t.cpu().numpy() for t in network.find(network.backbone(picture))
+            )
+        found = Detections(boxes * back, logit(scores.astype(np.float64)), labels)
+        if settings.overlap_of == "smaller":
+            return suppress(found, settings.overlap, settings.overlap_of)
+        return found
+
+    def export(self) -> tuple[Arrays, dict[str, Any]]:
+        return under("network", as_arrays(self.network.state_dict())), {"plan": self.network.plan}
+
+
+def build(
+    kind: type[Network], plan: Plan, settings: NeuralSettings, classes: int, weights: Path | None
+) -> Network:
+    backbone = Backbone(
+        settings.backbone, kind.STRIDES, pretrained=settings.pretrained, weights=weights
+    )
+    network: Network = kind(backbone, plan, settings, classes)
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+
+
+def load_network(
+    kind: type[Network],
+    arrays: Arrays,
+    structure: dict[str, Any],
+    settings: NeuralSettings,
+    classes: int,
+    hardware: Hardware,
+) -> NetworkFinder:
+    with seeded(0), using_cores(hardware.threads):
+        network = build(kind, msgspec.convert(structure["plan"], Plan), settings, classes, None)
+        fill(network, part_of(arrays, "network"))
+    return NetworkFinder(
+        network.to(device_named(hardware.device)).eval(), settings, hardware.threads
+    )

@@ -1,0 +1,54 @@
+"""What every neural detector is: a backbone, and layers on it with a loss and a way to decode."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor, nn
+
+from boxwood.model.framing import Frame
+from boxwood.neural.parts.anchors import Shape, Sizes
+from boxwood.neural.parts.backbone import Backbone
+from boxwood.neural.parts.decoding import Found
+from boxwood.neural.parts.matching import Targets
+
+Anchors = tuple[tuple[Shape, ...], ...]  # the shapes of each level, from the finest
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What is chosen from the user's boxes, and stored with the weights."""
+
+    frame: Frame
+    anchors: Anchors = ()
+
+    def __post_init__(self) -> None:
+        sides = [side for level in self.anchors for shape in level for side in shape]
+        if len(sides) > 1024 or not all(0 < side < math.inf for side in sides):
+            raise ValueError("an anchor has no size, or there are too many")
+
+
+class Network(nn.Module, ABC):
+    STRIDES: ClassVar[tuple[int, ...]] = (8, 16, 32)  # of the backbone's features that it reads
+    WHOLE_FRAMES: ClassVar[bool] = False  # it cannot learn from crops smaller than its input
+    ZOOM: ClassVar[float] = 0.5  # how far training rescales pictures, as a power of two
+    SIZE_STEPS: ClassVar[int] = 0  # by how many times 32 pixels a batch's size varies, either way
+
+    def __init__(self, backbone: Backbone, plan: Plan, settings: Any, classes: int) -> None:
+        super().__init__()
+        self.backbone, self.plan, self.overlap = backbone, plan, settings.overlap
+
+    @staticmethod
+    def anchors_for(sizes: Sizes) -> Anchors:
+        """Anchors for objects of these sizes in the input."""
+        return ()
+
+    @abstractmethod
+    def loss(self, features: Sequence[Tensor], targets: list[Targets]) -> dict[str, Tensor]:
+        """The parts of the loss, given the backbone's features of a batch."""
+
+    @abstractmethod
+    def find(self, features: Sequence[Tensor]) -> Found:
+        """The objects in a batch of one picture."""

@@ -1,0 +1,1 @@
+"""Detectors that predict every box in one pass. A file is a paper."""

@@ -1,0 +1,61 @@
+"""Redmon and Farhadi, "YOLO9000: Better, Faster, Stronger", CVPR 2017."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from boxwood.neural.finder import load_network
+from boxwood.neural.network import Anchors, Network, Plan
+from boxwood.neural.parts.anchors import Sizes, clustered_shapes
+from boxwood.neural.parts.backbone import Backbone
+from boxwood.neural.parts.decoding import Found, best_of
+from boxwood.neural.parts.layers import conv_leaky
+from boxwood.neural.parts.losses import binary_loss
+from boxwood.neural.parts.matching import IGNORED, Targets
+from boxwood.neural.parts.yolo import Predictions, YoloLayer
+from boxwood.neural.settings import YoloSettings
+from boxwood.neural.training import train_network
+
+
+class YoloV2(Network):
+    STRIDES = (16, 32)
+    SIZE_STEPS = 2
+
+    def __init__(self, backbone: Backbone, plan: Plan, settings: YoloSettings, classes: int):
+        super().__init__(backbone, plan, settings, classes)
+        (fine, coarse), width, thin = backbone.channels, settings.width, settings.width // 4
+        self.deep = nn.Sequential(conv_leaky(coarse, width, 1), conv_leaky(width, width, 3))
+        self.passthrough = nn.Sequential(conv_leaky(fine, thin, 1), nn.PixelUnshuffle(2))
+        self.joined = conv_leaky(width + 4 * thin, width, 3)
+        self.output = YoloLayer([width], [32], plan.anchors, classes)
+
+    @staticmethod
+    def anchors_for(sizes: Sizes) -> Anchors:
+        return (clustered_shapes(sizes, 5),)
+
+    def forward(self, features: Sequence[Tensor]) -> Predictions:
+        both = torch.cat([self.passthrough(features[0]), self.deep(features[1])], dim=1)
+        return self.output.forward([self.joined(both)])
+
+    def loss(self, features: Sequence[Tensor], targets: list[Targets]) -> dict[str, Tensor]:
+        predicted = self.forward(features)
+        matches = predicted.match(targets, ignored_from=0.6)
+        objects, counted = matches.objects, matches.labels != IGNORED
+        classes = predicted.classes[objects], matches.labels[objects]
+        parts = {
+            "box": 5 * predicted.box_loss(matches),
+            "object": binary_loss(predicted.objectness, objects.float())[counted].sum(),
+            "class": functional.cross_entropy(*classes, reduction="sum"),
+        }
+        return {name: part / matches.count for name, part in parts.items()}
+
+    def find(self, features: Sequence[Tensor]) -> Found:
+        predicted = self.forward(features)
+        scores = predicted.objectness[0, :, None].sigmoid() * predicted.classes[0].softmax(dim=1)
+        return best_of(predicted.boxes[0], scores, self.overlap)
+
+
+train, load = partial(train_network, YoloV2), partial(load_network, YoloV2)

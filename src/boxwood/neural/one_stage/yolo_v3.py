@@ -1,0 +1,65 @@
+"""Redmon and Farhadi, "YOLOv3: An Incremental Improvement", 2018."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from boxwood.neural.finder import load_network
+from boxwood.neural.network import Anchors, Network, Plan
+from boxwood.neural.parts.anchors import Sizes, clustered_shapes
+from boxwood.neural.parts.backbone import Backbone
+from boxwood.neural.parts.decoding import Found, best_of
+from boxwood.neural.parts.layers import conv_leaky, doubled
+from boxwood.neural.parts.losses import binary_loss
+from boxwood.neural.parts.matching import IGNORED, Targets
+from boxwood.neural.parts.yolo import Predictions, YoloLayer
+from boxwood.neural.settings import YoloSettings
+from boxwood.neural.training import train_network
+
+
+class YoloV3(Network):
+    def __init__(self, backbone: Backbone, plan: Plan, settings: YoloSettings, classes: int):
+        super().__init__(backbone, plan, settings, classes)
+        widths = [settings.width // 4, settings.width // 2, settings.width]
+        self.routes = nn.ModuleList(conv_leaky(width, width // 2, 1) for width in widths[1:])
+        joined = [widths[1] // 2, widths[2] // 2, 0]
+        self.blocks = nn.ModuleList(
+            nn.Sequential(conv_leaky(own + more, width, 1), conv_leaky(width, width, 3))
+            for own, more, width in zip(backbone.channels, joined, widths, strict=True)
+        )
+        self.heads = nn.ModuleList(conv_leaky(width, width, 3) for width in widths)
+        self.output = YoloLayer(widths, self.STRIDES, plan.anchors, classes)
+
+    @staticmethod
+    def anchors_for(sizes: Sizes) -> Anchors:
+        shapes = clustered_shapes(sizes, 9)
+        return shapes[:3], shapes[3:6], shapes[6:]
+
+    def forward(self, features: Sequence[Tensor]) -> Predictions:
+        levels = [self.blocks[2](features[2])]
+        for n in 1, 0:
+            from_above = doubled(self.routes[n](levels[0]))
+            levels.insert(0, self.blocks[n](torch.cat([features[n], from_above], dim=1)))
+        return self.output.forward([head(x) for head, x in zip(self.heads, levels, strict=True)])
+
+    def loss(self, features: Sequence[Tensor], targets: list[Targets]) -> dict[str, Tensor]:
+        predicted = self.forward(features)
+        matches = predicted.match(targets, ignored_from=0.5)
+        objects, counted = matches.objects, matches.labels != IGNORED
+        one_hot = matches.one_hot(predicted.classes.shape[2])
+        parts = {
+            "box": 3 * predicted.box_loss(matches),
+            "object": binary_loss(predicted.objectness, objects.float())[counted].sum(),
+            "class": binary_loss(predicted.classes[objects], one_hot[objects]).sum(),
+        }
+        return {name: part / matches.count for name, part in parts.items()}
+
+    def find(self, features: Sequence[Tensor]) -> Found:
+        predicted = self.forward(features)
+        scores = predicted.objectness[0, :, None].sigmoid() * predicted.classes[0].sigmoid()
+        return best_of(predicted.boxes[0], scores, self.overlap)
+
+
+train, load = partial(train_network, YoloV3), partial(load_network, YoloV3)

@@ -1,0 +1,84 @@
+"""Layers that stand on a backbone."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def conv_norm(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False)
+    return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+
+def conv_leaky(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Sequential:
+    return conv_norm(inputs, outputs, side, stride).append(nn.LeakyReLU(0.1, inplace=True))
+
+
+def doubled(level: Tensor) -> Tensor:
+    return functional.interpolate(level, scale_factor=2.0)
+
+
+class FeaturePyramid(nn.Module):
+    """Lin and others, "Feature Pyramid Networks for Object Detection", CVPR 2017."""
+
+    def __init__(self, channels: Sequence[int], width: int, extra: int = 0) -> None:
+        """`extra` levels follow the coarsest, each half the size of the one before."""
+        super().__init__()
+        self.lateral = nn.ModuleList(conv_norm(inputs, width, 1) for inputs in channels)
+        self.smoothing = nn.ModuleList(conv_norm(width, width, 3) for _ in channels)
+        self.extra = nn.ModuleList(nn.Conv2d(width, width, 3, 2, 1) for _ in range(extra))
+
+    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
+        merged = [conv(level) for conv, level in zip(self.lateral, features, strict=True)]
+        for n in reversed(range(len(merged) - 1)):
+            merged[n] = merged[n] + doubled(merged[n + 1])
+        levels = [conv(level) for conv, level in zip(self.smoothing, merged, strict=True)]
+        for n, conv in enumerate(self.extra):
+            levels.append(conv(levels[-1].relu() if n else levels[-1]))
+        return levels
+
+
+class Tower(nn.Module):
+    """Convolutions that all levels share. Each level has batch statistics of its own."""
+
+    def __init__(self, width: int, depth: int, levels: int) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(
+            nn.Conv2d(width, width, 3, 1, 1, bias=False) for _ in range(depth)
+        )
+        self.norms = nn.ModuleList(nn.BatchNorm2d(width) for _ in range(levels * depth))
+
+    def forward(self, levels: Sequence[Tensor]) -> list[Tensor]:
+        norms = iter(self.norms)
+        for conv in self.convs:
+            levels = [next(norms)(conv(level)).relu_() for level in levels]
+        return list(levels)
+
+
+class Predictor(nn.Conv2d):
+    """A last layer, which gives some values for each anchor of each cell."""
+
+    def __init__(
+        self, inputs: int, values: int, anchors: int = 1, side: int = 1, prior: float = 0.5
+    ) -> None:
+        """`prior` is where the sigmoid of each value starts."""
+        super().__init__(inputs, values * anchors, side, padding=side // 2)
+        assert self.bias is not None
+        self.values = values
+        nn.init.normal_(self.weight, std=0.1 / math.sqrt(inputs * side * side))
+        nn.init.constant_(self.bias, math.log(prior / (1 - prior)))
+
+    def forward(self, level: Tensor) -> Tensor:
+        """(B, H * W * anchors, values), by row, then column, then anchor."""
+        maps = super().forward(level).float().unflatten(1, (self.values, -1))
+        return maps.permute(0, 3, 4, 2, 1).flatten(1, 3)
+
+    def over(self, levels: Sequence[Tensor]) -> Tensor:
+        return torch.cat([self(level) for level in levels], dim=1)
+
+
+class ClassPredictor(Predictor):
+    """Its values are the classes, and after them any background. `start=` pairs them by name."""

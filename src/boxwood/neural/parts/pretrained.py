@@ -1,0 +1,46 @@
+"""Finding a backbone's pretrained weights."""
+
+import logging
+from pathlib import Path
+
+import huggingface_hub.constants
+import timm
+
+from boxwood.errors import ModelError, UsageError
+
+log = logging.getLogger(__name__)
+
+_FILE = "model.safetensors"
+
+
+def weights_file(backbone: str, given: str | None) -> Path:
+    """The file in the folder that the user has `given`, or else the hub's, through its cache."""
+    config = timm.get_pretrained_cfg(backbone)
+    repository = config and config.hf_hub_id
+    if given:
+        path = Path(given).expanduser()
+        path = path / _FILE if path.is_dir() else path
+        if path.suffix != ".safetensors" or not path.is_file():
+            raise ModelError(f"{path}: is not a .safetensors file. {_by_hand(repository)}")
+        return path
+    if not repository:
+        raise UsageError(
+            f"timm has no pretrained weights for {backbone}. "
+            "Choose another backbone, or --set pretrained=false."
+        )
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, _FILE), str):
+        return Path(cached)
+    log.info("Downloading the backbone's weights, %s, from Hugging Face.", repository)
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    try:
+        return Path(huggingface_hub.hf_hub_download(repository, _FILE))
+    except Exception as error:  # the client lets its HTTP library's own errors through
+        raise ModelError(
+            f"The weights of {backbone} cannot be downloaded ({type(error).__name__}). "
+            f"{_by_hand(repository)}"
+        ) from error
+
+
+def _by_hand(repository: str | None) -> str:
+    source = f" from https://huggingface.co/{repository}" if repository else ""
+    return f"Save {_FILE}{source} in a folder, and give --set weights=FOLDER."

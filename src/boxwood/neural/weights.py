@@ -1,0 +1,66 @@
+"""Filling a network from a model file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from boxwood.errors import ModelError
+from boxwood.neural.parts.layers import ClassPredictor
+from boxwood.storage import Arrays, load_container, part_of
+
+
+def fill(model: nn.Module, arrays: Arrays) -> None:
+    """Give every weight its saved value. One that is missing or unfit raises ValueError."""
+    for name, tensor in model.state_dict().items():
+        saved = arrays.get(name)
+        shape = tuple(tensor.shape) or (1,)  # as the container stores a scalar
+        if saved is None or np.atleast_1d(saved).shape != shape or not np.isfinite(saved).all():
+            raise ValueError(f"{name} is missing, has another shape, or is not a number")
+        tensor.copy_(torch.tensor(saved).view(tensor.shape))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Earlier:
+    """A model to continue from."""
+
+    method: str
+    classes: list[str]
+    settings: dict[str, Any]
+    weights: Arrays
+
+    @classmethod
+    def read(cls, path: str) -> Self:
+        arrays, metadata = load_container(Path(path).expanduser())
+        if "backbone" not in metadata.get("settings", ()):
+            raise ModelError(f"{path}: holds no network. start= takes a neural .boxwood model.")
+        card = metadata["card"]
+        return cls(
+            card["method"], card["classes"], metadata["settings"], part_of(arrays, "network")
+        )
+
+    def pass_on(self, model: nn.Module, classes: Sequence[str]) -> None:
+        """Copy each weight that has the same name and shape. Classes are paired by their names."""
+        weights = model.state_dict()
+        for prefix, layer in model.named_modules():
+            if isinstance(layer, ClassPredictor):
+                for name in f"{prefix}.weight", f"{prefix}.bias":
+                    self._pass_by_class(name, weights.pop(name), layer.values, classes)
+        for name, tensor in weights.items():
+            if name in self.weights and self.weights[name].shape == tensor.shape:
+                tensor.copy_(torch.tensor(self.weights[name]))
+
+    def _pass_by_class(
+        self, name: str, tensor: torch.Tensor, values: int, classes: Sequence[str]
+    ) -> None:
+        background = [None] * (values - len(classes))
+        before, now = [*self.classes, *background], [*classes, *background]
+        blocks, saved = tensor.chunk(values), self.weights.get(name)
+        if saved is not None and saved.size == len(before) * blocks[0].numel():
+            for label, block in zip(before, torch.tensor(saved).chunk(len(before)), strict=True):
+                if label in now:
+                    blocks[now.index(label)].copy_(block.view(blocks[0].shape))

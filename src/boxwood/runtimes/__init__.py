@@ -1,0 +1,1 @@
+"""Running models that are not Boxwood's own files."""

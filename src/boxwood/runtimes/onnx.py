@@ -1,0 +1,126 @@
+"""Running an exported network with ONNX Runtime alone."""
+
+import base64
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar, NoReturn
+
+import msgspec
+import numpy as np
+import onnxruntime
+
+from boxwood.data.fingerprints import FINGERPRINT_BYTES
+from boxwood.errors import ModelError, UsageError
+from boxwood.learning.calibration import Calibration, logit
+from boxwood.machine.threads import cores_here
+from boxwood.media.pictures import Rgb
+from boxwood.model.card import Card
+from boxwood.model.detector import Detector
+from boxwood.model.family import Hardware
+from boxwood.model.framing import Frame, tiles_of
+from boxwood.results import Detections
+from boxwood.settings import DetectorSettings, changed, values_of
+from boxwood.storage import FORMAT_VERSION
+from boxwood.suppression import suppress
+from boxwood.tiles import Scope, Tiling
+
+
+@dataclass(frozen=True, slots=True)
+class OnnxSettings(DetectorSettings):
+    AT_LOAD: ClassVar[tuple[str, ...]] = ("min_size", "max_size", "tile")  # the graph suppresses
+
+
+@dataclass(frozen=True, slots=True)
+class _Notes:
+    """What Boxwood keeps in a file's metadata for itself."""
+
+    format_version: int
+    card: Card
+    settings: OnnxSettings
+    fingerprints: str  # base64
+
+
+def metadata_of(model: Detector) -> dict[str, str]:
+    """For a graph whose scores are calibrated already."""
+    thresholds = list(model.thresholds.values())
+    card = replace(model.card, calibrations=tuple(Calibration(threshold=t) for t in thresholds))
+    settings = OnnxSettings(**{k: getattr(model.settings, k) for k in values_of(OnnxSettings())})
+    notes = _Notes(FORMAT_VERSION, card, settings, base64.b64encode(model.fingerprints).decode())
+    return {
+        "classes": json.dumps(model.classes),
+        "thresholds": json.dumps(thresholds),
+        "boxwood": json.dumps(msgspec.to_builtins(notes)),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """An ONNX file's contents. A session's threads are fixed, so each count has its own."""
+
+    contents: bytes
+    _sessions: dict[int, Any] = field(default_factory=dict)
+
+    def session(self, threads: int) -> Any:
+        if threads not in self._sessions:
+            onnxruntime.disable_telemetry_events()
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads, options.log_severity_level = threads, 3
+            self._sessions[threads] = onnxruntime.InferenceSession(
+                self.contents, options, ["CPUExecutionProvider"]
+            )
+        return self._sessions[threads]
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxFinder:
+    graph: Graph
+    frame: Frame
+    settings: DetectorSettings
+    threads: int
+
+    @property
+    def tiling(self) -> Tiling:
+        return tiles_of(self.settings.tile)
+
+    def find(self, rgb: Rgb, scope: Scope) -> Detections:
+        settings, session = self.settings, self.graph.session(cores_here(self.threads))
+        framed, back = self.frame.around(rgb, settings.tile)
+        boxes, scores, labels = session.run(None, {"picture": framed[None]})
+        found = Detections(boxes * back, logit(scores.astype(np.float64)), labels)
+        if settings.overlap_of == "smaller":
+            return suppress(found, settings.overlap, settings.overlap_of)
+        return found
+
+    def export(self) -> NoReturn:
+        raise UsageError("A model from an .onnx file cannot be saved again. Copy that file.")
+
+
+def load_onnx(path: Path, changes: Mapping[str, object], hardware: Hardware) -> Detector:
+    if hardware.device not in (None, "cpu"):
+        raise UsageError(f"{path}: Boxwood runs an .onnx file on the CPU. Leave out --device.")
+    try:
+        graph = Graph(path.read_bytes())
+        session = graph.session(hardware.threads)
+    except Exception as error:  # ONNX Runtime's errors share no other base
+        raise ModelError(
+            f"{path}: is not a whole ONNX file ({error}). Copy it again, or export it again."
+        ) from error
+    try:
+        saved = json.loads(session.get_modelmeta().custom_metadata_map["boxwood"])
+        if saved["format_version"] > FORMAT_VERSION:
+            raise ModelError(f"{path}: was exported by a later Boxwood. Upgrade Boxwood.")
+        notes = msgspec.convert(saved, _Notes)
+        _, height, width, _ = session.get_inputs()[0].shape
+        frame = msgspec.convert({"width": width, "height": height}, Frame)
+        prints = np.frombuffer(base64.b64decode(notes.fingerprints), np.uint8)
+        prints = prints.reshape(-1, FINGERPRINT_BYTES)
+    except (LookupError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"{path}: lacks the metadata that `boxwood export` writes ({error}). "
+            "Only its files can be run; for another tool's, score its output with --predictions."
+        ) from error
+    settings = changed(notes.settings, changes, allowed=OnnxSettings.AT_LOAD)
+    finder = OnnxFinder(graph, frame, settings, hardware.threads)
+    return Detector(finder, notes.card, hardware.threads, prints)

@@ -1,0 +1,98 @@
+"""Writing a network as an ONNX file, and checking that file before it is given its name."""
+
+import os
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from boxwood.catalog import METHODS
+from boxwood.errors import ModelError, UsageError
+from boxwood.media.pictures import Rgb
+from boxwood.model.detector import Detector
+from boxwood.model.family import Hardware
+from boxwood.results import Detections
+from boxwood.storage import check_outputs, replacing
+
+_SCORE_ERROR, _BOX_ERROR = 0.005, 0.5  # the second in pixels
+_AGREEING = 0.97  # of the detections; rounding may tip a few over a threshold
+
+
+@dataclass(frozen=True, slots=True)
+class Agreement:
+    """How an exported file compares with its original."""
+
+    pictures: int
+    detections: int  # of both together, whatever their scores
+    matched: int  # those that the other has too
+
+
+def export(
+    model: Detector, path: str | os.PathLike[str], pictures: list[Rgb] | None = None
+) -> Agreement:
+    """Write a network as one ONNX file, which runs without PyTorch.
+
+    Args:
+        pictures: RGB arrays on which the file must agree with `model`, beside a few stock ones.
+    """
+    path, method = Path(path), METHODS[model.method]
+    if method.unexportable:
+        able = ", ".join(name for name, other in METHODS.items() if not other.unexportable)
+        raise UsageError(
+            f"{method.name} cannot be exported: {method.unexportable}. These can: {able}."
+        )
+    if path.suffix.lower() != ".onnx":
+        raise UsageError(f"{path}: give the exported file a name that ends in .onnx.")
+    check_outputs([path])
+    model.finder.export()  # refuses a model that came from an .onnx file itself
+
+    from boxwood.neural.finder import NetworkFinder
+    from boxwood.neural.onnx_export import as_onnx
+    from boxwood.runtimes.onnx import load_onnx, metadata_of
+
+    assert isinstance(model.finder, NetworkFinder)
+    network = deepcopy(model.finder.network).cpu()
+    original = replace(model, finder=replace(model.finder, network=network))
+    with replacing(path) as draft:
+        draft.write_bytes(as_onnx(network, model.card.calibrations, metadata_of(model)))
+        exported = load_onnx(draft, {}, Hardware(model.threads))
+        agreement = compare(original, exported, [*(pictures or ()), *_stock_pictures()])
+        if agreement.matched < _AGREEING * agreement.detections - 2:
+            raise ModelError(
+                f"{path}: was not written, since only {agreement.matched} of its "
+                f"{agreement.detections} detections match the original's. "
+                "Upgrade torch, onnxscript and onnxruntime, or use the .boxwood file."
+            )
+    return agreement
+
+
+def compare(original: Detector, exported: Detector, pictures: list[Rgb]) -> Agreement:
+    detections = matched = 0
+    for rgb in pictures:
+        first, second = (one.detect(rgb, threshold=0) for one in (original, exported))
+        detections += len(first) + len(second)
+        matched += _twins(first, second) + _twins(second, first)
+    return Agreement(len(pictures), detections, matched)
+
+
+def _twins(first: Detections, second: Detections) -> int:
+    return sum(
+        bool(
+            np.any(
+                (second.labels == label)
+                & (np.abs(second.scores - score) <= _SCORE_ERROR)
+                & (np.abs(second.boxes - box).max(axis=1) <= _BOX_ERROR)
+            )
+        )
+        for box, score, label in zip(first.boxes, first.scores, first.labels, strict=True)
+    )
+
+
+def _stock_pictures() -> Iterator[Rgb]:
+    from skimage import data
+
+    for photograph in data.astronaut(), data.coffee(), data.coins():
+        yield np.asarray(Image.fromarray(photograph).convert("RGB"))

@@ -1,0 +1,189 @@
+"""What the neural methods promise beyond the contract of all methods."""
+
+import json
+import re
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+import pytest
+import timm
+import torch
+from generated import QUICK, TINY, ground, rows_of, scene
+from PIL import Image
+from safetensors.torch import save_file
+
+import boxwood
+from boxwood.catalog import METHODS
+from boxwood.errors import ModelError, UsageError
+from boxwood.machine import extras
+from boxwood.neural import trainer
+from boxwood.neural.one_stage import anchor_free, retinanet, ssd, yolo_v1, yolo_v2, yolo_v3
+from boxwood.neural.parts.matching import Targets
+from boxwood.neural.training import prepare
+from boxwood.workflows import exporting
+
+NETWORKS = {
+    "anchor-free": anchor_free.AnchorFree,
+    "retinanet": retinanet.RetinaNet,
+    "ssd": ssd.Ssd,
+    "yolo-v1": yolo_v1.YoloV1,
+    "yolo-v2": yolo_v2.YoloV2,
+    "yolo-v3": yolo_v3.YoloV3,
+}
+SETS = [f"--set={key}={value}" for key, value in TINY.items()]
+
+
+@pytest.fixture(scope="module")
+def network(shapes):
+    return boxwood.train(shapes, "anchor-free", threads=1, **QUICK["anchor-free"])
+
+
+@pytest.fixture(scope="module")
+def files(network, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("network")
+    network.save(folder / "model.boxwood")
+    boxwood.export(network, folder / "model.onnx")
+    scene(np.random.default_rng(1))[0].save(folder / "picture.jpg")
+    return folder
+
+
+def loss_of(method, shapes, boxes, regions=(), half=False):
+    torch.manual_seed(0)
+    settings = replace(METHODS[method].defaults, **TINY)
+    network, _, supply = prepare(NETWORKS[method], boxwood.read_dataset(shapes), settings, 0)
+    pictures, _ = next(supply.batches(2, [0], 1))
+    boxes, regions = (
+        torch.tensor(one, dtype=torch.float32).view(-1, 4) for one in (boxes, regions)
+    )
+    targets = [Targets(boxes, torch.zeros(len(boxes), dtype=int), regions)] * 2
+    with torch.autocast("cpu", enabled=half):
+        loss = sum(network.loss(network.backbone(pictures), targets).values())
+    loss.backward()
+    assert all(p.grad.isfinite().all() for p in network.parameters() if p.grad is not None)
+    return loss.item()
+
+
+@pytest.mark.parametrize("method", NETWORKS)
+def test_empty_pictures_teach_and_ignored_ones_do_not(method, shapes):
+    assert loss_of(method, shapes, []) > 0
+    assert loss_of(method, shapes, [], regions=[-999, -999, 999, 999]) == 0
+
+
+@pytest.mark.parametrize("method", NETWORKS)
+def test_a_one_pixel_box_gives_a_finite_loss(method, shapes):
+    assert np.isfinite(loss_of(method, shapes, [[0, 0, 1, 1], [31, 31, 32, 32]]))
+
+
+def test_start_pairs_classes_by_name(network, files, shapes):
+    data = boxwood.read_dataset(shapes).with_classes(["new", "bar", "disc"])
+    start = files / "model.boxwood"
+    continued = boxwood.train(data, "anchor-free", start=start, steps=1, size=96, rate=1e-9)
+    assert continued.settings.backbone == TINY["backbone"]
+    scores = boxwood.evaluate(continued, data).classes
+    assert min(scores["bar"].ap50, scores["disc"].ap50) > 0.9
+
+
+def test_small_objects_in_a_large_picture_are_all_counted(files):
+    rng, large = np.random.default_rng(2), ground(np.random.default_rng(0), 1280, 960)
+    for x, y in np.ndindex(8, 10):
+        large.paste(scene(rng)[0], (160 * x, 96 * y))
+    for name in "model.boxwood", "model.onnx":
+        found = boxwood.load(files / name, tile=288, max_size=70).detect(large, threshold=0)
+        assert len(found) > 100  # more than any cap that detectors commonly have
+
+
+def test_weights_that_cannot_be_fetched_can_come_from_a_folder(shapes, tmp_path, monkeypatch):
+    def unreachable(*_):
+        raise ConnectionError
+
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
+    how = TINY | {"pretrained": True, "steps": 2, "frozen": 1}
+    with pytest.raises(ModelError, match="--set weights=FOLDER"):
+        boxwood.train(shapes, "anchor-free", **how)
+    given = timm.create_model(TINY["backbone"]).state_dict()
+    save_file(given, tmp_path / "model.safetensors")
+    boxwood.train(shapes, "anchor-free", weights=tmp_path, **how).save(tmp_path / "m.boxwood")
+    (tmp_path / "model.safetensors").unlink()
+    loaded = boxwood.load(tmp_path / "m.boxwood").finder.network.backbone.body.state_dict()
+    assert torch.equal(loaded["layer4.0.conv1.weight"], given["layer4.0.conv1.weight"])
+
+
+def test_ctrl_c_saves_a_model_and_resume_finishes_it(run, shapes, monkeypatch):
+    command = ["train", shapes, "--out", "m.boxwood", "--steps", 6, "--json", *SETS]
+    step = trainer._Run.step
+
+    def interrupted(self):
+        if self.state.step == 3:
+            raise KeyboardInterrupt
+        step(self)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(trainer._Run, "step", interrupted)
+        run(*command)
+    assert "interrupted at 50%" in run("info", "m.boxwood").stdout
+    assert "unfinished training" in run(*command, status=2).stderr
+    resumed = run(*command, "--resume")
+    assert "Resuming at 50%" in resumed.stderr
+    assert json.loads(resumed.stdout)["training"]["steps"] == 6
+    assert "nothing to resume" in run(*command, "--resume", status=1).stderr
+
+
+def test_without_the_extra_the_install_command_is_given(run, shapes, files, monkeypatch):
+    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    assert "boxwood[neural]" in run("train", shapes, "--method", "ssd", status=1).stderr
+    assert "boxwood[onnx]" in run("info", files / "model.onnx", status=1).stderr
+    assert "Method: acf" in run("train", shapes, "--set=trees=8", "--set=samples=100").stderr
+
+
+@pytest.mark.parametrize(
+    "options", [["--method=acf", "--steps=5"], ["--steps=5", "--minutes=1"], ["--device=abacus"]]
+)
+def test_options_that_cannot_apply_are_refused(run, shapes, options):
+    run("train", shapes, *options, status=2)
+
+
+def test_an_exported_file_runs_without_torch(network, files):
+    script = (
+        "import sys; sys.modules['torch'] = None; import boxwood;"
+        "print(len(boxwood.load('model.onnx').detect('picture.jpg')))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=files)
+    assert int(printed) == len(network.detect(files / "picture.jpg")) == 2
+
+
+def test_the_documented_onnx_runtime_program_agrees(network, files, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(files)
+    names = {}
+    exec(re.search(r"```python\n(import json.*?)```", page, re.DOTALL)[1], names)
+    boxes, _, labels = rows_of(network.detect(Image.open("picture.jpg")))
+    found = sorted(names["found"], key=lambda row: -row[1])
+    assert [row[0] for row in found] == [network.classes[label] for label in labels]
+    np.testing.assert_allclose([row[2] for row in found], boxes, atol=0.5)
+
+
+def test_an_export_that_disagrees_is_not_written(network, tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "_BOX_ERROR", -1)
+    with pytest.raises(ModelError, match="not written"):
+        boxwood.export(
+            network, tmp_path / "m.onnx", [np.asarray(scene(np.random.default_rng(1))[0])]
+        )
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_damaged_or_fixed_onnx_file_says_so(files, tmp_path):
+    (tmp_path / "cut.onnx").write_bytes((files / "model.onnx").read_bytes()[:5000])
+    with pytest.raises(ModelError, match="not a whole ONNX file"):
+        boxwood.load(tmp_path / "cut.onnx")
+    with pytest.raises(UsageError, match="overlap is fixed"):
+        boxwood.load(files / "model.onnx", overlap=0.3)
+
+
+def test_the_report_has_the_training_curve(network, shapes, tmp_path):
+    boxwood.evaluate(network, shapes, report=tmp_path / "report.html")
+    assert 'id="series-loss-0"' in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -1,0 +1,135 @@
+"""The shared parts, against torchvision's and timm's own."""
+
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+from torch import nn
+from torchvision import ops
+from torchvision.models.detection import _utils as reference
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.ops.feature_pyramid_network import LastLevelP6P7
+
+from boxwood.errors import UsageError
+from boxwood.neural.parts import anchors, coding, layers, losses
+from boxwood.neural.parts.backbone import Backbone
+from boxwood.neural.parts.decoding import best_of
+from boxwood.neural.parts.matching import BACKGROUND, IGNORED, Matches, Targets, match_by_iou
+
+NOWHERE = torch.zeros(0, 4)
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def boxes(count):
+    corners = torch.rand(count, 2) * 100
+    return torch.cat([corners, corners + 10 + torch.rand(count, 2) * 60], dim=1)
+
+
+def test_offsets_are_torchvisions():
+    truth, given, coder = boxes(50), boxes(50), reference.BoxCoder((1, 1, 1, 1))
+    offsets = coding.offsets_to(truth, given)
+    torch.testing.assert_close(offsets, coder.encode_single(truth, given))
+    torch.testing.assert_close(coding.moved_by(offsets, given), truth, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("take_best", [False, True])
+def test_matching_is_torchvisions(take_best):
+    truth, given = boxes(8), boxes(300)
+    targets = Targets(truth, torch.zeros(8, dtype=int), NOWHERE)
+    rows = match_by_iou(given, targets, object_from=0.7, background_below=0.4, take_best=take_best)
+    assert (
+        rows.tolist() == reference.Matcher(0.7, 0.4, take_best)(ops.box_iou(truth, given)).tolist()
+    )
+    assert {BACKGROUND, IGNORED} < set(rows.tolist())
+
+
+def test_a_region_ignores_background_but_not_objects():
+    given = torch.tensor([[0.0, 0, 10, 10], [20, 0, 30, 10], [60, 0, 70, 10]])
+    targets = Targets(given[:1], torch.tensor([0]), torch.tensor([[0.0, 0, 40, 40]]))
+    rows = match_by_iou(given, targets, object_from=0.5, background_below=0.4)
+    assert rows.tolist() == [0, IGNORED, BACKGROUND]
+
+
+def test_focal_loss_is_torchvisions():
+    logits, labels = torch.randn(2, 40, 3), torch.randint(-2, 3, (2, 40))
+    wanted = nn.functional.one_hot(labels + 2, 5)[..., 2:].float()
+    expected = ops.sigmoid_focal_loss(logits, wanted)[labels != IGNORED].sum()
+    torch.testing.assert_close(losses.focal_loss(logits, Matches(labels, None)), expected)
+
+
+def test_anchors_are_torchvisions_but_centred_on_their_cells():
+    level = torch.zeros(1, 1, 3, 5)
+    theirs = AnchorGenerator(((32, 64),), ((4, 1, 0.25),)).grid_anchors([(3, 5)], [(8, 8)])[0]
+    ours = anchors.anchor_grid([level], [8], [anchors.shapes_of([32, 64], [0.25, 1, 4])])
+    torch.testing.assert_close(ours, theirs + 4)
+
+
+def test_predictions_come_in_the_order_of_anchors():
+    predictor = layers.Predictor(1, values=2, anchors=3)
+    nn.init.ones_(predictor.weight)
+    predictor.bias.data = torch.tensor([0.0, 1, 2, 10, 11, 12])
+    values = predictor(100 * torch.arange(6.0).view(1, 1, 2, 3))
+    assert values[0].tolist() == [
+        [100 * n + a, 100 * n + a + 10] for n in range(6) for a in range(3)
+    ]
+
+
+def test_the_pyramid_is_torchvisions():
+    ours = layers.FeaturePyramid([4, 6, 8], 16, extra=2).eval()
+    theirs = ops.FeaturePyramidNetwork([4, 6, 8], 16, LastLevelP6P7(16, 16), nn.BatchNorm2d).eval()
+    theirs.load_state_dict(dict(zip(theirs.state_dict(), ours.state_dict().values(), strict=True)))
+    features = [torch.randn(1, c, side, side) for c, side in [(4, 16), (6, 8), (8, 4)]]
+    torch.testing.assert_close(ours(features), [*theirs(OrderedDict(enumerate(features))).values()])
+
+
+def test_suppression_is_torchvisions():
+    given, scores = boxes(200), torch.rand(200, 3)
+    found = best_of(given, scores, 0.5, least=0)
+    kept = ops.batched_nms(
+        given.repeat_interleave(3, 0), scores.flatten(), torch.arange(600) % 3, 0.5
+    )
+    assert found.scores.tolist() == scores.flatten()[kept].tolist()
+
+
+def test_clustering_finds_the_shapes():
+    shapes = np.array([(10, 10), (20, 60), (120, 40)], float)
+    sizes = shapes.repeat(100, axis=0) * np.random.default_rng(0).uniform(0.9, 1.1, (300, 2))
+    np.testing.assert_allclose(anchors.clustered_shapes(sizes, 3), shapes, rtol=0.03)
+
+
+@pytest.mark.parametrize(
+    "name", ["resnet18", "resnext50_32x4d", "mobilenetv2_100", "mobilenetv3_small_100", "vgg11_bn"]
+)
+def test_a_frozen_backbone_computes_what_timms_does(name, tmp_path):
+    theirs = timm.create_model(name, features_only=True)
+    for module in theirs.modules():
+        if isinstance(module, nn.BatchNorm2d):
+            for values in module.weight, module.bias, module.running_mean, module.running_var:
+                nn.init.uniform_(values, 0.2, 0.8)
+    save_file(theirs.state_dict(), tmp_path / "model.safetensors")
+    ours = Backbone(name, (8, 16, 32), pretrained=True, weights=tmp_path / "model.safetensors")
+    pictures = torch.randint(256, (2, 64, 96, 3), dtype=torch.uint8)
+    mean, spread = (torch.tensor(theirs.pretrained_cfg[key]) for key in ("mean", "std"))
+    expected = theirs.eval()(((pictures / 255 - mean) / spread).permute(0, 3, 1, 2))[-3:]
+    torch.testing.assert_close(ours.train()(pictures), expected, rtol=1e-3, atol=1e-3)
+    assert {parameter.requires_grad for parameter in ours.parameters()} == {False, True}
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("resnet81", "Did you mean"),
+        ("hf-hub:timm/resnet18", "no backbone"),
+        ("test_vit", "strides"),
+    ],
+)
+def test_an_unfit_backbone_is_refused(name, cause):
+    with pytest.raises(UsageError, match=cause):
+        Backbone(name, (8, 16, 32), pretrained=False)

@@ -1,0 +1,85 @@
+"""What a network is shown: its input's size, its batches, and the cache of their features."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from generated import TINY
+from hypothesis import given
+from hypothesis import strategies as st
+
+import boxwood
+from boxwood.data.album import View
+from boxwood.data.augmentation import Placement, placed
+from boxwood.data.dataset import Sample
+from boxwood.formats.shapes import extent
+from boxwood.neural.features import FeatureSource
+from boxwood.neural.one_stage.anchor_free import AnchorFree
+from boxwood.neural.parts.backbone import Backbone
+from boxwood.neural.planning import choose_frame
+from boxwood.neural.settings import AnchorFreeSettings
+from boxwood.neural.training import prepare
+from boxwood.results import Mark, Truth
+
+
+def pictures_of(width, height, side):
+    samples = [Sample("a", Path("a"), width, height, Truth.of([(0, 0, side, side)] * 40))]
+    return boxwood.Dataset(Path(), "test", ("thing",), tuple(samples))
+
+
+@pytest.mark.parametrize(
+    ("picture", "side", "frame", "tile"),
+    [
+        ((640, 480), 200, (288, 224), 0),
+        ((640, 480), 28, (512, 384), 0),
+        ((480, 640), 8, (480, 640), 0),
+        ((6000, 4000), 44, (512, 512), 1024),
+        ((6000, 4000), 12, (512, 512), 512),
+    ],
+)
+def test_the_input_suits_the_objects(picture, side, frame, tile):
+    chosen, chosen_tile = choose_frame(pictures_of(*picture, side), None, None)
+    assert (chosen.size, chosen_tile) == (frame, tile)
+
+
+@given(
+    st.floats(0.6, 2), st.floats(0.6, 2), st.integers(-60, 60), st.integers(-60, 60), st.booleans()
+)
+def test_boxes_move_with_their_pixels(scale_x, scale_y, x, y, mirrored):
+    rgb = np.zeros((60, 80, 3), np.uint8)
+    rgb[10:40, 20:45] = 255
+    view = View(rgb, Truth.of([(20, 10, 45, 40)] * 2, 0, [Mark.OBJECT, Mark.REGION]))
+    scale, shift = (-scale_x if mirrored else scale_x, scale_y), (x + 100 * mirrored, y)
+    moved = placed(view, Placement(scale, shift, (100, 90)), np.random.default_rng(0), 0)
+    white = moved.rgb[..., 1] > 110
+    if white.any():
+        np.testing.assert_allclose(moved.truth.boxes, [extent(white)] * 2, atol=1)
+        assert moved.truth.marks[1] == Mark.REGION
+        share = white.sum() / (750 * scale_x * scale_y)
+        assert moved.truth.counted[0] == (share > 0.45) or 0.35 < share < 0.55
+
+
+def test_batches_show_each_object_where_its_box_is(shapes):
+    data = boxwood.read_dataset(shapes)
+    *_, supply = prepare(AnchorFree, data, AnchorFreeSettings(**TINY), 0)
+    (pictures, targets), (again, _) = (next(supply.batches(16, [0], n)) for n in (1, 2))
+    assert torch.equal(pictures, again)
+    for picture, own in zip(pictures, targets, strict=True):
+        x, y = ((own.boxes[:, :2] + own.boxes[:, 2:]) / 2).long().T
+        assert (picture[y, x].argmax(dim=1) == 2 * own.labels).all()  # red discs, blue bars
+    assert sum(len(own.labels) for own in targets) > 16
+
+
+def test_the_cache_saves_work_and_keeps_its_cap():
+    made = itertools.count()
+    batches = (
+        (torch.zeros(2, 64, 64, 3, dtype=torch.uint8), next(made)) for _ in itertools.count()
+    )
+    backbone = Backbone("test_resnet", (8,), pretrained=True)
+    source = FeatureSource(backbone, batches, np.random.default_rng(0), cache_bytes=50_000)
+    for _ in range(60):
+        source.remembered()
+        assert 0 < source.cached_bytes <= 50_000
+    assert next(made) == 20
