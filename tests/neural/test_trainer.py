@@ -10,7 +10,8 @@ from torch import nn
 from boxwood.errors import TrainingError
 from boxwood.model.family import Deadline, Job
 from boxwood.neural import trainer
-from boxwood.neural.trainer import Course, Group, fit
+from boxwood.neural.optimiser import Group, orthogonalised
+from boxwood.neural.trainer import Course, fit
 
 X = torch.linspace(-1, 1, 20)[:, None]
 
@@ -52,6 +53,14 @@ def test_the_rate_warms_up_and_decays():
     rates = [trainer.rate_at(done) for done in (0, 0.02, 0.05, 0.5, 1)]
     assert rates[0] < rates[1] < rates[2] > rates[3] > rates[4] > 0
     assert trainer.rate_at(0.5, start=0.5) < trainer.rate_at(0.5) / 10
+
+
+@pytest.mark.parametrize("shape", [(40, 300), (90, 32)])
+def test_orthogonalising_keeps_directions_and_evens_out_their_sizes(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    sizes = left.T @ orthogonalised(matrix) @ right.T
+    torch.testing.assert_close(sizes, torch.eye(min(shape)), atol=0.35, rtol=0)
 
 
 def test_keeps_the_weights_with_the_best_score():

@@ -3,10 +3,9 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,23 +15,17 @@ from boxwood.machine.progress import gauge
 from boxwood.model.family import History, Job, Point
 from boxwood.neural.checkpoint import State, restore, store
 from boxwood.neural.devices import half_precision
+from boxwood.neural.optimiser import Group, Optimiser
 
 log = logging.getLogger(__name__)
 
 _WARM_UP = 0.04  # of the training
 _LAST_RATE = 0.02  # of the highest
-_DECAY = 0.05
 _LONGEST_GRADIENT = 10.0
 _POINTS = 40  # of the curve
 _SCORED_POINTS = 4, 12, 20, 28, 34  # and the end
 _SCORING = 0.03  # of the time, at most, before the last score
 _STORE_EVERY = 20.0  # seconds
-
-
-class Group(NamedTuple):
-    parameters: Iterable[nn.Parameter]
-    rate: float
-    start: float = 0.0  # the share of the training before they learn
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +73,7 @@ def fit(course: Course, job: Job) -> History:
 class _Run:
     def __init__(self, course: Course, job: Job) -> None:
         self.course, self.job = course, job
-        self.optimiser = _optimiser(course.groups)
+        self.optimiser = Optimiser(course.groups)
         self.device = next(course.model.parameters()).device
         self.half = half_precision(self.device)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.half == torch.float16)
@@ -161,14 +154,3 @@ class _Run:
     def store(self) -> None:
         if self.job.checkpoint:
             store(self.job.checkpoint, self.state, self.course.model, self.optimiser)
-
-
-def _optimiser(groups: list[Group]) -> torch.optim.Optimizer:
-    """AdamW. Biases and norms do not decay."""
-    parts = []
-    for parameters, rate, start in groups:
-        learning = [parameter for parameter in parameters if parameter.requires_grad]
-        for decay in _DECAY, 0.0:
-            own = [parameter for parameter in learning if (parameter.dim() > 1) == bool(decay)]
-            parts.append({"params": own, "weight_decay": decay, "rate": rate, "start": start})
-    return torch.optim.AdamW(parts, betas=(0.9, 0.99), fused=True)

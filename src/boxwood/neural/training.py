@@ -21,10 +21,11 @@ from boxwood.neural.devices import device_named, seeded, using_cores
 from boxwood.neural.features import FeatureSource
 from boxwood.neural.finder import NetworkFinder, build
 from boxwood.neural.network import Network, Plan
+from boxwood.neural.optimiser import Group
 from boxwood.neural.parts.pretrained import weights_file
 from boxwood.neural.planning import choose_crop, choose_frame, object_sizes
 from boxwood.neural.settings import NeuralSettings
-from boxwood.neural.trainer import Course, Group, fit
+from boxwood.neural.trainer import Course, fit
 from boxwood.neural.weights import Earlier
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ def train_network(
             course = Course(
                 network,
                 [
-                    Group(head, settings.rate),
+                    Group(head, settings.rate, is_new=True),
                     Group(network.backbone.parameters(), backbone_rate, frozen),
                 ],
                 loss,

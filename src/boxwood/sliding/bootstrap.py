@@ -94,19 +94,14 @@ def train_sliding(
                 f"{train.root}: the pictures show no background apart from their objects. "
                 "Add a folder of pictures without objects, with --negatives."
             )
-        is_last = not left or job.deadline.passed
-        scenes = replace(held_out, search=search).scenes(32) if is_last else tour.scenes(8)
+        fitted = []
         for n, pupil in enumerate(pupils):
             share = deadline.share(0.9 / (len(pupils) - n))
-            fitted = learner.fit(pupil.positives, pupil.negatives, left, share)
-            false_alarms = _FALSE_ALARMS if is_last else _PER_VIEW
-            best = _best_detections(fitted, pupil.window, scenes, false_alarms, job.threads)
-            objects = sum(len(scene.objects(pupil.window)) for scene in scenes)
-            pupil.classifier = learner.prune(
-                fitted, best, objects, round(false_alarms * len(scenes))
-            )
-        if is_last:
+            fitted.append(learner.fit(pupil.positives, pupil.negatives, left, share))
+        if not left or job.deadline.passed:
+            _prune(replace(held_out, search=search), 32, _FALSE_ALARMS, pupils, fitted, learner)
             break
+        _prune(tour, 8, _PER_VIEW, pupils, fitted, learner)
 
     search = search.shifted(octave * STEPS_PER_OCTAVE)
     spotters = tuple(Spotter(p.classifier, p.refiner) for p in pupils if p.classifier)
@@ -184,11 +179,25 @@ def _mine(tour: Tour, pupils: list[_Pupil], quota: int, deadline: Deadline, doin
         pupil.take(new, _KEPT_STAGES * quota)
 
 
-def _best_detections(
-    classifier: Classifier, window: Window, scenes: list[Scene], false_alarms: float, threads: int
-) -> Bytes:
-    def best_in(scene: Scene) -> Bytes:
-        most = round(2 * len(scene.objects(window)) + 4 * false_alarms)
-        return scene.detections(window, classifier, most)
+def _prune(
+    tour: Tour,
+    frames: float,
+    false_alarms: float,
+    pupils: list[_Pupil],
+    fitted: list[Classifier],
+    learner: Learner,
+) -> None:
+    """Give each pupil its classifier, pruned to pass this many false alarms in a picture."""
 
-    return np.concatenate(list(ordered_map(best_in, scenes, threads)))
+    def best_in(scene: Scene) -> list[tuple[int, Bytes]]:
+        return [
+            (objects, scene.detections(window, classifier, round(2 * objects + 4 * false_alarms)))
+            for window, classifier in zip(tour.search.windows, fitted, strict=True)
+            for objects in [len(scene.objects(window))]
+        ]
+
+    by_scene = tour.sample(best_in, frames)
+    for pupil, classifier, own in zip(pupils, fitted, zip(*by_scene, strict=True), strict=True):
+        objects, best = zip(*own, strict=True)
+        allowed = round(false_alarms * len(by_scene))
+        pupil.classifier = learner.prune(classifier, np.concatenate(best), sum(objects), allowed)

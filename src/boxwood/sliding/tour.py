@@ -48,9 +48,10 @@ class Tour:
         pixels /= 4.0 ** nearest_octave(self.search.first_step)
         return min(math.ceil(frames * _FRAME / pixels), most_rounds * len(self.pieces))
 
-    def scenes(self, frames: float) -> list[Scene]:
+    def sample(self, look: Callable[[Scene], Result], frames: float) -> list[Result]:
+        """What `look` makes of this many frames' worth of visits."""
         count = min(self.visits_for(frames, most_rounds=8), 1000)
-        return list(self._visit(lambda scene, _: scene, count, "Sampling pictures"))
+        return list(self._visit(lambda scene, _: look(scene), count, "Sampling pictures"))
 
     def gather(
         self,

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from boxwood.errors import ModelError, UsageError
 
-_FIXED_UP_TO = 4  # stride; such early layers cost the most to train, and gain the least
+_FIXED_UP_TO = 8  # stride; such early layers cost the most to train, and gain the least
 _PROBE = 64  # pixels
 
 
@@ -108,9 +108,10 @@ def _freeze(body: nn.Module) -> None:
     )
     for module, _, _ in calls[: early + 1]:
         module.requires_grad_(False)
-    for module, _, _ in calls:
-        if isinstance(module, nn.Conv2d) and 1 < module.groups == module.in_channels:
-            module.requires_grad_(False)  # few weights, whose gradients are slow on a CPU
+    for module, _, out in calls:
+        is_depthwise = isinstance(module, nn.Conv2d) and 1 < module.groups == module.in_channels
+        if is_depthwise or out.shape[-1] == 1:  # as in a gate; their gradients are slow on a CPU
+            module.requires_grad_(False)
     convs = {id(out): module for module, _, out in calls if type(module) is nn.Conv2d}
     for norm, given, _ in calls:
         if isinstance(norm, nn.BatchNorm2d) and (conv := convs.get(id(given))):
