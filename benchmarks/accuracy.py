@@ -37,11 +37,13 @@ def run(*arguments):
 def measure(method, name, seed, model, options):
     folder, train, test = SETS[name]
     how = ["--method", method, "--split", train, "--seed", seed, "--out", model, *options]
-    _, usage = run("train", folder, *how)
+    facts, usage = run("train", folder, *how)
     scores, _ = run("eval", folder, "--split", test, "--model", model)
     return {
         "AP50": scores["ap50"],
         "AP": scores["ap"],
+        **({"mask AP": scores["mask_ap"]} if "mask_ap" in scores else {}),
+        **({"steps": facts["training"]["steps"]} if "steps" in facts["training"] else {}),
         "CPU s": usage.ru_utime + usage.ru_stime,
         "GB": usage.ru_maxrss * 1024 / 1e9,
         "MB on disk": model.stat().st_size / 1e6,

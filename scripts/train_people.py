@@ -23,11 +23,24 @@ from boxwood.results import Mark, Truth
 from boxwood.workflows.loading import BUILT_IN
 
 # In a window of this size a person of 100 pixels is found in the halved picture, which is fast.
-SETTINGS = {"window": 41, "context": 0.15, "shapes": 1, "mirror": True, "min_size": 100}
+SETTINGS = {
+    "window": 43,
+    "min_size": 100,
+    "context": 0.15,
+    "shapes": 1,
+    "overlap": 0.65,
+    "overlap_of": "smaller",
+    "mirror": True,
+    "stages": 4,
+    "samples": 8000,
+    "trees": 768,
+    "rate": 0.1,
+}
 
 MARGIN = 16  # pixels of its own mirror image around each crop, which hide the seams
 TILE = np.array([64, 128]) + 2 * MARGIN
 PERSON_IN_TILE = np.array([11.5, 14, 52.5, 114]) + MARGIN  # 41 x 100 pixels, in the middle
+BESIDE = np.array([41, -14, 55, 14])  # from a person to the gap where companions stand, unlabelled
 ROWS, COLUMNS = 3, 5
 FREE_COCO_LICENCES = {4, 5, 7, 8}  # CC BY, CC BY-SA, no known restrictions, US government
 SCENES = "Street InsideCity Suburb Forest Industrial Office TallBuilding Store Kitchen"
@@ -56,7 +69,10 @@ def mosaics(crops, scratch, rng):
         if rng.random() < 0.1:  # some backgrounds are grey, which must not give them away
             picture = picture.convert("L")
         boxes = np.tile(corners, 2)[[len(crop.truth) > 0 for crop in own]] + PERSON_IN_TILE
-        yield enlarged(picture, Truth.of(boxes), rng.uniform(1.4, 2.0), scratch)
+        beside = [boxes + BESIDE, boxes + BESIDE - (TILE[0], 0, TILE[0], 0)]
+        marks = np.repeat([Mark.OBJECT, Mark.REGION, Mark.REGION], len(boxes))
+        truth = Truth.of(np.vstack([boxes, *beside]).clip(0, picture.size * 2), 0, marks)
+        yield enlarged(picture, truth, rng.uniform(1.4, 2.0), scratch)
 
 
 def enlarged(picture, truth, scale, scratch):

@@ -9,6 +9,9 @@ from typer.testing import CliRunner
 import boxwood
 from boxwood.cli import app
 
+# Tests' networks are tiny, and a pool of threads that spin for a busy core only slows them.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -28,6 +31,12 @@ def shapes(tmp_path_factory):
     """A YOLO folder of discs and bars, with the splits train, val and test. Do not change it."""
     folder = tmp_path_factory.mktemp("generated") / "shapes"
     return write_shapes(folder, train=16, val=4, test=4)
+
+
+@pytest.fixture(scope="session")
+def outlined(tmp_path_factory):
+    """The same pictures, labelled with polygons."""
+    return write_shapes(tmp_path_factory.mktemp("outlined"), polygons=True, train=16, val=4, test=4)
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,11 @@ QUICK = {
     "yolo-v1": TINY | {"steps": 250, "grid": 3},
     "yolo-v2": TINY | {"steps": 400},
     "yolo-v3": TINY | {"steps": 400},
+    "rcnn": TINY | {"steps": 40, "crop": 32, "proposals": 60},
+    "fast-rcnn": TINY | {"steps": 150, "proposals": 100, "batch": 4},
+    "faster-rcnn": TINY | {"steps": 120, "proposals": 20},
+    "rfcn": TINY | {"steps": 120, "proposals": 20, "bins": 3},
+    "mask-rcnn": TINY | {"steps": 120, "proposals": 20, "tower": 1},
 }
 
 
@@ -44,7 +49,15 @@ def scene(rng):
     return picture, boxes
 
 
-def write_shapes(folder, **splits):
+def outline(label, box):
+    """(N, 2) the corners of a polygon round a disc, or round a bar."""
+    angles = np.linspace(0, 2 * np.pi, 16, endpoint=False)
+    unit = [(-1, -1), (1, -1), (1, 1), (-1, 1)] if label else np.c_[np.cos(angles), np.sin(angles)]
+    low, high = np.reshape(box, (2, 2))
+    return (low + high + np.multiply(unit, high - low)) / 2
+
+
+def write_shapes(folder, polygons=False, **splits):
     """Write a YOLO data set with this many pictures in each split. Names repeat across splits."""
     rng = np.random.default_rng(0)
     for split, count in splits.items():
@@ -58,6 +71,9 @@ def write_shapes(folder, **splits):
                 f"{(x1 - x0) / WIDTH} {(y1 - y0) / HEIGHT}\n"
                 for label, (x0, y0, x1, y1) in enumerate(boxes)
             ]
+            if polygons:
+                rings = (outline(*row) / (WIDTH, HEIGHT) for row in enumerate(boxes))
+                rows = [f"{n} {' '.join(map(str, ring.ravel()))}\n" for n, ring in enumerate(rings)]
             (folder / "labels" / split / f"{number}.txt").write_text("".join(rows))
     places = "".join(f"{split}: images/{split}\n" for split in splits)
     (folder / "data.yaml").write_text(f"{places}names: [{', '.join(CLASSES)}]\n")

@@ -10,6 +10,11 @@ from boxwood.errors import ModelError, UsageError
 from boxwood.storage import load_container, save_container
 
 
+@pytest.fixture(scope="module")
+def shapes(outlined):
+    return outlined
+
+
 @pytest.fixture(scope="module", params=METHODS)
 def trained(request, shapes):
     return boxwood.train(shapes, request.param, threads=1, **QUICK[request.param])

@@ -53,6 +53,7 @@ class Method:
 
 
 _NO_NETWORK = "it is no network, and runs without PyTorch as it is"
+_NO_SEARCH = "its regions come from selective search, which ONNX cannot express"
 
 METHODS = {
     method.name: method
@@ -125,6 +126,43 @@ METHODS = {
             "Clustered anchors on three merged levels.",
             neural.YoloSettings(),
             "neural.one_stage.yolo_v3",
+            "neural",
+        ),
+        Method(
+            "rcnn",
+            "Selective search, a network on each warped region, and SVMs. Slow.",
+            neural.RcnnSettings(),
+            "neural.two_stage.rcnn",
+            "neural",
+            _NO_SEARCH,
+        ),
+        Method(
+            "fast-rcnn",
+            "Selective search, with regions pooled from one pass of the network.",
+            neural.FastRcnnSettings(),
+            "neural.two_stage.fast_rcnn",
+            "neural",
+            _NO_SEARCH,
+        ),
+        Method(
+            "faster-rcnn",
+            "A network proposes regions, and a second stage judges each.",
+            neural.FasterRcnnSettings(),
+            "neural.two_stage.faster_rcnn",
+            "neural",
+        ),
+        Method(
+            "rfcn",
+            "Proposed regions vote from position-sensitive maps.",
+            neural.RfcnSettings(),
+            "neural.two_stage.rfcn",
+            "neural",
+        ),
+        Method(
+            "mask-rcnn",
+            "Faster R-CNN that also draws a mask for each object.",
+            neural.MaskRcnnSettings(),
+            "neural.two_stage.mask_rcnn",
             "neural",
         ),
     ]

@@ -21,6 +21,7 @@ class Detections:
     boxes: Boxes  # (N, 4) x0, y0, x1, y1; pixels; width = x1 - x0
     scores: NDArray[np.float64]  # (N,) higher is surer
     labels: NDArray[np.int64]  # (N,) class indices
+    masks: "tuple[RunLengths, ...] | None" = None  # (N,) from a model that draws them
 
     def __post_init__(self) -> None:
         boxes = np.asarray(self.boxes, np.float64)
@@ -31,6 +32,8 @@ class Detections:
         shapes = self.boxes.shape, self.scores.shape, self.labels.shape
         if shapes != ((n, 4), (n,), (n,)):
             raise ValueError(f"boxes, scores, labels must be (N, 4), (N,), (N,); got {shapes}")
+        if self.masks is not None and len(self.masks) != n:
+            raise ValueError(f"{n} boxes need as many masks; got {len(self.masks)}")
 
     @classmethod
     def empty(cls) -> Self:
@@ -41,17 +44,20 @@ class Detections:
         """All rows of `parts`, in order."""
         if len(parts) < 2:
             return parts[0] if parts else cls.empty()
+        has_masks = any(part.masks is not None for part in parts)
         return cls(
             np.concatenate([part.boxes for part in parts]),
             np.concatenate([part.scores for part in parts]),
             np.concatenate([part.labels for part in parts]),
+            tuple(mask for part in parts for mask in part.masks or ()) if has_masks else None,
         )
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def __getitem__(self, rows: Rows) -> Self:
-        return type(self)(self.boxes[rows], self.scores[rows], self.labels[rows])
+        masks = self.masks and tuple(self.masks[row] for row in np.arange(len(self))[rows])
+        return type(self)(self.boxes[rows], self.scores[rows], self.labels[rows], masks)
 
 
 class Mark(IntEnum):
@@ -82,7 +88,10 @@ class Polygons:
 
 
 class RunLengths:
-    """An object's mask over the whole picture. A reader may put off working out the `counts`."""
+    """An object's mask over the whole picture; `np.asarray` gives its (height, width) booleans.
+
+    A reader or a model may put off working out the `counts`.
+    """
 
     __slots__ = ("_counts", "height", "width")
 
@@ -94,6 +103,19 @@ class RunLengths:
         """Runs down the columns, background first; or COCO's packed text."""
         return self._counts
 
+    @property
+    def runs(self) -> NDArray[np.int64]:
+        counts = self.counts
+        return np.array(_unpacked(counts) if isinstance(counts, str) else counts, np.int64)
+
+    def as_coco(self) -> dict[str, object]:
+        """A `segmentation`, as pycocotools encodes it."""
+        return {"size": [self.height, self.width], "counts": _packed(self.runs.tolist())}
+
+    def __array__(self, dtype: None = None, copy: None = None) -> NDArray[np.bool_]:
+        runs = self.runs
+        return np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(self.width, self.height).T
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RunLengths) and repr(self) == repr(other)
 
@@ -102,6 +124,32 @@ class RunLengths:
 
 
 Outline = Polygons | RunLengths
+
+
+def _packed(counts: list[int]) -> str:
+    """Five bits a character, low first, signed; from the fourth on, less the count two back."""
+    characters = []
+    for n, count in enumerate(counts):
+        value = count - (counts[n - 2] if n > 2 else 0)
+        while not -16 <= value < 16:
+            characters.append(chr(48 + 32 + (value & 31)))
+            value >>= 5
+        characters.append(chr(48 + (value & 31)))
+    return "".join(characters)
+
+
+def _unpacked(text: str) -> tuple[int, ...]:
+    counts: list[int] = []
+    value = shift = 0
+    for character in text:
+        bits = ord(character) - 48
+        value |= (bits & 31) << shift
+        shift = min(shift + 5, 60)
+        if not bits & 32:
+            value -= (1 << shift) if bits & 16 else 0
+            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
+            value = shift = 0
+    return tuple(counts)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -1,5 +1,7 @@
 """Non-maximum suppression: one box for each object."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -83,7 +85,7 @@ def suppress(
         if voting:
             boxes[rows] = _voted(own, scores, leader, geometry.paired_iou(own, own[leader]))
     rows = np.concatenate(kept) if kept else np.empty(0, np.intp)
-    return Detections(boxes[rows], found.scores[rows], found.labels[rows])
+    return replace(found, boxes=boxes)[rows]
 
 
 @exact_kernel

@@ -20,10 +20,12 @@ import boxwood
 from boxwood.catalog import METHODS
 from boxwood.errors import ModelError, UsageError
 from boxwood.machine import extras
+from boxwood.model.family import Job
 from boxwood.neural import trainer
 from boxwood.neural.one_stage import anchor_free, retinanet, ssd, yolo_v1, yolo_v2, yolo_v3
 from boxwood.neural.parts.matching import Targets
 from boxwood.neural.training import prepare
+from boxwood.neural.two_stage import fast_rcnn, faster_rcnn, mask_rcnn, rcnn, rfcn
 from boxwood.workflows import exporting
 
 NETWORKS = {
@@ -33,8 +35,18 @@ NETWORKS = {
     "yolo-v1": yolo_v1.YoloV1,
     "yolo-v2": yolo_v2.YoloV2,
     "yolo-v3": yolo_v3.YoloV3,
+    "rcnn": rcnn.Rcnn,
+    "fast-rcnn": fast_rcnn.FastRcnn,
+    "faster-rcnn": faster_rcnn.FasterRcnn,
+    "rfcn": rfcn.Rfcn,
+    "mask-rcnn": mask_rcnn.MaskRcnn,
 }
 SETS = [f"--set={key}={value}" for key, value in TINY.items()]
+
+
+@pytest.fixture(scope="module")
+def shapes(outlined):
+    return outlined
 
 
 @pytest.fixture(scope="module")
@@ -51,17 +63,19 @@ def files(network, tmp_path_factory):
     return folder
 
 
-def loss_of(method, shapes, boxes, regions=(), half=False):
+def loss_of(method, shapes, boxes, regions=(), proposals=None):
     torch.manual_seed(0)
     settings = replace(METHODS[method].defaults, **TINY)
-    network, _, supply = prepare(NETWORKS[method], boxwood.read_dataset(shapes), settings, 0)
-    pictures, _ = next(supply.batches(2, [0], 1))
+    lesson = prepare(NETWORKS[method], boxwood.read_dataset(shapes), settings, Job())
+    network, (pictures, (own, _)) = lesson.finder.network, next(lesson.supply.batches(2, [0], 1))
     boxes, regions = (
         torch.tensor(one, dtype=torch.float32).view(-1, 4) for one in (boxes, regions)
     )
-    targets = [Targets(boxes, torch.zeros(len(boxes), dtype=int), regions)] * 2
-    with torch.autocast("cpu", enabled=half):
-        loss = sum(network.loss(network.backbone(pictures), targets).values())
+    empty_masks, labels = torch.zeros(len(boxes), 8, 8), torch.zeros(len(boxes), dtype=int)
+    targets = [Targets(boxes, labels, regions, own.proposals[:proposals], empty_masks, boxes)] * 2
+    pictures, targets = network.inputs(pictures, targets)
+    parts = network.loss(network.backbone(pictures), targets).values()
+    loss = sum(parts, torch.zeros((), requires_grad=True))
     loss.backward()
     assert all(p.grad.isfinite().all() for p in network.parameters() if p.grad is not None)
     return loss.item()
@@ -74,8 +88,14 @@ def test_empty_pictures_teach_and_ignored_ones_do_not(method, shapes):
 
 
 @pytest.mark.parametrize("method", NETWORKS)
-def test_a_one_pixel_box_gives_a_finite_loss(method, shapes):
+def test_a_one_pixel_box_with_an_empty_mask_gives_a_finite_loss(method, shapes):
     assert np.isfinite(loss_of(method, shapes, [[0, 0, 1, 1], [31, 31, 32, 32]]))
+
+
+@pytest.mark.parametrize("method", ["rcnn", "fast-rcnn"])
+def test_no_proposals_give_a_finite_loss(method, shapes):
+    assert loss_of(method, shapes, [], proposals=0) == 0
+    assert np.isfinite(loss_of(method, shapes, [8, 8, 40, 40], proposals=0))
 
 
 def test_start_pairs_classes_by_name(network, files, shapes):

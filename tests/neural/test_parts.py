@@ -14,7 +14,7 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from boxwood.errors import UsageError
-from boxwood.neural.parts import anchors, coding, layers, losses
+from boxwood.neural.parts import anchors, coding, layers, losses, pooling
 from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.parts.decoding import best_of
 from boxwood.neural.parts.matching import BACKGROUND, IGNORED, Matches, Targets, match_by_iou
@@ -96,6 +96,24 @@ def test_suppression_is_torchvisions():
         given.repeat_interleave(3, 0), scores.flatten(), torch.arange(600) % 3, 0.5
     )
     assert found.scores.tolist() == scores.flatten()[kept].tolist()
+
+
+def test_pooling_by_size_is_roi_align_on_each_level():
+    levels = [torch.randn(2, 3, 256 // stride, 320 // stride) for stride in (8, 16, 32)]
+    regions = torch.tensor([[0.0, 0, 30, 40], [200, 100, 320, 256], [0, 3, 320, 256]])
+    pooled = pooling.aligned_by_size(levels, [8, 16, 32], [regions[:0], regions], 7)
+    for n, stride in enumerate([8, 16, 32]):
+        expected = ops.roi_align(
+            levels[n][1:], [regions[n : n + 1]], 7, 1 / stride, 1, aligned=True
+        )
+        torch.testing.assert_close(pooled[n], expected[0], atol=1e-4, rtol=0)
+
+
+def test_exported_position_sensitive_pooling_is_torchvisions(monkeypatch):
+    maps, regions = torch.randn(1, 2 * 9, 12, 12), [boxes(20)]
+    expected = ops.ps_roi_align(maps, regions, 3, 1 / 16, 2).mean(dim=(2, 3))
+    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
+    torch.testing.assert_close(pooling.position_sensitive(maps, 16, regions, 3), expected)
 
 
 def test_clustering_finds_the_shapes():

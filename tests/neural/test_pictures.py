@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import boxwood
-from boxwood.data.album import View
-from boxwood.data.augmentation import Placement, placed
+from boxwood.data.album import Placement, View
+from boxwood.data.augmentation import placed
 from boxwood.data.dataset import Sample
 from boxwood.formats.shapes import extent
+from boxwood.model.family import Job
 from boxwood.neural.features import FeatureSource
 from boxwood.neural.one_stage.anchor_free import AnchorFree
 from boxwood.neural.parts.backbone import Backbone
@@ -32,7 +33,7 @@ def pictures_of(width, height, side):
 @pytest.mark.parametrize(
     ("picture", "side", "frame", "tile"),
     [
-        ((640, 480), 200, (288, 224), 0),
+        ((640, 480), 200, (256, 192), 0),
         ((640, 480), 28, (512, 384), 0),
         ((480, 640), 8, (480, 640), 0),
         ((6000, 4000), 44, (512, 512), 1024),
@@ -63,7 +64,7 @@ def test_boxes_move_with_their_pixels(scale_x, scale_y, x, y, mirrored):
 
 def test_batches_show_each_object_where_its_box_is(shapes):
     data = boxwood.read_dataset(shapes)
-    *_, supply = prepare(AnchorFree, data, AnchorFreeSettings(**TINY), 0)
+    supply = prepare(AnchorFree, data, AnchorFreeSettings(**TINY), Job()).supply
     (pictures, targets), (again, _) = (next(supply.batches(16, [0], n)) for n in (1, 2))
     assert torch.equal(pictures, again)
     for picture, own in zip(pictures, targets, strict=True):

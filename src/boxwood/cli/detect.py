@@ -98,14 +98,15 @@ class _Tally:
 
 def _say_detections(results: Iterator["Result"], tally: _Tally) -> None:
     """Rows wait on disk: memory stays flat, and a failure prints no half of a JSON value."""
+    from boxwood.formats.writing import rows_of
+
     with TemporaryFile("w+", encoding="ascii") as rows:
         separator = "\n"
         for result in results:
             name, found, frame, time = result
             where = {"file_name": name} | ({} if frame is None else {"frame": frame, "time": time})
-            columns = tally.add(result), found.scores.tolist(), found.boxes.round(3).tolist()
-            for label, score, box in zip(*columns, strict=True):
-                row = {**where, "class": label, "score": score, "box": box}
+            for label, (_, score, box, mask) in zip(tally.add(result), rows_of(found), strict=True):
+                row = {**where, "class": label, "score": score, "box": box, **mask}
                 rows.write(f"{separator}  {json.dumps(row)}")
                 separator = ",\n"
         rows.seek(0)

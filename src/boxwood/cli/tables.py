@@ -14,6 +14,7 @@ def say_scores(
         "ap": "AP",
         "ap50": "AP50",
         "ap75": "AP75",
+        "mask_ap": "mask AP",
         "ap_at_iou": f"AP at IoU {scores['iou']:g}",
         "log_average_miss_rate": "log-average miss rate",
     }

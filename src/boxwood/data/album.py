@@ -12,6 +12,8 @@ from PIL import Image
 
 from boxwood import boxes as geometry
 from boxwood.data.dataset import Sample
+from boxwood.errors import LabelError
+from boxwood.masks import Stencil
 from boxwood.media.pictures import Rgb
 from boxwood.results import Boxes, Mark, Truth
 from boxwood.tiles import Tile, Tiling
@@ -43,13 +45,40 @@ class Piece:
     truth: Truth  # in the tile's pixels
 
 
-def within(truth: Truth, moved: Boxes, size: tuple[int, int], whole: float = _WHOLE) -> Truth:
-    """The labels, `moved` into a picture of this size. Objects less than `whole` are ignored."""
-    boxes = geometry.clip(moved, *size)
-    shown = geometry.areas(boxes)
-    is_cut = truth.counted & (shown < whole * geometry.areas(moved))
-    marks = np.where(is_cut, Mark.DIFFICULT, truth.marks).astype(np.uint8)
-    return replace(truth, boxes=boxes, marks=marks)[shown > 0]
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """Where a view lies on a canvas: a point goes to point * scale + shift."""
+
+    scale: tuple[float, float]  # a negative one mirrors
+    shift: tuple[float, float]
+    canvas: tuple[int, int]
+
+    def of(self, boxes: Boxes) -> Boxes:
+        corners = boxes.reshape(-1, 2, 2) * self.scale + self.shift
+        return np.sort(corners, axis=1).reshape(-1, 4)
+
+    def labels(self, truth: Truth, whole: float) -> Truth:
+        """The labels on the canvas. Objects with less than `whole` of them on it are ignored."""
+        moved = self.of(truth.boxes)
+        boxes = geometry.clip(moved, *self.canvas)
+        shown = geometry.areas(boxes)
+        is_cut = truth.counted & (shown < whole * geometry.areas(moved))
+        marks = np.where(is_cut, Mark.DIFFICULT, truth.marks).astype(np.uint8)
+        outlines = truth.outlines and tuple(
+            one.moved(self.scale, self.shift, self.canvas) if isinstance(one, Stencil) else None
+            for one in truth.outlines
+        )
+        return replace(truth, boxes=boxes, marks=marks, outlines=outlines)[shown > 0]
+
+
+def _stencilled(sample: Sample) -> Truth:
+    truth, size = sample.truth, (sample.width, sample.height)
+    rows = zip(truth.outlines or [None] * len(truth), truth.boxes, strict=True)
+    try:
+        stencils = tuple(outline and Stencil.of(outline, box, size) for outline, box in rows)
+    except ValueError as error:
+        raise LabelError(f"{sample.path}: {error}. Export its labels again.") from error
+    return replace(truth, outlines=stencils)
 
 
 class Album:
@@ -61,8 +90,13 @@ class Album:
         longest: float = math.inf,
         tiling: Tiling = Tiling(),  # noqa: B008 - frozen
         cache_bytes: int = CACHE_BYTES,
+        masks: bool = False,
     ) -> None:
-        """Shrink pictures by `reduction`, and to `longest` pixels. `tiling` applies after that."""
+        """Shrink pictures by `reduction`, and to `longest` pixels. `tiling` applies after that.
+
+        With `masks`, the outlines of the pieces' objects are stencils; without, there are none.
+        """
+        self._masks = masks
         self._reduction, self._longest, self._tiling = reduction, longest, tiling
         self.pieces = [piece for sample in samples for piece in self._pieces_of(sample)]
         largest = 4 * max(math.prod(self._size_of(sample)) for sample in samples)
@@ -81,9 +115,11 @@ class Album:
 
     def _pieces_of(self, sample: Sample) -> Iterator[Piece]:
         width, height = self._size_of(sample)
-        boxes = sample.truth.boxes * ((width / sample.width, height / sample.height) * 2)
+        shrink = np.array([width / sample.width, height / sample.height])
+        whole = _stencilled(sample) if self._masks else replace(sample.truth, outlines=None)
         for tile in self._tiling.tiles(width, height):
-            truth = within(sample.truth, tile.from_picture(boxes), tile.size)
+            scale, shift = shrink / 2**tile.scope.halvings, np.negative(tile.area[:2])
+            truth = Placement(tuple(scale), tuple(shift), tile.size).labels(whole, _WHOLE)
             too_small = truth.counted & (geometry.longer_sides(truth.boxes) < tile.scope.smallest)
             marks = np.where(too_small, Mark.DIFFICULT, truth.marks).astype(np.uint8)
             yield Piece(sample, tile, replace(truth, marks=marks))

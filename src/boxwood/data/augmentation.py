@@ -1,12 +1,11 @@
 """Changing a view's pixels, and its labels with them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
-from boxwood.data.album import View, within
-from boxwood.results import Boxes
+from boxwood.data.album import Placement, View
 
 # How far `relit` departs from a picture, each as a power of two, either way.
 _BRIGHTNESS = 0.3
@@ -39,19 +38,6 @@ def reflected(view: View, margin: int) -> View:
     return View(rgb, replace(view.truth, boxes=view.truth.boxes + margin), view.is_crop)
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
-    """Where a view lies on a canvas: a point goes to point * scale + shift."""
-
-    scale: tuple[float, float]  # a negative one mirrors
-    shift: tuple[float, float]
-    canvas: tuple[int, int]
-
-    def of(self, boxes: Boxes) -> Boxes:
-        corners = boxes.reshape(-1, 2, 2) * self.scale + self.shift
-        return np.sort(corners, axis=1).reshape(-1, 4)
-
-
 def placed(view: View, placement: Placement, rng: np.random.Generator, fill: int) -> View:
     """The part of a view that falls on the canvas, in another light."""
     canvas = Image.new("RGB", placement.canvas, (fill,) * 3)
@@ -67,5 +53,5 @@ def placed(view: View, placement: Placement, rng: np.random.Generator, fill: int
         if placement.scale[0] < 0:
             part = part.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         canvas.paste(relit(part, rng), tuple(low.astype(int).tolist()))
-    truth = within(view.truth, placement.of(view.truth.boxes), placement.canvas, _RECOGNISABLE)
+    truth = placement.labels(view.truth, _RECOGNISABLE)
     return View(np.asarray(canvas), truth)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from boxwood import masks
 from boxwood.errors import LabelError
 from boxwood.formats.draft import Draft, Entry, enclosing, split_in
 from boxwood.formats.parsing import read_json
@@ -37,7 +38,7 @@ class Document(msgspec.Struct):
     annotations: list[msgspec.Raw] = []  # decoded one by one, so that every bad one is told
 
 
-class _Mask(msgspec.Struct, gc=False):
+class Mask(msgspec.Struct, gc=False):
     size: tuple[int, int]
     counts: tuple[int, ...] | str
 
@@ -53,7 +54,7 @@ class _Annotation(msgspec.Struct, gc=False):
 
 
 _decode_shape = msgspec.json.Decoder(
-    tuple[tuple[float, ...] | float, ...] | _Mask | None, strict=False
+    tuple[tuple[float, ...] | float, ...] | Mask | None, strict=False
 ).decode
 
 
@@ -179,7 +180,7 @@ def _outline(file: Path, annotation: _Annotation) -> Outline | None:
         return None
     if not (shape := _decode_shape(annotation.segmentation)):
         return None
-    if isinstance(shape, _Mask):
+    if isinstance(shape, Mask):
         return RunLengths(*shape.size, shape.counts)
     return Polygons(rings) if (rings := _rings(shape)) else None
 
@@ -199,35 +200,12 @@ def _corners(annotation: _Annotation, outline: Outline | None) -> tuple[float, .
     if isinstance(outline, Polygons):
         return enclosing([value for ring in outline.rings for value in ring])
     if isinstance(outline, RunLengths):
-        return _around_runs(outline)
+        return around_runs(outline)
     raise ValueError("has neither a bbox nor a segmentation")
 
 
-def _around_runs(mask: RunLengths) -> tuple[float, ...]:
-    counts = _unpacked(mask.counts) if isinstance(mask.counts, str) else mask.counts
-    if mask.height < 1 or min(counts, default=0) < 0 or sum(counts) != mask.height * mask.width:
-        raise ValueError("has no bbox, and the runs of its mask do not fit the mask's size")
-    points: list[float] = []
-    start = 0
-    for index, count in enumerate(counts):
-        if index % 2 and count:
-            x0, y0 = divmod(start, mask.height)
-            x1, y1 = divmod(start + count - 1, mask.height)
-            points += (x0, y0, x1 + 1, y1 + 1) if x0 == x1 else (x0, 0, x1 + 1, mask.height)
-        start += count
-    return enclosing(points or [0, 0])
-
-
-def _unpacked(text: str) -> tuple[int, ...]:
-    """Five bits a character, low first, signed; from the fourth on, less the count two back."""
-    counts: list[int] = []
-    value = shift = 0
-    for character in text:
-        bits = ord(character) - 48
-        value |= (bits & 31) << shift
-        shift = min(shift + 5, 60)
-        if not bits & 32:
-            value -= (1 << shift) if bits & 16 else 0
-            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
-            value = shift = 0
-    return tuple(counts)
+def around_runs(mask: RunLengths) -> tuple[float, ...]:
+    try:
+        return masks.extent(masks.edges_of(mask, (mask.width, mask.height)), mask.height)
+    except (ValueError, OverflowError):
+        raise ValueError("the runs of its mask do not fit the mask's size") from None

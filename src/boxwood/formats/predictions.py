@@ -15,16 +15,16 @@ from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.names import shared_ending, some
 from boxwood.data.text import read_text
 from boxwood.errors import DataError, LabelError
-from boxwood.formats.coco import Category, Id, Image, class_names
+from boxwood.formats.coco import Category, Id, Image, Mask, around_runs, class_names
 from boxwood.formats.parsing import number, read_csv, read_json
 from boxwood.formats.writing import CSV_COLUMNS
 from boxwood.media.frames import frame_name
-from boxwood.results import Detections
+from boxwood.results import Detections, RunLengths
 
 log = logging.getLogger(__name__)
 
 _Box = tuple[float, float, float, float]
-_Row = tuple[str, str, float, Sequence[float]]  # picture, class, score, corners
+_Row = tuple[str, str, float, Sequence[float], Mask | None]  # picture, class, score, corners, mask
 
 
 class _Result(msgspec.Struct, gc=False):
@@ -34,6 +34,7 @@ class _Result(msgspec.Struct, gc=False):
     category_id: Id | None = None
     file_name: str | None = None
     category_name: str | None = None
+    segmentation: Mask | list[object] | None = None  # polygons are not read
     frame: int | None = None
 
 
@@ -47,6 +48,7 @@ class _Found(msgspec.Struct, gc=False):
     name: str = msgspec.field(name="class")
     score: float
     box: _Box
+    segmentation: Mask | None = None
 
 
 class _Line(msgspec.Struct):
@@ -77,12 +79,23 @@ def read_predictions(
             raise LabelError(f"{file}: predictions must be a .json (COCO), .csv or .jsonl file.")
     values: dict[str, array[float]] = defaultdict(lambda: array("d"))
     predicted: dict[str, int] = {}
-    for picture, name, score, corners in rows:
+    masks: dict[str, list[RunLengths]] = defaultdict(list)
+    for picture, name, score, corners, mask in rows:
+        if mask:
+            masks[picture].append(RunLengths(*mask.size, mask.counts))
+            try:
+                around_runs(masks[picture][-1])
+            except ValueError as error:
+                faults.append(f"{picture}: {error}.")
         values[picture].extend((*corners, score, predicted.setdefault(name, len(predicted))))
     tables = {picture: np.reshape(flat, (-1, 6)) for picture, flat in values.items()}
     for picture, table in tables.items():
         if not np.isfinite(table).all() or (table[:, 2:4] < table[:, :2]).any():
             faults.append(f"{picture}: a box has a negative size, or a value is not finite.")
+        if masks and len(masks[picture]) != len(table):
+            faults.append(
+                f"{picture}: some detections have no mask. Give all of them one, or none."
+            )
     matches = _matches(list(tables), dataset, faults)
     if faults:
         shown = "".join(f"\n  {fault}" for fault in list(dict.fromkeys(faults))[:10])
@@ -94,8 +107,9 @@ def read_predictions(
     labels = np.array([classes.index(name) for name in names], np.int64)
     found = dict.fromkeys((sample.name for sample in dataset), Detections.empty())
     for sample, picture in matches.items():
-        table = tables[picture]
-        found[sample.name] = Detections(table[:, :4], table[:, 4], labels[table[:, 5].astype(int)])
+        table, drawn = tables[picture], tuple(masks[picture]) if masks else None
+        own_labels = labels[table[:, 5].astype(int)]
+        found[sample.name] = Detections(table[:, :4], table[:, 4], own_labels, drawn)
     return found, classes
 
 
@@ -158,7 +172,7 @@ def _csv_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
         except ValueError as error:
             faults.append(f"line {line}: {error}")
         else:
-            yield _picture(row["file_name"], frame), row["class"], score, corners
+            yield _picture(row["file_name"], frame), row["class"], score, corners, None
 
 
 def _line_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
@@ -177,7 +191,7 @@ def _line_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
             faults.append(f"line {place}: {picture} comes a second time. Keep one line.")
         seen.add(picture)
         for found in line.detections:
-            yield picture, found.name, found.score, found.box
+            yield picture, found.name, found.score, found.box, found.segmentation
 
 
 def _coco_rows(file: Path, dataset: Dataset, faults: list[str]) -> Iterator[_Row]:
@@ -205,7 +219,8 @@ def _coco_rows(file: Path, dataset: Dataset, faults: list[str]) -> Iterator[_Row
         if picture and name:
             left, top, width, height = result.bbox
             corners = left, top, left + width, top + height
-            yield _picture(picture, result.frame), name, result.score, corners
+            mask = result.segmentation if isinstance(result.segmentation, Mask) else None
+            yield _picture(picture, result.frame), name, result.score, corners, mask
     for kind, key in [("image", "file_name"), ("category", "category_name")]:
         if unknown[kind]:
             faults.append(

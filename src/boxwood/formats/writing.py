@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Protocol, TextIO
 
@@ -71,9 +72,12 @@ def _text_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
         yield file
 
 
-def _rows(found: Detections) -> Iterator[tuple[int, float, list[float]]]:
+def rows_of(found: Detections) -> Iterator[tuple[int, float, list[float], dict[str, object]]]:
+    """Each detection's label, score and box, and its mask as a `segmentation` if it has one."""
     boxes = found.boxes.round(_DECIMALS).tolist()
-    return zip(found.labels.tolist(), found.scores.tolist(), boxes, strict=True)
+    masks: list[dict[str, object]] = [{"segmentation": m.as_coco()} for m in found.masks or ()]
+    columns = found.labels.tolist(), found.scores.tolist(), boxes, masks or [{}] * len(found)
+    return zip(*columns, strict=True)
 
 
 def _moment(frame: int | None, time: float | None) -> dict[str, float]:
@@ -95,7 +99,7 @@ class _CocoResults:
         self, name: str, found: Detections, *, frame: int | None = None, time: float | None = None
     ) -> None:
         image_id = self._image_id(PurePosixPath(name).stem if frame is None else "")
-        for label, score, (x0, y0, x1, y1) in _rows(found):
+        for label, score, (x0, y0, x1, y1), mask in rows_of(found):
             row = {
                 "image_id": image_id,
                 "category_id": self._class_ids[label],
@@ -104,6 +108,7 @@ class _CocoResults:
                 "file_name": name,
                 "category_name": self._classes[label],
                 **_moment(frame, time),
+                **mask,
             }
             self._file.write(self._separator + json.dumps(row, ensure_ascii=False))
             self._separator = ",\n"
@@ -131,7 +136,7 @@ class _CsvResults:
     ) -> None:
         self._table.writerows(
             [to_cell(name), self._classes[label], score, *box, frame, time]
-            for label, score, box in _rows(found)
+            for label, score, box, _ in rows_of(replace(found, masks=None))
         )
 
 
@@ -143,8 +148,8 @@ class _JsonLines:
         self, name: str, found: Detections, *, frame: int | None = None, time: float | None = None
     ) -> None:
         detections = [
-            {"class": self._classes[label], "score": score, "box": box}
-            for label, score, box in _rows(found)
+            {"class": self._classes[label], "score": score, "box": box, **mask}
+            for label, score, box, mask in rows_of(found)
         ]
         line = {"file_name": name, **_moment(frame, time), "detections": detections}
         self._file.write(json.dumps(line, ensure_ascii=False) + "\n")

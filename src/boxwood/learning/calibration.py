@@ -27,7 +27,7 @@ def logistic(x: Values) -> Values:
 def logit(probabilities: Values) -> Values:
     """Undo `logistic`, short of infinity."""
     held = probabilities.clip(1e-12, 1 - 1e-8)
-    return np.log(held) - np.log1p(-held)
+    return np.asarray(np.log(held) - np.log1p(-held))
 
 
 def best_cut(scores: Values, hits: Flags, objects: int) -> float:

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 
+from boxwood import masks
 from boxwood.errors import OutputError
 from boxwood.media.pixels import Rgb
-from boxwood.results import Detections
+from boxwood.results import Detections, RunLengths
 from boxwood.storage import replacing
 
 Colour = tuple[int, int, int]
@@ -43,14 +44,26 @@ def class_colour(label: int) -> Colour:
 
 
 def draw_detections(rgb: Rgb, found: Detections, classes: Sequence[str]) -> Image.Image:
-    """A copy of the picture with each detection's box, class and score; the surest on top."""
+    """A copy of the picture with each detection's box, class, score and mask; the surest on top."""
     found = found[np.argsort(found.scores, kind="stable")]
     labels = found.labels.tolist()
     names = {label: _spelt_in_font(classes[label]) or f"class {label}" for label in set(labels)}
     captions = [
         f"{names[label]}: {score:.2f}" for label, score in zip(labels, found.scores, strict=True)
     ]
-    return draw_boxes(rgb, found.boxes, [class_colour(label) for label in labels], captions)
+    colours = [class_colour(label) for label in labels]
+    return draw_boxes(_tinted(rgb, found.masks or ()), found.boxes, colours, captions)
+
+
+def _tinted(rgb: Rgb, outlines: Sequence[RunLengths]) -> Rgb:
+    """Each mask has a colour of its own, so that objects that touch can be told apart."""
+    tinted = rgb.copy() if outlines else rgb
+    for number, outline in enumerate(reversed(outlines)):
+        edges = masks.edges_of(outline, (outline.width, outline.height))
+        x0, y0, x1, y1 = box = masks.extent(edges, outline.height)
+        inside, part = masks.window(edges, outline.height, box), tinted[y0:y1, x0:x1]
+        part[inside] = part[inside] // 2 + np.array(class_colour(number), np.uint8) // 2
+    return tinted
 
 
 def draw_boxes(

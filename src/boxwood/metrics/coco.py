@@ -1,4 +1,4 @@
-"""COCO's twelve figures, as pycocotools computes them for boxes."""
+"""COCO's twelve figures, as pycocotools computes them for boxes; and its AP for masks."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from boxwood.boxes import areas
 from boxwood.metrics.curves import average_precision
+from boxwood.metrics.masks import lacking_masks, mask_overlaps
 from boxwood.metrics.matching import STANDARD_IOU, UNMATCHED, Outcome, Pool, outcomes_of
 from boxwood.metrics.scores import Scores, tabulate
 from boxwood.results import Detections, Truth
@@ -50,6 +51,14 @@ def score_coco(
             f"COCO's cap of {CAP} detections of a class in a picture left out {lost} of the hits. "
             "The voc12 protocol has no cap."
         )
+
+    if any(one.masks is not None for one in found):
+        if lacking := lacking_masks(truths):
+            notes.append(f"Masks are not scored, since {lacking} labelled objects have none.")
+        else:
+            matched = pool.assign(IOUS, pool.counted, given=mask_overlaps(pool, truths, found))
+            ap = _precisions(pool, outcomes_of(matched, pool.counted), kept, pool.counted)
+            precisions |= {"mask_ap": ap.mean(axis=0), "mask_ap50": ap[0], "mask_ap75": ap[5]}
 
     if iou is not None:
         outcomes = outcomes_of(pool.assign([iou], pool.counted), pool.counted)

@@ -80,8 +80,8 @@ class Pool:
         self.n_classes = n_classes
         self._pool_detections(found)
         self._pool_truths(truths)
-        self._starts = np.searchsorted(self.true_groups, self.groups, side="left")
-        self._stops = np.searchsorted(self.true_groups, self.groups, side="right")
+        self.starts = np.searchsorted(self.true_groups, self.groups, side="left")
+        self.stops = np.searchsorted(self.true_groups, self.groups, side="right")
 
     def _pool_detections(self, found: Sequence[Detections]) -> None:
         joined = Detections.join(list(found))
@@ -131,7 +131,12 @@ class Pool:
         return ranks
 
     def assign(
-        self, ious: Sequence[float], counted: NDArray[np.bool_], *, nearest_only: bool = False
+        self,
+        ious: Sequence[float],
+        counted: NDArray[np.bool_],
+        *,
+        nearest_only: bool = False,
+        given: NDArray[np.float64] | None = None,
     ) -> NDArray[np.int32]:
         """(len(ious), N) the true box that each detection takes at each threshold, or UNMATCHED.
 
@@ -139,6 +144,7 @@ class Pool:
             ious: The least overlap that makes a match.
             counted: (M,) the true boxes that must be found.
             nearest_only: VOC's rule, which gives no second choice when the nearest box is taken.
+            given: In place of the boxes' overlaps: each detection's with its group, in one row.
         """
         for iou in ious:
             if not 0 < iou <= 1:
@@ -149,13 +155,14 @@ class Pool:
         overlaps = np.empty(len(self.true_boxes))
         _assign(
             self.boxes,
-            self._starts,
-            self._stops,
+            self.starts,
+            self.stops,
             self.true_boxes,
             counted,
             self.regions,
             thresholds,
             nearest_only,
+            np.empty(0) if given is None else given,
             overlaps,
             taken,
             matched,
@@ -202,11 +209,13 @@ def _assign(
     regions: NDArray[np.bool_],
     thresholds: NDArray[np.float64],
     nearest_only: bool,
+    given: NDArray[np.float64],
     overlaps: NDArray[np.float64],
     taken: NDArray[np.bool_],
     matched: NDArray[np.int32],
 ) -> None:
     """Fill `matched` greedily. Detection `i` chooses among true boxes `starts[i]:stops[i]`."""
+    used = 0
     for i in range(len(boxes)):
         x0, y0, x1, y1 = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
         area = (x1 - x0) * (y1 - y0)
@@ -216,11 +225,13 @@ def _assign(
             u0, v0, u1, v1 = true_boxes[j, 0], true_boxes[j, 1], true_boxes[j, 2], true_boxes[j, 3]
             width, height = min(x1, u1) - max(x0, u0), min(y1, v1) - max(y0, v0)
             overlaps[j] = 0.0
-            if width > 0 and height > 0:
+            if len(given):
+                overlaps[j], used = given[used], used + 1
+            elif width > 0 and height > 0:
                 shared = width * height
                 whole = area if regions[j] else area + (u1 - u0) * (v1 - v0) - shared
                 overlaps[j] = shared / whole
-                most = max(most, overlaps[j])
+            most = max(most, overlaps[j])
 
         for t in range(len(thresholds)):
             least = thresholds[t]

@@ -31,6 +31,10 @@ class _Headlines:
         return self.figures.get("ap75")
 
     @property
+    def mask_ap(self) -> float | None:
+        return self.figures.get("mask_ap")
+
+    @property
     def ap_at_iou(self) -> float | None:
         return self.figures.get("ap_at_iou")
 

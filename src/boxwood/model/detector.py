@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +91,7 @@ class Detector:
         scores = logistic(slope * found.scores + bias)
         kept = np.flatnonzero(scores >= (own_threshold if threshold is None else threshold))
         best_first = kept[np.argsort(-scores[kept], kind="stable")]
-        return Detections(found.boxes, scores, found.labels)[best_first]
+        return replace(found, scores=scores)[best_first]
 
     def describe(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""

@@ -97,7 +97,7 @@ class Finder(Protocol):
     def find(self, rgb: Rgb, scope: Scope) -> Detections:
         """Every likely object, suppressed, with raw scores that rise with confidence.
 
-        Objects outside `scope` need not be looked for, but may be returned.
+        Objects outside `scope` need not be looked for, but may be returned. Masks are stencils.
         """
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:

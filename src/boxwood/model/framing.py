@@ -1,15 +1,25 @@
 """Fitting a picture into a network's input, which has one fixed size."""
 
+import functools
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 from PIL import Image
 
+from boxwood.learning.calibration import logit
+from boxwood.masks import Stencil
 from boxwood.media.pictures import Rgb
+from boxwood.results import Detections
+from boxwood.settings import DetectorSettings
+from boxwood.suppression import suppress
 from boxwood.tiles import Tiling
+
+log = logging.getLogger(__name__)
 
 GREY = 114  # what the picture leaves uncovered
 GRAIN = 32  # pixels; a backbone's coarsest stride
@@ -36,11 +46,36 @@ class Frame:
         height, width = rgb.shape[:2]
         scale = self.scale_for(width, height, tile)
         columns, rows = max(round(width * scale), 1), max(round(height * scale), 1)
+        fitted = Image.fromarray(rgb).resize((columns, rows), Image.Resampling.BILINEAR)
         framed = np.full((self.height, self.width, 3), GREY, np.uint8)
-        framed[:rows, :columns] = Image.fromarray(rgb).resize(
-            (columns, rows), Image.Resampling.BILINEAR
-        )
+        framed[:rows, :columns] = np.asarray(fitted)
         return framed, np.array([width / columns, height / rows] * 2)
+
+    def find(
+        self, network: Callable[[Rgb], Sequence[NDArray[Any]]], rgb: Rgb, settings: DetectorSettings
+    ) -> Detections:
+        """Run a network that takes (1, H, W, 3) bytes to boxes, scores, labels and any masks."""
+        framed, back = self.around(rgb, settings.tile)
+        boxes, scores, labels, *drawn = network(framed[None])
+        boxes, masks, size = boxes * back, None, (rgb.shape[1], rgb.shape[0])
+        for greys in drawn:
+            rows = zip(np.rint(greys * 255).astype(np.uint8), boxes, strict=True)
+            masks = tuple(Stencil(grey, box, size) for grey, box in rows)
+        if (regions := getattr(settings, "proposals", None)) and (scores > 0.5).sum() > regions / 3:
+            _warn_of_crowding(regions)
+        found = Detections(boxes, logit(scores.astype(np.float64)), labels, masks)
+        if settings.overlap_of == "smaller":
+            return suppress(found, settings.overlap, settings.overlap_of)
+        return found
+
+
+@functools.cache
+def _warn_of_crowding(regions: int) -> None:
+    log.warning(
+        "A picture holds nearly as many objects as the %d regions that are judged in it, so its "
+        "count may be short. Raise it with --set proposals=N, when you detect or export.",
+        regions,
+    )
 
 
 def tiles_of(side: int | None) -> Tiling:

@@ -2,9 +2,11 @@
 
 import math
 from dataclasses import replace
+from typing import cast
 
 from boxwood import boxes as geometry
 from boxwood.features.octaves import halve
+from boxwood.masks import Stencil
 from boxwood.media.pictures import Rgb
 from boxwood.model.family import Finder
 from boxwood.results import Detections
@@ -17,6 +19,9 @@ def find_anywhere(finder: Finder, rgb: Rgb) -> Detections:
     height, width = rgb.shape[:2]
     tiled = finder.tiling.splits(width, height)
     found = _in_tiles(finder, rgb) if tiled else finder.find(rgb, ANY_SIZE)
+    if found.masks:  # each has followed its box, and now learns where that ended up
+        rows = zip(cast(tuple[Stencil, ...], found.masks), found.boxes, strict=True)
+        found = replace(found, masks=tuple(mask.over(box, (width, height)) for mask, box in rows))
     found = replace(found, boxes=geometry.clip(found.boxes, width, height))
     wanted = geometry.areas(found.boxes) > 0
     if smallest := finder.settings.min_size:

@@ -1,18 +1,21 @@
 """An endless supply of augmented pictures with their boxes."""
 
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from boxwood import boxes as geometry
-from boxwood.data.album import Album, Piece, View, rounds
-from boxwood.data.augmentation import Placement, placed
+from boxwood.data.album import Album, Piece, Placement, View, rounds
+from boxwood.data.augmentation import placed
 from boxwood.machine.threads import ordered_map
+from boxwood.masks import STENCIL, Stencil
+from boxwood.media.pictures import Rgb
 from boxwood.model.framing import GRAIN, GREY, Frame
 from boxwood.neural.parts.matching import Targets
+from boxwood.results import Boxes
 
 _ASPECT = 0.1  # how far a view is stretched, as a power of two
 _MOST_EMPTY = 0.3  # the share of pictures without objects, however many the data have
@@ -30,6 +33,7 @@ class Supply:
     zoom: float
     mirror: bool
     class_weights: np.ndarray  # how often a crop aims at an object of each class
+    proposals: Mapping[Piece, Boxes]  # empty unless the network needs them
 
     def batches(
         self, count: int, seed: list[int], threads: int
@@ -43,7 +47,7 @@ class Supply:
             change = GRAIN * int(rng.integers(-self.size_steps, self.size_steps + 1))
             width, height = (max(side + change, 2 * GRAIN) for side in self.crop)
             views = [self._view(piece, (width, height), rng) for piece in order[1]]
-            return torch.from_numpy(np.stack([v.rgb for v in views])), list(map(_targets, views))
+            return torch.from_numpy(np.stack([rgb for rgb, _ in views])), [own for _, own in views]
 
         return ordered_map(batch, orders, threads)
 
@@ -55,7 +59,9 @@ class Supply:
         while True:
             yield next(without if rng.random() < share else with_objects)
 
-    def _view(self, piece: Piece, canvas: tuple[int, int], rng: np.random.Generator) -> View:
+    def _view(
+        self, piece: Piece, canvas: tuple[int, int], rng: np.random.Generator
+    ) -> tuple[Rgb, Targets]:
         view = self.album.view(piece)
         zoom, stretch = rng.uniform(-1, 1, 2) * (self.zoom, _ASPECT)
         scale = 2 ** np.array([zoom + stretch, zoom - stretch]) * max(canvas) / max(self.crop)
@@ -72,11 +78,25 @@ class Supply:
         shift = shift.clip(np.minimum(room, 0) - slack, np.maximum(room, 0) + slack)
         if self.mirror and rng.random() < 0.5:
             scale[0], shift[0] = -scale[0], canvas[0] - shift[0]
-        return placed(view, Placement(tuple(scale), tuple(shift), canvas), rng, GREY)
+        placement = Placement(tuple(scale), tuple(shift), canvas)
+        view = placed(view, placement, rng, GREY)
+        proposals = placement.of(self.proposals.get(piece, np.empty((0, 4))))
+        return view.rgb, _targets(view, geometry.clip(proposals, *canvas))
 
 
-def _targets(view: View) -> Targets:
+def _targets(view: View, proposals: Boxes) -> Targets:
     truth = view.truth
     is_object = truth.counted & (geometry.sizes(truth.boxes).min(axis=1) >= _THINNEST)
-    boxes = torch.tensor(truth.boxes, dtype=torch.float32)
-    return Targets(boxes[is_object], torch.tensor(truth.labels[is_object]), boxes[~is_object])
+    objects = truth[is_object]
+    outlines = objects.outlines or ()
+    stencils, extents = (
+        np.zeros((len(outlines), STENCIL, STENCIL)),
+        np.full((len(outlines), 4), np.nan),
+    )
+    for row, outline in enumerate(outlines):
+        if isinstance(outline, Stencil):
+            stencils[row], extents[row] = outline.grey / 255, outline.box
+    proposals = proposals[geometry.sizes(proposals).min(axis=1) >= _THINNEST]
+    rest = truth.boxes[~is_object], proposals, stencils, extents
+    floats = (torch.tensor(part, dtype=torch.float32) for part in (objects.boxes, *rest))
+    return Targets(next(floats), torch.tensor(objects.labels), *floats)

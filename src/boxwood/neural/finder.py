@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from boxwood.learning.calibration import logit
 from boxwood.machine.threads import cores_here
 from boxwood.media.pictures import Rgb
 from boxwood.model.family import Hardware
@@ -21,7 +20,6 @@ from boxwood.neural.settings import NeuralSettings
 from boxwood.neural.weights import fill
 from boxwood.results import Detections
 from boxwood.storage import Arrays, part_of, under
-from boxwood.suppression import suppress
 from boxwood.tiles import Scope, Tiling
 
 
@@ -36,17 +34,14 @@ class NetworkFinder:
         return tiles_of(self.settings.tile)
 
     def find(self, rgb: Rgb, scope: Scope) -> Detections:
-        network, settings = self.network, self.settings
-        framed, back = network.plan.frame.around(rgb, settings.tile)
+        return self.network.plan.frame.find(self._run, rgb, self.settings)
+
+    def _run(self, framed: Rgb) -> list[NDArray[Any]]:
         with torch.inference_mode(), using_cores(cores_here(self.threads)):
-            picture = torch.from_numpy(framed)[None].to(network.backbone.mean.device)
-            boxes, scores, labels = (
-                t.cpu().numpy() for t in network.find(network.backbone(picture))
+            found = self.network.find(
+                torch.from_numpy(framed).to(self.network.backbone.mean.device)
             )
-        found = Detections(boxes * back, logit(scores.astype(np.float64)), labels)
-        if settings.overlap_of == "smaller":
-            return suppress(found, settings.overlap, settings.overlap_of)
-        return found
+            return [part.cpu().numpy() for part in found if part is not None]
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         return under("network", as_arrays(self.network.state_dict())), {"plan": self.network.plan}
@@ -58,8 +53,7 @@ def build(
     backbone = Backbone(
         settings.backbone, kind.STRIDES, pretrained=settings.pretrained, weights=weights
     )
-    network: Network = kind(backbone, plan, settings, classes)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+    return kind(backbone, plan, settings, classes).to(memory_format=torch.channels_last)
 
 
 def load_network(

@@ -13,6 +13,7 @@ from boxwood.neural.parts.anchors import Shape, Sizes
 from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.parts.decoding import Found
 from boxwood.neural.parts.matching import Targets
+from boxwood.neural.proposing import Proposer
 
 Anchors = tuple[tuple[Shape, ...], ...]  # the shapes of each level, from the finest
 
@@ -35,6 +36,9 @@ class Network(nn.Module, ABC):
     WHOLE_FRAMES: ClassVar[bool] = False  # it cannot learn from crops smaller than its input
     ZOOM: ClassVar[float] = 0.5  # how far training rescales pictures, as a power of two
     SIZE_STEPS: ClassVar[int] = 0  # by how many times 32 pixels a batch's size varies, either way
+    NEEDS_MASKS: ClassVar[bool] = False
+
+    proposer: Proposer | None = None  # where its regions come from, if it cannot propose its own
 
     def __init__(self, backbone: Backbone, plan: Plan, settings: Any, classes: int) -> None:
         super().__init__()
@@ -45,10 +49,14 @@ class Network(nn.Module, ABC):
         """Anchors for objects of these sizes in the input."""
         return ()
 
+    def inputs(self, pictures: Tensor, targets: list[Targets]) -> tuple[Tensor, list[Targets]]:
+        """What the backbone and the loss are given of a batch."""
+        return pictures, targets
+
     @abstractmethod
     def loss(self, features: Sequence[Tensor], targets: list[Targets]) -> dict[str, Tensor]:
         """The parts of the loss, given the backbone's features of a batch."""
 
     @abstractmethod
-    def find(self, features: Sequence[Tensor]) -> Found:
-        """The objects in a batch of one picture."""
+    def find(self, picture: Tensor) -> Found:
+        """The objects in (1, H, W, 3) RGB bytes."""

@@ -23,9 +23,10 @@ class _Whole(nn.Module):
         self.register_buffer("fits", torch.tensor([(c.slope, c.bias) for c in calibrations]))
 
     def forward(self, picture: Tensor) -> tuple[Tensor, ...]:
-        boxes, scores, labels = self.network.find(self.network.backbone(picture))
+        boxes, scores, labels, masks = self.network.find(picture)
         held, fits = scores.clamp(1e-7, 1 - 1e-7), self.fits[labels]
-        return boxes, (fits[:, 0] * (held / (1 - held)).log() + fits[:, 1]).sigmoid(), labels
+        scores = (fits[:, 0] * (held / (1 - held)).log() + fits[:, 1]).sigmoid()
+        return (boxes, scores, labels) if masks is None else (boxes, scores, labels, masks)
 
 
 def as_onnx(
@@ -38,7 +39,7 @@ def as_onnx(
             _Whole(network, calibrations).eval(),
             (torch.zeros(1, frame.height, frame.width, 3, dtype=torch.uint8),),
             input_names=["picture"],
-            output_names=["boxes", "scores", "labels"],
+            output_names=["boxes", "scores", "labels", *["masks"] * network.NEEDS_MASKS],
             opset_version=_OPSET,
             verbose=False,
         )

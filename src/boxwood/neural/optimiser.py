@@ -1,8 +1,8 @@
 """How weights follow their gradients.
 
 New hidden layers take orthogonalised steps (Keller Jordan's Muon), with which they learn more
-from each picture. Everything else takes AdamW's. Muon's steps are scaled to the size of AdamW's,
-so one learning rate serves both.
+from each picture. Everything else takes AdamW's. Muon's steps are scaled against AdamW's, so
+one learning rate serves both.
 """
 
 from collections.abc import Iterable
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 _DECAY = 0.05
 _MOMENTUM = 0.9
+_STEP = 0.5  # the root mean square of a step, in learning rates; that of AdamW is about 0.2
 _QUINTIC = 3.4445, -4.7750, 2.0315  # five rounds bring singular values to about 1
 _NARROWEST, _WIDEST = 32, 256  # outputs; fewer are a prediction, and more cost too much
 
@@ -38,7 +39,7 @@ class Optimiser(torch.optim.AdamW):
                 for (decay, muon), own in kinds.items()
             ]
         super().__init__(parts, betas=(_MOMENTUM, 0.99), fused=True)
-        # A gradient scaler must skip a step that overflowed: only the fused part could do so itself.
+        # A gradient scaler must itself skip a step that overflowed, which Muon would not do.
         self._step_supports_amp_scaling = False
 
     @torch.no_grad()
@@ -52,10 +53,10 @@ class Optimiser(torch.optim.AdamW):
                 change = orthogonalised(ahead.flatten(1))
                 weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(
-                    change.view(weight.shape), alpha=group["lr"] * 0.2 * max(change.shape) ** 0.5
+                    change.view(weight.shape), alpha=group["lr"] * _STEP * max(change.shape) ** 0.5
                 )
                 weight.grad = None  # so that AdamW passes it over
-        super().step()  # type: ignore[no-untyped-call]
+        super().step()
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:

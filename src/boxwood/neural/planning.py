@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from boxwood import boxes as geometry
+from boxwood.data.album import Album
 from boxwood.data.dataset import Dataset
 from boxwood.model.framing import GRAIN, Frame
 from boxwood.neural.parts.anchors import Sizes, side_range
@@ -14,7 +15,7 @@ log = logging.getLogger(__name__)
 
 _SMALL = 0.1  # the quantile of object sizes that the input is chosen for
 _WANTED, _TOO_SMALL = 22, 10  # pixels a side of such an object in the input
-_LEAST_SIZE, _MOST_SIZE, _TILE_SIZE = 288, 640, 512
+_LEAST_SIZE, _MOST_SIZE, _TILE_SIZE = 256, 640, 512
 _LEAST_CROP = 224
 
 
@@ -61,6 +62,11 @@ def choose_crop(frame: Frame, sizes: Sizes) -> tuple[int, int]:
     """The part of the input that a step sees. Around small objects, the rest would be waste."""
     side = _rounded(max(2 * side_range(sizes)[1], _LEAST_CROP))
     return min(side, frame.width), min(side, frame.height)
+
+
+def choose_proposals(album: Album) -> int:
+    """Several for each object of the fullest picture."""
+    return min(max(100, 5 * max(int(p.truth.counted.sum()) for p in album.pieces)), 10_000)
 
 
 def _small_side(sizes: Sizes) -> float:

@@ -1,7 +1,7 @@
 """What a user may change about the neural methods."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
@@ -34,7 +34,7 @@ class NeuralSettings(DetectorSettings):
     rate: Rate = 2e-3
     backbone_rate: Annotated[
         float, Meta(ge=0, le=1, description="The backbone's share of that rate.")
-    ] = 0.2
+    ] = 0.125
     frozen: Annotated[
         float, Meta(ge=0, le=1, description="The share of training before the backbone learns.")
     ] = 0.15
@@ -68,3 +68,58 @@ class YoloSettings(NeuralSettings):
 class YoloV1Settings(YoloSettings):
     grid: Annotated[int, Meta(ge=1, le=32, description="Cells along each side: S.")] = 7
     boxes: Annotated[int, Meta(ge=1, le=8, description="Boxes that a cell predicts: B.")] = 2
+
+
+Proposals = Annotated[int, Meta(ge=1, le=10_000, description="Regions judged in each picture.")]
+
+
+@dataclass(frozen=True, slots=True)
+class RcnnSettings(NeuralSettings):
+    AT_LOAD: ClassVar[tuple[str, ...]] = (*NeuralSettings.AT_LOAD, "proposals")
+
+    overlap: Overlap = 0.3
+    rate: Rate = 1e-3
+    proposals: Proposals = 400
+    crop: Annotated[
+        int, Meta(ge=32, le=512, multiple_of=32, description="The side that a region is warped to.")
+    ] = 64
+
+
+@dataclass(frozen=True, slots=True)
+class RegionSettings(NeuralSettings):
+    AT_LOAD: ClassVar[tuple[str, ...]] = (*NeuralSettings.AT_LOAD, "proposals")
+
+    proposals: Annotated[
+        Annotated[int, Meta(ge=1, le=10_000)] | None,
+        Meta(description="Regions judged in each picture. Unset: to suit your fullest picture."),
+    ] = None
+    hidden: Annotated[int, Meta(ge=8, le=4096, description="Units in a region's layers.")] = 128
+
+
+@dataclass(frozen=True, slots=True)
+class FastRcnnSettings(RegionSettings):
+    overlap: Overlap = 0.3
+    batch: Batch = 2
+    proposals: Proposals = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class ProposalSettings(RegionSettings):
+    """Of the methods with a proposal network."""
+
+
+@dataclass(frozen=True, slots=True)
+class FasterRcnnSettings(ProposalSettings):
+    fpn: Annotated[bool, Meta(description="Use a feature pyramid, and not one level.")] = True
+
+
+@dataclass(frozen=True, slots=True)
+class RfcnSettings(ProposalSettings):
+    overlap: Overlap = 0.4
+    width: Width = 96
+    bins: Annotated[int, Meta(ge=1, le=9, description="Along each side of a region: k.")] = 5
+
+
+@dataclass(frozen=True, slots=True)
+class MaskRcnnSettings(FasterRcnnSettings):
+    tower: Tower = 3

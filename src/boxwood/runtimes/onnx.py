@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, NoReturn
+from typing import Annotated, Any, ClassVar, NoReturn
 
 import msgspec
 import numpy as np
@@ -13,7 +13,7 @@ import onnxruntime
 
 from boxwood.data.fingerprints import FINGERPRINT_BYTES
 from boxwood.errors import ModelError, UsageError
-from boxwood.learning.calibration import Calibration, logit
+from boxwood.learning.calibration import Calibration
 from boxwood.machine.threads import cores_here
 from boxwood.media.pictures import Rgb
 from boxwood.model.card import Card
@@ -23,13 +23,14 @@ from boxwood.model.framing import Frame, tiles_of
 from boxwood.results import Detections
 from boxwood.settings import DetectorSettings, changed, values_of
 from boxwood.storage import FORMAT_VERSION
-from boxwood.suppression import suppress
 from boxwood.tiles import Scope, Tiling
 
 
 @dataclass(frozen=True, slots=True)
 class OnnxSettings(DetectorSettings):
     AT_LOAD: ClassVar[tuple[str, ...]] = ("min_size", "max_size", "tile")  # the graph suppresses
+
+    proposals: Annotated[int | None, msgspec.Meta(description="Regions that it judges.")] = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +47,10 @@ def metadata_of(model: Detector) -> dict[str, str]:
     """For a graph whose scores are calibrated already."""
     thresholds = list(model.thresholds.values())
     card = replace(model.card, calibrations=tuple(Calibration(threshold=t) for t in thresholds))
-    settings = OnnxSettings(**{k: getattr(model.settings, k) for k in values_of(OnnxSettings())})
-    notes = _Notes(FORMAT_VERSION, card, settings, base64.b64encode(model.fingerprints).decode())
+    settings = msgspec.convert(values_of(model.settings), OnnxSettings)
+    notes = _Notes(
+        FORMAT_VERSION, card, settings, base64.b64encode(model.fingerprints.tobytes()).decode()
+    )
     return {
         "classes": json.dumps(model.classes),
         "thresholds": json.dumps(thresholds),
@@ -85,13 +88,8 @@ class OnnxFinder:
         return tiles_of(self.settings.tile)
 
     def find(self, rgb: Rgb, scope: Scope) -> Detections:
-        settings, session = self.settings, self.graph.session(cores_here(self.threads))
-        framed, back = self.frame.around(rgb, settings.tile)
-        boxes, scores, labels = session.run(None, {"picture": framed[None]})
-        found = Detections(boxes * back, logit(scores.astype(np.float64)), labels)
-        if settings.overlap_of == "smaller":
-            return suppress(found, settings.overlap, settings.overlap_of)
-        return found
+        session = self.graph.session(cores_here(self.threads))
+        return self.frame.find(lambda one: session.run(None, {"picture": one}), rgb, self.settings)
 
     def export(self) -> NoReturn:
         raise UsageError("A model from an .onnx file cannot be saved again. Copy that file.")

@@ -79,16 +79,17 @@ def compare(original: Detector, exported: Detector, pictures: list[Rgb]) -> Agre
 
 
 def _twins(first: Detections, second: Detections) -> int:
-    return sum(
-        bool(
-            np.any(
-                (second.labels == label)
-                & (np.abs(second.scores - score) <= _SCORE_ERROR)
-                & (np.abs(second.boxes - box).max(axis=1) <= _BOX_ERROR)
-            )
-        )
-        for box, score, label in zip(first.boxes, first.scores, first.labels, strict=True)
+    """How many of the first have their like among the second."""
+    alike = (first.labels[:, None] == second.labels) & (
+        np.abs(first.scores[:, None] - second.scores) <= _SCORE_ERROR
     )
+    alike &= np.abs(first.boxes[:, None] - second.boxes).max(axis=2) <= _BOX_ERROR
+    if first.masks and second.masks:
+        ours, theirs = (
+            np.array([m.runs[1::2].sum() for m in x]) for x in (first.masks, second.masks)
+        )
+        alike &= np.isclose(ours[:, None], theirs, rtol=0.02, atol=4)
+    return int(alike.any(axis=1).sum())
 
 
 def _stock_pictures() -> Iterator[Rgb]:

@@ -55,11 +55,11 @@ class AnchorFree(Network):
         misfit = complete_box_iou_loss(boxes[objects], matches.boxes[objects])
         return {
             "class": (focal.sum(dim=2) * (matches.labels != IGNORED)).sum() / total,
-            "box": 2 * (misfit * quality[objects]).sum() / total,
+            "box": 5 * (misfit * quality[objects]).sum() / total,
         }
 
-    def find(self, features: Sequence[Tensor]) -> Found:
-        logits, boxes, _ = self(features)
+    def find(self, picture: Tensor) -> Found:
+        logits, boxes, _ = self(self.backbone(picture))
         return best_of(boxes[0], logits[0].sigmoid(), self.overlap, least=0.05)
 
 

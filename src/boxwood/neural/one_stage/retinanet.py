@@ -14,7 +14,7 @@ from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.parts.coding import moved_by
 from boxwood.neural.parts.decoding import Found, best_of
 from boxwood.neural.parts.layers import ClassPredictor, FeaturePyramid, Predictor, Tower
-from boxwood.neural.parts.losses import focal_loss, offset_loss
+from boxwood.neural.parts.losses import focal_loss, offset_losses
 from boxwood.neural.parts.matching import Matches, Targets, match_by_iou
 from boxwood.neural.settings import RetinaNetSettings
 from boxwood.neural.training import train_network
@@ -56,12 +56,12 @@ class RetinaNet(Network):
         rows = [match_by_iou(anchors, t, object_from=0.5, background_below=0.4) for t in targets]
         matches = Matches.of(rows, targets)
         return {
-            "class": focal_loss(torch.cat(logits, dim=1), matches) / matches.count,
-            "box": offset_loss(offsets, anchors, matches) / matches.count,
+            "class": focal_loss(torch.cat(logits, dim=1), matches) / matches.total,
+            "box": offset_losses(offsets, anchors, matches).sum() / matches.total,
         }
 
-    def find(self, features: Sequence[Tensor]) -> Found:
-        logits, offsets, anchors = self(features)
+    def find(self, picture: Tensor) -> Found:
+        logits, offsets, anchors = self(self.backbone(picture))
         scores = [level[0].sigmoid() for level in logits]
         least = torch.cat([_least(level).expand(len(level), 1) for level in scores])
         return best_of(moved_by(offsets[0], anchors), torch.cat(scores), self.overlap, least)

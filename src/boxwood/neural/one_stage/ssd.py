@@ -14,7 +14,7 @@ from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.parts.coding import moved_by
 from boxwood.neural.parts.decoding import Found, best_of
 from boxwood.neural.parts.layers import ClassPredictor, Predictor, conv_leaky
-from boxwood.neural.parts.losses import offset_loss, softmax_losses
+from boxwood.neural.parts.losses import offset_losses, softmax_losses
 from boxwood.neural.parts.matching import BACKGROUND, Matches, Targets, match_by_iou
 from boxwood.neural.settings import SsdSettings
 from boxwood.neural.training import train_network
@@ -65,14 +65,14 @@ class Ssd(Network):
         losses = softmax_losses(logits, matches.labels)
         # Mined over the batch, so that a picture without objects teaches too.
         background = losses[matches.labels == BACKGROUND]
-        hardest = background.topk(min(_NEGATIVES * int(matches.count), len(background))).values
+        hardest = background.topk(min(_NEGATIVES * int(matches.total), len(background))).values
         return {
-            "class": (losses[matches.objects].sum() + hardest.sum()) / matches.count,
-            "box": 4 * offset_loss(offsets, anchors, matches) / matches.count,
+            "class": (losses[matches.objects].sum() + hardest.sum()) / matches.total,
+            "box": 4 * offset_losses(offsets, anchors, matches).sum() / matches.total,
         }
 
-    def find(self, features: Sequence[Tensor]) -> Found:
-        logits, offsets, anchors = self(features)
+    def find(self, picture: Tensor) -> Found:
+        logits, offsets, anchors = self(self.backbone(picture))
         scores = logits[0].softmax(dim=1)[:, :-1]
         return best_of(moved_by(offsets[0], anchors), scores, self.overlap, least=0.05)
 

@@ -90,8 +90,8 @@ class YoloV1(Network):
         ]
         return torch.stack(errors)
 
-    def find(self, features: Sequence[Tensor]) -> Found:
-        values, classes = self(features)
+    def find(self, picture: Tensor) -> Found:
+        values, classes = self(self.backbone(picture))
         scores = values[0, ..., 4:].clamp(0, 1) * classes[0, :, None].clamp(0, 1)
         return best_of(self._in_pixels(values[0]).flatten(0, 1), scores.flatten(0, 1), self.overlap)
 

@@ -50,10 +50,10 @@ class YoloV2(Network):
             "object": binary_loss(predicted.objectness, objects.float())[counted].sum(),
             "class": functional.cross_entropy(*classes, reduction="sum"),
         }
-        return {name: part / matches.count for name, part in parts.items()}
+        return {name: part / matches.total for name, part in parts.items()}
 
-    def find(self, features: Sequence[Tensor]) -> Found:
-        predicted = self.forward(features)
+    def find(self, picture: Tensor) -> Found:
+        predicted = self.forward(self.backbone(picture))
         scores = predicted.objectness[0, :, None].sigmoid() * predicted.classes[0].softmax(dim=1)
         return best_of(predicted.boxes[0], scores, self.overlap)
 

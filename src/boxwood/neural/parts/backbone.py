@@ -4,6 +4,7 @@ import difflib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -39,7 +40,7 @@ class Backbone(nn.Module):
         return list(self.body((pictures.permute(0, 3, 1, 2).float() - self.mean) / self.spread))
 
 
-def _features_of(name: str, strides: Sequence[int], weights: Path | None) -> nn.Module:
+def _features_of(name: str, strides: Sequence[int], weights: Path | None) -> Any:
     # Only plain names pass: with a prefix such as hf-hub:, a model file could cause a download.
     if not timm.is_model(name):
         close = difflib.get_close_matches(name.split(".")[0], timm.list_models(), n=1)
@@ -47,8 +48,8 @@ def _features_of(name: str, strides: Sequence[int], weights: Path | None) -> nn.
         raise UsageError(f"timm has no backbone {name!r}. {advice}")
     try:
         with torch.device("meta"):
-            offered = timm.create_model(name, features_only=True).feature_info.reduction()
-        chosen = [offered.index(stride) for stride in strides]
+            outline: Any = timm.create_model(name, features_only=True)
+        chosen = [outline.feature_info.reduction().index(stride) for stride in strides]
     except (RuntimeError, ValueError) as error:
         raise UsageError(
             f"{name} gives no features at strides {tuple(strides)} ({error}). "
@@ -79,7 +80,7 @@ class _NormalisedConv(nn.Module):
         assert norm.running_var is not None
         gain = norm.weight.detach() / (norm.running_var + norm.eps).sqrt()
         shift = (0 if conv.bias is None else conv.bias.detach()) - norm.running_mean
-        self.geometry = conv.stride, conv.padding, conv.dilation, conv.groups
+        self.geometry: tuple[Any, ...] = conv.stride, conv.padding, conv.dilation, conv.groups
         self.weight = conv.weight
         self.bias = nn.Parameter(norm.bias.detach() + gain * shift, conv.weight.requires_grad)
         self.register_buffer("gain", gain.view(-1, 1, 1, 1))

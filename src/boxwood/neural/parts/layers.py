@@ -41,6 +41,18 @@ class FeaturePyramid(nn.Module):
         return levels
 
 
+class OneLevel(nn.Module):
+    """The backbone's last two levels as one, at the finer stride: what a pyramid replaces."""
+
+    def __init__(self, channels: Sequence[int], width: int) -> None:
+        super().__init__()
+        self.fine, self.coarse = (conv_norm(inputs, width, 1) for inputs in channels)
+        self.mixing = conv_leaky(width, width, 3)
+
+    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
+        return [self.mixing(self.fine(features[-2]) + doubled(self.coarse(features[-1])))]
+
+
 class Tower(nn.Module):
     """Convolutions that all levels share. Each level has batch statistics of its own."""
 
@@ -75,6 +87,11 @@ class Predictor(nn.Conv2d):
         """(B, H * W * anchors, values), by row, then column, then anchor."""
         maps = super().forward(level).float().unflatten(1, (self.values, -1))
         return maps.permute(0, 3, 4, 2, 1).flatten(1, 3)
+
+    def of_rows(self, rows: Tensor) -> Tensor:
+        """(R, anchors, values) for (R, inputs) features that lie on no grid."""
+        flat = functional.linear(rows, self.weight.flatten(1), self.bias).float()
+        return flat.unflatten(1, (self.values, self.out_channels // self.values)).transpose(1, 2)
 
     def over(self, levels: Sequence[Tensor]) -> Tensor:
         return torch.cat([self(level) for level in levels], dim=1)

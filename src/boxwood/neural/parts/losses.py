@@ -1,4 +1,4 @@
-"""Losses that several methods share. Each is a sum, for its caller to normalise."""
+"""Losses that several methods share. Their callers normalise them."""
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ def binary_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def focal_loss(logits: Tensor, matches: Matches, alpha: float = 0.25, gamma: float = 2) -> Tensor:
-    """-alpha_t (1 - p_t)^gamma log p_t, of (B, A, classes) logits."""
+    """-alpha_t (1 - p_t)^gamma log p_t, summed over (B, A, classes) logits."""
     wanted = matches.one_hot(logits.shape[2])
     weights = (wanted - logits.sigmoid()).abs() ** gamma * (1 - alpha + wanted * (2 * alpha - 1))
     return ((weights * binary_loss(logits, wanted)).sum(dim=2) * (matches.labels != IGNORED)).sum()
@@ -29,8 +29,11 @@ def softmax_losses(logits: Tensor, labels: Tensor) -> Tensor:
     return losses.view_as(labels)
 
 
-def offset_loss(offsets: Tensor, anchors: Tensor, matches: Matches, beta: float = 1 / 9) -> Tensor:
-    """Smooth L1 of (B, A, 4) offsets, on objects alone."""
+def offset_losses(
+    offsets: Tensor, anchors: Tensor, matches: Matches, beta: float = 1 / 9
+) -> Tensor:
+    """(B, A) smooth L1 of (B, A, 4) offsets; 0 off objects."""
     objects = matches.objects
     wanted = offsets_to(matches.boxes[objects], anchors.expand_as(offsets)[objects])
-    return functional.smooth_l1_loss(offsets[objects], wanted, beta=beta, reduction="sum")
+    losses = functional.smooth_l1_loss(offsets[objects], wanted, beta=beta, reduction="none")
+    return offsets.new_zeros(objects.shape).masked_scatter(objects, losses.sum(dim=1))

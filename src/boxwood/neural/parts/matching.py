@@ -1,11 +1,14 @@
 """Deciding what each anchor should predict."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_area, box_iou
+from torch.nn import functional
+from torchvision.ops import box_area, box_iou, roi_align
+
+from boxwood.neural.parts.coding import sizes
 
 BACKGROUND, IGNORED = -1, -2
 
@@ -20,9 +23,26 @@ class Targets:
     boxes: Tensor  # (N, 4) x0, y0, x1, y1; pixels of the network's input
     labels: Tensor  # (N,) class indices
     regions: Tensor  # (R, 4) crowds, and objects that are difficult or mostly out of view
+    proposals: Tensor = field(default_factory=lambda: torch.zeros(0, 4))  # from selective search
+    stencils: Tensor = field(default_factory=lambda: torch.zeros(0, 1, 1))  # (N, S, S) 0 to 1
+    extents: Tensor = field(default_factory=lambda: torch.zeros(0, 4))  # their boxes; NaN for none
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(self.boxes.to(device), self.labels.to(device), self.regions.to(device))
+        return type(self)(*(getattr(self, part.name).to(device) for part in fields(self)))
+
+    def has_mask(self, rows: Tensor) -> Tensor:
+        """(R,) whether each row is an object with an outline."""
+        return torch.isin(rows, self.extents[:, 0].isfinite().nonzero())
+
+    def masks_in(self, boxes: Tensor, rows: Tensor, side: int) -> Tensor:
+        """(R, side, side) the mask of each row's object, as it lies in each box."""
+        cells = self.stencils.shape[1]
+        corners = (boxes - self.extents[rows, :2].repeat(1, 2)) / sizes(self.extents[rows]).repeat(
+            1, 2
+        )
+        rois = torch.cat([rows[:, None], corners * cells + 1], dim=1)
+        framed = functional.pad(self.stencils[:, None], (1, 1, 1, 1))
+        return roi_align(framed, rois, side, sampling_ratio=2, aligned=True)[:, 0]
 
     def ignores(self, boxes: Tensor) -> Tensor:
         """(A,) which of the (A, 4) boxes must not be taught as background."""
@@ -54,8 +74,8 @@ class Matches(NamedTuple):
         return self.labels >= 0
 
     @property
-    def count(self) -> Tensor:
-        """Of the anchors on objects; at least 1, to divide by."""
+    def total(self) -> Tensor:
+        """How many anchors lie on objects; at least 1, to divide by."""
         return self.objects.sum().clamp(min=1)
 
     def one_hot(self, classes: int) -> Tensor:

@@ -16,7 +16,7 @@ _FILE = "model.safetensors"
 def weights_file(backbone: str, given: str | None) -> Path:
     """The file in the folder that the user has `given`, or else the hub's, through its cache."""
     config = timm.get_pretrained_cfg(backbone)
-    repository = config and config.hf_hub_id
+    repository = config.hf_hub_id if config else None
     if given:
         path = Path(given).expanduser()
         path = path / _FILE if path.is_dir() else path

@@ -1,0 +1,111 @@
+"""Networks beside their peers: one thread, interleaved.
+
+    python benchmarks/networks.py export SET MODEL...   AP and time before and after export
+    python benchmarks/networks.py yolo FILE.onnx YOLO.onnx
+    python benchmarks/networks.py torchvision MODEL     a faster-rcnn model
+
+YOLO.onnx is YOLO11n at the same input size, exported in an environment of its own, since
+Ultralytics is AGPL:  YOLO("yolo11n.yaml").export(format="onnx", imgsz=(HEIGHT, WIDTH))
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from accuracy import SETS
+from common import milliseconds
+
+import boxwood
+from boxwood.runtimes.onnx import Graph
+
+
+def test_pictures(name):
+    folder, _, test = SETS[name]
+    return boxwood.read_dataset(folder).split(test)
+
+
+def export(name, *paths):
+    data = test_pictures(name)
+    pictures = [sample.read() for sample in data.samples[:6]]
+    for path in map(Path, paths):
+        models = {"PyTorch": boxwood.load(path, threads=1)}
+        boxwood.export(models["PyTorch"], path.with_suffix(".onnx"))
+        models["ONNX"] = boxwood.load(path.with_suffix(".onnx"), threads=1)
+        times = milliseconds({key: one.detect for key, one in models.items()}, pictures, rounds=3)
+        for key, model in models.items():
+            print(
+                f"{path.stem} {key}: AP {boxwood.evaluate(model, data).ap:.4f}  {times[key]:.1f} ms"
+            )
+
+
+def yolo(ours, theirs):
+    """Each graph alone. Ours also normalises and suppresses, which YOLO's leaves to its caller."""
+    finder, peer = boxwood.load(ours, threads=1).finder, Graph(Path(theirs).read_bytes()).session(1)
+    framed = [finder.frame.around(s.read())[0][None] for s in test_pictures("bccd").samples[:10]]
+    floats = [np.ascontiguousarray(one.transpose(0, 3, 1, 2) / 255, np.float32) for one in framed]
+    contenders = {
+        "Boxwood": lambda n: finder.graph.session(1).run(None, {"picture": framed[n]}),
+        "YOLO11n": lambda n: peer.run(None, {"images": floats[n]}),
+    }
+    show(finder.frame, milliseconds(contenders, range(len(framed))))
+
+
+def torchvision(path):
+    """The same backbone, size, pyramid, head widths and number of proposals."""
+    import timm
+    import torch
+    from torchvision.models import detection
+    from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
+
+    torch.set_num_threads(1)
+    model = boxwood.load(path, threads=1)
+    settings, frame = model.settings, model.finder.network.plan.frame
+
+    class Pyramid(torch.nn.Module):
+        out_channels = settings.width
+
+        def __init__(self):
+            super().__init__()
+            self.body = timm.create_model(
+                settings.backbone, features_only=True, out_indices=(2, 3, 4)
+            )
+            self.fpn = FeaturePyramidNetwork(self.body.feature_info.channels(), settings.width)
+
+        def forward(self, pictures):
+            return self.fpn(dict(zip("012", self.body(pictures), strict=True)))
+
+    peer = detection.FasterRCNN(
+        Pyramid(),
+        min_size=min(frame.size),
+        max_size=max(frame.size),
+        rpn_anchor_generator=detection.rpn.AnchorGenerator(
+            [(32,), (64,), (128,)], [(0.5, 1, 2)] * 3
+        ),
+        rpn_pre_nms_top_n_test=2 * settings.proposals,  # on each of three levels
+        rpn_post_nms_top_n_test=settings.proposals,
+        box_roi_pool=MultiScaleRoIAlign(["0", "1", "2"], 7, 1),
+        box_head=detection.faster_rcnn.TwoMLPHead(49 * settings.width, settings.hidden),
+        box_predictor=detection.faster_rcnn.FastRCNNPredictor(
+            settings.hidden, len(model.classes) + 1
+        ),
+    )
+    peer = peer.to(memory_format=torch.channels_last).eval()
+
+    @torch.inference_mode()
+    def run_peer(rgb):
+        return peer([torch.tensor(rgb).permute(2, 0, 1) / 255])
+
+    pictures = [sample.read() for sample in test_pictures("bccd").samples[:6]]
+    show(
+        frame, milliseconds({"Boxwood": model.detect, "torchvision": run_peer}, pictures, rounds=6)
+    )
+
+
+def show(frame, times):
+    ours, theirs = times.values()
+    listed = ", ".join(f"{name} {time:.1f} ms" for name, time in times.items())
+    print(f"{frame.width} x {frame.height}: {listed}; {theirs / ours:.2f}x")
+
+
+if __name__ == "__main__":
+    {"export": export, "yolo": yolo, "torchvision": torchvision}[sys.argv[1]](*sys.argv[2:])
