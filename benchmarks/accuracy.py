@@ -1,6 +1,6 @@
 """Train through the command line on one thread, and score on test pictures.
 
-    python benchmarks/accuracy.py METHOD SET [--seeds N] [--keep DIR] [options of `boxwood train`]
+    python benchmarks/accuracy.py METHOD SET [--seeds N...] [--keep DIR] [options of `train`]
 
 CPU seconds and peak memory are those of the whole `boxwood train` process. Linux only.
 """
@@ -58,13 +58,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("method")
     parser.add_argument("name", choices=SETS)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--keep", type=Path, help="a folder for the models")
     given, options = parser.parse_known_args()
     title = " ".join([given.method, given.name, *options])
     runs = []
     with tempfile.TemporaryDirectory() as scratch:
-        for seed in range(given.seeds):
+        for seed in given.seeds:
             model = (given.keep or Path(scratch)) / f"{given.method}-{given.name}-{seed}.boxwood"
             runs.append(measure(given.method, given.name, seed, model, options))
             show(f"{title}, seed {seed}:", runs[-1])

@@ -2,7 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
-from generated import QUICK, write_shapes
+from generated import QUICK, write_portraits, write_shapes
 from hypothesis import settings
 from typer.testing import CliRunner
 
@@ -37,6 +37,15 @@ def shapes(tmp_path_factory):
 def outlined(tmp_path_factory):
     """The same pictures, labelled with polygons."""
     return write_shapes(tmp_path_factory.mktemp("outlined"), polygons=True, train=16, val=4, test=4)
+
+
+@pytest.fixture(scope="session")
+def portraits(tmp_path_factory):
+    """A folder a class, with the splits train and test. Do not change it."""
+    folder = tmp_path_factory.mktemp("portraits")
+    write_portraits(folder / "train", empty=20, stripes=20, target=20)
+    write_portraits(folder / "test", empty=6, stripes=6, target=6)
+    return folder
 
 
 @pytest.fixture(scope="session")

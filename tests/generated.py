@@ -3,6 +3,9 @@
 import numpy as np
 from PIL import Image, ImageDraw
 
+import boxwood
+from boxwood.storage import load_container, save_container
+
 CLASSES = ("disc", "bar")
 WIDTH, HEIGHT = 160, 96
 
@@ -18,13 +21,20 @@ QUICK = {
     "retinanet": TINY | {"steps": 120},
     "ssd": TINY | {"steps": 120},
     "yolo-v1": TINY | {"steps": 250, "grid": 3},
-    "yolo-v2": TINY | {"steps": 400},
-    "yolo-v3": TINY | {"steps": 400},
+    "yolo-v2": TINY | {"steps": 300, "size": 160},
+    "yolo-v3": TINY | {"steps": 300},
     "rcnn": TINY | {"steps": 40, "crop": 32, "proposals": 60},
     "fast-rcnn": TINY | {"steps": 150, "proposals": 100, "batch": 4},
     "faster-rcnn": TINY | {"steps": 120, "proposals": 20},
-    "rfcn": TINY | {"steps": 120, "proposals": 20, "bins": 3},
+    "rfcn": TINY | {"steps": 200, "proposals": 20, "bins": 3},
     "mask-rcnn": TINY | {"steps": 120, "proposals": 20, "tower": 1},
+    "cnn": {"backbone": "test_resnet", "pretrained": False, "size": 128, "steps": 60},
+    "bow": {"words": 30, "size": 64, "levels": 1},
+    "gmm": {"components": 6, "size": 96},
+    "knn": {"features": "hue"},
+    "svm": {"features": "hue"},
+    "softmax": {"features": "hue+lbp"},
+    "mlp": {"features": "hue", "hidden": 32},
 }
 
 
@@ -78,6 +88,36 @@ def write_shapes(folder, polygons=False, **splits):
     places = "".join(f"{split}: images/{split}\n" for split in splits)
     (folder / "data.yaml").write_text(f"{places}names: [{', '.join(CLASSES)}]\n")
     return folder
+
+
+def portrait(rng, name):
+    """A red target or a blue striped square somewhere on the ground, and its box; or nothing."""
+    picture, (x, y) = ground(rng, 96, 96), rng.integers(4, 48, 2).tolist()
+    draw = ImageDraw.Draw(picture)
+    for n in range(0, 20, 4):
+        if name == "target":
+            draw.ellipse((x + n, y + n, x + 43 - n, y + 43 - n), "white" if n % 8 else "red")
+        elif name == "stripes":
+            draw.rectangle((x + 2 * n, y, x + 2 * n + 4, y + 43), "blue")
+    return picture, (x, y, x + 44, y + 44)
+
+
+def write_portraits(folder, **counts):
+    """Write a folder a class, with this many pictures of each."""
+    rng = np.random.default_rng(len(folder.name))
+    for name, count in counts.items():
+        (folder / name).mkdir(parents=True)
+        for number in range(count):
+            portrait(rng, name)[0].save(folder / name / f"{number}.png")
+    return folder
+
+
+def tiled(path):
+    """A saved tiny network that searches tiles of 480 pixels, at the scale that it learnt."""
+    arrays, metadata = load_container(path)
+    metadata["structure"]["plan"]["frame"] = {"width": 288, "height": 288}
+    save_container(path.with_stem("tiled"), arrays, metadata)
+    return boxwood.load(path.with_stem("tiled"), tile=480)
 
 
 def rows_of(found):

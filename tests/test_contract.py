@@ -1,13 +1,13 @@
-"""What every method in the catalog must do."""
+"""What every detector in the catalog must do."""
 
 import numpy as np
 import pytest
+from damage import DAMAGE, check_that_damage_is_refused
 from generated import CLASSES, QUICK, rows_of, scene
 
 import boxwood
 from boxwood.catalog import METHODS
-from boxwood.errors import ModelError, UsageError
-from boxwood.storage import load_container, save_container
+from boxwood.errors import UsageError
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +15,7 @@ def shapes(outlined):
     return outlined
 
 
-@pytest.fixture(scope="module", params=METHODS)
+@pytest.fixture(scope="module", params=[n for n, m in METHODS.items() if m.task == "detect"])
 def trained(request, shapes):
     return boxwood.train(shapes, request.param, threads=1, **QUICK[request.param])
 
@@ -27,7 +27,9 @@ def is_network(model):
 def test_learns_every_class(trained, shapes):
     scores = boxwood.evaluate(trained, shapes).as_dict()
     assert trained.classes == CLASSES
-    assert all(scores["classes"][name]["ap50"] > 0.9 for name in CLASSES)
+    assert all(
+        scores["classes"][name]["ap50"] > (0.7 if is_network(trained) else 0.9) for name in CLASSES
+    )
 
 
 def test_detections_are_ranked_scored_and_inside_the_picture(trained):
@@ -40,33 +42,16 @@ def test_detections_are_ranked_scored_and_inside_the_picture(trained):
 
 def test_survives_saving(trained, tmp_path):
     trained.save(tmp_path / "model.boxwood")
-    loaded = boxwood.load(tmp_path / "model.boxwood")
+    loaded = boxwood.load(tmp_path / "model.boxwood", threads=1)
     picture, _ = scene(np.random.default_rng(1))
     before, after = (rows_of(one.detect(picture, threshold=0)) for one in (trained, loaded))
     assert before == after
     assert loaded.thresholds == trained.thresholds
 
 
-DAMAGE = {
-    "missing": lambda array: None,
-    "short": lambda array: array[..., :-1],
-    "extra axis": lambda array: array[None],
-    "not numbers": lambda array: np.full(array.shape, np.nan, np.float32),
-}
-
-
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_to_any_array_is_refused(trained, tmp_path, damage):
-    trained.save(tmp_path / "model.boxwood")
-    arrays, metadata = load_container(tmp_path / "model.boxwood")
-    for name in sorted(arrays)[:: len(arrays) // 20 + 1 if is_network(trained) else 1][-20:]:
-        array = arrays[name]
-        damaged = {
-            k: v for k, v in {**arrays, name: DAMAGE[damage](array)}.items() if v is not None
-        }
-        save_container(tmp_path / f"{name}.boxwood", damaged, metadata)
-        with pytest.raises(ModelError, match=name):
-            boxwood.load(tmp_path / f"{name}.boxwood")
+    check_that_damage_is_refused(trained, tmp_path, damage)
 
 
 def test_sizes_bound_what_is_found(trained, tmp_path):

@@ -85,11 +85,10 @@ def test_objects_without_outlines_leave_masks_unscored():
     assert "Masks are not scored" in scores.notes[0]
 
 
-@pytest.mark.parametrize("suffix", [".json", ".jsonl"])
-def test_mask_ap_is_pycocotools_on_real_outlines_and_crowds(shared_data, tmp_path, suffix):
+def test_mask_ap_is_pycocotools_on_real_outlines_and_crowds(shared_data, tmp_path):
     [labels] = (shared_data / "coco_mini" / "annotations").glob("*val*.json")
     data, truth, rng = boxwood.read_dataset(labels), COCO(labels), np.random.default_rng(0)
-    written = tmp_path / "found.json", tmp_path / f"again{suffix}"
+    written = tmp_path / "found.json", tmp_path / "again.jsonl"
     with (
         open_results(written[0], data.classes, class_ids=data.class_ids) as first,
         open_results(written[1], data.classes) as second,

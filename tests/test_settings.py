@@ -22,6 +22,11 @@ def test_impossible_values_are_refused(name, value):
         changed(BoostedSettings(), {name: value})
 
 
+def test_numbers_and_none_can_be_typed_as_people_do():
+    changes = {"rate": ".65", "min_size": "40.", "tile": "None"}
+    assert changed(BoostedSettings(tile=512), changes) == BoostedSettings(rate=0.65, min_size=40)
+
+
 def test_a_misspelt_name_gets_a_suggestion():
     with pytest.raises(UsageError, match="Did you mean trees"):
         changed(BoostedSettings(), {"tres": 5})

@@ -1,4 +1,4 @@
-"""Train an object detector from your own pictures, on a CPU, in minutes.
+"""Train an object detector or an image classifier from your own pictures, on a CPU, in minutes.
 
     data = boxwood.read_dataset("blood-cells/")
     model = boxwood.train(data)
@@ -16,12 +16,15 @@ if TYPE_CHECKING:
     from boxwood.formats import read_dataset as read_dataset
     from boxwood.media.video import read_video as read_video
     from boxwood.metrics import Scores as Scores
+    from boxwood.model.classifier import Classifier as Classifier
     from boxwood.model.detector import Detector as Detector
     from boxwood.results import Detections as Detections
     from boxwood.workflows.checking import check as check
     from boxwood.workflows.converting import convert as convert
     from boxwood.workflows.evaluation import evaluate as evaluate
     from boxwood.workflows.exporting import export as export
+    from boxwood.workflows.indexing import index as index
+    from boxwood.workflows.indexing import load_index as load_index
     from boxwood.workflows.loading import load as load
     from boxwood.workflows.training import train as train
 
@@ -29,6 +32,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "BoxwoodError": "errors",
+    "Classifier": "model.classifier",
     "Dataset": "data.dataset",
     "Detections": "results",
     "Detector": "model.detector",
@@ -37,7 +41,9 @@ _HOMES = {
     "convert": "workflows.converting",
     "evaluate": "workflows.evaluation",
     "export": "workflows.exporting",
+    "index": "workflows.indexing",
     "load": "workflows.loading",
+    "load_index": "workflows.indexing",
     "read_dataset": "formats",
     "read_video": "media.video",
     "train": "workflows.training",

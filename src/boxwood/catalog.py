@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from boxwood.errors import UsageError
 from boxwood.machine.extras import need
 from boxwood.neural import settings as neural
+from boxwood.recognition import settings as recognition
+from boxwood.settings import ClassifierSettings
 from boxwood.sliding.settings import (
     BoostedSettings,
     CheckerboardsSettings,
@@ -15,12 +17,13 @@ from boxwood.sliding.settings import (
 )
 
 if TYPE_CHECKING:
-    from boxwood.data.dataset import Dataset
+    from boxwood.data.dataset import Dataset, Task
+    from boxwood.model.examples import Examples, Learnt, Recogniser
     from boxwood.model.family import Finder, Hardware, History, Job
     from boxwood.storage import Arrays
 
 
-class MethodModule(Protocol):
+class Detecting(Protocol):
     def train(
         self, train: "Dataset", val: "Dataset", settings: Any, job: "Job"
     ) -> "tuple[Finder, History]":
@@ -37,6 +40,20 @@ class MethodModule(Protocol):
         """Undo `Finder.export`. Parts that do not fit together raise ValueError or KeyError."""
 
 
+class Classifying(Protocol):
+    def train(self, examples: "Examples", settings: Any, job: "Job") -> "Learnt": ...
+
+    def load(
+        self,
+        arrays: "Arrays",
+        structure: dict[str, Any],
+        settings: Any,
+        classes: int,
+        hardware: "Hardware",
+    ) -> "Recogniser":
+        """Undo `Recogniser.export`, with the errors of `Detecting.load`."""
+
+
 @dataclass(frozen=True, slots=True)
 class Method:
     name: str
@@ -47,12 +64,23 @@ class Method:
     unexportable: str | None = None  # why ONNX cannot hold it
 
     @property
-    def module(self) -> MethodModule:
+    def task(self) -> "Task":
+        return "classify" if isinstance(self.defaults, ClassifierSettings) else "detect"
+
+    @property
+    def detecting(self) -> Detecting:
+        return cast(Detecting, self._module())
+
+    @property
+    def classifying(self) -> Classifying:
+        return cast(Classifying, self._module())
+
+    def _module(self) -> object:
         need(self.extra, f"The method {self.name}")
-        return cast(MethodModule, importlib.import_module(f"boxwood.{self.home}"))
+        return importlib.import_module(f"boxwood.{self.home}")
 
 
-_NO_NETWORK = "it is no network, and runs without PyTorch as it is"
+_NO_NEED = "it runs without PyTorch as it is"
 _NO_SEARCH = "its regions come from selective search, which ONNX cannot express"
 
 METHODS = {
@@ -63,28 +91,28 @@ METHODS = {
             "Boosted trees on colour and gradient channels. The fastest.",
             BoostedSettings(),
             "sliding.boosted",
-            unexportable=_NO_NETWORK,
+            unexportable=_NO_NEED,
         ),
         Method(
             "ldcf",
             "Boosted trees on channels passed through learnt, decorrelating filters.",
             LdcfSettings(),
             "sliding.boosted",
-            unexportable=_NO_NETWORK,
+            unexportable=_NO_NEED,
         ),
         Method(
             "checkerboards",
             "Boosted trees on channels passed through steps and checkerboards.",
             CheckerboardsSettings(),
             "sliding.boosted",
-            unexportable=_NO_NETWORK,
+            unexportable=_NO_NEED,
         ),
         Method(
             "hog-svm",
             "A linear SVM on histograms of oriented gradients. The classic baseline.",
             HogSvmSettings(),
             "sliding.hog_svm",
-            unexportable=_NO_NETWORK,
+            unexportable=_NO_NEED,
         ),
         Method(
             "anchor-free",
@@ -164,6 +192,61 @@ METHODS = {
             neural.MaskRcnnSettings(),
             "neural.two_stage.mask_rcnn",
             "neural",
+        ),
+        Method(
+            "cnn",
+            "A pretrained network, taught your classes. The most accurate.",
+            neural.CnnSettings(),
+            "neural.cnn",
+            "neural",
+        ),
+        Method(
+            "bow",
+            "Bags of visual words in a spatial pyramid, and an SVM.",
+            recognition.BowSettings(),
+            "recognition.bow",
+            None,
+            _NO_NEED,
+        ),
+        Method(
+            "gmm",
+            "Mixtures of local features and a small network. Shows where the object is.",
+            recognition.GmmSettings(),
+            "recognition.gmm",
+            "sift",
+            _NO_NEED,
+        ),
+        Method(
+            "knn",
+            "The nearest training pictures vote.",
+            recognition.KnnSettings(),
+            "recognition.plain",
+            None,
+            _NO_NEED,
+        ),
+        Method(
+            "svm",
+            "A linear SVM for each class against the rest.",
+            recognition.SvmSettings(),
+            "recognition.plain",
+            None,
+            _NO_NEED,
+        ),
+        Method(
+            "softmax",
+            "Multinomial logistic regression.",
+            recognition.SoftmaxSettings(),
+            "recognition.plain",
+            None,
+            _NO_NEED,
+        ),
+        Method(
+            "mlp",
+            "A network with one hidden layer.",
+            recognition.MlpSettings(),
+            "recognition.plain",
+            None,
+            _NO_NEED,
         ),
     ]
 }

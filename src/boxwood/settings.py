@@ -52,6 +52,11 @@ class DetectorSettings:
             raise UsageError(f"tile={self.tile} is too small. Give 64 or more, or 0 for no tiles.")
 
 
+@dataclasses.dataclass(frozen=True, slots=True)
+class ClassifierSettings:
+    AT_LOAD: ClassVar[tuple[str, ...]] = ()
+
+
 def values_of(settings: Any) -> dict[str, Any]:
     return {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
 
@@ -78,6 +83,7 @@ def changed(
             close = difflib.get_close_matches(name, names, n=1)
             cause = "is fixed once a model is trained" if name in values else "is not a setting"
             remedy = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
+            remedy = remedy if names else "Set it when you train."
             raise UsageError(f"{name} {cause}. {remedy}")
         try:
             values[name] = msgspec.convert(_plain(value), hints[name], strict=False)

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -63,10 +63,12 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -
             raise OutputError(f"{clash}: would overwrite an input. Choose another name.")
 
 
-def unused_name(path: Path) -> Path:
-    """`path`, or the first numbered form of it that is free: a default name replaces nothing."""
+def unused_name(path: Path, will_do: Callable[[Path], bool] = lambda _: False) -> Path:
+    """`path`, or the first numbered form of it that is free or `will_do` as it is."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
-    return next(name for name in itertools.chain([path], numbered) if not name.exists())
+    return next(
+        name for name in itertools.chain([path], numbered) if not name.exists() or will_do(name)
+    )
 
 
 def _identity(path: Path) -> tuple[int, int]:

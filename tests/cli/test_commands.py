@@ -8,7 +8,7 @@ import pytest
 
 import boxwood
 
-QUICKLY = "--set trees=16 --set stages=1"
+QUICKLY = "--method acf --set trees=16 --set stages=1"
 
 
 @pytest.fixture

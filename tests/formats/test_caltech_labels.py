@@ -160,7 +160,7 @@ def test_bbgt_of_other_things_keeps_its_labels(tmp_path, text):
 def test_a_file_that_matlab_wrote_reads_as_in_scipy(shared_data):
     path = min((shared_data / "oracles/reference_acf").glob("Acf*Detector.mat"))
     expected = loadmat(path, simplify_cells=True)["detector"]["opts"]
-    [detector] = variable(path.read_bytes(), b"detector")
+    [detector] = value(variable(path.read_bytes(), b"detector"))
     [options] = value(detector[b"opts"])
     assert value(options[b"name"]) == expected["name"]
     for name in ("modelDs", "nWeak", "cascCal"):

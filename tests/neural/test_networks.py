@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from generated import QUICK, TINY, ground, rows_of, scene
+from generated import QUICK, TINY, ground, rows_of, scene, tiled
 from PIL import Image
 from safetensors.torch import save_file
 
@@ -111,9 +111,10 @@ def test_small_objects_in_a_large_picture_are_all_counted(files):
     rng, large = np.random.default_rng(2), ground(np.random.default_rng(0), 1280, 960)
     for x, y in np.ndindex(8, 10):
         large.paste(scene(rng)[0], (160 * x, 96 * y))
-    for name in "model.boxwood", "model.onnx":
-        found = boxwood.load(files / name, tile=288, max_size=70).detect(large, threshold=0)
-        assert len(found) > 100  # more than any cap that detectors commonly have
+    model = tiled(files / "model.boxwood")
+    boxwood.export(model, files / "tiled.onnx")
+    for one in model, boxwood.load(files / "tiled.onnx", max_size=70):
+        assert np.bincount(one.detect(large).labels) == pytest.approx([80, 80], abs=8)
 
 
 def test_weights_that_cannot_be_fetched_can_come_from_a_folder(shapes, tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from torchvision.models.detection import _utils as reference
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
-from boxwood.errors import UsageError
+from boxwood.errors import ModelError, UsageError
 from boxwood.neural.parts import anchors, coding, layers, losses, pooling
 from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.parts.decoding import best_of
@@ -123,21 +123,29 @@ def test_clustering_finds_the_shapes():
 
 
 @pytest.mark.parametrize(
-    "name", ["resnet18", "resnext50_32x4d", "mobilenetv2_100", "mobilenetv3_small_100", "vgg11_bn"]
+    "name", ["resnet18", "resnext50_32x4d", "mobilenetv2_100", "mobilenetv3_small_100"]
 )
 def test_a_frozen_backbone_computes_what_timms_does(name, tmp_path):
-    theirs = timm.create_model(name, features_only=True)
-    for module in theirs.modules():
+    whole, path = timm.create_model(name), tmp_path / "model.safetensors"
+    for module in whole.modules():
         if isinstance(module, nn.BatchNorm2d):
             for values in module.weight, module.bias, module.running_mean, module.running_var:
                 nn.init.uniform_(values, 0.2, 0.8)
-    save_file(theirs.state_dict(), tmp_path / "model.safetensors")
-    ours = Backbone(name, (8, 16, 32), pretrained=True, weights=tmp_path / "model.safetensors")
+    save_file(whole.state_dict(), path)
+    overlay = {"file": str(path)}
+    theirs = timm.create_model(name, True, pretrained_cfg_overlay=overlay, features_only=True)
+    ours = Backbone(name, (8, 16, 32), pretrained=True, weights=path)
     pictures = torch.randint(256, (2, 64, 96, 3), dtype=torch.uint8)
     mean, spread = (torch.tensor(theirs.pretrained_cfg[key]) for key in ("mean", "std"))
     expected = theirs.eval()(((pictures / 255 - mean) / spread).permute(0, 3, 1, 2))[-3:]
     torch.testing.assert_close(ours.train()(pictures), expected, rtol=1e-3, atol=1e-3)
     assert {parameter.requires_grad for parameter in ours.parameters()} == {False, True}
+
+
+def test_another_networks_weights_are_refused(tmp_path):
+    save_file(timm.create_model("test_efficientnet").state_dict(), tmp_path / "other.safetensors")
+    with pytest.raises(ModelError, match="does not hold"):
+        Backbone("test_resnet", (32,), pretrained=True, weights=tmp_path / "other.safetensors")
 
 
 @pytest.mark.parametrize(

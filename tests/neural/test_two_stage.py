@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from generated import QUICK, TINY, ground, scene
+from generated import QUICK, TINY, ground, scene, tiled
 
 import boxwood
 from boxwood.errors import DataError
@@ -18,14 +18,14 @@ def masker(outlined, tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("tile", [0, 192])
+@pytest.mark.parametrize("tile", [False, True])
 def test_masks_lie_on_their_objects_in_tiles_too(masker, tile):
     picture, _ = scene(np.random.default_rng(1))
     if tile:
-        large = ground(np.random.default_rng(0), 500, 300)
-        large.paste(picture, (290, 170))
+        large = ground(np.random.default_rng(0), 900, 600)
+        large.paste(picture, (690, 470))
         picture = large
-    found = boxwood.load(masker, tile=tile).detect(picture)
+    found = (tiled if tile else boxwood.load)(masker).detect(picture)
     for label, channel in (0, 0), (1, 2):
         painted = np.asarray(picture)[..., channel] == 255
         mask = np.asarray(found[found.labels == label].masks[0])

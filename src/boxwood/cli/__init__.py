@@ -7,7 +7,20 @@ from typing import Annotated
 import typer
 
 import boxwood
-from boxwood.cli import check, convert, demo, detect, evaluate, export, info, methods, train
+from boxwood.cli import (
+    check,
+    classify,
+    convert,
+    demo,
+    detect,
+    evaluate,
+    export,
+    index,
+    info,
+    methods,
+    search,
+    train,
+)
 from boxwood.cli.terminal import reporting
 
 app = typer.Typer(
@@ -24,8 +37,11 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "convert": convert.convert,
     "train": train.train,
     "detect": detect.detect,
+    "classify": classify.classify,
     "eval": evaluate.evaluate,
     "export": export.export,
+    "index": index.index,
+    "search": search.search,
     "methods": methods.methods,
     "info": info.info,
 }
@@ -45,7 +61,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Train an object detector from your own pictures, on a CPU. Start with: boxwood demo"""
+    """Train detectors and classifiers on your own pictures, on a CPU. Start with: boxwood demo"""
 
 
 def main() -> None:

@@ -44,6 +44,7 @@ def demo(
     log.info("Making labelled pictures of coins in %s.", out / "coins")
     data = boxwood.read_dataset(write_demo_set(out / "coins"))
     model = boxwood.train(data, "acf", threads=threads, trees=128, stages=3)
+    assert isinstance(model, boxwood.Detector)
     model.save(model_file)
     unseen = data.split("test")
     scores = boxwood.evaluate(model, data).as_dict()

@@ -51,12 +51,15 @@ def detect(
     as_json: options.Json = False,
 ) -> None:
     """Find objects in pictures and video."""
+    from boxwood.model.detector import Detector
     from boxwood.storage import check_outputs
     from boxwood.workflows.detection import Outputs, detect_in
     from boxwood.workflows.loading import load_with, model_path
 
     wanted = _frames(frames or ":", every)
     detector = load_with(model, options.pairs(changes), threads, device)
+    if not isinstance(detector, Detector):
+        raise UsageError(f"{model}: classifies whole pictures. Use `boxwood classify`.")
     check_outputs([out, counts], [model_path(model)])
     outputs, tally = Outputs(out, counts, draw), _Tally(detector.classes)
     with closing(detect_in(detector, inputs, outputs, threshold=threshold, frames=wanted)) as run:

@@ -9,6 +9,7 @@ from boxwood.cli.terminal import say_json
 from boxwood.errors import UsageError
 
 if TYPE_CHECKING:
+    from boxwood.model.classifier import Classifier
     from boxwood.model.detector import Detector
 
 
@@ -18,7 +19,7 @@ def evaluate(
         str | None, Option("--model", metavar="MODEL", help=options.MODEL_HELP)
     ] = None,
     predictions: Annotated[
-        Path | None, Option(metavar="FILE", help="Detections to score: .json, .csv or .jsonl.")
+        Path | None, Option(metavar="FILE", help="Results to score: .json, .csv or .jsonl.")
     ] = None,
     split: Annotated[
         str | None,
@@ -39,13 +40,12 @@ def evaluate(
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
-    """Score a model, or a file of detections, against labelled pictures."""
+    """Score a model, or a file of results, against labelled pictures."""
     from boxwood.storage import check_outputs
-    from boxwood.workflows.dividing import part_to_score
-    from boxwood.workflows.evaluation import run_trial
+    from boxwood.workflows.evaluation import score_on
     from boxwood.workflows.loading import load_with, model_path
 
-    subject: Detector | Path
+    subject: Detector | Classifier | Path
     if model and not predictions:
         check_outputs([report], [model_path(model)])
         subject = load_with(model, options.pairs(changes), threads, device)
@@ -55,15 +55,7 @@ def evaluate(
         dataset = options.open_data(data, format, reading, need_pictures=False)
     else:
         raise UsageError("Give either --model MODEL, with any --set, or --predictions FILE.")
-    if report:
-        from boxwood.workflows import reporting  # loads Matplotlib
-
-        reporting.check_report(report, dataset, predictions, split)
-    trial = run_trial(subject, dataset, split)
-    scores = trial.scores(protocol, iou)
-    if report:
-        _, part = part_to_score(dataset, split)
-        reporting.report_trial(report, trial, scores, subject, part, Path(model or "").name)
+    scores = score_on(subject, dataset, split, protocol, iou, report, Path(model or "").name)
     if as_json:
         say_json(scores.as_dict())
     else:

@@ -27,6 +27,8 @@ def info(
         say(f"Data:     {training['data']}: {training['images']} pictures with {objects}")
         steps = f", {training['steps']} steps" if "steps" in training else ""
         say(f"Training: {training['seconds']} s{steps}, seed {training['seed']}")
+        if chosen := training.get("chosen"):
+            say(f"Chosen:   {' '.join(f'{key}={value}' for key, value in chosen.items())}")
     if facts["validation"]:
         say()
-        say_scores(facts["validation"], "validation pictures", facts["thresholds"])
+        say_scores(facts["validation"], "validation pictures", facts.get("thresholds"))

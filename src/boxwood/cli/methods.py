@@ -15,11 +15,18 @@ def methods(
     from boxwood.settings import describe, values_of
 
     if name is None:
-        rows = [{"name": method.name, "summary": method.summary} for method in METHODS.values()]
+        rows = [
+            {"name": m.name, "task": m.task, "extra": m.extra or "", "summary": m.summary}
+            for m in METHODS.values()
+        ]
         if as_json:
             say_json(rows)
         else:
-            say_table(["method", "what it is"], (list(row.values()) for row in rows), left=2)
+            say_table(
+                ["method", "task", "needs", "what it is"],
+                (list(row.values()) for row in rows),
+                left=4,
+            )
         return
 
     method = method_named(name)

@@ -83,7 +83,8 @@ def open_data(path: Path, format: str | None, reading: list[str] | None, **fixed
 
     data = read_data(path, format, reading, **fixed)
     boxes = sum(len(sample.truth) for sample in data)
-    log.info("%s: %s, %d pictures, %d boxes.", path, data.format, len(data), boxes)
+    labels = f"{boxes} boxes" if data.task == "detect" else f"{len(data.classes)} classes"
+    log.info("%s: %s, %d pictures, %s.", path, data.format, len(data), labels)
     problems = label_problems(data)
     for kind, count in Counter(problem.kind for problem in problems).items():
         first = next(problem for problem in problems if problem.kind == kind)

@@ -10,6 +10,27 @@ def say_scores(
     scores: Mapping[str, Any], where: str, thresholds: Mapping[str, float] | None = None
 ) -> None:
     """Print `Scores.as_dict()`: a row a class, the means, and the notes."""
+    (_say_classification if "accuracy" in scores else _say_detection)(scores, where, thresholds)
+    for note in scores["notes"]:
+        say(f"Note: {note}")
+
+
+def _say_classification(scores: Mapping[str, Any], where: str, _: object) -> None:
+    say(
+        f"Balanced accuracy {scores['balanced_accuracy']:.3f} and accuracy "
+        f"{scores['accuracy']:.3f} on {scores['images']} {where}"
+    )
+    rows = [
+        [name, row["images"], row["right"], recall, row["false_positives"], row["false_negatives"]]
+        for name, row in scores["classes"].items()
+        for recall in ["-" if row["recall"] is None else f"{row['recall']:.3f}"]
+    ]
+    say_table(["class", "pictures", "right", "recall", "false positives", "false negatives"], rows)
+
+
+def _say_detection(
+    scores: Mapping[str, Any], where: str, thresholds: Mapping[str, float] | None
+) -> None:
     titles = {
         "ap": "AP",
         "ap50": "AP50",
@@ -34,5 +55,3 @@ def say_scores(
         rows.append(mean + [""] * bool(thresholds))
     say(f"{scores['protocol'].upper()} scores on {scores['images']} {where}")
     say_table(header, rows)
-    for note in scores["notes"]:
-        say(f"Note: {note}")

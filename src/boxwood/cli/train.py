@@ -40,14 +40,14 @@ def train(
     device: options.Device = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train a detector on labelled pictures."""
+    """Train a detector or a classifier on labelled pictures."""
     from boxwood.machine.threads import thread_count
     from boxwood.model.family import Hardware
     from boxwood.storage import check_outputs, unused_name
-    from boxwood.workflows.dividing import divide
-    from boxwood.workflows.training import choose_method, job_for, train_on
+    from boxwood.workflows.training import choose_method, job_for, train_by
 
-    chosen, settings = choose_method(method, options.pairs(changes))
+    dataset = options.open_data(data, format, reading)
+    chosen, settings = choose_method(method, options.pairs(changes), dataset)
     named = out or Path(f"{data.resolve().stem or 'model'}.boxwood")
     out, checkpoint = out or unused_name(named), Path(f"{named}.resume")
     hardware = Hardware(thread_count(threads), device)
@@ -56,17 +56,16 @@ def train(
         raise UsageError(
             f"{checkpoint}: holds an unfinished training. Go on with --resume, or delete it."
         )
-    dataset = options.open_data(data, format, reading)
     lists = map(Path, filter(None, [split, val]))
     backgrounds = negatives.rglob("*.*") if negatives else ()
     pictures = (path for path in backgrounds if path.suffix != ".boxwood")
     check_outputs([out], [*options.files_of(dataset), *lists, *pictures])
-    model = train_on(divide(dataset, split, val, negatives, job), chosen, settings, job)
+    model = train_by(chosen, settings, dataset, split, val, negatives, job)
     model.save(out)
     if job.checkpoint and "cut_short" not in model.card.training:
         checkpoint.unlink(missing_ok=True)
     if as_json:
         say_json({"model": str(out), **model.describe()})
     else:
-        say_scores(model.card.validation, "validation pictures", model.thresholds)
+        say_scores(model.card.validation, "validation pictures", model.describe().get("thresholds"))
         say(f"Saved {out}")

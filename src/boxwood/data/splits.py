@@ -95,3 +95,28 @@ def _wanted(sample: Sample) -> NDArray[np.int64]:
     """The labels that a model must find in this picture."""
     own = sample.truth.labels[sample.truth.counted]
     return own if sample.label is None else np.append(own, sample.label)
+
+
+def folds_of(
+    labels: NDArray[np.int64], groups: NDArray[np.intp], count: int, seed: int
+) -> NDArray[np.int64]:
+    """(N,) a fold for each picture, so that each class is spread evenly, and over two at least.
+
+    A group stays in one fold, unless that would put a whole class there.
+    """
+    groups = groups.copy()
+    for label in np.unique(labels):
+        if len(set(groups[labels == label])) == 1:
+            groups[labels == label] = groups.max() + 1 + np.arange(np.sum(labels == label))
+    _, group_of = np.unique(groups, return_inverse=True)
+    held = np.zeros((group_of.max() + 1, labels.max() + 1))
+    np.add.at(held, (group_of, labels), 1 / np.bincount(labels)[labels])
+    shuffled = np.random.default_rng(seed).permutation(len(held))
+    loads, folds = np.zeros((count, held.shape[1])), np.empty(len(held), np.int64)
+    for group in shuffled[np.argsort(-held[shuffled].max(axis=1), kind="stable")]:
+        folds[group] = np.lexsort((loads.sum(axis=1), loads[:, held[group].argmax()]))[0]
+        loads[folds[group]] += held[group]
+    dealt = folds[group_of]
+    for label in np.flatnonzero((loads > 0).sum(axis=0) == 1):  # tied to other classes' groups
+        dealt[np.argmax(labels == label)] += 1
+    return np.asarray(dealt % count)

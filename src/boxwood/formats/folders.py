@@ -34,6 +34,10 @@ def read(draft: Draft, files: list[Path]) -> None:
     classes = set(files)
     for name in sorted({folder.name for folder in classes}):
         draft.add_class(name)
+    for parent in sorted({folder.parent for folder in classes}):
+        for other in sorted(set(parent.iterdir()) - classes):
+            if other.is_dir() and other.name[0] != "." and not any(other.glob("[!.]*")):
+                draft.note("empty class", other, "", "holds no pictures; left out.")
     for path in draft.tree.pictures():
         if folder := next((up for up in path.parents if up in classes), None):
             draft.add_picture(Entry(path, path.name, path, label=draft.classes[folder.name]))

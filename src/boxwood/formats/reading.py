@@ -234,6 +234,14 @@ def _recognise(tree: Tree, format: str | None) -> _Candidate:
             candidates = _candidates(tree, name)
     if not candidates:
         where = tree.files[0] if len(tree.files) == 1 else tree.root
+        pictures = tree.pictures()
+        homes = {path.parent for path in pictures}
+        if len(homes) == 1 and len(pictures) == len(tree.files):
+            raise LabelError(
+                f"{where}: no labels were recognised, and all its pictures are in "
+                f"'{homes.pop().resolve().name}'. A classifier needs two folders or more, one a "
+                "class. For boxes, give the folder that the labelling tool exported."
+            )
         raise LabelError(
             f"{where}: no labels were recognised (looked for {', '.join(names)}). "
             "Give the folder that the labelling tool exported. If all its label files are empty, "

@@ -42,7 +42,7 @@ def open_results(
     suffix = Path(path).suffix.lower()
     if suffix not in RESULT_SUFFIXES:
         raise UsageError(f"{path}: the name must end in .json (COCO results), .csv or .jsonl.")
-    with _text_file(path) as file:
+    with text_file(path) as file:
         if suffix == ".json":
             file.write("[")
             yield _CocoResults(file, classes, class_ids or {})
@@ -58,12 +58,12 @@ def open_counts(
     """Write CSV with a row a picture and a column a class. `frames` adds frame and time columns."""
     if Path(path).suffix.lower() != ".csv":
         raise UsageError(f"{path}: counts are written as CSV, so the name must end in .csv.")
-    with _text_file(path) as file:
+    with text_file(path) as file:
         yield _Counts(file, classes, frames)
 
 
 @contextmanager
-def _text_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
+def text_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
     # A file name need not be valid Unicode, and must not cost the results.
     with (
         replacing(Path(path)) as draft,

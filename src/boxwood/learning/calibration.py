@@ -24,6 +24,12 @@ def logistic(x: Values) -> Values:
     return np.exp(-np.logaddexp(0.0, -x))
 
 
+def softmax(logits: NDArray[np.floating]) -> Values:
+    """Along the last axis."""
+    powers = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
+    return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
+
+
 def logit(probabilities: Values) -> Values:
     """Undo `logistic`, short of infinity."""
     held = probabilities.clip(1e-12, 1 - 1e-8)

@@ -6,6 +6,7 @@ from boxwood.errors import MissingExtraError
 
 _MODULES = {
     "neural": ("torch", "torchvision", "timm", "onnxscript", "onnxruntime"),
+    "sift": ("cv2",),
     "onnx": ("onnxruntime",),
 }
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import ArrayLike
-from PIL import Image, ImageDraw, ImageFont
+from numpy.typing import ArrayLike, NDArray
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from boxwood import masks
 from boxwood.errors import OutputError
@@ -66,6 +66,18 @@ def _tinted(rgb: Rgb, outlines: Sequence[RunLengths]) -> Rgb:
     return tinted
 
 
+def draw_heat(
+    rgb: Rgb, heat: NDArray[np.float32], box: ArrayLike, name: str, probability: float
+) -> Image.Image:
+    """A copy of the picture that glows where `heat`, from 0 to 1, is high; and one box."""
+    stretched = Image.fromarray(heat).resize(rgb.shape[1::-1], Image.Resampling.BICUBIC)
+    warmth = Image.fromarray((np.asarray(stretched).clip(0, 1) * 255).astype(np.uint8))
+    glow = ImageOps.colorize(warmth, "#101040", "#ffe030", "#e03020")
+    blended = np.asarray(Image.blend(Image.fromarray(rgb), glow, 0.45))
+    caption = f"{_spelt_in_font(name) or 'class'}: {probability:.2f}"
+    return draw_boxes(blended, box, [class_colour(0)], [caption])
+
+
 def draw_boxes(
     rgb: Rgb, boxes: ArrayLike, colours: Sequence[Colour], captions: Sequence[str] | None = None
 ) -> Image.Image:
@@ -73,7 +85,7 @@ def draw_boxes(
     image = Image.fromarray(rgb)
     pen = ImageDraw.Draw(image)
     extent = (image.width * image.height) ** 0.5
-    line_width, font = max(2, round(extent / 300)), _font(max(11, round(extent / 45)))
+    line_width, font_size = max(2, round(extent / 300)), max(11, round(extent / 45))
     corners = np.clip(np.reshape(boxes, (-1, 4)), 0, image.size * 2).round().astype(int).tolist()
     for (x0, y0, x1, y1), colour in zip(corners, colours, strict=True):
         # Pillow includes the last row and column; box edges do not.
@@ -81,9 +93,9 @@ def draw_boxes(
     if captions is not None:
         for (x0, y0, _, _), colour, caption in zip(corners, colours, captions, strict=True):
             if caption:
-                tag = _tag(" ".join(caption.split()), colour, font, image.width)
-                left, top = min(x0, image.width - tag.width), y0 - tag.height
-                image.paste(tag, (max(0, left), top if top >= 0 else 0))
+                label = tag(caption, colour, font_size, image.width)
+                left, top = min(x0, image.width - label.width), y0 - label.height
+                image.paste(label, (max(0, left), top if top >= 0 else 0))
     return image
 
 
@@ -96,8 +108,9 @@ def save_drawing(image: Image.Image, path: Path) -> None:
         image.save(draft, quality=90, subsampling=0, compress_level=3)
 
 
-def _tag(caption: str, colour: Colour, font: Font, max_width: int) -> Image.Image:
+def tag(caption: str, colour: Colour, font_size: int, max_width: int) -> Image.Image:
     """The caption on a coloured ground. A long one loses its middle, so that a score stays."""
+    caption, font = " ".join(caption.split()), _font(font_size)
     _, top, _, bottom = font.getbbox("Ålg")
     margin = max(2, round((bottom - top) / 6))
     text, kept = caption, min(len(caption), max_width)
@@ -105,10 +118,10 @@ def _tag(caption: str, colour: Colour, font: Font, max_width: int) -> Image.Imag
         kept = kept * 9 // 10
         text = f"{caption[: kept - 5]}...{caption[-5:]}"
     size = round(font.getlength(text)) + 2 * margin, round(bottom - top) + 2
-    tag = Image.new("RGB", size, colour)
+    image = Image.new("RGB", size, colour)
     is_light = np.dot(colour, (0.299, 0.587, 0.114)) > 120
-    ImageDraw.Draw(tag).text((margin, -top), text, "black" if is_light else "white", font)
-    return tag
+    ImageDraw.Draw(image).text((margin, -top), text, "black" if is_light else "white", font)
+    return image
 
 
 def _spelt_in_font(name: str) -> str:

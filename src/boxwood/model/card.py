@@ -1,12 +1,15 @@
 """Everything about a model other than its learnt arrays: the JSON in its file."""
 
 import math
+import time
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta
 
+from boxwood.data.dataset import Dataset, Task
 from boxwood.learning.calibration import Calibration
+from boxwood.model.family import History, Job
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,7 +17,7 @@ class Card:
     method: str
     classes: Annotated[tuple[str, ...], Meta(min_length=1)]
     calibrations: tuple[Calibration, ...]  # one a class
-    task: Literal["detect"] = "detect"
+    task: Task = "detect"
     white: Annotated[int, Meta(ge=1, le=65535)] | None = None  # the 16-bit sample that becomes 255
     training: dict[str, Any] = field(default_factory=dict)  # what it learnt from, for people
     validation: dict[str, Any] = field(default_factory=dict)  # its scores on held-out pictures
@@ -24,3 +27,21 @@ class Card:
             raise ValueError("each class must have a name of its own and one calibration")
         if not all(math.isfinite(fit.slope + fit.bias) for fit in self.calibrations):
             raise ValueError("a calibration is not a number")
+
+
+def facts_of(data: Dataset, job: Job, history: History, started: float) -> dict[str, Any]:
+    """A card's `training`. `started` is on the clock of `time.monotonic`."""
+    facts = {
+        "data": data.root.resolve().name,
+        "images": len(data),
+        "objects": dict(zip(data.classes, data.object_counts().tolist(), strict=True)),
+        "seed": job.seed,
+        "seconds": round(time.monotonic() - started, 1),
+    }
+    rest = {
+        "steps": history.curve and history.curve[-1].step,
+        "curve": [*map(list, history.curve)],
+        "chosen": dict(history.chosen),
+        "cut_short": history.cut_short,
+    }
+    return facts | {key: value for key, value in rest.items() if value}

@@ -1,12 +1,9 @@
 """A trained detector, as users hold it."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-import msgspec
 import numpy as np
 
 from boxwood.data.fingerprints import Fingerprints, no_fingerprints
@@ -17,13 +14,12 @@ from boxwood.media.pictures import Picture, Rgb, as_rgb
 from boxwood.model.card import Card
 from boxwood.model.family import Finder
 from boxwood.model.tiling import find_anywhere
+from boxwood.model.trained import Model
 from boxwood.results import Detections
-from boxwood.settings import DetectorSettings
-from boxwood.storage import save_container
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Detector:
+class Detector(Model):
     """Finds objects in pictures. Get one from `boxwood.train` or `boxwood.load`.
 
     One detector may be used from several threads at once.
@@ -32,23 +28,11 @@ class Detector:
     finder: Finder
     card: Card
     threads: int = 1
-    # Of the pictures that it learnt from, so that a score on any of them can say so.
     fingerprints: Fingerprints = field(default_factory=no_fingerprints)
 
-    def __repr__(self) -> str:
-        return f"Detector(method={self.method!r}, classes={self.classes})"
-
     @property
-    def method(self) -> str:
-        return self.card.method
-
-    @property
-    def settings(self) -> DetectorSettings:
-        return self.finder.settings
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.card.classes
+    def learnt(self) -> Finder:
+        return self.finder
 
     @property
     def thresholds(self) -> dict[str, float]:
@@ -94,19 +78,7 @@ class Detector:
         return replace(found, scores=scores)[best_first]
 
     def describe(self) -> dict[str, Any]:
-        """Plain values, ready for JSON."""
-        return {
-            "method": self.method,
-            "classes": list(self.classes),
-            "thresholds": self.thresholds,
-            "settings": msgspec.to_builtins(self.settings),
-            "training": self.card.training,
-            "validation": self.card.validation,
-        }
+        return super().describe() | {"thresholds": self.thresholds}
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as one file, conventionally named `*.boxwood`."""
-        arrays, structure = self.finder.export()
-        metadata = {"card": self.card, "settings": self.settings, "structure": structure}
-        everything = {**arrays, "fingerprints": self.fingerprints}
-        save_container(Path(path), everything, msgspec.to_builtins(metadata))
+    def classify(self, *_: object, **__: object) -> NoReturn:
+        raise UsageError(f"This {self.method} model is a detector, which finds boxes. Use detect.")

@@ -2,7 +2,8 @@
 
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -82,6 +83,7 @@ class Point(NamedTuple):
 class History:
     curve: tuple[Point, ...] = ()
     cut_short: str | None = None  # why it ended early, as a sentence
+    chosen: Mapping[str, object] = field(default_factory=dict)  # by cross-validation
 
 
 class Finder(Protocol):

@@ -78,5 +78,10 @@ def _warn_of_crowding(regions: int) -> None:
     )
 
 
+def stretched(rgb: Rgb, side: int) -> Rgb:
+    """A classifier's input: all of the picture, in a square."""
+    return np.asarray(Image.fromarray(rgb).resize((side, side), Image.Resampling.BILINEAR))
+
+
 def tiles_of(side: int | None) -> Tiling:
     return Tiling(side, side // 4) if side else Tiling()

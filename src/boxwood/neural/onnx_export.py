@@ -1,57 +1,80 @@
-"""A network as one ONNX graph, from a picture's bytes to calibrated detections."""
+"""A network as one ONNX graph, from a picture's bytes to calibrated results."""
 
 import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from boxwood.learning.calibration import Calibration
+from boxwood.model.classifier import Classifier
+from boxwood.model.detector import Detector
+from boxwood.neural.cnn import Cnn, CnnRecogniser
+from boxwood.neural.finder import NetworkFinder
 from boxwood.neural.network import Network
 
 _OPSET = 18
 
 
-class _Whole(nn.Module):
+class _Calibrated(nn.Module):
     fits: Tensor
 
-    def __init__(self, network: Network, calibrations: Sequence[Calibration]) -> None:
+    def __init__(self, network: Network | Cnn, calibrations: Sequence[Calibration]) -> None:
         super().__init__()
         self.network = network
         self.register_buffer("fits", torch.tensor([(c.slope, c.bias) for c in calibrations]))
 
     def forward(self, picture: Tensor) -> tuple[Tensor, ...]:
+        if isinstance(self.network, Cnn):
+            logits, maps = self.network(picture)
+            probabilities = (self.fits[:, 0] * logits[0] + self.fits[:, 1]).softmax(dim=0)
+            return probabilities, maps[0] - maps[0].mean(dim=0)
         boxes, scores, labels, masks = self.network.find(picture)
         held, fits = scores.clamp(1e-7, 1 - 1e-7), self.fits[labels]
         scores = (fits[:, 0] * (held / (1 - held)).log() + fits[:, 1]).sigmoid()
         return (boxes, scores, labels) if masks is None else (boxes, scores, labels, masks)
 
 
-def as_onnx(
-    network: Network, calibrations: Sequence[Calibration], metadata: Mapping[str, str]
-) -> bytes:
-    """The file's contents. The network must be on the CPU."""
-    frame = network.plan.frame
+def on_cpu(model: Detector | Classifier) -> Detector | Classifier:
+    """A copy, which is what an exported file is made from and compared with."""
+    learnt = model.learnt
+    assert isinstance(learnt, NetworkFinder | CnnRecogniser)
+    moved: Any = replace(learnt, network=deepcopy(learnt.network).cpu())  # type: ignore[arg-type]
+    return type(model)(moved, model.card, model.threads, model.fingerprints)
+
+
+def as_onnx(model: Detector | Classifier, metadata: Mapping[str, str]) -> bytes:
+    """The file's contents. The model must be on the CPU."""
+    assert isinstance(model.learnt, NetworkFinder | CnnRecogniser)
+    network = model.learnt.network
+    if isinstance(network, Cnn):
+        (width, height), outputs = [model.settings.size] * 2, ["probabilities", "heat"]
+    else:
+        width, height = network.plan.frame.size
+        outputs = ["boxes", "scores", "labels", *["masks"] * network.NEEDS_MASKS]
     with _quietly(), torch.no_grad():
         program = torch.onnx.export(
-            _Whole(network, calibrations).eval(),
-            (torch.zeros(1, frame.height, frame.width, 3, dtype=torch.uint8),),
+            _Calibrated(network, model.card.calibrations).eval(),
+            (torch.zeros(1, height, width, 3, dtype=torch.uint8),),
             input_names=["picture"],
-            output_names=["boxes", "scores", "labels", *["masks"] * network.NEEDS_MASKS],
+            output_names=outputs,
             opset_version=_OPSET,
             verbose=False,
         )
     assert program is not None
-    model = program.model_proto
-    graph = model.graph
+    proto = program.model_proto
+    graph = proto.graph
     # The exporter notes where each part came from, with the paths of this computer.
     for part in graph, *graph.node, *graph.input, *graph.output, *graph.value_info:
         del part.metadata_props[:]
     for key, value in metadata.items():
-        model.metadata_props.add(key=key, value=value)
-    return bytes(model.SerializeToString())
+        proto.metadata_props.add(key=key, value=value)
+    return bytes(proto.SerializeToString())
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from boxwood.settings import DetectorSettings, Overlap
+from boxwood.settings import ClassifierSettings, DetectorSettings, Overlap
 
 Size = Annotated[
     Annotated[int, Meta(ge=64, le=2048, multiple_of=32)] | None,
@@ -17,24 +17,40 @@ Rate = Annotated[float, Meta(gt=0, le=1e6, description="The highest learning rat
 Batch = Annotated[int, Meta(ge=2, le=1024, description="Pictures a step.")]
 
 
+BackboneName = Annotated[str, Meta(description="A timm model, by name.")]
+Pretrained = Annotated[bool, Meta(description="Start from the backbone's own weights.")]
+Weights = Annotated[str | None, Meta(description="A folder with the backbone's model.safetensors.")]
+BackboneRate = Annotated[float, Meta(ge=0, le=1, description="The backbone's share of that rate.")]
+
+_BACKBONE = "mobilenetv3_large_100.ra_in1k"
+
+
+@dataclass(frozen=True, slots=True)
+class CnnSettings(ClassifierSettings):
+    backbone: BackboneName = _BACKBONE
+    pretrained: Pretrained = True
+    weights: Weights = None
+    size: Annotated[
+        int, Meta(ge=32, le=1024, multiple_of=32, description="The side of the square input.")
+    ] = 224
+    mirror: Annotated[bool, Meta(description="Fine-tune on mirror images too.")] = False
+    batch: Batch = 8
+    rate: Rate = 1e-3
+    backbone_rate: BackboneRate = 0.1
+
+
 @dataclass(frozen=True, slots=True)
 class NeuralSettings(DetectorSettings):
     overlap: Overlap = 0.5
-    backbone: Annotated[str, Meta(description="A timm model, by name.")] = (
-        "mobilenetv3_large_100.ra_in1k"
-    )
-    pretrained: Annotated[bool, Meta(description="Start from the backbone's own weights.")] = True
-    weights: Annotated[
-        str | None, Meta(description="A folder with the backbone's model.safetensors.")
-    ] = None
+    backbone: BackboneName = _BACKBONE
+    pretrained: Pretrained = True
+    weights: Weights = None
     start: Annotated[str | None, Meta(description="An earlier model to continue from.")] = None
     size: Size = None
     width: Width = 64
     batch: Batch = 4
     rate: Rate = 2e-3
-    backbone_rate: Annotated[
-        float, Meta(ge=0, le=1, description="The backbone's share of that rate.")
-    ] = 0.125
+    backbone_rate: BackboneRate = 0.125
     frozen: Annotated[
         float, Meta(ge=0, le=1, description="The share of training before the backbone learns.")
     ] = 0.15

@@ -1,6 +1,5 @@
 """Teaching a detection network: its plan, its batches and its score, handed to the trainer."""
 
-import hashlib
 import itertools
 import logging
 from contextlib import closing, nullcontext
@@ -19,6 +18,7 @@ from boxwood.model.family import Finder, History, Job
 from boxwood.model.framing import Frame, tiles_of
 from boxwood.model.tiling import find_anywhere
 from boxwood.neural.batches import Supply
+from boxwood.neural.checkpoint import identity_of
 from boxwood.neural.devices import device_named, seeded, using_cores
 from boxwood.neural.features import FeatureSource
 from boxwood.neural.finder import NetworkFinder, build
@@ -89,7 +89,7 @@ def prepare(kind: type[Network], train: Dataset, settings: NeuralSettings, job: 
         else {},
     )
     finder = NetworkFinder(network.to(device), settings, job.threads)
-    return Lesson(finder, supply, _identity(kind, train, settings, job.seed))
+    return Lesson(finder, supply, identity_of(kind.__name__, train, settings, job.seed))
 
 
 def teach(lesson: Lesson, val: Dataset, job: Job) -> History:
@@ -144,10 +144,3 @@ def _ap(finder: Finder, val: Dataset) -> float:
     found = [find_anywhere(finder, sample.read()) for sample in chosen]
     figures = score([sample.truth for sample in chosen], found, val.classes).figures
     return round(figures.get("mask_ap") or figures["ap"] or 0.0, 4)
-
-
-def _identity(kind: type[Network], train: Dataset, settings: NeuralSettings, seed: int) -> str:
-    digest = hashlib.sha256(repr((kind.__name__, settings, seed, train.classes)).encode())
-    for sample in train:
-        digest.update(ascii(sample.name).encode() + sample.truth.boxes.tobytes())
-    return digest.hexdigest()

@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, NoReturn
 import msgspec
 import numpy as np
 import onnxruntime
+from numpy.typing import NDArray
 
 from boxwood.data.fingerprints import FINGERPRINT_BYTES
 from boxwood.errors import ModelError, UsageError
@@ -17,13 +18,16 @@ from boxwood.learning.calibration import Calibration
 from boxwood.machine.threads import cores_here
 from boxwood.media.pictures import Rgb
 from boxwood.model.card import Card
+from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.model.family import Hardware
-from boxwood.model.framing import Frame, tiles_of
+from boxwood.model.framing import Frame, stretched, tiles_of
 from boxwood.results import Detections
-from boxwood.settings import DetectorSettings, changed, values_of
+from boxwood.settings import ClassifierSettings, DetectorSettings, changed, values_of
 from boxwood.storage import FORMAT_VERSION
 from boxwood.tiles import Scope, Tiling
+
+_NO_SAVING = "A model from an .onnx file cannot be saved again. Copy that file."
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,15 +43,15 @@ class _Notes:
 
     format_version: int
     card: Card
-    settings: OnnxSettings
+    settings: dict[str, Any]
     fingerprints: str  # base64
 
 
-def metadata_of(model: Detector) -> dict[str, str]:
+def metadata_of(model: Detector | Classifier) -> dict[str, str]:
     """For a graph whose scores are calibrated already."""
-    thresholds = list(model.thresholds.values())
+    thresholds = [fit.threshold for fit in model.card.calibrations]
     card = replace(model.card, calibrations=tuple(Calibration(threshold=t) for t in thresholds))
-    settings = msgspec.convert(values_of(model.settings), OnnxSettings)
+    settings = {k: v for k, v in values_of(model.settings).items() if hasattr(OnnxSettings(), k)}
     notes = _Notes(
         FORMAT_VERSION, card, settings, base64.b64encode(model.fingerprints.tobytes()).decode()
     )
@@ -92,10 +96,33 @@ class OnnxFinder:
         return self.frame.find(lambda one: session.run(None, {"picture": one}), rgb, self.settings)
 
     def export(self) -> NoReturn:
-        raise UsageError("A model from an .onnx file cannot be saved again. Copy that file.")
+        raise UsageError(_NO_SAVING)
 
 
-def load_onnx(path: Path, changes: Mapping[str, object], hardware: Hardware) -> Detector:
+@dataclass(frozen=True, eq=False)
+class OnnxRecogniser:
+    graph: Graph
+    side: int
+    settings: ClassifierSettings
+    threads: int
+
+    def logits(self, rgb: Rgb) -> NDArray[np.float32]:
+        return np.asarray(np.log(self._run("probabilities", rgb) + 1e-30))
+
+    def heat(self, rgb: Rgb, label: int) -> NDArray[np.float32]:
+        return np.asarray(self._run("heat", rgb)[label])
+
+    def export(self) -> NoReturn:
+        raise UsageError(_NO_SAVING)
+
+    def _run(self, output: str, rgb: Rgb) -> Any:
+        session = self.graph.session(cores_here(self.threads))
+        return session.run([output], {"picture": stretched(rgb, self.side)[None]})[0]
+
+
+def load_onnx(
+    path: Path, changes: Mapping[str, object], hardware: Hardware
+) -> Detector | Classifier:
     if hardware.device not in (None, "cpu"):
         raise UsageError(f"{path}: Boxwood runs an .onnx file on the CPU. Leave out --device.")
     try:
@@ -110,6 +137,7 @@ def load_onnx(path: Path, changes: Mapping[str, object], hardware: Hardware) -> 
         if saved["format_version"] > FORMAT_VERSION:
             raise ModelError(f"{path}: was exported by a later Boxwood. Upgrade Boxwood.")
         notes = msgspec.convert(saved, _Notes)
+        settings = msgspec.convert(notes.settings, OnnxSettings)
         _, height, width, _ = session.get_inputs()[0].shape
         frame = msgspec.convert({"width": width, "height": height}, Frame)
         prints = np.frombuffer(base64.b64decode(notes.fingerprints), np.uint8)
@@ -119,6 +147,11 @@ def load_onnx(path: Path, changes: Mapping[str, object], hardware: Hardware) -> 
             f"{path}: lacks the metadata that `boxwood export` writes ({error}). "
             "Only its files can be run; for another tool's, score its output with --predictions."
         ) from error
-    settings = changed(notes.settings, changes, allowed=OnnxSettings.AT_LOAD)
+    if notes.card.task == "classify":
+        recogniser = OnnxRecogniser(
+            graph, width, changed(ClassifierSettings(), changes), hardware.threads
+        )
+        return Classifier(recogniser, notes.card, hardware.threads, prints)
+    settings = changed(settings, changes, allowed=OnnxSettings.AT_LOAD)
     finder = OnnxFinder(graph, frame, settings, hardware.threads)
     return Detector(finder, notes.card, hardware.threads, prints)

@@ -7,7 +7,7 @@ from itertools import compress
 
 import numpy as np
 
-from boxwood.data.dataset import Dataset
+from boxwood.data.dataset import Dataset, Task
 from boxwood.data.families import families, order_of, original_of, video_of
 from boxwood.data.fingerprints import Fingerprints, among, fingerprint
 from boxwood.data.names import some
@@ -40,7 +40,6 @@ def as_dataset(data: Dataset | str | os.PathLike[str]) -> Dataset:
 
 def part_to_score(data: Dataset, split: Split | None) -> tuple[Dataset, str]:
     """`split`, else `test`, else `val`, else everything; and which it was, in words."""
-    _need_boxes(data)
     name = split or next((name for name in ("test", "val") if data.splits.get(name)), None)
     return (data.split(name), f"split {name}") if name else (data, "all pictures")
 
@@ -53,8 +52,7 @@ def divide(
     job: Job,
 ) -> Parts:
     """Choose the pictures for `train`, which documents the arguments."""
-    _need_boxes(data)
-    learnt, given = _named_parts(data, split, val)
+    learnt, given = named_parts(data, split, val)
     if negatives is not None:
         learnt = learnt.subset([*learnt, *read_backgrounds(negatives)])
     white = white_level(sample.path for sample in learnt if sample.frame is None)
@@ -103,17 +101,24 @@ def _overlap(
     )
 
 
-def _need_boxes(data: Dataset) -> None:
-    if data.task == "classify":
+def need_task(data: Dataset, task: Task) -> None:
+    if data.task == task:
+        return
+    if task == "detect":
         raise DataError(
             f"{data.root}: is a folder a class ({some(data.classes)}), which labels whole "
-            "pictures, and detectors need boxes. Draw them in a labelling tool and export them."
+            "pictures, and detectors need boxes. Use a classifier, or draw boxes and export them."
         )
+    raise DataError(
+        f"{data.root}: is labelled with boxes ({data.format}), and classifiers need a folder a "
+        "class. Use a detector or, if the folders are the classes, --format folders."
+    )
 
 
-def _named_parts(
+def named_parts(
     data: Dataset, split: Split | None, val: Split | Dataset | None
 ) -> tuple[Dataset, Dataset | None]:
+    """The pictures to learn from, and those to validate on if the user or the data name any."""
     given = None
     if val is not None:
         given = (val if isinstance(val, Dataset) else data.split(val)).with_classes(data.classes)
@@ -125,7 +130,11 @@ def _named_parts(
     else:
         tested = {sample.name for sample in data.splits.get("test", ())}
         pool = data.splits.get("train", data.samples)
-        if "train" in data.splits and not any(len(sample.truth) for sample in pool):
+        if (
+            data.task == "detect"
+            and "train" in data.splits
+            and not any(len(sample.truth) for sample in pool)
+        ):
             cause = (
                 f"the labels of all its {len(pool)} pictures are empty"
                 if pool

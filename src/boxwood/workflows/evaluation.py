@@ -9,16 +9,20 @@ from pathlib import Path
 import numpy as np
 
 from boxwood.data.dataset import Dataset
-from boxwood.data.fingerprints import among, fingerprint
+from boxwood.data.fingerprints import fingerprint
 from boxwood.data.names import some
 from boxwood.errors import DataError, UsageError
 from boxwood.formats import read_predictions
 from boxwood.metrics import PROTOCOLS, Scores, score
 from boxwood.metrics.caltech import PEDESTRIAN_ASPECT, score_caltech
+from boxwood.metrics.classification import ClassificationScores
+from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.results import Detections
-from boxwood.workflows.dividing import Split, as_dataset, part_to_score
+from boxwood.workflows.classification import answers_in, run_classifier
+from boxwood.workflows.dividing import Split, as_dataset, need_task, part_to_score
 from boxwood.workflows.pictures import over_pictures, with_white
+from boxwood.workflows.tying import caveats, tie_classes
 
 log = logging.getLogger(__name__)
 
@@ -52,15 +56,15 @@ class Trial:
 
 
 def evaluate(
-    model: Detector | Predictions,
+    model: Detector | Classifier | Predictions,
     data: Dataset | str | os.PathLike[str],
     *,
     split: Split | None = None,
     protocol: str = "coco",
     iou: float | None = None,
     report: str | os.PathLike[str] | None = None,
-) -> Scores:
-    """Score every detection, whatever the model's thresholds.
+) -> Scores | ClassificationScores:
+    """Score a classifier's answers, or every detection whatever the model's thresholds.
 
     Args:
         model: A model, a predictions file, or detections by picture path. The labels of those
@@ -73,20 +77,46 @@ def evaluate(
     if protocol not in PROTOCOLS:
         raise UsageError(f"There is no protocol {protocol!r}. Use one of {', '.join(PROTOCOLS)}.")
     data = as_dataset(data)
-    if report is None:
-        return run_trial(model, data, split).scores(protocol, iou)
-    from boxwood.workflows import reporting  # loads Matplotlib
+    return score_on(model, data, split, protocol, iou, None if report is None else Path(report))
 
-    reporting.check_report(Path(report), data, model, split)
-    trial = run_trial(model, data, split)
+
+def score_on(
+    model: Detector | Classifier | Predictions,
+    data: Dataset,
+    split: Split | None,
+    protocol: str = "coco",
+    iou: float | None = None,
+    report: Path | None = None,
+    name: str = "",
+) -> Scores | ClassificationScores:
+    """`evaluate`, where the report calls the model by `name`."""
+    if report:
+        from boxwood.workflows import reporting  # loads Matplotlib
+
+        reporting.check_report(report, data, model, split)
+    if isinstance(model, Detector | Mapping):
+        need_task(data, "detect")
+    data, part = part_to_score(data, split)
+    log.info("Scoring %s (%d).", part, len(data))
+    if isinstance(model, Classifier) or data.task == "classify":
+        need_task(data, "classify")
+        assert not isinstance(model, Detector | Mapping)
+        answers = (
+            run_classifier(model, data)
+            if isinstance(model, Classifier)
+            else answers_in(model, data)
+        )
+        if report:
+            reporting.report_answers(report, answers, model, part, name)
+        return answers.scores
+    trial = run_trial(model, data)
     scores = trial.scores(protocol, iou)
-    reporting.report_trial(Path(report), trial, scores, model, part_to_score(data, split)[1])
+    if report:
+        reporting.report_trial(report, trial, scores, model, part, name)
     return scores
 
 
-def run_trial(model: Detector | Predictions, data: Dataset, split: Split | None) -> Trial:
-    data, which = part_to_score(data, split)
-    log.info("Scoring %s (%d).", which, len(data))
+def run_trial(model: Detector | Predictions, data: Dataset) -> Trial:
     if isinstance(model, Detector):
         return _run_model(model, data)
     if isinstance(model, Mapping):
@@ -96,7 +126,7 @@ def run_trial(model: Detector | Predictions, data: Dataset, split: Split | None)
 
 
 def _run_model(model: Detector, data: Dataset) -> Trial:
-    classes, notes = _tie_classes(model.classes, data)
+    classes, notes = tie_classes(model.classes, data)
     readable, results = over_pictures(
         with_white(data.with_classes(classes), model.card.white),
         lambda rgb: (model.detect(rgb, threshold=0), fingerprint(rgb)),
@@ -104,32 +134,8 @@ def _run_model(model: Detector, data: Dataset) -> Trial:
         model.threads,
     )
     found, prints = zip(*results, strict=True)
-    if seen := among(np.stack(prints), model.fingerprints).sum():
-        notes.append(
-            f"The model was trained on {seen} of these {len(readable)} pictures, or on near "
-            "copies, so the score flatters it."
-        )
-    if len(readable) < len(data):
-        notes.append(f"{len(data) - len(readable)} pictures could not be read and are left out.")
+    notes += caveats(np.stack(prints), model.fingerprints, len(data))
     return Trial(readable, found, tuple(notes))
-
-
-def _tie_classes(known: tuple[str, ...], data: Dataset) -> tuple[list[str], list[str]]:
-    """The data set's name for each of a model's classes, and notes on what does not pair up."""
-    spare = {name.casefold(): name for name in data.classes if name not in known}
-    names = [name if name in data.classes else spare.pop(name.casefold(), name) for name in known]
-    if set(names).isdisjoint(data.classes):
-        if len(known) == len(data.classes) == 1 and "object" in (*known, *data.classes):
-            return [*data.classes], []  # what formats without class names call their one class
-        raise DataError(
-            f"{data.root}: has none of the model's classes. The model knows {some(known)}, "
-            f"and the labels have {some(data.classes)}. Rename the classes, or use another model."
-        )
-    counts = dict(zip(data.classes, data.object_counts(), strict=True))
-    unknown = [name for name in data.classes if counts[name] and name not in names]
-    return names, [f"Not scored, since the model does not know them: {some(unknown)}."] * bool(
-        unknown
-    )
 
 
 def _from_mapping(by_path: Mapping[str, Detections], data: Dataset) -> Trial:

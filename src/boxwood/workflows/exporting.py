@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,13 @@ from PIL import Image
 from boxwood.catalog import METHODS
 from boxwood.errors import ModelError, UsageError
 from boxwood.media.pictures import Rgb
+from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.model.family import Hardware
 from boxwood.results import Detections
 from boxwood.storage import check_outputs, replacing
+
+Model = Detector | Classifier
 
 _SCORE_ERROR, _BOX_ERROR = 0.005, 0.5  # the second in pixels
 _AGREEING = 0.97  # of the detections; rounding may tip a few over a threshold
@@ -26,12 +28,12 @@ class Agreement:
     """How an exported file compares with its original."""
 
     pictures: int
-    detections: int  # of both together, whatever their scores
+    results: int  # the detections of both, whatever their scores; or probabilities
     matched: int  # those that the other has too
 
 
 def export(
-    model: Detector, path: str | os.PathLike[str], pictures: list[Rgb] | None = None
+    model: Model, path: str | os.PathLike[str], pictures: list[Rgb] | None = None
 ) -> Agreement:
     """Write a network as one ONNX file, which runs without PyTorch.
 
@@ -47,35 +49,37 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"{path}: give the exported file a name that ends in .onnx.")
     check_outputs([path])
-    model.finder.export()  # refuses a model that came from an .onnx file itself
+    model.learnt.export()  # refuses a model that came from an .onnx file itself
 
-    from boxwood.neural.finder import NetworkFinder
-    from boxwood.neural.onnx_export import as_onnx
+    from boxwood.neural.onnx_export import as_onnx, on_cpu
     from boxwood.runtimes.onnx import load_onnx, metadata_of
 
-    assert isinstance(model.finder, NetworkFinder)
-    network = deepcopy(model.finder.network).cpu()
-    original = replace(model, finder=replace(model.finder, network=network))
+    original = on_cpu(model)
     with replacing(path) as draft:
-        draft.write_bytes(as_onnx(network, model.card.calibrations, metadata_of(model)))
+        draft.write_bytes(as_onnx(original, metadata_of(model)))
         exported = load_onnx(draft, {}, Hardware(model.threads))
         agreement = compare(original, exported, [*(pictures or ()), *_stock_pictures()])
-        if agreement.matched < _AGREEING * agreement.detections - 2:
+        if agreement.matched < _AGREEING * agreement.results - 1:
             raise ModelError(
                 f"{path}: was not written, since only {agreement.matched} of its "
-                f"{agreement.detections} detections match the original's. "
+                f"{agreement.results} results match the original's. "
                 "Upgrade torch, onnxscript and onnxruntime, or use the .boxwood file."
             )
     return agreement
 
 
-def compare(original: Detector, exported: Detector, pictures: list[Rgb]) -> Agreement:
-    detections = matched = 0
+def compare(original: Model, exported: Model, pictures: list[Rgb]) -> Agreement:
+    results = matched = 0
     for rgb in pictures:
-        first, second = (one.detect(rgb, threshold=0) for one in (original, exported))
-        detections += len(first) + len(second)
-        matched += _twins(first, second) + _twins(second, first)
-    return Agreement(len(pictures), detections, matched)
+        if isinstance(original, Classifier):
+            ours, theirs = (one.classify(rgb).probabilities for one in (original, exported))
+            results += len(ours)
+            matched += int(np.isclose(ours, theirs, rtol=0.02, atol=1e-6).sum())
+        else:
+            first, second = (one.detect(rgb, threshold=0) for one in (original, exported))
+            results += len(first) + len(second)
+            matched += _twins(first, second) + _twins(second, first)
+    return Agreement(len(pictures), results, matched)
 
 
 def _twins(first: Detections, second: Detections) -> int:

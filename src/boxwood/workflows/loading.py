@@ -14,6 +14,7 @@ from boxwood.learning.calibration import Calibration
 from boxwood.machine.extras import need
 from boxwood.machine.threads import thread_count
 from boxwood.model.card import Card
+from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.model.family import Hardware
 from boxwood.settings import changed
@@ -38,7 +39,7 @@ def load(
     threads: int | None = None,
     device: str | None = None,
     **settings: object,
-) -> Detector:
+) -> Detector | Classifier:
     """Open a model.
 
     Args:
@@ -55,7 +56,7 @@ def load_with(
     changes: Mapping[str, object],
     threads: int | None = None,
     device: str | None = None,
-) -> Detector:
+) -> Detector | Classifier:
     path, hardware = model_path(model), Hardware(thread_count(threads), device)
     if path.suffix.lower() == ".onnx":
         need("onnx", f"{path}:")
@@ -65,6 +66,8 @@ def load_with(
     arrays, metadata = (
         _from_toolbox(path) if path.suffix.lower() == ".mat" else load_container(path)
     )
+    if "index" in metadata:
+        raise ModelError(f"{path}: is an index, and no model. Use it with `boxwood search`.")
     try:
         card = msgspec.convert(metadata["card"], Card)
         if card.method not in METHODS:
@@ -72,19 +75,19 @@ def load_with(
         method = METHODS[card.method]
         saved = msgspec.convert(metadata["settings"], type(method.defaults))
         settings = changed(saved, changes, allowed=saved.AT_LOAD)
-        finder = method.module.load(
-            arrays, metadata["structure"], settings, len(card.classes), hardware
-        )
         fingerprints = arrays["fingerprints"]
         if fingerprints.shape[1:] != (FINGERPRINT_BYTES,) or fingerprints.dtype != "uint8":
             raise ValueError("the fingerprints have the wrong shape")
+        parts = arrays, metadata["structure"], settings, len(card.classes), hardware
+        if method.task == "classify":
+            return Classifier(method.classifying.load(*parts), card, hardware.threads, fingerprints)
+        return Detector(method.detecting.load(*parts), card, hardware.threads, fingerprints)
     except UsageError:
         raise
     except (LookupError, TypeError, ValueError) as error:
         raise ModelError(
             f"{path}: its parts do not fit together ({error}). Copy it again, or train it again."
         ) from error
-    return Detector(finder, card, hardware.threads, fingerprints)
 
 
 def _from_toolbox(path: Path) -> tuple[Arrays, dict[str, Any]]:

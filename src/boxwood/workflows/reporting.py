@@ -16,13 +16,16 @@ from boxwood.metrics import Matches, Scores, match
 from boxwood.metrics.bootstrap import intervals
 from boxwood.metrics.mistakes import find_mistakes
 from boxwood.metrics.pedestrians import as_pedestrians
+from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
+from boxwood.report.classification import write_classification_page
 from boxwood.report.dataset import write_dataset_page
 from boxwood.report.detection import Analysis, write_detection_page
 from boxwood.storage import check_outputs
 
 if TYPE_CHECKING:
     from boxwood.workflows.checking import Findings
+    from boxwood.workflows.classification import Answers
     from boxwood.workflows.evaluation import Predictions, Trial
 
 log = logging.getLogger(__name__)
@@ -71,6 +74,24 @@ def report_trial(
         curve=model.card.training.get("curve", ()) if isinstance(model, Detector) else (),
     )
     write_detection_page(path, analysis)
+    log.info("Wrote %s.", path)
+
+
+def report_answers(
+    path: Path,
+    answers: "Answers",
+    model: "Classifier | str | os.PathLike[str]",
+    part: str,
+    name: str = "",
+) -> None:
+    if isinstance(model, Classifier):
+        subject, curve = f"{model.method} model", model.card.training.get("curve", ())
+    else:
+        subject, curve = Path(model).name, ()
+    title = f"{name or subject} on {_name(answers.data)}, {part}".removesuffix(", all pictures")
+    write_classification_page(
+        path, title, answers.data, answers.labels, answers.probabilities, answers.scores, curve
+    )
     log.info("Wrote %s.", path)
 
 

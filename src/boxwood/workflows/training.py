@@ -16,18 +16,21 @@ from boxwood.learning.calibration import Calibration, calibrate
 from boxwood.machine.extras import is_installed, need
 from boxwood.machine.threads import limited_to, thread_count
 from boxwood.metrics import match, score
-from boxwood.model.card import Card
+from boxwood.model.card import Card, facts_of
+from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.model.family import Deadline, Hardware, Job
 from boxwood.results import Detections
 from boxwood.settings import changed
-from boxwood.workflows.dividing import Parts, Split, as_dataset, divide
+from boxwood.workflows.dividing import Parts, Split, as_dataset, divide, need_task
 from boxwood.workflows.pictures import over_pictures
+from boxwood.workflows.training_classifiers import train_classifier
 
 log = logging.getLogger(__name__)
 
 _LEARNING = 0.95  # of the time; the rest is for calibration
 _MINUTES = 5.0  # for a network
+_DEFAULTS = {"detect": ("boxes", "anchor-free", "acf"), "classify": ("class folders", "cnn", "bow")}
 
 
 def train(
@@ -45,8 +48,8 @@ def train(
     threads: int | None = None,
     device: str | None = None,
     **settings: object,
-) -> Detector:
-    """Train a detector.
+) -> Detector | Classifier:
+    """Train a detector on boxes, or a classifier on a folder a class.
 
     Args:
         data: A data set, or a path that `read_dataset` opens.
@@ -65,21 +68,39 @@ def train(
         device: Where a network runs, such as "cpu" or "cuda:1". By default a GPU if there is one.
         settings: Changes to the method's settings.
     """
-    chosen, chosen_settings = choose_method(method, settings)
+    data = as_dataset(data)
+    chosen, chosen_settings = choose_method(method, settings, data)
     hardware = Hardware(thread_count(threads), device)
     job = job_for(
         chosen, hardware, seed, minutes, steps, Path(checkpoint) if checkpoint else None, resume
     )
-    parts = divide(as_dataset(data), split, val, negatives, job)
-    return train_on(parts, chosen, chosen_settings, job)
+    return train_by(chosen, chosen_settings, data, split, val, negatives, job)
 
 
-def choose_method(name: str, changes: Mapping[str, object]) -> tuple[Method, object]:
-    """A method, and its settings with `changes`."""
+def train_by(
+    method: Method,
+    settings: object,
+    data: Dataset,
+    split: Split | None,
+    val: Split | Dataset | None,
+    negatives: str | os.PathLike[str] | None,
+    job: Job,
+) -> Detector | Classifier:
+    if method.task == "detect":
+        return train_on(divide(data, split, val, negatives, job), method, settings, job)
+    if negatives is not None:
+        raise UsageError("--negatives is for detectors. Give a classifier those as a class folder.")
+    return train_classifier(data, split, val, method, settings, job)
+
+
+def choose_method(name: str, changes: Mapping[str, object], data: Dataset) -> tuple[Method, object]:
+    """A method that suits the data, and its settings with `changes`."""
     if name == "auto":
-        name, why = ("anchor-free", "") if is_installed("neural") else ("acf", " without [neural]")
-        log.info("Method: %s, the default for boxes%s.", name, why)
+        labels, network, other = _DEFAULTS[data.task]
+        name, why = (network, "") if is_installed("neural") else (other, " without [neural]")
+        log.info("Method: %s, the default for %s%s.", name, labels, why)
     method = method_named(name)
+    need_task(data, method.task)
     need(method.extra, f"The method {method.name}")
     return method, changed(method.defaults, changes)
 
@@ -117,7 +138,7 @@ def train_on(parts: Parts, method: Method, settings: object, job: Job) -> Detect
     classes = parts.train.classes
     with limited_to(1):  # the work is spread over pictures and trees, not inside BLAS
         learning = replace(job, deadline=job.deadline.share(_LEARNING))
-        finder, history = method.module.train(parts.train, parts.val, settings, learning)
+        finder, history = method.detecting.train(parts.train, parts.val, settings, learning)
         card = Card(method.name, classes, (Calibration(),) * len(classes), white=parts.white)
         model = Detector(finder, card, job.threads, parts.fingerprints)
         val, raw = over_pictures(parts.val, model.raw, "Validating", job.threads)
@@ -127,17 +148,7 @@ def train_on(parts: Parts, method: Method, settings: object, job: Job) -> Detect
 
     found = [model.calibrated(one, threshold=0) for one in raw]
     scores = score([sample.truth for sample in val], found, classes)
-    training = {
-        "data": parts.train.root.name,
-        "images": len(parts.train),
-        "objects": dict(zip(classes, parts.train.object_counts().tolist(), strict=True)),
-        "seed": job.seed,
-        "seconds": round(time.monotonic() - started, 1),
-    }
-    if history.curve:
-        training |= {"steps": history.curve[-1].step, "curve": [*map(list, history.curve)]}
-    if history.cut_short:
-        training["cut_short"] = history.cut_short
+    training = facts_of(parts.train, job, history, started)
     notes = filter(None, [history.cut_short, *parts.notes, *scores.notes])
     validation = replace(scores, notes=tuple(notes)).as_dict()
     return replace(model, card=replace(model.card, training=training, validation=validation))

@@ -8,7 +8,7 @@ from typing import Any
 
 import timm
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from boxwood.errors import ModelError, UsageError
@@ -57,16 +57,28 @@ def _features_of(name: str, strides: Sequence[int], weights: Path | None) -> Any
         ) from error
     # timm would warn that the classifier's own weights are left over.
     logging.getLogger("timm.models._builder").setLevel(logging.ERROR)
+    if weights and not _holds_all(weights, name):
+        raise ModelError(f"{weights}: does not hold {name}'s weights. Fetch it again.")
+    return timm.create_model(
+        name,
+        features_only=True,
+        out_indices=chosen,
+        pretrained=weights is not None,
+        pretrained_cfg_overlay={"file": str(weights)} if weights else None,
+    )
+
+
+def _holds_all(weights: Path, name: str) -> bool:
+    """timm would leave random whatever a file lacks."""
+    with torch.device("meta"):
+        wanted = dict(timm.create_model(name).named_parameters())
     try:
-        return timm.create_model(
-            name,
-            features_only=True,
-            out_indices=chosen,
-            pretrained=weights is not None,
-            pretrained_cfg_overlay={"file": str(weights)} if weights else None,
-        )
-    except (RuntimeError, SafetensorError) as error:
-        raise ModelError(f"{weights}: does not hold {name}'s weights. Fetch it again.") from error
+        with safe_open(weights, "pt") as file:
+            return all(
+                file.get_slice(key).get_shape() == [*one.shape] for key, one in wanted.items()
+            )
+    except SafetensorError:
+        return False
 
 
 class _NormalisedConv(nn.Module):

@@ -1,0 +1,91 @@
+"""k nearest neighbours."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from boxwood.learning.selection import Candidate, Floats, Labelled, Labels, balancing
+from boxwood.machine.jit import kernel
+from boxwood.storage import Arrays
+
+_KS = 1, 3, 5, 10, 20, 40
+
+
+@kernel
+def _nearest(queries: Floats, samples: Floats, power: int, count: int) -> tuple[Labels, Floats]:
+    """(Q, count) rows of `samples`, the nearest first, and their distances."""
+    rows = np.empty((len(queries), count), np.int64)
+    nearest, distances = np.empty(rows.shape, np.float32), np.empty(len(samples), np.float32)
+    for q in range(len(queries)):
+        for n in range(len(samples)):
+            total = np.float32(0)
+            for k in range(samples.shape[1]):
+                apart = abs(queries[q, k] - samples[n, k])
+                total += apart if power == 1 else apart * apart
+            distances[n] = total ** (1 / power)
+        rows[q] = np.argsort(distances, kind="mergesort")[:count]
+        nearest[q] = distances[rows[q]]
+    return rows, nearest
+
+
+def _votes(rows: Labels, distances: Floats, labels: Labels, classes: int) -> Floats:
+    """(Q, classes) logits. A nearer neighbour weighs more, and so does one of a rarer class."""
+    weights = balancing(labels)[rows] * ((distances[:, :1] + 1e-6) / (distances + 1e-6)) ** 2
+    votes = np.zeros((len(rows), classes))
+    np.add.at(votes, (np.arange(len(rows))[:, None], labels[rows]), weights)
+    return np.asarray(np.log(votes / votes.sum(axis=1, keepdims=True) + 0.05), np.float32)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Neighbours:
+    samples: Floats  # (N, F)
+    labels: Labels  # (N,)
+    k: int
+    power: int  # 1 for the L1 distance, 2 for L2
+
+    @classmethod
+    def of(cls, arrays: Arrays, inputs: int, classes: int) -> Self:
+        """Undo `arrays`."""
+        samples, labels, (k, power) = arrays["samples"], arrays["labels"], arrays["choice"].tolist()
+        if not (
+            (samples.shape, labels.shape) == ((labels.size, inputs), (labels.size,))
+            and np.isfinite(samples.sum())
+            and np.array_equal(np.unique(labels), range(classes))
+            and k in range(1, labels.size + 1)
+            and power in (1, 2)
+        ):
+            raise ValueError("the stored neighbours do not fit their labels")
+        return cls(samples.astype(np.float32), labels.astype(np.int64), int(k), int(power))
+
+    def __call__(self, sample: Floats) -> Floats:
+        """(classes,) logits of an (F,) sample."""
+        near = _nearest(sample[None], self.samples, self.power, self.k)
+        return np.asarray(_votes(*near, self.labels, self.labels.max() + 1)[0])
+
+    def arrays(self) -> Arrays:
+        return {
+            "samples": self.samples,
+            "labels": self.labels,
+            "choice": np.array([self.k, self.power]),
+        }
+
+
+def neighbour_candidates(
+    data: Labelled, powers: tuple[int, ...]
+) -> Iterator[Candidate[Neighbours]]:
+    samples, labels, folds, classes = data
+    held = [folds == fold for fold in np.unique(folds)]
+    ks = [k for k in _KS if k <= min((~rows).sum() for rows in held)]
+    near = {p: [_nearest(samples[h], samples[~h], p, ks[-1]) for h in held] for p in powers}
+    for power, k in itertools.product(powers, ks):
+        logits = np.empty((len(labels), classes), np.float32)
+        for own, (rows, distances) in zip(held, near[power], strict=True):
+            logits[own] = _votes(rows[:, :k], distances[:, :k], labels[~own], classes)
+        yield Candidate(
+            {"k": k, "distance": f"l{power}"},
+            logits,
+            lambda rows, k=k, power=power: Neighbours(samples[rows], labels[rows], k, power),  # type: ignore[misc]
+        )

@@ -1,0 +1,96 @@
+"""Choosing among classifiers by cross-validation, where a rare class counts as much as any."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.learning.calibration import Calibration, Values, softmax
+
+Floats = NDArray[np.float32]
+Labels = NDArray[np.int64]
+Head = TypeVar("Head")
+
+EVERY_ROW = slice(None)
+
+
+class Labelled(NamedTuple):
+    samples: Floats  # (N, F)
+    labels: Labels  # (N,)
+    folds: Labels  # (N,) every class is still there when any one fold is taken away
+    classes: int
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Candidate(Generic[Head]):
+    choice: Mapping[str, object]
+    logits: Floats  # (N, classes) each from a fit that did not see its sample
+    fit: Callable[[slice | NDArray[np.bool_]], Head]  # on these rows
+
+
+def balancing(labels: Labels) -> Values:
+    """(N,) weights, with a mean of 1, that give each class the same sum."""
+    counts = np.bincount(labels)
+    return np.asarray(len(labels) / np.count_nonzero(counts) / counts[labels])
+
+
+def out_of_fold(
+    fit: Callable[[Floats, Labels], Callable[[Floats], Floats]], data: Labelled
+) -> Floats:
+    logits = np.empty((len(data.labels), data.classes), np.float32)
+    for fold in np.unique(data.folds):
+        held = data.folds == fold
+        logits[held] = fit(data.samples[~held], data.labels[~held])(data.samples[held])
+    return logits
+
+
+def calibrate_classes(logits: Floats, labels: Labels) -> tuple[Calibration, ...]:
+    """One slope, and a bias for each class, that suit these logits if all classes were as common.
+
+    The biases undo the lean towards common classes that weights leave in an easy problem.
+    """
+    from scipy.optimize import minimize
+
+    centred = logits - logits.mean(axis=1, keepdims=True)
+    spread, classes = float(centred.std()) or 1.0, logits.shape[1]
+    counts = np.bincount(labels, minlength=classes)
+    # Softened targets keep the slope finite where no picture is wrong.
+    doubt = 1 / (len(labels) + 2)
+    wanted, weights = np.eye(classes)[labels] * (1 - doubt) + doubt / classes, balancing(labels)
+    pull = 20 * (counts[counts > 0].min() / counts.max()) ** 2  # even classes need no biases
+
+    def loss(values: Values) -> tuple[float, Values]:
+        biases, probabilities = values[1:], softmax(values[0] * centred / spread + values[1:])
+        errors = (probabilities - wanted) * weights[:, None]
+        total = -weights @ (wanted * np.log(probabilities + 1e-300)).sum(axis=1)
+        slopes = np.append((errors * centred).sum() / spread, errors.sum(axis=0) + pull * biases)
+        return total + pull * biases @ biases / 2, slopes
+
+    bounds = [(0.05, 100), *[(None, None)] * classes]
+    slope, *biases = minimize(
+        loss, np.append(1, np.zeros(classes)), jac=True, bounds=bounds
+    ).x.tolist()
+    return tuple(Calibration(slope / spread, bias, 0.0) for bias in biases)
+
+
+def merit(logits: Floats, labels: Labels) -> tuple[float, float]:
+    """Once calibrated: the balanced accuracy and, to part equals, the mean log-probability."""
+    fits = np.array([(fit.slope, fit.bias) for fit in calibrate_classes(logits, labels)])
+    probabilities, weights = softmax(fits[:, 0] * logits + fits[:, 1]), balancing(labels)
+    own = np.log(probabilities[np.arange(len(labels)), labels] + 1e-9)
+    accuracy = np.average(probabilities.argmax(axis=1) == labels, weights=weights)
+    return round(float(accuracy), 6), float(np.average(own, weights=weights))
+
+
+def best_of(
+    candidates: Iterable[Candidate[Head]], labels: Labels, is_late: Callable[[], bool]
+) -> Candidate[Head]:
+    """The best of those that there is time to try."""
+    tried = []
+    for candidate in candidates:
+        tried.append(candidate)
+        if is_late():
+            break
+    return max(tried, key=lambda candidate: merit(candidate.logits, labels))

@@ -1,0 +1,43 @@
+"""Visual words: the centres of k-means on descriptors."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+
+def learn_words(descriptors: Floats, count: int, seed: int) -> Floats:
+    """(count, D) centres of (N, D) descriptors. With too few of those, some centres repeat."""
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+    from threadpoolctl import threadpool_limits
+
+    if len(descriptors) <= count:
+        return np.resize(descriptors, (count, descriptors.shape[1]))
+    means = KMeans(count, init="random", n_init=1, max_iter=12, random_state=seed)
+    # On several threads its sums come in any order, and the same seed would give other words.
+    with (
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        threadpool_limits(1),
+    ):
+        return np.asarray(means.fit(descriptors).cluster_centers_, np.float32)
+
+
+def squared_distances(descriptors: Floats, words: Floats) -> Floats:
+    """(N, W)"""
+    products = descriptors @ (-2 * words.T)
+    products += np.einsum("wd,wd->w", words, words)
+    products += np.einsum("nd,nd->n", descriptors, descriptors)[:, None]
+    return products
+
+
+def least(values: Floats, count: int) -> tuple[NDArray[np.intp], Floats]:
+    """(N, count) the columns of each row's least values, rising, and those. Spoils `values`."""
+    rows, columns, found = np.arange(len(values)), [], []
+    for _ in range(min(count, values.shape[1])):
+        columns.append(values.argmin(axis=1))
+        found.append(values[rows, columns[-1]])
+        values[rows, columns[-1]] = np.inf
+    return np.stack(columns, axis=1), np.stack(found, axis=1)

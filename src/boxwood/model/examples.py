@@ -1,0 +1,111 @@
+"""What a method of classifying is given for training, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+
+import numpy as np
+
+from boxwood.data.dataset import Dataset
+from boxwood.errors import DataError
+from boxwood.learning.selection import Candidate, Floats, Head, Labelled, Labels, best_of
+from boxwood.machine.progress import track
+from boxwood.machine.threads import ordered_map
+from boxwood.media.pictures import Rgb
+from boxwood.model.family import History, Job
+from boxwood.settings import ClassifierSettings
+from boxwood.storage import Arrays
+
+Seen = TypeVar("Seen")
+
+CACHE_BYTES = 768 * 2**20  # of local descriptors
+MOST_BYTES = 2**30  # of all pictures' feature vectors
+
+
+class Recogniser(Protocol):
+    """The trained part of a classifier. Several threads may call it at once."""
+
+    @property
+    def settings(self) -> ClassifierSettings: ...
+
+    def logits(self, rgb: Rgb) -> Floats:
+        """(classes,) scores that rise with confidence."""
+
+    def export(self) -> tuple[Arrays, dict[str, Any]]:
+        """The arrays and JSON values from which the method's `load` builds this again."""
+
+
+@runtime_checkable
+class Locator(Protocol):
+    """A recogniser that can show its evidence."""
+
+    def heat(self, rgb: Rgb, label: int) -> Floats:
+        """(rows, columns) over the whole picture: how much each part speaks for the class."""
+
+
+class Learnt(NamedTuple):
+    recogniser: Recogniser
+    logits: Floats  # (N, classes) each from a fit that did not see its picture; NaN where none did
+    history: History
+    note: str | None = None  # what a reader must know of a score on those logits
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Examples:
+    data: Dataset
+    labels: Labels  # (N,)
+    folds: Labels  # (N,) from 0; every class is still there when any one fold is taken away
+
+    @property
+    def classes(self) -> int:
+        return len(self.data.classes)
+
+    def each(self, look: Callable[[Rgb], Floats], job: Job) -> Iterator[Floats]:
+        return self.each_after({}, look, lambda vector: vector, job)
+
+    def first(
+        self, look: Callable[[Rgb], Seen], bytes_of: Callable[[Seen], int], job: Job
+    ) -> dict[int, Seen]:
+        """By row, what `look` makes of as many pictures as the cache holds, the classes in turn."""
+        shuffled = np.random.default_rng(job.seed).permutation(len(self.labels))
+        by_class = shuffled[np.argsort(self.labels[shuffled], kind="stable")]
+        ordered = self.labels[by_class]
+        turns = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+        rows = by_class[np.argsort(turns, kind="stable")].tolist()
+        seen, room = {}, CACHE_BYTES
+        looks = ordered_map(lambda row: look(self.data.samples[row].read()), rows, job.threads)
+        with closing(looks):
+            for row, one in zip(rows, track(looks, "Describing", len(rows)), strict=True):
+                seen[row], room = one, room - bytes_of(one)
+                if room < 0 and len(seen) >= self.classes:
+                    break
+        return seen
+
+    def each_after(
+        self,
+        seen: dict[int, Seen],
+        look: Callable[[Rgb], Seen],
+        then: Callable[[Seen], Floats],
+        job: Job,
+    ) -> Iterator[Floats]:
+        """Each picture's vector. What is `seen` already is used up, and not looked at again."""
+
+        def vector(row: int) -> Floats:
+            return then(seen.pop(row) if row in seen else look(self.data.samples[row].read()))
+
+        count = len(self.labels)
+        return track(ordered_map(vector, range(count), job.threads), "Features", count)
+
+    def labelled(self, vectors: Iterator[Floats]) -> Labelled:
+        head, count = next(vectors), len(self.labels)
+        if head.nbytes * count > MOST_BYTES:
+            raise DataError(
+                f"{self.data.root}: {count} pictures with {len(head)} features each pass the limit "
+                f"of {MOST_BYTES >> 30} GiB. Use fewer features, fewer pictures or --method cnn."
+            )
+        return Labelled(np.array([head, *vectors]), self.labels, self.folds, self.classes)
+
+    def best(self, candidates: Iterable[Candidate[Head]], job: Job) -> Candidate[Head]:
+        tried = track(candidates, "Cross-validating", None)
+        return best_of(tried, self.labels, lambda: job.deadline.passed)

@@ -1,0 +1,206 @@
+"""Transfer learning for classes: a linear head on a frozen backbone, and then fine-tuning."""
+
+import itertools
+import logging
+import time
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn import functional
+
+from boxwood.data.album import Album, Piece
+from boxwood.data.augmentation import relit
+from boxwood.learning.layers import Layers, layer_candidates
+from boxwood.learning.selection import EVERY_ROW, Candidate, Floats, balancing, merit
+from boxwood.machine.threads import cores_here
+from boxwood.media.pictures import Rgb
+from boxwood.model.examples import Examples, Learnt
+from boxwood.model.family import Deadline, Hardware, History, Job
+from boxwood.model.framing import stretched
+from boxwood.neural.checkpoint import as_arrays, identity_of
+from boxwood.neural.devices import device_named, seeded, using_cores
+from boxwood.neural.optimiser import Group
+from boxwood.neural.parts.backbone import Backbone
+from boxwood.neural.parts.pretrained import weights_file
+from boxwood.neural.settings import CnnSettings
+from boxwood.neural.trainer import Course, fit
+from boxwood.neural.weights import fill
+from boxwood.storage import Arrays, part_of, under
+
+log = logging.getLogger(__name__)
+
+_FEWEST_TO_TUNE = 4  # held-out pictures of each class, to tell whether tuning helps
+_NEARLY_PERFECT = 0.995  # balanced accuracy
+_MOST_SCORED = 400  # held-out pictures, while tuning
+_LEAST_SHOWN = 0.75  # of a side: a training view is nearly the whole picture
+
+
+class Cnn(nn.Module):
+    def __init__(self, backbone: Backbone, classes: int) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone, nn.Linear(backbone.channels[0], classes)
+
+    def cells(self, pictures: Tensor) -> Tensor:
+        """(B, rows, columns, F) for (B, H, W, 3) bytes."""
+        return self.backbone(pictures.to(self.head.weight.device))[0].permute(0, 2, 3, 1)
+
+    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, classes) logits, and the (B, classes, rows, columns) maps that they are means of."""
+        maps = self.head(self.cells(pictures)).permute(0, 3, 1, 2)
+        return maps.mean(dim=(2, 3)), maps
+
+
+@dataclass(frozen=True, eq=False)
+class CnnRecogniser:
+    network: Cnn
+    settings: CnnSettings
+    threads: int
+
+    def logits(self, rgb: Rgb) -> Floats:
+        return self._run(self.network, rgb)[0]
+
+    def heat(self, rgb: Rgb, label: int) -> Floats:
+        maps = self._run(self.network, rgb)[1]
+        return np.asarray(maps[label] - maps.mean(axis=0))
+
+    def features(self, rgb: Rgb) -> Floats:
+        return np.asarray(self._run(lambda x: [self.network.cells(x)], rgb)[0].mean(axis=(0, 1)))
+
+    def export(self) -> tuple[Arrays, dict[str, Any]]:
+        return under("network", as_arrays(self.network.state_dict())), {}
+
+    def _run(self, network: Any, rgb: Rgb) -> list[Floats]:
+        with torch.inference_mode(), using_cores(cores_here(self.threads)):
+            outputs = network(torch.tensor(stretched(rgb, self.settings.size))[None])
+            return [output[0].cpu().numpy() for output in outputs]
+
+
+def _built(
+    settings: CnnSettings, classes: int, hardware: Hardware, *, fetch: bool
+) -> CnnRecogniser:
+    weights = weights_file(settings.backbone, settings.weights) if fetch else None
+    backbone = Backbone(settings.backbone, (32,), pretrained=settings.pretrained, weights=weights)
+    network = Cnn(backbone, classes).to(
+        device_named(hardware.device), memory_format=torch.channels_last
+    )  # type: ignore[call-overload]
+    return CnnRecogniser(network.eval(), settings, hardware.threads)
+
+
+def train(examples: Examples, settings: CnnSettings, job: Job) -> Learnt:
+    with seeded(job.seed), using_cores(job.threads):
+        model, started = (
+            _built(settings, examples.classes, job.hardware, fetch=settings.pretrained),
+            time.monotonic(),
+        )
+        probe, held = _probe(model, examples, job), examples.folds == 0
+        probing = time.monotonic() - started
+        frozen = Learnt(
+            _with_head(model, probe.fit(EVERY_ROW)), probe.logits, History(chosen=probe.choice)
+        )
+        if settings.pretrained and (
+            why := _why_not_to_tune(examples, probe, job.deadline.left / probing)
+        ):
+            log.info("Only the last layer is learnt, since %s.", why)
+            return frozen
+
+        tuned = _with_head(model, probe.fit(~held))
+        history = _tune(
+            tuned, examples, replace(job, deadline=Deadline(job.deadline.at - 1.3 * probing))
+        )
+        again = _probe(tuned, examples, job)
+        if settings.pretrained and merit(again.logits[held], examples.labels[held]) <= merit(
+            probe.logits[held], examples.labels[held]
+        ):
+            log.info("Fine-tuning did not help on held-out pictures, so it is dropped.")
+            return frozen._replace(
+                history=replace(history, chosen={**probe.choice, "tuned": False})
+            )
+        unseen = np.where(held[:, None], again.logits, np.float32(np.nan))
+        history = replace(history, chosen={**again.choice, "tuned": True})
+        return Learnt(_with_head(tuned, again.fit(EVERY_ROW)), unseen, history)
+
+
+def _probe(model: CnnRecogniser, examples: Examples, job: Job) -> Candidate[Layers]:
+    data = examples.labelled(examples.each(model.features, job))
+    return examples.best(layer_candidates("softmax", data, job.seed), job)
+
+
+def _with_head(model: CnnRecogniser, head: Layers) -> CnnRecogniser:
+    network = deepcopy(model.network)
+    fill(network.head, {"weight": head.weights[0].T.copy(), "bias": head.biases[0]})
+    return replace(model, network=network)
+
+
+def _why_not_to_tune(
+    examples: Examples, probe: Candidate[Layers], passes_left: float
+) -> str | None:
+    held = examples.labels[examples.folds == 0]
+    if np.bincount(held, minlength=examples.classes).min() < _FEWEST_TO_TUNE:
+        return "a class has too few pictures to hold some out"
+    if merit(probe.logits, examples.labels)[0] >= _NEARLY_PERFECT:
+        return "it is nearly perfect"
+    return "there is too little time for more" if passes_left < 3 else None
+
+
+def _tune(model: CnnRecogniser, examples: Examples, job: Job) -> History:
+    network, settings, labels = model.network, model.settings, examples.labels
+    album = Album(examples.data.samples, longest=1.5 * settings.size)
+    rng = np.random.default_rng([job.seed, int(job.resume)])
+    rows, held = (np.flatnonzero(side) for side in (examples.folds != 0, examples.folds == 0))
+    held = rng.choice(
+        held, min(len(held), _MOST_SCORED), False, balancing(labels[held]) / len(held)
+    )
+
+    def batches() -> Iterator[tuple[Tensor, Tensor]]:
+        chances = balancing(labels[rows]) / len(rows)  # every class comes up as often
+        for _ in itertools.count():
+            chosen = rng.choice(rows, settings.batch, p=chances)
+            views = [_view(album, album.pieces[row], settings, rng) for row in chosen]
+            yield torch.from_numpy(np.stack(views)), torch.from_numpy(labels[chosen])
+
+    def loss(_: float) -> Tensor:
+        pictures, wanted = next(supply)
+        logits = network(pictures)[0].float()
+        return functional.cross_entropy(logits, wanted.to(logits.device), label_smoothing=0.1)
+
+    def score() -> float:
+        answers = [model.logits(album.view(album.pieces[row]).rgb).argmax() for row in held]
+        return round(float(np.average(answers == labels[held], weights=balancing(labels[held]))), 4)
+
+    supply, share = batches(), settings.backbone_rate if settings.pretrained else 1
+    groups = [
+        Group(network.head.parameters(), settings.rate),
+        Group(network.backbone.parameters(), settings.rate * share),
+    ]
+    identity = identity_of("cnn", examples.data, settings, job.seed)
+    return fit(Course(network, groups, loss, score, "balanced accuracy", identity), job)
+
+
+def _view(album: Album, piece: Piece, settings: CnnSettings, rng: np.random.Generator) -> Rgb:
+    image = Image.fromarray(album.view(piece).rgb)
+    shown = rng.uniform(_LEAST_SHOWN, 1, 2) * image.size
+    corner = rng.random(2) * (image.size - shown)
+    box = (*corner.tolist(), *np.minimum(corner + shown, image.size).tolist())
+    image = image.resize((settings.size,) * 2, Image.Resampling.BILINEAR, box)
+    if settings.mirror and rng.random() < 0.5:
+        image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    return np.asarray(relit(image, rng))
+
+
+def load(
+    arrays: Arrays,
+    structure: dict[str, Any],
+    settings: CnnSettings,
+    classes: int,
+    hardware: Hardware,
+) -> CnnRecogniser:
+    with seeded(0), using_cores(hardware.threads):
+        model = _built(settings, classes, hardware, fetch=False)
+        fill(model.network, part_of(arrays, "network"))
+    return model

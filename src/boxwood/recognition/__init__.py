@@ -1,0 +1,1 @@
+"""Classifiers on hand-made features."""

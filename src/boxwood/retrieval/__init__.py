@@ -1,0 +1,1 @@
+"""Finding the pictures of a collection that show the same thing as a query."""

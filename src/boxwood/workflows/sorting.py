@@ -1,0 +1,111 @@
+"""Running a classifier over pictures, and writing, sorting and drawing them as it goes."""
+
+import filecmp
+import logging
+import shutil
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from boxwood.errors import OutputError, PictureError
+from boxwood.formats.answers import open_answers
+from boxwood.machine.progress import track
+from boxwood.machine.threads import ordered_map
+from boxwood.media.drawing import draw_heat, save_drawing
+from boxwood.media.inputs import InputPicture, find_pictures
+from boxwood.media.pictures import read_picture
+from boxwood.model.classifier import Classification, Classifier
+from boxwood.storage import check_outputs, replacing, unused_name
+
+log = logging.getLogger(__name__)
+
+UNSURE = "unsure"
+
+
+@dataclass(frozen=True, slots=True)
+class Outputs:
+    results: Path | None = None
+    sorted: Path | None = None  # a folder
+    drawings: Path | None = None  # a folder
+
+
+class Verdict(NamedTuple):
+    name: str
+    answer: Classification
+    is_sure: bool
+
+
+def classify_in(
+    model: Classifier, inputs: Sequence[str], outputs: Outputs, threshold: float = 0.0
+) -> Generator[Verdict, None, None]:
+    """Yield verdicts in order, as they are written. What cannot be read is logged as an error."""
+    if outputs.drawings:
+        model.locator()
+    pictures, problems = find_pictures(inputs)
+    if not pictures:
+        raise PictureError("\n".join(problems))
+    for problem in problems:
+        log.error("%s", problem)
+    drawings = [outputs.drawings / one.relative for one in pictures] if outputs.drawings else []
+    check_outputs([outputs.results, *drawings], (one.path for one in pictures))
+    folders = _folder_names(model.classes)
+    if outputs.sorted and any(
+        outputs.sorted.resolve() in p.path.resolve().parents for p in pictures
+    ):
+        raise OutputError(
+            f"{outputs.sorted}: holds pictures that are being classified. Sort elsewhere."
+        )
+
+    def judge(picture: InputPicture) -> Classification | PictureError:
+        try:
+            rgb = read_picture(picture.path, white=model.card.white)
+        except PictureError as error:
+            return error
+        answer = model.classify(rgb)
+        if outputs.drawings:
+            where, caption = model.locate(rgb, answer.label), (answer.name, answer.probability)
+            save_drawing(
+                draw_heat(rgb, where.heat, where.box, *caption), outputs.drawings / picture.relative
+            )
+        return answer
+
+    with ExitStack() as stack:
+        write = outputs.results and stack.enter_context(
+            open_answers(outputs.results, model.classes)
+        )
+        answers, any_read = ordered_map(judge, pictures, model.threads), False
+        for picture, answer in zip(
+            pictures, track(answers, "Classifying", len(pictures)), strict=True
+        ):
+            if isinstance(answer, PictureError):
+                log.error("%s", answer)
+                continue
+            is_sure, any_read = answer.probability >= threshold, True
+            if write:
+                write(picture.name, answer.probabilities.tolist())
+            if outputs.sorted:
+                _copy(picture.path, outputs.sorted / (folders[answer.label] if is_sure else UNSURE))
+            yield Verdict(picture.name, answer, is_sure)
+        if not any_read:  # and so earlier results are not replaced by empty ones
+            raise PictureError("No picture was read, so nothing was written.")
+
+
+def _folder_names(classes: Sequence[str]) -> list[str]:
+    """A name for each class that stays inside the folder, and that no other has in any case."""
+    names: list[str] = []
+    for name in classes:
+        safe = "".join("_" if c in '<>:"/\\|?*' or c < " " else c for c in name).strip(". ")[:80]
+        while not safe or safe.casefold() in map(str.casefold, [*names, UNSURE]):
+            safe += "_"
+        names.append(safe)
+    return names
+
+
+def _copy(source: Path, folder: Path) -> None:
+    """Nothing is overwritten: a namesake gets a number, and the same file is not copied twice."""
+    target = unused_name(folder / source.name, lambda other: filecmp.cmp(source, other, False))
+    if not target.exists():
+        with replacing(target) as draft:
+            shutil.copy2(source, draft)
