@@ -49,6 +49,17 @@ def test_a_turned_part_finds_its_source_and_its_place(copy):
     )
 
 
+def test_a_thumbnail_finds_its_large_original(tmp_path):
+    photograph("coffee").resize((4200, 2800)).save(tmp_path / "large.jpg")
+    assert boxwood.index(tmp_path, tmp_path / "index").search(photograph("coffee").reduce(3))
+
+
+def test_an_index_that_moved_alone_still_knows_its_folder(copy):
+    boxwood.index(copy / "pictures", copy / "pictures" / "inside")
+    (copy / "pictures" / "inside").rename(copy / "outside")
+    assert boxwood.load_index(copy / "outside").search(photograph("page"))[0].path.is_file()
+
+
 def test_a_box_searches_for_that_part_alone(run, copy):
     both = Image.new("RGB", (1000, 400))
     both.paste(photograph("coffee"))

@@ -89,6 +89,35 @@ def test_class_folders_label_whole_pictures(tmp_path, above):
     assert [sample.label for sample in data.with_classes(["dog"])] == [0, 0]
 
 
+@pytest.mark.parametrize(
+    ("folders", "classes", "splits"),
+    [
+        ("train/cat/day1 train/cat/day2 train/dog/day1 train/dog/day2", "cat dog", "train"),
+        ("good bad/scratch bad/dent", "bad good", ""),
+        ("wrapper/cat/train wrapper/cat/test wrapper/dog/train", "cat dog", "test train"),
+        ("bus car train", "bus car train", ""),
+        ("valid invalid", "invalid valid", ""),
+        ("train/bus train/train test/bus test/train", "bus train", "test train"),
+        ("train/cat train/dog val/cat test/unknown", "cat dog", "train val"),
+    ],
+)
+def test_the_outermost_folders_are_the_classes(tmp_path, folders, classes, splits):
+    data = read_dataset(lay_out(tmp_path, {f"{name}/a.png": PICTURE for name in folders.split()}))
+    assert (list(data.classes), sorted(data.splits)) == (classes.split(), splits.split())
+    assert len(data) == len(folders.split()) - ("unknown" in folders)
+
+
+def test_two_sets_of_class_folders_are_not_two_classes(tmp_path):
+    lay_out(tmp_path, {f"{s}/train/{c}/a.png": PICTURE for s in "ab" for c in ("cat", "dog")})
+    with pytest.raises(LabelError, match="more than one data set"):
+        read_dataset(tmp_path)
+
+
+def test_a_named_format_overlooks_notes_beside_the_pictures(tmp_path):
+    lay_out(tmp_path, {"cat/a.png": PICTURE, "cat/a.txt": "", "dog/a.png": PICTURE})
+    assert read_dataset(tmp_path, format="folders").classes == ("cat", "dog")
+
+
 def test_crops_tell_of_a_third_folder(tmp_path):
     lay_out(tmp_path, {f"{name}/a.png": PICTURE for name in ("positive", "negative", "neutral")})
     assert kinds(read_dataset(tmp_path)) == ["other folder"]

@@ -102,9 +102,16 @@ def test_start_pairs_classes_by_name(network, files, shapes):
     data = boxwood.read_dataset(shapes).with_classes(["new", "bar", "disc"])
     start = files / "model.boxwood"
     continued = boxwood.train(data, "anchor-free", start=start, steps=1, size=96, rate=1e-9)
-    assert continued.settings.backbone == TINY["backbone"]
+    assert (continued.settings.backbone, continued.settings.start) == (TINY["backbone"], start.name)
     scores = boxwood.evaluate(continued, data).classes
     assert min(scores["bar"].ap50, scores["disc"].ap50) > 0.9
+
+
+def test_start_remembers_what_the_earlier_model_saw(files, shapes):
+    how = {"split": "test", "val": "train", "steps": 1, "start": files / "model.boxwood"}
+    continued = boxwood.train(shapes, "anchor-free", **how)
+    assert "trained on 16 of these 16" in continued.card.validation["notes"][0]
+    assert "trained on 16" in boxwood.evaluate(continued, shapes, split="train").notes[0]
 
 
 def test_small_objects_in_a_large_picture_are_all_counted(files):
@@ -137,6 +144,7 @@ def test_weights_that_cannot_be_fetched_can_come_from_a_folder(shapes, tmp_path,
 def test_ctrl_c_saves_a_model_and_resume_finishes_it(run, shapes, monkeypatch):
     command = ["train", shapes, "--out", "m.boxwood", "--steps", 6, "--json", *SETS]
     step = trainer._Run.step
+    Path("m.boxwood").write_text("an earlier model")
 
     def interrupted(self):
         if self.state.step == 3:
@@ -146,7 +154,8 @@ def test_ctrl_c_saves_a_model_and_resume_finishes_it(run, shapes, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(trainer._Run, "step", interrupted)
         run(*command)
-    assert "interrupted at 50%" in run("info", "m.boxwood").stdout
+    assert Path("m.boxwood").read_text() == "an earlier model"
+    assert "interrupted at 50%" in run("info", "m-2.boxwood").stdout
     assert "unfinished training" in run(*command, status=2).stderr
     resumed = run(*command, "--resume")
     assert "Resuming at 50%" in resumed.stderr

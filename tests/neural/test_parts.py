@@ -152,6 +152,7 @@ def test_another_networks_weights_are_refused(tmp_path):
     ("name", "cause"),
     [
         ("resnet81", "Did you mean"),
+        ("resnet18.a1", "Did you mean resnet18"),
         ("hf-hub:timm/resnet18", "no backbone"),
         ("test_vit", "strides"),
     ],

@@ -16,10 +16,11 @@ from boxwood.data.augmentation import placed
 from boxwood.data.dataset import Sample
 from boxwood.formats.shapes import extent
 from boxwood.model.family import Job
+from boxwood.model.framing import Frame
 from boxwood.neural.features import FeatureSource
 from boxwood.neural.one_stage.anchor_free import AnchorFree
 from boxwood.neural.parts.backbone import Backbone
-from boxwood.neural.planning import choose_frame
+from boxwood.neural.planning import choose_crop, choose_frame
 from boxwood.neural.settings import AnchorFreeSettings
 from boxwood.neural.training import prepare
 from boxwood.results import Mark, Truth
@@ -43,6 +44,13 @@ def pictures_of(width, height, side):
 def test_the_input_suits_the_objects(picture, side, frame, tile):
     chosen, chosen_tile = choose_frame(pictures_of(*picture, side), None, None)
     assert (chosen.size, chosen_tile) == (frame, tile)
+
+
+def test_a_crop_holds_long_thin_objects_whole():
+    assert choose_crop(Frame(640, 640), np.array([(20.0, 20)] * 50 + [(400, 10)] * 50)) == (
+        608,
+        608,
+    )
 
 
 @given(
@@ -75,9 +83,7 @@ def test_batches_show_each_object_where_its_box_is(shapes):
 
 def test_the_cache_saves_work_and_keeps_its_cap():
     made = itertools.count()
-    batches = (
-        (torch.zeros(2, 64, 64, 3, dtype=torch.uint8), next(made)) for _ in itertools.count()
-    )
+    batches = ((torch.zeros(2, 64, 64, 3, dtype=torch.uint8), []) for _ in made)
     backbone = Backbone("test_resnet", (8,), pretrained=True)
     source = FeatureSource(backbone, batches, np.random.default_rng(0), cache_bytes=50_000)
     for _ in range(60):

@@ -49,6 +49,11 @@ def test_the_clock_can_drive_it(monkeypatch):
     assert 270 < history.curve[-1].step <= 300
 
 
+def test_no_time_left_is_an_error_and_no_untrained_model():
+    with pytest.raises(TrainingError, match="more --minutes"):
+        fit(line(), Job(deadline=Deadline(0)))
+
+
 def test_the_rate_warms_up_and_decays():
     rates = [trainer.rate_at(done) for done in (0, 0.02, 0.05, 0.5, 1)]
     assert rates[0] < rates[1] < rates[2] > rates[3] > rates[4] > 0

@@ -55,6 +55,9 @@ def test_sorting_keeps_namesakes_and_copies_nothing_twice(run, classifier, portr
     for _ in range(2):
         run("classify", *pictures, "--model", classifier, "--sort", "sorted")
     assert files_in("sorted") == ["target/0-2.png", "target/0.png"]
+    again = run("classify", *pictures, "--model", classifier, "--sort", "sorted", "--threshold", 1)
+    assert "stays" in again.stderr
+    assert len(files_in("sorted")) == 2
     run("classify", pictures[0], "--model", classifier, "--sort", "other", "--threshold", 1)
     assert files_in("other") == ["unsure/0.png"]
     assert (
@@ -96,7 +99,7 @@ def test_the_wrong_command_names_the_right_one(run, classifier, model_file, port
     ("counts", "status", "words"),
     [
         ({"target": 5, "stripes": 1}, 1, "stripes has only one picture"),
-        ({"target": 5, "stripes": 0}, 1, "stripes"),
+        ({"target": 5, "stripes": 0}, 1, "needs two folders"),
         ({"target": 5}, 1, "target"),
         ({"target": 5, "stripes": 2, "empty": 0}, 0, "empty: holds no pictures"),
     ],
@@ -104,6 +107,14 @@ def test_the_wrong_command_names_the_right_one(run, classifier, model_file, port
 def test_classes_that_cannot_be_learnt_are_named(run, tmp_path, counts, status, words):
     write_portraits(tmp_path / "data", **counts)
     assert words in run("train", "data", "--method", "knn", status=status).stderr
+
+
+def test_splits_may_spell_a_class_differently(tmp_path):
+    write_portraits(tmp_path / "train", target=6, stripes=6)
+    for folder in [*write_portraits(tmp_path / "val", target=3, stripes=3).iterdir()]:
+        folder.rename(folder.with_name(folder.name.upper()))
+    validation = boxwood.train(tmp_path, "knn", **QUICK["knn"]).card.validation
+    assert (validation["images"], validation["accuracy"]) == (6, 1)
 
 
 def test_a_rare_class_is_found(tmp_path, monkeypatch):

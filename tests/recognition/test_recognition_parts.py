@@ -146,6 +146,22 @@ def test_folds_are_even_and_keep_groups_together():
     assert np.bincount(2 * folds + labels).tolist() == [20, 2] * 5
 
 
+def test_a_group_that_is_nearly_a_whole_class_is_spread():
+    labels, groups = np.repeat([0, 1], [101, 26]), np.repeat([0, 1, 2, 3], [100, 1, 25, 1])
+    assert np.bincount(2 * folds_of(labels, groups, 5, 0) + labels).reshape(5, 2).min(
+        0
+    ).tolist() == [20, 5]
+
+
+def test_ctrl_c_is_not_swallowed_by_a_network(rng, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(MLPClassifier, "_backprop", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        _fit(MLPClassifier(), 2, rng.normal(size=(8, 2)), np.arange(8) % 2)
+
+
 def test_scores_are_scikit_learns(rng):
     labels, answers = rng.choice(3, (2, 200), p=[0.7, 0.2, 0.1])
     scores = ClassificationScores.of(labels, answers, ("a", "b", "c", "absent"))

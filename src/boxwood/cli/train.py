@@ -61,8 +61,10 @@ def train(
     pictures = (path for path in backgrounds if path.suffix != ".boxwood")
     check_outputs([out], [*options.files_of(dataset), *lists, *pictures])
     model = train_by(chosen, settings, dataset, split, val, negatives, job)
+    is_whole = "cut_short" not in model.card.training
+    out = out if is_whole else unused_name(out)  # half a model must not replace a whole one
     model.save(out)
-    if job.checkpoint and "cut_short" not in model.card.training:
+    if job.checkpoint and is_whole:
         checkpoint.unlink(missing_ok=True)
     if as_json:
         say_json({"model": str(out), **model.describe()})

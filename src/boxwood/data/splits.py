@@ -102,12 +102,14 @@ def folds_of(
 ) -> NDArray[np.int64]:
     """(N,) a fold for each picture, so that each class is spread evenly, and over two at least.
 
-    A group stays in one fold, unless that would put a whole class there.
+    A group stays in one fold, unless it holds most of a class.
     """
     groups = groups.copy()
     for label in np.unique(labels):
-        if len(set(groups[labels == label])) == 1:
-            groups[labels == label] = groups.max() + 1 + np.arange(np.sum(labels == label))
+        rows = np.flatnonzero(labels == label)
+        members = rows[groups[rows] == np.bincount(groups[rows]).argmax()]
+        if 2 * len(members) > len(rows):  # into stretches, since neighbours are the most alike
+            groups[members] = groups.max() + 1 + np.arange(len(members)) * count // len(members)
     _, group_of = np.unique(groups, return_inverse=True)
     held = np.zeros((group_of.max() + 1, labels.max() + 1))
     np.add.at(held, (group_of, labels), 1 / np.bincount(labels)[labels])

@@ -13,7 +13,7 @@ _HUES = 12
 
 
 def _pixels(image: Image.Image) -> NDArray[np.floating]:
-    return np.asarray(np.divide(image.reduce(2), 255))
+    return np.asarray(np.asarray(image.reduce(2)) / 255)
 
 
 def _hue(image: Image.Image) -> NDArray[np.floating]:

@@ -57,7 +57,14 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
         if known is not sample and not _same(known.truth, truth):
             message = f"labels {name} differently from {other}. Remove one, or give one label file."
             draft.refuse(entry.file, "", message)
-        for split in entry.splits or filter(None, map(standard_split, name.split("/")[:-1])):
+        folders = name.split("/")[:-1]
+        if (
+            entry.label is not None
+            and folders[-1:]
+            and draft.classes.get(folders[-1]) == entry.label
+        ):
+            folders.pop()  # a class may be called train
+        for split in entry.splits or filter(None, map(standard_split, folders)):
             splits[split][name] = known
     labelled = {str(entry.path) for entry in draft.entries}  # text is quicker to hash than a path
     unlabelled = [path for path in draft.pictures if str(path) not in labelled]

@@ -1,4 +1,4 @@
-"""A folder a class, for classification; with or without train, val and test above them."""
+"""A folder a class, for classification; with or without train, val and test above or below."""
 
 from collections import defaultdict
 from pathlib import Path
@@ -8,25 +8,47 @@ from boxwood.formats.draft import Draft, Entry
 from boxwood.formats.tree import PICTURE_FOLDERS, Tree
 
 _NOT_CLASSES = {"annotation", "annotations", "labels", "masks", "previews"}
+_ALSO_THINGS = {"train", "valid"}  # names of splits that are classes where they stand among classes
+
+_Children = dict[Path, set[Path]]  # the subfolders that have pictures somewhere below them
+
+
+def has_label_files(tree: Tree) -> bool:
+    """Box labels that are empty or damaged must not make their folders pass for classes."""
+    pictures, paired = tree.pictures(), {file.stem for file in tree.ending(".txt", ".xml", ".json")}
+    return 2 * sum(path.stem in paired for path in pictures) > len(pictures)
 
 
 def find(tree: Tree) -> list[Path]:
-    """The class folders."""
-    pictures = tree.pictures()
-    # Box labels that are empty or damaged must not make their folders pass for classes.
-    paired = {file.stem for file in tree.ending(".txt", ".xml", ".json")}
-    if 2 * sum(path.stem in paired for path in pictures) > len(pictures):
-        return []
-    siblings: dict[Path, set[Path]] = defaultdict(set)
-    for folder in {path.parent for path in pictures}:
-        if own := _class_folder(folder, tree.root):
-            siblings[own.parent].add(own)
-    return sorted(
-        folder
-        for parent, folders in siblings.items()
-        if len(folders) > 1 or (standard_split(parent.name) and _is_known(folders, siblings))
-        for folder in folders
+    """The class folders: the outermost that are two or more."""
+    children: _Children = defaultdict(set)
+    for folder in {path.parent for path in tree.pictures()}:
+        while folder != tree.root:
+            if folder.name.lower() not in _NOT_CLASSES:
+                children[folder.parent].add(folder)
+            folder = folder.parent
+    classes = _classes_in(tree.root, children)
+    # A split's only folder is a class if another split has it too; `test/unknown` is not.
+    names = {folder.name for folder in classes}
+    lone = [
+        own for parent, own in children.items() if standard_split(parent.name) and len(own) == 1
+    ]
+    return sorted({*classes, *(folder for [folder] in lone if folder.name in names)})
+
+
+def _classes_in(folder: Path, children: _Children) -> list[Path]:
+    own = children.get(folder, set())
+    parts = {f for f in own if standard_split(f.name) or f.name.lower() in PICTURE_FOLDERS}
+    if inner := [found for part in parts for found in _classes_in(part, children)]:
+        return inner
+    named = own - parts
+    if any(f not in children for f in named):
+        named |= {f for f in parts if f.name.lower() in _ALSO_THINGS and f not in children}
+    below = [found for one in named for found in _classes_in(one, children)]
+    are_data_sets = any(
+        standard_split(found.parent.name) for found in below if found.parent != folder
     )
+    return below if len(named) < 2 or are_data_sets else [*named]
 
 
 def read(draft: Draft, files: list[Path]) -> None:
@@ -38,23 +60,14 @@ def read(draft: Draft, files: list[Path]) -> None:
         for other in sorted(set(parent.iterdir()) - classes):
             if other.is_dir() and other.name[0] != "." and not any(other.glob("[!.]*")):
                 draft.note("empty class", other, "", "holds no pictures; left out.")
+    merged = set()
     for path in draft.tree.pictures():
         if folder := next((up for up in path.parents if up in classes), None):
             draft.add_picture(Entry(path, path.name, path, label=draft.classes[folder.name]))
+            inner = path.parent.relative_to(folder).parts
+            if any(not standard_split(p) and p.lower() not in PICTURE_FOLDERS for p in inner):
+                merged.add(folder)
         else:
             draft.note("unlabelled picture", path, "", "is in no class's folder; left out.")
-
-
-def _class_folder(folder: Path, root: Path) -> Path | None:
-    """The innermost folder with a name of its own, as `cat` is in `train/cat/images`."""
-    while folder != root and (
-        standard_split(folder.name) or folder.name.lower() in PICTURE_FOLDERS
-    ):
-        folder = folder.parent
-    return None if folder == root or folder.name.lower() in _NOT_CLASSES else folder
-
-
-def _is_known(lone: set[Path], siblings: dict[Path, set[Path]]) -> bool:
-    """A split's only folder is a class if another split has it too; `test/unknown` is not."""
-    names = {folder.name for folders in siblings.values() if len(folders) > 1 for folder in folders}
-    return all(folder.name in names for folder in lone)
+    for folder in sorted(merged):
+        draft.note("subfolders in class", folder, "", "all its subfolders count as this one class.")

@@ -230,7 +230,8 @@ def _recognise(tree: Tree, format: str | None) -> _Candidate:
     names = [format] if format else list(FORMATS)
     candidates = [c for n in names if not FORMATS[n].last_resort for c in _candidates(tree, n)]
     for name in names:
-        if FORMATS[name].last_resort and not candidates:
+        is_ruled_out = name == "folders" and not format and folders.has_label_files(tree)
+        if FORMATS[name].last_resort and not (candidates or is_ruled_out):
             candidates = _candidates(tree, name)
     if not candidates:
         where = tree.files[0] if len(tree.files) == 1 else tree.root

@@ -121,7 +121,12 @@ def _fit(estimator: Any, classes: int, samples: Floats, labels: NDArray[np.int64
     from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        estimator.fit(samples, labels, sample_weight=balancing(labels))
+        # The network catches Ctrl-C, warns, and goes on as if it had finished.
+        warnings.filterwarnings("error", "Training interrupted", UserWarning)
+        try:
+            estimator.fit(samples, labels, sample_weight=balancing(labels))
+        except UserWarning:
+            raise KeyboardInterrupt from None
     if hasattr(estimator, "coefs_"):
         weights, biases = [*estimator.coefs_], [*estimator.intercepts_]
     else:

@@ -3,15 +3,19 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxwood.learning.selection import Candidate, Floats, Labelled, Labels, balancing
 from boxwood.machine.jit import kernel
+from boxwood.machine.threads import ordered_map
 from boxwood.storage import Arrays
 
 _KS = 1, 3, 5, 10, 20, 40
+_CHUNK = 64  # queries of one call, which Ctrl-C must wait for
 
 
 @kernel
@@ -74,12 +78,18 @@ class Neighbours:
 
 
 def neighbour_candidates(
-    data: Labelled, powers: tuple[int, ...]
+    data: Labelled, powers: tuple[int, ...], threads: int
 ) -> Iterator[Candidate[Neighbours]]:
     samples, labels, folds, classes = data
     held = [folds == fold for fold in np.unique(folds)]
     ks = [k for k in _KS if k <= min((~rows).sum() for rows in held)]
-    near = {p: [_nearest(samples[h], samples[~h], p, ks[-1]) for h in held] for p in powers}
+
+    def nearest(own: NDArray[np.bool_], power: int) -> list[NDArray[Any]]:
+        search = partial(_nearest, samples=samples[~own], power=power, count=ks[-1])
+        parts = ordered_map(search, np.array_split(samples[own], own.sum() // _CHUNK + 1), threads)
+        return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+    near = {power: [nearest(own, power) for own in held] for power in powers}
     for power, k in itertools.product(powers, ks):
         logits = np.empty((len(labels), classes), np.float32)
         for own, (rows, distances) in zip(held, near[power], strict=True):

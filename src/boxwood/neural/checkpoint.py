@@ -22,6 +22,7 @@ class State:
     identity: str
     step: int = 0
     done: float = 0.0  # the share of the training
+    span: float | None = None  # the seconds that all of it takes, where the clock drives it
     point: int = 0  # the last place of the curve that was passed
     curve: list[Point] = field(default_factory=list)
     best: dict[str, Any] = field(default_factory=dict)  # the weights with the best score
@@ -30,7 +31,9 @@ class State:
 def identity_of(method: str, data: Dataset, settings: object, seed: int) -> str:
     digest = hashlib.sha256(ascii((method, settings, seed, data.classes)).encode())
     for sample in data:
-        digest.update(ascii(sample.name).encode() + sample.truth.boxes.tobytes())
+        digest.update(ascii((sample.name, sample.label)).encode())
+        for part in sample.truth.boxes, sample.truth.labels, sample.truth.marks:
+            digest.update(part.tobytes())
     return digest.hexdigest()
 
 

@@ -28,7 +28,7 @@ from boxwood.neural.devices import device_named, seeded, using_cores
 from boxwood.neural.optimiser import Group
 from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.parts.pretrained import weights_file
-from boxwood.neural.settings import CnnSettings
+from boxwood.neural.settings import CnnSettings, without_paths
 from boxwood.neural.trainer import Course, fit
 from boxwood.neural.weights import fill
 from boxwood.storage import Arrays, part_of, under
@@ -89,41 +89,46 @@ def _built(
     network = Cnn(backbone, classes).to(
         device_named(hardware.device), memory_format=torch.channels_last
     )  # type: ignore[call-overload]
-    return CnnRecogniser(network.eval(), settings, hardware.threads)
+    return CnnRecogniser(network.eval(), without_paths(settings), hardware.threads)
 
 
 def train(examples: Examples, settings: CnnSettings, job: Job) -> Learnt:
     with seeded(job.seed), using_cores(job.threads):
-        model, started = (
-            _built(settings, examples.classes, job.hardware, fetch=settings.pretrained),
-            time.monotonic(),
-        )
-        probe, held = _probe(model, examples, job), examples.folds == 0
-        probing = time.monotonic() - started
-        frozen = Learnt(
-            _with_head(model, probe.fit(EVERY_ROW)), probe.logits, History(chosen=probe.choice)
-        )
-        if settings.pretrained and (
-            why := _why_not_to_tune(examples, probe, job.deadline.left / probing)
-        ):
+        model = _built(settings, examples.classes, job.hardware, fetch=settings.pretrained)
+        started = time.monotonic()
+        probe = _probe(model, examples, job)
+        probing, head = time.monotonic() - started, probe.fit(EVERY_ROW)
+        frozen = Learnt(_with_head(model, head), probe.logits, History(chosen=probe.choice))
+        why = _why_not_to_tune(examples, probe, job.deadline.left / probing)
+        if why and settings.pretrained and not job.resume:
             log.info("Only the last layer is learnt, since %s.", why)
             return frozen
-
-        tuned = _with_head(model, probe.fit(~held))
-        history = _tune(
-            tuned, examples, replace(job, deadline=Deadline(job.deadline.at - 1.3 * probing))
-        )
-        again = _probe(tuned, examples, job)
-        if settings.pretrained and merit(again.logits[held], examples.labels[held]) <= merit(
-            probe.logits[held], examples.labels[held]
-        ):
-            log.info("Fine-tuning did not help on held-out pictures, so it is dropped.")
-            return frozen._replace(
-                history=replace(history, chosen={**probe.choice, "tuned": False})
+        try:
+            earlier = Deadline(job.deadline.at - 1.3 * probing)  # the head is fitted again after it
+            return _tuned(
+                _with_head(model, probe.fit(examples.folds != 0)),
+                frozen,
+                examples,
+                replace(job, deadline=earlier),
             )
-        unseen = np.where(held[:, None], again.logits, np.float32(np.nan))
-        history = replace(history, chosen={**again.choice, "tuned": True})
-        return Learnt(_with_head(tuned, again.fit(EVERY_ROW)), unseen, history)
+        except KeyboardInterrupt:
+            cut_short = "Training was interrupted, so only the last layer is learnt."
+            log.warning("%s", cut_short)
+            return frozen._replace(history=replace(frozen.history, cut_short=cut_short))
+
+
+def _tuned(model: CnnRecogniser, frozen: Learnt, examples: Examples, job: Job) -> Learnt:
+    """Fine-tune without the first fold, and keep the result if it does better there."""
+    history, held = _tune(model, examples, job), examples.folds == 0
+    probe = _probe(model, examples, replace(job, deadline=Deadline()))
+    before, after = (merit(one.logits[held], examples.labels[held]) for one in (frozen, probe))
+    if model.settings.pretrained and after <= before:
+        log.info("Fine-tuning did not help on held-out pictures, so it is dropped.")
+        chosen = {**frozen.history.chosen, "tuned": False}
+        return frozen._replace(history=replace(history, chosen=chosen))
+    unseen = np.where(held[:, None], probe.logits, np.float32(np.nan))
+    history = replace(history, chosen={**probe.choice, "tuned": True})
+    return Learnt(_with_head(model, probe.fit(EVERY_ROW)), unseen, history)
 
 
 def _probe(model: CnnRecogniser, examples: Examples, job: Job) -> Candidate[Layers]:

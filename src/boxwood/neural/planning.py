@@ -10,6 +10,7 @@ from boxwood.data.album import Album
 from boxwood.data.dataset import Dataset
 from boxwood.model.framing import GRAIN, Frame
 from boxwood.neural.parts.anchors import Sizes, side_range
+from boxwood.neural.settings import LEAST_PROPOSALS
 
 log = logging.getLogger(__name__)
 
@@ -60,13 +61,16 @@ def object_sizes(data: Dataset, frame: Frame, tile: int, count: int = 3000) -> S
 
 def choose_crop(frame: Frame, sizes: Sizes) -> tuple[int, int]:
     """The part of the input that a step sees. Around small objects, the rest would be waste."""
-    side = _rounded(max(2 * side_range(sizes)[1], _LEAST_CROP))
+    longest = float(np.quantile(sizes.max(axis=1), 0.98))
+    side = _rounded(max(2 * side_range(sizes)[1], 1.5 * longest, _LEAST_CROP))
     return min(side, frame.width), min(side, frame.height)
 
 
 def choose_proposals(album: Album) -> int:
     """Several for each object of the fullest picture."""
-    return min(max(100, 5 * max(int(p.truth.counted.sum()) for p in album.pieces)), 10_000)
+    return min(
+        max(LEAST_PROPOSALS, 5 * max(int(p.truth.counted.sum()) for p in album.pieces)), 10_000
+    )
 
 
 def _small_side(sizes: Sizes) -> float:

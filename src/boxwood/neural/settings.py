@@ -1,7 +1,8 @@
 """What a user may change about the neural methods."""
 
-from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
@@ -22,7 +23,14 @@ Pretrained = Annotated[bool, Meta(description="Start from the backbone's own wei
 Weights = Annotated[str | None, Meta(description="A folder with the backbone's model.safetensors.")]
 BackboneRate = Annotated[float, Meta(ge=0, le=1, description="The backbone's share of that rate.")]
 
+LEAST_PROPOSALS = 100
 _BACKBONE = "mobilenetv3_large_100.ra_in1k"
+
+
+def without_paths(settings: Any) -> Any:
+    """The settings as a model keeps them, with no trace of its maker's folders."""
+    paths = {key: getattr(settings, key, None) for key in ("weights", "start")}
+    return replace(settings, **{key: Path(path).name for key, path in paths.items() if path})
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +60,9 @@ class NeuralSettings(DetectorSettings):
     rate: Rate = 2e-3
     backbone_rate: BackboneRate = 0.125
     frozen: Annotated[
-        float, Meta(ge=0, le=1, description="The share of training before the backbone learns.")
-    ] = 0.15
+        Annotated[float, Meta(ge=0, le=1)] | None,
+        Meta(description="The share of training before the backbone learns. Unset: 0.15 to 0.6."),
+    ] = None
 
 
 @dataclass(frozen=True, slots=True)

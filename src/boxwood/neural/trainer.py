@@ -25,7 +25,8 @@ _LONGEST_GRADIENT = 10.0
 _POINTS = 40  # of the curve
 _SCORED_POINTS = 4, 12, 20, 28, 34  # and the end
 _SCORING = 0.03  # of the time, at most, before the last score
-_STORE_EVERY = 20.0  # seconds
+_FIRST_SCORE, _STORE_EVERY = 20.0, 20.0  # seconds
+_FEW_STEPS = 50
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +88,12 @@ class _Run:
     def to_the_end(self) -> None:
         state, job = self.state, self.job
         started = stored = time.monotonic()
-        done_before, span = state.done, job.deadline.left
+        state.span = state.span or (None if job.steps else job.deadline.left)  # kept on resuming
+        done_before, span = state.done, state.span or math.inf
+        if span <= 0:
+            raise TrainingError(
+                "The time ran out while the pictures were read. Give more --minutes."
+            )
         with gauge("Training", 100) as show:
             while state.done < 1:
                 self.step()
@@ -99,7 +105,8 @@ class _Run:
                 if state.done < 1 and (point := int(state.done * _POINTS)) > state.point:
                     is_due = any(state.point < scored <= point for scored in _SCORED_POINTS)
                     state.point = point
-                    if is_due and (job.steps or self.scoring <= _SCORING * span * state.done):
+                    can_afford = now - started > _FIRST_SCORE + self.scoring / _SCORING
+                    if is_due and (job.steps or can_afford):
                         self.validate()
                     else:
                         self.mark(None)
@@ -108,6 +115,9 @@ class _Run:
                     self.store()
                     stored = now
         self.validate()
+        self.store()  # calibration is still to come
+        if not job.steps and state.step < _FEW_STEPS:
+            log.warning("There was time for only %d steps. Give more --minutes.", state.step)
 
     def step(self) -> None:
         done, model = self.state.done, self.course.model

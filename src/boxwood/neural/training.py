@@ -26,14 +26,28 @@ from boxwood.neural.network import Network, Plan
 from boxwood.neural.optimiser import Group
 from boxwood.neural.parts.pretrained import weights_file
 from boxwood.neural.planning import choose_crop, choose_frame, choose_proposals, object_sizes
-from boxwood.neural.settings import NeuralSettings, ProposalSettings
+from boxwood.neural.settings import NeuralSettings, ProposalSettings, without_paths
 from boxwood.neural.trainer import Course, fit
 from boxwood.neural.weights import Earlier
 
 log = logging.getLogger(__name__)
 
-_INHERITED = "backbone", "pretrained", "width", "tower", "hidden"  # from the model of `start`
-_SCORED_TILES = 64  # of the validation pictures, while training
+# What shapes the layers, and so is taken from the model of `start`.
+_INHERITED = (
+    "backbone",
+    "pretrained",
+    "width",
+    "tower",
+    "hidden",
+    "fpn",
+    "grid",
+    "boxes",
+    "bins",
+    "crop",
+)
+_SCORED_TILES = 12, 64  # of the validation pictures, while training: the fewest and the most
+_FROZEN_SECONDS = 30
+_SECONDS_A_TILE = 4  # of the training
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -57,7 +71,14 @@ def prepare(kind: type[Network], train: Dataset, settings: NeuralSettings, job: 
     earlier = Earlier.read(settings.start) if settings.start else None
     if earlier:
         shared = [key for key in _INHERITED if key in earlier.settings and hasattr(settings, key)]
-        settings = replace(settings, **{key: earlier.settings[key] for key in shared})
+        taken = {
+            key: earlier.settings[key]
+            for key in shared
+            if earlier.settings[key] != getattr(settings, key)
+        }
+        for key, value in taken.items():
+            log.info("Taking %s=%s from the earlier model.", key, value)
+        settings = replace(settings, **taken)
     frame, tile = choose_frame(train, settings.size, settings.tile)
     log.info("The network's input is %d x %d pixels.", *frame.size)
     album, mirror = _album(train, frame, tile, kind.NEEDS_MASKS), settings.mirror
@@ -88,7 +109,7 @@ def prepare(kind: type[Network], train: Dataset, settings: NeuralSettings, job: 
         if network.proposer
         else {},
     )
-    finder = NetworkFinder(network.to(device), settings, job.threads)
+    finder = NetworkFinder(network.to(device), without_paths(settings), job.threads)
     return Lesson(finder, supply, identity_of(kind.__name__, train, settings, job.seed))
 
 
@@ -100,8 +121,7 @@ def teach(lesson: Lesson, val: Dataset, job: Job) -> History:
     )
     inputs = itertools.starmap(network.inputs, batches)
     source = FeatureSource(network.backbone, inputs, np.random.default_rng(seed))
-    is_learnt = settings.pretrained or settings.start
-    frozen = (settings.frozen if settings.backbone_rate else 1.0) if is_learnt else 0.0
+    frozen = _frozen_share(settings, job)
 
     def loss(done: float) -> Tensor:
         features, targets = source.remembered() if done < frozen else source.fresh()
@@ -114,10 +134,23 @@ def teach(lesson: Lesson, val: Dataset, job: Job) -> History:
         Group(head, settings.rate, is_new=True),
         Group(network.backbone.parameters(), backbone_rate, frozen),
     ]
-    course = Course(network, groups, loss, lambda: _ap(lesson.finder, val), "AP", lesson.identity)
+    tiles = int(np.clip(job.deadline.left / _SECONDS_A_TILE, *_SCORED_TILES))
+    course = Course(
+        network, groups, loss, lambda: _ap(lesson.finder, val, tiles), "AP", lesson.identity
+    )
     remembering = network.proposer.remembering() if network.proposer else nullcontext()
     with seeded(job.seed), using_cores(job.threads), closing(batches), remembering:
         return fit(course, job)
+
+
+def _frozen_share(settings: NeuralSettings, job: Job) -> float:
+    """Steps on cached features are cheap, so a short training spends more of its time on them."""
+    if not (settings.pretrained or settings.start):
+        return 0.0
+    if not settings.backbone_rate:
+        return 1.0
+    usual = float(np.clip(_FROZEN_SECONDS / max(job.deadline.left, 1), 0.15, 0.6))
+    return usual if settings.frozen is None else settings.frozen
 
 
 def _album(data: Dataset, frame: Frame, tile: int, masks: bool) -> Album:
@@ -134,13 +167,13 @@ def _album(data: Dataset, frame: Frame, tile: int, masks: bool) -> Album:
     return Album(data.samples, longest=1.5 * max(frame.size), masks=masks)  # with room to zoom in
 
 
-def _ap(finder: Finder, val: Dataset) -> float:
+def _ap(finder: Finder, val: Dataset, most_tiles: int) -> float:
     """On as many of the pictures as are quickly searched, spread evenly over those with objects."""
     showing = [sample for sample in val if sample.truth.counted.any()]
     tiles = sum(1 for s in showing for _ in finder.tiling.tiles(s.width, s.height))
-    count = max(min(len(showing) * _SCORED_TILES // tiles, len(showing)), 1)
+    count = max(min(len(showing) * most_tiles // tiles, len(showing)), 1)
     chosen = [showing[n * len(showing) // count] for n in range(count)]
     chosen += [sample for sample in val if not sample.truth.counted.any()][: count // 4]
     found = [find_anywhere(finder, sample.read()) for sample in chosen]
     figures = score([sample.truth for sample in chosen], found, val.classes).figures
-    return round(figures.get("mask_ap") or figures["ap"] or 0.0, 4)
+    return round(figures.get("mask_ap", figures["ap"]) or 0.0, 4)

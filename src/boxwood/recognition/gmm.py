@@ -46,11 +46,11 @@ class Mixtures:
         from sklearn.mixture import GaussianMixture
 
         rng, width = np.random.default_rng(seed), by_class[0].shape[1]
-        # A class of blank pictures has no key points, so a few blank features stand in.
-        filled = [
-            np.vstack([own, np.zeros((max(count + 1 - len(own), 0), width))]) for own in by_class
+        drawn = [
+            own[rng.permutation(len(own))[: _FEATURES_A_COMPONENT * count]] for own in by_class
         ]
-        drawn = [rng.permutation(own)[: _FEATURES_A_COMPONENT * count] for own in filled]
+        # A class of blank pictures has no key points, so a few blank features stand in.
+        drawn = [np.vstack([own, np.zeros((max(count + 1 - len(own), 0), width))]) for own in drawn]
         axes = np.linalg.eigh(np.cov(np.vstack(drawn).T))[1][:, -_AXES:]
         mixture = GaussianMixture(
             count,
@@ -165,7 +165,7 @@ def train(examples: Examples, settings: GmmSettings, job: Job) -> Learnt:
     data = data._replace(samples=_standardised(data.samples, standard))
     best = examples.best(layer_candidates("mlp", data, job.seed, hidden=settings.hidden), job)
     model = Gmm(settings, mixtures, standard, best.fit(EVERY_ROW))
-    note = "The mixtures saw them all, though, so the score flatters the model a little."
+    note = "The mixtures were fitted on all of them."
     return Learnt(model, best.logits, History(chosen=best.choice), note)
 
 

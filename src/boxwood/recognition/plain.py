@@ -13,7 +13,7 @@ from boxwood.learning.neighbours import Neighbours, neighbour_candidates
 from boxwood.learning.selection import EVERY_ROW, Candidate, Labelled
 from boxwood.media.pictures import Rgb
 from boxwood.model.examples import Examples, Learnt
-from boxwood.model.family import Hardware, History, Job
+from boxwood.model.family import Deadline, Hardware, History, Job
 from boxwood.recognition import settings as kinds
 from boxwood.storage import Arrays, part_of, under
 
@@ -46,9 +46,9 @@ def train(examples: Examples, settings: kinds.WholeSettings, job: Job) -> Learnt
     data = examples.labelled(examples.each(lambda rgb: np.concatenate(_parts(rgb, settings)), job))
     spreads = np.add.reduceat(data.samples.var(axis=0), np.cumsum([0, *lengths[:-1]])) ** 0.5
     scales = np.repeat(1 / np.maximum(spreads, 1e-3), lengths).astype(np.float32)
-    best = examples.best(
-        _candidates(data._replace(samples=data.samples * scales), settings, job), job
-    )
+    candidates = _candidates(data._replace(samples=data.samples * scales), settings, job)
+    is_paid_for = isinstance(settings, kinds.KnnSettings)  # once the first is, so are all
+    best = examples.best(candidates, replace(job, deadline=Deadline()) if is_paid_for else job)
     return Learnt(
         Plain(settings, scales, best.fit(EVERY_ROW)), best.logits, History(chosen=best.choice)
     )
@@ -59,7 +59,9 @@ def _candidates(
 ) -> Iterator[Candidate[Any]]:
     match settings:
         case kinds.KnnSettings(distance=distance):
-            return neighbour_candidates(data, (int(distance[1]),) if distance else (1, 2))
+            return neighbour_candidates(
+                data, (int(distance[1]),) if distance else (1, 2), job.threads
+            )
         case kinds.MlpSettings(hidden=hidden):
             return layer_candidates("mlp", data, job.seed, hidden=hidden)
         case kinds.SvmSettings(penalty=penalty):

@@ -113,7 +113,9 @@ class Collection:
                 and not any(Path(e.name).anchor or ".." in Path(e.name).parts for e in entries)
             ):
                 raise ValueError("its arrays do not fit its list of pictures")
-            folder = next(filter(Path.is_dir, folders), folders[0])
+            folder = max(
+                folders, key=lambda one: sum((one / e.name).exists() for e in entries[:20])
+            )
         except (LookupError, TypeError, ValueError) as error:
             raise ModelError(f"{path}: is damaged ({error}). Delete it and index again.") from error
         *parts, branch_centres, leaves = (arrays[name] for name in expected)

@@ -14,7 +14,7 @@ Points = NDArray[np.float64]  # (N, 2) x and y in pixels
 FEWEST = 10  # points that agree, at different places
 _RATIO, _FARTHEST = 0.82, 72  # of the second nearest's distance; bits
 _TOLERANCE = 0.012  # of the extent of the second picture's points
-_MOST_ZOOM, _MOST_STRETCH = 16, 5
+_MOST_ZOOM, _MOST_STRETCH = 16, 5  # the zoom as if both pictures had one size
 
 
 class Fit(NamedTuple):
@@ -39,20 +39,27 @@ def verified(first: Features, second: Features) -> Fit | None:
     if len(rows) < FEWEST:
         return None
     sources, targets = first.places[rows], second.places[nearest[rows, 0]]
-    tolerance = _TOLERANCE * float(np.ptp(second.places, axis=0).max())
+    extent, other_extent = (float(np.ptp(one.places, axis=0).max()) for one in (first, second))
+    tolerance = _TOLERANCE * other_extent
     homography, agree = cv2.findHomography(
         sources, targets, cv2.USAC_PROSAC, tolerance, maxIters=1000
     )
     if homography is None or agree.sum() < FEWEST:
         return None
     fit = Fit(np.asarray(homography, np.float64), int(agree.sum()))
-    return fit if _is_a_view(fit.homography, sources[agree.ravel() > 0]) else None
+    return (
+        fit
+        if _is_a_view(fit.homography, sources[agree.ravel() > 0], other_extent / extent)
+        else None
+    )
 
 
-def _is_a_view(homography: NDArray[np.float64], points: NDArray[np.floating]) -> bool:
+def _is_a_view(
+    homography: NDArray[np.float64], points: NDArray[np.floating], usual_zoom: float
+) -> bool:
     """Chance fits mirror, crush or fold the plane, which no camera does."""
     here, right, below = (carried(points + step, homography) for step in ((0, 0), (1, 0), (0, 1)))
-    slopes = np.stack([right - here, below - here], axis=2)
+    slopes = np.stack([right - here, below - here], axis=2) / usual_zoom
     most, fewest = np.linalg.svd(slopes, compute_uv=False).T
     is_modest = (most < _MOST_ZOOM) & (fewest > 1 / _MOST_ZOOM) & (most < _MOST_STRETCH * fewest)
     return bool((is_modest & (np.linalg.det(slopes) > 0)).all())

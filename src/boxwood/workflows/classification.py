@@ -38,7 +38,10 @@ class Answers:
 
 def run_classifier(model: Classifier, data: Dataset) -> Answers:
     classes, notes = tie_classes(model.classes, data)
-    data = data.with_classes(classes)
+    if not (data := data.with_classes(classes)):
+        raise DataError(
+            f"{data.root}: these pictures show none of the model's classes. Use another split."
+        )
     readable, results = over_pictures(
         with_white(data, model.card.white),
         lambda rgb: (model.classify(rgb), fingerprint(rgb)),

@@ -62,6 +62,11 @@ def divide(
         held_out, listed = over_pictures(
             with_white(given, white), fingerprint, "Reading", job.threads
         )
+        if not held_out.object_counts().any():
+            raise DataError(
+                f"{data.root}: the {len(held_out)} validation pictures hold no boxes of these "
+                "classes. Name others with --val, or leave it out."
+            )
         log.info("Training on %d pictures, validating on %d.", len(learnt), len(held_out))
         notes = _overlap(held_out, np.stack(listed), learnt, prints)
         return Parts(learnt, held_out, prints, white, notes)

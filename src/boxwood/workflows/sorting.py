@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from boxwood.errors import OutputError, PictureError
+from boxwood.errors import OutputError, PictureError, UsageError
 from boxwood.formats.answers import open_answers
 from boxwood.machine.progress import track
 from boxwood.machine.threads import ordered_map
 from boxwood.media.drawing import draw_heat, save_drawing
 from boxwood.media.inputs import InputPicture, find_pictures
 from boxwood.media.pictures import read_picture
+from boxwood.media.sources import is_camera_or_stream, is_video
 from boxwood.model.classifier import Classification, Classifier
 from boxwood.storage import check_outputs, replacing, unused_name
 
@@ -43,6 +44,10 @@ def classify_in(
     """Yield verdicts in order, as they are written. What cannot be read is logged as an error."""
     if outputs.drawings:
         model.locator()
+    if any(is_camera_or_stream(one) or is_video(Path(one)) for one in inputs):
+        raise UsageError(
+            "classify takes pictures, and no video. In Python, pass it the frames of read_video."
+        )
     pictures, problems = find_pictures(inputs)
     if not pictures:
         raise PictureError("\n".join(problems))
@@ -105,7 +110,19 @@ def _folder_names(classes: Sequence[str]) -> list[str]:
 
 def _copy(source: Path, folder: Path) -> None:
     """Nothing is overwritten: a namesake gets a number, and the same file is not copied twice."""
-    target = unused_name(folder / source.name, lambda other: filecmp.cmp(source, other, False))
-    if not target.exists():
-        with replacing(target) as draft:
-            shutil.copy2(source, draft)
+
+    def place_in(parent: Path) -> Path:
+        return unused_name(parent / source.name, lambda other: filecmp.cmp(source, other, False))
+
+    # It may have been moved there by hand, and a picture in two classes would mislead training.
+    for sibling in folder.parent.glob("*/"):
+        if (earlier := place_in(sibling)).exists():
+            if sibling != folder:
+                log.warning(
+                    "%s: stays, though it is now %s. Sort anew into an empty folder.",
+                    earlier,
+                    folder.name,
+                )
+            return
+    with replacing(place_in(folder)) as draft:
+        shutil.copy2(source, draft)

@@ -11,6 +11,7 @@ import numpy as np
 
 from boxwood.catalog import Method, method_named
 from boxwood.data.dataset import Dataset
+from boxwood.data.fingerprints import fingerprint
 from boxwood.errors import TrainingError, UsageError
 from boxwood.learning.calibration import Calibration, calibrate
 from boxwood.machine.extras import is_installed, need
@@ -23,8 +24,10 @@ from boxwood.model.family import Deadline, Hardware, Job
 from boxwood.results import Detections
 from boxwood.settings import changed
 from boxwood.workflows.dividing import Parts, Split, as_dataset, divide, need_task
+from boxwood.workflows.loading import load_with
 from boxwood.workflows.pictures import over_pictures
 from boxwood.workflows.training_classifiers import train_classifier
+from boxwood.workflows.tying import caveats
 
 log = logging.getLogger(__name__)
 
@@ -87,10 +90,23 @@ def train_by(
     job: Job,
 ) -> Detector | Classifier:
     if method.task == "detect":
-        return train_on(divide(data, split, val, negatives, job), method, settings, job)
+        parts = divide(data, split, val, negatives, job)
+        if start := getattr(settings, "start", None):
+            parts = _continuing(parts, Path(start).expanduser(), job)
+        return train_on(parts, method, settings, job)
     if negatives is not None:
         raise UsageError("--negatives is for detectors. Give a classifier those as a class folder.")
     return train_classifier(data, split, val, method, settings, job)
+
+
+def _continuing(parts: Parts, start: Path, job: Job) -> Parts:
+    """What an earlier model has seen, the one that continues from it has seen too."""
+    earlier = load_with(start, {}, job.threads, "cpu").fingerprints
+    _, prints = over_pictures(parts.val, fingerprint, "Reading", job.threads)
+    notes = (*parts.notes, *caveats(np.stack(prints), earlier, len(prints)))
+    return replace(
+        parts, fingerprints=np.unique(np.vstack([parts.fingerprints, earlier]), axis=0), notes=notes
+    )
 
 
 def choose_method(name: str, changes: Mapping[str, object], data: Dataset) -> tuple[Method, object]:

@@ -24,10 +24,15 @@ from boxwood.model.family import Job
 from boxwood.workflows.classification import run_classifier
 from boxwood.workflows.dividing import Split, named_parts
 from boxwood.workflows.pictures import over_pictures, with_white
+from boxwood.workflows.tying import tie_classes
 
 log = logging.getLogger(__name__)
 
 _MANY = 2000  # pictures, from which on three folds are as telling as five
+_CROSS_VALIDATED = (
+    "These are training pictures, each judged by a fit that left it out. They also chose the "
+    "settings and the calibration, so expect a little less on new ones, above all in a rare class."
+)
 
 
 def train_classifier(
@@ -44,6 +49,8 @@ def train_classifier(
     white = white_level(sample.path for sample in learnt)
     learnt, listed = over_pictures(with_white(learnt, white), fingerprint, "Reading", job.threads)
     learnt, prints = _with_learnable_classes(learnt), np.stack(listed)
+    if given:
+        tie_classes(learnt.classes, given)  # so that a mismatch stops it now, and not at the end
     labels = np.array([sample.label for sample in learnt], np.int64)
     groups = families(learnt, prints)
     folds = folds_of(labels, groups, 5 if len(labels) < _MANY else 3, job.seed)
@@ -60,15 +67,18 @@ def train_classifier(
             scores = run_classifier(model, given).scores
         else:
             answers = model.calibrated(logits[unseen]).argmax(axis=1)
-            notes = [
-                "These are training pictures, each judged by a fit that left it out.",
-                note or "",
-            ]
+            notes = [_CROSS_VALIDATED, note or ""]
             if len(set(zip(groups, folds, strict=True))) > len(set(groups)):
-                notes.append("All of a class's pictures are near copies, so the score flatters it.")
+                notes.append("Most of a class's pictures are near copies, which flatters it more.")
             scores = ClassificationScores.of(labels[unseen], answers, learnt.classes)
             scores = replace(scores, notes=tuple(notes))
     scores = replace(scores, notes=tuple(filter(None, [history.cut_short, *scores.notes])))
+    if job.deadline.left < -5:
+        log.warning(
+            "This took %.0f s more than --minutes gave, since every picture must be described "
+            "once. Only the first settings were tried.",
+            -job.deadline.left,
+        )
     training = facts_of(learnt, job, history, started)
     return replace(model, card=replace(card, training=training, validation=scores.as_dict()))
 

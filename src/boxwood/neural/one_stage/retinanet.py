@@ -12,7 +12,7 @@ from boxwood.neural.network import Anchors, Network, Plan
 from boxwood.neural.parts.anchors import Sizes, anchor_grid, shapes_of, side_range, usual_aspect
 from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.parts.coding import moved_by
-from boxwood.neural.parts.decoding import Found, best_of
+from boxwood.neural.parts.decoding import Found, best_of, floor_for
 from boxwood.neural.parts.layers import ClassPredictor, FeaturePyramid, Predictor, Tower
 from boxwood.neural.parts.losses import focal_loss, offset_losses
 from boxwood.neural.parts.matching import Matches, Targets, match_by_iou
@@ -22,7 +22,6 @@ from boxwood.neural.training import train_network
 _SCALES = 2**0, 2 ** (1 / 3), 2 ** (2 / 3)
 _RATIOS = 0.5, 1, 2
 _LEAST, _MOST_A_LEVEL = 0.05, 1000
-_LIKELY = 0.2  # a score from which on a box is kept however many there are, so no count is cut
 
 
 class RetinaNet(Network):
@@ -63,14 +62,10 @@ class RetinaNet(Network):
     def find(self, picture: Tensor) -> Found:
         logits, offsets, anchors = self(self.backbone(picture))
         scores = [level[0].sigmoid() for level in logits]
-        least = torch.cat([_least(level).expand(len(level), 1) for level in scores])
+        least = torch.cat(
+            [floor_for(s, _MOST_A_LEVEL).clamp(min=_LEAST).expand(len(s), 1) for s in scores]
+        )
         return best_of(moved_by(offsets[0], anchors), torch.cat(scores), self.overlap, least)
-
-
-def _least(scores: Tensor) -> Tensor:
-    """The score that only a level's best exceed."""
-    padded = torch.cat([scores.flatten(), scores.new_zeros(_MOST_A_LEVEL)])
-    return padded.topk(_MOST_A_LEVEL + 1).values[-1].clamp(_LEAST, _LIKELY)
 
 
 train, load = partial(train_network, RetinaNet), partial(load_network, RetinaNet)

@@ -1,5 +1,6 @@
 """Liu and others, "SSD: Single Shot MultiBox Detector", ECCV 2016."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -36,6 +37,10 @@ class Ssd(Network):
         )
         self.classes = nn.ModuleList(ClassPredictor(width, classes + 1, n, side=3) for n in counts)
         self.offsets = nn.ModuleList(Predictor(width, 4, n, side=3) for n in counts)
+        for layer, count in zip(self.classes, counts, strict=True):
+            nn.init.constant_(
+                layer.get_parameter("bias")[-count:], math.log(100 * classes)
+            )  # background
 
     @staticmethod
     def anchors_for(sizes: Sizes) -> Anchors:

@@ -1,6 +1,5 @@
 """A timm classifier's convolutions, as a source of features."""
 
-import difflib
 import logging
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from boxwood.errors import ModelError, UsageError
+from boxwood.neural.parts.pretrained import check_name
 
 _FIXED_UP_TO = 8  # stride; such early layers cost the most to train, and gain the least
 _PROBE = 64  # pixels
@@ -41,16 +41,14 @@ class Backbone(nn.Module):
 
 
 def _features_of(name: str, strides: Sequence[int], weights: Path | None) -> Any:
-    # Only plain names pass: with a prefix such as hf-hub:, a model file could cause a download.
-    if not timm.is_model(name):
-        close = difflib.get_close_matches(name.split(".")[0], timm.list_models(), n=1)
-        advice = f"Did you mean {close[0]}?" if close else "See timm.list_models()."
-        raise UsageError(f"timm has no backbone {name!r}. {advice}")
+    check_name(name)
     try:
         with torch.device("meta"):
             outline: Any = timm.create_model(name, features_only=True)
+        if outline.pretrained_cfg.get("fixed_input_size"):
+            raise ValueError("it takes pictures of only one size")
         chosen = [outline.feature_info.reduction().index(stride) for stride in strides]
-    except (RuntimeError, ValueError) as error:
+    except (AssertionError, RuntimeError, ValueError) as error:
         raise UsageError(
             f"{name} gives no features at strides {tuple(strides)} ({error}). "
             "Choose a ResNet, ResNeXt, MobileNet or VGG."

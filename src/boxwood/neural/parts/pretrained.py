@@ -1,5 +1,6 @@
 """Finding a backbone's pretrained weights."""
 
+import difflib
 import logging
 from pathlib import Path
 
@@ -13,8 +14,18 @@ log = logging.getLogger(__name__)
 _FILE = "model.safetensors"
 
 
+def check_name(backbone: str) -> None:
+    """Only plain names pass: with a prefix such as hf-hub:, a model file could cause a download."""
+    tagged = timm.list_pretrained() if "." in backbone else None
+    if not timm.is_model(backbone) or (tagged and backbone not in tagged):
+        close = difflib.get_close_matches(backbone, tagged or timm.list_models(), n=1)
+        advice = f"Did you mean {close[0]}?" if close else "See timm.list_models()."
+        raise UsageError(f"timm has no backbone {backbone!r}. {advice}")
+
+
 def weights_file(backbone: str, given: str | None) -> Path:
     """The file in the folder that the user has `given`, or else the hub's, through its cache."""
+    check_name(backbone)
     config = timm.get_pretrained_cfg(backbone)
     repository = config.hf_hub_id if config else None
     if given:

@@ -20,7 +20,7 @@ from boxwood.neural.parts.matching import Targets
 from boxwood.neural.parts.pooling import aligned_by_size
 from boxwood.neural.parts.proposals import ProposalNetwork
 from boxwood.neural.parts.regions import Verdicts, sample_regions
-from boxwood.neural.settings import ProposalSettings
+from boxwood.neural.settings import LEAST_PROPOSALS, ProposalSettings
 from boxwood.neural.training import train_network
 from boxwood.neural.two_stage.fast_rcnn import POOLED, FastRcnn
 
@@ -30,7 +30,7 @@ class FasterRcnn(FastRcnn):
 
     def __init__(self, backbone: Backbone, plan: Plan, settings: ProposalSettings, classes: int):
         super().__init__(backbone, plan, settings, classes)
-        self.proposer, self.count = None, settings.proposals or 0
+        self.proposer, self.count = None, settings.proposals or LEAST_PROPOSALS
         shapes: Anchors = (tuple(itertools.chain(*plan.anchors)),)
         if getattr(settings, "fpn", False):
             self.neck, self.strides = FeaturePyramid(backbone.channels, settings.width), [8, 16, 32]

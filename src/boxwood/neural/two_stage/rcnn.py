@@ -95,11 +95,19 @@ def train(
     lesson, history = prepare(Rcnn, train, settings, job), History()
     if settings.backbone_rate:
         history = teach(lesson, val, replace(job, deadline=job.deadline.share(0.6)))
-    if not history.cut_short:  # or else the softmax serves
+    if history.cut_short:  # the softmax serves
+        return lesson.finder, history
+    try:
         with seeded(job.seed), using_cores(job.threads), torch.no_grad():
             _fit_last_layers(
                 lesson, len(train.classes), replace(job, deadline=job.deadline.share(0.8))
             )
+    except KeyboardInterrupt:
+        if not history.curve:
+            raise
+        history = replace(
+            history, cut_short="Training was interrupted before the SVMs were fitted."
+        )
     return lesson.finder, history
 
 
