@@ -68,6 +68,7 @@ class NeuralSettings(DetectorSettings):
 @dataclass(frozen=True, slots=True)
 class AnchorFreeSettings(NeuralSettings):
     overlap: Overlap = 0.6
+    width: Width = 48
     tower: Tower = 2
 
 
