@@ -41,18 +41,40 @@ def milliseconds(contenders, inputs, rounds=12):
     return {name: 1000 * times.mean() for name, times in best.items()}
 
 
+def _colour(name):
+    return "#888" if name.startswith("OpenCV") else "#0b6e99"
+
+
 def scatter_chart(path, points, x_title, y_title):
     """Draw {name: (milliseconds, score)}. Other people's detectors are grey."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
+    from matplotlib.transforms import Bbox
 
-    figure = Figure((7, 4), dpi=110, layout="constrained")
+    figure = Figure((8, 4.6), dpi=110, layout="constrained")
     axes = figure.add_subplot(xscale="log", xlabel=x_title, ylabel=y_title)
-    for n, (name, point) in enumerate(sorted(points.items(), key=lambda item: item[1])):
-        axes.plot(*point, "o", color="#888" if name.startswith("OpenCV") else "#0b6e99")
-        rise = 7 if n % 2 else -14  # neighbours' names go on opposite sides
-        axes.annotate(name, point, (0, rise), textcoords="offset points", ha="center")
-    axes.margins(0.12)
+    axes.scatter(
+        *zip(*points.values(), strict=True), c=[_colour(name) for name in points], zorder=2
+    )
+    axes.margins(0.14)
+    figure.draw_without_rendering()
+    taken = [Bbox([point - 5, point + 5]) for point in axes.transData.transform([*points.values()])]
+    for name, point in points.items():  # each name takes the first free side of its dot
+        for offset, across in (
+            ((0, 7), "center"),
+            ((0, -14), "center"),
+            ((7, -3), "left"),
+            ((-7, -3), "right"),
+            ((0, 19), "center"),
+        ):
+            label = axes.annotate(name, point, offset, textcoords="offset points", ha=across)
+            if not label.get_window_extent().count_overlaps(taken) or offset[1] == 19:
+                break
+            label.remove()
+        taken.append(label.get_window_extent())
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.grid(color="#e9ecea", which="both")
+    axes.xaxis.set_minor_formatter("")
+    axes.grid(color="#e9ecea")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path)

@@ -165,7 +165,7 @@ def train(examples: Examples, settings: GmmSettings, job: Job) -> Learnt:
     data = data._replace(samples=_standardised(data.samples, standard))
     best = examples.best(layer_candidates("mlp", data, job.seed, hidden=settings.hidden), job)
     model = Gmm(settings, mixtures, standard, best.fit(EVERY_ROW))
-    note = "The mixtures were fitted on all of them."
+    note = "The mixtures were fitted on all of them, which flatters a small set a good deal."
     return Learnt(model, best.logits, History(chosen=best.choice), note)
 
 

@@ -1,0 +1,29 @@
+"""Every detector side by side, as a Markdown table and a chart.
+
+python benchmarks/accuracy.py METHOD first120 --seeds 0 --keep DIR      for each method
+python benchmarks/choosing.py DIR CHART.png
+"""
+
+import sys
+from pathlib import Path
+
+from common import frames, milliseconds, scatter_chart
+from networks import test_pictures
+
+import boxwood
+from boxwood.catalog import METHODS
+
+if __name__ == "__main__":
+    folder, chart = map(Path, sys.argv[1:])
+    paths = {name: folder / f"{name}-first120-0.boxwood" for name in METHODS}
+    models = {name: boxwood.load(p, threads=1) for name, p in paths.items() if p.exists()}
+    times = milliseconds({name: m.detect for name, m in models.items()}, frames()[-4:], rounds=3)
+    data, points = test_pictures("first120"), {}
+    print("| Method | AP | AP50 | Training, s | ms a picture | MB |\n|---|---|---|---|---|---|")
+    for name, model in models.items():
+        scores = boxwood.evaluate(model, data)
+        seconds, size = model.card.training["seconds"], paths[name].stat().st_size / 1e6
+        figures = f"{scores.ap:.3f} | {scores.ap50:.3f} | {seconds:.0f} | {times[name]:.3g}"
+        print(f"| `{name}` | {figures} | {size:.2g} |")
+        points[name] = times[name], scores.ap
+    scatter_chart(chart, points, "Milliseconds for 640 x 480, one thread", "AP on Penn-Fudan")
