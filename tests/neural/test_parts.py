@@ -15,7 +15,7 @@ from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from boxwood.errors import ModelError, UsageError
 from boxwood.neural.parts import anchors, coding, layers, losses, pooling
-from boxwood.neural.parts.backbone import Backbone
+from boxwood.neural.parts.backbone import Backbone, hidden_layer
 from boxwood.neural.parts.decoding import best_of
 from boxwood.neural.parts.matching import BACKGROUND, IGNORED, Matches, Targets, match_by_iou
 
@@ -140,6 +140,13 @@ def test_a_frozen_backbone_computes_what_timms_does(name, tmp_path):
     expected = theirs.eval()(((pictures / 255 - mean) / spread).permute(0, 3, 1, 2))[-3:]
     torch.testing.assert_close(ours.train()(pictures), expected, rtol=1e-3, atol=1e-3)
     assert {parameter.requires_grad for parameter in ours.parameters()} == {False, True}
+
+
+def test_the_hidden_layer_is_the_classifiers_own(tmp_path):
+    whole, features = timm.create_model("mobilenetv3_small_050").eval(), torch.randn(2, 288)
+    save_file(whole.state_dict(), tmp_path / "model.safetensors")
+    ours = hidden_layer("mobilenetv3_small_050", tmp_path / "model.safetensors")
+    torch.testing.assert_close(ours(features), whole.forward_head(features[..., None, None], True))
 
 
 def test_another_networks_weights_are_refused(tmp_path):

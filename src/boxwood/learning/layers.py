@@ -56,10 +56,12 @@ class Layers:
         return np.asarray(slopes)
 
     def after(self, mean: Floats, projection: Floats) -> Self:
-        """The same for raw samples, where these layers take (sample - mean) @ projection."""
-        first = (
-            projection @ self.weights[0] if projection.ndim > 1 else projection * self.weights[0]
-        )
+        """The same for raw samples, where these layers take (sample - mean) @ projection.
+
+        A projection of one number, or of one for each input, only scales.
+        """
+        first = self.weights[0]
+        first = projection @ first if projection.ndim > 1 else projection[..., None] * first
         return type(self)(
             (first, *self.weights[1:]), (self.biases[0] - mean @ first, *self.biases[1:])
         )

@@ -26,7 +26,7 @@ from boxwood.model.framing import stretched
 from boxwood.neural.checkpoint import as_arrays, identity_of
 from boxwood.neural.devices import device_named, seeded, using_cores
 from boxwood.neural.optimiser import Group
-from boxwood.neural.parts.backbone import Backbone
+from boxwood.neural.parts.backbone import Backbone, hidden_layer
 from boxwood.neural.parts.pretrained import weights_file
 from boxwood.neural.settings import CnnSettings, without_paths
 from boxwood.neural.trainer import Course, fit
@@ -37,23 +37,35 @@ log = logging.getLogger(__name__)
 
 _FEWEST_TO_TUNE = 4  # held-out pictures of each class, to tell whether tuning helps
 _NEARLY_PERFECT = 0.995  # balanced accuracy
+_CLEAR_GAIN = 0.025  # of it; the pictures that show a gain also chose the best weights
 _MOST_SCORED = 400  # held-out pictures, while tuning
 _LEAST_SHOWN = 0.75  # of a side: a training view is nearly the whole picture
 
 
 class Cnn(nn.Module):
-    def __init__(self, backbone: Backbone, classes: int) -> None:
+    def __init__(self, backbone: Backbone, hidden: nn.Sequential, classes: int) -> None:
+        """The head reads the backbone's mean features, and what a `hidden` layer makes of them."""
         super().__init__()
-        self.backbone, self.head = backbone, nn.Linear(backbone.channels[0], classes)
+        self.backbone, self.hidden = backbone, hidden
+        more = len(hidden.get_parameter("0.bias")) if len(hidden) else 0
+        self.head = nn.Linear(backbone.channels[0] + more, classes)
 
     def cells(self, pictures: Tensor) -> Tensor:
-        """(B, rows, columns, F) for (B, H, W, 3) bytes."""
+        """(B, rows, columns, C) for (B, H, W, 3) bytes."""
         return self.backbone(pictures.to(self.head.weight.device))[0].permute(0, 2, 3, 1)
 
+    def widened(self, features: Tensor) -> Tensor:
+        return torch.cat([features, self.hidden(features)], -1) if len(self.hidden) else features
+
+    def features(self, pictures: Tensor) -> Tensor:
+        """(B, F)"""
+        return self.widened(self.cells(pictures).mean(dim=(1, 2)))
+
     def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, classes) logits, and the (B, classes, rows, columns) maps that they are means of."""
-        maps = self.head(self.cells(pictures)).permute(0, 3, 1, 2)
-        return maps.mean(dim=(2, 3)), maps
+        """(B, classes) logits, and the (B, classes, rows, columns) logits of each cell alone."""
+        cells = self.cells(pictures)
+        maps = self.head(self.widened(cells)).permute(0, 3, 1, 2)
+        return self.head(self.widened(cells.mean(dim=(1, 2)))), maps
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,14 +75,14 @@ class CnnRecogniser:
     threads: int
 
     def logits(self, rgb: Rgb) -> Floats:
-        return self._run(self.network, rgb)[0]
+        return self._run(lambda x: [self.network.head(self.network.features(x))], rgb)[0]
 
     def heat(self, rgb: Rgb, label: int) -> Floats:
         maps = self._run(self.network, rgb)[1]
         return np.asarray(maps[label] - maps.mean(axis=0))
 
     def features(self, rgb: Rgb) -> Floats:
-        return np.asarray(self._run(lambda x: [self.network.cells(x)], rgb)[0].mean(axis=(0, 1)))
+        return self._run(lambda x: [self.network.features(x)], rgb)[0]
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         return under("network", as_arrays(self.network.state_dict())), {}
@@ -86,7 +98,7 @@ def _built(
 ) -> CnnRecogniser:
     weights = weights_file(settings.backbone, settings.weights) if fetch else None
     backbone = Backbone(settings.backbone, (32,), pretrained=settings.pretrained, weights=weights)
-    network = Cnn(backbone, classes).to(
+    network = Cnn(backbone, hidden_layer(settings.backbone, weights), classes).to(
         device_named(hardware.device), memory_format=torch.channels_last
     )  # type: ignore[call-overload]
     return CnnRecogniser(network.eval(), without_paths(settings), hardware.threads)
@@ -122,7 +134,7 @@ def _tuned(model: CnnRecogniser, frozen: Learnt, examples: Examples, job: Job) -
     history, held = _tune(model, examples, job), examples.folds == 0
     probe = _probe(model, examples, replace(job, deadline=Deadline()))
     before, after = (merit(one.logits[held], examples.labels[held]) for one in (frozen, probe))
-    if model.settings.pretrained and after <= before:
+    if model.settings.pretrained and after[0] < before[0] + _CLEAR_GAIN:
         log.info("Fine-tuning did not help on held-out pictures, so it is dropped.")
         chosen = {**frozen.history.chosen, "tuned": False}
         return frozen._replace(history=replace(history, chosen=chosen))
@@ -133,7 +145,12 @@ def _tuned(model: CnnRecogniser, frozen: Learnt, examples: Examples, job: Job) -
 
 def _probe(model: CnnRecogniser, examples: Examples, job: Job) -> Candidate[Layers]:
     data = examples.labelled(examples.each(model.features, job))
-    return examples.best(layer_candidates("softmax", data, job.seed), job)
+    spread = data.samples.std(axis=0)
+    scales = 1 / (spread + 0.1 * spread.mean() + 1e-12)
+    best = examples.best(
+        layer_candidates("softmax", data._replace(samples=data.samples * scales), job.seed), job
+    )
+    return replace(best, fit=lambda rows: best.fit(rows).after(0 * scales, scales))
 
 
 def _with_head(model: CnnRecogniser, head: Layers) -> CnnRecogniser:
@@ -171,7 +188,7 @@ def _tune(model: CnnRecogniser, examples: Examples, job: Job) -> History:
 
     def loss(_: float) -> Tensor:
         pictures, wanted = next(supply)
-        logits = network(pictures)[0].float()
+        logits = network.head(network.features(pictures)).float()
         return functional.cross_entropy(logits, wanted.to(logits.device), label_smoothing=0.1)
 
     def score() -> float:

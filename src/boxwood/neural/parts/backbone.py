@@ -66,6 +66,20 @@ def _features_of(name: str, strides: Sequence[int], weights: Path | None) -> Any
     )
 
 
+def hidden_layer(name: str, weights: Path | None) -> nn.Sequential:
+    """The frozen layer that a MobileNetV3 has after its pooling. Other networks give no layer."""
+    with torch.device("meta"):
+        whole = timm.create_model(name)
+    if not isinstance(whole, timm.models.MobileNetV3) or whole.conv_head.bias is None:
+        return nn.Sequential()
+    layer = nn.Linear(whole.conv_head.in_channels, whole.conv_head.out_channels)
+    if weights:
+        with safe_open(weights, "pt") as file:
+            weight, bias = (file.get_tensor(f"conv_head.{part}") for part in ("weight", "bias"))
+        layer.load_state_dict({"weight": weight.flatten(1), "bias": bias})
+    return nn.Sequential(layer, whole.act2).requires_grad_(False)
+
+
 def _holds_all(weights: Path, name: str) -> bool:
     """timm would leave random whatever a file lacks."""
     with torch.device("meta"):
