@@ -32,7 +32,7 @@ def pyramid_error(model):
 
 
 def hog_detections(hog, rgb):
-    """OpenCV at its best: padded, its boxes trimmed to the person, and suppressed as ACF's are."""
+    """OpenCV with padding, its boxes trimmed to the person, and suppressed as ACF's are."""
     rects, scores = hog.detectMultiScale(rgb, hitThreshold=-0.5, padding=(16, 16), groupThreshold=0)
     boxes = np.reshape(rects, (-1, 2, 2)).cumsum(axis=1).reshape(-1, 4)
     trimmed = around(centres(boxes), sizes(boxes) * (41 / 64, 100 / 128))
@@ -41,7 +41,7 @@ def hog_detections(hog, rgb):
 
 
 def stages(model, pictures):
-    """Milliseconds for the pyramid, its filters, the scan, and all the rest."""
+    """Milliseconds for the pyramid, its filters and the scan."""
     finder = model.finder
     search, (window, *_), (spotter, *_) = finder.search, finder.search.windows, finder.spotters
     steps = search.steps(window, pictures[0])
@@ -51,10 +51,8 @@ def stages(model, pictures):
         "pyramid": lambda n: build_pyramid(pictures[n], search.spec, steps),
         "filters": lambda n: search.transform and search.transform(plain[n]),
         "scan": lambda n: scan(spotter.classifier, window, ready[n], window.runs(ready[n], steps)),
-        "whole": lambda n: model.detect(pictures[n]),
     }
     times = milliseconds(parts, range(len(pictures)), rounds=4)
-    times["rest"] = times.pop("whole") - sum(times.values())
     return "  ".join(f"{name} {value:.2f}" for name, value in times.items())
 
 
