@@ -1,5 +1,6 @@
 """What the benchmarks share: where the data are, and how speeds are compared."""
 
+import itertools
 import os
 import time
 from pathlib import Path
@@ -9,6 +10,7 @@ from PIL import Image
 
 DATA = Path(os.environ.get("BOXWOOD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 TOOLBOX = DATA / "oracles" / "reference_acf"
+_SIDES = (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)
 
 
 def frames():
@@ -59,19 +61,23 @@ def scatter_chart(path, points, x_title, y_title):
     axes.margins(0.14)
     figure.draw_without_rendering()
     taken = [Bbox([point - 5, point + 5]) for point in axes.transData.transform([*points.values()])]
-    for name, point in points.items():  # each name takes the first free side of its dot
-        for offset, across in (
-            ((0, 7), "center"),
-            ((0, -14), "center"),
-            ((7, -3), "left"),
-            ((-7, -3), "right"),
-            ((0, 19), "center"),
-        ):
-            label = axes.annotate(name, point, offset, textcoords="offset points", ha=across)
-            if not label.get_window_extent().count_overlaps(taken) or offset[1] == 19:
+    for name, point in points.items():  # each name takes the nearest free place by its dot
+        for reach, (x, y) in itertools.product((7, 20, 34, 48), _SIDES):
+            label = axes.annotate(
+                name,
+                point,
+                (reach * x, reach * y),
+                textcoords="offset points",
+                ha=("center", "left", "right")[x],
+                va=("center", "bottom", "top")[y],
+            )
+            if not label.get_window_extent().padded(2).count_overlaps(taken):
                 break
             label.remove()
         taken.append(label.get_window_extent())
+        if reach > 7:
+            line = {"arrowstyle": "-", "color": "#888", "linewidth": 0.6}
+            axes.annotate("", point, label.xyann, textcoords="offset points", arrowprops=line)
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter("")

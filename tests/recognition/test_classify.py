@@ -88,6 +88,15 @@ def test_classes_are_matched_by_name_and_mistakes_are_shown(run, classifier, por
     assert "stripes/mislabelled.png" in Path("r.html").read_text(encoding="utf-8")
 
 
+def test_typed_answers_may_vary_in_case_and_strange_ones_are_named(tmp_path):
+    write_portraits(tmp_path / "data", target=2, stripes=2)
+    rows = "target/0.png,target\ntarget/1.png,TARGET\nstripes/0.png,stripes\nstripes/1.png,stripes."
+    (tmp_path / "answers.csv").write_text(f"file_name,class\n{rows}\n")
+    scores = boxwood.evaluate(tmp_path / "answers.csv", tmp_path / "data")
+    assert scores.accuracy == 0.75
+    assert "labelled so: stripes.." in scores.notes[0]
+
+
 def test_the_wrong_command_names_the_right_one(run, classifier, model_file, portraits, shapes):
     assert "boxwood classify" in run("detect", portraits, "--model", classifier, status=2).stderr
     assert "boxwood detect" in run("classify", portraits, "--model", model_file, status=2).stderr

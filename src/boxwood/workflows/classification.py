@@ -2,6 +2,7 @@
 
 import logging
 import os
+import unicodedata
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset
 from boxwood.data.fingerprints import fingerprint
+from boxwood.data.names import some
 from boxwood.errors import DataError
 from boxwood.formats.answers import read_answers
 from boxwood.metrics.classification import ClassificationScores
@@ -64,8 +66,16 @@ def answers_in(path: str | os.PathLike[str], data: Dataset) -> Answers:
             f"{missing[0]}. Classify them all, or name the others with --split."
         )
     names, probabilities = zip(*(by_name[sample.name] for sample in data), strict=True)
-    given = tuple(dict.fromkeys(names))
-    spelt = dict(zip(given, tie_classes(given, data)[0], strict=True))
-    data = data.with_classes(dict.fromkeys([*data.classes, *spelt.values()]))
-    labels = np.array([data.classes.index(spelt[name]) for name in names])
-    return Answers(data, labels, np.array(probabilities))
+    known = {_plain(name): name for name in data.classes}
+    spelt = [name if name in data.classes else known.get(_plain(name), name) for name in names]
+    strange = [name for name in dict.fromkeys(spelt) if name not in data.classes]
+    notes = (f"Counted as wrong, since no picture is labelled so: {some(strange)}.",) * bool(
+        strange
+    )
+    data = data.with_classes([*data.classes, *strange])
+    labels = np.array([data.classes.index(name) for name in spelt])
+    return Answers(data, labels, np.array(probabilities), notes)
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
