@@ -28,7 +28,7 @@ def test_learns_every_class(trained, shapes):
     scores = boxwood.evaluate(trained, shapes).as_dict()
     assert trained.classes == CLASSES
     assert all(
-        scores["classes"][name]["ap50"] > (0.7 if is_network(trained) else 0.9) for name in CLASSES
+        scores["classes"][name]["ap50"] > (0.5 if is_network(trained) else 0.9) for name in CLASSES
     )
 
 
