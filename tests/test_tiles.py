@@ -28,7 +28,7 @@ def test_every_object_lies_whole_in_a_tile_that_answers_for_it(width, height, si
     corner = rng.random((300, 2)) * ((width, height) - size)
     boxes, owners = np.hstack([corner, corner + size]), np.zeros(300)
     for tile in tiling.tiles(width, height):
-        own = tile.from_picture(boxes)
+        own = boxes / 2**tile.scope.halvings - tile.area[:2] * 2
         own, owners = own[tile.owns(own)], owners + tile.owns(own)
         assert max(tile.size) <= side
         assert (own >= -1e-9).all()

@@ -50,9 +50,6 @@ class Tile:
     def to_picture(self, boxes: Boxes) -> Boxes:
         return np.asarray((boxes + self.area[:2] * 2) * 2**self.scope.halvings)
 
-    def from_picture(self, boxes: Boxes) -> Boxes:
-        return np.asarray(boxes / 2**self.scope.halvings - self.area[:2] * 2)
-
     def owns(self, boxes: Boxes) -> NDArray[np.bool_]:
         """(N,) which boxes, in the tile's pixels, it answers for."""
         centre, size = geometry.centres(boxes), geometry.longer_sides(boxes)
