@@ -7,11 +7,12 @@ python benchmarks/choosing.py DIR CHART.png
 import sys
 from pathlib import Path
 
-from common import frames, milliseconds, scatter_chart
+from common import frames, milliseconds
 from networks import test_pictures
 
 import boxwood
 from boxwood.catalog import METHODS
+from boxwood.report.scatter import save_scatter
 
 if __name__ == "__main__":
     folder, chart = map(Path, sys.argv[1:])
@@ -26,4 +27,4 @@ if __name__ == "__main__":
         figures = f"{scores.ap:.3f} | {scores.ap50:.3f} | {seconds:.0f} | {times[name]:.3g}"
         print(f"| `{name}` | {figures} | {size:.2g} |")
         points[name] = times[name], scores.ap
-    scatter_chart(chart, points, "Milliseconds for 640 x 480, one thread", "AP on Penn-Fudan")
+    save_scatter(chart, points, ("Milliseconds for 640 x 480, one thread", "AP on Penn-Fudan"))

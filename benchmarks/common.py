@@ -1,6 +1,5 @@
 """What the benchmarks share: where the data are, and how speeds are compared."""
 
-import itertools
 import os
 import time
 from pathlib import Path
@@ -10,7 +9,6 @@ from PIL import Image
 
 DATA = Path(os.environ.get("BOXWOOD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 TOOLBOX = DATA / "oracles" / "reference_acf"
-_SIDES = (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)
 
 
 def frames():
@@ -41,46 +39,3 @@ def milliseconds(contenders, inputs, rounds=12):
                 run(given)
                 best[name][index] = min(best[name][index], time.process_time() - started)
     return {name: 1000 * times.mean() for name, times in best.items()}
-
-
-def _colour(name):
-    return "#888" if name.startswith("OpenCV") else "#0b6e99"
-
-
-def scatter_chart(path, points, x_title, y_title):
-    """Draw {name: (milliseconds, score)}. Other people's detectors are grey."""
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import LogLocator
-    from matplotlib.transforms import Bbox
-
-    figure = Figure((8, 4.6), dpi=110, layout="constrained")
-    axes = figure.add_subplot(xscale="log", xlabel=x_title, ylabel=y_title)
-    axes.scatter(
-        *zip(*points.values(), strict=True), c=[_colour(name) for name in points], zorder=2
-    )
-    axes.margins(0.14)
-    figure.draw_without_rendering()
-    taken = [Bbox([point - 5, point + 5]) for point in axes.transData.transform([*points.values()])]
-    for name, point in points.items():  # each name takes the nearest free place by its dot
-        for reach, (x, y) in itertools.product((7, 20, 34, 48), _SIDES):
-            label = axes.annotate(
-                name,
-                point,
-                (reach * x, reach * y),
-                textcoords="offset points",
-                ha=("center", "left", "right")[x],
-                va=("center", "bottom", "top")[y],
-            )
-            if not label.get_window_extent().padded(2).count_overlaps(taken):
-                break
-            label.remove()
-        taken.append(label.get_window_extent())
-        if reach > 7:
-            line = {"arrowstyle": "-", "color": "#888", "linewidth": 0.6}
-            axes.annotate("", point, label.xyann, textcoords="offset points", arrowprops=line)
-    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axes.xaxis.set_major_formatter("{x:g}")
-    axes.xaxis.set_minor_formatter("")
-    axes.grid(color="#e9ecea")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(path)

@@ -11,12 +11,13 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from common import DATA, TOOLBOX, frames, milliseconds, opencv_hog, scatter_chart
+from common import DATA, TOOLBOX, frames, milliseconds, opencv_hog
 
 import boxwood
 from boxwood.boxes import around, centres, sizes
 from boxwood.features.pyramid import BYTES_PER_UNIT, build_pyramid
 from boxwood.media.pictures import read_picture
+from boxwood.report.scatter import save_scatter
 from boxwood.sliding.detector import scan
 from boxwood.suppression import suppress
 
@@ -91,6 +92,5 @@ if __name__ == "__main__":
         if name in models:
             print(f"{'':14} ms: {stages(models[name], pictures)}")
     if given.chart:
-        scatter_chart(
-            given.chart, points, "Milliseconds for 640 x 480, one thread", "AP50 on Fudan"
-        )
+        titles = "Milliseconds for 640 x 480, one thread", "AP50 on Fudan"
+        save_scatter(given.chart, points, titles, others=["OpenCV HOG"])

@@ -123,3 +123,9 @@ def tiled(path):
 def rows_of(found):
     """Detections as plain values, to compare with ==."""
     return found.boxes.tolist(), found.scores.tolist(), found.labels.tolist()
+
+
+def as_options(settings):
+    """Keywords of `train`, as a command line gives them."""
+    pairs = (("--steps", v) if k == "steps" else ("--set", f"{k}={v}") for k, v in settings.items())
+    return [str(word) for pair in pairs for word in pair]

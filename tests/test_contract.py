@@ -21,7 +21,7 @@ def trained(request, shapes):
 
 
 def is_network(model):
-    return METHODS[model.method].extra == "neural"
+    return METHODS[model.method].is_network
 
 
 def test_learns_every_class(trained, shapes):

@@ -12,6 +12,7 @@ from fractions import Fraction
 
 import av
 import numpy as np
+from generated import scene
 from PIL import Image
 
 USER, PASSWORD = "admin", "hunter2"
@@ -41,6 +42,14 @@ def write_video(path, frames, codec="libx264", milliseconds=None, prepare=None, 
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
     return path
+
+
+def write_scenes(path, count, each=1):
+    """`count` scenes of a disc and a bar, each held for `each` frames. Returns their boxes."""
+    rng = np.random.default_rng(7)
+    scenes = [scene(rng) for _ in range(count)]
+    write_video(path, [np.asarray(picture) for picture, _ in scenes for _ in range(each)])
+    return [boxes for _, boxes in scenes]
 
 
 def encoded(rgb, format):

@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from boxwood.model.detector import Detector as Detector
     from boxwood.results import Detections as Detections
     from boxwood.workflows.checking import check as check
+    from boxwood.workflows.comparing.contest import compare as compare
     from boxwood.workflows.converting import convert as convert
     from boxwood.workflows.evaluation import evaluate as evaluate
     from boxwood.workflows.exporting import export as export
     from boxwood.workflows.indexing import index as index
     from boxwood.workflows.indexing import load_index as load_index
+    from boxwood.workflows.labelling.teaching import label as label
     from boxwood.workflows.loading import load as load
     from boxwood.workflows.training import train as train
 
@@ -38,10 +40,12 @@ _HOMES = {
     "Detector": "model.detector",
     "Scores": "metrics",
     "check": "workflows.checking",
+    "compare": "workflows.comparing.contest",
     "convert": "workflows.converting",
     "evaluate": "workflows.evaluation",
     "export": "workflows.exporting",
     "index": "workflows.indexing",
+    "label": "workflows.labelling.teaching",
     "load": "workflows.loading",
     "load_index": "workflows.indexing",
     "read_dataset": "formats",

@@ -68,6 +68,10 @@ class Method:
         return "classify" if isinstance(self.defaults, ClassifierSettings) else "detect"
 
     @property
+    def is_network(self) -> bool:
+        return self.extra == "neural"
+
+    @property
     def detecting(self) -> Detecting:
         return cast(Detecting, self._module())
 

@@ -33,5 +33,9 @@ class ModelError(BoxwoodError):
     """A model file that is missing, damaged or inconsistent."""
 
 
+class ClusterError(BoxwoodError):
+    """A cluster that cannot be reached, or cannot do the work."""
+
+
 class OutputError(BoxwoodError):
     """A result that cannot be written where it was asked for."""

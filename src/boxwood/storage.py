@@ -1,5 +1,6 @@
 """Writing files safely, and the container that holds a model."""
 
+import hashlib
 import itertools
 import json
 import os
@@ -75,6 +76,11 @@ def _identity(path: Path) -> tuple[int, int]:
     # Links and case-blind file systems give one file several names.
     status = path.stat()
     return status.st_dev, status.st_ino
+
+
+def digest(*values: object) -> str:
+    """Stands for plain values, so that work is taken up again only where they are the same."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()
 
 
 def under(prefix: str, arrays: Arrays) -> dict[str, NDArray[Any]]:

@@ -129,7 +129,7 @@ def test_weights_that_cannot_be_fetched_can_come_from_a_folder(shapes, tmp_path,
         raise ConnectionError
 
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", unreachable)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", unreachable)
     how = TINY | {"pretrained": True, "steps": 2, "frozen": 1}
     with pytest.raises(ModelError, match="--set weights=FOLDER"):
         boxwood.train(shapes, "anchor-free", **how)

@@ -39,13 +39,14 @@ def classify(
     from boxwood.formats.answers import answer_row
     from boxwood.model.classifier import Classifier
     from boxwood.storage import check_outputs
-    from boxwood.workflows.loading import load_with, model_path
+    from boxwood.workflows.loading import ModelSource
     from boxwood.workflows.sorting import UNSURE, Outputs, classify_in
 
-    classifier = load_with(model, options.pairs(changes), threads, device)
+    source = ModelSource(model, options.pairs(changes), device)
+    classifier = source.open(threads)
     if not isinstance(classifier, Classifier):
         raise UsageError(f"{model}: is a detector, which finds boxes. Use `boxwood detect`.")
-    check_outputs([out], [model_path(model)])
+    check_outputs([out], source.files)
     counts, rows = Counter(dict.fromkeys(classifier.classes, 0)), []
     with closing(classify_in(classifier, inputs, Outputs(out, sort, draw), threshold)) as verdicts:
         for name, answer, is_sure in verdicts:

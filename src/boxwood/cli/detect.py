@@ -1,10 +1,9 @@
 import json
-import re
 import shutil
 import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated
@@ -13,10 +12,9 @@ from typer import Argument, Option
 
 from boxwood.cli import options
 from boxwood.cli.terminal import say, say_json
-from boxwood.errors import UsageError
 
 if TYPE_CHECKING:
-    from boxwood.workflows.detection import Result
+    from boxwood.workflows.running import Result
 
 
 def detect(
@@ -41,28 +39,31 @@ def detect(
         float | None,
         Option(min=0, max=1, metavar="X", help="The least score.  [default: the model's own]"),
     ] = None,
-    every: Annotated[int, Option(min=1, metavar="N", help="Take every Nth frame of a video.")] = 1,
-    frames: Annotated[
-        str | None, Option(metavar="A:B", help="Take frames from A to before B; the first is 0.")
-    ] = None,
+    every: options.Every = 1,
+    frames: options.Frames = None,
     changes: options.Changes = None,
     threads: options.Threads = None,
     device: options.Device = None,
+    cluster: options.Cluster = None,
     as_json: options.Json = False,
 ) -> None:
     """Find objects in pictures and video."""
-    from boxwood.model.detector import Detector
     from boxwood.storage import check_outputs
+    from boxwood.workflows.cluster.detecting import remotely
     from boxwood.workflows.detection import Outputs, detect_in
-    from boxwood.workflows.loading import load_with, model_path
+    from boxwood.workflows.loading import ModelSource
 
-    wanted = _frames(frames or ":", every)
-    detector = load_with(model, options.pairs(changes), threads, device)
-    if not isinstance(detector, Detector):
-        raise UsageError(f"{model}: classifies whole pictures. Use `boxwood classify`.")
-    check_outputs([out, counts], [model_path(model)])
-    outputs, tally = Outputs(out, counts, draw), _Tally(detector.classes)
-    with closing(detect_in(detector, inputs, outputs, threshold=threshold, frames=wanted)) as run:
+    wanted = options.frame_choice(frames, every)
+    source = ModelSource(model, options.pairs(changes), device)
+    check_outputs([out, counts], source.files)
+    with ExitStack() as stack:
+        remote = stack.enter_context(remotely(source, cluster, threads))
+        detector = source.detector(threads)
+        outputs, tally = Outputs(out, counts, draw), _Tally(detector.classes)
+        run = detect_in(
+            detector, inputs, outputs, threshold=threshold, frames=wanted, remote=remote
+        )
+        stack.enter_context(closing(run))
         if as_json and not (out or counts):
             _say_detections(run, tally)
             return
@@ -116,14 +117,6 @@ def _say_detections(results: Iterator["Result"], tally: _Tally) -> None:
         sys.stdout.write(json.dumps(tally.summary()).removesuffix("}") + ', "detections": [')
         shutil.copyfileobj(rows, sys.stdout)
         sys.stdout.write("\n]}\n")
-
-
-def _frames(text: str, every: int) -> range:
-    from boxwood.media.video import frame_range
-
-    if not (ends := re.fullmatch(r"\s*(\d{0,15})\s*:\s*(\d{0,15})\s*", text)):
-        raise UsageError(f"--frames {text}: write it as 100:200, 100: or :200.")
-    return frame_range(int(ends[1] or 0), int(ends[2]) if ends[2] else None, every)
 
 
 def _place(result: "Result") -> str:

@@ -43,12 +43,13 @@ def evaluate(
     """Score a model, or a file of results, against labelled pictures."""
     from boxwood.storage import check_outputs
     from boxwood.workflows.evaluation import score_on
-    from boxwood.workflows.loading import load_with, model_path
+    from boxwood.workflows.loading import ModelSource
 
     subject: Detector | Classifier | Path
     if model and not predictions:
-        check_outputs([report], [model_path(model)])
-        subject = load_with(model, options.pairs(changes), threads, device)
+        source = ModelSource(model, options.pairs(changes), device)
+        check_outputs([report], source.files)
+        subject = source.open(threads)
         dataset = options.open_data(data, format, reading)
     elif predictions and not model and not changes:
         subject = predictions

@@ -23,9 +23,9 @@ def export(
 
     from boxwood.media.pictures import read_picture
     from boxwood.workflows import exporting
-    from boxwood.workflows.loading import load_with
+    from boxwood.workflows.loading import ModelSource
 
-    original = load_with(model, options.pairs(changes), threads, "cpu")
+    original = ModelSource(model, options.pairs(changes), "cpu").open(threads)
     pictures = [read_picture(path, white=original.card.white) for path in check or ()]
     agreement = exporting.export(original, out, pictures)
     if as_json:

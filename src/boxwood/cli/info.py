@@ -13,9 +13,9 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """Show a model's classes, method, settings, training data and scores."""
-    from boxwood.workflows.loading import load_with
+    from boxwood.workflows.loading import ModelSource
 
-    facts = load_with(model, options.pairs(changes), device="cpu").describe()
+    facts = ModelSource(model, options.pairs(changes), "cpu").open().describe()
     if as_json:
         say_json(facts)
         return
@@ -24,7 +24,8 @@ def info(
     say(f"Settings: {' '.join(f'{key}={value}' for key, value in facts['settings'].items())}")
     if training := facts["training"]:
         objects = ", ".join(f"{count} {name}" for name, count in training["objects"].items())
-        say(f"Data:     {training['data']}: {training['images']} pictures with {objects}")
+        pictures = f"{'model-labelled ' * training.get('model_labelled', False)}pictures"
+        say(f"Data:     {training['data']}: {training['images']} {pictures} with {objects}")
         steps = f", {training['steps']} steps" if "steps" in training else ""
         say(f"Training: {training['seconds']} s{steps}, seed {training['seed']}")
         if chosen := training.get("chosen"):

@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import logging
+import re
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -41,9 +42,29 @@ Report = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON value.")]
 
-MODEL_HELP = (
-    "A .boxwood or .onnx file, a .mat detector of Dollár's toolbox, or the built-in `people`."
-)
+Inputs = Annotated[
+    list[str], Argument(metavar="INPUT...", help="Pictures, videos, folders or patterns.")
+]
+Every = Annotated[int, Option(min=1, metavar="N", help="Take every Nth frame of a video.")]
+Frames = Annotated[
+    str | None, Option(metavar="A:B", help="Take frames from A to before B; the first is 0.")
+]
+Learnt = Annotated[
+    str | None, Option(metavar="S", help="The split, or list of pictures, to learn from.")
+]
+Validated = Annotated[
+    str | None, Option(metavar="S", help="The split, or list of pictures, to validate on.")
+]
+Steps = Annotated[
+    int | None, Option(min=1, metavar="N", help="Train a network for N steps, not by the clock.")
+]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Fixes every random choice.")]
+Cluster = Annotated[
+    str | None,
+    Option(metavar="ADDRESS", help="Spread the work over a Ray cluster: HOST:PORT, auto or local."),
+]
+
+MODEL_HELP = "A .boxwood, .onnx or .mat file; `people`; or a pretrained hf:OWNER/NAME or folder."
 
 _READING_KEYS = (
     "pictures",
@@ -67,6 +88,21 @@ def pairs(given: list[str] | None) -> dict[str, Any]:
     return values
 
 
+def frame_choice(text: str | None, every: int) -> range:
+    from boxwood.media.video import frame_range
+
+    if not (ends := re.fullmatch(r"\s*(\d{0,15})\s*:\s*(\d{0,15})\s*", text or ":")):
+        raise UsageError(f"--frames {text}: write it as 100:200, 100: or :200.")
+    return frame_range(int(ends[1] or 0), int(ends[2]) if ends[2] else None, every)
+
+
+def names(text: str | None) -> list[str] | None:
+    """Those of A,B,C, each once."""
+    if text is None:
+        return None
+    return list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
+
+
 def read_data(path: Path, format: str | None, reading: list[str] | None, **fixed: Any) -> "Dataset":
     """Read a data set as the options say."""
     from boxwood.formats import read_dataset
@@ -84,6 +120,7 @@ def open_data(path: Path, format: str | None, reading: list[str] | None, **fixed
     data = read_data(path, format, reading, **fixed)
     boxes = sum(len(sample.truth) for sample in data)
     labels = f"{boxes} boxes" if data.task == "detect" else f"{len(data.classes)} classes"
+    labels += ", model-labelled" * bool(data.notices)
     log.info("%s: %s, %d pictures, %s.", path, data.format, len(data), labels)
     problems = label_problems(data)
     for kind, count in Counter(problem.kind for problem in problems).items():
@@ -92,8 +129,3 @@ def open_data(path: Path, format: str | None, reading: list[str] | None, **fixed
     if problems:
         log.info("`boxwood check` lists every problem.")
     return data
-
-
-def files_of(data: "Dataset") -> list[Path]:
-    """What no output may land on."""
-    return [*data.label_files, *(sample.path for sample in data)]

@@ -1,5 +1,6 @@
 """Labelled pictures, whatever format they came in."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,11 @@ from boxwood.media.seq import open_seq
 from boxwood.results import EVERY_CLASS, Truth
 
 Task = Literal["detect", "classify"]
+
+_MODEL_LABELLED = (
+    "These pictures are model-labelled, so a score measures agreement with the model that "
+    "labelled them, and not with the truth."
+)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -69,12 +75,23 @@ class Dataset:
     whole: tuple[Sample, ...] = field(default=(), repr=False)  # what a subset was taken from
     task: Task = "detect"
     pedestrian_heights: tuple[float, float] | None = None  # pixels, of a Caltech subset
+    notices: tuple[Path, ...] = ()  # the files that say that a model made its labels
 
     def __len__(self) -> int:
         return len(self.samples)
 
     def __iter__(self) -> Iterator[Sample]:
         return iter(self.samples)
+
+    @property
+    def files(self) -> list[Path]:
+        """What no output may land on."""
+        return [*self.label_files, *self.notices, *(sample.path for sample in self)]
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """What must be said beside any score on these labels."""
+        return (_MODEL_LABELLED,) if self.notices else ()
 
     def subset(self, samples: Iterable[Sample]) -> Self:
         """These samples alone, with the same classes and no splits."""
@@ -137,6 +154,15 @@ class Dataset:
         labels = [sample.truth.labels[sample.truth.counted] for sample in self]
         labels.append(np.array([s.label for s in self if s.label is not None], np.int64))
         return np.bincount(np.concatenate([np.empty(0, int), *labels]), minlength=len(self.classes))
+
+    def digest(self) -> str:
+        """Changes with the classes, the pictures' names and their labels."""
+        labels = hashlib.sha256(ascii(self.classes).encode())
+        for sample in self:
+            labels.update(ascii((sample.name, sample.label)).encode())
+            for part in sample.truth.boxes, sample.truth.labels, sample.truth.marks:
+                labels.update(part.tobytes())
+        return labels.hexdigest()
 
     @cached_property
     def _by_name(self) -> dict[str, Sample]:

@@ -15,7 +15,7 @@ _AUGMENTED = re.compile(
 )
 _CROP_LETTER = re.compile(r"(?<=\d)[a-z]$")  # as INRIA tells the crops of one photograph apart
 _NUMBERED = re.compile(r"(.*?)(\d{1,18})(\D*)$")
-_CUT_FROM_VIDEO = re.compile(r"(.+[._](mov|mp4|avi|mkv|webm))[-_ ]")
+_CUT_FROM_VIDEO = re.compile(r"(.+[._](?:mov|mp4|avi|mkv|webm)(?=[-_ ])|.+(?=_frame\d{6,}$))")
 
 
 class Place(NamedTuple):

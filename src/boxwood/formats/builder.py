@@ -13,6 +13,7 @@ from boxwood.data.names import standard_split
 from boxwood.errors import DataError, LabelError, PictureError
 from boxwood.formats.draft import Draft, Entry
 from boxwood.formats.headers import header_of
+from boxwood.formats.provenance import notices_in
 from boxwood.machine.progress import track
 from boxwood.results import Boxes, Mark, Outline, Polygons, Truth
 
@@ -88,6 +89,7 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
         tuple(dict.fromkeys(draft.label_files)),
         task=draft.task,
         pedestrian_heights=draft.pedestrian_heights,
+        notices=tuple(notices_in(draft.tree)),
     )
 
 

@@ -18,7 +18,10 @@ from boxwood.formats.shapes import Mask, Shape
 from boxwood.formats.tree import Tree, starts_like
 from boxwood.media.pictures import is_picture
 from boxwood.media.pixels import check_size
+from boxwood.results import Mark
 
+IGNORED = "ignore region"  # the class that marks one, since a shape here has no flags
+_SNIFFED_BYTES = 1 << 16
 _UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
 _SHAPES = ("rectangle", "polygon", "ellipse", "keypoint", "brush")
 _REMARKS = ("choices", "textarea", "rating", "taxonomy", "number", "datetime", "relation")
@@ -63,7 +66,17 @@ class _Value(msgspec.Struct):
 
 def find(tree: Tree) -> list[Path]:
     pattern = r'"(original_width|was_cancelled|from_name|rectanglelabels|polygonlabels)"\s*:'
-    return [file for file in tree.ending(".json") if starts_like(file, pattern, 1 << 16)]
+    files = [file for file in tree.ending(".json") if starts_like(file, pattern, _SNIFFED_BYTES)]
+    return [file for file in files if not _is_to_import(file)]
+
+
+def _is_to_import(file: Path) -> bool:
+    """Tasks on their way into Label Studio have predictions, and no place for annotations yet."""
+    has_predictions, has_annotations = (
+        starts_like(file, rf'"({keys})"\s*:', _SNIFFED_BYTES)
+        for keys in ("predictions", "annotations|completions")
+    )
+    return has_predictions and not has_annotations
 
 
 def read(draft: Draft, files: list[Path]) -> None:
@@ -126,7 +139,10 @@ def _read_task(draft: Draft, file: Path, number: int, task: _Task) -> None:
                 label = shapes.class_name(given[0] if isinstance(given, list) else given)
                 value = msgspec.convert(result.value, _Value, strict=False)
                 for corners, outline in _shapes(draft, picture, place, kind, value):
-                    draft.add_box(picture, label, corners, place, outline=outline)
+                    if label == IGNORED:
+                        draft.add_box(picture, None, corners, place, Mark.REGION)
+                    else:
+                        draft.add_box(picture, label, corners, place, outline=outline)
             elif not result.type:
                 raise ValueError("has no type, or no class. Export it again as JSON.")
             elif kind and kind not in _REMARKS:

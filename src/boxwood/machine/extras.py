@@ -8,6 +8,8 @@ _MODULES = {
     "neural": ("torch", "torchvision", "timm", "onnxscript", "onnxruntime"),
     "sift": ("cv2",),
     "onnx": ("onnxruntime",),
+    "hub": ("torch", "torchvision", "timm", "transformers"),
+    "cluster": ("ray", "pyarrow", "pandas"),
 }
 
 

@@ -3,13 +3,13 @@
 import glob
 import os
 import re
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from boxwood.media.pictures import PICTURE_SUFFIXES, is_picture
+from boxwood.media.portable import name_key
 from boxwood.media.sources import VIDEO_SUFFIXES, is_video, without_secrets
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -128,4 +128,4 @@ def _with_distinct_outputs(pictures: list[InputPicture]) -> list[InputPicture]:
 
 
 def _blind(path: Path) -> str:
-    return unicodedata.normalize("NFC", path.as_posix()).casefold()
+    return name_key(path.as_posix())

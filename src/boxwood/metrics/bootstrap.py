@@ -32,25 +32,30 @@ def intervals(
     protocol: str = "coco",
     iou: float | None = None,
 ) -> dict[str, tuple[float, float]]:
-    """The 95% interval of each headline figure; none where nothing can vary.
+    """The 95% interval of each headline figure; none where nothing can vary."""
+    if len(truths) < 2 or not any(truth.counted.any() for truth in truths):
+        return {}
+    figures = resampled(Pool(truths, found, n_classes), draws(len(truths)), protocol, iou)
+    return {name: interval_about(values) for name, values in figures.items()}
+
+
+def draws(pictures: int) -> Weights:
+    """Always the same resamples. The first column is the pictures as they are."""
+    rng = np.random.default_rng(0)
+    weights = np.ones((pictures, 1 + RESAMPLES), np.uint8)
+    for column in weights.T[1:]:
+        column[:] = np.bincount(rng.integers(pictures, size=pictures), minlength=pictures)
+    return weights
+
+
+def interval_about(values: Values, lowest: float = 0) -> tuple[float, float]:
+    """The 95% interval of the first value, from a value for each column of `draws`.
 
     Resamples of rare classes score high, having lost false alarms. So the percentile interval is
     moved by as much as puts the resamples' median on the score itself.
     """
-    pictures = len(truths)
-    if pictures < 2 or not any(truth.counted.any() for truth in truths):
-        return {}
-    rng = np.random.default_rng(0)
-    weights = np.ones((pictures, 1 + RESAMPLES), np.uint8)  # first, the pictures as they are
-    for column in weights.T[1:]:
-        column[:] = np.bincount(rng.integers(pictures, size=pictures), minlength=pictures)
-    figures = resampled(Pool(truths, found, n_classes), weights, protocol, iou)
-    return {name: _about(values[0], values[1:]) for name, values in figures.items()}
-
-
-def _about(score: float, values: Values) -> tuple[float, float]:
-    low, median, high = np.nanquantile(values, (0.025, 0.5, 0.975))
-    return float(max(0, score + low - median)), float(min(1, score + high - median))
+    low, median, high = np.nanquantile(values[1:], (0.025, 0.5, 0.975))
+    return float(max(lowest, values[0] + low - median)), float(min(1, values[0] + high - median))
 
 
 def resampled(pool: Pool, weights: Weights, protocol: str, iou: float | None) -> dict[str, Values]:

@@ -41,7 +41,10 @@ def facts_of(data: Dataset, job: Job, history: History, started: float) -> dict[
     rest = {
         "steps": history.curve and history.curve[-1].step,
         "curve": [*map(list, history.curve)],
+        "model_labelled": bool(data.notices),
         "chosen": dict(history.chosen),
         "cut_short": history.cut_short,
+        "interrupted": history.is_interrupted,
+        "workers": job.crew.size > 1 and job.crew.size,
     }
     return facts | {key: value for key, value in rest.items() if value}

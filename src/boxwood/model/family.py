@@ -25,7 +25,11 @@ class Deadline:
             return cls()
         if not 0 < minutes < math.inf:
             raise UsageError(f"minutes must be a number above 0, and {minutes} is not.")
-        return cls(time.monotonic() + 60 * minutes)
+        return cls.within(60 * minutes)
+
+    @classmethod
+    def within(cls, seconds: float) -> Self:
+        return cls(time.monotonic() + seconds)
 
     @property
     def left(self) -> float:
@@ -38,13 +42,25 @@ class Deadline:
 
     def share(self, part: float) -> Self:
         """An earlier deadline, that leaves this part of the time from now on."""
-        return type(self)(time.monotonic() + part * max(self.left, 0))
+        return self.within(part * max(self.left, 0))
 
 
 @dataclass(frozen=True, slots=True)
 class Hardware:
     threads: int = 1
     device: str | None = None  # PyTorch's name for it; None takes a GPU if there is one
+
+
+@dataclass(frozen=True, slots=True)
+class Crew:
+    """The workers that train one network together, and which of them this is."""
+
+    rank: int = 0
+    size: int = 1
+
+    def part_of(self, batch: int) -> int:
+        """This worker's pictures in each step, so that all together see a batch."""
+        return max(len(range(self.rank, batch, self.size)), 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +73,7 @@ class Job:
     steps: int | None = None  # drives a network's training in place of the deadline
     checkpoint: Path | None = None  # where a network's training keeps its state
     resume: bool = False
+    crew: Crew = Crew()
 
     def __post_init__(self) -> None:
         if self.seed < 0:
@@ -69,6 +86,11 @@ class Job:
     @property
     def threads(self) -> int:
         return self.hardware.threads
+
+    @property
+    def batch_seed(self) -> list[int]:
+        """Each worker, and a run that is resumed, has batches of its own."""
+        return [self.seed, int(self.resume) + 2 * self.crew.rank]
 
 
 class Point(NamedTuple):
@@ -84,6 +106,7 @@ class History:
     curve: tuple[Point, ...] = ()
     cut_short: str | None = None  # why it ended early, as a sentence
     chosen: Mapping[str, object] = field(default_factory=dict)  # by cross-validation
+    is_interrupted: bool = False  # it was cut short by Ctrl-C
 
 
 class Finder(Protocol):

@@ -1,6 +1,5 @@
 """The state of a training, on disk, so that a killed run can go on."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boxwood.data.dataset import Dataset
 from boxwood.errors import TrainingError
 from boxwood.model.family import Point
 from boxwood.storage import Arrays, load_container, part_of, save_container, under
@@ -26,15 +24,6 @@ class State:
     point: int = 0  # the last place of the curve that was passed
     curve: list[Point] = field(default_factory=list)
     best: dict[str, Any] = field(default_factory=dict)  # the weights with the best score
-
-
-def identity_of(method: str, data: Dataset, settings: object, seed: int) -> str:
-    digest = hashlib.sha256(ascii((method, settings, seed, data.classes)).encode())
-    for sample in data:
-        digest.update(ascii((sample.name, sample.label)).encode())
-        for part in sample.truth.boxes, sample.truth.labels, sample.truth.marks:
-            digest.update(part.tobytes())
-    return digest.hexdigest()
 
 
 def as_arrays(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:

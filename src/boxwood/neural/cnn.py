@@ -18,20 +18,21 @@ from boxwood.data.album import Album, Piece
 from boxwood.data.augmentation import relit
 from boxwood.learning.layers import Layers, layer_candidates
 from boxwood.learning.selection import EVERY_ROW, Candidate, Floats, balancing, merit
+from boxwood.machine.devices import device_named, seeded, using_cores
 from boxwood.machine.threads import cores_here
 from boxwood.media.pictures import Rgb
 from boxwood.model.examples import Examples, Learnt
 from boxwood.model.family import Deadline, Hardware, History, Job
 from boxwood.model.framing import stretched
-from boxwood.neural.checkpoint import as_arrays, identity_of
-from boxwood.neural.devices import device_named, seeded, using_cores
+from boxwood.neural.checkpoint import as_arrays
+from boxwood.neural.crew import agreed
 from boxwood.neural.optimiser import Group
 from boxwood.neural.parts.backbone import Backbone, hidden_layer
 from boxwood.neural.parts.pretrained import weights_file
 from boxwood.neural.settings import CnnSettings, without_paths
 from boxwood.neural.trainer import Course, fit
 from boxwood.neural.weights import fill
-from boxwood.storage import Arrays, part_of, under
+from boxwood.storage import Arrays, digest, part_of, under
 
 log = logging.getLogger(__name__)
 
@@ -112,8 +113,8 @@ def train(examples: Examples, settings: CnnSettings, job: Job) -> Learnt:
         probing, head = time.monotonic() - started, probe.fit(EVERY_ROW)
         frozen = Learnt(_with_head(model, head), probe.logits, History(chosen=probe.choice))
         why = _why_not_to_tune(examples, probe, job.deadline.left / probing)
-        if why and settings.pretrained and not job.resume:
-            log.info("Only the last layer is learnt, since %s.", why)
+        if agreed(job.crew, bool(why)) and settings.pretrained and not job.resume:
+            log.info("Only the last layer is learnt, since %s.", why or "a worker is short of time")
             return frozen
         try:
             earlier = Deadline(job.deadline.at - 1.3 * probing)  # the head is fitted again after it
@@ -126,7 +127,8 @@ def train(examples: Examples, settings: CnnSettings, job: Job) -> Learnt:
         except KeyboardInterrupt:
             cut_short = "Training was interrupted, so only the last layer is learnt."
             log.warning("%s", cut_short)
-            return frozen._replace(history=replace(frozen.history, cut_short=cut_short))
+            history = replace(frozen.history, cut_short=cut_short, is_interrupted=True)
+            return frozen._replace(history=history)
 
 
 def _tuned(model: CnnRecogniser, frozen: Learnt, examples: Examples, job: Job) -> Learnt:
@@ -173,7 +175,7 @@ def _why_not_to_tune(
 def _tune(model: CnnRecogniser, examples: Examples, job: Job) -> History:
     network, settings, labels = model.network, model.settings, examples.labels
     album = Album(examples.data.samples, longest=1.5 * settings.size)
-    rng = np.random.default_rng([job.seed, int(job.resume)])
+    rng = np.random.default_rng(job.batch_seed)
     rows, held = (np.flatnonzero(side) for side in (examples.folds != 0, examples.folds == 0))
     held = rng.choice(
         held, min(len(held), _MOST_SCORED), False, balancing(labels[held]) / len(held)
@@ -182,7 +184,7 @@ def _tune(model: CnnRecogniser, examples: Examples, job: Job) -> History:
     def batches() -> Iterator[tuple[Tensor, Tensor]]:
         chances = balancing(labels[rows]) / len(rows)  # every class comes up as often
         for _ in itertools.count():
-            chosen = rng.choice(rows, settings.batch, p=chances)
+            chosen = rng.choice(rows, job.crew.part_of(settings.batch), p=chances)
             views = [_view(album, album.pieces[row], settings, rng) for row in chosen]
             yield torch.from_numpy(np.stack(views)), torch.from_numpy(labels[chosen])
 
@@ -200,7 +202,7 @@ def _tune(model: CnnRecogniser, examples: Examples, job: Job) -> History:
         Group(network.head.parameters(), settings.rate),
         Group(network.backbone.parameters(), settings.rate * share),
     ]
-    identity = identity_of("cnn", examples.data, settings, job.seed)
+    identity = digest("cnn", examples.data.digest(), settings, job.seed)
     return fit(Course(network, groups, loss, score, "balanced accuracy", identity), job)
 
 

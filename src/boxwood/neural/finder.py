@@ -8,12 +8,12 @@ import msgspec
 import torch
 from numpy.typing import NDArray
 
+from boxwood.machine.devices import device_named, seeded, using_cores
 from boxwood.machine.threads import cores_here
 from boxwood.media.pictures import Rgb
 from boxwood.model.family import Hardware
 from boxwood.model.framing import tiles_of
 from boxwood.neural.checkpoint import as_arrays
-from boxwood.neural.devices import device_named, seeded, using_cores
 from boxwood.neural.network import Network, Plan
 from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.settings import NeuralSettings

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from boxwood.errors import TrainingError
+from boxwood.machine.devices import half_precision
 from boxwood.machine.progress import gauge
 from boxwood.model.family import History, Job, Point
 from boxwood.neural.checkpoint import State, restore, store
-from boxwood.neural.devices import half_precision
+from boxwood.neural.crew import agreed, average_gradients, average_weights
 from boxwood.neural.optimiser import Group, Optimiser
 
 log = logging.getLogger(__name__)
@@ -49,11 +50,11 @@ def rate_at(done: float, start: float = 0.0) -> float:
 
 def fit(course: Course, job: Job) -> History:
     """Train until the job's steps or time run out, and leave the best weights in the model."""
-    run, cut_short = _Run(course, job), None
+    run, cut_short, is_interrupted = _Run(course, job), None, False
     try:
         run.to_the_end()
     except KeyboardInterrupt:
-        cut_short = f"Training was interrupted at {run.state.done:.0%}."
+        cut_short, is_interrupted = f"Training was interrupted at {run.state.done:.0%}.", True
         log.warning("%s Keeping what was learnt; a second Ctrl-C quits at once.", cut_short)
         run.store()
         run.validate()
@@ -68,7 +69,7 @@ def fit(course: Course, job: Job) -> History:
         log.error("%s The best weights so far are kept.", cut_short)
     course.model.load_state_dict(run.state.best)
     course.model.eval()
-    return History(tuple(run.state.curve), cut_short)
+    return History(tuple(run.state.curve), cut_short, is_interrupted=is_interrupted)
 
 
 class _Run:
@@ -82,13 +83,18 @@ class _Run:
         if job.resume and job.checkpoint:
             self.state = restore(job.checkpoint, course.identity, course.model, self.optimiser)
             log.info("Resuming at %.0f%%, after %d steps.", 100 * self.state.done, self.state.step)
+        average_weights(job.crew, course.model)
         self.losses: list[float] = []
         self.scoring = self.last_scoring = 0.0  # seconds
 
+    def clock(self) -> float:
+        return agreed(self.job.crew, time.monotonic())
+
     def to_the_end(self) -> None:
         state, job = self.state, self.job
-        started = stored = time.monotonic()
-        state.span = state.span or (None if job.steps else job.deadline.left)  # kept on resuming
+        started = stored = self.clock()
+        if not (job.steps or state.span):  # it is kept on resuming
+            state.span = agreed(job.crew, job.deadline.left)
         done_before, span = state.done, state.span or math.inf
         if span <= 0:
             raise TrainingError(
@@ -97,7 +103,7 @@ class _Run:
         with gauge("Training", 100) as show:
             while state.done < 1:
                 self.step()
-                now = time.monotonic()
+                now = self.clock()
                 if job.steps:
                     state.done = state.step / job.steps
                 else:
@@ -127,10 +133,11 @@ class _Run:
             model.train()
         with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
             loss = self.course.loss(done)
-        if not math.isfinite(value := loss.item()):
+        if not math.isfinite(value := agreed(self.job.crew, loss.item())):
             raise FloatingPointError(f"The loss became {value} at step {self.state.step + 1}.")
         self.optimiser.zero_grad()
         self.scaler.scale(loss).backward()
+        average_gradients(self.job.crew, model)
         self.scaler.unscale_(self.optimiser)
         nn.utils.clip_grad_norm_(model.parameters(), _LONGEST_GRADIENT, foreach=True)
         self.scaler.step(self.optimiser)
@@ -139,15 +146,16 @@ class _Run:
         self.losses.append(value)
 
     def validate(self) -> None:
-        started, state, model = time.monotonic(), self.state, self.course.model.eval()
+        started, state, model = self.clock(), self.state, self.course.model.eval()
+        average_weights(self.job.crew, model)
         weights = model.state_dict()
         if not all(tensor.isfinite().all() for tensor in weights.values()):
             raise FloatingPointError(f"The weights became NaN at step {state.step}.")
-        score = self.course.score()
+        score = agreed(self.job.crew, self.course.score())
         if score >= max((p.score for p in state.curve if p.score is not None), default=-math.inf):
             state.best = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
         self.mark(score)
-        self.last_scoring = time.monotonic() - started
+        self.last_scoring = self.clock() - started
         self.scoring += self.last_scoring
 
     def mark(self, score: float | None) -> None:
@@ -162,5 +170,5 @@ class _Run:
         return f"Training: loss {self.state.curve[-1].loss:.3f}{latest}"
 
     def store(self) -> None:
-        if self.job.checkpoint:
+        if self.job.checkpoint and self.job.crew.rank == 0:
             store(self.job.checkpoint, self.state, self.course.model, self.optimiser)

@@ -12,14 +12,14 @@ from boxwood.data.album import Album
 from boxwood.data.dataset import Dataset
 from boxwood.data.handedness import may_mirror
 from boxwood.errors import DataError
+from boxwood.machine.devices import device_named, seeded, using_cores
 from boxwood.metrics import score
 from boxwood.metrics.masks import lacking_masks
 from boxwood.model.family import Finder, History, Job
 from boxwood.model.framing import Frame, tiles_of
 from boxwood.model.tiling import find_anywhere
 from boxwood.neural.batches import Supply
-from boxwood.neural.checkpoint import identity_of
-from boxwood.neural.devices import device_named, seeded, using_cores
+from boxwood.neural.crew import agreed
 from boxwood.neural.features import FeatureSource
 from boxwood.neural.finder import NetworkFinder, build
 from boxwood.neural.network import Network, Plan
@@ -29,6 +29,7 @@ from boxwood.neural.planning import choose_crop, choose_frame, choose_proposals,
 from boxwood.neural.settings import NeuralSettings, ProposalSettings, without_paths
 from boxwood.neural.trainer import Course, fit
 from boxwood.neural.weights import Earlier
+from boxwood.storage import digest
 
 log = logging.getLogger(__name__)
 
@@ -110,18 +111,18 @@ def prepare(kind: type[Network], train: Dataset, settings: NeuralSettings, job: 
         else {},
     )
     finder = NetworkFinder(network.to(device), without_paths(settings), job.threads)
-    return Lesson(finder, supply, identity_of(kind.__name__, train, settings, job.seed))
+    return Lesson(finder, supply, digest(kind.__name__, train.digest(), settings, job.seed))
 
 
 def teach(lesson: Lesson, val: Dataset, job: Job) -> History:
     network, settings = lesson.finder.network, lesson.finder.settings
-    device, seed = network.backbone.mean.device, [job.seed, int(job.resume)]  # resumed: new batches
+    device, seed = network.backbone.mean.device, job.batch_seed
     batches = lesson.supply.batches(
-        settings.batch, seed, job.threads if device.type != "cpu" else 1
+        job.crew.part_of(settings.batch), seed, job.threads if device.type != "cpu" else 1
     )
     inputs = itertools.starmap(network.inputs, batches)
     source = FeatureSource(network.backbone, inputs, np.random.default_rng(seed))
-    frozen = _frozen_share(settings, job)
+    frozen = agreed(job.crew, _frozen_share(settings, job))
 
     def loss(done: float) -> Tensor:
         features, targets = source.remembered() if done < frozen else source.fresh()
@@ -135,9 +136,8 @@ def teach(lesson: Lesson, val: Dataset, job: Job) -> History:
         Group(network.backbone.parameters(), backbone_rate, frozen),
     ]
     tiles = int(np.clip(job.deadline.left / _SECONDS_A_TILE, *_SCORED_TILES))
-    course = Course(
-        network, groups, loss, lambda: _ap(lesson.finder, val, tiles), "AP", lesson.identity
-    )
+    identity = digest(lesson.identity, val.digest())  # the best weights so far were scored on it
+    course = Course(network, groups, loss, lambda: _ap(lesson.finder, val, tiles), "AP", identity)
     remembering = network.proposer.remembering() if network.proposer else nullcontext()
     with seeded(job.seed), using_cores(job.threads), closing(batches), remembering:
         return fit(course, job)

@@ -23,7 +23,7 @@ MOST_DOTS = 3000  # of one chart
 
 _COLOURS = ("#0b6e99", "#d9730d", "#1a8754", "#c2367a", "#6f4bc4", "#b39100", "#14a8b8", "#8a5233")
 _GREY = "#b4bcb8"
-_STYLE = {
+STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "boxwood",  # the same chart gives the same bytes
     "font.size": 9.5,
@@ -62,7 +62,7 @@ def colour(number: int) -> str:
 
 def line_chart(name: str, lines: Sequence[Series], x: Axis, y: Axis) -> Markup:
     """`name` sets this chart's ids apart from those of others on the page."""
-    with matplotlib.style.context(["default", _STYLE]):
+    with matplotlib.style.context(["default", STYLE]):
         axes = Figure((5.4, 3.9)).add_subplot()
         for line in reversed(lines):
             rows = _evenly(len(line.x), MOST_POINTS)
@@ -76,7 +76,7 @@ def line_chart(name: str, lines: Sequence[Series], x: Axis, y: Axis) -> Markup:
 
 def dot_chart(name: str, clouds: Sequence[Series], x: Axis, y: Axis) -> Markup:
     """Large clouds are thinned evenly, to about MOST_DOTS in all."""
-    with matplotlib.style.context(["default", _STYLE]):
+    with matplotlib.style.context(["default", STYLE]):
         axes = Figure((5.4, 3.9)).add_subplot()
         total = sum(len(cloud.x) for cloud in clouds)
         for cloud in sorted(clouds, key=lambda cloud: colour(cloud.number) != _GREY):
@@ -104,7 +104,7 @@ def _evenly(length: int, most: int) -> NDArray[np.intp]:
     return np.linspace(0, length - 1, min(length, most)).round().astype(np.intp)
 
 
-def _svg(axes: Axes, x: Axis, y: Axis) -> Markup:
+def set_axes(axes: Axes, x: Axis, y: Axis) -> None:
     axes.set(xlabel=x.title, xscale="log" if x.log else "linear")
     axes.set(ylabel=y.title, yscale="log" if y.log else "linear")
     axes.set(xlim=x.limits, ylim=y.limits)
@@ -115,6 +115,10 @@ def _svg(axes: Axes, x: Axis, y: Axis) -> Markup:
             axis.set_major_locator(LogLocator(subs=(1,) if high > 2000 * low else steps))
             axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
             axis.set_minor_locator(NullLocator())
+
+
+def _svg(axes: Axes, x: Axis, y: Axis) -> Markup:
+    set_axes(axes, x, y)
     figure, text = axes.get_figure(root=True), io.StringIO()
     assert figure is not None
     figure.subplots_adjust(0.115, 0.125, 0.975, 0.98)

@@ -35,7 +35,7 @@ class Answers:
     def scores(self) -> ClassificationScores:
         truth = np.array([sample.label for sample in self.data], np.int64)
         scores = ClassificationScores.of(truth, self.labels, self.data.classes)
-        return replace(scores, notes=self.notes)
+        return replace(scores, notes=(*self.data.caveats, *self.notes))
 
 
 def run_classifier(model: Classifier, data: Dataset) -> Answers:

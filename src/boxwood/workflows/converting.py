@@ -4,13 +4,10 @@ import logging
 import os
 import re
 import shutil
-import unicodedata
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-
-from PIL import Image
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import DataError, OutputError, UsageError
@@ -18,18 +15,21 @@ from boxwood.formats.export import TARGETS
 from boxwood.formats.export.target import NO_SPLIT, Losses, Target, fitted, with_samples
 from boxwood.machine.progress import track
 from boxwood.machine.threads import ordered_map, thread_count
-from boxwood.media.pictures import read_header, white_level
+from boxwood.media.pictures import white_level
+from boxwood.media.portable import (
+    FreeNames,
+    is_portable,
+    name_key,
+    portable_suffix,
+    safe_name,
+    save_portable,
+)
 from boxwood.storage import replacing
 from boxwood.workflows.dividing import as_dataset
 
 log = logging.getLogger(__name__)
 
-_WIDELY_READ = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
-_LOSSY = (".jpg", ".jpeg", ".jfif", ".mpo", ".heic", ".heif")
-# What would part a path or a list, hide a file, or make a label file pass for something else.
-_UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]|^[.#\s]|\s$")
 _RESERVED = re.compile(r"(classes|labels|train|val|valid|validation|test)$|readme", re.IGNORECASE)
-_LONGEST_STEM = 200  # bytes
 
 
 def convert(
@@ -55,7 +55,10 @@ def convert(
     losses: Losses = Counter()
     data = fitted(data, target, losses)
     data = _with_splits_for(data, target, losses)
-    as_is = [_can_be_copied(sample) for sample in track(data, "Reading pictures", len(data))]
+    as_is = [
+        sample.frame is None and is_portable(sample.path)
+        for sample in track(data, "Reading pictures", len(data))
+    ]
     data = _renamed(data, target, as_is)
     redrawn = [sample for sample, copied in zip(data, as_is, strict=True) if not copied]
     white = white_level({sample.path for sample in redrawn})
@@ -64,6 +67,8 @@ def convert(
         cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
         draft.mkdir()
         target.write(data, draft, losses)
+        for notice in data.notices[:1]:
+            shutil.copyfile(notice, draft / notice.name)
 
         def place(job: tuple[Sample, bool]) -> None:
             sample, copied = job
@@ -72,8 +77,7 @@ def convert(
             if copied:
                 shutil.copyfile(sample.path, path)
             else:
-                pixels = replace(sample, white=white).read()
-                Image.fromarray(pixels).save(path, quality=95, subsampling=0)
+                save_portable(replace(sample, white=white).read(), path)
 
         placed = ordered_map(place, zip(data, as_is, strict=True), thread_count(threads))
         for _ in track(placed, "Copying pictures", len(data)):
@@ -114,7 +118,7 @@ def _checked(out: Path, data: Dataset) -> Path:
 def _with_splits_for(data: Dataset, target: Target, losses: Losses) -> Dataset:
     """Where splits are folders, a picture lies in one: the one that keeps it from training."""
     if target.lists_splits:
-        return replace(data, splits={_safe(name): own for name, own in data.splits.items()})
+        return replace(data, splits={safe_name(name): own for name, own in data.splits.items()})
     placed: set[Sample] = set()
     splits = {}
     for name in ("test", "val", "train"):
@@ -127,50 +131,29 @@ def _with_splits_for(data: Dataset, target: Target, losses: Losses) -> Dataset:
     return replace(data, splits=splits)
 
 
-def _can_be_copied(sample: Sample) -> bool:
-    """Whether every tool sees in the file what Boxwood does. Many ignore an EXIF turn."""
-    if sample.frame is not None or sample.path.suffix.lower() not in _WIDELY_READ:
-        return False
-    if read_header(sample.path)[2] != 1:
-        return False
-    with sample.path.open("rb") as file:
-        return file.read(8)[4:] != b"ftyp"  # HEIC under another name
-
-
 def _renamed(data: Dataset, target: Target, as_is: list[bool]) -> Dataset:
     """Name each sample by its path in the output. Namesakes take their folders' names too."""
     homes = {sample: split for split, samples in data.splits.items() for sample in samples}
     folders = [target.pictures.format(split=homes.get(sample, NO_SPLIT)) for sample in data]
     stems = [_stem(sample, Path(sample.path.name)) for sample in data]
     claims = Counter(map(_key, folders, stems))
-    taken: Counter[str] = Counter()
-    samples = []
+    names, samples = FreeNames(), []
     for sample, folder, stem, copied in zip(data, folders, stems, as_is, strict=True):
         if claims[_key(folder, stem)] > 1:
             stem = _stem(sample, Path(sample.name if sample.frame is None else sample.path))
-        unique = stem
-        while taken[_key(folder, unique)]:
-            taken[_key(folder, stem)] += 1
-            unique = f"{stem}-{taken[_key(folder, stem)]}"
-        taken[_key(folder, unique)] += 1
+        unique = names.take(f"{folder}/{stem}")
         suffix = sample.path.suffix
         if not copied:
-            suffix = ".jpg" if suffix.lower() in _LOSSY or sample.frame is not None else ".png"
-        samples.append(replace(sample, name=f"{folder}/{unique}{suffix}"))
+            suffix = portable_suffix(sample.path)
+        samples.append(replace(sample, name=f"{unique}{suffix}"))
     return with_samples(data, samples)
 
 
 def _stem(sample: Sample, path: Path) -> str:
     words = [*(part for part in path.parts[-3:-1] if part != ".."), path.stem]
-    stem = _safe("_".join(words if sample.frame is None else [*words, f"{sample.frame:06}"]))
+    stem = safe_name("_".join(words if sample.frame is None else [*words, f"{sample.frame:06}"]))
     return f"_{stem}" if _RESERVED.match(stem) else stem
 
 
-def _safe(name: str) -> str:
-    ending = name.encode(errors="replace")[-_LONGEST_STEM:].decode(errors="ignore")
-    return _UNSAFE.sub("_", ending)
-
-
 def _key(folder: str, stem: str) -> str:
-    """Equal for names that some file system would take for one."""
-    return unicodedata.normalize("NFC", f"{folder}/{stem}").casefold()
+    return name_key(f"{folder}/{stem}")

@@ -52,7 +52,7 @@ class Trial:
             )
         else:
             scores = score(truths, self.found, self.data.classes, protocol=protocol, iou=iou)
-        return replace(scores, notes=(*self.notes, *scores.notes))
+        return replace(scores, notes=(*self.data.caveats, *self.notes, *scores.notes))
 
 
 def evaluate(

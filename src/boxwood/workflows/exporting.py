@@ -40,6 +40,7 @@ def export(
     Args:
         pictures: RGB arrays on which the file must agree with `model`, beside a few stock ones.
     """
+    model.learnt.export()  # refuses a model that Boxwood only runs
     path, method = Path(path), METHODS[model.method]
     if method.unexportable:
         able = ", ".join(name for name, other in METHODS.items() if not other.unexportable)
@@ -49,7 +50,6 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"{path}: give the exported file a name that ends in .onnx.")
     check_outputs([path])
-    model.learnt.export()  # refuses a model that came from an .onnx file itself
 
     from boxwood.neural.onnx_export import as_onnx, on_cpu
     from boxwood.runtimes.onnx import load_onnx, metadata_of

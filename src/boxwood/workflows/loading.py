@@ -1,7 +1,9 @@
-"""Opening a model by its path or its built-in name."""
+"""Opening a model by its path or its name."""
 
 import os
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +25,70 @@ from boxwood.storage import Arrays, load_container
 BUILT_IN = {"people": Path(__file__).parents[1] / "people.boxwood"}
 
 
-def model_path(model: str | os.PathLike[str]) -> Path:
-    path = BUILT_IN.get(model, Path(model)) if isinstance(model, str) else Path(model)
-    if not path.is_file():
-        raise ModelError(
-            f"{model}: there is no such model file. Give the path of one that `boxwood train` "
-            f"wrote, or a built-in name: {', '.join(BUILT_IN)}."
+@dataclass(frozen=True, slots=True)
+class ModelSource:
+    """How to open a model, here or on another machine."""
+
+    model: str | os.PathLike[str]
+    changes: Mapping[str, object] = field(default_factory=dict)
+    device: str | None = None
+
+    @property
+    def name(self) -> str:
+        """Without the folders of this machine."""
+        return os.fspath(self.model) if self.repository else Path(self.model).resolve().name
+
+    @property
+    def files(self) -> list[Path]:
+        """What no output may land on, and every machine must see. The hub's cache is each one's."""
+        if self.repository:
+            return []
+        path = self._path()
+        return sorted(path.iterdir()) if path.is_dir() else [path]
+
+    @property
+    def repository(self) -> str | None:
+        """OWNER/NAME, of a model on the hub."""
+        if not (isinstance(self.model, str) and self.model.startswith("hf:")):
+            return None
+        if Path(self.model.removeprefix("hf:"), "config.json").is_file():
+            return None
+        if not re.fullmatch(r"hf:\w[\w.-]*/\w[\w.-]*", self.model):
+            raise UsageError(f"{self.model}: write it as in hf:facebook/detr-resnet-50.")
+        return self.model.removeprefix("hf:")
+
+    def open(self, threads: int | None = None) -> Detector | Classifier:
+        hardware = Hardware(thread_count(threads), self.device)
+        if self.repository or self._path().is_dir():
+            need("hub", f"{self.model}: a pretrained detector")
+            from boxwood.runtimes.hub import download, load_pretrained
+
+            folder = download(self.repository) if self.repository else self._path()
+            return load_pretrained(folder, os.fspath(self.model), self.changes, hardware)
+        if (path := self._path()).suffix.lower() == ".onnx":
+            need("onnx", f"{path}:")
+            from boxwood.runtimes.onnx import load_onnx
+
+            return load_onnx(path, self.changes, hardware)
+        read = _from_toolbox if path.suffix.lower() == ".mat" else load_container
+        return _assembled(path, *read(path), self.changes, hardware)
+
+    def detector(self, threads: int | None = None) -> Detector:
+        if not isinstance(model := self.open(threads), Detector):
+            raise UsageError(f"{self.model}: classifies whole pictures. Use `boxwood classify`.")
+        return model
+
+    def _path(self) -> Path:
+        model = self.model
+        path = Path(
+            BUILT_IN.get(model, model.removeprefix("hf:")) if isinstance(model, str) else model
         )
-    return path
+        if not (path.is_file() or (path / "config.json").is_file()):
+            raise ModelError(
+                f"{model}: there is no such model file. Give one that `boxwood train` wrote, "
+                f"{', '.join(BUILT_IN)}, hf:OWNER/NAME, or a folder with a pretrained config.json."
+            )
+        return path
 
 
 def load(
@@ -43,29 +101,22 @@ def load(
     """Open a model.
 
     Args:
-        model: A `.boxwood` or `.onnx` file, a `.mat` detector of Dollár's toolbox, or "people".
+        model: A `.boxwood` or `.onnx` file, a `.mat` detector of Dollár's toolbox, "people",
+            or a pretrained detector as "hf:OWNER/NAME" or a folder.
         threads: Cores to use; all of them if not given.
         device: Where a network runs, such as "cpu" or "cuda:1". By default a GPU if there is one.
         settings: Changes to the settings that training does not fix; see `boxwood methods NAME`.
     """
-    return load_with(model, settings, threads, device)
+    return ModelSource(model, settings, device).open(threads)
 
 
-def load_with(
-    model: str | os.PathLike[str],
+def _assembled(
+    path: Path,
+    arrays: Arrays,
+    metadata: dict[str, Any],
     changes: Mapping[str, object],
-    threads: int | None = None,
-    device: str | None = None,
+    hardware: Hardware,
 ) -> Detector | Classifier:
-    path, hardware = model_path(model), Hardware(thread_count(threads), device)
-    if path.suffix.lower() == ".onnx":
-        need("onnx", f"{path}:")
-        from boxwood.runtimes.onnx import load_onnx
-
-        return load_onnx(path, changes, hardware)
-    arrays, metadata = (
-        _from_toolbox(path) if path.suffix.lower() == ".mat" else load_container(path)
-    )
     if "index" in metadata:
         raise ModelError(f"{path}: is an index, and no model. Use it with `boxwood search`.")
     try:

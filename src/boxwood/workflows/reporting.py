@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 def check_report(path: Path, data: Dataset, *others: object) -> None:
     """Refuse a report that would land on a file of `data`, or on any of `others` that is a path."""
     files = [Path(other) for other in others if isinstance(other, str | os.PathLike)]
-    check_outputs([path], [*data.label_files, *(sample.path for sample in data), *files])
+    check_outputs([path], [*data.files, *files])
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{path}: a report is a web page. Give it a name that ends in .html.")
 

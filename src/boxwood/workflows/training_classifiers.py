@@ -67,7 +67,7 @@ def train_classifier(
             scores = run_classifier(model, given).scores
         else:
             answers = model.calibrated(logits[unseen]).argmax(axis=1)
-            notes = [_CROSS_VALIDATED, note or ""]
+            notes = [*learnt.caveats, _CROSS_VALIDATED, note or ""]
             if len(set(zip(groups, folds, strict=True))) > len(set(groups)):
                 notes.append("Most of a class's pictures are near copies, which flatters it more.")
             scores = ClassificationScores.of(labels[unseen], answers, learnt.classes)

@@ -1,15 +1,12 @@
 """Finding a backbone's pretrained weights."""
 
 import difflib
-import logging
 from pathlib import Path
 
-import huggingface_hub.constants
 import timm
 
 from boxwood.errors import ModelError, UsageError
-
-log = logging.getLogger(__name__)
+from boxwood.machine.hub import fetch
 
 _FILE = "model.safetensors"
 
@@ -39,17 +36,8 @@ def weights_file(backbone: str, given: str | None) -> Path:
             f"timm has no pretrained weights for {backbone}. "
             "Choose another backbone, or --set pretrained=false."
         )
-    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, _FILE), str):
-        return Path(cached)
-    log.info("Downloading the backbone's weights, %s, from Hugging Face.", repository)
-    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
-    try:
-        return Path(huggingface_hub.hf_hub_download(repository, _FILE))
-    except Exception as error:  # the client lets its HTTP library's own errors through
-        raise ModelError(
-            f"The weights of {backbone} cannot be downloaded ({type(error).__name__}). "
-            f"{_by_hand(repository)}"
-        ) from error
+    folder = fetch(repository, [_FILE], lambda f: (f / _FILE).is_file(), _by_hand(repository))
+    return folder / _FILE
 
 
 def _by_hand(repository: str | None) -> str:

@@ -19,9 +19,9 @@ from torchvision.ops import box_iou, roi_align
 from boxwood.data.dataset import Dataset
 from boxwood.learning.hard_negatives import MinedSvm
 from boxwood.learning.ridge import fit_ridge
+from boxwood.machine.devices import seeded, using_cores
 from boxwood.machine.progress import track
 from boxwood.model.family import History, Job
-from boxwood.neural.devices import seeded, using_cores
 from boxwood.neural.finder import NetworkFinder, load_network
 from boxwood.neural.network import Network, Plan
 from boxwood.neural.parts import coding
@@ -105,9 +105,8 @@ def train(
     except KeyboardInterrupt:
         if not history.curve:
             raise
-        history = replace(
-            history, cut_short="Training was interrupted before the SVMs were fitted."
-        )
+        cut_short = "Training was interrupted before the SVMs were fitted."
+        history = replace(history, cut_short=cut_short, is_interrupted=True)
     return lesson.finder, history
 
 

@@ -1,4 +1,4 @@
-"""Where PyTorch runs."""
+"""Where PyTorch runs. Only those who need PyTorch may import this."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

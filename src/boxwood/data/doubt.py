@@ -1,0 +1,55 @@
+"""Turning a teacher's detections into labels: objects where it is sure, and regions where not."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.boxes import iou
+from boxwood.results import Detections, Mark, Truth
+
+FAINTEST = 0.5  # of a class's threshold: weaker detections are background
+_SURE = 0.8  # of the scores that the teacher gives the class's clearest objects
+_CLEAREST = 0.9  # the quantile of them
+_SAME_OBJECT = 0.5  # IoU
+
+Scores = NDArray[np.float64]
+
+
+def sure_scores(found: list[Detections], thresholds: Scores) -> Scores:
+    """(classes,) from which score on a detection is an object.
+
+    Teachers use the scale differently: where one gives clear objects 0.99, its 0.6 is a guess.
+    """
+    every = Detections.join(found)
+    passing = every[every.scores >= thresholds[every.labels]]
+    sure = thresholds.copy()
+    for label in np.unique(passing.labels):
+        clear = np.quantile(passing.scores[passing.labels == label], _CLEAREST)
+        sure[label] = max(sure[label], _SURE * clear)
+    return sure
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Verdict:
+    """The labels of one picture."""
+
+    truth: Truth
+    scores: Scores  # (N,) of its rows
+
+    @classmethod
+    def of(cls, found: Detections, sure: Scores) -> Self:
+        """`found` is best first. A weak echo of a better box is dropped, to stay a negative."""
+        is_sure = found.scores >= sure[found.labels]
+        alike = (iou(found.boxes, found.boxes) > _SAME_OBJECT) & (
+            found.labels[:, None] == found.labels
+        )
+        kept = is_sure | ~np.tril(alike, -1).any(axis=1)
+        marks = np.where(is_sure, Mark.OBJECT, Mark.REGION)
+        return cls(Truth.of(found.boxes, found.labels, marks)[kept], found.scores[kept])
+
+    @property
+    def doubt(self) -> float:
+        """About how many of its labels a person would change: every region, and weak objects."""
+        return float(np.where(self.truth.counted, 1 - self.scores, 1).sum())

@@ -1,0 +1,68 @@
+"""Choosing the pictures that differ most, from any number of them, in bounded memory.
+
+Each next choice is the picture farthest from those before (Gonzalez, 1985). A long stream is
+thinned that way again and again, which keeps what is rare in it.
+"""
+
+import functools
+from collections.abc import Iterable
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from boxwood.media.pictures import Rgb
+
+Key = TypeVar("Key")
+Glance = NDArray[np.uint8]  # (48, 48, 3)
+
+_SIDE = 48
+_LEAST_CELL = 12  # pixels
+_SAME = 5  # levels of 255: near-duplicates differ by no more in any cell, brightness aside
+_DIMENSIONS = 128  # of the random projection in which distances are taken
+_FEWEST_WAITING = 2000  # pictures, before the stream is thinned
+
+
+def glance(rgb: Rgb) -> Glance:
+    """A small picture gets fewer cells, so that each still averages a codec's noise away."""
+    cells = np.clip(np.floor_divide(rgb.shape[1::-1], _LEAST_CELL), _SIDE // 6, _SIDE)
+    small = Image.fromarray(rgb).resize(cells.tolist(), Image.Resampling.BOX)
+    return np.asarray(small.resize((_SIDE, _SIDE), Image.Resampling.NEAREST))
+
+
+def most_varied(glances: Iterable[tuple[Key, Glance]], count: int) -> list[Key]:
+    """Up to `count` keys, in their own order. No two are of near-duplicates."""
+    kept: list[tuple[Key, Glance]] = []
+    for pair in glances:
+        kept.append(pair)
+        if len(kept) > count + max(count, _FEWEST_WAITING):
+            kept = [kept[row] for row in _farthest([one for _, one in kept], count)]
+    return [kept[row][0] for row in _farthest([one for _, one in kept], count)] if kept else []
+
+
+def _farthest(glances: list[Glance], count: int) -> list[int]:
+    points = np.array([_levelled(one) @ _projection() for one in glances])
+    gaps = np.full(len(points), np.inf, np.float32)  # to the nearest choice; -1 once settled
+    nearest, chosen = np.zeros(len(points), np.intp), list[int]()
+    while len(chosen) < count and gaps[row := int(gaps.argmax())] >= 0:
+        gaps[row] = -1
+        change = _levelled(glances[row]) - _levelled(glances[nearest[row]])
+        if chosen and np.abs(change).max() <= _SAME:
+            continue
+        chosen.append(row)
+        offsets = points - points[row]
+        apart = np.einsum("nd,nd->n", offsets, offsets)
+        closer = apart < gaps
+        gaps[closer], nearest[closer] = apart[closer], row
+    return sorted(chosen)
+
+
+def _levelled(one: Glance) -> NDArray[np.float32]:
+    cells = one.astype(np.float32).ravel()
+    return np.asarray(cells - cells.mean())
+
+
+@functools.cache
+def _projection() -> NDArray[np.float32]:
+    return np.random.default_rng(0).standard_normal((3 * _SIDE**2, _DIMENSIONS), np.float32)

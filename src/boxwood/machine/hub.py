@@ -1,0 +1,37 @@
+"""Files from the Hugging Face hub, through its cache."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from boxwood.errors import ModelError
+
+log = logging.getLogger(__name__)
+
+
+def fetch(
+    repository: str, patterns: list[str], is_whole: Callable[[Path], bool], or_else: str
+) -> Path:
+    """The folder that holds a repository's files. The network is used only if they are not cached.
+
+    Args:
+        patterns: The files to take. Nothing else is downloaded.
+        is_whole: Whether a folder has what is needed, which an interrupted download has not.
+        or_else: The remedy, should the download fail.
+    """
+    import huggingface_hub.constants
+    from huggingface_hub import snapshot_download
+
+    with suppress(OSError, ValueError):
+        cached = Path(snapshot_download(repository, allow_patterns=patterns, local_files_only=True))
+        if is_whole(cached):
+            return cached
+    log.info("Downloading %s from Hugging Face.", repository)
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    try:
+        return Path(snapshot_download(repository, allow_patterns=patterns))
+    except Exception as error:  # the client lets its HTTP library's own errors through
+        raise ModelError(
+            f"{repository} cannot be downloaded ({type(error).__name__}). {or_else}"
+        ) from error

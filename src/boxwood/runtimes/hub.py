@@ -1,0 +1,165 @@
+"""Running a pretrained detector of the transformers library, from the hub or from a folder."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, NoReturn
+
+import numpy as np
+import torch
+import transformers
+from msgspec import Meta
+from numpy.typing import NDArray
+from PIL import Image
+
+from boxwood.errors import ModelError, UsageError
+from boxwood.learning.calibration import Calibration, logit
+from boxwood.machine.devices import device_named, using_cores
+from boxwood.machine.hub import fetch
+from boxwood.machine.threads import cores_here
+from boxwood.media.pictures import Rgb
+from boxwood.model.card import Card
+from boxwood.model.detector import Detector
+from boxwood.model.family import Hardware
+from boxwood.model.framing import GREY, tiles_of
+from boxwood.results import Detections
+from boxwood.settings import DetectorSettings, changed
+from boxwood.tiles import Scope, Tiling
+
+_WEIGHTS, _SHARDS = "model.safetensors", "model.safetensors.index.json"
+_PROCESSORS = "preprocessor_config.json", "processor_config.json"
+_FILES = ["config.json", *_PROCESSORS, _WEIGHTS, _SHARDS, "model-*.safetensors"]
+_UNUSED = "N/A"  # the name of the ids that COCO skips
+_THRESHOLD = 0.5  # as in the library's own pipeline
+_THINNEST = 6  # a picture's longer side over its shorter; a thinner one is padded
+
+
+@dataclass(frozen=True, slots=True)
+class HubSettings(DetectorSettings):
+    AT_LOAD: ClassVar[tuple[str, ...]] = ("min_size", "max_size", "tile", "size")
+
+    size: Annotated[
+        Annotated[int, Meta(ge=32, le=4096)] | None,
+        Meta(description="The input's shorter side, in pixels. Unset: the model's own."),
+    ] = None
+
+
+@dataclass(frozen=True, eq=False)
+class HubFinder:
+    network: Any
+    processor: Any
+    labels: NDArray[np.int64]  # the class of each of the network's ids, or -1
+    settings: HubSettings
+    threads: int
+
+    @property
+    def tiling(self) -> Tiling:
+        return tiles_of(self.settings.tile)
+
+    def find(self, rgb: Rgb, scope: Scope) -> Detections:
+        least = -(-max(rgb.shape[:2]) // _THINNEST)
+        picture = Image.new("RGB", tuple(np.maximum(rgb.shape[1::-1], least)), (GREY,) * 3)
+        picture.paste(Image.fromarray(rgb))
+        with torch.inference_mode(), using_cores(cores_here(self.threads)):
+            inputs = self.processor(images=picture, return_tensors="pt").to(self.network.device)
+            (found,) = self.processor.post_process_object_detection(
+                self.network(**inputs), threshold=0, target_sizes=[picture.size[::-1]]
+            )
+        boxes, scores, ids = (found[key].cpu().numpy() for key in ("boxes", "scores", "labels"))
+        labels = self.labels[ids]
+        return Detections(boxes, logit(scores.astype(np.float64)), labels)[labels >= 0]
+
+    def export(self) -> NoReturn:
+        raise UsageError(
+            "A pretrained detector cannot be saved or exported. "
+            "Teach one that can with `boxwood label` and `boxwood train`."
+        )
+
+
+def download(repository: str) -> Path:
+    """The folder of OWNER/NAME."""
+    return fetch(
+        repository,
+        _FILES,
+        lambda folder: _lack(folder) is None,
+        "Check the name and the connection, or save its files in a folder and give that.",
+    )
+
+
+def load_pretrained(
+    folder: Path, name: str, changes: Mapping[str, object], hardware: Hardware
+) -> Detector:
+    """`name` is what messages and the model's card call it."""
+    settings = changed(HubSettings(), changes, allowed=HubSettings.AT_LOAD)
+    device = device_named(hardware.device)
+    if lack := _lack(folder):
+        raise ModelError(f"{name}: has no {lack}")
+    safely = {"local_files_only": True, "trust_remote_code": False}
+    try:
+        with _quiet(), using_cores(hardware.threads):
+            processor = transformers.AutoImageProcessor.from_pretrained(folder, **safely)
+            network, loaded = transformers.AutoModelForObjectDetection.from_pretrained(
+                folder,
+                use_safetensors=True,
+                dtype=torch.float32,
+                output_loading_info=True,
+                **safely,
+            )
+    except Exception as error:  # transformers' errors share no other base
+        cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+        raise ModelError(
+            f"{name}: is not an object detector that transformers runs without the model's own "
+            f"code ({cause}). Choose another, or upgrade transformers."
+        ) from error
+    if missing := loaded["missing_keys"]:  # transformers has filled them with random numbers
+        raise ModelError(
+            f"{name}: lacks {len(missing)} of a detector's weights, such as {min(missing)}. "
+            "Choose a model that was trained to detect."
+        )
+    if settings.size:
+        sides = dict(processor.size)
+        scale = settings.size / min(sides.values())
+        processor.size = type(processor.size)(**{k: round(v * scale) for k, v in sides.items()})
+    names = network.config.id2label
+    classes = tuple(dict.fromkeys(names[id] for id in sorted(names) if names[id] != _UNUSED))
+    position = {name: label for label, name in enumerate(classes)}
+    labels = np.array([position.get(names.get(id), -1) for id in range(max(names) + 1)])
+    finder = HubFinder(network.to(device).eval(), processor, labels, settings, hardware.threads)
+    card = Card(name, classes, (Calibration(threshold=_THRESHOLD),) * len(classes))
+    return Detector(finder, card, hardware.threads)
+
+
+def _lack(folder: Path) -> str | None:
+    """What a folder lacks, and the remedy."""
+    if not (folder / "config.json").is_file():
+        return "config.json. Choose a model of the transformers library."
+    if not any((folder / name).is_file() for name in _PROCESSORS):
+        return f"{_PROCESSORS[0]}. Save its image processor beside it."
+    try:
+        weights = set(json.loads((folder / _SHARDS).read_bytes())["weight_map"].values())
+    except (OSError, LookupError, ValueError):
+        weights = {_WEIGHTS}
+    for name in sorted(weights):
+        if not (name.endswith(".safetensors") and (folder / name).is_file()):
+            return (
+                f"{_WEIGHTS}, and weights of other kinds are never opened, since they can run "
+                "code. Choose a model that has it."
+            )
+    return None
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """No bars, and no report of the weights that an old checkpoint has to spare."""
+    logging = transformers.logging
+    verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if has_bars:
+            logging.enable_progress_bar()

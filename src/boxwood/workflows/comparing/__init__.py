@@ -1,0 +1,1 @@
+"""Training several methods on one split, and saying which to take."""

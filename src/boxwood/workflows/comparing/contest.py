@@ -1,0 +1,181 @@
+"""From a data set to a comparison of methods, with its models, figures and chart in one folder."""
+
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
+
+from boxwood.data.dataset import Dataset
+from boxwood.errors import TrainingError, UsageError
+from boxwood.formats.writing import text_file
+from boxwood.machine.threads import thread_count
+from boxwood.model.family import Deadline, Hardware, Job
+from boxwood.report.scatter import save_scatter
+from boxwood.storage import check_outputs
+from boxwood.workflows.comparing.comparison import TITLES, Comparison, Cost, Ranking
+from boxwood.workflows.comparing.entrants import entrants_for, train_all
+from boxwood.workflows.comparing.judging import Marks, marks_of_file, marks_of_model, milliseconds
+from boxwood.workflows.dividing import Parts, Split, as_dataset, divide
+from boxwood.workflows.loading import load
+from boxwood.workflows.pictures import over_pictures, with_white
+from boxwood.workflows.training import Budget
+
+FIGURES, CHART = "comparison.json", "comparison.png"
+
+_METRICS = {"detect": ("ap", "ap50"), "classify": ("balanced_accuracy", "accuracy")}
+_FEW_PICTURES = 30
+
+
+def compare(
+    data: Dataset | str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    methods: Sequence[str] | None = None,
+    *,
+    predictions: Mapping[str, str | os.PathLike[str]] | None = None,
+    split: Split | None = None,
+    val: Split | None = None,
+    test: Split | None = None,
+    metric: str | None = None,
+    max_ms: float | None = None,
+    minutes: float = 2.0,
+    steps: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    device: str | None = None,
+    cluster: str | None = None,
+    **settings: object,
+) -> Comparison:
+    """Train several methods on the same pictures, and say which to take.
+
+    Called again with the same `out`, it trains only what is missing there.
+
+    Args:
+        out: The folder for the models, the figures and the chart.
+        methods: By default six that suit the data, as far as they are installed.
+        predictions: Files of other tools' results, by the name to show.
+        split, val: The pictures to learn from and to choose on, as for `train`.
+        test: Pictures that are scored too, but have no say. By default the split `test`.
+        metric: What ranks them: "ap" or "ap50"; "balanced_accuracy" or "accuracy".
+        max_ms: Recommend only a method that takes no longer for a picture on one thread.
+        minutes: The most time to train each method for.
+        steps: Train the networks for this many steps, in place of `minutes`.
+        cluster: A Ray cluster that trains them side by side: "HOST:PORT", "auto" or "local".
+        settings: Changes for every method that has the setting; "METHOD.KEY" is for one.
+    """
+    files = {name: Path(path) for name, path in (predictions or {}).items()}
+    contest = Contest(as_dataset(data), methods, settings, files, split, val, test, metric, max_ms)
+    return contest.run(Budget(seed, minutes, steps, threads, device, cluster), Path(out))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Contest:
+    """What is compared, and how; `compare` describes the fields."""
+
+    data: Dataset
+    methods: Sequence[str] | None
+    changes: Mapping[str, object]
+    predictions: Mapping[str, Path]
+    split: Split | None
+    val: Split | None
+    test: Split | None
+    metric: str | None
+    max_ms: float | None
+
+    def __post_init__(self) -> None:
+        if self.metric not in (None, *(metrics := _METRICS[self.data.task])):
+            raise UsageError(f"The metric is {' or '.join(metrics)} here, and not {self.metric}.")
+        if self.max_ms is not None and not 0 < self.max_ms < math.inf:
+            raise UsageError(f"max_ms must be a number above 0, and {self.max_ms} is not.")
+
+    def run(self, budget: Budget, out: Path) -> Comparison:
+        """Whatever can be refused is refused before the first training."""
+        entrants = entrants_for(self.methods, self.changes, self.data, out)
+        if clashes := self.predictions.keys() & {entrant.method.name for entrant in entrants}:
+            raise UsageError(
+                f"{min(clashes)} is one of the methods. Name its predictions otherwise."
+            )
+        outputs = [out / FIGURES, out / CHART, *(entrant.path for entrant in entrants)]
+        check_outputs(outputs, [*self.data.files, *self.predictions.values()])
+        hardware = Hardware(thread_count(budget.threads))
+        parts, scored = self._divided(Job(budget.seed, hardware, Deadline.after(budget.minutes)))
+        marks = {name: marks_of_file(path, scored) for name, path in self.predictions.items()}
+
+        failures = train_all(entrants, parts, budget, out)
+        paths = {e.method.name: e.path for e in entrants if e.method.name not in failures}
+        if not paths:
+            raise TrainingError("Every method failed, so there is nothing to compare.")
+        models = {n: load(path, threads=1, device=budget.device) for n, path in paths.items()}
+        for name, model in models.items():
+            pooled = replace(model, threads=hardware.threads)
+            marks[name] = {part: marks_of_model(pooled, data) for part, data in scored.items()}
+        costs = {
+            name: Cost(path, ms, path.stat().st_size / 1e6, models[name].card.training["seconds"])
+            for name, ms in milliseconds(models, parts.val).items()
+            for path in [paths[name]]
+        }
+        metric = self.metric or _METRICS[self.data.task][0]
+        rankings = {
+            part: Ranking(len(data), metric, {n: m[part] for n, m in marks.items() if part in m})
+            for part, data in scored.items()
+        }
+        notes = self._notes(parts, marks)
+        result = Comparison(
+            rankings["val"], rankings.get("test"), costs, failures, self.max_ms, notes
+        )
+        _write(result, out, "model-labelled validation" if self.data.notices else "validation")
+        return result
+
+    def _divided(self, job: Job) -> tuple[Parts, dict[str, Dataset]]:
+        """The parts for training, and by name the readable pictures to score."""
+        data = self.data
+        if self.test is not None:
+            data = replace(data, splits={**data.splits, "test": data.split(self.test).samples})
+        parts = divide(data, self.split, self.val, None, job)
+        scored = {"val": parts.val}
+        if (test := data.subset(data.splits.get("test", ()))).object_counts().any():
+            test = with_white(test, parts.white)
+            scored["test"], _ = over_pictures(test, lambda _: None, "Reading", job.threads)
+        if data.task == "classify":  # a classifier is not scored on classes that it never saw
+            learnt = [*compress(data.classes, parts.train.object_counts())]
+            scored = {name: part.with_classes(learnt) for name, part in scored.items()}
+        return parts, scored
+
+    def _notes(self, parts: Parts, marks: Mapping[str, Mapping[str, Marks]]) -> tuple[str, ...]:
+        notes = [*parts.val.caveats, *parts.notes]
+        if len(parts.val) < _FEW_PICTURES:
+            notes.append(
+                f"With only {len(parts.val)} validation pictures, a tie may hide a real difference."
+            )
+        for name, own in marks.items():
+            if name in self.predictions and "val" not in own:
+                notes.append(f"{name} has no results for the validation pictures.")
+            elif name in self.predictions and not (self.val or self.data.splits.get("val")):
+                notes.append(f"{name} may have learnt from the pictures that were held out here.")
+            for part, one in own.items():
+                who = f"{name}, {part}" if name in self.predictions else part
+                notes += [f"{who}: {note}" for note in one.notes]
+        return tuple(dict.fromkeys(notes))
+
+
+def _write(result: Comparison, out: Path, kind: str) -> None:
+    with text_file(out / FIGURES) as file:
+        json.dump(result.as_dict(), file, indent=2)
+    val, chosen = result.val, result.recommended
+    points = {
+        f"{name} (recommended)" if name == chosen else name: (cost.milliseconds, val.score(name))
+        for name, cost in result.costs.items()
+    }
+    save_scatter(
+        out / CHART,
+        points,
+        (
+            "Milliseconds a picture, one thread",
+            f"{TITLES[val.metric]} on {val.images} {kind} pictures",
+        ),
+        others=result.costs.keys() - {chosen},
+        levels={name: val.score(name) for name in val.names if name not in result.costs},
+        limit=result.max_ms,
+    )

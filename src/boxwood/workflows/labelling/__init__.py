@@ -1,0 +1,1 @@
+"""A slow, accurate teacher labels pictures and video for a fast student."""

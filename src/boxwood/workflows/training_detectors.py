@@ -1,0 +1,89 @@
+"""From pictures with boxes to a calibrated detector."""
+
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from boxwood.catalog import Method
+from boxwood.data.dataset import Dataset
+from boxwood.data.fingerprints import fingerprint
+from boxwood.learning.calibration import Calibration, calibrate
+from boxwood.machine.threads import limited_to
+from boxwood.metrics import match, score
+from boxwood.model.card import Card, facts_of
+from boxwood.model.detector import Detector
+from boxwood.model.family import Job
+from boxwood.results import Detections
+from boxwood.workflows.dividing import Parts
+from boxwood.workflows.loading import load
+from boxwood.workflows.pictures import over_pictures
+from boxwood.workflows.tying import caveats
+
+log = logging.getLogger(__name__)
+
+_LEARNING = 0.95  # of the time; the rest is for calibration
+
+
+def train_detector(parts: Parts, method: Method, settings: object, job: Job) -> Detector:
+    started = time.monotonic()
+    if start := getattr(settings, "start", None):
+        parts = _continuing(parts, Path(start).expanduser(), job)
+    classes = parts.train.classes
+    with limited_to(1):  # the work is spread over pictures and trees, not inside BLAS
+        learning = replace(job, deadline=job.deadline.share(_LEARNING))
+        finder, history = method.detecting.train(parts.train, parts.val, settings, learning)
+        card = Card(method.name, classes, (Calibration(),) * len(classes), white=parts.white)
+        model = Detector(finder, card, job.threads, parts.fingerprints)
+        val, raw = over_pictures(parts.val, model.raw, "Validating", job.threads)
+        model = replace(
+            model, card=replace(card, calibrations=_calibrations(model, parts, val, raw))
+        )
+
+    found = [model.calibrated(one, threshold=0) for one in raw]
+    scores = score([sample.truth for sample in val], found, classes)
+    training = facts_of(parts.train, job, history, started)
+    notes = filter(None, [history.cut_short, *parts.val.caveats, *parts.notes, *scores.notes])
+    validation = replace(scores, notes=tuple(notes)).as_dict()
+    return replace(model, card=replace(model.card, training=training, validation=validation))
+
+
+def _continuing(parts: Parts, start: Path, job: Job) -> Parts:
+    """What an earlier model has seen, the one that continues from it has seen too."""
+    earlier = load(start, threads=job.threads, device="cpu").fingerprints
+    _, prints = over_pictures(parts.val, fingerprint, "Reading", job.threads)
+    notes = (*parts.notes, *caveats(np.stack(prints), earlier, len(prints)))
+    return replace(
+        parts, fingerprints=np.unique(np.vstack([parts.fingerprints, earlier]), axis=0), notes=notes
+    )
+
+
+def _calibrations(
+    model: Detector, parts: Parts, val: Dataset, raw: list[Detections]
+) -> tuple[Calibration, ...]:
+    fitted = _fit(val, raw)
+    unseen = np.flatnonzero((val.object_counts() == 0) & (parts.train.object_counts() > 0))
+    if len(unseen):
+        log.warning(
+            "No validation picture shows %s, so thresholds there come from training pictures.",
+            ", ".join(model.classes[label] for label in unseen),
+        )
+        showing = parts.train.subset(
+            s for s in parts.train if np.isin(s.truth.labels, unseen).any()
+        )
+        from_training = _fit(*over_pictures(showing, model.raw, "Calibrating", model.threads))
+        for label in unseen:
+            fitted[label] = from_training[label]
+    return tuple(fitted)
+
+
+def _fit(data: Dataset, raw: list[Detections]) -> list[Calibration]:
+    matches = match([sample.truth for sample in data], raw, len(data.classes))
+    judged = matches.hits | matches.false_alarms
+    return [
+        calibrate(matches.scores[rows], matches.hits[rows], int(objects))
+        for label, objects in enumerate(matches.objects.sum(axis=0))
+        for rows in [judged & (matches.labels == label)]
+    ]

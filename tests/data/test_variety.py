@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from generated import ground
+from hypothesis import given
+from hypothesis import strategies as st
+
+from boxwood.data.doubt import Verdict, sure_scores
+from boxwood.data.variety import glance, most_varied
+from boxwood.results import Detections, Mark
+
+
+def chosen(pictures, count):
+    return most_varied(((n, glance(rgb)) for n, rgb in enumerate(pictures)), count)
+
+
+def noisy(rgb, rng, brighter=0):
+    return (rgb + rng.normal(brighter, 4, rgb.shape)).clip(0, 255).astype(np.uint8)
+
+
+def test_a_small_newcomer_counts_and_noise_and_exposure_do_not():
+    rng = np.random.default_rng(0)
+    empty = np.asarray(ground(rng, 960, 544))
+    visited = empty.copy()
+    visited[300:316, 500:512] = 30
+    frames = [noisy(visited if n == 5 else empty, rng, brighter=2 * n) for n in range(8)]
+    assert chosen(frames, 8) == [0, 5]
+
+
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=30), st.integers(1, 8))
+def test_takes_each_scene_once_as_far_as_the_count_allows(order, count):
+    scenes = np.random.default_rng(0).integers(0, 255, (6, 48, 48, 3), np.uint8)
+    rows = chosen(scenes[order], count)
+    assert rows == sorted(rows)
+    assert len(rows) == len({order[row] for row in rows}) == min(count, len(set(order)))
+
+
+def test_a_rare_scene_survives_a_long_stream():
+    rng = np.random.default_rng(0)
+    usual, rare = rng.integers(20, 235, (2, 48, 48, 3), np.uint8)
+    jitters = [usual + rng.integers(0, 12, usual.shape, np.uint8) for _ in range(50)]
+    stream = ((n, rare if n == 77 else jitters[n % 50]) for n in range(4500))
+    assert 77 in most_varied(stream, 3)
+
+
+def test_what_is_sure_follows_the_teachers_scale():
+    def found(scores, label):
+        return Detections([[0, 0, 9, 9]] * len(scores), scores, [label] * len(scores))
+
+    every = [found([1.0] * 9 + [0.6], 0), found([0.6] * 9 + [0.1], 1)]
+    assert sure_scores(every, np.full(3, 0.5)).tolist() == pytest.approx([0.8, 0.5, 0.5])
+
+
+def test_unsure_boxes_become_regions_unless_they_echo_a_better_one():
+    boxes = [[0, 0, 10, 10], [1, 0, 11, 10], [1, 0, 11, 10], [50, 50, 60, 60]]
+    verdict = Verdict.of(Detections(boxes, [0.9, 0.5, 0.45, 0.4], [0, 0, 1, 0]), np.full(2, 0.8))
+    assert verdict.truth.marks.tolist() == [Mark.OBJECT, Mark.REGION, Mark.REGION]
+    assert verdict.truth.labels.tolist() == [0, 1, 0]
+    assert verdict.doubt == pytest.approx(2.1)
