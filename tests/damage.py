@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import boxwood
+from boxwood.container import load_container, save_container
 from boxwood.errors import ModelError
-from boxwood.storage import load_container, save_container
 
 DAMAGE = {
     "missing": lambda array: None,

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 import boxwood
-from boxwood.storage import load_container, save_container
+from boxwood.container import load_container, save_container
 
 CLASSES = ("disc", "bar")
 WIDTH, HEIGHT = 160, 96
@@ -23,7 +23,8 @@ QUICK = {
     "yolo-v1": TINY | {"steps": 250, "grid": 3},
     "yolo-v2": TINY | {"steps": 300, "size": 160},
     "yolo-v3": TINY | {"steps": 300, "size": 160},
-    "rcnn": TINY | {"steps": 40, "crop": 32, "proposals": 60},
+    "rcnn": {k: v for k, v in TINY.items() if k != "width"}
+    | {"steps": 40, "crop": 32, "proposals": 60},
     "fast-rcnn": TINY | {"size": 160, "steps": 150, "proposals": 100, "batch": 4},
     "faster-rcnn": TINY | {"steps": 120, "proposals": 20},
     "rfcn": TINY | {"steps": 200, "proposals": 20, "bins": 3},

@@ -1,19 +1,28 @@
 """The manual's links lead somewhere, and its commands and programs run."""
 
+import itertools
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import typer.main
 from generated import QUICK
+from PIL import Image
+from videos import write_scenes
 
 import boxwood
+from boxwood.catalog import METHODS
 from boxwood.cli import app
+from boxwood.workflows.loading import ModelSource
+from boxwood.workflows.training import Budget
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# These need a camera, a stream, a cluster or others' files, or take long. Other tests run them.
+TESTED_ELSEWHERE = re.compile(r"camera:|://|--cluster|\.mat |\busa\b|^demo")
 
 
 def blocks(page, language):
@@ -32,25 +41,76 @@ def test_links_lead_to_files_and_headings(page):
             assert heading in [re.sub(r"[^\w -]", "", t.lower()).replace(" ", "-") for t in titles]
 
 
+def commands_on(page):
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("boxwood ")]
+
+
 def test_documented_commands_and_options_exist():
     commands = typer.main.get_command(app).commands
-    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
-    typed = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("boxwood ")]
+    typed = [command for page in PAGES for command in commands_on(page)]
     assert {name for name, *_ in typed} >= commands.keys() - {"methods", "info"}
     for name, *arguments in typed:
         commands[name].make_context(name, arguments)
 
 
-def test_the_python_page_runs(shapes, portraits, tmp_path, monkeypatch, capsys):
-    def quickly(data, method, **options):
-        return train(data, method, **options, **QUICK[method])
+@pytest.fixture(scope="module")
+def network_file(shapes, tmp_path_factory):
+    path = tmp_path_factory.mktemp("network") / "cells.boxwood"
+    boxwood.train(shapes, "anchor-free", **QUICK["anchor-free"]).save(path)
+    return path
 
-    train = boxwood.train
-    monkeypatch.setattr(boxwood, "train", quickly, raising=False)
-    monkeypatch.chdir(tmp_path)
-    shutil.copytree(shapes, "blood-cells")
+
+@pytest.fixture
+def stage(run, shapes, portraits, model, network_file, monkeypatch):
+    """Generated files under the names that the manual uses, and methods that learn in a moment."""
+    for name in "my-pictures", "blood-cells", "cells":
+        shutil.copytree(shapes, name)
+    for name in "new-pictures", "slides":
+        shutil.copytree(shapes / "images" / "test", name)
     shutil.copytree(portraits, "parts")
-    shutil.copy(shapes / "images" / "test" / "0.png", "slide.jpg")
-    shutil.copy(portraits / "test" / "target" / "0.png", "part.jpg")
+    for name in "new", "photos":
+        shutil.copytree(portraits / "test" / "target", name)
+    shutil.copy("slides/0.png", "slide.jpg")
+    for name in "part.jpg", "query.jpg", "shelf.jpg":
+        Image.open("new/0.png").resize((400, 400)).save(name)
+    write_scenes(Path("street.mp4"), 26, each=10)
+    write_scenes(Path("later.mp4"), 3)
+    shutil.copy(network_file, "cells.boxwood")
+    run("detect", "cells/images", "--model", "cells.boxwood", "--out", "found.json")
+
+    for name, method in METHODS.items():
+        quick = {key: value for key, value in QUICK[name].items() if key != "steps"}
+        monkeypatch.setitem(
+            METHODS, name, replace(method, defaults=replace(method.defaults, **quick))
+        )
+    job_for, open_model = Budget.job_for, ModelSource.open
+    teacher = replace(model, card=replace(model.card, classes=("person", "car")))
+
+    def briefly(budget, method, *rest):
+        short = replace(budget, minutes=None, steps=10) if method.is_network else budget
+        return job_for(short, method, *rest)
+
+    def without_downloads(source, threads=None):
+        return teacher if source.repository else open_model(source, threads)
+
+    monkeypatch.setattr(Budget, "job_for", briefly)
+    monkeypatch.setattr(ModelSource, "open", without_downloads)
+
+
+def runnable_on(page):
+    return [one for one in commands_on(page) if not TESTED_ELSEWHERE.search(" ".join(one))]
+
+
+@pytest.mark.parametrize("page", [*filter(runnable_on, PAGES)], ids=lambda page: page.name)
+def test_documented_commands_run(page, stage, run):
+    for command in runnable_on(page):
+        assert run(*command).stdout
+        for option, path in itertools.pairwise(command):
+            if option in ("--out", "--counts", "--draw", "--report", "--sort"):
+                assert Path(path).exists()
+
+
+def test_the_python_page_runs(stage, capsys):
     exec("\n".join(blocks(ROOT / "docs" / "python.md", "python")), {})
-    assert {"disc", "bar", "target"} <= set(capsys.readouterr().out.split())
+    assert {"disc", "bar", "target", "Take"} <= set(capsys.readouterr().out.split())

@@ -130,6 +130,28 @@ def test_pickled_weights_are_never_opened(folder):
         boxwood.load(folder)
 
 
+def test_a_config_cannot_name_other_weights(folder, monkeypatch):
+    torch.save(load_file(folder / "model.safetensors"), folder / "adapter_model.bin")
+    config = json.loads((folder / "config.json").read_text())
+    config["transformers_weights"] = "adapter_model.bin"
+    (folder / "config.json").write_text(json.dumps(config))
+    monkeypatch.setattr(torch, "load", lambda *_, **__: pytest.fail("unpickled"))
+    assert boxwood.load(folder).classes == ("disc", "bar")
+
+
+def test_a_timm_backbone_in_the_old_spelling_needs_no_network(folder, monkeypatch):
+    backbone = {"backbone": "test_resnet", "out_indices": [1, 2, 3, 4]}
+    sizes = tiny("Detr") | {"backbone_config": {"model_type": "timm_backbone", **backbone}}
+    network = transformers.DetrForObjectDetection(transformers.DetrConfig(id2label=NAMES, **sizes))
+    network.save_pretrained(folder)
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"backbone_config": None, "backbone": "test_resnet", "use_timm_backbone": True}
+    config |= {"backbone_kwargs": {"in_chans": 3, "out_indices": [1, 2, 3, 4]}}
+    (folder / "config.json").write_text(json.dumps(config))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("used the network"))
+    assert boxwood.load(folder).classes == ("disc", "bar")
+
+
 def test_a_models_own_code_is_never_run(folder):
     (folder / "own.py").write_text(f"open({str(folder / 'ran')!r}, 'w')")
     own = {"AutoConfig": "own.Config", "AutoModelForObjectDetection": "own.Model"}

@@ -1,5 +1,7 @@
 """Masks, against pycocotools."""
 
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -14,7 +16,8 @@ from boxwood import masks
 from boxwood.formats import open_results
 from boxwood.media.drawing import draw_detections
 from boxwood.metrics import score
-from boxwood.results import Detections, Polygons, RunLengths, Truth
+from boxwood.outlines import Polygons, RunLengths
+from boxwood.results import Detections, Truth
 
 SIZE = WIDTH, HEIGHT = 23, 17
 bitmaps = arrays(bool, (HEIGHT, WIDTH))
@@ -90,7 +93,7 @@ def test_mask_ap_is_pycocotools_on_real_outlines_and_crowds(shared_data, tmp_pat
     data, truth, rng = boxwood.read_dataset(labels), COCO(labels), np.random.default_rng(0)
     written = tmp_path / "found.json", tmp_path / "again.jsonl"
     with (
-        open_results(written[0], data.classes, class_ids=data.class_ids) as first,
+        open_results(written[0], data.classes) as first,
         open_results(written[1], data.classes) as second,
     ):
         for sample in data:
@@ -103,7 +106,9 @@ def test_mask_ap_is_pycocotools_on_real_outlines_and_crowds(shared_data, tmp_pat
                 writer.write(
                     sample.name, Detections(own.boxes, own.areas % 1, own.labels, stencils)
                 )
-    oracle = COCOeval(truth, truth.loadRes(str(written[0])), "segm")
+    rows = json.loads(written[0].read_text())
+    rows = [row | {"category_id": data.class_ids[row["category_name"]]} for row in rows]
+    oracle = COCOeval(truth, truth.loadRes(rows), "segm")
     oracle.evaluate(), oracle.accumulate(), oracle.summarize()
     figures = boxwood.evaluate(written[1], data).figures
     assert 0.2 < figures["mask_ap"] < 0.8

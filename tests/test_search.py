@@ -11,8 +11,8 @@ from PIL import Image
 from skimage import data
 
 import boxwood
+from boxwood.container import load_container, save_container
 from boxwood.errors import ModelError
-from boxwood.storage import load_container, save_container
 from boxwood.workflows import indexing
 
 NAMES = "astronaut", "camera", "coffee", "coins", "page", "rocket", "brick"

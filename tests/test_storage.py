@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from boxwood.container import load_container, save_container
 from boxwood.errors import OutputError
-from boxwood.storage import check_outputs, load_container, replacing, save_container, unused_name
+from boxwood.storage import check_outputs, replacing, unused_name
 
 
 @pytest.fixture

@@ -17,10 +17,10 @@ from boxwood.sliding.settings import (
 )
 
 if TYPE_CHECKING:
+    from boxwood.container import Arrays
     from boxwood.data.dataset import Dataset, Task
     from boxwood.model.examples import Examples, Learnt, Recogniser
     from boxwood.model.family import Finder, Hardware, History, Job
-    from boxwood.storage import Arrays
 
 
 class Detecting(Protocol):

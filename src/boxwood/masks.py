@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from boxwood.results import Boxes, Outline, Polygons, RunLengths
+from boxwood.outlines import Outline, Polygons, RunLengths
+from boxwood.results import Boxes
 
 Edges = NDArray[np.int64]
 Size = tuple[int, int]  # of a picture: width and height

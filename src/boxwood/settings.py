@@ -17,6 +17,10 @@ Settings = TypeVar("Settings")
 Overlap = Annotated[
     float, Meta(gt=0, le=1, description="A box is dropped above this overlap with a better one.")
 ]
+Mirror = Annotated[
+    bool | None,
+    Meta(description="Learn from mirror images. Unset: unless objects all face one way."),
+]
 _Pixels = Annotated[float, Meta(ge=1, le=1e6)]
 
 
@@ -40,10 +44,6 @@ class DetectorSettings:
     overlap_of: Annotated[
         Literal["smaller", "union"], Meta(description="The area that overlap is a share of.")
     ] = "union"
-    mirror: Annotated[
-        bool | None,
-        Meta(description="Learn from mirror images. Unset: unless objects all face one way."),
-    ] = None
 
     def __post_init__(self) -> None:
         if self.min_size and self.max_size and self.min_size > self.max_size:

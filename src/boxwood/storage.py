@@ -1,26 +1,14 @@
-"""Writing files safely, and the container that holds a model."""
+"""Writing files safely: whole or not at all, and never over an input."""
 
 import hashlib
 import itertools
-import json
 import os
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
-
-from boxwood.errors import ModelError, OutputError
-
-FORMAT_VERSION = 1
-_METADATA_KEY = "boxwood"
-
-Arrays = Mapping[str, NDArray[Any]]
+from boxwood.errors import OutputError
 
 
 @contextmanager
@@ -81,43 +69,3 @@ def _identity(path: Path) -> tuple[int, int]:
 def digest(*values: object) -> str:
     """Stands for plain values, so that work is taken up again only where they are the same."""
     return hashlib.sha256(ascii(values).encode()).hexdigest()
-
-
-def under(prefix: str, arrays: Arrays) -> dict[str, NDArray[Any]]:
-    """The arrays of a model's part, named so that they can join those of the others."""
-    return {f"{prefix}.{name}": array for name, array in arrays.items()}
-
-
-def part_of(arrays: Arrays, prefix: str) -> Arrays:
-    """Undo `under`."""
-    start = f"{prefix}."
-    return {name.removeprefix(start): arrays[name] for name in arrays if name.startswith(start)}
-
-
-def save_container(path: Path, arrays: Arrays, metadata: Mapping[str, Any]) -> None:
-    """Write arrays and JSON metadata as one safetensors file."""
-    header = json.dumps({"format_version": FORMAT_VERSION, **metadata})
-    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    with replacing(path) as draft:
-        draft.write_bytes(save(contiguous, metadata={_METADATA_KEY: header}))
-
-
-def load_container(path: Path) -> tuple[Arrays, dict[str, Any]]:
-    """Read what `save_container` wrote. Nothing is unpickled."""
-    try:
-        with safe_open(path, framework="numpy") as file:
-            metadata = json.loads((file.metadata() or {})[_METADATA_KEY])
-            version = int(metadata.pop("format_version"))
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except OSError as error:
-        raise ModelError(f"{path}: cannot be read ({error}). Check the path.") from error
-    except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ModelError(
-            f"{path}: is not a whole Boxwood model ({error}). Copy it again, or train it again."
-        ) from error
-    if version > FORMAT_VERSION:
-        raise ModelError(
-            f"{path}: has format version {version}, and this Boxwood reads up to "
-            f"{FORMAT_VERSION}. Upgrade Boxwood."
-        )
-    return arrays, metadata

@@ -33,7 +33,7 @@ def _in_own_folder(tmp_path, monkeypatch):
 
 def finish(process, status=0):
     try:
-        out, remarks = process.communicate(timeout=300)
+        out, remarks = process.communicate(timeout=240)
     finally:
         process.kill()
     assert process.returncode == status, remarks

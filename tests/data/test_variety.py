@@ -4,8 +4,8 @@ from generated import ground
 from hypothesis import given
 from hypothesis import strategies as st
 
-from boxwood.data.doubt import Verdict, sure_scores
 from boxwood.data.variety import glance, most_varied
+from boxwood.learning.doubt import Verdict, sure_scores
 from boxwood.results import Detections, Mark
 
 
@@ -26,9 +26,19 @@ def test_a_small_newcomer_counts_and_noise_and_exposure_do_not():
     assert chosen(frames, 8) == [0, 5]
 
 
+@pytest.mark.parametrize(("height", "width", "side"), [(1080, 1920, 8), (3000, 4000, 12)])
+def test_a_speck_in_a_large_picture_counts(height, width, side):
+    def sky(x, y):
+        rgb = np.full((height, width, 3), 180, np.uint8)
+        rgb[y : y + side, x : x + side] = 120
+        return rgb
+
+    assert len(chosen((sky(101 + 203 * n, 53 + 150 * n) for n in range(6)), 6)) == 6
+
+
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=30), st.integers(1, 8))
 def test_takes_each_scene_once_as_far_as_the_count_allows(order, count):
-    scenes = np.random.default_rng(0).integers(0, 255, (6, 48, 48, 3), np.uint8)
+    scenes = np.random.default_rng(0).integers(0, 255, (6, 8, 8, 3), np.uint8)
     rows = chosen(scenes[order], count)
     assert rows == sorted(rows)
     assert len(rows) == len({order[row] for row in rows}) == min(count, len(set(order)))
@@ -36,7 +46,7 @@ def test_takes_each_scene_once_as_far_as_the_count_allows(order, count):
 
 def test_a_rare_scene_survives_a_long_stream():
     rng = np.random.default_rng(0)
-    usual, rare = rng.integers(20, 235, (2, 48, 48, 3), np.uint8)
+    usual, rare = rng.integers(20, 235, (2, 48, 48, 5), np.uint8)
     jitters = [usual + rng.integers(0, 12, usual.shape, np.uint8) for _ in range(50)]
     stream = ((n, rare if n == 77 else jitters[n % 50]) for n in range(4500))
     assert 77 in most_varied(stream, 3)
@@ -46,8 +56,10 @@ def test_what_is_sure_follows_the_teachers_scale():
     def found(scores, label):
         return Detections([[0, 0, 9, 9]] * len(scores), scores, [label] * len(scores))
 
-    every = [found([1.0] * 9 + [0.6], 0), found([0.6] * 9 + [0.1], 1)]
-    assert sure_scores(every, np.full(3, 0.5)).tolist() == pytest.approx([0.8, 0.5, 0.5])
+    # Odds of 10,000 give a bar at odds of 100, and one of 10 for a class that was only guessed.
+    every = [found([10_000 / 10_001] * 19 + [0.6], 0), found([0.52, 0.1], 1)]
+    assert sure_scores(every, np.full(3, 0.5)) == pytest.approx([100 / 101, 10 / 11, 10 / 11])
+    assert sure_scores([found([0.9] * 5, 0)], np.full(1, 0.5)) == pytest.approx([0.75])
 
 
 def test_unsure_boxes_become_regions_unless_they_echo_a_better_one():

@@ -21,8 +21,8 @@ def dataset(*names, classes=("cat",), **fields):
     return Dataset(Path("set"), "coco", classes, tuple(samples), **fields)
 
 
-def written(path, pictures, classes=("cat",), **options):
-    with open_results(path, classes, **options) as results:
+def written(path, pictures, classes=("cat",)):
+    with open_results(path, classes) as results:
         for name, found in pictures.items():
             results.write(name, found)
     return path
@@ -48,11 +48,11 @@ def test_what_is_written_reads_back(tmp_path_factory, suffix, name, rows):
 
 def test_pycocotools_accepts_the_json(tmp_path):
     truth = COCO()
-    truth.dataset = {"info": {}, "images": [{"id": 42}], "categories": [{"id": 18}]}
+    truth.dataset = {"info": {}, "images": [{"id": 42}], "categories": [{"id": 1}]}
     truth.createIndex()
-    path = written(tmp_path / "a.json", {"val/000042.jpg": ONE}, class_ids={"cat": 18})
+    path = written(tmp_path / "a.json", {"val/000042.jpg": ONE})
     (row,) = truth.loadRes(str(path)).imgToAnns[42]
-    assert (row["category_id"], row["bbox"], row["score"]) == (18, [1, 2, 10, 20], 0.5)
+    assert (row["category_id"], row["bbox"], row["score"]) == (1, [1, 2, 10, 20], 0.5)
 
 
 def test_image_ids_never_repeat(tmp_path):

@@ -16,7 +16,8 @@ from boxwood.formats import read_backgrounds, read_dataset
 from boxwood.formats.headers import header_of
 from boxwood.formats.parsing import read_yaml
 from boxwood.media.pictures import read_header
-from boxwood.results import EVERY_CLASS, Mark, Polygons, RunLengths
+from boxwood.outlines import Polygons, RunLengths
+from boxwood.results import EVERY_CLASS, Mark
 
 
 def voc(*boxes, name="café", size=(100, 50), extra=""):

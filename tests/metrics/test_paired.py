@@ -46,3 +46,14 @@ def test_pairing_tells_apart_what_the_scores_own_intervals_would_not():
     assert not gap_between(np.arange(200) < 108, right).is_tie  # the same pictures, and 8 more
     assert gap_between(np.arange(200) >= 92, right).is_tie  # as many, but others
     assert gap_between(right, right) == Gap(0, 0, 0)
+
+
+@pytest.mark.parametrize("figure", ["accuracy", "balanced_accuracy"])
+@pytest.mark.parametrize("row", range(0, 60, 7))
+def test_one_picture_never_parts_two_classifiers(figure, row):
+    labels, weights = np.arange(60) % 3, draws(60)
+    better = np.where(np.arange(60) > 56, 9, labels)
+    worse = np.where(np.arange(60) == row, 9, better)
+    pair = [resampled_accuracies(labels, answers, weights)[figure] for answers in (better, worse)]
+    assert Gap.between(*pair).is_tie
+    assert Gap.between(*pair[::-1]).is_tie

@@ -65,7 +65,8 @@ def files(network, tmp_path_factory):
 
 def loss_of(method, shapes, boxes, regions=(), proposals=None):
     torch.manual_seed(0)
-    settings = replace(METHODS[method].defaults, **TINY)
+    defaults = METHODS[method].defaults
+    settings = replace(defaults, **{k: v for k, v in TINY.items() if hasattr(defaults, k)})
     lesson = prepare(NETWORKS[method], boxwood.read_dataset(shapes), settings, Job())
     network, (pictures, (own, _)) = lesson.finder.network, next(lesson.supply.batches(2, [0], 1))
     boxes, regions = (
@@ -125,10 +126,9 @@ def test_small_objects_in_a_large_picture_are_all_counted(files):
 
 
 def test_weights_that_cannot_be_fetched_can_come_from_a_folder(shapes, tmp_path, monkeypatch):
-    def unreachable(*_):
+    def unreachable(*_, **__):
         raise ConnectionError
 
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: None)
     monkeypatch.setattr(huggingface_hub, "snapshot_download", unreachable)
     how = TINY | {"pretrained": True, "steps": 2, "frozen": 1}
     with pytest.raises(ModelError, match="--set weights=FOLDER"):

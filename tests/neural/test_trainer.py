@@ -107,5 +107,7 @@ def test_a_killed_run_resumes_to_the_same_end(tmp_path, monkeypatch):
         fit(line(SystemExit, at=21), Job(steps=40, checkpoint=path))
     with pytest.raises(TrainingError, match="other pictures, settings or seed"):
         fit(line(identity="other"), Job(steps=40, checkpoint=path, resume=True))
-    assert fit(resumed, Job(steps=40, checkpoint=path, resume=True)) == expected
+    history = fit(resumed, Job(steps=40, checkpoint=path, resume=True))
+    assert history.curve == expected.curve
+    assert history.earlier_seconds > expected.earlier_seconds == 0
     assert resumed.model.weight.item() == whole.model.weight.item()

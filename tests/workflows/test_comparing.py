@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from generated import QUICK, TINY, as_options
+from generated import QUICK, TINY, as_options, write_portraits
 from PIL import Image
 
 import boxwood
@@ -83,6 +83,42 @@ def test_classifiers_are_chosen_on_pictures_that_none_has_seen(portraits, tmp_pa
     assert not result.test.gap(result.recommended, "guess").is_tie
     for cost in result.costs.values():
         assert boxwood.load(cost.model).card.training["images"] == 60 - result.val.images < 60
+
+
+def test_test_pictures_are_neither_learnt_from_nor_chosen_on(portraits, tmp_path):
+    every = sorted(portraits.rglob("*.png"))
+    for name, paths in {"all": every, "some": every[::4]}.items():
+        (tmp_path / name).write_text("\n".join(map(str, paths)))
+    how = {
+        "methods": ["knn"],
+        "features": "hue",
+        "split": tmp_path / "all",
+        "test": tmp_path / "some",
+    }
+    result = boxwood.compare(portraits, tmp_path / "a", **how)
+    learnt = boxwood.load(result.costs["knn"].model).card.training["images"]
+    assert (learnt + result.val.images, result.test.images) == (58, 20)
+    result = boxwood.compare(portraits, tmp_path / "b", val=tmp_path / "some", **how)
+    assert (result.val.images, result.test) == (20, None)
+
+
+def test_inside_the_data_set_it_writes_beside_it_and_a_rare_class_is_learnt(run, monkeypatch):
+    monkeypatch.chdir(write_portraits(Path("parts"), empty=10, stripes=10, target=2))
+    run("compare", ".", "--methods", "knn", "--set", "features=hue")
+    assert "target" in boxwood.load("../parts-comparison/knn.boxwood").classes
+    assert "lies in the data set" in run("compare", ".", "--out", "here", status=1).stderr
+
+
+def test_predictions_whose_names_fit_two_splits_are_told_which(compare, shapes):
+    sample = boxwood.read_dataset(shapes).find("test/0.png")
+    row = ",".join(map(str, ["0.png,disc,1", *sample.truth.boxes[0]]))
+    Path("theirs.csv").write_text(f"file_name,class,score,x0,y0,x1,y1\n{row}")
+    assert "other@test" in compare("--predictions", "other=theirs.csv", status=1).stderr
+    result = json.loads(
+        compare("--methods", "acf", "--predictions", "other@test=theirs.csv", "--json").stdout
+    )
+    assert result["test"]["scores"]["other"]["ap50"] == pytest.approx(0.125, abs=0.01)
+    assert "other, test: 3 pictures with objects have no detection" in str(result["notes"])
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ from pycocotools.coco import COCO
 import boxwood
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import OutputError, PictureError
-from boxwood.results import EVERY_CLASS, Mark, Polygons, RunLengths, Truth
+from boxwood.outlines import Polygons, RunLengths
+from boxwood.results import EVERY_CLASS, Mark, Truth
 
 TARGETS = ["coco", "voc", "yolo", "cvat", "csv"]
 CLASSES = ("<script>", "=1+1", 'a "b", é', "no", "007")

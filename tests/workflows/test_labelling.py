@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -158,3 +159,20 @@ def test_a_teacher_that_finds_nothing_writes_nothing(label):
 def test_wrong_usage(label, clip, wrong):
     label(*wrong, status=2)
     assert not Path("out").exists()
+
+
+def test_a_labelling_inside_another_data_set_does_not_mark_that(model_file, shapes, tmp_path):
+    own = shutil.copytree(shapes, tmp_path / "own")
+    assert boxwood.label(shapes / "images" / "val", model_file, own / "taught").caveats
+    assert not boxwood.read_dataset(own).caveats
+
+
+def test_changed_inputs_are_not_taken_for_labelled(label):
+    Path("in").mkdir()
+    Path("in/gone.png").symlink_to("nowhere")
+    scene(np.random.default_rng(0))[0].save("in/1.bmp")
+    assert "gone.png" in label("in", status=1).stderr
+    assert len(boxwood.read_dataset("out")) == 1
+    scene(np.random.default_rng(1))[0].save("in/1.bmp")
+    os.utime("in/1.bmp", (0, 0))
+    assert "other inputs" in label("in", status=1).stderr

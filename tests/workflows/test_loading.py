@@ -5,8 +5,8 @@ from operator import getitem
 import pytest
 
 import boxwood
+from boxwood.container import load_container, save_container
 from boxwood.errors import ModelError, UsageError
-from boxwood.storage import load_container, save_container
 
 WINDOW = "structure/windows/0"
 

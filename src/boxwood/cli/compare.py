@@ -51,9 +51,12 @@ def compare(
     from boxwood.workflows.comparing.contest import CHART, Contest
     from boxwood.workflows.training import Budget
 
-    files, out = _files(predictions or []), out or Path(f"{data.resolve().stem}-comparison")
+    files, dataset = _files(predictions or []), options.open_data(data, format, reading)
+    root = dataset.root.resolve()
+    beside = root.parent if Path.cwd().is_relative_to(root) else Path()
+    out = out or beside / f"{root.stem}-comparison"
     contest = Contest(
-        options.open_data(data, format, reading),
+        dataset,
         options.names(methods),
         options.pairs(changes),
         files,
@@ -107,5 +110,5 @@ def _say_ranking(ranking: "Ranking", costs: "Mapping[str, Cost]") -> None:
             )
         rows.append(row + ["-"] * 3 * (bool(costs) and not cost))
     header = ["method", *(TITLES[figure] for figure in ranking.marks[best].figures)]
-    header.append(f"{TITLES[ranking.metric]} less the best's, 95%")
+    header.append("gap to the best, 95%")
     say_table(header + ["ms", "MB", "training s"] * bool(costs), rows)

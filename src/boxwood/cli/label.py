@@ -36,7 +36,7 @@ def label(
     wanted = Wanted(options.names(classes), most, threshold, options.frame_choice(frames, every))
     source = ModelSource(model, options.pairs(changes), device)
     data = label_by(source, inputs, out, wanted, threads, cluster)
-    counts = dict(zip(data.classes, data.object_counts().tolist(), strict=True))
+    counts = data.counts_by_name()
     regions = sum(len(sample.truth) for sample in data) - sum(counts.values())
     if as_json:
         facts = {"images": len(data), "classes": counts, "ignore_regions": regions}

@@ -155,6 +155,9 @@ class Dataset:
         labels.append(np.array([s.label for s in self if s.label is not None], np.int64))
         return np.bincount(np.concatenate([np.empty(0, int), *labels]), minlength=len(self.classes))
 
+    def counts_by_name(self) -> dict[str, int]:
+        return dict(zip(self.classes, self.object_counts().tolist(), strict=True))
+
     def digest(self) -> str:
         """Changes with the classes, the pictures' names and their labels."""
         labels = hashlib.sha256(ascii(self.classes).encode())

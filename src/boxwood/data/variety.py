@@ -15,20 +15,28 @@ from PIL import Image
 from boxwood.media.pictures import Rgb
 
 Key = TypeVar("Key")
-Glance = NDArray[np.uint8]  # (48, 48, 3)
+Glance = NDArray[np.uint8]  # (48, 48, 5)
 
 _SIDE = 48
-_LEAST_CELL = 12  # pixels
+_PATCH = 12  # pixels a side
 _SAME = 5  # levels of 255: near-duplicates differ by no more in any cell, brightness aside
 _DIMENSIONS = 128  # of the random projection in which distances are taken
 _FEWEST_WAITING = 2000  # pictures, before the stream is thinned
 
 
 def glance(rgb: Rgb) -> Glance:
-    """A small picture gets fewer cells, so that each still averages a codec's noise away."""
-    cells = np.clip(np.floor_divide(rgb.shape[1::-1], _LEAST_CELL), _SIDE // 6, _SIDE)
-    small = Image.fromarray(rgb).resize(cells.tolist(), Image.Resampling.BOX)
-    return np.asarray(small.resize((_SIDE, _SIDE), Image.Resampling.NEAREST))
+    """For each cell its mean colour, and its darkest and brightest patch: small objects show there.
+
+    A small picture gets fewer cells, so that a patch still averages a codec's noise away.
+    """
+    patches = np.floor_divide(rgb.shape[1::-1], _PATCH).clip(_SIDE // 6)
+    cells = np.minimum(patches, _SIDE)
+    (columns, rows), (across, down) = cells, np.rint(patches / cells).astype(int)
+    fine = Image.fromarray(rgb).resize((columns * across, rows * down), Image.Resampling.BOX)
+    greys = np.asarray(fine.convert("L")).reshape(rows, down, columns, across)
+    planes = [fine.reduce((across, down)), greys.min(axis=(1, 3)), greys.max(axis=(1, 3))]
+    places = np.arange(_SIDE)
+    return np.dstack(planes)[places * rows // _SIDE][:, places * columns // _SIDE]
 
 
 def most_varied(glances: Iterable[tuple[Key, Glance]], count: int) -> list[Key]:
@@ -65,4 +73,4 @@ def _levelled(one: Glance) -> NDArray[np.float32]:
 
 @functools.cache
 def _projection() -> NDArray[np.float32]:
-    return np.random.default_rng(0).standard_normal((3 * _SIDE**2, _DIMENSIONS), np.float32)
+    return np.random.default_rng(0).standard_normal((5 * _SIDE**2, _DIMENSIONS), np.float32)

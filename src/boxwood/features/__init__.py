@@ -1,1 +1,1 @@
-"""What detectors see: channels, and pyramids of them."""
+"""What methods see of a picture: channels and their pyramids, descriptors, and regions."""

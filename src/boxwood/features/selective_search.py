@@ -22,12 +22,12 @@ _BINS = _COLOURS + 3 * _DIRECTIONS * _TEXTURE_BINS
 _LEAST = 0.5  # pixels in a segment, for each unit of k
 
 
-def selective_search(rgb: Rgb, count: int = 2000, *, longest: int = 400, seed: int = 0) -> Boxes:
+def selective_search(rgb: Rgb, count: int = 2000, *, longest: int = 400) -> Boxes:
     """(N, 4) up to `count` boxes, the likeliest objects first.
 
     A picture is shrunk to `longest` pixels first, which bounds the time.
     """
-    image, rng = Image.fromarray(rgb), np.random.default_rng(seed)
+    image, rng = Image.fromarray(rgb), np.random.default_rng(0)
     image.thumbnail((longest, longest), Image.Resampling.BILINEAR)
     lab = rgb2lab(np.asarray(image, np.float32) / 255) * (2.55, 1, 1) + (0, 128, 128)
     boxes, ranks = [], []

@@ -13,9 +13,10 @@ from boxwood.data.names import standard_split
 from boxwood.errors import DataError, LabelError, PictureError
 from boxwood.formats.draft import Draft, Entry
 from boxwood.formats.headers import header_of
-from boxwood.formats.provenance import notices_in
+from boxwood.formats.provenance import notices_for
 from boxwood.machine.progress import track
-from boxwood.results import Boxes, Mark, Outline, Polygons, Truth
+from boxwood.outlines import Outline, Polygons
+from boxwood.results import Boxes, Mark, Truth
 
 _SHOWN_PROBLEMS = 20
 _ROUNDING = 0.5  # pixels; a box that sticks out by less is clipped without a word
@@ -89,7 +90,7 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
         tuple(dict.fromkeys(draft.label_files)),
         task=draft.task,
         pedestrian_heights=draft.pedestrian_heights,
-        notices=tuple(notices_in(draft.tree)),
+        notices=tuple(notices_for((entry.file for entry in draft.entries), draft.tree)),
     )
 
 

@@ -12,7 +12,8 @@ from boxwood.errors import LabelError
 from boxwood.formats.draft import Draft, Entry, enclosing, split_in
 from boxwood.formats.parsing import read_json
 from boxwood.formats.tree import Tree, starts_like
-from boxwood.results import Mark, Outline, Polygons, Rings, RunLengths
+from boxwood.outlines import Outline, Polygons, Rings, RunLengths
+from boxwood.results import Mark
 
 Id = int | str
 _SNIFFED_BYTES = 1 << 16

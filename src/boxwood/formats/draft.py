@@ -13,7 +13,8 @@ from boxwood.data.dataset import Problem, Task
 from boxwood.data.names import PathIndex, some, standard_split
 from boxwood.errors import LabelError
 from boxwood.formats.tree import Tree
-from boxwood.results import EVERY_CLASS, Mark, Outline
+from boxwood.outlines import Outline
+from boxwood.results import EVERY_CLASS, Mark
 
 CaltechSubset = Literal[
     "auto",

@@ -19,7 +19,8 @@ from boxwood.formats.coco import Category, Id, Image, Mask, around_runs, class_n
 from boxwood.formats.parsing import number, read_csv, read_json
 from boxwood.formats.writing import CSV_COLUMNS
 from boxwood.media.frames import frame_name
-from boxwood.results import Detections, RunLengths
+from boxwood.outlines import RunLengths
+from boxwood.results import Detections
 
 log = logging.getLogger(__name__)
 

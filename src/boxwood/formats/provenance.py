@@ -1,5 +1,6 @@
 """The notice that marks a data set as model-labelled, whatever its format."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from boxwood.formats.export.target import write_text
@@ -8,8 +9,13 @@ from boxwood.formats.tree import Tree
 NOTICE = "MODEL-LABELLED.md"
 
 
-def notices_in(tree: Tree) -> list[Path]:
-    return [file for file in tree.ending(NOTICE.lower()) if file.name.lower() == NOTICE.lower()]
+def notices_for(label_files: Iterable[Path], tree: Tree) -> list[Path]:
+    """Those that lie beside one of the label files, or in a folder above it."""
+    folders = {
+        above for folder in {f.parent for f in label_files} for above in (folder, *folder.parents)
+    }
+    named = (file for file in tree.ending(NOTICE.lower()) if file.name.lower() == NOTICE.lower())
+    return [file for file in named if file.parent in folders]
 
 
 def write_notice(folder: Path, teacher: str) -> None:

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from boxwood.errors import LabelError
 from boxwood.formats.draft import Draft, enclosing
 from boxwood.media.pixels import check_size
-from boxwood.results import Mark, Outline, Polygons, RunLengths
+from boxwood.outlines import Outline, Polygons, RunLengths
+from boxwood.results import Mark
 
 Mask = NDArray[np.bool_]  # (height, width)
 

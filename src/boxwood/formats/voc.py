@@ -8,7 +8,8 @@ from boxwood.formats.draft import Draft, Entry, enclosing
 from boxwood.formats.parsing import number, read_xml
 from boxwood.formats.tree import Tree
 from boxwood.machine.progress import track
-from boxwood.results import Mark, Polygons
+from boxwood.outlines import Polygons
+from boxwood.results import Mark
 
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
 _FLAGS |= {"1": True, "true": True, "yes": True}

@@ -3,7 +3,7 @@
 import csv
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
@@ -29,23 +29,15 @@ class ResultWriter(Protocol):
 
 
 @contextmanager
-def open_results(
-    path: str | os.PathLike[str],
-    classes: Sequence[str],
-    *,
-    class_ids: Mapping[str, int | str] | None = None,
-) -> Iterator[ResultWriter]:
-    """Write COCO results, CSV or JSON Lines, by the extension. The file appears on success.
-
-    COCO's category ids are `class_ids`, if that has every class, and otherwise count from 1.
-    """
+def open_results(path: str | os.PathLike[str], classes: Sequence[str]) -> Iterator[ResultWriter]:
+    """Write COCO results, CSV or JSON Lines, by the extension. The file appears on success."""
     suffix = Path(path).suffix.lower()
     if suffix not in RESULT_SUFFIXES:
         raise UsageError(f"{path}: the name must end in .json (COCO results), .csv or .jsonl.")
     with text_file(path) as file:
         if suffix == ".json":
             file.write("[")
-            yield _CocoResults(file, classes, class_ids or {})
+            yield _CocoResults(file, classes)
             file.write("\n]\n")
         else:
             yield _CsvResults(file, classes) if suffix == ".csv" else _JsonLines(file, classes)
@@ -85,12 +77,8 @@ def _moment(frame: int | None, time: float | None) -> dict[str, float]:
 
 
 class _CocoResults:
-    def __init__(
-        self, file: TextIO, classes: Sequence[str], class_ids: Mapping[str, int | str]
-    ) -> None:
+    def __init__(self, file: TextIO, classes: Sequence[str]) -> None:
         self._file, self._classes = file, classes
-        known = all(name in class_ids for name in classes)
-        self._class_ids = [class_ids[name] if known else n for n, name in enumerate(classes, 1)]
         self._separator = "\n"
         self._counted = 0
         self._natural_ids: set[int] = set()
@@ -102,7 +90,7 @@ class _CocoResults:
         for label, score, (x0, y0, x1, y1), mask in rows_of(found):
             row = {
                 "image_id": image_id,
-                "category_id": self._class_ids[label],
+                "category_id": label + 1,
                 "bbox": [x0, y0, round(x1 - x0, _DECIMALS), round(y1 - y0, _DECIMALS)],
                 "score": score,
                 "file_name": name,

@@ -12,7 +12,7 @@ from boxwood.formats.draft import Draft, Entry, enclosing
 from boxwood.formats.parsing import cells_of, number, read_yaml
 from boxwood.formats.tree import Tree, starts_like
 from boxwood.machine.progress import track
-from boxwood.results import Polygons
+from boxwood.outlines import Polygons
 
 _CLASS_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 _LISTS = ("train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt")

@@ -1,1 +1,1 @@
-"""Learning from feature vectors: boosting and calibration."""
+"""Learning from vectors and scores: trees, lines, small networks, vocabularies, calibration."""

@@ -1,9 +1,9 @@
 """A linear SVM on a stream of samples, of which it keeps only the negatives that it finds hard."""
 
-import warnings
-
 import numpy as np
 from numpy.typing import NDArray
+
+from boxwood.learning.svm import Line, fit_svm
 
 Floats = NDArray[np.float32]
 
@@ -17,7 +17,7 @@ class MinedSvm:
         self._seed, self._most = seed, max(_MOST_SAMPLES // (2 * peers), 200)
         self._positives: list[Floats] = []
         self._negatives: list[Floats] = []
-        self._line: tuple[Floats, float] | None = None
+        self._line: Line | None = None
 
     def add(self, positives: Floats, negatives: Floats) -> None:
         """Take (N, F) samples. When enough hard negatives have come, the SVM is fitted again."""
@@ -31,19 +31,14 @@ class MinedSvm:
                 hardest = np.argsort(-(np.array(self._negatives) @ line[0]))
             self._negatives = [self._negatives[row] for row in hardest[: self._most // 2]]
 
-    def fitted(self) -> tuple[Floats, float] | None:
-        """(F,) weights and the bias; None until there are samples of both kinds."""
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.svm import LinearSVC
-
+    def fitted(self) -> Line | None:
+        """None until there are samples of both kinds."""
         if not (self._positives and self._negatives):
             return None
         samples = np.array(self._positives + self._negatives)
-        mean = samples.mean(axis=0)  # centred, so that the penalty on the intercept does no harm
-        length = np.linalg.norm(samples - mean, axis=1).mean() + 1e-9
-        svm = LinearSVC(C=_COST, loss="hinge", tol=0.1, max_iter=100, random_state=self._seed)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            svm.fit((samples - mean) / length, np.arange(len(samples)) < len(self._positives))
-        weights = (svm.coef_[0] / length).astype(np.float32)
-        self._line = weights, float(svm.intercept_[0] - weights @ mean)
+        is_object = np.arange(len(samples)) < len(self._positives)
+        scale = 1 / (np.linalg.norm(samples - samples.mean(axis=0), axis=1).mean() + 1e-9)
+        self._line = fit_svm(
+            samples, is_object, cost=_COST, scale=scale, passes=100, seed=self._seed
+        )
         return self._line

@@ -9,8 +9,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.container import Arrays
 from boxwood.learning.selection import Candidate, Floats, Labelled, balancing, out_of_fold
-from boxwood.storage import Arrays
 
 Kind = Literal["svm", "softmax", "mlp"]
 Penalty = Literal["l2", "l1", "elastic-net"]

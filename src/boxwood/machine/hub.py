@@ -1,8 +1,8 @@
 """Files from the Hugging Face hub, through its cache."""
 
 import logging
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from boxwood.errors import ModelError
@@ -35,3 +35,15 @@ def fetch(
         raise ModelError(
             f"{repository} cannot be downloaded ({type(error).__name__}). {or_else}"
         ) from error
+
+
+@contextmanager
+def offline() -> Iterator[None]:
+    """Within this block the hub's client makes no request, whoever asks it to."""
+    from huggingface_hub import constants
+
+    before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+    try:
+        yield
+    finally:
+        constants.HF_HUB_OFFLINE = before

@@ -13,7 +13,8 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from boxwood import masks
 from boxwood.errors import OutputError
 from boxwood.media.pixels import Rgb
-from boxwood.results import Detections, RunLengths
+from boxwood.outlines import RunLengths
+from boxwood.results import Detections
 from boxwood.storage import replacing
 
 Colour = tuple[int, int, int]

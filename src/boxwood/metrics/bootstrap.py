@@ -36,7 +36,7 @@ def intervals(
     if len(truths) < 2 or not any(truth.counted.any() for truth in truths):
         return {}
     figures = resampled(Pool(truths, found, n_classes), draws(len(truths)), protocol, iou)
-    return {name: interval_about(values) for name, values in figures.items()}
+    return {name: _about(values) for name, values in figures.items()}
 
 
 def draws(pictures: int) -> Weights:
@@ -48,14 +48,14 @@ def draws(pictures: int) -> Weights:
     return weights
 
 
-def interval_about(values: Values, lowest: float = 0) -> tuple[float, float]:
+def _about(values: Values) -> tuple[float, float]:
     """The 95% interval of the first value, from a value for each column of `draws`.
 
     Resamples of rare classes score high, having lost false alarms. So the percentile interval is
     moved by as much as puts the resamples' median on the score itself.
     """
     low, median, high = np.nanquantile(values[1:], (0.025, 0.5, 0.975))
-    return float(max(lowest, values[0] + low - median)), float(min(1, values[0] + high - median))
+    return float(max(0, values[0] + low - median)), float(min(1, values[0] + high - median))
 
 
 def resampled(pool: Pool, weights: Weights, protocol: str, iou: float | None) -> dict[str, Values]:

@@ -40,12 +40,8 @@ def score_caltech(
         max_height: The subset's height limit. Detections from it * 1.25 up are dropped.
     """
     iou = STANDARD_IOU if iou is None else iou
-    low, high = min_height / HEIGHT_MARGIN, max_height * HEIGHT_MARGIN
-    pool = Pool(
-        [prepare_truth(truth, truth_aspect) for truth in truths],
-        [prepare_found(detections, found_aspect, low, high) for detections in found],
-        len(classes),
-    )
+    heights = min_height, max_height
+    pool = Pool(*reshaped(truths, found, heights, truth_aspect, found_aspect), len(classes))
     (outcomes,) = outcomes_of(pool.assign([iou], pool.counted), pool.counted)
 
     objects = pool.objects(pool.counted)
@@ -75,14 +71,29 @@ def score_caltech(
     )
 
 
-def prepare_truth(truth: Truth, aspect: float | None) -> Truth:
+def reshaped(
+    truths: Sequence[Truth],
+    found: Sequence[Detections],
+    heights: tuple[float, float],
+    truth_aspect: float | None = PEDESTRIAN_ASPECT,
+    found_aspect: float | None = PEDESTRIAN_ASPECT,
+) -> tuple[list[Truth], list[Detections]]:
+    """Both as the benchmark sees them, less the detections far outside `heights` in pixels."""
+    low, high = heights[0] / HEIGHT_MARGIN, heights[1] * HEIGHT_MARGIN
+    return (
+        [_reshaped_truth(truth, truth_aspect) for truth in truths],
+        [_reshaped_found(one, found_aspect, low, high) for one in found],
+    )
+
+
+def _reshaped_truth(truth: Truth, aspect: float | None) -> Truth:
     """Whatever does not count becomes a region, and keeps its shape."""
     counted = truth.counted
     boxes = np.where(counted[:, None], _reshape(truth.boxes, aspect), truth.boxes)
     return Truth.of(boxes, truth.labels, np.where(counted, Mark.OBJECT, Mark.REGION))
 
 
-def prepare_found(found: Detections, aspect: float | None, low: float, high: float) -> Detections:
+def _reshaped_found(found: Detections, aspect: float | None, low: float, high: float) -> Detections:
     heights = sizes(found.boxes)[:, 1]
     found = found[~((heights < low) | (heights >= high))]
     return replace(found, boxes=_reshape(found.boxes, aspect))

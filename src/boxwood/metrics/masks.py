@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from boxwood import masks
 from boxwood.errors import LabelError
 from boxwood.metrics.matching import Pool
-from boxwood.results import Detections, Polygons, Truth
+from boxwood.outlines import Polygons
+from boxwood.results import Detections, Truth
 
 
 def lacking_masks(truths: Sequence[Truth]) -> int:

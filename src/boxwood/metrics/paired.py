@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.metrics.bootstrap import Values, Weights, interval_about
+from boxwood.metrics.bootstrap import Values, Weights
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,8 @@ class Gap:
     def between(cls, first: Values, second: Values) -> Self:
         """Each holds a score for every column of the same `draws`."""
         differences = first - second
-        return cls(float(differences[0]), *interval_about(differences, lowest=-1))
+        bounds = np.nanquantile(differences[1:], (0.025, 0.975)).round(9)  # so that 0 is exact
+        return cls(float(differences[0]), *bounds.tolist())
 
     @property
     def is_tie(self) -> bool:

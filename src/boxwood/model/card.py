@@ -34,9 +34,9 @@ def facts_of(data: Dataset, job: Job, history: History, started: float) -> dict[
     facts = {
         "data": data.root.resolve().name,
         "images": len(data),
-        "objects": dict(zip(data.classes, data.object_counts().tolist(), strict=True)),
+        "objects": data.counts_by_name(),
         "seed": job.seed,
-        "seconds": round(time.monotonic() - started, 1),
+        "seconds": round(history.earlier_seconds + time.monotonic() - started, 1),
     }
     rest = {
         "steps": history.curve and history.curve[-1].step,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
+from boxwood.container import Arrays
 from boxwood.data.dataset import Dataset
 from boxwood.errors import DataError
 from boxwood.learning.selection import Candidate, Floats, Head, Labelled, Labels, best_of
@@ -15,7 +16,6 @@ from boxwood.machine.threads import ordered_map
 from boxwood.media.pictures import Rgb
 from boxwood.model.family import History, Job
 from boxwood.settings import ClassifierSettings
-from boxwood.storage import Arrays
 
 Seen = TypeVar("Seen")
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
+from boxwood.container import Arrays
 from boxwood.errors import UsageError
 from boxwood.media.pictures import Rgb
 from boxwood.results import Detections
 from boxwood.settings import DetectorSettings
-from boxwood.storage import Arrays
 from boxwood.tiles import Scope, Tiling
 
 
@@ -107,6 +107,7 @@ class History:
     cut_short: str | None = None  # why it ended early, as a sentence
     chosen: Mapping[str, object] = field(default_factory=dict)  # by cross-validation
     is_interrupted: bool = False  # it was cut short by Ctrl-C
+    earlier_seconds: float = 0.0  # of the runs that this one resumed
 
 
 class Finder(Protocol):

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
+from boxwood.container import save_container
 from boxwood.data.fingerprints import Fingerprints
 from boxwood.model.card import Card
 from boxwood.model.examples import Recogniser
 from boxwood.model.family import Finder
-from boxwood.storage import save_container
 
 
 class Model(ABC):

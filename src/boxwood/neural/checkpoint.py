@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from boxwood.container import Arrays, load_container, part_of, save_container, under
 from boxwood.errors import TrainingError
 from boxwood.model.family import Point
-from boxwood.storage import Arrays, load_container, part_of, save_container, under
 
 
 @dataclass(slots=True)
@@ -21,6 +21,7 @@ class State:
     step: int = 0
     done: float = 0.0  # the share of the training
     span: float | None = None  # the seconds that all of it takes, where the clock drives it
+    seconds: float = 0.0  # spent so far, over all runs
     point: int = 0  # the last place of the curve that was passed
     curve: list[Point] = field(default_factory=list)
     best: dict[str, Any] = field(default_factory=dict)  # the weights with the best score
@@ -43,7 +44,7 @@ def store(path: Path, state: State, model: nn.Module, optimiser: torch.optim.Opt
 
 def restore(path: Path, identity: str, model: nn.Module, optimiser: torch.optim.Optimizer) -> State:
     """Put what `store` wrote back into the model and the optimiser."""
-    arrays, metadata = load_container(path)
+    arrays, metadata = load_container(path, "checkpoint")
     if metadata.get("state", {}).get("identity") != identity:
         raise TrainingError(
             f"{path}: is from a run with other pictures, settings or seed. "

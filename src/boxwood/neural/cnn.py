@@ -5,34 +5,31 @@ import logging
 import time
 from collections.abc import Iterator
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
+from boxwood.container import Arrays, part_of
 from boxwood.data.album import Album, Piece
 from boxwood.data.augmentation import relit
 from boxwood.learning.layers import Layers, layer_candidates
-from boxwood.learning.selection import EVERY_ROW, Candidate, Floats, balancing, merit
-from boxwood.machine.devices import device_named, seeded, using_cores
-from boxwood.machine.threads import cores_here
+from boxwood.learning.selection import EVERY_ROW, Candidate, balancing, merit
+from boxwood.machine.devices import seeded, using_cores
 from boxwood.media.pictures import Rgb
 from boxwood.model.examples import Examples, Learnt
 from boxwood.model.family import Deadline, Hardware, History, Job
-from boxwood.model.framing import stretched
-from boxwood.neural.checkpoint import as_arrays
+from boxwood.neural.cnn_network import CnnRecogniser, build
 from boxwood.neural.crew import agreed
 from boxwood.neural.optimiser import Group
-from boxwood.neural.parts.backbone import Backbone, hidden_layer
-from boxwood.neural.parts.pretrained import weights_file
-from boxwood.neural.settings import CnnSettings, without_paths
+from boxwood.neural.settings import CnnSettings
 from boxwood.neural.trainer import Course, fit
 from boxwood.neural.weights import fill
-from boxwood.storage import Arrays, digest, part_of, under
+from boxwood.storage import digest
 
 log = logging.getLogger(__name__)
 
@@ -43,71 +40,9 @@ _MOST_SCORED = 400  # held-out pictures, while tuning
 _LEAST_SHOWN = 0.75  # of a side: a training view is nearly the whole picture
 
 
-class Cnn(nn.Module):
-    def __init__(self, backbone: Backbone, hidden: nn.Sequential, classes: int) -> None:
-        """The head reads the backbone's mean features, and what a `hidden` layer makes of them."""
-        super().__init__()
-        self.backbone, self.hidden = backbone, hidden
-        more = len(hidden.get_parameter("0.bias")) if len(hidden) else 0
-        self.head = nn.Linear(backbone.channels[0] + more, classes)
-
-    def cells(self, pictures: Tensor) -> Tensor:
-        """(B, rows, columns, C) for (B, H, W, 3) bytes."""
-        return self.backbone(pictures.to(self.head.weight.device))[0].permute(0, 2, 3, 1)
-
-    def widened(self, features: Tensor) -> Tensor:
-        return torch.cat([features, self.hidden(features)], -1) if len(self.hidden) else features
-
-    def features(self, pictures: Tensor) -> Tensor:
-        """(B, F)"""
-        return self.widened(self.cells(pictures).mean(dim=(1, 2)))
-
-    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, classes) logits, and the (B, classes, rows, columns) logits of each cell alone."""
-        cells = self.cells(pictures)
-        maps = self.head(self.widened(cells)).permute(0, 3, 1, 2)
-        return self.head(self.widened(cells.mean(dim=(1, 2)))), maps
-
-
-@dataclass(frozen=True, eq=False)
-class CnnRecogniser:
-    network: Cnn
-    settings: CnnSettings
-    threads: int
-
-    def logits(self, rgb: Rgb) -> Floats:
-        return self._run(lambda x: [self.network.head(self.network.features(x))], rgb)[0]
-
-    def heat(self, rgb: Rgb, label: int) -> Floats:
-        maps = self._run(self.network, rgb)[1]
-        return np.asarray(maps[label] - maps.mean(axis=0))
-
-    def features(self, rgb: Rgb) -> Floats:
-        return self._run(lambda x: [self.network.features(x)], rgb)[0]
-
-    def export(self) -> tuple[Arrays, dict[str, Any]]:
-        return under("network", as_arrays(self.network.state_dict())), {}
-
-    def _run(self, network: Any, rgb: Rgb) -> list[Floats]:
-        with torch.inference_mode(), using_cores(cores_here(self.threads)):
-            outputs = network(torch.tensor(stretched(rgb, self.settings.size))[None])
-            return [output[0].cpu().numpy() for output in outputs]
-
-
-def _built(
-    settings: CnnSettings, classes: int, hardware: Hardware, *, fetch: bool
-) -> CnnRecogniser:
-    weights = weights_file(settings.backbone, settings.weights) if fetch else None
-    backbone = Backbone(settings.backbone, (32,), pretrained=settings.pretrained, weights=weights)
-    network = Cnn(backbone, hidden_layer(settings.backbone, weights), classes).to(
-        device_named(hardware.device), memory_format=torch.channels_last
-    )  # type: ignore[call-overload]
-    return CnnRecogniser(network.eval(), without_paths(settings), hardware.threads)
-
-
 def train(examples: Examples, settings: CnnSettings, job: Job) -> Learnt:
     with seeded(job.seed), using_cores(job.threads):
-        model = _built(settings, examples.classes, job.hardware, fetch=settings.pretrained)
+        model = build(settings, examples.classes, job.hardware, fetch=settings.pretrained)
         started = time.monotonic()
         probe = _probe(model, examples, job)
         probing, head = time.monotonic() - started, probe.fit(EVERY_ROW)
@@ -225,6 +160,6 @@ def load(
     hardware: Hardware,
 ) -> CnnRecogniser:
     with seeded(0), using_cores(hardware.threads):
-        model = _built(settings, classes, hardware, fetch=False)
+        model = build(settings, classes, hardware, fetch=False)
         fill(model.network, part_of(arrays, "network"))
     return model

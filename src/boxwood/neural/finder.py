@@ -8,6 +8,7 @@ import msgspec
 import torch
 from numpy.typing import NDArray
 
+from boxwood.container import Arrays, part_of, under
 from boxwood.machine.devices import device_named, seeded, using_cores
 from boxwood.machine.threads import cores_here
 from boxwood.media.pictures import Rgb
@@ -19,7 +20,6 @@ from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.settings import NeuralSettings
 from boxwood.neural.weights import fill
 from boxwood.results import Detections
-from boxwood.storage import Arrays, part_of, under
 from boxwood.tiles import Scope, Tiling
 
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from boxwood.learning.calibration import Calibration
 from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
-from boxwood.neural.cnn import Cnn, CnnRecogniser
+from boxwood.neural.cnn_network import Cnn, CnnRecogniser
 from boxwood.neural.finder import NetworkFinder
 from boxwood.neural.network import Network
 

@@ -1,4 +1,4 @@
-"""Networks whose regions come from selective search, which sees pixels and learns nothing."""
+"""Regions from selective search, for the networks that cannot propose their own."""
 
 import hashlib
 from collections.abc import Iterator

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
-from boxwood.settings import ClassifierSettings, DetectorSettings, Overlap
+from boxwood.settings import ClassifierSettings, DetectorSettings, Mirror, Overlap
 
 Size = Annotated[
     Annotated[int, Meta(ge=64, le=2048, multiple_of=32)] | None,
@@ -55,7 +55,7 @@ class NeuralSettings(DetectorSettings):
     weights: Weights = None
     start: Annotated[str | None, Meta(description="An earlier model to continue from.")] = None
     size: Size = None
-    width: Width = 64
+    mirror: Mirror = None
     batch: Batch = 4
     rate: Rate = 2e-3
     backbone_rate: BackboneRate = 0.125
@@ -74,6 +74,7 @@ class AnchorFreeSettings(NeuralSettings):
 
 @dataclass(frozen=True, slots=True)
 class RetinaNetSettings(NeuralSettings):
+    width: Width = 64
     tower: Tower = 2
 
 
@@ -96,6 +97,7 @@ class YoloV1Settings(YoloSettings):
     boxes: Annotated[int, Meta(ge=1, le=8, description="Boxes that a cell predicts: B.")] = 2
 
 
+Hidden = Annotated[int, Meta(ge=8, le=4096, description="Units in a region's layers.")]
 Proposals = Annotated[int, Meta(ge=1, le=10_000, description="Regions judged in each picture.")]
 
 
@@ -119,7 +121,7 @@ class RegionSettings(NeuralSettings):
         Annotated[int, Meta(ge=1, le=10_000)] | None,
         Meta(description="Regions judged in each picture. Unset: to suit your fullest picture."),
     ] = None
-    hidden: Annotated[int, Meta(ge=8, le=4096, description="Units in a region's layers.")] = 128
+    width: Width = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +129,7 @@ class FastRcnnSettings(RegionSettings):
     overlap: Overlap = 0.3
     batch: Batch = 2
     proposals: Proposals = 1000
+    hidden: Hidden = 128
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +139,7 @@ class ProposalSettings(RegionSettings):
 
 @dataclass(frozen=True, slots=True)
 class FasterRcnnSettings(ProposalSettings):
+    hidden: Hidden = 128
     fpn: Annotated[bool, Meta(description="Use a feature pyramid, and not one level.")] = True
 
 

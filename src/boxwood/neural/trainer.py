@@ -69,7 +69,7 @@ def fit(course: Course, job: Job) -> History:
         log.error("%s The best weights so far are kept.", cut_short)
     course.model.load_state_dict(run.state.best)
     course.model.eval()
-    return History(tuple(run.state.curve), cut_short, is_interrupted=is_interrupted)
+    return History(tuple(run.state.curve), cut_short, {}, is_interrupted, run.earlier_seconds)
 
 
 class _Run:
@@ -84,6 +84,7 @@ class _Run:
             self.state = restore(job.checkpoint, course.identity, course.model, self.optimiser)
             log.info("Resuming at %.0f%%, after %d steps.", 100 * self.state.done, self.state.step)
         average_weights(job.crew, course.model)
+        self.earlier_seconds, self.started = self.state.seconds, time.monotonic()
         self.losses: list[float] = []
         self.scoring = self.last_scoring = 0.0  # seconds
 
@@ -171,4 +172,5 @@ class _Run:
 
     def store(self) -> None:
         if self.job.checkpoint and self.job.crew.rank == 0:
+            self.state.seconds = self.earlier_seconds + time.monotonic() - self.started
             store(self.job.checkpoint, self.state, self.course.model, self.optimiser)

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from boxwood.container import Arrays, load_container, part_of
 from boxwood.errors import ModelError
 from boxwood.neural.parts.layers import ClassPredictor
-from boxwood.storage import Arrays, load_container, part_of
 
 
 def fill(model: nn.Module, arrays: Arrays) -> None:
@@ -28,7 +28,6 @@ def fill(model: nn.Module, arrays: Arrays) -> None:
 class Earlier:
     """A model to continue from."""
 
-    method: str
     classes: list[str]
     settings: dict[str, Any]
     weights: Arrays
@@ -38,10 +37,7 @@ class Earlier:
         arrays, metadata = load_container(Path(path).expanduser())
         if "backbone" not in metadata.get("settings", ()):
             raise ModelError(f"{path}: holds no network. start= takes a neural .boxwood model.")
-        card = metadata["card"]
-        return cls(
-            card["method"], card["classes"], metadata["settings"], part_of(arrays, "network")
-        )
+        return cls(metadata["card"]["classes"], metadata["settings"], part_of(arrays, "network"))
 
     def pass_on(self, model: nn.Module, classes: Sequence[str]) -> None:
         """Copy each weight that has the same name and shape. Classes are paired by their names."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from boxwood.container import Arrays, part_of, under
 from boxwood.features.channels import Floats
 from boxwood.features.patches import Local, Patches
 from boxwood.learning.layers import Layers, layer_candidates
@@ -17,7 +18,6 @@ from boxwood.media.pictures import Rgb
 from boxwood.model.examples import Examples, Learnt
 from boxwood.model.family import Hardware, History, Job
 from boxwood.recognition.settings import BowSettings
-from boxwood.storage import Arrays, part_of, under
 
 _SHARING = 5  # words, for soft counts
 _SOFTNESS = 0.25  # of the squared distance to the nearest word

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.container import Arrays, part_of, under
 from boxwood.features.channels import Floats
 from boxwood.features.key_points import key_points
 from boxwood.features.patches import Local, Patches
@@ -23,7 +24,6 @@ from boxwood.media.pictures import Rgb
 from boxwood.model.examples import Examples, Learnt
 from boxwood.model.family import Hardware, History, Job
 from boxwood.recognition.settings import GmmSettings
-from boxwood.storage import Arrays, part_of, under
 
 _WIDTHS = 128, 128, 3, 8  # of the kinds: SIFT at key points and on a grid, colour, texture
 _AXES = 40  # of a descriptor, at most

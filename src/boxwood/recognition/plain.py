@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from boxwood.container import Arrays, part_of, under
 from boxwood.features.channels import Floats
 from boxwood.features.whole import described
 from boxwood.learning.layers import Layers, layer_candidates
@@ -15,7 +16,6 @@ from boxwood.media.pictures import Rgb
 from boxwood.model.examples import Examples, Learnt
 from boxwood.model.family import Deadline, Hardware, History, Job
 from boxwood.recognition import settings as kinds
-from boxwood.storage import Arrays, part_of, under
 
 
 @dataclass(frozen=True, slots=True, eq=False)

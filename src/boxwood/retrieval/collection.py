@@ -11,10 +11,10 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.container import load_container, save_container
 from boxwood.errors import ModelError
 from boxwood.features.channels import Floats
 from boxwood.retrieval.signatures import BITS, MOST_BRANCHES, Features, Signatures, Vocabulary
-from boxwood.storage import load_container, save_container
 
 
 class Entry(NamedTuple):
@@ -88,7 +88,7 @@ class Collection:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        arrays, metadata = load_container(path)
+        arrays, metadata = load_container(path, "index")
         if "index" not in metadata:
             raise ModelError(f"{path}: is a model, and no index. Make one with `boxwood index`.")
         try:

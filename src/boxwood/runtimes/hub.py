@@ -17,7 +17,7 @@ from PIL import Image
 from boxwood.errors import ModelError, UsageError
 from boxwood.learning.calibration import Calibration, logit
 from boxwood.machine.devices import device_named, using_cores
-from boxwood.machine.hub import fetch
+from boxwood.machine.hub import fetch, offline
 from boxwood.machine.threads import cores_here
 from boxwood.media.pictures import Rgb
 from boxwood.model.card import Card
@@ -41,7 +41,7 @@ class HubSettings(DetectorSettings):
     AT_LOAD: ClassVar[tuple[str, ...]] = ("min_size", "max_size", "tile", "size")
 
     size: Annotated[
-        Annotated[int, Meta(ge=32, le=4096)] | None,
+        Annotated[int, Meta(ge=32, le=4096, multiple_of=32)] | None,
         Meta(description="The input's shorter side, in pixels. Unset: the model's own."),
     ] = None
 
@@ -62,11 +62,17 @@ class HubFinder:
         least = -(-max(rgb.shape[:2]) // _THINNEST)
         picture = Image.new("RGB", tuple(np.maximum(rgb.shape[1::-1], least)), (GREY,) * 3)
         picture.paste(Image.fromarray(rgb))
-        with torch.inference_mode(), using_cores(cores_here(self.threads)):
-            inputs = self.processor(images=picture, return_tensors="pt").to(self.network.device)
-            (found,) = self.processor.post_process_object_detection(
-                self.network(**inputs), threshold=0, target_sizes=[picture.size[::-1]]
-            )
+        try:
+            with torch.inference_mode(), using_cores(cores_here(self.threads)):
+                inputs = self.processor(images=picture, return_tensors="pt").to(self.network.device)
+                (found,) = self.processor.post_process_object_detection(
+                    self.network(**inputs), threshold=0, target_sizes=[picture.size[::-1]]
+                )
+        except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+            remedy = "Leave out --set size." if self.settings.size else "Choose another model."
+            raise ModelError(
+                f"The pretrained detector failed ({_cause(error)}). {remedy}"
+            ) from error
         boxes, scores, ids = (found[key].cpu().numpy() for key in ("boxes", "scores", "labels"))
         labels = self.labels[ids]
         return Detections(boxes, logit(scores.astype(np.float64)), labels)[labels >= 0]
@@ -98,20 +104,20 @@ def load_pretrained(
         raise ModelError(f"{name}: has no {lack}")
     safely = {"local_files_only": True, "trust_remote_code": False}
     try:
-        with _quiet(), using_cores(hardware.threads):
+        with _quiet(), offline(), using_cores(hardware.threads):
             processor = transformers.AutoImageProcessor.from_pretrained(folder, **safely)
             network, loaded = transformers.AutoModelForObjectDetection.from_pretrained(
                 folder,
+                config=_config(folder),
                 use_safetensors=True,
                 dtype=torch.float32,
                 output_loading_info=True,
                 **safely,
             )
     except Exception as error:  # transformers' errors share no other base
-        cause = str(error).strip().partition("\n")[0].partition(". ")[0]
         raise ModelError(
             f"{name}: is not an object detector that transformers runs without the model's own "
-            f"code ({cause}). Choose another, or upgrade transformers."
+            f"code ({_cause(error)}). Choose another, or upgrade transformers."
         ) from error
     if missing := loaded["missing_keys"]:  # transformers has filled them with random numbers
         raise ModelError(
@@ -119,9 +125,12 @@ def load_pretrained(
             "Choose a model that was trained to detect."
         )
     if settings.size:
-        sides = dict(processor.size)
-        scale = settings.size / min(sides.values())
-        processor.size = type(processor.size)(**{k: round(v * scale) for k, v in sides.items()})
+        scale = settings.size / min(dict(processor.size).values())
+        for key in filter(lambda key: getattr(processor, key, None), ["size", "pad_size"]):
+            sides = getattr(processor, key)
+            setattr(
+                processor, key, type(sides)(**{k: round(v * scale) for k, v in dict(sides).items()})
+            )
     names = network.config.id2label
     classes = tuple(dict.fromkeys(names[id] for id in sorted(names) if names[id] != _UNUSED))
     position = {name: label for label, name in enumerate(classes)}
@@ -131,12 +140,30 @@ def load_pretrained(
     return Detector(finder, card, hardware.threads)
 
 
+def _config(folder: Path) -> Any:
+    """Made here, to leave out what would have transformers open other files or ask the hub."""
+    given = json.loads((folder / "config.json").read_bytes())
+    given.pop("transformers_weights", None)  # it may name a pickle
+    if given.get("use_timm_backbone") and not given.get("backbone_config"):
+        options = {"out_indices": [1, 2, 3, 4]} | (given.pop("backbone_kwargs", None) or {})
+        options |= {"output_stride": 16} if given.get("dilation") else {}
+        backbone = {"model_type": "timm_backbone", "backbone": given.pop("backbone", "resnet50")}
+        given["backbone_config"] = backbone | options
+    return transformers.AutoConfig.for_model(**given)
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0].partition(". ")[0]
+
+
 def _lack(folder: Path) -> str | None:
     """What a folder lacks, and the remedy."""
     if not (folder / "config.json").is_file():
         return "config.json. Choose a model of the transformers library."
     if not any((folder / name).is_file() for name in _PROCESSORS):
         return f"{_PROCESSORS[0]}. Save its image processor beside it."
+    if (folder / "adapter_config.json").exists():
+        return "weights of its own, but an adapter. Merge that into its model, and save it anew."
     try:
         weights = set(json.loads((folder / _SHARDS).read_bytes())["weight_map"].values())
     except (OSError, LookupError, ValueError):

@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from boxwood.container import FORMAT_VERSION
 from boxwood.data.fingerprints import FINGERPRINT_BYTES
 from boxwood.errors import ModelError, UsageError
 from boxwood.learning.calibration import Calibration
@@ -24,7 +25,6 @@ from boxwood.model.family import Hardware
 from boxwood.model.framing import Frame, stretched, tiles_of
 from boxwood.results import Detections
 from boxwood.settings import ClassifierSettings, DetectorSettings, changed, values_of
-from boxwood.storage import FORMAT_VERSION
 from boxwood.tiles import Scope, Tiling
 
 _NO_SAVING = "A model from an .onnx file cannot be saved again. Copy that file."

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from boxwood.container import Arrays, part_of
 from boxwood.data.dataset import Dataset
 from boxwood.features.filters import FilterBank, checkerboards, decorrelating, patches_of
 from boxwood.features.pyramid import Pyramid
@@ -22,7 +23,6 @@ from boxwood.sliding.bootstrap import train_sliding
 from boxwood.sliding.cascade import Cascade
 from boxwood.sliding.detector import Classifier, SlidingDetector, restored
 from boxwood.sliding.settings import BoostedSettings, CheckerboardsSettings, LdcfSettings
-from boxwood.storage import Arrays, part_of
 
 _FEWEST_TREES = 16
 

@@ -15,6 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.container import Arrays
 from boxwood.features.channels import Floats
 from boxwood.features.resampling import Bytes, Ints
 from boxwood.learning.forest import Forest
@@ -34,7 +35,6 @@ from boxwood.machine.lanes import (
     zeros_wide,
 )
 from boxwood.sliding.window import Offsets
-from boxwood.storage import Arrays
 
 Words = NDArray[np.uint32]  # each holds one byte four times, or one short twice
 

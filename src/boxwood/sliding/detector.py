@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import msgspec
 import numpy as np
 
+from boxwood.container import Arrays, part_of, under
 from boxwood.features.channels import Floats
 from boxwood.features.pyramid import Pyramid, PyramidSpec, nearest_octave
 from boxwood.features.resampling import Bytes, Ints
@@ -17,7 +18,6 @@ from boxwood.sliding.refiner import Refiner
 from boxwood.sliding.search import Search, Transform
 from boxwood.sliding.settings import SlidingSettings
 from boxwood.sliding.window import Offsets, Window
-from boxwood.storage import Arrays, part_of, under
 from boxwood.suppression import suppress
 from boxwood.tiles import Scope, Tiling
 

@@ -3,18 +3,19 @@
 Dalal and Triggs, "Histograms of Oriented Gradients for Human Detection", CVPR 2005.
 """
 
-import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from boxwood.container import Arrays
 from boxwood.data.dataset import Dataset
 from boxwood.features.channels import Floats
 from boxwood.features.hog import CLIP, SPACING, BlockNormaliser
 from boxwood.features.pyramid import Pyramid
 from boxwood.features.resampling import Bytes, Ints
+from boxwood.learning.svm import fit_svm
 from boxwood.machine.jit import kernel
 from boxwood.machine.lanes import WIDE, load_wide, store, zeros_wide
 from boxwood.model.family import Deadline, Hardware, History, Job
@@ -22,7 +23,6 @@ from boxwood.sliding.bootstrap import train_sliding
 from boxwood.sliding.detector import Classifier, SlidingDetector, restored
 from boxwood.sliding.settings import HogSvmSettings
 from boxwood.sliding.window import Offsets
-from boxwood.storage import Arrays
 
 _MOST_VALUES = 2**25  # that the solver is given; it keeps 16 bytes for each
 
@@ -67,19 +67,19 @@ class _Solver:
     def fit(
         self, positives: Bytes, negatives: Sequence[Bytes], stages_left: int, deadline: Deadline
     ) -> Template:
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.svm import LinearSVC
-
         samples = np.concatenate([positives, *negatives])
         is_object = np.arange(len(samples)) < len(positives)
         rows = slice(None, None, -(-samples.size // _MOST_VALUES))
-        mean = samples.mean(axis=0)  # centred, so that the penalty on the intercept does no harm
         passes, seed = 20 if deadline.passed else 200, int(self.rng.integers(2**31))
-        svm = LinearSVC(C=self.cost, loss="hinge", tol=0.1, max_iter=passes, random_state=seed)
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            svm.fit((samples[rows] - mean) * (CLIP / 255), is_object[rows])
-        weights = svm.coef_[0] * (CLIP / 255)
-        return Template(weights.astype(np.float32), float(svm.intercept_[0] - weights @ mean))
+        line = fit_svm(
+            samples[rows],
+            is_object[rows],
+            cost=self.cost,
+            scale=CLIP / 255,
+            passes=passes,
+            seed=seed,
+        )
+        return Template(*line)
 
     def prune(
         self, classifier: Classifier, best: Bytes, objects: int, false_alarms: int

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from boxwood import boxes as geometry
+from boxwood.container import Arrays
 from boxwood.features.channels import CHANNELS, Floats
 from boxwood.features.pyramid import Pyramid
 from boxwood.features.resampling import Bytes, Ints
@@ -18,7 +19,6 @@ from boxwood.machine.jit import kernel
 from boxwood.machine.lanes import LANES, load, store, zeros
 from boxwood.results import Boxes
 from boxwood.sliding.window import Window, gather
-from boxwood.storage import Arrays
 
 _MOST_FEATURES = 2000
 _PENALTY = 1.0

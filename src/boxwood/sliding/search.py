@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Protocol, Self
 
+from boxwood.container import Arrays
 from boxwood.features.channels import CHANNELS
 from boxwood.features.pyramid import (
     STEPS_PER_OCTAVE,
@@ -14,7 +15,6 @@ from boxwood.features.pyramid import (
 )
 from boxwood.media.pictures import Rgb
 from boxwood.sliding.window import MOST_ENLARGED, Window
-from boxwood.storage import Arrays
 from boxwood.tiles import ANY_SIZE, Scope
 
 _SLACK = 0.5  # steps: a level serves the sizes that are nearer to it than to the next

@@ -5,16 +5,22 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from boxwood.settings import DetectorSettings
+from boxwood.settings import DetectorSettings, Mirror
 
 
 @dataclass(frozen=True, slots=True)
 class SlidingSettings(DetectorSettings):
     AT_LOAD: ClassVar[tuple[str, ...]] = (*DetectorSettings.AT_LOAD, "voting")
 
+    mirror: Mirror = None
     voting: Annotated[bool, Meta(description="Average the boxes that nearly agree.")] = True
     window: Annotated[
-        int, Meta(ge=16, le=192, description="The most pixels a side at which an object is seen.")
+        int,
+        Meta(
+            ge=16,
+            le=192,
+            description="The most pixels at which an object is seen: its area's root.",
+        ),
     ] = 48
     context: Annotated[
         float, Meta(ge=0, le=1, description="Surroundings on each side, as a share of the object.")

@@ -1,6 +1,5 @@
 """Scoring a classifier, or answers from anywhere, on folders of pictures."""
 
-import logging
 import os
 import unicodedata
 from dataclasses import dataclass, replace
@@ -10,16 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset
-from boxwood.data.fingerprints import fingerprint
 from boxwood.data.names import some
 from boxwood.errors import DataError
 from boxwood.formats.answers import read_answers
 from boxwood.metrics.classification import ClassificationScores
 from boxwood.model.classifier import Classifier
-from boxwood.workflows.pictures import over_pictures, with_white
-from boxwood.workflows.tying import caveats, tie_classes
-
-log = logging.getLogger(__name__)
+from boxwood.workflows.tying import run_tied
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,23 +34,9 @@ class Answers:
 
 
 def run_classifier(model: Classifier, data: Dataset) -> Answers:
-    classes, notes = tie_classes(model.classes, data)
-    if not (data := data.with_classes(classes)):
-        raise DataError(
-            f"{data.root}: these pictures show none of the model's classes. Use another split."
-        )
-    readable, results = over_pictures(
-        with_white(data, model.card.white),
-        lambda rgb: (model.classify(rgb), fingerprint(rgb)),
-        "Classifying",
-        model.threads,
-    )
-    answers, prints = zip(*results, strict=True)
-    notes += caveats(np.stack(prints), model.fingerprints, len(data))
-    labels, probabilities = map(
-        np.array, zip(*((a.label, a.probability) for a in answers), strict=True)
-    )
-    return Answers(readable, labels, probabilities, tuple(notes))
+    readable, answers, notes = run_tied(model, data, model.classify, "Classifying")
+    labels = np.array([answer.label for answer in answers])
+    return Answers(readable, labels, np.array([answer.probability for answer in answers]), notes)
 
 
 def answers_in(path: str | os.PathLike[str], data: Dataset) -> Answers:

@@ -51,9 +51,9 @@ SPLITS = {
 }
 
 
-def write_demo_set(folder: Path, seed: int = 0) -> Path:
+def write_demo_set(folder: Path) -> Path:
     """Write a YOLO data set of one class, `coin`, into `folder`, and return `folder`."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     tray = _shipped("coins.png").convert("L")
     for name, split in SPLITS.items():
         coins = [ImageOps.autocontrast(tray.crop(box), cutoff=1) for box in split.coins]

@@ -12,7 +12,8 @@ from boxwood.media.sources import is_camera_or_stream, is_video, source_of
 from boxwood.model.detector import Detector
 from boxwood.storage import check_outputs
 from boxwood.workflows.cluster.detecting import Remote
-from boxwood.workflows.running import EVERY_FRAME, Result, Run, check_frames, files_in
+from boxwood.workflows.pictures import files_in
+from boxwood.workflows.running import EVERY_FRAME, Result, Run, check_frames
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,12 +4,10 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-
 from boxwood.data.dataset import Dataset
-from boxwood.data.fingerprints import fingerprint
 from boxwood.data.names import some
 from boxwood.errors import DataError, UsageError
 from boxwood.formats import read_predictions
@@ -21,8 +19,7 @@ from boxwood.model.detector import Detector
 from boxwood.results import Detections
 from boxwood.workflows.classification import answers_in, run_classifier
 from boxwood.workflows.dividing import Split, as_dataset, need_task, part_to_score
-from boxwood.workflows.pictures import over_pictures, with_white
-from boxwood.workflows.tying import caveats, tie_classes
+from boxwood.workflows.tying import run_tied
 
 log = logging.getLogger(__name__)
 
@@ -71,7 +68,7 @@ def evaluate(
             index the data set's classes; the other two are tied to it by class name.
         split: The pictures to score. By default `test`, else `val`, else all.
         protocol: "coco", "voc07", "voc12" or "caltech".
-        iou: The overlap that makes a hit, in place of 0.5.
+        iou: A further overlap to score at, as `ap_at_iou`; for "caltech", in place of 0.5.
         report: An HTML file to write, with curves, errors by kind and the worst mistakes.
     """
     if protocol not in PROTOCOLS:
@@ -118,24 +115,11 @@ def score_on(
 
 def run_trial(model: Detector | Predictions, data: Dataset) -> Trial:
     if isinstance(model, Detector):
-        return _run_model(model, data)
+        return Trial(*run_tied(model, data, partial(model.detect, threshold=0), "Detecting"))
     if isinstance(model, Mapping):
         return _from_mapping({os.fspath(name): found for name, found in model.items()}, data)
     by_name, classes = read_predictions(model, data)
     return Trial(data.with_classes(classes), [by_name[sample.name] for sample in data])
-
-
-def _run_model(model: Detector, data: Dataset) -> Trial:
-    classes, notes = tie_classes(model.classes, data)
-    readable, results = over_pictures(
-        with_white(data.with_classes(classes), model.card.white),
-        lambda rgb: (model.detect(rgb, threshold=0), fingerprint(rgb)),
-        "Detecting",
-        model.threads,
-    )
-    found, prints = zip(*results, strict=True)
-    notes += caveats(np.stack(prints), model.fingerprints, len(data))
-    return Trial(readable, found, tuple(notes))
 
 
 def _from_mapping(by_path: Mapping[str, Detections], data: Dataset) -> Trial:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from boxwood.catalog import METHODS
+from boxwood.container import Arrays, load_container
 from boxwood.data.fingerprints import FINGERPRINT_BYTES, no_fingerprints
 from boxwood.errors import ModelError, UsageError
 from boxwood.learning.calibration import Calibration
@@ -20,7 +21,6 @@ from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.model.family import Hardware
 from boxwood.settings import changed
-from boxwood.storage import Arrays, load_container
 
 BUILT_IN = {"people": Path(__file__).parents[1] / "people.boxwood"}
 

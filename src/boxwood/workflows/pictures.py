@@ -1,7 +1,7 @@
-"""Going through a data set's pictures once."""
+"""Going once through the pictures of a data set, or of a command line."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -9,11 +9,45 @@ from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import DataError, PictureError
 from boxwood.machine.progress import track
 from boxwood.machine.threads import ordered_map
-from boxwood.media.pictures import Rgb
+from boxwood.media.inputs import InputPicture, find_pictures
+from boxwood.media.pictures import Rgb, read_picture
+from boxwood.model.trained import Model
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
+
+
+def files_in(inputs: Sequence[str], *, videos: bool = True) -> list[InputPicture]:
+    """An input that gives nothing is logged as an error."""
+    files, problems = find_pictures(inputs, videos=videos)
+    if not files:
+        raise PictureError("\n".join(problems))
+    for problem in problems:
+        log.error("%s", problem)
+    return files
+
+
+def over_inputs(
+    pictures: Sequence[InputPicture],
+    look: Callable[[InputPicture, Rgb], Result],
+    doing: str,
+    model: Model,
+) -> Iterator[Result]:
+    """What `look` makes of each picture, read as `model` needs it. The unreadable are logged."""
+
+    def attempt(picture: InputPicture) -> Result | PictureError:
+        try:
+            rgb = read_picture(picture.path, white=model.card.white)
+        except PictureError as error:
+            return error
+        return look(picture, rgb)
+
+    for result in track(ordered_map(attempt, pictures, model.threads), doing, len(pictures)):
+        if isinstance(result, PictureError):
+            log.error("%s", result)
+        else:
+            yield result
 
 
 def with_white(data: Dataset, white: int | None) -> Dataset:

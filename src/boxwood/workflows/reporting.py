@@ -14,8 +14,8 @@ from boxwood.errors import UsageError
 from boxwood.learning.calibration import best_cut
 from boxwood.metrics import Matches, Scores, match
 from boxwood.metrics.bootstrap import intervals
+from boxwood.metrics.caltech import reshaped
 from boxwood.metrics.mistakes import find_mistakes
-from boxwood.metrics.pedestrians import as_pedestrians
 from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.report.classification import write_classification_page
@@ -114,7 +114,7 @@ def _name(data: Dataset) -> str:
 
 
 def _on_pedestrians(trial: "Trial", heights: tuple[float, float]) -> "Trial":
-    truths, found = as_pedestrians([sample.truth for sample in trial.data], trial.found, heights)
+    truths, found = reshaped([sample.truth for sample in trial.data], trial.found, heights)
     samples = (replace(s, truth=truth) for s, truth in zip(trial.data, truths, strict=True))
     return replace(trial, data=trial.data.subset(samples), found=found)
 

@@ -1,34 +1,30 @@
 """Running a detector over pictures, recordings and live sources, on this machine."""
 
 import logging
-import signal
-import threading
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, wait
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
 from boxwood.errors import PictureError, UsageError
 from boxwood.machine.progress import track
-from boxwood.machine.threads import ordered_map, pool_of
+from boxwood.machine.threads import ordered_map
 from boxwood.media.drawing import draw_detections, save_drawing
 from boxwood.media.frames import Frame
-from boxwood.media.inputs import InputPicture, find_pictures
-from boxwood.media.pictures import Rgb, read_picture
+from boxwood.media.inputs import InputPicture
+from boxwood.media.pictures import Rgb
 from boxwood.media.sources import Source, is_video, source_of
 from boxwood.media.video import Video, frame_range
 from boxwood.model.detector import Detector
 from boxwood.results import Detections
+from boxwood.workflows.live import ended_by_signals, prompt_map
+from boxwood.workflows.pictures import over_inputs
 
 log = logging.getLogger(__name__)
-
-Outcome = TypeVar("Outcome")
 
 EVERY_FRAME = frame_range()
 
@@ -40,16 +36,6 @@ class Result(NamedTuple):
     found: Detections
     frame: int | None = None
     time: float | None = None  # seconds
-
-
-def files_in(inputs: Sequence[str]) -> list[InputPicture]:
-    """The pictures and videos. An input that gives none is logged as an error."""
-    files, problems = find_pictures(inputs, videos=True)
-    if not files:
-        raise PictureError("\n".join(problems))
-    for problem in problems:
-        log.error("%s", problem)
-    return files
 
 
 def check_frames(frames: range, has_video: bool) -> None:
@@ -71,14 +57,8 @@ class Run:
             if are_videos:
                 for video in group:
                     yield from self.over_video(source_of(video.path), video.relative)
-                continue
-            pictures = list(group)
-            results = ordered_map(self._in_picture, pictures, self.model.threads)
-            for result in track(results, "Detecting", len(pictures)):
-                if isinstance(result, PictureError):
-                    log.error("%s", result)
-                else:
-                    yield result
+            else:
+                yield from over_inputs(list(group), self._in_picture, "Detecting", self.model)
 
     def over_video(self, source: Source, drawing: Path) -> Generator[Result, None, None]:
         """This thread decodes and writes, while the others convert colours, detect and draw."""
@@ -95,9 +75,9 @@ class Run:
                 rate = video.rate / self.frames.step
                 mp4 = stack.enter_context(open_mp4(self.drawings / drawing, rate, threads))
             if video.is_live:
-                stack.enter_context(_ended_by_signals(video))
+                stack.enter_context(ended_by_signals(video))
                 log.info("%s: live. Ctrl-C ends the run and keeps the results.", video.name)
-                outcomes = _prompt_map(self._in_frame, iter(video), threads, 1 / video.rate)
+                outcomes = prompt_map(self._in_frame, iter(video), threads, 1 / video.rate)
             else:
                 outcomes = ordered_map(self._in_frame, until_broken(video), threads)
             for outcome in track(stack.enter_context(closing(outcomes)), "Frames", video.expected):
@@ -109,11 +89,7 @@ class Run:
                     mp4.write(drawn, frame.time)
                 yield Result(video.name, found, frame.number, frame.time)
 
-    def _in_picture(self, picture: InputPicture) -> Result | PictureError:
-        try:
-            rgb = read_picture(picture.path, white=self.model.card.white)
-        except PictureError as error:
-            return error
+    def _in_picture(self, picture: InputPicture, rgb: Rgb) -> Result:
         found = self.model.detect(rgb, threshold=self.threshold)
         if self.drawings:
             drawing = draw_detections(rgb, found, self.model.classes)
@@ -137,30 +113,3 @@ def until_broken(video: Video) -> Iterator[Frame]:
         yield from video
     except PictureError as error:
         log.error("%s", error)
-
-
-def _prompt_map(
-    function: Callable[[Frame], Outcome], frames: Iterator[Frame], threads: int, period: float
-) -> Generator[Outcome, None, None]:
-    """An ordered map in which no frame queues: one is taken only when a thread is free for it.
-
-    A second thread is used only if a result takes longer than the `period` between frames.
-    """
-    pending: deque[Future[Outcome]] = deque()
-    with pool_of(threads) as pool:
-        for frame in frames:
-            pending.append(pool.submit(function, frame))
-            wait([pending[0]], timeout=period)
-            while pending and (pending[0].done() or len(pending) == threads):
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-
-@contextmanager
-def _ended_by_signals(video: Video) -> Iterator[None]:
-    """Ctrl-C, or a service manager's request to stop, ends the video between two frames."""
-    is_main = threading.current_thread() is threading.main_thread()
-    with ExitStack() as restore:
-        for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
-            restore.callback(signal.signal, number, signal.signal(number, lambda *_: video.stop()))
-        yield

@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 from boxwood.errors import OutputError, PictureError, UsageError
 from boxwood.formats.answers import open_answers
-from boxwood.machine.progress import track
-from boxwood.machine.threads import ordered_map
 from boxwood.media.drawing import draw_heat, save_drawing
-from boxwood.media.inputs import InputPicture, find_pictures
-from boxwood.media.pictures import read_picture
+from boxwood.media.inputs import InputPicture
+from boxwood.media.pictures import Rgb
 from boxwood.media.sources import is_camera_or_stream, is_video
 from boxwood.model.classifier import Classification, Classifier
 from boxwood.storage import check_outputs, replacing, unused_name
+from boxwood.workflows.pictures import files_in, over_inputs
 
 log = logging.getLogger(__name__)
 
@@ -48,11 +47,7 @@ def classify_in(
         raise UsageError(
             "classify takes pictures, and no video. In Python, pass it the frames of read_video."
         )
-    pictures, problems = find_pictures(inputs)
-    if not pictures:
-        raise PictureError("\n".join(problems))
-    for problem in problems:
-        log.error("%s", problem)
+    pictures = files_in(inputs, videos=False)
     drawings = [outputs.drawings / one.relative for one in pictures] if outputs.drawings else []
     check_outputs([outputs.results, *drawings], (one.path for one in pictures))
     folders = _folder_names(model.classes)
@@ -63,30 +58,21 @@ def classify_in(
             f"{outputs.sorted}: holds pictures that are being classified. Sort elsewhere."
         )
 
-    def judge(picture: InputPicture) -> Classification | PictureError:
-        try:
-            rgb = read_picture(picture.path, white=model.card.white)
-        except PictureError as error:
-            return error
+    def judge(picture: InputPicture, rgb: Rgb) -> tuple[InputPicture, Classification]:
         answer = model.classify(rgb)
         if outputs.drawings:
             where, caption = model.locate(rgb, answer.label), (answer.name, answer.probability)
             save_drawing(
                 draw_heat(rgb, where.heat, where.box, *caption), outputs.drawings / picture.relative
             )
-        return answer
+        return picture, answer
 
     with ExitStack() as stack:
         write = outputs.results and stack.enter_context(
             open_answers(outputs.results, model.classes)
         )
-        answers, any_read = ordered_map(judge, pictures, model.threads), False
-        for picture, answer in zip(
-            pictures, track(answers, "Classifying", len(pictures)), strict=True
-        ):
-            if isinstance(answer, PictureError):
-                log.error("%s", answer)
-                continue
+        any_read = False
+        for picture, answer in over_inputs(pictures, judge, "Classifying", model):
             is_sure, any_read = answer.probability >= threshold, True
             if write:
                 write(picture.name, answer.probabilities.tolist())

@@ -54,7 +54,7 @@ def train(
         val: The pictures that set thresholds and give the model's own scores. By default the
             split `val`, or else a share of `split` that is held out.
         negatives: A folder of further pictures that hold none of the objects.
-        minutes: The most time to take, by the clock; a network takes all of it, 5 by default.
+        minutes: The most time to take, by the clock; for a network, 5 by default.
             A run that the clock ends is not repeatable.
         steps: Train a network for this many steps, in place of `minutes`.
         checkpoint: A file in which a network's training keeps its state. It stays afterwards.

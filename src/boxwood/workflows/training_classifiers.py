@@ -84,7 +84,7 @@ def train_classifier(
 
 
 def _with_learnable_classes(data: Dataset) -> Dataset:
-    counts = dict(zip(data.classes, data.object_counts().tolist(), strict=True))
+    counts = data.counts_by_name()
     if single := [name for name, count in counts.items() if count == 1]:
         raise DataError(
             f"{data.root}: {some(single)} has only one picture to train on, so none is left to "

@@ -9,7 +9,8 @@ from typing import Any
 from boxwood.boxes import areas
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.formats.export.target import DECIMALS, Losses, Target, by_split, rows_of, write_text
-from boxwood.results import Mark, Outline, Polygons
+from boxwood.outlines import Outline, Polygons
+from boxwood.results import Mark
 
 Id = int | str
 

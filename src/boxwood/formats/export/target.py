@@ -12,7 +12,8 @@ import numpy as np
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import DataError
 from boxwood.formats.draft import enclosing
-from boxwood.results import EVERY_CLASS, Mark, Outline, Polygons
+from boxwood.outlines import Outline, Polygons
+from boxwood.results import EVERY_CLASS, Mark
 
 DECIMALS = 9  # of a pixel: every digit that a tool wrote, and none of arithmetic's noise
 NO_SPLIT = "default"  # CVAT's word for it

@@ -13,8 +13,7 @@ from boxwood.neural.parts.anchors import Sizes, clustered_shapes
 from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.parts.decoding import Found, best_of
 from boxwood.neural.parts.layers import conv_leaky
-from boxwood.neural.parts.losses import binary_loss
-from boxwood.neural.parts.matching import IGNORED, Targets
+from boxwood.neural.parts.matching import Targets
 from boxwood.neural.parts.yolo import Predictions, YoloLayer
 from boxwood.neural.settings import YoloSettings
 from boxwood.neural.training import train_network
@@ -43,14 +42,8 @@ class YoloV2(Network):
     def loss(self, features: Sequence[Tensor], targets: list[Targets]) -> dict[str, Tensor]:
         predicted = self.forward(features)
         matches = predicted.match(targets, ignored_from=0.6)
-        objects, counted = matches.objects, matches.labels != IGNORED
-        classes = predicted.classes[objects], matches.labels[objects]
-        parts = {
-            "box": 5 * predicted.box_loss(matches),
-            "object": binary_loss(predicted.objectness, objects.float())[counted].sum(),
-            "class": functional.cross_entropy(*classes, reduction="sum"),
-        }
-        return {name: part / matches.total for name, part in parts.items()}
+        classes = predicted.classes[matches.objects], matches.labels[matches.objects]
+        return predicted.losses(matches, 5, functional.cross_entropy(*classes, reduction="sum"))
 
     def find(self, picture: Tensor) -> Found:
         predicted = self.forward(self.backbone(picture))

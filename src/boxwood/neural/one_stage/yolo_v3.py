@@ -8,12 +8,12 @@ from torch import Tensor, nn
 
 from boxwood.neural.finder import load_network
 from boxwood.neural.network import Anchors, Network, Plan
-from boxwood.neural.parts.anchors import Sizes, clustered_shapes
+from boxwood.neural.parts.anchors import Sizes, three_by_three
 from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.parts.decoding import Found, best_of
 from boxwood.neural.parts.layers import conv_leaky, doubled
 from boxwood.neural.parts.losses import binary_loss
-from boxwood.neural.parts.matching import IGNORED, Targets
+from boxwood.neural.parts.matching import Targets
 from boxwood.neural.parts.yolo import Predictions, YoloLayer
 from boxwood.neural.settings import YoloSettings
 from boxwood.neural.training import train_network
@@ -34,8 +34,7 @@ class YoloV3(Network):
 
     @staticmethod
     def anchors_for(sizes: Sizes) -> Anchors:
-        shapes = clustered_shapes(sizes, 9)
-        return shapes[:3], shapes[3:6], shapes[6:]
+        return three_by_three(sizes)
 
     def forward(self, features: Sequence[Tensor]) -> Predictions:
         levels = [self.blocks[2](features[2])]
@@ -47,14 +46,9 @@ class YoloV3(Network):
     def loss(self, features: Sequence[Tensor], targets: list[Targets]) -> dict[str, Tensor]:
         predicted = self.forward(features)
         matches = predicted.match(targets, ignored_from=0.5)
-        objects, counted = matches.objects, matches.labels != IGNORED
-        one_hot = matches.one_hot(predicted.classes.shape[2])
-        parts = {
-            "box": 3 * predicted.box_loss(matches),
-            "object": binary_loss(predicted.objectness, objects.float())[counted].sum(),
-            "class": binary_loss(predicted.classes[objects], one_hot[objects]).sum(),
-        }
-        return {name: part / matches.total for name, part in parts.items()}
+        one_hot = matches.one_hot(predicted.classes.shape[2])[matches.objects]
+        classes = binary_loss(predicted.classes[matches.objects], one_hot).sum()
+        return predicted.losses(matches, 3, classes)
 
     def find(self, picture: Tensor) -> Found:
         predicted = self.forward(self.backbone(picture))

@@ -58,3 +58,9 @@ def clustered_shapes(sizes: Sizes, count: int) -> tuple[Shape, ...]:
         for k in np.unique(nearest):
             centres[k] = sizes[nearest == k].mean(axis=0)
     return tuple((w, h) for w, h in centres[np.argsort(centres.prod(axis=1))].tolist())
+
+
+def three_by_three(sizes: Sizes) -> tuple[tuple[Shape, ...], ...]:
+    """Three clustered shapes for each of three levels, from the finest."""
+    shapes = clustered_shapes(sizes, 9)
+    return shapes[:3], shapes[3:6], shapes[6:]

@@ -10,6 +10,7 @@ from torchvision.ops import box_iou
 from boxwood.neural.parts import coding
 from boxwood.neural.parts.anchors import Shape, anchor_grid, cell_grid
 from boxwood.neural.parts.layers import ClassPredictor, Predictor
+from boxwood.neural.parts.losses import binary_loss
 from boxwood.neural.parts.matching import BACKGROUND, IGNORED, Matches, Targets
 
 
@@ -46,7 +47,17 @@ class Predictions(NamedTuple):
             rows.append(row)
         return Matches.of(rows, targets)
 
-    def box_loss(self, matches: Matches) -> Tensor:
+    def losses(self, matches: Matches, box_weight: float, classes: Tensor) -> dict[str, Tensor]:
+        """For each object. `classes` is their summed loss, which the versions take differently."""
+        objectness = binary_loss(self.objectness, matches.objects.float())
+        parts = {
+            "box": box_weight * self._box_loss(matches),
+            "object": objectness[matches.labels != IGNORED].sum(),
+            "class": classes,
+        }
+        return {name: part / matches.total for name, part in parts.items()}
+
+    def _box_loss(self, matches: Matches) -> Tensor:
         """Summed squared errors of the place in the cell and the logs of the size."""
         objects = matches.objects
         which, truth, values = objects.nonzero()[:, 1], matches.boxes[objects], self.values[objects]

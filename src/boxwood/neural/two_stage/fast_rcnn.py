@@ -6,43 +6,32 @@ Class and box are learnt together, with no stage after.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import ClassVar
 
-from torch import Tensor, nn
+from torch import Tensor
 from torchvision.ops import roi_pool
 
 from boxwood.neural.finder import load_network
-from boxwood.neural.network import Network, Plan
+from boxwood.neural.network import Plan
 from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.parts.decoding import Found
-from boxwood.neural.parts.layers import OneLevel
 from boxwood.neural.parts.matching import Targets
-from boxwood.neural.parts.regions import BoxHead, Sample, Verdicts, sample_regions
+from boxwood.neural.parts.regions import BoxHead, Verdicts, sample_regions
 from boxwood.neural.proposing import Proposer
-from boxwood.neural.settings import RegionSettings
+from boxwood.neural.settings import FastRcnnSettings
 from boxwood.neural.training import train_network
+from boxwood.neural.two_stage.stages import POOLED, SecondStage
 
-POOLED = 7  # cells a side
 
+class FastRcnn(SecondStage):
+    STRIDES = (16, 32)
 
-class FastRcnn(Network):
-    STRIDES: ClassVar[tuple[int, ...]] = (16, 32)
-    REGIONS = 64  # a picture, to learn from
-    neck: nn.Module
-    head: nn.Module
-
-    def __init__(self, backbone: Backbone, plan: Plan, settings: RegionSettings, classes: int):
-        super().__init__(backbone, plan, settings, classes)
-        self.neck, self.strides = OneLevel(backbone.channels[-2:], settings.width), [16]
+    def __init__(self, backbone: Backbone, plan: Plan, settings: FastRcnnSettings, classes: int):
+        super().__init__(backbone, plan, settings, classes, fpn=False)
         self.head = BoxHead(settings.width * POOLED**2, [settings.hidden] * 2, classes)
-        self.proposer = Proposer(settings.proposals or 0, max(plan.frame.size))
+        self.proposer = Proposer(self.count, max(plan.frame.size))
 
     def judge(self, levels: Sequence[Tensor], regions: list[Tensor]) -> Verdicts:
         return self.head(roi_pool(levels[0], regions, POOLED, 1 / self.strides[0]))
-
-    def region_loss(self, levels: Sequence[Tensor], sample: Sample) -> dict[str, Tensor]:
-        classes, boxes = self.judge(levels, sample.regions).losses(sample)
-        return {"class": classes.mean(), "box": boxes.sum() / sample.matches.total}
 
     def loss(self, features: Sequence[Tensor], targets: list[Targets]) -> dict[str, Tensor]:
         levels = self.neck(features)

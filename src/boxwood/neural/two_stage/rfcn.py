@@ -19,16 +19,16 @@ from boxwood.neural.parts.pooling import position_sensitive
 from boxwood.neural.parts.regions import Sample, Verdicts
 from boxwood.neural.settings import RfcnSettings
 from boxwood.neural.training import train_network
-from boxwood.neural.two_stage.faster_rcnn import FasterRcnn
+from boxwood.neural.two_stage.stages import TwoStages
 
 _HARDEST = 64  # regions a picture
 
 
-class Rfcn(FasterRcnn):
-    REGIONS = 1000  # all that are proposed
+class Rfcn(TwoStages):
+    REGIONS = 1000  # at most; as a rule, all that are proposed
 
     def __init__(self, backbone: Backbone, plan: Plan, settings: RfcnSettings, classes: int):
-        super().__init__(backbone, plan, settings, classes)
+        super().__init__(backbone, plan, settings, classes, fpn=False)
         self.head, self.bins = Tower(settings.width, 2, levels=1), settings.bins
         self.classes = ClassPredictor(settings.width, classes + 1, settings.bins**2)
         self.offsets = Predictor(settings.width, 4, settings.bins**2)

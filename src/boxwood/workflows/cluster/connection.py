@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import secrets
 import socket
 import subprocess
 import sys
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):(\d{1,5})")
 _LOOPBACK = re.compile(r"(localhost|127\.[\d.]+|\[::1\]):\d+")
 _PATIENCE = 20  # seconds
+_TOKEN = secrets.token_hex()  # keeps other users out of a local cluster; Ray reads it only once
 _QUIETLY: dict[str, Any] = {"logging_level": logging.CRITICAL, "log_to_driver": False}
 
 
@@ -41,6 +43,7 @@ def connection(address: str) -> Iterator[Cluster]:
             stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         if address == "local":
             home = stack.enter_context(TemporaryDirectory(ignore_cleanup_errors=True))
+            stack.enter_context(patch.dict(os.environ, RAY_AUTH_TOKEN=_TOKEN))
             stack.callback(ray.shutdown)
             _start(Path(home))
         else:

@@ -12,7 +12,7 @@ from boxwood.machine.progress import track
 from boxwood.media.inputs import InputPicture
 from boxwood.media.sources import is_video
 from boxwood.workflows.cluster import connected
-from boxwood.workflows.loading import ModelSource
+from boxwood.workflows.loading import BUILT_IN, ModelSource
 from boxwood.workflows.running import Result, Run
 
 if TYPE_CHECKING:
@@ -34,7 +34,9 @@ class Remote:
         """What `run.over_files` gives, in the same order."""
         if not files:
             return
-        self.cluster.need_shared([*self.source.files, files[0].path, files[-1].path], run.drawings)
+        model = [path for path in self.source.files if path not in BUILT_IN.values()]
+        some = [one.path for one in (files[0], files[-1]) if one.path.exists()]
+        self.cluster.need_shared([*model, *some], run.drawings)
         size = len(files) * self.threads // (_SHARES_A_WORKER * self.cluster.cores)
         shares = list(_shares(files, min(max(size, 1), _LONGEST_SHARE)))
         work = _Work(self.source, self.threads, run.threshold, run.frames, run.drawings)

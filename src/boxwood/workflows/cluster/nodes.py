@@ -21,6 +21,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _RETRIES = 3  # of a task whose worker died
+_FIRST_ANSWER = 180  # seconds; Ray restarts without end a worker that cannot start
 
 
 class Cluster:
@@ -53,7 +54,7 @@ class Cluster:
             ]
             for node, task in zip(self.nodes, tasks, strict=True):
                 with self.explaining():
-                    unseen = list(errand.results(ray.get(task)))
+                    unseen = list(errand.results(ray.get(task, timeout=_FIRST_ANSWER)))
                 if unseen:
                     raise ClusterError(
                         f"{paths[unseen[0]]}: is not there for the node {node['NodeName']}. "

@@ -3,13 +3,12 @@
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 
 from boxwood.data.dataset import Dataset
-from boxwood.errors import TrainingError, UsageError
+from boxwood.errors import OutputError, TrainingError, UsageError
 from boxwood.formats.writing import text_file
 from boxwood.machine.threads import thread_count
 from boxwood.model.family import Deadline, Hardware, Job
@@ -17,16 +16,15 @@ from boxwood.report.scatter import save_scatter
 from boxwood.storage import check_outputs
 from boxwood.workflows.comparing.comparison import TITLES, Comparison, Cost, Ranking
 from boxwood.workflows.comparing.entrants import entrants_for, train_all
-from boxwood.workflows.comparing.judging import Marks, marks_of_file, marks_of_model, milliseconds
-from boxwood.workflows.dividing import Parts, Split, as_dataset, divide
+from boxwood.workflows.comparing.grounds import Grounds, lay_out
+from boxwood.workflows.comparing.judging import Marks, marks_of_files, marks_of_model, milliseconds
+from boxwood.workflows.dividing import Split, as_dataset
 from boxwood.workflows.loading import load
-from boxwood.workflows.pictures import over_pictures, with_white
 from boxwood.workflows.training import Budget
 
 FIGURES, CHART = "comparison.json", "comparison.png"
 
 _METRICS = {"detect": ("ap", "ap50"), "classify": ("balanced_accuracy", "accuracy")}
-_FEW_PICTURES = 30
 
 
 def compare(
@@ -55,7 +53,8 @@ def compare(
     Args:
         out: The folder for the models, the figures and the chart.
         methods: By default six that suit the data, as far as they are installed.
-        predictions: Files of other tools' results, by the name to show.
+        predictions: Files of other tools' results, by the name to show. Where the splits share
+            picture ids or names, "NAME@val" or "NAME@test" says which a file is for.
         split, val: The pictures to learn from and to choose on, as for `train`.
         test: Pictures that are scored too, but have no say. By default the split `test`.
         metric: What ranks them: "ap" or "ap50"; "balanced_accuracy" or "accuracy".
@@ -93,15 +92,24 @@ class Contest:
     def run(self, budget: Budget, out: Path) -> Comparison:
         """Whatever can be refused is refused before the first training."""
         entrants = entrants_for(self.methods, self.changes, self.data, out)
-        if clashes := self.predictions.keys() & {entrant.method.name for entrant in entrants}:
+        if clashes := {n.partition("@")[0] for n in self.predictions} & {
+            entrant.method.name for entrant in entrants
+        }:
             raise UsageError(
                 f"{min(clashes)} is one of the methods. Name its predictions otherwise."
+            )
+        if out.resolve().is_relative_to(self.data.root.resolve()):
+            raise OutputError(
+                f"{out}: lies in the data set {self.data.root}, where the chart would pass for "
+                "one of its pictures. Choose a place outside it."
             )
         outputs = [out / FIGURES, out / CHART, *(entrant.path for entrant in entrants)]
         check_outputs(outputs, [*self.data.files, *self.predictions.values()])
         hardware = Hardware(thread_count(budget.threads))
-        parts, scored = self._divided(Job(budget.seed, hardware, Deadline.after(budget.minutes)))
-        marks = {name: marks_of_file(path, scored) for name, path in self.predictions.items()}
+        job = Job(budget.seed, hardware, Deadline.after(budget.minutes))
+        grounds = lay_out(self.data, self.split, self.val, self.test, job)
+        parts, scored = grounds.parts, grounds.scored
+        marks = marks_of_files(self.predictions, scored)
 
         failures = train_all(entrants, parts, budget, out)
         paths = {e.method.name: e.path for e in entrants if e.method.name not in failures}
@@ -121,43 +129,29 @@ class Contest:
             part: Ranking(len(data), metric, {n: m[part] for n, m in marks.items() if part in m})
             for part, data in scored.items()
         }
-        notes = self._notes(parts, marks)
+        notes = _notes(grounds, marks, costs.keys())
         result = Comparison(
             rankings["val"], rankings.get("test"), costs, failures, self.max_ms, notes
         )
         _write(result, out, "model-labelled validation" if self.data.notices else "validation")
         return result
 
-    def _divided(self, job: Job) -> tuple[Parts, dict[str, Dataset]]:
-        """The parts for training, and by name the readable pictures to score."""
-        data = self.data
-        if self.test is not None:
-            data = replace(data, splits={**data.splits, "test": data.split(self.test).samples})
-        parts = divide(data, self.split, self.val, None, job)
-        scored = {"val": parts.val}
-        if (test := data.subset(data.splits.get("test", ()))).object_counts().any():
-            test = with_white(test, parts.white)
-            scored["test"], _ = over_pictures(test, lambda _: None, "Reading", job.threads)
-        if data.task == "classify":  # a classifier is not scored on classes that it never saw
-            learnt = [*compress(data.classes, parts.train.object_counts())]
-            scored = {name: part.with_classes(learnt) for name, part in scored.items()}
-        return parts, scored
 
-    def _notes(self, parts: Parts, marks: Mapping[str, Mapping[str, Marks]]) -> tuple[str, ...]:
-        notes = [*parts.val.caveats, *parts.notes]
-        if len(parts.val) < _FEW_PICTURES:
-            notes.append(
-                f"With only {len(parts.val)} validation pictures, a tie may hide a real difference."
-            )
-        for name, own in marks.items():
-            if name in self.predictions and "val" not in own:
-                notes.append(f"{name} has no results for the validation pictures.")
-            elif name in self.predictions and not (self.val or self.data.splits.get("val")):
-                notes.append(f"{name} may have learnt from the pictures that were held out here.")
-            for part, one in own.items():
-                who = f"{name}, {part}" if name in self.predictions else part
-                notes += [f"{who}: {note}" for note in one.notes]
-        return tuple(dict.fromkeys(notes))
+def _notes(
+    grounds: Grounds, marks: Mapping[str, Mapping[str, Marks]], trained: Collection[str]
+) -> tuple[str, ...]:
+    notes = [*grounds.parts.val.caveats, *grounds.notes]
+    for name, own in marks.items():
+        if "val" not in own:
+            notes.append(f"{name} has no results for the validation pictures.")
+        elif name not in trained and grounds.is_held_out:
+            notes.append(f"{name} may have learnt from the pictures that were held out here.")
+        for part, one in own.items():
+            if name not in trained:
+                notes += [f"{name}, {part}: {note}" for note in one.notes]
+            elif part == "test":  # of the validation pictures, `grounds` has said it all
+                notes += [f"test: {note}" for note in one.notes]
+    return tuple(dict.fromkeys(notes))
 
 
 def _write(result: Comparison, out: Path, kind: str) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from boxwood.data.dataset import Dataset
+from boxwood.errors import LabelError, UsageError
 from boxwood.formats import read_predictions
 from boxwood.formats.answers import read_answers
 from boxwood.machine.progress import track
@@ -42,20 +43,42 @@ def marks_of_model(model: Detector | Classifier, data: Dataset) -> Marks:
     return _marks(run_classifier(model, data))
 
 
-def marks_of_file(path: Path, parts: Mapping[str, Dataset]) -> dict[str, Marks]:
-    """By part, for those that the file has any results for."""
+def marks_of_files(
+    files: Mapping[str, Path], parts: Mapping[str, Dataset]
+) -> dict[str, dict[str, Marks]]:
+    """By name and part, for the parts that a file has any results for, or that NAME@PART names."""
+    marks: dict[str, dict[str, Marks]] = {}
+    for given, path in files.items():
+        name, _, part = given.partition("@")
+        if part and part not in parts:
+            raise UsageError(f"{given}: after the @ comes {' or '.join(parts)}.")
+        try:
+            outcomes = _outcomes(path, {part: parts[part]} if part else parts)
+        except LabelError as error:
+            advice = f"If it is for one split, write {name}@val or {name}@test."
+            if part or len(parts) == 1 or not path.is_file():
+                raise
+            raise LabelError(f"{error}\n{advice}") from error
+        marks.setdefault(name, {}).update({key: _marks(one) for key, one in outcomes.items()})
+    return marks
+
+
+def _outcomes(path: Path, parts: Mapping[str, Dataset]) -> Mapping[str, Trial | Answers]:
     first = next(iter(parts.values()))
-    every = first.subset({s.name: s for part in parts.values() for s in part}.values())
+    every = first.subset(sample for part in parts.values() for sample in part)
     if first.task == "classify":
         answered = read_answers(path, every)
         covered = {name: p for name, p in parts.items() if any(s.name in answered for s in p)}
-        return {name: _marks(answers_in(path, part)) for name, part in (covered or parts).items()}
+        return {name: answers_in(path, part) for name, part in (covered or parts).items()}
     found, classes = read_predictions(path, every)
-    trials = {
-        name: Trial(part.with_classes(classes), [found[sample.name] for sample in part])
-        for name, part in parts.items()
-    }
-    return {name: _marks(trial) for name, trial in trials.items() if any(map(len, trial.found))}
+    trials = {}
+    for name, part in parts.items():
+        own = [found[sample.name] for sample in part]
+        blank = sum(s.truth.counted.any() and not len(found[s.name]) for s in part)
+        note = f"{blank} pictures with objects have no detection. Was the tool run on all of them?"
+        if any(map(len, own)):
+            trials[name] = Trial(part.with_classes(classes), own, (note,) if blank else ())
+    return trials
 
 
 def _marks(outcome: Trial | Answers) -> Marks:

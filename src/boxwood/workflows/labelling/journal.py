@@ -77,6 +77,8 @@ class Journal:
         shutil.rmtree(self._found.rename(self._home / "spent"))  # a rename cannot be half done
 
     def discard(self) -> None:
+        with suppress(OSError):
+            self._plan.unlink()  # first, since a plan without results counts as finished
         shutil.rmtree(self._home, ignore_errors=True)
         if not self._was_there:
             with suppress(OSError):

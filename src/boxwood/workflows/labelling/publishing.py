@@ -8,13 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from boxwood.data.dataset import Dataset, Sample
-from boxwood.data.doubt import Verdict
 from boxwood.errors import OutputError
 from boxwood.formats.export import cvat, label_studio
 from boxwood.formats.export.target import NO_SPLIT
 from boxwood.formats.parsing import to_cell
 from boxwood.formats.provenance import NOTICE, write_notice
 from boxwood.formats.writing import text_file
+from boxwood.learning.doubt import Verdict
 from boxwood.workflows.labelling.picking import Pick
 
 REVIEW = "review.csv"

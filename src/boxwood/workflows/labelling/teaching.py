@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset
-from boxwood.data.doubt import FAINTEST, Verdict, sure_scores
 from boxwood.data.names import some
 from boxwood.errors import DataError, OutputError, UsageError
 from boxwood.formats import read_dataset
+from boxwood.learning.doubt import FAINTEST, Verdict, sure_scores
 from boxwood.media.inputs import InputPicture
 from boxwood.media.sources import is_camera_or_stream, is_video
 from boxwood.model.detector import Detector
@@ -25,7 +25,8 @@ from boxwood.workflows.labelling.journal import Journal
 from boxwood.workflows.labelling.picking import Pick, Picker
 from boxwood.workflows.labelling.publishing import publish
 from boxwood.workflows.loading import ModelSource
-from boxwood.workflows.running import EVERY_FRAME, Run, check_frames, files_in
+from boxwood.workflows.pictures import files_in
+from boxwood.workflows.running import EVERY_FRAME, Run, check_frames
 
 log = logging.getLogger(__name__)
 
@@ -100,10 +101,9 @@ def label_by(
     with remotely(source, cluster, threads) as remote:
         teacher = source.detector(threads)
         labels = _labels_of(wanted.classes, teacher)
-        sizes = [(os.path.realpath(one.path), one.path.stat().st_size) for one in files]
-        journal = Journal(
-            out, digest(sizes, teacher.describe(), replace(wanted, classes=None), labels)
-        )
+        stamps = [_stamp(path) for path in [*source.files, *(one.path for one in files)]]
+        request = source.name, teacher.settings, stamps, labels, replace(wanted, classes=None)
+        journal = Journal(out, digest(request))
         if journal.is_finished:
             log.info("%s: is labelled already, and is left as it is.", out)
             return read_dataset(out)
@@ -111,10 +111,16 @@ def label_by(
             picker = Picker(wanted.frames, teacher.card.white, teacher.threads)
             with journal.starting():
                 journal.picks = picker.save_varied(files, wanted.most, journal.pictures)
-        thresholds = np.array([wanted.threshold or own for own in teacher.thresholds.values()])
+        is_calibrated = bool(teacher.card.validation)
+        own = teacher.thresholds.values() if is_calibrated else [0.5] * len(teacher.classes)
+        thresholds = np.array([wanted.threshold or one for one in own])
         found = _ask(teacher, remote, journal, FAINTEST * thresholds)
 
-    sure = thresholds if wanted.threshold else sure_scores([*found.values()], thresholds)
+    sure = (
+        thresholds
+        if wanted.threshold or is_calibrated
+        else sure_scores([*found.values()], thresholds)
+    )
     every = Detections.join([*found.values()])
     seen = set(every.labels[every.scores >= sure[every.labels]].tolist())
     if not seen & {*labels}:
@@ -138,11 +144,24 @@ def _files(inputs: list[str], out: Path, frames: range) -> list[InputPicture]:
     if any(map(is_camera_or_stream, inputs)):
         raise UsageError("Frames are chosen from a whole recording. Record a clip, and give that.")
     folder = out.resolve()
-    files = [one for one in files_in(inputs) if not one.path.resolve().is_relative_to(folder)]
+    files = [
+        one
+        for one in files_in(inputs)
+        if not Path(os.path.realpath(one.path)).is_relative_to(folder)
+    ]
     if not files:
         raise OutputError(f"{out}: holds the inputs themselves. Choose a new folder.")
     check_frames(frames, any(is_video(one.path) for one in files))
     return files
+
+
+def _stamp(path: Path) -> tuple[str, int, int] | None:
+    """Changes when the file does. One that cannot be read is named when its turn comes."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return path.name, status.st_size, int(status.st_mtime)
 
 
 def _labels_of(names: Sequence[str] | None, teacher: Detector) -> list[int]:

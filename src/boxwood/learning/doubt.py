@@ -7,28 +7,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.boxes import iou
+from boxwood.learning.calibration import logistic, logit
 from boxwood.results import Detections, Mark, Truth
 
 FAINTEST = 0.5  # of a class's threshold: weaker detections are background
-_SURE = 0.8  # of the scores that the teacher gives the class's clearest objects
-_CLEAREST = 0.9  # the quantile of them
+_CLEAREST = 0.9  # the quantile of a class's scores that stands for its clearest objects
 _SAME_OBJECT = 0.5  # IoU
 
 Scores = NDArray[np.float64]
 
 
 def sure_scores(found: list[Detections], thresholds: Scores) -> Scores:
-    """(classes,) from which score on a detection is an object.
+    """(classes,) from which score on a detection of an uncalibrated teacher is an object.
 
-    Teachers use the scale differently: where one gives clear objects 0.99, its 0.6 is a guess.
+    Teachers use the scale differently: where one gives clear objects 0.999, its 0.9 is a guess.
+    So the bar lies halfway, in log-odds, from the threshold to the class's clearest objects, and
+    for a class that was only ever guessed, a quarter of the way to the clearest of any class.
     """
     every = Detections.join(found)
     passing = every[every.scores >= thresholds[every.labels]]
-    sure = thresholds.copy()
+    rises, clear = (
+        logit(passing.scores) - logit(thresholds)[passing.labels],
+        np.zeros_like(thresholds),
+    )
     for label in np.unique(passing.labels):
-        clear = np.quantile(passing.scores[passing.labels == label], _CLEAREST)
-        sure[label] = max(sure[label], _SURE * clear)
-    return sure
+        clear[label] = np.quantile(rises[passing.labels == label], _CLEAREST)
+    return logistic(logit(thresholds) + np.maximum(clear / 2, clear.max() / 4))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
