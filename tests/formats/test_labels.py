@@ -407,3 +407,12 @@ def test_an_empty_train_split_is_named_and_no_other_is_learnt(tmp_path, labels, 
     lay_out(tmp_path, files | labels | {"valid/labels/a.txt": ROW, "test/labels/a.txt": ROW})
     with pytest.raises(DataError, match=f"the train split holds no boxes.*{cause}"):
         boxwood.train(tmp_path, "acf")
+
+
+def test_a_voc_set_of_one_picture_keeps_its_split(tmp_path):
+    for folder in "Annotations", "JPEGImages", "ImageSets/Main":
+        (tmp_path / folder).mkdir(parents=True)
+    Image.new("RGB", (100, 50)).save(tmp_path / "JPEGImages" / "a.jpg")
+    (tmp_path / "Annotations" / "a.xml").write_text(voc(), encoding="utf-8")
+    (tmp_path / "ImageSets" / "Main" / "test.txt").write_text("a\n")
+    assert list(read_dataset(tmp_path).splits) == ["test"]

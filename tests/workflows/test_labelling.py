@@ -62,6 +62,7 @@ def test_a_student_learns_and_every_score_says_whose_labels_they_are(label, clip
         Path("page.html").read_text("utf-8"),
     ):
         assert "model-labelled" in text
+    assert "model-labelled" in run("check", "out").stdout
     true = boxwood.evaluate(boxwood.load("s.boxwood"), shapes)
     assert true.ap50 > 0.8
     assert "model-labelled" not in str(true.notes)

@@ -72,6 +72,13 @@ def test_a_feature_outside_the_window_is_refused(model_file, tmp_path, feature):
     assert_refused(tmp_path / "bad.boxwood")
 
 
+def test_a_saved_setting_that_is_gone_does_not_keep_a_model_shut(model_file, model, tmp_path):
+    arrays, metadata = load_container(model_file)
+    metadata["settings"]["hidden"] = 128
+    save_container(tmp_path / "old.boxwood", arrays, metadata)
+    assert boxwood.load(tmp_path / "old.boxwood").settings == model.settings
+
+
 def test_only_settings_that_training_leaves_open_can_change(model_file):
     assert boxwood.load(model_file, overlap=0.9).settings.overlap == 0.9
     with pytest.raises(UsageError, match="trees is fixed"):

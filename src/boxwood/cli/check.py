@@ -63,7 +63,8 @@ def _say_counts(found: dict[str, Any]) -> None:
     ]
     pictures = [part["images"] for part in (found, *splits.values())]
     rows.append(["(pictures)", *pictures, *[""] * len(size_names)])
-    say(f"{found['format']}: {found['images']} pictures, {found['boxes']} boxes\n")
+    whose = ", model-labelled" * found["model_labelled"]
+    say(f"{found['format']}: {found['images']} pictures, {found['boxes']} boxes{whose}\n")
     say_table(["class", "all", *splits, *size_names], rows)
 
 

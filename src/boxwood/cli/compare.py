@@ -53,8 +53,8 @@ def compare(
 
     files, dataset = _files(predictions or []), options.open_data(data, format, reading)
     root = dataset.root.resolve()
-    beside = root.parent if Path.cwd().is_relative_to(root) else Path()
-    out = out or beside / f"{root.stem}-comparison"
+    is_among_classes = dataset.task == "classify" and Path.cwd().is_relative_to(root)
+    out = out or (root.parent if is_among_classes else Path()) / f"{root.stem}-comparison"
     contest = Contest(
         dataset,
         options.names(methods),

@@ -34,9 +34,13 @@ def glance(rgb: Rgb) -> Glance:
     (columns, rows), (across, down) = cells, np.rint(patches / cells).astype(int)
     fine = Image.fromarray(rgb).resize((columns * across, rows * down), Image.Resampling.BOX)
     greys = np.asarray(fine.convert("L")).reshape(rows, down, columns, across)
-    planes = [fine.reduce((across, down)), greys.min(axis=(1, 3)), greys.max(axis=(1, 3))]
+    planes = [
+        np.asarray(fine.reduce((across, down))),
+        greys.min(axis=(1, 3)),
+        greys.max(axis=(1, 3)),
+    ]
     places = np.arange(_SIDE)
-    return np.dstack(planes)[places * rows // _SIDE][:, places * columns // _SIDE]
+    return np.dstack(planes).take(places * rows // _SIDE, 0).take(places * columns // _SIDE, 1)
 
 
 def most_varied(glances: Iterable[tuple[Key, Glance]], count: int) -> list[Key]:

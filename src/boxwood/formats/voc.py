@@ -23,7 +23,7 @@ def read(draft: Draft, files: list[Path]) -> None:
     for file in track(files, "Reading labels", len(files)):
         with draft.reading(file):
             _read_file(draft, file)
-    if len(files) > 1:
+    if len(files) > 1 or draft.asked.is_dir():
         add_image_sets(draft)
 
 

@@ -47,6 +47,7 @@ class Findings:
         """Plain values, as `boxwood check --json` prints them."""
         return {
             "format": self.data.format,
+            "model_labelled": bool(self.data.notices),
             "images": len(self.data),
             "boxes": sum(len(sample.truth) for sample in self.data),
             "classes": dict(self.classes),

@@ -14,8 +14,9 @@ from boxwood.machine.threads import thread_count
 from boxwood.model.family import Deadline, Hardware, Job
 from boxwood.report.scatter import save_scatter
 from boxwood.storage import check_outputs
+from boxwood.workflows.cluster import connected
 from boxwood.workflows.comparing.comparison import TITLES, Comparison, Cost, Ranking
-from boxwood.workflows.comparing.entrants import entrants_for, train_all
+from boxwood.workflows.comparing.entrants import Entrant, entrants_for, train_all
 from boxwood.workflows.comparing.grounds import Grounds, lay_out
 from boxwood.workflows.comparing.judging import Marks, marks_of_files, marks_of_model, milliseconds
 from boxwood.workflows.dividing import Split, as_dataset
@@ -92,49 +93,47 @@ class Contest:
     def run(self, budget: Budget, out: Path) -> Comparison:
         """Whatever can be refused is refused before the first training."""
         entrants = entrants_for(self.methods, self.changes, self.data, out)
-        if clashes := {n.partition("@")[0] for n in self.predictions} & {
-            entrant.method.name for entrant in entrants
-        }:
-            raise UsageError(
-                f"{min(clashes)} is one of the methods. Name its predictions otherwise."
-            )
-        if out.resolve().is_relative_to(self.data.root.resolve()):
-            raise OutputError(
-                f"{out}: lies in the data set {self.data.root}, where the chart would pass for "
-                "one of its pictures. Choose a place outside it."
-            )
-        outputs = [out / FIGURES, out / CHART, *(entrant.path for entrant in entrants)]
-        check_outputs(outputs, [*self.data.files, *self.predictions.values()])
-        hardware = Hardware(thread_count(budget.threads))
-        job = Job(budget.seed, hardware, Deadline.after(budget.minutes))
-        grounds = lay_out(self.data, self.split, self.val, self.test, job)
-        parts, scored = grounds.parts, grounds.scored
-        marks = marks_of_files(self.predictions, scored)
-
-        failures = train_all(entrants, parts, budget, out)
+        self._check(entrants, out)
+        threads = thread_count(budget.threads)
+        with connected(budget.cluster, budget.device) as cluster:
+            job = Job(budget.seed, Hardware(threads), Deadline.after(budget.minutes))
+            grounds = lay_out(self.data, self.split, self.val, self.test, job)
+            marks = marks_of_files(self.predictions, grounds.scored)
+            failures = train_all(entrants, grounds.parts, budget, out, cluster)
         paths = {e.method.name: e.path for e in entrants if e.method.name not in failures}
         if not paths:
             raise TrainingError("Every method failed, so there is nothing to compare.")
+
         models = {n: load(path, threads=1, device=budget.device) for n, path in paths.items()}
+        times, costs = milliseconds(models, grounds.parts.val), {}
         for name, model in models.items():
-            pooled = replace(model, threads=hardware.threads)
-            marks[name] = {part: marks_of_model(pooled, data) for part, data in scored.items()}
-        costs = {
-            name: Cost(path, ms, path.stat().st_size / 1e6, models[name].card.training["seconds"])
-            for name, ms in milliseconds(models, parts.val).items()
-            for path in [paths[name]]
-        }
+            pooled, path = replace(model, threads=threads), paths[name]
+            marks[name] = {part: marks_of_model(pooled, on) for part, on in grounds.scored.items()}
+            costs[name] = Cost(
+                path, times[name], path.stat().st_size / 1e6, model.card.training["seconds"]
+            )
         metric = self.metric or _METRICS[self.data.task][0]
         rankings = {
             part: Ranking(len(data), metric, {n: m[part] for n, m in marks.items() if part in m})
-            for part, data in scored.items()
+            for part, data in grounds.scored.items()
         }
         notes = _notes(grounds, marks, costs.keys())
-        result = Comparison(
-            rankings["val"], rankings.get("test"), costs, failures, self.max_ms, notes
-        )
+        val, test = rankings["val"], rankings.get("test")
+        result = Comparison(val, test, costs, failures, self.max_ms, notes)
         _write(result, out, "model-labelled validation" if self.data.notices else "validation")
         return result
+
+    def _check(self, entrants: list[Entrant], out: Path) -> None:
+        tools = {name.partition("@")[0] for name in self.predictions}
+        if clashes := tools & {entrant.method.name for entrant in entrants}:
+            raise UsageError(f"{min(clashes)} is one of the methods. Give the tool another name.")
+        if self.data.task == "classify" and out.resolve().is_relative_to(self.data.root.resolve()):
+            raise OutputError(
+                f"{out}: lies in the data set {self.data.root}, where it would pass for a class. "
+                "Choose a place outside it."
+            )
+        outputs = [out / FIGURES, out / CHART, *(entrant.path for entrant in entrants)]
+        check_outputs(outputs, [*self.data.files, *self.predictions.values()])
 
 
 def _notes(

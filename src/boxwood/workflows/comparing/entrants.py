@@ -5,6 +5,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from boxwood.catalog import METHODS, Method
 from boxwood.data.dataset import Dataset
@@ -14,11 +15,13 @@ from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.settings import values_of
 from boxwood.storage import digest, replacing
-from boxwood.workflows.cluster import connected
 from boxwood.workflows.dividing import Parts
 from boxwood.workflows.training import Budget, choose_method
 from boxwood.workflows.training_classifiers import train_classifier
 from boxwood.workflows.training_detectors import train_detector
+
+if TYPE_CHECKING:
+    from boxwood.workflows.cluster.nodes import Cluster
 
 log = logging.getLogger(__name__)
 
@@ -65,27 +68,28 @@ def entrants_for(
     return entrants
 
 
-def train_all(entrants: list[Entrant], parts: Parts, budget: Budget, out: Path) -> dict[str, str]:
+def train_all(
+    entrants: list[Entrant], parts: Parts, budget: Budget, out: Path, cluster: "Cluster | None"
+) -> dict[str, str]:
     """Train those that have no model yet. Returns why each that failed did, by its name."""
     failures = {}
-    with connected(budget.cluster, budget.device) as cluster:
-        _claim(entrants, parts, budget, out)
-        left = [entrant for entrant in entrants if not entrant.path.exists()]
-        if kept := [entrant.method.name for entrant in entrants if entrant not in left]:
-            log.info("Trained already: %s.", ", ".join(kept))
-        if cluster and left:
-            cluster.need_shared([sample.path for sample in parts.train.samples[:1]], out)
-            threads = budget.threads or max(min(*cluster.node_cores, cluster.cores // len(left)), 1)
-            trainer = _Trainer(parts, replace(budget, threads=threads, device="cpu", cluster=None))
-            log.info("Training %d methods, with %d cores each.", len(left), threads)
-            outcomes = cluster.each(trainer, left, threads)
-        else:
-            trainer = _Trainer(parts, budget)
-            outcomes = ((entrant, trainer(entrant)) for entrant in left)
-        for entrant, error in outcomes:
-            if error:
-                log.error("%s failed: %s", entrant.method.name, error)
-                failures[entrant.method.name] = str(error)
+    _claim(entrants, parts, budget, out)
+    left = [entrant for entrant in entrants if not entrant.path.exists()]
+    if kept := [entrant.method.name for entrant in entrants if entrant not in left]:
+        log.info("Trained already: %s.", ", ".join(kept))
+    if cluster and left:
+        cluster.need_shared([sample.path for sample in parts.train.samples[:1]], out)
+        threads = budget.threads or max(min(*cluster.node_cores, cluster.cores // len(left)), 1)
+        trainer = _Trainer(parts, replace(budget, threads=threads, device="cpu", cluster=None))
+        log.info("Training %d methods, with %d cores each.", len(left), threads)
+        outcomes = cluster.each(trainer, left, threads)
+    else:
+        trainer = _Trainer(parts, budget)
+        outcomes = ((entrant, trainer(entrant)) for entrant in left)
+    for entrant, error in outcomes:
+        if error:
+            log.error("%s failed: %s", entrant.method.name, error)
+            failures[entrant.method.name] = str(error)
     return failures
 
 
