@@ -25,6 +25,10 @@ def write(data: Dataset, folder: Path, losses: Losses) -> None:
     add(root, version="1.1")
     project = SubElement(SubElement(root, "meta"), "project")
     add(project, subsets="\n".join(parts))
+    tasks = SubElement(project, "tasks")
+    for number, (split, samples) in enumerate(parts.items(), 1):
+        task = SubElement(tasks, "task")
+        add(task, id=number, name=split, size=len(samples), mode="annotation", subset=split)
     labels = SubElement(project, "labels")
     marks = {mark for sample in data for mark in sample.truth.marks.tolist()}
     for name in data.classes:
