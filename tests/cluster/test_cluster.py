@@ -47,8 +47,8 @@ def test_detect_gives_the_same_although_a_worker_is_killed(cluster, model_file, 
     write_scenes(Path("clip.mp4"), 6)
     shutil.copy(pictures / "0.png", "trap.png")
     inputs = [pictures / "1*.png", "trap.png", "clip.mp4", pictures]
-    detect = ["detect", *inputs, "--model", model_file]
-    run(*detect, "--out", "here.jsonl", "--draw", "here", status=1)
+    detect = ["detect", *inputs, "--model", model_file, "--json"]
+    summary = run(*detect, "--out", "here.jsonl", "--draw", "here", status=1).stdout
 
     # Whoever opens this picture waits there, in the middle of its share, until it is killed.
     Path("trap.png").rename("real.png")
@@ -60,9 +60,10 @@ def test_detect_gives_the_same_although_a_worker_is_killed(cluster, model_file, 
     Path("real.png").replace("trap.png")
     for worker in workers:
         os.kill(worker, signal.SIGKILL)
-    _, remarks = finish(process, status=1)
+    out, remarks = finish(process, status=1)
 
     assert workers
+    assert out == summary
     assert Path("there.jsonl").read_text() == Path("here.jsonl").read_text()
     assert len(Path("there.jsonl").read_text().splitlines()) == 130 + 1 + 6
     assert remarks.count("5-broken.png") == 1
@@ -70,6 +71,23 @@ def test_detect_gives_the_same_although_a_worker_is_killed(cluster, model_file, 
         {f.name: f.read_bytes() for f in Path(d).rglob("[!.]*.png")} for d in ("here", "there")
     )
     assert here == there
+
+
+def test_work_that_kills_every_worker_is_given_up(cluster):
+    program = """if True:
+        import os, sys
+        from boxwood.errors import ClusterError
+        from boxwood.workflows.cluster import connected
+
+        with connected(sys.argv[1]) as cluster:
+            try:
+                for result in cluster.stream(lambda n: os._exit(1) if n else [n], [0, 1], 1):
+                    print(result)
+            except ClusterError as error:
+                print(error)
+    """
+    out, _ = finish(cluster.start(sys.executable, "-c", program, cluster.address))
+    assert out.startswith("0\n4 workers of the cluster")
 
 
 def test_label_gives_the_same(cluster, model_file, shapes, run):

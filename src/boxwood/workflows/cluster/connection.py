@@ -37,6 +37,7 @@ def connection(address: str) -> Iterator[Cluster]:
         yield Cluster(address)
         return
     with ExitStack() as stack:
+        stack.enter_context(patch("ray._private.worker.print_worker_logs", _remark))
         if address == "local" or _LOOPBACK.fullmatch(address):
             # Ray would learn this machine's address by routing to a public DNS server.
             stack.enter_context(patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
@@ -53,6 +54,12 @@ def connection(address: str) -> Iterator[Cluster]:
         cluster = Cluster(address)
         log.info("Cluster %s: %d cores on %d nodes.", address, cluster.cores, len(cluster.nodes))
         yield cluster
+
+
+def _remark(news: dict[str, Any], *_: object) -> None:
+    """Ray would print its news, such as a worker's death, among the results on standard output."""
+    for line in news["lines"]:
+        log.warning("Ray: %s", line.partition("\n")[0].partition(". ")[0])
 
 
 def _start(home: Path) -> None:

@@ -70,10 +70,14 @@ class Cluster:
         self.need_room(1, threads)
         errand, starts = Errand(work), ray.remote(_Starts).options(max_restarts=-1).remote()
         count = starts.count.options(max_task_retries=-1)
+        deadly = ClusterError(
+            f"{1 + _RETRIES} workers of the cluster at {self.address} died in turn of the files "
+            "that come next. Give each more memory, with more --threads, or run without --cluster."
+        )
 
         def run(row: dict[str, bytes]) -> Iterator[dict[str, bytes]]:
             if ray.get(count.remote(row["item"])) > 1 + _RETRIES:
-                raise RuntimeError(f"{1 + _RETRIES} workers in turn died of the same files")
+                return iter([{"message": pickle.dumps(deadly)}])
             return ({"message": message} for message in errand.run(pickle.loads(row["item"])))
 
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
@@ -108,9 +112,8 @@ class Cluster:
         try:
             yield
         except RayError as error:
-            cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
             raise ClusterError(
-                f"The cluster at {self.address} could not do the work ({cause}). Check that every "
+                f"The cluster at {self.address} could not do the work ({cause_of(error)}). Check that every "
                 "node has this Boxwood with the same extras, and enough memory."
             ) from error
 
@@ -124,6 +127,14 @@ class _Starts:
     def count(self, item: bytes) -> int:
         self._counts[hash(item)] += 1
         return self._counts[hash(item)]
+
+
+def cause_of(error: BaseException) -> str:
+    """One sentence, from under Ray's wrappers and tracebacks."""
+    while isinstance(inner := getattr(error, "cause", None) or error.__cause__, BaseException):
+        error = inner
+    text = str(error).strip().partition("\n")[0].partition(". ")[0]
+    return f"{type(error).__name__}: {text}"
 
 
 @contextmanager

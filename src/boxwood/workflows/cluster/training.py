@@ -1,10 +1,7 @@
 """Training one network on several workers, with Ray Train."""
 
 import logging
-import signal
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,12 +14,17 @@ from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.model.family import Crew, Deadline, Hardware, Job
 from boxwood.workflows.cluster.errand import Errand
-from boxwood.workflows.cluster.nodes import Cluster, scratch_near
+from boxwood.workflows.cluster.nodes import Cluster, cause_of, scratch_near
 from boxwood.workflows.loading import load
 
 log = logging.getLogger(__name__)
 
 Trained = Detector | Classifier
+
+
+class _Trainer(DataParallelTrainer):  # type: ignore[misc]
+    def _register_sigint_handler(self, controller: object) -> None:
+        """Ray Train would answer Ctrl-C by exiting without a word, and keep the signal for good."""
 
 
 def train_together(
@@ -66,7 +68,7 @@ def train_together(
             list(errand.results(messages))  # an error must end the others, who wait for this one
             return messages
 
-        trainer = DataParallelTrainer(
+        trainer = _Trainer(
             on_worker,
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers,
@@ -75,34 +77,20 @@ def train_together(
             ),
             run_config=ray.train.RunConfig(storage_path=str(scratch)),
         )
-        with gauge("Training on the cluster", None), cluster.explaining(), _interruptible():
+        with gauge("Training on the cluster", None), cluster.explaining():
             try:
                 list(errand.results(trainer.fit().return_value))
             except ray.train.TrainingFailedError as error:
-                raise _cause_of(error, cluster, job) from error
+                raise _explained(error, cluster, job) from error
         return load(result, threads=job.threads, device="cpu")
 
 
-def _cause_of(error: Exception, cluster: Cluster, job: Job) -> BoxwoodError:
+def _explained(error: Exception, cluster: Cluster, job: Job) -> BoxwoodError:
     failures = [*getattr(error, "worker_failures", {}).values(), error]
     if mistakes := [one for one in failures if isinstance(one, BoxwoodError)]:
         return mistakes[0]
-    cause = (str(failures[0]).strip() or type(failures[0]).__name__).splitlines()[-1]
     can_resume = job.checkpoint and job.checkpoint.exists()
     return ClusterError(
-        f"A worker of the cluster at {cluster.address} failed ({cause}). "
+        f"A worker of the cluster at {cluster.address} failed ({cause_of(failures[0])}). "
         f"Check the nodes, and run this again{' with --resume' if can_resume else ''}."
     )
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Ray Train answers Ctrl-C by exiting as if all were well, and keeps the signal afterwards."""
-    before = signal.getsignal(signal.SIGINT)
-    try:
-        yield
-    except SystemExit as exit:
-        raise exit if exit.code else KeyboardInterrupt from None
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, before)
