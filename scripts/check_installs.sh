@@ -16,12 +16,12 @@ install() {
 }
 lacks_torch() { venv/bin/python -c 'import importlib.util as u; assert not u.find_spec("torch")'; }
 
-for source in "file://$(echo "$scratch"/wheel/*.whl)" "git+file://$repository"; do
-    rm -rf demo ./*.boxwood ./*.onnx
+for source in "file://$(echo "$scratch"/wheel/*.whl)" "git+file://localhost$repository"; do
+    rm -rf demo ./*.boxwood ./*.onnx ./*.csv
     install ""
     lacks_torch
     venv/bin/boxwood demo --out demo
-    venv/bin/boxwood detect demo/found.jpg --model demo/coins.boxwood
+    venv/bin/boxwood detect demo/coins --model demo/coins.boxwood --out boxes.csv | grep 'Found [1-9]'
 
     install "[neural]"
     venv/bin/boxwood train demo/coins --steps 100 --out network.boxwood

@@ -113,8 +113,8 @@ class Cluster:
             yield
         except RayError as error:
             raise ClusterError(
-                f"The cluster at {self.address} could not do the work ({cause_of(error)}). Check that every "
-                "node has this Boxwood with the same extras, and enough memory."
+                f"The cluster at {self.address} could not do the work ({cause_of(error)}). "
+                "Check that every node has this Boxwood with the same extras, and enough memory."
             ) from error
 
 
