@@ -47,10 +47,8 @@ def test_the_input_suits_the_objects(picture, side, frame, tile):
 
 
 def test_a_crop_holds_long_thin_objects_whole():
-    assert choose_crop(Frame(640, 640), np.array([(20.0, 20)] * 50 + [(400, 10)] * 50)) == (
-        608,
-        608,
-    )
+    sizes = np.array([(20.0, 20)] * 50 + [(400, 10)] * 50)
+    assert choose_crop(Frame(640, 640), sizes) == (416, 416)
 
 
 @given(
@@ -90,3 +88,8 @@ def test_the_cache_saves_work_and_keeps_its_cap():
         source.remembered()
         assert 0 < source.cached_bytes <= 50_000
     assert next(made) == 20
+
+
+@pytest.mark.parametrize(("longest", "side"), [(60, 224), (180, 352), (250, 320), (500, 512)])
+def test_a_crop_stays_cheap_and_still_holds_the_large_objects(longest, side):
+    assert choose_crop(Frame(640, 640), np.full((50, 2), longest)) == (side, side)

@@ -40,7 +40,7 @@ def glance(rgb: Rgb) -> Glance:
         greys.max(axis=(1, 3)),
     ]
     places = np.arange(_SIDE)
-    return np.dstack(planes).take(places * rows // _SIDE, 0).take(places * columns // _SIDE, 1)
+    return np.asarray(np.dstack(planes)[places * rows // _SIDE][:, places * columns // _SIDE])
 
 
 def most_varied(glances: Iterable[tuple[Key, Glance]], count: int) -> list[Key]:

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 _SMALL = 0.1  # the quantile of object sizes that the input is chosen for
 _WANTED, _TOO_SMALL = 22, 10  # pixels a side of such an object in the input
 _LEAST_SIZE, _MOST_SIZE, _TILE_SIZE = 256, 640, 512
-_LEAST_CROP = 224
+_LEAST_CROP, _CHEAP_CROP, _COSTLY_CROP = 224, 320, 384
 
 
 def choose_frame(data: Dataset, size: int | None, tile: int | None) -> tuple[Frame, int]:
@@ -63,6 +63,8 @@ def choose_crop(frame: Frame, sizes: Sizes) -> tuple[int, int]:
     """The part of the input that a step sees. Around small objects, the rest would be waste."""
     longest = float(np.quantile(sizes.max(axis=1), 0.98))
     side = _rounded(max(2 * side_range(sizes)[1], 1.5 * longest, _LEAST_CROP))
+    if min(side, frame.width) * min(side, frame.height) > _COSTLY_CROP**2:
+        side = _rounded(max(longest, _CHEAP_CROP), 0)  # more steps teach more than surroundings do
     return min(side, frame.width), min(side, frame.height)
 
 

@@ -116,11 +116,8 @@ def label_by(
         thresholds = np.array([wanted.threshold or one for one in own])
         found = _ask(teacher, remote, journal, FAINTEST * thresholds)
 
-    sure = (
-        thresholds
-        if wanted.threshold or is_calibrated
-        else sure_scores([*found.values()], thresholds)
-    )
+    is_settled = wanted.threshold or is_calibrated
+    sure = thresholds if is_settled else sure_scores([*found.values()], thresholds)
     every = Detections.join([*found.values()])
     seen = set(every.labels[every.scores >= sure[every.labels]].tolist())
     if not seen & {*labels}:
