@@ -48,6 +48,21 @@ def test_every_problem_is_told_in_one_pass(run, tmp_path):
     assert "line 4: the box is the same as line 1" in run("check", folder, status=1).stdout
 
 
+def test_files_in_a_zip_are_named_by_the_zip(run, tmp_path, model_file):
+    folder = write_shapes(tmp_path / "set", train=2, val=2)
+    images = folder / "images"
+    (images / "val/0.png").write_bytes((images / "val/0.png").read_bytes()[:500])
+    shutil.copy(images / "train/1.png", images / "val/1.png")
+    archive = Path(shutil.make_archive(folder, "zip", folder))
+
+    assert [problem.file for problem in boxwood.check(archive).problems] == [
+        str(archive / "images/val/0.png"),
+        str(archive / "images/val/1.png"),
+    ]
+    scored = run("eval", archive, "--model", model_file, status=1)
+    assert f"error: {archive / 'images/val/0.png'}: " in scored.stderr
+
+
 def test_class_folders_are_counted_by_picture(tmp_path, shapes):
     for split, name, number in [("train", "a", 0), ("train", "b", 1), ("test", "a", 0)]:
         (place := tmp_path / split / name).mkdir(parents=True)

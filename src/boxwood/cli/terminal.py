@@ -14,6 +14,7 @@ from rich.console import Console
 
 from boxwood.errors import BoxwoodError, UsageError
 from boxwood.machine.progress import shown_on
+from boxwood.machine.scratch import as_given
 
 Arguments = ParamSpec("Arguments")
 
@@ -60,7 +61,8 @@ class _Remarks(logging.Handler):
             logging.WARNING: ("warning: ", "yellow"),
             logging.ERROR: ("error: ", "red"),
         }.get(record.levelno, ("", None))
-        self.console.out(prefix + printable(record.getMessage()), style=style, highlight=False)
+        message = printable(as_given(record.getMessage()))
+        self.console.out(prefix + message, style=style, highlight=False)
 
 
 def reporting(command: Callable[Arguments, None]) -> Callable[Arguments, None]:

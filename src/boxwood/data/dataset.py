@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from boxwood.data.names import PathIndex, some, standard_split
 from boxwood.data.text import read_lines
 from boxwood.errors import DataError
+from boxwood.machine.scratch import as_given
 from boxwood.media.pictures import Rgb, read_picture
 from boxwood.media.seq import open_seq
 from boxwood.results import EVERY_CLASS, Truth
@@ -55,6 +56,10 @@ class Problem:
     file: str
     place: str  # "line 12" or "annotation 7"; empty for the whole file
     message: str  # the cause, and what was done or what to do
+
+    def __post_init__(self) -> None:
+        for name in "file", "message":
+            object.__setattr__(self, name, as_given(getattr(self, name)))
 
     def __str__(self) -> str:
         return ": ".join(filter(None, [self.file, self.place, self.message]))

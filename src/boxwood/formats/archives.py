@@ -1,6 +1,5 @@
-"""Unpacking a zip, within the limits, into a folder that lasts as long as the process."""
+"""Unpacking a zip, within the limits, into a scratch folder."""
 
-import atexit
 import lzma
 import shutil
 import tempfile
@@ -10,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 from boxwood.errors import LabelError
 from boxwood.machine.progress import track
+from boxwood.machine.scratch import stand_in
 
 MAX_UNPACKED_BYTES = 1024**3  # unless the zip is large itself
 MAX_EXPANSION = 100
@@ -21,20 +21,12 @@ def is_zip(path: Path) -> bool:
     return path.suffix.lower() == ".zip" and path.is_file()
 
 
-def scratch_folder() -> Path:
-    """A new folder that is removed at exit, since samples read their pictures long after."""
-    folder = Path(tempfile.mkdtemp(prefix="boxwood-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
-
-
 def unpack(path: Path) -> Path:
     """A folder with the zip's name and contents. Links become plain files."""
     try:
         with _opened(path) as archive:
             members = _checked(path, archive.infolist())
-            folder = scratch_folder() / path.name
-            folder.mkdir()
+            folder = stand_in(path)
             for member, parts in track(members, "Unpacking", len(members)):
                 target = folder.joinpath(*parts)
                 target.parent.mkdir(parents=True, exist_ok=True)

@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 
 from boxwood.formats import shapes
-from boxwood.formats.archives import scratch_folder
 from boxwood.formats.draft import Draft, Entry, enclosing
 from boxwood.formats.parsing import read_json
 from boxwood.formats.shapes import Mask, Piece, Shape
 from boxwood.formats.tree import Tree
 from boxwood.machine.progress import track
+from boxwood.machine.scratch import scratch_folder
 
 
 class _Shape(msgspec.Struct):

@@ -39,6 +39,7 @@ from boxwood.formats import (
 from boxwood.formats.builder import build
 from boxwood.formats.draft import CaltechSubset, Draft, Options
 from boxwood.formats.tree import Tree, pictures_near
+from boxwood.machine.scratch import as_given
 
 log = logging.getLogger(__name__)
 
@@ -138,17 +139,11 @@ def read_dataset(
     if not archives.is_zip(asked):
         return _read(asked, None, format, folder, options, strict)
     unpacked = archives.unpack(asked)
-
-    def shown(text: object) -> str:
-        return str(text).replace(str(unpacked), str(asked))
-
     try:
         data = _read(unpacked, asked, format, folder, options, strict)
     except BoxwoodError as error:
-        raise type(error)(shown(error)) from None
-    problems = (replace(p, file=shown(p.file), message=shown(p.message)) for p in data.problems)
-    files = (asked, *data.label_files)
-    return replace(data, root=Path(shown(data.root)), problems=tuple(problems), label_files=files)
+        raise type(error)(as_given(error)) from None
+    return replace(data, root=Path(as_given(data.root)), label_files=(asked, *data.label_files))
 
 
 def _read(
