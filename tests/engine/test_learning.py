@@ -93,6 +93,15 @@ def test_the_cut_has_the_best_f1(seed):
     assert f1 == pytest.approx(np.max(2 * precision * recall / (precision + recall + 1e-12)))
 
 
+@pytest.mark.parametrize("strongest_is_hit", [True, False])
+def test_easy_validation_pictures_leave_room_for_harder_objects(strongest_is_hit):
+    scores, hits = np.array([6.0, 6.1, 6.2, 6.3, 6.4]), np.array([*[True] * 4, strongest_is_hit])
+    fitted = calibrate(scores, hits, 5)
+    half_way, hopeless = logistic(fitted.slope * np.array([3.0, -20.0]) + fitted.bias)
+    assert fitted.threshold == pytest.approx(half_way)
+    assert hopeless < 0.05
+
+
 @pytest.mark.parametrize("hits", [[True], [False], [True, True], [True, False], [False, True]])
 def test_calibration_keeps_the_ranking_on_the_least_evidence(hits):
     fitted = calibrate(np.arange(len(hits), dtype=float), np.array(hits), 2)

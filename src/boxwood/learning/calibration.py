@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Values = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
+NEAR_ZERO, NEAR_ONE = 1e-12, 1e-8  # how close to each a probability is taken to be
+
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
@@ -32,7 +34,7 @@ def softmax(logits: NDArray[np.floating]) -> Values:
 
 def logit(probabilities: Values) -> Values:
     """Undo `logistic`, short of infinity."""
-    held = probabilities.clip(1e-12, 1 - 1e-8)
+    held = probabilities.clip(NEAR_ZERO, 1 - NEAR_ONE)
     return np.asarray(np.log(held) - np.log1p(-held))
 
 
@@ -50,7 +52,8 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
     """Fit one class by Platt's method.
 
     Args:
-        scores: (N,) raw scores of detections on pictures that training did not see.
+        scores: (N,) raw scores of detections on pictures that training did not see. 0 is even odds,
+            or the boundary of a margin.
         hits: (N,) which of them found an object.
         objects: How many objects those pictures hold.
     """
@@ -58,6 +61,10 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
 
     if not len(scores):
         return Calibration()
+    if hits[scores.argmin()]:
+        # Nothing shows where false alarms begin, so one is put where every method's doubt does.
+        below = min(0.0, scores.min() - max(scores.std(), 1.0))
+        scores, hits = np.append(scores, below), np.append(hits, False)
     centre, spread = float(scores.mean()), float(scores.std()) or 1.0
     # Softened targets keep the slope finite where hits and false alarms do not overlap.
     targets = np.where(hits, (hits.sum() + 1) / (hits.sum() + 2), 1 / ((~hits).sum() + 2))
