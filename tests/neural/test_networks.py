@@ -19,9 +19,10 @@ from safetensors.torch import save_file
 import boxwood
 from boxwood.catalog import METHODS
 from boxwood.errors import ModelError, UsageError
+from boxwood.learning.calibration import Calibration, logistic, logit
 from boxwood.machine import extras
 from boxwood.model.family import Job
-from boxwood.neural import trainer
+from boxwood.neural import onnx_export, trainer
 from boxwood.neural.one_stage import anchor_free, retinanet, ssd, yolo_v1, yolo_v2, yolo_v3
 from boxwood.neural.parts.matching import Targets
 from boxwood.neural.training import prepare
@@ -195,6 +196,18 @@ def test_the_documented_onnx_runtime_program_agrees(network, files, monkeypatch)
     found = sorted(names["found"], key=lambda row: -row[1])
     assert [row[0] for row in found] == [network.classes[label] for label in labels]
     np.testing.assert_allclose([row[2] for row in found], boxes, atol=0.5)
+
+
+def test_an_export_calibrates_hopeless_and_certain_scores_as_the_model_does():
+    scores = torch.tensor([0, 1e-10, 1e-7, 0.3, 1 - 1e-7, 1])
+
+    class Fixed(torch.nn.Module):
+        def find(self, picture):
+            return torch.zeros(6, 4), scores, torch.zeros(6, dtype=torch.long), None
+
+    _, exported, _ = onnx_export._Calibrated(Fixed(), [Calibration(0.1, 1)])(None)
+    expected = logistic(0.1 * logit(scores.double().numpy()) + 1)
+    np.testing.assert_allclose(exported, expected, atol=1e-5)
 
 
 def test_an_export_that_disagrees_is_not_written(network, tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from boxwood.learning.calibration import Calibration
+from boxwood.learning.calibration import NEAR_ONE, NEAR_ZERO, Calibration
 from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.neural.cnn_network import Cnn, CnnRecogniser
@@ -35,8 +35,8 @@ class _Calibrated(nn.Module):
             probabilities = (self.fits[:, 0] * logits[0] + self.fits[:, 1]).softmax(dim=0)
             return probabilities, maps[0] - maps[0].mean(dim=0)
         boxes, scores, labels, masks = self.network.find(picture)
-        held, fits = scores.clamp(1e-7, 1 - 1e-7), self.fits[labels]
-        scores = (fits[:, 0] * (held / (1 - held)).log() + fits[:, 1]).sigmoid()
+        raw = scores.clamp(min=NEAR_ZERO).log() - (1 - scores).clamp(min=NEAR_ONE).log()
+        scores = (self.fits[labels, 0] * raw + self.fits[labels, 1]).sigmoid()
         return (boxes, scores, labels) if masks is None else (boxes, scores, labels, masks)
 
 
