@@ -86,6 +86,18 @@ def test_a_senseless_orientation_is_ignored(tmp_path, tags):
     assert read_header(tmp_path / "a.jpg") == (30, 20, 1)
 
 
+@pytest.mark.parametrize("brand", [b"avif", b"mif1"])
+@pytest.mark.parametrize("orientation", UPRIGHT)
+def test_avif_is_read_upright(tmp_path, orientation, brand):
+    path = tmp_path / "a.AVIF"
+    Image.fromarray(RGB).save(path, exif=exif(orientation), quality=100, subsampling="4:4:4")
+    path.write_bytes(path.read_bytes().replace(b"ftypavif", b"ftyp" + brand))
+    expected = UPRIGHT[orientation](RGB)
+    assert is_picture(path)
+    assert read_header(path) == (expected.shape[1], expected.shape[0], orientation)
+    assert_allclose(read_picture(path), expected, atol=3)
+
+
 def test_heic_is_turned_once():
     # Stored 96 x 64 as red, green over blue, black, with a quarter turn in container and EXIF.
     assert read_header(HEIC)[:2] == (64, 96)
@@ -158,7 +170,7 @@ def test_white_level_covers_the_brightest_picture(tmp_path, top, white):
     assert white_level([tmp_path / "plain.png", tmp_path / "missing.png"]) is None
 
 
-@pytest.mark.parametrize("suffix", ["tif", "gif", "png", "webp"])
+@pytest.mark.parametrize("suffix", ["tif", "gif", "png", "webp", "avif"])
 def test_stacks_are_refused(tmp_path, suffix):
     path = tmp_path / f"a.{suffix}"
     Image.fromarray(RGB).save(path, save_all=True, append_images=[Image.fromarray(~RGB)])
@@ -183,7 +195,7 @@ def test_phone_jpegs_with_a_second_picture_or_a_trailer(tmp_path):
 
 
 @pytest.mark.parametrize("kept", [0, 0.02, 0.5, 0.9])
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "bmp", "gif", "heic"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp", "avif", "bmp", "gif", "heic"])
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_truncated_files_are_named(tmp_path, suffix, kept):
     path = tmp_path / f"cut.{suffix}"

@@ -23,6 +23,8 @@ _READERS = {
     rb"BM": ("PIL.BmpImagePlugin", "BmpImageFile"),
     rb"GIF8": ("PIL.GifImagePlugin", "GifImageFile"),
     rb"P[1-6]\s": ("PIL.PpmImagePlugin", "PpmImageFile"),
+    # AVIF may be the major brand, or only a compatible one beside the generic "mif1".
+    rb"....ftyp(....)*avi[fs]": ("PIL.AvifImagePlugin", "AvifImageFile"),
     rb"....ftyp(hei[cxms]|mif1)": ("pi_heif.as_plugin", "HeifImageFile"),
 }
 _TURNS = {
@@ -159,7 +161,7 @@ def turn(image: Image.Image, orientation: int) -> Image.Image:
 def _identify(file: BinaryIO) -> Any:
     """The reader for a file's first bytes. Each format's reader has attributes of its own."""
     file.seek(0)
-    start = file.read(16)
+    start = file.read(48)
     file.seek(0)
     if not start:
         raise PictureError("is empty. Copy it again.")
@@ -167,7 +169,8 @@ def _identify(file: BinaryIO) -> Any:
         if re.match(signature, start, re.DOTALL):
             return getattr(import_module(module), reader)(file)
     raise PictureError(
-        "is not a JPEG, PNG, TIFF, WebP, HEIC, BMP, GIF or PNM picture. Convert it to one of them."
+        "is not a JPEG, PNG, TIFF, WebP, AVIF, HEIC, BMP, GIF or PNM image. "
+        "Convert it to one of them."
     )
 
 

@@ -49,7 +49,7 @@ def _expand(given: str, wanted: _Filter, problems: list[str], *, alone: bool) ->
     path = Path(os.path.expanduser(spelt))  # noqa: PTH111 (Path's raises on "~draft.jpg")
     if given and path.is_dir():
         root, paths = path, sorted(_walk(path, wanted, problems))
-        lack = "holds no pictures. Give a folder of JPEG, PNG, TIFF, WebP, HEIC or BMP files."
+        lack = "holds no pictures. Give a folder of JPEG, PNG, TIFF, WebP, AVIF, HEIC or BMP files."
     elif given and path.exists():
         return [InputPicture(path, spelt.replace(os.sep, "/"), _output_name(Path(path.name)))]
     elif _WILDCARD.search(given):

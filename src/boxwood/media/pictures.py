@@ -20,7 +20,7 @@ Picture = str | os.PathLike[str] | Image.Image | NDArray[np.generic]
 
 PICTURE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".webp", ".heic", ".heif"}
-    | {".bmp", ".gif", ".pbm", ".pgm", ".ppm", ".pnm"}
+    | {".avif", ".bmp", ".gif", ".pbm", ".pgm", ".ppm", ".pnm"}
 )
 _CAMERA_WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
 

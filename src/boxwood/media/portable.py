@@ -11,7 +11,7 @@ from boxwood.media.pictures import Rgb, read_header
 from boxwood.media.sources import is_video
 
 _WIDELY_READ = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
-_LOSSY = (".jpg", ".jpeg", ".jfif", ".mpo", ".heic", ".heif")
+_LOSSY = (".jpg", ".jpeg", ".jfif", ".mpo", ".avif", ".heic", ".heif")
 # What would part a path or a list, hide a file, or make a label file pass for something else.
 _UNSAFE = re.compile(r"[/\\\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]|^[.#\s]|\s$")
 _LONGEST_STEM = 200  # bytes
@@ -22,7 +22,7 @@ def is_portable(path: Path) -> bool:
     if path.suffix.lower() not in _WIDELY_READ or read_header(path)[2] != 1:
         return False
     with path.open("rb") as file:
-        return file.read(8)[4:] != b"ftyp"  # HEIC under another name
+        return file.read(8)[4:] != b"ftyp"  # HEIC or AVIF under another name
 
 
 def portable_suffix(source: Path) -> str:
