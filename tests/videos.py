@@ -81,13 +81,14 @@ def write_seq(path, frames, format="PNG", padding=0):
 
 
 @contextmanager
-def camera(scheme, frames, recording=None):
+def camera(scheme, frames, recording=None, states_length=True):
     """The URL of a camera that wants a password, and hangs up each time it has sent `frames`.
 
     It speaks H.264 over RTSP, or Motion JPEG over HTTP; or serves a `recording`'s bytes.
     """
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Camera) as server:
         server.daemon_threads, server.frames, server.recording = True, frames, recording
+        server.states_length = states_length
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield f"{scheme}://{USER}:{PASSWORD}@127.0.0.1:{server.server_address[1]}/live"
@@ -107,7 +108,8 @@ class _Camera(socketserver.StreamRequestHandler):
         sequence = "".join(re.findall(r"CSeq: \d+\r\n", request))
 
         def reply(headers="", body=b"", status="200 OK"):
-            length = "" if "multipart" in headers else f"Content-Length: {len(body)}\r\n"
+            has_length = self.server.states_length and "multipart" not in headers
+            length = f"Content-Length: {len(body)}\r\n" if has_length else ""
             self.wfile.write(f"{version} {status}\r\n{sequence}{headers}{length}\r\n".encode())
             self.wfile.write(body)
 

@@ -1,9 +1,12 @@
+import errno
 import itertools
 import socket
 import subprocess
 import sys
 import time
 import traceback
+from contextlib import suppress
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -14,6 +17,7 @@ from videos import PASSWORD, camera, greys, number_of, write_seq, write_video
 
 from boxwood import BoxwoodError, read_video
 from boxwood.errors import PictureError, UsageError
+from boxwood.media import ffmpeg
 from boxwood.media.mp4 import open_mp4
 from boxwood.media.seq import open_seq
 from boxwood.media.sources import source_of, without_secrets
@@ -146,10 +150,102 @@ def test_a_live_source_reconnects_and_drops_stale_frames(scheme, caplog):
     assert PASSWORD not in caplog.text
 
 
-def test_a_recording_at_a_url_is_read_whole_and_once(tmp_path):
-    recording = write_video(tmp_path / "a.mp4", greys(20), movflags="faststart").read_bytes()
-    with camera("http", [], recording) as url:
-        assert [number_of(frame.read()) for frame in read_video(url)] == list(range(20))
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp4", "libx264", {"movflags": "faststart"}),
+        ("a.ts", "libx264", {}),
+        ("a.h264", "libx264", {}),
+        ("a.mkv", "libx264", {"live": "1"}),
+        ("a.mjpeg", "mjpeg", {}),
+    ],
+)
+def test_a_recording_at_a_url_is_read_whole_and_once(tmp_path, name, codec, options):
+    recording = write_video(tmp_path / name, greys(20), codec, **options).read_bytes()
+    with camera("http", [], recording) as url, read_video(f"{url}/{name}") as video:
+        assert not video.is_live
+        assert [number_of(frame.read()) for frame in video] == list(range(20))
+
+
+@pytest.mark.parametrize(("ending", "last"), [("/a.ts", 19), ("", 49)])
+def test_without_a_length_only_a_file_url_ends_when_it_starts_over(tmp_path, ending, last):
+    recording = write_video(tmp_path / "a.ts", greys(20)).read_bytes()
+    with camera("http", [], recording, states_length=False) as url:
+        assert [frame.number for frame in read_video(url + ending, stop=50)][-1] == last
+
+
+class PolledCamera:
+    """Stands in for FFmpeg's macOS camera, which answers EAGAIN between frames."""
+
+    def __init__(self, container, frames):
+        self.container, self.duration, self.size = container, None, -1
+        self.packets = itertools.islice(container.demux(), frames)
+
+    def __getattr__(self, name):
+        return getattr(self.container, name)
+
+    def demux(self):
+        yield from itertools.islice(self.packets, 1)
+        raise av.error.BlockingIOError(errno.EAGAIN, "Resource temporarily unavailable")
+
+
+def test_a_camera_with_no_frame_ready_is_lost_only_after_the_timeout(tmp_path, monkeypatch):
+    path = write_video(tmp_path / "a.avi", greys(10), "mjpeg")
+    monkeypatch.setattr(ffmpeg, "_open", lambda _: PolledCamera(av.open(path), frames=8))
+    monkeypatch.setattr(ffmpeg, "TIMEOUT", 0.5)
+    frames = []
+    with pytest.raises(PictureError, match="breaks off after frame 7"):
+        frames.extend(ffmpeg.Decoder(source_of("camera:test")).frames())
+    assert [number_of(frame.read()) for frame in frames] == list(range(8))
+
+
+@pytest.mark.parametrize("starts", [(20, 0), (0, 0, 0), (500, 0, 100)])
+def test_times_run_on_through_joined_recordings(tmp_path, starts):
+    joined = tmp_path / "joined.ts"
+    with joined.open("wb") as file:
+        for start in starts:
+            stamps = [1000 * start + 40 * number for number in range(10)]
+            file.write(write_video(tmp_path / "a.ts", greys(10), milliseconds=stamps).read_bytes())
+    times = np.array([frame.time for frame in read_video(joined)])
+    assert len(times) == 10 * len(starts)
+    assert times[:20] == pytest.approx(0.04 * np.arange(20))
+    assert (np.diff(times) > 0).all()
+
+
+@pytest.mark.parametrize(("quarters", "aspect"), [(0, Fraction(4, 3)), (1, Fraction(3, 4))])
+def test_a_drawing_keeps_the_pixel_aspect_ratio(tmp_path, run, quarters, aspect):
+    def stretch(stream):
+        stream.codec_context.sample_aspect_ratio = Fraction(4, 3)
+        stream.set_display_rotation(90 * quarters)
+
+    source = write_video(tmp_path / "a.mov", greys(2), prepare=stretch)
+    run("detect", source, "--model", "people", "--draw", tmp_path / "drawn")
+    with av.open(tmp_path / "drawn/a.mp4") as container:
+        assert container.streams.video[0].sample_aspect_ratio == aspect
+
+
+def test_a_fragmented_video_plays_after_its_process_dies(tmp_path):
+    script = """
+import os, pathlib, sys, numpy as np
+from boxwood.media.mp4 import open_mp4
+with open_mp4(pathlib.Path(sys.argv[1]), 25, threads=2, fragmented=True) as mp4:
+    for number in range(50):
+        mp4.write(np.full((48, 64, 3), 5 * number, np.uint8), number / 25)
+    os._exit(0)  # as after SIGKILL, nothing is flushed or closed
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path / "new/a.mp4"], check=True)
+    frames = list(read_video(tmp_path / "new/a.mp4"))
+    assert len(frames) >= 50 - 13
+    assert [number_of(frame.read()) for frame in frames] == list(range(len(frames)))
+    assert [frame.time for frame in frames] == pytest.approx(np.arange(len(frames)) / 25)
+
+
+def test_a_fragmented_video_keeps_every_frame_after_an_error(tmp_path):
+    with suppress(KeyboardInterrupt), open_mp4(tmp_path / "a.mp4", 25, fragmented=True) as mp4:
+        for rgb, seconds in zip(greys(4), (0, 0.04, 3, 3.2), strict=True):
+            mp4.write(rgb, seconds)
+        raise KeyboardInterrupt
+    assert [frame.time for frame in read_video(tmp_path / "a.mp4")] == [0, 0.04, 3, 3.2]
 
 
 @pytest.mark.parametrize("scheme", ["rtsp", "http"])

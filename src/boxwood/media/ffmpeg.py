@@ -1,29 +1,32 @@
 """Frames from FFmpeg, through PyAV: upright, timed, and with any damage noticed."""
 
+import math
 import struct
-import threading
 import time
 from collections.abc import Iterator
+from fractions import Fraction
 from functools import partial
 from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from boxwood.errors import PictureError
+from boxwood.media.colour import frame_to_rgb
 from boxwood.media.frames import Frame
 from boxwood.media.pictures import is_picture
 from boxwood.media.pixels import MAX_PIXELS, Rgb
-from boxwood.media.sources import Source
+from boxwood.media.sources import FILE_FORMATS, Source, is_video
 
 TIMEOUT = 10.0  # seconds of silence after which a stream counts as lost
+_POLL_INTERVAL = 0.002  # seconds between requests to a camera that has no frame ready
+_REORDER_FRAMES = 4  # a timestamp at most this far back is out of order, and not a restart
+_LONGEST_GAP = 3600  # seconds; in formats that can be joined, a longer one is a restart
 _STATE_THEIR_LENGTH = ("mov", "matroska", "avi", "flv", "asf")
 _UNTIMED = ("mpjpeg", "mjpeg", "jpeg_pipe")  # FFmpeg makes up 25 frames a second for these
 
 _Turn = tuple[bool, int, int]  # transpose; then the steps down and across, each 1 or -1
 _UPRIGHT = (False, 1, 1)
-_per_thread = threading.local()
 
 
 class Decoder:
@@ -37,8 +40,8 @@ class Decoder:
             raise PictureError(f"{source.name}: holds no video that can be decoded. Convert it.")
         assert isinstance(stream, av.VideoStream)
         self._stream, self._format = stream, container.format.name.partition(",")[0]
-        is_snapshot = self._format != "mpjpeg" and is_picture(Path(source.name))
-        self.is_live = not (source.path or container.duration or is_snapshot)
+        self.is_live = not self._is_recording()
+        self.first_packet = b""  # of video, once it is read
         self.rate = float(stream.guessed_rate or stream.average_rate or 25)
         self.count = stream.frames or None
         stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
@@ -48,24 +51,29 @@ class Decoder:
         self._number, self._time = -1, 0.0
         self._damaged_at: str | None = None
 
+    @property
+    def may_be_file(self) -> bool:
+        """Whether the URL and the format are those of a video file on a web server."""
+        name = self._source.name
+        return name.startswith("http") and is_video(Path(name)) and self._format in FILE_FORMATS
+
     def close(self) -> None:
         self._container.close()
 
     def frames(self) -> Iterator[Frame]:
         """Every frame that can be decoded; then a PictureError if some could not."""
         by_clock = self.is_live and self._format in _UNTIMED
-        origin, turn = None, _UPRIGHT
+        is_joinable = bool(self._container.format.flags & av.format.Flags.ts_discont.value)
+        timeline = _Timeline(1 / self.rate, is_joinable)
+        turn, pixel_aspect = _UPRIGHT, Fraction(self._stream.sample_aspect_ratio or 1)
         for decoded in self._decoded():
             self._number += 1
             if not self._number:
                 turn = _turn_of(decoded)
-            stamp = time.monotonic() if by_clock else self._stamp(decoded)
-            if stamp is None:
-                self._time += 1 / self.rate if self._number else 0
-            else:
-                origin = stamp - self._time if origin is None else origin
-                self._time = stamp - origin
-            yield Frame(self._number, round(self._time, 6), partial(_to_rgb, decoded, turn))
+                pixel_aspect = 1 / pixel_aspect if turn[0] else pixel_aspect
+            self._time = timeline.advance(time.monotonic() if by_clock else self._stamp(decoded))
+            read = partial(_upright_rgb, decoded, turn, self._source)
+            yield Frame(self._number, round(self._time, 6), read, pixel_aspect)
         if self._number < 0:
             raise self._broken("no frame can be decoded")
         if self._damaged_at:
@@ -74,10 +82,35 @@ class Decoder:
                 "later frames may be smeared, missing or numbered too low. Copy it again."
             )
 
+    def _is_recording(self) -> bool:
+        name = Path(self._source.name)
+        if self._source.path or self._container.duration:
+            return True
+        if self._format != "mpjpeg" and is_picture(name):
+            return True
+        if self._format in _UNTIMED and not is_video(name):
+            return False  # a camera's snapshot address gives a new image each time
+        length = self._container.size or 0  # HTTP's Content-Length; negative or None without one
+        return self._format in FILE_FORMATS and length > 0
+
+    def _packets(self) -> Iterator["av.Packet[av.stream.Stream]"]:
+        """Of every stream. The macOS camera driver answers EAGAIN until its next frame is ready."""
+        last_seen = time.monotonic()
+        while True:
+            try:
+                for packet in self._container.demux():
+                    yield packet
+                    last_seen = time.monotonic()
+                return
+            except av.error.BlockingIOError:
+                if time.monotonic() - last_seen > TIMEOUT:
+                    raise
+                time.sleep(_POLL_INTERVAL)
+
     def _decoded(self) -> Iterator[av.VideoFrame]:
         promised, reached, cause = self._stated_seconds(), 0.0, None
         try:
-            for packet in self._container.demux():  # sound too: the stated length covers it
+            for packet in self._packets():  # sound too: the stated length covers it
                 if promised and packet.is_corrupt:  # the file ends inside it
                     cause = "the file is cut short"
                     break
@@ -85,6 +118,7 @@ class Decoder:
                     end = (stamp + (packet.duration or 0)) * unit.numerator / unit.denominator
                     reached = max(reached, end)
                 if packet.stream is self._stream and packet.size:
+                    self.first_packet = self.first_packet or bytes(packet)
                     yield from self._decode(packet)
         except av.FFmpegError as error:
             cause = error.strerror
@@ -132,6 +166,32 @@ class Decoder:
         return PictureError(f"{self._source.name}: breaks off {self._place()} ({cause}). {remedy}")
 
 
+class _Timeline:
+    """Turns timestamps into seconds since the first frame, which never go back.
+
+    Timestamps restart where recordings were joined or a camera's clock was set. There, and for a
+    frame without a timestamp, time advances by one frame period.
+    """
+
+    def __init__(self, period: float, is_joinable: bool) -> None:
+        self._period = period
+        # FFmpeg takes a long step back in MPEG-TS for a counter overflow, and adds 26.5 hours.
+        self._longest_gap = _LONGEST_GAP if is_joinable else math.inf
+        self._origin: float | None = None
+        self._time = -period
+
+    def advance(self, stamp: float | None) -> float:
+        if stamp is not None and self._origin is not None:
+            step = stamp - self._origin - self._time
+            if -_REORDER_FRAMES * self._period <= step <= self._longest_gap:
+                self._time = max(self._time, stamp - self._origin)
+                return self._time
+        self._time += self._period
+        if stamp is not None:
+            self._origin = stamp - self._time
+        return self._time
+
+
 def _open(source: Source) -> av.container.InputContainer:
     if source.device and source.device not in ",".join(av.formats_available).split(","):
         raise PictureError(
@@ -171,11 +231,14 @@ def _turn_of(frame: av.VideoFrame) -> _Turn:
     return transposed, -1 if down < 0 else 1, -1 if across < 0 else 1
 
 
-def _to_rgb(frame: av.VideoFrame, turn: _Turn) -> Rgb:
-    # Left to itself, PyAV sets up a converter, and a pool of threads, for every frame.
-    if not hasattr(_per_thread, "converter"):
-        _per_thread.converter = VideoReformatter()
-    rgb: Rgb = _per_thread.converter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+def _upright_rgb(frame: av.VideoFrame, turn: _Turn, source: Source) -> Rgb:
+    try:
+        rgb = frame_to_rgb(frame, is_camera=bool(source.device))
+    except av.FFmpegError as error:
+        raise PictureError(
+            f"{source.name}: has colours that cannot be converted to RGB ({frame.format.name}, "
+            f"matrix {frame.colorspace}: {error.strerror}). Convert it to BT.709."
+        ) from None
     if turn == _UPRIGHT:
         return np.ascontiguousarray(rgb)
     from boxwood.media.bgr import packed  # loads Numba

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 from boxwood.media.pixels import Rgb
 
@@ -18,6 +19,7 @@ class Frame:
     number: int  # from 0, counting every frame decoded
     time: float  # seconds since the first frame, by the frame's own stamp
     read: Callable[[], Rgb] = field(repr=False)
+    pixel_aspect: Fraction = Fraction(1)  # an upright pixel's width over its height, as played
 
 
 def frame_name(video: str, number: int) -> str:

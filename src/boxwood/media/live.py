@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
+from dataclasses import replace
 from queue import Empty, Queue
 
 from boxwood.errors import PictureError
@@ -27,6 +28,8 @@ class Receiver:
         self._failure: Exception | None = None
         self._received = self._dropped = 0
         self._began = self._time = 0.0
+        self._finished_start = b""  # the first packet of the last connection that ended cleanly
+        self._is_replay = False
         # A daemon, since FFmpeg cannot be called back from a silent connection.
         self._thread = threading.Thread(target=self._run, args=[decoder], daemon=True)
 
@@ -60,16 +63,30 @@ class Receiver:
             if not self._received:
                 self._began = time.monotonic()
             elif not frame.number:
+                if self._detect_replay(decoder):
+                    return
                 offset = max(time.monotonic() - self._began, self._time + 1 / decoder.rate)
             self._time = round(offset + frame.time, 6)
             if self._received in self._wanted:
                 with suppress(Empty):
                     self._newest.get_nowait()
                     self._dropped += 1
-                self._newest.put(Frame(self._received, self._time, frame.read))
+                self._newest.put(replace(frame, number=self._received, time=self._time))
             self._received += 1
             if self._is_done():
                 return
+        self._finished_start = decoder.first_packet
+
+    def _detect_replay(self, decoder: Decoder) -> bool:
+        """A file that is served without a length looks live, until it starts over."""
+        if decoder.may_be_file and decoder.first_packet == self._finished_start:
+            log.warning(
+                "%s: is a recording, but its server states no length, so it was read as a live "
+                "source. Download it to get every frame.",
+                self._source.name,
+            )
+            self._is_replay = True
+        return self._is_replay
 
     def _reconnect(self) -> Decoder | None:
         if self._is_done():
@@ -85,4 +102,4 @@ class Receiver:
         return None
 
     def _is_done(self) -> bool:
-        return self._closed.is_set() or self._received > self._wanted[-1]
+        return self._closed.is_set() or self._is_replay or self._received > self._wanted[-1]

@@ -1,4 +1,4 @@
-"""Writing frames as an MP4 that a browser plays: H.264, 4:2:0, even sides, index first."""
+"""Writing frames as an MP4 that a browser plays: H.264, 4:2:0, even sides."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,21 +10,35 @@ import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc, VideoReformatter
 
 from boxwood.errors import OutputError
+from boxwood.media.colour import Matrix
 from boxwood.media.pixels import Rgb
 from boxwood.storage import replacing
 
 _TICK = Fraction(1, 90_000)  # seconds
-_BT709 = 1  # FFmpeg's AVCOL_SPC_BT709
+_INDEX_FIRST = {"movflags": "+faststart"}
+_FRAGMENTED = {
+    "movflags": "+empty_moov+default_base_moof+frag_keyframe",
+    "frag_duration": "500000",  # microseconds
+    "flush_packets": "1",
+}
 
 
 @contextmanager
-def open_mp4(path: Path, rate: float, threads: int = 1) -> Iterator["Mp4"]:
-    """The file appears on success, if it was given a frame. `rate` is in frames a second."""
+def open_mp4(
+    path: Path, rate: float, threads: int = 1, *, fragmented: bool = False
+) -> Iterator["Mp4"]:
+    """A writer of frames. No file is made unless it is given one.
+
+    Args:
+        rate: Frames a second, on average.
+        fragmented: Write straight to `path` in fragments of half a second, so that the file plays
+            while it grows and after a crash. Otherwise it appears only when the block ends well.
+    """
     if "libx264" not in av.codecs_available:
         raise OutputError(f"{path}: this build of PyAV has no H.264 encoder. Install its wheel.")
     try:
         with ExitStack() as stack:
-            yield Mp4(stack, path, rate, threads)
+            yield Mp4(stack, path, rate, threads, fragmented)
     except av.FFmpegError as error:
         raise OutputError(
             f"{path}: cannot be encoded ({error.strerror}). Leave out --draw."
@@ -32,19 +46,23 @@ def open_mp4(path: Path, rate: float, threads: int = 1) -> Iterator["Mp4"]:
 
 
 class Mp4:
-    def __init__(self, stack: ExitStack, path: Path, rate: float, threads: int) -> None:
+    def __init__(
+        self, stack: ExitStack, path: Path, rate: float, threads: int, fragmented: bool
+    ) -> None:
         self._stack, self._path, self._rate, self._threads = stack, path, rate, threads
+        self._fragmented = fragmented
         self._stream: av.VideoStream | None = None
         self._converter = VideoReformatter()
         self._origin, self._ticks = 0.0, -1
 
-    def write(self, rgb: Rgb, time: float) -> None:
-        """Add a frame at `time` seconds. If the size changes, it is scaled to the first frame's."""
+    def write(self, rgb: Rgb, time: float, pixel_aspect: Fraction = Fraction(1)) -> None:
+        """Add a frame at `time` seconds. The first sets the size and the pixel aspect ratio."""
         height, width, _ = rgb.shape
         if height % 2 or width % 2:
             rgb = np.pad(rgb, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
         if self._stream is None:
-            self._stream, self._origin = self._start(rgb.shape[1], rgb.shape[0]), time
+            self._stream = self._start(rgb.shape[1], rgb.shape[0], pixel_aspect)
+            self._origin = time
         frame = self._converter.reformat(
             av.VideoFrame.from_ndarray(rgb, format="rgb24"),
             self._stream.width,
@@ -58,19 +76,26 @@ class Mp4:
         frame.pts, frame.time_base = self._ticks, _TICK
         self._encode(frame)
 
-    def _start(self, width: int, height: int) -> av.VideoStream:
-        draft = self._stack.enter_context(replacing(self._path))
+    def _start(self, width: int, height: int, pixel_aspect: Fraction) -> av.VideoStream:
+        # B-frames would muddle the length of a video whose frames come unevenly.
+        options = {"preset": "veryfast", "bf": "0"}
+        if self._fragmented:
+            _make_parent(self._path)
+            target, layout = self._path, _FRAGMENTED
+            options["tune"] = "zerolatency"  # the encoder holds no frames back
+        else:
+            target, layout = self._stack.enter_context(replacing(self._path)), _INDEX_FIRST
         self._container = self._stack.enter_context(
-            av.open(f"file:{draft}", "w", "mp4", container_options={"movflags": "+faststart"})
+            av.open(f"file:{target}", "w", "mp4", container_options=layout)
         )
         rate = Fraction(self._rate).limit_denominator(1001) or Fraction(1, 1000)
-        # B-frames would muddle the length of a video whose frames come unevenly.
-        stream = self._container.add_stream("libx264", rate, {"preset": "veryfast", "bf": "0"})
+        stream = self._container.add_stream("libx264", rate, options)
         assert isinstance(stream, av.VideoStream)
         codec = stream.codec_context
         codec.width, codec.height, codec.pix_fmt, codec.time_base = width, height, "yuv420p", _TICK
-        codec.colorspace, codec.color_range = _BT709, ColorRange.MPEG
+        codec.colorspace, codec.color_range = Matrix.BT709, ColorRange.MPEG
         codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
+        codec.sample_aspect_ratio = pixel_aspect
         codec.thread_count = self._threads
         self._stack.push(lambda failure, *_: None if failure else self._encode(None))
         return stream
@@ -78,3 +103,12 @@ class Mp4:
     def _encode(self, frame: av.VideoFrame | None) -> None:
         assert self._stream
         self._container.mux(self._stream.encode(frame))
+
+
+def _make_parent(path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OutputError(
+            f"{path}: cannot be written ({error.strerror}). Choose another place."
+        ) from error

@@ -14,12 +14,13 @@ VIDEO_SUFFIXES = frozenset(
     | {".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mxf", ".dav", ".y4m", ".seq"}
     | {".h264", ".264", ".h265", ".265", ".hevc", ".mjpg", ".mjpeg"}
 )
+# FFmpeg's names for the formats that hold their own frames, as a playlist does not.
+FILE_FORMATS = frozenset(
+    {"mov", "matroska", "avi", "asf", "flv", "ogg", "mpeg", "mpegts", "mxf", "dhav"}
+    | {"mpegvideo", "m4v", "yuv4mpegpipe", "h264", "hevc", "mjpeg", "jpeg_pipe"}
+)
 # FFmpeg goes by content, not by name, and would follow a playlist called `clip.mp4` anywhere.
-_FILE_OPTIONS = {
-    "protocol_whitelist": "file",
-    "format_whitelist": "mov,matroska,avi,asf,flv,ogg,mpeg,mpegts,mpegvideo,m4v,mxf,dhav,"
-    "yuv4mpegpipe,h264,hevc,mjpeg,jpeg_pipe",
-}
+_FILE_OPTIONS = {"protocol_whitelist": "file", "format_whitelist": ",".join(sorted(FILE_FORMATS))}
 _STREAM_OPTIONS = {
     "protocol_whitelist": "http,https,httpproxy,tcp,tls,udp,rtp,rtmp,rtmps,crypto",
     "rtsp_flags": "prefer_tcp",  # over UDP, lost packets smear the picture

@@ -73,7 +73,9 @@ class Run:
                 from boxwood.media.mp4 import open_mp4  # loads PyAV
 
                 rate = video.rate / self.frames.step
-                mp4 = stack.enter_context(open_mp4(self.drawings / drawing, rate, threads))
+                mp4 = stack.enter_context(
+                    open_mp4(self.drawings / drawing, rate, threads, fragmented=video.is_live)
+                )
             if video.is_live:
                 stack.enter_context(ended_by_signals(video))
                 log.info("%s: live. Ctrl-C ends the run and keeps the results.", video.name)
@@ -86,7 +88,7 @@ class Run:
                     continue
                 frame, found, drawn = outcome
                 if drawn is not None:
-                    mp4.write(drawn, frame.time)
+                    mp4.write(drawn, frame.time, frame.pixel_aspect)
                 yield Result(video.name, found, frame.number, frame.time)
 
     def _in_picture(self, picture: InputPicture, rgb: Rgb) -> Result:
