@@ -42,6 +42,7 @@ class Decoder:
         self._stream, self._format = stream, container.format.name.partition(",")[0]
         self.is_live = not self._is_recording()
         self.first_packet = b""  # of video, once it is read
+        self.timed_out = False
         self.rate = float(stream.guessed_rate or stream.average_rate or 25)
         self.count = stream.frames or None
         stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
@@ -121,7 +122,7 @@ class Decoder:
                     self.first_packet = self.first_packet or bytes(packet)
                     yield from self._decode(packet)
         except av.FFmpegError as error:
-            cause = error.strerror
+            cause, self.timed_out = error.strerror, isinstance(error, av.ExitError)
         yield from self._decode(None)
         if not cause and promised - reached > max(0.5, 2 / self.rate):
             cause = f"it should last {promised:.2f} s"

@@ -28,7 +28,7 @@ class Receiver:
         self._failure: Exception | None = None
         self._received = self._dropped = 0
         self._began = self._time = 0.0
-        self._finished_start = b""  # the first packet of the last connection that ended cleanly
+        self._previous_start = b""  # the first packet of the previous connection
         self._is_replay = False
         # A daemon, since FFmpeg cannot be called back from a silent connection.
         self._thread = threading.Thread(target=self._run, args=[decoder], daemon=True)
@@ -52,6 +52,8 @@ class Receiver:
             while decoder:
                 with closing(decoder), suppress(PictureError):
                     self._receive(decoder)
+                # A stalled stream may well send its last key frame again, which is no replay.
+                self._previous_start = b"" if decoder.timed_out else decoder.first_packet
                 decoder = self._reconnect()
         except Exception as error:
             self._failure = error
@@ -75,11 +77,10 @@ class Receiver:
             self._received += 1
             if self._is_done():
                 return
-        self._finished_start = decoder.first_packet
 
     def _detect_replay(self, decoder: Decoder) -> bool:
         """A file that is served without a length looks live, until it starts over."""
-        if decoder.may_be_file and decoder.first_packet == self._finished_start:
+        if decoder.may_be_file and decoder.first_packet == self._previous_start:
             log.warning(
                 "%s: is a recording, but its server states no length, so it was read as a live "
                 "source. Download it to get every frame.",
