@@ -1,0 +1,44 @@
+"""Files saved by a release open in every later one, and give the answers that they gave then."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import boxwood
+
+FOLDER = Path(__file__).parent / "v1"
+ANSWERS = json.loads((FOLDER / "answers.json").read_text())
+
+
+@pytest.mark.parametrize("name", ANSWERS["detectors"])
+def test_a_released_detector_gives_its_answers(name):
+    expected = ANSWERS["detectors"][name]
+    model = boxwood.load(FOLDER / name, threads=1)
+    found = model.detect(FOLDER / "scene.png", threshold=0)[:2]
+    assert list(model.classes) == expected["classes"]
+    assert model.thresholds == expected["thresholds"]
+    assert found.labels.tolist() == expected["labels"]
+    np.testing.assert_allclose(found.boxes, expected["boxes"], atol=0.05)
+    np.testing.assert_allclose(found.scores, expected["scores"], atol=1e-3)
+    areas = [np.asarray(mask).sum() for mask in found.masks or ()]
+    np.testing.assert_allclose(areas, expected.get("mask_areas", []), atol=2)
+
+
+@pytest.mark.parametrize("name", ANSWERS["classifiers"])
+def test_a_released_classifier_gives_its_answers(name):
+    expected = ANSWERS["classifiers"][name]
+    model = boxwood.load(FOLDER / name, threads=1)
+    probabilities = model.classify(FOLDER / "portrait.png").probabilities
+    assert list(model.classes) == expected["classes"]
+    np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-3)
+
+
+def test_a_released_index_gives_its_answers():
+    (expected,) = ANSWERS["matches"]
+    (match,) = boxwood.load_index(FOLDER / "textures.index").search(FOLDER / "query.jpg")
+    assert match.path == FOLDER / "indexed" / expected["file"]
+    # The query's key points come from whichever OpenCV is installed.
+    assert match.score == pytest.approx(expected["score"], rel=0.1)
+    np.testing.assert_allclose(match.outline, expected["outline"], atol=1)
