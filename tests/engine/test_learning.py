@@ -2,12 +2,13 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy.stats import norm
 from sklearn.linear_model import Ridge
 from sklearn.metrics import precision_recall_curve, roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 
 from boxwood.learning.boosting import Recipe, boost, forest_of
-from boxwood.learning.calibration import best_cut, calibrate, logistic
+from boxwood.learning.calibration import best_cut, calibrate, logistic, logit
 from boxwood.learning.ridge import fit_ridge
 
 
@@ -97,9 +98,33 @@ def test_the_cut_has_the_best_f1(seed):
 def test_easy_validation_pictures_leave_room_for_harder_objects(strongest_is_hit):
     scores, hits = np.array([6.0, 6.1, 6.2, 6.3, 6.4]), np.array([*[True] * 4, strongest_is_hit])
     fitted = calibrate(scores, hits, 5)
-    half_way, hopeless = logistic(fitted.slope * np.array([3.0, -20.0]) + fitted.bias)
-    assert fitted.threshold == pytest.approx(half_way)
+    boundary, half_way, hopeless = logistic(fitted.slope * np.array([0, 3.1, -20]) + fitted.bias)
+    assert boundary < fitted.threshold < half_way
     assert hopeless < 0.05
+
+
+def test_a_threshold_from_five_objects_misses_few_easy_ones():
+    rng = np.random.default_rng(0)
+    recalls, false_positive_rates = [], []
+    for _ in range(100):
+        scores = np.append(rng.normal(4, 1.5, 5), rng.normal(-3, 1, 30))
+        fitted = calibrate(scores, np.arange(35) < 5, 5)
+        cut = (logit(np.array(fitted.threshold)) - fitted.bias) / fitted.slope
+        recalls.append(norm.sf(cut, 4, 1.5))
+        false_positive_rates.append(norm.sf(cut, -3, 1))
+    assert min(recalls) > 0.95
+    assert np.mean(false_positive_rates) < 0.005
+
+
+def test_with_many_objects_the_threshold_has_the_best_f1():
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=20000)
+    hits = rng.random(len(scores)) < logistic(2 * scores - 1)
+    fitted = calibrate(scores, hits, hits.sum())
+    kept = logistic(fitted.slope * scores + fitted.bias) >= fitted.threshold
+    precision, recall, _ = precision_recall_curve(hits, scores)
+    best = np.max(2 * precision * recall / (precision + recall + 1e-12))
+    assert 2 * hits[kept].sum() / (hits.sum() + kept.sum()) == pytest.approx(best, abs=0.003)
 
 
 @pytest.mark.parametrize("hits", [[True], [False], [True, True], [True, False], [False, True]])

@@ -11,6 +11,9 @@ Values = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 NEAR_ZERO, NEAR_ONE = 1e-12, 1e-8  # how close to each a probability is taken to be
+_CUTS = 400  # candidate thresholds
+_BANDWIDTH = 1.5  # for a single hit, in standard deviations of the hits' scores
+_FALSE_POSITIVE_SHARE = 0.3  # of the hits' bandwidth
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,31 @@ def best_cut(scores: Values, hits: Flags, objects: int) -> float:
     return float(ranked[best] + following[best]) / 2
 
 
+def smoothed_best_cut(scores: Values, hits: Flags, objects: int) -> float:
+    """The raw score with the best F1 when each score is blurred by its sampling error.
+
+    A handful of validation objects says little about the weakest that will come, so each score
+    counts as a Gaussian, which narrows as the hits grow in number. False positives are blurred
+    less, because every image offers many chances of one. There must be one of each kind.
+    """
+    from scipy.special import ndtr
+
+    separation = abs(np.median(scores[hits]) - np.median(scores[~hits]))
+    spread = max(scores[hits].std(), separation / 4, 1e-3)
+    hit_bandwidth = _BANDWIDTH * spread / np.cbrt(hits.sum())
+    edges = np.histogram_bin_edges(scores, _CUTS)
+    cuts = (edges[:-1] + edges[1:]) / 2
+
+    def expected_above_cuts(own: Values, bandwidth: float) -> Values:
+        counts, _ = np.histogram(own, edges)
+        return np.asarray(ndtr((cuts - cuts[:, None]) / bandwidth) @ counts)
+
+    true_positives = expected_above_cuts(scores[hits], hit_bandwidth)
+    false_positives = expected_above_cuts(scores[~hits], _FALSE_POSITIVE_SHARE * hit_bandwidth)
+    f1 = 2 * true_positives / (objects + true_positives + false_positives)
+    return float(np.median(cuts[f1 >= f1.max() - 1e-9]))
+
+
 def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
     """Fit one class by Platt's method.
 
@@ -77,5 +105,5 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
     bias = float(fit.intercept_[0]) - slope * centre
     if not hits.any():
         return Calibration(slope, bias)
-    cut = np.float64(best_cut(scores, hits, objects))
+    cut = np.float64(smoothed_best_cut(scores, hits, objects))
     return Calibration(slope, bias, float(logistic(np.array(slope * cut + bias))))
