@@ -1,3 +1,4 @@
+import json
 from itertools import combinations
 
 import numpy as np
@@ -37,3 +38,13 @@ def test_splits_share_no_coin_and_no_photograph():
 
 def test_the_same_seed_gives_the_same_files(demo, tmp_path):
     assert contents(write_demo_set(tmp_path)) == contents(demo)
+
+
+def test_the_demo_trains_a_detector_that_finds_unseen_coins(run, tmp_path):
+    result = json.loads(run("demo", "--json").stdout)
+    assert result["images"] == SPLITS["test"].pictures
+    assert result["ap50"] > 0.9
+    assert Image.open(tmp_path / result["drawing"]).size == (400, 300)
+    assert (
+        "coin" in run("detect", "boxwood-demo/coins/images/test", "--model", result["model"]).stdout
+    )
