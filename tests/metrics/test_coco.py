@@ -7,6 +7,7 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+import boxwood
 from boxwood.metrics import score
 from boxwood.results import Detections, Mark, Truth
 
@@ -100,25 +101,27 @@ def test_another_iou_adds_a_figure_and_changes_none():
     assert score(truths, found, CLASSES, iou=0.3).figures == pytest.approx(expected, abs=1e-9)
 
 
+def test_tied_scores_are_ranked_by_image_id_whatever_the_order_of_the_file(tmp_path):
+    box = {"category_id": 1, "bbox": [0, 0, 10, 10]}
+    labelled = {
+        "images": [
+            {"id": n, "file_name": f"{9 - n}.jpg", "width": 50, "height": 50} for n in (2, 1)
+        ],
+        "annotations": [box | {"id": 1, "image_id": 2, "area": 100, "iscrowd": 0}],
+        "categories": [{"id": 1, "name": "cat"}],
+    }
+    results = [box | {"image_id": n, "score": 0.5} for n in (2, 1)]
+    (tmp_path / "labels.json").write_text(json.dumps(labelled))
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    data = boxwood.read_dataset(tmp_path / "labels.json", need_pictures=False)
+    # The false positive in image 1 comes first, so precision is a half at every recall.
+    assert boxwood.evaluate(tmp_path / "results.json", data).ap == pytest.approx(0.5)
+
+
 def test_published_figures(shared_data):
     folder = shared_data / "oracles/coco"
-    labelled = json.loads((folder / "sampled_gts_bbox_area.json").read_text())
-    results = json.loads((folder / "instances_val2014_fakebbox100_results.json").read_text())
-    label_of = {category["id"]: i for i, category in enumerate(labelled["categories"])}
-
-    def boxes_and_labels(records):
-        boxes = [(x, y, x + w, y + h) for x, y, w, h in (record["bbox"] for record in records)]
-        return boxes, [label_of[record["category_id"]] for record in records]
-
-    truths, found = [], []
-    for picture in sorted(image["id"] for image in labelled["images"]):
-        objects = [record for record in labelled["annotations"] if record["image_id"] == picture]
-        truths.append(Truth.of(*boxes_and_labels(objects)))
-        own = [record for record in results if record["image_id"] == picture]
-        boxes, labels = boxes_and_labels(own)
-        found.append(Detections(boxes, [record["score"] for record in own], labels))
-
-    scores = score(truths, found, [category["name"] for category in labelled["categories"]])
+    data = boxwood.read_dataset(folder / "sampled_gts_bbox_area.json", need_pictures=False)
+    scores = boxwood.evaluate(folder / "instances_val2014_fakebbox100_results.json", data)
     published = [
         *(0.503647, 0.696973, 0.571667, 0.593252, 0.557991, 0.489363),
         *(0.386813, 0.593680, 0.595353, 0.654764, 0.603130, 0.553744),

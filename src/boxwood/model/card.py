@@ -21,6 +21,10 @@ class Card:
     white: Annotated[int, Meta(ge=1, le=65535)] | None = None  # the 16-bit sample that becomes 255
     training: dict[str, Any] = field(default_factory=dict)  # what it learnt from, for people
     validation: dict[str, Any] = field(default_factory=dict)  # its scores on held-out pictures
+    # The images that training held out: a perceptual hash by a digest of each one's name.
+    held_out: dict[str, Annotated[bytes, Meta(min_length=32, max_length=32)]] = field(
+        default_factory=dict
+    )
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
 
 import numpy as np
@@ -10,12 +10,14 @@ import numpy as np
 from boxwood.data.dataset import Dataset, Task
 from boxwood.data.families import families, order_of, original_of, video_of
 from boxwood.data.fingerprints import Fingerprints, among, fingerprint
-from boxwood.data.names import some
+from boxwood.data.names import some, standard_split
 from boxwood.data.splits import hold_out, hold_out_stretches
 from boxwood.errors import DataError
 from boxwood.formats import read_backgrounds, read_dataset
 from boxwood.media.pictures import white_level
 from boxwood.model.family import Job
+from boxwood.model.trained import Model
+from boxwood.workflows.held_out import find_held_out, record_held_out
 from boxwood.workflows.pictures import over_pictures, with_white
 
 log = logging.getLogger(__name__)
@@ -32,15 +34,28 @@ class Parts:
     fingerprints: Fingerprints  # of `train`
     white: int | None
     notes: tuple[str, ...] = ()  # what a reader of the validation scores must know
+    held_out: dict[str, bytes] = field(default_factory=dict)  # for the card
 
 
 def as_dataset(data: Dataset | str | os.PathLike[str]) -> Dataset:
     return data if isinstance(data, Dataset) else read_dataset(data)
 
 
-def part_to_score(data: Dataset, split: Split | None) -> tuple[Dataset, str]:
-    """`split`, else `test`, else `val`, else everything; and which it was, in words."""
+def part_to_score(data: Dataset, split: Split | None, model: Model | None) -> tuple[Dataset, str]:
+    """The images to score, and which they are, in words.
+
+    They are `split`, else `test`, else `val`, else all. Where the data set has no `val`, the
+    images that the training of `model` held out of it take that name.
+    """
+    if split == "all" and "all" not in data.splits:
+        return data, "all pictures"
     name = split or next((name for name in ("test", "val") if data.splits.get(name)), None)
+    if name is None:
+        wants_val = not data.whole  # a subset is the caller's own choice of images
+    else:
+        wants_val = standard_split(os.fspath(name)) == "val" and not data.splits.get("val")
+    if model and wants_val and (held_out := find_held_out(model, data)):
+        return data.subset(held_out), "the images that training held out"
     return (data.split(name), f"split {name}") if name else (data, "all pictures")
 
 
@@ -69,7 +84,8 @@ def divide(
             )
         log.info("Training on %d pictures, validating on %d.", len(learnt), len(held_out))
         notes = _overlap(held_out, np.stack(listed), learnt, prints)
-        return Parts(learnt, held_out, prints, white, notes)
+        record = {} if data.splits.get("val") else record_held_out(held_out, np.stack(listed))
+        return Parts(learnt, held_out, prints, white, notes, record)
 
     groups = families(learnt, prints)
     held = hold_out(learnt, groups, job.seed)
@@ -90,7 +106,9 @@ def divide(
             f"{stretch.sum()} validation pictures are a stretch of it, with {gap.sum()} beside "
             "them left unused. Expect lower scores on another scene.",
         )
-    return Parts(rest, held_out, prints[kept], white, notes)
+    return Parts(
+        rest, held_out, prints[kept], white, notes, record_held_out(held_out, prints[held])
+    )
 
 
 def _overlap(

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from boxwood.data.dataset import Dataset
@@ -16,6 +17,7 @@ from boxwood.metrics.caltech import PEDESTRIAN_ASPECT, score_caltech
 from boxwood.metrics.classification import ClassificationScores
 from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
+from boxwood.model.trained import Model
 from boxwood.results import Detections
 from boxwood.workflows.classification import answers_in, run_classifier
 from boxwood.workflows.dividing import Split, as_dataset, need_task, part_to_score
@@ -66,7 +68,8 @@ def evaluate(
     Args:
         model: A model, a predictions file, or detections by picture path. The labels of those
             index the data set's classes; the other two are tied to it by class name.
-        split: The pictures to score. By default `test`, else `val`, else all.
+        split: The pictures to score. By default `test`, else `val`, else those that the
+            model's training held out, else all. "all" names every one.
         protocol: "coco", "voc07", "voc12" or "caltech".
         iou: A further overlap to score at, as `ap_at_iou`; for "caltech", in place of 0.5.
         report: An HTML file to write, with curves, errors by kind and the worst mistakes.
@@ -93,7 +96,7 @@ def score_on(
         reporting.check_report(report, data, model, split)
     if isinstance(model, Detector | Mapping):
         need_task(data, "detect")
-    data, part = part_to_score(data, split)
+    data, part = part_to_score(data, split, model if isinstance(model, Model) else None)
     log.info("Scoring %s (%d).", part, len(data))
     if isinstance(model, Classifier) or data.task == "classify":
         need_task(data, "classify")
@@ -114,12 +117,20 @@ def score_on(
 
 
 def run_trial(model: Detector | Predictions, data: Dataset) -> Trial:
+    data = _in_order_of_ids(data)
     if isinstance(model, Detector):
         return Trial(*run_tied(model, data, partial(model.detect, threshold=0), "Detecting"))
     if isinstance(model, Mapping):
         return _from_mapping({os.fspath(name): found for name, found in model.items()}, data)
     by_name, classes = read_predictions(model, data)
     return Trial(data.with_classes(classes), [by_name[sample.name] for sample in data])
+
+
+def _in_order_of_ids(data: Dataset) -> Dataset:
+    """pycocotools ranks detections with equal scores by image id, whatever the file's order."""
+    if {type(sample.source_id) for sample in data} not in ({int}, {str}):
+        return data
+    return replace(data, samples=tuple(sorted(data, key=attrgetter("source_id"))))
 
 
 def _from_mapping(by_path: Mapping[str, Detections], data: Dataset) -> Trial:

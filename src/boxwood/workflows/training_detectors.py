@@ -35,7 +35,8 @@ def train_detector(parts: Parts, method: Method, settings: object, job: Job) -> 
     with limited_to(1):  # the work is spread over pictures and trees, not inside BLAS
         learning = replace(job, deadline=job.deadline.share(_LEARNING))
         finder, history = method.detecting.train(parts.train, parts.val, settings, learning)
-        card = Card(method.name, classes, (Calibration(),) * len(classes), white=parts.white)
+        identity = (Calibration(),) * len(classes)
+        card = Card(method.name, classes, identity, white=parts.white, held_out=parts.held_out)
         model = Detector(finder, card, job.threads, parts.fingerprints)
         val, raw = over_pictures(parts.val, model.raw, "Validating", job.threads)
         model = replace(
