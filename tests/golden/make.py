@@ -28,8 +28,10 @@ def small_settings(method):
         settings["backbone"] = "test_efficientnet"
     if "width" in settings:
         settings["width"] = 16
-    if method in ("fast-rcnn", "faster-rcnn", "mask-rcnn"):
+    if method == "fast-rcnn":
         settings["hidden"] = 16
+    if method in ("faster-rcnn", "mask-rcnn"):
+        settings |= {"hidden": 48, "steps": 400, "rate": 2e-3}
     return settings
 
 
