@@ -152,6 +152,51 @@ def test_a_timm_backbone_in_the_old_spelling_needs_no_network(folder, monkeypatc
     assert boxwood.load(folder).classes == ("disc", "bar")
 
 
+@pytest.mark.parametrize(("levels", "stages"), [(4, [2, 3, 4]), (1, [4])])
+@pytest.mark.parametrize(
+    "spelling",
+    [{}, {"use_timm_backbone": True}, {"backbone_kwargs": {"in_chans": 3}}],
+)
+def test_older_deformable_detr_configurations(tmp_path, monkeypatch, levels, stages, spelling):
+    backbone = {"model_type": "timm_backbone", "backbone": "test_resnet", "out_indices": stages}
+    sizes = tiny("Detr") | {"backbone_config": backbone, "num_feature_levels": levels}
+    sizes["decoder_layers"] = 2  # transformers cannot tie the heads of a single layer
+    config = transformers.DeformableDetrConfig(id2label=NAMES, **sizes)
+    transformers.DeformableDetrForObjectDetection(config).save_pretrained(tmp_path)
+    size = {"shortest_edge": 96, "longest_edge": 128}
+    transformers.DeformableDetrImageProcessor(size=size).save_pretrained(tmp_path)
+    image, _ = scene(np.random.default_rng(0))
+    expected = boxwood.load(tmp_path).detect(image, threshold=0)
+    saved = json.loads((tmp_path / "config.json").read_text())
+    del saved["backbone_config"]
+    saved |= {"backbone": "test_resnet", **spelling}
+    (tmp_path / "config.json").write_text(json.dumps(saved))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("used the network"))
+    found = boxwood.load(tmp_path).detect(image, threshold=0)
+    assert len(found)
+    np.testing.assert_array_equal(found.boxes, expected.boxes)
+
+
+@pytest.mark.parametrize("shape", [(200, 400), (400, 200)])
+@pytest.mark.parametrize("kind", ["Detr", "Yolos"])
+def test_boxes_of_a_model_trained_on_padded_images(tmp_path, kind, shape):
+    """The network is set to answer with the training target that the processor makes of a box."""
+    processor = getattr(transformers, f"{kind}ImageProcessor")(
+        size={"max_height": 64, "max_width": 64}, pad_size={"height": 64, "width": 64}
+    )
+    image = np.zeros((*shape, 3), np.uint8)
+    label = {"bbox": [50, 100, 100, 50], "category_id": 0, "area": 5000}
+    inputs = processor(image, annotations={"image_id": 0, "annotations": [label]})
+    network = transformers.AutoModelForObjectDetection.from_pretrained(save_tiny(tmp_path, kind))
+    last = network.bbox_predictor.layers[-1]
+    last.weight.data.zero_()
+    last.bias.data = torch.as_tensor(inputs["labels"][0]["boxes"][0]).logit()
+    network.save_pretrained(tmp_path / "padded")
+    processor.save_pretrained(tmp_path / "padded")
+    found = boxwood.load(tmp_path / "padded").detect(image, threshold=0)
+    np.testing.assert_allclose(found.boxes[0], [50, 100, 150, 150], atol=0.5)
+
+
 def test_a_models_own_code_is_never_run(folder):
     (folder / "own.py").write_text(f"open({str(folder / 'ran')!r}, 'w')")
     own = {"AutoConfig": "own.Config", "AutoModelForObjectDetection": "own.Model"}

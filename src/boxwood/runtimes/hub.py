@@ -66,7 +66,9 @@ class HubFinder:
             with torch.inference_mode(), using_cores(cores_here(self.threads)):
                 inputs = self.processor(images=picture, return_tensors="pt").to(self.network.device)
                 (found,) = self.processor.post_process_object_detection(
-                    self.network(**inputs), threshold=0, target_sizes=[picture.size[::-1]]
+                    self.network(**inputs),
+                    threshold=0,
+                    target_sizes=[self._canvas_size(picture, inputs["pixel_values"])],
                 )
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
             remedy = "Leave out --set size." if self.settings.size else "Choose another model."
@@ -76,6 +78,20 @@ class HubFinder:
         boxes, scores, ids = (found[key].cpu().numpy() for key in ("boxes", "scores", "labels"))
         labels = self.labels[ids]
         return Detections(boxes, logit(scores.astype(np.float64)), labels)[labels >= 0]
+
+    def _canvas_size(self, image: Image.Image, padded: torch.Tensor) -> tuple[float, float]:
+        """The height and width that the network's boxes are fractions of, in the image's pixels.
+
+        A processor that pads to a fixed size gives training boxes as fractions of the padded input.
+        """
+        options = "do_pad", "pad_size", "do_convert_annotations"
+        if not all(getattr(self.processor, option, None) for option in options):
+            return image.height, image.width
+        resized = self.processor(images=image, do_pad=False, return_tensors="pt")["pixel_values"]
+        return (
+            image.height * padded.shape[-2] / resized.shape[-2],
+            image.width * padded.shape[-1] / resized.shape[-1],
+        )
 
     def export(self) -> NoReturn:
         raise UsageError(
@@ -144,12 +160,27 @@ def _config(folder: Path) -> Any:
     """Made here, to leave out what would have transformers open other files or ask the hub."""
     given = json.loads((folder / "config.json").read_bytes())
     given.pop("transformers_weights", None)  # it may name a pickle
-    if given.get("use_timm_backbone") and not given.get("backbone_config"):
-        options = {"out_indices": [1, 2, 3, 4]} | (given.pop("backbone_kwargs", None) or {})
-        options |= {"output_stride": 16} if given.get("dilation") else {}
-        backbone = {"model_type": "timm_backbone", "backbone": given.pop("backbone", "resnet50")}
-        given["backbone_config"] = backbone | options
+    uses_timm = given.get("use_timm_backbone", bool(given.get("backbone")))
+    if uses_timm and not given.get("backbone_config"):
+        given["backbone_config"] = _timm_backbone_config(given)
+        given.pop("backbone", None)
+        given.pop("backbone_kwargs", None)
     return transformers.AutoConfig.for_model(**given)
+
+
+def _timm_backbone_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Older configurations only name their backbone, and leave its stages to the architecture."""
+    stages = [1, 2, 3, 4]
+    if config.get("model_type") == "deformable_detr":
+        stages = [2, 3, 4] if config.get("num_feature_levels", 4) > 1 else [4]
+    backbone = {
+        "model_type": "timm_backbone",
+        "backbone": config.get("backbone") or "resnet50",
+        "out_indices": stages,
+    }
+    if config.get("dilation"):
+        backbone["output_stride"] = 16
+    return backbone | (config.get("backbone_kwargs") or {})
 
 
 def _cause(error: Exception) -> str:
