@@ -138,7 +138,8 @@ def test_deep_files_from_opencv(tmp_path, suffix, channels):
     expected = np.broadcast_to(stored, DEEP.shape)
     assert white_level([path]) == 4095
     assert_array_equal(read_picture(path, white=4095), scaled(expected, 4095))
-    assert_array_equal(read_picture(path), scaled(expected, 65535))
+    assert_array_equal(read_picture(path, white=65535), scaled(expected, 65535))
+    assert_array_equal(read_picture(path), scaled(expected, 4095))
 
 
 @pytest.mark.parametrize("byteorder", "<>")
@@ -168,6 +169,47 @@ def test_white_level_covers_the_brightest_picture(tmp_path, top, white):
         Image.fromarray(np.full((4, 4), value, np.uint16)).save(tmp_path / name)
     assert white_level(tmp_path.iterdir()) == white
     assert white_level([tmp_path / "plain.png", tmp_path / "missing.png"]) is None
+
+
+@pytest.mark.parametrize("defect", [np.s_[7, 9], np.s_[7:9, 9:11], np.s_[:, 5], np.s_[::40, ::40]])
+def test_hot_pixels_do_not_move_the_white_level(tmp_path, defect):
+    samples = np.random.default_rng(0).integers(0, 1024, (240, 320), np.uint16)
+    samples[defect] = 65535
+    Image.fromarray(samples).save(tmp_path / "a.png")
+    assert white_level([tmp_path / "a.png"]) == 1023
+    assert_array_equal(as_rgb(samples)[..., 0], scaled(samples, 1023).clip(0, 255))
+
+
+def test_a_small_bright_object_sets_the_white_level(tmp_path):
+    samples = np.full((480, 640), 100, np.uint16)
+    samples[50:53, 60:63] = 9000
+    Image.fromarray(samples).save(tmp_path / "a.png")
+    assert white_level([tmp_path / "a.png"]) == 16383
+
+
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_without_a_white_level_an_array_is_scaled_by_its_own_depth(bits):
+    assert_array_equal(as_rgb(np.rint(RGB / 255 * (2**bits - 1)).astype(np.uint16)), RGB)
+
+
+def test_a_dark_image_widened_from_8_bits_stays_dark():
+    assert_array_equal(as_rgb((RGB // 8).astype(np.uint16) * 257), RGB // 8)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"progressive": True}, {"restart_marker_blocks": 1}, {"exif": exif(6)}]
+)
+def test_a_jpeg_may_lack_its_end_marker_but_no_data(tmp_path, options):
+    path = tmp_path / "a.jpg"
+    Image.fromarray(RGB).save(path, **options)
+    whole, expected = path.read_bytes(), read_picture(path)
+    for missing in 1, 2:
+        path.write_bytes(whole[:-missing])
+        assert_array_equal(read_picture(path), expected)
+    for missing in range(5, 400):
+        path.write_bytes(whole[:-missing])
+        with pytest.raises(PictureError, match="truncated"):
+            read_picture(path)
 
 
 @pytest.mark.parametrize("suffix", ["tif", "gif", "png", "webp", "avif"])

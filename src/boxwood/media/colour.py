@@ -31,9 +31,9 @@ def frame_to_rgb(frame: av.VideoFrame, *, is_camera: bool = False) -> Rgb:
     converted = _reformatter().reformat(
         frame, format="rgb48le" if is_hdr else "rgb24", src_colorspace=matrix, threads=1
     )
-    pixels: Rgb = converted.to_ndarray()
+    pixels = converted.to_ndarray()
     if not is_hdr:
-        return pixels
+        return np.asarray(pixels, np.uint8)
     from boxwood.media.hdr import tone_map  # loads Numba
 
     return tone_map(np.ascontiguousarray(pixels, np.uint16), frame.color_trc, frame.color_primaries)

@@ -1,24 +1,30 @@
 """What each kind of picture file needs so that its samples come out whole and upright."""
 
+import io
 import os
 import re
 import struct
 from importlib import import_module
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageSequence
 from PIL.ExifTags import Base as Tag
 
 from boxwood.errors import PictureError
-from boxwood.media.pixels import FULL_RANGE, Samples, check_size, has_deep_mode, samples_of
+from boxwood.media.pixels import STACK, Samples, check_size, has_deep_mode, samples_of, turn
+from boxwood.media.white import FULL_RANGE
 
+if TYPE_CHECKING:
+    from boxwood.media.tiff import MultibandTiff
+
+_TIFF_SIGNATURE = rb"II[*+]\0|MM\0[*+]"
 # `Image.open` applies Pillow's lower size limit, which belongs to the host program, and tries
 # dozens of formats, one of which runs Ghostscript. So the readers are called directly.
 _READERS = {
     rb"\xff\xd8\xff": ("PIL.JpegImagePlugin", "JpegImageFile"),  # of an MPO, the main picture
     rb"\x89PNG": ("PIL.PngImagePlugin", "PngImageFile"),
-    rb"II[*+]\0|MM\0[*+]": ("PIL.TiffImagePlugin", "TiffImageFile"),
+    _TIFF_SIGNATURE: ("PIL.TiffImagePlugin", "TiffImageFile"),
     rb"RIFF....WEBP": ("PIL.WebPImagePlugin", "WebPImageFile"),
     rb"BM": ("PIL.BmpImagePlugin", "BmpImageFile"),
     rb"GIF8": ("PIL.GifImagePlugin", "GifImageFile"),
@@ -27,20 +33,25 @@ _READERS = {
     rb"....ftyp(....)*avi[fs]": ("PIL.AvifImagePlugin", "AvifImageFile"),
     rb"....ftyp(hei[cxms]|mif1)": ("pi_heif.as_plugin", "HeifImageFile"),
 }
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-_TIFF_LZW, _TIFF_PLANAR, _TIFF_WHITE_IS_ZERO = 5, 2, 0
+_TIFF_WHITE_IS_ZERO = 0
+_JPEG_END = b"\xff\xd9"
+# The header of a progressive scan of one component: first and last coefficient, and bit positions.
+_JPEG_SCAN = re.compile(rb"\xff\xda\0\x08\x01..([\x01-\x3f]..)", re.DOTALL)
+
+
+def open_picture(file: BinaryIO) -> "PictureFile | MultibandTiff":
+    """Read an image's header, whatever its format."""
+    file.seek(0)
+    if re.match(_TIFF_SIGNATURE, file.read(4)):
+        from boxwood.media import tiff
+
+        if tiff.is_beyond_pillow(file):
+            return tiff.MultibandTiff(file)
+    return PictureFile(file)
 
 
 class PictureFile:
-    """An open file of one picture, of which only the header has been read."""
+    """An open file that Pillow decodes, of which only the header has been read."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -52,9 +63,7 @@ class PictureFile:
         )
         check_size(*self._stored_size)
         if _is_stack(image):
-            raise PictureError(
-                "is a stack or an animation, not one picture. Save each page as a file of its own."
-            )
+            raise PictureError(STACK)
         if image.format == "PNG" and "exif" not in image.info and (exif := _late_exif(file)):
             image.info["exif"] = exif
         self.orientation = orientation_of(image)
@@ -75,15 +84,18 @@ class PictureFile:
             return False
         if image.format == "PPM":
             return image.tile[0].codec_name == "ppm" and bool(image.tile[0].args[-1] > 255)
-        if image.format == "PNG":
-            return bool(image.tile[0].args.endswith(";16B"))
-        return 16 in self._tags.get(Tag.BitsPerSample, ())
+        return bool(image.format == "PNG" and image.tile[0].args.endswith(";16B"))
 
     def decode(self) -> Samples:
         """Upright samples at the file's own depth. Call it once."""
         if self._is_deep_colour:
             return self._decode_deep_colour()
-        samples = self._load(self._image)
+        try:
+            samples = self._load(self._image)
+        except OSError:
+            if self._image.format != "JPEG" or (whole := self._decode_unterminated_jpeg()) is None:
+                raise
+            return whole
         is_negative = self._tags.get(Tag.PhotometricInterpretation) == _TIFF_WHITE_IS_ZERO
         if is_negative and has_deep_mode(self._image):
             return FULL_RANGE - samples  # Pillow inverts only 8-bit data
@@ -105,57 +117,46 @@ class PictureFile:
             stored = np.frombuffer(self._file.read(6 * image.width * image.height), ">u2")
             stretched = stored * np.uint32(FULL_RANGE) // top  # as Pillow does with grey
             return np.asarray(stretched, np.uint16).reshape(image.height, image.width, 3)
-        if image.format == "PNG":
-            layout = image.tile[0].args
-            if layout == "LA;16B":  # four bytes a pixel, so they fit one pass
-                return np.ascontiguousarray(self._load_as("RGBA")).view(">u2").astype(np.uint16)
-            return self._join_bytes(layout)
-        if self._tags.get(Tag.Compression) != _TIFF_LZW:
-            return self._decode_with_tifffile()
-        # tifffile has no LZW decoder of its own, and LZW is what OpenCV writes.
-        if self._tags.get(Tag.PlanarConfiguration) == _TIFF_PLANAR:
-            raise PictureError(
-                "is a 16-bit TIFF in LZW-compressed colour planes. Save it with ZIP compression."
-            )
-        return self._join_bytes(image.tile[0].args[0])
-
-    def _join_bytes(self, layout: str) -> Samples:
-        """Decode twice: read in the opposite byte order, a sample gives up its low byte."""
-        opposite = layout[:-1] + ("L" if layout.endswith("B") else "B")
-        high, low = self._load_as(layout), self._load_as(opposite)
+        layout = image.tile[0].args
+        if layout == "LA;16B":  # four bytes a pixel, so they fit one pass
+            return np.ascontiguousarray(self._load_png_as("RGBA")).view(">u2").astype(np.uint16)
+        # Decode twice: read in the opposite byte order, a sample gives up its low byte.
+        high, low = self._load_png_as(layout), self._load_png_as(layout.replace("16B", "16L"))
         return np.asarray(high.astype(np.uint16) << 8 | low)
 
-    def _load_as(self, layout: str) -> Samples:
+    def _load_png_as(self, layout: str) -> Samples:
         image = _identify(self._file)
         image.info.pop("transparency", None)  # a key colour cannot be matched in half a sample
-        tile = image.tile[0]
-        args = layout if image.format == "PNG" else (layout, *tile.args[1:])
-        image.tile = [tile._replace(args=args)]
+        image.tile = [image.tile[0]._replace(args=layout)]
         return self._load(image)
 
-    def _decode_with_tifffile(self) -> Samples:
-        import tifffile
+    def _decode_unterminated_jpeg(self) -> Samples | None:
+        """The pixels of a JPEG that lacks only its end marker; None if it lacks data too.
 
+        The decoder reads a few bytes ahead, so it needs filler. Given the marker instead, it
+        would paint what is missing grey. If the data is whole, the filler changes no pixel.
+        """
         self._file.seek(0)
-        samples = tifffile.imread(self._file, key=0)
-        if self._tags.get(Tag.PlanarConfiguration) != _TIFF_PLANAR:
-            samples = np.moveaxis(samples, 2, 0)
-        planes = map(Image.fromarray, samples[: len(self._image.mode)])
-        return np.dstack([np.asarray(turn(plane, self.orientation)) for plane in planes])
+        data, end = self._file.read().removesuffix(_JPEG_END[:1]), b""
+        if self._image.info.get("progressive"):
+            if not _has_every_scan(data, self._image.layers):
+                return None
+            end = _JPEG_END  # without it, the decoder waits for further scans
+        first, second = (
+            self._load(_identify(io.BytesIO(data + filler + end)))
+            for filler in (bytes(16), b"\xaa" * 16)
+        )
+        return first if np.array_equal(first, second) else None
 
 
 def orientation_of(image: Image.Image) -> int:
     """The EXIF orientation still to be applied, 1 to 8. A damaged tag means 1, as in a viewer."""
     try:
         # PNG's own `getexif` would decode all the pixels first.
-        orientation = Image.Image.getexif(image).get(Tag.Orientation)
+        orientation = Image.Image.getexif(image).get(Tag.Orientation, 1)
     except (SyntaxError, ValueError, struct.error):
         return 1
-    return int(orientation) if orientation in _TURNS else 1
-
-
-def turn(image: Image.Image, orientation: int) -> Image.Image:
-    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+    return int(orientation) if orientation in range(1, 9) else 1
 
 
 def _identify(file: BinaryIO) -> Any:
@@ -185,6 +186,13 @@ def _is_stack(image: Any) -> bool:
     has_second_page = any(not image.tag_v2.get(Tag.NewSubfileType, 0) & 1 for _ in pages)
     image.seek(0)
     return has_second_page
+
+
+def _has_every_scan(jpeg: bytes, components: int) -> bool:
+    """Whether a progressive JPEG's scans reach the lowest bit of all 63 AC coefficients."""
+    scans = _JPEG_SCAN.findall(jpeg)
+    finished: int = sum(last - first + 1 for first, last, bits in scans if bits & 0x0F == 0)
+    return finished >= 63 * components
 
 
 def _late_exif(png: BinaryIO) -> bytes | None:

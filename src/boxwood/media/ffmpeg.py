@@ -64,7 +64,7 @@ class Decoder:
     def frames(self) -> Iterator[Frame]:
         """Every frame that can be decoded; then a PictureError if some could not."""
         by_clock = self.is_live and self._format in _UNTIMED
-        is_joinable = bool(self._container.format.flags & av.format.Flags.ts_discont.value)
+        is_joinable = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
         timeline = _Timeline(1 / self.rate, is_joinable)
         turn, pixel_aspect = _UPRIGHT, Fraction(self._stream.sample_aspect_ratio or 1)
         for decoded in self._decoded():

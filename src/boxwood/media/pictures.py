@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,13 @@ from PIL import Image
 
 from boxwood.errors import PictureError
 from boxwood.machine.progress import track
-from boxwood.media.decoding import PictureFile, orientation_of, turn
+from boxwood.media.decoding import PictureFile, open_picture, orientation_of
 from boxwood.media.pixels import Rgb as Rgb
-from boxwood.media.pixels import Samples, check_size, samples_of, to_rgb
+from boxwood.media.pixels import Samples, check_size, samples_of, to_rgb, turn
+from boxwood.media.white import FULL_RANGE, measure_white
+
+if TYPE_CHECKING:
+    from boxwood.media.tiff import MultibandTiff
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[np.generic]
 
@@ -22,7 +26,6 @@ PICTURE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".webp", ".heic", ".heif"}
     | {".avif", ".bmp", ".gif", ".pbm", ".pgm", ".ppm", ".pnm"}
 )
-_CAMERA_WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
 
 
 def is_picture(path: Path) -> bool:
@@ -31,7 +34,7 @@ def is_picture(path: Path) -> bool:
 
 
 def read_picture(path: Path, *, white: int | None = None) -> Rgb:
-    """Decode a file. `white` is the 16-bit sample that becomes 255; None means 65535."""
+    """Decode a file. `white` is the 16-bit sample that becomes 255; None measures it."""
     with _opened(path) as file:
         samples = file.decode()
     return to_rgb(samples, white)
@@ -40,7 +43,7 @@ def read_picture(path: Path, *, white: int | None = None) -> Rgb:
 def decode_picture(file: BinaryIO, name: str) -> Rgb:
     """Decode a picture that is not a file of its own. Errors call it `name`."""
     with _explained(name):
-        return to_rgb(PictureFile(file).decode(), None)
+        return to_rgb(open_picture(file).decode(), None)
 
 
 def read_header(path: Path) -> tuple[int, int, int]:
@@ -50,7 +53,7 @@ def read_header(path: Path) -> tuple[int, int, int]:
 
 
 def white_level(paths: Iterable[Path]) -> int | None:
-    """The `white` for a training set: the top of the least camera depth that holds its samples.
+    """The `white` for a training set: the highest white level of any of its images.
 
     8-bit pictures cost a header each, and a set of them gives None. Unreadable files are passed
     over: whoever reads their pixels reports them.
@@ -62,15 +65,13 @@ def white_level(paths: Iterable[Path]) -> int | None:
                 deep.append(path)
     if not deep:
         return None
-    brightest = 0
+    whites = set()
     for path in track(deep, "Measuring 16-bit pictures", len(deep)):
         with suppress(PictureError), _opened(path) as file:
-            samples = file.decode()
-            colours = 3 if samples.shape[2] >= 3 else 1
-            brightest = max(brightest, int(samples[..., :colours].max()))
-        if brightest > _CAMERA_WHITES[-2]:
+            whites.add(measure_white(file.decode()))
+        if FULL_RANGE in whites:
             break
-    return next(white for white in _CAMERA_WHITES if brightest <= white)
+    return max(whites, default=None)
 
 
 def as_rgb(picture: Picture, *, bgr: bool = False, white: int | None = None) -> Rgb:
@@ -80,7 +81,7 @@ def as_rgb(picture: Picture, *, bgr: bool = False, white: int | None = None) -> 
         picture: A path, a Pillow picture, or a uint8 or uint16 array of any strides, shaped
             (H, W), (H, W, 1), (H, W, 3) or (H, W, 4).
         bgr: An array's channels are in OpenCV's order. Files and Pillow pictures know their own.
-        white: The 16-bit sample that becomes 255; None means 65535.
+        white: The 16-bit sample that becomes 255; None measures it on this image.
     """
     if isinstance(picture, np.ndarray):
         samples = _checked(picture)
@@ -139,7 +140,7 @@ def _checked(array: NDArray[np.generic]) -> Samples:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[PictureFile]:
+def _opened(path: Path) -> Iterator["PictureFile | MultibandTiff"]:
     try:
         file = path.open("rb")
     except OSError as error:
@@ -147,7 +148,7 @@ def _opened(path: Path) -> Iterator[PictureFile]:
             f"{path}: cannot be opened ({error.strerror}). Check the path and its permissions."
         ) from error
     with file, _explained(path):
-        yield PictureFile(file)
+        yield open_picture(file)
 
 
 @contextmanager

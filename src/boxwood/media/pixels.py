@@ -7,13 +7,23 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from boxwood.errors import PictureError, UsageError
+from boxwood.media.white import FULL_RANGE, measure_white
 
 Rgb = NDArray[np.uint8]  # (H, W, 3), C-contiguous
 Samples = NDArray[Any]  # (H, W, C) uint8 or uint16; C = 1 grey, 2 grey and alpha, 3 RGB, 4 RGBA
 
 MAX_PIXELS = 250_000_000
-FULL_RANGE = 65535
 BACKDROP = (255, 255, 255)  # what shows through transparency
+STACK = "is a stack or an animation, not one image. Save each page as a file of its own."
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def check_size(width: int, height: int) -> None:
@@ -22,6 +32,11 @@ def check_size(width: int, height: int) -> None:
             f"{width} x {height} pixels is over the limit of {MAX_PIXELS // 10**6} megapixels. "
             "Shrink the picture, or cut it into tiles."
         )
+
+
+def turn(image: Image.Image, orientation: int) -> Image.Image:
+    """Apply an EXIF orientation."""
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
 
 
 def has_deep_mode(image: Image.Image) -> bool:
@@ -44,9 +59,12 @@ def samples_of(image: Image.Image) -> Samples:
 
 
 def to_rgb(samples: Samples, white: int | None) -> Rgb:
-    """Scale 16-bit samples so that `white` becomes 255, spread grey, and flatten transparency."""
+    """Scale 16-bit samples, spread grey, and flatten transparency.
+
+    `white` is the sample that becomes 255. None measures it on these samples.
+    """
     if samples.dtype != np.uint8:
-        samples = _to_eight_bits(samples, FULL_RANGE if white is None else white)
+        samples = _to_eight_bits(samples, measure_white(samples) if white is None else white)
     channels = samples.shape[2]
     if channels == 3:
         return np.ascontiguousarray(samples)
