@@ -167,8 +167,19 @@ def test_a_recording_at_a_url_is_read_whole_and_once(tmp_path, name, codec, opti
         assert [number_of(frame.read()) for frame in video] == list(range(20))
 
 
+@pytest.mark.parametrize("count", [500, 900])  # less and more than is read ahead
+@pytest.mark.parametrize("name", ["a.ts", "a.h264"])
+def test_a_recording_of_no_stated_length_is_told_by_its_speed(tmp_path, monkeypatch, name, count):
+    monkeypatch.setattr(ffmpeg, "_READ_AHEAD", 60)
+    recording = write_video(tmp_path / name, greys(count, 16, 16)).read_bytes()
+    with camera("http", [], recording, states_length=False) as url:
+        frames = read_video(f"{url}/{name}", stop=1000)
+        assert [frame.number for frame in frames] == list(range(count))
+
+
 @pytest.mark.parametrize(("ending", "last"), [("/a.ts", 19), ("", 49)])
-def test_without_a_length_only_a_file_url_ends_when_it_starts_over(tmp_path, ending, last):
+def test_a_slow_file_url_ends_when_it_starts_over(tmp_path, monkeypatch, ending, last):
+    monkeypatch.setattr(ffmpeg, "_READ_AHEAD", -1)
     recording = write_video(tmp_path / "a.ts", greys(20)).read_bytes()
     with camera("http", [], recording, states_length=False) as url:
         assert [frame.number for frame in read_video(url + ending, stop=50)][-1] == last

@@ -1,12 +1,16 @@
 """Frames from FFmpeg, through PyAV: upright, timed, and with any damage noticed."""
 
+import errno
+import logging
 import math
 import struct
 import time
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Generator, Iterator
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 import av
 import numpy as np
@@ -18,14 +22,19 @@ from boxwood.media.pictures import is_picture
 from boxwood.media.pixels import MAX_PIXELS, Rgb
 from boxwood.media.sources import FILE_FORMATS, Source, is_video
 
+log = logging.getLogger(__name__)
+
 TIMEOUT = 10.0  # seconds of silence after which a stream counts as lost
 _POLL_INTERVAL = 0.002  # seconds between requests to a camera that has no frame ready
 _REORDER_FRAMES = 4  # a timestamp at most this far back is out of order, and not a restart
 _LONGEST_GAP = 3600  # seconds; in formats that can be joined, a longer one is a restart
+_READ_AHEAD = 1.0  # seconds spent on telling a file from a stream, where no length is stated
+_LONGEST_BURST = 30  # seconds of video; a live server sends less than this at once
 _STATE_THEIR_LENGTH = ("mov", "matroska", "avi", "flv", "asf")
 _UNTIMED = ("mpjpeg", "mjpeg", "jpeg_pipe")  # FFmpeg makes up 25 frames a second for these
 
 _Turn = tuple[bool, int, int]  # transpose; then the steps down and across, each 1 or -1
+_Packet: TypeAlias = "av.Packet[av.stream.Stream]"
 _UPRIGHT = (False, 1, 1)
 
 
@@ -33,17 +42,21 @@ class Decoder:
     """One pass over a file, or one connection to a camera or a stream."""
 
     def __init__(self, source: Source, threads: int = 1) -> None:
-        self._source = source
+        self._source, self._opened_at = source, time.monotonic()
         self._container = container = _open(source)
         if not (stream := container.streams.best("video")) or not stream.codec_context:
             container.close()
             raise PictureError(f"{source.name}: holds no video that can be decoded. Convert it.")
         assert isinstance(stream, av.VideoStream)
         self._stream, self._format = stream, container.format.name.partition(",")[0]
-        self.is_live = not self._is_recording()
         self.first_packet = b""  # of video, once it is read
         self.timed_out = False
         self.rate = float(stream.guessed_rate or stream.average_rate or 25)
+        self._has_length = (container.size or 0) > 0  # over HTTP, a Content-Length
+        self._packets = self._demux()
+        self._read_ahead: deque[_Packet] = deque()
+        self._hung_up = False
+        self.is_live = not self._is_recording()
         self.count = stream.frames or None
         stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
         stream.codec_context.thread_count = threads
@@ -59,6 +72,7 @@ class Decoder:
         return name.startswith("http") and is_video(Path(name)) and self._format in FILE_FORMATS
 
     def close(self) -> None:
+        self._packets.close()
         self._container.close()
 
     def frames(self) -> Iterator[Frame]:
@@ -77,6 +91,13 @@ class Decoder:
             yield Frame(self._number, round(self._time, 6), read, pixel_aspect)
         if self._number < 0:
             raise self._broken("no frame can be decoded")
+        if self._hung_up and not self.is_live:
+            log.warning(
+                "%s: its server closed the connection %s and stated no length, so the video may "
+                "be incomplete.",
+                self._source.name,
+                self._place(),
+            )
         if self._damaged_at:
             raise PictureError(
                 f"{self._source.name}: is damaged {self._damaged_at}. It was read to its end, but "
@@ -91,11 +112,33 @@ class Decoder:
             return True
         if self._format in _UNTIMED and not is_video(name):
             return False  # a camera's snapshot address gives a new image each time
-        length = self._container.size or 0  # HTTP's Content-Length; negative or None without one
-        return self._format in FILE_FORMATS and length > 0
+        if self._has_length:
+            return self._format in FILE_FORMATS
+        return self.may_be_file and self._arrives_like_a_file()
 
-    def _packets(self) -> Iterator["av.Packet[av.stream.Stream]"]:
-        """Of every stream. The macOS camera driver answers EAGAIN until its next frame is ready."""
+    def _arrives_like_a_file(self) -> bool:
+        """Read ahead for a moment. Only a file comes whole, or at length, well before its time."""
+        deadline, seconds = time.monotonic() + _READ_AHEAD, 0.0
+        try:
+            for packet in self._packets:
+                self._read_ahead.append(packet)
+                if packet.stream is self._stream and packet.size:
+                    seconds += 1 / self.rate
+                if seconds > _LONGEST_BURST:
+                    break
+                if time.monotonic() > deadline:
+                    return False
+        except av.FFmpegError:
+            return False
+        return seconds > 2 * (time.monotonic() - self._opened_at)
+
+    def _remaining_packets(self) -> Iterator[_Packet]:
+        while self._read_ahead:
+            yield self._read_ahead.popleft()
+        yield from self._packets
+
+    def _demux(self) -> Generator[_Packet, None, None]:
+        """The packets of every stream."""
         last_seen = time.monotonic()
         while True:
             try:
@@ -103,15 +146,21 @@ class Decoder:
                     yield packet
                     last_seen = time.monotonic()
                 return
-            except av.error.BlockingIOError:
+            except av.error.BlockingIOError:  # the macOS camera, until its next frame is ready
                 if time.monotonic() - last_seen > TIMEOUT:
                     raise
                 time.sleep(_POLL_INTERVAL)
+            except av.FFmpegError as error:
+                # A server may end a body of no stated length by closing the connection.
+                if error.errno != errno.EIO or self._has_length or not self.may_be_file:
+                    raise
+                self._hung_up = True
+                return
 
     def _decoded(self) -> Iterator[av.VideoFrame]:
         promised, reached, cause = self._stated_seconds(), 0.0, None
         try:
-            for packet in self._packets():  # sound too: the stated length covers it
+            for packet in self._remaining_packets():  # sound too: the stated length covers it
                 if promised and packet.is_corrupt:  # the file ends inside it
                     cause = "the file is cut short"
                     break
@@ -129,7 +178,7 @@ class Decoder:
         if cause:
             raise self._broken(cause)
 
-    def _decode(self, packet: "av.Packet[av.stream.Stream] | None") -> Iterator[av.VideoFrame]:
+    def _decode(self, packet: "_Packet | None") -> Iterator[av.VideoFrame]:
         try:
             frames = self._stream.decode(packet)
         except av.FFmpegError:
