@@ -19,9 +19,15 @@ def check_that_damage_is_refused(model, folder, damage):
     """To each array in turn; a network has too many, so to some of them."""
     model.save(folder / "model.boxwood")
     arrays, metadata = load_container(folder / "model.boxwood")
+    # The array's name stays out of the file's, since every error starts with that.
+    path = folder / "copy.boxwood"
+    save_container(path, arrays, metadata)
+    assert boxwood.load(path).classes == model.classes  # so that only the damage is refused
     for name in sorted(arrays)[:: len(arrays) // 5 if len(arrays) > 40 else 1]:
         damaged = {**arrays, name: DAMAGE[damage](arrays[name])}
         kept = {key: array for key, array in damaged.items() if array is not None}
-        save_container(folder / f"{name}.boxwood", kept, metadata)
-        with pytest.raises(ModelError, match=name):
-            boxwood.load(folder / f"{name}.boxwood")
+        save_container(path, kept, metadata)  # with a valid checksum
+        with pytest.raises(
+            ModelError, match=r"copy\.boxwood: its parts do not fit together \(.+\)"
+        ):
+            boxwood.load(path)

@@ -139,7 +139,7 @@ def test_an_interruption_leaves_the_index_whole(copy, monkeypatch):
 
 
 def test_a_model_is_neither_searched_nor_overwritten(run, copy, model_file):
-    assert "no index" in run("index", "pictures", "--out", model_file, status=1).stderr
+    assert "not an index" in run("index", "pictures", "--out", model_file, status=1).stderr
     assert "boxwood search" in run("info", "index", status=1).stderr
 
 

@@ -1,5 +1,7 @@
 """Mistakes that a user can mend. Each message names the file, the cause and the remedy."""
 
+from pathlib import Path
+
 
 class BoxwoodError(Exception):
     """The base of every error that the command line shows without a traceback."""
@@ -39,3 +41,11 @@ class ClusterError(BoxwoodError):
 
 class OutputError(BoxwoodError):
     """A result that cannot be written where it was asked for."""
+
+    def __init__(self, message: str, saved_as: Path | None = None) -> None:
+        super().__init__(message)
+        self.saved_as = saved_as  # where the result went instead, if anywhere
+
+    def __str__(self) -> str:
+        message = super().__str__()
+        return f"{message} It was saved as {self.saved_as} instead." if self.saved_as else message

@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -66,10 +67,11 @@ def test_a_drawing_never_lands_on_its_video(detect):
 
 
 def test_earlier_results_outlive_a_run_that_reads_nothing(detect):
-    Path("found.csv").write_text("earlier")
+    detect("clip.mov", "--out", "found.csv")
+    earlier = Path("found.csv").read_text()
     Path("empty.mp4").touch()
     assert "empty.mp4: cannot be" in detect("empty.mp4", "--out", "found.csv", status=1).stderr
-    assert Path("found.csv").read_text() == "earlier"
+    assert Path("found.csv").read_text() == earlier
 
 
 @pytest.mark.parametrize("frames", ["5", "5:5", "9:2", "-3:", "a:b"])
@@ -81,8 +83,12 @@ def test_a_mistyped_url_keeps_its_password(detect):
     assert PASSWORD not in detect(f"rtsp:/admin:{PASSWORD}@127.0.0.1/live", status=1).output
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send one process a Ctrl-C")
-def test_ctrl_c_is_a_streams_normal_end_and_its_password_is_nowhere(tmp_path, model_file):
+needs_signals = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+
+
+@needs_signals
+@pytest.mark.parametrize("ending", ["SIGINT", "SIGHUP"])
+def test_a_signal_is_a_streams_normal_end_and_its_password_is_nowhere(tmp_path, model_file, ending):
     with camera("rtsp", FRAMES * 4) as url:
         command = [sys.executable, "-m", "boxwood", "detect", url, "--model", model_file]
         with subprocess.Popen(
@@ -95,10 +101,37 @@ def test_ctrl_c_is_a_streams_normal_end_and_its_password_is_nowhere(tmp_path, mo
             printed = ""
             while "connected again" not in printed and process.poll() is None:
                 printed += process.stdout.readline()
-            process.send_signal(signal.SIGINT)
+            process.send_signal(signal.Signals[ending])
             printed += process.stdout.read()
     assert process.returncode == 0, printed
     found, (drawing,) = lines(tmp_path / "found.jsonl"), (tmp_path / "drawn").iterdir()
     assert len(list(read_video(drawing))) == len(found) > 0
     assert any(line["detections"] for line in found)
     assert PASSWORD not in f"{printed}{found}{drawing}"
+
+
+@needs_signals
+def test_a_killed_live_run_keeps_its_rows_and_a_restart_keeps_that_run(run, model_file):
+    counts = Path("counts.csv")
+    with camera("rtsp", FRAMES * 4) as url:
+        arguments = ["detect", url, "--model", model_file, "--out", "found.json"]
+        arguments += ["--counts", counts, "--draw", "drawn"]
+        with subprocess.Popen([sys.executable, "-m", "boxwood", *arguments]) as process:
+            while process.poll() is None and not (
+                counts.exists() and counts.read_text().count("\n") > 30
+            ):
+                time.sleep(0.05)
+            process.kill()
+        (drawing,) = Path("drawn").iterdir()
+        first = {path: path.read_bytes() for path in (Path("found.json"), counts, drawing)}
+        restart = run(*arguments, "--frames", ":5")
+    assert {row["category_name"] for row in json.loads(first[Path("found.json")])} == {
+        "disc",
+        "bar",
+    }
+    assert next(iter(read_video(drawing))).read().shape == FRAMES[0].shape
+    assert {path: path.read_bytes() for path in first} == first
+    assert "Wrote found-2.json" in restart.stdout
+    assert json.loads(Path("found-2.json").read_text())
+    assert Path("counts-2.csv").exists()
+    assert drawing.with_stem(f"{drawing.stem}-2").exists()

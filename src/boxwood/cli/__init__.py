@@ -23,6 +23,7 @@ from boxwood.cli import (
     search,
     train,
 )
+from boxwood.cli.process import run_process
 from boxwood.cli.terminal import reporting
 
 app = typer.Typer(
@@ -73,6 +74,6 @@ def main() -> None:
     # while they load and once more at exit, would be a large share of a short run.
     gc.set_threshold(50_000)
     try:
-        app(prog_name="boxwood")
+        run_process(lambda: app(prog_name="boxwood"))
     finally:
         gc.freeze()

@@ -24,6 +24,7 @@ def check(
     format: options.Format = None,
     reading: options.Reading = None,
     threads: options.Threads = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Count a data set, and list what is wrong with it."""
@@ -33,7 +34,7 @@ def check(
     if report:
         from boxwood.workflows import reporting  # loads Matplotlib
 
-        reporting.check_report(report, dataset)
+        reporting.check_report(report, dataset, force=force)
     findings = checking.check(dataset, threads)
     if report:
         reporting.report_findings(report, findings)

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from boxwood.cli import options
+from boxwood.cli.process import stdout_has_failed
 from boxwood.cli.terminal import say, say_json
 from boxwood.errors import UsageError
 
@@ -33,12 +34,12 @@ def classify(
     changes: options.Changes = None,
     threads: options.Threads = None,
     device: options.Device = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Give each picture a class."""
     from boxwood.formats.answers import answer_row
     from boxwood.model.classifier import Classifier
-    from boxwood.storage import check_outputs
     from boxwood.workflows.loading import ModelSource
     from boxwood.workflows.sorting import UNSURE, Outputs, classify_in
 
@@ -46,9 +47,10 @@ def classify(
     classifier = source.open(threads)
     if not isinstance(classifier, Classifier):
         raise UsageError(f"{model}: is a detector, which finds boxes. Use `boxwood detect`.")
-    check_outputs([out], source.files)
+    outputs = Outputs(out, sort, draw, force)
+    run = classify_in(classifier, inputs, outputs, threshold, protected=source.files)
     counts, rows = Counter(dict.fromkeys(classifier.classes, 0)), []
-    with closing(classify_in(classifier, inputs, Outputs(out, sort, draw), threshold)) as verdicts:
+    with closing(run) as verdicts:
         for name, answer, is_sure in verdicts:
             counts[answer.name if is_sure else UNSURE] += 1
             if as_json and not out:
@@ -57,10 +59,12 @@ def classify(
                 say(
                     f"{name}: {answer.name} {answer.probability:.2f}{'' if is_sure else ', unsure'}"
                 )
+                if stdout_has_failed() and not (sort or draw):
+                    break
     if as_json:
         say_json({"images": counts.total(), "counts": counts} | ({} if out else {"pictures": rows}))
         return
     if counts.total() > 1 or out:
         say(", ".join(f"{count} {name}" for name, count in counts.items() if count) + ".")
-    for written in filter(None, [out, sort, draw]):
+    for written in outputs.written:
         say(f"Wrote {written}")

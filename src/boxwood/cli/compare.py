@@ -45,6 +45,7 @@ def compare(
     threads: options.Threads = None,
     device: options.Device = None,
     cluster: options.Cluster = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Train several methods on the same pictures, and say which to take."""
@@ -66,7 +67,7 @@ def compare(
         metric and metric.lower(),
         max_ms,
     )
-    result = contest.run(Budget(seed, minutes, steps, threads, device, cluster), out)
+    result = contest.run(Budget(seed, minutes, steps, threads, device, cluster), out, force)
     if as_json:
         say_json(result.as_dict())
         return

@@ -17,6 +17,7 @@ def convert(
     format: options.Format = None,
     reading: options.Reading = None,
     threads: options.Threads = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Write a data set, with its pictures and splits, in another format."""
@@ -25,7 +26,7 @@ def convert(
 
     converting.target_named(to)
     dataset = options.open_data(data, format, reading)
-    losses = converting.convert(dataset, out, to, threads=threads)
+    losses = converting.convert(dataset, out, to, threads=threads, force=force)
     for problem in dataset.problems:
         if problem.kind in UNREAD_KINDS:
             log.error("%s", problem)

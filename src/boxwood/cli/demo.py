@@ -25,27 +25,28 @@ def demo(
         Path | None, Option(metavar="DIR", help="A new folder to work in.  [default: boxwood-demo]")
     ] = None,
     threads: options.Threads = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Train a coin detector, score it and draw what it finds. Offline, in under a minute."""
     import boxwood
     from boxwood.media.drawing import draw_detections, save_drawing
-    from boxwood.storage import check_outputs, unused_name
+    from boxwood.storage import check_writable, unused_name
     from boxwood.workflows.demo_data import write_demo_set
 
     if out is None:
         here = Path() if os.access(".", os.W_OK) else Path(tempfile.gettempdir())
         out = unused_name(here / "boxwood-demo")
     model_file, drawing = out / "coins.boxwood", out / "found.jpg"
-    check_outputs([model_file])
-    if out.exists() and any(out.iterdir()):
-        raise OutputError(f"{out}: is not empty. Name a new folder.")
+    check_writable(model_file)
+    if out.exists() and any(out.iterdir()) and not force:
+        raise OutputError(f"{out}: is not empty. Name a new folder, or write into it with --force.")
 
     log.info("Making labelled pictures of coins in %s.", out / "coins")
     data = boxwood.read_dataset(write_demo_set(out / "coins"))
     model = boxwood.train(data, "acf", threads=threads, trees=128, stages=3)
     assert isinstance(model, boxwood.Detector)
-    model.save(model_file)
+    model.save(model_file, force=force)
     unseen = data.split("test")
     scores = boxwood.evaluate(model, data).as_dict()
     rgb = max(unseen, key=lambda sample: len(sample.truth)).read()

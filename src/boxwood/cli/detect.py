@@ -5,12 +5,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import TemporaryFile, gettempdir
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from boxwood.cli import options
+from boxwood.cli.process import stdout_has_failed
 from boxwood.cli.terminal import say, say_json
 
 if TYPE_CHECKING:
@@ -45,23 +46,28 @@ def detect(
     threads: options.Threads = None,
     device: options.Device = None,
     cluster: options.Cluster = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Find objects in pictures and video."""
-    from boxwood.storage import check_outputs
     from boxwood.workflows.cluster.detecting import remotely
     from boxwood.workflows.detection import Outputs, detect_in
     from boxwood.workflows.loading import ModelSource
 
     wanted = options.frame_choice(frames, every)
     source = ModelSource(model, options.pairs(changes), device)
-    check_outputs([out, counts], source.files)
     with ExitStack() as stack:
         remote = stack.enter_context(remotely(source, cluster, threads))
         detector = source.detector(threads)
-        outputs, tally = Outputs(out, counts, draw), _Tally(detector.classes)
+        outputs, tally = Outputs(out, counts, draw, force), _Tally(detector.classes)
         run = detect_in(
-            detector, inputs, outputs, threshold=threshold, frames=wanted, remote=remote
+            detector,
+            inputs,
+            outputs,
+            threshold=threshold,
+            frames=wanted,
+            remote=remote,
+            protected=source.files,
         )
         stack.enter_context(closing(run))
         if as_json and not (out or counts):
@@ -72,6 +78,8 @@ def detect(
             if not (out or counts):
                 say(f"{_place(result)}: {_in_words(Counter(names))}")
                 sys.stdout.flush()  # another program may be following a camera through a pipe
+                if stdout_has_failed() and not draw:
+                    break
 
     if as_json:
         say_json(tally.summary())
@@ -79,7 +87,7 @@ def detect(
     if tally.seen.total() > 1 or out or counts:
         seen = " and ".join(f"{n} {kind}{'s' * (n != 1)}" for kind, n in tally.seen.items())
         say(f"Found {_in_words(tally.totals)} in {seen}.")
-    for written in filter(None, [out, counts, draw]):
+    for written in outputs.written:
         say(f"Wrote {written}")
 
 
@@ -103,8 +111,9 @@ class _Tally:
 def _say_detections(results: Iterator["Result"], tally: _Tally) -> None:
     """Rows wait on disk: memory stays flat, and a failure prints no half of a JSON value."""
     from boxwood.formats.writing import rows_of
+    from boxwood.storage import writing
 
-    with TemporaryFile("w+", encoding="ascii") as rows:
+    with writing(Path(gettempdir())), TemporaryFile("w+", encoding="ascii") as rows:
         separator = "\n"
         for result in results:
             name, found, frame, time = result

@@ -38,17 +38,21 @@ def evaluate(
     reading: options.Reading = None,
     threads: options.Threads = None,
     device: options.Device = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Score a model, or a file of results, against labelled pictures."""
-    from boxwood.storage import check_outputs
     from boxwood.workflows.evaluation import score_on
     from boxwood.workflows.loading import ModelSource
 
     subject: Detector | Classifier | Path
     if model and not predictions:
         source = ModelSource(model, options.pairs(changes), device)
-        check_outputs([report], source.files)
+        if report:
+            from boxwood.report.page import REPORT
+            from boxwood.storage import check_outputs
+
+            check_outputs([(report, REPORT)], source.files, force=force)
         subject = source.open(threads)
         dataset = options.open_data(data, format, reading)
     elif predictions and not model and not changes:
@@ -56,7 +60,8 @@ def evaluate(
         dataset = options.open_data(data, format, reading, need_pictures=False)
     else:
         raise UsageError("Give either --model MODEL, with any --set, or --predictions FILE.")
-    scores = score_on(subject, dataset, split, protocol, iou, report, Path(model or "").name)
+    name = Path(model or "").name
+    scores = score_on(subject, dataset, split, protocol, iou, report, name, force=force)
     if as_json:
         say_json(scores.as_dict())
     else:

@@ -16,6 +16,7 @@ def export(
     ] = None,
     changes: options.Changes = None,
     threads: options.Threads = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Write a network as one ONNX file, which runs without PyTorch."""
@@ -27,7 +28,7 @@ def export(
 
     original = ModelSource(model, options.pairs(changes), "cpu").open(threads)
     pictures = [read_picture(path, white=original.card.white) for path in check or ()]
-    agreement = exporting.export(original, out, pictures)
+    agreement = exporting.export(original, out, pictures, force=force)
     if as_json:
         say_json({"model": str(out), **asdict(agreement)})
         return

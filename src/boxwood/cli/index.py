@@ -13,12 +13,13 @@ def index(
         Path, Option(metavar="INDEX", help="The file to write, or to bring up to date.")
     ],
     threads: options.Threads = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Prepare a folder of pictures for `search`."""
     from boxwood.workflows import indexing
 
-    count = len(indexing.index(folder, out, threads=threads))
+    count = len(indexing.index(folder, out, threads=threads, force=force))
     if as_json:
         say_json({"index": str(out), "images": count})
     else:

@@ -26,6 +26,7 @@ def label(
     threads: options.Threads = None,
     device: options.Device = None,
     cluster: options.Cluster = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Have a slow, accurate model label pictures or video, to train a fast one on."""
@@ -35,7 +36,7 @@ def label(
 
     wanted = Wanted(options.names(classes), most, threshold, options.frame_choice(frames, every))
     source = ModelSource(model, options.pairs(changes), device)
-    data = label_by(source, inputs, out, wanted, threads, cluster)
+    data = label_by(source, inputs, out, wanted, threads, cluster, force)
     counts = data.counts_by_name()
     regions = sum(len(sample.truth) for sample in data) - sum(counts.values())
     if as_json:

@@ -40,6 +40,9 @@ Minutes = Annotated[
 Report = Annotated[
     Path | None, Option(metavar="FILE.html", help="Also write a page with charts and pictures.")
 ]
+Force = Annotated[
+    bool, Option("--force", help="Replace files that are not earlier output of the same kind.")
+]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON value.")]
 
 Inputs = Annotated[

@@ -28,20 +28,23 @@ def search(
     folder: Annotated[
         Path | None, Option(metavar="DIR", help="Where the indexed pictures are, if they moved.")
     ] = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Find the indexed pictures that show the same object or place."""
+    from boxwood.media.drawing import DRAWING
     from boxwood.media.inputs import find_pictures
     from boxwood.storage import check_outputs
     from boxwood.workflows.indexing import load_index
+    from boxwood.workflows.outputs import logging_failure
 
     edges = _edges(box) if box else None
     opened, (pictures, problems) = load_index(index, folder=folder), find_pictures(queries)
     for problem in problems:
         log.error("%s", problem)
     indexed = (opened.collection.folder / entry.name for entry in opened.collection.entries)
-    sheets = [draw / picture.relative for picture in pictures] if draw else []
-    check_outputs(sheets, [index, *(picture.path for picture in pictures), *indexed])
+    sheets = [(draw / picture.relative, DRAWING) for picture in pictures] if draw else []
+    check_outputs(sheets, [index, *(picture.path for picture in pictures), *indexed], force=force)
     results: list[dict[str, Any]] = []
     for picture in pictures:
         if (rgb := _read(picture.path)) is None:
@@ -58,7 +61,8 @@ def search(
         ]
         results.append({"query": picture.name, "matches": rows})
         if draw and matches:
-            _draw(draw / picture.relative, rgb, edges, matches)
+            with logging_failure(draw):
+                _draw(draw / picture.relative, rgb, edges, matches)
         if not as_json:
             say(f"{picture.name}:{'' if matches else ' nothing in the index matches it.'}")
         if matches and not as_json:

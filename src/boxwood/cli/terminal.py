@@ -1,7 +1,6 @@
 """Results to standard output; remarks, progress and errors to standard error."""
 
 import functools
-import io
 import json
 import logging
 import re
@@ -12,6 +11,7 @@ from typing import ParamSpec
 import typer
 from rich.console import Console
 
+from boxwood.cli.process import INTERRUPTED
 from boxwood.errors import BoxwoodError, UsageError
 from boxwood.machine.progress import shown_on
 from boxwood.machine.scratch import as_given
@@ -49,7 +49,7 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, left: 
 
 
 class _Remarks(logging.Handler):
-    """Shows the library's log. An error there is an input that could not be read."""
+    """Shows the library's log. An error there is a file that could not be read or written."""
 
     def __init__(self, console: Console) -> None:
         super().__init__(logging.INFO)
@@ -72,7 +72,7 @@ def reporting(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
         from rich import progress
 
-        if isinstance(sys.stdout, io.TextIOWrapper):
+        if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="backslashreplace")
         console = Console(stderr=True)
         bars = progress.Progress(
@@ -96,7 +96,7 @@ def reporting(command: Callable[Arguments, None]) -> Callable[Arguments, None]:
             raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
         except KeyboardInterrupt:
             log.info("Interrupted.")
-            raise typer.Exit(130) from None
+            raise typer.Exit(INTERRUPTED) from None
         finally:
             log.removeHandler(remarks)
         if remarks.errors:

@@ -1,12 +1,15 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from boxwood.cli import options
 from boxwood.cli.tables import say_scores
 from boxwood.cli.terminal import say, say_json
-from boxwood.errors import UsageError
+from boxwood.errors import OutputError
+
+if TYPE_CHECKING:
+    from boxwood.model.trained import Model
 
 
 def train(
@@ -35,35 +38,34 @@ def train(
     workers: Annotated[
         int | None, Option(metavar="N", help="Workers on the cluster.  [default: one a node]")
     ] = None,
+    force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Train a detector or a classifier on labelled pictures."""
-    from boxwood.storage import check_outputs, unused_name
+    from boxwood.workflows.model_output import ModelOutput
     from boxwood.workflows.training import Budget, Training, choose_method
 
     dataset = options.open_data(data, format, reading)
     chosen, settings = choose_method(method, options.pairs(changes), dataset)
-    named = out or Path(f"{data.resolve().stem or 'model'}.boxwood")
-    out, checkpoint = out or unused_name(named), Path(f"{named}.resume")
     budget = Budget(seed, minutes, steps, threads, device, cluster, workers)
-    if chosen.is_network and checkpoint.exists() and not resume:
-        raise UsageError(
-            f"{checkpoint}: holds an unfinished training. Go on with --resume, or delete it."
-        )
-    named_files = map(Path, filter(None, [split, val, getattr(settings, "start", None)]))
-    backgrounds = negatives.rglob("*.*") if negatives else ()
-    pictures = (path for path in backgrounds if path.suffix != ".boxwood")
-    check_outputs([out], [*dataset.files, *named_files, *pictures])
-    model = Training(chosen, settings, dataset, split, val, negatives).run(
-        budget, checkpoint, resume
-    )
-    is_whole = "cut_short" not in model.card.training
-    out = out if is_whole else unused_name(out)  # half a model must not replace a whole one
-    model.save(out)
-    if chosen.is_network and is_whole:
-        checkpoint.unlink(missing_ok=True)
+    training = Training(chosen, settings, dataset, split, val, negatives)
+    default = Path(f"{data.resolve().stem or 'model'}.boxwood")
+    output = ModelOutput.plan(training, out, default, resume=resume, force=force)
+    model = training.run(budget, output.checkpoint, resume)
+    try:
+        path = output.save(model)
+    except OutputError as error:
+        _say_model(model, error.saved_as, as_json)
+        raise
+    _say_model(model, path, as_json)
+    if model.card.training.get("interrupted"):
+        raise KeyboardInterrupt  # so that `train && deploy` stops here
+
+
+def _say_model(model: "Model", path: Path | None, as_json: bool) -> None:
     if as_json:
-        say_json({"model": str(out), **model.describe()})
-    else:
-        say_scores(model.card.validation, "validation pictures", model.describe().get("thresholds"))
-        say(f"Saved {out}")
+        say_json({"model": path and str(path), **model.describe()})
+        return
+    say_scores(model.card.validation, "validation pictures", model.describe().get("thresholds"))
+    if path:
+        say(f"Saved {path}")

@@ -1,6 +1,5 @@
 """The classes that pictures were given, written a picture at a time, and read back."""
 
-import csv
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,7 +8,9 @@ from pathlib import Path
 from boxwood.data.dataset import Dataset
 from boxwood.errors import LabelError, UsageError
 from boxwood.formats.parsing import number, read_csv, to_cell
-from boxwood.formats.writing import RESULT_SUFFIXES, text_file
+from boxwood.formats.rows import JSON_LIST_END, csv_text, first_csv_rows, first_json_rows, open_rows
+from boxwood.formats.writing import RESULT_SUFFIXES
+from boxwood.storage import OutputKind
 
 _COLUMNS = "file_name", "class", "probability"
 
@@ -27,32 +28,53 @@ def answer_row(
     }
 
 
+def _is_answers(path: Path) -> bool:
+    if path.suffix.lower() == ".csv":
+        header = first_csv_rows(path)[0]
+        probabilities = header[len(_COLUMNS) :]
+        return (
+            tuple(header[: len(_COLUMNS)]) == _COLUMNS
+            and bool(probabilities)
+            and all(column.startswith("p(") for column in probabilities)
+        )
+    rows = first_json_rows(path)
+    return bool(rows) and all(tuple(row) == (*_COLUMNS, "probabilities") for row in rows)
+
+
+ANSWERS = OutputKind("a file of class probabilities", _is_answers)
+
+
+def check_answers_name(path: Path) -> None:
+    if path.suffix.lower() not in RESULT_SUFFIXES:
+        raise UsageError(f"{path}: the name must end in .csv, .json or .jsonl.")
+
+
 @contextmanager
 def open_answers(
     path: Path, classes: Sequence[str]
 ) -> Iterator[Callable[[str, list[float]], None]]:
-    """Give a function of a picture's name and probabilities. The file appears on success."""
-    if (suffix := path.suffix.lower()) not in RESULT_SUFFIXES:
-        raise UsageError(f"{path}: the name must end in .csv, .json or .jsonl.")
-    with text_file(path) as file:
-        table, separator = csv.writer(file), "[\n"
+    """Give a function of an image's name and probabilities. The file appears on success."""
+    check_answers_name(path)
+    suffix = path.suffix.lower()
+    with open_rows(path, JSON_LIST_END if suffix == ".json" else "") as append:
+        separator = "\n"
 
         def write(name: str, probabilities: list[float]) -> None:
             nonlocal separator
             row = answer_row(name, classes, probabilities)
             if suffix == ".csv":
-                table.writerow(
-                    [to_cell(name), to_cell(str(row["class"])), row["probability"], *probabilities]
-                )
+                best = to_cell(str(row["class"])), row["probability"]
+                append(csv_text([[to_cell(name), *best, *probabilities]]))
             else:
                 text = json.dumps(row, ensure_ascii=False)
-                file.write(separator + text if suffix == ".json" else f"{text}\n")
+                append(separator + text if suffix == ".json" else f"{text}\n")
                 separator = ",\n"
 
         if suffix == ".csv":
-            table.writerow([*_COLUMNS, *(f"p({name})" for name in classes)])
+            append(csv_text([[*_COLUMNS, *(f"p({name})" for name in classes)]]))
+        elif suffix == ".json":
+            append("[")
         yield write
-        file.write("\n]\n" if suffix == ".json" else "")
 
 
 def read_answers(path: Path, data: Dataset) -> dict[str, tuple[str, float]]:

@@ -1,6 +1,5 @@
 """Detections and counts, written a picture at a time. `predictions` reads detections back."""
 
-import csv
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -13,11 +12,21 @@ import numpy as np
 
 from boxwood.errors import UsageError
 from boxwood.formats.parsing import to_cell
+from boxwood.formats.rows import (
+    JSON_LIST_END,
+    Append,
+    csv_text,
+    first_csv_rows,
+    first_json_rows,
+    open_rows,
+)
 from boxwood.results import Detections
-from boxwood.storage import replacing
+from boxwood.storage import OutputKind, replacing
 
 RESULT_SUFFIXES = (".json", ".csv", ".jsonl")
 CSV_COLUMNS = ("file_name", "class", "score", "x0", "y0", "x1", "y1")
+_COCO_KEYS = ["image_id", "category_id", "bbox", "score", "file_name", "category_name"]
+_MOMENT = ["frame", "time"]
 _DECIMALS = 3  # of a pixel. Scores keep every digit, since rounding would make ties.
 
 
@@ -28,30 +37,73 @@ class ResultWriter(Protocol):
         """Add one picture, or one `frame` of a video at `time` seconds."""
 
 
+def _is_results(path: Path) -> bool:
+    suffix = path.suffix.lower()
+    if suffix == ".csv":
+        return first_csv_rows(path)[0] == [*CSV_COLUMNS, *_MOMENT]
+    rows = first_json_rows(path)
+    keys = [[key for key in row if key not in (*_MOMENT, "segmentation")] for row in rows]
+    if suffix == ".json":
+        return all(own == _COCO_KEYS for own in keys)
+    return all(own == ["file_name", "detections"] for own in keys) and all(
+        list(found)[:3] == ["class", "score", "box"] for row in rows for found in row["detections"]
+    )
+
+
+RESULTS = OutputKind("a file of detections", _is_results)
+
+
+def counts_kind(classes: Sequence[str]) -> OutputKind:
+    """Counts must share a class with `classes`, since many tables are names and whole numbers."""
+
+    def recognise(path: Path) -> bool:
+        header, *rows = first_csv_rows(path)
+        first = 3 if header[1:3] == _MOMENT else 1
+        return (
+            header[0] == "file_name"
+            and any(to_cell(name) in header[first:] for name in classes)
+            and all(cell.isdecimal() for row in rows for cell in row[first:])
+        )
+
+    return OutputKind("a file of counts of these classes", recognise)
+
+
+def check_names(results: Path | None = None, counts: Path | None = None) -> None:
+    if results and results.suffix.lower() not in RESULT_SUFFIXES:
+        raise UsageError(f"{results}: the name must end in .json (COCO results), .csv or .jsonl.")
+    if counts and counts.suffix.lower() != ".csv":
+        raise UsageError(f"{counts}: counts are written as CSV, so the name must end in .csv.")
+
+
 @contextmanager
-def open_results(path: str | os.PathLike[str], classes: Sequence[str]) -> Iterator[ResultWriter]:
-    """Write COCO results, CSV or JSON Lines, by the extension. The file appears on success."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in RESULT_SUFFIXES:
-        raise UsageError(f"{path}: the name must end in .json (COCO results), .csv or .jsonl.")
-    with text_file(path) as file:
+def open_results(
+    path: str | os.PathLike[str], classes: Sequence[str], *, live: bool = False
+) -> Iterator[ResultWriter]:
+    """Write COCO results, CSV or JSON Lines, by the extension. `open_rows` describes `live`."""
+    path = Path(path)
+    check_names(results=path)
+    suffix = path.suffix.lower()
+    with open_rows(path, JSON_LIST_END if suffix == ".json" else "", live=live) as append:
         if suffix == ".json":
-            file.write("[")
-            yield _CocoResults(file, classes)
-            file.write("\n]\n")
+            yield _CocoResults(append, classes)
+        elif suffix == ".csv":
+            yield _CsvResults(append, classes)
         else:
-            yield _CsvResults(file, classes) if suffix == ".csv" else _JsonLines(file, classes)
+            yield _JsonLines(append, classes)
 
 
 @contextmanager
 def open_counts(
-    path: str | os.PathLike[str], classes: Sequence[str], *, frames: bool = False
+    path: str | os.PathLike[str],
+    classes: Sequence[str],
+    *,
+    frames: bool = False,
+    live: bool = False,
 ) -> Iterator[ResultWriter]:
-    """Write CSV with a row a picture and a column a class. `frames` adds frame and time columns."""
-    if Path(path).suffix.lower() != ".csv":
-        raise UsageError(f"{path}: counts are written as CSV, so the name must end in .csv.")
-    with text_file(path) as file:
-        yield _Counts(file, classes, frames)
+    """Write CSV with a row an image and a column a class. `frames` adds frame and time columns."""
+    check_names(counts=Path(path))
+    with open_rows(Path(path), live=live) as append:
+        yield _Counts(append, classes, frames)
 
 
 @contextmanager
@@ -77,8 +129,9 @@ def _moment(frame: int | None, time: float | None) -> dict[str, float]:
 
 
 class _CocoResults:
-    def __init__(self, file: TextIO, classes: Sequence[str]) -> None:
-        self._file, self._classes = file, classes
+    def __init__(self, append: Append, classes: Sequence[str]) -> None:
+        self._append, self._classes = append, classes
+        append("[")
         self._separator = "\n"
         self._counted = 0
         self._natural_ids: set[int] = set()
@@ -87,6 +140,7 @@ class _CocoResults:
         self, name: str, found: Detections, *, frame: int | None = None, time: float | None = None
     ) -> None:
         image_id = self._image_id(PurePosixPath(name).stem if frame is None else "")
+        lines = []
         for label, score, (x0, y0, x1, y1), mask in rows_of(found):
             row = {
                 "image_id": image_id,
@@ -98,8 +152,9 @@ class _CocoResults:
                 **_moment(frame, time),
                 **mask,
             }
-            self._file.write(self._separator + json.dumps(row, ensure_ascii=False))
+            lines.append(self._separator + json.dumps(row, ensure_ascii=False))
             self._separator = ",\n"
+        self._append("".join(lines))
 
     def _image_id(self, stem: str) -> int:
         """The number that names the picture, as in COCO itself, or else the next free one."""
@@ -115,22 +170,23 @@ class _CocoResults:
 
 
 class _CsvResults:
-    def __init__(self, file: TextIO, classes: Sequence[str]) -> None:
-        self._table, self._classes = csv.writer(file), [to_cell(name) for name in classes]
-        self._table.writerow([*CSV_COLUMNS, "frame", "time"])
+    def __init__(self, append: Append, classes: Sequence[str]) -> None:
+        self._append, self._classes = append, [to_cell(name) for name in classes]
+        append(csv_text([[*CSV_COLUMNS, *_MOMENT]]))
 
     def write(
         self, name: str, found: Detections, *, frame: int | None = None, time: float | None = None
     ) -> None:
-        self._table.writerows(
+        rows = (
             [to_cell(name), self._classes[label], score, *box, frame, time]
             for label, score, box, _ in rows_of(replace(found, masks=None))
         )
+        self._append(csv_text(rows))
 
 
 class _JsonLines:
-    def __init__(self, file: TextIO, classes: Sequence[str]) -> None:
-        self._file, self._classes = file, classes
+    def __init__(self, append: Append, classes: Sequence[str]) -> None:
+        self._append, self._classes = append, classes
 
     def write(
         self, name: str, found: Detections, *, frame: int | None = None, time: float | None = None
@@ -140,14 +196,14 @@ class _JsonLines:
             for label, score, box, mask in rows_of(found)
         ]
         line = {"file_name": name, **_moment(frame, time), "detections": detections}
-        self._file.write(json.dumps(line, ensure_ascii=False) + "\n")
+        self._append(json.dumps(line, ensure_ascii=False) + "\n")
 
 
 class _Counts:
-    def __init__(self, file: TextIO, classes: Sequence[str], frames: bool) -> None:
-        self._table, self._classes, self._frames = csv.writer(file), classes, frames
-        moment = ["frame", "time"] if frames else []
-        self._table.writerow(["file_name", *moment, *map(to_cell, classes)])
+    def __init__(self, append: Append, classes: Sequence[str], frames: bool) -> None:
+        self._append, self._classes, self._frames = append, classes, frames
+        moment = _MOMENT if frames else []
+        append(csv_text([["file_name", *moment, *map(to_cell, classes)]]))
 
     def write(
         self, name: str, found: Detections, *, frame: int | None = None, time: float | None = None
@@ -155,4 +211,5 @@ class _Counts:
         if frame is not None and not self._frames:
             raise ValueError("counts of a video's frames need open_counts(..., frames=True)")
         counts = np.bincount(found.labels, minlength=len(self._classes)).tolist()
-        self._table.writerow([to_cell(name), *([frame, time] if self._frames else []), *counts])
+        moment = [frame, time] if self._frames else []
+        self._append(csv_text([[to_cell(name), *moment, *counts]]))

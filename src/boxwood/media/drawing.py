@@ -8,17 +8,19 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import ExifTags, Image, ImageDraw, ImageFont, ImageOps
 
 from boxwood import masks
 from boxwood.errors import OutputError
 from boxwood.media.pixels import Rgb
 from boxwood.outlines import RunLengths
 from boxwood.results import Detections
-from boxwood.storage import replacing
+from boxwood.storage import OutputKind, replacing
 
 Colour = tuple[int, int, int]
 Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
+
+DRAWING_MARKER = "Boxwood drawing"  # in the metadata, so that a later run may replace the file
 
 _PALETTE: tuple[Colour, ...] = (
     (0, 224, 112),
@@ -100,13 +102,27 @@ def draw_boxes(
     return image
 
 
+def _is_drawing(path: Path) -> bool:
+    if path.suffix.lower() == ".mp4":
+        from boxwood.media.mp4 import comment_of  # loads PyAV
+
+        return comment_of(path) == DRAWING_MARKER
+    with Image.open(path) as image:
+        return image.getexif().get(ExifTags.Base.Software) == DRAWING_MARKER
+
+
+DRAWING = OutputKind("a drawing", _is_drawing)
+
+
 def save_drawing(image: Image.Image, path: Path) -> None:
     """Write a drawing in the format that the extension names."""
     if path.suffix.lower() not in (".jpg", ".jpeg", ".png", ".webp", ".bmp"):
         raise OutputError(f"{path}: a drawing cannot have this extension. Use .jpg or .png.")
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = DRAWING_MARKER
     with replacing(path) as draft:
         # Without colour subsampling, thin coloured lines stay sharp.
-        image.save(draft, quality=90, subsampling=0, compress_level=3)
+        image.save(draft, quality=90, subsampling=0, compress_level=3, exif=exif)
 
 
 def tag(caption: str, colour: Colour, font_size: int, max_width: int) -> Image.Image:

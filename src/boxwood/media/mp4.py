@@ -11,8 +11,9 @@ from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTr
 
 from boxwood.errors import OutputError
 from boxwood.media.colour import Matrix
+from boxwood.media.drawing import DRAWING_MARKER
 from boxwood.media.pixels import Rgb
-from boxwood.storage import replacing
+from boxwood.storage import replacing, writing
 
 _TICK = Fraction(1, 90_000)  # seconds
 _INDEX_FIRST = {"movflags": "+faststart"}
@@ -80,7 +81,8 @@ class Mp4:
         # B-frames would muddle the length of a video whose frames come unevenly.
         options = {"preset": "veryfast", "bf": "0"}
         if self._fragmented:
-            _make_parent(self._path)
+            with writing(self._path):
+                self._path.parent.mkdir(parents=True, exist_ok=True)
             target, layout = self._path, _FRAGMENTED
             options["tune"] = "zerolatency"  # the encoder holds no frames back
         else:
@@ -88,6 +90,7 @@ class Mp4:
         self._container = self._stack.enter_context(
             av.open(f"file:{target}", "w", "mp4", container_options=layout)
         )
+        self._container.metadata["comment"] = DRAWING_MARKER
         rate = Fraction(self._rate).limit_denominator(1001) or Fraction(1, 1000)
         stream = self._container.add_stream("libx264", rate, options)
         assert isinstance(stream, av.VideoStream)
@@ -105,10 +108,7 @@ class Mp4:
         self._container.mux(self._stream.encode(frame))
 
 
-def _make_parent(path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise OutputError(
-            f"{path}: cannot be written ({error.strerror}). Choose another place."
-        ) from error
+def comment_of(path: Path) -> str | None:
+    """The comment in an MP4 file's metadata."""
+    with av.open(f"file:{path}", "r", "mp4") as container:
+        return container.metadata.get("comment")

@@ -1,5 +1,6 @@
 """What detectors and classifiers share: a card, and one file."""
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -7,11 +8,15 @@ from typing import Any
 
 import msgspec
 
-from boxwood.container import save_container
+from boxwood.container import model_kind, save_container
 from boxwood.data.fingerprints import Fingerprints
+from boxwood.errors import UsageError
 from boxwood.model.card import Card
 from boxwood.model.examples import Recogniser
 from boxwood.model.family import Finder
+from boxwood.storage import check_outputs
+
+log = logging.getLogger(__name__)
 
 
 class Model(ABC):
@@ -49,9 +54,29 @@ class Model(ABC):
             "validation": self.card.validation,
         }
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model as one file, conventionally named `*.boxwood`."""
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the model as one file, conventionally named `*.boxwood`.
+
+        Args:
+            force: Replace the file even if it is not a Boxwood model of the same task.
+        """
+        path = Path(path)
         arrays, structure = self.learnt.export()
+        check_outputs([(path, model_kind(self.card.task))], force=force)
+        check_model_name(path, force=force)
         metadata = {"card": self.card, "settings": self.settings, "structure": structure}
         everything = {**arrays, "fingerprints": self.fingerprints}
-        save_container(Path(path), everything, msgspec.to_builtins(metadata))
+        save_container(path, everything, msgspec.to_builtins(metadata))
+
+
+def check_model_name(path: Path, *, force: bool) -> None:
+    """Refuse a name by which `load` would take a model file for another format."""
+    if path.suffix.lower() not in (".onnx", ".mat"):
+        return
+    message = (
+        f"{path}: a model file does not open under a name that ends in {path.suffix}. "
+        "End it in .boxwood; `boxwood export` makes an ONNX file of that."
+    )
+    if not force:
+        raise UsageError(message)
+    log.warning("%s", message)

@@ -1,11 +1,16 @@
 """The frame that every report shares: one HTML file with its styles, script and pictures inside."""
 
+import re
 from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
 
-from boxwood.storage import replacing
+from boxwood.storage import OutputKind, replacing
+
+_FOOTER = re.compile(rb"^<footer>Made by Boxwood \d", re.MULTILINE)  # of frame.html
+
+REPORT = OutputKind("a report", lambda path: bool(_FOOTER.search(path.read_bytes())))
 
 
 def write_page(path: Path, template: str, **values: object) -> None:

@@ -10,15 +10,27 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
+from PIL import Image
 
 from boxwood.report.charts import STYLE, Axis, colour, set_axes
-from boxwood.storage import replacing
+from boxwood.storage import OutputKind, replacing
 
 Point = tuple[float, float]  # milliseconds, and a score
 
 _GREY = "#7d8581"
 _SIDES = (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)
 _REACHES = 7, 20, 34, 48  # points between a dot and its name
+_INCHES, _DPI = (8, 4.6), 110
+
+
+def _is_scatter(path: Path) -> bool:
+    with Image.open(path) as image:
+        inches = tuple(round(pixels / _DPI, 1) for pixels in image.size)
+        is_same_size = inches == _INCHES and round(image.info["dpi"][0]) == _DPI
+        return is_same_size and image.info["Software"].startswith("Matplotlib")
+
+
+SCATTER = OutputKind("a chart", _is_scatter)
 
 
 def save_scatter(
@@ -40,7 +52,7 @@ def save_scatter(
     style: list[Any] = ["default", STYLE, {"text.parse_math": False, "font.size": 10.5}]
     with matplotlib.style.context(style), warnings.catch_warnings(), replacing(path) as draft:
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure((8, 4.6), dpi=110, layout="constrained")
+        figure = Figure(_INCHES, dpi=_DPI, layout="constrained")
         axes = figure.add_subplot(xscale="log")
         for name, point in points.items():
             axes.plot(*point, "o", c=_GREY if name in others else colour(0), zorder=3)

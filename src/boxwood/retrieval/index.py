@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 from skimage.measure import points_in_poly
 
+from boxwood.container import INDEX
 from boxwood.errors import UsageError
 from boxwood.media.pictures import Picture, as_rgb
 from boxwood.retrieval.collection import Collection
 from boxwood.retrieval.inverted import InvertedFile
 from boxwood.retrieval.signatures import Features, features_of
 from boxwood.retrieval.verification import FEWEST, Fit, Points, carried, verified
+from boxwood.storage import check_outputs
 
 _VERIFIED = 20  # candidates, beyond those asked for
 _EXPANDED, _EXPANSION = 2, 8  # matches that are searched for in turn, and the candidates of each
@@ -40,7 +42,9 @@ class Index:
     def __len__(self) -> int:
         return len(self.collection.entries)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the index. `force` replaces the file even if it is not an index."""
+        check_outputs([(Path(path), INDEX)], force=force)
         self.collection.save(Path(path))
 
     def search(

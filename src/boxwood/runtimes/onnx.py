@@ -24,6 +24,7 @@ from boxwood.model.detector import Detector
 from boxwood.model.family import Hardware
 from boxwood.model.framing import Frame, stretched, tiles_of
 from boxwood.results import Detections
+from boxwood.runtimes.onnx_file import verify_checksum
 from boxwood.settings import ClassifierSettings, DetectorSettings, changed, values_of
 from boxwood.tiles import Scope, Tiling
 
@@ -132,6 +133,7 @@ def load_onnx(
         raise ModelError(
             f"{path}: is not a whole ONNX file ({error}). Copy it again, or export it again."
         ) from error
+    verify_checksum(path, graph.contents)
     try:
         saved = json.loads(session.get_modelmeta().custom_metadata_map["boxwood"])
         if saved["format_version"] > FORMAT_VERSION:

@@ -24,7 +24,7 @@ from boxwood.media.portable import (
     safe_name,
     save_portable,
 )
-from boxwood.storage import replacing
+from boxwood.storage import draft_for, move_files
 from boxwood.workflows.dividing import as_dataset
 
 log = logging.getLogger(__name__)
@@ -38,11 +38,13 @@ def convert(
     to: str,
     *,
     threads: int | None = None,
+    force: bool = False,
 ) -> dict[str, int]:
     """Write pictures, labels and splits into a new folder, which appears whole or not at all.
 
     Args:
         to: "coco", "voc", "yolo", "cvat" or "csv".
+        force: Write into `out` even if it holds files, replacing those of the same names.
 
     Returns:
         What the format cannot hold and what became of it, with how many there were of each.
@@ -51,7 +53,7 @@ def convert(
     data = as_dataset(data)
     if not any(len(sample.truth) for sample in data):
         raise DataError(f"{data.root}: has no boxes for {to} to hold. Give a set with boxes.")
-    folder = _checked(Path(out), data)
+    folder = _checked(Path(out), data, force)
     losses: Losses = Counter()
     data = fitted(data, target, losses)
     data = _with_splits_for(data, target, losses)
@@ -63,7 +65,7 @@ def convert(
     redrawn = [sample for sample, copied in zip(data, as_is, strict=True) if not copied]
     white = white_level({sample.path for sample in redrawn})
 
-    with ExitStack() as cleanup, replacing(folder) as draft:
+    with ExitStack() as cleanup, draft_for(folder) as draft:
         cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
         draft.mkdir()
         target.write(data, draft, losses)
@@ -82,8 +84,12 @@ def convert(
         placed = ordered_map(place, zip(data, as_is, strict=True), thread_count(threads))
         for _ in track(placed, "Copying pictures", len(data)):
             pass
-        if folder.exists():
-            folder.rmdir()  # Windows renames onto nothing, however empty
+        if force and folder.exists():
+            move_files(draft, folder)
+        else:
+            if folder.exists():
+                folder.rmdir()  # Windows renames onto nothing, however empty
+            draft.replace(folder)
 
     if redrawn:
         log.info("%d pictures were saved anew: upright, 8-bit, as JPEG or PNG.", len(redrawn))
@@ -98,7 +104,7 @@ def target_named(name: str) -> Target:
     return TARGETS[name.lower()]
 
 
-def _checked(out: Path, data: Dataset) -> Path:
+def _checked(out: Path, data: Dataset, force: bool) -> Path:
     folder = Path(os.path.realpath(out))
     if folder.is_relative_to(data.root.resolve()):
         raise OutputError(f"{out}: lies in the data set {data.root}. Choose a place outside it.")
@@ -106,8 +112,13 @@ def _checked(out: Path, data: Dataset) -> Path:
         taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
     except OSError as error:
         raise OutputError(f"{out}: cannot be used ({error.strerror}). Choose another.") from error
-    if taken:
-        raise OutputError(f"{out}: exists, and is not an empty folder. Choose a new name.")
+    if taken and not (force and folder.is_dir()):
+        raise OutputError(
+            f"{out}: exists, and is not an empty folder. "
+            "Choose a new name, or write into the folder with --force."
+        )
+    if taken and any(file.resolve().is_relative_to(folder) for file in data.files):
+        raise OutputError(f"{out}: holds files of the data set. Choose another folder.")
     if folder == Path.cwd():
         raise OutputError(
             f"{out}: is the current folder, which cannot be replaced. Name a new one."

@@ -62,6 +62,7 @@ def evaluate(
     protocol: str = "coco",
     iou: float | None = None,
     report: str | os.PathLike[str] | None = None,
+    force: bool = False,
 ) -> Scores | ClassificationScores:
     """Score a classifier's answers, or every detection whatever the model's thresholds.
 
@@ -73,11 +74,13 @@ def evaluate(
         protocol: "coco", "voc07", "voc12" or "caltech".
         iou: A further overlap to score at, as `ap_at_iou`; for "caltech", in place of 0.5.
         report: An HTML file to write, with curves, errors by kind and the worst mistakes.
+        force: Replace that file even if it is not a report.
     """
     if protocol not in PROTOCOLS:
         raise UsageError(f"There is no protocol {protocol!r}. Use one of {', '.join(PROTOCOLS)}.")
     data = as_dataset(data)
-    return score_on(model, data, split, protocol, iou, None if report is None else Path(report))
+    page = None if report is None else Path(report)
+    return score_on(model, data, split, protocol, iou, page, force=force)
 
 
 def score_on(
@@ -88,12 +91,14 @@ def score_on(
     iou: float | None = None,
     report: Path | None = None,
     name: str = "",
+    *,
+    force: bool = False,
 ) -> Scores | ClassificationScores:
     """`evaluate`, where the report calls the model by `name`."""
     if report:
         from boxwood.workflows import reporting  # loads Matplotlib
 
-        reporting.check_report(report, data, model, split)
+        reporting.check_report(report, data, model, split, force=force)
     if isinstance(model, Detector | Mapping):
         need_task(data, "detect")
     data, part = part_to_score(data, split, model if isinstance(model, Model) else None)

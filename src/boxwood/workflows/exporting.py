@@ -15,6 +15,7 @@ from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.model.family import Hardware
 from boxwood.results import Detections
+from boxwood.runtimes.onnx_file import export_kind, with_checksum
 from boxwood.storage import check_outputs, replacing
 
 Model = Detector | Classifier
@@ -33,12 +34,17 @@ class Agreement:
 
 
 def export(
-    model: Model, path: str | os.PathLike[str], pictures: list[Rgb] | None = None
+    model: Model,
+    path: str | os.PathLike[str],
+    pictures: list[Rgb] | None = None,
+    *,
+    force: bool = False,
 ) -> Agreement:
     """Write a network as one ONNX file, which runs without PyTorch.
 
     Args:
         pictures: RGB arrays on which the file must agree with `model`, beside a few stock ones.
+        force: Replace the file even if it is not an export of a model of the same task.
     """
     model.learnt.export()  # refuses a model that Boxwood only runs
     path, method = Path(path), METHODS[model.method]
@@ -49,14 +55,14 @@ def export(
         )
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"{path}: give the exported file a name that ends in .onnx.")
-    check_outputs([path])
+    check_outputs([(path, export_kind(model.card.task))], force=force)
 
     from boxwood.neural.onnx_export import as_onnx, on_cpu
     from boxwood.runtimes.onnx import load_onnx, metadata_of
 
     original = on_cpu(model)
     with replacing(path) as draft:
-        draft.write_bytes(as_onnx(original, metadata_of(model)))
+        draft.write_bytes(with_checksum(as_onnx(original, metadata_of(model))))
         exported = load_onnx(draft, {}, Hardware(model.threads))
         agreement = compare(original, exported, [*(pictures or ()), *_stock_pictures()])
         if agreement.matched < _AGREEING * agreement.results - 1:

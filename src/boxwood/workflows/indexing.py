@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from boxwood.errors import DataError, PictureError
+from boxwood.container import INDEX
+from boxwood.errors import DataError, ModelError, PictureError
 from boxwood.machine.extras import need
 from boxwood.machine.progress import track
 from boxwood.machine.threads import limited_to, ordered_map, thread_count
@@ -15,7 +16,7 @@ from boxwood.media.inputs import find_pictures
 from boxwood.media.pictures import read_picture, white_level
 from boxwood.retrieval.collection import Collection, Entry, Record
 from boxwood.retrieval.signatures import features_of, new_projection
-from boxwood.storage import check_outputs
+from boxwood.storage import check_outputs, save_or_rescue
 
 if TYPE_CHECKING:
     from boxwood.retrieval.index import Index
@@ -24,11 +25,16 @@ log = logging.getLogger(__name__)
 
 
 def index(
-    folder: str | os.PathLike[str], out: str | os.PathLike[str], *, threads: int | None = None
+    folder: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    force: bool = False,
 ) -> "Index":
     """Index the pictures under `folder` into the file `out`.
 
     If that is an index already, only pictures that it does not know by their contents are read.
+    `force` replaces `out` even if it is another kind of file, or a damaged index.
     """
     need("sift", "Indexing")
     from boxwood.retrieval.index import Index
@@ -39,8 +45,8 @@ def index(
         raise DataError("\n".join(problems) or f"{folder}: is a file. Give a folder of pictures.")
     for problem in problems:
         log.error("%s", problem)
-    check_outputs([out], (picture.path for picture in pictures))
-    earlier = Collection.load(out) if out.exists() else None
+    check_outputs([(out, INDEX)], (picture.path for picture in pictures), force=force)
+    earlier = _earlier_index(out, force)
     known = [earlier.record(row) for row in range(len(earlier.entries))] if earlier else []
     by_name, by_digest = {r.entry.name: r for r in known}, {r.entry.digest: r for r in known}
     projection = earlier.projection if earlier else new_projection()
@@ -73,11 +79,22 @@ def index(
     if not records:
         raise DataError(f"{folder}: none of its {len(pictures)} pictures can be read. Check them.")
     collection = Collection.of(folder, records, projection, earlier.vocabulary if earlier else None)
-    collection.save(out)
+    save_or_rescue(out, collection.save)
     read = sum(record.words is None for record in records)
     gone = len(by_name.keys() - {record.entry.name for record in records})
     log.info("Read %d pictures, kept %d and dropped %d.", read, len(records) - read, gone)
     return Index(collection)
+
+
+def _earlier_index(path: Path, force: bool) -> Collection | None:
+    if not INDEX.matches(path):
+        return None
+    try:
+        return Collection.load(path)
+    except ModelError as error:
+        if force:
+            return None
+        raise ModelError(f"{error} --force replaces it.") from error
 
 
 def load_index(

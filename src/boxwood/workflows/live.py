@@ -8,6 +8,7 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
 from typing import TypeVar
 
+from boxwood.machine.signals import termination_signals
 from boxwood.machine.threads import pool_of
 from boxwood.media.frames import Frame
 from boxwood.media.video import Video
@@ -34,9 +35,9 @@ def prompt_map(
 
 @contextmanager
 def ended_by_signals(video: Video) -> Iterator[None]:
-    """Ctrl-C, or a service manager's request to stop, ends the video between two frames."""
+    """Ctrl-C, SIGTERM or SIGHUP ends the video between two frames."""
     is_main = threading.current_thread() is threading.main_thread()
     with ExitStack() as restore:
-        for number in (signal.SIGINT, signal.SIGTERM) if is_main else ():
+        for number in (signal.SIGINT, *termination_signals()) if is_main else ():
             restore.callback(signal.signal, number, signal.signal(number, lambda *_: video.stop()))
         yield

@@ -2,6 +2,8 @@
 
 import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,7 +23,9 @@ from boxwood.model.detector import Detector
 from boxwood.report.classification import write_classification_page
 from boxwood.report.dataset import write_dataset_page
 from boxwood.report.detection import Analysis, write_detection_page
+from boxwood.report.page import REPORT
 from boxwood.storage import check_outputs
+from boxwood.workflows.outputs import logging_failure
 
 if TYPE_CHECKING:
     from boxwood.workflows.checking import Findings
@@ -31,10 +35,10 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def check_report(path: Path, data: Dataset, *others: object) -> None:
+def check_report(path: Path, data: Dataset, *others: object, force: bool = False) -> None:
     """Refuse a report that would land on a file of `data`, or on any of `others` that is a path."""
     files = [Path(other) for other in others if isinstance(other, str | os.PathLike)]
-    check_outputs([path], [*data.files, *files])
+    check_outputs([(path, REPORT)], [*data.files, *files], force=force)
     if path.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{path}: a report is a web page. Give it a name that ends in .html.")
 
@@ -73,8 +77,8 @@ def report_trial(
         mistakes=find_mistakes(truths, found, matches, scores.iou),
         curve=model.card.training.get("curve", ()) if isinstance(model, Detector) else (),
     )
-    write_detection_page(path, analysis)
-    log.info("Wrote %s.", path)
+    with _writing_report(path):
+        write_detection_page(path, analysis)
 
 
 def report_answers(
@@ -89,24 +93,33 @@ def report_answers(
     else:
         subject, curve = Path(model).name, ()
     title = f"{name or subject} on {_name(answers.data)}, {part}".removesuffix(", all pictures")
-    write_classification_page(
-        path, title, answers.data, answers.labels, answers.probabilities, answers.scores, curve
-    )
-    log.info("Wrote %s.", path)
+    with _writing_report(path):
+        write_classification_page(
+            path, title, answers.data, answers.labels, answers.probabilities, answers.scores, curve
+        )
 
 
 def report_findings(path: Path, findings: "Findings") -> None:
-    write_dataset_page(
-        path,
-        _name(findings.data),
-        findings.data,
-        counts=findings.classes,
-        split_counts=findings.splits,
-        sizes=findings.sizes,
-        problems=findings.problems,
-        pairs=[((d.original, d.original_split), (d.sample, d.split)) for d in findings.duplicates],
-    )
-    log.info("Wrote %s.", path)
+    pairs = [((d.original, d.original_split), (d.sample, d.split)) for d in findings.duplicates]
+    with _writing_report(path):
+        write_dataset_page(
+            path,
+            _name(findings.data),
+            findings.data,
+            counts=findings.classes,
+            split_counts=findings.splits,
+            sizes=findings.sizes,
+            problems=findings.problems,
+            pairs=pairs,
+        )
+
+
+@contextmanager
+def _writing_report(path: Path) -> Iterator[None]:
+    """A report that cannot be written is logged as an error, and does not cost the scores."""
+    with logging_failure(path):
+        yield
+        log.info("Wrote %s.", path)
 
 
 def _name(data: Dataset) -> str:

@@ -2,21 +2,23 @@
 
 import filecmp
 import logging
+import operator
 import shutil
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from boxwood.errors import OutputError, PictureError, UsageError
-from boxwood.formats.answers import open_answers
-from boxwood.media.drawing import draw_heat, save_drawing
+from boxwood.formats.answers import ANSWERS, check_answers_name, open_answers
+from boxwood.media.drawing import DRAWING, draw_heat, save_drawing
 from boxwood.media.inputs import InputPicture
 from boxwood.media.pictures import Rgb
 from boxwood.media.sources import is_camera_or_stream, is_video
 from boxwood.model.classifier import Classification, Classifier
 from boxwood.storage import check_outputs, replacing, unused_name
+from boxwood.workflows.outputs import Sink, logging_failure
 from boxwood.workflows.pictures import files_in, over_inputs
 
 log = logging.getLogger(__name__)
@@ -29,6 +31,13 @@ class Outputs:
     results: Path | None = None
     sorted: Path | None = None  # a folder
     drawings: Path | None = None  # a folder
+    force: bool = False
+    failed: set[Path] = field(default_factory=set)  # those of the three that a run could not write
+
+    @property
+    def written(self) -> list[Path]:
+        paths = filter(None, [self.results, self.sorted, self.drawings])
+        return [path for path in paths if path not in self.failed]
 
 
 class Verdict(NamedTuple):
@@ -38,9 +47,18 @@ class Verdict(NamedTuple):
 
 
 def classify_in(
-    model: Classifier, inputs: Sequence[str], outputs: Outputs, threshold: float = 0.0
+    model: Classifier,
+    inputs: Sequence[str],
+    outputs: Outputs,
+    threshold: float = 0.0,
+    *,
+    protected: Sequence[Path] = (),
 ) -> Generator[Verdict, None, None]:
-    """Yield verdicts in order, as they are written. What cannot be read is logged as an error."""
+    """Yield verdicts in order, as they are written. What cannot be read or written is logged.
+
+    Args:
+        protected: Further inputs, such as the model file, that no output may replace.
+    """
     if outputs.drawings:
         model.locator()
     if any(is_camera_or_stream(one) or is_video(Path(one)) for one in inputs):
@@ -49,7 +67,10 @@ def classify_in(
         )
     pictures = files_in(inputs, videos=False)
     drawings = [outputs.drawings / one.relative for one in pictures] if outputs.drawings else []
-    check_outputs([outputs.results, *drawings], (one.path for one in pictures))
+    planned = [(outputs.results, ANSWERS), *((path, DRAWING) for path in drawings)]
+    check_outputs(planned, [*protected, *(one.path for one in pictures)], force=outputs.force)
+    if outputs.results:
+        check_answers_name(outputs.results)
     folders = _folder_names(model.classes)
     if outputs.sorted and any(
         outputs.sorted.resolve() in p.path.resolve().parents for p in pictures
@@ -62,22 +83,25 @@ def classify_in(
         answer = model.classify(rgb)
         if outputs.drawings:
             where, caption = model.locate(rgb, answer.label), (answer.name, answer.probability)
-            save_drawing(
-                draw_heat(rgb, where.heat, where.box, *caption), outputs.drawings / picture.relative
-            )
+            drawing = draw_heat(rgb, where.heat, where.box, *caption)
+            with logging_failure(outputs.drawings, outputs.failed):
+                save_drawing(drawing, outputs.drawings / picture.relative)
         return picture, answer
 
     with ExitStack() as stack:
-        write = outputs.results and stack.enter_context(
-            open_answers(outputs.results, model.classes)
-        )
+        sink = None
+        if outputs.results:
+            answers = open_answers(outputs.results, model.classes)
+            sink = stack.enter_context(Sink(outputs.results, answers, outputs.failed))
         any_read = False
         for picture, answer in over_inputs(pictures, judge, "Classifying", model):
             is_sure, any_read = answer.probability >= threshold, True
-            if write:
-                write(picture.name, answer.probabilities.tolist())
+            if sink:
+                sink.write(operator.call, picture.name, answer.probabilities.tolist())
             if outputs.sorted:
-                _copy(picture.path, outputs.sorted / (folders[answer.label] if is_sure else UNSURE))
+                folder = outputs.sorted / (folders[answer.label] if is_sure else UNSURE)
+                with logging_failure(outputs.sorted, outputs.failed):
+                    _copy(picture.path, folder)
             yield Verdict(picture.name, answer, is_sure)
         if not any_read:  # and so earlier results are not replaced by empty ones
             raise PictureError("No picture was read, so nothing was written.")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from boxwood.catalog import Method, method_named
+from boxwood.container import CHECKPOINT
 from boxwood.data.dataset import Dataset
 from boxwood.errors import TrainingError, UsageError
 from boxwood.machine.extras import is_installed, need
@@ -15,6 +16,7 @@ from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.model.family import Deadline, Hardware, Job
 from boxwood.settings import changed
+from boxwood.storage import check_outputs
 from boxwood.workflows.cluster import connected
 from boxwood.workflows.dividing import Split, as_dataset, divide, need_task
 from boxwood.workflows.training_classifiers import train_classifier
@@ -37,6 +39,7 @@ def train(
     steps: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     resume: bool = False,
+    force: bool = False,
     seed: int = 0,
     threads: int | None = None,
     device: str | None = None,
@@ -59,6 +62,7 @@ def train(
         steps: Train a network for this many steps, in place of `minutes`.
         checkpoint: A file in which a network's training keeps its state. It stays afterwards.
         resume: Go on from `checkpoint`. The other arguments must be as they were.
+        force: Replace the file `checkpoint` even if it is not a checkpoint.
         threads: Cores to use; all of them if not given.
         device: Where a network runs, such as "cpu" or "cuda:1". By default a GPU if there is one.
         cluster: A Ray cluster on which to train a network: "HOST:PORT", "auto" or "local".
@@ -69,7 +73,9 @@ def train(
     chosen, chosen_settings = choose_method(method, settings, data)
     training = Training(chosen, chosen_settings, data, split, val, negatives)
     budget = Budget(seed, minutes, steps, threads, device, cluster, workers)
-    return training.run(budget, Path(checkpoint) if checkpoint else None, resume)
+    state = Path(checkpoint) if checkpoint and chosen.is_network else None
+    check_outputs([(state, CHECKPOINT)], data.files, force=force)
+    return training.run(budget, state, resume)
 
 
 def choose_method(name: str, changes: Mapping[str, object], data: Dataset) -> tuple[Method, object]:

@@ -7,13 +7,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from boxwood.container import model_kind
 from boxwood.data.dataset import Dataset
 from boxwood.errors import OutputError, TrainingError, UsageError
 from boxwood.formats.writing import text_file
 from boxwood.machine.threads import thread_count
 from boxwood.model.family import Deadline, Hardware, Job
-from boxwood.report.scatter import save_scatter
-from boxwood.storage import check_outputs
+from boxwood.report.scatter import SCATTER, save_scatter
+from boxwood.storage import OutputKind, check_outputs
 from boxwood.workflows.cluster import connected
 from boxwood.workflows.comparing.comparison import TITLES, Comparison, Cost, Ranking
 from boxwood.workflows.comparing.entrants import Entrant, entrants_for, train_all
@@ -21,11 +22,14 @@ from boxwood.workflows.comparing.grounds import Grounds, lay_out
 from boxwood.workflows.comparing.judging import Marks, marks_of_files, marks_of_model, milliseconds
 from boxwood.workflows.dividing import Split, as_dataset
 from boxwood.workflows.loading import load
+from boxwood.workflows.outputs import logging_failure
 from boxwood.workflows.training import Budget
 
 FIGURES, CHART = "comparison.json", "comparison.png"
 
 _METRICS = {"detect": ("ap", "ap50"), "classify": ("balanced_accuracy", "accuracy")}
+_KEYS = {"recommended", "advice", "metric", "max_ms", "methods", "failures", "val", "test", "notes"}
+_COMPARISON = OutputKind("a comparison", lambda path: json.loads(path.read_bytes()).keys() >= _KEYS)
 
 
 def compare(
@@ -45,6 +49,7 @@ def compare(
     threads: int | None = None,
     device: str | None = None,
     cluster: str | None = None,
+    force: bool = False,
     **settings: object,
 ) -> Comparison:
     """Train several methods on the same pictures, and say which to take.
@@ -63,11 +68,12 @@ def compare(
         minutes: The most time to train each method for.
         steps: Train the networks for this many steps, in place of `minutes`.
         cluster: A Ray cluster that trains them side by side: "HOST:PORT", "auto" or "local".
+        force: Replace files in `out` that are of another kind, or models trained otherwise.
         settings: Changes for every method that has the setting; "METHOD.KEY" is for one.
     """
     files = {name: Path(path) for name, path in (predictions or {}).items()}
     contest = Contest(as_dataset(data), methods, settings, files, split, val, test, metric, max_ms)
-    return contest.run(Budget(seed, minutes, steps, threads, device, cluster), Path(out))
+    return contest.run(Budget(seed, minutes, steps, threads, device, cluster), Path(out), force)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -90,16 +96,16 @@ class Contest:
         if self.max_ms is not None and not 0 < self.max_ms < math.inf:
             raise UsageError(f"max_ms must be a number above 0, and {self.max_ms} is not.")
 
-    def run(self, budget: Budget, out: Path) -> Comparison:
+    def run(self, budget: Budget, out: Path, force: bool = False) -> Comparison:
         """Whatever can be refused is refused before the first training."""
         entrants = entrants_for(self.methods, self.changes, self.data, out)
-        self._check(entrants, out)
+        self._check(entrants, out, force)
         threads = thread_count(budget.threads)
         with connected(budget.cluster, budget.device) as cluster:
             job = Job(budget.seed, Hardware(threads), Deadline.after(budget.minutes))
             grounds = lay_out(self.data, self.split, self.val, self.test, job)
             marks = marks_of_files(self.predictions, grounds.scored)
-            failures = train_all(entrants, grounds.parts, budget, out, cluster)
+            failures = train_all(entrants, grounds.parts, budget, out, cluster, force)
         paths = {e.method.name: e.path for e in entrants if e.method.name not in failures}
         if not paths:
             raise TrainingError("Every method failed, so there is nothing to compare.")
@@ -123,7 +129,7 @@ class Contest:
         _write(result, out, "model-labelled validation" if self.data.notices else "validation")
         return result
 
-    def _check(self, entrants: list[Entrant], out: Path) -> None:
+    def _check(self, entrants: list[Entrant], out: Path, force: bool) -> None:
         tools = {name.partition("@")[0] for name in self.predictions}
         if clashes := tools & {entrant.method.name for entrant in entrants}:
             raise UsageError(f"{min(clashes)} is one of the methods. Give the tool another name.")
@@ -132,8 +138,9 @@ class Contest:
                 f"{out}: lies in the data set {self.data.root}, where it would pass for a class. "
                 "Choose a place outside it."
             )
-        outputs = [out / FIGURES, out / CHART, *(entrant.path for entrant in entrants)]
-        check_outputs(outputs, [*self.data.files, *self.predictions.values()])
+        models = [(entrant.path, model_kind(entrant.method.task)) for entrant in entrants]
+        outputs = [(out / FIGURES, _COMPARISON), (out / CHART, SCATTER), *models]
+        check_outputs(outputs, [*self.data.files, *self.predictions.values()], force=force)
 
 
 def _notes(
@@ -154,21 +161,22 @@ def _notes(
 
 
 def _write(result: Comparison, out: Path, kind: str) -> None:
-    with text_file(out / FIGURES) as file:
+    with logging_failure(out / FIGURES), text_file(out / FIGURES) as file:
         json.dump(result.as_dict(), file, indent=2)
     val, chosen = result.val, result.recommended
     points = {
         f"{name} (recommended)" if name == chosen else name: (cost.milliseconds, val.score(name))
         for name, cost in result.costs.items()
     }
-    save_scatter(
-        out / CHART,
-        points,
-        (
-            "Milliseconds a picture, one thread",
-            f"{TITLES[val.metric]} on {val.images} {kind} pictures",
-        ),
-        others=result.costs.keys() - {chosen},
-        levels={name: val.score(name) for name in val.names if name not in result.costs},
-        limit=result.max_ms,
-    )
+    with logging_failure(out / CHART):
+        save_scatter(
+            out / CHART,
+            points,
+            (
+                "Milliseconds a picture, one thread",
+                f"{TITLES[val.metric]} on {val.images} {kind} pictures",
+            ),
+            others=result.costs.keys() - {chosen},
+            levels={name: val.score(name) for name in val.names if name not in result.costs},
+            limit=result.max_ms,
+        )

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from boxwood.catalog import METHODS, Method
+from boxwood.container import CHECKPOINT, model_kind
 from boxwood.data.dataset import Dataset
 from boxwood.errors import BoxwoodError, OutputError, TrainingError, UsageError
 from boxwood.machine.extras import is_installed
 from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.settings import values_of
-from boxwood.storage import digest, replacing
+from boxwood.storage import digest, replacing, save_or_rescue, writing
 from boxwood.workflows.dividing import Parts
 from boxwood.workflows.training import Budget, choose_method
 from boxwood.workflows.training_classifiers import train_classifier
@@ -69,11 +70,16 @@ def entrants_for(
 
 
 def train_all(
-    entrants: list[Entrant], parts: Parts, budget: Budget, out: Path, cluster: "Cluster | None"
+    entrants: list[Entrant],
+    parts: Parts,
+    budget: Budget,
+    out: Path,
+    cluster: "Cluster | None",
+    force: bool,
 ) -> dict[str, str]:
     """Train those that have no model yet. Returns why each that failed did, by its name."""
     failures = {}
-    _claim(entrants, parts, budget, out)
+    _claim(entrants, parts, budget, out, force)
     left = [entrant for entrant in entrants if not entrant.path.exists()]
     if kept := [entrant.method.name for entrant in entrants if entrant not in left]:
         log.info("Trained already: %s.", ", ".join(kept))
@@ -93,8 +99,8 @@ def train_all(
     return failures
 
 
-def _claim(entrants: list[Entrant], parts: Parts, budget: Budget, out: Path) -> None:
-    """Refuse a folder whose models were trained otherwise, and record how these will be."""
+def _claim(entrants: list[Entrant], parts: Parts, budget: Budget, out: Path, force: bool) -> None:
+    """Refuse models that were trained otherwise, or with `force` delete them. Record these."""
     try:
         record = dict(json.loads((out / _RECORD).read_bytes()))
     except (OSError, TypeError, ValueError):
@@ -103,12 +109,17 @@ def _claim(entrants: list[Entrant], parts: Parts, budget: Budget, out: Path) -> 
     for entrant in entrants:
         own = _budget_of(entrant, budget)
         identity = digest(shared, entrant.settings, own.minutes and float(own.minutes), own.steps)
-        for path in filter(Path.exists, [entrant.path, entrant.checkpoint]):
-            if record.get(entrant.method.name) != identity:
+        kinds = {entrant.path: model_kind(entrant.method.task), entrant.checkpoint: CHECKPOINT}
+        for path in filter(Path.exists, kinds):
+            if record.get(entrant.method.name) == identity and kinds[path].matches(path):
+                continue
+            if not force:
                 raise OutputError(
                     f"{path}: was trained with other pictures, settings, time or seed. "
-                    "Give the same as then, delete it, or choose another --out."
+                    "Give the same as then, choose another --out, or replace it with --force."
                 )
+            with writing(path):
+                path.unlink()
         record[entrant.method.name] = identity
     with replacing(out / _RECORD) as draft:
         draft.write_text(json.dumps(record))
@@ -133,7 +144,7 @@ class _Trainer:
             model = self._trained(entrant)
             if model.card.training.get("interrupted"):
                 raise KeyboardInterrupt  # its checkpoint is kept
-            model.save(entrant.path)
+            save_or_rescue(entrant.path, model.save)
             entrant.checkpoint.unlink(missing_ok=True)
         except BoxwoodError as error:
             return type(error)(str(error))  # its traceback would keep the training's memory

@@ -22,9 +22,15 @@ _PICTURES = cvat.TARGET.pictures.format(split=NO_SPLIT)
 
 
 def publish(
-    out: Path, saved: Path, verdicts: dict[Pick, Verdict], classes: tuple[str, ...], teacher: str
+    out: Path,
+    saved: Path,
+    verdicts: dict[Pick, Verdict],
+    classes: tuple[str, ...],
+    teacher: str,
+    *,
+    replace: bool = False,
 ) -> None:
-    """Move the `saved` pictures into `out` and add the labels. No file that is there is touched."""
+    """Move the `saved` pictures into `out` and add the labels. Only `replace` overwrites files."""
     samples = {
         pick: Sample(name, out / name, pick.width, pick.height, verdict.truth)
         for pick, verdict in verdicts.items()
@@ -43,9 +49,9 @@ def publish(
 
             (out / _PICTURES).mkdir(parents=True, exist_ok=True)
             for picture in saved.glob("[!.]*"):
-                _place(picture, out / _PICTURES)
+                _place(picture, out / _PICTURES, replace)
             for draft in sorted(drafts.iterdir(), key=lambda file: file.name != NOTICE):
-                _place(draft, out)  # the notice first, so that no label is ever without it
+                _place(draft, out, replace)  # the notice first, so that no label is ever without it
         shutil.rmtree(saved, ignore_errors=True)
     except OSError as error:
         raise OutputError(
@@ -53,9 +59,9 @@ def publish(
         ) from error
 
 
-def _place(file: Path, folder: Path) -> None:
-    if not (folder / file.name).exists():
-        file.rename(folder / file.name)
+def _place(file: Path, folder: Path, replace: bool) -> None:
+    if replace or not (folder / file.name).exists():
+        file.replace(folder / file.name)
 
 
 def _write_review(path: Path, rows: Sequence[tuple[Pick, Verdict]]) -> None:

@@ -21,7 +21,7 @@ from boxwood.model.detector import Detector
 from boxwood.results import Detections
 from boxwood.storage import digest
 from boxwood.workflows.cluster.detecting import Remote, remotely
-from boxwood.workflows.labelling.journal import Journal
+from boxwood.workflows.labelling.journal import Journal, locked
 from boxwood.workflows.labelling.picking import Pick, Picker
 from boxwood.workflows.labelling.publishing import publish
 from boxwood.workflows.loading import ModelSource
@@ -31,6 +31,7 @@ from boxwood.workflows.running import EVERY_FRAME, Run, check_frames
 log = logging.getLogger(__name__)
 
 MOST_PICTURES = 20_000
+_LABELS = "annotations.xml"  # a folder that was written with `force` may hold other labels too
 
 Given = str | os.PathLike[str]
 
@@ -47,6 +48,7 @@ def label(
     threads: int | None = None,
     device: str | None = None,
     cluster: str | None = None,
+    force: bool = False,
     **settings: object,
 ) -> Dataset:
     """Have a model label varied pictures and frames, and write them as a data set.
@@ -63,12 +65,14 @@ def label(
             ignore region. By default it follows from the teacher's scores.
         frames: Those of each video to choose from.
         cluster: A Ray cluster to run the teacher on: "HOST:PORT", "auto" or "local".
+        force: Write into `out` even if it holds other files, replacing those of the same names.
         settings: Changes to the teacher's settings.
     """
     given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
     source = ModelSource(model, settings, device)
     wanted = Wanted(classes, most, threshold, frames)
-    return label_by(source, [os.fspath(one) for one in given], Path(out), wanted, threads, cluster)
+    names = [os.fspath(one) for one in given]
+    return label_by(source, names, Path(out), wanted, threads, cluster, force)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,14 +100,28 @@ def label_by(
     wanted: Wanted,
     threads: int | None,
     cluster: str | None,
+    force: bool = False,
 ) -> Dataset:
     files = _files(inputs, out, wanted.frames)
+    with locked(out):
+        return _label_files(source, files, out, wanted, threads, cluster, force)
+
+
+def _label_files(
+    source: ModelSource,
+    files: list[InputPicture],
+    out: Path,
+    wanted: Wanted,
+    threads: int | None,
+    cluster: str | None,
+    force: bool,
+) -> Dataset:
     with remotely(source, cluster, threads) as remote:
         teacher = source.detector(threads)
         labels = _labels_of(wanted.classes, teacher)
         stamps = [_stamp(path) for path in [*source.files, *(one.path for one in files)]]
         request = source.name, teacher.settings, stamps, labels, replace(wanted, classes=None)
-        journal = Journal(out, digest(request))
+        journal = Journal(out, digest(request), force)
         if journal.is_finished:
             log.info("%s: is labelled already, and is left as it is.", out)
             return read_dataset(out)
@@ -131,9 +149,9 @@ def label_by(
         pick: Verdict.of(_of_classes(one, labels), sure[labels]) for pick, one in found.items()
     }
     names = tuple(teacher.classes[one] for one in labels)
-    publish(out, journal.pictures, verdicts, names, source.name)
+    publish(out, journal.pictures, verdicts, names, source.name, replace=journal.replaces_files)
     journal.finish()
-    return read_dataset(out)
+    return read_dataset(out / _LABELS if journal.replaces_files else out)
 
 
 def _files(inputs: list[str], out: Path, frames: range) -> list[InputPicture]:

@@ -1,0 +1,88 @@
+"""The process around a command: signals, and standard streams that may fail."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn, TextIO
+
+from boxwood.machine.signals import termination_signals
+
+INTERRUPTED = 128 + signal.SIGINT
+
+_REPEAT_SECONDS = 2.0
+
+
+def run_process(command: Callable[[], object]) -> NoReturn:
+    """Run `command`, which may raise `SystemExit`, and exit."""
+    sys.stdout = stdout = _GuardedStream(sys.stdout)
+    sys.stderr = _GuardedStream(sys.stderr)
+    termination = _Termination()
+    for number in termination_signals():
+        signal.signal(number, termination.interrupt)
+    status: int | str | None = 0
+    try:
+        command()
+    except SystemExit as request:
+        status = request.code
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    if status == INTERRUPTED and termination.signal:
+        status = 128 + termination.signal
+    stdout.flush()
+    if stdout.error and not isinstance(stdout.error, BrokenPipeError):  # as after `| head`
+        cause = stdout.error.strerror
+        print(f"error: standard output: cannot be written ({cause}).", file=sys.stderr)
+    sys.exit(status or (1 if stdout.error else 0))
+
+
+def stdout_has_failed() -> bool:
+    """Whether what is printed is lost, so that a command with no other output can stop."""
+    return isinstance(sys.stdout, _GuardedStream) and sys.stdout.error is not None
+
+
+class _Termination:
+    """Makes Ctrl-C of SIGTERM and SIGHUP, so that drafts and scratch folders are removed."""
+
+    def __init__(self) -> None:
+        self.signal: int | None = None
+        self._received = 0.0
+
+    def interrupt(self, number: int, _frame: object) -> None:
+        # `timeout` and a closing terminal send theirs twice, which must not cut the cleanup short.
+        if self.signal and time.monotonic() - self._received < _REPEAT_SECONDS:
+            return
+        self.signal, self._received = number, time.monotonic()
+        raise KeyboardInterrupt
+
+
+class _GuardedStream:
+    """A standard stream that records its first error, and discards what is written after it."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        """`stream` is None if the process was started with it closed."""
+        self._stream = stream or Path(os.devnull).open("w", encoding="utf-8")  # noqa: SIM115
+        self.error: OSError | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._guarded():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._guarded():
+            self._stream.flush()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.error = self.error or error
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
