@@ -27,9 +27,8 @@ def is_network(model):
 def test_learns_every_class(trained, shapes):
     scores = boxwood.evaluate(trained, shapes).as_dict()
     assert trained.classes == CLASSES
-    assert all(
-        scores["classes"][name]["ap50"] > (0.5 if is_network(trained) else 0.9) for name in CLASSES
-    )
+    least = 0.85 if is_network(trained) else 0.9
+    assert min(scores["classes"][name]["ap50"] for name in CLASSES) > least
 
 
 def test_detections_are_ranked_scored_and_inside_the_picture(trained):

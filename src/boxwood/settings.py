@@ -38,7 +38,9 @@ class DetectorSettings:
     ] = None
     tile: Annotated[
         Annotated[int, Meta(ge=0, le=2**20)] | None,
-        Meta(description="Search larger pictures in tiles of this side, in pixels; 0 never does."),
+        Meta(
+            description="Search in tiles of this side, in pixels; 0 never does. Unset: as needed."
+        ),
     ] = None
     overlap: Overlap = 0.45
     overlap_of: Annotated[

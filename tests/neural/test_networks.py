@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -18,16 +19,18 @@ from safetensors.torch import save_file
 
 import boxwood
 from boxwood.catalog import METHODS
-from boxwood.errors import ModelError, UsageError
+from boxwood.errors import DataError, ModelError, UsageError
 from boxwood.learning.calibration import Calibration, logistic, logit
 from boxwood.machine import extras
 from boxwood.model.family import Job
 from boxwood.neural import onnx_export, trainer
 from boxwood.neural.one_stage import anchor_free, retinanet, ssd, yolo_v1, yolo_v2, yolo_v3
 from boxwood.neural.parts.matching import Targets
+from boxwood.neural.parts.pretrained import weights_file
 from boxwood.neural.training import prepare
 from boxwood.neural.two_stage import fast_rcnn, faster_rcnn, mask_rcnn, rcnn, rfcn
 from boxwood.workflows import exporting
+from boxwood.workflows.demo_data import write_demo_set
 
 NETWORKS = {
     "anchor-free": anchor_free.AnchorFree,
@@ -107,6 +110,65 @@ def test_start_pairs_classes_by_name(network, files, shapes):
     assert (continued.settings.backbone, continued.settings.start) == (TINY["backbone"], start.name)
     scores = boxwood.evaluate(continued, data).classes
     assert min(scores["bar"].ap50, scores["disc"].ap50) > 0.9
+
+
+@pytest.mark.parametrize("classes", [["bar"], ["disc", "bar"]])
+def test_start_stops_before_it_would_forget_a_class(files, shapes, classes):
+    data = boxwood.read_dataset(shapes).with_classes(["bar"]).with_classes(classes)
+    how = {"start": files / "model.boxwood", "steps": 1}
+    with pytest.raises(DataError, match=r"no boxes of .?disc.*Add labelled images"):
+        boxwood.train(data, "anchor-free", **how)
+    assert "bar" in boxwood.train(data, "anchor-free", drop_classes=True, **how).classes
+
+
+@pytest.mark.parametrize(
+    ("method", "stop"), [("faster-rcnn", 4), ("yolo-v2", 8), ("rcnn", 4), ("cnn", 4)]
+)
+def test_a_resumed_run_equals_the_unbroken_one(
+    method, stop, shapes, portraits, files, tmp_path, monkeypatch
+):
+    """Step 4 falls among those on cached features, and step 8 after them."""
+    data, how = portraits, QUICK[method] | {"steps": 12, "threads": 1}
+    if method != "cnn":
+        data, how = shapes, how | {"start": files / "model.boxwood", "frozen": 0.6}
+    whole = boxwood.train(data, method, **how)
+    clip, steps = torch.nn.utils.clip_grad_norm_, []
+
+    def clip_and_interrupt(*arguments):
+        steps.append(clip(*arguments))
+        if len(steps) == stop:
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", clip_and_interrupt)
+    boxwood.train(data, method, checkpoint=tmp_path / "state", **how)
+    resumed = boxwood.train(data, method, checkpoint=tmp_path / "state", resume=True, **how)
+    assert len(steps) == 12
+    assert resumed.card.training["curve"] == whole.card.training["curve"]
+    np.testing.assert_equal(resumed.learnt.export(), whole.learnt.export())
+
+
+def test_the_default_pretrained_recipe_learns_coins_and_counts_them_in_a_mosaic(tmp_path):
+    try:
+        weights_file(METHODS["anchor-free"].defaults.backbone, None)
+    except ModelError as error:
+        pytest.skip(f"the default backbone cannot be downloaded: {error}")
+    data = boxwood.read_dataset(write_demo_set(tmp_path))
+    model = boxwood.train(data, steps=200, threads=1)
+    assert (model.method, model.settings.pretrained) == ("anchor-free", True)
+    assert boxwood.evaluate(model, data, split="test").figures["ap50"] > 0.9
+
+    scenes = [sample for sample in data if "test" in sample.path.name][:9]
+    mosaic = np.vstack([np.hstack([one.read() for one in scenes[n::3]]) for n in range(3)])
+    coins = sum(len(sample.truth) for sample in scenes)
+    assert len(model.detect(mosaic)) == pytest.approx(coins, rel=0.15)
+
+
+def test_an_export_tiles_a_mosaic_as_its_model_does(network, files):
+    rng = np.random.default_rng(3)
+    mosaic = np.vstack([np.hstack([scene(rng)[0] for _ in range(5)]) for _ in range(5)])
+    for model in network, *(boxwood.load(files / f"model.{kind}") for kind in ("boxwood", "onnx")):
+        assert np.bincount(model.detect(mosaic).labels) == pytest.approx([25, 25], abs=2)
+    assert len(boxwood.load(files / "model.onnx", tile=0).detect(mosaic)) < 25
 
 
 def test_start_remembers_what_the_earlier_model_saw(files, shapes):

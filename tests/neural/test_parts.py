@@ -123,7 +123,16 @@ def test_clustering_finds_the_shapes():
 
 
 @pytest.mark.parametrize(
-    "name", ["resnet18", "resnext50_32x4d", "mobilenetv2_100", "mobilenetv3_small_100"]
+    "name",
+    [
+        "resnet18",
+        "resnext50_32x4d",
+        "mobilenetv2_100",
+        "mobilenetv3_small_100",
+        "tf_mobilenetv3_small_075",
+        "densenet121",
+        "dla46_c",
+    ],
 )
 def test_a_frozen_backbone_computes_what_timms_does(name, tmp_path):
     whole, path = timm.create_model(name), tmp_path / "model.safetensors"
@@ -167,3 +176,25 @@ def test_another_networks_weights_are_refused(tmp_path):
 def test_an_unfit_backbone_is_refused(name, cause):
     with pytest.raises(UsageError, match=cause):
         Backbone(name, (8, 16, 32), pretrained=False)
+
+
+@pytest.mark.parametrize("name", ["dla46_c", "tresnet_m", "vgg11"])
+def test_a_backbone_has_the_strides_that_were_asked_for(name):
+    backbone = Backbone(name, (8, 16, 32), pretrained=False).eval()
+    levels = backbone(torch.zeros(1, 128, 160, 3, dtype=torch.uint8))
+    assert [level.shape[2:] for level in levels] == [(16, 20), (8, 10), (4, 5)]
+    assert [level.shape[1] for level in levels] == backbone.channels
+
+
+def test_wrongly_declared_strides_are_not_believed(monkeypatch):
+    create = timm.create_model
+
+    def misdeclared(*arguments, **options):
+        model = create(*arguments, **options)
+        for level in model.feature_info.info:
+            level["reduction"] *= 2
+        return model
+
+    monkeypatch.setattr(timm, "create_model", misdeclared)
+    backbone = Backbone("test_resnet", (8, 16), pretrained=False)
+    assert [level.shape[2] for level in backbone(torch.zeros(2, 64, 64, 3))] == [8, 4]

@@ -2,6 +2,7 @@
 
 import itertools
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -83,7 +84,8 @@ def test_the_cache_saves_work_and_keeps_its_cap():
     made = itertools.count()
     batches = ((torch.zeros(2, 64, 64, 3, dtype=torch.uint8), []) for _ in made)
     backbone = Backbone("test_resnet", (8,), pretrained=True)
-    source = FeatureSource(backbone, batches, np.random.default_rng(0), cache_bytes=50_000)
+    network = SimpleNamespace(backbone=backbone, inputs=lambda *batch: batch)
+    source = FeatureSource(network, lambda skip: batches, cache_bytes=50_000)
     for _ in range(60):
         source.remembered()
         assert 0 < source.cached_bytes <= 50_000

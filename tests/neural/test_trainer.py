@@ -1,7 +1,10 @@
 """The trainer, on a line fit whose answer is known."""
 
 import itertools
+import errno
 import math
+import signal
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,9 +12,10 @@ from torch import nn
 
 from boxwood.errors import TrainingError
 from boxwood.model.family import Deadline, Job
-from boxwood.neural import trainer
+from boxwood.neural import checkpoint, trainer
 from boxwood.neural.optimiser import Group, orthogonalised
 from boxwood.neural.trainer import Course, fit
+from boxwood.storage import replacing
 
 X = torch.linspace(-1, 1, 20)[:, None]
 
@@ -111,3 +115,35 @@ def test_a_killed_run_resumes_to_the_same_end(tmp_path, monkeypatch):
     assert history.curve == expected.curve
     assert history.earlier_seconds > expected.earlier_seconds == 0
     assert resumed.model.weight.item() == whole.model.weight.item()
+
+
+def test_ctrl_c_waits_for_the_end_of_the_step():
+    course, handler = line(), signal.getsignal(signal.SIGINT)
+
+    def loss(done):
+        if done == 0.08:
+            signal.raise_signal(signal.SIGINT)
+        return course.loss(done)
+
+    history = fit(replace(course, loss=loss), Job(steps=100))
+    assert (history.is_interrupted, history.curve[-1].step) == (True, 9)
+    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_a_full_disk_does_not_end_the_training(tmp_path, monkeypatch, caplog):
+    def save_on_a_full_disk(path, *_):
+        with replacing(path):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(checkpoint, "save_container", save_on_a_full_disk)
+    monkeypatch.setattr(trainer, "_STORE_EVERY", -1)
+    history = fit(line(), Job(steps=20, checkpoint=tmp_path / "state"))
+    assert (history.curve[-1].step, history.cut_short) == (20, None)
+    assert caplog.text.count("No space left") == 1
+
+
+def test_gradients_are_clipped_on_a_device_without_foreach_kernels(monkeypatch):
+    """MPS is such a device."""
+    for check in "_has_foreach_support", "_device_has_foreach_support":
+        monkeypatch.setattr(nn.utils.clip_grad, check, lambda *_: False)
+    assert fit(line(), Job(steps=2)).curve[-1].step == 2

@@ -66,7 +66,7 @@ class Detector(Model):
 
     def raw(self, rgb: Rgb) -> Detections:
         """Every detection, clipped to the picture, with the method's own scores."""
-        return find_anywhere(self.finder, rgb)
+        return find_anywhere(self.finder, rgb, lambda found: self.calibrated(found, None))
 
     def calibrated(self, found: Detections, threshold: float | None) -> Detections:
         """What `detect` makes of `raw`."""

@@ -89,8 +89,8 @@ class Job:
 
     @property
     def batch_seed(self) -> list[int]:
-        """Each worker, and a run that is resumed, has batches of its own."""
-        return [self.seed, int(self.resume) + 2 * self.crew.rank]
+        """Each worker has batches of its own."""
+        return [self.seed, 2 * self.crew.rank]
 
 
 class Point(NamedTuple):

@@ -9,16 +9,24 @@ from boxwood.features.octaves import halve
 from boxwood.masks import Stencil
 from boxwood.media.pictures import Rgb
 from boxwood.model.family import Finder
+from boxwood.model.scale_search import Confident, FixedInput, find_at_best_scale
 from boxwood.results import Detections
 from boxwood.suppression import suppress
 from boxwood.tiles import ANY_SIZE
 
 
-def find_anywhere(finder: Finder, rgb: Rgb) -> Detections:
-    """What the finder finds, clipped to the picture and held to `min_size` and `max_size`."""
+def find_anywhere(finder: Finder, rgb: Rgb, confident: Confident | None = None) -> Detections:
+    """What the finder finds, clipped to the image and held to `min_size` and `max_size`.
+
+    With `confident`, a network also searches an unusually large image at finer scales.
+    """
     height, width = rgb.shape[:2]
-    tiled = finder.tiling.splits(width, height)
-    found = _in_tiles(finder, rgb) if tiled else finder.find(rgb, ANY_SIZE)
+    if finder.tiling.splits(width, height):
+        found = _in_tiles(finder, rgb)
+    elif confident and finder.settings.tile is None and isinstance(finder, FixedInput):
+        found = find_at_best_scale(finder, rgb, confident)
+    else:
+        found = finder.find(rgb, ANY_SIZE)
     if found.masks:  # each has followed its box, and now learns where that ended up
         rows = zip(cast(tuple[Stencil, ...], found.masks), found.boxes, strict=True)
         found = replace(found, masks=tuple(mask.over(box, (width, height)) for mask, box in rows))

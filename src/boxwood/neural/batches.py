@@ -36,9 +36,9 @@ class Supply:
     proposals: Mapping[Piece, Boxes]  # empty unless the network needs them
 
     def batches(
-        self, count: int, seed: list[int], threads: int
+        self, count: int, seed: list[int], threads: int, skip: int = 0
     ) -> Generator[tuple[torch.Tensor, list[Targets]], None, None]:
-        """(count, H, W, 3) bytes and their targets. They do not depend on `threads`."""
+        """(count, H, W, 3) bytes and their targets, from batch `skip` on, whatever `threads` is."""
         pieces = self._pieces(np.random.default_rng(seed))
         orders = ((n, list(itertools.islice(pieces, count))) for n in itertools.count(1))
 
@@ -49,7 +49,7 @@ class Supply:
             views = [self._view(piece, (width, height), rng) for piece in order[1]]
             return torch.from_numpy(np.stack([rgb for rgb, _ in views])), [own for _, own in views]
 
-        return ordered_map(batch, orders, threads)
+        return ordered_map(batch, itertools.islice(orders, skip, None), threads)
 
     def _pieces(self, rng: np.random.Generator) -> Iterator[Piece]:
         showing = [piece for piece in self.album.pieces if piece.truth.counted.any()]

@@ -24,6 +24,8 @@ class State:
     seconds: float = 0.0  # spent so far, over all runs
     point: int = 0  # the last place of the curve that was passed
     curve: list[Point] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)  # of the steps since that place
+    loader: dict[str, int] = field(default_factory=dict)  # the data loader's position
     best: dict[str, Any] = field(default_factory=dict)  # the weights with the best score
 
 

@@ -1,9 +1,7 @@
 """Transfer learning for classes: a linear head on a frozen backbone, and then fine-tuning."""
 
-import itertools
 import logging
 import time
-from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -110,29 +108,25 @@ def _why_not_to_tune(
 def _tune(model: CnnRecogniser, examples: Examples, job: Job) -> History:
     network, settings, labels = model.network, model.settings, examples.labels
     album = Album(examples.data.samples, longest=1.5 * settings.size)
-    rng = np.random.default_rng(job.batch_seed)
     rows, held = (np.flatnonzero(side) for side in (examples.folds != 0, examples.folds == 0))
-    held = rng.choice(
+    held = np.random.default_rng(job.batch_seed).choice(
         held, min(len(held), _MOST_SCORED), False, balancing(labels[held]) / len(held)
     )
-
-    def batches() -> Iterator[tuple[Tensor, Tensor]]:
-        chances = balancing(labels[rows]) / len(rows)  # every class comes up as often
-        for _ in itertools.count():
-            chosen = rng.choice(rows, job.crew.part_of(settings.batch), p=chances)
-            views = [_view(album, album.pieces[row], settings, rng) for row in chosen]
-            yield torch.from_numpy(np.stack(views)), torch.from_numpy(labels[chosen])
+    chances = balancing(labels[rows]) / len(rows)  # every class comes up as often
 
     def loss(_: float) -> Tensor:
-        pictures, wanted = next(supply)
-        logits = network.head(network.features(pictures)).float()
+        rng = np.random.default_rng(int(torch.randint(2**62, ())))  # the trainer seeds each step
+        chosen = rng.choice(rows, job.crew.part_of(settings.batch), p=chances)
+        views = [_view(album, album.pieces[row], settings, rng) for row in chosen]
+        images, wanted = torch.from_numpy(np.stack(views)), torch.from_numpy(labels[chosen])
+        logits = network.head(network.features(images)).float()
         return functional.cross_entropy(logits, wanted.to(logits.device), label_smoothing=0.1)
 
     def score() -> float:
         answers = [model.logits(album.view(album.pieces[row]).rgb).argmax() for row in held]
         return round(float(np.average(answers == labels[held], weights=balancing(labels[held]))), 4)
 
-    supply, share = batches(), settings.backbone_rate if settings.pretrained else 1
+    share = settings.backbone_rate if settings.pretrained else 1
     groups = [
         Group(network.head.parameters(), settings.rate),
         Group(network.backbone.parameters(), settings.rate * share),
@@ -160,6 +154,7 @@ def load(
     hardware: Hardware,
 ) -> CnnRecogniser:
     with seeded(0), using_cores(hardware.threads):
-        model = build(settings, classes, hardware, fetch=False)
+        measured = structure.get("measured_strides", False)
+        model = build(settings, classes, hardware, fetch=False, measured_strides=measured)
         fill(model.network, part_of(arrays, "network"))
     return model

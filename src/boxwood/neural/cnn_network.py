@@ -63,7 +63,8 @@ class CnnRecogniser:
         return self._run(lambda x: [self.network.features(x)], rgb)[0]
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
-        return under("network", as_arrays(self.network.state_dict())), {}
+        structure = {"measured_strides": self.network.backbone.measured_strides}
+        return under("network", as_arrays(self.network.state_dict())), structure
 
     def _run(self, network: Any, rgb: Rgb) -> list[Floats]:
         with torch.inference_mode(), using_cores(cores_here(self.threads)):
@@ -71,9 +72,22 @@ class CnnRecogniser:
             return [output[0].cpu().numpy() for output in outputs]
 
 
-def build(settings: CnnSettings, classes: int, hardware: Hardware, *, fetch: bool) -> CnnRecogniser:
+def build(
+    settings: CnnSettings,
+    classes: int,
+    hardware: Hardware,
+    *,
+    fetch: bool,
+    measured_strides: bool = True,
+) -> CnnRecogniser:
     weights = weights_file(settings.backbone, settings.weights) if fetch else None
-    backbone = Backbone(settings.backbone, (32,), pretrained=settings.pretrained, weights=weights)
+    backbone = Backbone(
+        settings.backbone,
+        (32,),
+        pretrained=settings.pretrained,
+        weights=weights,
+        measured_strides=measured_strides,
+    )
     network = Cnn(backbone, hidden_layer(settings.backbone, weights), classes).to(
         device_named(hardware.device), memory_format=torch.channels_last
     )  # type: ignore[call-overload]

@@ -13,7 +13,8 @@ from boxwood.machine.devices import device_named, seeded, using_cores
 from boxwood.machine.threads import cores_here
 from boxwood.media.pictures import Rgb
 from boxwood.model.family import Hardware
-from boxwood.model.framing import tiles_of
+from boxwood.model.framing import Frame, tiles_of
+from boxwood.model.scale_search import TrainedScale
 from boxwood.neural.checkpoint import as_arrays
 from boxwood.neural.network import Network, Plan
 from boxwood.neural.parts.backbone import Backbone
@@ -33,8 +34,16 @@ class NetworkFinder:
     def tiling(self) -> Tiling:
         return tiles_of(self.settings.tile)
 
+    @property
+    def frame(self) -> Frame:
+        return self.network.plan.frame
+
+    @property
+    def trained_scale(self) -> TrainedScale | None:
+        return self.network.plan.trained_scale
+
     def find(self, rgb: Rgb, scope: Scope) -> Detections:
-        return self.network.plan.frame.find(self._run, rgb, self.settings)
+        return self.frame.find(self._run, rgb, self.settings)
 
     def _run(self, framed: Rgb) -> list[NDArray[Any]]:
         with torch.inference_mode(), using_cores(cores_here(self.threads)):
@@ -51,7 +60,11 @@ def build(
     kind: type[Network], plan: Plan, settings: NeuralSettings, classes: int, weights: Path | None
 ) -> Network:
     backbone = Backbone(
-        settings.backbone, kind.STRIDES, pretrained=settings.pretrained, weights=weights
+        settings.backbone,
+        kind.STRIDES,
+        pretrained=settings.pretrained,
+        weights=weights,
+        measured_strides=plan.measured_strides,
     )
     return kind(backbone, plan, settings, classes).to(memory_format=torch.channels_last)
 
@@ -64,8 +77,11 @@ def load_network(
     classes: int,
     hardware: Hardware,
 ) -> NetworkFinder:
+    plan = msgspec.convert(structure["plan"], Plan)
+    if plan.trained_scale:
+        plan.trained_scale.check(classes)
     with seeded(0), using_cores(hardware.threads):
-        network = build(kind, msgspec.convert(structure["plan"], Plan), settings, classes, None)
+        network = build(kind, plan, settings, classes, None)
         fill(network, part_of(arrays, "network"))
     return NetworkFinder(
         network.to(device_named(hardware.device)).eval(), settings, hardware.threads

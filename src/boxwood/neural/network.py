@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from torch import Tensor, nn
 
 from boxwood.model.framing import Frame
+from boxwood.model.scale_search import TrainedScale
 from boxwood.neural.parts.anchors import Shape, Sizes
 from boxwood.neural.parts.backbone import Backbone
 from boxwood.neural.parts.decoding import Found
@@ -24,6 +25,8 @@ class Plan:
 
     frame: Frame
     anchors: Anchors = ()
+    measured_strides: bool = False  # see `Backbone`
+    trained_scale: TrainedScale | None = None
 
     def __post_init__(self) -> None:
         sides = [side for level in self.anchors for shape in level for side in shape]

@@ -54,6 +54,9 @@ class NeuralSettings(DetectorSettings):
     pretrained: Pretrained = True
     weights: Weights = None
     start: Annotated[str | None, Meta(description="An earlier model to continue from.")] = None
+    drop_classes: Annotated[
+        bool, Meta(description="With start: drop its classes that the data has no boxes of.")
+    ] = False
     size: Size = None
     mirror: Mirror = None
     batch: Batch = 4

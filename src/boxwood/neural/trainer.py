@@ -2,16 +2,22 @@
 
 import logging
 import math
+import signal
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
+from types import FrameType
+from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from boxwood.errors import TrainingError
-from boxwood.machine.devices import half_precision
+from boxwood.errors import OutputError, TrainingError
+from boxwood.machine.devices import half_precision, seeded
 from boxwood.machine.progress import gauge
 from boxwood.model.family import History, Job, Point
 from boxwood.neural.checkpoint import State, restore, store
@@ -28,11 +34,24 @@ _SCORED_POINTS = 4, 12, 20, 28, 34  # and the end
 _SCORING = 0.03  # of the time, at most, before the last score
 _FIRST_SCORE, _STORE_EVERY = 20.0, 20.0  # seconds
 _FEW_STEPS = 50
+_STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+
+
+class Loader(Protocol):
+    """A data loader whose position is kept in checkpoints."""
+
+    def position(self) -> dict[str, int]: ...
+
+    def seek(self, position: dict[str, int]) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
 class Course:
-    """What there is to learn."""
+    """What there is to learn.
+
+    PyTorch's generators are seeded anew for each step. A resumed run equals an unbroken one as long
+    as `loss` depends only on them, on the model and on the position of `loader`.
+    """
 
     model: nn.Module
     groups: list[Group]
@@ -40,6 +59,7 @@ class Course:
     score: Callable[[], float]  # on validation pictures; higher is better
     score_name: str
     identity: str  # a checkpoint serves only the course with the same
+    loader: Loader | None = None
 
 
 def rate_at(done: float, start: float = 0.0) -> float:
@@ -72,6 +92,33 @@ def fit(course: Course, job: Job) -> History:
     return History(tuple(run.state.curve), cut_short, {}, is_interrupted, run.earlier_seconds)
 
 
+@contextmanager
+def _stop_signals_deferred() -> Iterator[None]:
+    """Handle Ctrl-C after the block, so that no checkpoint holds half a step.
+
+    A second signal is handled at once.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    installed = {number: signal.getsignal(number) for number in _STOP_SIGNALS if is_main}
+    handlers = {int(number): one for number, one in installed.items() if callable(one)}
+    received: list[int] = []
+
+    def defer(number: int, frame: FrameType | None) -> None:
+        if received:
+            handlers[number](number, frame)
+        received.append(number)
+
+    try:
+        for number in handlers:
+            signal.signal(number, defer)
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if received:
+        handlers[received[0]](received[0], None)
+
+
 class _Run:
     def __init__(self, course: Course, job: Job) -> None:
         self.course, self.job = course, job
@@ -83,9 +130,11 @@ class _Run:
         if job.resume and job.checkpoint:
             self.state = restore(job.checkpoint, course.identity, course.model, self.optimiser)
             log.info("Resuming at %.0f%%, after %d steps.", 100 * self.state.done, self.state.step)
+            if course.loader:
+                course.loader.seek(self.state.loader)
         average_weights(job.crew, course.model)
         self.earlier_seconds, self.started = self.state.seconds, time.monotonic()
-        self.losses: list[float] = []
+        self.has_warned_of_checkpoint = False
         self.scoring = self.last_scoring = 0.0  # seconds
 
     def clock(self) -> float:
@@ -103,28 +152,35 @@ class _Run:
             )
         with gauge("Training", 100) as show:
             while state.done < 1:
-                self.step()
-                now = self.clock()
-                if job.steps:
-                    state.done = state.step / job.steps
-                else:
-                    state.done = done_before + (now - started) / max(span - self.last_scoring, 1e-3)
-                if state.done < 1 and (point := int(state.done * _POINTS)) > state.point:
-                    is_due = any(state.point < scored <= point for scored in _SCORED_POINTS)
-                    state.point = point
-                    can_afford = now - started > _FIRST_SCORE + self.scoring / _SCORING
-                    if is_due and (job.steps or can_afford):
-                        self.validate()
+                with _stop_signals_deferred():
+                    self.step()
+                    now = self.clock()
+                    if job.steps:
+                        state.done = state.step / job.steps
                     else:
-                        self.mark(None)
-                    show(100 * state.done, self.summary())
+                        usable = max(span - self.last_scoring, 1e-3)
+                        state.done = done_before + (now - started) / usable
+                    if state.done < 1 and int(state.done * _POINTS) > state.point:
+                        self.extend_curve(now - started)
+                        show(100 * state.done, self.summary())
                 if now - stored > _STORE_EVERY:
                     self.store()
                     stored = now
-        self.validate()
+        if state.losses or not state.best:  # a run may be resumed after its last score
+            self.validate()
         self.store()  # calibration is still to come
         if not job.steps and state.step < _FEW_STEPS:
             log.warning("There was time for only %d steps. Give more --minutes.", state.step)
+
+    def extend_curve(self, elapsed: float) -> None:
+        """Add a point, with a validation score if one is due and there is time for it."""
+        state, point = self.state, int(self.state.done * _POINTS)
+        is_due = any(state.point < scored <= point for scored in _SCORED_POINTS)
+        state.point = point
+        if is_due and (self.job.steps or elapsed > _FIRST_SCORE + self.scoring / _SCORING):
+            self.validate()
+        else:
+            self.mark(None)
 
     def step(self) -> None:
         done, model = self.state.done, self.course.model
@@ -132,7 +188,11 @@ class _Run:
             group["lr"] = group["rate"] * rate_at(done, group["start"])
         if not model.training:
             model.train()
-        with torch.autocast(self.device.type, self.half, enabled=self.half is not None):
+        seed = np.random.SeedSequence([*self.job.batch_seed, self.state.step]).generate_state(1)
+        with (
+            seeded(int(seed[0]), self.device),
+            torch.autocast(self.device.type, self.half, enabled=self.half is not None),
+        ):
             loss = self.course.loss(done)
         if not math.isfinite(value := agreed(self.job.crew, loss.item())):
             raise FloatingPointError(f"The loss became {value} at step {self.state.step + 1}.")
@@ -140,11 +200,11 @@ class _Run:
         self.scaler.scale(loss).backward()
         average_gradients(self.job.crew, model)
         self.scaler.unscale_(self.optimiser)
-        nn.utils.clip_grad_norm_(model.parameters(), _LONGEST_GRADIENT, foreach=True)
+        nn.utils.clip_grad_norm_(model.parameters(), _LONGEST_GRADIENT)
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.state.step += 1
-        self.losses.append(value)
+        self.state.losses.append(value)
 
     def validate(self) -> None:
         started, state, model = self.clock(), self.state, self.course.model.eval()
@@ -161,9 +221,9 @@ class _Run:
 
     def mark(self, score: float | None) -> None:
         curve = self.state.curve
-        loss = fmean(self.losses or [point.loss for point in curve[-1:]] or [0])
+        loss = fmean(self.state.losses or [point.loss for point in curve[-1:]] or [0])
         curve.append(Point(self.state.step, round(loss, 4), score))
-        self.losses.clear()
+        self.state.losses.clear()
 
     def summary(self) -> str:
         scores = [point.score for point in self.state.curve if point.score is not None]
@@ -171,6 +231,18 @@ class _Run:
         return f"Training: loss {self.state.curve[-1].loss:.3f}{latest}"
 
     def store(self) -> None:
-        if self.job.checkpoint and self.job.crew.rank == 0:
-            self.state.seconds = self.earlier_seconds + time.monotonic() - self.started
+        """Write a checkpoint. Training needs none, so it goes on if that fails."""
+        if not self.job.checkpoint or self.job.crew.rank:
+            return
+        self.state.seconds = self.earlier_seconds + time.monotonic() - self.started
+        if self.course.loader:
+            self.state.loader = self.course.loader.position()
+        try:
             store(self.job.checkpoint, self.state, self.course.model, self.optimiser)
+        except OutputError as error:
+            if not self.has_warned_of_checkpoint:
+                log.warning(
+                    "Training goes on without this checkpoint; free some space for the model. %s",
+                    error,
+                )
+            self.has_warned_of_checkpoint = True

@@ -1,9 +1,9 @@
 """Teaching a detection network: its plan, its batches and its score, handed to the trainer."""
 
-import itertools
 import logging
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -17,6 +17,7 @@ from boxwood.metrics import score
 from boxwood.metrics.masks import lacking_masks
 from boxwood.model.family import Finder, History, Job
 from boxwood.model.framing import Frame, tiles_of
+from boxwood.model.scale_search import TrainedScale
 from boxwood.model.tiling import find_anywhere
 from boxwood.neural.batches import Supply
 from boxwood.neural.crew import agreed
@@ -71,6 +72,8 @@ def prepare(kind: type[Network], train: Dataset, settings: NeuralSettings, job: 
     device = device_named(job.hardware.device)
     earlier = Earlier.read(settings.start) if settings.start else None
     if earlier:
+        if not settings.drop_classes:
+            earlier.need_classes_in(train)
         shared = [key for key in _INHERITED if key in earlier.settings and hasattr(settings, key)]
         taken = {
             key: earlier.settings[key]
@@ -85,7 +88,9 @@ def prepare(kind: type[Network], train: Dataset, settings: NeuralSettings, job: 
     album, mirror = _album(train, frame, tile, kind.NEEDS_MASKS), settings.mirror
     if mirror is None:
         mirror = may_mirror(album, train.classes, np.random.default_rng(job.seed))
-    settings = replace(settings, size=max(frame.size), tile=tile, mirror=mirror)
+    # An unset `tile` stays unset, so that larger images are tiled when they need it.
+    settings = replace(settings, size=max(frame.size), tile=tile or settings.tile, mirror=mirror)
+    scale = None if tile else TrainedScale.of(train, frame)
     if isinstance(settings, ProposalSettings) and not settings.proposals:
         settings = replace(settings, proposals=choose_proposals(album))
 
@@ -93,7 +98,7 @@ def prepare(kind: type[Network], train: Dataset, settings: NeuralSettings, job: 
     if settings.pretrained and not earlier:
         weights = weights_file(settings.backbone, settings.weights)
     with seeded(job.seed), using_cores(job.threads):
-        plan = Plan(frame, kind.anchors_for(sizes))
+        plan = Plan(frame, kind.anchors_for(sizes), measured_strides=True, trained_scale=scale)
         network = build(kind, plan, settings, len(train.classes), weights)
         if earlier:
             earlier.pass_on(network, train.classes)
@@ -116,12 +121,14 @@ def prepare(kind: type[Network], train: Dataset, settings: NeuralSettings, job: 
 
 def teach(lesson: Lesson, val: Dataset, job: Job) -> History:
     network, settings = lesson.finder.network, lesson.finder.settings
-    device, seed = network.backbone.mean.device, job.batch_seed
-    batches = lesson.supply.batches(
-        job.crew.part_of(settings.batch), seed, job.threads if device.type != "cpu" else 1
+    device = network.backbone.mean.device
+    batches = partial(
+        lesson.supply.batches,
+        job.crew.part_of(settings.batch),
+        job.batch_seed,
+        job.threads if device.type != "cpu" else 1,
     )
-    inputs = itertools.starmap(network.inputs, batches)
-    source = FeatureSource(network.backbone, inputs, np.random.default_rng(seed))
+    source = FeatureSource(network, batches)
     frozen = agreed(job.crew, _frozen_share(settings, job))
 
     def loss(done: float) -> Tensor:
@@ -137,9 +144,11 @@ def teach(lesson: Lesson, val: Dataset, job: Job) -> History:
     ]
     tiles = int(np.clip(job.deadline.left / _SECONDS_A_TILE, *_SCORED_TILES))
     identity = digest(lesson.identity, val.digest())  # the best weights so far were scored on it
-    course = Course(network, groups, loss, lambda: _ap(lesson.finder, val, tiles), "AP", identity)
+    course = Course(
+        network, groups, loss, lambda: _ap(lesson.finder, val, tiles), "AP", identity, source
+    )
     remembering = network.proposer.remembering() if network.proposer else nullcontext()
-    with seeded(job.seed), using_cores(job.threads), closing(batches), remembering:
+    with using_cores(job.threads), closing(source), remembering:
         return fit(course, job)
 
 

@@ -10,7 +10,9 @@ import torch
 from torch import nn
 
 from boxwood.container import Arrays, load_container, part_of
-from boxwood.errors import ModelError
+from boxwood.data.dataset import Dataset
+from boxwood.data.names import some
+from boxwood.errors import DataError, ModelError
 from boxwood.neural.parts.layers import ClassPredictor
 
 
@@ -28,7 +30,9 @@ def fill(model: nn.Module, arrays: Arrays) -> None:
 class Earlier:
     """A model to continue from."""
 
+    path: str
     classes: list[str]
+    trained_classes: list[str]  # those that it saw objects of
     settings: dict[str, Any]
     weights: Arrays
 
@@ -37,11 +41,32 @@ class Earlier:
         arrays, metadata = load_container(Path(path).expanduser())
         if "backbone" not in metadata.get("settings", ()):
             raise ModelError(f"{path}: holds no network. start= takes a neural .boxwood model.")
-        return cls(metadata["card"]["classes"], metadata["settings"], part_of(arrays, "network"))
+        classes, counts = (
+            metadata["card"]["classes"],
+            metadata["card"]["training"].get("objects", {}),
+        )
+        trained = [name for name in classes if counts.get(name) != 0]
+        return cls(path, classes, trained, metadata["settings"], part_of(arrays, "network"))
+
+    def need_classes_in(self, data: Dataset) -> None:
+        """A network forgets a class that it is no longer shown, even if its outputs are kept."""
+        counts = data.counts_by_name()
+        if missing := [name for name in self.trained_classes if not counts.get(name)]:
+            raise DataError(
+                f"{data.root}: the training images have no boxes of {some(missing)}, which "
+                f"{self.path} detects and would forget. Add labelled images of every such class, "
+                "such as those it was trained on, and label them in the new images too. "
+                "To give them up, add --set drop_classes=true."
+            )
 
     def pass_on(self, model: nn.Module, classes: Sequence[str]) -> None:
         """Copy each weight that has the same name and shape. Classes are paired by their names."""
         weights = model.state_dict()
+        if any(name.startswith("backbone.") and name not in self.weights for name in weights):
+            raise ModelError(
+                f"{self.path}: lacks layers of its backbone that training needs. "
+                "Train without start=."
+            )
         for prefix, layer in model.named_modules():
             if isinstance(layer, ClassPredictor):
                 for name in f"{prefix}.weight", f"{prefix}.bias":

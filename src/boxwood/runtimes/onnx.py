@@ -23,6 +23,7 @@ from boxwood.model.classifier import Classifier
 from boxwood.model.detector import Detector
 from boxwood.model.family import Hardware
 from boxwood.model.framing import Frame, stretched, tiles_of
+from boxwood.model.scale_search import FixedInput, TrainedScale
 from boxwood.results import Detections
 from boxwood.runtimes.onnx_file import verify_checksum
 from boxwood.settings import ClassifierSettings, DetectorSettings, changed, values_of
@@ -46,6 +47,7 @@ class _Notes:
     card: Card
     settings: dict[str, Any]
     fingerprints: str  # base64
+    trained_scale: TrainedScale | None = None
 
 
 def metadata_of(model: Detector | Classifier) -> dict[str, str]:
@@ -53,9 +55,9 @@ def metadata_of(model: Detector | Classifier) -> dict[str, str]:
     thresholds = [fit.threshold for fit in model.card.calibrations]
     card = replace(model.card, calibrations=tuple(Calibration(threshold=t) for t in thresholds))
     settings = {k: v for k, v in values_of(model.settings).items() if hasattr(OnnxSettings(), k)}
-    notes = _Notes(
-        FORMAT_VERSION, card, settings, base64.b64encode(model.fingerprints.tobytes()).decode()
-    )
+    prints = base64.b64encode(model.fingerprints.tobytes()).decode()
+    scale = model.learnt.trained_scale if isinstance(model.learnt, FixedInput) else None
+    notes = _Notes(FORMAT_VERSION, card, settings, prints, scale)
     return {
         "classes": json.dumps(model.classes),
         "thresholds": json.dumps(thresholds),
@@ -87,6 +89,7 @@ class OnnxFinder:
     frame: Frame
     settings: DetectorSettings
     threads: int
+    trained_scale: TrainedScale | None
 
     @property
     def tiling(self) -> Tiling:
@@ -139,6 +142,8 @@ def load_onnx(
         if saved["format_version"] > FORMAT_VERSION:
             raise ModelError(f"{path}: was exported by a later Boxwood. Upgrade Boxwood.")
         notes = msgspec.convert(saved, _Notes)
+        if notes.trained_scale:
+            notes.trained_scale.check(len(notes.card.classes))
         settings = msgspec.convert(notes.settings, OnnxSettings)
         _, height, width, _ = session.get_inputs()[0].shape
         frame = msgspec.convert({"width": width, "height": height}, Frame)
@@ -155,5 +160,5 @@ def load_onnx(
         )
         return Classifier(recogniser, notes.card, hardware.threads, prints)
     settings = changed(settings, changes, allowed=OnnxSettings.AT_LOAD)
-    finder = OnnxFinder(graph, frame, settings, hardware.threads)
+    finder = OnnxFinder(graph, frame, settings, hardware.threads, notes.trained_scale)
     return Detector(finder, notes.card, hardware.threads, prints)
