@@ -19,12 +19,14 @@ from safetensors.torch import save_file
 
 import boxwood
 from boxwood.catalog import METHODS
+from boxwood.container import load_container, save_container
 from boxwood.errors import DataError, ModelError, UsageError
 from boxwood.learning.calibration import Calibration, logistic, logit
 from boxwood.machine import extras
 from boxwood.model.family import Job
 from boxwood.neural import onnx_export, trainer
 from boxwood.neural.one_stage import anchor_free, retinanet, ssd, yolo_v1, yolo_v2, yolo_v3
+from boxwood.neural.parts import backbone
 from boxwood.neural.parts.matching import Targets
 from boxwood.neural.parts.pretrained import weights_file
 from boxwood.neural.training import prepare
@@ -292,3 +294,22 @@ def test_a_damaged_or_fixed_onnx_file_says_so(files, tmp_path):
 def test_the_report_has_the_training_curve(network, shapes, tmp_path):
     boxwood.evaluate(network, shapes, report=tmp_path / "report.html")
     assert 'id="series-loss-0"' in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_released_model_on_misread_strides_opens_with_them(shapes, tmp_path, monkeypatch):
+    """The first release read DLA's strides 4, 8 and 16, and wrote no `measured_strides`."""
+    features_of, path = backbone._features_of, tmp_path / "old.boxwood"
+    with monkeypatch.context() as patch:
+        patch.setattr(backbone, "_features_of", lambda *given: features_of(*given[:3], False))
+        how = TINY | {"backbone": "dla46_c", "steps": 2, "threads": 1}
+        old = boxwood.train(shapes, "anchor-free", **how)
+    old.save(path)
+    arrays, metadata = load_container(path)
+    del metadata["structure"]["plan"]["measured_strides"]
+    save_container(path, arrays, metadata)
+
+    loaded, image = boxwood.load(path, threads=1), scene(np.random.default_rng(1))[0]
+    assert loaded.finder.network.backbone.body.feature_info.reduction() == [4, 8, 16]
+    assert rows_of(loaded.detect(image, threshold=0)) == rows_of(old.detect(image, threshold=0))
+    with pytest.raises(ModelError, match="Train without start="):
+        boxwood.train(shapes, "anchor-free", start=path, steps=1)

@@ -1,7 +1,7 @@
 """The trainer, on a line fit whose answer is known."""
 
-import itertools
 import errno
+import itertools
 import math
 import signal
 from dataclasses import replace

@@ -133,7 +133,9 @@ class _Search:
         """Certain objects that are no part of those `seen`, from one of up to `count` tiles."""
         for window in itertools.islice(self._probe_windows(scales), count):
             found = self.above(_CERTAIN, self._find_in(window))
-            is_seen = (geometry.share_inside(found.boxes, seen.boxes) > _SAME_OBJECT).any(axis=1)
+            is_seen = (
+                geometry.share_inside(found.boxes, seen.boxes).max(axis=1, initial=0) > _SAME_OBJECT
+            )
             if not is_seen.all():
                 return found[~is_seen]
         return seen[:0]
@@ -148,8 +150,8 @@ class _Search:
             gaps = self._gaps_to_seams(found.boxes, window)
             # A box inside the overlap, and nearer to this tile's edge, is the next tile's to find.
             depths = gaps + np.tile(geometry.sizes(found.boxes), 2) / 2
-            is_own = (depths >= 0.4 * np.tile(overlap, 2)).all(axis=1)
-            is_cut = (gaps < _EDGE / scale).any(axis=1)
+            is_own = (depths / np.tile(overlap, 2)).min(axis=1) >= 0.4
+            is_cut = gaps.min(axis=1) < _EDGE / scale
             complete.append(found[is_own & ~is_cut])
             cut.append(found[is_own & is_cut])
         kept, parts = Detections.join(complete), Detections.join(cut)
@@ -175,7 +177,7 @@ class _Search:
     def _overlap(self, scale: float) -> NDArray[np.float64]:
         """(2,) across and down, in the image's pixels: room for a large object."""
         most = _MOST_OVERLAP * np.array(self.finder.frame.size)
-        return np.minimum(1.25 * self.trained.largest, most) / scale
+        return np.asarray(np.minimum(1.25 * self.trained.largest, most) / scale)
 
     def _windows(self, scale: float, overlap: NDArray[np.float64]) -> list[Window]:
         """Tiles that fill the network's input at this scale, spread evenly over the image."""
