@@ -72,6 +72,7 @@ OTHER_TOOL = b'[\n{"image_id": 1, "category_id": 1, "bbox": [1, 1, 4, 4], "score
         (f"{DETECT} --out out/a.json", "out/a.json", OTHER_TOOL),
         (f"{DETECT} --out out/a.jsonl", "out/a.jsonl", b'{"file_name": "a.jpg", "label": 1}\n'),
         (f"{DETECT} --counts out/a.csv", "out/a.csv", b"file_name,label\r\na.jpg,1\r\n"),
+        (f"{DETECT} --counts out/a.csv", "out/a.csv", b"file_name,disc,true\r\na.jpg,1,2\r\n"),
         (f"{CLASSIFY} --out out/a.csv", "out/a.csv", b"file_name,class\r\na.jpg,target\r\n"),
         (f"{CLASSIFY} --out out/a.json", "out/a.json", OTHER_TOOL),
         (f"{CLASSIFY} --out out/a.jsonl", "out/a.jsonl", b"\xff\xfe"),

@@ -206,10 +206,11 @@ def test_weights_that_cannot_be_fetched_can_come_from_a_folder(shapes, tmp_path,
     assert torch.equal(loaded["layer4.0.conv1.weight"], given["layer4.0.conv1.weight"])
 
 
-def test_ctrl_c_saves_a_model_and_resume_finishes_it(run, shapes, model, monkeypatch):
+def test_ctrl_c_saves_a_model_and_resume_finishes_it(run, shapes, monkeypatch):
     command = ["train", shapes, "--out", "m.boxwood", "--steps", 6, "--json", *SETS]
     step = trainer._Run.step
-    model.save("m.boxwood")
+    run(*command)
+    earlier = Path("m.boxwood").read_bytes()
 
     def interrupted(self):
         if self.state.step == 3:
@@ -219,7 +220,7 @@ def test_ctrl_c_saves_a_model_and_resume_finishes_it(run, shapes, model, monkeyp
     with monkeypatch.context() as patch:
         patch.setattr(trainer._Run, "step", interrupted)
         run(*command, status=130)
-    assert boxwood.load("m.boxwood").method == "acf"
+    assert Path("m.boxwood").read_bytes() == earlier
     assert "interrupted at 50%" in run("info", "m-2.boxwood").stdout
     assert "unfinished training" in run(*command, status=2).stderr
     resumed = run(*command, "--resume")

@@ -54,14 +54,15 @@ RESULTS = OutputKind("a file of detections", _is_results)
 
 
 def counts_kind(classes: Sequence[str]) -> OutputKind:
-    """Counts must share a class with `classes`, since many tables are names and whole numbers."""
+    """Counts must be of `classes` alone, since many tables are names and whole numbers."""
 
     def recognise(path: Path) -> bool:
         header, *rows = first_csv_rows(path)
         first = 3 if header[1:3] == _MOMENT else 1
         return (
             header[0] == "file_name"
-            and any(to_cell(name) in header[first:] for name in classes)
+            and bool(header[first:])
+            and set(header[first:]) <= set(map(to_cell, classes))
             and all(cell.isdecimal() for row in rows for cell in row[first:])
         )
 
