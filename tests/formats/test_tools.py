@@ -1,8 +1,9 @@
-"""The exports of CVAT, Label Studio, LabelMe, imglab, KITTI, MOT, Create ML, and CSV tables."""
+"""The exports of CVAT, Label Studio, LabelMe, imglab, KITTI, MOT, Create ML and other tools."""
 
 import base64
 import io
 import json
+import zlib
 from contextlib import suppress
 
 import numpy as np
@@ -61,7 +62,49 @@ HEADER = "filename,width,height,class,xmin,ymin,xmax,ymax\n"
 KITTI = "café 0.00 0 -1.57 10.00 20.00 30.00 40.00 0 0 0 0 0 0 0\n"
 OPEN_IMAGES = "ImageID,LabelName,XMin,XMax,YMin,YMax,IsGroupOf\na,/m/01,0.1,0.3,0.4,0.8,0\n"
 CENTRED = [{"label": "café", "coordinates": {"x": 20, "y": 30, "width": 20, "height": 20}}]
+RECT = {"name": "rect", "x": 10, "y": 20, "width": 20, "height": 20}
+
+
+def via(shape=RECT, **attributes):
+    region = {"shape_attributes": shape, "region_attributes": attributes or {"part": "café"}}
+    return {"filename": "a.jpg", "size": 1, "regions": [region]}
+
+
+def supervisely(**shape):
+    objects = [{"classTitle": "café", **shape}]
+    return dumps({"tags": [], "size": {"height": 50, "width": 100}, "objects": objects})
+
+
 LAYOUTS = {
+    "via": {"via.json": dumps({"a.jpg1": via()}), "a.jpg": PICTURE},
+    "via project": {
+        "via.json": dumps(
+            {"_via_settings": {}, "_via_img_metadata": {"a": via(kind={"café": True})}}
+        ),
+        "a.jpg": PICTURE,
+    },
+    "via 1": {
+        "via.json": dumps({"a": via() | {"regions": {"0": via()["regions"][0]}}}),
+        "a.jpg": PICTURE,
+    },
+    "via csv": {
+        "via.csv": "filename,file_attributes,region_shape_attributes,region_attributes\n"
+        + 'a.jpg,{},"'
+        + json.dumps(RECT).replace('"', '""')
+        + '","{""part"":""café""}"',
+        "a.jpg": PICTURE,
+    },
+    "supervisely": {
+        "day/ann/a.jpg.json": supervisely(
+            geometryType="rectangle", points={"exterior": [[10, 20], [29, 39]]}
+        ),
+        "meta.json": dumps({"classes": [{"title": "café"}]}),
+        "day/img/a.jpg": PICTURE,
+    },
+    "dota": {
+        "labelTxt/a.txt": "imagesource:GoogleEarth\ngsd:0.1\n10 30 20 20 30.0 30 20 40 café 0\n",
+        "images/a.png": PICTURE,
+    },
     "cvat": {
         "annotations.xml": cvat_picture(f'<box label="café" {CORNERS}/>'),
         "images/a.jpg": PICTURE,
@@ -364,3 +407,115 @@ def test_real_mot_labels_read_without_their_frames(shared_data):
     assert data.samples[0].truth.boxes[0].tolist() == [398, 181, 519, 410]
     with pytest.raises(DataError, match=r"000001\.jpg was not found"):
         read_dataset(folder)
+
+
+def test_visdrone_names_its_classes_and_ignored_regions(tmp_path):
+    rows = "10,20,20,20,1,4,0,0\n1,1,5,5,0,0,0,0,\n50,1,5,5,1,1,0,2\n"
+    for split in ("train", "test-dev"):
+        files = {"annotations/a.txt": rows, "images/a.jpg": PICTURE}
+        lay_out(tmp_path / f"VisDrone2019-DET-{split}", files)
+    data = read_dataset(tmp_path)
+    truth = only(data.split("test"))
+    assert (data.classes, truth.boxes[0].tolist()) == (("car", "pedestrian"), BOX)
+    assert (truth.labels.tolist(), truth.marks[1]) == ([0, EVERY_CLASS, 1], Mark.REGION)
+
+
+def test_a_supervisely_bitmap_is_placed_at_its_origin(tmp_path):
+    packed = zlib.compress(base64.b64decode(png(Image.fromarray(np.eye(2, dtype=np.uint8)))))
+    bitmap = {"origin": [4, 7], "data": base64.b64encode(packed).decode()}
+    files = {"ann/a.jpg.json": supervisely(geometryType="bitmap", bitmap=bitmap)}
+    truth = only(read_dataset(lay_out(tmp_path, files | {"img/a.jpg": PICTURE})))
+    assert truth.boxes.tolist() == [[4, 7, 6, 9]]
+    assert np.argwhere(mask_of(truth.outlines[0])).tolist() == [[7, 4], [8, 5]]
+
+
+def test_via_asks_which_attribute_is_the_class_and_leaves_unseen_images_out(tmp_path):
+    circle = via({"name": "circle", "cx": 20, "cy": 30, "r": 10}, part="nut", colour="red")
+    text = dumps({"a": circle, "b": {"filename": "b.jpg", "regions": []}})
+    lay_out(tmp_path, {"via.json": text, "a.jpg": PICTURE, "b.jpg": PICTURE})
+    with pytest.raises(LabelError, match="which of colour, part is the class"):
+        read_dataset(tmp_path)
+    data = read_dataset(tmp_path, class_field="part")
+    assert (data.classes, kinds(data)) == (("nut",), ["unlabelled picture"])
+    np.testing.assert_allclose(only(data).boxes, [BOX])
+
+
+def cvat_coco(**annotation):
+    return dumps(
+        {
+            "images": [{"id": 1, "file_name": "a.jpg"}],
+            "categories": [{"id": 1, "name": "pen"}],
+            "annotations": [{"image_id": 1, "category_id": 1, **annotation}],
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.json", cvat_coco(bbox=[10, 20, 20, 10], attributes={"rotation": 90.0})),
+        (
+            "a.xml",
+            "<annotation><object><name>pen</name><bndbox><xmin>11</xmin><ymin>21</ymin>"
+            "<xmax>30</xmax><ymax>30</ymax></bndbox><attributes><attribute><name>rotation</name>"
+            "<value>90.0</value></attribute></attributes></object></annotation>",
+        ),
+    ],
+)
+def test_cvats_rotation_is_applied_in_other_formats(tmp_path, name, text):
+    data = read_dataset(lay_out(tmp_path, {name: text, "a.jpg": PICTURE}))
+    np.testing.assert_allclose(only(data).boxes, [[15, 15, 25, 35]])
+
+
+@pytest.mark.parametrize(
+    ("attributes", "mark"),
+    [
+        ({"occluded": False}, Mark.OBJECT),
+        ({"occluded": False, "is_crowd": True}, Mark.REGION),
+        (None, Mark.REGION),
+    ],
+)
+def test_cvats_masks_are_not_crowds(tmp_path, attributes, mark):
+    runs = {"size": [50, 100], "counts": [520, 20, 4460]}
+    text = cvat_coco(segmentation=runs, iscrowd=1, attributes=attributes)
+    data = read_dataset(lay_out(tmp_path, {"a.json": text, "a.jpg": PICTURE}))
+    assert only(data).marks.tolist() == [mark]
+
+
+def test_grouped_cvat_tracks_are_one_object(tmp_path):
+    parts = "".join(
+        f'<track label="café" group_id="1"><polygon frame="0" points="{points}"/></track>'
+        for points in ("10,20;15,20;15,25", "25,35;30,35;30,40")
+    )
+    files = {"a.xml": cvat(parts), "images/frame_000000.png": PICTURE}
+    assert only(read_dataset(lay_out(tmp_path, files))).boxes.tolist() == [BOX]
+
+
+def test_labelmes_reserved_labels_are_no_classes(tmp_path):
+    box = {"shape_type": "rectangle", "points": [[10, 20], [30, 40]]}
+    text = labelme(box, box | {"label": "__ignore__"}, box | {"label": "_background_"})
+    data = read_dataset(lay_out(tmp_path, {"a.json": text, "a.jpg": PICTURE}))
+    assert data.classes == ("café",)
+    assert sorted(only(data).marks.tolist()) == [Mark.OBJECT, Mark.REGION]
+
+
+def test_label_studio_results_go_to_their_own_image_and_region(tmp_path):
+    bare = result() | {"type": "rectangle", "id": "r", "to_name": "right"}
+    choice = bare | {"type": "choices", "value": {"choices": ["dog"]}}
+    both = task(result() | {"to_name": "left"}, bare, choice)
+    text = dumps([both | {"data": {"left": "a.jpg", "right": "b.jpg"}}])
+    data = read_dataset(lay_out(tmp_path, {"a.json": text, "a.jpg": PICTURE, "b.jpg": PICTURE}))
+    found = {sample.name: [data.classes[n] for n in sample.truth.labels] for sample in data}
+    assert found == {"a.jpg": ["café"], "b.jpg": ["dog"]}
+
+
+def test_label_studio_min_repeats_a_task_for_each_annotator(tmp_path):
+    records = [
+        {"image": "a.jpg", "id": 1, "annotator": who, "updated_at": f"2024-0{who}", "label": [box]}
+        for who, box in [
+            (2, result() | result()["value"]),
+            (1, result() | result()["value"] | {"x": 1}),
+        ]
+    ]
+    data = read_dataset(lay_out(tmp_path, {"a.json": dumps(records), "a.jpg": PICTURE}))
+    assert (only(data).boxes.tolist(), kinds(data)) == ([BOX], ["several annotators"])

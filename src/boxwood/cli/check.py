@@ -28,6 +28,7 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Count a data set, and list what is wrong with it."""
+    from boxwood.data.review import describe_unread
     from boxwood.workflows import checking
 
     dataset = options.read_data(data, format, reading, strict=False)
@@ -42,6 +43,8 @@ def check(
         say_json(findings.as_dict())
     else:
         _say_counts(findings.as_dict())
+        if dataset.unread_files:
+            say(f"\n{describe_unread(dataset)}")
         _say_problems(findings.problems, None if every else _SHOWN)
     if unread := sum(problem.kind in checking.UNREAD_KINDS for problem in findings.problems):
         log.error("%s: %d pictures or labels could not be read.", data, unread)

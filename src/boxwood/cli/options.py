@@ -77,6 +77,11 @@ _READING_KEYS = (
     "subset",
     "every",
     "point_size",
+    "unlabelled",
+    "class_field",
+    "box_layout",
+    "yolo_rows",
+    "mask_values",
 )
 
 
@@ -118,13 +123,15 @@ def read_data(path: Path, format: str | None, reading: list[str] | None, **fixed
 
 def open_data(path: Path, format: str | None, reading: list[str] | None, **fixed: Any) -> "Dataset":
     """Read a data set, and give the short form of `check`, which decodes no picture."""
-    from boxwood.data.review import label_problems
+    from boxwood.data.review import describe_unread, label_problems
 
     data = read_data(path, format, reading, **fixed)
     boxes = sum(len(sample.truth) for sample in data)
     labels = f"{boxes} boxes" if data.task == "detect" else f"{len(data.classes)} classes"
     labels += ", model-labelled" * bool(data.notices)
     log.info("%s: %s, %d pictures, %s.", path, data.format, len(data), labels)
+    if data.unread_files:
+        log.info("%s", describe_unread(data))
     problems = label_problems(data)
     for kind, count in Counter(problem.kind for problem in problems).items():
         first = next(problem for problem in problems if problem.kind == kind)

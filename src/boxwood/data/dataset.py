@@ -81,6 +81,7 @@ class Dataset:
     task: Task = "detect"
     pedestrian_heights: tuple[float, float] | None = None  # pixels, of a Caltech subset
     notices: tuple[Path, ...] = ()  # the files that say that a model made its labels
+    unread_files: tuple[Path, ...] = ()  # in the folder that was given, but neither image nor label
 
     def __len__(self) -> int:
         return len(self.samples)

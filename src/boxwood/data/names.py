@@ -15,10 +15,30 @@ _SPLIT_NAMES = {
 }
 
 
-@lru_cache(maxsize=1024)  # asked of every picture's folders
+_CONTENTS = "(?:images?|imgs?|labels?|masks?|annotations?)"
+_SPLIT_SPELLINGS = re.compile(
+    rf"(?:{_CONTENTS}[-_ ]|visdrone.*?-det-)?([a-z]+?)(?:[-_]?\d{{4}}|[-_ ]?{_CONTENTS}|-dev)?"
+)
+_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+_OTHER_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
+
+
+@lru_cache(maxsize=1024)  # asked of every image's folders
 def standard_split(name: str) -> str | None:
-    """`train`, `val` or `test`, for a name such as `Valid` or `train2017`."""
-    return _SPLIT_NAMES.get(re.sub(r"[-_]?\d{4}$", "", name.strip().casefold()))
+    """`train`, `val` or `test`, for a name such as `Valid`, `train2017` or `test_images`."""
+    spelling = _SPLIT_SPELLINGS.fullmatch(name.strip().casefold())
+    return _SPLIT_NAMES.get(spelling[1]) if spelling else None
+
+
+def split_among_words(name: str) -> str | None:
+    """The split that one word of a name tells, as in `instances_val2017`."""
+    return next(filter(None, map(standard_split, reversed(re.split(r"[-_.]", name)))), None)
+
+
+def clean_class_name(name: str) -> str:
+    """The name without differences that cannot be seen, such as a no-break space."""
+    visible = _OTHER_SPACES.sub(" ", _INVISIBLE.sub("", name))
+    return unicodedata.normalize("NFC", visible).strip()
 
 
 def some(names: Iterable[object], limit: int = 5) -> str:

@@ -1,7 +1,7 @@
 """What the labels alone show to be wrong, with no look at a picture."""
 
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import numpy as np
@@ -25,6 +25,14 @@ def class_counts(data: Dataset) -> dict[str, int]:
 def label_problems(data: Dataset) -> list[Problem]:
     """The reader's problems, and those that only the whole set shows."""
     return [*data.problems, *_similar_names(data), *_absent_classes(data), *_spread_sources(data)]
+
+
+def describe_unread(data: Dataset) -> str:
+    """How many files in the data set's folder were not read, by extension, and the first few."""
+    counts = Counter(file.suffix.lower() or "no extension" for file in data.unread_files)
+    kinds = some(f"{count} {suffix}" for suffix, count in counts.most_common())
+    names = some((file.name for file in data.unread_files), 3)
+    return f"Files not read: {len(data.unread_files)} ({kinds}), such as {names}"
 
 
 def repeated_rows(table: NDArray[np.float64]) -> NDArray[np.intp]:

@@ -13,7 +13,9 @@ from boxwood.data.names import standard_split
 from boxwood.errors import DataError, LabelError, PictureError
 from boxwood.formats.draft import Draft, Entry
 from boxwood.formats.headers import header_of
+from boxwood.formats.matching import folder_split
 from boxwood.formats.provenance import notices_for
+from boxwood.formats.unread import unread_files
 from boxwood.machine.progress import track
 from boxwood.outlines import Outline, Polygons
 from boxwood.results import Boxes, Mark, Truth
@@ -32,8 +34,10 @@ class Frame(NamedTuple):
     orientation: int = 1  # the EXIF turn that the labels still need
 
 
-def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
+def build(draft: Draft, format: str, given: list[Path], *, strict: bool = True) -> Dataset:
+    """`given` is every file in the folder that the user named, to count those not read."""
     root = draft.tree.root
+    _release_borrowed_images(draft)
     pictures = track(draft.entries, "Reading pictures", len(draft.entries))
     frames = [_frame(draft, entry) for entry in pictures]
     samples: dict[str, Sample] = {}
@@ -56,7 +60,7 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
         )
         known = samples.setdefault(name, sample)
         other = first_file.setdefault(name, entry.file)
-        if known is not sample and not _same(known.truth, truth):
+        if known is not sample and not _same(known, sample):
             message = f"labels {name} differently from {other}. Remove one, or give one label file."
             draft.refuse(entry.file, "", message)
         folders = name.split("/")[:-1]
@@ -73,6 +77,7 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
     if "train" not in splits and _was_meant_to_train(draft, unlabelled):
         splits["train"] = {}  # so that training says why, and does not take the other splits
     _note_unlabelled(draft, unlabelled)
+    unread = unread_files(draft, given)
     if draft.faults and strict:
         raise LabelError(_listing(f"{root}: the labels cannot be read as they are.", draft.faults))
     if strict and not any(len(s.truth) or s.label is not None for s in samples.values()):
@@ -91,7 +96,32 @@ def build(draft: Draft, format: str, *, strict: bool = True) -> Dataset:
         task=draft.task,
         pedestrian_heights=draft.pedestrian_heights,
         notices=tuple(notices_for((entry.file for entry in draft.entries), draft.tree)),
+        unread_files=tuple(unread),
     )
+
+
+def _release_borrowed_images(draft: Draft) -> None:
+    """Where labels share an image, take it from those that only found a namesake of their own."""
+    entries = [entry for entry in draft.entries if entry.path and entry.frame is None]
+    if len({str(entry.path) for entry in entries}) == len(entries):
+        return
+    claims = defaultdict(list)
+    for entry in entries:
+        claims[entry.path].append(entry)
+    for path, own in claims.items():
+        if path and len(own) > 1:
+            ranks = [_claim_rank(entry, path) for entry in own]
+            for entry, rank in zip(own, ranks, strict=True):
+                if rank < max(ranks):
+                    entry.path = None
+
+
+def _claim_rank(entry: Entry, path: Path) -> tuple[bool, bool]:
+    """Whether the label has the image's own name, and whether it may be of the image's split."""
+    stated = Path(entry.name.replace("\\", "/"))
+    has_name = path.stem.casefold() in (stated.stem.casefold(), stated.name.casefold())
+    split = folder_split(stated) or next(iter(entry.splits), folder_split(entry.file))
+    return has_name, len({split, folder_split(path)} & {"train", "val", "test"}) < 2
 
 
 def _was_meant_to_train(draft: Draft, unlabelled: list[Path]) -> bool:
@@ -235,22 +265,30 @@ def _name(entry: Entry, root: Path, origin: Path) -> str:
     if entry.path is None or entry.is_embedded or entry.frame is not None:
         return entry.name.replace("\\", "/")
     path, inside = str(entry.path), f"{root}{os.sep}"
-    relative = path[len(inside) :] if path.startswith(inside) else os.path.relpath(path, origin)
-    return relative.replace(os.sep, "/")
+    if path.startswith(inside):
+        return path[len(inside) :].replace(os.sep, "/")
+    try:
+        return os.path.relpath(path, origin).replace(os.sep, "/")
+    except ValueError:  # on Windows no relative path leads to another drive
+        return entry.path.as_posix()
 
 
-def _same(first: Truth, second: Truth) -> bool:
-    return np.array_equal(first.boxes, second.boxes) and np.array_equal(first.labels, second.labels)
+def _same(first: Sample, second: Sample) -> bool:
+    return (
+        first.label == second.label
+        and np.array_equal(first.truth.boxes, second.truth.boxes)
+        and np.array_equal(first.truth.labels, second.truth.labels)
+    )
 
 
 def _note_unlabelled(draft: Draft, unlabelled: list[Path]) -> None:
-    """Count pictures that lie among labelled ones. Other folders may hold masks or previews."""
-    if draft.task == "classify" or (draft.asked.is_file() and len(draft.entries) == 1):
+    """Report images that lie among labelled ones. Other folders may hold masks or previews."""
+    if draft.asked.is_file() and len(draft.entries) == 1:
         return
     folders = {entry.path.parent for entry in draft.entries if entry.path} if unlabelled else set()
     for path in unlabelled:
         if path.parent in folders:
-            draft.note("unlabelled picture", path, "", "has no labels; left out.")
+            draft.leave_out(path, "has no labels")
 
 
 def _listing(headline: str, problems: list[Problem]) -> str:

@@ -1,22 +1,27 @@
 """COCO: one JSON file a split."""
 
-import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from boxwood import masks
+from boxwood.data.names import clean_class_name
 from boxwood.errors import LabelError
+from boxwood.formats import shapes
 from boxwood.formats.draft import Draft, Entry, enclosing, split_in
-from boxwood.formats.parsing import read_json
-from boxwood.formats.tree import Tree, starts_like
+from boxwood.formats.matching import folder_split
+from boxwood.formats.parsing import number, read_json
+from boxwood.formats.tree import Tree, json_fits, starts_like
 from boxwood.outlines import Outline, Polygons, Rings, RunLengths
 from boxwood.results import Mark
 
 Id = int | str
 _SNIFFED_BYTES = 1 << 16
+_NOT_LABELS = re.compile(r"pred|result|detect|caption|keypoint|image_info|panoptic|stuff", re.I)
 _STARTS_WITH_RING = re.compile(rb"\[\s*\[(?:[^,\]]+,){5}")
 
 
@@ -52,6 +57,7 @@ class _Annotation(msgspec.Struct, gc=False):
     iscrowd: bool | float | None = None
     ignore: bool | float | None = None
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
+    attributes: Any = None  # CVAT's
 
 
 _decode_shape = msgspec.json.Decoder(
@@ -86,10 +92,32 @@ class _Ids:
 
 def find(tree: Tree) -> list[Path]:
     pattern = r'\A[^\[{]*\{[\s\S]*"(images"\s*:\s*\[|categories"\s*:\s*\[|category_id")'
-    files = [file for file in tree.ending(".json") if starts_like(file, pattern, _SNIFFED_BYTES)]
+    files = [file for file in tree.ending(".json") if json_fits(file, pattern, _is_coco)]
     # COCO's own folder has captions and key points too, and a model's results may lie about.
-    files = [file for file in files if file.name.lower().startswith("instances")] or files
-    return [f for f in files if not starts_like(f, r'"score"\s*:', _SNIFFED_BYTES)] or files
+    files = _preferring(files, [f for f in files if f.name.lower().startswith("instances")])
+    unscored = [f for f in files if not starts_like(f, r'"score"\s*:', _SNIFFED_BYTES)]
+    return _preferring(files, unscored)
+
+
+def _is_coco(document: Any) -> bool:
+    return (
+        isinstance(document, dict)
+        and isinstance(document.get("images"), list)
+        and not document.keys().isdisjoint({"annotations", "categories"})
+    )
+
+
+def _preferring(files: list[Path], preferred: list[Path]) -> list[Path]:
+    """The `preferred` files, and any other that holds the only labels of a split."""
+    if not preferred:
+        return files
+    covered = {None, *(split_in(file) or folder_split(file) for file in preferred)}
+    return [
+        file
+        for file in files
+        if file in preferred
+        or not ((split_in(file) or folder_split(file)) in covered or _NOT_LABELS.search(file.stem))
+    ]
 
 
 def read(draft: Draft, files: list[Path]) -> None:
@@ -104,9 +132,9 @@ def read(draft: Draft, files: list[Path]) -> None:
             )
             used |= _add_boxes(draft, file, document.annotations, ids)
             for category in document.categories:
-                ids_by_name.setdefault(str(category.name).strip(), set()).add(category.id)
+                ids_by_name.setdefault(clean_class_name(str(category.name)), set()).add(category.id)
                 if category.supercategory != category.name:
-                    parents.add(str(category.supercategory))
+                    parents.add(clean_class_name(str(category.supercategory)))
     names = [name for name in ids_by_name if name in used or name not in parents]
     draft.order_classes(names)
     # A class with several ids has none that a predictions file could be trusted to mean,
@@ -120,7 +148,7 @@ def class_names(categories: list[Category]) -> dict[str, str]:
     """Names by category id, as text."""
     names: dict[str, str] = {}
     for category in categories:
-        if not (name := str(category.name).strip()):
+        if not (name := clean_class_name(str(category.name))):
             raise ValueError(f"category {category.id} has an empty name. Give it one.")
         if (other := names.setdefault(str(category.id), name)) != name:
             raise ValueError(f"category id {category.id} is both {other} and {name}. Renumber one.")
@@ -139,7 +167,7 @@ def _add_pictures(draft: Draft, file: Path, images: list[Image]) -> dict[str, in
         pictures[str(image.id)] = None
         name = f"{folder}/{image.file_name}"
         with draft.reading(file, f"image {image.id}"):
-            path = draft.locate(file, name, posixpath.splitext(name)[0])
+            path = draft.locate(file, name)
             size = round(image.width or 0), round(image.height or 0)
             splits = [split] if split else []
             entry = Entry(file, image.file_name, path, size, image.id, splits, unit="annotation")
@@ -158,6 +186,8 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
                 raise ValueError(f"category {annotation.category_id} is not in the categories")
             outline = _outline(file, annotation)
             corners = _corners(annotation, outline)
+            if isinstance(annotation.attributes, dict):
+                corners, outline = _as_cvat_meant(annotation, shapes.Shape(corners, outline))
         except ValueError as error:
             draft.refuse(file, f"annotation {place}", f"{error}. Correct it, or remove it.")
             continue
@@ -172,6 +202,16 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
             draft.add_box(picture, name, corners, place, mark, annotation.area, outline)
             used.add(name)
     return used
+
+
+def _as_cvat_meant(annotation: _Annotation, shape: shapes.Shape) -> shapes.Shape:
+    """Apply a box's rotation. Clear `iscrowd` where it only says that the shape is a mask."""
+    attributes = annotation.attributes
+    if "occluded" in attributes and isinstance(shape.outline, RunLengths):
+        annotation.iscrowd = shapes.mark_of(attributes) == Mark.REGION
+    if shape.outline or not attributes.get("rotation"):
+        return shape
+    return shapes.rectangle(shape.corners, number(str(attributes["rotation"]), "rotation"))
 
 
 def _outline(file: Path, annotation: _Annotation) -> Outline | None:
@@ -192,7 +232,7 @@ def _rings(shape: tuple[tuple[float, ...] | float, ...]) -> Rings:
     return tuple(r[: len(r) // 2 * 2] for r in shape if isinstance(r, tuple) and len(r) >= 6)
 
 
-def _corners(annotation: _Annotation, outline: Outline | None) -> tuple[float, ...]:
+def _corners(annotation: _Annotation, outline: Outline | None) -> Sequence[float]:
     if annotation.bbox:
         if len(annotation.bbox) != 4:
             raise ValueError(f"bbox has {len(annotation.bbox)} values, not 4")

@@ -8,7 +8,7 @@ import msgspec
 from boxwood.formats.draft import Draft, Entry, split_in
 from boxwood.formats.parsing import read_json
 from boxwood.formats.shapes import class_name
-from boxwood.formats.tree import Tree, starts_like
+from boxwood.formats.tree import Tree, first_record, json_fits
 
 
 class _Coordinates(msgspec.Struct):
@@ -34,8 +34,11 @@ class _Picture(msgspec.Struct):
 
 def find(tree: Tree) -> list[Path]:
     pattern = r'\A\s*\[\s*\{[\s\S]*("coordinates"\s*:\s*\{|"imagefilename"|"verified")'
-    files = tree.ending(".json")
-    return [file for file in files if starts_like(file, pattern, 1 << 16)]
+    return [file for file in tree.ending(".json") if json_fits(file, pattern, _is_create_ml)]
+
+
+def _is_create_ml(document: Any) -> bool:
+    return not first_record(document).keys().isdisjoint({"image", "imagefilename"})
 
 
 def read(draft: Draft, files: list[Path]) -> None:

@@ -10,14 +10,17 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from boxwood.data.names import standard_split
-from boxwood.formats import shapes
+from boxwood.formats import frames, shapes
 from boxwood.formats.draft import Draft, Entry, split_in
+from boxwood.formats.matching import by_folder
 from boxwood.formats.parsing import attributes, number, read_xml
 from boxwood.formats.shapes import Mask, Piece, Shape
 from boxwood.formats.tree import Tree, starts_like
 from boxwood.media.pixels import check_size
 
 _FRAME = re.compile(r"frame_(\d{1,9})", re.IGNORECASE)
+
+_Drawn = list[tuple[Element, dict[str, str]]]  # shapes, with the attributes of their tracks
 
 
 def find(tree: Tree) -> list[Path]:
@@ -32,11 +35,55 @@ def read(draft: Draft, files: list[Path]) -> None:
             for label in root.iterfind("meta/*/labels/label"):
                 if not label.findtext("parent") and label.findtext("type") != "tag":
                     draft.add_class(shapes.class_name(label.findtext("name")))
+            if video := _source_video(draft, file, root):
+                _read_video(draft, file, root, video)
+                continue
             for place, image in enumerate(root.iterfind("image"), 1):
                 with draft.reading(file, f"image {place}"):
                     _read_image(draft, file, image)
             if root.find("track") is not None:
                 _read_tracks(draft, file, root)
+
+
+def _source_video(draft: Draft, file: Path, root: Element) -> Path | None:
+    """The video that was labelled, if the export of one task came without its frames."""
+    names = [attributes(image).get("name", "") for image in root.iterfind("image")]
+    if len(root.findall("meta/project/tasks/task")) > 1 or not all(map(_FRAME.match, names)):
+        return None
+    if any(_FRAME.fullmatch(path.stem) for path in draft.pictures):
+        return None
+    return frames.find_video(draft, file.parent, root.findtext("meta//source") or file.name)
+
+
+def _labelled_frames(root: Element) -> range | None:
+    """The video's frames that the task covers, if the file says."""
+    start, stop = (root.findtext(f"meta//{end}_frame", "").strip() for end in ("start", "stop"))
+    step = re.search(r"step\s*=\s*([1-9]\d*)", root.findtext("meta//frame_filter", ""))
+    if not (start.isdecimal() and stop.isdecimal() and int(start) <= int(stop) < 2**31):
+        return None
+    return range(int(start), int(stop) + 1, int(step[1]) if step else 1)
+
+
+def _read_video(draft: Draft, file: Path, root: Element, video: Path) -> None:
+    drawn = {frame: own for (_, frame), own in _track_shapes(draft, file, root).items()}
+    tags = {}
+    for element in root.iterfind("image"):
+        if named := _FRAME.match(attributes(element).get("name", "")):
+            drawn.setdefault(int(named[1]), []).extend((e, {}) for e in element if e.tag != "tag")
+            tags[int(named[1])] = _tags(element)
+    wanted = _labelled_frames(root) or range(max([0, *drawn]) + 1)
+    images = frames.add_video_frames(draft, file, video, wanted)
+    for frame, image in images.items():
+        entry = draft.entries[image]
+        entry.size, entry.unit = _original_size(root), f"frame {frame}, shape"
+        entry.tags = tags.get(frame, ())
+        entry.splits += filter(None, [split_in(file)])
+        _add_shapes(draft, image, drawn.get(frame, []))
+    frames.note_absent_frames(draft, file, video, drawn.keys() - images.keys())
+
+
+def _tags(image: Element) -> tuple[tuple[str, str], ...]:
+    return tuple(("tag", shapes.class_name(tag.get("label"))) for tag in image.iterfind("tag"))
 
 
 def _read_image(draft: Draft, file: Path, image: Element) -> None:
@@ -46,36 +93,62 @@ def _read_image(draft: Draft, file: Path, image: Element) -> None:
     size = _size(stated.get("width"), stated.get("height"))
     picture = _add_picture(draft, file, name, stated.get("subset", ""), size)
     draft.entries[picture].source_id = _source_id(stated.get("id"))
+    draft.entries[picture].tags = _tags(image)
     _add_shapes(draft, picture, [(e, {}) for e in image if e.tag != "tag"])
 
 
-def _read_tracks(draft: Draft, file: Path, root: Element) -> None:
-    frames: dict[tuple[str, int], list[tuple[Element, dict[str, str]]]] = defaultdict(list)
+def _track_shapes(draft: Draft, file: Path, root: Element) -> dict[tuple[str, int], _Drawn]:
+    """The shapes of all tracks, by subset and frame."""
+    drawn: dict[tuple[str, int], _Drawn] = defaultdict(list)
     for place, track in enumerate(root.iterfind("track"), 1):
         stated = attributes(track)
+        inherited = {key: value for key, value in stated.items() if key in ("label", "group_id")}
         for element in track:
             with draft.reading(file, f"track {place}"):
                 own = attributes(element)
                 frame = round(number(own.get("frame"), "frame"))
-                present = frames[stated.get("subset", ""), frame]
+                present = drawn[stated.get("subset", ""), frame]
                 if own.get("outside", "0").lower() not in ("1", "true"):
-                    present.append((element, {"label": stated.get("label", "")}))
-    sizes = {
-        _size(size.findtext("width"), size.findtext("height"))
-        for size in root.iter("original_size")
-    }
-    size = sizes.pop() if len(sizes) == 1 else None
+                    present.append((element, inherited))
+    return drawn
+
+
+def _original_size(root: Element) -> tuple[int, int] | None:
+    sizes = {_size(e.findtext("width"), e.findtext("height")) for e in root.iter("original_size")}
+    return sizes.pop() if len(sizes) == 1 else None
+
+
+def _frames_by_order(draft: Draft, root: Element) -> dict[int, Path]:
+    """Frames that another program extracted and named: one folder, with one for each frame."""
+    wanted = _labelled_frames(root) or range(0)
+    folders = [own for own in by_folder(draft.pictures).values() if len(own) == len(wanted)]
+    if len(folders) != 1:
+        return {}
+    return dict(zip(wanted, frames.in_natural_order(folders[0]), strict=True))
+
+
+def _read_tracks(draft: Draft, file: Path, root: Element) -> None:
+    drawn, size = _track_shapes(draft, file, root), _original_size(root)
+    names = {frame: str(path) for frame, path in _frames_by_order(draft, root).items()}
+    subsets = {subset for subset, _ in drawn}
+    if len(subsets) == 1 and all(frame in names for _, frame in drawn):
+        drawn = {(subset, frame): [] for subset in subsets for frame in names} | drawn
+    else:
+        names = {}
     pictures = {
-        _add_picture(draft, file, f"frame_{frame:06d}", subset, size): elements
-        for (subset, frame), elements in sorted(frames.items())
+        _add_picture(draft, file, names.get(frame, f"frame_{frame:06d}"), subset, size): elements
+        for (subset, frame), elements in sorted(drawn.items())
     }
     for picture, elements in pictures.items():
         _add_shapes(draft, picture, elements)
     # The whole video was labelled, so a frame that no track crosses holds no objects.
     known = {entry.path for entry in draft.entries if entry.path}
     folders = {path.parent: draft.entries[p] for p in pictures if (path := draft.entries[p].path)}
+    wanted = _labelled_frames(root) if root.find("meta/project") is None else None
     for path in draft.pictures:
-        if path not in known and path.parent in folders and _FRAME.fullmatch(path.stem):
+        named = _FRAME.fullmatch(path.stem)
+        is_covered = named and (wanted is None or int(named[1]) in wanted)
+        if is_covered and path not in known and path.parent in folders:
             draft.add_picture(Entry(file, path.name, path, splits=[*folders[path.parent].splits]))
 
 
@@ -83,14 +156,13 @@ def _add_picture(
     draft: Draft, file: Path, name: str, subset: str, size: tuple[int, int] | None
 ) -> int:
     inside = posixpath.join(subset, name)
-    path = draft.locate(file, inside, posixpath.splitext(inside)[0])
+    path = draft.locate(file, inside)
     split = standard_split(subset) or (subset if subset.lower() != "default" else "")
     splits = [*filter(None, [split or split_in(file)])]
     return draft.add_picture(Entry(file, name, path, size, splits=splits, unit=f"{name}, shape"))
 
 
-def _add_shapes(draft: Draft, picture: int, elements: list[tuple[Element, dict[str, str]]]) -> None:
-    """Each element comes with the attributes that it inherits from its track."""
+def _add_shapes(draft: Draft, picture: int, elements: _Drawn) -> None:
     entry = draft.entries[picture]
     pieces = []
     for place, (element, inherited) in enumerate(elements, 1):
@@ -112,8 +184,7 @@ def _shapes(
 
     degrees = number(stated.get("rotation") or "0", "rotation")
     if kind == "box":
-        x0, y0, x1, y1 = corners = values("xtl", "ytl", "xbr", "ybr")
-        return [shapes.rectangle(corners, degrees, ((x0 + x1) / 2, (y0 + y1) / 2))]
+        return [shapes.rectangle(values("xtl", "ytl", "xbr", "ybr"), degrees)]
     if kind == "ellipse":
         return [shapes.ellipse(*values("cx", "cy", "rx", "ry"), *[degrees])]
     if kind == "mask":

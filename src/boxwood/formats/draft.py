@@ -1,7 +1,7 @@
 """What a reader takes down from label files, before any of it is checked against the pictures."""
 
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,8 +10,9 @@ from typing import Literal
 import numpy as np
 
 from boxwood.data.dataset import Problem, Task
-from boxwood.data.names import PathIndex, some, standard_split
+from boxwood.data.names import PathIndex, clean_class_name, split_among_words, standard_split
 from boxwood.errors import LabelError
+from boxwood.formats.matching import ImageMatcher, folder_split
 from boxwood.formats.tree import Tree
 from boxwood.outlines import Outline
 from boxwood.results import EVERY_CLASS, Mark
@@ -42,6 +43,11 @@ class Options:
     point_size: float = 0
     subset: CaltechSubset = "auto"
     every: int | None = None
+    unlabelled: Literal["auto", "background", "skip"] = "auto"
+    class_field: str | None = None
+    box_layout: Literal["auto", "xywh", "xyxy", "cxcywh"] = "auto"
+    yolo_rows: Literal["auto", "boxes", "polygons"] = "auto"
+    mask_values: Literal["auto", "classes", "instances"] = "auto"
 
 
 @dataclass(slots=True, eq=False)
@@ -60,6 +66,7 @@ class Entry:
     is_embedded: bool = False  # it came inside the label file, so its path says nothing
     label: int | None = None  # of the whole picture
     frame: int | None = None  # where `path` is a video; `name` and `size` are then the frame's own
+    tags: tuple[tuple[str, str], ...] = ()  # field and value, of what may be the image's class
 
 
 class Draft:
@@ -88,22 +95,23 @@ class Draft:
         self.areas = array("d")
         self.keys = array("q")  # four a box: entry, label, mark, place
         self.outlines: list[Outline | None] = []
-        self._index = PathIndex(map(str, pictures))
+        self.left_out: set[Path] = set()  # images that are reported as unlabelled
+        self._matcher = ImageMatcher(pictures)
 
     def locate(self, file: Path, *names: str) -> Path | None:
-        """The one picture that fits the first of `names` to fit any, as `file` would mean it."""
-        for name in names:
-            found = [self.pictures[row] for row in self._index.match(name)]
-            if len(found) > 1:
-                found = self._nearest(file, found)
-            if len(found) > 1:
-                raise LabelError(
-                    f"{file}: its picture '{name}' could be any of {some(found)}. "
-                    "Rename the others, or say which folder holds the pictures."
-                )
-            if found:
-                return found[0]
-        return None
+        """The one image that fits the first of `names` to fit any, as `file` would mean it."""
+        return self._matcher.locate(file, *names)
+
+    def exclude_images(self, paths: Collection[Path]) -> None:
+        """Keep image files such as masks from being matched to labels."""
+        self.pictures = [path for path in self.pictures if path not in paths]
+        self._matcher = ImageMatcher(self.pictures)
+
+    def leave_out(self, path: Path, cause: str, remedy: str = "") -> None:
+        """Report an image as unlabelled, once."""
+        if path not in self.left_out:
+            self.left_out.add(path)
+            self.note("unlabelled picture", path, "", f"{cause}; left out. {remedy}".strip())
 
     def add_picture(self, entry: Entry) -> int:
         self.entries.append(entry)
@@ -117,11 +125,25 @@ class Draft:
 
     def order_classes(self, names: list[str]) -> None:
         """Make these the classes. They must include every name that has a box."""
-        classes = {name: label for label, name in enumerate(names)}
-        table = np.array([*(classes.get(name, 0) for name in self.classes), EVERY_CLASS])
+        self._relabel(names, [*self.classes])
+
+    def merge_equal_classes(self) -> None:
+        """Make one class of names that look the same."""
+        cleaned = [clean_class_name(name) or name for name in self.classes]
+        if cleaned != [*self.classes]:
+            ids = {clean_class_name(name): own for name, own in self.class_ids.items()}
+            self.class_ids = {name: ids[name] for name in ids if cleaned.count(name) == 1}
+            self._relabel([*dict.fromkeys(cleaned)], cleaned)
+
+    def _relabel(self, names: list[str], current: list[str]) -> None:
+        """Make `names` the classes, where `current` is the name of each label so far."""
+        self.classes = {name: label for label, name in enumerate(names)}
+        table = [*(self.classes.get(name, 0) for name in current), EVERY_CLASS]
         labels = np.frombuffer(self.keys, np.int64)[1::4]
-        labels[:] = table[labels]
-        self.classes = classes
+        labels[:] = np.array(table)[labels]
+        for entry in self.entries:
+            if entry.label is not None:
+                entry.label = table[entry.label]
 
     def add_box(
         self,
@@ -147,6 +169,10 @@ class Draft:
         index = PathIndex(str(entry.path or entry.name) for entry in entries)
         for line, name in lines:
             rows = index.match(name) or index.match(name.split()[0])
+            if listed := folder_split(Path(name.replace("\\", "/"))):  # not a namesake elsewhere
+                rows = [
+                    r for r in rows if folder_split(entries[r].path or Path()) in (listed, None)
+                ]
             if len(rows) == 1:
                 entries[rows[0]].splits.append(standard_split(split) or split)
             elif rows:
@@ -173,30 +199,10 @@ class Draft:
         except (LabelError, OverflowError, ValueError) as error:
             self.refuse(file, place, str(error).removeprefix(f"{file}: "))
 
-    def _nearest(self, file: Path, found: list[Path]) -> list[Path]:
-        """Of namesakes: those beside the label file, else those whose folders are most like its."""
-        words = _words(file.parent) | {split_in(file)}
-        scores = [
-            (
-                path.parent == file.parent,
-                len(words & _words(path.parent)),
-                path.parent.name.lower() in ("images", "jpegimages", "pngimages"),
-            )
-            for path in found
-        ]
-        best = max(scores)
-        return [path for path, score in zip(found, scores, strict=True) if score == best]
-
 
 def split_in(file: Path) -> str | None:
     """The split that a label file's name tells, as `instances_val2017.json` does."""
-    words = file.stem.replace("-", "_").replace(".", "_").split("_")
-    return next(filter(None, map(standard_split, reversed(words))), None)
-
-
-def _words(folder: Path) -> set[tuple[int, str] | str | None]:
-    splits = filter(None, map(standard_split, folder.parts[-2:]))
-    return {*enumerate(folder.parts), *splits}
+    return split_among_words(file.stem)
 
 
 def enclosing(points: Sequence[float]) -> tuple[float, float, float, float]:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from boxwood.data.names import standard_split
+from boxwood.data.names import split_among_words, standard_split
 from boxwood.formats.draft import Draft, Entry
 from boxwood.formats.tree import PICTURE_FOLDERS, Tree
 
@@ -11,12 +11,6 @@ _NOT_CLASSES = {"annotation", "annotations", "labels", "masks", "previews"}
 _ALSO_THINGS = {"train", "valid"}  # names of splits that are classes where they stand among classes
 
 _Children = dict[Path, set[Path]]  # the subfolders that have pictures somewhere below them
-
-
-def has_label_files(tree: Tree) -> bool:
-    """Box labels that are empty or damaged must not make their folders pass for classes."""
-    pictures, paired = tree.pictures(), {file.stem for file in tree.ending(".txt", ".xml", ".json")}
-    return 2 * sum(path.stem in paired for path in pictures) > len(pictures)
 
 
 def find(tree: Tree) -> list[Path]:
@@ -39,6 +33,8 @@ def find(tree: Tree) -> list[Path]:
 def _classes_in(folder: Path, children: _Children) -> list[Path]:
     own = children.get(folder, set())
     parts = {f for f in own if standard_split(f.name) or f.name.lower() in PICTURE_FOLDERS}
+    if len({split_among_words(f.name) for f in own} - {None}) > 1:  # seg_train beside seg_test
+        parts |= {f for f in own if split_among_words(f.name)}
     if inner := [found for part in parts for found in _classes_in(part, children)]:
         return inner
     named = own - parts
@@ -60,14 +56,19 @@ def read(draft: Draft, files: list[Path]) -> None:
         for other in sorted(set(parent.iterdir()) - classes):
             if other.is_dir() and other.name[0] != "." and not any(other.glob("[!.]*")):
                 draft.note("empty class", other, "", "holds no pictures; left out.")
+    splits = {folder.parent: split_among_words(folder.parent.name) for folder in classes}
+    if len(set(splits.values()) - {None}) < 2:
+        splits.clear()
     merged = set()
     for path in draft.tree.pictures():
         if folder := next((up for up in path.parents if up in classes), None):
-            draft.add_picture(Entry(path, path.name, path, label=draft.classes[folder.name]))
+            entry = Entry(path, path.name, path, label=draft.classes[folder.name])
+            entry.splits += filter(None, [splits.get(folder.parent)])
+            draft.add_picture(entry)
             inner = path.parent.relative_to(folder).parts
             if any(not standard_split(p) and p.lower() not in PICTURE_FOLDERS for p in inner):
                 merged.add(folder)
         else:
-            draft.note("unlabelled picture", path, "", "is in no class's folder; left out.")
+            draft.leave_out(path, "is in no class's folder")
     for folder in sorted(merged):
         draft.note("subfolders in class", folder, "", "all its subfolders count as this one class.")

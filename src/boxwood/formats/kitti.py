@@ -1,14 +1,12 @@
 """KITTI: one text file a picture, of which the class and the 2D box are read."""
 
-import re
 from pathlib import Path
 
-from boxwood.data.text import read_lines
 from boxwood.formats import voc
-from boxwood.formats.draft import Draft, Entry
-from boxwood.formats.parsing import cells_of, is_number, number
-from boxwood.formats.tree import Tree, starts_like
-from boxwood.machine.progress import track
+from boxwood.formats.draft import Draft
+from boxwood.formats.parsing import is_number, number
+from boxwood.formats.text_rows import read_text_rows
+from boxwood.formats.tree import Tree
 from boxwood.results import Mark
 
 # A calibration file's rows begin with a name too, but it ends in a colon.
@@ -21,17 +19,7 @@ def find(tree: Tree) -> list[Path]:
 
 
 def read(draft: Draft, files: list[Path]) -> None:
-    for file in track(files, "Reading labels", len(files)):
-        with draft.reading(file):
-            folder = re.sub(r"(?i)^label", "image", file.parent.name)
-            path = draft.locate(file, str(file.parent.parent / folder / file.stem))
-            if path is None and not starts_like(file, _ROW):
-                continue  # notes among the labels
-            picture = draft.add_picture(Entry(file, file.stem, path))
-            for place, line in read_lines(file):
-                with draft.reading(file, f"line {place}"):
-                    if cells := cells_of(line):
-                        _read_row(draft, picture, place, cells)
+    read_text_rows(draft, files, _ROW, _read_row)
     if len(files) > 1:
         voc.add_image_sets(draft)
 

@@ -1,7 +1,8 @@
-"""Label Studio JSON and JSON-MIN: a list of tasks, or one file a task."""
+"""Label Studio JSON, JSON-MIN and CSV: a list of tasks, or one file a task."""
 
 import posixpath
-import re
+from collections import defaultdict
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,17 @@ import numpy as np
 from boxwood.errors import LabelError
 from boxwood.formats import shapes
 from boxwood.formats.draft import Draft, Entry, split_in
-from boxwood.formats.parsing import read_json
+from boxwood.formats.image_classes import choose_class_field
+from boxwood.formats.parsing import read_csv, read_json
 from boxwood.formats.shapes import Mask, Shape
-from boxwood.formats.tree import Tree, starts_like
+from boxwood.formats.tree import Tree, first_record, json_fits, starts_like
 from boxwood.media.pictures import is_picture
 from boxwood.media.pixels import check_size
 from boxwood.results import Mark
 
 IGNORED = "ignore region"  # the class that marks one, since a shape here has no flags
 _SNIFFED_BYTES = 1 << 16
-_UPLOAD_PREFIX = re.compile(r"(?<![^/])[0-9a-f]{8}-(?=[^/]+$)")
+_BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
 _SHAPES = ("rectangle", "polygon", "ellipse", "keypoint", "brush")
 _REMARKS = ("choices", "textarea", "rating", "taxonomy", "number", "datetime", "relation")
 
@@ -31,6 +33,9 @@ class _Result(msgspec.Struct):
     type: str = ""
     id: str | int | None = None
     value: dict[str, Any] = {}
+    from_name: str = ""  # the control that made it
+    to_name: str = ""  # the image that it is on
+    item_index: int | None = None  # which of a list of images
     original_width: float | None = None
     original_height: float | None = None
 
@@ -65,9 +70,18 @@ class _Value(msgspec.Struct):
 
 
 def find(tree: Tree) -> list[Path]:
-    pattern = r'"(original_width|was_cancelled|from_name|rectanglelabels|polygonlabels)"\s*:'
-    files = [file for file in tree.ending(".json") if starts_like(file, pattern, _SNIFFED_BYTES)]
-    return [file for file in files if not _is_to_import(file)]
+    keys = "original_width|was_cancelled|from_name|rectanglelabels|polygonlabels|annotation_id"
+    files = [f for f in tree.ending(".json") if json_fits(f, rf'"({keys})"\s*:', _is_tasks)]
+    header = r"\A(?=.*\bannotation_id\b)(?=.*\bannotator\b)"
+    tables = [file for file in tree.ending(".csv") if starts_like(file, header)]
+    return [file for file in files if not _is_to_import(file)] or tables
+
+
+def _is_tasks(document: Any) -> bool:
+    task = first_record(document)
+    if "data" in task:
+        return isinstance(task["data"], dict)
+    return isinstance(document, list) and "image_id" not in task and bool(_image_names(task))
 
 
 def _is_to_import(file: Path) -> bool:
@@ -82,33 +96,61 @@ def _is_to_import(file: Path) -> bool:
 def read(draft: Draft, files: list[Path]) -> None:
     for file in files:
         with draft.reading(file):
-            document = read_json(file, list[dict[str, Any]] | dict[str, Any])
-            for place, task in enumerate(document if isinstance(document, list) else [document], 1):
+            for place, task in _tasks(file):
                 with draft.reading(file, f"task {place}"):
-                    full = task if "data" in task else _from_minimal(task)
-                    _read_task(draft, file, place, msgspec.convert(full, _Task, strict=False))
+                    _read_task(draft, file, place, msgspec.convert(task, _Task, strict=False))
 
 
-def _from_minimal(task: dict[str, Any]) -> dict[str, Any]:
-    """JSON-MIN has the data and lists of bare values side by side."""
-    lists = [field for field in task.values() if isinstance(field, list)]
-    values = [value for field in lists for value in field if isinstance(value, dict)]
-    results = [
-        {
-            **value,
-            "type": next((key for key in value if key.endswith("labels")), ""),
-            "value": value,
-        }
-        for value in values
-    ]
-    return {
-        "data": task,
-        "annotations": [{"result": results}] if results or task.get("annotator") else [],
-    }
+def _tasks(file: Path) -> list[tuple[int, dict[str, Any]]]:
+    """Numbered tasks in the full form. JSON-MIN and CSV repeat a task for each annotation."""
+    if file.suffix.lower() == ".csv":
+        rows = read_csv(file, ["annotation_id"], key=str.strip)
+        document: Any = [{key: _from_cell(cell) for key, cell in row.items()} for _, row in rows]
+    else:
+        document = read_json(file, list[dict[str, Any]] | dict[str, Any])
+    tasks = []
+    annotations: dict[str, list[Any]] = {}
+    for place, record in enumerate(document if isinstance(document, list) else [document], 1):
+        if "data" in record:
+            tasks.append((place, record))
+            continue
+        key = repr((record.get("id", place), _image_names(record)))
+        if key not in annotations:
+            tasks.append((place, {"data": record, "annotations": annotations.setdefault(key, [])}))
+        annotations[key] += _minimal_annotation(record)
+    return tasks
+
+
+def _from_cell(cell: str) -> Any:
+    return msgspec.json.decode(cell) if cell.startswith(("[", "{")) else cell
+
+
+def _minimal_annotation(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """The annotation of a JSON-MIN record, if any. Its data and bare values lie side by side."""
+    results = []
+    skipped = _BOOKKEEPING | _image_names(record).keys()
+    for field, content in record.items():
+        for value in content if isinstance(content, list) else [content]:
+            if field in skipped or not value:
+                continue
+            if isinstance(value, str):
+                value = {"choices": [value]}
+            if isinstance(value, dict):
+                kinds = (key for key in value if key.endswith("labels") or key in _REMARKS)
+                kind = next(kinds, "rectangle" if "width" in value else "")
+                if kind or isinstance(content, list):
+                    results.append({**value, "type": kind, "from_name": field, "value": value})
+    has_shapes = any(result["type"] not in _REMARKS for result in results)
+    if not (has_shapes or record.get("annotator")):
+        return []
+    who, when = record.get("annotator"), record.get("updated_at")
+    return [{"result": results, "completed_by": who, "updated_at": when}]
 
 
 def _read_task(draft: Draft, file: Path, number: int, task: _Task) -> None:
-    name = _picture_name(task.data)
+    if not (images := _image_names(task.data)):
+        raise ValueError("names no image in its data. For a video, export its frames as images.")
+    name = images.get("image") or next(iter(images.values()))
     done = [a for a in task.annotations or task.completions if not (a.was_cancelled or a.skipped)]
     if not done:
         message = f"has no finished annotation of {name}; left out."
@@ -121,22 +163,50 @@ def _read_task(draft: Draft, file: Path, number: int, task: _Task) -> None:
         why = "marked as ground truth" if chosen.ground_truth else "the latest"
         message = f"has {len(done)} annotations; that of annotator {who} is used, being {why}."
         draft.note("several annotators", file, f"task {number}", message)
-    sizes = ((round(r.original_width or 0), round(r.original_height or 0)) for r in chosen.result)
-    size = next(filter(all, sizes), None)
-    path = draft.locate(file, name, _UPLOAD_PREFIX.sub("", name))
-    splits = [*filter(None, [split_in(file)])]
-    unit = f"task {number}, result"
-    entry = Entry(file, posixpath.basename(name), path, size, None, splits, unit, size is None)
-    picture = draft.add_picture(entry)
-    # With a separate <Labels> tag, a shape and its class are two results with one id.
-    names = {r.id: r.value.get("labels") for r in chosen.result if r.type == "labels" and r.id}
-    for place, result in enumerate(chosen.result, 1):
-        with draft.reading(file, f"{unit} {place}"):
+    by_image = _by_image(images, chosen.result) or {name: []}
+    for name, results in by_image.items():
+        sizes = ((round(r.original_width or 0), round(r.original_height or 0)) for r in results)
+        size = next(filter(all, sizes), None)
+        entry = Entry(file, posixpath.basename(name), draft.locate(file, name), size)
+        entry.splits += filter(None, [split_in(file)])
+        entry.unit, entry.fractions = f"task {number}, result", size is None
+        _add_results(draft, draft.add_picture(entry), results)
+
+
+def _by_image(images: dict[str, str], results: list[_Result]) -> dict[str, list[_Result]]:
+    """Results by the image that they are on. A task may show several."""
+    results = [result for result in results if result.type != "relation"]
+    has_one_target = len({result.to_name for result in results}) == 1
+    default = images.get("image") if has_one_target else None
+    if len(set(images.values())) == 1:
+        default = next(iter(images.values()))
+    grouped = defaultdict(list)
+    for result in results:
+        listed = [name for key, name in images.items() if key.endswith(f"[{result.item_index}]")]
+        name = images.get(result.to_name) or (listed[0] if len(listed) == 1 else default)
+        if name is None:
+            raise ValueError(
+                f"does not say which of {', '.join(images)} a result is on. Export it as JSON, "
+                "with each Image tag named like its data field."
+            )
+        grouped[name].append(result)
+    return grouped
+
+
+def _add_results(draft: Draft, picture: int, results: list[_Result]) -> None:
+    entry = draft.entries[picture]
+    # With a separate Labels or per-region Choices tag, a shape and its class share an id.
+    shape_ids = {r.id for r in results if r.id and r.type.removesuffix("labels") in _SHAPES}
+    by_region = defaultdict(list)
+    for result in results:
+        if result.id in shape_ids:
+            by_region[result.id].append(result)
+        else:
+            entry.tags += tuple((result.from_name, name) for name in _choices(result))
+    for place, result in enumerate(results, 1):
+        with draft.reading(entry.file, f"{entry.unit} {place}"):
             if (kind := result.type.removesuffix("labels")) in _SHAPES:
-                given = (
-                    result.value.get(f"{kind}labels") or names.get(result.id or "") or ["object"]
-                )
-                label = shapes.class_name(given[0] if isinstance(given, list) else given)
+                label = _region_class(draft, by_region.get(result.id or "") or [result], result)
                 value = msgspec.convert(result.value, _Value, strict=False)
                 for corners, outline in _shapes(draft, picture, place, kind, value):
                     if label == IGNORED:
@@ -149,17 +219,41 @@ def _read_task(draft: Draft, file: Path, number: int, task: _Task) -> None:
                 shapes.skip(draft, picture, place, kind)
 
 
-def _picture_name(data: dict[str, Any]) -> str:
-    """The path within a URL, an upload's address or a local file's `?d=`."""
+def _choices(result: _Result) -> list[str]:
+    """What was chosen; of a taxonomy's paths, their ends."""
+    chosen = result.value.get("choices") or result.value.get("taxonomy") or []
+    chosen = chosen if isinstance(chosen, list) else [chosen]
+    return [str(name[-1] if isinstance(name, list) else name) for name in chosen if name]
+
+
+def _region_class(draft: Draft, region: list[_Result], shape: _Result) -> str:
+    """A shape's label, else the choice made for its region."""
+    choices = {result.from_name: names for result in region if (names := _choices(result))}
+    labels = (r.value.get(r.type) for r in (shape, *region) if r.type.endswith("labels"))
+    given = next(filter(None, labels), None)
+    if choices and (not given or draft.options.class_field in choices):
+        given = choices[choose_class_field(draft, choices)]
+    given = given or ["object"]
+    return shapes.class_name(given[0] if isinstance(given, list) else given)
+
+
+def _image_names(data: dict[str, Any]) -> dict[str, str]:
+    """By data field, the path within a URL, an upload's address or a local file's `?d=`."""
+    references: dict[str, Any] = {}
+    for key, content in data.items():
+        if isinstance(content, list):
+            references |= {f"{key}[{n}]": reference for n, reference in enumerate(content)}
+        else:
+            references[key] = content
     names = {}
-    for key, reference in data.items():
-        if isinstance(reference, str):
-            address = urlsplit(reference.replace("\\", "/"))
-            names[key] = parse_qs(address.query).get("d", [unquote(address.path)])[0]
-    found = [name for name in names.values() if is_picture(Path(name))]
-    if name := names.get("image") or next(iter(found), None):
-        return name
-    raise ValueError("names no picture in its data. For a video, export its frames as pictures.")
+    for key, reference in references.items():
+        if isinstance(reference, str) and reference:
+            with suppress(ValueError):  # free text that is no address
+                address = urlsplit(reference.replace("\\", "/"))
+                name = parse_qs(address.query).get("d", [unquote(address.path)])[0]
+                if key == "image" or is_picture(Path(name)):
+                    names[key] = name
+    return names
 
 
 def _shapes(draft: Draft, picture: int, place: int, kind: str, value: _Value) -> list[Shape]:

@@ -13,9 +13,12 @@ from boxwood.formats import shapes
 from boxwood.formats.draft import Draft, Entry, enclosing
 from boxwood.formats.parsing import read_json
 from boxwood.formats.shapes import Mask, Piece, Shape
-from boxwood.formats.tree import Tree
+from boxwood.formats.tree import Tree, json_fits
 from boxwood.machine.progress import track
 from boxwood.machine.scratch import scratch_folder
+from boxwood.results import Mark
+
+_IGNORED, _BACKGROUND = "__ignore__", "_background_"  # LabelMe's two reserved labels
 
 
 class _Shape(msgspec.Struct):
@@ -30,6 +33,7 @@ class _Shape(msgspec.Struct):
 
 class _Document(msgspec.Struct, rename="camel"):
     shapes: list[Any]  # converted one by one, so that every bad one is told
+    flags: dict[str, Any] | None = None  # of the whole image
     image_path: str | None = None
     image_data: str | None = None
     image_width: float | None = None
@@ -37,7 +41,12 @@ class _Document(msgspec.Struct, rename="camel"):
 
 
 def find(tree: Tree) -> list[Path]:
-    return tree.folders_like(".json", r'"(shapes|imageData)"\s*:')
+    pattern = r'"(shapes|imageData)"\s*:'
+    return tree.folders_like(".json", lambda file: json_fits(file, pattern, _is_labelme))
+
+
+def _is_labelme(document: Any) -> bool:
+    return isinstance(document, dict) and isinstance(document.get("shapes"), list)
 
 
 def read(draft: Draft, files: list[Path]) -> None:
@@ -50,6 +59,8 @@ def read(draft: Draft, files: list[Path]) -> None:
                 continue
             document = msgspec.convert(fields, _Document, strict=False)
             entry = _entry(draft, file, document)
+            raised = [name for name, value in (document.flags or {}).items() if value is True]
+            entry.tags = tuple(("flags", name) for name in raised if name != _IGNORED)
             if entry.path is None and document.image_data:
                 scratch = scratch or scratch_folder()
                 entry.path, entry.is_embedded = (
@@ -76,7 +87,10 @@ def _add_shapes(draft: Draft, picture: int, written: list[Any]) -> None:
             name = shapes.class_name(drawn.label)
             mark = shapes.mark_of({"difficult": drawn.difficult, **(drawn.flags or {})})
             for shape in _shapes(draft, picture, place, drawn):
-                pieces.append(Piece(name, shape, place, mark, drawn.group_id))
+                if name == _IGNORED:
+                    draft.add_box(picture, None, shape.corners, place, Mark.REGION)
+                elif name != _BACKGROUND:
+                    pieces.append(Piece(name, shape, place, mark, drawn.group_id))
     shapes.add_pieces(draft, picture, pieces)
 
 

@@ -1,12 +1,15 @@
 """MOTChallenge: a `gt.txt` a sequence, with its frames in `img1`."""
 
 import math
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
 from boxwood.data.text import read_lines
+from boxwood.formats import frames
 from boxwood.formats.draft import Draft, Entry
+from boxwood.formats.matching import by_folder
 from boxwood.formats.parsing import has_decimal_commas, is_number, number, read_rows
 from boxwood.formats.tree import Tree, starts_like
 from boxwood.results import Mark
@@ -30,26 +33,50 @@ def find(tree: Tree) -> list[Path]:
 
 
 def read(draft: Draft, files: list[Path]) -> None:
-    by_folder: dict[Path, list[Path]] = defaultdict(list)
-    for path in draft.pictures:
-        by_folder[path.parent].append(path)
+    folders = by_folder(draft.pictures)
     for file in files:
         with draft.reading(file):
             sequence = file.parent.parent if file.parent.name.lower() == "gt" else file.parent
-            own = [f for f in by_folder if sequence.name in (f.name, f.parent.name)]
+            own = [f for f in folders if sequence.name in (f.name, f.parent.name)]
             own = [f for f in own if f.is_relative_to(sequence)] or own
             own = [f for f in own if f.name.lower() == "img1"] or own
             if not own and len(files) == 1:
-                own = list(by_folder)
-            _read_sequence(draft, file, sequence, by_folder[own[0]] if len(own) == 1 else [])
+                own = list(folders)
+            images = folders[own[0]] if len(own) == 1 else []
+            video = None if images else frames.find_video(draft, sequence, sequence.name)
+            if video and draft.options.need_pictures:
+                _read_video(draft, file, video)
+            else:
+                _read_sequence(draft, file, sequence, images)
+
+
+def _read_video(draft: Draft, file: Path, video: Path) -> None:
+    rows = {frame - 1: own for frame, own in _rows(draft, file).items()}
+    images = frames.add_video_frames(draft, file, video, range(max(rows, default=0) + 1))
+    for frame, image in images.items():
+        _add_rows(draft, image, rows.get(frame, []))
+    frames.note_absent_frames(draft, file, video, rows.keys() - images.keys())
+
+
+def _add_rows(draft: Draft, image: int, rows: list[_Row]) -> None:
+    for row in rows:
+        draft.add_box(image, row.name, row.corners, row.place, row.mark)
+
+
+def _by_frame(images: list[Path]) -> dict[int, Path]:
+    """Images by frame, from 1: by the numbers in their names if those are frames, else in order."""
+    images = frames.in_natural_order(images)
+    numbers = [int(found[0]) for path in images if (found := re.search(r"\d+$", path.stem))]
+    if images and len(set(numbers)) == len(images):
+        if min(numbers) == 0:
+            return {number + 1: path for number, path in zip(numbers, images, strict=True)}
+        if min(numbers) == 1 or all(path.stem.isdecimal() for path in images):
+            return dict(zip(numbers, images, strict=True))
+    return dict(enumerate(images, 1))
 
 
 def _read_sequence(draft: Draft, file: Path, sequence: Path, pictures: list[Path]) -> None:
-    rows = _rows(draft, file)
-    numbers = [int(path.stem) for path in pictures if path.stem.isdecimal()]
-    if len(set(numbers) - {0}) < len(pictures):  # not named by their frames, which count from 1
-        numbers = list(range(1, len(pictures) + 1))
-    paths = dict(zip(numbers, pictures, strict=True))
+    rows, paths = _rows(draft, file), _by_frame(pictures)
     size = _declared_size(draft, sequence)
     if not (size or paths or draft.options.need_pictures):
         boxes = [row.corners for own in rows.values() for row in own]
@@ -65,8 +92,7 @@ def _read_sequence(draft: Draft, file: Path, sequence: Path, pictures: list[Path
     for frame in sorted(rows.keys() | paths.keys()):
         name = (folder / "img1" / f"{frame:06d}.jpg").as_posix()
         picture = draft.add_picture(Entry(file, name, paths.get(frame), size))
-        for row in rows.get(frame, ()):
-            draft.add_box(picture, row.name, row.corners, row.place, row.mark)
+        _add_rows(draft, picture, rows.get(frame, []))
 
 
 def _rows(draft: Draft, file: Path) -> dict[int, list[_Row]]:
@@ -75,7 +101,7 @@ def _rows(draft: Draft, file: Path) -> dict[int, list[_Row]]:
         draft.add_class(name, label)
     table = list(read_rows(file, lambda cells: len(cells) > 5 and all(map(is_number, cells[:6]))))
     commas = has_decimal_commas(cell for _, cells in table for cell in cells)
-    frames: dict[int, list[_Row]] = defaultdict(list)
+    rows: dict[int, list[_Row]] = defaultdict(list)
     others = 0
     for place, cells in table:
         with draft.reading(file, f"line {place}"):
@@ -89,7 +115,7 @@ def _rows(draft: Draft, file: Path) -> dict[int, list[_Row]]:
             )
             if not frame.is_integer() or frame < 1:
                 raise ValueError(f"frame {frame:g} is not a whole number from 1. Correct it.")
-            own = frames[int(frame)]
+            own = rows[int(frame)]
             if meaning := _meaning(round(kind), flag != 0, names):
                 x, y = left - 1, top - 1
                 own.append(_Row(place, meaning[0], (x, y, x + width, y + height), meaning[1]))
@@ -98,7 +124,7 @@ def _rows(draft: Draft, file: Path) -> dict[int, list[_Row]]:
     if others:
         message = f"{others} boxes of vehicles and occluders, which MOT does not score; skipped."
         draft.note("other classes", file, "", message)
-    return frames
+    return rows
 
 
 def _meaning(kind: int, counts: bool, names: list[str]) -> tuple[str, Mark] | None:

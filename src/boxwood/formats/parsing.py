@@ -21,9 +21,9 @@ from boxwood.media.pictures import is_picture
 Shape = TypeVar("Shape")
 
 MAX_YAML_VALUES = 1_000_000
-_TITLE_ROWS = 20  # how far down a CSV header is looked for
+TITLE_ROWS = 20  # how far down a CSV header is looked for
 _SAMPLED_ROWS = 1000
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
@@ -116,37 +116,62 @@ def read_yaml(path: Path) -> Any:
     return document
 
 
+def _snake_case(title: str) -> str:
+    return "_".join(title.lower().split())
+
+
 def read_csv(
-    path: Path, columns: Collection[str], aliases: Mapping[str, str] | None = None
+    path: Path,
+    columns: Collection[str],
+    aliases: Mapping[str, str] | None = None,
+    key: Callable[[str], str] = _snake_case,
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """Line numbers and rows under the first header that has all these lower-case `columns`.
+    """Line numbers and rows under the first header that has all these `columns`.
 
     The header settles the delimiter. Titles above it, blank rows and repeats of it are skipped.
-    Spaces in its names become underscores, and `aliases` stand in for columns that are absent.
+    `key` turns its titles into column names, and `aliases` stand in for columns that are absent.
     """
+    rows = _from_header(path, columns, aliases or {}, key)
+    _, titles = next(rows)
+    header = _header(titles, aliases or {}, key)
+    if twice := [column for column in columns if header.count(column) > 1]:
+        raise LabelError(f"{path}: has two columns called {twice[0]}. Remove one.")
+    for line, row in rows:
+        if any(map(str.strip, row[len(header) :])):
+            raise LabelError(
+                f"{path}: line {line}: has more cells than the header. "
+                "Put quotes around cells that hold the delimiter."
+            )
+        if any(map(str.strip, row)) and row != titles:
+            cells = [*map(from_cell, row), *[""] * (len(header) - len(row))]
+            yield line, dict(zip(header, cells, strict=False))
+
+
+def read_titles(path: Path, columns: Collection[str], key: Callable[[str], str]) -> list[str]:
+    """The header that `read_csv` finds, as it is written."""
+    return [*map(from_cell, next(_from_header(path, columns, {}, key))[1])]
+
+
+def _header(titles: list[str], aliases: Mapping[str, str], key: Callable[[str], str]) -> list[str]:
+    header = [*map(key, titles)]
+    spare = {alias: name for alias, name in aliases.items() if name not in header}
+    return [spare.get(title, title) for title in header]
+
+
+def _from_header(
+    path: Path, columns: Collection[str], aliases: Mapping[str, str], key: Callable[[str], str]
+) -> Iterator[tuple[int, list[str]]]:
+    """Line numbers and cells of the header, and of every row after it."""
     text = io.StringIO(read_text(path), newline="")
     try:
-        for delimiter in _DELIMITERS:
+        for delimiter in DELIMITERS:
             text.seek(0)
             rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
-            for titles in islice(rows, _TITLE_ROWS):
-                header = ["_".join(title.lower().split()) for title in titles]
-                spare = {a: name for a, name in (aliases or {}).items() if name not in header}
-                header = [spare.get(title, title) for title in header]
-                if not set(columns) <= set(header):
-                    continue
-                if twice := [column for column in columns if header.count(column) > 1]:
-                    raise LabelError(f"{path}: has two columns called {twice[0]}. Remove one.")
-                for row in rows:
-                    if any(map(str.strip, row[len(header) :])):
-                        raise LabelError(
-                            f"{path}: line {rows.line_num}: has more cells than the header. "
-                            f"Put quotes around cells that hold '{delimiter}'."
-                        )
-                    if any(map(str.strip, row)) and row != titles:
-                        cells = [*map(from_cell, row), *[""] * (len(header) - len(row))]
-                        yield rows.line_num, dict(zip(header, cells, strict=False))
-                return
+            for titles in islice(rows, TITLE_ROWS):
+                if set(columns) <= set(_header(titles, aliases, key)):
+                    yield rows.line_num, titles
+                    yield from ((rows.line_num, row) for row in rows)
+                    return
     except csv.Error as error:
         raise LabelError(f"{path}: is not valid CSV ({error}). Export it again.") from error
     raise LabelError(f"{path}: has no header with the columns {', '.join(columns)}. Add one.")
@@ -169,7 +194,7 @@ def read_rows(
                 yield table.line_num, cells
 
     try:
-        for delimiter in _DELIMITERS + " ":
+        for delimiter in DELIMITERS + " ":
             if any(fits(cells) for _, cells in islice(rows(delimiter), _SAMPLED_ROWS)):
                 yield from dropwhile(lambda row: titles and _is_title(row[1]), rows(delimiter))
                 return

@@ -14,12 +14,14 @@ from typing import Literal, get_args, get_origin
 import numpy as np
 
 from boxwood.data.dataset import Dataset
-from boxwood.data.names import some, standard_split
+from boxwood.data.names import some, split_among_words, standard_split
 from boxwood.data.review import repeated_rows
 from boxwood.errors import BoxwoodError, LabelError, UsageError
 from boxwood.formats import (
+    aerial,
     archives,
     caltech,
+    class_table,
     coco,
     create_ml,
     crops,
@@ -29,16 +31,21 @@ from boxwood.formats import (
     kitti,
     label_studio,
     labelme,
+    mask_images,
     mot,
     open_images,
     pascal_text,
+    supervisely,
     table,
+    via,
     voc,
     yolo,
 )
 from boxwood.formats.builder import build
 from boxwood.formats.draft import CaltechSubset, Draft, Options
+from boxwood.formats.image_classes import classify_by_tags
 from boxwood.formats.tree import Tree, pictures_near
+from boxwood.formats.unread import label_like_files
 from boxwood.machine.scratch import as_given
 
 log = logging.getLogger(__name__)
@@ -49,7 +56,10 @@ class Format:
     find: Callable[[Tree], list[Path]]  # its label files, told by a quick look
     read: Callable[[Draft, list[Path]], None]
     file_per_picture: bool = False
-    last_resort: bool = False  # told by folder names alone, so tried after real labels, in turn
+    # Tried in turn, and only if no other is found: these often lie beside their conversions.
+    last_resort: bool = False
+    spans_folder: bool = False  # its files do not tell where the data set begins
+    by_folder_names: bool = False  # ruled out by any file that looks like labels
 
 
 FORMATS = {
@@ -68,13 +78,25 @@ FORMATS = {
     "create-ml": Format(create_ml.find, create_ml.read),
     "caltech": Format(caltech.find_vbb, caltech.read_vbb, file_per_picture=True),
     "bbgt": Format(caltech.find_bbgt, caltech.read_bbgt, file_per_picture=True),
-    "crops": Format(crops.find, crops.read, file_per_picture=True, last_resort=True),
-    "folders": Format(folders.find, folders.read, last_resort=True),
+    "supervisely": Format(
+        supervisely.find, supervisely.read, file_per_picture=True, last_resort=True
+    ),
+    "via": Format(via.find, via.read, file_per_picture=True, last_resort=True),
+    "dota": Format(aerial.find_dota, aerial.read_dota, file_per_picture=True, last_resort=True),
+    "visdrone": Format(
+        aerial.find_visdrone, aerial.read_visdrone, file_per_picture=True, last_resort=True
+    ),
+    "masks": Format(mask_images.find, mask_images.read, last_resort=True, spans_folder=True),
+    "class-table": Format(class_table.find, class_table.read, last_resort=True),
+    "crops": Format(
+        crops.find, crops.read, file_per_picture=True, last_resort=True, by_folder_names=True
+    ),
+    "folders": Format(folders.find, folders.read, last_resort=True, by_folder_names=True),
 }
 
 # Folders that are a part of a data set, and never a data set themselves. Splits are too.
 _PART_FOLDERS = {"annotation", "annotations", "labels", "images", *crops.POSITIVE, *crops.NEGATIVE}
-_PART_FOLDERS |= {"label_2", "label_02"}
+_PART_FOLDERS |= {"label_2", "label_02", "labeltxt"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +122,11 @@ def read_dataset(
     point_size: float = 0,
     subset: CaltechSubset = "auto",
     every: int | None = None,
+    unlabelled: Literal["auto", "background", "skip"] = "auto",
+    class_field: str | None = None,
+    box_layout: Literal["auto", "xywh", "xyxy", "cxcywh"] = "auto",
+    yolo_rows: Literal["auto", "boxes", "polygons"] = "auto",
+    mask_values: Literal["auto", "classes", "instances"] = "auto",
 ) -> Dataset:
     """Read a labelled folder, a zip or a label file. Repairs and skips are in `problems`.
 
@@ -115,7 +142,12 @@ def read_dataset(
         point_size: The side, in pixels, of the box that a point becomes. 0 skips points.
         subset: Which Caltech pedestrians count; `auto` is `reasonable` for the benchmark's
             files, and `as-written` keeps every label as it is.
-        every: The step between the Caltech frames taken; by default 30 in a .seq video.
+        every: The step between the frames taken from a video; by default 30 in a .seq, else 1.
+        unlabelled: Whether a YOLO image without a label file is `background`, or one to `skip`.
+        class_field: The column or attribute that holds the class, where several could.
+        box_layout: What a table's four box values are, where its header does not say.
+        yolo_rows: Whether long YOLO rows are `polygons`, or `boxes` followed by key points.
+        mask_values: Whether the values of mask images number `classes` or `instances`.
     """
     if every is not None and not (str(every).isdecimal() and int(every) > 0):
         raise UsageError(f"every cannot be '{every}'. Give a whole number from 1.")
@@ -128,6 +160,11 @@ def read_dataset(
         _pixels(point_size),
         subset=subset,
         every=step,
+        unlabelled=unlabelled,
+        class_field=class_field,
+        box_layout=box_layout,
+        yolo_rows=yolo_rows,
+        mask_values=mask_values,
     )
     format = format and format.lower()
     _check(format, options)
@@ -157,10 +194,11 @@ def _read(
     """`archive` is the zip that `asked` was unpacked from, and `folder` that of the pictures."""
     if asked.is_dir() or yolo.is_project(asked):
         tree = Tree.scan(asked if asked.is_dir() else asked.parent)
+        given = tree.files
         chosen = _recognise(tree, format if asked.is_dir() else format or "yolo")
         tree = _surroundings(tree, chosen.home)
     else:
-        tree = Tree(asked.parent, [asked])
+        tree, given = Tree(asked.parent, [asked]), []
         chosen = _Candidate(format, tree.root, [asked]) if format else _recognise(tree, None)
         tree = _surroundings(Tree.scan(tree.root), tree.root)
     found = Tree.scan(folder) if folder else tree
@@ -173,10 +211,13 @@ def _read(
     draft.videos = found.ending(".seq")
     with _collector_paused():
         FORMATS[chosen.format].read(draft, chosen.files)
-        if FORMATS[chosen.format].file_per_picture and not draft.class_ids:
+        classify_by_tags(draft)
+        draft.merge_equal_classes()
+        is_unordered = FORMATS[chosen.format].file_per_picture and not draft.class_ids
+        if is_unordered or any(entry.tags for entry in draft.entries if entry.label is not None):
             draft.order_classes(sorted(draft.classes, key=lambda name: (_as_number(name), name)))
         _note_repeats(draft)
-        return build(draft, chosen.format, strict=strict)
+        return build(draft, chosen.format, given, strict=strict)
 
 
 @contextmanager
@@ -225,24 +266,12 @@ def _recognise(tree: Tree, format: str | None) -> _Candidate:
     names = [format] if format else list(FORMATS)
     candidates = [c for n in names if not FORMATS[n].last_resort for c in _candidates(tree, n)]
     for name in names:
-        is_ruled_out = name == "folders" and not format and folders.has_label_files(tree)
-        if FORMATS[name].last_resort and not (candidates or is_ruled_out):
+        if FORMATS[name].last_resort and not candidates:
+            if FORMATS[name].by_folder_names and not format:
+                _refuse_unknown_labels(tree)
             candidates = _candidates(tree, name)
     if not candidates:
-        where = tree.files[0] if len(tree.files) == 1 else tree.root
-        pictures = tree.pictures()
-        homes = {path.parent for path in pictures}
-        if len(homes) == 1 and len(pictures) == len(tree.files):
-            raise LabelError(
-                f"{where}: no labels were recognised, and all its pictures are in "
-                f"'{homes.pop().resolve().name}'. A classifier needs two folders or more, one a "
-                "class. For boxes, give the folder that the labelling tool exported."
-            )
-        raise LabelError(
-            f"{where}: no labels were recognised (looked for {', '.join(names)}). "
-            "Give the folder that the labelling tool exported. If all its label files are empty, "
-            "it has no boxes yet. If one is damaged, give that file and its --format to learn why."
-        )
+        raise LabelError(_nothing_recognised(tree, names))
     outer = [c for c in candidates if not any(o.home in c.home.parents for o in candidates)]
     if len(outer) > 1:
         raise LabelError(
@@ -254,15 +283,53 @@ def _recognise(tree: Tree, format: str | None) -> _Candidate:
     return outer[0]
 
 
+def _refuse_unknown_labels(tree: Tree) -> None:
+    """Labels that are empty, damaged or unknown must not let their folders pass for classes."""
+    if files := label_like_files(tree):
+        names = some(file.relative_to(tree.root).as_posix() for file in files)
+        raise LabelError(
+            f"{tree.root}: no labels were recognised, though these look like labels: {names}. "
+            "If they are empty, there are no boxes yet. If one is damaged, give that file and its "
+            "--format to learn why. Otherwise export them as COCO or, if the folders are the "
+            "classes, add --format folders."
+        )
+
+
+def _nothing_recognised(tree: Tree, formats: list[str]) -> str:
+    where = tree.files[0] if len(tree.files) == 1 else tree.root
+    images = tree.pictures()
+    homes = {path.parent for path in images}
+    if len(homes) == 1 and len(images) == len(tree.files):
+        return (
+            f"{where}: no labels were recognised, and all its images are in "
+            f"'{homes.pop().resolve().name}'. A classifier needs two folders or more, one a "
+            "class. For boxes, give the folder that the labelling tool exported."
+        )
+    others = sorted(set(tree.files) - set(images))
+    names = some(file.relative_to(tree.root).as_posix() for file in others)
+    seen = f" It has {len(images)} images and {len(others)} other files: {names}." if others else ""
+    return (
+        f"{where}: no labels were recognised (looked for {', '.join(formats)}).{seen} "
+        "Give the folder that the labelling tool exported. If all its label files are empty, "
+        "it has no boxes yet. If one is damaged, give that file and its --format to learn why."
+    )
+
+
 def _candidates(tree: Tree, name: str) -> list[_Candidate]:
+    found = FORMATS[name].find(tree)
+    if found and FORMATS[name].spans_folder:
+        return [_Candidate(name, tree.root, found)]
     beside: dict[Path, list[Path]] = defaultdict(list)
-    for file in FORMATS[name].find(tree):
+    for file in found:
         beside[file.parent].append(file)
     homes: dict[Path, list[Path]] = defaultdict(list)
     loose = []
     for folder, files in beside.items():
         parts = folder.relative_to(tree.root).parts
         depth = next((depth for depth, part in enumerate(parts) if _is_part(part)), None)
+        is_split = bool(parts and split_among_words(parts[-1]))
+        if depth is None and is_split and FORMATS[name].by_folder_names:
+            depth = len(parts) - 1  # classes in a folder such as seg_train
         if depth is None and FORMATS[name].file_per_picture:
             loose.append(folder)  # labels beside their pictures, perhaps in a folder a class or day
         else:

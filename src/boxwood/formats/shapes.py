@@ -1,7 +1,6 @@
 """What drawing tools can draw, each as its enclosing box and its outline."""
 
 import math
-import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
@@ -11,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.data.names import clean_class_name
 from boxwood.errors import LabelError
 from boxwood.formats.draft import Draft, enclosing
 from boxwood.media.pixels import check_size
@@ -59,11 +59,14 @@ def polygon(points: Sequence[float]) -> Shape:
     return Shape(enclosing(points), Polygons((tuple(points),)) if len(points) > 4 else None)
 
 
-def rectangle(corners: Sequence[float], degrees: float, pivot: tuple[float, float]) -> Shape:
-    """A box turned clockwise about a point."""
+def rectangle(
+    corners: Sequence[float], degrees: float, pivot: tuple[float, float] | None = None
+) -> Shape:
+    """A box turned clockwise about a point, by default its centre."""
     if degrees % 360 == 0:
         return Shape(corners)
     x0, y0, x1, y1 = corners
+    pivot = pivot or ((x0 + x1) / 2, (y0 + y1) / 2)
     return polygon(_turned([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], degrees, pivot))
 
 
@@ -129,10 +132,10 @@ def mark_of(flags: Mapping[str, object]) -> Mark:
 
 
 def class_name(text: object) -> str:
-    name = "" if text is None else str(text).replace("\N{NO-BREAK SPACE}", " ").strip()
+    name = "" if text is None else clean_class_name(str(text))
     if not name:
         raise ValueError("has no class. Give it one.")
-    return unicodedata.normalize("NFC", name)
+    return name
 
 
 def add_pieces(draft: Draft, picture: int, pieces: Iterable[Piece]) -> None:

@@ -3,19 +3,25 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+import msgspec
 
 from boxwood.data.names import standard_split
+from boxwood.data.text import read_text
+from boxwood.errors import LabelError
 from boxwood.media.pictures import is_picture
 
 PICTURE_FOLDERS = frozenset(
     {"images", "imgs", "img", "img1", "image_2", "image_02", "jpegimages", "pngimages"}
 )
 _SAMPLED_FILES = 50
+_SNIFFED_JSON_BYTES = 1 << 16
+_PARSED_JSON_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -40,17 +46,20 @@ class Tree:
         """Files whose names end in one of these lower-case texts."""
         return [file for name, file in self._named if name.endswith(endings)]
 
-    def folders_like(self, ending: str, pattern: str, but: Collection[str] = ()) -> list[Path]:
+    def folders_like(
+        self, ending: str, pattern: str | Callable[[Path], bool], but: Collection[str] = ()
+    ) -> list[Path]:
         """Files of a format that has one a picture, `but` for those with these names.
 
-        A few that match `pattern` vouch for their folder, so that a damaged file is read and
-        reported, not overlooked. They vouch too for its twin in another split, if that is blank.
+        A few that match `pattern`, a regular expression or a test, stand for their folder, so
+        that a damaged file is read and reported. So is its twin in another split, if that is blank.
         """
         folders: dict[Path, list[Path]] = defaultdict(list)
         for file in self.ending(ending):
             if file.name.lower() not in but and not file.name.lower().startswith("readme"):
                 folders[file.parent].append(file)
-        like = {f for f in folders if any(starts_like(s, pattern) for s in _sample(folders[f]))}
+        fits = partial(starts_like, pattern=pattern) if isinstance(pattern, str) else pattern
+        like = {folder for folder, files in folders.items() if any(map(fits, _sample(files)))}
         twins = set(map(_without_splits, like))
         return [
             file
@@ -77,15 +86,43 @@ def pictures_near(folder: Path) -> Path | None:
     return None
 
 
-def starts_like(path: Path, pattern: str, size: int = 4096) -> bool:
-    """Whether the first `size` bytes hold an ASCII pattern, in any case. `^` starts any line."""
+def ascii_start(path: Path, size: int) -> bytes:
+    """The printable ASCII in the first `size` bytes, which is the same in every encoding read."""
     try:
         with path.open("rb") as file:
             start = file.read(size)
     except OSError:
+        return b""
+    return re.sub(rb"[^\t\n -~]", b"", start.replace(b"\r", b"\n"))
+
+
+def starts_like(path: Path, pattern: str, size: int = 4096) -> bool:
+    """Whether the first `size` bytes hold an ASCII pattern, in any case. `^` starts any line."""
+    flags = re.IGNORECASE | re.MULTILINE
+    return re.search(pattern.encode(), ascii_start(path, size), flags) is not None
+
+
+def json_fits(path: Path, pattern: str, has_structure: Callable[[Any], bool]) -> bool:
+    """Whether a JSON file holds `pattern` near its start, and has a format's structure.
+
+    A large file is not parsed twice, and a damaged one is left for its reader to report, so for
+    those the pattern decides.
+    """
+    if not starts_like(path, pattern, _SNIFFED_JSON_BYTES):
         return False
-    printable = re.sub(rb"[^\t\n -~]", b"", start.replace(b"\r", b"\n"))
-    return re.search(pattern.encode(), printable, re.IGNORECASE | re.MULTILINE) is not None
+    if path.stat().st_size > _PARSED_JSON_BYTES:
+        return True
+    try:
+        document = msgspec.json.decode(read_text(path))
+    except (LabelError, msgspec.DecodeError, RecursionError):
+        return True
+    return has_structure(document)
+
+
+def first_record(document: Any) -> dict[str, Any]:
+    """A JSON object, or the first of a list of them; otherwise empty."""
+    record = document[0] if isinstance(document, list) and document else document
+    return record if isinstance(record, dict) else {}
 
 
 def _without_splits(folder: Path) -> tuple[str, ...]:

@@ -3,7 +3,11 @@
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
+import numpy as np
+
+from boxwood.boxes import iou
 from boxwood.data.text import read_lines
+from boxwood.formats import mask_images, shapes
 from boxwood.formats.draft import Draft, Entry, enclosing
 from boxwood.formats.parsing import number, read_xml
 from boxwood.formats.tree import Tree
@@ -13,6 +17,7 @@ from boxwood.results import Mark
 
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
 _FLAGS |= {"1": True, "true": True, "yes": True}
+_SAME_OBJECT_IOU = 0.5  # between a mask and a box of the XML
 
 
 def find(tree: Tree) -> list[Path]:
@@ -23,8 +28,29 @@ def read(draft: Draft, files: list[Path]) -> None:
     for file in track(files, "Reading labels", len(files)):
         with draft.reading(file):
             _read_file(draft, file)
+    _add_masks(draft)
     if len(files) > 1 or draft.asked.is_dir():
         add_image_sets(draft)
+
+
+def _add_masks(draft: Draft) -> None:
+    """CVAT leaves polygons and masks out of the XML, and draws them in SegmentationClass."""
+    if not draft.tree.ending("labelmap.txt"):
+        return
+    folders = ("segmentationclass", "segmentationobject")
+    files = [path for path in draft.tree.pictures() if path.parent.name.lower() in folders]
+    legend = mask_images.read_legend(draft) if files else None
+    images = {entry.file.stem: image for image, entry in enumerate(draft.entries)}
+    owners, written = np.array(draft.keys)[::4], np.array(draft.corners).reshape(-1, 4)
+    for mask, instances in mask_images.pair_masks(files):
+        if (image := images.get(mask.stem)) is None:
+            continue
+        with draft.reading(mask):
+            boxes = written[owners == image]
+            found = mask_images.mask_objects(draft, mask, instances, legend)
+            for place, (name, shape) in enumerate(found, len(boxes) + 1):
+                if not (iou(np.array([shape.corners], float), boxes) > _SAME_OBJECT_IOU).any():
+                    draft.add_box(image, name, shape.corners, place, outline=shape.outline)
 
 
 def add_image_sets(draft: Draft) -> None:
@@ -74,7 +100,7 @@ def _read_file(draft: Draft, file: Path) -> None:
 
 
 def _read_object(draft: Draft, picture: int, element: Element, place: int) -> None:
-    if not (name := _text(element, "name").replace("\N{NO-BREAK SPACE}", " ")):
+    if not (name := _text(element, "name")):
         raise ValueError("has no <name>. Give it its class.")
     flag = _text(element, "difficult").lower().removesuffix(".0")
     if flag not in _FLAGS:
@@ -85,11 +111,21 @@ def _read_object(draft: Draft, picture: int, element: Element, place: int) -> No
     outline = Polygons((points,)) if len(points) >= 6 and len(boxes) < 2 else None
     for box in boxes:
         corners = [number(box.findtext(tag), tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
-        draft.add_box(picture, name, edges(draft, corners), place, mark, outline=outline)
+        shape = shapes.rectangle(edges(draft, corners), _rotation(element))
+        draft.add_box(picture, name, shape.corners, place, mark, outline=outline or shape.outline)
     if not boxes:
         if outline is None:
             raise ValueError("has neither <bndbox> nor <polygon>. Give it a box, or remove it.")
         draft.add_box(picture, name, edges(draft, [*enclosing(points)]), place, mark, None, outline)
+
+
+def _rotation(element: Element) -> float:
+    """Degrees clockwise about the box's centre, which CVAT writes as an attribute."""
+    for attributes in element.findall("attributes"):
+        for attribute in attributes:
+            if _text(attribute, "name") == "rotation":
+                return number(_text(attribute, "value") or "0", "rotation")
+    return 0
 
 
 def _points(polygon: Element) -> tuple[float, ...]:

@@ -2,22 +2,32 @@
 
 import os
 import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+
+import msgspec
 
 from boxwood.data.names import some, standard_split
 from boxwood.data.text import read_lines, read_text
 from boxwood.errors import LabelError
+from boxwood.formats.coco import Category
 from boxwood.formats.draft import Draft, Entry, enclosing
-from boxwood.formats.parsing import cells_of, number, read_yaml
+from boxwood.formats.matching import folder_split
+from boxwood.formats.parsing import number, read_json, read_yaml
+from boxwood.formats.text_rows import read_text_rows
 from boxwood.formats.tree import Tree, starts_like
-from boxwood.machine.progress import track
+from boxwood.formats.yolo_rows import RowLayout, infer_layout
 from boxwood.outlines import Polygons
 
 _CLASS_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 _LISTS = ("train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt")
 _ROW = r'^[ \t"]*\d+([.,]0+)?([ \t,;"]+-?([01]|[01]?[.,]\d+|\d([.,]\d+)?e[-+]\d+)){4}([\s,;"]|$)'
 _LARGEST_FRACTION = 2  # beyond this a value is in pixels, not a box that sticks out
+# Ultralytics advises up to 10% of backgrounds. Far more suggests that labelling is unfinished.
+_MOST_BACKGROUNDS = 0.3
+_NAMED_BACKGROUND = re.compile(r"(?<![a-z])(bg|backgrounds?|neg|negatives?|empty)(?![a-z])")
 
 
 @dataclass(slots=True)
@@ -29,6 +39,12 @@ class _Project:
     key_points: bool = False
     splits: dict[str, list[str]] = field(default_factory=dict)
     base: str = ""
+
+
+class _Notes(msgspec.Struct):
+    """Label Studio's notes.json."""
+
+    categories: list[Category] = []
 
 
 def find(tree: Tree) -> list[Path]:
@@ -46,15 +62,14 @@ def read(draft: Draft, files: list[Path]) -> None:
     project = _read_project(draft, files)
     for index, name in sorted((project.names or {}).items()):
         draft.add_class(name, index)
-    for file in track(files, "Reading labels", len(files)):
-        with draft.reading(file):
-            _read_file(draft, file, project)
+    layout = infer_layout(files, "boxes" if project.key_points else draft.options.yolo_rows)
+    read_text_rows(draft, files, _ROW, partial(_read_row, project, layout), fractions=True)
     if project.names is None:
-        message = "has no data.yaml, classes.txt or .names file, so classes are named by number."
+        message = "has no class names in a data.yaml, classes.txt or .names file; numbers are used."
         draft.note("no class list", draft.tree.root, "", message)
     places = _split_places(draft, project)
     if draft.asked not in files:
-        _add_backgrounds(draft, places)
+        _add_backgrounds(draft, _without_label_file(draft, places))
     for split, place in places:
         if place.is_dir():
             for entry in draft.entries:
@@ -65,56 +80,63 @@ def read(draft: Draft, files: list[Path]) -> None:
                 draft.add_split(split, place, read_lines(place))
 
 
-def _add_backgrounds(draft: Draft, places: list[tuple[str, Path]]) -> None:
-    """No label file means no objects, except in a split that has no labels at all."""
+def _without_label_file(draft: Draft, places: list[tuple[str, Path]]) -> list[Path]:
+    """The images that lie among labelled ones, or in a split that has some, and have no label."""
     labelled = {entry.path for entry in draft.entries if entry.path}
     folders = {path.parent for path in labelled}
     homes = []
     if draft.tree.root not in draft.asked.parents or is_project(draft.asked):
         active = {split for split, at in places if any(f.is_relative_to(at) for f in folders)}
         homes = [place for split, place in places if split in active]
-    for path in draft.pictures:
-        if path not in labelled and (
-            path.parent in folders or any(map(path.is_relative_to, homes))
-        ):
-            draft.add_picture(Entry(path, path.name, path))
+    return [
+        path
+        for path in draft.pictures
+        if path not in labelled and (path.parent in folders or any(map(path.is_relative_to, homes)))
+    ]
 
 
-def _read_file(draft: Draft, file: Path, project: _Project) -> None:
-    parts = [*file.parent.parts, file.stem]
-    if labels := [depth for depth, part in enumerate(parts[:-1]) if part.lower() == "labels"]:
-        parts[labels[-1]] = "images"
-    path = draft.locate(file, "/".join(parts))
-    if path and _split_of(path) != _split_of(file) and _split_of(path) and _split_of(file):
-        path = None  # a namesake in another split
-    if path is None and not starts_like(file, _ROW):
-        return  # notes among the labels
-    picture = draft.add_picture(Entry(file, file.stem, path, fractions=True))
-    for place, line in read_lines(file):
-        try:
-            _read_row(draft, picture, place, line, project)
-        except ValueError as error:
-            draft.refuse(file, f"line {place}", str(error))
-
-
-def _split_of(file: Path) -> str | None:
-    return next(filter(None, map(standard_split, file.parts[-2:-4:-1])), None)
-
-
-def _read_row(draft: Draft, picture: int, place: int, line: str, project: _Project) -> None:
-    cells = cells_of(line)
-    if not cells:
+def _add_backgrounds(draft: Draft, images: list[Path]) -> None:
+    """Take images without a label file as background, unless they seem not to be labelled yet."""
+    if not images:
         return
+    labelled = Counter(folder_split(entry.path) for entry in draft.entries if entry.path)
+    unmatched = Counter(folder_split(entry.file) for entry in draft.entries if not entry.path)
+    by_split, named = defaultdict(list), set()
+    for path in images:
+        by_split[folder_split(path)].append(path)
+        if _NAMED_BACKGROUND.search(f"{path.parent.name}/{path.stem}".lower()):
+            named.add(path)
+    choice = draft.options.unlabelled
+    for split, own in by_split.items():
+        total = len(own) + labelled[split]
+        cause = f"has no label file, like {len(own)} of the {total} images"
+        cause += f" in {split}" if split else ""
+        doubtful = sum(path not in named for path in own)
+        is_unfinished = doubtful > max(1, _MOST_BACKGROUNDS * (doubtful + labelled[split]))
+        if unmatched[split]:
+            cause += f", and {unmatched[split]} label files match no image"
+        for path in own:
+            is_background = path in named or not (is_unfinished or unmatched[split])
+            if choice == "background" or (choice == "auto" and is_background):
+                draft.add_picture(Entry(path, path.name, path))
+                message = f"{cause}; taken as background. If not, add --read unlabelled=skip."
+                draft.note("background image", path, "", message)
+            else:
+                remedy = "If they have no objects, add --read unlabelled=background."
+                draft.leave_out(path, cause, remedy)
+
+
+def _read_row(
+    project: _Project, layout: RowLayout, draft: Draft, picture: int, place: int, cells: list[str]
+) -> None:
     index, *values = (number(cell, "the value", decimal_comma=True) for cell in cells)
     if len(values) < 4:
         raise ValueError(f"has {len(cells)} values. A box is: class x y width height.")
-    # After a box may come key points, a confidence or a track id; after a polygon, one of the last.
-    is_box = project.key_points or len(values) < 6
-    values = values[: 4 if is_box else len(values) // 2 * 2]
+    values = layout.shape_values(values)
     if max(map(abs, values)) > _LARGEST_FRACTION:
         raise ValueError("its values are not fractions of the picture. Divide pixels by its size.")
     name = _class_name(index, project)
-    if is_box:
+    if len(values) == 4:
         x, y, width, height = values
         corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
         draft.add_box(picture, name, corners, place)
@@ -142,12 +164,32 @@ def _read_project(draft: Draft, files: list[Path]) -> _Project:
     folders = {up for folder in {f.parent for f in files} for up in (folder, *folder.parents)}
     found = [file for file in found if file.parent in folders] or found
     yamls = [file for file in found if file.suffix.lower() in (".yaml", ".yml")]
+    lists = [file for file in found if file not in yamls]
     found = [file for file in yamls if file.name.lower() == "data.yaml"] or yamls or found
     draft.label_files += found
     projects = [_read_yaml(file) if yamls else _read_class_list(file) for file in found]
     if any(project.names != projects[0].names for project in projects):
         raise LabelError(f"{some(found)}: list different classes. Give the right one as the data.")
-    return projects[0] if projects else _Project()
+    project = projects[0] if projects else _Project()
+    if project.names is None and lists:
+        draft.label_files.append(lists[0])
+        project.names = _read_class_list(lists[0]).names
+    if not yamls:
+        _apply_notes(draft, project)
+    return project
+
+
+def _apply_notes(draft: Draft, project: _Project) -> None:
+    """Label Studio numbers classes by the ids in notes.json, which classes.txt may not follow."""
+    file = (project.file.parent if project.file else draft.tree.root) / "notes.json"
+    if not starts_like(file, r'"categories"\s*:'):
+        return
+    draft.label_files.append(file)
+    categories = read_json(file, _Notes).categories
+    names = {int(c.id): str(c.name).strip() for c in categories if str(c.id).isdecimal()}
+    # Other names in classes.txt mean that it was edited since the export.
+    if names and (project.names is None or {*names.values()} == {*project.names.values()}):
+        project.file, project.names = file, names
 
 
 def _read_class_list(file: Path) -> _Project:
@@ -166,14 +208,7 @@ def _read_class_list(file: Path) -> _Project:
 def _read_yaml(file: Path) -> _Project:
     document = read_yaml(file)
     keys = {str(k).lower(): v for k, v in document.items()} if isinstance(document, dict) else {}
-    names = keys.get("names")
-    if isinstance(names, list):
-        names = {str(index): name for index, name in enumerate(names)}
-    if not isinstance(names, dict) or not all(
-        re.fullmatch(r"\d{1,9}", index) and isinstance(name, str) for index, name in names.items()
-    ):
-        raise LabelError(f"{file}: names must be a list of classes, or a map from their numbers.")
-    project = _Project(file, {int(i): name.strip() for i, name in names.items()})
+    project = _Project(file, _yaml_names(file, keys.get("names")))
     project.key_points = bool(keys.get("kpt_shape"))
     project.base = str(keys.get("path", ""))
     for key, value in keys.items():
@@ -183,22 +218,55 @@ def _read_yaml(file: Path) -> _Project:
     return project
 
 
+def _yaml_names(file: Path, names: object) -> dict[int, str] | None:
+    if names is None:
+        return None  # Ultralytics accepts `nc` alone
+    if isinstance(names, list):
+        names = {str(index): name for index, name in enumerate(names)}
+    if not isinstance(names, dict) or not all(
+        re.fullmatch(r"\d{1,9}", index) and isinstance(name, str) for index, name in names.items()
+    ):
+        raise LabelError(f"{file}: names must be a list of classes, or a map from their numbers.")
+    return {int(index): name.strip() for index, name in names.items()}
+
+
 def _split_places(draft: Draft, project: _Project) -> list[tuple[str, Path]]:
     """Each split with a folder or a list file that makes it up."""
     if project.file is None or not project.splits:
         lists = [file for file in draft.tree.ending(".txt") if file.name.lower() in _LISTS]
         return [(standard_split(file.stem) or file.stem, file) for file in lists]
+    written = [(split, text) for split, texts in project.splits.items() for text in texts]
+    found = [_resolve(draft.tree.root, project.file.parent, project.base, t) for _, t in written]
     places = []
-    for split, written in project.splits.items():
-        for text in written:
-            # Paths often start on another machine, or with Roboflow's "../": try every ending.
-            parts = f"{project.base}/{text}".replace("\\", "/").split("/")
-            endings = (project.file.parent.joinpath(*parts[n:]) for n in range(len(parts)))
-            tidy = (Path(os.path.normpath(ending)) for ending in endings)
-            inside = (path for path in tidy if draft.tree.root in (path, *path.parents))
-            if place := next(filter(os.path.exists, inside), None):
-                places.append((split, place))
-            else:
-                message = f"'{text}' was not found in {draft.tree.root}; folder names decide."
-                draft.note("missing split", project.file, split, message)
-    return places
+    for (split, text), place in zip(written, found, strict=True):
+        # The ending of `../holdout/images` may fit the folder that holds the other splits.
+        holds_others = any(other and place in other.parents for other in found)
+        if place and not (holds_others and ".." in text):
+            places.append((split, place))
+        else:
+            message = f"'{text}' was not found in {draft.tree.root}; folder names decide."
+            draft.note("missing split", project.file, split, message)
+    return [(split, place) for split, place in places if not _is_stand_in(split, place, places)]
+
+
+def _resolve(root: Path, folder: Path, base: str, text: str) -> Path | None:
+    """Where a split's path leads from the YAML file's `folder`, within `root`.
+
+    Paths often start on another machine, or with Roboflow's `../`, so their endings are tried
+    too, as long as these keep the part that names the split.
+    """
+    above, own = ([*filter(None, re.split(r"[/\\]", path))] for path in (base, text))
+    named = [n for n, part in enumerate(own) if standard_split(part)]
+    droppable = len(above) + (named[-1] if named else len(own) - 1)
+    parts = above + own
+    endings = (Path(os.path.normpath(folder.joinpath(*parts[n:]))) for n in range(droppable + 1))
+    return next(filter(os.path.exists, (p for p in endings if p.is_relative_to(root))), None)
+
+
+def _is_stand_in(split: str, place: Path, places: list[tuple[str, Path]]) -> bool:
+    """Ultralytics needs both `train` and `val`, so a set that lacks one names a folder twice."""
+    if ("train", place) not in places or ("val", place) not in places:
+        return False
+    if place.name == "default":  # CVAT's and Boxwood's folder for images in no split
+        return True
+    return split != (standard_split(place.name) or "train")

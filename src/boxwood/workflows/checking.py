@@ -15,6 +15,7 @@ from boxwood.data.fingerprints import FINGERPRINT_BYTES, fingerprint, originals
 from boxwood.data.review import SPLITS, class_counts, label_problems
 from boxwood.errors import PictureError
 from boxwood.formats import read_dataset
+from boxwood.machine.scratch import as_given
 from boxwood.machine.threads import thread_count
 from boxwood.media.pictures import white_level
 from boxwood.workflows.pictures import attempts, with_white
@@ -60,6 +61,7 @@ class Findings:
                 for split, samples in self.data.splits.items()
             },
             "sizes": {name: _spread(own) for name, own in self.sizes.items() if len(own)},
+            "unread_files": [as_given(file) for file in self.data.unread_files],
             "problems": [asdict(problem) for problem in self.problems],
         }
 

@@ -1,5 +1,6 @@
 """YOLO, as Ultralytics lays it out: `data.yaml`, `images/<split>/` and `labels/<split>/`."""
 
+import logging
 from itertools import cycle
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from boxwood.formats.export.target import (
     write_text,
 )
 from boxwood.machine.progress import track
+
+log = logging.getLogger(__name__)
 
 _DECIMALS = 15  # of a fraction of the picture
 
@@ -42,9 +45,24 @@ def write(data: Dataset, folder: Path, losses: Losses) -> None:
     losses["class ids; numbered from 0"] += sum(
         data.class_ids.get(name, label) != label for label, name in enumerate(data.classes)
     )
-    project: dict[str, object] = {split: f"images/{split}" for split in parts if split != NO_SPLIT}
+    project: dict[str, object] = {**_split_folders([*parts])}
     project["names"] = dict(enumerate(data.classes))
     write_text(folder / "data.yaml", yaml.safe_dump(project, allow_unicode=True, sort_keys=False))
+
+
+def _split_folders(splits: list[str]) -> dict[str, str]:
+    """Ultralytics needs `train` and `val`. Where one is lacking, another folder stands in."""
+    train = next(name for name in ("train", NO_SPLIT, "val", "test") if name in splits)
+    folders = {"train": train, "val": "val" if "val" in splits else train}
+    if folders["val"] == train:
+        log.warning(
+            "data.yaml gives images/%s as both train and val, because the data lacks one of them. "
+            "Ultralytics will validate on its training images until you set some aside.",
+            train,
+        )
+    if "test" in splits:
+        folders["test"] = "test"
+    return {split: f"images/{folder}" for split, folder in folders.items()}
 
 
 TARGET = Target(write, "images/{split}")
