@@ -1,7 +1,10 @@
 """Linear classifiers and small networks: fitted by scikit-learn, and kept as plain arrays."""
 
+import math
+import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, Self
@@ -10,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.container import Arrays
-from boxwood.learning.selection import Candidate, Floats, Labelled, balancing, out_of_fold
+from boxwood.learning.selection import Candidate, Floats, Labelled, balancing
 
 Kind = Literal["svm", "softmax", "mlp"]
 Penalty = Literal["l2", "l1", "elastic-net"]
@@ -18,6 +21,9 @@ Penalty = Literal["l2", "l1", "elastic-net"]
 _COSTS = 1.0, 0.1, 10.0, 100.0, 1000.0  # for samples of about unit length; the likeliest first
 _DECAYS = 0.3, 0.03, 3.0
 _MOST_COMPONENTS = {"svm": 768, "softmax": 768, "mlp": 160}
+_TIMED_ITERATIONS = 3  # of a solver; no fit has fewer
+_USEFUL_ITERATIONS = 15  # fewer components are taken before fewer iterations than these
+_FEWEST_COMPONENTS = 96
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -72,9 +78,19 @@ class Layers:
 
 
 def layer_candidates(
-    kind: Kind, data: Labelled, seed: int, *, penalty: Penalty = "l2", hidden: int = 256
+    kind: Kind,
+    data: Labelled,
+    seed: int,
+    *,
+    penalty: Penalty = "l2",
+    hidden: int = 256,
+    seconds_left: Callable[[], float] = lambda: math.inf,
 ) -> Iterator[Candidate[Layers]]:
-    """One for each strength of the penalty. Every class weighs the same."""
+    """One for each strength of the penalty. Every class weighs the same.
+
+    Time is saved for one last fit. To that end the later strengths are left out first, then the
+    later folds, and then the solver's last iterations and the weakest principal components.
+    """
     from sklearn.utils.extmath import randomized_svd
 
     mean = data.samples.mean(axis=0)
@@ -85,15 +101,54 @@ def layer_candidates(
         projection = projection * randomized_svd(samples, count, n_iter=1, random_state=seed)[2].T
         projection *= count**0.5 / 3 if kind == "mlp" else 1  # Adam's steps suit inputs near 1
     data = data._replace(samples=samples @ projection if projection.ndim else samples * projection)
-    for strength in _DECAYS if kind == "mlp" else _COSTS:
-        fit = partial(_fit, _estimator(kind, penalty, strength, hidden, seed), data.classes)
-        yield Candidate(
-            {"decay" if kind == "mlp" else "cost": strength},
-            out_of_fold(fit, data),
-            lambda rows, fit=fit: fit(data.samples[rows], data.labels[rows]).after(
-                mean, projection
-            ),  # type: ignore[misc]
-        )
+    strengths, folds = _DECAYS if kind == "mlp" else _COSTS, np.unique(data.folds)
+    estimators = [_estimator(kind, penalty, strength, hidden, seed) for strength in strengths]
+    columns, iterations = _affordable(estimators[0], data, penalty == "l2", seconds_left)
+    if columns < data.samples.shape[1]:
+        data, projection = data._replace(samples=data.samples[:, :columns]), projection[:, :columns]
+
+    def fit_rows(estimator: Any, rows: slice | NDArray[np.bool_]) -> Layers:
+        return _fit(estimator, data.classes, data.samples[rows], data.labels[rows])
+
+    def fit_raw(estimator: Any, rows: slice | NDArray[np.bool_]) -> Layers:
+        return fit_rows(estimator, rows).after(mean, projection)
+
+    slowest = 0.0  # seconds of one fit
+    for strength, estimator in zip(strengths, estimators, strict=True):
+        estimator.max_iter = min(estimator.max_iter, iterations)
+        logits = np.full((len(data.labels), data.classes), np.nan, np.float32)
+        for fold in folds:
+            if slowest and seconds_left() < 2.5 * slowest:  # this fit, and the larger last one
+                break
+            started, held = time.monotonic(), data.folds == fold
+            logits[held] = fit_rows(estimator, ~held)(data.samples[held])
+            slowest = max(slowest, time.monotonic() - started)
+        is_whole = not np.isnan(logits[:, 0]).any()
+        if is_whole or strength == strengths[0]:
+            choice = {"decay" if kind == "mlp" else "cost": strength}
+            yield Candidate(choice, logits, partial(fit_raw, estimator))
+        if not is_whole:
+            return
+
+
+def _affordable(
+    estimator: Any, data: Labelled, are_components: bool, seconds_left: Callable[[], float]
+) -> tuple[int, float]:
+    """The columns and iterations with which a fit takes about a third of the time that is left."""
+    columns = data.samples.shape[1]
+    if seconds_left() == math.inf:
+        return columns, math.inf
+    # A network's cost hardly depends on its inputs, and a linear solver's grows with them.
+    timed = (
+        columns if hasattr(estimator, "hidden_layer_sizes") else min(columns, _FEWEST_COMPONENTS)
+    )
+    started, brief = time.monotonic(), copy(estimator).set_params(max_iter=_TIMED_ITERATIONS)
+    _fit(brief, data.classes, data.samples[:, :timed], data.labels)
+    each = max(time.monotonic() - started, 1e-3) / _TIMED_ITERATIONS / timed
+    work = seconds_left() / 3 / each  # columns times iterations
+    if are_components:
+        columns = int(np.clip(work / _USEFUL_ITERATIONS, timed, columns))
+    return columns, max(int(work / columns), _TIMED_ITERATIONS)
 
 
 def _estimator(kind: Kind, penalty: Penalty, strength: float, hidden: int, seed: int) -> Any:
@@ -125,6 +180,7 @@ def _fit(estimator: Any, classes: int, samples: Floats, labels: NDArray[np.int64
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         # The network catches Ctrl-C, warns, and goes on as if it had finished.
         warnings.filterwarnings("error", "Training interrupted", UserWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes", UserWarning)
         try:
             estimator.fit(samples, labels, sample_weight=balancing(labels))
         except UserWarning:

@@ -1,6 +1,6 @@
 """Choosing among classifiers by cross-validation, where a rare class counts as much as any."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
@@ -26,7 +26,7 @@ class Labelled(NamedTuple):
 @dataclass(frozen=True, slots=True, eq=False)
 class Candidate(Generic[Head]):
     choice: Mapping[str, object]
-    logits: Floats  # (N, classes) each from a fit that did not see its sample
+    logits: Floats  # (N, classes) each from a fit that did not see its sample, or NaN
     fit: Callable[[slice | NDArray[np.bool_]], Head]  # on these rows
 
 
@@ -34,16 +34,6 @@ def balancing(labels: Labels) -> Values:
     """(N,) weights, with a mean of 1, that give each class the same sum."""
     counts = np.bincount(labels)
     return np.asarray(len(labels) / np.count_nonzero(counts) / counts[labels])
-
-
-def out_of_fold(
-    fit: Callable[[Floats, Labels], Callable[[Floats], Floats]], data: Labelled
-) -> Floats:
-    logits = np.empty((len(data.labels), data.classes), np.float32)
-    for fold in np.unique(data.folds):
-        held = data.folds == fold
-        logits[held] = fit(data.samples[~held], data.labels[~held])(data.samples[held])
-    return logits
 
 
 def calibrate_classes(logits: Floats, labels: Labels) -> tuple[Calibration, ...]:
@@ -77,20 +67,10 @@ def calibrate_classes(logits: Floats, labels: Labels) -> tuple[Calibration, ...]
 
 def merit(logits: Floats, labels: Labels) -> tuple[float, float]:
     """Once calibrated: the balanced accuracy and, to part equals, the mean log-probability."""
+    is_scored = ~np.isnan(logits[:, 0])
+    logits, labels = logits[is_scored], labels[is_scored]
     fits = np.array([(fit.slope, fit.bias) for fit in calibrate_classes(logits, labels)])
     probabilities, weights = softmax(fits[:, 0] * logits + fits[:, 1]), balancing(labels)
     own = np.log(probabilities[np.arange(len(labels)), labels] + 1e-9)
     accuracy = np.average(probabilities.argmax(axis=1) == labels, weights=weights)
     return round(float(accuracy), 6), float(np.average(own, weights=weights))
-
-
-def best_of(
-    candidates: Iterable[Candidate[Head]], labels: Labels, is_late: Callable[[], bool]
-) -> Candidate[Head]:
-    """The best of those that there is time to try."""
-    tried = []
-    for candidate in candidates:
-        tried.append(candidate)
-        if is_late():
-            break
-    return max(tried, key=lambda candidate: merit(candidate.logits, labels))

@@ -1,5 +1,7 @@
 """Visual words: the centres of k-means on descriptors."""
 
+import math
+import time
 import warnings
 
 import numpy as np
@@ -7,16 +9,27 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
+_ITERATIONS = 12
 
-def learn_words(descriptors: Floats, count: int, seed: int) -> Floats:
-    """(count, D) centres of (N, D) descriptors. With too few of those, some centres repeat."""
+
+def learn_words(descriptors: Floats, count: int, seed: int, seconds: float = math.inf) -> Floats:
+    """(count, D) centres of (N, D) descriptors. With too few of those, some centres repeat.
+
+    Where all of them would take longer than `seconds`, only some are clustered.
+    """
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
     from threadpoolctl import threadpool_limits
 
     if len(descriptors) <= count:
         return np.resize(descriptors, (count, descriptors.shape[1]))
-    means = KMeans(count, init="random", n_init=1, max_iter=12, random_state=seed)
+    if seconds < math.inf:
+        started, timed = time.monotonic(), descriptors[:4096]
+        squared_distances(timed, descriptors[:count])
+        each = max(time.monotonic() - started, 1e-6) / len(timed)
+        affordable = max(seconds / (_ITERATIONS * each), 4 * count)
+        descriptors = descriptors[:: math.ceil(len(descriptors) / affordable)]
+    means = KMeans(count, init="random", n_init=1, max_iter=_ITERATIONS, random_state=seed)
     # On several threads its sums come in any order, and the same seed would give other words.
     with (
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),

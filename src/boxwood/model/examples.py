@@ -1,26 +1,32 @@
 """What a method of classifying is given for training, and what it gives back."""
 
+import logging
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol, Self, TypeVar, runtime_checkable
 
 import numpy as np
 
 from boxwood.container import Arrays
 from boxwood.data.dataset import Dataset
 from boxwood.errors import DataError
-from boxwood.learning.selection import Candidate, Floats, Head, Labelled, Labels, best_of
+from boxwood.learning.selection import Candidate, Floats, Head, Labelled, Labels, merit
 from boxwood.machine.progress import track
 from boxwood.machine.threads import ordered_map
 from boxwood.media.pictures import Rgb
 from boxwood.model.family import History, Job
+from boxwood.model.timing import seconds_an_image
 from boxwood.settings import ClassifierSettings
+
+log = logging.getLogger(__name__)
 
 Seen = TypeVar("Seen")
 
 CACHE_BYTES = 768 * 2**20  # of local descriptors
 MOST_BYTES = 2**30  # of all pictures' feature vectors
+_DESCRIBING = 0.65  # of the time, at most, for computing features
 
 
 class Recogniser(Protocol):
@@ -56,10 +62,39 @@ class Examples:
     data: Dataset
     labels: Labels  # (N,)
     folds: Labels  # (N,) from 0; every class is still there when any one fold is taken away
+    validation_count: int = 0  # images that are classified after training, within its time
 
     @property
     def classes(self) -> int:
         return len(self.data.classes)
+
+    def within_deadline(
+        self, describe: Callable[[Rgb], object], train: Callable[[Self, Job], Learnt], job: Job
+    ) -> Learnt:
+        """`train` on as many of the images as there is time to `describe`: two a class or more."""
+        if job.deadline.left == math.inf:
+            return train(self, job)
+        seconds = seconds_an_image(describe, self.data.samples, job.threads)
+        job = replace(job, deadline=job.deadline.less(seconds * self.validation_count))
+        count = max(int(_DESCRIBING * job.deadline.left / seconds), 2 * self.classes)
+        if count >= len(self.labels):
+            return train(self, job)
+        log.warning(
+            "There is time to learn from only %d of the %d images. Give more --minutes.",
+            count,
+            len(self.labels),
+        )
+        # A class's first two images come from different folds, so that each can be held out.
+        by_fold = _in_turn(
+            self.labels * (self.folds.max() + 1) + self.folds, np.arange(len(self.labels))
+        )
+        rows = np.sort(_in_turn(self.labels, by_fold)[:count])
+        data = self.data.subset(self.data.samples[row] for row in rows)
+        learnt = train(type(self)(data, self.labels[rows], self.folds[rows]), job)
+        logits = np.full((len(self.labels), self.classes), np.nan, np.float32)
+        logits[rows] = learnt.logits
+        history = replace(learnt.history, chosen={**learnt.history.chosen, "images": count})
+        return learnt._replace(logits=logits, history=history)
 
     def each(self, look: Callable[[Rgb], Floats], job: Job) -> Iterator[Floats]:
         return self.each_after({}, look, lambda vector: vector, job)
@@ -69,10 +104,7 @@ class Examples:
     ) -> dict[int, Seen]:
         """By row, what `look` makes of as many pictures as the cache holds, the classes in turn."""
         shuffled = np.random.default_rng(job.seed).permutation(len(self.labels))
-        by_class = shuffled[np.argsort(self.labels[shuffled], kind="stable")]
-        ordered = self.labels[by_class]
-        turns = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
-        rows = by_class[np.argsort(turns, kind="stable")].tolist()
+        rows = _in_turn(self.labels, shuffled).tolist()
         seen, room = {}, CACHE_BYTES
         looks = ordered_map(lambda row: look(self.data.samples[row].read()), rows, job.threads)
         with closing(looks):
@@ -106,6 +138,14 @@ class Examples:
             )
         return Labelled(np.array([head, *vectors]), self.labels, self.folds, self.classes)
 
-    def best(self, candidates: Iterable[Candidate[Head]], job: Job) -> Candidate[Head]:
-        tried = track(candidates, "Cross-validating", None)
-        return best_of(tried, self.labels, lambda: job.deadline.passed)
+    def best(self, candidates: Iterable[Candidate[Head]]) -> Candidate[Head]:
+        tried = list(track(candidates, "Cross-validating", None))
+        return max(tried, key=lambda candidate: merit(candidate.logits, self.labels))
+
+
+def _in_turn(groups: Labels, rows: Labels) -> Labels:
+    """`rows`, ordered so that the first of each group comes before the second of any, and so on."""
+    by_group = rows[np.argsort(groups[rows], kind="stable")]
+    ordered = groups[by_group]
+    turns = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+    return by_group[np.argsort(turns, kind="stable")]

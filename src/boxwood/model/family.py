@@ -44,6 +44,10 @@ class Deadline:
         """An earlier deadline, that leaves this part of the time from now on."""
         return self.within(part * max(self.left, 0))
 
+    def less(self, seconds: float) -> Self:
+        """An earlier deadline, that saves this long for other work."""
+        return type(self)(self.at - seconds)
+
 
 @dataclass(frozen=True, slots=True)
 class Hardware:

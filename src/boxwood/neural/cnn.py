@@ -4,6 +4,7 @@ import logging
 import time
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,8 @@ from boxwood.learning.selection import EVERY_ROW, Candidate, balancing, merit
 from boxwood.machine.devices import seeded, using_cores
 from boxwood.media.pictures import Rgb
 from boxwood.model.examples import Examples, Learnt
-from boxwood.model.family import Deadline, Hardware, History, Job
+from boxwood.model.family import Hardware, History, Job
+from boxwood.model.timing import seconds_an_image
 from boxwood.neural.cnn_network import CnnRecogniser, build
 from boxwood.neural.crew import agreed
 from boxwood.neural.optimiser import Group
@@ -41,33 +43,40 @@ _LEAST_SHOWN = 0.75  # of a side: a training view is nearly the whole picture
 def train(examples: Examples, settings: CnnSettings, job: Job) -> Learnt:
     with seeded(job.seed), using_cores(job.threads):
         model = build(settings, examples.classes, job.hardware, fetch=settings.pretrained)
-        started = time.monotonic()
-        probe = _probe(model, examples, job)
-        probing, head = time.monotonic() - started, probe.fit(EVERY_ROW)
-        frozen = Learnt(_with_head(model, head), probe.logits, History(chosen=probe.choice))
-        why = _why_not_to_tune(examples, probe, job.deadline.left / probing)
-        if agreed(job.crew, bool(why)) and settings.pretrained and not job.resume:
-            log.info("Only the last layer is learnt, since %s.", why or "a worker is short of time")
-            return frozen
-        try:
-            earlier = Deadline(job.deadline.at - 1.3 * probing)  # the head is fitted again after it
-            return _tuned(
-                _with_head(model, probe.fit(examples.folds != 0)),
-                frozen,
-                examples,
-                replace(job, deadline=earlier),
-            )
-        except KeyboardInterrupt:
-            cut_short = "Training was interrupted, so only the last layer is learnt."
-            log.warning("%s", cut_short)
-            history = replace(frozen.history, cut_short=cut_short, is_interrupted=True)
-            return frozen._replace(history=history)
+        if job.resume or job.crew.size > 1:  # every run and worker must have the same images
+            return _fit(model, examples, job)
+        return examples.within_deadline(model.features, partial(_fit, model), job)
 
 
-def _tuned(model: CnnRecogniser, frozen: Learnt, examples: Examples, job: Job) -> Learnt:
-    """Fine-tune without the first fold, and keep the result if it does better there."""
-    history, held = _tune(model, examples, job), examples.folds == 0
-    probe = _probe(model, examples, replace(job, deadline=Deadline()))
+def _fit(model: CnnRecogniser, examples: Examples, job: Job) -> Learnt:
+    started, pretrained = time.monotonic(), model.settings.pretrained
+    probe = _probe(model, examples, job)
+    probing, head = time.monotonic() - started, probe.fit(EVERY_ROW)
+    frozen = Learnt(_with_head(model, head), probe.logits, History(chosen=probe.choice))
+    why = _why_not_to_tune(examples, probe, job.deadline.left / probing)
+    if agreed(job.crew, bool(why)) and pretrained and not job.resume:
+        log.info("Only the last layer is learnt, since %s.", why or "a worker is short of time")
+        return frozen
+    try:
+        model = _with_head(model, probe.fit(examples.folds != 0))
+        return _tuned(model, frozen, examples, job, probing)
+    except KeyboardInterrupt:
+        cut_short = "Training was interrupted, so only the last layer is learnt."
+        log.warning("%s", cut_short)
+        history = replace(frozen.history, cut_short=cut_short, is_interrupted=True)
+        return frozen._replace(history=history)
+
+
+def _tuned(
+    model: CnnRecogniser, frozen: Learnt, examples: Examples, job: Job, probing: float
+) -> Learnt:
+    """Fine-tune without the first fold, and keep the result if it does better there.
+
+    `probing` is the seconds that it takes to fit the head, which is done again after tuning.
+    """
+    tuning = replace(job, deadline=job.deadline.less(1.3 * probing))
+    history, held = _tune(model, examples, tuning), examples.folds == 0
+    probe = _probe(model, examples, job)
     before, after = (merit(one.logits[held], examples.labels[held]) for one in (frozen, probe))
     if model.settings.pretrained and after[0] < before[0] + _CLEAR_GAIN:
         log.info("Fine-tuning did not help on held-out pictures, so it is dropped.")
@@ -82,8 +91,9 @@ def _probe(model: CnnRecogniser, examples: Examples, job: Job) -> Candidate[Laye
     data = examples.labelled(examples.each(model.features, job))
     spread = data.samples.std(axis=0)
     scales = 1 / (spread + 0.1 * spread.mean() + 1e-12)
+    scaled = data._replace(samples=data.samples * scales)
     best = examples.best(
-        layer_candidates("softmax", data._replace(samples=data.samples * scales), job.seed), job
+        layer_candidates("softmax", scaled, job.seed, seconds_left=lambda: job.deadline.left)
     )
     return replace(best, fit=lambda rows: best.fit(rows).after(0 * scales, scales))
 
@@ -132,7 +142,14 @@ def _tune(model: CnnRecogniser, examples: Examples, job: Job) -> History:
         Group(network.backbone.parameters(), settings.rate * share),
     ]
     identity = digest("cnn", examples.data.digest(), settings, job.seed)
-    return fit(Course(network, groups, loss, score, "balanced accuracy", identity), job)
+
+    def scoring_seconds() -> float:
+        return len(held) * seconds_an_image(model.logits, examples.data.samples, 1)
+
+    course = Course(
+        network, groups, loss, score, "balanced accuracy", identity, closing_seconds=scoring_seconds
+    )
+    return fit(course, job)
 
 
 def _view(album: Album, piece: Piece, settings: CnnSettings, rng: np.random.Generator) -> Rgb:

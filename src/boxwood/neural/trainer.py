@@ -34,6 +34,8 @@ _SCORED_POINTS = 4, 12, 20, 28, 34  # and the end
 _SCORING = 0.03  # of the time, at most, before the last score
 _FIRST_SCORE, _STORE_EVERY = 20.0, 20.0  # seconds
 _FEW_STEPS = 50
+_TIMED_AT = 0.2  # of the training: when the work that follows it is timed
+_LEAST_TRAINING = 0.5  # of the time, however long that work takes
 _STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
@@ -60,6 +62,7 @@ class Course:
     score_name: str
     identity: str  # a checkpoint serves only the course with the same
     loader: Loader | None = None
+    closing_seconds: Callable[[], float] | None = None  # of the last score and the work after it
 
 
 def rate_at(done: float, start: float = 0.0) -> float:
@@ -136,6 +139,7 @@ class _Run:
         self.earlier_seconds, self.started = self.state.seconds, time.monotonic()
         self.has_warned_of_checkpoint = False
         self.scoring = self.last_scoring = 0.0  # seconds
+        self.closing: float | None = None  # seconds
 
     def clock(self) -> float:
         return agreed(self.job.crew, time.monotonic())
@@ -158,7 +162,7 @@ class _Run:
                     if job.steps:
                         state.done = state.step / job.steps
                     else:
-                        usable = max(span - self.last_scoring, 1e-3)
+                        usable = max(span - self.time_to_save(), _LEAST_TRAINING * span)
                         state.done = done_before + (now - started) / usable
                     if state.done < 1 and int(state.done * _POINTS) > state.point:
                         self.extend_curve(now - started)
@@ -171,6 +175,14 @@ class _Run:
         self.store()  # calibration is still to come
         if not job.steps and state.step < _FEW_STEPS:
             log.warning("There was time for only %d steps. Give more --minutes.", state.step)
+
+    def time_to_save(self) -> float:
+        """Seconds. An untrained network finds nothing, so it is too quick to be timed."""
+        estimate = self.course.closing_seconds
+        if estimate and self.closing is None and self.state.done > _TIMED_AT:
+            self.course.model.eval()
+            self.closing = agreed(self.job.crew, estimate())
+        return max(self.closing or 0.0, self.last_scoring)
 
     def extend_curve(self, elapsed: float) -> None:
         """Add a point, with a validation score if one is due and there is time for it."""

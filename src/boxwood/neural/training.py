@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from boxwood.data.album import Album
-from boxwood.data.dataset import Dataset
+from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.handedness import may_mirror
 from boxwood.errors import DataError
 from boxwood.machine.devices import device_named, seeded, using_cores
@@ -19,6 +19,7 @@ from boxwood.model.family import Finder, History, Job
 from boxwood.model.framing import Frame, tiles_of
 from boxwood.model.scale_search import TrainedScale
 from boxwood.model.tiling import find_anywhere
+from boxwood.model.timing import calibration_images, seconds_to_search
 from boxwood.neural.batches import Supply
 from boxwood.neural.crew import agreed
 from boxwood.neural.features import FeatureSource
@@ -58,6 +59,7 @@ class Lesson:
 
     finder: NetworkFinder
     supply: Supply
+    data: Dataset
     identity: str
 
 
@@ -116,7 +118,7 @@ def prepare(kind: type[Network], train: Dataset, settings: NeuralSettings, job: 
         else {},
     )
     finder = NetworkFinder(network.to(device), without_paths(settings), job.threads)
-    return Lesson(finder, supply, digest(kind.__name__, train.digest(), settings, job.seed))
+    return Lesson(finder, supply, train, digest(kind.__name__, train.digest(), settings, job.seed))
 
 
 def teach(lesson: Lesson, val: Dataset, job: Job) -> History:
@@ -144,9 +146,14 @@ def teach(lesson: Lesson, val: Dataset, job: Job) -> History:
     ]
     tiles = int(np.clip(job.deadline.left / _SECONDS_A_TILE, *_SCORED_TILES))
     identity = digest(lesson.identity, val.digest())  # the best weights so far were scored on it
-    course = Course(
-        network, groups, loss, lambda: _ap(lesson.finder, val, tiles), "AP", identity, source
-    )
+    scored = _scored_images(lesson.finder, val, tiles)
+
+    def closing_seconds() -> float:
+        last_images = [*scored, *calibration_images(lesson.data, val)]
+        return seconds_to_search(lesson.finder, last_images, job.threads)
+
+    validate = partial(_ap, lesson.finder, val.subset(scored))
+    course = Course(network, groups, loss, validate, "AP", identity, source, closing_seconds)
     remembering = network.proposer.remembering() if network.proposer else nullcontext()
     with using_cores(job.threads), closing(source), remembering:
         return fit(course, job)
@@ -176,13 +183,16 @@ def _album(data: Dataset, frame: Frame, tile: int, masks: bool) -> Album:
     return Album(data.samples, longest=1.5 * max(frame.size), masks=masks)  # with room to zoom in
 
 
-def _ap(finder: Finder, val: Dataset, most_tiles: int) -> float:
-    """On as many of the pictures as are quickly searched, spread evenly over those with objects."""
+def _scored_images(finder: Finder, val: Dataset, most_tiles: int) -> list[Sample]:
+    """As many of the images as are quickly searched, spread evenly over those with objects."""
     showing = [sample for sample in val if sample.truth.counted.any()]
     tiles = sum(1 for s in showing for _ in finder.tiling.tiles(s.width, s.height))
     count = max(min(len(showing) * most_tiles // tiles, len(showing)), 1)
     chosen = [showing[n * len(showing) // count] for n in range(count)]
-    chosen += [sample for sample in val if not sample.truth.counted.any()][: count // 4]
-    found = [find_anywhere(finder, sample.read()) for sample in chosen]
-    figures = score([sample.truth for sample in chosen], found, val.classes).figures
+    return chosen + [sample for sample in val if not sample.truth.counted.any()][: count // 4]
+
+
+def _ap(finder: Finder, data: Dataset) -> float:
+    found = [find_anywhere(finder, sample.read()) for sample in data]
+    figures = score([sample.truth for sample in data], found, data.classes).figures
     return round(figures.get("mask_ap", figures["ap"]) or 0.0, 4)

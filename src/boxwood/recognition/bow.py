@@ -4,6 +4,7 @@ Lazebnik, Schmid and Ponce, "Beyond Bags of Features", CVPR 2006.
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from boxwood.recognition.settings import BowSettings
 _SHARING = 5  # words, for soft counts
 _SOFTNESS = 0.25  # of the squared distance to the nearest word
 _PATCHES_A_WORD = 80  # to learn the vocabulary from
+_CLUSTERING = 0.3  # of the time that is left then, at most
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -56,6 +58,16 @@ def histogram(local: Local, words: Floats, settings: BowSettings) -> Floats:
 
 
 def train(examples: Examples, settings: BowSettings, job: Job) -> Learnt:
+    def describe(rgb: Rgb) -> Floats:
+        """As slow as it will be once the words are learnt."""
+        local = _patches(settings)(rgb)
+        words = np.zeros((settings.words, local.values.shape[1]), np.float32)
+        return histogram(local, words, settings)
+
+    return examples.within_deadline(describe, partial(_fit, settings), job)
+
+
+def _fit(settings: BowSettings, examples: Examples, job: Job) -> Learnt:
     patches, rng = _patches(settings), np.random.default_rng(job.seed)
 
     def compact(rgb: Rgb) -> Local:
@@ -65,11 +77,15 @@ def train(examples: Examples, settings: BowSettings, job: Job) -> Learnt:
     first = examples.first(compact, lambda local: local.values.nbytes, job)
     share = _PATCHES_A_WORD * settings.words / sum(len(local.values) for local in first.values())
     drawn = [local.values[rng.random(len(local.values)) < share] for local in first.values()]
-    words = learn_words(np.concatenate(drawn, dtype=np.float32), settings.words, job.seed)
+    descriptors = np.concatenate(drawn, dtype=np.float32)
+    words = learn_words(descriptors, settings.words, job.seed, _CLUSTERING * job.deadline.left)
     counted = examples.each_after(
         first, compact, lambda local: histogram(local, words, settings), job
     )
-    best = examples.best(layer_candidates("svm", examples.labelled(counted), job.seed), job)
+    data = examples.labelled(counted)
+    best = examples.best(
+        layer_candidates("svm", data, job.seed, seconds_left=lambda: job.deadline.left)
+    )
     return Learnt(
         Bow(settings, words, best.fit(EVERY_ROW)), best.logits, History(chosen=best.choice)
     )

@@ -5,8 +5,11 @@ ICCV 2005. Each of the network's inputs comes from one feature at one place, so 
 traced back to where the object is.
 """
 
+import logging
+import math
 import warnings
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -23,12 +26,17 @@ from boxwood.machine.progress import track
 from boxwood.media.pictures import Rgb
 from boxwood.model.examples import Examples, Learnt
 from boxwood.model.family import Hardware, History, Job
+from boxwood.model.timing import seconds_an_image
 from boxwood.recognition.settings import GmmSettings
+
+log = logging.getLogger(__name__)
 
 _WIDTHS = 128, 128, 3, 8  # of the kinds: SIFT at key points and on a grid, colour, texture
 _AXES = 40  # of a descriptor, at most
 _FEATURES_A_COMPONENT = 300  # to fit a mixture on
 _HEAT_CELLS, _HEAT_BLUR = 48, 2.5  # the map's side, and a feature's reach in its cells
+_TIMED_COMPONENTS = 500  # of all classes together
+_MIXING = 0.25  # of the time, at most, for fitting mixtures and matching features to them
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -144,6 +152,41 @@ def _counts(settings: GmmSettings) -> list[int]:
 
 
 def train(examples: Examples, settings: GmmSettings, job: Job) -> Learnt:
+    if job.deadline.left < math.inf:
+        settings = _affordable(settings, examples, job)
+    return examples.within_deadline(
+        partial(_features, settings=settings), partial(_fit, settings), job
+    )
+
+
+def _affordable(settings: GmmSettings, examples: Examples, job: Job) -> GmmSettings:
+    """Fewer components if need be: each feature is matched against those of every class."""
+    features, shape = (
+        _features(examples.data.samples[0].read(), settings),
+        (_TIMED_COMPONENTS, _AXES),
+    )
+    axes = np.zeros((_WIDTHS[0], _AXES), np.float32)
+    dummy = Mixtures(
+        axes,
+        np.zeros(shape, np.float32),
+        np.ones(shape, np.float32),
+        np.zeros(shape[0], np.float32),
+    )
+    seconds = seconds_an_image(
+        lambda _: [dummy.best_matches(local) for local in features[:2]],
+        examples.data.samples,
+        job.threads,
+    )
+    images = len(examples.labels) + examples.validation_count
+    each = seconds * images * examples.classes / _TIMED_COMPONENTS
+    components = max(int(_MIXING * job.deadline.left / each), 1)
+    if components >= settings.components:
+        return settings
+    log.warning("There is time for only components=%d. Give more --minutes.", components)
+    return replace(settings, components=components)
+
+
+def _fit(settings: GmmSettings, examples: Examples, job: Job) -> Learnt:
     def features(rgb: Rgb) -> list[Local]:
         return _features(rgb, settings)
 
@@ -163,7 +206,11 @@ def train(examples: Examples, settings: GmmSettings, job: Job) -> Learnt:
         [known.mean(axis=0).filled(0), known.std(axis=0).filled(1) + 1e-3], np.float32
     )
     data = data._replace(samples=_standardised(data.samples, standard))
-    best = examples.best(layer_candidates("mlp", data, job.seed, hidden=settings.hidden), job)
+    best = examples.best(
+        layer_candidates(
+            "mlp", data, job.seed, hidden=settings.hidden, seconds_left=lambda: job.deadline.left
+        )
+    )
     model = Gmm(settings, mixtures, standard, best.fit(EVERY_ROW))
     note = "The mixtures were fitted on all of them, which flatters a small set a good deal."
     return Learnt(model, best.logits, History(chosen=best.choice), note)

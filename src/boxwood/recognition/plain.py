@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from boxwood.learning.neighbours import Neighbours, neighbour_candidates
 from boxwood.learning.selection import EVERY_ROW, Candidate, Labelled
 from boxwood.media.pictures import Rgb
 from boxwood.model.examples import Examples, Learnt
-from boxwood.model.family import Deadline, Hardware, History, Job
+from boxwood.model.family import Hardware, History, Job
 from boxwood.recognition import settings as kinds
 
 
@@ -42,13 +43,18 @@ def _lengths(settings: kinds.WholeSettings) -> list[int]:
 def train(examples: Examples, settings: kinds.WholeSettings, job: Job) -> Learnt:
     usual = int(np.median([max(sample.width, sample.height) for sample in examples.data]))
     settings = replace(settings, size=settings.size or min(max(usual, 16), 64))
+    return examples.within_deadline(
+        partial(_parts, settings=settings), partial(_fit, settings), job
+    )
+
+
+def _fit(settings: kinds.WholeSettings, examples: Examples, job: Job) -> Learnt:
     lengths = _lengths(settings)
     data = examples.labelled(examples.each(lambda rgb: np.concatenate(_parts(rgb, settings)), job))
     spreads = np.add.reduceat(data.samples.var(axis=0), np.cumsum([0, *lengths[:-1]])) ** 0.5
     scales = np.repeat(1 / np.maximum(spreads, 1e-3), lengths).astype(np.float32)
     candidates = _candidates(data._replace(samples=data.samples * scales), settings, job)
-    is_paid_for = isinstance(settings, kinds.KnnSettings)  # once the first is, so are all
-    best = examples.best(candidates, replace(job, deadline=Deadline()) if is_paid_for else job)
+    best = examples.best(candidates)
     return Learnt(
         Plain(settings, scales, best.fit(EVERY_ROW)), best.logits, History(chosen=best.choice)
     )
@@ -57,17 +63,18 @@ def train(examples: Examples, settings: kinds.WholeSettings, job: Job) -> Learnt
 def _candidates(
     data: Labelled, settings: kinds.WholeSettings, job: Job
 ) -> Iterator[Candidate[Any]]:
+    layers = partial(layer_candidates, seconds_left=lambda: job.deadline.left)
     match settings:
         case kinds.KnnSettings(distance=distance):
             return neighbour_candidates(
                 data, (int(distance[1]),) if distance else (1, 2), job.threads
             )
         case kinds.MlpSettings(hidden=hidden):
-            return layer_candidates("mlp", data, job.seed, hidden=hidden)
+            return layers("mlp", data, job.seed, hidden=hidden)
         case kinds.SvmSettings(penalty=penalty):
-            return layer_candidates("svm", data, job.seed, penalty=penalty)
+            return layers("svm", data, job.seed, penalty=penalty)
     assert isinstance(settings, kinds.SoftmaxSettings)
-    return layer_candidates("softmax", data, job.seed, penalty=settings.penalty)
+    return layers("softmax", data, job.seed, penalty=settings.penalty)
 
 
 def load(

@@ -1,6 +1,8 @@
 """Training in stages, each on the false alarms of the one before."""
 
 import logging
+import math
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -10,11 +12,13 @@ import numpy as np
 from boxwood.data.album import CACHE_BYTES, Album
 from boxwood.data.dataset import Dataset
 from boxwood.data.handedness import may_mirror
+from boxwood.data.names import some
 from boxwood.errors import DataError
 from boxwood.features.pyramid import STEPS_PER_OCTAVE, Pyramid, fit_lambdas
 from boxwood.features.resampling import Bytes
 from boxwood.machine.threads import ordered_map
 from boxwood.model.family import Deadline, Job
+from boxwood.model.timing import calibration_images, seconds_to_search
 from boxwood.sliding.detector import Classifier, SlidingDetector, Spotter, tiling_for
 from boxwood.sliding.mining import Scene
 from boxwood.sliding.planning import plan_search
@@ -33,6 +37,9 @@ _POSITIVE_FRAMES = 0.25  # frames' worth of pixels that are searched, at most, f
 _NEGATIVE_FRAMES = 0.07
 _PER_VIEW = 25  # hard negatives
 _FALSE_ALARMS = 2.0  # a picture, that the finished detector still reports
+_FEWEST_FALSE_POSITIVES = 8  # that set the rejection thresholds, however few images were sampled
+_VALIDATING = 0.4  # of the time, at most, that is saved for validating the finished detector
+_GRACE = 5.0  # seconds by which a very short training may overrun to get any samples at all
 
 
 class Learner(Protocol):
@@ -76,37 +83,59 @@ def train_sliding(
     train: Dataset, val: Dataset, settings: SlidingSettings, job: Job, learner: Learner
 ) -> SlidingDetector:
     """Plan the windows, then alternate between looking for false alarms and learning."""
+    most_saved = _VALIDATING * job.deadline.left
     tour, held_out, octave = _tours(train, val, settings, job, learner)
     search = tour.search
     vector_bytes = sum(window.feature_count(search.planes) for window in search.windows)
     quota = max(min(settings.samples, SAMPLE_BYTES // vector_bytes // (1 + _KEPT_STAGES)), 1)
-    pupils = _pupils(tour, quota, train, job.deadline.share(0.2))
+    pupils = _pupils(tour, quota, train, job.deadline)
     search = replace(search, windows=tuple(pupil.window for pupil in pupils))
     backgrounds = [p for p in tour.pieces if not (p.sample.is_crop and len(p.truth))]
     tour = replace(tour, search=search, pieces=backgrounds or tour.pieces)
 
+    def detector(classifiers: list[Classifier]) -> SlidingDetector:
+        full = search.shifted(octave * STEPS_PER_OCTAVE)
+        spotters = tuple(
+            Spotter(one, p.refiner) for one, p in zip(classifiers, pupils, strict=True)
+        )
+        tile = tiling_for(full, settings.tile).side
+        return SlidingDetector(full, spotters, replace(settings, mirror=tour.mirror, tile=tile))
+
+    end, finished = job.deadline, None
     for left in reversed(range(settings.stages)):
-        title = f"Stage {settings.stages - left} of {settings.stages}"
-        deadline = job.deadline.share(1 / (1.5 ** np.arange(left + 1)).sum())  # later ones get more
-        _mine(tour, pupils, quota, deadline.share(0.4), f"{title}: mining negatives")
+        started, title = time.monotonic(), f"Stage {settings.stages - left} of {settings.stages}"
+        deadline = end.share(1 / (1.5 ** np.arange(left + 1)).sum())  # later ones get more
+        _mine(tour, pupils, quota, deadline.share(0.35), f"{title}: mining negatives")
         if not all(any(map(len, pupil.negatives)) for pupil in pupils):
             raise DataError(
-                f"{train.root}: the pictures show no background apart from their objects. "
-                "Add a folder of pictures without objects, with --negatives."
+                f"{train.root}: the images show no background apart from their objects. "
+                "Add a folder of images without objects, with --negatives."
             )
-        fitted = []
+        fitting, fitted = deadline.share(0.75), []
         for n, pupil in enumerate(pupils):
-            share = deadline.share(0.9 / (len(pupils) - n))
+            if finished and end.passed:
+                return finished
+            share = fitting.share(1 / (len(pupils) - n))
             fitted.append(learner.fit(pupil.positives, pupil.negatives, left, share))
-        if not left or job.deadline.passed:
-            _prune(replace(held_out, search=search), 32, _FALSE_ALARMS, pupils, fitted, learner)
+        if not left:
             break
-        _prune(tour, 8, _PER_VIEW, pupils, fitted, learner)
-
-    search = search.shifted(octave * STEPS_PER_OCTAVE)
-    spotters = tuple(Spotter(p.classifier, p.refiner) for p in pupils if p.classifier)
-    tile = tiling_for(search, settings.tile).side
-    return SlidingDetector(search, spotters, replace(settings, mirror=tour.mirror, tile=tile))
+        sampled = _best_windows(tour, 8, _PER_VIEW, fitted, deadline)
+        pruned = _pruned(learner, fitted, sampled, _PER_VIEW)
+        for pupil, classifier in zip(pupils, pruned, strict=True):
+            pupil.classifier = classifier
+        if end.left < math.inf:
+            # With many classes even the shortest stage is long, so this one may be the last.
+            finished = detector(_pruned(learner, fitted, sampled, _FALSE_ALARMS))
+            images = calibration_images(train, val)
+            needed = seconds_to_search(finished, images, job.threads)
+            end = job.deadline.less(min(needed, most_saved))
+            if end.left < time.monotonic() - started:
+                log.warning("There was time only for %s. Give more --minutes.", title.lower())
+                break
+    if finished and end.passed:
+        return finished
+    sampled = _best_windows(replace(held_out, search=search), 32, _FALSE_ALARMS, fitted, end)
+    return detector(_pruned(learner, fitted, sampled, _FALSE_ALARMS))
 
 
 def _tours(
@@ -146,6 +175,8 @@ def _pupils(tour: Tour, quota: int, data: Dataset, deadline: Deadline) -> list[_
     count = max(tour.visits_for(_POSITIVE_FRAMES * quota, most_rounds=16), len(showing))
 
     def pick(scene: Scene, n: int, rng: np.random.Generator) -> Harvest:
+        if windows[n].label not in scene.labels:
+            return ()
         return scene.positives(windows[n]), *scene.near_misses(windows[n], rng)
 
     def enrol(window: Window, harvest: Harvest) -> _Pupil:
@@ -153,15 +184,17 @@ def _pupils(tour: Tour, quota: int, data: Dataset, deadline: Deadline) -> list[_
         refiner = Refiner.fitted(window, planes, near, offsets) if len(near) else None
         return _Pupil(window, positives, refiner)
 
-    harvests = tour.gather(pick, count, quota, deadline, "Collecting objects")
-    fed = [pair for pair in zip(windows, harvests, strict=True) if len(pair[1][0])]
+    latest = Deadline.within(max(0.4 * deadline.left, _GRACE))
+    harvests = tour.gather(pick, count, quota, deadline.share(0.2), latest, "Collecting objects")
+    fed = [(w, own) for w, own in zip(windows, harvests, strict=True) if own and len(own[0])]
     cause = "the boxes are too small, or too unlike each other in shape, for a sliding window"
-    if deadline.passed:
-        cause = "--minutes ran out before a picture with such objects came up"
+    if latest.passed:
+        cause = "--minutes ran out before an image with such objects came up"
     if not fed:
         raise DataError(f"{data.root}: {cause}. Objects need about 6 pixels a side or more.")
-    for label in {w.label for w in windows} - {w.label for w, _ in fed}:
-        log.warning("Not learnt: %s, because %s.", data.classes[label], cause)
+    if unfed := {w.label for w in windows} - {w.label for w, _ in fed}:
+        names = [data.classes[label] for label in sorted(unfed)]
+        log.warning("Not learnt: %s, because %s.", some(names), cause)
     return list(ordered_map(lambda pair: enrol(*pair), fed, tour.threads))
 
 
@@ -175,29 +208,38 @@ def _mine(tour: Tour, pupils: list[_Pupil], quota: int, deadline: Deadline, doin
         return (scene.random_negatives(window, 2 * _PER_VIEW, rng),)
 
     count = max(tour.visits_for(_NEGATIVE_FRAMES * quota, most_rounds=32), len(tour.pieces))
-    for pupil, (new,) in zip(pupils, tour.gather(pick, count, quota, deadline, doing), strict=True):
+    # Only the first stage must find negatives for every window.
+    latest = deadline if pupils[0].classifier else Deadline.within(max(deadline.left, _GRACE))
+    harvests = tour.gather(pick, count, quota, deadline, latest, doing)
+    for pupil, (new,) in zip(pupils, harvests, strict=True):
         pupil.take(new, _KEPT_STAGES * quota)
 
 
-def _prune(
-    tour: Tour,
-    frames: float,
-    false_alarms: float,
-    pupils: list[_Pupil],
-    fitted: list[Classifier],
-    learner: Learner,
-) -> None:
-    """Give each pupil its classifier, pruned to pass this many false alarms in a picture."""
+def _best_windows(
+    tour: Tour, frames: float, false_positives: float, fitted: list[Classifier], deadline: Deadline
+) -> list[list[tuple[int, Bytes]]]:
+    """For each sampled view and each classifier: its count of objects, and its best windows."""
 
     def best_in(scene: Scene) -> list[tuple[int, Bytes]]:
-        return [
-            (objects, scene.detections(window, classifier, round(2 * objects + 4 * false_alarms)))
-            for window, classifier in zip(tour.search.windows, fitted, strict=True)
-            for objects in [len(scene.objects(window))]
-        ]
+        rows = []
+        for window, classifier in zip(tour.search.windows, fitted, strict=True):
+            objects = len(scene.objects(window))
+            most = round(2 * objects + 4 * false_positives)
+            rows.append((objects, scene.detections(window, classifier, most)))
+        return rows
 
-    by_scene = tour.sample(best_in, frames)
-    for pupil, classifier, own in zip(pupils, fitted, zip(*by_scene, strict=True), strict=True):
+    return tour.sample(best_in, frames, deadline)
+
+
+def _pruned(
+    learner: Learner,
+    fitted: list[Classifier],
+    sampled: list[list[tuple[int, Bytes]]],
+    false_positives: float,
+) -> list[Classifier]:
+    """The classifiers, pruned to pass this many false positives in an image."""
+    allowed, pruned = max(round(false_positives * len(sampled)), _FEWEST_FALSE_POSITIVES), []
+    for classifier, own in zip(fitted, zip(*sampled, strict=True), strict=True):
         objects, best = zip(*own, strict=True)
-        allowed = round(false_alarms * len(by_scene))
-        pupil.classifier = learner.prune(classifier, np.concatenate(best), sum(objects), allowed)
+        pruned.append(learner.prune(classifier, np.concatenate(best), sum(objects), allowed))
+    return pruned

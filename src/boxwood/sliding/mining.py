@@ -5,6 +5,7 @@ borders and rounding as detection.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,9 +27,10 @@ _BACKGROUND_BELOW = 0.45  # IoU
 _SAME_SPOT = 0.5  # IoU
 _INSIDE_REGION = 0.25  # of a window's area
 _NEAR = 0.1  # the spread of near misses, in the units of `boxes.offsets_to`
+_ALL_CANDIDATES, _FEWEST_CANDIDATES = 200_000, 1000  # places in a view: of all windows, and of one
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Scene:
     """A view and its pyramid."""
 
@@ -36,8 +38,15 @@ class Scene:
     search: Search
     pyramid: Pyramid
 
+    @cached_property
+    def labels(self) -> set[int]:
+        """The classes that it shows."""
+        return set(self.view.truth.labels[self.view.truth.counted].tolist())
+
     def objects(self, window: Window) -> Boxes:
         """(N, 4) those of its class that no other window's shape suits better."""
+        if window.label not in self.labels:
+            return np.empty((0, 4))
         truth = self.view.truth
         boxes = truth.boxes[truth.counted & (truth.labels == window.label)]
         rivals = [other for other in self.search.windows if other.label == window.label]
@@ -78,7 +87,7 @@ class Scene:
     def hard_negatives(self, window: Window, classifier: Classifier, most: int) -> Bytes:
         """(N, F) the classifier's worst false alarms, badly placed windows among them."""
         places, scores = scan(classifier, window, self.pyramid, self.runs(window))
-        top = _top(scores, 200 * most)
+        top = _top(scores, self._candidates(200 * most))
         top = top[self._is_background(window, places[top])]
         return window.features(self.pyramid, self._peaks(window, places[top], scores[top], most))
 
@@ -86,6 +95,10 @@ class Scene:
         """(N, F) the classifier's best windows, true or false."""
         found = scan(classifier, window, self.pyramid, self.runs(window))
         return window.features(self.pyramid, self._peaks(window, *found, most))
+
+    def _candidates(self, wanted: int) -> int:
+        """How many of one window's best places to examine: fewer where there are many classes."""
+        return min(wanted, max(_ALL_CANDIDATES // len(self.search.windows), _FEWEST_CANDIDATES))
 
     def _boxes(self, window: Window, places: Ints) -> Boxes:
         return geometry.clip(window.boxes(self.pyramid, places), *self.view.size)
@@ -99,7 +112,7 @@ class Scene:
 
     def _peaks(self, window: Window, places: Ints, scores: Floats, most: int) -> Ints:
         """The best of `places`, each for a different spot."""
-        top = _top(scores, 100 * most)
+        top = _top(scores, self._candidates(100 * most))
         boxes = window.boxes(self.pyramid, places[top])
         return places[top[survivors(boxes, scores[top].astype(float), _SAME_SPOT)[:most]]]
 

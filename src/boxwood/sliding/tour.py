@@ -28,7 +28,6 @@ Harvest = tuple[NDArray[Any], ...]  # arrays with a row a sample
 _FRAME = 640 * 480  # pixels: the unit in which work is budgeted
 _CROP_MARGIN = 8  # pixels
 _SCALE, _ASPECT = 0.45, 0.05  # how far a view departs from its picture, as powers of two
-_OVERTIME = 32  # visits that may pass a deadline, for a window that has no sample yet
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,10 +47,16 @@ class Tour:
         pixels /= 4.0 ** nearest_octave(self.search.first_step)
         return min(math.ceil(frames * _FRAME / pixels), most_rounds * len(self.pieces))
 
-    def sample(self, look: Callable[[Scene], Result], frames: float) -> list[Result]:
-        """What `look` makes of this many frames' worth of visits."""
-        count = min(self.visits_for(frames, most_rounds=8), 1000)
-        return list(self._visit(lambda scene, _: look(scene), count, "Sampling pictures"))
+    def sample(
+        self, look: Callable[[Scene], Result], frames: float, deadline: Deadline
+    ) -> list[Result]:
+        """What `look` makes of this many frames' worth of visits, or fewer if time runs out."""
+        count, results = min(self.visits_for(frames, most_rounds=8), 1000), []
+        for result in self._visit(lambda scene, _: look(scene), count, "Sampling images"):
+            results.append(result)
+            if deadline.passed:
+                break
+        return results
 
     def gather(
         self,
@@ -59,9 +64,14 @@ class Tour:
         count: int,
         quota: int,
         deadline: Deadline,
+        latest: Deadline,
         doing: str,
     ) -> list[Harvest]:
-        """For each window, what `pick` gives until its first array has `quota` rows."""
+        """For each window, what `pick` gives until its first array has `quota` rows.
+
+        It ends at `deadline`, or at `latest` while some window has no sample. `pick` may give no
+        arrays for a scene, and a window that it never gives any has none.
+        """
         windows = range(len(self.search.windows))
         batches: list[list[Harvest]] = [[] for _ in windows]
         have = np.zeros(len(windows), int)
@@ -70,11 +80,12 @@ class Tour:
             own = rng.spawn(len(windows))
             return {n: pick(scene, n, own[n]) for n in windows if have[n] < quota}
 
-        for visit, picked in enumerate(self._visit(look, count, doing)):
+        for picked in self._visit(look, count, doing):
             for n in np.flatnonzero(have < quota).tolist():
-                batches[n].append(tuple(part[: quota - have[n]] for part in picked[n]))
-                have[n] += len(batches[n][-1][0])
-            if have.min() >= quota or (deadline.passed and (have.all() or visit >= _OVERTIME)):
+                if picked[n]:
+                    batches[n].append(tuple(part[: quota - have[n]] for part in picked[n]))
+                    have[n] += len(batches[n][-1][0])
+            if have.min() >= quota or (deadline if have.all() else latest).passed:
                 break
         return [tuple(map(np.concatenate, zip(*batches.pop(0), strict=True))) for _ in windows]
 

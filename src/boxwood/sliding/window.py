@@ -76,7 +76,7 @@ def gather(pyramid: Pyramid, places: Ints, offsets: Offsets) -> Bytes:
     return features
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=512)
 def _offsets(window: "Window", planes: int, pitch: int) -> Offsets:
     apart = window.spacing
     row, plane, column = np.ogrid[: window.rows : apart, :planes, : window.columns : apart]

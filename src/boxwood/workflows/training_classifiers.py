@@ -55,9 +55,10 @@ def train_classifier(
     groups = families(learnt, prints)
     folds = folds_of(labels, groups, 5 if len(labels) < _MANY else 3, job.seed)
     log.info("Training on %d pictures of %d classes.", len(learnt), len(learnt.classes))
+    learning = replace(job, deadline=job.deadline.share(0.95))  # the rest is for calibration
     with limited_to(1):
         recogniser, logits, history, note = method.classifying.train(
-            Examples(learnt, labels, folds), settings, job
+            Examples(learnt, labels, folds, len(given or ())), settings, learning
         )
         unseen = ~np.isnan(logits[:, 0])
         fits = calibrate_classes(logits[unseen], labels[unseen])
@@ -75,8 +76,8 @@ def train_classifier(
     scores = replace(scores, notes=tuple(filter(None, [history.cut_short, *scores.notes])))
     if job.deadline.left < -5:
         log.warning(
-            "This took %.0f s more than --minutes gave, since every picture must be described "
-            "once. Only the first settings were tried.",
+            "This took %.0f s more than --minutes gave, which was too little to read every image "
+            "and learn from two of each class.",
             -job.deadline.left,
         )
     training = facts_of(learnt, job, history, started)

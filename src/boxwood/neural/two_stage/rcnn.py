@@ -5,6 +5,7 @@ softmax, whose layer is then replaced by SVMs and by ridge regressions of the bo
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -22,6 +23,7 @@ from boxwood.learning.ridge import fit_ridge
 from boxwood.machine.devices import seeded, using_cores
 from boxwood.machine.progress import track
 from boxwood.model.family import History, Job
+from boxwood.model.timing import calibration_images, seconds_to_search
 from boxwood.neural.finder import NetworkFinder, load_network
 from boxwood.neural.network import Network, Plan
 from boxwood.neural.parts import coding
@@ -98,10 +100,13 @@ def train(
     if history.cut_short:  # the softmax serves
         return lesson.finder, history
     try:
+        deadline = job.deadline
+        if deadline.left < math.inf:
+            lesson.finder.network.eval()
+            needed = seconds_to_search(lesson.finder, calibration_images(train, val), job.threads)
+            deadline = deadline.less(min(needed, deadline.left / 2))
         with seeded(job.seed), using_cores(job.threads), torch.no_grad():
-            _fit_last_layers(
-                lesson, len(train.classes), replace(job, deadline=job.deadline.share(0.8))
-            )
+            _fit_last_layers(lesson, len(train.classes), replace(job, deadline=deadline))
     except KeyboardInterrupt:
         if not history.curve:
             raise
@@ -125,7 +130,7 @@ def _fit_last_layers(lesson: Lesson, classes: int, job: Job) -> None:
     assert isinstance(network, Rcnn)
     svms = [MinedSvm(job.seed, classes) for _ in range(classes)]
     near: list[list[tuple[Tensor, Tensor]]] = [[] for _ in svms]  # features, and offsets to objects
-    for picture, own in _views(lesson, job):
+    for picture, own in _views(lesson, replace(job, deadline=job.deadline.share(0.8))):
         on_object = (box_iou(own.proposals, own.boxes) >= _REGRESSED_FROM).any(dim=1)
         regions = torch.cat(
             [own.boxes, own.proposals[on_object], own.proposals[~on_object][:_MINED]]
@@ -145,6 +150,8 @@ def _fit_last_layers(lesson: Lesson, classes: int, job: Job) -> None:
     weights, biases = network.classes.weight.flatten(1), network.classes.get_parameter("bias")
     slopes, intercepts = (p.view(classes, 4, -1) for p in network.offsets.parameters())
     for label, svm in enumerate(svms):
+        if job.deadline.passed and lesson.finder.settings.backbone_rate:
+            return  # the other classes keep their softmax outputs
         if fitted := svm.fitted():  # as a margin over the background, which `find` takes
             weights[label] = weights[-1] + weights.new_tensor(3 * fitted[0])
             biases[label] = biases[-1] + 3 * fitted[1]
