@@ -45,8 +45,10 @@ def affordable(
     """All of the images or, where `work` on them would pass the deadline, an even selection."""
     if deadline.left == math.inf or len(data) <= _FEWEST_IMAGES:
         return data
-    seconds = seconds_an_image(work, data.samples, threads)
-    count = max(int((deadline.left + _GRACE) / seconds), _FEWEST_IMAGES)
+    count, deadline = _FEWEST_IMAGES, Deadline(deadline.at + _GRACE)
+    if not deadline.passed:
+        seconds = seconds_an_image(work, data.samples, threads)
+        count = max(int(deadline.left / seconds), count)
     if count >= len(data):
         return data
     return data.subset(data.samples[n * len(data) // count] for n in range(count))

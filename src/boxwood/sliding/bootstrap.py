@@ -39,7 +39,6 @@ _PER_VIEW = 25  # hard negatives
 _FALSE_ALARMS = 2.0  # a picture, that the finished detector still reports
 _FEWEST_FALSE_POSITIVES = 8  # that set the rejection thresholds, however few images were sampled
 _VALIDATING = 0.4  # of the time, at most, that is saved for validating the finished detector
-_GRACE = 5.0  # seconds by which a very short training may overrun to get any samples at all
 
 
 class Learner(Protocol):
@@ -184,7 +183,7 @@ def _pupils(tour: Tour, quota: int, data: Dataset, deadline: Deadline) -> list[_
         refiner = Refiner.fitted(window, planes, near, offsets) if len(near) else None
         return _Pupil(window, positives, refiner)
 
-    latest = Deadline.within(max(0.4 * deadline.left, _GRACE))
+    latest = deadline.share(0.4)
     harvests = tour.gather(pick, count, quota, deadline.share(0.2), latest, "Collecting objects")
     fed = [(w, own) for w, own in zip(windows, harvests, strict=True) if own and len(own[0])]
     cause = "the boxes are too small, or too unlike each other in shape, for a sliding window"
@@ -209,7 +208,7 @@ def _mine(tour: Tour, pupils: list[_Pupil], quota: int, deadline: Deadline, doin
 
     count = max(tour.visits_for(_NEGATIVE_FRAMES * quota, most_rounds=32), len(tour.pieces))
     # Only the first stage must find negatives for every window.
-    latest = deadline if pupils[0].classifier else Deadline.within(max(deadline.left, _GRACE))
+    latest = None if pupils[0].classifier else deadline
     harvests = tour.gather(pick, count, quota, deadline, latest, doing)
     for pupil, (new,) in zip(pupils, harvests, strict=True):
         pupil.take(new, _KEPT_STAGES * quota)

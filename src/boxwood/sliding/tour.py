@@ -28,6 +28,7 @@ Harvest = tuple[NDArray[Any], ...]  # arrays with a row a sample
 _FRAME = 640 * 480  # pixels: the unit in which work is budgeted
 _CROP_MARGIN = 8  # pixels
 _SCALE, _ASPECT = 0.45, 0.05  # how far a view departs from its picture, as powers of two
+_FEWEST_VISITS = 32  # however late it is, for a window that has no sample yet
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -64,13 +65,14 @@ class Tour:
         count: int,
         quota: int,
         deadline: Deadline,
-        latest: Deadline,
+        latest: Deadline | None,
         doing: str,
     ) -> list[Harvest]:
         """For each window, what `pick` gives until its first array has `quota` rows.
 
-        It ends at `deadline`, or at `latest` while some window has no sample. `pick` may give no
-        arrays for a scene, and a window that it never gives any has none.
+        It ends at `deadline`. With `latest`, it goes on until then, and for a few visits at least,
+        while some window has no sample. `pick` may give no arrays for a scene, and a window that
+        it never gives any has none.
         """
         windows = range(len(self.search.windows))
         batches: list[list[Harvest]] = [[] for _ in windows]
@@ -80,12 +82,13 @@ class Tour:
             own = rng.spawn(len(windows))
             return {n: pick(scene, n, own[n]) for n in windows if have[n] < quota}
 
-        for picked in self._visit(look, count, doing):
+        for visit, picked in enumerate(self._visit(look, count, doing)):
             for n in np.flatnonzero(have < quota).tolist():
                 if picked[n]:
                     batches[n].append(tuple(part[: quota - have[n]] for part in picked[n]))
                     have[n] += len(batches[n][-1][0])
-            if have.min() >= quota or (deadline if have.all() else latest).passed:
+            is_waiting = latest and not have.all() and (visit < _FEWEST_VISITS or not latest.passed)
+            if have.min() >= quota or (deadline.passed and not is_waiting):
                 break
         return [tuple(map(np.concatenate, zip(*batches.pop(0), strict=True))) for _ in windows]
 
