@@ -161,7 +161,8 @@ def test_older_deformable_detr_configurations(tmp_path, monkeypatch, levels, sta
     backbone = {"model_type": "timm_backbone", "backbone": "test_resnet", "out_indices": stages}
     sizes = tiny("Detr") | {"backbone_config": backbone, "num_feature_levels": levels}
     sizes["decoder_layers"] = 2  # transformers cannot tie the heads of a single layer
-    config = transformers.DeformableDetrConfig(id2label=NAMES, **sizes)
+    torch.manual_seed(0)
+    config = transformers.DeformableDetrConfig(id2label={0: "disc", 1: "bar"}, **sizes)
     transformers.DeformableDetrForObjectDetection(config).save_pretrained(tmp_path)
     size = {"shortest_edge": 96, "longest_edge": 128}
     transformers.DeformableDetrImageProcessor(size=size).save_pretrained(tmp_path)
