@@ -1,5 +1,7 @@
 """Labels that are images themselves, and labels of a video's frames."""
 
+import shutil
+
 import av
 import numpy as np
 import pytest
@@ -108,6 +110,19 @@ def test_cvats_voc_export_has_its_masks_beside_the_xml(tmp_path):
     files |= {"JPEGImages/a.jpg": PICTURE, "labelmap.txt": "background:0,0,0::\nnut:9,0,0::"}
     save(lay_out(tmp_path, files) / "SegmentationClass/a.png", mask((9, 0, 0), (9, 0, 0)))
     assert objects(read_dataset(tmp_path)) == [(BOX, "nut"), (OTHER_BOX, "nut")]
+
+
+def test_penn_fudans_masks_alone_give_its_people(shared_data, tmp_path):
+    for folder, ending in [("PNGImages", ".png"), ("PedMasks", "_mask.png")]:
+        (tmp_path / folder).mkdir()
+        for number in range(1, 6):
+            name = f"FudanPed{number:05}{ending}"
+            shutil.copy(shared_data / "pennfudan" / folder / name, tmp_path / folder)
+    data = read_dataset(tmp_path, mask_values="instances")
+    drawn = read_dataset(shared_data / "pennfudan")
+    assert len(data) == 5
+    for sample in data:
+        np.testing.assert_array_equal(sample.truth.boxes, drawn.find(sample.name).truth.boxes)
 
 
 def write_video(path, count):

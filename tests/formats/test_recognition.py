@@ -40,6 +40,7 @@ def coco(name="a.jpg", classes=("cat",), **fields):
         ("train.csv", "image_id,PredictionString\nimg_1,cat 1 2 3 4\n"),
         ("export.ndjson", '{"data_row": {"external_id": "img_1.png"}}'),
         ("day/img_1.json", '{"asset": {}}'),
+        ("truth.csv", "image,label,confidence\nimg_1.png,cat,3\n"),
         ("labels.xlsx", "PK"),
         ("truth.txt", "cat img_1.png\ndog img_2.png\n"),
         ("ground_truth/img_1.png", PICTURE),
@@ -59,7 +60,8 @@ def test_unknown_labels_are_named_and_their_folders_are_not_classes(tmp_path, na
         ("first.txt", "day/img_1.png\nimg_2\n"),
         ("labels.txt", "day\nnight\n"),
         ("class_indices.json", '{"day": 0, "night": 1}'),
-        ("answers.csv", "file_name,class,score\nday/img_1.png,night,0.6\n"),
+        ("answers.csv", "file_name,class,probability\nday/img_1.png,night,0.6\n"),
+        ("answers.jsonl", '{"file_name": "day/img_1.png", "class": "night", "probability": 0.6}'),
     ],
 )
 def test_other_files_beside_class_folders_are_counted(tmp_path, name, text):
@@ -105,6 +107,7 @@ def test_a_key_alone_makes_no_format(tmp_path, text):
         ("vue%20d%C3%A9tail", "vue détail"),
         ("0a1b2c3d-my_photo_1", "My photo (1)"),
         ("a.v2.jpeg", "a.v2"),
+        ("a.dcm", "a"),
     ],
 )
 @pytest.mark.parametrize("format", ["yolo", "coco", "csv"])

@@ -410,7 +410,7 @@ def test_real_mot_labels_read_without_their_frames(shared_data):
 
 
 def test_visdrone_names_its_classes_and_ignored_regions(tmp_path):
-    rows = "10,20,20,20,1,4,0,0\n1,1,5,5,0,0,0,0,\n50,1,5,5,1,1,0,2\n"
+    rows = "10,20,20,20,1,4,0,0\n1,1,5,5,0,0,0,0,\n" + '"50.0","1","5","5","1","1","0","2"'
     for split in ("train", "test-dev"):
         files = {"annotations/a.txt": rows, "images/a.jpg": PICTURE}
         lay_out(tmp_path / f"VisDrone2019-DET-{split}", files)

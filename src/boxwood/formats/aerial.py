@@ -4,13 +4,17 @@ from pathlib import Path
 
 from boxwood.formats import shapes
 from boxwood.formats.draft import Draft
-from boxwood.formats.parsing import number
+from boxwood.formats.parsing import numbers
 from boxwood.formats.text_rows import read_text_rows
 from boxwood.formats.tree import Tree
 from boxwood.results import Mark
 
 _DOTA_ROW = r'^[ \t"]*(-?\d+([.,]\d+)?[ \t,;"]+){8}[^\W\d]'
-_VISDRONE_ROW = r'^[ \t"]*(-?\d+[ \t,;"]+){4}[01][ \t,;"]+(1[01]|\d)([ \t,;"]+[0-2]){2}[ \t,;"]*$'
+_NEXT = r'(\.0+)?[ \t,;"]+'
+_VISDRONE_ROW = (
+    r'^[ \t"]*(-?\d+(\.\d+)?[ \t,;"]+){4}'
+    rf"[01]{_NEXT}(1[01]|\d)({_NEXT}[0-2]){{2}}({_NEXT}|\.0+)?$"
+)
 _VISDRONE_CLASSES = (
     None,  # an ignored region
     "pedestrian",
@@ -38,7 +42,7 @@ def read_dota(draft: Draft, files: list[Path]) -> None:
 def _read_dota_row(draft: Draft, image: int, place: int, cells: list[str]) -> None:
     if len(cells) < 9:
         raise ValueError(f"has {len(cells)} values. A row is: 4 corners, class, difficult.")
-    shape = shapes.polygon([number(c, "the coordinate", decimal_comma=True) for c in cells[:8]])
+    shape = shapes.polygon(numbers(cells[:8], "the coordinate"))
     words, mark = cells[8:], Mark.OBJECT
     if len(words) > 1 and words[-1].isdecimal() and int(words.pop()):
         mark = Mark.DIFFICULT
@@ -59,7 +63,7 @@ def _read_visdrone_row(draft: Draft, image: int, place: int, cells: list[str]) -
             f"has {len(cells)} values. A row is: left, top, width, height, score, category, "
             "truncation, occlusion."
         )
-    left, top, width, height, score, category = (number(cell, "the value") for cell in cells[:6])
+    left, top, width, height, score, category = numbers(cells[:6], "the value")
     if category not in range(len(_VISDRONE_CLASSES)):
         raise ValueError(f"category {category:g} is not one of VisDrone's, 0 to 11. Correct it.")
     name = _VISDRONE_CLASSES[int(category)]

@@ -81,7 +81,8 @@ def build(draft: Draft, format: str, given: list[Path], *, strict: bool = True) 
     if draft.faults and strict:
         raise LabelError(_listing(f"{root}: the labels cannot be read as they are.", draft.faults))
     if strict and not any(len(s.truth) or s.label is not None for s in samples.values()):
-        lacking = "boxes" if samples else "usable pictures"
+        lacking = "classes" if draft.task == "classify" else "boxes"
+        lacking = lacking if samples else "usable pictures"
         headline = f"{root}: no {lacking} were found in its {format} labels. Check the export."
         raise DataError(_listing(headline, draft.problems))
     return Dataset(

@@ -83,6 +83,7 @@ def _names_images(table: Table, matcher: ImageMatcher) -> bool:
 
 
 def read(draft: Draft, files: list[Path]) -> None:
+    draft.task = "classify"
     for file in files:
         with draft.reading(file):
             table = peek(file)
@@ -137,12 +138,14 @@ def _class_column(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> st
     if named and table.file.name != "_classes.csv":
         return named
     are_flags = all(row.get(name, "?").lower() in _FLAGS for _, row in rows for name in columns)
-    if are_flags and len(columns) > 1 and table.file.suffix.lower() != ".jsonl":
+    # Beside class folders, a table of 0 and 1 may as well hold counts of objects.
+    has_class_folders = table.file.name != "_classes.csv" and bool(folders.find(draft.tree))
+    if are_flags and len(columns) > 1 and not (has_class_folders or table.file.suffix == ".jsonl"):
         return None
     if len(columns) != 1:
         raise LabelError(f"which of {some(columns, 20)} is the class? {_ANSWERS}")
     values = {row.get(columns[0]) for _, row in rows}
-    if len(values) == len(rows) > _FEW_ROWS or folders.find(draft.tree):
+    if len(values) == len(rows) > _FEW_ROWS or has_class_folders:
         raise LabelError(f"is its column {columns[0]} the class? {_ANSWERS}")
     return columns[0]
 

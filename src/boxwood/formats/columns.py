@@ -29,7 +29,7 @@ CLASS_COLUMNS = (
     *("categories", "classes", "name", "classid", "categoryid", "labelid", "target", "cls"),
 )
 SPLIT_COLUMNS = ("split", "subset", "dataset", "set")
-_SCORE_COLUMNS = ("score", "confidence", "conf", "detections")
+_SCORE_COLUMNS = ("score", "confidence", "conf", "probability", "detections")
 _SAMPLED_BYTES = 1 << 16
 
 

@@ -17,6 +17,12 @@ from boxwood.media.pictures import PICTURE_SUFFIXES
 _UPLOAD_PREFIX = re.compile(
     r"(?<![^/])([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}[-_]|[0-9a-f]{8}(-|__)|\d+__)(?=[^/]+$)"
 )
+# Labels may still have these endings after their images were converted.
+UNSUPPORTED_IMAGE_SUFFIXES = frozenset(
+    {".dcm", ".nii", ".psd", ".exr", ".jxl", ".jp2", ".tga", ".svg"}
+    | {".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"}
+)
+_EXTENSIONS = PICTURE_SUFFIXES | UNSUPPORTED_IMAGE_SUFFIXES | {".txt", ".npy", ".pdf"}
 _IMAGE_FOLDERS = ("images", "img", "jpegimages", "pngimages")
 
 
@@ -81,7 +87,7 @@ def _key(path: str) -> str:
     plain = unicodedata.normalize("NFC", unquote(path)).casefold().replace("\\", "/")
     folder, name = posixpath.split(plain)
     stem, suffix = posixpath.splitext(name)
-    while suffix in PICTURE_SUFFIXES or suffix == ".txt":
+    while suffix in _EXTENSIONS:
         name = stem
         stem, suffix = posixpath.splitext(name)
     name = re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))

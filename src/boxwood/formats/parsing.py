@@ -25,6 +25,7 @@ TITLE_ROWS = 20  # how far down a CSV header is looked for
 _SAMPLED_ROWS = 1000
 DELIMITERS = ",;\t|"
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+_SEPARATORS = re.compile(r'",|[;"]|,(?=\s|$)')
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
@@ -47,13 +48,24 @@ def number(text: str | None, what: str, *, decimal_comma: bool = False) -> float
     return value
 
 
+def numbers(cells: list[str], what: str) -> list[float]:
+    """`number` of each cell, where a comma is a decimal comma. Quick for plain cells."""
+    try:
+        values = [*map(float, cells)]
+        if math.isfinite(sum(values)):
+            return values
+    except ValueError:
+        pass
+    return [number(cell, what, decimal_comma=True) for cell in cells]
+
+
 def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(text) is not None
 
 
 def cells_of(line: str) -> list[str]:
     """The values of a row that should be parted by spaces, as a spreadsheet may have saved it."""
-    cells = re.sub(r'[;"]|,(?=\s|$)', " ", line).split()
+    cells = _SEPARATORS.sub(" ", line).split()
     if len(cells) < 5:  # commas part the values; otherwise they are decimal commas
         cells = " ".join(cells).replace(",", " ").split()
     return cells

@@ -11,10 +11,12 @@ NOTICE = "MODEL-LABELLED.md"
 
 def notices_for(label_files: Iterable[Path], tree: Tree) -> list[Path]:
     """Those that lie beside one of the label files, or in a folder above it."""
+    named = [file for file in tree.ending(NOTICE.lower()) if file.name.lower() == NOTICE.lower()]
+    if not named:
+        return []
     folders = {
         above for folder in {f.parent for f in label_files} for above in (folder, *folder.parents)
     }
-    named = (file for file in tree.ending(NOTICE.lower()) if file.name.lower() == NOTICE.lower())
     return [file for file in named if file.parent in folders]
 
 

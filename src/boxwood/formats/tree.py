@@ -43,7 +43,7 @@ class Tree:
         return [*self._pictures]
 
     def ending(self, *endings: str) -> list[Path]:
-        """Files whose names end in one of these lower-case texts."""
+        """Files other than images whose names end in one of these lower-case texts."""
         return [file for name, file in self._named if name.endswith(endings)]
 
     def folders_like(
@@ -74,7 +74,8 @@ class Tree:
 
     @cached_property
     def _named(self) -> list[tuple[str, Path]]:
-        return [(file.name.lower(), file) for file in self.files]
+        images = set(map(id, self._pictures))  # quicker than hashing paths
+        return [(file.name.lower(), file) for file in self.files if id(file) not in images]
 
 
 def pictures_near(folder: Path) -> Path | None:

@@ -4,9 +4,10 @@ import re
 from itertools import islice
 from pathlib import Path
 
-from boxwood.formats.columns import TABLE_SUFFIXES, is_image_name, peek
+from boxwood.formats.columns import TABLE_SUFFIXES, is_image_name
 from boxwood.formats.draft import Draft
 from boxwood.formats.mask_images import suspected_masks
+from boxwood.formats.matching import UNSUPPORTED_IMAGE_SUFFIXES
 from boxwood.formats.provenance import NOTICE
 from boxwood.formats.tree import Tree, ascii_start
 
@@ -16,8 +17,6 @@ _LABEL_FOLDERS = {"ann", "annotation", "annotations", "label", "labels", "labelt
 _SHAPE_WORDS = re.compile(r"\b(bbox|bndbox|x_?min|polygon|segmentation|shape_attributes)\b")
 _NOTES = re.compile(r"readme|licen[cs]e|copying|citation|changelog", re.IGNORECASE)
 _CLUTTER = ("thumbs.db", "desktop.ini", NOTICE.lower())
-_UNSUPPORTED_IMAGES = {".dcm", ".nii", ".psd", ".exr", ".jxl", ".jp2", ".tga", ".svg", ".avif"}
-_UNSUPPORTED_IMAGES |= {".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"}
 _SAMPLED_BYTES = 1 << 16
 _ENOUGH = 6  # label-like files, to name in a message
 
@@ -37,7 +36,7 @@ def _is_label_like(file: Path, image_names: set[str]) -> bool:
     if file.parent.name.lower() in _LABEL_FOLDERS:
         return True
     text = ascii_start(file, _SAMPLED_BYTES).decode().lower()
-    if re.search(r'"score"\s*:', text) or (suffix == ".csv" and _is_results(file)):
+    if _is_results(text):
         return False
     lines = [line.strip(" \t\"',;") for line in text.split("\n")]
     lines = [line for line in lines if line and not line.startswith("#")]
@@ -49,9 +48,9 @@ def _is_label_like(file: Path, image_names: set[str]) -> bool:
     return not words.isdisjoint(image_names) or _SHAPE_WORDS.search(text) is not None
 
 
-def _is_results(file: Path) -> bool:
-    table = peek(file)
-    return table is not None and table.has_scores
+def _is_results(text: str) -> bool:
+    """Whether it has the fields that `detect` or `classify` writes."""
+    return "file_name" in text and re.search(r"\b(score|probability)\b", text) is not None
 
 
 def _is_listed(line: str, image_names: set[str]) -> bool:
@@ -66,7 +65,7 @@ def unread_files(draft: Draft, given: list[Path]) -> list[Path]:
     used.update(map(str, draft.label_files))
     unread = [file for file in given if str(file) not in used and file.name.lower() not in _CLUTTER]
     for file in unread:
-        if file.suffix.lower() in _UNSUPPORTED_IMAGES and not is_image_name(file.name):
+        if file.suffix.lower() in UNSUPPORTED_IMAGE_SUFFIXES:
             message = "is of a type that Boxwood does not decode; left out. Save it as PNG."
             draft.note("unsupported image", file, "", message)
     return unread

@@ -124,16 +124,17 @@ def _add_region(draft: Draft, image: int, place: int, region: _Region, field: st
 
 
 def _shapes(draft: Draft, image: int, place: int, drawn: _Geometry) -> list[Shape]:
-    if drawn.name == "rect":
+    kind = drawn.name.strip().lower()
+    if kind == "rect":
         return [Shape((drawn.x, drawn.y, drawn.x + drawn.width, drawn.y + drawn.height))]
-    if drawn.name == "circle":
+    if kind == "circle":
         return [shapes.ellipse(drawn.cx, drawn.cy, drawn.r, drawn.r)]
-    if drawn.name == "ellipse":
+    if kind == "ellipse":
         return [shapes.ellipse(drawn.cx, drawn.cy, drawn.rx, drawn.ry, math.degrees(drawn.theta))]
-    if drawn.name == "polygon":
+    if kind == "polygon":
         points = zip(drawn.all_points_x, drawn.all_points_y, strict=True)
         return [shapes.polygon([value for point in points for value in point])]
-    if drawn.name == "point":
+    if kind == "point":
         return shapes.points(draft, image, place, (drawn.cx, drawn.cy))
-    shapes.skip(draft, image, place, drawn.name)
+    shapes.skip(draft, image, place, kind)
     return []

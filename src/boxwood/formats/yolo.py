@@ -15,7 +15,7 @@ from boxwood.errors import LabelError
 from boxwood.formats.coco import Category
 from boxwood.formats.draft import Draft, Entry, enclosing
 from boxwood.formats.matching import folder_split
-from boxwood.formats.parsing import number, read_json, read_yaml
+from boxwood.formats.parsing import numbers, read_json, read_yaml
 from boxwood.formats.text_rows import read_text_rows
 from boxwood.formats.tree import Tree, starts_like
 from boxwood.formats.yolo_rows import RowLayout, infer_layout
@@ -129,7 +129,7 @@ def _add_backgrounds(draft: Draft, images: list[Path]) -> None:
 def _read_row(
     project: _Project, layout: RowLayout, draft: Draft, picture: int, place: int, cells: list[str]
 ) -> None:
-    index, *values = (number(cell, "the value", decimal_comma=True) for cell in cells)
+    index, *values = numbers(cells, "the value")
     if len(values) < 4:
         raise ValueError(f"has {len(cells)} values. A box is: class x y width height.")
     values = layout.shape_values(values)

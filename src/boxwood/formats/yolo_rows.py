@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from boxwood.data.text import read_lines
 from boxwood.errors import LabelError
-from boxwood.formats.parsing import cells_of, number
+from boxwood.formats.parsing import cells_of, numbers
 
 _SAMPLED_FILES = 50
 _SAMPLED_ROWS = 10  # of each file
@@ -71,7 +71,7 @@ def _long_rows(files: list[Path]) -> list[list[float]]:
         with suppress(LabelError, ValueError):  # reported when the file is read
             for _, line in read_lines(file)[:_SAMPLED_ROWS]:
                 if len(cells := cells_of(line)) > 6:
-                    rows.append([number(cell, "", decimal_comma=True) for cell in cells[1:]])
+                    rows.append(numbers(cells[1:], "the value"))
     return rows
 
 
