@@ -5,6 +5,7 @@ from PIL import Image, ImageDraw
 
 import boxwood
 from boxwood.container import load_container, save_container
+from boxwood.errors import NothingLearntError
 
 CLASSES = ("disc", "bar")
 WIDTH, HEIGHT = 160, 96
@@ -119,6 +120,14 @@ def tiled(path):
     metadata["structure"]["plan"]["frame"] = {"width": 288, "height": 288}
     save_container(path.with_stem("tiled"), arrays, metadata)
     return boxwood.load(path.with_stem("tiled"), tile=480)
+
+
+def train_briefly(data, method, **options):
+    """A model from too few steps to be sure of learning anything."""
+    try:
+        return boxwood.train(data, method, **options)
+    except NothingLearntError as error:
+        return error.model
 
 
 def rows_of(found):

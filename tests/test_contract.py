@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from damage import DAMAGE, check_that_damage_is_refused
-from generated import CLASSES, QUICK, rows_of, scene
+from generated import CLASSES, QUICK, rows_of, scene, train_briefly
 
 import boxwood
 from boxwood.catalog import METHODS
@@ -69,8 +69,8 @@ def test_the_same_seed_gives_the_same_model(trained, shapes):
     method, first, threads, how = trained.method, trained, 2, QUICK[trained.method]
     if is_network(trained):
         threads, how = 1, how | {"steps": 2}
-        first = boxwood.train(shapes, method, threads=1, **how)
-    again = boxwood.train(shapes, method, threads=threads, **how)
+        first = train_briefly(shapes, method, threads=1, **how)
+    again = train_briefly(shapes, method, threads=threads, **how)
     np.testing.assert_equal(again.finder.export(), first.finder.export())
     assert again.card.calibrations == first.card.calibrations
 

@@ -88,7 +88,7 @@ def stage(run, shapes, portraits, model, network_file, monkeypatch):
     teacher = replace(model, card=replace(model.card, classes=("person", "car")))
 
     def briefly(budget, method, *rest):
-        short = replace(budget, minutes=None, steps=10) if method.is_network else budget
+        short = replace(budget, minutes=None, steps=60) if method.is_network else budget
         return job_for(short, method, *rest)
 
     def without_downloads(source, threads=None):

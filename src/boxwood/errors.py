@@ -1,6 +1,7 @@
 """Mistakes that a user can mend. Each message names the file, the cause and the remedy."""
 
 from pathlib import Path
+from typing import Any
 
 
 class BoxwoodError(Exception):
@@ -25,6 +26,14 @@ class DataError(BoxwoodError):
 
 class TrainingError(BoxwoodError):
     """A training that could not start, go on or be resumed."""
+
+
+class NothingLearntError(TrainingError):
+    """A training whose model does no better on the validation images than chance."""
+
+    def __init__(self, message: str, model: Any = None) -> None:
+        super().__init__(message)
+        self.model = model  # for looking into the cause
 
 
 class MissingExtraError(BoxwoodError, ImportError):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 import typer.main
-from generated import QUICK, TINY, as_options
+from generated import QUICK, TINY, as_options, train_briefly
 from PIL import Image
 from videos import write_scenes
 
@@ -144,7 +144,7 @@ def test_convert_by_force_deletes_nothing(type_in):
 
 def test_an_export_is_protected_from_other_outputs_and_from_damage(type_in, portraits):
     onnx = pytest.importorskip("onnx")
-    network = boxwood.train(portraits, "cnn", **QUICK["cnn"] | {"steps": 2, "size": 32})
+    network = train_briefly(portraits, "cnn", **QUICK["cnn"] | {"steps": 2, "size": 32})
     path = Path("m.onnx")
     path.write_text("another tool's")
     with pytest.raises(OutputError, match="force=True"):
@@ -264,7 +264,7 @@ def test_an_interrupted_network_exits_130_and_keeps_the_old_model(type_in, monke
         step(self)
 
     monkeypatch.setattr(trainer._Run, "step", interrupted_at_the_fifth)
-    options = " ".join(map(str, as_options(TINY | {"steps": 10})))
+    options = " ".join(map(str, as_options(TINY | {"steps": 60})))
     type_in(f"train data --method anchor-free {options} --out m.boxwood", status=130)
     assert boxwood.load("m.boxwood").method == "acf"
     assert boxwood.load("m-2.boxwood").card.training["interrupted"]

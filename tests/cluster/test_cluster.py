@@ -169,7 +169,7 @@ def test_a_local_cluster_keeps_to_loopback_by_itself(cluster, shapes):
         "-o",
         "calls",
     ]
-    train = ["-m", "boxwood", "train", shapes, *as_options(QUICK["anchor-free"] | {"steps": 2})]
+    train = ["-m", "boxwood", "train", shapes, *as_options(QUICK["anchor-free"] | {"steps": 60})]
     finish(cluster.start(*trace, sys.executable, *train, "--cluster", "local", env=bare))
     calls = re.findall(
         r'(\w+)\(.*(?:inet_addr\(|inet_pton\(AF_INET6, )"(.+?)"', Path("calls").read_text()

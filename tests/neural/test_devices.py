@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from generated import QUICK
+from generated import QUICK, train_briefly
 
 import boxwood
 from boxwood.errors import UsageError
@@ -59,7 +59,7 @@ def test_training_and_loading_leave_the_hosts_generators_alone(
     monkeypatch.setattr(torch.cuda, "manual_seed_all", gpu_seeds.append)
     monkeypatch.setattr(torch.mps, "manual_seed", gpu_seeds.append)
     data = portraits if method == "cnn" else shapes
-    boxwood.train(data, method, threads=1, **QUICK[method] | {"steps": 2}).save(tmp_path / "m")
+    train_briefly(data, method, threads=1, **QUICK[method] | {"steps": 2}).save(tmp_path / "m")
     boxwood.load(tmp_path / "m")
     np.testing.assert_equal(states(), before)
     assert not gpu_seeds

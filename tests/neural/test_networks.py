@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from generated import QUICK, TINY, ground, rows_of, scene, tiled
+from generated import QUICK, TINY, ground, rows_of, scene, tiled, train_briefly
 from PIL import Image
 from safetensors.torch import save_file
 
@@ -200,20 +200,20 @@ def test_weights_that_cannot_be_fetched_can_come_from_a_folder(shapes, tmp_path,
         boxwood.train(shapes, "anchor-free", **how)
     given = timm.create_model(TINY["backbone"]).state_dict()
     save_file(given, tmp_path / "model.safetensors")
-    boxwood.train(shapes, "anchor-free", weights=tmp_path, **how).save(tmp_path / "m.boxwood")
+    train_briefly(shapes, "anchor-free", weights=tmp_path, **how).save(tmp_path / "m.boxwood")
     (tmp_path / "model.safetensors").unlink()
     loaded = boxwood.load(tmp_path / "m.boxwood").finder.network.backbone.body.state_dict()
     assert torch.equal(loaded["layer4.0.conv1.weight"], given["layer4.0.conv1.weight"])
 
 
 def test_ctrl_c_saves_a_model_and_resume_finishes_it(run, shapes, monkeypatch):
-    command = ["train", shapes, "--out", "m.boxwood", "--steps", 6, "--json", *SETS]
+    command = ["train", shapes, "--out", "m.boxwood", "--steps", 60, "--json", *SETS]
     step = trainer._Run.step
     run(*command)
     earlier = Path("m.boxwood").read_bytes()
 
     def interrupted(self):
-        if self.state.step == 3:
+        if self.state.step == 30:
             raise KeyboardInterrupt
         step(self)
 
@@ -225,7 +225,7 @@ def test_ctrl_c_saves_a_model_and_resume_finishes_it(run, shapes, monkeypatch):
     assert "unfinished training" in run(*command, status=2).stderr
     resumed = run(*command, "--resume")
     assert "Resuming at 50%" in resumed.stderr
-    assert json.loads(resumed.stdout)["training"]["steps"] == 6
+    assert json.loads(resumed.stdout)["training"]["steps"] == 60
     assert "nothing to resume" in run(*command, "--resume", status=1).stderr
 
 
@@ -303,7 +303,7 @@ def test_a_released_model_on_misread_strides_opens_with_them(shapes, tmp_path, m
     with monkeypatch.context() as patch:
         patch.setattr(backbone, "_features_of", lambda *given: features_of(*given[:3], False))
         how = TINY | {"backbone": "dla46_c", "steps": 2, "threads": 1}
-        old = boxwood.train(shapes, "anchor-free", **how)
+        old = train_briefly(shapes, "anchor-free", **how)
     old.save(path)
     arrays, metadata = load_container(path)
     del metadata["structure"]["plan"]["measured_strides"]

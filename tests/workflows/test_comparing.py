@@ -60,14 +60,14 @@ def test_an_interrupted_network_is_resumed_and_not_taken_for_whole(compare, monk
     options = [
         "--methods",
         "anchor-free,acf",
-        *as_options(TINY | {"steps": 10}),
+        *as_options(TINY | {"steps": 60}),
         "--set",
         "acf.rate=0.2",
     ]
     compare(*options, status=130)
     assert not list(Path("out").glob("*.boxwood"))
     compare(*options)
-    assert len(steps) == 11
+    assert len(steps) == 61
     assert boxwood.load("out/acf.boxwood").settings.rate == 0.2
     assert not list(Path("out").glob("*.resume"))
 

@@ -1,14 +1,15 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
-from generated import QUICK, ground, rows_of, scene, write_shapes
+from generated import QUICK, as_options, ground, rows_of, scene, write_shapes
 from PIL import Image
 
 import boxwood
 from boxwood.data.dataset import Sample
-from boxwood.errors import DataError
+from boxwood.errors import DataError, NothingLearntError
 
 
 def train(data, **options):
@@ -93,3 +94,23 @@ def test_crops_train_with_whole_pictures_as_negatives(tmp_path):
     left, top, right, bottom = trained.detect(picture, threshold=0).boxes[0]
     assert x0 < (left + right) / 2 < x1
     assert y0 < (top + bottom) / 2 < y1
+
+
+def test_a_detector_that_learnt_nothing_fails_and_replaces_no_model(run, copy, model_file):
+    for labels in copy.glob("labels/val/*.txt"):
+        labels.write_text("0 0.03 0.05 0.04 0.06\n")  # where no image has an object
+    shutil.copy(model_file, "good.boxwood")
+    options = "--method", "acf", "--out", "good.boxwood", *as_options(QUICK["acf"])
+    assert "learnt nothing" in run("train", copy, *options, status=1).stderr
+    assert Path("good.boxwood").read_bytes() == model_file.read_bytes()
+    assert boxwood.load("good-2.boxwood").card.validation["ap50"] == 0
+
+
+def test_a_classifier_at_chance_fails(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        for number in range(6):
+            Image.new("RGB", (32, 32), "red").save(tmp_path / name / f"{number}.png")
+    with pytest.raises(NothingLearntError, match="accuracy is 0.500") as raised:
+        boxwood.train(tmp_path, "softmax", features="hue")
+    assert raised.value.model.classes == ("a", "b")

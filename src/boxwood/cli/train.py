@@ -6,7 +6,7 @@ from typer import Option
 from boxwood.cli import options
 from boxwood.cli.tables import say_scores
 from boxwood.cli.terminal import say, say_json
-from boxwood.errors import OutputError
+from boxwood.errors import NothingLearntError, OutputError
 
 if TYPE_CHECKING:
     from boxwood.model.trained import Model
@@ -51,7 +51,11 @@ def train(
     training = Training(chosen, settings, dataset, split, val, negatives)
     default = Path(f"{data.resolve().stem or 'model'}.boxwood")
     output = ModelOutput.plan(training, out, default, resume=resume, force=force)
-    model = training.run(budget, output.checkpoint, resume)
+    try:
+        model = training.run(budget, output.checkpoint, resume)
+    except NothingLearntError as error:
+        _say_model(error.model, output.save(error.model, has_failed=True), as_json)
+        raise
     try:
         path = output.save(model)
     except OutputError as error:

@@ -35,10 +35,11 @@ class ModelOutput:
             )
         return cls(path, checkpoint, force)
 
-    def save(self, model: Model) -> Path:
+    def save(self, model: Model, *, has_failed: bool = False) -> Path:
         """Save the model and return its path. The checkpoint stays until a whole one is there."""
         is_whole = "cut_short" not in model.card.training
-        path = self.path if is_whole else unused_name(self.path)  # it must not replace a whole one
+        may_replace = is_whole and not has_failed
+        path = self.path if may_replace else unused_name(self.path)
         save_or_rescue(path, partial(model.save, force=self.force))
         if is_whole and self.checkpoint:
             self.checkpoint.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from boxwood.catalog import Method, method_named
 from boxwood.container import CHECKPOINT
 from boxwood.data.dataset import Dataset
-from boxwood.errors import TrainingError, UsageError
+from boxwood.errors import NothingLearntError, TrainingError, UsageError
 from boxwood.machine.extras import is_installed, need
 from boxwood.machine.threads import thread_count
 from boxwood.model.classifier import Classifier
@@ -25,6 +25,7 @@ from boxwood.workflows.training_detectors import train_detector
 log = logging.getLogger(__name__)
 
 _MINUTES = 5.0  # for a network
+_LEAST_AP50 = 0.01
 _DEFAULTS = {"detect": ("boxes", "anchor-free", "acf"), "classify": ("class folders", "cnn", "bow")}
 
 
@@ -68,6 +69,9 @@ def train(
         cluster: A Ray cluster on which to train a network: "HOST:PORT", "auto" or "local".
         workers: How many share each batch there, with `threads` cores each; one a node by default.
         settings: Changes to the method's settings.
+
+    Raises:
+        NothingLearntError: If the model scores no better than chance. Its `model` is that model.
     """
     data = as_dataset(data)
     chosen, chosen_settings = choose_method(method, settings, data)
@@ -88,6 +92,25 @@ def choose_method(name: str, changes: Mapping[str, object], data: Dataset) -> tu
     need_task(data, method.task)
     need(method.extra, f"The method {method.name}")
     return method, changed(method.defaults, changes)
+
+
+def check_learnt(model: Detector | Classifier, data: Dataset) -> None:
+    """Refuse a model that scores no better than chance, unless it is known to be unfinished."""
+    scores = model.card.validation
+    if "cut_short" in model.card.training:
+        return
+    if isinstance(model, Detector):
+        is_useless, figure = scores["ap50"] < _LEAST_AP50, f"AP50 is {scores['ap50']:.3f}"
+    else:
+        accuracy = scores["balanced_accuracy"]
+        is_useless, figure = accuracy <= 1 / len(model.classes), f"accuracy is {accuracy:.3f}"
+    if is_useless:
+        raise NothingLearntError(
+            f"{data.root}: the {model.method} model learnt nothing: its validation {figure}. "
+            "Look at the labels with `boxwood check --report`, train for longer, or try another "
+            "method.",
+            model,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +164,11 @@ class Training:
     def run(
         self, budget: Budget, checkpoint: Path | None = None, resume: bool = False
     ) -> Detector | Classifier:
-        job = budget.job_for(self.method, checkpoint, resume)
+        model = self._anywhere(budget, budget.job_for(self.method, checkpoint, resume))
+        check_learnt(model, self.data)
+        return model
+
+    def _anywhere(self, budget: Budget, job: Job) -> Detector | Classifier:
         with connected(budget.cluster, budget.device) as cluster:
             if cluster is None:
                 return self._here(job)

@@ -17,7 +17,7 @@ from boxwood.model.detector import Detector
 from boxwood.settings import values_of
 from boxwood.storage import digest, replacing, save_or_rescue, writing
 from boxwood.workflows.dividing import Parts
-from boxwood.workflows.training import Budget, choose_method
+from boxwood.workflows.training import Budget, check_learnt, choose_method
 from boxwood.workflows.training_classifiers import train_classifier
 from boxwood.workflows.training_detectors import train_detector
 
@@ -144,6 +144,7 @@ class _Trainer:
             model = self._trained(entrant)
             if model.card.training.get("interrupted"):
                 raise KeyboardInterrupt  # its checkpoint is kept
+            check_learnt(model, self.parts.train)
             save_or_rescue(entrant.path, model.save)
             entrant.checkpoint.unlink(missing_ok=True)
         except BoxwoodError as error:
