@@ -111,6 +111,6 @@ def test_a_classifier_at_chance_fails(tmp_path):
         (tmp_path / name).mkdir()
         for number in range(6):
             Image.new("RGB", (32, 32), "red").save(tmp_path / name / f"{number}.png")
-    with pytest.raises(NothingLearntError, match="accuracy is 0.500") as raised:
+    with pytest.raises(NothingLearntError, match=r"accuracy is 0\.500") as raised:
         boxwood.train(tmp_path, "softmax", features="hue")
     assert raised.value.model.classes == ("a", "b")
