@@ -70,7 +70,7 @@ def test_a_student_learns_and_every_score_says_whose_labels_they_are(label, clip
 
 def test_the_doubtful_come_first_and_survive_label_studio(label, clip, model):
     scores = np.concatenate([model.detect(f.read()).scores for f in boxwood.read_video("clip.mp4")])
-    label("clip.mp4", "--threshold", np.median(scores))
+    label("clip.mp4", "--threshold", np.quantile(scores, 0.25))
     ours = boxwood.read_dataset("out")
     rows = list(csv.DictReader(Path("out/review.csv").read_text().splitlines()))
     unsure = [int(row["unsure"]) for row in rows]
