@@ -1,4 +1,4 @@
-"""Train through the command line on one thread, and score on test pictures.
+"""Train through the command line on one thread, and score on test images.
 
     python benchmarks/accuracy.py METHOD SET [--seeds N...] [--keep DIR] [options of `train`]
 
@@ -17,7 +17,7 @@ from statistics import fmean
 from common import DATA
 
 LISTS = DATA / "splits"
-SETS = {  # the folder, the pictures to train on, and those to score
+SETS = {  # the folder, the images to train on, and those to score
     "penn-fudan": (DATA / "pennfudan", LISTS / "penn.txt", LISTS / "fudan.txt"),
     "first120": (DATA / "pennfudan", LISTS / "first120.txt", LISTS / "last50.txt"),
     "bccd": (DATA / "bccd", "train", "test"),

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from common import frames, milliseconds
-from networks import test_pictures
+from networks import test_images
 
 import boxwood
 from boxwood.catalog import METHODS
@@ -19,8 +19,8 @@ if __name__ == "__main__":
     paths = {name: folder / f"{name}-first120-0.boxwood" for name in METHODS}
     models = {name: boxwood.load(p, threads=1) for name, p in paths.items() if p.exists()}
     times = milliseconds({name: m.detect for name, m in models.items()}, frames()[-4:], rounds=3)
-    data, points = test_pictures("first120"), {}
-    print("| Method | AP | AP50 | Training, s | ms a picture | MB |\n|---|---|---|---|---|---|")
+    data, points = test_images("first120"), {}
+    print("| Method | AP | AP50 | Training, s | ms an image | MB |\n|---|---|---|---|---|---|")
     for name, model in models.items():
         scores = boxwood.evaluate(model, data)
         seconds, size = model.card.training["seconds"], paths[name].stat().st_size / 1e6

@@ -1,8 +1,8 @@
-"""Classifiers, trained on one thread and scored on test pictures.
+"""Classifiers, trained on one thread and scored on test images.
 
     python benchmarks/classifying.py METHOD TASK... [KEY=VALUE...] [--no-test]
 
-TASK is scene15, caltech4, cifar10, rare (8 faces against the other 600 pictures), or a class of
+TASK is scene15, caltech4, cifar10, rare (8 faces against the other 600 images), or a class of
 caltech4, which is told from its backgrounds and then looked for in them. --no-test gives only the
 cross-validated score, by which defaults are chosen.
 """
@@ -23,8 +23,8 @@ import boxwood
 def cifar10(folder):
     with np.load(DATA / "cifar10" / "cifar10_subset.npz") as saved:
         for split in "train", "test":
-            pictures, names = saved[f"x_{split}"], saved["classes"][saved[f"y_{split}"]]
-            for n, (rgb, name) in enumerate(zip(pictures, names, strict=True)):
+            images, names = saved[f"x_{split}"], saved["classes"][saved[f"y_{split}"]]
+            for n, (rgb, name) in enumerate(zip(images, names, strict=True)):
                 (folder / split / name).mkdir(parents=True, exist_ok=True)
                 Image.fromarray(rgb).save(folder / split / name / f"{n}.png")
     return boxwood.read_dataset(folder)
@@ -51,7 +51,7 @@ def data_for(task, folder):
 
 
 def peaks_on_objects(model, data):
-    """Each test picture of the class is pasted over 30% of a background, at a random place."""
+    """Each test image of the class is pasted over 30% of a background, at a random place."""
     rng, test, hits = np.random.default_rng(0), data.split("test"), []
     for sample, ground in zip(*([s for s in test if s.label == n] for n in (1, 0)), strict=True):
         scene, thing = (

@@ -12,7 +12,7 @@ TOOLBOX = DATA / "oracles" / "reference_acf"
 
 
 def frames():
-    """Every 8th Penn-Fudan picture, the first 20, at 640 x 480 and already decoded."""
+    """Every 8th Penn-Fudan image, the first 20, at 640 x 480 and already decoded."""
     paths = sorted((DATA / "pennfudan" / "PNGImages").glob("*.png"))[::8][:20]
     bilinear = Image.Resampling.BILINEAR
     return [

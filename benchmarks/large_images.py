@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 import boxwood
-from boxwood import boxes as geometry
-from boxwood.workflows.demo_data import HEIGHT, WIDTH, write_demo_set
+from boxwood.data.demo_set import HEIGHT, WIDTH, write_demo_set
+from boxwood.structures import boxes as geometry
 
 
 def mosaic(samples, side, zoom, start):

@@ -1,6 +1,6 @@
-"""Time and memory to open a COCO set of 100,000 pictures and 1,000,000 boxes.
+"""Time and memory to open a COCO set of 100,000 images and 1,000,000 boxes.
 
-    python benchmarks/loading.py [PICTURES]
+    python benchmarks/loading.py [IMAGES]
 
 The aim is 15 s and 2 GB. Each file is opened by a fresh process. Needs Linux or macOS.
 """
@@ -17,11 +17,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-BOXES_A_PICTURE = 10
+BOXES_A_IMAGE = 10
 CORNERS = 28  # of a polygon: about 530 bytes an annotation, as in COCO's own training set
 
 
-def write_pictures(folder, count):
+def write_images(folder, count):
     """Hard links, so that every header is read without filling the disk."""
     folder.mkdir()
     for number in range(count):
@@ -35,7 +35,7 @@ def write_pictures(folder, count):
 def write_labels(path, count, polygons):
     rng = np.random.default_rng(0)
     shapes = []
-    for _ in range(997):  # a prime, so that no picture has one box twice
+    for _ in range(997):  # a prime, so that no image has one box twice
         box = rng.uniform([0, 0, 10, 10], [400, 300, 200, 150]).round(2)
         ring = (box[:2] + box[2:] * rng.random((CORNERS, 2))).round(2).ravel().tolist()
         fields = {"bbox": box.tolist(), "area": box[2] * box[3], "iscrowd": 0}
@@ -48,7 +48,7 @@ def write_labels(path, count, polygons):
     with path.open("w") as file:
         file.write(json.dumps({"images": images, "categories": categories})[:-1])
         file.write(', "annotations": [')
-        for n in range(count * BOXES_A_PICTURE):
+        for n in range(count * BOXES_A_IMAGE):
             ids = f'"id":{n},"image_id":{n * 7919 % count},"category_id":{n % 80}'
             file.write(f"{',' if n else ''}{{{ids},{shapes[n % len(shapes)]}")
         file.write("]}")
@@ -64,13 +64,13 @@ def measure(folder):
     gigabytes = peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
     boxes = sum(len(sample.truth) for sample in data)
     print(
-        f"{len(data)} pictures, {boxes} boxes: {cpu:.1f} s of CPU, {wall:.1f} s, {gigabytes:.2f} GB"
+        f"{len(data)} images, {boxes} boxes: {cpu:.1f} s of CPU, {wall:.1f} s, {gigabytes:.2f} GB"
     )
 
 
 def main(count):
     with tempfile.TemporaryDirectory() as temporary:
-        write_pictures(Path(temporary, "train2017"), count)
+        write_images(Path(temporary, "train2017"), count)
         labels = Path(temporary, "instances_train2017.json")
         for polygons in (False, True):
             write_labels(labels, count, polygons)

@@ -16,22 +16,22 @@ from accuracy import SETS
 from common import milliseconds
 
 import boxwood
-from boxwood.runtimes.onnx import Graph
+from boxwood.backends.onnx import Graph
 
 
-def test_pictures(name):
+def test_images(name):
     folder, _, test = SETS[name]
     return boxwood.read_dataset(folder).split(test)
 
 
 def export(name, *paths):
-    data = test_pictures(name)
-    pictures = [sample.read() for sample in data.samples[:6]]
+    data = test_images(name)
+    images = [sample.read() for sample in data.samples[:6]]
     for path in map(Path, paths):
         models = {"PyTorch": boxwood.load(path, threads=1)}
         boxwood.export(models["PyTorch"], path.with_suffix(".onnx"))
         models["ONNX"] = boxwood.load(path.with_suffix(".onnx"), threads=1)
-        times = milliseconds({key: one.detect for key, one in models.items()}, pictures, rounds=3)
+        times = milliseconds({key: one.detect for key, one in models.items()}, images, rounds=3)
         for key, model in models.items():
             print(
                 f"{path.stem} {key}: AP {boxwood.evaluate(model, data).ap:.4f}  {times[key]:.1f} ms"
@@ -40,8 +40,11 @@ def export(name, *paths):
 
 def yolo(ours, theirs):
     """Each graph alone. Ours also normalises and suppresses, which YOLO's leaves to its caller."""
-    finder, peer = boxwood.load(ours, threads=1).finder, Graph(Path(theirs).read_bytes()).session(1)
-    framed = [finder.frame.around(s.read())[0][None] for s in test_pictures("bccd").samples[:10]]
+    finder, peer = (
+        boxwood.load(ours, threads=1).backend,
+        Graph(Path(theirs).read_bytes()).session(1),
+    )
+    framed = [finder.frame.around(s.read())[0][None] for s in test_images("bccd").samples[:10]]
     floats = [np.ascontiguousarray(one.transpose(0, 3, 1, 2) / 255, np.float32) for one in framed]
     contenders = {
         "Boxwood": lambda n: finder.graph.session(1).run(None, {"picture": framed[n]}),
@@ -59,7 +62,7 @@ def torchvision(path):
 
     torch.set_num_threads(1)
     model = boxwood.load(path, threads=1)
-    settings, frame = model.settings, model.finder.network.plan.frame
+    settings, frame = model.settings, model.backend.network.plan.frame
 
     class Pyramid(torch.nn.Module):
         out_channels = settings.width
@@ -71,8 +74,8 @@ def torchvision(path):
             )
             self.fpn = FeaturePyramidNetwork(self.body.feature_info.channels(), settings.width)
 
-        def forward(self, pictures):
-            return self.fpn(dict(zip("012", self.body(pictures), strict=True)))
+        def forward(self, images):
+            return self.fpn(dict(zip("012", self.body(images), strict=True)))
 
     peer = detection.FasterRCNN(
         Pyramid(),
@@ -95,10 +98,8 @@ def torchvision(path):
     def run_peer(rgb):
         return peer([torch.tensor(rgb).permute(2, 0, 1) / 255])
 
-    pictures = [sample.read() for sample in test_pictures("bccd").samples[:6]]
-    show(
-        frame, milliseconds({"Boxwood": model.detect, "torchvision": run_peer}, pictures, rounds=6)
-    )
+    images = [sample.read() for sample in test_images("bccd").samples[:6]]
+    show(frame, milliseconds({"Boxwood": model.detect, "torchvision": run_peer}, images, rounds=6))
 
 
 def show(frame, times):

@@ -12,8 +12,8 @@ import numpy as np
 from common import DATA, frames, milliseconds
 
 import boxwood
-from boxwood.boxes import iou
 from boxwood.features.selective_search import selective_search
+from boxwood.structures.boxes import iou
 
 
 def opencv(rgb):
@@ -27,7 +27,7 @@ if __name__ == "__main__":
     overlaps, counts = [], []
     for sample in boxwood.read_dataset(DATA / (sys.argv[1:] or ["voc100"])[0]):
         boxes = selective_search(sample.read(), 2000)
-        overlaps += [*iou(sample.truth.boxes[sample.truth.counted], boxes).max(axis=1)]
+        overlaps += [*iou(sample.truth.boxes[sample.truth.is_object], boxes).max(axis=1)]
         counts.append(len(boxes))
     print(f"{np.mean(np.array(overlaps) >= 0.5):.3f} covered, by {np.mean(counts):.0f} boxes")
     cv2.setNumThreads(1)

@@ -1,4 +1,4 @@
-"""What a report adds to scoring: 5,000 pictures, 80 classes and 100 detections a picture."""
+"""What a report adds to scoring: 5,000 images, 80 classes and 100 detections an image."""
 
 import sys
 import tempfile
@@ -11,24 +11,24 @@ from PIL import Image
 import boxwood
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.metrics.bootstrap import intervals
-from boxwood.results import Detections, Truth
+from boxwood.structures.detections import Detections, Truth
 
-PICTURES, CLASSES, OBJECTS, DETECTIONS = 5000, 80, 7, 100
+IMAGES, CLASSES, OBJECTS, DETECTIONS = 5000, 80, 7, 100
 
 
 def generated(folder: Path) -> tuple[Dataset, dict[str, Detections]]:
     rng = np.random.default_rng(0)
-    picture = folder / "ground.jpg"
+    image = folder / "ground.jpg"
     Image.fromarray(rng.integers(256, size=(60, 80, 3), dtype=np.uint8)).resize((640, 480)).save(
-        picture
+        image
     )
     samples, found = [], {}
-    for number in range(PICTURES):
+    for number in range(IMAGES):
         corners = rng.uniform(0, 320, (DETECTIONS, 2))
         boxes = np.hstack([corners, corners + rng.uniform(30, 160, (DETECTIONS, 2))])
         labels = rng.integers(CLASSES, size=DETECTIONS)
         truth = Truth.of(boxes[:OBJECTS] + rng.normal(0, 5, (OBJECTS, 4)), labels[:OBJECTS])
-        samples.append(Sample(f"{number}.jpg", picture, 640, 480, truth))
+        samples.append(Sample(f"{number}.jpg", image, 640, 480, truth))
         scores = rng.beta(np.where(np.arange(DETECTIONS) < OBJECTS, 4, 0.5), 3)
         found[f"{number}.jpg"] = Detections(boxes, scores, labels)
     classes = tuple(f"class {label}" for label in range(CLASSES))

@@ -1,8 +1,8 @@
-"""How cost grows with pixels and with training pictures, and falls with threads.
+"""How cost grows with pixels and with training images, and falls with threads.
 
-    python benchmarks/scaling.py [pixels] [threads] [pictures] [network]
+    python benchmarks/scaling.py [pixels] [threads] [images] [network]
 
-`threads` needs two idle cores. `network` is the memory of `anchor-free` on ten times the pictures.
+`threads` needs two idle cores. `network` is the memory of `anchor-free` on ten times the images.
 """
 
 import sys
@@ -41,7 +41,7 @@ def threads(_):
 
 
 def repeated(folder, times):
-    """BCCD's training pictures this many times over, each copy a file of its own."""
+    """BCCD's training images this many times over, each copy a file of its own."""
     data, copy = boxwood.read_dataset(DATA / "bccd"), folder / f"bccd-{times}"
     for split, copies in ("train", times), ("val", 1):
         for part in "images", "labels":
@@ -49,9 +49,9 @@ def repeated(folder, times):
         for sample in data.split(split):
             boxes = sample.truth.boxes.reshape(-1, 2, 2) / (sample.width, sample.height)
             rows = np.c_[sample.truth.labels, boxes.mean(axis=1), boxes[:, 1] - boxes[:, 0]]
-            picture = Image.fromarray(sample.read())
+            image = Image.fromarray(sample.read())
             for name in (f"{n}-{sample.path.stem}" for n in range(copies)):
-                picture.save(copy / "images" / split / f"{name}.jpg", quality=92)
+                image.save(copy / "images" / split / f"{name}.jpg", quality=92)
                 np.savetxt(copy / "labels" / split / f"{name}.txt", rows, "%g")
     names = ", ".join(data.classes)
     (copy / "data.yaml").write_text(f"train: images/train\nval: images/val\nnames: [{names}]\n")
@@ -62,14 +62,14 @@ def cost(folder, times, *options):
     data = repeated(folder, times)
     _, used = run("train", data, "--out", folder / "model.boxwood", *options)
     seconds, gigabytes = used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e9
-    print(f"{205 * times} pictures, {' '.join(options)}: {seconds:.0f} CPU s, {gigabytes:.2f} GB")
+    print(f"{205 * times} images, {' '.join(options)}: {seconds:.0f} CPU s, {gigabytes:.2f} GB")
 
 
 if __name__ == "__main__":
     parts = {
         "pixels": pixels,
         "threads": threads,
-        "pictures": lambda folder: [cost(folder, n, "--method", "acf") for n in (1, 10)],
+        "images": lambda folder: [cost(folder, n, "--method", "acf") for n in (1, 10)],
         "network": lambda folder: cost(folder, 10, "--method", "anchor-free", "--minutes", "2"),
     }
     for name in sys.argv[1:] or parts:

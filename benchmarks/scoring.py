@@ -13,25 +13,25 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from boxwood.boxes import areas, around, sizes
 from boxwood.metrics import score
-from boxwood.results import Detections, Mark, Truth
+from boxwood.structures.boxes import areas, from_centres, sizes
+from boxwood.structures.detections import BoxFlag, Detections, Truth
 
-DETECTIONS = 100  # a picture
+DETECTIONS = 100  # an image
 FIGURES = [  # in pycocotools' order
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
     *("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"),
 ]
 
 
-def make_picture(rng, n_classes):
+def make_image(rng, n_classes):
     """Like COCO: about seven objects of three classes, with many loose detections around them."""
     count = 1 + rng.poisson(6)
     size = np.exp(rng.uniform(2.5, 5.5, (count, 1)) + rng.normal(0, 0.3, (count, 2)))
     truth = Truth.of(
-        around(rng.uniform(0, 640, (count, 2)), size),
+        from_centres(rng.uniform(0, 640, (count, 2)), size),
         rng.choice(rng.integers(n_classes, size=3), count),
-        np.where(rng.random(count) < 0.01, Mark.REGION, Mark.OBJECT),
+        np.where(rng.random(count) < 0.01, BoxFlag.REGION, BoxFlag.OBJECT),
     )
     source = rng.integers(count, size=DETECTIONS)
     error = rng.uniform(0.02, 0.5, DETECTIONS)
@@ -45,8 +45,8 @@ def make_picture(rng, n_classes):
 def as_coco(parts, n_classes, extra):
     """Truths or detections as pycocotools holds them; `extra` gives one row's other fields."""
     records = [
-        {"image_id": picture, "category_id": label, "bbox": box, "area": area, **extra(part, row)}
-        for picture, part in enumerate(parts)
+        {"image_id": image, "category_id": label, "bbox": box, "area": area, **extra(part, row)}
+        for image, part in enumerate(parts)
         for row, (label, box, area) in enumerate(
             zip(
                 part.labels.tolist(),
@@ -58,7 +58,7 @@ def as_coco(parts, n_classes, extra):
     ]
     coco = COCO()
     coco.dataset = {
-        "images": [{"id": picture} for picture in range(len(parts))],
+        "images": [{"id": image} for image in range(len(parts))],
         "categories": [{"id": label} for label in range(n_classes)],
         "annotations": [record | {"id": number} for number, record in enumerate(records, 1)],
     }
@@ -66,12 +66,14 @@ def as_coco(parts, n_classes, extra):
     return coco
 
 
-def race(pictures, n_classes, rounds):
+def race(images, n_classes, rounds):
     """Median CPU seconds of Boxwood and of pycocotools, and their largest disagreement."""
     rng = np.random.default_rng(0)
-    truths, found = zip(*(make_picture(rng, n_classes) for _ in range(pictures)), strict=True)
+    truths, found = zip(*(make_image(rng, n_classes) for _ in range(images)), strict=True)
     classes = [str(label) for label in range(n_classes)]
-    labelled = as_coco(truths, n_classes, lambda t, i: {"iscrowd": int(t.marks[i] == Mark.REGION)})
+    labelled = as_coco(
+        truths, n_classes, lambda t, i: {"iscrowd": int(t.flags[i] == BoxFlag.REGION)}
+    )
     results = as_coco(found, n_classes, lambda d, i: {"score": float(d.scores[i])})
     score(truths[:1], found[:1], classes)
 
@@ -93,13 +95,13 @@ def race(pictures, n_classes, rounds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pictures", type=int, default=5000)
+    parser.add_argument("--images", type=int, default=5000)
     parser.add_argument("--classes", type=int, default=80)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with contextlib.redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
-        ours, theirs, gap = race(options.pictures, options.classes, options.rounds)
-    print(f"{options.pictures} pictures, {DETECTIONS} detections each, {options.classes} classes")
+        ours, theirs, gap = race(options.images, options.classes, options.rounds)
+    print(f"{options.images} images, {DETECTIONS} detections each, {options.classes} classes")
     print(f"Boxwood {ours:.2f} s, pycocotools {theirs:.2f} s: {theirs / ours:.0f}x")
     print(f"Largest difference among the twelve figures: {gap:.1e}")
 

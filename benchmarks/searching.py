@@ -2,8 +2,8 @@
 
     python benchmarks/searching.py [INDEX] [--seed N]
 
-A query is half of a picture's area, turned up to 30 degrees, rescaled and saved as a poor JPEG.
-The large index is the same pictures 11 times over, so that every list is 11 times as long.
+A query is half of an image's area, turned up to 30 degrees, rescaled and saved as a poor JPEG.
+The large index is the same images 11 times over, so that every list is 11 times as long.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from common import DATA, milliseconds
 from PIL import Image
 
 import boxwood
-from boxwood.media.pictures import read_picture
+from boxwood.io.images import read_image
 from boxwood.retrieval.collection import Collection
 from boxwood.retrieval.index import Index
 
@@ -57,7 +57,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     cv2.setNumThreads(1)
-    folder = given.index.parent / "pictures"
+    folder = given.index.parent / "images"
     folder.mkdir(parents=True, exist_ok=True)
     for name in "caltech4", "scene15", "coco_mini", "matching":
         if not (folder / name).exists():
@@ -65,11 +65,11 @@ if __name__ == "__main__":
     started = time.process_time()
     index = boxwood.index(folder, given.index, threads=1)
     seconds, size = time.process_time() - started, given.index.stat().st_size
-    print(f"{len(index)} pictures: {seconds:.0f} CPU s, {size / 1e6:.0f} MB")
+    print(f"{len(index)} images: {seconds:.0f} CPU s, {size / 1e6:.0f} MB")
 
     rng, collection = np.random.default_rng(given.seed), index.collection
     sources = [collection.entries[row] for row in rng.choice(len(index), 200, replace=False)]
-    queries = [distorted(read_picture(folder / entry.name), rng) for entry in sources]
+    queries = [distorted(read_image(folder / entry.name), rng) for entry in sources]
     digests = {
         folder / entry.name: entry.digest for entry in collection.entries
     }  # some are there twice
@@ -78,11 +78,11 @@ if __name__ == "__main__":
     print(f"The source is first in {right:.3f}; nothing is found in {firsts.count([])} of 200")
     second_views(index)
     strangers = sorted((DATA / "voc100" / "JPEGImages").iterdir())[:50]
-    print(f"{sum(bool(index.search(path)) for path in strangers)} of 50 other pictures get a match")
+    print(f"{sum(bool(index.search(path)) for path in strangers)} of 50 other images get a match")
 
     records = [collection.record(row) for row in range(len(index))] * 11
     large = Index(Collection.of(folder, records, collection.projection, collection.vocabulary))
     for count, spent in milliseconds(
         {len(i): i.search for i in (index, large)}, queries[:15], 2
     ).items():
-        print(f"{count} pictures: {spent:.0f} ms a query")
+        print(f"{count} images: {spent:.0f} ms a query")

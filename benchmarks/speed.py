@@ -14,17 +14,17 @@ import numpy as np
 from common import DATA, TOOLBOX, frames, milliseconds, opencv_hog
 
 import boxwood
-from boxwood.boxes import around, centres, sizes
 from boxwood.features.pyramid import BYTES_PER_UNIT, build_pyramid
-from boxwood.media.pictures import read_picture
+from boxwood.io.images import read_image
+from boxwood.methods.sliding.detector import scan
 from boxwood.report.scatter import save_scatter
-from boxwood.sliding.detector import scan
-from boxwood.suppression import suppress
+from boxwood.structures.boxes import centres, from_centres, sizes
+from boxwood.structures.nms import batched_nms
 
 
 def pyramid_error(model):
     """The mean absolute difference from the toolbox's own pyramid, on its worst stored level."""
-    pyramid = model.finder.search.pyramid(read_picture(TOOLBOX / "frame.png"))
+    pyramid = model.backend.search.pyramid(read_image(TOOLBOX / "frame.png"))
     with np.load(TOOLBOX / "frame_pyramid.npz") as expected:
         return max(
             np.abs(pyramid.level(index) / BYTES_PER_UNIT - expected[f"level{index}"]).mean()
@@ -36,24 +36,24 @@ def hog_detections(hog, rgb):
     """OpenCV with padding, its boxes trimmed to the person, and suppressed as ACF's are."""
     rects, scores = hog.detectMultiScale(rgb, hitThreshold=-0.5, padding=(16, 16), groupThreshold=0)
     boxes = np.reshape(rects, (-1, 2, 2)).cumsum(axis=1).reshape(-1, 4)
-    trimmed = around(centres(boxes), sizes(boxes) * (41 / 64, 100 / 128))
+    trimmed = from_centres(centres(boxes), sizes(boxes) * (41 / 64, 100 / 128))
     found = boxwood.Detections(trimmed, np.ravel(scores), np.zeros(len(boxes)))
-    return suppress(found, 0.65, "smaller")
+    return batched_nms(found, 0.65, "smaller")
 
 
-def stages(model, pictures):
+def stages(model, images):
     """Milliseconds for the pyramid, its filters and the scan."""
-    finder = model.finder
+    finder = model.backend
     search, (window, *_), (spotter, *_) = finder.search, finder.search.windows, finder.spotters
-    steps = search.steps(window, pictures[0])
-    plain = [build_pyramid(rgb, search.spec, steps) for rgb in pictures]
-    ready = [search.pyramid(rgb) for rgb in pictures]
+    steps = search.steps(window, images[0])
+    plain = [build_pyramid(rgb, search.spec, steps) for rgb in images]
+    ready = [search.pyramid(rgb) for rgb in images]
     parts = {
-        "pyramid": lambda n: build_pyramid(pictures[n], search.spec, steps),
+        "pyramid": lambda n: build_pyramid(images[n], search.spec, steps),
         "filters": lambda n: search.transform and search.transform(plain[n]),
         "scan": lambda n: scan(spotter.classifier, window, ready[n], window.runs(ready[n], steps)),
     }
-    times = milliseconds(parts, range(len(pictures)), rounds=4)
+    times = milliseconds(parts, range(len(images)), rounds=4)
     return "  ".join(f"{name} {value:.2f}" for name, value in times.items())
 
 
@@ -70,9 +70,9 @@ if __name__ == "__main__":
     } | {model.method: model for model in map(boxwood.load, given.models)}
     print(f"Pyramid against the toolbox's: mean error {pyramid_error(models['toolbox ACF']):.4f}")
 
-    hog, pictures = opencv_hog(), frames()
+    hog, images = opencv_hog(), frames()
     contenders = {"OpenCV HOG": hog.detectMultiScale} | {n: m.detect for n, m in models.items()}
-    times, points = milliseconds(contenders, pictures, given.rounds), {}
+    times, points = milliseconds(contenders, images, given.rounds), {}
     data = boxwood.read_dataset(DATA / "pennfudan")
     for name, time in times.items():
         found = {
@@ -88,9 +88,9 @@ if __name__ == "__main__":
         points[name] = time, half.ap50
         print(f"{name:14} {time:6.2f} ms {times['OpenCV HOG'] / time:5.1f}x  Fudan {half.ap50:.3f}")
         if name not in models or not models[name].card.training.get("data", "").startswith("penn"):
-            print(f"{'':14} all 170 pictures: AP50 {whole.ap50:.3f}  AP {whole.ap:.3f}")
+            print(f"{'':14} all 170 images: AP50 {whole.ap50:.3f}  AP {whole.ap:.3f}")
         if name in models:
-            print(f"{'':14} ms: {stages(models[name], pictures)}")
+            print(f"{'':14} ms: {stages(models[name], images)}")
     if given.chart:
         titles = "Milliseconds for 640 x 480, one thread", "AP50 on Fudan"
         save_scatter(given.chart, points, titles, others=["OpenCV HOG"])

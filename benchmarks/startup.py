@@ -24,10 +24,10 @@ def seconds(arguments: list[str]) -> float:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        picture = Path(folder, "astronaut.jpg")
-        Image.fromarray(data.astronaut()).resize((640, 480)).save(picture)
+        image = Path(folder, "astronaut.jpg")
+        Image.fromarray(data.astronaut()).resize((640, 480)).save(image)
         print(f"{'command':8} {'median':>8} {'fastest':>8} {'target':>8}")
-        for arguments, target in (["--help"], 0.4), (["detect", str(picture)], 1.5):
+        for arguments, target in (["--help"], 0.4), (["detect", str(image)], 1.5):
             seconds(arguments)  # compiles whatever is not cached yet
             times = [seconds(arguments) for _ in range(RUNS)]
             figures = statistics.median(times), min(times), target

@@ -23,7 +23,7 @@ TEACHER = "hf:facebook/detr-resnet-50"
 
 
 def true_frames(folder, start, stop):
-    """Frames as lossless pictures, with the boxes of the data set's XML in a table."""
+    """Frames as lossless images, with the boxes of the data set's XML in a table."""
     if not folder.exists():
         folder.mkdir(parents=True)
         for frame in boxwood.read_video(PETS / "vtest.avi", start=start, stop=stop):

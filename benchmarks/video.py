@@ -16,7 +16,7 @@ import av
 from common import DATA
 
 import boxwood
-from boxwood.workflows.detection import Outputs, detect_in
+from boxwood.api.detect import Outputs, detect_in
 
 SOURCE = DATA / "video" / "pets09_s2l1" / "vtest.avi"
 FRAMES = 795

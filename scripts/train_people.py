@@ -16,13 +16,13 @@ import numpy as np
 from PIL import Image
 
 import boxwood
-from boxwood.boxes import sizes
 from boxwood.data.dataset import Sample
-from boxwood.formats import read_backgrounds
-from boxwood.results import Mark, Truth
-from boxwood.workflows.loading import BUILT_IN
+from boxwood.data.formats import read_backgrounds
+from boxwood.structures.boxes import sizes
+from boxwood.structures.detections import BoxFlag, Truth
+from boxwood.tasks.loading import BUILT_IN
 
-# In a window of this size a person of 100 pixels is found in the halved picture, which is fast.
+# In a window of this size a person of 100 pixels is found in the halved image, which is fast.
 SETTINGS = {
     "window": 43,
     "min_size": 100,
@@ -53,7 +53,7 @@ BACKGROUNDS = [
 
 
 def mosaics(crops, scratch, rng):
-    """Lay the crops side by side in enlarged pictures.
+    """Lay the crops side by side in enlarged images.
 
     A crop alone cannot show a window that is too large or too small, or that stands between two
     people. In a mosaic those become negatives.
@@ -62,23 +62,23 @@ def mosaics(crops, scratch, rng):
     corners = np.array([TILE * (x, y) for y in range(ROWS) for x in range(COLUMNS)])
     for start in range(0, len(crops) - len(corners) + 1, len(corners)):
         own = crops[start : start + len(corners)]
-        picture = Image.new("RGB", (TILE * (COLUMNS, ROWS)).tolist())
+        image = Image.new("RGB", (TILE * (COLUMNS, ROWS)).tolist())
         for crop, corner in zip(own, corners.tolist(), strict=True):
             tile = np.pad(crop.read(), ((MARGIN,), (MARGIN,), (0,)), "reflect")
-            picture.paste(Image.fromarray(tile), corner)
+            image.paste(Image.fromarray(tile), corner)
         if rng.random() < 0.1:  # some backgrounds are grey, which must not give them away
-            picture = picture.convert("L")
+            image = image.convert("L")
         boxes = np.tile(corners, 2)[[len(crop.truth) > 0 for crop in own]] + PERSON_IN_TILE
         beside = [boxes + BESIDE, boxes + BESIDE - (TILE[0], 0, TILE[0], 0)]
-        marks = np.repeat([Mark.OBJECT, Mark.REGION, Mark.REGION], len(boxes))
-        truth = Truth.of(np.vstack([boxes, *beside]).clip(0, picture.size * 2), 0, marks)
-        yield enlarged(picture, truth, rng.uniform(1.4, 2.0), scratch)
+        marks = np.repeat([BoxFlag.OBJECT, BoxFlag.REGION, BoxFlag.REGION], len(boxes))
+        truth = Truth.of(np.vstack([boxes, *beside]).clip(0, image.size * 2), 0, marks)
+        yield enlarged(image, truth, rng.uniform(1.4, 2.0), scratch)
 
 
-def enlarged(picture, truth, scale, scratch):
-    size = [round(side * scale) for side in picture.size]
+def enlarged(image, truth, scale, scratch):
+    size = [round(side * scale) for side in image.size]
     path = scratch / f"{len(list(scratch.iterdir()))}.bmp"
-    picture.resize(size, Image.Resampling.LANCZOS).save(path)
+    image.resize(size, Image.Resampling.LANCZOS).save(path)
     return Sample(path.name, path, *size, replace(truth, boxes=truth.boxes * scale))
 
 
@@ -87,13 +87,13 @@ def upright_people(sample):
     truth = sample.truth
     width, height = sizes(truth.boxes).T
     whole = (truth.boxes[:, 1] > 1) & (truth.boxes[:, 3] < sample.height - 2)
-    upright = truth.counted & whole & (height >= 90) & (width < 0.55 * height)
-    marks = np.where(upright, Mark.OBJECT, Mark.REGION)
+    upright = truth.is_object & whole & (height >= 90) & (width < 0.55 * height)
+    marks = np.where(upright, BoxFlag.OBJECT, BoxFlag.REGION)
     return replace(sample, name=str(sample.path), truth=Truth.of(truth.boxes, 0, marks))
 
 
-def coco_pictures(folder):
-    """The pictures whose licence allows commercial use and changes, and the others."""
+def coco_images(folder):
+    """The images whose licence allows commercial use and changes, and the others."""
     licences = {
         image["id"]: image["license"]
         for file in (folder / "coco_mini/annotations").glob("*.json")
@@ -109,13 +109,13 @@ def coco_pictures(folder):
 
 
 def people_sets(folder, scratch):
-    """The pictures to learn from; held-out mosaics; and whole pictures that are not learnt."""
+    """The images to learn from; held-out mosaics; and whole images that are not learnt."""
     rng = np.random.default_rng(0)
     crops = boxwood.read_dataset(folder / "inria_crops")
     people = [crop for crop in crops if len(crop.truth)][::2]  # they come in mirror pairs
     photographs = sorted({crop.path.stem[:-1] for crop in people})
     held_out = [crop for crop in people if crop.path.stem[:-1] in photographs[::18]]
-    free, restricted = coco_pictures(folder)
+    free, restricted = coco_images(folder)
     scenes = [*free, *(one for name in BACKGROUNDS for one in read_backgrounds(folder / name))]
     samples = [
         *mosaics([crop for crop in people if crop not in held_out], scratch, rng),
@@ -143,6 +143,6 @@ if __name__ == "__main__":
         train, crops, whole = people_sets(given.data, Path(scratch))
         val = train.subset([*crops, *whole])
         model = boxwood.train(train, "acf", val=val, **(SETTINGS | changes))
-        for name, part in ("held-out crops", crops), ("whole pictures", whole):
+        for name, part in ("held-out crops", crops), ("whole images", whole):
             print(f"AP50 on {name}: {boxwood.evaluate(model, train.subset(part)).ap50:.3f}")
     model.save(given.out)

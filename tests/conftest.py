@@ -35,7 +35,7 @@ def shapes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def outlined(tmp_path_factory):
-    """The same pictures, labelled with polygons."""
+    """The same images, labelled with polygons."""
     return write_shapes(tmp_path_factory.mktemp("outlined"), polygons=True, train=16, val=4, test=4)
 
 

@@ -1,16 +1,16 @@
-"""Pictures of red discs and blue bars on a mottled ground, whose boxes are known exactly."""
+"""Images of red discs and blue bars on a mottled ground, whose boxes are known exactly."""
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 import boxwood
-from boxwood.container import load_container, save_container
 from boxwood.errors import NothingLearntError
+from boxwood.io.model_file import read_model_file, write_model_file
 
 CLASSES = ("disc", "bar")
 WIDTH, HEIGHT = 160, 96
 
-# For each method, settings that learn these pictures in a moment.
+# For each method, settings that learn these images in a moment.
 _TREES = {"trees": 32, "stages": 2, "samples": 1000}
 TINY = {"backbone": "test_resnet", "pretrained": False, "width": 32, "size": 96, "rate": 5e-3}
 QUICK = {
@@ -46,9 +46,9 @@ def ground(rng, width=WIDTH, height=HEIGHT):
 
 
 def scene(rng):
-    """A picture, and the box of one object of each class in it."""
-    picture, boxes = ground(rng), []
-    draw = ImageDraw.Draw(picture)
+    """An image, and the box of one object of each class in it."""
+    image, boxes = ground(rng), []
+    draw = ImageDraw.Draw(image)
     for half, aspect, paint, colour in zip(
         rng.permutation(2), (1, 0.5), (draw.ellipse, draw.rectangle), ("red", "blue"), strict=True
     ):
@@ -58,7 +58,7 @@ def scene(rng):
         y = int(rng.integers(6, HEIGHT - height - 6))
         paint((x, y, x + width - 1, y + height - 1), colour)
         boxes.append((x, y, x + width, y + height))
-    return picture, boxes
+    return image, boxes
 
 
 def outline(label, box):
@@ -70,14 +70,14 @@ def outline(label, box):
 
 
 def write_shapes(folder, polygons=False, **splits):
-    """Write a YOLO data set with this many pictures in each split. Names repeat across splits."""
+    """Write a YOLO data set with this many images in each split. Names repeat across splits."""
     rng = np.random.default_rng(0)
     for split, count in splits.items():
         for part in ("images", "labels"):
             (folder / part / split).mkdir(parents=True)
         for number in range(count):
-            picture, boxes = scene(rng)
-            picture.save(folder / "images" / split / f"{number}.png")
+            image, boxes = scene(rng)
+            image.save(folder / "images" / split / f"{number}.png")
             rows = [
                 f"{label} {(x0 + x1) / 2 / WIDTH} {(y0 + y1) / 2 / HEIGHT} "
                 f"{(x1 - x0) / WIDTH} {(y1 - y0) / HEIGHT}\n"
@@ -94,18 +94,18 @@ def write_shapes(folder, polygons=False, **splits):
 
 def portrait(rng, name):
     """A red target or a blue striped square somewhere on the ground, and its box; or nothing."""
-    picture, (x, y) = ground(rng, 96, 96), rng.integers(4, 48, 2).tolist()
-    draw = ImageDraw.Draw(picture)
+    image, (x, y) = ground(rng, 96, 96), rng.integers(4, 48, 2).tolist()
+    draw = ImageDraw.Draw(image)
     for n in range(0, 20, 4):
         if name == "target":
             draw.ellipse((x + n, y + n, x + 43 - n, y + 43 - n), "white" if n % 8 else "red")
         elif name == "stripes":
             draw.rectangle((x + 2 * n, y, x + 2 * n + 4, y + 43), "blue")
-    return picture, (x, y, x + 44, y + 44)
+    return image, (x, y, x + 44, y + 44)
 
 
 def write_portraits(folder, **counts):
-    """Write a folder a class, with this many pictures of each."""
+    """Write a folder a class, with this many images of each."""
     rng = np.random.default_rng(len(folder.name))
     for name, count in counts.items():
         (folder / name).mkdir(parents=True)
@@ -116,9 +116,9 @@ def write_portraits(folder, **counts):
 
 def tiled(path):
     """A saved tiny network that searches tiles of 480 pixels, at the scale that it learnt."""
-    arrays, metadata = load_container(path)
+    arrays, metadata = read_model_file(path)
     metadata["structure"]["plan"]["frame"] = {"width": 288, "height": 288}
-    save_container(path.with_stem("tiled"), arrays, metadata)
+    write_model_file(path.with_stem("tiled"), arrays, metadata)
     return boxwood.load(path.with_stem("tiled"), tile=480)
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 from PIL import Image
 
-PICTURE = (100, 50)
+IMAGE = (100, 50)
 BOX = [10, 20, 30, 40]
 
 
 def lay_out(root, files):
-    """Text and bytes are written as they are; a size becomes a picture."""
+    """Text and bytes are written as they are; a size becomes an image."""
     for name, content in files.items():
         path = root / name
         path.parent.mkdir(parents=True, exist_ok=True)

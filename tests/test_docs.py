@@ -14,10 +14,11 @@ from PIL import Image
 from videos import write_scenes
 
 import boxwood
+from boxwood.api import load
 from boxwood.catalog import METHODS
 from boxwood.cli import app
-from boxwood.workflows.loading import ModelSource
-from boxwood.workflows.training import Budget
+from boxwood.tasks.loading import load_model
+from boxwood.tasks.training import TrainOptions
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -64,9 +65,9 @@ def network_file(shapes, tmp_path_factory):
 @pytest.fixture
 def stage(run, shapes, portraits, model, network_file, monkeypatch):
     """Generated files under the names that the manual uses, and methods that learn in a moment."""
-    for name in "my-pictures", "blood-cells", "cells":
+    for name in "my-images", "blood-cells", "cells":
         shutil.copytree(shapes, name)
-    for name in "new-pictures", "slides":
+    for name in "new-images", "slides":
         shutil.copytree(shapes / "images" / "test", name)
     shutil.copytree(portraits, "parts")
     for name in "new", "photos":
@@ -84,18 +85,18 @@ def stage(run, shapes, portraits, model, network_file, monkeypatch):
         monkeypatch.setitem(
             METHODS, name, replace(method, defaults=replace(method.defaults, **quick))
         )
-    job_for, open_model = Budget.job_for, ModelSource.open
+    start = TrainOptions.start
     teacher = replace(model, card=replace(model.card, classes=("person", "car")))
 
-    def briefly(budget, method, *rest):
-        short = replace(budget, minutes=None, steps=60) if method.is_network else budget
-        return job_for(short, method, *rest)
+    def briefly(options, method, *rest):
+        short = replace(options, minutes=None, steps=60) if method.is_network else options
+        return start(short, method, *rest)
 
     def without_downloads(source, threads=None):
-        return teacher if source.repository else open_model(source, threads)
+        return teacher if source.repository else load_model(source, threads)
 
-    monkeypatch.setattr(Budget, "job_for", briefly)
-    monkeypatch.setattr(ModelSource, "open", without_downloads)
+    monkeypatch.setattr(TrainOptions, "start", briefly)
+    monkeypatch.setattr(load, "load_model", without_downloads)
 
 
 def runnable_on(page):

@@ -48,7 +48,7 @@ def write_scenes(path, count, each=1):
     """`count` scenes of a disc and a bar, each held for `each` frames. Returns their boxes."""
     rng = np.random.default_rng(7)
     scenes = [scene(rng) for _ in range(count)]
-    write_video(path, [np.asarray(picture) for picture, _ in scenes for _ in range(each)])
+    write_video(path, [np.asarray(image) for image, _ in scenes for _ in range(each)])
     return [boxes for _, boxes in scenes]
 
 
@@ -74,8 +74,8 @@ def write_seq(path, frames, format="PNG", padding=0):
             if format == "raw":
                 file.write(rgb[..., ::-1].tobytes())
             else:
-                picture = encoded(rgb, format)
-                file.write(struct.pack("<I", len(picture) + 4) + picture)
+                image = encoded(rgb, format)
+                file.write(struct.pack("<I", len(image) + 4) + image)
             file.write(struct.pack("<IH2x", *divmod(7900 + 50 * number, 1000)) + bytes(padding))
     return path
 
@@ -127,8 +127,8 @@ class _Camera(socketserver.StreamRequestHandler):
         elif method == "GET":
             reply("Content-Type: multipart/x-mixed-replace;boundary=frame\r\n")
             part = b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n"
-            pictures = [encoded(rgb, "JPEG") for rgb in self.server.frames]
-            self.send(part % (len(jpeg), jpeg) for jpeg in pictures)
+            images = [encoded(rgb, "JPEG") for rgb in self.server.frames]
+            self.send(part % (len(jpeg), jpeg) for jpeg in images)
         else:
             reply()
         return method in ("GET", "PLAY")

@@ -1,47 +1,33 @@
-"""Every method, in one table. A method's module is imported when it is first used."""
+"""The table of methods. A method's module is imported when it is first used."""
 
 import importlib
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from boxwood.errors import UsageError
-from boxwood.machine.extras import need
-from boxwood.neural import settings as neural
-from boxwood.recognition import settings as recognition
-from boxwood.settings import ClassifierSettings
-from boxwood.sliding.settings import (
-    BoostedSettings,
-    CheckerboardsSettings,
-    HogSvmSettings,
-    LdcfSettings,
-)
+from boxwood.methods.classifiers import settings as classifiers
+from boxwood.methods.sliding import settings as sliding
+from boxwood.nn import settings as neural
+from boxwood.runtime.extras import require_extra
 
 if TYPE_CHECKING:
-    from boxwood.container import Arrays
-    from boxwood.data.dataset import Dataset, Task
-    from boxwood.model.examples import Examples, Learnt, Recogniser
-    from boxwood.model.family import Finder, Hardware, History, Job
+    from boxwood.data.dataset import TaskName
+    from boxwood.io.model_file import Arrays
+    from boxwood.models.backends import Backend
+    from boxwood.models.context import Hardware
 
 
-class Detecting(Protocol):
-    def train(
-        self, train: "Dataset", val: "Dataset", settings: Any, job: "Job"
-    ) -> "tuple[Finder, History]":
-        """Learn from `train`. `val` may steer choices, but is never learnt from."""
+class MethodModule(Protocol):
+    """The two functions that a method's module defines."""
 
-    def load(
-        self,
-        arrays: "Arrays",
-        structure: dict[str, Any],
-        settings: Any,
-        classes: int,
-        hardware: "Hardware",
-    ) -> "Finder":
-        """Undo `Finder.export`. Parts that do not fit together raise ValueError or KeyError."""
+    def train(self, *arguments: Any) -> Any:
+        """Train a backend. The arguments and the result are those of the method's task:
 
-
-class Classifying(Protocol):
-    def train(self, examples: "Examples", settings: Any, job: "Job") -> "Learnt": ...
+        - detect: `(train, val, settings, context)` gives a `DetectorBackend` and a `History`.
+          `val` may steer choices, but is never trained on.
+        - classify: `(data, settings, context)` gives a `FitResult` for the `ClassifierData`.
+        """
 
     def load(
         self,
@@ -50,213 +36,198 @@ class Classifying(Protocol):
         settings: Any,
         classes: int,
         hardware: "Hardware",
-    ) -> "Recogniser":
-        """Undo `Recogniser.export`, with the errors of `Detecting.load`."""
+    ) -> "Backend":
+        """Undo `Backend.export`. Parts that do not fit together raise ValueError or KeyError."""
 
 
 @dataclass(frozen=True, slots=True)
 class Method:
+    """One row of the table."""
+
     name: str
+    task: "TaskName"
     summary: str
-    defaults: Any  # a frozen dataclass, whose AT_LOAD names what may change after training
-    home: str
-    extra: str | None = None  # what must be installed beside the base
-    unexportable: str | None = None  # why ONNX cannot hold it
+    defaults: Any  # its settings: a frozen dataclass, whose AT_LOAD may change after training
+    module_name: str  # within `boxwood.methods`
+    extra: str | None = None  # what must be installed besides the base package
+    is_network: bool = False  # it trains by steps, keeps checkpoints and can use a cluster
+    unexportable: str | None = "it runs without PyTorch as it is"  # None if it exports to ONNX
 
     @property
-    def task(self) -> "Task":
-        return "classify" if isinstance(self.defaults, ClassifierSettings) else "detect"
-
-    @property
-    def is_network(self) -> bool:
-        return self.extra == "neural"
-
-    @property
-    def detecting(self) -> Detecting:
-        return cast(Detecting, self._module())
-
-    @property
-    def classifying(self) -> Classifying:
-        return cast(Classifying, self._module())
-
-    def _module(self) -> object:
-        need(self.extra, f"The method {self.name}")
-        return importlib.import_module(f"boxwood.{self.home}")
+    def module(self) -> MethodModule:
+        require_extra(self.extra, f"The method {self.name}")
+        return cast(MethodModule, importlib.import_module(f"boxwood.methods.{self.module_name}"))
 
 
-_NO_NEED = "it runs without PyTorch as it is"
-_NO_SEARCH = "its regions come from selective search, which ONNX cannot express"
+_network = partial(Method, extra="neural", is_network=True, unexportable=None)
+_USES_SELECTIVE_SEARCH = "its regions come from selective search, which ONNX cannot express"
 
 METHODS = {
     method.name: method
     for method in [
         Method(
             "acf",
+            "detect",
             "Boosted trees on colour and gradient channels. The fastest.",
-            BoostedSettings(),
+            sliding.BoostedSettings(),
             "sliding.boosted",
-            unexportable=_NO_NEED,
         ),
         Method(
             "ldcf",
+            "detect",
             "Boosted trees on channels passed through learnt, decorrelating filters.",
-            LdcfSettings(),
+            sliding.LdcfSettings(),
             "sliding.boosted",
-            unexportable=_NO_NEED,
         ),
         Method(
             "checkerboards",
+            "detect",
             "Boosted trees on channels passed through steps and checkerboards.",
-            CheckerboardsSettings(),
+            sliding.CheckerboardsSettings(),
             "sliding.boosted",
-            unexportable=_NO_NEED,
         ),
         Method(
             "hog-svm",
+            "detect",
             "A linear SVM on histograms of oriented gradients. The classic baseline.",
-            HogSvmSettings(),
+            sliding.HogSvmSettings(),
             "sliding.hog_svm",
-            unexportable=_NO_NEED,
         ),
-        Method(
+        _network(
             "anchor-free",
+            "detect",
             "A small network that predicts a box from each cell. The quick default.",
             neural.AnchorFreeSettings(),
-            "neural.one_stage.anchor_free",
-            "neural",
+            "detectors.anchor_free",
         ),
-        Method(
+        _network(
             "retinanet",
+            "detect",
             "Anchors on a feature pyramid, trained with the focal loss.",
             neural.RetinaNetSettings(),
-            "neural.one_stage.retinanet",
-            "neural",
+            "detectors.retinanet",
         ),
-        Method(
+        _network(
             "ssd",
+            "detect",
             "Default boxes straight on the backbone's levels, with hard negatives.",
             neural.SsdSettings(),
-            "neural.one_stage.ssd",
-            "neural",
+            "detectors.ssd",
         ),
-        Method(
+        _network(
             "yolo-v1",
+            "detect",
             "A coarse grid with one object a cell. For a few large objects.",
             neural.YoloV1Settings(),
-            "neural.one_stage.yolo_v1",
-            "neural",
+            "detectors.yolo_v1",
         ),
-        Method(
+        _network(
             "yolo-v2",
+            "detect",
             "Clustered anchors on one level, with a passthrough from the finer one.",
             neural.YoloSettings(),
-            "neural.one_stage.yolo_v2",
-            "neural",
+            "detectors.yolo_v2",
         ),
-        Method(
+        _network(
             "yolo-v3",
+            "detect",
             "Clustered anchors on three merged levels.",
             neural.YoloSettings(),
-            "neural.one_stage.yolo_v3",
-            "neural",
+            "detectors.yolo_v3",
         ),
-        Method(
+        _network(
             "rcnn",
+            "detect",
             "Selective search, a network on each warped region, and SVMs. Slow.",
             neural.RcnnSettings(),
-            "neural.two_stage.rcnn",
-            "neural",
-            _NO_SEARCH,
+            "detectors.rcnn",
+            unexportable=_USES_SELECTIVE_SEARCH,
         ),
-        Method(
+        _network(
             "fast-rcnn",
+            "detect",
             "Selective search, with regions pooled from one pass of the network.",
             neural.FastRcnnSettings(),
-            "neural.two_stage.fast_rcnn",
-            "neural",
-            _NO_SEARCH,
+            "detectors.fast_rcnn",
+            unexportable=_USES_SELECTIVE_SEARCH,
         ),
-        Method(
+        _network(
             "faster-rcnn",
-            "A network proposes regions, and a second stage judges each.",
+            "detect",
+            "A network proposes regions, and a second stage classifies each.",
             neural.FasterRcnnSettings(),
-            "neural.two_stage.faster_rcnn",
-            "neural",
+            "detectors.faster_rcnn",
         ),
-        Method(
+        _network(
             "rfcn",
+            "detect",
             "Proposed regions vote from position-sensitive maps.",
             neural.RfcnSettings(),
-            "neural.two_stage.rfcn",
-            "neural",
+            "detectors.rfcn",
         ),
-        Method(
+        _network(
             "mask-rcnn",
+            "detect",
             "Faster R-CNN that also draws a mask for each object.",
             neural.MaskRcnnSettings(),
-            "neural.two_stage.mask_rcnn",
-            "neural",
+            "detectors.mask_rcnn",
         ),
-        Method(
+        _network(
             "cnn",
-            "A pretrained network, taught your classes. The most accurate.",
+            "classify",
+            "A pretrained network, fine-tuned on your classes. The most accurate.",
             neural.CnnSettings(),
-            "neural.cnn",
-            "neural",
+            "classifiers.cnn",
         ),
         Method(
             "bow",
+            "classify",
             "Bags of visual words in a spatial pyramid, and an SVM.",
-            recognition.BowSettings(),
-            "recognition.bow",
-            None,
-            _NO_NEED,
+            classifiers.BowSettings(),
+            "classifiers.bow",
         ),
         Method(
             "gmm",
+            "classify",
             "Mixtures of local features and a small network. Shows where the object is.",
-            recognition.GmmSettings(),
-            "recognition.gmm",
-            "sift",
-            _NO_NEED,
+            classifiers.GmmSettings(),
+            "classifiers.gmm",
+            extra="sift",
         ),
         Method(
             "knn",
-            "The nearest training pictures vote.",
-            recognition.KnnSettings(),
-            "recognition.plain",
-            None,
-            _NO_NEED,
+            "classify",
+            "The nearest training images vote.",
+            classifiers.KnnSettings(),
+            "classifiers.plain",
         ),
         Method(
             "svm",
+            "classify",
             "A linear SVM for each class against the rest.",
-            recognition.SvmSettings(),
-            "recognition.plain",
-            None,
-            _NO_NEED,
+            classifiers.SvmSettings(),
+            "classifiers.plain",
         ),
         Method(
             "softmax",
+            "classify",
             "Multinomial logistic regression.",
-            recognition.SoftmaxSettings(),
-            "recognition.plain",
-            None,
-            _NO_NEED,
+            classifiers.SoftmaxSettings(),
+            "classifiers.plain",
         ),
         Method(
             "mlp",
+            "classify",
             "A network with one hidden layer.",
-            recognition.MlpSettings(),
-            "recognition.plain",
-            None,
-            _NO_NEED,
+            classifiers.MlpSettings(),
+            "classifiers.plain",
         ),
     ]
 }
 
 
-def method_named(name: str) -> Method:
+def get_method(name: str) -> Method:
+    """The method of this name, in any case."""
     if name.lower() not in METHODS:
         raise UsageError(f"There is no method {name!r}. Choose from: {', '.join(METHODS)}.")
     return METHODS[name.lower()]

@@ -13,7 +13,7 @@ class UsageError(BoxwoodError, ValueError):
 
 
 class PictureError(BoxwoodError, ValueError):
-    """A picture, or an array given as one, that cannot be read."""
+    """An image, or an array given as one, that cannot be read."""
 
 
 class LabelError(BoxwoodError):
@@ -58,3 +58,7 @@ class OutputError(BoxwoodError):
     def __str__(self) -> str:
         message = super().__str__()
         return f"{message} It was saved as {self.saved_as} instead." if self.saved_as else message
+
+
+class Cancelled(KeyboardInterrupt):
+    """Raise this in an `on_event` handler to stop a job as Ctrl-C would."""

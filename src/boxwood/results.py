@@ -1,111 +1,201 @@
-"""What is in one picture: as a model found it, and as its labels state it."""
+"""The public types for what is in one image.
 
-from dataclasses import dataclass
-from enum import IntEnum
-from typing import Self
+A model's result knows its class names and where it came from. `Detections` and `Truth` are the
+plain arrays that `boxwood.metrics` scores against each other.
+"""
+
+import base64
+import html
+import io
+import os
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
-from boxwood.outlines import Outline, RunLengths
+from boxwood.errors import PictureError, UsageError
+from boxwood.io.drawing import blur_boxes, crop_boxes, draw_detections
+from boxwood.io.images import ImageLike, Rgb, as_rgb
+from boxwood.io.source import SourceImage
+from boxwood.runtime.extras import import_optional
+from boxwood.runtime.text import list_counts
+from boxwood.structures.detections import Detection, Detections, Truth
 
-Boxes = NDArray[np.float64]  # (N, 4) x0, y0, x1, y1; pixel edges in the upright picture
-Rows = slice | NDArray[np.bool_] | NDArray[np.intp]
+if TYPE_CHECKING:
+    import pandas as pd
+    import supervision
 
-EVERY_CLASS = -1  # the label of a region that is ignored whatever the class
+__all__ = [
+    "ClassificationResult",
+    "Detection",
+    "DetectionResult",
+    "Detections",
+    "Location",
+    "Truth",
+]
+
+UNSURE = "unsure"  # stands for the class of an image whose probability is under the threshold
+
+_NOTEBOOK_ROWS = 20
+_NOTEBOOK_SIDE = 800  # pixels
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Detections:
-    """Objects found in one picture, one row each. Lists and other dtypes are converted."""
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class DetectionResult(Detections):
+    """The objects that a detector found in one image, best first.
 
-    boxes: Boxes  # (N, 4) x0, y0, x1, y1; pixels; width = x1 - x0
-    scores: NDArray[np.float64]  # (N,) higher is surer
-    labels: NDArray[np.int64]  # (N,) class indices
-    masks: tuple[RunLengths, ...] | None = None  # (N,) from a model that draws them
+    Iterating gives a `Detection` for each object. A slice or a mask selects rows.
+    """
 
-    def __post_init__(self) -> None:
-        boxes = np.asarray(self.boxes, np.float64)
-        object.__setattr__(self, "boxes", boxes if boxes.size else boxes.reshape(0, 4))
-        object.__setattr__(self, "scores", np.asarray(self.scores, np.float64))
-        object.__setattr__(self, "labels", np.asarray(self.labels, np.int64))
-        n = self.scores.size
-        shapes = self.boxes.shape, self.scores.shape, self.labels.shape
-        if shapes != ((n, 4), (n,), (n,)):
-            raise ValueError(f"boxes, scores, labels must be (N, 4), (N,), (N,); got {shapes}")
-        if self.masks is not None and len(self.masks) != n:
-            raise ValueError(f"{n} boxes need as many masks; got {len(self.masks)}")
+    classes: tuple[str, ...] = ()  # the names that `labels` index
+    source: str | None = None  # the file or stream; None for pixels that were passed in
+    frame: int | None = None  # from 0, in a video
+    time: float | None = None  # seconds since the video's first frame
+    white: int | None = None  # the model's white level for 16-bit images
 
-    @classmethod
-    def empty(cls) -> Self:
-        return cls(np.empty((0, 4)), np.empty(0), np.empty(0, np.int64))
+    def class_name(self, label: int) -> str:
+        return self.classes[label]
 
-    @classmethod
-    def join(cls, parts: list[Self]) -> Self:
-        """All rows of `parts`, in order."""
-        if len(parts) < 2:
-            return parts[0] if parts else cls.empty()
-        has_masks = any(part.masks is not None for part in parts)
-        return cls(
-            np.concatenate([part.boxes for part in parts]),
-            np.concatenate([part.scores for part in parts]),
-            np.concatenate([part.labels for part in parts]),
-            tuple(mask for part in parts for mask in part.masks or ()) if has_masks else None,
+    def __repr__(self) -> str:
+        parts = [list_counts(Counter(self.names).items()) or "nothing"]
+        if self.source:
+            parts.append(f"in {self.source}")
+        if self.frame is not None:
+            parts.append(f"at frame {self.frame}")
+        return f"<DetectionResult: {' '.join(parts)}>"
+
+    def draw(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
+        """A copy of the image with the boxes, masks and captions on it.
+
+        Args:
+            image: The image that was searched. By default it is read again from `source`.
+            bgr: The array is in OpenCV's channel order.
+        """
+        return draw_detections(self._pixels(image, bgr), self, self.classes)
+
+    def crop(self, image: ImageLike | None = None, *, bgr: bool = False) -> list[Image.Image]:
+        """Each object, cut out of the image along its box. The arguments are those of `draw`."""
+        return crop_boxes(self._pixels(image, bgr), self.boxes)
+
+    def blur(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
+        """A copy of the image with every object blurred. The arguments are those of `draw`."""
+        return blur_boxes(self._pixels(image, bgr), self.boxes)
+
+    def to_dicts(self) -> list[dict[str, Any]]:
+        """A dictionary of plain values for each object, as `boxwood detect --json` prints it."""
+        origin: dict[str, Any] = {} if self.source is None else {"file_name": self.source}
+        if self.frame is not None:
+            origin |= {"frame": self.frame, "time": self.time}
+        return [origin | row for row in self.as_rows(self.classes)]
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A table with a row for each object and the columns of `boxwood detect --out FILE.csv`."""
+        corners = dict(zip(("x0", "y0", "x1", "y1"), self.boxes.T, strict=True))
+        columns = {"file_name": self.source, "class": self.names, "score": self.scores, **corners}
+        pandas = import_optional("pandas", "to_pandas")
+        return pandas.DataFrame(columns | {"frame": self.frame, "time": self.time})
+
+    def to_supervision(self) -> "supervision.Detections":
+        """The same objects for the annotators and trackers of the supervision library."""
+        return import_optional("supervision", "to_supervision").Detections(
+            xyxy=self.boxes.astype(np.float32),
+            mask=np.stack([np.asarray(mask) for mask in self.masks]) if self.masks else None,
+            confidence=self.scores.astype(np.float32),
+            class_id=self.labels.copy(),
+            data={"class_name": np.array(self.names, str)},
         )
 
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    def __getitem__(self, rows: Rows) -> Self:
-        masks = self.masks and tuple(self.masks[row] for row in np.arange(len(self))[rows])
-        return type(self)(self.boxes[rows], self.scores[rows], self.labels[rows], masks)
-
-
-class Mark(IntEnum):
-    """How a labelled box counts. Only `OBJECT` gives positives, and none gives negatives."""
-
-    OBJECT = 0  # must be found
-    DIFFICULT = 1  # one object that is neither a hit nor a miss
-    REGION = 2  # a crowd or an unlabelled area: any detection inside it is forgiven
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Truth:
-    """The labelled boxes of one picture, one row each."""
-
-    boxes: Boxes  # (N, 4) x0, y0, x1, y1; pixels
-    labels: NDArray[np.int64]  # (N,) class indices; EVERY_CLASS only on a REGION
-    marks: NDArray[np.uint8]  # (N,) values of Mark
-    areas: NDArray[np.float64] | None = None  # (N,) square pixels, where the labels state them
-    outlines: tuple[Outline | None, ...] | None = None  # (N,) where the labels hold any
-
-    def __post_init__(self) -> None:
-        n = self.labels.size
-        shapes = self.boxes.shape, self.labels.shape, self.marks.shape
-        if shapes != ((n, 4), (n,), (n,)):
-            raise ValueError(f"boxes, labels, marks must be (N, 4), (N,), (N,); got {shapes}")
-
-    @classmethod
-    def of(cls, boxes: object = (), labels: object = 0, marks: object = Mark.OBJECT) -> Self:
-        """Build from lists or arrays; a single label or mark stands for every box."""
-        edges = np.asarray(boxes, np.float64).reshape(-1, 4)
-        return cls(
-            edges,
-            np.broadcast_to(np.asarray(labels, np.int64), len(edges)).copy(),
-            np.broadcast_to(np.asarray(marks, np.uint8), len(edges)).copy(),
+    def _repr_html_(self) -> str:
+        """What a notebook shows: the drawing, if the image is a file, and the best detections."""
+        rows = []
+        for found in self[:_NOTEBOOK_ROWS]:
+            box = ", ".join(f"{edge:.0f}" for edge in found.box)
+            cells = html.escape(found.name), f"{found.score:.2f}", box
+            rows.append(f"<tr><td>{'</td><td>'.join(cells)}</td></tr>")
+        return (
+            f"<p>{html.escape(repr(self)[1:-1])}</p>{self._drawing_as_html()}<table>"
+            f"<tr><th>class</th><th>score</th><th>x0, y0, x1, y1</th></tr>{''.join(rows)}</table>"
         )
+
+    def _drawing_as_html(self) -> str:
+        try:
+            drawing = self.draw()
+        except (PictureError, UsageError):
+            return ""
+        drawing.thumbnail((_NOTEBOOK_SIDE, _NOTEBOOK_SIDE))
+        drawing.save(jpeg := io.BytesIO(), "JPEG", quality=90)
+        return f'<img src="data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}">'
+
+    def _pixels(self, image: ImageLike | None, bgr: bool) -> Rgb:
+        if image is None:
+            if self.source is None or self.frame is not None:
+                raise UsageError("This result is not from an image file. Pass the image itself.")
+            image = Path(os.path.expanduser(self.source))  # noqa: PTH111 (raises on "~draft.jpg")
+        return as_rgb(image, bgr=bgr, white=self.white)
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class ClassificationResult:
+    """The class that a classifier gave one image."""
+
+    label: int  # an index into `classes`
+    probabilities: NDArray[np.float64]  # (classes,) as if all classes were equally common
+    classes: tuple[str, ...]
+    source: str | None = None  # the file; None for pixels that were passed in
+    frame: int | None = None  # from 0, in a video
+    time: float | None = None  # seconds since the video's first frame
+    is_sure: bool = True  # False under the threshold of `boxwood.classify`
 
     @property
-    def counted(self) -> NDArray[np.bool_]:
-        """(N,) which rows are objects that must be found."""
-        return np.equal(self.marks, Mark.OBJECT)
+    def name(self) -> str:
+        return self.classes[self.label]
 
-    def __len__(self) -> int:
-        return len(self.labels)
+    @property
+    def probability(self) -> float:
+        return float(self.probabilities[self.label])
 
-    def __getitem__(self, rows: Rows) -> Self:
-        outlines = self.outlines
-        if outlines is not None:
-            outlines = tuple(outlines[row] for row in np.arange(len(self))[rows])
-        areas = None if self.areas is None else self.areas[rows]
-        return type(self)(self.boxes[rows], self.labels[rows], self.marks[rows], areas, outlines)
+    @property
+    def names(self) -> list[str]:
+        """What the image counts as in a run's `counts`."""
+        return [self.name if self.is_sure else UNSURE]
+
+    def __repr__(self) -> str:
+        origin = f" for {self.source}" if self.source else ""
+        return f"<ClassificationResult: {self.name} {self.probability:.2f}{origin}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `boxwood classify --json` prints them."""
+        return {
+            "file_name": self.source,
+            "class": self.name,
+            "probability": self.probability,
+            "probabilities": dict(zip(self.classes, self.probabilities.tolist(), strict=True)),
+        }
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Location:
+    """Where the evidence for a class lies."""
+
+    heat: NDArray[np.float32] = field(repr=False)  # (rows, columns) from 0 to 1, over the image
+    peak: tuple[float, float]  # x and y, in pixels
+    box: tuple[float, float, float, float]  # x0, y0, x1, y1
+
+
+Result = TypeVar("Result", bound=DetectionResult | ClassificationResult)
+
+
+def with_source(result: Result, image: SourceImage) -> Result:
+    """`result`, with the file and the frame that it came from."""
+    if image.frame is None:
+        return replace(result, source=image.name)
+    return replace(result, source=image.name, frame=image.frame.number, time=image.frame.time)
+
+
+def source_name(image: ImageLike) -> str | None:
+    """The `source` of the result for an image that was given as a path."""
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else None

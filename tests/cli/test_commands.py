@@ -68,7 +68,7 @@ def test_a_mistake_gets_its_cause_and_an_exit_status(type_in, line, status, caus
     assert not result.stdout
 
 
-def test_training_names_an_unreadable_picture_and_replaces_no_earlier_model(type_in):
+def test_training_names_an_unreadable_image_and_replaces_no_earlier_model(type_in):
     broken = Path("data/images/train/3.png")
     broken.write_bytes(broken.read_bytes()[:200])
     Path("data.boxwood").write_text("earlier")

@@ -11,7 +11,7 @@ from boxwood import Detector
 
 @pytest.fixture
 def detect(run, shapes, model_file):
-    """Runs `detect` on a folder `in`, which holds the four test pictures."""
+    """Runs `detect` on a folder `in`, which holds the four test images."""
     shutil.copytree(shapes / "images/test", "in")
     return lambda *more, **status: run("detect", "in", "--model", model_file, *more, **status)
 
@@ -23,10 +23,10 @@ def files_here():
 def test_with_no_option_it_prints_a_summary(detect):
     lines = detect().stdout.splitlines()
     assert len(lines) == 5
-    assert lines[-1] == "Found 4 disc, 4 bar in 4 pictures."
+    assert lines[-1] == "Found 4 disc, 4 bar in 4 images."
 
 
-def test_an_unreadable_picture_is_named_and_the_rest_are_processed(detect):
+def test_an_unreadable_image_is_named_and_the_rest_are_processed(detect):
     Path("in/1.png").write_bytes(Path("in/1.png").read_bytes()[:200])
     assert "1.png" in detect("--out", "found.jsonl", status=1).stderr
     rows = map(json.loads, Path("found.jsonl").read_text().splitlines())
@@ -41,7 +41,7 @@ def test_counts_include_zeros(detect):
     assert [row[1:] for row in rows] == [["1", "1"]] * 4 + [["0", "0"]]
 
 
-def test_drawings_show_the_pictures_with_boxes(detect):
+def test_drawings_show_the_images_with_boxes(detect):
     detect("--draw", "drawn")
     for number in range(4):
         with Image.open(f"drawn/{number}.png") as drawn, Image.open(f"in/{number}.png") as plain:

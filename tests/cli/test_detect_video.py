@@ -29,7 +29,7 @@ def lines(name):
 
 
 @pytest.mark.parametrize("threads", [1, 3])
-def test_frames_give_what_their_pictures_give(detect, model, threads):
+def test_frames_give_what_their_images_give(detect, model, threads):
     printed = detect("clip.mov", "--frames", "1:10", "--every", 4, "--threads", threads, "--json")
     result = json.loads(printed.stdout)
     assert result["images"] == 3
@@ -38,10 +38,10 @@ def test_frames_give_what_their_pictures_give(detect, model, threads):
     ]
 
 
-def test_a_folder_of_pictures_and_videos(detect):
+def test_a_folder_of_images_and_videos(detect):
     Image.fromarray(FRAMES[0]).save("a.png")
     printed = detect(".", "--frames", ":2", "--counts", "counts.csv").stdout
-    assert "in 1 picture and 2 frames." in printed
+    assert "in 1 image and 2 frames." in printed
     assert [row[:3] for row in csv.reader(Path("counts.csv").read_text().splitlines())] == [
         ["file_name", "frame", "time"],
         ["a.png", "", ""],

@@ -20,9 +20,9 @@ from videos import write_scenes
 
 import boxwood
 from boxwood.cli import app
+from boxwood.data.formats import rows
 from boxwood.errors import ModelError, OutputError
-from boxwood.formats import rows
-from boxwood.workflows.labelling.journal import locked
+from boxwood.labelling.journal import lock_folder
 
 ACF = "--method acf --set trees=16 --set stages=1"
 KNN = "--method knn --set features=hue"
@@ -253,7 +253,7 @@ def test_scores_outlive_a_report_or_chart_that_fails(type_in, lock):
 
 
 def test_an_interrupted_network_exits_130_and_keeps_the_old_model(type_in, monkeypatch):
-    from boxwood.neural import trainer
+    from boxwood.nn import trainer
 
     step, steps = trainer._Run.step, []
 
@@ -279,7 +279,7 @@ def test_a_checkpoint_replaces_no_other_file(shapes, model_file, tmp_path):
 
 def test_two_labellings_do_not_share_a_folder(type_in):
     line = "label in --model m.boxwood --out out --force"
-    with locked(Path("out")):
+    with lock_folder(Path("out")):
         assert "another `boxwood label`" in type_in(line, status=1).stderr
     type_in(line)
 

@@ -42,15 +42,15 @@ def finish(process, status=0):
 
 
 def test_detect_gives_the_same_although_a_worker_is_killed(cluster, model_file, run):
-    pictures = write_shapes(Path("many"), train=130) / "images" / "train"
-    (pictures / "5-broken.png").write_text("not a picture")
+    images = write_shapes(Path("many"), train=130) / "images" / "train"
+    (images / "5-broken.png").write_text("not an image")
     write_scenes(Path("clip.mp4"), 6)
-    shutil.copy(pictures / "0.png", "trap.png")
-    inputs = [pictures / "1*.png", "trap.png", "clip.mp4", pictures]
+    shutil.copy(images / "0.png", "trap.png")
+    inputs = [images / "1*.png", "trap.png", "clip.mp4", images]
     detect = ["detect", *inputs, "--model", model_file, "--json"]
     summary = run(*detect, "--out", "here.jsonl", "--draw", "here", status=1).stdout
 
-    # Whoever opens this picture waits there, in the middle of its share, until it is killed.
+    # Whoever opens this image waits there, in the middle of its share, until it is killed.
     Path("trap.png").rename("real.png")
     os.mkfifo("trap.png")
     process = cluster.boxwood(*detect, "--out", "there.jsonl", "--draw", "there")
@@ -77,7 +77,7 @@ def test_work_that_kills_every_worker_is_given_up(cluster):
     program = """if True:
         import os, sys
         from boxwood.errors import ClusterError
-        from boxwood.workflows.cluster import connected
+        from boxwood.cluster import connected
 
         with connected(sys.argv[1]) as cluster:
             try:
@@ -119,8 +119,8 @@ def test_workers_step_as_one_with_the_whole_batch_would(cluster):
     """The oracle is plain PyTorch. Only the second worker uses `rare`."""
     program = """if True:
         import sys, pathlib, torch
-        from boxwood.model.family import Crew
-        from boxwood.neural.crew import agreed, average_gradients, joined
+        from boxwood.models.context import Crew
+        from boxwood.nn.distributed import agreed, average_gradients, joined
 
         crew = Crew(int(sys.argv[1]), 2)
         torch.manual_seed(0)
@@ -190,7 +190,7 @@ def test_ray_is_not_imported_without_the_option(shapes, model_file):
         data, model = sys.argv[1:]
         app(["detect", data, "--model", model], standalone_mode=False)
         app(["label", data, "--model", model, "--out", "out"], standalone_mode=False)
-        import boxwood.workflows.comparing.contest, boxwood.workflows.training
+        import boxwood.api.compare, boxwood.api.train
         print("ray" in sys.modules, "torch" in sys.modules)
     """
     out = subprocess.check_output([sys.executable, "-c", program, shapes, model_file], text=True)

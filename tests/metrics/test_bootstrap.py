@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from boxwood.metrics import PROTOCOLS, score
-from boxwood.metrics.bootstrap import intervals, resampled
+from boxwood.metrics.bootstrap import intervals, resampled_scores
 from boxwood.metrics.matching import Pool
-from boxwood.results import Detections, Truth
+from boxwood.structures.detections import Detections, Truth
 
 
 def scene(rng):
@@ -20,12 +20,12 @@ def scene(rng):
 
 @pytest.mark.parametrize("iou", [None, 0.3])
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_a_resample_scores_as_its_pictures_do_when_written_out(protocol, iou):
+def test_a_resample_scores_as_its_images_do_when_written_out(protocol, iou):
     rng = np.random.default_rng(0)
     truths, found = zip(*(scene(rng) for _ in range(30)), strict=True)
     draws = [np.arange(30), *rng.integers(30, size=(8, 30))]
     weights = np.column_stack([np.bincount(draw, minlength=30) for draw in draws]).astype(np.uint8)
-    figures = resampled(Pool(truths, found, 3), weights, protocol, iou)
+    figures = resampled_scores(Pool(truths, found, 3), weights, protocol, iou)
     assert figures
     for column, draw in enumerate(draws):
         drawn = [truths[n] for n in draw], [found[n] for n in draw]
@@ -35,7 +35,7 @@ def test_a_resample_scores_as_its_pictures_do_when_written_out(protocol, iou):
 
 
 def test_the_interval_of_a_plain_share_is_the_binomial_one():
-    # With one object a picture and no false alarm, AP is the share of the objects found.
+    # With one object an image and no false positive, AP is the share of the objects found.
     box = [[0, 0, 10, 10]]
     found = [Detections(box, [1], [0])] * 240 + [Detections.empty()] * 160
     reach = 1.96 * (0.6 * 0.4 / 400) ** 0.5
@@ -45,5 +45,5 @@ def test_the_interval_of_a_plain_share_is_the_binomial_one():
 
 
 @pytest.mark.parametrize("truths", [[Truth.of([0, 0, 9, 9])], [Truth.of()] * 3])
-def test_one_picture_or_no_objects_give_no_interval(truths):
+def test_one_image_or_no_objects_give_no_interval(truths):
     assert intervals(truths, [Detections.empty()] * len(truths), 1) == {}

@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 
 from boxwood.metrics import score, score_caltech
-from boxwood.results import Detections, Mark, Truth
+from boxwood.structures.detections import BoxFlag, Detections, Truth
 
 
 @cache
 def read_boxes(path):
-    """For each picture, rows of x0, y0, x1, y1 and the file's last column."""
+    """For each image, rows of x0, y0, x1, y1 and the file's last column."""
     rows = defaultdict(list)
-    for picture, *numbers in csv.reader(path.read_text().splitlines()[1:]):
+    for image, *numbers in csv.reader(path.read_text().splitlines()[1:]):
         x, y, width, height, last = map(float, numbers)
-        rows[picture].append((x, y, x + width, y + height, last))
+        rows[image].append((x, y, x + width, y + height, last))
     return defaultdict(lambda: np.empty((0, 5)), {key: np.array(own) for key, own in rows.items()})
 
 
@@ -25,11 +25,13 @@ def read_boxes(path):
 def test_reference_evaluator(shared_data, line):
     folder = shared_data / "oracles/miss_rate"
     case = list(csv.DictReader((folder / "expected.csv").read_text().splitlines()))[line]
-    pictures = (folder / f"{case['image_list']}_images.txt").read_text().split()
+    images = (folder / f"{case['image_list']}_images.txt").read_text().split()
     labelled = read_boxes(folder / f"{case['set']}_gt.csv")
     detected = read_boxes(folder / f"{case['set']}_{case['detector']}.csv")
-    truths = [Truth.of(t[:, :4], 0, t[:, 4] * Mark.REGION) for t in (labelled[p] for p in pictures)]
-    found = [Detections(d[:, :4], d[:, 4], [0] * len(d)) for d in (detected[p] for p in pictures)]
+    truths = [
+        Truth.of(t[:, :4], 0, t[:, 4] * BoxFlag.REGION) for t in (labelled[p] for p in images)
+    ]
+    found = [Detections(d[:, :4], d[:, 4], [0] * len(d)) for d in (detected[p] for p in images)]
 
     if case["gt_squarified"] == "1":
         scores = score_caltech(truths, found, ["person"], truth_aspect=0.41)
@@ -45,20 +47,22 @@ def test_reference_evaluator(shared_data, line):
     assert row.detections - row.hits - row.false_alarms == int(case["ignored"])
 
 
-def test_nine_points_count_empty_pictures_and_do_not_interpolate():
+def test_nine_points_count_empty_images_and_do_not_interpolate():
     people = [(100 * i, 0, 100 * i + 41, 100) for i in range(4)]
     stray = (0, 200, 41, 300)
     found = Detections([people[0], stray, people[1], stray, people[2]], [5, 4, 3, 2, 1], [0] * 5)
     scores = score_caltech(
-        [Truth.of(people)] + [Truth.of()] * 9, [found] + [Detections.empty()] * 9, ["person"]
+        [Truth.of(people)] + [Truth.of()] * 9,
+        [found] + [Detections.empty()] * 9,
+        ["person"],
     )
-    # The second hit comes at exactly 0.1 false alarms a picture, and the third at 0.2.
+    # The second hit comes at exactly 0.1 false positives an image, and the third at 0.2.
     nine = [0.75] * 4 + [0.5] * 2 + [0.25] * 3
     assert list(scores.figures.values()) == pytest.approx([np.prod(nine) ** (1 / 9), *nine])
 
 
 def test_reshaping_spares_ignore_regions():
-    truth = Truth.of([(0, 0, 200, 100), (300, 0, 600, 100)], 0, [Mark.OBJECT, Mark.REGION])
+    truth = Truth.of([(0, 0, 200, 100), (300, 0, 600, 100)], 0, [BoxFlag.OBJECT, BoxFlag.REGION])
     found = Detections([(95, 0, 105, 100), (300, 0, 341, 100)], [1, 1], [0, 0])
 
     def counts(**aspects):

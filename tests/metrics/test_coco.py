@@ -9,7 +9,7 @@ from pycocotools.cocoeval import COCOeval
 
 import boxwood
 from boxwood.metrics import score
-from boxwood.results import Detections, Mark, Truth
+from boxwood.structures.detections import BoxFlag, Detections, Truth
 
 TWELVE = [
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
@@ -30,7 +30,7 @@ def generate(seed):
     for _ in range(12):
         n, strays = rng.choice([0, 3, 12]), rng.choice([0, 0, 10, 40, 330])
         boxes, labels = grid_boxes(rng, n), rng.integers(0, 3, n)
-        marks = rng.choice([Mark.OBJECT, Mark.REGION], n, p=[0.85, 0.15]).astype(np.uint8)
+        marks = rng.choice([BoxFlag.OBJECT, BoxFlag.REGION], n, p=[0.85, 0.15]).astype(np.uint8)
         stated = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) * rng.choice([0.5, 1], n)
         truths.append(Truth(boxes, labels, marks, stated))
 
@@ -47,23 +47,23 @@ def generate(seed):
 
 
 def evaluate_with_pycocotools(truths, found, n_classes, **parameters):
-    def record(picture, box, label):
+    def record(image, box, label):
         x0, y0, x1, y1 = box.tolist()
-        return {"image_id": picture, "category_id": int(label), "bbox": [x0, y0, x1 - x0, y1 - y0]}
+        return {"image_id": image, "category_id": int(label), "bbox": [x0, y0, x1 - x0, y1 - y0]}
 
     objects = [
-        record(picture, box, label) | {"iscrowd": int(mark == Mark.REGION), "area": area}
-        for picture, t in enumerate(truths)
-        for box, label, mark, area in zip(t.boxes, t.labels, t.marks, t.areas, strict=True)
+        record(image, box, label) | {"iscrowd": int(mark == BoxFlag.REGION), "area": area}
+        for image, t in enumerate(truths)
+        for box, label, mark, area in zip(t.boxes, t.labels, t.flags, t.areas, strict=True)
     ]
     results = [
-        record(picture, box, label) | {"score": value}
-        for picture, d in enumerate(found)
+        record(image, box, label) | {"score": value}
+        for image, d in enumerate(found)
         for box, label, value in zip(d.boxes, d.labels, d.scores, strict=True)
     ]
     labelled = COCO()
     labelled.dataset = {
-        "images": [{"id": picture} for picture in range(len(truths))],
+        "images": [{"id": image} for image in range(len(truths))],
         "categories": [{"id": label} for label in range(n_classes)],
         "annotations": [entry | {"id": number} for number, entry in enumerate(objects, 1)],
     }
@@ -134,7 +134,7 @@ def row_of_boxes(count):
 
 
 @pytest.mark.parametrize(("count", "lifted"), [(100, False), (125, True)])
-def test_the_cap_is_lifted_for_a_crowded_picture(count, lifted):
+def test_the_cap_is_lifted_for_a_crowded_image(count, lifted):
     boxes = row_of_boxes(count)
     scores = score([Truth.of(boxes)], [Detections(boxes, np.ones(count), [0] * count)], ["cell"])
     assert (scores.ap, scores.figures["ar_small"], scores.figures["ar100"]) == (1, 1, 100 / count)

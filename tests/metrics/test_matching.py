@@ -7,17 +7,17 @@ import pytest
 
 from boxwood.errors import UsageError
 from boxwood.metrics import PROTOCOLS, Outcome, match, score
-from boxwood.results import EVERY_CLASS, Detections, Mark, Truth
+from boxwood.structures.detections import EVERY_CLASS, BoxFlag, Detections, Truth
 
 LEFT, RIGHT = (0, 0, 10, 10), (50, 0, 60, 10)
 FIELD = (100, 0, 200, 100)
 IN_FIELD = (110, 10, 120, 20)
 
 
-def test_matches_lead_back_to_pictures_and_rows():
+def test_matches_lead_back_to_images_and_rows():
     truths = [
         Truth.of(),
-        Truth.of([RIGHT, FIELD, LEFT], [1, EVERY_CLASS, 0], [0, Mark.REGION, 0]),
+        Truth.of([RIGHT, FIELD, LEFT], [1, EVERY_CLASS, 0], [0, BoxFlag.REGION, 0]),
     ]
     found = [
         Detections([IN_FIELD], [0.5], [0]),
@@ -26,11 +26,11 @@ def test_matches_lead_back_to_pictures_and_rows():
         ),
     ]
     m = match(truths, found, 2)
-    columns = m.labels, m.scores, m.pictures, m.rows, m.outcomes, m.truth_rows
+    columns = m.labels, m.scores, m.images, m.rows, m.outcomes, m.truth_rows
     assert list(zip(*columns, strict=True)) == [
         (0, 0.9, 1, 2, Outcome.HIT, 2),
-        (0, 0.5, 0, 0, Outcome.FALSE_ALARM, -1),
-        (0, 0.5, 1, 0, Outcome.FALSE_ALARM, -1),
+        (0, 0.5, 0, 0, Outcome.FALSE_POSITIVE, -1),
+        (0, 0.5, 1, 0, Outcome.FALSE_POSITIVE, -1),
         (0, 0.1, 1, 4, Outcome.IGNORED, 1),
         (1, 0.3, 1, 1, Outcome.IGNORED, 1),
         (1, 0.2, 1, 3, Outcome.HIT, 0),
@@ -46,14 +46,14 @@ def false_alarms(truth, boxes, protocol):
 
 @pytest.mark.parametrize(("protocol", "expected"), [("coco", 2), ("voc12", 1), ("caltech", 0)])
 def test_what_a_difficult_object_forgives(protocol, expected):
-    truth = Truth.of([FIELD], 0, Mark.DIFFICULT)
+    truth = Truth.of([FIELD], 0, BoxFlag.DIFFICULT)
     assert false_alarms(truth, [FIELD, FIELD, IN_FIELD], protocol) == expected
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize(("label", "expected"), [(0, 0), (EVERY_CLASS, 0), (1, 2)])
 def test_a_region_forgives_its_class(protocol, label, expected):
-    truth = Truth.of([FIELD, IN_FIELD], [label, 0], [Mark.REGION, Mark.OBJECT])
+    truth = Truth.of([FIELD, IN_FIELD], [label, 0], [BoxFlag.REGION, BoxFlag.OBJECT])
     assert false_alarms(truth, [IN_FIELD] * 3, protocol) == expected
 
 
@@ -69,10 +69,10 @@ def test_a_class_without_objects_reports_false_alarms_and_stays_out_of_the_means
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-@pytest.mark.parametrize("pictures", [0, 2])
+@pytest.mark.parametrize("images", [0, 2])
 @pytest.mark.parametrize("classes", [[], ["a"]])
-def test_nothing_to_find_gives_no_figures(protocol, pictures, classes):
-    truths, found = [Truth.of()] * pictures, [Detections.empty()] * pictures
+def test_nothing_to_find_gives_no_figures(protocol, images, classes):
+    truths, found = [Truth.of()] * images, [Detections.empty()] * images
     assert set(score(truths, found, classes, protocol=protocol).figures.values()) == {None}
 
 
@@ -106,6 +106,10 @@ def test_finding_nothing_earns_nothing(protocol, expected):
     ],
 )
 def test_mistakes_are_named(protocol, change, cause):
-    sound = {"truths": [Truth.of([LEFT])], "found": [Detections.empty()], "protocol": protocol}
+    sound = {
+        "truths": [Truth.of([LEFT])],
+        "found": [Detections.empty()],
+        "protocol": protocol,
+    }
     with pytest.raises(UsageError, match=cause):
         score(classes=["a"], **sound | change)

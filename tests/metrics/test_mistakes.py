@@ -6,7 +6,7 @@ from boxwood.metrics import match
 from boxwood.metrics.confusion import confusion
 from boxwood.metrics.counting import counting_errors
 from boxwood.metrics.mistakes import Kind, find_mistakes
-from boxwood.results import Detections, Mark, Truth
+from boxwood.structures.detections import BoxFlag, Detections, Truth
 
 
 def squares(*lefts):
@@ -14,7 +14,7 @@ def squares(*lefts):
 
 
 TRUTHS = [
-    Truth.of(squares(0, 100, 200, 300, 400), [0, 1, 0, 1, 0], [0, 0, 0, 0, Mark.DIFFICULT]),
+    Truth.of(squares(0, 100, 200, 300, 400), [0, 1, 0, 1, 0], [0, 0, 0, 0, BoxFlag.DIFFICULT]),
     Truth.of(squares(0)),
 ]
 FOUND = [
@@ -25,7 +25,7 @@ FOUND = [
 
 def test_each_kind_of_mistake_is_told_apart():
     mistakes = find_mistakes(TRUTHS, FOUND, match(TRUTHS, FOUND, 2), 0.5)
-    assert [(m.kind, m.picture, m.row, m.truth_row) for m in mistakes] == [
+    assert [(m.kind, m.image, m.row, m.truth_row) for m in mistakes] == [
         (Kind.DUPLICATE, 0, 1, 0),
         (Kind.WRONG_CLASS, 0, 2, 1),
         (Kind.LOOSE_BOX, 0, 3, 2),
@@ -47,9 +47,9 @@ placed = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 2)), max_size=6)
 
 
 @given(st.lists(st.tuples(placed, placed), min_size=1, max_size=4))
-def test_confusion_counts_every_object_and_detection_once(pictures):
+def test_confusion_counts_every_object_and_detection_once(images):
     truths, found = [], []
-    for objects, guesses in pictures:
+    for objects, guesses in images:
         truths.append(Truth.of(squares(*(x for x, _ in objects)), [c for _, c in objects]))
         boxes, labels = squares(*(x for x, _ in guesses)), [c for _, c in guesses]
         found.append(Detections(boxes, np.ones(len(guesses)), labels))

@@ -3,13 +3,13 @@ import pytest
 from scipy import stats
 from sklearn.metrics import balanced_accuracy_score
 
-from boxwood.metrics.bootstrap import draws
+from boxwood.metrics.bootstrap import resample_weights
 from boxwood.metrics.paired import Gap, resampled_accuracies
 
 
 def gap_between(first, second):
-    """Of two lists that say which pictures were answered rightly."""
-    labels, weights = np.ones(len(first), np.int64), draws(len(first))
+    """Of two lists that say which images were answered rightly."""
+    labels, weights = np.ones(len(first), np.int64), resample_weights(len(first))
     return Gap.between(
         *(
             resampled_accuracies(labels, np.int64(right), weights)["accuracy"]
@@ -21,7 +21,7 @@ def gap_between(first, second):
 def test_resamples_score_as_scikit_learn_scores_them():
     rng = np.random.default_rng(0)
     labels, answers = rng.integers(0, 3, (2, 60))
-    weights = draws(60)[:, :20]
+    weights = resample_weights(60)[:, :20]
     expected = [balanced_accuracy_score(labels, answers, sample_weight=w * 1.0) for w in weights.T]
     assert resampled_accuracies(labels, answers, weights)["balanced_accuracy"] == pytest.approx(
         expected
@@ -43,15 +43,15 @@ def test_the_interval_is_scipys():
 
 def test_pairing_tells_apart_what_the_scores_own_intervals_would_not():
     right = np.arange(200) < 100
-    assert not gap_between(np.arange(200) < 108, right).is_tie  # the same pictures, and 8 more
+    assert not gap_between(np.arange(200) < 108, right).is_tie  # the same images, and 8 more
     assert gap_between(np.arange(200) >= 92, right).is_tie  # as many, but others
     assert gap_between(right, right) == Gap(0, 0, 0)
 
 
 @pytest.mark.parametrize("figure", ["accuracy", "balanced_accuracy"])
 @pytest.mark.parametrize("row", range(0, 60, 7))
-def test_one_picture_never_parts_two_classifiers(figure, row):
-    labels, weights = np.arange(60) % 3, draws(60)
+def test_one_image_never_parts_two_classifiers(figure, row):
+    labels, weights = np.arange(60) % 3, resample_weights(60)
     better = np.where(np.arange(60) > 56, 9, labels)
     worse = np.where(np.arange(60) == row, 9, better)
     pair = [resampled_accuracies(labels, answers, weights)[figure] for answers in (better, worse)]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwood.metrics import score
-from boxwood.results import Detections, Mark, Truth
+from boxwood.structures.detections import BoxFlag, Detections, Truth
 
 
 def edges(pixels):
@@ -42,11 +42,11 @@ def inclusive_iou(a, b):
 
 
 def plain_voc(objects, difficult, boxes, scores):
-    """Both years' AP of one class. The arguments are indexed by picture, then by row."""
+    """Both years' AP of one class. The arguments are indexed by image, then by row."""
     taken, hits = set(), []
-    for picture, row in sorted(np.ndindex(scores.shape), key=lambda index: -scores[index]):
-        overlaps = [inclusive_iou(boxes[picture, row], box) for box in objects[picture]]
-        nearest = picture, np.argmax(overlaps)
+    for image, row in sorted(np.ndindex(scores.shape), key=lambda index: -scores[index]):
+        overlaps = [inclusive_iou(boxes[image, row], box) for box in objects[image]]
+        nearest = image, np.argmax(overlaps)
         if max(overlaps) < 0.5:
             hits.append(False)
         elif not difficult[nearest]:
@@ -74,7 +74,7 @@ def test_generated_cases_follow_the_kit(seed):
 
     objects, difficult = tiny_boxes(5), rng.random((8, 5)) < 0.25
     boxes, scores = tiny_boxes(12), rng.integers(0, 10, (8, 12))
-    marks = np.where(difficult, Mark.DIFFICULT, Mark.OBJECT)
+    marks = np.where(difficult, BoxFlag.DIFFICULT, BoxFlag.OBJECT)
     truths = [Truth.of(edges(own), 0, mark) for own, mark in zip(objects, marks, strict=True)]
     found = [Detections(edges(own), s, [0] * 12) for own, s in zip(boxes, scores, strict=True)]
     for protocol, expected in plain_voc(objects, difficult, boxes, scores).items():

@@ -16,7 +16,7 @@ import boxwood
 from boxwood.data.dataset import Sample
 from boxwood.errors import OutputError
 from boxwood.report import gallery, views
-from boxwood.results import Truth
+from boxwood.structures.detections import Truth
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "_x", "$a$", "猫", '"><img src=x>']
 QUIET = (
@@ -27,7 +27,7 @@ QUIET = (
 
 @pytest.fixture
 def labelled(tmp_path):
-    """In each of six pictures one class is found, the next missed, and a box is on nothing."""
+    """In each of six images one class is found, the next missed, and a box is on nothing."""
     rng, folder = np.random.default_rng(0), tmp_path / "data"
     folder.mkdir()
     for n in range(6):
@@ -129,7 +129,7 @@ def test_predictions_get_the_best_thresholds_and_the_page_says_so(run, labelled)
     scores = run("eval", "data", "--predictions", "found.json", "--report", "r.html", "--json")
     text = text_of("r.html")
     assert f"AP50 {json.loads(scores.stdout)['ap50']:.3f} 95% interval" in text
-    assert "best F1 on these same pictures" in text
+    assert "best F1 on these same images" in text
     assert "猫 2 0.252 0.252 0.252 0.750 0.500 0.500 0.33 +0.00" in text
 
 
@@ -159,14 +159,14 @@ def test_a_small_gallery_still_spans_the_classes(labelled, tmp_path, monkeypatch
     assert sorted(shown) == list("012345")
 
 
-def test_predictions_are_reported_without_the_pictures(run, labelled):
-    for picture in labelled.glob("*.png"):
-        picture.unlink()
+def test_predictions_are_reported_without_the_images(run, labelled):
+    for image in labelled.glob("*.png"):
+        image.unlink()
     run("eval", "data/labels.json", "--predictions", "found.json", "--report", "r.html")
-    assert "The pictures could not be opened" in text_of("r.html")
+    assert "The images could not be opened" in text_of("r.html")
 
 
-def test_pictures_with_nothing_to_find_give_a_page(labelled, tmp_path):
+def test_images_with_nothing_to_find_give_a_page(labelled, tmp_path):
     data = boxwood.read_dataset(labelled).with_classes(["ghost"])
     found = {"0.png": boxwood.Detections([[-50, 5, 900, 5]], [-3], [0])}
     boxwood.evaluate(found, data, report=tmp_path / "r.html")
@@ -210,7 +210,7 @@ def test_check_shows_problems_by_line_and_near_copies(run, shapes):
     assert "disc 24 " in text
 
 
-def test_a_twelve_bit_picture_is_shown_at_its_own_depth(tmp_path):
+def test_a_twelve_bit_image_is_shown_at_its_own_depth(tmp_path):
     Image.fromarray(np.full((8, 8), 4095, np.uint16)).save(tmp_path / "deep.png")
     assert views.pixels(Sample("deep.png", tmp_path / "deep.png", 8, 8, Truth.of())).min() == 255
 
@@ -222,5 +222,5 @@ def test_check_takes_class_folders(run):
         for n in range(count):
             ground(rng).save(f"data/{name}/{n}.png")
     run("check", "data", "--report", "r.html")
-    assert "_x 3 猫 2 Pictures 5" in text_of("r.html")
+    assert "_x 3 猫 2 Images 5" in text_of("r.html")
     assert Path("r.html").read_text("utf-8").count("<image ") == 5

@@ -1,4 +1,4 @@
-"""The `boxwood` command. Each command imports what it needs when it runs, so that help is quick."""
+"""The `boxwood` command. It parses options, calls the public functions and shows their results."""
 
 import gc
 from collections.abc import Callable
@@ -7,24 +7,9 @@ from typing import Annotated
 import typer
 
 import boxwood
-from boxwood.cli import (
-    check,
-    classify,
-    compare,
-    convert,
-    demo,
-    detect,
-    evaluate,
-    export,
-    index,
-    info,
-    label,
-    methods,
-    search,
-    train,
-)
+from boxwood.cli import data, models, prediction, retrieval, training
 from boxwood.cli.process import run_process
-from boxwood.cli.terminal import reporting
+from boxwood.cli.terminal import with_display
 
 app = typer.Typer(
     add_completion=False,
@@ -35,23 +20,23 @@ app = typer.Typer(
 )
 
 _COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": demo.demo,
-    "check": check.check,
-    "convert": convert.convert,
-    "label": label.label,
-    "train": train.train,
-    "detect": detect.detect,
-    "classify": classify.classify,
-    "eval": evaluate.evaluate,
-    "compare": compare.compare,
-    "export": export.export,
-    "index": index.index,
-    "search": search.search,
-    "methods": methods.methods,
-    "info": info.info,
+    "demo": training.demo,
+    "check": data.check,
+    "convert": data.convert,
+    "label": data.label,
+    "train": training.train,
+    "detect": prediction.detect,
+    "classify": prediction.classify,
+    "eval": training.evaluate,
+    "compare": training.compare,
+    "export": models.export,
+    "index": retrieval.index,
+    "search": retrieval.search,
+    "methods": models.methods,
+    "info": models.info,
 }
 for name, command in _COMMANDS.items():
-    app.command(name)(reporting(command))
+    app.command(name)(with_display(command))
 
 
 def _show_version(asked: bool) -> None:
@@ -66,7 +51,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Train detectors and classifiers on your own pictures, on a CPU. Start with: boxwood demo"""
+    """Train detectors and classifiers on your own images, on a CPU. Start with: boxwood demo"""
 
 
 def main() -> None:

@@ -1,31 +1,25 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share, and their parsing."""
 
-import logging
+import inspect
 import re
-from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from boxwood.errors import UsageError
-
-if TYPE_CHECKING:
-    from boxwood.data.dataset import Dataset
-
-log = logging.getLogger(__name__)
+import boxwood
+from boxwood.api.frontend import UsageError, log_dataset_summary
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A labelled folder, or a label file.")]
 Format = Annotated[
     str | None, Option(metavar="NAME", help="The label format, where it is not recognised.")
 ]
-Reading = Annotated[
+ReadOptions = Annotated[
     list[str] | None,
-    Option(
-        "--read", metavar="KEY=VALUE", help="Settle a doubt about the labels when one is named."
-    ),
+    Option("--read", metavar="KEY=VALUE", help="Answer a question that reading the labels asked."),
 ]
-Changes = Annotated[
+Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting; see `boxwood methods NAME`."),
 ]
@@ -33,30 +27,23 @@ Threads = Annotated[int | None, Option(min=1, metavar="N", help="Cores to use.  
 Device = Annotated[
     str | None, Option(metavar="NAME", help="cpu or cuda, for a network.  [default: a GPU if any]")
 ]
-Minutes = Annotated[
-    float | None,
-    Option(metavar="N", help="The most time to train for.  [default: 5 for a network]"),
-]
 Report = Annotated[
-    Path | None, Option(metavar="FILE.html", help="Also write a page with charts and pictures.")
+    Path | None, Option(metavar="FILE.html", help="Also write a page with charts and images.")
 ]
 Force = Annotated[
     bool, Option("--force", help="Replace files that are not earlier output of the same kind.")
 ]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON value.")]
 
-Inputs = Annotated[
-    list[str], Argument(metavar="INPUT...", help="Pictures, videos, folders or patterns.")
-]
 Every = Annotated[int, Option(min=1, metavar="N", help="Take every Nth frame of a video.")]
 Frames = Annotated[
     str | None, Option(metavar="A:B", help="Take frames from A to before B; the first is 0.")
 ]
-Learnt = Annotated[
-    str | None, Option(metavar="S", help="The split, or list of pictures, to learn from.")
+TrainSplit = Annotated[
+    str | None, Option(metavar="S", help="The split, or a list of images, to train on.")
 ]
-Validated = Annotated[
-    str | None, Option(metavar="S", help="The split, or list of pictures, to validate on.")
+ValSplit = Annotated[
+    str | None, Option(metavar="S", help="The split, or a list of images, to validate on.")
 ]
 Steps = Annotated[
     int | None, Option(min=1, metavar="N", help="Train a network for N steps, not by the clock.")
@@ -69,24 +56,11 @@ Cluster = Annotated[
 
 MODEL_HELP = "A .boxwood, .onnx or .mat file; `people`; or a pretrained hf:OWNER/NAME or folder."
 
-_READING_KEYS = (
-    "pictures",
-    "voc_pixels",
-    "boxes_on",
-    "wrong_size",
-    "subset",
-    "every",
-    "point_size",
-    "unlabelled",
-    "class_field",
-    "box_layout",
-    "yolo_rows",
-    "mask_values",
-)
+_NOT_READ_OPTIONS = ("path", "format", "need_pictures", "strict")  # the commands set these
 
 
-def pairs(given: list[str] | None) -> dict[str, Any]:
-    """KEY=VALUE arguments by key."""
+def parse_pairs(given: list[str] | None) -> dict[str, Any]:
+    """KEY=VALUE arguments, by key."""
     values = {}
     for text in given or ():
         key, equals, value = text.partition("=")
@@ -96,46 +70,68 @@ def pairs(given: list[str] | None) -> dict[str, Any]:
     return values
 
 
-def frame_choice(text: str | None, every: int) -> range:
-    from boxwood.media.video import frame_range
+def parse_named(given: list[str] | None, option: str, form: str) -> dict[str, str]:
+    """Arguments whose key is the user's own name for something, such as NAME=FILE."""
+    values = {}
+    for text in given or ():
+        name, _, value = map(str.strip, text.partition("="))
+        if not (name and value) or name in values:
+            raise UsageError(f"Write each {option} as {form}, with a name of its own.")
+        values[name] = value
+    return values
 
-    if not (ends := re.fullmatch(r"\s*(\d{0,15})\s*:\s*(\d{0,15})\s*", text or ":")):
+
+def parse_settings(given: list[str] | None, function: Callable[..., object]) -> dict[str, Any]:
+    """The --set options, as keywords for `function`, whose own arguments are not settings."""
+    settings = parse_pairs(given)
+    if clashes := settings.keys() & inspect.signature(function).parameters.keys():
+        raise UsageError(
+            f"{min(clashes)} is not a setting. See the command's --help for its options, and "
+            "`boxwood methods NAME` for the settings."
+        )
+    return settings
+
+
+def parse_frames(text: str | None, every: int) -> range:
+    """The frames that --frames and --every choose."""
+    ends = re.fullmatch(r"\s*(\d{0,15})\s*:\s*(\d{0,15})\s*", text or ":")
+    if not ends:
         raise UsageError(f"--frames {text}: write it as 100:200, 100: or :200.")
-    return frame_range(int(ends[1] or 0), int(ends[2]) if ends[2] else None, every)
+    return boxwood.frame_range(int(ends[1] or 0), int(ends[2]) if ends[2] else None, every)
 
 
-def names(text: str | None) -> list[str] | None:
-    """Those of A,B,C, each once."""
+def parse_names(text: str | None) -> list[str] | None:
+    """The names in A,B,C, each once."""
     if text is None:
         return None
     return list(dict.fromkeys(filter(None, map(str.strip, text.split(",")))))
 
 
-def read_data(path: Path, format: str | None, reading: list[str] | None, **fixed: Any) -> "Dataset":
+def load_model(
+    model: str, settings: list[str] | None, threads: int | None, device: str | None
+) -> "boxwood.Model":
+    """Open a model as the options say."""
+    changes = parse_settings(settings, boxwood.load)
+    return boxwood.load(model, threads=threads, device=device, **changes)
+
+
+def read_data(
+    path: Path, format: str | None, read: list[str] | None, **fixed: Any
+) -> "boxwood.Dataset":
     """Read a data set as the options say."""
-    from boxwood.formats import read_dataset
+    keys = [
+        k for k in inspect.signature(boxwood.read_dataset).parameters if k not in _NOT_READ_OPTIONS
+    ]
+    choices = parse_pairs(read)
+    if unknown := choices.keys() - keys:
+        raise UsageError(f"--read has no {min(unknown)}. Choose from: {', '.join(keys)}.")
+    return boxwood.read_dataset(path, format=format, **choices, **fixed)
 
-    choices = pairs(reading)
-    if unknown := choices.keys() - _READING_KEYS:
-        raise UsageError(f"--read has no {min(unknown)}. Choose from: {', '.join(_READING_KEYS)}.")
-    return read_dataset(path, format=format, **choices, **fixed)
 
-
-def open_data(path: Path, format: str | None, reading: list[str] | None, **fixed: Any) -> "Dataset":
-    """Read a data set, and give the short form of `check`, which decodes no picture."""
-    from boxwood.data.review import describe_unread, label_problems
-
-    data = read_data(path, format, reading, **fixed)
-    boxes = sum(len(sample.truth) for sample in data)
-    labels = f"{boxes} boxes" if data.task == "detect" else f"{len(data.classes)} classes"
-    labels += ", model-labelled" * bool(data.notices)
-    log.info("%s: %s, %d pictures, %s.", path, data.format, len(data), labels)
-    if data.unread_files:
-        log.info("%s", describe_unread(data))
-    problems = label_problems(data)
-    for kind, count in Counter(problem.kind for problem in problems).items():
-        first = next(problem for problem in problems if problem.kind == kind)
-        log.warning("%s (%d), such as %s", kind, count, first)
-    if problems:
-        log.info("`boxwood check` lists every problem.")
+def open_data(
+    path: Path, format: str | None, read: list[str] | None, **fixed: Any
+) -> "boxwood.Dataset":
+    """Read a data set, and log its size and its problems in short."""
+    data = read_data(path, format, read, **fixed)
+    log_dataset_summary(data, path)
     return data

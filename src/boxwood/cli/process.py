@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
-from boxwood.machine.signals import termination_signals
+from boxwood.api.frontend import termination_signals
 
 INTERRUPTED = 128 + signal.SIGINT
 

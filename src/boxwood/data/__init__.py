@@ -1,1 +1,1 @@
-"""Labelled pictures, and the ways to divide them."""
+"""Labelled images, and the ways to divide them."""

@@ -1,4 +1,4 @@
-"""Labelled pictures, whatever format they came in."""
+"""Labelled images, whatever format they came in."""
 
 import hashlib
 import os
@@ -11,25 +11,26 @@ from typing import Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.data.names import PathIndex, some, standard_split
+from boxwood.data.names import PathIndex, standard_split
 from boxwood.data.text import read_lines
-from boxwood.errors import DataError
-from boxwood.machine.scratch import as_given
-from boxwood.media.pictures import Rgb, read_picture
-from boxwood.media.seq import open_seq
-from boxwood.results import EVERY_CLASS, Truth
+from boxwood.errors import DataError, UsageError
+from boxwood.io.images import Rgb, read_image
+from boxwood.io.video.seq import open_seq
+from boxwood.runtime.scratch import restore_archive_paths
+from boxwood.runtime.text import abbreviate, list_counts, plural
+from boxwood.structures.detections import EVERY_CLASS, Truth
 
-Task = Literal["detect", "classify"]
+TaskName = Literal["detect", "classify"]
 
 _MODEL_LABELLED = (
-    "These pictures are model-labelled, so a score measures agreement with the model that "
+    "These images are model-labelled, so a score measures agreement with the model that "
     "labelled them, and not with the truth."
 )
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Sample:
-    """One picture and its labels. The pixels stay on disk until `read`."""
+    """One image and its labels. The pixels stay on disk until `read`."""
 
     name: str  # unique in its data set: the path from the root, with forward slashes
     path: Path
@@ -37,15 +38,19 @@ class Sample:
     height: int
     truth: Truth
     source_id: int | str | None = None  # what the label file calls it, such as COCO's image id
-    is_crop: bool = False  # cut out of a larger picture, so its edges are not a camera's
+    is_crop: bool = False  # cut out of a larger image, so its edges are not a camera's
     white: int | None = None  # the 16-bit sample that becomes 255
-    label: int | None = None  # the whole picture's class, in a set for classification
-    frame: int | None = None  # from 0, where `path` is a .seq video and not a picture
+    label: int | None = None  # the whole image's class, in a set for classification
+    frame: int | None = None  # from 0, where `path` is a .seq video and not an image
+
+    def __repr__(self) -> str:
+        labels = plural(len(self.truth), "box") if self.label is None else f"label {self.label}"
+        return f"<Sample: {self.name}; {self.width} x {self.height}; {labels}>"
 
     def read(self) -> Rgb:
         if self.frame is not None:
             return open_seq(self.path).read(self.frame)
-        return read_picture(self.path, white=self.white)
+        return read_image(self.path, white=self.white)
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,15 +64,15 @@ class Problem:
 
     def __post_init__(self) -> None:
         for name in "file", "message":
-            object.__setattr__(self, name, as_given(getattr(self, name)))
+            object.__setattr__(self, name, restore_archive_paths(getattr(self, name)))
 
     def __str__(self) -> str:
         return ": ".join(filter(None, [self.file, self.place, self.message]))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Pictures with boxes or, to classify, with one label each. Labels index `classes`."""
+    """Images with boxes or, to classify, with one label each. Labels index `classes`."""
 
     root: Path
     format: str
@@ -77,9 +82,8 @@ class Dataset:
     problems: tuple[Problem, ...] = ()
     class_ids: Mapping[str, int | str] = field(default_factory=dict)  # the label file's own
     label_files: tuple[Path, ...] = ()  # everything that was read, so that nothing overwrites it
-    whole: tuple[Sample, ...] = field(default=(), repr=False)  # what a subset was taken from
-    task: Task = "detect"
-    pedestrian_heights: tuple[float, float] | None = None  # pixels, of a Caltech subset
+    whole: tuple[Sample, ...] = ()  # what a subset was taken from
+    task: TaskName = "detect"
     notices: tuple[Path, ...] = ()  # the files that say that a model made its labels
     unread_files: tuple[Path, ...] = ()  # in the folder that was given, but neither image nor label
 
@@ -88,6 +92,23 @@ class Dataset:
 
     def __iter__(self) -> Iterator[Sample]:
         return iter(self.samples)
+
+    def __repr__(self) -> str:
+        parts = [f"{self.format} in {self.root}", plural(len(self), "image")]
+        parts.append(f"classes {abbreviate(self.classes, 10)}")
+        if self.splits:
+            parts.append(f"splits {list_counts((k, len(v)) for k, v in self.splits.items())}")
+        return f"<Dataset: {'; '.join(parts)}>"
+
+    @property
+    def name(self) -> str:
+        """The name of its folder or zip file, without any extension."""
+        return self.root.resolve().stem
+
+    @property
+    def box_count(self) -> int:
+        """The number of labelled boxes, ignored ones included."""
+        return sum(len(sample.truth) for sample in self)
 
     @property
     def files(self) -> list[Path]:
@@ -103,8 +124,12 @@ class Dataset:
         """These samples alone, with the same classes and no splits."""
         return replace(self, samples=tuple(samples), splits={}, whole=self.whole or self.samples)
 
+    def with_white(self, white: int | None) -> Self:
+        """A subset of all the images, in which the 16-bit value `white` is read as 255."""
+        return self.subset(replace(sample, white=white) for sample in self)
+
     def split(self, name: str | os.PathLike[str]) -> Self:
-        """The split of this name, in any case, or the pictures that a text file lists."""
+        """The split of this name, in any case, or the images that a text file lists."""
         wanted = os.fspath(name)
         by_name = {split.casefold(): samples for split, samples in self.splits.items()}
         for key in (wanted.casefold(), standard_split(wanted)):
@@ -115,13 +140,13 @@ class Dataset:
         choices = f"one of {', '.join(self.splits)}, or " if self.splits else ""
         raise DataError(
             f"{self.root}: has no split '{wanted}', and there is no such file. "
-            f"Give {choices}a text file that lists pictures, one a line."
+            f"Give {choices}a text file that lists images, one a line."
         )
 
     def find(self, name: str | os.PathLike[str]) -> Sample | None:
         """The sample whose path ends most like this stem, file name or path.
 
-        A subset gives None for a name that fits a picture outside it better, so `train/1.jpg`
+        A subset gives None for a name that fits an image outside it better, so `train/1.jpg`
         is never taken for `test/1.jpg`. A name that fits two samples alike is a DataError.
         """
         wanted = os.fspath(name)
@@ -130,18 +155,45 @@ class Dataset:
         names, index = self._index
         found = [names[row] for row in index.match(wanted) if names[row] in self._by_name]
         if len(found) > 1:
-            raise DataError(f"'{wanted}' could be any of {some(found)}. Give more of its path.")
+            raise DataError(
+                f"'{wanted}' could be any of {abbreviate(found)}. Give more of its path."
+            )
         return self._by_name[found[0]] if found else None
 
     def with_classes(self, names: Iterable[str]) -> Self:
-        """The same pictures with labels that index `names`. Other classes are dropped."""
-        classes = tuple(names)
-        if classes == self.classes:
+        """The same images with labels that index `names`. Other classes are dropped."""
+        return self._relabel(tuple(names), self.classes)
+
+    def rename_classes(self, renames: Mapping[str, str]) -> Self:
+        """Rename classes, by old name to new name. Classes that get the same name are joined."""
+        self.check_classes(renames)
+        if not all(isinstance(name, str) and name.strip() for name in renames.values()):
+            raise UsageError("A class needs a name. To remove one, use drop_classes or --classes.")
+        new_names = tuple(renames.get(name, name) for name in self.classes)
+        ids = {renames.get(name, name): id for name, id in reversed(list(self.class_ids.items()))}
+        return replace(self._relabel(tuple(dict.fromkeys(new_names)), new_names), class_ids=ids)
+
+    def drop_classes(self, *names: str) -> Self:
+        """Remove the boxes of these classes or, in a set for classification, their images."""
+        self.check_classes(names)
+        return self.with_classes(name for name in self.classes if name not in names)
+
+    def check_classes(self, names: Iterable[str]) -> None:
+        """Refuse names that are not classes of this data set."""
+        if unknown := [name for name in names if name not in self.classes]:
+            raise UsageError(
+                f"{self.root}: has no class {abbreviate(unknown)}. "
+                f"Choose from: {abbreviate(self.classes, 100)}."
+            )
+
+    def _relabel(self, classes: tuple[str, ...], new_names: tuple[str, ...]) -> Self:
+        """Label by `classes`, where `new_names` has the name that each present class goes by."""
+        if classes == self.classes == new_names:
             return self
         dropped = EVERY_CLASS - 1
         position = {name: label for label, name in enumerate(classes)}
         # EVERY_CLASS is -1, so it looks up the last entry.
-        table = np.array([*(position.get(name, dropped) for name in self.classes), EVERY_CLASS])
+        table = np.array([*(position.get(name, dropped) for name in new_names), EVERY_CLASS])
 
         def relabelled(sample: Sample) -> Sample:
             truth = replace(sample.truth, labels=table[sample.truth.labels])
@@ -156,8 +208,8 @@ class Dataset:
         return replace(self, classes=classes, samples=tuple(changed.values()), splits=splits)
 
     def object_counts(self) -> NDArray[np.int64]:
-        """(classes,) objects that must be found, less ignored boxes; or pictures to classify."""
-        labels = [sample.truth.labels[sample.truth.counted] for sample in self]
+        """(classes,) objects that must be found, less ignored boxes; or images to classify."""
+        labels = [sample.truth.labels[sample.truth.is_object] for sample in self]
         labels.append(np.array([s.label for s in self if s.label is not None], np.int64))
         return np.bincount(np.concatenate([np.empty(0, int), *labels]), minlength=len(self.classes))
 
@@ -165,11 +217,15 @@ class Dataset:
         return dict(zip(self.classes, self.object_counts().tolist(), strict=True))
 
     def digest(self) -> str:
-        """Changes with the classes, the pictures' names and their labels."""
+        """Changes with the classes, the images' names and their labels."""
         labels = hashlib.sha256(ascii(self.classes).encode())
         for sample in self:
             labels.update(ascii((sample.name, sample.label)).encode())
-            for part in sample.truth.boxes, sample.truth.labels, sample.truth.marks:
+            for part in (
+                sample.truth.boxes,
+                sample.truth.labels,
+                sample.truth.flags,
+            ):
                 labels.update(part.tobytes())
         return labels.hexdigest()
 
@@ -191,12 +247,12 @@ class Dataset:
                 if sample := self.find(line) or self.find(line.strip("\"',; \t")):
                     listed[sample] = None
                 else:
-                    faults.append(f"line {number}: '{line}' is not a picture of {self.root}.")
+                    faults.append(f"line {number}: '{line}' is not an image of {self.root}.")
             except DataError as error:
                 faults.append(f"line {number}: {error}")
         if faults:
             shown = "".join(f"\n  {fault}" for fault in faults[:10])
             raise DataError(f"{path}: correct or remove {len(faults)} of its lines:{shown}")
         if not listed:
-            raise DataError(f"{path}: lists no pictures. Write one name a line.")
+            raise DataError(f"{path}: lists no images. Write one name a line.")
         return list(listed)

@@ -1,4 +1,4 @@
-"""What people and tools call pictures and splits."""
+"""What people and tools call images and splits."""
 
 import posixpath
 import re
@@ -6,7 +6,6 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import islice
 
 _SPLIT_NAMES = {
     **dict.fromkeys(["train", "training"], "train"),
@@ -39,12 +38,6 @@ def clean_class_name(name: str) -> str:
     """The name without differences that cannot be seen, such as a no-break space."""
     visible = _OTHER_SPACES.sub(" ", _INVISIBLE.sub("", name))
     return unicodedata.normalize("NFC", visible).strip()
-
-
-def some(names: Iterable[object], limit: int = 5) -> str:
-    """The first few names, for a message."""
-    first = [str(name) for name in islice(names, limit + 1)]
-    return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "")
 
 
 def _parts(path: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Holding pictures out of training."""
+"""Holding images out of training."""
 
 from typing import Any
 
@@ -8,20 +8,20 @@ from numpy.typing import NDArray
 from boxwood.data.dataset import Dataset, Sample
 
 HELD_OUT_SHARE = 0.15
-_MOST_HELD_OUT = 2000  # pictures
+_MOST_HELD_OUT = 2000  # images
 _SHORTEST_CUT = 8  # frames; a shorter group is cut only as a last resort, and without a gap
 _WIDEST_GAP = 50  # frames
 
 
 def hold_out(data: Dataset, groups: NDArray[np.intp], seed: int) -> NDArray[np.bool_]:
-    """(N,) which pictures to validate on, so that each class gives about the same share.
+    """(N,) which images to validate on, so that each class gives about the same share.
 
     Args:
-        groups: (N,) pictures with the same number stay on one side. A class whose objects are
+        groups: (N,) images with the same number stay on one side. A class whose objects are
             all in one group stays in training.
     """
     _, group_of = np.unique(groups, return_inverse=True)
-    # Objects by group and class. The last column counts pictures, so empty ones are shared too.
+    # Objects by group and class. The last column counts images, so empty ones are shared too.
     held = np.zeros((group_of.max() + 1, len(data.classes) + 1))
     for group, sample in zip(group_of, data, strict=True):
         np.add.at(held[group], [*_wanted(sample), -1], 1)
@@ -43,17 +43,17 @@ def hold_out(data: Dataset, groups: NDArray[np.intp], seed: int) -> NDArray[np.b
     return chosen[group_of]
 
 
-def hold_out_stretches(
+def hold_out_segments(
     data: Dataset, groups: NDArray[np.intp], ranks: NDArray[np.intp], held: NDArray[np.bool_]
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Where whole groups gave a class next to nothing, as one long video does, cut into a group.
 
     Args:
-        ranks: (N,) the pictures' order in time. Equal ranks stay on one side.
+        ranks: (N,) the images' order in time. Equal ranks stay on one side.
         held: (N,) what `hold_out` chose.
 
     Returns:
-        (N,) the further pictures to validate on, and (N,) those around them, which neither
+        (N,) the further images to validate on, and (N,) those around them, which neither
         side gets.
     """
     stretch, gap = np.zeros_like(held), np.zeros_like(held)
@@ -66,7 +66,7 @@ def hold_out_stretches(
             continue
         members = groups == np.bincount(groups, shown * ~held).argmax()
         steps, step_of = np.unique(ranks[members], return_inverse=True)
-        # A few copies of one picture are not worth parting, unless there is nothing else.
+        # A few copies of one image are not worth parting, unless there is nothing else.
         shortest = _SHORTEST_CUT if (held | stretch)[owners].any() else 2
         if len(steps) < shortest or stretch[members].any():
             continue
@@ -92,15 +92,15 @@ def _share(data: Dataset) -> float:
 
 
 def _wanted(sample: Sample) -> NDArray[np.int64]:
-    """The labels that a model must find in this picture."""
-    own = sample.truth.labels[sample.truth.counted]
+    """The labels that a model must find in this image."""
+    own = sample.truth.labels[sample.truth.is_object]
     return own if sample.label is None else np.append(own, sample.label)
 
 
-def folds_of(
+def stratified_folds(
     labels: NDArray[np.int64], groups: NDArray[np.intp], count: int, seed: int
 ) -> NDArray[np.int64]:
-    """(N,) a fold for each picture, so that each class is spread evenly, and over two at least.
+    """(N,) a fold for each image, so that each class is spread evenly, and over two at least.
 
     A group stays in one fold, unless it holds most of a class.
     """

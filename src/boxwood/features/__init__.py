@@ -1,1 +1,1 @@
-"""What methods see of a picture: channels and their pyramids, descriptors, and regions."""
+"""What methods see of an image: channels and their pyramids, descriptors, and regions."""

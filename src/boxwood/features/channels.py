@@ -9,12 +9,15 @@ Ring rows start at `_EDGE`, which leaves room for a mirrored border on the left.
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.machine.jit import kernel, step
-from boxwood.machine.lanes import (
+from boxwood.io.images import Rgb
+from boxwood.runtime.jit import kernel, step
+from boxwood.runtime.simd import (
     LANES,
     WIDE,
     Vector,
     absolute,
+    aligned_empty,
+    aligned_zeros,
     floor,
     load,
     load_pairs,
@@ -23,8 +26,6 @@ from boxwood.machine.lanes import (
     store,
     where,
 )
-from boxwood.machine.memory import aligned_empty, aligned_zeros
-from boxwood.media.pictures import Rgb
 
 Floats = NDArray[np.float32]
 
@@ -269,7 +270,7 @@ def _share_among_cells(votes: Floats, cell: int) -> Floats:
 
 
 def aggregate_channels(rgb: Rgb, *, cell: int, smoothing: float, soft: bool = False) -> Floats:
-    """Compute the ten channels of a picture, averaged over square cells.
+    """Compute the ten channels of an image, averaged over square cells.
 
     Args:
         rgb: (H, W, 3) C-contiguous, at least 2 x 2 pixels and one cell. Pixels below and to the
@@ -284,7 +285,7 @@ def aggregate_channels(rgb: Rgb, *, cell: int, smoothing: float, soft: bool = Fa
     """
     height, width = rgb.shape[:2]
     if min(height, width) < max(cell, 2):
-        raise ValueError(f"a picture of {width} x {height} pixels has no gradients in {cell}-cells")
+        raise ValueError(f"an image of {width} x {height} pixels has no gradients in {cell}-cells")
     pitch = width + -width % LANES + 3 * LANES
     columns = width // cell
     out = aligned_empty((height // cell, CHANNELS, columns + -columns % WIDE), np.float32)

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from boxwood.features.channels import Floats
-from boxwood.media.pictures import Rgb
+from boxwood.io.images import Rgb
 
 Space = Literal["grey", "rgb", "opponent", "normalised-rgb", "hue", "c1c2c3", "l1l2l3"]
 Correction = Literal["none", "grey-world", "white-patch"]

@@ -13,13 +13,23 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from boxwood.container import Arrays
 from boxwood.features.channels import CHANNELS, Floats
 from boxwood.features.pyramid import Pyramid, buffer_shape, stack_levels
 from boxwood.features.resampling import Bytes, Ints
-from boxwood.machine.jit import kernel, step
-from boxwood.machine.lanes import LANES, WIDE, load, load_pairs, load_wide, store, zeros, zeros_wide
-from boxwood.machine.memory import aligned_empty, aligned_zeros
+from boxwood.io.model_file import Arrays
+from boxwood.runtime.jit import kernel, step
+from boxwood.runtime.simd import (
+    LANES,
+    WIDE,
+    aligned_empty,
+    aligned_zeros,
+    load,
+    load_pairs,
+    load_wide,
+    store,
+    zeros,
+    zeros_wide,
+)
 
 MOST_TAPS = 16  # cells a side
 

@@ -11,13 +11,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from boxwood.container import Arrays
 from boxwood.features.channels import CHANNELS, ORIENTATIONS, Floats
 from boxwood.features.pyramid import Pyramid, buffer_shape
 from boxwood.features.resampling import Bytes
-from boxwood.machine.jit import kernel
-from boxwood.machine.lanes import LANES, load, sqrt, store, zeros
-from boxwood.machine.memory import aligned_zeros
+from boxwood.io.model_file import Arrays
+from boxwood.runtime.jit import kernel
+from boxwood.runtime.simd import LANES, aligned_zeros, load, sqrt, store, zeros
 
 SPACING = 2  # cells from one histogram of a window to the next
 BLOCKS = 4

@@ -6,21 +6,21 @@ import numpy as np
 from PIL import Image
 
 from boxwood.features.channels import Floats
-from boxwood.machine.extras import need
-from boxwood.media.pictures import Rgb
+from boxwood.io.images import Rgb
+from boxwood.runtime.extras import require_extra
 
-_LEAST_CONTRAST = 0.01  # a quarter of OpenCV's, so that dull pictures have points too
+_LEAST_CONTRAST = 0.01  # a quarter of OpenCV's, so that dull images have points too
 
 
 class KeyPoints(NamedTuple):
-    places: Floats  # (N, 2) x and y, in the picture's pixels
+    places: Floats  # (N, 2) x and y, in the image's pixels
     sizes: Floats  # (N,) pixels
     values: Floats  # (N, 128) RootSIFT, of unit length
 
 
 def key_points(rgb: Rgb, longest: int, most: int = 800) -> KeyPoints:
-    """The strongest points of the picture, once it is shrunk to `longest` pixels. Maybe none."""
-    need("sift", "Finding key points")
+    """The strongest points of the image, once it is shrunk to `longest` pixels. Maybe none."""
+    require_extra("sift", "Finding key points")
     import cv2
 
     image = Image.fromarray(rgb).convert("L")

@@ -1,11 +1,11 @@
-"""A picture at half and at twice its size: the only scales that channels are computed at."""
+"""An image at half and at twice its size: the only scales that channels are computed at."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from boxwood.machine.jit import kernel
-from boxwood.media.pictures import Rgb
+from boxwood.io.images import Rgb
+from boxwood.runtime.jit import kernel
 
 
 @kernel
@@ -65,7 +65,7 @@ def double(rgb: Rgb) -> Rgb:
 
 
 def octaves(rgb: Rgb, first: int) -> Iterator[Rgb]:
-    """Yield the picture at scale 2 ** -first, then at half of that, and so on."""
+    """Yield the image at scale 2 ** -first, then at half of that, and so on."""
     enlarged = [_read_only(rgb)]
     for _ in range(-first):
         enlarged.append(double(enlarged[-1]))
@@ -73,7 +73,7 @@ def octaves(rgb: Rgb, first: int) -> Iterator[Rgb]:
         enlarged[0] = halve(enlarged[0])
     while len(enlarged) > 1:
         yield enlarged.pop()
-    picture = enlarged.pop()
+    image = enlarged.pop()
     while True:
-        yield picture
-        picture = halve(picture)
+        yield image
+        image = halve(image)

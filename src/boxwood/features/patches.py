@@ -10,8 +10,8 @@ from PIL import Image
 
 from boxwood.features.channels import Floats
 from boxwood.features.colours import Correction, Space, corrected, in_space
-from boxwood.machine.jit import kernel
-from boxwood.media.pictures import Rgb
+from boxwood.io.images import Rgb
+from boxwood.runtime.jit import kernel
 
 Sampling = Literal["dense", "sift", "harris"]
 Descriptor = Literal["sift", "hog", "colour"]
@@ -23,9 +23,9 @@ _CORNERS = 400  # of a level, at most
 
 
 class Local(NamedTuple):
-    """Features of places in one picture."""
+    """Features of places in one image."""
 
-    places: Floats  # (N, 2) x and y, as shares of the picture's width and height
+    places: Floats  # (N, 2) x and y, as shares of the image's width and height
     values: Floats  # (N, D)
 
 
@@ -67,11 +67,11 @@ class Patches:
     descriptor: Descriptor = "sift"
     space: Space = "grey"
     correction: Correction = "none"
-    size: int = 256  # pixels: the root of the area that a picture is brought to
+    size: int = 256  # pixels: the root of the area that an image is brought to
     levels: tuple[int, ...] = (0, 1, 2)  # a patch has 16 pixels a side, times root 2 for each
 
     def __call__(self, rgb: Rgb) -> Local:
-        """Every picture gives at least one patch a level. Values lie from 0 to 1."""
+        """Every image gives at least one patch a level. Values lie from 0 to 1."""
         image, parts = Image.fromarray(rgb), []
         shape = np.array(image.size) / (image.width * image.height) ** 0.5
         points = _key_points(rgb, self.size) if self.sampling == "sift" else None
@@ -116,7 +116,7 @@ def _harris(grey: Floats) -> NDArray[np.floating]:
 
 
 def _key_points(rgb: Rgb, size: int) -> NDArray[np.floating]:
-    """(N, 3) x and y as shares of the picture, and the level that suits each point's size."""
+    """(N, 3) x and y as shares of the image, and the level that suits each point's size."""
     from boxwood.features.key_points import key_points
 
     found = key_points(rgb, 2 * size)

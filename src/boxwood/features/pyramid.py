@@ -1,6 +1,6 @@
 """The fast feature pyramid: channels at a few real scales, and a power law for those between.
 
-Scales are counted in steps: step s is the picture at 2 ** (-s / 8) of its size, so negative steps
+Scales are counted in steps: step s is the image at 2 ** (-s / 8) of its size, so negative steps
 enlarge it. Every eighth step is an octave, where channels are computed from pixels.
 """
 
@@ -25,9 +25,8 @@ from boxwood.features.channels import (
 )
 from boxwood.features.octaves import octaves
 from boxwood.features.resampling import Bytes, Ints, fill_levels
-from boxwood.machine.lanes import LANES, WIDE
-from boxwood.machine.memory import aligned_zeros
-from boxwood.media.pictures import Rgb
+from boxwood.io.images import Rgb
+from boxwood.runtime.simd import LANES, WIDE, aligned_zeros
 
 STEPS_PER_OCTAVE = 8
 
@@ -41,7 +40,7 @@ Padding = Annotated[int, Meta(ge=0, le=128)]
 
 @dataclass(frozen=True, slots=True)
 class PyramidSpec:
-    """How a picture becomes a pyramid."""
+    """How an image becomes a pyramid."""
 
     cell: Literal[2, 4, 8] = 4  # pixels a side
     pad: tuple[Padding, Padding] = (0, 0)  # cells added on each side, along x and y
@@ -53,7 +52,7 @@ class PyramidSpec:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Pyramid:
-    """All levels of one picture, one above the other in a buffer with a single row pitch.
+    """All levels of one image, one above the other in a buffer with a single row pitch.
 
     A feature is then the same offset from its window's corner on every level.
     """
@@ -61,8 +60,8 @@ class Pyramid:
     cells: Bytes  # (rows, planes, pitch); a row has `WIDE` bytes of slack after the widest level
     levels: Ints  # (L, 3) first row, height and width in cells, padding included
     steps: Ints  # (L,) rising
-    cell_sizes: NDArray[np.float64]  # (L, 2) width and height of a cell in the picture's pixels
-    pad: tuple[float, float]  # cells between a level's corner and the picture's, along x and y
+    cell_sizes: NDArray[np.float64]  # (L, 2) width and height of a cell in the image's pixels
+    pad: tuple[float, float]  # cells between a level's corner and the image's, along x and y
 
     def level(self, index: int) -> Bytes:
         """(height, width, planes) a view of one level."""
@@ -131,21 +130,21 @@ def build_pyramid(rgb: Rgb, spec: PyramidSpec, steps: range) -> Pyramid:
     """Compute the levels of `rgb` at `steps`, leaving out any under two cells a side."""
     layout = _layout(rgb.shape[1], rgb.shape[0], spec, steps)
     cells = aligned_zeros(buffer_shape(layout.levels, CHANNELS), np.uint8)
-    pictures = octaves(rgb, nearest_octave(steps.start))
-    for part, picture in zip(layout.by_octave, pictures, strict=False):
+    images = octaves(rgb, nearest_octave(steps.start))
+    for part, image in zip(layout.by_octave, images, strict=False):
         source = aggregate_channels(
-            picture, cell=spec.cell, smoothing=spec.pixel_smoothing, soft=spec.soft_cells
+            image, cell=spec.cell, smoothing=spec.pixel_smoothing, soft=spec.soft_cells
         )
         row = aligned_zeros((CHANNELS, source.shape[2] + 3 * LANES), np.float32)
         fill_levels(
-            source, picture.shape[1] // spec.cell, layout.levels[part], layout.ratios[part],
+            source, image.shape[1] // spec.cell, layout.levels[part], layout.ratios[part],
             layout.gains[part], side_tap(spec.cell_smoothing), *spec.pad, row, cells,
         )  # fmt: skip
     return Pyramid(cells, layout.levels, layout.steps, layout.cell_sizes, spec.pad)
 
 
-def fit_lambdas(pictures: Iterable[Rgb], *, cell: int = 4) -> tuple[float, float, float]:
-    """Measure how colour, magnitude and orientation channels grow as pictures shrink.
+def fit_lambdas(images: Iterable[Rgb], *, cell: int = 4) -> tuple[float, float, float]:
+    """Measure how colour, magnitude and orientation channels grow as images shrink.
 
     A channel's mean at scale s is taken to be s ** -lambda times that at scale 1. Colour means do
     not depend on scale, and the orientations add up to the magnitude, so one fit serves.
@@ -157,11 +156,11 @@ def fit_lambdas(pictures: Iterable[Rgb], *, cell: int = 4) -> tuple[float, float
             ].mean()
             for octave in itertools.islice(octaves(rgb, 0), 2)
         ]
-        for rgb in pictures
+        for rgb in images
         if min(rgb.shape[:2]) >= 4 * cell
     ]
     full, half = np.reshape(pairs, (-1, 2)).T
-    textured = full > full.max(initial=0) / 50  # a flat picture's ratio is noise
+    textured = full > full.max(initial=0) / 50  # a flat image's ratio is noise
     if not textured.any():
         return 0.0, 0.0, 0.0
     fitted = math.log2(np.clip(np.mean(half[textured] / full[textured]), 0.5, 2))

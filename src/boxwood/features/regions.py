@@ -1,4 +1,4 @@
-"""The colour and the texture of a picture's segments."""
+"""The colour and the texture of an image's segments."""
 
 import numpy as np
 from PIL import Image
@@ -7,7 +7,7 @@ from scipy import ndimage
 from boxwood.features.colours import corrected, in_space
 from boxwood.features.patches import Local
 from boxwood.features.segmentation import PixelGraph
-from boxwood.media.pictures import Rgb
+from boxwood.io.images import Rgb
 
 _LONGEST = 128  # pixels
 

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.features.channels import CHANNELS, COLOURS, Floats
-from boxwood.machine.jit import kernel, step
-from boxwood.machine.lanes import LANES, load, load_wide, store, zeros, zeros_wide
+from boxwood.runtime.jit import kernel, step
+from boxwood.runtime.simd import LANES, load, load_wide, store, zeros, zeros_wide
 
 Ints = NDArray[np.int64]
 Bytes = NDArray[np.uint8]

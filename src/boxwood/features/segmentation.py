@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.features.channels import Floats
-from boxwood.machine.jit import kernel, step
+from boxwood.runtime.jit import kernel, step
 
 Labels = NDArray[np.int32]
 
@@ -46,11 +46,11 @@ def _grow(
 class PixelGraph:
     """Each pixel joined to its four neighbours, from the most alike to the least."""
 
-    def __init__(self, picture: Floats) -> None:
+    def __init__(self, image: Floats) -> None:
         """`picture` is (H, W, channels), from 0 to 255."""
-        self._shape = picture.shape[:2]
-        pixels = np.arange(picture[..., 0].size, dtype=np.int32).reshape(self._shape)
-        changes = (np.diff(picture, axis=axis) for axis in (0, 1))
+        self._shape = image.shape[:2]
+        pixels = np.arange(image[..., 0].size, dtype=np.int32).reshape(self._shape)
+        changes = (np.diff(image, axis=axis) for axis in (0, 1))
         weights = np.sqrt(np.concatenate([np.einsum("yxc,yxc->yx", d, d).ravel() for d in changes]))
         order = np.argsort((weights * _STEPS).astype(np.uint16), kind="stable")
         self._firsts = np.append(pixels[:-1], pixels[:, :-1])[order]

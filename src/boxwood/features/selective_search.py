@@ -8,9 +8,9 @@ from skimage.color import rgb2lab
 
 from boxwood.features.channels import Floats
 from boxwood.features.segmentation import Labels, PixelGraph
-from boxwood.machine.jit import kernel, step
-from boxwood.media.pictures import Rgb
-from boxwood.results import Boxes
+from boxwood.io.images import Rgb
+from boxwood.runtime.jit import kernel, step
+from boxwood.structures.detections import Boxes
 
 _KS = 50, 100
 _MIXES = np.array(
@@ -25,7 +25,7 @@ _LEAST = 0.5  # pixels in a segment, for each unit of k
 def selective_search(rgb: Rgb, count: int = 2000, *, longest: int = 400) -> Boxes:
     """(N, 4) up to `count` boxes, the likeliest objects first.
 
-    A picture is shrunk to `longest` pixels first, which bounds the time.
+    An image is shrunk to `longest` pixels first, which bounds the time.
     """
     image, rng = Image.fromarray(rgb), np.random.default_rng(0)
     image.thumbnail((longest, longest), Image.Resampling.BILINEAR)

@@ -1,4 +1,4 @@
-"""Descriptors of a whole picture, of one length whatever its size."""
+"""Descriptors of a whole image, of one length whatever its size."""
 
 from collections.abc import Callable
 
@@ -35,7 +35,7 @@ def _lbp(image: Image.Image) -> NDArray[np.floating]:
 def _quarters(
     bins: NDArray[np.integer], count: int, weights: NDArray[np.floating]
 ) -> NDArray[np.floating]:
-    """The roots of a histogram of each quarter of the picture."""
+    """The roots of a histogram of each quarter of the image."""
     lower, right = np.indices(bins.shape) >= len(bins) // 2
     sums = np.bincount(((2 * lower + right) * count + bins).ravel(), weights.ravel(), 4 * count)
     return np.sqrt(sums / bins.size)
@@ -50,6 +50,6 @@ DESCRIPTORS: dict[str, Callable[[Image.Image], NDArray[np.floating]]] = {
 
 
 def described(rgb: NDArray[np.uint8], names: list[str], size: int) -> list[Floats]:
-    """A flat array for each name, from the picture stretched to `size` pixels a side."""
+    """A flat array for each name, from the image stretched to `size` pixels a side."""
     image = Image.fromarray(rgb).resize((size, size), Image.Resampling.BILINEAR)
     return [DESCRIPTORS[name](image).astype(np.float32).ravel() for name in names]

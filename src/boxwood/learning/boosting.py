@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from boxwood.learning.forest import Forest
 from boxwood.learning.trees import Bytes, Floats, Indices, grow_tree
-from boxwood.machine.jit import kernel
-from boxwood.machine.lanes import LANES
+from boxwood.runtime.jit import kernel
+from boxwood.runtime.simd import LANES
 
 Tree = tuple[Indices, Bytes, Floats]  # a row of each of a forest's arrays
 

@@ -41,7 +41,7 @@ def logit(probabilities: Values) -> Values:
     return np.asarray(np.log(held) - np.log1p(-held))
 
 
-def best_cut(scores: Values, hits: Flags, objects: int) -> float:
+def best_f1_threshold(scores: Values, hits: Flags, objects: int) -> float:
     """The score from which on detections give the best F1, half way to the next one left out."""
     order = np.argsort(-scores, kind="stable")
     ranked = scores[order]
@@ -51,7 +51,7 @@ def best_cut(scores: Values, hits: Flags, objects: int) -> float:
     return float(ranked[best] + following[best]) / 2
 
 
-def smoothed_best_cut(scores: Values, hits: Flags, objects: int) -> float:
+def smoothed_f1_threshold(scores: Values, hits: Flags, objects: int) -> float:
     """The raw score with the best F1 when each score is blurred by its sampling error.
 
     A handful of validation objects says little about the weakest that will come, so each score
@@ -80,21 +80,21 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
     """Fit one class by Platt's method.
 
     Args:
-        scores: (N,) raw scores of detections on pictures that training did not see. 0 is even odds,
+        scores: (N,) raw scores of detections on images that training did not see. 0 is even odds,
             or the boundary of a margin.
         hits: (N,) which of them found an object.
-        objects: How many objects those pictures hold.
+        objects: How many objects those images hold.
     """
     from sklearn.linear_model import LogisticRegression
 
     if not len(scores):
         return Calibration()
     if hits[scores.argmin()]:
-        # Nothing shows where false alarms begin, so one is put where every method's doubt does.
+        # Nothing shows where false positives begin, so one is put where every method's doubt does.
         below = min(0.0, scores.min() - max(scores.std(), 1.0))
         scores, hits = np.append(scores, below), np.append(hits, False)
     centre, spread = float(scores.mean()), float(scores.std()) or 1.0
-    # Softened targets keep the slope finite where hits and false alarms do not overlap.
+    # Softened targets keep the slope finite where hits and false positives do not overlap.
     targets = np.where(hits, (hits.sum() + 1) / (hits.sum() + 2), 1 / ((~hits).sum() + 2))
     fit = LogisticRegression(C=100).fit(
         np.tile((scores - centre) / spread, 2)[:, None],
@@ -105,5 +105,5 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
     bias = float(fit.intercept_[0]) - slope * centre
     if not hits.any():
         return Calibration(slope, bias)
-    cut = np.float64(smoothed_best_cut(scores, hits, objects))
+    cut = np.float64(smoothed_f1_threshold(scores, hits, objects))
     return Calibration(slope, bias, float(logistic(np.array(slope * cut + bias))))

@@ -12,7 +12,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.container import Arrays
+from boxwood.io.model_file import Arrays
 from boxwood.learning.selection import Candidate, Floats, Labelled, balancing
 
 Kind = Literal["svm", "softmax", "mlp"]

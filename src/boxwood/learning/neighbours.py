@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.container import Arrays
+from boxwood.io.model_file import Arrays
 from boxwood.learning.selection import Candidate, Floats, Labelled, Labels, balancing
-from boxwood.machine.jit import kernel
-from boxwood.machine.threads import ordered_map
+from boxwood.runtime.jit import kernel
+from boxwood.runtime.threads import ordered_map
 
 _KS = 1, 3, 5, 10, 20, 40
 _CHUNK = 64  # queries of one call, which Ctrl-C must wait for

@@ -46,7 +46,7 @@ def calibrate_classes(logits: Floats, labels: Labels) -> tuple[Calibration, ...]
     centred = logits - logits.mean(axis=1, keepdims=True)
     spread, classes = float(centred.std()) or 1.0, logits.shape[1]
     counts = np.bincount(labels, minlength=classes)
-    # Softened targets keep the slope finite where no picture is wrong.
+    # Softened targets keep the slope finite where no image is wrong.
     doubt = 1 / (len(labels) + 2)
     wanted, weights = np.eye(classes)[labels] * (1 - doubt) + doubt / classes, balancing(labels)
     pull = 20 * (counts[counts > 0].min() / counts.max()) ** 2  # even classes need no biases

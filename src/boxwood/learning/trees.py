@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.learning.forest import ALWAYS_LEFT
-from boxwood.machine.jit import kernel, step
-from boxwood.machine.lanes import LANES, load, store, where, zeros
+from boxwood.runtime.jit import kernel, step
+from boxwood.runtime.simd import LANES, load, store, where, zeros
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]

@@ -9,7 +9,7 @@ from boxwood.metrics.coco import score_coco
 from boxwood.metrics.matching import Matches, Outcome, match
 from boxwood.metrics.scores import ClassScores, Scores
 from boxwood.metrics.voc import score_voc
-from boxwood.results import Detections, Truth
+from boxwood.structures.detections import Detections, Truth
 
 __all__ = [
     "PROTOCOLS",
@@ -41,8 +41,8 @@ def score(
     """Score detections against the truth.
 
     Args:
-        truths: One a picture, empty pictures included.
-        found: One a picture, in the same order. That order also settles ties between scores.
+        truths: One an image, empty images included.
+        found: One an image, in the same order. That order also settles ties between scores.
         classes: The names that the labels of both index.
         protocol: A key of `PROTOCOLS`.
         iou: The overlap that makes a hit, in place of 0.5. COCO and VOC keep their standard

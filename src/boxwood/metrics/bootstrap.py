@@ -1,6 +1,6 @@
-"""How far a score would move on other pictures of the same kind.
+"""How far a score would move on other images of the same kind.
 
-A resample is a column of weights: how often each picture was drawn. Matching within a picture does
+A resample is a column of weights: how often each image was drawn. Matching within an image does
 not depend on the others, so it is done once, and one pass over a class scores every resample.
 """
 
@@ -9,19 +9,19 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.machine.jit import exact_kernel
 from boxwood.metrics import coco, voc
 from boxwood.metrics.curves import FALSE_ALARM_RATES, log_average
 from boxwood.metrics.matching import STANDARD_IOU, Outcome, Pool, outcomes_of
-from boxwood.results import Detections, Truth
+from boxwood.runtime.jit import exact_kernel
+from boxwood.structures.detections import Detections, Truth
 
 RESAMPLES = 1000
 
 Values = NDArray[np.float64]
 Outcomes = NDArray[np.uint8]
-Weights = NDArray[np.uint8]  # (pictures, resamples)
+Weights = NDArray[np.uint8]  # (images, resamples)
 
-_HIT, _FALSE_ALARM = Outcome.HIT.value, Outcome.FALSE_ALARM.value
+_HIT, _FALSE_ALARM = Outcome.HIT.value, Outcome.FALSE_POSITIVE.value
 _RATES = np.array(FALSE_ALARM_RATES)
 
 
@@ -33,32 +33,36 @@ def intervals(
     iou: float | None = None,
 ) -> dict[str, tuple[float, float]]:
     """The 95% interval of each headline figure; none where nothing can vary."""
-    if len(truths) < 2 or not any(truth.counted.any() for truth in truths):
+    if len(truths) < 2 or not any(truth.is_object.any() for truth in truths):
         return {}
-    figures = resampled(Pool(truths, found, n_classes), draws(len(truths)), protocol, iou)
+    figures = resampled_scores(
+        Pool(truths, found, n_classes), resample_weights(len(truths)), protocol, iou
+    )
     return {name: _about(values) for name, values in figures.items()}
 
 
-def draws(pictures: int) -> Weights:
-    """Always the same resamples. The first column is the pictures as they are."""
+def resample_weights(images: int) -> Weights:
+    """Always the same resamples. The first column is the images as they are."""
     rng = np.random.default_rng(0)
-    weights = np.ones((pictures, 1 + RESAMPLES), np.uint8)
+    weights = np.ones((images, 1 + RESAMPLES), np.uint8)
     for column in weights.T[1:]:
-        column[:] = np.bincount(rng.integers(pictures, size=pictures), minlength=pictures)
+        column[:] = np.bincount(rng.integers(images, size=images), minlength=images)
     return weights
 
 
 def _about(values: Values) -> tuple[float, float]:
-    """The 95% interval of the first value, from a value for each column of `draws`.
+    """The 95% interval of the first value, from a value for each column of `resample_weights`.
 
-    Resamples of rare classes score high, having lost false alarms. So the percentile interval is
+    Resamples of rare classes score high, having lost false positives. So the percentile interval is
     moved by as much as puts the resamples' median on the score itself.
     """
     low, median, high = np.nanquantile(values[1:], (0.025, 0.5, 0.975))
     return float(max(0, values[0] + low - median)), float(min(1, values[0] + high - median))
 
 
-def resampled(pool: Pool, weights: Weights, protocol: str, iou: float | None) -> dict[str, Values]:
+def resampled_scores(
+    pool: Pool, weights: Weights, protocol: str, iou: float | None
+) -> dict[str, Values]:
     """(resamples,) each headline figure; NaN for a resample that holds no objects."""
     ious = _ious_behind(protocol, iou)
     distinct = sorted({value for values in ious.values() for value in values})
@@ -68,8 +72,8 @@ def resampled(pool: Pool, weights: Weights, protocol: str, iou: float | None) ->
 
     sums = np.zeros((len(distinct), weights.shape[1]))
     classes = np.zeros(weights.shape[1])  # that have objects, and so enter the mean
-    for label in np.flatnonzero(pool.objects(pool.counted)):
-        holders = pool.true_groups[pool.counted & (pool.true_labels == label)] // pool.n_classes
+    for label in np.flatnonzero(pool.objects(pool.is_object)):
+        holders = pool.true_groups[pool.is_object & (pool.true_labels == label)] // pool.n_classes
         holders, counts = np.unique_counts(holders)
         objects = np.einsum("p,pr->r", counts.astype(np.float64), weights[holders])
         present, objects = objects > 0, np.maximum(objects, 1)
@@ -77,10 +81,10 @@ def resampled(pool: Pool, weights: Weights, protocol: str, iou: float | None) ->
         rows = pool.class_rows[label]
         for total, own in zip(sums, outcomes[:, rows], strict=True):
             if protocol == "caltech":
-                hits = _hits_at_rates(own, pool.pictures[rows], weights, _RATES)
+                hits = _hits_at_rates(own, pool.images[rows], weights, _RATES)
                 total += present * np.apply_along_axis(log_average, 0, 1 - hits / objects)
             else:
-                total += _average_precisions(own, pool.pictures[rows], weights, objects, recalls)
+                total += _average_precisions(own, pool.images[rows], weights, objects, recalls)
     means = sums / np.where(classes, classes, np.nan)
     return {name: means[np.isin(distinct, values)].mean(axis=0) for name, values in ious.items()}
 
@@ -95,10 +99,10 @@ def _ious_behind(protocol: str, iou: float | None) -> dict[str, list[float]]:
 def _outcomes(pool: Pool, protocol: str, ious: Sequence[float]) -> Outcomes:
     """(len(ious), N) by the protocol's own rule of matching."""
     if protocol == "caltech":
-        pool.regions = ~pool.counted
-    matched = pool.assign(ious, pool.counted, nearest_only=protocol in voc.RECALL_POINTS)
-    outcomes = outcomes_of(matched, pool.counted)
-    most_objects = np.unique_counts(pool.true_groups[pool.counted]).counts.max(initial=0)
+        pool.regions = ~pool.is_object
+    matched = pool.assign(ious, pool.is_object, nearest_only=protocol in voc.RECALL_POINTS)
+    outcomes = outcomes_of(matched, pool.is_object)
+    most_objects = np.unique_counts(pool.true_groups[pool.is_object]).counts.max(initial=0)
     if protocol == "coco" and most_objects <= coco.CAP:
         outcomes[:, pool.ranks() >= coco.CAP] = Outcome.IGNORED
     return outcomes
@@ -107,7 +111,7 @@ def _outcomes(pool: Pool, protocol: str, ious: Sequence[float]) -> Outcomes:
 @exact_kernel
 def _average_precisions(
     outcomes: Outcomes,
-    pictures: NDArray[np.int64],
+    images: NDArray[np.int64],
     weights: Weights,
     objects: Values,
     recalls: Values,
@@ -117,7 +121,7 @@ def _average_precisions(
     hits, alarms = np.zeros(resamples, np.int32), np.zeros(resamples, np.int32)
     for i in range(len(outcomes)):
         if outcomes[i] == _HIT or outcomes[i] == _FALSE_ALARM:
-            tally, drawn = hits if outcomes[i] == _HIT else alarms, weights[pictures[i]]
+            tally, drawn = hits if outcomes[i] == _HIT else alarms, weights[images[i]]
             for r in range(resamples):
                 tally[r] += drawn[r]
 
@@ -125,7 +129,7 @@ def _average_precisions(
     best, area = np.zeros(resamples), np.zeros(resamples)
     point = np.full(resamples, points - 1)  # the highest recall that has no precision yet
     for i in range(len(outcomes) - 1, -1, -1):
-        drawn = weights[pictures[i]]
+        drawn = weights[images[i]]
         if outcomes[i] == _FALSE_ALARM:
             for r in range(resamples):
                 alarms[r] -= drawn[r]
@@ -147,18 +151,18 @@ def _average_precisions(
 
 @exact_kernel
 def _hits_at_rates(
-    outcomes: Outcomes, pictures: NDArray[np.int64], weights: Weights, rates: Values
+    outcomes: Outcomes, images: NDArray[np.int64], weights: Weights, rates: Values
 ) -> Values:
-    """(rates, resamples) the hits made before false alarms a picture pass each rate."""
-    n_pictures, resamples = weights.shape
+    """(rates, resamples) the hits made before false positives an image pass each rate."""
+    n_images, resamples = weights.shape
     hits, alarms = np.zeros((len(rates), resamples)), np.zeros(resamples)
     for i in range(len(outcomes)):
-        drawn = weights[pictures[i]]
+        drawn = weights[images[i]]
         if outcomes[i] == _FALSE_ALARM:
             for r in range(resamples):
                 alarms[r] += drawn[r]
         elif outcomes[i] == _HIT:
             for k in range(len(rates)):
                 for r in range(resamples):
-                    hits[k, r] += drawn[r] * (alarms[r] / n_pictures <= rates[k])
+                    hits[k, r] += drawn[r] * (alarms[r] / n_images <= rates[k])
     return hits

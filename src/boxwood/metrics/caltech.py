@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from boxwood.boxes import sizes
 from boxwood.metrics.curves import FALSE_ALARM_RATES, log_average, miss_rates
 from boxwood.metrics.matching import STANDARD_IOU, Pool, outcomes_of
 from boxwood.metrics.scores import Scores, tabulate
-from boxwood.results import Boxes, Detections, Mark, Truth
+from boxwood.structures.boxes import sizes
+from boxwood.structures.detections import Boxes, BoxFlag, Detections, Truth
 
 PEDESTRIAN_ASPECT = 0.41  # width over height
 HEIGHT_MARGIN = 1.25  # a detection this much off the subset's heights may still be on its people
@@ -41,10 +41,12 @@ def score_caltech(
     """
     iou = STANDARD_IOU if iou is None else iou
     heights = min_height, max_height
-    pool = Pool(*reshaped(truths, found, heights, truth_aspect, found_aspect), len(classes))
-    (outcomes,) = outcomes_of(pool.assign([iou], pool.counted), pool.counted)
+    pool = Pool(
+        *apply_caltech_rules(truths, found, heights, truth_aspect, found_aspect), len(classes)
+    )
+    (outcomes,) = outcomes_of(pool.assign([iou], pool.is_object), pool.is_object)
 
-    objects = pool.objects(pool.counted)
+    objects = pool.objects(pool.is_object)
     names = ["log_average_miss_rate", *(f"miss_rate_{rate:.3g}" for rate in FALSE_ALARM_RATES)]
     table = np.full((len(names), len(classes)), np.nan)
     for label in np.flatnonzero(objects):
@@ -71,7 +73,7 @@ def score_caltech(
     )
 
 
-def reshaped(
+def apply_caltech_rules(
     truths: Sequence[Truth],
     found: Sequence[Detections],
     heights: tuple[float, float],
@@ -88,9 +90,9 @@ def reshaped(
 
 def _reshaped_truth(truth: Truth, aspect: float | None) -> Truth:
     """Whatever does not count becomes a region, and keeps its shape."""
-    counted = truth.counted
+    counted = truth.is_object
     boxes = np.where(counted[:, None], _reshape(truth.boxes, aspect), truth.boxes)
-    return Truth.of(boxes, truth.labels, np.where(counted, Mark.OBJECT, Mark.REGION))
+    return Truth.of(boxes, truth.labels, np.where(counted, BoxFlag.OBJECT, BoxFlag.REGION))
 
 
 def _reshaped_found(found: Detections, aspect: float | None, low: float, high: float) -> Detections:

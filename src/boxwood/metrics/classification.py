@@ -30,7 +30,7 @@ class ClassificationScores:
 
     @property
     def balanced_accuracy(self) -> float:
-        """The mean recall of the classes that have pictures."""
+        """The mean recall of the classes that have images."""
         return float(np.mean([row["recall"] for row in self.classes.values() if row["images"]]))
 
     @property

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.boxes import areas
 from boxwood.metrics.curves import average_precision
 from boxwood.metrics.masks import lacking_masks, mask_overlaps
 from boxwood.metrics.matching import STANDARD_IOU, UNMATCHED, Outcome, Pool, outcomes_of
 from boxwood.metrics.scores import Scores, tabulate
-from boxwood.results import Detections, Truth
+from boxwood.structures.boxes import areas
+from boxwood.structures.detections import Detections, Truth
 
 IOUS = np.linspace(0.5, 0.95, 10).tolist()
 RECALL_POINTS = 101
-CAP = 100  # detections of one class in one picture
+CAP = 100  # detections of one class in one image
 SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}  # closed ranges
 
 
@@ -28,13 +28,13 @@ def score_coco(
     """The twelve figures, and `ap_at_iou` if an `iou` is given."""
     pool = Pool(truths, found, len(classes))
     ranks = pool.ranks()
-    most_objects = np.unique_counts(pool.true_groups[pool.counted]).counts.max(initial=0)
+    most_objects = np.unique_counts(pool.true_groups[pool.is_object]).counts.max(initial=0)
     kept = ranks < (np.inf if most_objects > CAP else CAP)
 
-    outcomes = outcomes_of(pool.assign(IOUS, pool.counted), pool.counted)
-    ap = _precisions(pool, outcomes, kept, pool.counted)
+    outcomes = outcomes_of(pool.assign(IOUS, pool.is_object), pool.is_object)
+    ap = _precisions(pool, outcomes, kept, pool.is_object)
     precisions = {"ap": ap.mean(axis=0), "ap50": ap[0], "ap75": ap[IOUS.index(0.75)]}
-    recalls = {f"ar{n}": _recall(pool, outcomes, ranks < n, pool.counted) for n in (1, 10, CAP)}
+    recalls = {f"ar{n}": _recall(pool, outcomes, ranks < n, pool.is_object) for n in (1, 10, CAP)}
     for size, (low, high) in SIZES.items():
         sized, counted = _match_size(pool, low, high)
         precisions[f"ap_{size}"] = _precisions(pool, sized, kept, counted).mean(axis=0)
@@ -43,12 +43,12 @@ def score_coco(
     notes = []
     if most_objects > CAP:
         notes.append(
-            f"A picture holds {most_objects} objects of one class, so COCO's cap of {CAP} "
+            f"An image holds {most_objects} objects of one class, so COCO's cap of {CAP} "
             f"detections was lifted for every figure but ar1, ar10 and ar{CAP}."
         )
     elif lost := np.count_nonzero(outcomes[0, ~kept] == Outcome.HIT):
         notes.append(
-            f"COCO's cap of {CAP} detections of a class in a picture left out {lost} of the hits. "
+            f"COCO's cap of {CAP} detections of a class in an image left out {lost} of the hits. "
             "The voc12 protocol has no cap."
         )
 
@@ -56,13 +56,13 @@ def score_coco(
         if lacking := lacking_masks(truths):
             notes.append(f"Masks are not scored, since {lacking} labelled objects have none.")
         else:
-            matched = pool.assign(IOUS, pool.counted, given=mask_overlaps(pool, truths, found))
-            ap = _precisions(pool, outcomes_of(matched, pool.counted), kept, pool.counted)
+            matched = pool.assign(IOUS, pool.is_object, given=mask_overlaps(pool, truths, found))
+            ap = _precisions(pool, outcomes_of(matched, pool.is_object), kept, pool.is_object)
             precisions |= {"mask_ap": ap.mean(axis=0), "mask_ap50": ap[0], "mask_ap75": ap[5]}
 
     if iou is not None:
-        outcomes = outcomes_of(pool.assign([iou], pool.counted), pool.counted)
-        (precisions["ap_at_iou"],) = _precisions(pool, outcomes, kept, pool.counted)
+        outcomes = outcomes_of(pool.assign([iou], pool.is_object), pool.is_object)
+        (precisions["ap_at_iou"],) = _precisions(pool, outcomes, kept, pool.is_object)
     return tabulate(
         "coco",
         pool,
@@ -77,7 +77,7 @@ def score_coco(
 
 def _match_size(pool: Pool, low: float, high: float) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
     """(IOUS, N) outcomes and (M,) counted boxes, with areas outside this range ignored."""
-    counted = pool.counted & (low <= pool.true_areas) & (pool.true_areas <= high)
+    counted = pool.is_object & (low <= pool.true_areas) & (pool.true_areas <= high)
     matched = pool.assign(IOUS, counted)
     outcomes = outcomes_of(matched, counted)
     area = areas(pool.boxes)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from boxwood.metrics.matching import Matches
 from boxwood.metrics.mistakes import Kind, Mistake
-from boxwood.results import Truth
+from boxwood.structures.detections import Truth
 
 
 def confusion(
@@ -22,13 +22,13 @@ def confusion(
     n = len(objects)
     table = np.zeros((n + 1, n + 1), np.int64)
     table[range(n), range(n)] = np.bincount(matches.labels[hits], minlength=n)
-    pictures, rows = matches.pictures[hits].tolist(), matches.truth_rows[hits].tolist()
-    taken = set(zip(pictures, rows, strict=True))
+    images, rows = matches.pictures[hits].tolist(), matches.truth_rows[hits].tolist()
+    taken = set(zip(images, rows, strict=True))
     for mistake in mistakes:
-        target = mistake.picture, mistake.truth_row
+        target = mistake.image, mistake.truth_row
         if mistake.kind is Kind.WRONG_CLASS and target not in taken:
             taken.add(target)
-            table[truths[mistake.picture].labels[mistake.truth_row], mistake.label] += 1
+            table[truths[mistake.image].labels[mistake.truth_row], mistake.label] += 1
         elif mistake.kind is not Kind.MISSED:
             table[n, mistake.label] += 1
     table[:n, n] = objects - table[:n].sum(axis=1)

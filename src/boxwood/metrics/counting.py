@@ -7,7 +7,7 @@ from boxwood.metrics.matching import Matches
 
 
 def counting_errors(matches: Matches) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """(classes,) the mean absolute error of a picture's count, and the mean error with its sign.
+    """(classes,) the mean absolute error of an image's count, and the mean error with its sign.
 
     Ignored detections are left out, as the objects beneath them are.
     """

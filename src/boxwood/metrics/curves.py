@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from boxwood.metrics.matching import Outcome
 
-FALSE_ALARM_RATES = tuple(10 ** (k / 4 - 2) for k in range(9))  # a picture; 0.01 to 1
+FALSE_ALARM_RATES = tuple(10 ** (k / 4 - 2) for k in range(9))  # an image; 0.01 to 1
 
 
 def precision_recall(
@@ -34,9 +34,9 @@ def average_precision(outcomes: NDArray[np.uint8], objects: int, points: int | N
     return float(np.append(precision, 0.0)[reached].mean())
 
 
-def miss_rates(outcomes: NDArray[np.uint8], objects: int, pictures: int) -> NDArray[np.float64]:
+def miss_rates(outcomes: NDArray[np.uint8], objects: int, images: int) -> NDArray[np.float64]:
     """(9,) the share of objects still missed at each of FALSE_ALARM_RATES."""
-    rates = _alarms_before_hits(outcomes) / pictures
+    rates = _alarms_before_hits(outcomes) / images
     return 1 - np.searchsorted(rates, FALSE_ALARM_RATES, side="right") / objects
 
 

@@ -6,11 +6,11 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood import masks
 from boxwood.errors import LabelError
 from boxwood.metrics.matching import Pool
-from boxwood.outlines import Polygons
-from boxwood.results import Detections, Truth
+from boxwood.structures import masks
+from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.outlines import Polygons
 
 
 def lacking_masks(truths: Sequence[Truth]) -> int:
@@ -18,7 +18,7 @@ def lacking_masks(truths: Sequence[Truth]) -> int:
     return sum(
         outline is None
         for truth in truths
-        for outline in truth[truth.counted].outlines or [None] * truth.counted.sum()
+        for outline in truth[truth.is_object].outlines or [None] * truth.is_object.sum()
     )
 
 
@@ -28,22 +28,22 @@ def mask_overlaps(
     """For each of the pool's detections in turn, its overlap with each true box of its group."""
 
     @cache
-    def true_edges(picture: int, row: int, size: masks.Size) -> masks.Edges:
-        truth = truths[picture]
+    def true_edges(image: int, row: int, size: masks.Size) -> masks.Edges:
+        truth = truths[image]
         rectangle = Polygons((tuple(truth.boxes[row, [0, 1, 2, 1, 2, 3, 0, 3]]),))
         return masks.edges_of((truth.outlines and truth.outlines[row]) or rectangle, size)
 
     overlaps = []
-    for n, (picture, row) in enumerate(zip(pool.pictures.tolist(), pool.rows, strict=True)):
+    for n, (image, row) in enumerate(zip(pool.images.tolist(), pool.rows, strict=True)):
         if not (group := range(pool.starts[n], pool.stops[n])):
             continue
-        mask = (found[picture].masks or ())[row]
+        mask = (found[image].masks or ())[row]
         size = mask.width, mask.height
         try:
             own = masks.edges_of(mask, size)
-            others = [true_edges(picture, int(pool.true_rows[j]), size) for j in group]
+            others = [true_edges(image, int(pool.true_rows[j]), size) for j in group]
         except ValueError as error:
-            raise LabelError(f"Picture {picture + 1}: {error}. Make its masks again.") from error
+            raise LabelError(f"Image {image + 1}: {error}. Make its masks again.") from error
         for j, other in zip(group, others, strict=True):
             shared = masks.shared_area(own, other)
             whole = masks.area(own) + (0 if pool.regions[j] else masks.area(other) - shared)

@@ -8,10 +8,10 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.boxes import areas
 from boxwood.errors import UsageError
-from boxwood.machine.jit import exact_kernel, step
-from boxwood.results import EVERY_CLASS, Boxes, Detections, Mark, Truth
+from boxwood.runtime.jit import exact_kernel, step
+from boxwood.structures.boxes import areas
+from boxwood.structures.detections import EVERY_CLASS, Boxes, BoxFlag, Detections, Truth
 
 STANDARD_IOU = 0.5
 UNMATCHED = -1
@@ -20,7 +20,7 @@ UNMATCHED = -1
 class Outcome(IntEnum):
     """What became of a detection."""
 
-    FALSE_ALARM = 0
+    FALSE_POSITIVE = 0
     HIT = 1
     IGNORED = 2  # on a difficult object or in a region
 
@@ -29,13 +29,13 @@ class Outcome(IntEnum):
 class Matches:
     """Every detection of a data set, one row each: by class, then from the highest score down."""
 
-    pictures: NDArray[np.int64]  # (N,) index of the picture
-    rows: NDArray[np.int64]  # (N,) row in that picture's Detections
+    pictures: NDArray[np.int64]  # (N,) index of the image
+    rows: NDArray[np.int64]  # (N,) row in that image's Detections
     labels: NDArray[np.int64]  # (N,) class indices
-    scores: NDArray[np.float64]  # (N,) ties keep the order of pictures and rows
+    scores: NDArray[np.float64]  # (N,) ties keep the order of images and rows
     outcomes: NDArray[np.uint8]  # (N,) values of Outcome
-    truth_rows: NDArray[np.int64]  # (N,) row in that picture's Truth; -1 for a false alarm
-    objects: NDArray[np.int64]  # (pictures, classes) how many there are to find
+    truth_rows: NDArray[np.int64]  # (N,) row in that image's Truth; -1 for a false positive
+    objects: NDArray[np.int64]  # (images, classes) how many there are to find
 
     @property
     def hits(self) -> NDArray[np.bool_]:
@@ -43,22 +43,25 @@ class Matches:
 
     @property
     def false_alarms(self) -> NDArray[np.bool_]:
-        return np.equal(self.outcomes, Outcome.FALSE_ALARM)
+        return np.equal(self.outcomes, Outcome.FALSE_POSITIVE)
 
 
 def match(
-    truths: Sequence[Truth], found: Sequence[Detections], n_classes: int, iou: float = STANDARD_IOU
+    truths: Sequence[Truth],
+    found: Sequence[Detections],
+    n_classes: int,
+    iou: float = STANDARD_IOU,
 ) -> Matches:
-    """Match by COCO's rule, with no cap on detections. Both sequences hold one item a picture."""
+    """Match by COCO's rule, with no cap on detections. Both sequences hold one item an image."""
     pool = Pool(truths, found, n_classes)
-    (matched,) = pool.assign([iou], pool.counted)
-    objects = np.bincount(pool.true_groups[pool.counted], minlength=len(truths) * n_classes)
+    (matched,) = pool.assign([iou], pool.is_object)
+    objects = np.bincount(pool.true_groups[pool.is_object], minlength=len(truths) * n_classes)
     return Matches(
-        pool.pictures,
+        pool.images,
         pool.rows,
         pool.labels,
         pool.scores,
-        outcomes_of(matched, pool.counted),
+        outcomes_of(matched, pool.is_object),
         np.append(pool.true_rows, UNMATCHED)[matched],
         objects.reshape(len(truths), n_classes),
     )
@@ -68,14 +71,14 @@ class Pool:
     """A data set's N detections and M true boxes in flat arrays, to be matched many times over.
 
     Detections are in the order of `Matches`. True boxes are ordered by group, which is one class
-    in one picture, and a region of every class appears in each of its picture's groups.
+    in one image, and a region of every class appears in each of its image's groups.
     """
 
     def __init__(self, truths: Sequence[Truth], found: Sequence[Detections], n_classes: int):
         if len(truths) != len(found):
             raise UsageError(
-                f"There are labels for {len(truths)} pictures and detections for {len(found)}. "
-                "Give Detections.empty() for a picture in which nothing was found."
+                f"There are labels for {len(truths)} images and detections for {len(found)}. "
+                "Give Detections.empty() for an image in which nothing was found."
             )
         self.n_classes = n_classes
         self._pool_detections(found)
@@ -89,23 +92,23 @@ class Pool:
         if not np.isfinite(joined.boxes).all() or np.isnan(joined.scores).any():
             raise UsageError("A detection's box or score is not a finite number. Leave it out.")
         order = np.lexsort((-joined.scores, joined.labels))
-        self.pictures, self.rows = (index[order] for index in _origins(found))
+        self.images, self.rows = (index[order] for index in _origins(found))
         self.boxes, self.scores = joined.boxes[order], joined.scores[order]
         self.labels = joined.labels[order]
-        self.groups = self.pictures * self.n_classes + self.labels
+        self.groups = self.images * self.n_classes + self.labels
         bounds = np.searchsorted(self.labels, np.arange(self.n_classes + 1))
         self.class_rows = [slice(start, stop) for start, stop in pairwise(bounds)]
 
     def _pool_truths(self, truths: Sequence[Truth]) -> None:
-        parts = [Truth.of(), *truths]  # the empty one lets a set of no pictures concatenate
+        parts = [Truth.of(), *truths]  # the empty one lets a set of no images concatenate
         labels = np.concatenate([part.labels for part in parts])
         everywhere = labels == EVERY_CLASS
         _check_labels(labels[~everywhere], self.n_classes, "A true box")
         copies = np.where(everywhere, self.n_classes, 1)
         source = np.repeat(np.arange(len(labels)), copies)
         labels = np.where(everywhere[source], _count_up(copies), labels[source])
-        pictures, rows = _origins(truths)
-        groups = pictures[source] * self.n_classes + labels
+        images, rows = _origins(truths)
+        groups = images[source] * self.n_classes + labels
         order = np.argsort(groups, kind="stable")
         source = source[order]
 
@@ -115,9 +118,9 @@ class Pool:
         self.true_areas = np.concatenate(
             [areas(part.boxes) if part.areas is None else part.areas for part in parts]
         )[source]
-        marks = np.concatenate([part.marks for part in parts])[source]
-        self.counted = np.equal(marks, Mark.OBJECT)
-        self.regions = np.equal(marks, Mark.REGION)
+        marks = np.concatenate([part.flags for part in parts])[source]
+        self.is_object = np.equal(marks, BoxFlag.OBJECT)
+        self.regions = np.equal(marks, BoxFlag.REGION)
 
     def objects(self, counted: NDArray[np.bool_]) -> NDArray[np.intp]:
         """(classes,) how many of the (M,) counted true boxes each class has."""
@@ -173,13 +176,13 @@ class Pool:
 def outcomes_of(matched: NDArray[np.int32], counted: NDArray[np.bool_]) -> NDArray[np.uint8]:
     """The Outcome of each entry of `Pool.assign`'s result."""
     by_true_box = np.where(counted, Outcome.HIT, Outcome.IGNORED)
-    return np.append(by_true_box, Outcome.FALSE_ALARM).astype(np.uint8)[matched]
+    return np.append(by_true_box, Outcome.FALSE_POSITIVE).astype(np.uint8)[matched]
 
 
 def _origins(
     parts: Sequence[Truth] | Sequence[Detections],
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The picture that each row of the joined parts came from, and its row there."""
+    """The image that each row of the joined parts came from, and its row there."""
     lengths = np.array([len(part) for part in parts], np.int64)
     return np.repeat(np.arange(len(parts)), lengths), _count_up(lengths)
 

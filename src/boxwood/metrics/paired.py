@@ -1,6 +1,6 @@
-"""Whether two scores on the same pictures differ by more than the choice of pictures explains.
+"""Whether two scores on the same images differ by more than the choice of images explains.
 
-Both are scored on the same resamples. A hard picture lowers both, so their difference is known far
+Both are scored on the same resamples. A hard image lowers both, so their difference is known far
 more closely than either score.
 """
 

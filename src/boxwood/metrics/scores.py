@@ -45,7 +45,7 @@ class _Headlines:
 
 @dataclass(frozen=True)
 class ClassScores(_Headlines):
-    """One class. Detections that are neither hits nor false alarms were ignored."""
+    """One class. Detections that are neither hits nor false positives were ignored."""
 
     objects: int
     detections: int
@@ -65,7 +65,7 @@ class ClassScores(_Headlines):
 
 @dataclass(frozen=True)
 class Scores(_Headlines):
-    """How well a set of pictures was detected, under one protocol."""
+    """How well a set of images was detected, under one protocol."""
 
     protocol: str
     images: int
@@ -98,7 +98,7 @@ def tabulate(
     notes: Sequence[str] = (),
 ) -> Scores:
     """Gather the pool's (N,) outcomes at `iou` and (classes,) figures, NaN where undefined."""
-    objects = pool.objects(pool.counted)
+    objects = pool.objects(pool.is_object)
     rows = {}
     for label, name in enumerate(classes):
         own = outcomes[pool.class_rows[label]]
@@ -107,7 +107,7 @@ def tabulate(
             objects=int(objects[label]),
             detections=len(own),
             hits=counts[Outcome.HIT],
-            false_alarms=counts[Outcome.FALSE_ALARM],
+            false_alarms=counts[Outcome.FALSE_POSITIVE],
             figures={key: _mean(values[[label]]) for key, values in figures.items()},
         )
     means = {key: _mean(values) for key, values in figures.items()}
@@ -121,7 +121,7 @@ def _mean(values: NDArray[np.float64]) -> float | None:
 
 def _left_out(rows: Mapping[str, ClassScores]) -> list[str]:
     if not any(row.objects for row in rows.values()):
-        return ["These pictures hold no objects to find, so only false alarms are counted."]
+        return ["These images hold no objects to find, so only false positives are counted."]
     absent = [
         f"{name} ({row.false_alarms})"
         for name, row in rows.items()
@@ -129,4 +129,4 @@ def _left_out(rows: Mapping[str, ClassScores]) -> list[str]:
     ]
     if not absent:
         return []
-    return [f"The means leave out false alarms in classes with no objects: {', '.join(absent)}."]
+    return [f"The means leave out false positives in classes with no objects: {', '.join(absent)}."]

@@ -11,7 +11,7 @@ import numpy as np
 from boxwood.metrics.curves import average_precision
 from boxwood.metrics.matching import STANDARD_IOU, Pool, outcomes_of
 from boxwood.metrics.scores import Scores, tabulate
-from boxwood.results import Detections, Truth
+from boxwood.structures.detections import Detections, Truth
 
 RECALL_POINTS = {"voc07": 11, "voc12": None}  # from 2010 on, the whole area under the curve
 
@@ -27,10 +27,10 @@ def score_voc(
     """`ap50`, and `ap_at_iou` if an `iou` is given."""
     pool = Pool(truths, found, len(classes))
     ious = {"ap50": STANDARD_IOU} | ({} if iou is None else {"ap_at_iou": iou})
-    matched = pool.assign(list(ious.values()), pool.counted, nearest_only=True)
-    outcomes = outcomes_of(matched, pool.counted)
+    matched = pool.assign(list(ious.values()), pool.is_object, nearest_only=True)
+    outcomes = outcomes_of(matched, pool.is_object)
 
-    objects = pool.objects(pool.counted)
+    objects = pool.objects(pool.is_object)
     table = np.full((len(ious), len(classes)), np.nan)
     for label in np.flatnonzero(objects):
         table[:, label] = [

@@ -1,4 +1,4 @@
-"""The page on how well pictures were classified."""
+"""The page on how well images were classified."""
 
 import logging
 from collections.abc import Sequence

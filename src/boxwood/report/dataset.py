@@ -10,7 +10,7 @@ import numpy as np
 
 from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.errors import PictureError
-from boxwood.media.drawing import class_colour
+from boxwood.io.drawing import class_colour
 from boxwood.report.charts import Axis, Series, Values, colour, dot_chart
 from boxwood.report.page import write_page
 from boxwood.report.views import Outline, View, pixels, view
@@ -20,7 +20,7 @@ MOST_PAIRS = 40
 MOST_SAMPLES = 16
 _SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
 
-Placed = tuple[Sample, str]  # a picture and its split
+Placed = tuple[Sample, str]  # an image and its split
 
 
 def write_dataset_page(
@@ -38,7 +38,7 @@ def write_dataset_page(
     names = sorted(counts, key=lambda name: -counts[name])
     splits = sorted(split_counts, key=lambda split: _SPLIT_ORDER.get(split, len(_SPLIT_ORDER)))
     if data.task == "classify":
-        sizes = _picture_sizes(data)
+        sizes = _image_sizes(data)
     by_kind = defaultdict(list)
     for problem in problems:
         by_kind[problem.kind].append(problem)
@@ -62,7 +62,7 @@ def write_dataset_page(
     )
 
 
-def _picture_sizes(data: Dataset) -> dict[str, Values]:
+def _image_sizes(data: Dataset) -> dict[str, Values]:
     sizes = np.array([(sample.width, sample.height) for sample in data], float).reshape(-1, 2)
     labels = np.array([sample.label for sample in data])
     return {name: sizes[labels == label] for label, name in enumerate(data.classes)}
@@ -84,7 +84,7 @@ def _labels(sample: Sample) -> list[int]:
 
 
 def _samples(data: Dataset, names: Sequence[str]) -> list[Sample]:
-    """Pictures drawn at random, from each class in turn."""
+    """Images drawn at random, from each class in turn."""
     holders = defaultdict(list)
     for row in np.random.default_rng(0).permutation(len(data)):
         for label in _labels(data.samples[row]):
@@ -99,7 +99,7 @@ def _labelled(sample: Sample, classes: Sequence[str]) -> dict[str, Any]:
     colours = {label: f"rgb{class_colour(label)}" for label in _labels(sample)}
     outlines = [
         Outline(box, "truth", colours[label]) if counted else Outline(box, "other")
-        for box, label, counted in zip(truth.boxes, truth.labels, truth.counted, strict=True)
+        for box, label, counted in zip(truth.boxes, truth.labels, truth.is_object, strict=True)
     ]
     return {
         "file": sample.name,

@@ -1,4 +1,4 @@
-"""The page on how well pictures were detected."""
+"""The page on how well images were detected."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,15 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset
-from boxwood.metrics import Matches, Outcome, Scores
+from boxwood.learning.calibration import best_f1_threshold
+from boxwood.metrics import Matches, Outcome, Scores, match
+from boxwood.metrics.bootstrap import intervals
 from boxwood.metrics.confusion import confusion
 from boxwood.metrics.counting import counting_errors
 from boxwood.metrics.curves import precision_recall
-from boxwood.metrics.mistakes import Kind, Mistake
+from boxwood.metrics.mistakes import Kind, Mistake, find_mistakes
 from boxwood.report.charts import Axis, Series, colour, line_chart, training_charts
 from boxwood.report.gallery import gallery
 from boxwood.report.page import write_page
-from boxwood.results import Detections
+from boxwood.structures.detections import Detections
 
 MOST_IN_MATRIX = 100  # classes
 _LEAST_ALARM_RATE, _LEAST_MISS_RATE = 0.005, 0.01  # where the log axes begin
@@ -35,11 +37,63 @@ class Analysis:
     intervals: Mapping[str, tuple[float, float]]
     ranking: Matches  # every detection
     thresholds: NDArray[np.float64]  # (classes,)
-    own_thresholds: bool  # they are the model's, and were not chosen on these pictures
+    own_thresholds: bool  # they are the model's, and were not chosen on these images
     found: Sequence[Detections]
     matches: Matches
     mistakes: Sequence[Mistake]
     curve: Sequence[Sequence[float | None]] = ()  # a network's training: step, loss, score
+
+
+def analyse(
+    subject: str,
+    source: str,
+    data: Dataset,
+    found: Sequence[Detections],
+    scores: Scores,
+    thresholds: NDArray[np.float64] | None,
+    curve: Sequence[Sequence[float | None]],
+) -> Analysis:
+    """Work out all that the page shows.
+
+    Args:
+        found: Every detection of each image, whatever its score.
+        thresholds: (classes,) the model's own. None takes those with the best F1 on these images.
+    """
+    truths, class_count = [sample.truth for sample in data], len(data.classes)
+    ranking = match(truths, found, class_count, scores.iou)
+    used = _best_thresholds(ranking) if thresholds is None else thresholds
+    kept = [one[one.scores >= used[one.labels]] for one in found]
+    matches = match(truths, kept, class_count, scores.iou)
+    return Analysis(
+        subject=subject,
+        source=source,
+        data=data,
+        scores=scores,
+        intervals=intervals(truths, found, class_count, scores.protocol, scores.iou),
+        ranking=ranking,
+        thresholds=used,
+        own_thresholds=thresholds is not None,
+        found=kept,
+        matches=matches,
+        mistakes=find_mistakes(truths, kept, matches, scores.iou),
+        curve=curve,
+    )
+
+
+def _best_thresholds(ranking: Matches) -> NDArray[np.float64]:
+    """(classes,) the least score kept at the best F1. A class with no hit takes that of all."""
+    hits, objects = ranking.hits, ranking.objects.sum(axis=0)
+    judged = hits | ranking.false_alarms
+
+    def best(rows: NDArray[np.bool_], to_find: int) -> float:
+        scores = ranking.scores[rows]
+        return float(scores[scores >= best_f1_threshold(scores, hits[rows], to_find)].min())
+
+    overall = best(judged, objects.sum()) if hits.any() else ranking.scores.min(initial=0)
+    thresholds = np.full(len(objects), overall)
+    for label in np.unique(ranking.labels[hits]):
+        thresholds[label] = best(judged & (ranking.labels == label), objects[label])
+    return thresholds
 
 
 def write_detection_page(path: Path, analysis: Analysis) -> None:
@@ -90,7 +144,7 @@ def _class_rows(analysis: Analysis) -> list[dict[str, Any]]:
 
 
 def _charts(analysis: Analysis, rows: Sequence[Mapping[str, Any]]) -> dict[str, str]:
-    ranking, pictures = analysis.ranking, len(analysis.data)
+    ranking, images = analysis.ranking, len(analysis.data)
     precisions, misses = [], []
     for number, row in enumerate(row for row in rows if row["objects"]):
         outcomes = ranking.outcomes[ranking.labels == row["label"]]
@@ -101,23 +155,23 @@ def _charts(analysis: Analysis, rows: Sequence[Mapping[str, Any]]) -> dict[str, 
         precisions.append(Series(number, x, y, dot))
 
         # A corner before and after each hit, and the end of the list.
-        alarms = np.cumsum(np.append(0, outcomes == Outcome.FALSE_ALARM.value))
+        alarms = np.cumsum(np.append(0, outcomes == Outcome.FALSE_POSITIVE.value))
         at_hits = alarms[np.flatnonzero(outcomes == Outcome.HIT.value)]
-        rate = np.concatenate([[0], np.repeat(at_hits, 2), alarms[-1:]]) / pictures
+        rate = np.concatenate([[0], np.repeat(at_hits, 2), alarms[-1:]]) / images
         missed = 1 - np.repeat(np.append(0, recall), 2)
         floors = _LEAST_ALARM_RATE, _LEAST_MISS_RATE
-        dot = max(row["alarms"] / pictures, floors[0]), max(1 - row["recall"], floors[1])
+        dot = max(row["alarms"] / images, floors[0]), max(1 - row["recall"], floors[1])
         misses.append(Series(number, rate.clip(floors[0]), missed.clip(floors[1]), dot))
 
     unit = (-0.015, 1.02)
-    most_alarms = max([2.0, *(row["alarms"] / pictures * 2 for row in rows)])
+    most_alarms = max([2.0, *(row["alarms"] / images * 2 for row in rows)])
     least_missed = min([0.1, *(line.y[-1] for line in misses)])
     return {
         "precision": line_chart("pr", precisions, Axis("Recall", unit), Axis("Precision", unit)),
         "miss": line_chart(
             "miss",
             misses,
-            Axis("False alarms a picture", (_LEAST_ALARM_RATE * 0.9, most_alarms), log=True),
+            Axis("False positives an image", (_LEAST_ALARM_RATE * 0.9, most_alarms), log=True),
             Axis("Miss rate", (least_missed * 0.9, 1.1), log=True),
         ),
     }

@@ -1,4 +1,4 @@
-"""The worst mistakes, drawn on their pictures."""
+"""The worst mistakes, drawn on their images."""
 
 import logging
 from collections import defaultdict
@@ -8,14 +8,14 @@ from itertools import chain, islice, zip_longest
 
 import numpy as np
 
-from boxwood.boxes import sizes
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import PictureError
-from boxwood.machine.progress import track
-from boxwood.media.pictures import Rgb
+from boxwood.io.images import Rgb
 from boxwood.metrics.mistakes import NONE, Kind, Mistake
 from boxwood.report.views import Outline, View, pixels, view
-from boxwood.results import Detections
+from boxwood.runtime.events import track
+from boxwood.structures.boxes import sizes
+from boxwood.structures.detections import Detections
 
 log = logging.getLogger(__name__)
 
@@ -34,25 +34,25 @@ class Card:
 
 def gallery(data: Dataset, found: Sequence[Detections], mistakes: Sequence[Mistake]) -> list[Card]:
     """The gravest mistake of every class and kind, then the second gravest, and so on."""
-    present = [sample.path.is_file() for sample in data]  # predictions are scored without pictures
+    present = [sample.path.is_file() for sample in data]  # predictions are scored without images
     groups: dict[tuple[int, Kind], list[Mistake]] = defaultdict(list)
     for mistake in sorted(mistakes, key=lambda mistake: -mistake.gravity):
-        if present[mistake.picture]:
+        if present[mistake.image]:
             groups[mistake.label, mistake.kind].append(mistake)
     largest_first = sorted(groups.values(), key=len, reverse=True)
     rounds = islice(zip_longest(*largest_first), MOST_ALIKE)
     chosen = list(islice(filter(None, chain.from_iterable(rounds)), MOST_CARDS))
 
     cards: dict[Mistake, Card] = {}
-    pictures = sorted({mistake.picture for mistake in chosen})
-    for picture in track(pictures, "Drawing mistakes", len(pictures)):
-        sample = data.samples[picture]
+    images = sorted({mistake.image for mistake in chosen})
+    for image in track(images, "Drawing mistakes", len(images)):
+        sample = data.samples[image]
         try:
             rgb = pixels(sample)
         except PictureError as error:
             log.warning("Left out of the report: %s", error)
             continue
-        cards |= {m: _card(m, sample, rgb, found[picture]) for m in chosen if m.picture == picture}
+        cards |= {m: _card(m, sample, rgb, found[image]) for m in chosen if m.image == image}
     return [cards[mistake] for mistake in chosen if mistake in cards]
 
 

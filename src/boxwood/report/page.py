@@ -1,12 +1,14 @@
-"""The frame that every report shares: one HTML file with its styles, script and pictures inside."""
+"""The frame that every report shares: one HTML file with its styles, script and images inside."""
 
 import re
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
 
-from boxwood.storage import OutputKind, replacing
+from boxwood.errors import UsageError
+from boxwood.io.files import OutputKind, atomic_write, check_outputs
 
 _FOOTER = re.compile(rb"^<footer>Made by Boxwood \d", re.MULTILINE)  # of frame.html
 
@@ -24,7 +26,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
     )
     templates.filters |= {"whole": "{:,}".format, "fixed": _fixed, "of": _of}
     page = templates.get_template(template).render(version=version("boxwood"), **values)
-    with replacing(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
 
 
@@ -34,3 +36,10 @@ def _fixed(value: float | None, digits: int = 3) -> str:
 
 def _of(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def check_report_path(path: Path, inputs: Iterable[Path], *, force: bool) -> None:
+    """Refuse a report that would replace an input or another kind of file, or has no HTML name."""
+    check_outputs([(path, REPORT)], inputs, force=force)
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise UsageError(f"{path}: a report is a web page. Give it a name that ends in .html.")

@@ -1,4 +1,4 @@
-"""Accuracy against time as a picture, with each point named."""
+"""Accuracy against time as an image, with each point named."""
 
 import itertools
 import warnings
@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox
 from PIL import Image
 
+from boxwood.io.files import OutputKind, atomic_write
 from boxwood.report.charts import STYLE, Axis, colour, set_axes
-from boxwood.storage import OutputKind, replacing
 
 Point = tuple[float, float]  # milliseconds, and a score
 
@@ -50,7 +50,7 @@ def save_scatter(
         limit: A time to mark with an upright line.
     """
     style: list[Any] = ["default", STYLE, {"text.parse_math": False, "font.size": 10.5}]
-    with matplotlib.style.context(style), warnings.catch_warnings(), replacing(path) as draft:
+    with matplotlib.style.context(style), warnings.catch_warnings(), atomic_write(path) as draft:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(_INCHES, dpi=_DPI, layout="constrained")
         axes = figure.add_subplot(xscale="log")

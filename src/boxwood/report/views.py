@@ -1,4 +1,4 @@
-"""Small pictures for a page. Boxes are kept beside the pixels, and the browser draws them."""
+"""Small images for a page. Boxes are kept beside the pixels, and the browser draws them."""
 
 import base64
 import io
@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from boxwood.data.dataset import Sample
-from boxwood.media.pictures import Rgb, white_level
-from boxwood.results import Boxes
+from boxwood.io.images import Rgb, white_level
+from boxwood.structures.detections import Boxes
 
 WIDTH, HEIGHT = 360, 270  # pixels; the most that a view holds
 MOST_BOXES = 200  # of one view
@@ -19,7 +19,7 @@ MOST_BOXES = 200  # of one view
 
 @dataclass(frozen=True, slots=True)
 class Outline:
-    box: ArrayLike  # x0, y0, x1, y1; pixels of the picture
+    box: ArrayLike  # x0, y0, x1, y1; pixels of the image
     style: str  # a CSS class: "truth", "found" or "other"
     colour: str = ""  # in place of the style's
 
@@ -33,12 +33,12 @@ class View:
 
 
 def pixels(sample: Sample) -> Rgb:
-    """The picture, with a 16-bit one scaled to its camera's depth so that it is not black."""
+    """The image, with a 16-bit one scaled to its camera's depth so that it is not black."""
     return replace(sample, white=sample.white or white_level([sample.path])).read()
 
 
 def view(rgb: Rgb, outlines: Iterable[Outline] = (), around: Boxes | None = None) -> View:
-    """The whole picture, or the surroundings of (N, 4) boxes. Later outlines lie on top."""
+    """The whole image, or the surroundings of (N, 4) boxes. Later outlines lie on top."""
     size = np.array(rgb.shape[1::-1])
     start, stop = (size * 0, size) if around is None else _surroundings(around, size)
     image = Image.fromarray(rgb[start[1] : stop[1], start[0] : stop[0]])

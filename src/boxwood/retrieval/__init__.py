@@ -1,1 +1,1 @@
-"""Finding the pictures of a collection that show the same thing as a query."""
+"""Finding the images of a collection that show the same thing as a query."""

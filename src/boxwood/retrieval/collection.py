@@ -1,4 +1,4 @@
-"""The features of every picture in a folder, and their file."""
+"""The features of every image in a folder, and their file."""
 
 import os
 from collections.abc import Sequence
@@ -11,9 +11,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.container import load_container, save_container
 from boxwood.errors import ModelError
 from boxwood.features.channels import Floats
+from boxwood.io.model_file import read_model_file, write_model_file
 from boxwood.retrieval.signatures import BITS, MOST_BRANCHES, Features, Signatures, Vocabulary
 
 
@@ -34,7 +34,7 @@ class Record(NamedTuple):
 class Collection:
     folder: Path
     entries: tuple[Entry, ...]
-    counts: NDArray[np.int64]  # (pictures,) features; they follow each other in the arrays below
+    counts: NDArray[np.int64]  # (images,) features; they follow each other in the arrays below
     places: Floats
     signatures: Signatures
     words: NDArray[np.uint16]
@@ -59,7 +59,7 @@ class Collection:
                 [words[:0], *(r.words for r in records if r.words is not None)]
             )
         else:
-            vocabulary, is_new[:] = Vocabulary.learnt(signatures), True
+            vocabulary, is_new[:] = Vocabulary.backend(signatures), True
         words[is_new] = vocabulary.words(signatures[is_new])[:, 0]
         entries = tuple(record.entry for record in records)
         return cls(folder, entries, counts, places, signatures, words, projection, vocabulary)
@@ -84,11 +84,11 @@ class Collection:
         folder, beside = self.folder.resolve(), path.resolve().parent
         ways = [os.path.relpath(folder, beside)] if folder.anchor == beside.anchor else []
         ways = [Path(way).as_posix() for way in [*ways, str(folder)]]
-        save_container(path, arrays, {"index": {"folders": ways, "entries": self.entries}})
+        write_model_file(path, arrays, {"index": {"folders": ways, "entries": self.entries}})
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        arrays, metadata = load_container(path, "index")
+        arrays, metadata = read_model_file(path, "index")
         if "index" not in metadata:
             raise ModelError(f"{path}: is a model, and no index. Make one with `boxwood index`.")
         try:
@@ -112,7 +112,7 @@ class Collection:
                 and arrays["words"].max(initial=0) < branches**2
                 and not any(Path(e.name).anchor or ".." in Path(e.name).parts for e in entries)
             ):
-                raise ValueError("its arrays do not fit its list of pictures")
+                raise ValueError("its arrays do not fit its list of images")
             folder = max(
                 folders, key=lambda one: sum((one / e.name).exists() for e in entries[:20])
             )

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 from skimage.measure import points_in_poly
 
-from boxwood.container import INDEX
 from boxwood.errors import UsageError
-from boxwood.media.pictures import Picture, as_rgb
+from boxwood.io.files import check_outputs
+from boxwood.io.images import ImageLike, as_rgb
+from boxwood.io.model_file import INDEX
 from boxwood.retrieval.collection import Collection
 from boxwood.retrieval.inverted import InvertedFile
 from boxwood.retrieval.signatures import Features, features_of
 from boxwood.retrieval.verification import FEWEST, Fit, Points, carried, verified
-from boxwood.storage import check_outputs
 
 _VERIFIED = 20  # candidates, beyond those asked for
 _EXPANDED, _EXPANSION = 2, 8  # matches that are searched for in turn, and the candidates of each
@@ -26,7 +26,7 @@ _SURE = 2 * FEWEST  # points, for a match to be expanded
 class Match:
     path: Path
     score: int  # points that agree on where the query lies
-    outline: Points  # (4, 2) the query's corners in this picture, clockwise from the top left
+    outline: Points  # (4, 2) the query's corners in this image, clockwise from the top left
     is_direct: bool = True  # or else it was found through another match
 
 
@@ -49,27 +49,27 @@ class Index:
 
     def search(
         self,
-        picture: Picture,
+        image: ImageLike,
         *,
         top: int = 10,
         box: Sequence[float] | None = None,
         bgr: bool = False,
     ) -> list[Match]:
-        """The pictures that show the same thing, best first; none if none can be verified.
+        """The images that show the same thing, best first; none if none can be verified.
 
         Args:
             box: x0, y0, x1, y1 in pixels, to search for that part alone.
         """
         if top < 1:
             raise UsageError(f"top must be 1 or more, and {top} is not.")
-        rgb = as_rgb(picture, bgr=bgr)
+        rgb = as_rgb(image, bgr=bgr)
         height, width = rgb.shape[:2]
         edges = np.array((0, 0, width, height) if box is None else box, float)
         if edges.shape != (4,) or not np.isfinite(edges).all():
             raise UsageError(f"The box {box} must be four numbers: x0, y0, x1, y1.")
         x0, y0, x1, y1 = edges.clip(0, (width, height) * 2).round().astype(int)
         if x1 <= x0 or y1 <= y0:
-            raise UsageError(f"The box {box} holds nothing of a {width} x {height} picture.")
+            raise UsageError(f"The box {box} holds nothing of a {width} x {height} image.")
         query = features_of(rgb[y0:y1, x0:x1], self.collection.projection)
         corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (x1 - x0, y1 - y0)
 
@@ -100,7 +100,7 @@ class Index:
         ][:top]
 
     def _fits(self, query: Features, count: int, known: dict[int, Fit]) -> dict[int, Fit]:
-        """By row, the best first: those of the `count` likeliest new pictures that are verified."""
+        """By row, the best first: those of the `count` likeliest new images that are verified."""
         words = self.collection.vocabulary.words(query.signatures, spread=2)
         scores = self._inverted.scores(query.signatures, words)
         scores[list(known)] = 0

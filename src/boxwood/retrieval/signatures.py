@@ -2,7 +2,7 @@
 
 A signature is the signs of random projections of a SIFT descriptor, so the bits in which two differ
 measure the angle between them. Words are learnt on signatures, and so a vocabulary can be learnt
-again without the pictures.
+again without the images.
 """
 
 import functools
@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from boxwood.features.channels import Floats
 from boxwood.features.key_points import key_points
+from boxwood.io.images import Rgb
 from boxwood.learning.vocabulary import learn_words, least, squared_distances
-from boxwood.media.pictures import Rgb
 
 Signatures = NDArray[np.uint64]  # (N, 4)
 
@@ -69,7 +69,7 @@ class Vocabulary:
         return min(max(math.isqrt(features // _FEATURES_A_WORD), 2), MOST_BRANCHES)
 
     @classmethod
-    def learnt(cls, signatures: Signatures) -> Self:
+    def backend(cls, signatures: Signatures) -> Self:
         count, rng = cls.branches_for(len(signatures)), np.random.default_rng(0)
         wanted = min(len(signatures), _FEATURES_A_WORD * count**2)
         signs = _signs(signatures[rng.choice(len(signatures), wanted, replace=False)])

@@ -1,4 +1,4 @@
-"""Whether two pictures show the same thing: their matching points must fit one homography."""
+"""Whether two images show the same thing: their matching points must fit one homography."""
 
 from typing import NamedTuple
 
@@ -13,12 +13,12 @@ Points = NDArray[np.float64]  # (N, 2) x and y in pixels
 
 FEWEST = 10  # points that agree, at different places
 _RATIO, _FARTHEST = 0.82, 72  # of the second nearest's distance; bits
-_TOLERANCE = 0.012  # of the extent of the second picture's points
-_MOST_ZOOM, _MOST_STRETCH = 16, 5  # the zoom as if both pictures had one size
+_TOLERANCE = 0.012  # of the extent of the second image's points
+_MOST_ZOOM, _MOST_STRETCH = 16, 5  # the zoom as if both images had one size
 
 
 class Fit(NamedTuple):
-    homography: NDArray[np.float64]  # (3, 3) from the first picture's pixels to the second's
+    homography: NDArray[np.float64]  # (3, 3) from the first image's pixels to the second's
     points: int
 
 

@@ -1,0 +1,197 @@
+"""Everything that is wrong with a data set, in one pass."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.data.dataset import Dataset, Problem, Sample
+from boxwood.data.formats import read_dataset
+from boxwood.data.label_checks import (
+    SPLITS,
+    UNREAD_KINDS,
+    class_counts,
+    describe_unread,
+    label_problems,
+)
+from boxwood.data.loading import map_samples
+from boxwood.data.phash import HASH_BYTES, nearest_duplicates, phash
+from boxwood.errors import DataError
+from boxwood.io.images import white_level
+from boxwood.runtime.events import (
+    EventHandler,
+    Failure,
+    listening,
+    report_failure,
+    reporting_output_failure,
+)
+from boxwood.runtime.scratch import restore_archive_paths
+from boxwood.runtime.threads import thread_count
+from boxwood.structures.boxes import sizes
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Duplicate:
+    """An image, and a near-duplicate of it in another split."""
+
+    sample: Sample
+    split: str
+    original: Sample  # the same as `sample` where two splits list one image
+    original_split: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Findings:
+    """What `check` found. Counts include boxes that are marked difficult or crowd."""
+
+    data: Dataset
+    classes: Mapping[str, int]  # boxes by class; for class folders, images
+    splits: Mapping[str, Mapping[str, int]]  # the same, for each split
+    sizes: Mapping[str, NDArray[np.float64]]  # by class, (N, 2) width and height in pixels
+    problems: tuple[Problem, ...]
+    duplicates: tuple[Duplicate, ...]  # each is among the problems too
+
+    @property
+    def unread_summary(self) -> str | None:
+        """A sentence on the files in the data set's folder that were neither images nor labels."""
+        return describe_unread(self.data) if self.data.unread_files else None
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain values, as `boxwood check --json` prints them."""
+        return {
+            "format": self.data.format,
+            "model_labelled": bool(self.data.notices),
+            "images": len(self.data),
+            "boxes": self.data.box_count,
+            "classes": dict(self.classes),
+            "splits": {
+                split: {
+                    "images": len(samples),
+                    "boxes": sum(len(sample.truth) for sample in samples),
+                    "classes": dict(self.splits[split]),
+                }
+                for split, samples in self.data.splits.items()
+            },
+            "sizes": {name: _spread(own) for name, own in self.sizes.items() if len(own)},
+            "unread_files": [restore_archive_paths(file) for file in self.data.unread_files],
+            "problems": [asdict(problem) for problem in self.problems],
+        }
+
+
+def check(
+    data: Dataset | str | os.PathLike[str],
+    threads: int | None = None,
+    *,
+    report: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    on_event: EventHandler | None = None,
+) -> Findings:
+    """Count a data set, decode every image, and list every problem.
+
+    Args:
+        data: A path, or a data set; `read_dataset(path, strict=False)` keeps its bad labels.
+        threads: Cores to use; all of them if not given.
+        report: An HTML file to write, with charts, the problems and sample images.
+        force: Replace that file even if it is not a report.
+        on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
+    """
+    with listening(on_event):
+        if not isinstance(data, Dataset):
+            data = read_dataset(data, strict=False)
+        if report:
+            from boxwood.report.page import check_report_path
+
+            check_report_path(Path(report), data.files, force=force)
+        findings = _find_problems(data, thread_count(threads))
+        if report:
+            with reporting_output_failure(report):
+                _write_report(Path(report), findings)
+        if unread := sum(problem.kind in UNREAD_KINDS for problem in findings.problems):
+            error = DataError(f"{data.root}: {unread} of its images or labels could not be read.")
+            report_failure(Failure(str(data.root), error))
+    return findings
+
+
+def _write_report(path: Path, findings: Findings) -> None:
+    from boxwood.report.dataset import write_dataset_page  # loads Matplotlib
+
+    write_dataset_page(
+        path,
+        findings.data.root.resolve().name,
+        findings.data,
+        counts=findings.classes,
+        split_counts=findings.splits,
+        sizes=findings.sizes,
+        problems=findings.problems,
+        pairs=[((d.original, d.original_split), (d.sample, d.split)) for d in findings.duplicates],
+    )
+    log.info("Wrote %s.", path)
+
+
+def _find_problems(data: Dataset, threads: int) -> Findings:
+    problems = label_problems(data)
+    hashes = {}
+    scaled = data.with_white(white_level({sample.path for sample in data}))
+    for sample, result in map_samples(scaled, phash, "Checking images", threads):
+        if isinstance(result, Failure):
+            cause = str(result).removeprefix(f"{sample.path}: ")
+            problems.append(Problem("unreadable picture", str(sample.path), "", cause))
+        else:
+            hashes[sample.name] = result
+    duplicates = tuple(_across_splits(data, hashes))
+    return Findings(
+        data,
+        class_counts(data),
+        {split: class_counts(data.subset(samples)) for split, samples in data.splits.items()},
+        _box_sizes(data),
+        (*problems, *map(_as_problem, duplicates)),
+        duplicates,
+    )
+
+
+def _across_splits(data: Dataset, hashes: Mapping[str, NDArray[np.uint8]]) -> Iterator[Duplicate]:
+    names = [split for split in SPLITS if split in data.splits]
+    members = {split: [s for s in data.splits[split] if s.name in hashes] for split in names}
+    stacks = {
+        split: np.array([hashes[s.name] for s in samples], np.uint8).reshape(-1, HASH_BYTES)
+        for split, samples in members.items()
+    }
+    for earlier, later in combinations(names, 2):
+        shared = set(members[earlier])
+        rows = nearest_duplicates(stacks[later], stacks[earlier]).tolist()
+        for sample, row in zip(members[later], rows, strict=True):
+            if sample in shared:
+                yield Duplicate(sample, later, sample, earlier)
+            elif row >= 0:
+                yield Duplicate(sample, later, members[earlier][row], earlier)
+
+
+def _as_problem(found: Duplicate) -> Problem:
+    relation = (
+        "also" if found.original is found.sample else f"a near-duplicate of {found.original.name}"
+    )
+    message = (
+        f"is in {found.split}, and {relation} in {found.original_split}, "
+        "which makes scores too high. Keep it in one split."
+    )
+    return Problem("duplicate across splits", str(found.sample.path), "", message)
+
+
+def _box_sizes(data: Dataset) -> dict[str, NDArray[np.float64]]:
+    boxes = np.concatenate([np.empty((0, 4)), *(sample.truth.boxes for sample in data)])
+    labels = np.concatenate([np.empty(0, int), *(sample.truth.labels for sample in data)])
+    return {name: sizes(boxes[labels == label]) for label, name in enumerate(data.classes)}
+
+
+def _spread(own: NDArray[np.float64]) -> dict[str, list[float]]:
+    """The width and height of the smallest, the median and the largest box, by area."""
+    ordered = own[np.argsort(own.prod(axis=1))].round(1).tolist()
+    return {"smallest": ordered[0], "median": ordered[len(own) // 2], "largest": ordered[-1]}

@@ -1,0 +1,210 @@
+"""Writing a whole data set in another format."""
+
+import logging
+import os
+import re
+import shutil
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+from boxwood.data.dataset import Dataset, Sample
+from boxwood.data.formats.export import TARGETS
+from boxwood.data.formats.export.target import NO_SPLIT, Losses, Target, fit_to_format, with_samples
+from boxwood.data.formats.reading import as_dataset
+from boxwood.data.label_checks import UNREAD_KINDS
+from boxwood.data.merging import merge
+from boxwood.errors import DataError, OutputError, UsageError
+from boxwood.io.files import move_files, temporary_sibling
+from boxwood.io.images import white_level
+from boxwood.io.names import UniqueNames, name_key, safe_name
+from boxwood.io.portable import is_portable, portable_suffix, save_portable
+from boxwood.runtime.events import EventHandler, Failure, listening, report_failure, track
+from boxwood.runtime.text import abbreviate, plural
+from boxwood.runtime.threads import ordered_map, thread_count
+
+log = logging.getLogger(__name__)
+
+_Data = Dataset | str | os.PathLike[str]
+_RESERVED = re.compile(r"(classes|labels|train|val|valid|validation|test)$|readme", re.IGNORECASE)
+
+
+def convert(
+    data: _Data | Sequence[_Data],
+    out: str | os.PathLike[str],
+    to: str,
+    *,
+    rename: Mapping[str, str] | None = None,
+    classes: Sequence[str] | None = None,
+    threads: int | None = None,
+    force: bool = False,
+    on_event: EventHandler | None = None,
+) -> dict[str, int]:
+    """Write images, labels and splits into a new folder, which appears whole or not at all.
+
+    Args:
+        data: A data set or its path; or several, which are merged.
+        to: "coco", "voc", "yolo", "cvat" or "csv".
+        rename: New class names by old ones. Classes that get the same name are joined.
+        classes: The classes to keep, in this order, by their new names. By default all.
+        force: Write into `out` even if it holds files, replacing those of the same names.
+        on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
+
+    Returns:
+        What the format cannot hold and what became of it, with how many there were of each.
+    """
+    target = _get_target(to)
+    with listening(on_event):
+        given = [data] if isinstance(data, Dataset | str | os.PathLike) else data
+        datasets = [as_dataset(one) for one in given]
+        merged = _merge_classes(datasets, rename or {}, classes)
+        if not merged.box_count:
+            raise DataError(f"{merged.root}: has no boxes for {to} to hold. Give a set with boxes.")
+        folders = [_check_folder(Path(out), dataset, force) for dataset in datasets]
+        losses = _write_dataset(merged, folders[0], target, thread_count(threads), force)
+        for loss, count in losses.items():
+            log.warning("%s cannot hold %s (%d).", to, loss, count)
+        for problem in merged.problems:
+            if problem.kind in UNREAD_KINDS:
+                report_failure(Failure(problem.file, DataError(str(problem))))
+    return losses
+
+
+def _merge_classes(
+    datasets: list[Dataset], rename: Mapping[str, str], classes: Sequence[str] | None
+) -> Dataset:
+    """Rename before merging, so that two names for one class are not taken for two classes."""
+    known = {name for dataset in datasets for name in dataset.classes}
+    if unknown := [name for name in rename if name not in known]:
+        raise UsageError(
+            f"There is no class {abbreviate(unknown)} to rename. "
+            f"Choose from: {abbreviate(sorted(known), 100)}."
+        )
+    renamed = [
+        dataset.rename_classes({old: new for old, new in rename.items() if old in dataset.classes})
+        for dataset in datasets
+    ]
+    merged = merge(*renamed)
+    if classes is None:
+        return merged
+    merged.check_classes(classes)
+    return merged.with_classes(dict.fromkeys(classes))
+
+
+def _write_dataset(
+    data: Dataset, folder: Path, target: Target, threads: int, force: bool
+) -> dict[str, int]:
+    losses: Losses = Counter()
+    data = fit_to_format(data, target, losses)
+    data = _with_splits_for(data, target, losses)
+    as_is = [
+        sample.frame is None and is_portable(sample.path)
+        for sample in track(data, "Reading images", len(data))
+    ]
+    data = _with_output_names(data, target, as_is)
+    reencoded = [sample for sample, copied in zip(data, as_is, strict=True) if not copied]
+    white = white_level({sample.path for sample in reencoded})
+
+    with ExitStack() as cleanup, temporary_sibling(folder) as draft:
+        cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
+        draft.mkdir()
+        target.write(data, draft, losses)
+        for notice in data.notices[:1]:
+            shutil.copyfile(notice, draft / notice.name)
+
+        def place(job: tuple[Sample, bool]) -> None:
+            sample, copied = job
+            path = draft / sample.name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if copied:
+                shutil.copyfile(sample.path, path)
+            else:
+                save_portable(replace(sample, white=white).read(), path)
+
+        placed = ordered_map(place, zip(data, as_is, strict=True), threads)
+        for _ in track(placed, "Copying images", len(data)):
+            pass
+        if force and folder.exists():
+            move_files(draft, folder)
+        else:
+            if folder.exists():
+                folder.rmdir()  # Windows renames onto nothing, however empty
+            draft.replace(folder)
+
+    if reencoded:
+        log.info("Re-encoded %s: upright, 8-bit, as JPEG or PNG.", plural(len(reencoded), "image"))
+    return dict(+losses)
+
+
+def _get_target(name: str) -> Target:
+    if name.lower() not in TARGETS:
+        raise UsageError(f"Cannot convert to '{name}'. Choose from {', '.join(TARGETS)}.")
+    return TARGETS[name.lower()]
+
+
+def _check_folder(out: Path, data: Dataset, force: bool) -> Path:
+    folder = Path(os.path.realpath(out))
+    if folder.is_relative_to(data.root.resolve()):
+        raise OutputError(f"{out}: lies in the data set {data.root}. Choose a place outside it.")
+    try:
+        taken = folder.exists() and (not folder.is_dir() or any(folder.iterdir()))
+    except OSError as error:
+        raise OutputError(f"{out}: cannot be used ({error.strerror}). Choose another.") from error
+    if taken and not (force and folder.is_dir()):
+        raise OutputError(
+            f"{out}: exists, and is not an empty folder. "
+            "Choose a new name, or write into the folder with --force."
+        )
+    if taken and any(file.resolve().is_relative_to(folder) for file in data.files):
+        raise OutputError(f"{out}: holds files of the data set. Choose another folder.")
+    if folder == Path.cwd():
+        raise OutputError(
+            f"{out}: is the current folder, which cannot be replaced. Name a new one."
+        )
+    return folder
+
+
+def _with_splits_for(data: Dataset, target: Target, losses: Losses) -> Dataset:
+    """Where splits are folders, an image lies in one: the one that keeps it from training."""
+    if target.lists_splits:
+        return replace(data, splits={safe_name(name): own for name, own in data.splits.items()})
+    placed: set[Sample] = set()
+    splits = {}
+    for name in ("test", "val", "train"):
+        members = data.splits.get(name, ())
+        splits[name] = tuple(sample for sample in members if sample not in placed)
+        losses[f"images in two splits; left out of {name}"] += len(members) - len(splits[name])
+        placed.update(members)
+    for name in sorted(data.splits.keys() - splits.keys()):
+        losses[f"the split '{name}'; its images are written without it"] += len(data.splits[name])
+    return replace(data, splits=splits)
+
+
+def _with_output_names(data: Dataset, target: Target, as_is: list[bool]) -> Dataset:
+    """Name each sample by its path in the output. Namesakes take their folders' names too."""
+    homes = {sample: split for split, samples in data.splits.items() for sample in samples}
+    folders = [target.images.format(split=homes.get(sample, NO_SPLIT)) for sample in data]
+    stems = [_stem(sample, Path(sample.path.name)) for sample in data]
+    claims = Counter(map(_key, folders, stems))
+    names, samples = UniqueNames(), []
+    for sample, folder, stem, copied in zip(data, folders, stems, as_is, strict=True):
+        if claims[_key(folder, stem)] > 1:
+            stem = _stem(sample, Path(sample.name if sample.frame is None else sample.path))
+        unique = names.take(f"{folder}/{stem}")
+        suffix = sample.path.suffix
+        if not copied:
+            suffix = portable_suffix(sample.path)
+        samples.append(replace(sample, name=f"{unique}{suffix}"))
+    return with_samples(data, samples)
+
+
+def _stem(sample: Sample, path: Path) -> str:
+    words = [*(part for part in path.parts[-3:-1] if part != ".."), path.stem]
+    stem = safe_name("_".join(words if sample.frame is None else [*words, f"{sample.frame:06}"]))
+    return f"_{stem}" if _RESERVED.match(stem) else stem
+
+
+def _key(folder: str, stem: str) -> str:
+    return name_key(f"{folder}/{stem}")

@@ -1,0 +1,113 @@
+"""Running a detector over images, videos or a live source, and writing what it finds."""
+
+import os
+from collections.abc import Generator, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from boxwood.api.load import as_model
+from boxwood.cluster import connect
+from boxwood.cluster.detection import detect_on_cluster
+from boxwood.data.formats.writing import (
+    RESULTS,
+    ResultWriter,
+    check_names,
+    counts_kind,
+    open_counts,
+    open_results,
+)
+from boxwood.errors import UsageError
+from boxwood.io.files import optional_path
+from boxwood.io.source import EVERY_FRAME, ImageSource, Inputs, input_names, open_source
+from boxwood.io.video.sources import is_camera_or_stream
+from boxwood.models.model import Model
+from boxwood.pipeline.detection import DetectOptions
+from boxwood.pipeline.run import Run
+from boxwood.pipeline.sinks import RowSink
+from boxwood.pipeline.stream import check_sinks, write_rows
+from boxwood.results import DetectionResult
+from boxwood.runtime.events import EventHandler
+from boxwood.tasks.loading import as_detector
+
+_RowSink = RowSink[DetectionResult, ResultWriter]
+
+
+def detect(
+    inputs: Inputs,
+    model: Model | str | os.PathLike[str] = "people",
+    *,
+    out: str | os.PathLike[str] | None = None,
+    counts: str | os.PathLike[str] | None = None,
+    draw: str | os.PathLike[str] | None = None,
+    crop: str | os.PathLike[str] | None = None,
+    blur: bool = False,
+    classes: Sequence[str] | None = None,
+    threshold: float | None = None,
+    frames: range = EVERY_FRAME,
+    threads: int | None = None,
+    cluster: str | None = None,
+    force: bool = False,
+    on_event: EventHandler | None = None,
+) -> Run[DetectionResult]:
+    """Find objects in images and video, as `boxwood detect` does.
+
+    Nothing is read until you iterate over the returned `Run`, or call its `finish`. Inputs that
+    cannot be read are skipped, and listed in its `failures`.
+
+    Args:
+        inputs: Images, videos, folders or patterns; or one camera or stream.
+        model: A detector, or a path or name that `load` opens.
+        out: A file for every box: `.json` (COCO results), `.csv` or `.jsonl`.
+        counts: A CSV file with a row for each image and a column for each class.
+        draw: A folder for copies of the inputs with the boxes drawn on them.
+        crop: A folder for each object as an image of its own, in a subfolder for its class.
+        blur: In `draw`, blur the objects and draw no boxes.
+        classes: The classes to keep. By default all.
+        threshold: The lowest score for every class, in place of the model's own thresholds.
+        frames: The frames to take from each video, such as `range(0, 1000, 5)`.
+        threads: Cores for a model that is loaded here, or for each worker of a cluster.
+        cluster: A Ray cluster to spread the files over: "HOST:PORT", "auto" or "local".
+        force: Replace files that are not Boxwood's earlier output of the same kind.
+        on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
+    """
+    options = DetectOptions(threshold, classes, optional_path(draw), optional_path(crop), blur)
+    if cluster and any(map(is_camera_or_stream, input_names(inputs))):
+        raise UsageError("A camera or a stream is followed on one machine. Leave out --cluster.")
+    detector = as_detector(as_model(model, threads))
+    pipeline = options.pipeline(detector)
+    row_sinks = _row_sinks(optional_path(out), optional_path(counts), detector.classes)
+    sinks = [*row_sinks, *pipeline.sinks]
+
+    def results() -> Generator[DetectionResult, None, None]:
+        white, device = detector.card.white, detector.device
+        with open_source(inputs, frames=frames, white=white, threads=detector.threads) as source:
+            check_sinks(sinks, source, detector.files, force=force)
+            check_names(optional_path(out), optional_path(counts))
+            with connect(cluster, device) as nodes:
+                if nodes is None:
+                    found = pipeline.run(source)
+                else:
+                    found = detect_on_cluster(nodes, detector, options, source, threads)
+                yield from write_rows(
+                    found, row_sinks, source, has_other_outputs=bool(pipeline.sinks)
+                )
+
+    return Run(results(), detector.classes, sinks, on_event)
+
+
+def _row_sinks(out: Path | None, counts: Path | None, classes: Sequence[str]) -> list[_RowSink]:
+    def open_out(path: Path, source: ImageSource) -> AbstractContextManager[ResultWriter]:
+        return open_results(path, classes, live=source.is_live)
+
+    def open_table(path: Path, source: ImageSource) -> AbstractContextManager[ResultWriter]:
+        return open_counts(path, classes, frames=source.has_video, live=source.is_live)
+
+    def write(writer: ResultWriter, found: DetectionResult) -> None:
+        writer.write(found.source or "", found, frame=found.frame, time=found.time)
+
+    sinks = []
+    if out:
+        sinks.append(_RowSink(out, RESULTS, open_out, write))
+    if counts:
+        sinks.append(_RowSink(counts, counts_kind(classes), open_table, write))
+    return sinks

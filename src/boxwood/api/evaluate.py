@@ -1,0 +1,74 @@
+"""Scoring a model, or another tool's predictions, on a data set."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from boxwood.data.dataset import Dataset
+from boxwood.data.formats.reading import as_dataset
+from boxwood.errors import UsageError
+from boxwood.metrics import PROTOCOLS, Scores
+from boxwood.metrics.classification import ClassificationScores
+from boxwood.models.model import Model
+from boxwood.runtime.events import EventHandler, listening, reporting_output_failure
+from boxwood.tasks import TASKS
+from boxwood.tasks.base import Predictions
+from boxwood.tasks.splits import SplitName, split_to_score
+from boxwood.tasks.training import require_task
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(
+    model: Model | Predictions,
+    data: Dataset | str | os.PathLike[str],
+    *,
+    split: SplitName | None = None,
+    protocol: str = "coco",
+    iou: float | None = None,
+    report: str | os.PathLike[str] | None = None,
+    force: bool = False,
+    on_event: EventHandler | None = None,
+) -> Scores | ClassificationScores:
+    """Score a classifier by accuracy, or a detector by mAP over all its detections.
+
+    Args:
+        model: A model, a predictions file, or detections by image path. The labels of the last
+            index the data set's classes; the other two are matched to it by class name.
+        split: The images to score. By default `test`, else `val`, else those that the model's
+            training held out, else all. "all" names every image.
+        protocol: "coco", "voc07", "voc12" or "caltech".
+        iou: A further IoU threshold to score at, as `ap_at_iou`; for "caltech", in place of 0.5.
+        report: An HTML file to write, with curves, errors by kind and the worst mistakes.
+        force: Replace that file even if it is not a report.
+        on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
+    """
+    if protocol not in PROTOCOLS:
+        raise UsageError(f"There is no protocol {protocol!r}. Use one of {', '.join(PROTOCOLS)}.")
+    trained = model if isinstance(model, Model) else None
+    with listening(on_event):
+        data = as_dataset(data)
+        task = TASKS[data.task]
+        if report:
+            from boxwood.report.page import check_report_path
+
+            named = [Path(one) for one in (model, split) if isinstance(one, str | os.PathLike)]
+            inputs = [*data.files, *named, *(trained.files if trained else ())]
+            check_report_path(Path(report), inputs, force=force)
+        if trained:
+            require_task(data, trained.card.task)
+        scored, which = split_to_score(data, split, trained)
+        log.info("Scoring %s (%d).", which or "all images", len(scored))
+        if isinstance(model, Model):
+            evaluation, subject = task.evaluate_model(model, scored), model.name
+        else:
+            evaluation = task.evaluate_predictions(model, scored)
+            subject = "Detections" if isinstance(model, Mapping) else Path(model).name
+        scores = evaluation.scores(protocol, iou)
+        if report:
+            source = ", ".join(filter(None, [data.root.resolve().name, which]))
+            with reporting_output_failure(report):
+                evaluation.write_report(Path(report), subject, source, trained, scores)
+                log.info("Wrote %s.", report)
+        return scores

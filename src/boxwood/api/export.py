@@ -1,0 +1,75 @@
+"""Writing a network as an ONNX file, which is checked against the original before it is kept."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from boxwood.catalog import METHODS
+from boxwood.errors import ModelError, UsageError
+from boxwood.io.files import atomic_write, check_outputs
+from boxwood.io.images import ImageLike, as_rgb
+from boxwood.models.model import Model
+from boxwood.models.source import ModelSource
+from boxwood.tasks import TASKS
+from boxwood.tasks.loading import load_model
+
+_LEAST_AGREEMENT = 0.97  # of the results; rounding may tip a few over a threshold
+
+
+@dataclass(frozen=True, slots=True)
+class Agreement:
+    """How an exported file compares with its original."""
+
+    pictures: int  # the number of images that both were run on
+    results: int  # the detections of both, whatever their scores; or the probabilities
+    matched: int  # those that the other model has too
+
+
+def export(
+    model: Model,
+    path: str | os.PathLike[str],
+    pictures: Iterable[ImageLike] | None = None,
+    *,
+    force: bool = False,
+) -> Agreement:
+    """Write a network as one ONNX file, which runs without PyTorch.
+
+    Args:
+        pictures: Images on which the file must agree with `model`, besides a few stock ones.
+        force: Replace the file even if it is not an export of a model of the same task.
+    """
+    model.backend.export()  # refuses a model that Boxwood only runs
+    path, method = Path(path), METHODS[model.method]
+    if method.unexportable:
+        others = ", ".join(name for name, other in METHODS.items() if not other.unexportable)
+        raise UsageError(
+            f"{method.name} cannot be exported: {method.unexportable}. These can: {others}."
+        )
+    if path.suffix.lower() != ".onnx":
+        raise UsageError(f"{path}: give the exported file a name that ends in .onnx.")
+
+    from boxwood.backends.onnx import metadata_of  # loads ONNX Runtime
+    from boxwood.backends.onnx_file import export_kind, with_checksum
+    from boxwood.nn.onnx_export import as_onnx, on_cpu  # loads PyTorch
+
+    check_outputs([(path, export_kind(method.task))], model.files, force=force)
+    images = [as_rgb(one, white=model.card.white) for one in (*(pictures or ()), *_stock_images())]
+    original, task = on_cpu(model), TASKS[method.task]
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(with_checksum(as_onnx(original, metadata_of(model))))
+        exported = load_model(ModelSource(temporary), model.threads)
+        counts = [task.count_agreement(original, exported, rgb) for rgb in images]
+        results, matched = map(sum, zip(*counts, strict=True))
+        if matched < _LEAST_AGREEMENT * results - 1:
+            raise ModelError(
+                f"{path}: was not written, since only {matched} of its {results} results match the "
+                "original's. Upgrade torch, onnxscript and onnxruntime, or use the .boxwood file."
+            )
+    return Agreement(len(images), results, matched)
+
+
+def _stock_images() -> Iterator[ImageLike]:
+    from skimage import data
+
+    yield from (data.astronaut(), data.coffee(), data.coins())

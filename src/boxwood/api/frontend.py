@@ -1,0 +1,94 @@
+"""What a front end, such as the command line, needs besides the public functions.
+
+Importing this loads no heavy library, so that `boxwood --help` stays quick.
+"""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from boxwood.errors import BoxwoodError, NothingLearntError, OutputError, UsageError
+from boxwood.runtime.events import Event, Failure, listening
+from boxwood.runtime.scratch import restore_archive_paths
+from boxwood.runtime.signals import termination_signals
+from boxwood.runtime.text import list_counts, plural
+
+if TYPE_CHECKING:
+    from boxwood.data.dataset import Dataset, TaskName
+    from boxwood.tasks.base import ScoreTable
+
+__all__ = [
+    "BoxwoodError",
+    "Event",
+    "Failure",
+    "NothingLearntError",
+    "OutputError",
+    "UsageError",
+    "describe_method",
+    "list_counts",
+    "list_methods",
+    "listening",
+    "log_dataset_summary",
+    "plural",
+    "restore_archive_paths",
+    "score_table",
+    "termination_signals",
+]
+
+log = logging.getLogger(__name__)
+
+
+def list_methods() -> list[dict[str, str]]:
+    """Each method's name, task, needed extra and summary."""
+    from boxwood.catalog import METHODS
+
+    return [
+        {"name": one.name, "task": one.task, "extra": one.extra or "", "summary": one.summary}
+        for one in METHODS.values()
+    ]
+
+
+def describe_method(name: str) -> dict[str, Any]:
+    """A method's summary, and the default and the meaning of each of its settings."""
+    from boxwood.catalog import get_method
+    from boxwood.models.settings import describe_settings, settings_as_dict
+
+    method = get_method(name)
+    meanings, at_load = describe_settings(method.defaults), method.defaults.AT_LOAD
+    settings = {
+        key: {"default": value, "at_load": key in at_load, "meaning": meanings[key]}
+        for key, value in settings_as_dict(method.defaults).items()
+    }
+    return {"name": method.name, "summary": method.summary, "settings": settings}
+
+
+def score_table(
+    task: "TaskName",
+    scores: Mapping[str, Any],
+    image_noun: str,
+    thresholds: Mapping[str, float] | None = None,
+) -> "ScoreTable":
+    """Lay out the `as_dict()` of some scores. `image_noun` is, say, "validation image"."""
+    from boxwood.tasks import TASKS
+
+    return TASKS[task].score_table(scores, plural(scores["images"], image_noun), thresholds)
+
+
+def log_dataset_summary(data: "Dataset", name: object) -> None:
+    """Log the short form of `check`, which decodes no image."""
+    from boxwood.data.label_checks import describe_unread, label_problems
+    from boxwood.tasks import TASKS
+
+    facts = [data.format, plural(len(data), "image"), TASKS[data.task].describe_labels(data)]
+    if data.notices:
+        facts.append("model-labelled")
+    log.info("%s: %s.", name, ", ".join(facts))
+    if data.unread_files:
+        log.info("%s", describe_unread(data))
+    problems = label_problems(data)
+    for kind, count in Counter(problem.kind for problem in problems).items():
+        example = next(problem for problem in problems if problem.kind == kind)
+        log.warning("%s (%d), such as %s", kind, count, example)
+    if problems:
+        log.info("`boxwood check` lists every problem.")

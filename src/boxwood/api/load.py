@@ -1,0 +1,36 @@
+"""Opening a model by its path or its name."""
+
+import os
+from typing import cast
+
+from boxwood.models.classifier import Classifier
+from boxwood.models.detector import Detector
+from boxwood.models.model import Model
+from boxwood.models.source import ModelSource
+from boxwood.tasks.loading import load_model
+
+AnyModel = Detector | Classifier
+
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    device: str | None = None,
+    **settings: object,
+) -> AnyModel:
+    """Open a model.
+
+    Args:
+        model: A `.boxwood` or `.onnx` file, a `.mat` detector of Dollár's toolbox, "people",
+            or a pretrained detector as "hf:OWNER/NAME" or a folder.
+        threads: Cores to use; all of them if not given.
+        device: Where a network runs, such as "cpu" or "cuda:1". By default a GPU if there is one.
+        settings: Changes to the settings that training does not fix; see `boxwood methods NAME`.
+    """
+    return cast(AnyModel, load_model(ModelSource(model, settings, device), threads))
+
+
+def as_model(model: Model | str | os.PathLike[str], threads: int | None = None) -> Model:
+    """A model as it is, or loaded from its path or name."""
+    return model if isinstance(model, Model) else load(model, threads=threads)

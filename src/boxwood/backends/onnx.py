@@ -1,0 +1,185 @@
+"""Running an exported network with ONNX Runtime alone."""
+
+import base64
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, NoReturn
+
+import msgspec
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from boxwood.backends.onnx_file import verify_checksum
+from boxwood.data.phash import HASH_BYTES, Hashes
+from boxwood.errors import ModelError, UsageError
+from boxwood.io.images import Rgb
+from boxwood.io.model_file import FORMAT_VERSION
+from boxwood.learning.calibration import Calibration
+from boxwood.models.card import ModelCard
+from boxwood.models.context import Hardware
+from boxwood.models.letterbox import Letterbox, network_tiling, resize_to_square
+from boxwood.models.model import Model
+from boxwood.models.scale_search import FixedInput, TrainedScale
+from boxwood.models.settings import (
+    ClassifierSettings,
+    DetectorSettings,
+    apply_changes,
+    settings_as_dict,
+)
+from boxwood.runtime.threads import threads_for_call
+from boxwood.structures.detections import Detections
+from boxwood.structures.tiling import SizeRange, Tiling
+
+_NO_SAVING = "A model from an .onnx file cannot be saved again. Copy that file."
+
+
+@dataclass(frozen=True, slots=True)
+class OnnxSettings(DetectorSettings):
+    AT_LOAD: ClassVar[tuple[str, ...]] = ("min_size", "max_size", "tile")  # the graph suppresses
+
+    proposals: Annotated[int | None, msgspec.Meta(description="Regions that it judges.")] = None
+
+
+@dataclass(frozen=True, slots=True)
+class _Notes:
+    """What Boxwood keeps in a file's metadata for itself."""
+
+    format_version: int
+    card: ModelCard
+    settings: dict[str, Any]
+    fingerprints: str  # base64
+    trained_scale: TrainedScale | None = None
+
+
+def metadata_of(model: Model) -> dict[str, str]:
+    """For a graph whose scores are calibrated already."""
+    thresholds = [fit.threshold for fit in model.card.calibrations]
+    card = replace(model.card, calibrations=tuple(Calibration(threshold=t) for t in thresholds))
+    settings = {
+        k: v for k, v in settings_as_dict(model.settings).items() if hasattr(OnnxSettings(), k)
+    }
+    prints = base64.b64encode(model.train_hashes.tobytes()).decode()
+    scale = model.backend.trained_scale if isinstance(model.backend, FixedInput) else None
+    notes = _Notes(FORMAT_VERSION, card, settings, prints, scale)
+    return {
+        "classes": json.dumps(model.classes),
+        "thresholds": json.dumps(thresholds),
+        "boxwood": json.dumps(msgspec.to_builtins(notes)),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """An ONNX file's contents. A session's threads are fixed, so each count has its own."""
+
+    contents: bytes
+    _sessions: dict[int, Any] = field(default_factory=dict)
+
+    def session(self, threads: int) -> Any:
+        if threads not in self._sessions:
+            onnxruntime.disable_telemetry_events()
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads, options.log_severity_level = threads, 3
+            self._sessions[threads] = onnxruntime.InferenceSession(
+                self.contents, options, ["CPUExecutionProvider"]
+            )
+        return self._sessions[threads]
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxDetector:
+    graph: Graph
+    frame: Letterbox
+    settings: DetectorSettings
+    threads: int
+    trained_scale: TrainedScale | None
+
+    @property
+    def tiling(self) -> Tiling:
+        return network_tiling(self.settings.tile)
+
+    def predict(self, rgb: Rgb, scope: SizeRange) -> Detections:
+        session = self.graph.session(threads_for_call(self.threads))
+        return self.frame.find(lambda one: session.run(None, {"picture": one}), rgb, self.settings)
+
+    def export(self) -> NoReturn:
+        raise UsageError(_NO_SAVING)
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxClassifier:
+    graph: Graph
+    side: int
+    settings: ClassifierSettings
+    threads: int
+
+    def logits(self, rgb: Rgb) -> NDArray[np.float32]:
+        return np.asarray(np.log(self._run("probabilities", rgb) + 1e-30))
+
+    def heat(self, rgb: Rgb, label: int) -> NDArray[np.float32]:
+        return np.asarray(self._run("heat", rgb)[label])
+
+    def export(self) -> NoReturn:
+        raise UsageError(_NO_SAVING)
+
+    def _run(self, output: str, rgb: Rgb) -> Any:
+        session = self.graph.session(threads_for_call(self.threads))
+        return session.run([output], {"picture": resize_to_square(rgb, self.side)[None]})[0]
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxExport:
+    """An exported model's graph and metadata. Its task chooses the backend that runs it."""
+
+    graph: Graph
+    card: ModelCard
+    train_hashes: Hashes
+    letterbox: Letterbox  # the graph's input
+    settings: OnnxSettings
+    trained_scale: TrainedScale | None
+    threads: int
+
+    def detector_backend(self, changes: Mapping[str, object]) -> OnnxDetector:
+        settings = apply_changes(self.settings, changes, allowed=OnnxSettings.AT_LOAD)
+        return OnnxDetector(self.graph, self.letterbox, settings, self.threads, self.trained_scale)
+
+    def classifier_backend(self, changes: Mapping[str, object]) -> OnnxClassifier:
+        settings = apply_changes(ClassifierSettings(), changes)
+        return OnnxClassifier(self.graph, self.letterbox.width, settings, self.threads)
+
+
+def read_export(path: Path, hardware: Hardware) -> OnnxExport:
+    """Open and check a file that `boxwood export` wrote."""
+    if hardware.device not in (None, "cpu"):
+        raise UsageError(f"{path}: Boxwood runs an .onnx file on the CPU. Leave out --device.")
+    try:
+        graph = Graph(path.read_bytes())
+        session = graph.session(hardware.threads)
+    except Exception as error:  # ONNX Runtime's errors share no other base
+        raise ModelError(
+            f"{path}: is not a whole ONNX file ({error}). Copy it again, or export it again."
+        ) from error
+    verify_checksum(path, graph.contents)
+    try:
+        saved = json.loads(session.get_modelmeta().custom_metadata_map["boxwood"])
+        if saved["format_version"] > FORMAT_VERSION:
+            raise ModelError(f"{path}: was exported by a later Boxwood. Upgrade Boxwood.")
+        notes = msgspec.convert(saved, _Notes)
+        if notes.trained_scale:
+            notes.trained_scale.check(len(notes.card.classes))
+        settings = msgspec.convert(notes.settings, OnnxSettings)
+        _, height, width, _ = session.get_inputs()[0].shape
+        frame = msgspec.convert({"width": width, "height": height}, Letterbox)
+        prints = np.frombuffer(base64.b64decode(notes.fingerprints), np.uint8)
+        prints = prints.reshape(-1, HASH_BYTES)
+    except (LookupError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"{path}: lacks the metadata that `boxwood export` writes ({error}). "
+            "Only its files can be run; for another tool's, score its output with --predictions."
+        ) from error
+    return OnnxExport(
+        graph, notes.card, prints, frame, settings, notes.trained_scale, hardware.threads
+    )

@@ -1,0 +1,157 @@
+"""The commands that make and check data sets: `check`, `convert` and `label`."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import boxwood
+from boxwood.api.frontend import plural
+from boxwood.cli import options
+from boxwood.cli.terminal import echo, echo_json, echo_table
+
+_PROBLEMS_SHOWN = 20  # of each kind
+
+
+def check(
+    data: options.Data,
+    show_all: Annotated[
+        bool,
+        Option("--all", help=f"List every problem, not the first {_PROBLEMS_SHOWN} of each kind."),
+    ] = False,
+    report: options.Report = None,
+    format: options.Format = None,
+    read: options.ReadOptions = None,
+    threads: options.Threads = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Count a data set, and list what is wrong with it."""
+    dataset = options.read_data(data, format, read, strict=False)
+    findings = boxwood.check(dataset, threads, report=report, force=force)
+    if as_json:
+        echo_json(findings.as_dict())
+        return
+    _echo_counts(findings.as_dict())
+    if findings.unread_summary:
+        echo(f"\n{findings.unread_summary}")
+    _echo_problems(findings.problems, None if show_all else _PROBLEMS_SHOWN)
+
+
+def _echo_counts(found: dict[str, Any]) -> None:
+    splits, sizes = found["splits"], found["sizes"]
+    size_names = ["smallest", "median", "largest"] if sizes else []
+    rows = []
+    for name, count in found["classes"].items():
+        row = [name, count, *(split["classes"][name] for split in splits.values())]
+        for key in size_names:
+            row.append("{:.0f} x {:.0f}".format(*sizes[name][key]) if name in sizes else "")
+        rows.append(row)
+    images = [part["images"] for part in (found, *splits.values())]
+    rows.append(["(images)", *images, *("" for _ in size_names)])
+    facts = [plural(found["images"], "image"), plural(found["boxes"], "box")]
+    if found["model_labelled"]:
+        facts.append("model-labelled")
+    echo(f"{found['format']}: {', '.join(facts)}\n")
+    echo_table(["class", "all", *splits, *size_names], rows)
+
+
+def _echo_problems(problems: Sequence[Any], limit: int | None) -> None:
+    by_kind = defaultdict(list)
+    for problem in problems:
+        by_kind[problem.kind].append(problem)
+    for kind, of_kind in by_kind.items():
+        echo(f"\n{kind} ({len(of_kind)})")
+        for problem in of_kind[:limit]:
+            echo(f"  {problem}")
+        if limit and len(of_kind) > limit:
+            echo(f"  ... and {len(of_kind) - limit} more; --all lists them.")
+    if not problems:
+        echo("\nNo problems found.")
+
+
+def convert(
+    data: Annotated[
+        list[Path], Argument(metavar="DATA...", help="Labelled folders or label files, to merge.")
+    ],
+    out: Annotated[Path, Argument(metavar="OUT", help="A new or empty folder.")],
+    to: Annotated[str, Option(metavar="FORMAT", help="coco, voc, yolo, cvat or csv.")],
+    rename: Annotated[
+        list[str] | None,
+        Option(metavar="OLD=NEW", help="Rename a class. Those that get one name are joined."),
+    ] = None,
+    classes: Annotated[
+        str | None, Option(metavar="A,B", help="The classes to keep, by new name.  [default: all]")
+    ] = None,
+    format: options.Format = None,
+    read: options.ReadOptions = None,
+    threads: options.Threads = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write data sets, with their images and splits, as one in another format."""
+    renames = options.parse_named(rename, "--rename", "OLD=NEW")
+    datasets = [options.open_data(path, format, read) for path in data]
+    kept = options.parse_names(classes)
+    lost = boxwood.convert(
+        datasets, out, to, rename=renames, classes=kept, threads=threads, force=force
+    )
+    images = sum(map(len, datasets))
+    if as_json:
+        echo_json({"out": str(out), "format": to.lower(), "images": images, "lost": lost})
+    else:
+        echo(f"Wrote {plural(images, 'image')} to {out}")
+
+
+def label(
+    inputs: Annotated[
+        list[str], Argument(metavar="INPUT...", help="Images, videos, folders or patterns.")
+    ],
+    model: Annotated[str, Option("--model", metavar="MODEL", help=options.MODEL_HELP)],
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the data set.")],
+    classes: Annotated[
+        str | None, Option(metavar="A,B", help="The classes to label.  [default: all found]")
+    ] = None,
+    most: Annotated[int, Option(metavar="N", help="The most images to label.")] = 150,
+    threshold: Annotated[
+        float | None,
+        Option(metavar="X", help="The lowest score of an object.  [default: from the scores]"),
+    ] = None,
+    every: options.Every = 1,
+    frames: options.Frames = None,
+    settings: options.Settings = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    cluster: options.Cluster = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Pseudo-label images or video with a slow, accurate model, to train a fast one on."""
+    data = boxwood.label(
+        inputs,
+        model,
+        out,
+        classes=options.parse_names(classes),
+        most=most,
+        threshold=threshold,
+        frames=options.parse_frames(frames, every),
+        threads=threads,
+        device=device,
+        cluster=cluster,
+        force=force,
+        **options.parse_settings(settings, boxwood.label),
+    )
+    counts, review = data.counts_by_name(), out / "review.csv"
+    regions = data.box_count - sum(counts.values())
+    if as_json:
+        facts = {"images": len(data), "classes": counts, "ignore_regions": regions}
+        echo_json({"out": str(out), "model_labelled": True, **facts, "review": str(review)})
+        return
+    echo_table(["class", "objects"], counts.items())
+    images = plural(len(data), "model-labelled image")
+    echo(f"{out} holds {images}, with {plural(regions, 'unsure box')} to ignore.")
+    echo(f"Those most worth a look come first in {review}")
+    echo(f"Next: boxwood train {shlex.quote(str(out))}")

@@ -1,0 +1,85 @@
+"""The commands about methods and model files: `methods`, `info` and `export`."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import boxwood
+from boxwood.api.frontend import describe_method, list_counts, list_methods, plural
+from boxwood.cli import options
+from boxwood.cli.terminal import echo, echo_json, echo_scores, echo_table
+
+
+def methods(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="The method to explain.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """List the methods, or one method's settings and defaults."""
+    if as_json:
+        echo_json(list_methods() if name is None else describe_method(name))
+        return
+    if name is None:
+        listed = [list(method.values()) for method in list_methods()]
+        echo_table(["method", "task", "needs", "what it is"], listed, left=4)
+        return
+    method, rows = describe_method(name), []
+    for key, setting in method["settings"].items():
+        default = "-" if setting["default"] is None else setting["default"]
+        rows.append([f"{key} *" if setting["at_load"] else key, default, setting["meaning"]])
+    echo(f"{method['name']}: {method['summary']}\n")
+    echo_table(["setting", "default", "meaning"], rows, left=3)
+    echo("\nChange one with --set KEY=VALUE. Those marked * can also change on a trained model.")
+
+
+def info(
+    model: Annotated[str, Argument(metavar="MODEL", help=options.MODEL_HELP)],
+    settings: options.Settings = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a model's classes, method, settings, training data and scores."""
+    facts = options.load_model(model, settings, None, "cpu").describe()
+    if as_json:
+        echo_json(facts)
+        return
+    echo(f"Method:   {facts['method']}")
+    echo(f"Classes:  {', '.join(facts['classes'])}")
+    echo(f"Settings: {_format_pairs(facts['settings'])}")
+    if training := facts["training"]:
+        noun = "model-labelled image" if training.get("model_labelled") else "image"
+        objects = list_counts(training["objects"].items())
+        echo(f"Data:     {training['data']}: {plural(training['images'], noun)} with {objects}")
+        steps = f", {plural(training['steps'], 'step')}" if "steps" in training else ""
+        echo(f"Training: {training['seconds']} s{steps}, seed {training['seed']}")
+        if chosen := training.get("chosen"):
+            echo(f"Chosen:   {_format_pairs(chosen)}")
+    if facts["validation"]:
+        echo()
+        echo_scores(facts["task"], facts["validation"], "validation image", facts.get("thresholds"))
+
+
+def _format_pairs(values: Mapping[str, object]) -> str:
+    return " ".join(f"{key}={value}" for key, value in values.items())
+
+
+def export(
+    model: Annotated[str, Argument(metavar="MODEL", help="A neural .boxwood model.")],
+    out: Annotated[Path, Argument(metavar="OUT.onnx", help="The file to write.")],
+    check: Annotated[
+        list[Path] | None,
+        Option(metavar="IMAGE", help="Also compare the two on this image of your own."),
+    ] = None,
+    settings: options.Settings = None,
+    threads: options.Threads = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write a network as one ONNX file, which runs without PyTorch."""
+    original = options.load_model(model, settings, threads, "cpu")
+    agreement = boxwood.export(original, out, check, force=force)
+    if as_json:
+        echo_json({"model": str(out), **asdict(agreement)})
+    else:
+        echo(f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB). It agrees with the original.")

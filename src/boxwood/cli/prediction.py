@@ -1,0 +1,181 @@
+"""The commands that run a model over images: `detect` and `classify`."""
+
+import json
+import shutil
+import sys
+from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryFile, gettempdir
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import boxwood
+from boxwood.api.frontend import OutputError, list_counts, plural
+from boxwood.cli import options
+from boxwood.cli.process import stdout_has_failed
+from boxwood.cli.terminal import echo, echo_json
+
+
+def detect(
+    inputs: Annotated[
+        list[str],
+        Argument(
+            metavar="INPUT...",
+            help="Images, videos, folders or patterns; or camera:0, or a stream's URL.",
+        ),
+    ],
+    model: Annotated[str, Option("--model", metavar="MODEL", help=options.MODEL_HELP)] = "people",
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write every box: .json (COCO), .csv or .jsonl.")
+    ] = None,
+    counts: Annotated[
+        Path | None, Option(metavar="FILE.csv", help="Write each image's count of each class.")
+    ] = None,
+    draw: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw the boxes into this folder.")
+    ] = None,
+    crop: Annotated[
+        Path | None, Option(metavar="DIR", help="Save each object here, in its class's folder.")
+    ] = None,
+    blur: Annotated[
+        bool, Option("--blur", help="With --draw: blur the objects, and draw no boxes.")
+    ] = False,
+    classes: Annotated[
+        str | None, Option(metavar="A,B", help="The classes to report.  [default: all]")
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        Option(min=0, max=1, metavar="X", help="The lowest score.  [default: the model's own]"),
+    ] = None,
+    every: options.Every = 1,
+    frames: options.Frames = None,
+    settings: options.Settings = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    cluster: options.Cluster = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Find objects in images and video."""
+    wanted_frames = options.parse_frames(frames, every)
+    run = boxwood.detect(
+        inputs,
+        options.load_model(model, settings, threads, device),
+        out=out,
+        counts=counts,
+        draw=draw,
+        crop=crop,
+        blur=blur,
+        classes=options.parse_names(classes),
+        threshold=threshold,
+        frames=wanted_frames,
+        threads=threads,
+        cluster=cluster,
+        force=force,
+    )
+    with run:
+        if out or counts:
+            run.finish()
+        elif as_json:
+            _echo_all_detections(run)
+            return
+        else:
+            _echo_each_image(run, has_outputs=bool(draw or crop))
+    if as_json:
+        echo_json(_summary(run))
+        return
+    if run.images + run.frames > 1 or out or counts:
+        echo(_describe_totals(run))
+    for path in run.written:
+        echo(f"Wrote {path}")
+
+
+def _echo_each_image(run: "boxwood.Run[boxwood.DetectionResult]", *, has_outputs: bool) -> None:
+    for found in run:
+        place = found.source
+        if found.frame is not None:
+            place = f"{place}, frame {found.frame} at {found.time:.2f} s"
+        echo(f"{place}: {list_counts(Counter(found.names).items()) or 'nothing'}")
+        sys.stdout.flush()  # another program may be following a camera through a pipe
+        if stdout_has_failed() and not has_outputs:
+            return
+
+
+def _echo_all_detections(run: "boxwood.Run[boxwood.DetectionResult]") -> None:
+    """The rows wait on disk, so that memory stays flat and a failure prints no partial JSON."""
+    try:
+        with TemporaryFile("w+", encoding="ascii") as rows:
+            separator = "\n"
+            for found in run:
+                for row in found.to_dicts():
+                    rows.write(f"{separator}  {json.dumps(row)}")
+                    separator = ",\n"
+            rows.seek(0)
+            sys.stdout.write(json.dumps(_summary(run)).removesuffix("}") + ', "detections": [')
+            shutil.copyfileobj(rows, sys.stdout)
+            sys.stdout.write("\n]}\n")
+    except OSError as error:
+        raise OutputError(
+            f"{gettempdir()}: cannot be written ({error.strerror}). Free some space, or use --out."
+        ) from error
+
+
+def _summary(run: "boxwood.Run[Any]") -> dict[str, Any]:
+    return {"images": run.images + run.frames, "counts": run.counts}
+
+
+def _describe_totals(run: "boxwood.Run[Any]") -> str:
+    searched = [plural(n, noun) for n, noun in [(run.images, "image"), (run.frames, "frame")] if n]
+    if not run.counts.total():
+        return f"Found nothing in {' and '.join(searched)}."
+    objects = plural(run.counts.total(), "object")
+    return f"Found {objects} in {' and '.join(searched)}: {list_counts(run.counts.items())}."
+
+
+def classify(
+    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Images, folders or patterns.")],
+    model: Annotated[
+        str, Option("--model", metavar="MODEL", help="A .boxwood or .onnx classifier.")
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write every probability: .csv, .json or .jsonl.")
+    ] = None,
+    sort: Annotated[
+        Path | None, Option(metavar="DIR", help="Copy each image here, into its class's folder.")
+    ] = None,
+    draw: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw a heat map and a box into this folder.")
+    ] = None,
+    threshold: Annotated[
+        float, Option(min=0, max=1, metavar="X", help="Under this probability, an image is unsure.")
+    ] = 0.0,
+    settings: options.Settings = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Give each image a class."""
+    classifier = options.load_model(model, settings, threads, device)
+    run = boxwood.classify(
+        inputs, classifier, out=out, sort=sort, draw=draw, threshold=threshold, force=force
+    )
+    with run:
+        if out:
+            run.finish()
+        elif as_json:
+            rows = [result.to_dict() for result in run]
+            echo_json(_summary(run) | {"pictures": rows})
+            return
+        else:
+            for result in run:
+                doubt = "" if result.is_sure else ", unsure"
+                echo(f"{result.source}: {result.name} {result.probability:.2f}{doubt}")
+    if as_json:
+        echo_json(_summary(run))
+        return
+    if run.images > 1 or out:
+        echo(f"Classified {plural(run.images, 'image')}: {list_counts(run.counts.items())}.")
+    for path in run.written:
+        echo(f"Wrote {path}")

@@ -1,0 +1,255 @@
+"""The commands that train and score models: `demo`, `train`, `eval` and `compare`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+import boxwood
+from boxwood.api.frontend import NothingLearntError, UsageError, plural
+from boxwood.cli import options
+from boxwood.cli.terminal import echo, echo_json, echo_scores, echo_table
+
+_NEXT_STEPS = """
+Now with your own images, as your labelling tool exported them:
+  boxwood train my-images/ --out mine.boxwood
+  boxwood eval my-images/ --model mine.boxwood
+  boxwood detect new-images/ --model mine.boxwood --draw drawn/ --out boxes.csv"""
+
+
+def demo(
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A new folder to work in.  [default: boxwood-demo]")
+    ] = None,
+    threads: options.Threads = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train a coin detector, score it and draw what it finds. Offline, in under a minute."""
+    result = boxwood.demo(out, threads=threads, force=force)
+    if as_json:
+        echo_json(
+            {**result.scores, "model": str(result.model_file), "drawing": str(result.drawing)}
+        )
+        return
+    echo_scores(result.model.card.task, result.scores, "unseen image", result.model.thresholds)
+    echo(f"\nModel:   {result.model_file}\nDrawing: {result.drawing}")
+    echo(_NEXT_STEPS)
+
+
+def train(
+    data: options.Data,
+    method: Annotated[str, Option(metavar="NAME", help="One of `boxwood methods`.")] = "auto",
+    out: Annotated[
+        Path | None, Option(metavar="MODEL", help="The file to write.  [default: DATA's name]")
+    ] = None,
+    split: options.TrainSplit = None,
+    val: options.ValSplit = None,
+    negatives: Annotated[
+        Path | None, Option(metavar="DIR", help="Further images that hold none of the objects.")
+    ] = None,
+    minutes: Annotated[
+        float | None,
+        Option(metavar="N", help="The most time to train for.  [default: 5 for a network]"),
+    ] = None,
+    steps: options.Steps = None,
+    resume: Annotated[
+        bool, Option("--resume", help="Continue a network's training that was ended early.")
+    ] = False,
+    seed: options.Seed = 0,
+    settings: options.Settings = None,
+    format: options.Format = None,
+    read: options.ReadOptions = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    cluster: options.Cluster = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", help="Workers on the cluster.  [default: one per node]")
+    ] = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train a detector or a classifier on labelled images."""
+    try:
+        model = boxwood.train(
+            options.open_data(data, format, read),
+            method,
+            out=out or Path(),
+            split=split,
+            val=val,
+            negatives=negatives,
+            minutes=minutes,
+            steps=steps,
+            resume=resume,
+            force=force,
+            seed=seed,
+            threads=threads,
+            device=device,
+            cluster=cluster,
+            workers=workers,
+            **options.parse_settings(settings, boxwood.train),
+        )
+    except NothingLearntError as error:
+        _echo_model(error.model, as_json)
+        raise
+    _echo_model(model, as_json)
+    if model.card.is_interrupted:
+        raise KeyboardInterrupt  # for its exit status, so that `train && deploy` stops here
+
+
+def _echo_model(model: "boxwood.Model", as_json: bool) -> None:
+    facts, path = model.describe(), str(model.files[0]) if model.files else None
+    if as_json:
+        echo_json({"model": path, **facts})
+        return
+    echo_scores(facts["task"], facts["validation"], "validation image", facts.get("thresholds"))
+    if path:
+        echo(f"Saved {path}")
+
+
+def evaluate(
+    data: options.Data,
+    model: Annotated[
+        str | None, Option("--model", metavar="MODEL", help=options.MODEL_HELP)
+    ] = None,
+    predictions: Annotated[
+        Path | None, Option(metavar="FILE", help="Results to score: .json, .csv or .jsonl.")
+    ] = None,
+    split: Annotated[
+        str | None,
+        Option(
+            metavar="S",
+            help="A split, a list of images, or all.  [default: test, val, those held out, or all]",
+        ),
+    ] = None,
+    protocol: Annotated[
+        Literal["coco", "voc07", "voc12", "caltech"],
+        Option(case_sensitive=False, help="The rules by which to compute mAP or the miss rate."),
+    ] = "coco",
+    iou: Annotated[
+        float | None, Option(min=0, max=1, metavar="X", help="Also score at this IoU threshold.")
+    ] = None,
+    report: options.Report = None,
+    settings: options.Settings = None,
+    format: options.Format = None,
+    read: options.ReadOptions = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Score a model, or a file of results, against labelled images."""
+    subject: boxwood.Model | Path
+    if model and not predictions:
+        subject = options.load_model(model, settings, threads, device)
+    elif predictions and not model and not settings:
+        subject = predictions
+    else:
+        raise UsageError("Give either --model MODEL, with any --set, or --predictions FILE.")
+    dataset = options.open_data(data, format, read, need_pictures=not predictions)
+    scores = boxwood.evaluate(
+        subject, dataset, split=split, protocol=protocol, iou=iou, report=report, force=force
+    )
+    if as_json:
+        echo_json(scores.as_dict())
+    else:
+        echo_scores(dataset.task, scores.as_dict(), "image")
+
+
+def compare(
+    data: options.Data,
+    methods: Annotated[
+        str | None, Option(metavar="A,B", help="Methods to train.  [default: six that suit DATA]")
+    ] = None,
+    predictions: Annotated[
+        list[str] | None, Option(metavar="NAME=FILE", help="Another tool's results, to score too.")
+    ] = None,
+    minutes: Annotated[float, Option(metavar="N", help="The most time for each method.")] = 2.0,
+    steps: options.Steps = None,
+    max_ms: Annotated[
+        float | None, Option(metavar="N", help="Recommend only what is this quick on one thread.")
+    ] = None,
+    metric: Annotated[
+        str | None,
+        Option(metavar="NAME", help="ap or ap50; balanced_accuracy or accuracy.  [default: first]"),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="For the results.  [default: DATA-comparison]")
+    ] = None,
+    split: options.TrainSplit = None,
+    val: options.ValSplit = None,
+    test: Annotated[
+        str | None, Option(metavar="S", help="Images to score too, without affecting the choice.")
+    ] = None,
+    seed: options.Seed = 0,
+    settings: options.Settings = None,
+    format: options.Format = None,
+    read: options.ReadOptions = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    cluster: options.Cluster = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Train several methods on the same images, and recommend one."""
+    files = options.parse_named(predictions, "--predictions", "NAME=FILE")
+    result = boxwood.compare(
+        options.open_data(data, format, read),
+        out,
+        options.parse_names(methods),
+        predictions={name: Path(file).expanduser() for name, file in files.items()},
+        split=split,
+        val=val,
+        test=test,
+        metric=metric and metric.lower(),
+        max_ms=max_ms,
+        minutes=minutes,
+        steps=steps,
+        seed=seed,
+        threads=threads,
+        device=device,
+        cluster=cluster,
+        force=force,
+        **options.parse_settings(settings, boxwood.compare),
+    )
+    if as_json:
+        echo_json(result.as_dict())
+        return
+    echo(f"On {plural(result.val.images, 'validation image')}")
+    _echo_ranking(result.val, result.costs)
+    if result.test:
+        echo(f"\nOn {plural(result.test.images, 'test image')}, which did not affect the choice")
+        _echo_ranking(result.test, {})
+    echo()
+    for note in result.notes:
+        echo(f"Note: {note}")
+    if result.failures:
+        echo(f"Failed: {', '.join(result.failures)}.")
+    echo(result.advice)
+    if result.recommended:
+        echo(f"Model: {result.costs[result.recommended].model}")
+    if result.chart:
+        echo(f"Chart: {result.chart}")
+
+
+def _echo_ranking(ranking: Any, costs: Mapping[str, Any]) -> None:
+    header = ["method", *ranking.titles.values(), "gap to the best, 95%"]
+    if costs:
+        header += ["ms", "MB", "training s"]
+    best, rows = ranking.names[0], []
+    for name in ranking.names:
+        figures, gap = ranking.scores[name].figures, ranking.gap(name, best)
+        standing = f"{gap.low:+.3f} to {gap.high:+.3f}, {'  tied' if gap.is_tie else 'behind'}"
+        row = [name, *(f"{figures[metric]:.3f}" for metric in ranking.titles)]
+        row.append("best" if name == best else standing)
+        if cost := costs.get(name):
+            row += (
+                f"{cost.milliseconds:.1f}",
+                f"{cost.megabytes:.2f}",
+                f"{cost.training_seconds:.0f}",
+            )
+        elif costs:
+            row += "-", "-", "-"
+        rows.append(row)
+    echo_table(header, rows)

@@ -1,0 +1,1 @@
+"""Training several methods on the same splits, and recommending one."""

@@ -1,0 +1,157 @@
+"""Tables with a class for each image: file and label, Roboflow's, Hugging Face's metadata."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from boxwood.data.formats import folders
+from boxwood.data.formats.columns import (
+    CLASS_COLUMNS,
+    IMAGE_COLUMNS,
+    SPLIT_COLUMNS,
+    TABLE_SUFFIXES,
+    Row,
+    Table,
+    column_key,
+    is_image_name,
+    peek,
+)
+from boxwood.data.formats.draft import Draft
+from boxwood.data.formats.matching import ImageMatcher
+from boxwood.data.formats.parsing import read_rows, read_titles
+from boxwood.data.formats.table import row_entry
+from boxwood.data.formats.tree import Tree
+from boxwood.errors import LabelError
+from boxwood.runtime.text import abbreviate
+
+_GEOMETRY = re.compile(
+    r"[xy]\d*$|c[xy]$|[xy]m(in|ax)|.*(box|polygon|points|pixels|mask|segment|predictionstring)"
+    r"|rle|annotations?$|geometry"
+)
+_NOT_CLASSES = {*IMAGE_COLUMNS, *SPLIT_COLUMNS, "", "width", "height", "index", "fold", "unnamed0"}
+_NOT_CLASSES |= {"text", "caption"}
+_NOT_A_NAME = re.compile(r"[\[{].*|-?\d*[.,]\d*[1-9]\d*|(\d+ +){2,}\d+")  # a list or a measurement
+_ANSWERS = "Say with --read class_field=NAME or, if folders are the classes, --format folders."
+_FEW_ROWS = 5  # beyond which a column whose values all differ is unlikely to hold classes
+_FLAGS = {"": False, "0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+
+
+def find(tree: Tree) -> list[Path]:
+    files = [f for f in tree.ending(*TABLE_SUFFIXES) if "submission" not in f.name.lower()]
+    tables = [table for table in map(peek, files) if table and _has_classes(table)]
+    if tables and tree.images():
+        matcher = ImageMatcher(tree.images())
+        tables = [table for table in tables if _names_images(table, matcher)]
+    return [table.file for table in tables if not _is_unlabelled_test(table, tables)]
+
+
+def _is_unlabelled_test(table: Table, others: list[Table]) -> bool:
+    """Kaggle's test.csv has the columns of train.csv, less the class."""
+    has_fewer_columns = any(set(table.columns) < set(other.columns) for other in others)
+    return table.file.stem.lower() == "test" and has_fewer_columns
+
+
+def _has_classes(table: Table) -> bool:
+    if not table.columns:
+        return all(not any(cells[2:]) for cells in table.sample)
+    if table.has_scores or _has_geometry(table):
+        return False
+    if table.image_column == "id" and len(table.sample) > 2:  # perhaps a list of the classes
+        column = table.columns.index("id")
+        rest = {(*cells[:column], *cells[column + 1 :]) for cells in table.sample}
+        if len(rest) == len(table.sample) and len(table.columns) == 2:
+            return False
+    return bool(_value_columns(table))
+
+
+def _has_geometry(table: Table) -> bool:
+    """Whether it describes shapes. Roboflow's columns are classes, and one may be `box`."""
+    return table.file.name != "_classes.csv" and any(map(_GEOMETRY.match, table.columns))
+
+
+def _value_columns(table: Table) -> list[str]:
+    skipped = {table.image_column, ""}
+    if table.file.name != "_classes.csv":
+        skipped |= _NOT_CLASSES - {"name"}
+    return [name for name in table.columns if name not in skipped]
+
+
+def _names_images(table: Table, matcher: ImageMatcher) -> bool:
+    column = table.columns.index(table.image_column) if table.image_column else 0
+    names = [cells[column] for cells in table.sample if cells[column:]]
+    return any(is_image_name(name) or matcher.knows(name) for name in names)
+
+
+def read(draft: Draft, files: list[Path]) -> None:
+    draft.task = "classify"
+    for file in files:
+        with draft.reading(file):
+            table = peek(file)
+            if table is None:
+                raise LabelError("has no header that names an image column, such as filename.")
+            if table.columns:
+                _read_rows(draft, table, list(table.rows()))
+            else:
+                bare = read_rows(file, lambda cells: len(cells) > 1)
+                rows = [(n, dict(zip(("file", "class"), c, strict=False))) for n, c in bare]
+                _read_rows(draft, Table(file, ("file", "class"), []), rows)
+
+
+def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
+    image_column = table.image_column or ""
+    # The sample that the table was recognised by has lost any letters beyond ASCII.
+    table = replace(table, columns=tuple(dict.fromkeys(key for _, row in rows for key in row)))
+    column = _class_column(draft, table, rows) if rows else None
+    titles = _flag_titles(table) if rows and not column else {}
+    field = draft.options.class_field or "class"
+    images: dict[str, int] = {}
+    for place, row in rows:
+        with draft.reading(table.file, f"line {place}"):
+            if not (name := row.get(image_column)):
+                raise ValueError("names no image. Fill in its file name.")
+            if column:
+                classes = _class_in(row.get(column, ""), column)
+            else:
+                classes = [title for key, title in titles.items() if _FLAGS[row[key].lower()]]
+            if name not in images:
+                images[name] = draft.add_image(row_entry(draft, table, row, name))
+            draft.entries[images[name]].tags += tuple((field, own) for own in classes)
+
+
+def _class_in(cell: str, column: str) -> list[str]:
+    if _NOT_A_NAME.fullmatch(cell):
+        raise ValueError(
+            f"{column} '{cell[:40]}' is not one class. If another column is the class, "
+            "add --read class_field=NAME."
+        )
+    return [re.sub(r"^(\d+)\.0$", r"\1", cell)] if cell else []
+
+
+def _class_column(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> str | None:
+    """The column of class names; None where each class has a column of 0 and 1."""
+    columns = _value_columns(table)
+    if asked := draft.options.class_field:
+        if column_key(asked) not in table.columns:
+            raise LabelError(f"has no column '{asked}'. Choose from {', '.join(columns)}.")
+        return column_key(asked)
+    named = table.column(CLASS_COLUMNS, but=table.image_column)
+    if named and table.file.name != "_classes.csv":
+        return named
+    are_flags = all(row.get(name, "?").lower() in _FLAGS for _, row in rows for name in columns)
+    # Beside class folders, a table of 0 and 1 may as well hold counts of objects.
+    has_class_folders = table.file.name != "_classes.csv" and bool(folders.find(draft.tree))
+    if are_flags and len(columns) > 1 and not (has_class_folders or table.file.suffix == ".jsonl"):
+        return None
+    if len(columns) != 1:
+        raise LabelError(f"which of {abbreviate(columns, 20)} is the class? {_ANSWERS}")
+    values = {row.get(columns[0]) for _, row in rows}
+    if len(values) == len(rows) > _FEW_ROWS or has_class_folders:
+        raise LabelError(f"is its column {columns[0]} the class? {_ANSWERS}")
+    return columns[0]
+
+
+def _flag_titles(table: Table) -> dict[str, str]:
+    """Class names as the header spells them, by column."""
+    titles = read_titles(table.file, [table.image_column or ""], column_key)
+    columns = set(_value_columns(table)) - {"unlabeled"}  # Roboflow's column for no class
+    return {column_key(title): title for title in titles if column_key(title) in columns}

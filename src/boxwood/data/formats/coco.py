@@ -1,0 +1,250 @@
+"""COCO: one JSON file a split."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from boxwood.data.formats import shapes
+from boxwood.data.formats.draft import Draft, Entry, enclosing, split_in
+from boxwood.data.formats.matching import folder_split
+from boxwood.data.formats.parsing import number, read_json
+from boxwood.data.formats.tree import Tree, json_fits, starts_like
+from boxwood.data.names import clean_class_name
+from boxwood.errors import LabelError
+from boxwood.structures import masks
+from boxwood.structures.detections import BoxFlag
+from boxwood.structures.outlines import Outline, Polygons, Rings, RunLengths
+
+Id = int | str
+_SNIFFED_BYTES = 1 << 16
+_NOT_LABELS = re.compile(r"pred|result|detect|caption|keypoint|image_info|panoptic|stuff", re.I)
+_STARTS_WITH_RING = re.compile(rb"\[\s*\[(?:[^,\]]+,){5}")
+
+
+class Image(msgspec.Struct, gc=False):
+    id: Id
+    file_name: str
+    width: float | None = None
+    height: float | None = None
+
+
+class Category(msgspec.Struct):
+    id: Id
+    name: str | int
+    supercategory: str | int | None = None
+
+
+class Document(msgspec.Struct):
+    images: list[Image]
+    categories: list[Category]
+    annotations: list[msgspec.Raw] = []  # decoded one by one, so that every bad one is told
+
+
+class Mask(msgspec.Struct, gc=False):
+    size: tuple[int, int]
+    counts: tuple[int, ...] | str
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: Id
+    category_id: Id
+    bbox: tuple[float, ...] | None = None
+    area: float | None = None
+    iscrowd: bool | float | None = None
+    ignore: bool | float | None = None
+    segmentation: msgspec.Raw = msgspec.Raw(b"null")
+    attributes: Any = None  # CVAT's
+
+
+_decode_shape = msgspec.json.Decoder(
+    tuple[tuple[float, ...] | float, ...] | Mask | None, strict=False
+).decode
+
+
+class _WrittenPolygons(Polygons):
+    """A view of the file's text. As Python floats, outlines would take five times the memory."""
+
+    __slots__ = ("_file", "_text")
+
+    def __init__(self, file: Path, text: msgspec.Raw) -> None:
+        self._file, self._text = file, text
+
+    @property
+    def rings(self) -> Rings:
+        try:
+            return _rings(_decode_shape(self._text))
+        except msgspec.DecodeError as error:
+            message = f"{self._file}: a segmentation is damaged ({error}). Export it again."
+            raise LabelError(message) from error
+
+
+@dataclass(frozen=True, slots=True)
+class _Ids:
+    """What one file's ids stand for. They are compared as text, so 7 and "7" are the same."""
+
+    entry_by_id: dict[str, int | None]
+    classes: dict[str, str]
+
+
+def find(tree: Tree) -> list[Path]:
+    pattern = r'\A[^\[{]*\{[\s\S]*"(images"\s*:\s*\[|categories"\s*:\s*\[|category_id")'
+    files = [file for file in tree.ending(".json") if json_fits(file, pattern, _is_coco)]
+    # COCO's own folder has captions and key points too, and a model's results may lie about.
+    files = _preferring(files, [f for f in files if f.name.lower().startswith("instances")])
+    unscored = [f for f in files if not starts_like(f, r'"score"\s*:', _SNIFFED_BYTES)]
+    return _preferring(files, unscored)
+
+
+def _is_coco(document: Any) -> bool:
+    return (
+        isinstance(document, dict)
+        and isinstance(document.get("images"), list)
+        and not document.keys().isdisjoint({"annotations", "categories"})
+    )
+
+
+def _preferring(files: list[Path], preferred: list[Path]) -> list[Path]:
+    """The `preferred` files, and any other that holds the only labels of a split."""
+    if not preferred:
+        return files
+    covered = {None, *(split_in(file) or folder_split(file) for file in preferred)}
+    return [
+        file
+        for file in files
+        if file in preferred
+        or not ((split_in(file) or folder_split(file)) in covered or _NOT_LABELS.search(file.stem))
+    ]
+
+
+def read(draft: Draft, files: list[Path]) -> None:
+    parents: set[str] = set()
+    used: set[str] = set()
+    ids_by_name: dict[str, set[Id]] = {}
+    for file in files:
+        with draft.reading(file):
+            document = read_json(file, Document)
+            ids = _Ids(_add_images(draft, file, document.images), class_names(document.categories))
+            used |= _add_boxes(draft, file, document.annotations, ids)
+            for category in document.categories:
+                ids_by_name.setdefault(clean_class_name(str(category.name)), set()).add(category.id)
+                if category.supercategory != category.name:
+                    parents.add(clean_class_name(str(category.supercategory)))
+    names = [name for name in ids_by_name if name in used or name not in parents]
+    draft.order_classes(names)
+    # A class with several ids has none that a predictions file could be trusted to mean,
+    # unless the spare one is Roboflow's parent, which may share its child's name.
+    for name in names:
+        if len(own := ids_by_name[name] - {0} or ids_by_name[name]) == 1:
+            draft.add_class(name, *own)
+
+
+def class_names(categories: list[Category]) -> dict[str, str]:
+    """Names by category id, as text."""
+    names: dict[str, str] = {}
+    for category in categories:
+        if not (name := clean_class_name(str(category.name))):
+            raise ValueError(f"category {category.id} has an empty name. Give it one.")
+        if (other := names.setdefault(str(category.id), name)) != name:
+            raise ValueError(f"category id {category.id} is both {other} and {name}. Renumber one.")
+    return names
+
+
+def _add_images(draft: Draft, file: Path, images: list[Image]) -> dict[str, int | None]:
+    split = split_in(file)
+    # instances_train2017.json means the folder train2017.
+    folder = file.stem[10:] if file.stem.lower().startswith("instances_") else file.parent.name
+    entry_by_id: dict[str, int | None] = {}
+    for image in images:
+        if str(image.id) in entry_by_id:
+            draft.refuse(file, f"image {image.id}", "two images have this id. Renumber one.")
+            continue
+        entry_by_id[str(image.id)] = None
+        name = f"{folder}/{image.file_name}"
+        with draft.reading(file, f"image {image.id}"):
+            path = draft.locate(file, name)
+            size = round(image.width or 0), round(image.height or 0)
+            splits = [split] if split else []
+            entry = Entry(file, image.file_name, path, size, image.id, splits, unit="annotation")
+            entry_by_id[str(image.id)] = draft.add_image(entry)
+    return entry_by_id
+
+
+def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _Ids) -> set[str]:
+    """Returns the names of the classes that have boxes."""
+    decode = msgspec.json.Decoder(_Annotation, strict=False).decode
+    used = set()
+    for place, raw in enumerate(annotations, 1):
+        try:
+            annotation = decode(raw)
+            if (name := ids.classes.get(str(annotation.category_id))) is None:
+                raise ValueError(f"category {annotation.category_id} is not in the categories")
+            outline = _outline(file, annotation)
+            corners = _corners(annotation, outline)
+            if isinstance(annotation.attributes, dict):
+                corners, outline = _as_cvat_meant(annotation, shapes.Shape(corners, outline))
+        except ValueError as error:
+            draft.refuse(file, f"annotation {place}", f"{error}. Correct it, or remove it.")
+            continue
+        image = ids.entry_by_id.get(str(annotation.image_id), -1)
+        if image == -1:
+            message = f"image {annotation.image_id} is not in the images; dropped."
+            draft.note("box without picture", file, f"annotation {place}", message)
+        elif image is not None:
+            mark = BoxFlag.OBJECT
+            if annotation.iscrowd or annotation.ignore:
+                mark = BoxFlag.REGION if annotation.iscrowd else BoxFlag.DIFFICULT
+            draft.add_box(image, name, corners, place, mark, annotation.area, outline)
+            used.add(name)
+    return used
+
+
+def _as_cvat_meant(annotation: _Annotation, shape: shapes.Shape) -> shapes.Shape:
+    """Apply a box's rotation. Clear `iscrowd` where it only says that the shape is a mask."""
+    attributes = annotation.attributes
+    if "occluded" in attributes and isinstance(shape.outline, RunLengths):
+        annotation.iscrowd = shapes.mark_of(attributes) == BoxFlag.REGION
+    if shape.outline or not attributes.get("rotation"):
+        return shape
+    return shapes.rectangle(shape.corners, number(str(attributes["rotation"]), "rotation"))
+
+
+def _outline(file: Path, annotation: _Annotation) -> Outline | None:
+    if annotation.bbox and _STARTS_WITH_RING.match(annotation.segmentation):
+        return _WrittenPolygons(file, annotation.segmentation)
+    if len(annotation.segmentation) <= len("null"):
+        return None
+    if not (shape := _decode_shape(annotation.segmentation)):
+        return None
+    if isinstance(shape, Mask):
+        return RunLengths(*shape.size, shape.counts)
+    return Polygons(rings) if (rings := _rings(shape)) else None
+
+
+def _rings(shape: tuple[tuple[float, ...] | float, ...]) -> Rings:
+    if isinstance(shape[0], float):  # one ring without the list around it
+        shape = (tuple(value for value in shape if isinstance(value, float)),)
+    return tuple(r[: len(r) // 2 * 2] for r in shape if isinstance(r, tuple) and len(r) >= 6)
+
+
+def _corners(annotation: _Annotation, outline: Outline | None) -> Sequence[float]:
+    if annotation.bbox:
+        if len(annotation.bbox) != 4:
+            raise ValueError(f"bbox has {len(annotation.bbox)} values, not 4")
+        left, top, width, height = annotation.bbox
+        return left, top, left + width, top + height
+    if isinstance(outline, Polygons):
+        return enclosing([value for ring in outline.rings for value in ring])
+    if isinstance(outline, RunLengths):
+        return around_runs(outline)
+    raise ValueError("has neither a bbox nor a segmentation")
+
+
+def around_runs(mask: RunLengths) -> tuple[float, ...]:
+    try:
+        return masks.extent(masks.edges_of(mask, (mask.width, mask.height)), mask.height)
+    except (ValueError, OverflowError):
+        raise ValueError("the runs of its mask do not fit the mask's size") from None

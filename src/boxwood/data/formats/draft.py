@@ -1,0 +1,212 @@
+"""What a reader takes down from label files, before any of it is checked against the images."""
+
+from array import array
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from boxwood.data.dataset import Dataset, Problem, TaskName
+from boxwood.data.formats.matching import ImageMatcher, folder_split
+from boxwood.data.formats.tree import Tree
+from boxwood.data.names import PathIndex, clean_class_name, split_among_words, standard_split
+from boxwood.errors import LabelError
+from boxwood.structures.detections import EVERY_CLASS, BoxFlag
+from boxwood.structures.outlines import Outline
+
+CaltechSubset = Literal[
+    "auto",
+    "as-written",
+    "reasonable",
+    "all",
+    "large",
+    "near",
+    "medium",
+    "far",
+    "no-occlusion",
+    "partial-occlusion",
+    "heavy-occlusion",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """The choices that label files leave open. `read_dataset` describes them."""
+
+    need_pictures: bool = True
+    voc_pixels: Literal["devkit", "as-written"] = "devkit"
+    boxes_on: Literal["auto", "upright", "stored"] = "auto"
+    wrong_size: Literal["skip", "scale", "keep"] = "skip"
+    point_size: float = 0
+    subset: CaltechSubset = "auto"
+    every: int | None = None
+    unlabelled: Literal["auto", "background", "skip"] = "auto"
+    class_field: str | None = None
+    box_layout: Literal["auto", "xywh", "xyxy", "cxcywh"] = "auto"
+    yolo_rows: Literal["auto", "boxes", "polygons"] = "auto"
+    mask_values: Literal["auto", "classes", "instances"] = "auto"
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One image, as a label file describes it."""
+
+    file: Path  # the label file
+    name: str  # what that file calls the image
+    path: Path | None  # None where the image was not found
+    size: tuple[int, int] | None = None  # width and height as declared; zeros mean unknown
+    source_id: int | str | None = None
+    splits: list[str] = field(default_factory=list)  # if empty, its folders' names decide
+    unit: str = "line"  # what its boxes' places count
+    fractions: bool = False  # coordinates are shares of the image, not pixels
+    is_crop: bool = False
+    is_embedded: bool = False  # it came inside the label file, so its path says nothing
+    label: int | None = None  # of the whole image
+    frame: int | None = None  # where `path` is a video; `name` and `size` are then the frame's own
+    tags: tuple[tuple[str, str], ...] = ()  # field and value, of what may be the image's class
+
+
+class Draft:
+    """Images, boxes and problems, as a reader meets them. `builder.build` finishes the job.
+
+    Boxes are kept in columns, so that a million of them stay small and are checked at once.
+    """
+
+    def __init__(self, asked: Path, tree: Tree, images: list[Path], options: Options) -> None:
+        self.asked = asked  # the file or folder that the user gave
+        self.tree = tree
+        self.origin = tree.root  # where the user has it: for a zip, not where it was unpacked
+        self.images = images
+        self.options = options
+        self.task: TaskName = "detect"
+        self.videos: list[Path] = []
+        self.dataset_type: Callable[..., Dataset] = Dataset  # a format may have rules of its own
+        self.ignores_most_boxes = False  # by design, so that it is no cause for a warning
+        self.classes: dict[str, int] = {}
+        self.class_ids: dict[str, int | str] = {}
+        self.entries: list[Entry] = []
+        self.label_files: list[Path] = []
+        self.listed_splits: set[str] = set()  # even those whose lists name no image
+        self.problems: list[Problem] = []
+        self.faults: list[Problem] = []  # the problems that stop the reading
+        self.corners = array("d")
+        self.areas = array("d")
+        self.keys = array("q")  # four a box: entry, label, mark, place
+        self.outlines: list[Outline | None] = []
+        self.left_out: set[Path] = set()  # images that are reported as unlabelled
+        self._matcher = ImageMatcher(images)
+
+    def locate(self, file: Path, *names: str) -> Path | None:
+        """The one image that fits the first of `names` to fit any, as `file` would mean it."""
+        return self._matcher.locate(file, *names)
+
+    def exclude_images(self, paths: Collection[Path]) -> None:
+        """Keep image files such as masks from being matched to labels."""
+        self.images = [path for path in self.images if path not in paths]
+        self._matcher = ImageMatcher(self.images)
+
+    def leave_out(self, path: Path, cause: str, remedy: str = "") -> None:
+        """Report an image as unlabelled, once."""
+        if path not in self.left_out:
+            self.left_out.add(path)
+            self.note("unlabelled picture", path, "", f"{cause}; left out. {remedy}".strip())
+
+    def add_image(self, entry: Entry) -> int:
+        self.entries.append(entry)
+        return len(self.entries) - 1
+
+    def add_class(self, name: str, source_id: int | str | None = None) -> int:
+        """The label of this name, new or known."""
+        if source_id is not None:
+            self.class_ids.setdefault(name, source_id)
+        return self.classes.setdefault(name, len(self.classes))
+
+    def order_classes(self, names: list[str]) -> None:
+        """Make these the classes. They must include every name that has a box."""
+        self._relabel(names, [*self.classes])
+
+    def merge_equal_classes(self) -> None:
+        """Make one class of names that look the same."""
+        cleaned = [clean_class_name(name) or name for name in self.classes]
+        if cleaned != [*self.classes]:
+            ids = {clean_class_name(name): own for name, own in self.class_ids.items()}
+            self.class_ids = {name: ids[name] for name in ids if cleaned.count(name) == 1}
+            self._relabel([*dict.fromkeys(cleaned)], cleaned)
+
+    def _relabel(self, names: list[str], current: list[str]) -> None:
+        """Make `names` the classes, where `current` is the name of each label so far."""
+        self.classes = {name: label for label, name in enumerate(names)}
+        table = [*(self.classes.get(name, 0) for name in current), EVERY_CLASS]
+        labels = np.frombuffer(self.keys, np.int64)[1::4]
+        labels[:] = np.array(table)[labels]
+        for entry in self.entries:
+            if entry.label is not None:
+                entry.label = table[entry.label]
+
+    def add_box(
+        self,
+        image: int,
+        name: str | None,
+        corners: Sequence[float],
+        place: int,
+        mark: BoxFlag = BoxFlag.OBJECT,
+        area: float | None = None,
+        outline: Outline | None = None,
+    ) -> None:
+        """Take down x0, y0, x1, y1 in edge coordinates. A region without a `name` is any class."""
+        label = EVERY_CLASS if name is None else self.classes.setdefault(name, len(self.classes))
+        self.corners.fromlist([*corners])
+        self.keys.fromlist([image, label, mark, place])
+        self.areas.append(-1 if area is None else area)
+        self.outlines.append(outline)
+
+    def add_split(self, split: str, file: Path, lines: Iterable[tuple[int, str]]) -> None:
+        """Put the images that `file` lists, by line number, into a split."""
+        self.listed_splits.add(standard_split(split) or split)
+        entries = [entry for entry in self.entries if entry.path or not self.options.need_pictures]
+        index = PathIndex(str(entry.path or entry.name) for entry in entries)
+        for line, name in lines:
+            rows = index.match(name) or index.match(name.split()[0])
+            if listed := folder_split(Path(name.replace("\\", "/"))):  # not a namesake elsewhere
+                rows = [
+                    r for r in rows if folder_split(entries[r].path or Path()) in (listed, None)
+                ]
+            if len(rows) == 1:
+                entries[rows[0]].splits.append(standard_split(split) or split)
+            elif rows:
+                self.refuse(file, f"line {line}", f"'{name}' fits several images. Give its path.")
+            else:
+                message = f"'{name}' is not a labelled image; left out of the split."
+                self.note("unknown in split", file, f"line {line}", message)
+
+    def note(self, kind: str, file: Path, place: str, message: str) -> None:
+        """Record something that was repaired or skipped."""
+        self.problems.append(Problem(kind, str(file), place, message))
+
+    def refuse(self, file: Path, place: str, message: str) -> None:
+        """Record something with no one meaning. Reading goes on, so that all are told at once."""
+        self.faults.append(Problem("bad label", str(file), place, message))
+
+    @contextmanager
+    def reading(self, file: Path, place: str = "") -> Iterator[None]:
+        """Turn a LabelError or ValueError in the block into a refusal of this file or place."""
+        if not place:
+            self.label_files.append(file)
+        try:
+            yield
+        except (LabelError, OverflowError, ValueError) as error:
+            self.refuse(file, place, str(error).removeprefix(f"{file}: "))
+
+
+def split_in(file: Path) -> str | None:
+    """The split that a label file's name tells, as `instances_val2017.json` does."""
+    return split_among_words(file.stem)
+
+
+def enclosing(points: Sequence[float]) -> tuple[float, float, float, float]:
+    """The box around x0, y0, x1, y1, x2, ..."""
+    xs, ys = points[0::2], points[1::2]
+    return min(xs), min(ys), max(xs), max(ys)

@@ -1,0 +1,127 @@
+"""Finding the image that a label means, for every reader."""
+
+import posixpath
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
+
+from boxwood.data.names import PathIndex, split_among_words, standard_split
+from boxwood.errors import LabelError
+from boxwood.io.images import IMAGE_SUFFIXES
+from boxwood.runtime.text import abbreviate
+
+# Label Studio puts a hash, a UUID or a task number before the name of an upload.
+_UPLOAD_PREFIX = re.compile(
+    r"(?<![^/])([0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}[-_]|[0-9a-f]{8}(-|__)|\d+__)(?=[^/]+$)"
+)
+# Labels may still have these endings after their images were converted.
+UNSUPPORTED_IMAGE_SUFFIXES = frozenset(
+    {".dcm", ".nii", ".psd", ".exr", ".jxl", ".jp2", ".tga", ".svg"}
+    | {".raw", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"}
+)
+_EXTENSIONS = IMAGE_SUFFIXES | UNSUPPORTED_IMAGE_SUFFIXES | {".txt", ".npy", ".pdf"}
+_IMAGE_FOLDERS = ("images", "img", "jpegimages", "pngimages")
+
+
+class ImageMatcher:
+    """Matches names to images: as written if possible, else as a tool may have rewritten them."""
+
+    def __init__(self, images: list[Path]) -> None:
+        self._images = images
+        self._exact = PathIndex(map(str, images))
+
+    def locate(self, file: Path, *names: str) -> Path | None:
+        """The one image that fits the first of `names` to fit any, as label `file` means it."""
+        for name in names:
+            if rows := self._exact.match(name):
+                return self._only(file, name, rows)
+        for name in names:
+            if rows := self._rewritten(name):
+                return self._only(file, name, rows)
+        return None
+
+    def knows(self, name: str) -> bool:
+        """Whether any image fits this name."""
+        return bool(self._exact.match(name) or self._rewritten(name))
+
+    def _rewritten(self, name: str) -> list[int]:
+        """A prefix comes off one side only: two different prefixes are two different uploads."""
+        if not self._images:
+            return []
+        key = _key(name)
+        return (
+            self._by_key.match(key)
+            or self._by_key.match(_UPLOAD_PREFIX.sub("", key))
+            or self._by_unprefixed_key.match(key)
+        )
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return [_key(str(path)) for path in self._images]
+
+    @cached_property
+    def _by_key(self) -> PathIndex:
+        return PathIndex(self._keys)
+
+    @cached_property
+    def _by_unprefixed_key(self) -> PathIndex:
+        return PathIndex(_UPLOAD_PREFIX.sub("", key) for key in self._keys)
+
+    def _only(self, file: Path, name: str, rows: list[int]) -> Path:
+        found = [self._images[row] for row in rows]
+        if len(found) > 1:
+            found = _nearest(file, found)
+        if len(found) > 1:
+            raise LabelError(
+                f"{file}: its image '{name}' could be any of {abbreviate(found)}. "
+                "Rename the others, or give the right folder with --read pictures=FOLDER."
+            )
+        return found[0]
+
+
+def _key(path: str) -> str:
+    """The path without what an upload changes: encoding, spaces, punctuation and extension."""
+    plain = unicodedata.normalize("NFC", unquote(path)).casefold().replace("\\", "/")
+    folder, name = posixpath.split(plain)
+    stem, suffix = posixpath.splitext(name)
+    while suffix in _EXTENSIONS:
+        name = stem
+        stem, suffix = posixpath.splitext(name)
+    name = re.sub(r"[^-\w.]", "", name.strip().replace(" ", "_"))
+    return f"{folder}/{name}.image"  # one extension for all, so that no stem is cut at a dot
+
+
+def _nearest(file: Path, found: list[Path]) -> list[Path]:
+    """Of namesakes: those beside the label file, else those whose folders are most like its."""
+    words = _words(file.parent) | {split_among_words(file.stem)}
+    scores = [
+        (
+            path.parent == file.parent,
+            len(words & _words(path.parent)),
+            path.parent.name.lower() in _IMAGE_FOLDERS,
+        )
+        for path in found
+    ]
+    best = max(scores)
+    return [path for path, score in zip(found, scores, strict=True) if score == best]
+
+
+def _words(folder: Path) -> set[tuple[int, str] | str | None]:
+    splits = filter(None, map(standard_split, folder.parts[-2:]))
+    return {*enumerate(folder.parts), *splits}
+
+
+def folder_split(path: Path) -> str | None:
+    """The split that one of the two folders above a file is named for."""
+    return next(filter(None, map(standard_split, path.parts[-2:-4:-1])), None)
+
+
+def by_folder(paths: Iterable[Path]) -> dict[Path, list[Path]]:
+    folders = defaultdict(list)
+    for path in paths:
+        folders[path.parent].append(path)
+    return dict(folders)

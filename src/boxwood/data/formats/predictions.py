@@ -1,0 +1,251 @@
+"""Detections from a file, ours or another tool's, tied to a data set's images and classes."""
+
+import io
+import logging
+import os
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from boxwood.data.dataset import Dataset, Sample
+from boxwood.data.formats.coco import Category, Id, Image, Mask, around_runs, class_names
+from boxwood.data.formats.parsing import number, read_csv, read_json
+from boxwood.data.formats.writing import CSV_COLUMNS
+from boxwood.data.names import shared_ending
+from boxwood.data.text import read_text
+from boxwood.errors import DataError, LabelError
+from boxwood.io.frames import frame_name
+from boxwood.runtime.text import abbreviate
+from boxwood.structures.detections import Detections
+from boxwood.structures.outlines import RunLengths
+
+log = logging.getLogger(__name__)
+
+_Box = tuple[float, float, float, float]
+_Row = tuple[str, str, float, Sequence[float], Mask | None]  # image, class, score, corners, mask
+
+
+class _Result(msgspec.Struct, gc=False):
+    bbox: _Box
+    score: float
+    image_id: Id | None = None
+    category_id: Id | None = None
+    file_name: str | None = None
+    category_name: str | None = None
+    segmentation: Mask | list[object] | None = None  # polygons are not read
+    frame: int | None = None
+
+
+class _Results(msgspec.Struct):
+    annotations: list[_Result]
+    images: list[Image] = []
+    categories: list[Category] = []
+
+
+class _Found(msgspec.Struct, gc=False):
+    name: str = msgspec.field(name="class")
+    score: float
+    box: _Box
+    segmentation: Mask | None = None
+
+
+class _Line(msgspec.Struct):
+    file_name: str
+    detections: list[_Found]
+    frame: int | None = None
+
+
+def read_predictions(
+    path: str | os.PathLike[str], dataset: Dataset
+) -> tuple[dict[str, Detections], tuple[str, ...]]:
+    """Read COCO results, or the CSV or JSON Lines that `open_results` writes.
+
+    Returns:
+        Detections for every sample, by its name, and the classes that their labels index:
+        the data set's, then any others that were predicted.
+    """
+    file = Path(path)
+    faults: list[str] = []
+    match file.suffix.lower():
+        case ".json":
+            rows = _coco_rows(file, dataset, faults)
+        case ".csv":
+            rows = _csv_rows(file, faults)
+        case ".jsonl":
+            rows = _line_rows(file, faults)
+        case _:
+            raise LabelError(f"{file}: predictions must be a .json (COCO), .csv or .jsonl file.")
+    values: dict[str, array[float]] = defaultdict(lambda: array("d"))
+    predicted: dict[str, int] = {}
+    masks: dict[str, list[RunLengths]] = defaultdict(list)
+    for image_name, name, score, corners, mask in rows:
+        if mask:
+            masks[image_name].append(RunLengths(*mask.size, mask.counts))
+            try:
+                around_runs(masks[image_name][-1])
+            except ValueError as error:
+                faults.append(f"{image_name}: {error}.")
+        values[image_name].extend((*corners, score, predicted.setdefault(name, len(predicted))))
+    tables = {image_name: np.reshape(flat, (-1, 6)) for image_name, flat in values.items()}
+    for image_name, table in tables.items():
+        if not np.isfinite(table).all() or (table[:, 2:4] < table[:, :2]).any():
+            faults.append(f"{image_name}: a box has a negative size, or a value is not finite.")
+        if masks and len(masks[image_name]) != len(table):
+            faults.append(
+                f"{image_name}: some detections have no mask. Give all of them one, or none."
+            )
+    matches = _matches(list(tables), dataset, faults)
+    if faults:
+        shown = "".join(f"\n  {fault}" for fault in list(dict.fromkeys(faults))[:10])
+        raise LabelError(f"{file}: cannot be scored as it is:{shown}")
+    _account(file, dataset, {p: len(table) for p, table in tables.items()}, set(matches.values()))
+
+    names = [_known_class(name, dataset.classes) for name in predicted]
+    classes = tuple(dict.fromkeys([*dataset.classes, *names]))
+    labels = np.array([classes.index(name) for name in names], np.int64)
+    found = dict.fromkeys((sample.name for sample in dataset), Detections.empty())
+    for sample, image_name in matches.items():
+        table, drawn = tables[image_name], tuple(masks[image_name]) if masks else None
+        own_labels = labels[table[:, 5].astype(int)]
+        found[sample.name] = Detections(table[:, :4], table[:, 4], own_labels, drawn)
+    return found, classes
+
+
+def _known_class(name: str, classes: tuple[str, ...]) -> str:
+    """The data set's spelling of a name that differs from it only in case or outer spaces."""
+    alike = [known for known in classes if known.strip().casefold() == name.strip().casefold()]
+    return alike[0] if len(alike) == 1 else name
+
+
+def _matches(images: list[str], dataset: Dataset, faults: list[str]) -> dict[Sample, str]:
+    """For each sample, the one name in the file that ends most like its path."""
+    rivals: dict[Sample, list[str]] = defaultdict(list)
+    for image_name in images:
+        try:
+            if sample := dataset.find(image_name):
+                rivals[sample].append(image_name)
+        except DataError as error:
+            faults.append(str(error))
+    matches = {}
+    for sample, names in rivals.items():
+        if len(names) > 1:
+            depths = [shared_ending(name, str(sample.path)) for name in names]
+            names = [n for n, depth in zip(names, depths, strict=True) if depth == max(depths)]
+        if len(names) > 1:
+            faults.append(f"{abbreviate(names)} could each be {sample.name}. Keep one of them.")
+        matches[sample] = names[0]
+    return matches
+
+
+def _account(file: Path, dataset: Dataset, counts: dict[str, int], matched: set[str]) -> None:
+    outside = {
+        image_name: count for image_name, count in counts.items() if image_name not in matched
+    }
+    if outside and not matched:
+        raise LabelError(
+            f"{file}: none of its images ({abbreviate(outside, 3)}) is among those to be scored "
+            f"({abbreviate((sample.name for sample in dataset), 3)}). Check the data and the split."
+        )
+    if not counts:
+        log.warning("%s: holds no detections, so every object counts as missed.", file)
+    if outside:
+        log.info(
+            "%s: left out %d detections on %d images that are not being scored (%s).",
+            *(file, sum(outside.values()), len(outside), abbreviate(outside, 3)),
+        )
+
+
+def _image(file_name: str, frame: int | None) -> str:
+    return file_name if frame is None else frame_name(file_name, frame)
+
+
+def _csv_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
+    for line, row in read_csv(file, CSV_COLUMNS):
+        try:
+            if not (row["file_name"] and row["class"]):
+                raise ValueError("file_name or class is missing. Fill it in.")
+            decimal_comma = "," in row["score"]  # which settles what 12,345 means in a box
+            score, *corners = (
+                number(row[key], key, decimal_comma=decimal_comma) for key in CSV_COLUMNS[2:]
+            )
+            frame = int(number(row["frame"], "frame")) if row.get("frame") else None
+        except ValueError as error:
+            faults.append(f"line {line}: {error}")
+        else:
+            yield _image(row["file_name"], frame), row["class"], score, corners, None
+
+
+def _line_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
+    decode = msgspec.json.Decoder(_Line, strict=False).decode
+    seen = set()
+    for place, text in enumerate(io.StringIO(read_text(file), newline=None), 1):
+        if not text.strip():
+            continue
+        try:
+            line = decode(text)
+        except (msgspec.DecodeError, RecursionError) as error:
+            faults.append(f"line {place}: {error}. Correct it.")
+            continue
+        image_name = _image(line.file_name, line.frame)
+        if image_name in seen:
+            faults.append(f"line {place}: {image_name} comes a second time. Keep one line.")
+        seen.add(image_name)
+        for found in line.detections:
+            yield image_name, found.name, found.score, found.box, found.segmentation
+
+
+def _coco_rows(file: Path, dataset: Dataset, faults: list[str]) -> Iterator[_Row]:
+    """Names on a row come first, then the file's own lists; the data set's ids come last."""
+    document = read_json(file, list[_Result] | _Results)
+    results = _Results(document) if isinstance(document, list) else document
+    images = {str(image.id): image.file_name for image in results.images}
+    try:
+        classes = class_names(results.categories)
+    except ValueError as error:
+        raise LabelError(f"{file}: {error}") from error
+    # A file that names anything has ids of its own, which could all exist here and all be wrong.
+    if not images and not any(result.file_name for result in results.annotations):
+        images = _ids(dataset)
+    if not classes and not any(result.category_name for result in results.annotations):
+        classes = _unique([(key, name) for name, key in dataset.class_ids.items()])
+    unknown: dict[str, dict[Id | None, None]] = {"image": {}, "category": {}}
+    for result in results.annotations:
+        image_name = result.file_name or images.get(str(result.image_id))
+        name = result.category_name or classes.get(str(result.category_id))
+        if not image_name:
+            unknown["image"][result.image_id] = None
+        if not name:
+            unknown["category"][result.category_id] = None
+        if image_name and name:
+            left, top, width, height = result.bbox
+            corners = left, top, left + width, top + height
+            mask = result.segmentation if isinstance(result.segmentation, Mask) else None
+            yield _image(image_name, result.frame), name, result.score, corners, mask
+    for kind, key in [("image", "file_name"), ("category", "category_name")]:
+        if unknown[kind]:
+            faults.append(
+                f"{kind} ids {abbreviate(unknown[kind])} do not each stand for one {kind} of "
+                f"{dataset.root}. Score against the COCO file that the ids came from, "
+                f"or add {key} to each row."
+            )
+
+
+def _ids(dataset: Dataset) -> dict[str, str]:
+    """Sample names by source id. Splits may number their images alike: then ours count."""
+    whole, own = (
+        _unique([(s.source_id, s.name) for s in samples if s.source_id is not None])
+        for samples in (dataset.whole, dataset.samples)
+    )
+    return whole | own
+
+
+def _unique(pairs: list[tuple[Id, str]]) -> dict[str, str]:
+    """Names by id, as text. An id that several names share gives an empty one."""
+    names: dict[str, str] = {}
+    for key, name in pairs:
+        names[str(key)] = "" if str(key) in names else name
+    return names

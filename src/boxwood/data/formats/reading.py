@@ -1,0 +1,374 @@
+"""The table of label formats, and telling which of them a folder or a file holds."""
+
+import gc
+import logging
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+import numpy as np
+
+from boxwood.data.dataset import Dataset
+from boxwood.data.formats import (
+    aerial,
+    archives,
+    caltech,
+    class_table,
+    coco,
+    create_ml,
+    crops,
+    cvat,
+    folders,
+    imglab,
+    kitti,
+    label_studio,
+    labelme,
+    mask_images,
+    mot,
+    open_images,
+    pascal_text,
+    supervisely,
+    table,
+    via,
+    voc,
+    yolo,
+)
+from boxwood.data.formats.builder import build
+from boxwood.data.formats.draft import CaltechSubset, Draft, Options
+from boxwood.data.formats.image_classes import classify_by_tags
+from boxwood.data.formats.tree import Tree, images_near
+from boxwood.data.formats.unread import label_like_files
+from boxwood.data.label_checks import repeated_rows
+from boxwood.data.names import split_among_words, standard_split
+from boxwood.errors import BoxwoodError, LabelError, UsageError
+from boxwood.runtime.scratch import restore_archive_paths
+from boxwood.runtime.text import abbreviate
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    find: Callable[[Tree], list[Path]]  # its label files, told by a quick look
+    read: Callable[[Draft, list[Path]], None]
+    file_per_image: bool = False
+    # Tried in turn, and only if no other is found: these often lie beside their conversions.
+    last_resort: bool = False
+    spans_folder: bool = False  # its files do not tell where the data set begins
+    by_folder_names: bool = False  # ruled out by any file that looks like labels
+
+
+FORMATS = {
+    "coco": Format(coco.find, coco.read),
+    "voc": Format(voc.find, voc.read, file_per_image=True),
+    "yolo": Format(yolo.find, yolo.read, file_per_image=True),
+    "pascal-text": Format(pascal_text.find, pascal_text.read, file_per_image=True),
+    "cvat": Format(cvat.find, cvat.read),
+    "csv": Format(table.find, table.read),
+    "label-studio": Format(label_studio.find, label_studio.read, file_per_image=True),
+    "labelme": Format(labelme.find, labelme.read, file_per_image=True),
+    "imglab": Format(imglab.find, imglab.read),
+    "kitti": Format(kitti.find, kitti.read, file_per_image=True),
+    "mot": Format(mot.find, mot.read, file_per_image=True),
+    "open-images": Format(open_images.find, open_images.read),
+    "create-ml": Format(create_ml.find, create_ml.read),
+    "caltech": Format(caltech.find_vbb, caltech.read_vbb, file_per_image=True),
+    "bbgt": Format(caltech.find_bbgt, caltech.read_bbgt, file_per_image=True),
+    "supervisely": Format(
+        supervisely.find, supervisely.read, file_per_image=True, last_resort=True
+    ),
+    "via": Format(via.find, via.read, file_per_image=True, last_resort=True),
+    "dota": Format(aerial.find_dota, aerial.read_dota, file_per_image=True, last_resort=True),
+    "visdrone": Format(
+        aerial.find_visdrone, aerial.read_visdrone, file_per_image=True, last_resort=True
+    ),
+    "masks": Format(mask_images.find, mask_images.read, last_resort=True, spans_folder=True),
+    "class-table": Format(class_table.find, class_table.read, last_resort=True),
+    "crops": Format(
+        crops.find, crops.read, file_per_image=True, last_resort=True, by_folder_names=True
+    ),
+    "folders": Format(folders.find, folders.read, last_resort=True, by_folder_names=True),
+}
+
+# Folders that are a part of a data set, and never a data set themselves. Splits are too.
+_PART_FOLDERS = {"annotation", "annotations", "labels", "images", *crops.POSITIVE, *crops.NEGATIVE}
+_PART_FOLDERS |= {"label_2", "label_02", "labeltxt"}
+
+
+@dataclass(frozen=True, slots=True)
+class _Candidate:
+    format: str
+    home: Path
+    files: list[Path]
+
+    def __str__(self) -> str:
+        return f"{self.format} in {self.home}"
+
+
+def as_dataset(data: Dataset | str | os.PathLike[str]) -> Dataset:
+    """A data set as it is, or read from its path."""
+    return data if isinstance(data, Dataset) else read_dataset(data)
+
+
+def read_dataset(
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    pictures: str | os.PathLike[str] | None = None,
+    need_pictures: bool = True,
+    strict: bool = True,
+    voc_pixels: Literal["devkit", "as-written"] = "devkit",
+    boxes_on: Literal["auto", "upright", "stored"] = "auto",
+    wrong_size: Literal["skip", "scale", "keep"] = "skip",
+    point_size: float = 0,
+    subset: CaltechSubset = "auto",
+    every: int | None = None,
+    unlabelled: Literal["auto", "background", "skip"] = "auto",
+    class_field: str | None = None,
+    box_layout: Literal["auto", "xywh", "xyxy", "cxcywh"] = "auto",
+    yolo_rows: Literal["auto", "boxes", "polygons"] = "auto",
+    mask_values: Literal["auto", "classes", "instances"] = "auto",
+) -> Dataset:
+    """Read a labelled folder, a zip or a label file. Repairs and skips are in `problems`.
+
+    Args:
+        format: One of FORMATS; recognised if not given.
+        pictures: The folder of images, where it is not with the labels.
+        need_pictures: False keeps absent images whose size is declared: enough for scoring.
+        strict: False puts labels that cannot be read among the problems, and does not stop.
+        voc_pixels: `devkit` takes 1 off a VOC box's xmin and ymin; `as-written` does not.
+        boxes_on: Whether images with an EXIF turn were labelled `upright` or as `stored`.
+        wrong_size: Where an image is not of its declared size: `skip` it, `scale` its boxes,
+            or `keep` them as written.
+        point_size: The side, in pixels, of the box that a point becomes. 0 skips points.
+        subset: Which Caltech pedestrians count; `auto` is `reasonable` for the benchmark's
+            files, and `as-written` keeps every label as it is.
+        every: The step between the frames taken from a video; by default 30 in a .seq, else 1.
+        unlabelled: Whether a YOLO image without a label file is `background`, or one to `skip`.
+        class_field: The column or attribute that holds the class, where several could.
+        box_layout: What a table's four box values are, where its header does not say.
+        yolo_rows: Whether long YOLO rows are `polygons`, or `boxes` followed by key points.
+        mask_values: Whether the values of mask images number `classes` or `instances`.
+    """
+    if every is not None and not (str(every).isdecimal() and int(every) > 0):
+        raise UsageError(f"every cannot be '{every}'. Give a whole number from 1.")
+    step = None if every is None else int(every)
+    options = Options(
+        need_pictures,
+        voc_pixels,
+        boxes_on,
+        wrong_size,
+        _pixels(point_size),
+        subset=subset,
+        every=step,
+        unlabelled=unlabelled,
+        class_field=class_field,
+        box_layout=box_layout,
+        yolo_rows=yolo_rows,
+        mask_values=mask_values,
+    )
+    format = format and format.lower()
+    _check(format, options)
+    for given in filter(None, [path, pictures]):
+        if not os.path.exists(given):  # noqa: PTH110 - Path.exists raises on an overlong name
+            raise LabelError(f"{given}: there is no such file or folder. Check the path.")
+    asked = Path(os.path.abspath(path))  # noqa: PTH100 - folds "..", and leaves links as they are
+    folder = Path(pictures).resolve() if pictures else None
+    if not archives.is_zip(asked):
+        return _read(asked, None, format, folder, options, strict)
+    unpacked = archives.unpack(asked)
+    try:
+        data = _read(unpacked, asked, format, folder, options, strict)
+    except BoxwoodError as error:
+        raise type(error)(restore_archive_paths(error)) from None
+    return replace(
+        data, root=Path(restore_archive_paths(data.root)), label_files=(asked, *data.label_files)
+    )
+
+
+def _read(
+    asked: Path,
+    archive: Path | None,
+    format: str | None,
+    folder: Path | None,
+    options: Options,
+    strict: bool,
+) -> Dataset:
+    """`archive` is the zip that `asked` was unpacked from, and `folder` that of the images."""
+    if asked.is_dir() or yolo.is_project(asked):
+        tree = Tree.scan(asked if asked.is_dir() else asked.parent)
+        given = tree.files
+        chosen = _recognise(tree, format if asked.is_dir() else format or "yolo")
+        tree = _surroundings(tree, chosen.home)
+    else:
+        tree, given = Tree(asked.parent, [asked]), []
+        chosen = _Candidate(format, tree.root, [asked]) if format else _recognise(tree, None)
+        tree = _surroundings(Tree.scan(tree.root), tree.root)
+    found = Tree.scan(folder) if folder else tree
+    if not (folder or tree.images()) and (folder := images_near(archive or tree.root)):
+        log.info("The labels have no images with them; looking in %s.", folder)
+        found = Tree.scan(folder)
+    draft = Draft(asked, tree, found.images(), options)
+    if archive:
+        draft.origin = archive / tree.root.relative_to(asked)
+    draft.videos = found.ending(".seq")
+    with _collector_paused():
+        FORMATS[chosen.format].read(draft, chosen.files)
+        classify_by_tags(draft)
+        draft.merge_equal_classes()
+        is_unordered = FORMATS[chosen.format].file_per_image and not draft.class_ids
+        if is_unordered or any(entry.tags for entry in draft.entries if entry.label is not None):
+            draft.order_classes(sorted(draft.classes, key=lambda name: (_as_number(name), name)))
+        _note_repeats(draft)
+        return build(draft, chosen.format, given, strict=strict)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Millions of outlines hold no cycles, yet the collector would walk them again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _note_repeats(draft: Draft) -> None:
+    keys = np.array(draft.keys).reshape(-1, 4)  # entry, label, mark, place
+    repeats = repeated_rows(np.hstack([keys[:, :3], np.reshape(draft.corners, (-1, 4))]))
+    for (owner, *_, place), (*_, first) in keys[repeats].tolist():
+        entry = draft.entries[owner]
+        message = f"the box is the same as {entry.unit} {first}, so it counts twice. Remove one."
+        draft.note("repeated box", entry.file, f"{entry.unit} {place}", message)
+
+
+def _as_number(name: str) -> float:
+    return float(name) if name.isdecimal() else float("inf")
+
+
+def _pixels(size: float | str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(size) < math.inf:
+            return float(size)
+    raise UsageError(f"point_size cannot be '{size}'. Give a number of pixels, such as 16.")
+
+
+def _check(format: str | None, options: Options) -> None:
+    if format and format not in FORMATS:
+        raise UsageError(f"There is no format '{format}'. Choose from {', '.join(FORMATS)}.")
+    for option in fields(options):
+        value, choices = getattr(options, option.name), get_args(option.type)
+        if get_origin(option.type) is Literal and value not in choices:
+            raise UsageError(
+                f"{option.name} cannot be '{value}'. Choose from {abbreviate(choices, 20)}."
+            )
+
+
+def _recognise(tree: Tree, format: str | None) -> _Candidate:
+    """The data set that holds all the others, as a VOC folder may hold conversions of itself."""
+    names = [format] if format else list(FORMATS)
+    candidates = [c for n in names if not FORMATS[n].last_resort for c in _candidates(tree, n)]
+    for name in names:
+        if FORMATS[name].last_resort and not candidates:
+            if FORMATS[name].by_folder_names and not format:
+                _refuse_unknown_labels(tree)
+            candidates = _candidates(tree, name)
+    if not candidates:
+        raise LabelError(_nothing_recognised(tree, names))
+    outer = [c for c in candidates if not any(o.home in c.home.parents for o in candidates)]
+    if len(outer) > 1:
+        raise LabelError(
+            f"{tree.root}: could be more than one data set: {abbreviate(outer)}. "
+            "Give the folder or label file of one, or choose with --format."
+        )
+    if others := [candidate for candidate in candidates if candidate is not outer[0]]:
+        log.info("Reading %s, and not %s.", outer[0], abbreviate(others))
+    return outer[0]
+
+
+def _refuse_unknown_labels(tree: Tree) -> None:
+    """Labels that are empty, damaged or unknown must not let their folders pass for classes."""
+    if files := label_like_files(tree):
+        names = abbreviate(file.relative_to(tree.root).as_posix() for file in files)
+        raise LabelError(
+            f"{tree.root}: no labels were recognised, though these look like labels: {names}. "
+            "If they are empty, there are no boxes yet. If one is damaged, give that file and its "
+            "--format to learn why. Otherwise export them as COCO or, if the folders are the "
+            "classes, add --format folders."
+        )
+
+
+def _nothing_recognised(tree: Tree, formats: list[str]) -> str:
+    where = tree.files[0] if len(tree.files) == 1 else tree.root
+    images = tree.images()
+    homes = {path.parent for path in images}
+    if len(homes) == 1 and len(images) == len(tree.files):
+        return (
+            f"{where}: no labels were recognised, and all its images are in "
+            f"'{homes.pop().resolve().name}'. A classifier needs two folders or more, one a "
+            "class. For boxes, give the folder that the labelling tool exported."
+        )
+    others = sorted(set(tree.files) - set(images))
+    names = abbreviate(file.relative_to(tree.root).as_posix() for file in others)
+    seen = f" It has {len(images)} images and {len(others)} other files: {names}." if others else ""
+    return (
+        f"{where}: no labels were recognised (looked for {', '.join(formats)}).{seen} "
+        "Give the folder that the labelling tool exported. If all its label files are empty, "
+        "it has no boxes yet. If one is damaged, give that file and its --format to learn why."
+    )
+
+
+def _candidates(tree: Tree, name: str) -> list[_Candidate]:
+    found = FORMATS[name].find(tree)
+    if found and FORMATS[name].spans_folder:
+        return [_Candidate(name, tree.root, found)]
+    beside: dict[Path, list[Path]] = defaultdict(list)
+    for file in found:
+        beside[file.parent].append(file)
+    homes: dict[Path, list[Path]] = defaultdict(list)
+    loose = []
+    for folder, files in beside.items():
+        parts = folder.relative_to(tree.root).parts
+        depth = next((depth for depth, part in enumerate(parts) if _is_part(part)), None)
+        is_split = bool(parts and split_among_words(parts[-1]))
+        if depth is None and is_split and FORMATS[name].by_folder_names:
+            depth = len(parts) - 1  # classes in a folder such as seg_train
+        if depth is None and FORMATS[name].file_per_image:
+            loose.append(folder)  # labels beside their images, perhaps in a folder a class or day
+        else:
+            homes[tree.root.joinpath(*parts[:depth])] += files
+    for folder in loose:
+        homes[Path(os.path.commonpath(loose))] += beside[folder]
+    return [_Candidate(name, home, files) for home, files in homes.items()]
+
+
+def _is_part(folder: str) -> bool:
+    name = folder.lower()
+    is_darknet = name.startswith("obj_") and name.endswith("_data")
+    return name in _PART_FOLDERS or is_darknet or standard_split(name) is not None
+
+
+def _surroundings(tree: Tree, home: Path) -> Tree:
+    """The data set's own folder: inside any wrapper, or above a part such as `labels/train`."""
+    if home == tree.root:
+        while _is_part(home.name):
+            home = home.parent
+        if home != tree.root and (not tree.images() or _has_class_list(home)):
+            return Tree.scan(home)
+        return tree
+    inside = [folder for folder in (home, *home.parents) if folder.is_relative_to(tree.root)]
+    home = next(filter(_has_class_list, inside), home)
+    while home != tree.root and not tree.under(home).images():
+        home = home.parent
+    return tree.under(home)
+
+
+def _has_class_list(folder: Path) -> bool:
+    return any(yolo.is_project(file) for file in folder.glob("[!.]*.*") if file.is_file())

@@ -1,0 +1,140 @@
+"""Text files that grow by whole rows: writing them, and reading enough to recognise them."""
+
+import csv
+import io
+import itertools
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from boxwood.io.files import (
+    reporting_write_errors,
+    rescue_path,
+    save_or_rescue,
+    temporary_sibling,
+    write_error,
+)
+
+Append = Callable[[str], None]
+
+JSON_LIST_END = "\n]\n"
+
+_SYNC_SECONDS = 5.0  # of a live run, the most that a power cut loses
+_ROWS_TO_RECOGNISE = 20
+_LONGEST_LINE = 2**26  # characters; a label file may be one enormous line
+
+
+@contextmanager
+def open_rows(path: Path, ending: str = "", *, live: bool = False) -> Iterator[Append]:
+    """Give a function that appends text. `ending` closes the file, as `]` closes a JSON list.
+
+    The file appears when the block ends well. A `live` one is complete after every append.
+    """
+    if live:
+        with reporting_write_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)  # a link is replaced, and not written through
+            with closing(_RowFile(path, ending)) as file:
+                yield file.append_durably
+        return
+
+    failure: OSError | None = None
+    with (
+        temporary_sibling(path) as draft,
+        ExitStack() as rescue,
+        closing(_RowFile(draft, ending)) as file,
+    ):
+
+        def append(text: str) -> None:
+            nonlocal failure
+            try:
+                file.append(text)
+            except OSError as error:
+                if failure:
+                    raise
+                failure = error
+                file.move_to(rescue.enter_context(rescue_path(path)))
+                file.append(text)
+
+        yield append
+        file.close()
+        if failure is None:
+            save_or_rescue(path, draft.replace)
+    if failure:
+        raise write_error(path, failure, saved_as=file.path)
+
+
+class _RowFile:
+    """An unbuffered file that holds whole rows and then its ending, even after a failed write."""
+
+    def __init__(self, path: Path, ending: str) -> None:
+        self.path = path
+        self._file = path.open("wb", buffering=0)
+        self._ending = ending.encode()
+        self._size = 0  # bytes, without the ending
+        self._synced = time.monotonic()
+
+    def append(self, text: str) -> None:
+        # A file name need not be valid Unicode, and must not cost the results.
+        rows = text.encode("utf-8", "backslashreplace")
+        try:
+            self._write_after_rows(rows + self._ending)
+        except OSError:
+            with suppress(OSError):
+                self._file.truncate(self._size + len(self._ending) if self._size else 0)
+                self._write_after_rows(self._ending if self._size else b"")
+            raise
+        self._size += len(rows)
+
+    def append_durably(self, text: str) -> None:
+        self.append(text)
+        if time.monotonic() - self._synced > _SYNC_SECONDS:
+            os.fsync(self._file.fileno())
+            self._synced = time.monotonic()
+
+    def move_to(self, path: Path) -> None:
+        self._file.close()
+        shutil.copyfile(self.path, path)
+        self.path.unlink()
+        self.path, self._file = path, path.open("r+b", buffering=0)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write_after_rows(self, data: bytes) -> None:
+        self._file.seek(self._size)
+        while data:
+            data = data[self._file.write(data) :]
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
+
+
+def first_csv_rows(path: Path) -> list[list[str]]:
+    """The header and the first rows of a file that `csv_text` made, or none of any other."""
+    lines = _first_lines(path)
+    return list(csv.reader(lines)) if lines[0].endswith("\r\n") else []
+
+
+def first_json_rows(path: Path) -> list[dict[str, Any]]:
+    """The first objects of a `.jsonl` file, or of a `.json` list with one object a line."""
+    lines = [line.strip() for line in _first_lines(path)]
+    if path.suffix.lower() == ".json":
+        if lines[0] not in ("[", "[]"):
+            raise ValueError("not a list with one object a line")
+        lines = [line.removesuffix(",") for line in lines[1:] if line != "]"]
+    return [json.loads(line) for line in lines]
+
+
+def _first_lines(path: Path) -> list[str]:
+    with path.open(encoding="utf-8", newline="") as file:
+        lines = iter(lambda: file.readline(_LONGEST_LINE), "")
+        return list(itertools.islice(lines, _ROWS_TO_RECOGNISE))

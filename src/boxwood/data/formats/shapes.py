@@ -1,0 +1,188 @@
+"""What drawing tools can draw, each as its enclosing box and its outline."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.data.formats.draft import Draft, enclosing
+from boxwood.data.names import clean_class_name
+from boxwood.errors import LabelError
+from boxwood.io.pixels import check_size
+from boxwood.structures.detections import BoxFlag
+from boxwood.structures.outlines import Outline, Polygons, RunLengths
+
+Mask = NDArray[np.bool_]  # (height, width)
+
+_RIM_POINTS = 32
+
+
+class Shape(NamedTuple):
+    corners: Sequence[float]  # x0, y0, x1, y1
+    outline: Outline | None = None
+
+
+class Piece(NamedTuple):
+    """A shape with a class. Pieces of one class and group are one object."""
+
+    name: str
+    shape: Shape
+    place: int
+    mark: BoxFlag = BoxFlag.OBJECT
+    group: Hashable = None
+
+
+class LazyMask(RunLengths):
+    """A mask that is drawn or read only when its runs are asked for."""
+
+    __slots__ = ("_draw",)
+
+    def __init__(self, height: int, width: int, draw: Callable[[], Mask]) -> None:
+        self.height, self.width, self._draw = height, width, draw
+
+    @property
+    def counts(self) -> tuple[int, ...]:
+        pixels = self._draw().ravel("F")
+        changes = np.flatnonzero(np.diff(pixels, prepend=False))
+        return tuple(np.diff([0, *changes, pixels.size]).tolist())
+
+
+def polygon(points: Sequence[float]) -> Shape:
+    """From x0, y0, x1, y1, ..."""
+    if len(points) < 4 or len(points) % 2:
+        raise ValueError(f"its polygon has {len(points)} coordinates. Give it 3 or more points.")
+    return Shape(enclosing(points), Polygons((tuple(points),)) if len(points) > 4 else None)
+
+
+def rectangle(
+    corners: Sequence[float], degrees: float, pivot: tuple[float, float] | None = None
+) -> Shape:
+    """A box turned clockwise about a point, by default its centre."""
+    if degrees % 360 == 0:
+        return Shape(corners)
+    x0, y0, x1, y1 = corners
+    pivot = pivot or ((x0 + x1) / 2, (y0 + y1) / 2)
+    return polygon(_turned([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], degrees, pivot))
+
+
+def ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> Shape:
+    angles = (math.tau * step / _RIM_POINTS for step in range(_RIM_POINTS))
+    rim = [(x + radius_x * math.cos(angle), y + radius_y * math.sin(angle)) for angle in angles]
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    dx, dy = math.hypot(radius_x * cos, radius_y * sin), math.hypot(radius_x * sin, radius_y * cos)
+    return Shape((x - dx, y - dy, x + dx, y + dy), Polygons((_turned(rim, degrees, (x, y)),)))
+
+
+def patch(
+    box: tuple[int, int, int, int], size: tuple[int, int] | None, draw: Callable[[], Mask]
+) -> Shape:
+    """A mask that is stored only within its box, in an image of this width and height."""
+    if not size or min(size) < 1:
+        return Shape(box)
+    check_size(*size)
+    return Shape(box, LazyMask(size[1], size[0], partial(_pasted, draw, box[0], box[1], size)))
+
+
+def extent(mask: Mask) -> tuple[int, int, int, int]:
+    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    if not rows.size:
+        return 0, 0, 0, 0
+    return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
+
+
+def png_values(source: Path | BinaryIO, owner: Path) -> NDArray[np.integer]:
+    """(height, width) a mask's grey values or palette indices. An error names its `owner`."""
+    from PIL.PngImagePlugin import PngImageFile
+
+    try:
+        with PngImageFile(source) as image:
+            check_size(*image.size)
+            return np.atleast_3d(np.asarray(image))[..., 0]
+    except Exception as error:  # damaged data surfaces as almost any type
+        raise LabelError(f"{owner}: its mask cannot be read ({error}). Export it again.") from error
+
+
+def points(draft: Draft, image: int, place: int, coordinates: Sequence[float]) -> list[Shape]:
+    """A square around each point, if the user has said how large."""
+    if not (half := draft.options.point_size / 2):
+        skip(draft, image, place, "point", " Add --read point_size=PIXELS to make it a box.")
+        return []
+    pairs = zip(coordinates[0::2], coordinates[1::2], strict=False)
+    return [Shape((x - half, y - half, x + half, y + half)) for x, y in pairs]
+
+
+def skip(draft: Draft, image: int, place: int, kind: str, remedy: str = "") -> None:
+    entry = draft.entries[image]
+    message = f"a {kind} has no box; skipped.{remedy}"
+    draft.note("shape without box", entry.file, f"{entry.unit} {place}", message)
+
+
+def mark_of(flags: Mapping[str, object]) -> BoxFlag:
+    """From a tool's free-form attributes."""
+    yes = ("1", "1.0", "true", "yes")
+    raised = {name.lower() for name, value in flags.items() if str(value).strip().lower() in yes}
+    if raised & {"crowd", "iscrowd", "is_crowd"}:
+        return BoxFlag.REGION
+    return BoxFlag.DIFFICULT if raised & {"difficult", "ignore", "ignored"} else BoxFlag.OBJECT
+
+
+def class_name(text: object) -> str:
+    name = "" if text is None else clean_class_name(str(text))
+    if not name:
+        raise ValueError("has no class. Give it one.")
+    return name
+
+
+def add_pieces(draft: Draft, image: int, pieces: Iterable[Piece]) -> None:
+    groups: dict[Hashable, list[Piece]] = defaultdict(list)
+    for row, piece in enumerate(pieces):
+        groups[row if piece.group is None else (piece.name, piece.group)].append(piece)
+    for group in groups.values():
+        for name, shape, place, mark, _ in _joined(group):
+            draft.add_box(image, name, shape.corners, place, mark, outline=shape.outline)
+
+
+def _joined(group: list[Piece]) -> list[Piece]:
+    """One object, unless the group holds several plain boxes: those are related, not the same."""
+    outlines = [piece.shape.outline for piece in group if piece.shape.outline]
+    if len(group) == 1 or len(group) - len(outlines) > 1:
+        return group
+    corners = enclosing([value for piece in group for value in piece.shape.corners])
+    rings = tuple(ring for each in outlines if isinstance(each, Polygons) for ring in each.rings)
+    masks = [each for each in outlines if isinstance(each, LazyMask)]
+    outline: Outline = Polygons(rings)
+    if masks:
+        outline = LazyMask(masks[0].height, masks[0].width, partial(_union, masks))
+    return [group[0]._replace(shape=Shape(corners, outline))]
+
+
+def _union(masks: list[LazyMask]) -> Mask:
+    union = masks[0]._draw()
+    for mask in masks[1:]:
+        union |= mask._draw()
+    return union
+
+
+def _pasted(draw: Callable[[], Mask], left: int, top: int, size: tuple[int, int]) -> Mask:
+    whole = np.zeros(size[::-1], bool)
+    part = draw()[max(-top, 0) :, max(-left, 0) :]
+    window = whole[max(top, 0) :, max(left, 0) :][: part.shape[0], : part.shape[1]]
+    window[:] = part[: window.shape[0], : window.shape[1]]
+    return whole
+
+
+def _turned(
+    corners: list[tuple[float, float]], degrees: float, pivot: tuple[float, float]
+) -> tuple[float, ...]:
+    """Clockwise as seen, since y runs downwards."""
+    turn, centre = (
+        complex(math.cos(math.radians(degrees)), math.sin(math.radians(degrees))),
+        complex(*pivot),
+    )
+    moved = ((complex(*corner) - centre) * turn + centre for corner in corners)
+    return tuple(value for point in moved for value in (point.real, point.imag))

@@ -1,0 +1,256 @@
+"""Tables with a row for each box: TensorFlow's, Roboflow's, RetinaNet's, Kaggle's and the like."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.data.formats import open_images
+from boxwood.data.formats.columns import (
+    CLASS_COLUMNS,
+    SPLIT_COLUMNS,
+    TABLE_SUFFIXES,
+    Row,
+    Table,
+    column_key,
+    peek,
+)
+from boxwood.data.formats.draft import Draft, Entry, split_in
+from boxwood.data.formats.headers import header_of
+from boxwood.data.formats.parsing import has_decimal_commas, is_number, number, read_rows
+from boxwood.data.formats.shapes import class_name, mark_of
+from boxwood.data.formats.tree import Tree
+from boxwood.data.names import standard_split
+from boxwood.errors import LabelError, PictureError
+from boxwood.structures.detections import BoxFlag
+
+_BARE_COLUMNS = ("filename", "xmin", "ymin", "xmax", "ymax", "class")  # RetinaNet's order
+_LARGEST_FRACTION = 1.5  # no file of pixels has all its boxes within the first one and a half
+_FITTING_SHARE = 0.98  # of the boxes, which must lie in their images for a layout to be possible
+_LAYOUT_WORDS = {
+    "xywh": "left, top, width, height",
+    "xyxy": "left, top, right, bottom",
+    "cxcywh": "centre x, centre y, width, height",
+}
+_CORNER_COLUMNS = (
+    "xmin ymin xmax ymax",
+    "minx miny maxx maxy",
+    "x1 y1 x2 y2",
+    "x0 y0 x1 y1",
+    "left top right bottom",
+    "xtl ytl xbr ybr",
+)
+_POINT_COLUMNS = {
+    **dict.fromkeys(["xcenter ycenter", "xcentre ycentre", "centerx centery"], ("cxcywh",)),
+    **dict.fromkeys(["centrex centrey", "cx cy", "xc yc"], ("cxcywh",)),
+    **dict.fromkeys(["left top", "xmin ymin", "x1 y1", "x0 y0"], ("xywh",)),
+    "x y": ("xywh", "cxcywh"),
+}
+_PREFIXES = ("bbox", "box", "roi", "")
+_BOX_CELLS = ("bbox", "box", "boundingbox", "bboxes", "boxes")
+
+
+class _BoxColumns(NamedTuple):
+    names: tuple[str, ...]  # four columns, or one that holds all four values
+    layouts: tuple[str, ...]  # what the values could mean, the customary one first
+
+
+class _Box(NamedTuple):
+    image: int
+    name: str
+    values: list[float]
+    place: int
+    mark: BoxFlag
+
+
+def find(tree: Tree) -> list[Path]:
+    tables = [table for table in map(peek, tree.ending(*TABLE_SUFFIXES)) if table]
+    taken = open_images.find(tree)
+    tables = [table for table in tables if table.file not in taken and _has_boxes(table)]
+    # A model's results may lie beside the labels.
+    return [table.file for table in [t for t in tables if not t.has_scores] or tables]
+
+
+def _has_boxes(table: Table) -> bool:
+    if table.columns:
+        return _box_columns(table) is not None
+    return any(map(_is_bare_box, table.sample))
+
+
+def _is_bare_box(cells: list[str]) -> bool:
+    return len(cells) > 5 and all(map(is_number, cells[1:5]))
+
+
+def _box_columns(table: Table) -> _BoxColumns | None:
+    if {"x3", "y3"} <= set(table.columns):
+        return None  # the corners of a quadrilateral
+    choices: list[tuple[str, tuple[str, ...]]] = [
+        (corners, ("xyxy",)) for corners in _CORNER_COLUMNS
+    ]
+    for size in ("w h", "width height"):
+        choices += [(f"{point} {size}", layouts) for point, layouts in _POINT_COLUMNS.items()]
+    for prefix in _PREFIXES:
+        for spelling, layouts in choices:
+            names = tuple(prefix + name for name in spelling.split())
+            if set(names) <= set(table.columns):
+                return _BoxColumns(names, layouts)
+    cell = table.column(_BOX_CELLS)
+    return _BoxColumns((cell,), tuple(_LAYOUT_WORDS)) if cell else None
+
+
+def read(draft: Draft, files: list[Path]) -> None:
+    for file in files:
+        with draft.reading(file):
+            table = peek(file)
+            if table and not table.columns:
+                _read_rows(draft, Table(file, _BARE_COLUMNS, []), _bare_rows(file))
+            elif table:
+                _read_rows(draft, table, list(table.rows()))
+            else:
+                raise LabelError("has no header that names an image column, such as filename.")
+    draft.order_classes(sorted(draft.classes))
+
+
+def _bare_rows(file: Path) -> list[tuple[int, Row]]:
+    rows = list(read_rows(file, _is_bare_box))
+    for place, cells in rows:
+        if any(cells[6:]):
+            raise ValueError(
+                f"line {place}: is not: path, x1, y1, x2, y2, class. Correct it, or add a header."
+            )
+    return [(n, dict(zip(_BARE_COLUMNS, cells + [""] * 5, strict=False))) for n, cells in rows]
+
+
+def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
+    file, image_column = table.file, table.image_column or ""
+    if not (columns := _box_columns(table)):
+        raise LabelError("has no header with box columns, such as xmin, ymin, xmax, ymax.")
+    class_column = _class_column(draft, table)
+    commas = has_decimal_commas(row.get(name, "") for _, row in rows for name in columns.names)
+    images: dict[str, int] = {}
+    boxes = []
+    for place, row in rows:
+        with draft.reading(file, f"line {place}"):
+            if not (name := row.get(image_column)):
+                raise ValueError("names no image. Fill in its file name.")
+            if name not in images:
+                entry = row_entry(draft, table, row, name)
+                entry.size = _image_size(row, columns)
+                images[name] = draft.add_image(entry)
+            label = row.get(class_column, "") if class_column else ""
+            cells = [row.get(column, "").strip("[]() ") for column in columns.names]
+            if label or any(cells):  # otherwise an image without objects
+                label = class_name(label) if class_column else "object"
+                values = _values(cells, columns.names, commas)
+                boxes.append(_Box(images[name], label, values, place, mark_of(row)))
+    written = np.array([box.values for box in boxes]).reshape(-1, 4)
+    if boxes and 0 < written.max() <= _LARGEST_FRACTION:
+        draft.note("fractions", file, "", "its boxes were taken as fractions of their images.")
+        for image in images.values():
+            draft.entries[image].fractions = True
+    layout = _layout(draft, columns, boxes, written)
+    for box, corners in zip(boxes, _corners(written, layout).tolist(), strict=True):
+        draft.add_box(box.image, box.name, corners, box.place, box.mark)
+
+
+def row_entry(draft: Draft, table: Table, row: Row, name: str) -> Entry:
+    """The image that a row names, in the split that the row or the file's name gives."""
+    stated = row.get("split", "")
+    known = (standard_split(row.get(column, "")) for column in SPLIT_COLUMNS)
+    split = next(filter(None, known), stated) or split_in(table.file)
+    return Entry(table.file, name, draft.locate(table.file, name), splits=[split] if split else [])
+
+
+def _class_column(draft: Draft, table: Table) -> str | None:
+    if asked := draft.options.class_field:
+        if column_key(asked) not in table.columns:
+            raise LabelError(f"has no column '{asked}'. Choose from {', '.join(table.columns)}.")
+        return column_key(asked)
+    column = table.column(CLASS_COLUMNS, but=table.image_column)
+    if column is None:
+        message = (
+            "has no column called class or label, so every box is an 'object'. "
+            "If another column is the class, add --read class_field=NAME."
+        )
+        draft.note("no class list", table.file, "", message)
+    return column
+
+
+def _values(cells: list[str], columns: tuple[str, ...], commas: bool) -> list[float]:
+    if len(cells) == 4:
+        return [_coordinate(c, name, commas) for c, name in zip(cells, columns, strict=True)]
+    values = re.split(r"[\s,;]+", cells[0])
+    if len(values) != 4:
+        raise ValueError(f"{columns[0]} has {len(values)} values, not 4. Write one box a row.")
+    return [number(value, columns[0]) for value in values]
+
+
+def _coordinate(cell: str, column: str, commas: bool) -> float:
+    if commas and re.fullmatch(r"[1-9]\d?\.\d{3}", cell):
+        raise ValueError(
+            f"{column} '{cell}' could be thousands, beside decimal commas. Use one kind of mark."
+        )
+    return number(cell, column, decimal_comma=commas)
+
+
+def _image_size(row: Row, columns: _BoxColumns) -> tuple[int, int]:
+    def side(name: str) -> int:
+        spellings = [s for s in (f"image{name}", f"img{name}", name) if s not in columns.names]
+        cell = next(filter(None, map(row.get, spellings)), "0")
+        # A side has no decimals, so in `1,920` and `1.920` the mark separates thousands.
+        return round(number(re.sub(r"^(\d)[.,' ](\d{3})$", r"\1\2", cell), name))
+
+    return side("width"), side("height")
+
+
+def _corners(values: NDArray[np.float64], layout: str) -> NDArray[np.float64]:
+    """(N, 4) x0, y0, x1, y1 from (N, 4) values in this layout."""
+    if layout == "xyxy":
+        return values
+    size = values[:, 2:]
+    start = values[:, :2] - size / 2 if layout == "cxcywh" else values[:, :2]
+    return np.hstack([start, start + size])
+
+
+def _layout(
+    draft: Draft, columns: _BoxColumns, boxes: list[_Box], written: NDArray[np.float64]
+) -> str:
+    """The only layout that puts the boxes in their images, where the header leaves a choice."""
+    if len(columns.layouts) == 1 or not boxes:
+        return columns.layouts[0]
+    if draft.options.box_layout != "auto":
+        return draft.options.box_layout
+    extents = {image: _extent(draft.entries[image]) for image in {box.image for box in boxes}}
+    limits = np.array([extents[box.image] for box in boxes])
+    are_fractions = draft.entries[boxes[0].image].fractions
+    slack = 0.01 if are_fractions else 1.5
+    shares = {}
+    for layout in columns.layouts:
+        start, end = np.hsplit(_corners(written, layout), 2)
+        inside = (start >= -slack) & (start < end) & (end <= limits + slack)
+        shares[layout] = inside.all(axis=1).mean()
+    possible = [name for name in shares if shares[name] >= _FITTING_SHARE * max(shares.values())]
+    if len(possible) > 1 and "cxcywh" in possible and not are_fractions:
+        possible.remove("cxcywh")  # tools that write centres in pixels say so in the header
+    if len(possible) > 1:
+        meanings = " or ".join(f"{_LAYOUT_WORDS[name]} ({name})" for name in possible)
+        raise LabelError(
+            f"is {', '.join(columns.names)} {meanings}? Say with --read box_layout={possible[0]} "
+            f"or --read box_layout={possible[1]}."
+        )
+    return possible[0]
+
+
+def _extent(entry: Entry) -> tuple[float, float]:
+    """The image's width and height in the unit of its boxes; infinite where unknown."""
+    if entry.fractions:
+        return 1, 1
+    if entry.size and all(entry.size):
+        return entry.size
+    if entry.path:
+        with suppress(PictureError):  # the builder reports it
+            return header_of(entry.path)[:2]
+    return np.inf, np.inf

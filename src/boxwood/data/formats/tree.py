@@ -1,0 +1,161 @@
+"""The files under a folder, listed once for every format to look through."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from boxwood.data.names import standard_split
+from boxwood.data.text import read_text
+from boxwood.errors import LabelError
+from boxwood.io.images import is_image
+
+IMAGE_FOLDERS = frozenset(
+    {"images", "imgs", "img", "img1", "image_2", "image_02", "jpegimages", "pngimages"}
+)
+_SAMPLED_FILES = 50
+_SNIFFED_JSON_BYTES = 1 << 16
+_PARSED_JSON_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Tree:
+    root: Path
+    files: list[Path]  # sorted; without dot files, dot folders and __MACOSX
+
+    @classmethod
+    def scan(cls, root: Path) -> Self:
+        return cls(root, list(_walk(root, frozenset())))
+
+    def under(self, folder: Path) -> Self:
+        if folder == self.root:
+            return self
+        parts = folder.parts
+        return type(self)(folder, [f for f in self.files if f.parts[: len(parts)] == parts])
+
+    def images(self) -> list[Path]:
+        return [*self._images]
+
+    def ending(self, *endings: str) -> list[Path]:
+        """Files other than images whose names end in one of these lower-case texts."""
+        return [file for name, file in self._named if name.endswith(endings)]
+
+    def folders_like(
+        self, ending: str, pattern: str | Callable[[Path], bool], but: Collection[str] = ()
+    ) -> list[Path]:
+        """Files of a format that has one an image, `but` for those with these names.
+
+        A few that match `pattern`, a regular expression or a test, stand for their folder, so
+        that a damaged file is read and reported. So is its twin in another split, if that is blank.
+        """
+        folders: dict[Path, list[Path]] = defaultdict(list)
+        for file in self.ending(ending):
+            if file.name.lower() not in but and not file.name.lower().startswith("readme"):
+                folders[file.parent].append(file)
+        fits = partial(starts_like, pattern=pattern) if isinstance(pattern, str) else pattern
+        like = {folder for folder, files in folders.items() if any(map(fits, _sample(files)))}
+        twins = set(map(_without_splits, like))
+        return [
+            file
+            for folder, files in folders.items()
+            if folder in like or (_without_splits(folder) in twins and _are_blank(files))
+            for file in files
+        ]
+
+    @cached_property
+    def _images(self) -> list[Path]:
+        return list(filter(is_image, self.files))
+
+    @cached_property
+    def _named(self) -> list[tuple[str, Path]]:
+        images = set(map(id, self._images))  # quicker than hashing paths
+        return [(file.name.lower(), file) for file in self.files if id(file) not in images]
+
+
+def images_near(folder: Path) -> Path | None:
+    """A folder such as `images` that lies beside this one, or beside its parent."""
+    for above in folder.parents[:2]:
+        found = [f for f in above.glob("*") if f.name.lower() in IMAGE_FOLDERS and f.is_dir()]
+        if found:
+            return found[0] if len(found) == 1 else None
+    return None
+
+
+def ascii_start(path: Path, size: int) -> bytes:
+    """The printable ASCII in the first `size` bytes, which is the same in every encoding read."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(size)
+    except OSError:
+        return b""
+    return re.sub(rb"[^\t\n -~]", b"", start.replace(b"\r", b"\n"))
+
+
+def starts_like(path: Path, pattern: str, size: int = 4096) -> bool:
+    """Whether the first `size` bytes hold an ASCII pattern, in any case. `^` starts any line."""
+    flags = re.IGNORECASE | re.MULTILINE
+    return re.search(pattern.encode(), ascii_start(path, size), flags) is not None
+
+
+def json_fits(path: Path, pattern: str, has_structure: Callable[[Any], bool]) -> bool:
+    """Whether a JSON file holds `pattern` near its start, and has a format's structure.
+
+    A large file is not parsed twice, and a damaged one is left for its reader to report, so for
+    those the pattern decides.
+    """
+    if not starts_like(path, pattern, _SNIFFED_JSON_BYTES):
+        return False
+    if path.stat().st_size > _PARSED_JSON_BYTES:
+        return True
+    try:
+        document = msgspec.json.decode(read_text(path))
+    except (LabelError, msgspec.DecodeError, RecursionError):
+        return True
+    return has_structure(document)
+
+
+def first_record(document: Any) -> dict[str, Any]:
+    """A JSON object, or the first of a list of them; otherwise empty."""
+    record = document[0] if isinstance(document, list) and document else document
+    return record if isinstance(record, dict) else {}
+
+
+def _without_splits(folder: Path) -> tuple[str, ...]:
+    return tuple("" if any(map(standard_split, part.split("_"))) else part for part in folder.parts)
+
+
+def _are_blank(files: list[Path]) -> bool:
+    return not any(starts_like(file, r"\S") for file in _sample(files))
+
+
+def _sample(files: list[Path]) -> Iterator[Path]:
+    """The first few files that are not empty."""
+    filled = (file for file in files if file.stat().st_size > 2)
+    return (file for _, file in zip(range(_SAMPLED_FILES), filled, strict=False))
+
+
+def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    try:
+        real = folder.resolve()
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError:
+        return
+    if real in above:  # a link back to a folder that holds it
+        return
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name == "__MACOSX":
+            continue
+        try:
+            is_folder, is_file = entry.is_dir(), entry.is_file()
+        except OSError:
+            continue
+        if is_folder:
+            yield from _walk(folder / entry.name, above | {real})
+        elif is_file:
+            yield folder / entry.name

@@ -1,0 +1,71 @@
+"""Files that no reader took: those that look like labels, and those that were passed over."""
+
+import re
+from itertools import islice
+from pathlib import Path
+
+from boxwood.data.formats.columns import TABLE_SUFFIXES, is_image_name
+from boxwood.data.formats.draft import Draft
+from boxwood.data.formats.mask_images import suspected_masks
+from boxwood.data.formats.matching import UNSUPPORTED_IMAGE_SUFFIXES
+from boxwood.data.formats.provenance import NOTICE
+from boxwood.data.formats.tree import Tree, ascii_start
+
+_TEXT_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".ndjson", ".geojson", ".xml", ".txt", ".dat")
+_BINARY_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".mat", ".tfrecord", ".record")
+_LABEL_FOLDERS = {"ann", "annotation", "annotations", "label", "labels", "labeltxt"}
+_SHAPE_WORDS = re.compile(r"\b(bbox|bndbox|x_?min|polygon|segmentation|shape_attributes)\b")
+_NOTES = re.compile(r"readme|licen[cs]e|copying|citation|changelog", re.IGNORECASE)
+_CLUTTER = ("thumbs.db", "desktop.ini", NOTICE.lower())
+_SAMPLED_BYTES = 1 << 16
+_ENOUGH = 6  # label-like files, to name in a message
+
+
+def label_like_files(tree: Tree) -> list[Path]:
+    """The first few files that may hold labels, in whatever format."""
+    files = [f for f in tree.ending(*_TEXT_SUFFIXES, *_BINARY_SUFFIXES) if not _NOTES.match(f.name)]
+    names = {name.lower() for path in tree.images() for name in (path.name, path.stem)}
+    found = (file for file in files if _is_label_like(file, names))
+    return [*islice(found, _ENOUGH)] or suspected_masks(tree)
+
+
+def _is_label_like(file: Path, image_names: set[str]) -> bool:
+    suffix = file.suffix.lower()
+    if suffix in _BINARY_SUFFIXES or file.stem.lower() in image_names:
+        return True
+    if file.parent.name.lower() in _LABEL_FOLDERS:
+        return True
+    text = ascii_start(file, _SAMPLED_BYTES).decode().lower()
+    if _is_results(text):
+        return False
+    lines = [line.strip(" \t\"',;") for line in text.split("\n")]
+    lines = [line for line in lines if line and not line.startswith("#")]
+    if suffix in (".txt", ".csv") and all(_is_listed(n, image_names) for n in lines[:-1] or lines):
+        return False  # a list of images, such as a split
+    words = set(re.findall(r"[^\s,;|\"'<>/\\:=\[\]{}]+", text))
+    if suffix not in TABLE_SUFFIXES:  # elsewhere a bare number or word is seldom an image's stem
+        words = {word for word in words if is_image_name(word) or not word.isalnum()}
+    return not words.isdisjoint(image_names) or _SHAPE_WORDS.search(text) is not None
+
+
+def _is_results(text: str) -> bool:
+    """Whether it has the fields that `detect` or `classify` writes."""
+    return "file_name" in text and re.search(r"\b(score|probability)\b", text) is not None
+
+
+def _is_listed(line: str, image_names: set[str]) -> bool:
+    if re.search(r"[,;|\t]", line):
+        return False
+    return re.split(r"[/\\]", line)[-1] in image_names or (" " not in line and is_image_name(line))
+
+
+def unread_files(draft: Draft, given: list[Path]) -> list[Path]:
+    """Those of the `given` files that are neither labels that were read nor their images."""
+    used = {str(entry.path) for entry in draft.entries}  # text is quicker to hash than a path
+    used.update(map(str, draft.label_files))
+    unread = [file for file in given if str(file) not in used and file.name.lower() not in _CLUTTER]
+    for file in unread:
+        if file.suffix.lower() in UNSUPPORTED_IMAGE_SUFFIXES:
+            message = "is of a type that Boxwood does not decode; left out. Save it as PNG."
+            draft.note("unsupported image", file, "", message)
+    return unread

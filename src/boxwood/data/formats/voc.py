@@ -1,0 +1,143 @@
+"""Pascal VOC: one XML file an image."""
+
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from boxwood.data.formats import mask_images, shapes
+from boxwood.data.formats.draft import Draft, Entry, enclosing
+from boxwood.data.formats.parsing import number, read_xml
+from boxwood.data.formats.tree import Tree
+from boxwood.data.text import read_lines
+from boxwood.runtime.events import track
+from boxwood.structures.boxes import iou
+from boxwood.structures.detections import BoxFlag
+from boxwood.structures.outlines import Polygons
+
+_FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
+_FLAGS |= {"1": True, "true": True, "yes": True}
+_SAME_OBJECT_IOU = 0.5  # between a mask and a box of the XML
+
+
+def find(tree: Tree) -> list[Path]:
+    return tree.folders_like(".xml", r"<(\w+:)?annotation[\s>]")
+
+
+def read(draft: Draft, files: list[Path]) -> None:
+    for file in track(files, "Reading labels", len(files)):
+        with draft.reading(file):
+            _read_file(draft, file)
+    _add_masks(draft)
+    if len(files) > 1 or draft.asked.is_dir():
+        add_image_sets(draft)
+
+
+def _add_masks(draft: Draft) -> None:
+    """CVAT leaves polygons and masks out of the XML, and draws them in SegmentationClass."""
+    if not draft.tree.ending("labelmap.txt"):
+        return
+    folders = ("segmentationclass", "segmentationobject")
+    files = [path for path in draft.tree.images() if path.parent.name.lower() in folders]
+    legend = mask_images.read_legend(draft) if files else None
+    images = {entry.file.stem: image for image, entry in enumerate(draft.entries)}
+    owners, written = np.array(draft.keys)[::4], np.array(draft.corners).reshape(-1, 4)
+    for mask, instances in mask_images.pair_masks(files):
+        if (image := images.get(mask.stem)) is None:
+            continue
+        with draft.reading(mask):
+            boxes = written[owners == image]
+            found = mask_images.mask_objects(draft, mask, instances, legend)
+            for place, (name, shape) in enumerate(found, len(boxes) + 1):
+                if not (iou(np.array([shape.corners], float), boxes) > _SAME_OBJECT_IOU).any():
+                    draft.add_box(image, name, shape.corners, place, outline=shape.outline)
+
+
+def add_image_sets(draft: Draft) -> None:
+    for file in draft.tree.ending(".txt"):
+        folders = [part.lower() for part in file.relative_to(draft.tree.root).parts[:-1]]
+        # Lists such as cat_train.txt flag every image for one class; they are not splits.
+        if folders in (["imagesets", "main"], ["imagesets"]):
+            with draft.reading(file):
+                lines = read_lines(file)
+                if not ("_" in file.stem and all(_is_flagged(line) for _, line in lines)):
+                    draft.add_split(file.stem, file, lines)
+
+
+def edges(draft: Draft, corners: list[float]) -> list[float]:
+    """From pixels counted from 1, both ends included, to edge coordinates."""
+    x0, y0, x1, y1 = corners
+    if draft.options.voc_pixels == "as-written" or (x0, y0) == (x1, y1):
+        return corners  # a single point is a stray click, not an object of one pixel
+    x0, x1 = (_before(x0), x1) if x0 <= x1 else (x0, _before(x1))
+    y0, y1 = (_before(y0), y1) if y0 <= y1 else (y0, _before(y1))
+    return [x0, y0, x1, y1]
+
+
+def _before(minimum: float) -> float:
+    return 0 if 0 <= minimum < 1 else minimum - 1  # many tools write 0 for the first pixel
+
+
+def _is_flagged(line: str) -> bool:
+    return line.split()[-1] in ("-1", "0", "1")
+
+
+def _read_file(draft: Draft, file: Path) -> None:
+    root = read_xml(file)
+    if root.tag != "annotation":
+        draft.note("other file", file, "", f"holds <{root.tag}>, not a VOC <annotation>; skipped.")
+        return
+    stated = _text(root, "filename")
+    path = draft.locate(file, str(file.with_suffix("")), *filter(None, [stated]))
+    width, height = (
+        round(number(_text(root, f"size/{side}") or "0", side)) for side in ("width", "height")
+    )
+    name = file.stem + (Path(stated).suffix or ".jpg")
+    image = draft.add_image(Entry(file, name, path, (width, height), unit="object"))
+    for place, element in enumerate(root.findall("object"), 1):
+        with draft.reading(file, f"object {place}"):
+            _read_object(draft, image, element, place)
+
+
+def _read_object(draft: Draft, image: int, element: Element, place: int) -> None:
+    if not (name := _text(element, "name")):
+        raise ValueError("has no <name>. Give it its class.")
+    flag = _text(element, "difficult").lower().removesuffix(".0")
+    if flag not in _FLAGS:
+        raise ValueError(f"difficult is '{flag}'. Write 0 or 1.")
+    mark = BoxFlag.DIFFICULT if _FLAGS[flag] else BoxFlag.OBJECT
+    polygon, boxes = element.find("polygon"), element.findall("bndbox")
+    points = () if polygon is None else _points(polygon)
+    outline = Polygons((points,)) if len(points) >= 6 and len(boxes) < 2 else None
+    for box in boxes:
+        corners = [number(box.findtext(tag), tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
+        shape = shapes.rectangle(edges(draft, corners), _rotation(element))
+        draft.add_box(image, name, shape.corners, place, mark, outline=outline or shape.outline)
+    if not boxes:
+        if outline is None:
+            raise ValueError("has neither <bndbox> nor <polygon>. Give it a box, or remove it.")
+        draft.add_box(image, name, edges(draft, [*enclosing(points)]), place, mark, None, outline)
+
+
+def _rotation(element: Element) -> float:
+    """Degrees clockwise about the box's centre, which CVAT writes as an attribute."""
+    for attributes in element.findall("attributes"):
+        for attribute in attributes:
+            if _text(attribute, "name") == "rotation":
+                return number(_text(attribute, "value") or "0", "rotation")
+    return 0
+
+
+def _points(polygon: Element) -> tuple[float, ...]:
+    """Both <x1>, <y1>, <x2>... and <pt><x>, <y></pt>... are met."""
+    xs, ys = (
+        [number(e.text, e.tag) for e in polygon.iter() if e.tag.rstrip("0123456789") == axis]
+        for axis in "xy"
+    )
+    if len(xs) != len(ys):
+        raise ValueError(f"its polygon has {len(xs)} x and {len(ys)} y values. Correct it.")
+    return tuple(value for point in zip(xs, ys, strict=True) for value in point)
+
+
+def _text(element: Element, tag: str) -> str:
+    return element.findtext(tag, "").strip()

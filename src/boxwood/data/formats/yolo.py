@@ -1,0 +1,275 @@
+"""YOLO, as Darknet, Ultralytics and Roboflow lay it out: one text file an image."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from boxwood.data.formats.coco import Category
+from boxwood.data.formats.draft import Draft, Entry, enclosing
+from boxwood.data.formats.matching import folder_split
+from boxwood.data.formats.parsing import numbers, read_json, read_yaml
+from boxwood.data.formats.text_rows import read_text_rows
+from boxwood.data.formats.tree import Tree, starts_like
+from boxwood.data.formats.yolo_rows import RowLayout, infer_layout
+from boxwood.data.names import standard_split
+from boxwood.data.text import read_lines, read_text
+from boxwood.errors import LabelError
+from boxwood.runtime.text import abbreviate
+from boxwood.structures.outlines import Polygons
+
+_CLASS_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
+_LISTS = ("train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt")
+_ROW = r'^[ \t"]*\d+([.,]0+)?([ \t,;"]+-?([01]|[01]?[.,]\d+|\d([.,]\d+)?e[-+]\d+)){4}([\s,;"]|$)'
+_LARGEST_FRACTION = 2  # beyond this a value is in pixels, not a box that sticks out
+# Ultralytics advises up to 10% of backgrounds. Far more suggests that labelling is unfinished.
+_MOST_BACKGROUNDS = 0.3
+_NAMED_BACKGROUND = re.compile(r"(?<![a-z])(bg|backgrounds?|neg|negatives?|empty)(?![a-z])")
+
+
+@dataclass(slots=True)
+class _Project:
+    """What the YAML file or the class list says."""
+
+    file: Path | None = None
+    names: dict[int, str] | None = None
+    key_points: bool = False
+    splits: dict[str, list[str]] = field(default_factory=dict)
+    base: str = ""
+
+
+class _Notes(msgspec.Struct):
+    """Label Studio's notes.json."""
+
+    categories: list[Category] = []
+
+
+def find(tree: Tree) -> list[Path]:
+    return tree.folders_like(".txt", _ROW, but=(*_CLASS_LISTS, *_LISTS, "gt.txt", "det.txt"))
+
+
+def is_project(file: Path) -> bool:
+    """Whether this file describes the data set around it."""
+    if file.suffix.lower() in (".yaml", ".yml"):
+        return file.stem.lower() == "data" or starts_like(file, r"""\bnames["']?\s*:""", 1 << 16)
+    return file.suffix.lower() in (".names", ".data") or file.name.lower() in _CLASS_LISTS
+
+
+def read(draft: Draft, files: list[Path]) -> None:
+    project = _read_project(draft, files)
+    for index, name in sorted((project.names or {}).items()):
+        draft.add_class(name, index)
+    layout = infer_layout(files, "boxes" if project.key_points else draft.options.yolo_rows)
+    read_text_rows(draft, files, _ROW, partial(_read_row, project, layout), fractions=True)
+    if project.names is None:
+        message = "has no class names in a data.yaml, classes.txt or .names file; numbers are used."
+        draft.note("no class list", draft.tree.root, "", message)
+    places = _split_places(draft, project)
+    if draft.asked not in files:
+        _add_backgrounds(draft, _without_label_file(draft, places))
+    for split, place in places:
+        if place.is_dir():
+            for entry in draft.entries:
+                if entry.path and entry.path.is_relative_to(place):
+                    entry.splits.append(split)
+        else:
+            with draft.reading(place):
+                draft.add_split(split, place, read_lines(place))
+
+
+def _without_label_file(draft: Draft, places: list[tuple[str, Path]]) -> list[Path]:
+    """The images that lie among labelled ones, or in a split that has some, and have no label."""
+    labelled = {entry.path for entry in draft.entries if entry.path}
+    folders = {path.parent for path in labelled}
+    homes = []
+    if draft.tree.root not in draft.asked.parents or is_project(draft.asked):
+        active = {split for split, at in places if any(f.is_relative_to(at) for f in folders)}
+        homes = [place for split, place in places if split in active]
+    return [
+        path
+        for path in draft.images
+        if path not in labelled and (path.parent in folders or any(map(path.is_relative_to, homes)))
+    ]
+
+
+def _add_backgrounds(draft: Draft, images: list[Path]) -> None:
+    """Take images without a label file as background, unless they seem not to be labelled yet."""
+    if not images:
+        return
+    labelled = Counter(folder_split(entry.path) for entry in draft.entries if entry.path)
+    unmatched = Counter(folder_split(entry.file) for entry in draft.entries if not entry.path)
+    by_split, named = defaultdict(list), set()
+    for path in images:
+        by_split[folder_split(path)].append(path)
+        if _NAMED_BACKGROUND.search(f"{path.parent.name}/{path.stem}".lower()):
+            named.add(path)
+    choice = draft.options.unlabelled
+    for split, own in by_split.items():
+        total = len(own) + labelled[split]
+        cause = f"has no label file, like {len(own)} of the {total} images"
+        cause += f" in {split}" if split else ""
+        doubtful = sum(path not in named for path in own)
+        is_unfinished = doubtful > max(1, _MOST_BACKGROUNDS * (doubtful + labelled[split]))
+        if unmatched[split]:
+            cause += f", and {unmatched[split]} label files match no image"
+        for path in own:
+            is_background = path in named or not (is_unfinished or unmatched[split])
+            if choice == "background" or (choice == "auto" and is_background):
+                draft.add_image(Entry(path, path.name, path))
+                message = f"{cause}; taken as background. If not, add --read unlabelled=skip."
+                draft.note("background image", path, "", message)
+            else:
+                remedy = "If they have no objects, add --read unlabelled=background."
+                draft.leave_out(path, cause, remedy)
+
+
+def _read_row(
+    project: _Project, layout: RowLayout, draft: Draft, image: int, place: int, cells: list[str]
+) -> None:
+    index, *values = numbers(cells, "the value")
+    if len(values) < 4:
+        raise ValueError(f"has {len(cells)} values. A box is: class x y width height.")
+    values = layout.shape_values(values)
+    if max(map(abs, values)) > _LARGEST_FRACTION:
+        raise ValueError("its values are not fractions of the image. Divide pixels by its size.")
+    name = _class_name(index, project)
+    if len(values) == 4:
+        x, y, width, height = values
+        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+        draft.add_box(image, name, corners, place)
+    else:
+        draft.add_box(image, name, enclosing(values), place, outline=Polygons((tuple(values),)))
+
+
+def _class_name(index: float, project: _Project) -> str:
+    if not (index.is_integer() and index >= 0):
+        raise ValueError(f"class {index:g} is not a whole number from 0. Put the class first.")
+    if project.names is None:
+        return str(int(index))
+    if index not in project.names:
+        raise ValueError(
+            f"class {index:g} is not in {project.file}, which has {len(project.names)} names. "
+            "If the labelling tool rewrote it, restore the full list."
+        )
+    return project.names[int(index)]
+
+
+def _read_project(draft: Draft, files: list[Path]) -> _Project:
+    """From the file that was asked for, else a YAML file, else a class list, nearest the root."""
+    found = [f for f in draft.tree.files if is_project(f) and f.suffix.lower() != ".data"]
+    found = [draft.asked] if draft.asked in found else found
+    folders = {up for folder in {f.parent for f in files} for up in (folder, *folder.parents)}
+    found = [file for file in found if file.parent in folders] or found
+    yamls = [file for file in found if file.suffix.lower() in (".yaml", ".yml")]
+    lists = [file for file in found if file not in yamls]
+    found = [file for file in yamls if file.name.lower() == "data.yaml"] or yamls or found
+    draft.label_files += found
+    projects = [_read_yaml(file) if yamls else _read_class_list(file) for file in found]
+    if any(project.names != projects[0].names for project in projects):
+        raise LabelError(
+            f"{abbreviate(found)}: list different classes. Give the right one as the data."
+        )
+    project = projects[0] if projects else _Project()
+    if project.names is None and lists:
+        draft.label_files.append(lists[0])
+        project.names = _read_class_list(lists[0]).names
+    if not yamls:
+        _apply_notes(draft, project)
+    return project
+
+
+def _apply_notes(draft: Draft, project: _Project) -> None:
+    """Label Studio numbers classes by the ids in notes.json, which classes.txt may not follow."""
+    file = (project.file.parent if project.file else draft.tree.root) / "notes.json"
+    if not starts_like(file, r'"categories"\s*:'):
+        return
+    draft.label_files.append(file)
+    categories = read_json(file, _Notes).categories
+    names = {int(c.id): str(c.name).strip() for c in categories if str(c.id).isdecimal()}
+    # Other names in classes.txt mean that it was edited since the export.
+    if names and (project.names is None or {*names.values()} == {*project.names.values()}):
+        project.file, project.names = file, names
+
+
+def _read_class_list(file: Path) -> _Project:
+    # Position is meaning here, so a blank line between names cannot simply be skipped.
+    names = [line.strip() for line in read_text(file).strip().splitlines()]
+    if not any(names[1::2]):  # line ends that were converted twice
+        names = names[::2]
+    if not all(names):
+        raise LabelError(
+            f"{file}: line {names.index('') + 1} is blank, which leaves the numbers of the later "
+            "classes in doubt. Remove the line, or name its class."
+        )
+    return _Project(file, dict(enumerate(names)))
+
+
+def _read_yaml(file: Path) -> _Project:
+    document = read_yaml(file)
+    keys = {str(k).lower(): v for k, v in document.items()} if isinstance(document, dict) else {}
+    project = _Project(file, _yaml_names(file, keys.get("names")))
+    project.key_points = bool(keys.get("kpt_shape"))
+    project.base = str(keys.get("path", ""))
+    for key, value in keys.items():
+        if split := standard_split(key):
+            places = value if isinstance(value, list) else [value]
+            project.splits[split] = [str(p) for p in places if p not in ("", "null", "~")]
+    return project
+
+
+def _yaml_names(file: Path, names: object) -> dict[int, str] | None:
+    if names is None:
+        return None  # Ultralytics accepts `nc` alone
+    if isinstance(names, list):
+        names = {str(index): name for index, name in enumerate(names)}
+    if not isinstance(names, dict) or not all(
+        re.fullmatch(r"\d{1,9}", index) and isinstance(name, str) for index, name in names.items()
+    ):
+        raise LabelError(f"{file}: names must be a list of classes, or a map from their numbers.")
+    return {int(index): name.strip() for index, name in names.items()}
+
+
+def _split_places(draft: Draft, project: _Project) -> list[tuple[str, Path]]:
+    """Each split with a folder or a list file that makes it up."""
+    if project.file is None or not project.splits:
+        lists = [file for file in draft.tree.ending(".txt") if file.name.lower() in _LISTS]
+        return [(standard_split(file.stem) or file.stem, file) for file in lists]
+    written = [(split, text) for split, texts in project.splits.items() for text in texts]
+    found = [_resolve(draft.tree.root, project.file.parent, project.base, t) for _, t in written]
+    places = []
+    for (split, text), place in zip(written, found, strict=True):
+        # The ending of `../holdout/images` may fit the folder that holds the other splits.
+        holds_others = any(other and place in other.parents for other in found)
+        if place and not (holds_others and ".." in text):
+            places.append((split, place))
+        else:
+            message = f"'{text}' was not found in {draft.tree.root}; folder names decide."
+            draft.note("missing split", project.file, split, message)
+    return [(split, place) for split, place in places if not _is_stand_in(split, place, places)]
+
+
+def _resolve(root: Path, folder: Path, base: str, text: str) -> Path | None:
+    """Where a split's path leads from the YAML file's `folder`, within `root`.
+
+    Paths often start on another machine, or with Roboflow's `../`, so their endings are tried
+    too, as long as these keep the part that names the split.
+    """
+    above, own = ([*filter(None, re.split(r"[/\\]", path))] for path in (base, text))
+    named = [n for n, part in enumerate(own) if standard_split(part)]
+    droppable = len(above) + (named[-1] if named else len(own) - 1)
+    parts = above + own
+    endings = (Path(os.path.normpath(folder.joinpath(*parts[n:]))) for n in range(droppable + 1))
+    return next(filter(os.path.exists, (p for p in endings if p.is_relative_to(root))), None)
+
+
+def _is_stand_in(split: str, place: Path, places: list[tuple[str, Path]]) -> bool:
+    """Ultralytics needs both `train` and `val`, so a set that lacks one names a folder twice."""
+    if ("train", place) not in places or ("val", place) not in places:
+        return False
+    if place.name == "default":  # CVAT's and Boxwood's folder for images in no split
+        return True
+    return split != (standard_split(place.name) or "train")

@@ -1,0 +1,93 @@
+"""What the labels alone show to be wrong, with no look at an image."""
+
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.data.dataset import Dataset, Problem, Sample
+from boxwood.data.groups import original_of, video_of
+from boxwood.runtime.text import abbreviate
+
+SPLITS = ("train", "val", "test")  # others, such as VOC's trainval, overlap these by design
+UNREAD_KINDS = ("bad label", "missing picture", "unreadable picture")  # problems that lose data
+
+
+def class_counts(data: Dataset) -> dict[str, int]:
+    """Boxes by class, ignored ones too; for class folders, images."""
+    whole = np.array([sample.label for sample in data if sample.label is not None], int)
+    labels = np.concatenate([whole, *(sample.truth.labels for sample in data)])
+    counts = np.bincount(labels[labels >= 0], minlength=len(data.classes))
+    return dict(zip(data.classes, counts.tolist(), strict=True))
+
+
+def label_problems(data: Dataset) -> list[Problem]:
+    """The reader's problems, and those that only the whole set shows."""
+    return [*data.problems, *_similar_names(data), *_absent_classes(data), *_spread_sources(data)]
+
+
+def describe_unread(data: Dataset) -> str:
+    """How many files in the data set's folder were not read, by extension, and the first few."""
+    counts = Counter(file.suffix.lower() or "no extension" for file in data.unread_files)
+    kinds = abbreviate(f"{count} {suffix}" for suffix, count in counts.most_common())
+    names = abbreviate((file.name for file in data.unread_files), 3)
+    return f"Files not read: {len(data.unread_files)} ({kinds}), such as {names}"
+
+
+def repeated_rows(table: NDArray[np.float64]) -> NDArray[np.intp]:
+    """(M, 2) each row of an (N, K) table that equals an earlier one, and the first of those."""
+    # Sorting one number a row is many times as fast as sorting rows, and leaves only a few.
+    with np.errstate(all="ignore"):
+        sums = sum(column * np.sqrt(n + 2.5) for n, column in enumerate(table.T))
+    _, inverse, counts = np.unique(sums, return_inverse=True, return_counts=True)
+    rows = np.flatnonzero(counts[inverse] > 1)
+    _, first, inverse = np.unique(table[rows], axis=0, return_index=True, return_inverse=True)
+    pairs = np.stack([rows, rows[first[inverse.ravel()]]], axis=1)
+    return np.asarray(pairs[pairs[:, 0] != pairs[:, 1]])
+
+
+def _similar_names(data: Dataset) -> Iterable[Problem]:
+    spellings = defaultdict(list)
+    for name in data.classes:
+        words = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()
+        spellings["".join(words)].append(f"'{name}'")
+    for names in spellings.values():
+        if len(names) > 1:
+            message = (
+                f"the classes {abbreviate(names)} differ only in case or spaces. "
+                "If they are one class, rename them in the labels."
+            )
+            yield Problem("similar classes", str(data.root), "", message)
+
+
+def _absent_classes(data: Dataset) -> Iterable[Problem]:
+    used = [name for name, count in class_counts(data).items() if count]
+    for split, samples in data.splits.items():
+        counts = class_counts(data.subset(samples))
+        if absent := [name for name in used if not counts[name]]:
+            effect = "learnt" if split == "train" else "scored"
+            message = (
+                f"has no {abbreviate(absent, 20)}, which cannot be {effect} there. Add examples."
+            )
+            yield Problem("class absent from split", str(data.root), f"split {split}", message)
+
+
+def _spread_sources(data: Dataset) -> Iterable[Problem]:
+    for kind, source_of, what in [
+        ("video across splits", video_of, "frames of the video"),
+        ("copies across splits", original_of, "images named as copies of"),
+    ]:
+        sources: dict[str, dict[str, Sample]] = defaultdict(dict)
+        for split in SPLITS:
+            for sample in data.splits.get(split, ()):
+                if source := source_of(sample):
+                    sources[source].setdefault(split, sample)
+        for source, first in sources.items():
+            if len(first) > 1:
+                message = (
+                    f"{what} {source} are in {' and '.join(first)}, which flatters scores. "
+                    "Keep them in one split."
+                )
+                yield Problem(kind, str([*first.values()][-1].path), "", message)

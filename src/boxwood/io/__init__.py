@@ -1,0 +1,1 @@
+"""Reading images and video, drawing, and writing files safely."""

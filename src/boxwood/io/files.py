@@ -1,0 +1,184 @@
+"""Writing files safely: whole or not at all, never over an input, nor over another kind of file."""
+
+import itertools
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from boxwood.errors import OutputError
+
+DRAWING_MARKER = "Boxwood drawing"  # in its metadata, so that a later run may replace the file
+
+
+@dataclass(frozen=True, slots=True)
+class OutputKind:
+    """A kind of file that Boxwood writes. Each is defined beside its writer."""
+
+    name: str  # as in "is not a drawing"
+    recognise: Callable[[Path], bool]  # by contents; may raise on a file that it cannot parse
+
+    def matches(self, path: Path) -> bool:
+        try:
+            return path.is_file() and self.recognise(path)
+        except Exception:  # whatever a parser makes of a foreign file, that file is not ours
+            return False
+
+
+def check_outputs(
+    outputs: Iterable[tuple[Path | None, OutputKind]],
+    inputs: Iterable[Path] = (),
+    *,
+    force: bool = False,
+) -> None:
+    """Refuse, before any work, outputs that cannot be written or would destroy a file.
+
+    An output may replace an empty file, or one that Boxwood wrote as the same kind of output.
+    With `force` it may replace any file but an input. A path of None is skipped.
+    """
+    planned: set[Path] = set()
+    existing: dict[tuple[int, int], tuple[Path, OutputKind]] = {}
+    for output, kind in outputs:
+        if output is None:
+            continue
+        with reporting_write_errors(output):
+            check_writable(output)
+            if (resolved := output.resolve()) in planned:
+                raise OutputError(f"{output}: two results would share this file. Rename one.")
+            planned.add(resolved)
+            if output.exists():
+                existing[_identity(output)] = output, kind
+    if not existing:
+        return
+    for source in inputs:
+        if source.exists() and (clash := existing.get(_identity(source))):
+            raise OutputError(f"{clash[0]}: would overwrite an input. Choose another name.")
+    if force:
+        return
+    for output, kind in existing.values():
+        if output.stat().st_size and not kind.matches(output):
+            raise OutputError(
+                f"{output}: exists, and is not {kind.name} that Boxwood wrote. "
+                "Choose another name, or replace it with --force (in Python, force=True)."
+            )
+
+
+def optional_path(path: str | os.PathLike[str] | None) -> Path | None:
+    """An argument that may be left out, as a `Path`."""
+    return None if path is None else Path(path)
+
+
+def check_writable(path: Path) -> None:
+    """Refuse a path at which no regular file can be written."""
+    if path.is_dir():
+        raise OutputError(f"{path}: is a folder. Give the name of a file.")
+    if path.exists() and not path.is_file():
+        raise OutputError(f"{path}: is a device or a pipe. Give the name of a file.")
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise OutputError(f"{path}: cannot be written in {folder}. Choose another place.")
+
+
+@contextmanager
+def reporting_write_errors(path: Path) -> Iterator[None]:
+    """Report an `OSError` in the block as a failure to write `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise write_error(path, error) from error
+
+
+def write_error(path: Path, error: OSError, saved_as: Path | None = None) -> OutputError:
+    remedy = "Choose another place."
+    if isinstance(error, PermissionError):
+        remedy = "If another program has it open, close it there, or choose another place."
+    return OutputError(f"{path}: cannot be written ({error.strerror or error}). {remedy}", saved_as)
+
+
+@contextmanager
+def temporary_sibling(path: Path) -> Iterator[Path]:
+    """Give a hidden name beside `path`. Whatever still has that name afterwards is removed."""
+    draft = path.parent / f".boxwood-{secrets.token_hex(6)}{path.suffix}"
+    try:
+        with reporting_write_errors(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Give a temporary path that takes the place of `path` if the block ends well.
+
+    An error or Ctrl-C in the block removes the temporary file and leaves `path` as it was.
+    """
+    with temporary_sibling(path) as draft:
+        yield draft
+        draft.replace(path)
+
+
+def save_or_rescue(path: Path, save: Callable[[Path], object]) -> None:
+    """Call `save(path)`, and if that fails, save the finished work in another place.
+
+    A locked file gets a numbered name beside it, and a full disk gets the temporary folder.
+
+    Raises:
+        OutputError: If `path` was not written. Its `saved_as` is the other place, if one worked.
+    """
+    try:
+        with reporting_write_errors(path):
+            save(path)
+    except OutputError as error:
+        with suppress(OutputError, OSError):
+            beside = unused_name(path, first=2)
+            save(beside)
+            error.saved_as = beside
+        if error.saved_as is None:
+            with suppress(OutputError, OSError), rescue_path(path) as elsewhere:
+                save(elsewhere)
+                error.saved_as = elsewhere
+        raise
+
+
+@contextmanager
+def rescue_path(path: Path) -> Iterator[Path]:
+    """Give `path`'s name in a new temporary folder, which stays unless the block fails."""
+    folder = Path(tempfile.mkdtemp(prefix="boxwood-rescued-"))
+    try:
+        yield folder / path.name
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+def move_files(source: Path, target: Path) -> None:
+    """Move a folder's files to the same places under `target`, replacing any of the same name."""
+    for file in [path for path in source.rglob("*") if path.is_file()]:
+        destination = target / file.relative_to(source)
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        file.replace(destination)
+
+
+def unused_name(
+    path: Path, will_do: Callable[[Path], bool] = lambda _: False, *, first: int = 1
+) -> Path:
+    """`path`, or the first numbered form of it that is free or `will_do` as it is."""
+    names = (numbered_name(path, number) for number in itertools.count(first))
+    return next(name for name in names if not name.exists() or will_do(name))
+
+
+def numbered_name(path: Path, number: int) -> Path:
+    """`found.csv` for 1, `found-2.csv` for 2, and so on."""
+    return path if number == 1 else path.with_stem(f"{path.stem}-{number}")
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    # Links and case-blind file systems give one file several names.
+    status = path.stat()
+    return status.st_dev, status.st_ino

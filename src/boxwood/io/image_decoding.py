@@ -1,0 +1,208 @@
+"""What each kind of image file needs so that its samples come out whole and upright."""
+
+import io
+import os
+import re
+import struct
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+from PIL import Image, ImageSequence
+from PIL.ExifTags import Base as Tag
+
+from boxwood.errors import PictureError
+from boxwood.io.pixels import STACK, Samples, check_size, has_deep_mode, samples_of, turn
+from boxwood.io.white_level import FULL_RANGE
+
+if TYPE_CHECKING:
+    from boxwood.io.tiff import MultibandTiff
+
+_TIFF_SIGNATURE = rb"II[*+]\0|MM\0[*+]"
+# `Image.open` applies Pillow's lower size limit, which belongs to the host program, and tries
+# dozens of formats, one of which runs Ghostscript. So the readers are called directly.
+_READERS = {
+    rb"\xff\xd8\xff": ("PIL.JpegImagePlugin", "JpegImageFile"),  # of an MPO, the main image
+    rb"\x89PNG": ("PIL.PngImagePlugin", "PngImageFile"),
+    _TIFF_SIGNATURE: ("PIL.TiffImagePlugin", "TiffImageFile"),
+    rb"RIFF....WEBP": ("PIL.WebPImagePlugin", "WebPImageFile"),
+    rb"BM": ("PIL.BmpImagePlugin", "BmpImageFile"),
+    rb"GIF8": ("PIL.GifImagePlugin", "GifImageFile"),
+    rb"P[1-6]\s": ("PIL.PpmImagePlugin", "PpmImageFile"),
+    # AVIF may be the major brand, or only a compatible one beside the generic "mif1".
+    rb"....ftyp(....)*avi[fs]": ("PIL.AvifImagePlugin", "AvifImageFile"),
+    rb"....ftyp(hei[cxms]|mif1)": ("pi_heif.as_plugin", "HeifImageFile"),
+}
+_TIFF_WHITE_IS_ZERO = 0
+_JPEG_END = b"\xff\xd9"
+# The header of a progressive scan of one component: first and last coefficient, and bit positions.
+_JPEG_SCAN = re.compile(rb"\xff\xda\0\x08\x01..([\x01-\x3f]..)", re.DOTALL)
+
+
+def open_image(file: BinaryIO) -> "ImageFile | MultibandTiff":
+    """Read an image's header, whatever its format."""
+    file.seek(0)
+    if re.match(_TIFF_SIGNATURE, file.read(4)):
+        from boxwood.io import tiff
+
+        if tiff.is_beyond_pillow(file):
+            return tiff.MultibandTiff(file)
+    return ImageFile(file)
+
+
+class ImageFile:
+    """An open file that Pillow decodes, of which only the header has been read."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._image = image = _identify(file)
+        self._tags = getattr(image, "tag_v2", {})  # a TIFF's
+        self._stored_size = (
+            self._tags.get(Tag.ImageWidth, image.width),
+            self._tags.get(Tag.ImageLength, image.height),
+        )
+        check_size(*self._stored_size)
+        if _is_stack(image):
+            raise PictureError(STACK)
+        if image.format == "PNG" and "exif" not in image.info and (exif := _late_exif(file)):
+            image.info["exif"] = exif
+        self.orientation = orientation_of(image)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Upright width and height."""
+        return self._stored_size[::-1] if self.orientation > 4 else self._stored_size
+
+    @property
+    def is_deep(self) -> bool:
+        return has_deep_mode(self._image) or self._is_deep_colour
+
+    @property
+    def _is_deep_colour(self) -> bool:
+        image = self._image
+        if image.mode not in ("RGB", "RGBA"):
+            return False
+        if image.format == "PPM":
+            return image.tile[0].codec_name == "ppm" and bool(image.tile[0].args[-1] > 255)
+        return bool(image.format == "PNG" and image.tile[0].args.endswith(";16B"))
+
+    def decode(self) -> Samples:
+        """Upright samples at the file's own depth. Call it once."""
+        if self._is_deep_colour:
+            return self._decode_deep_colour()
+        try:
+            samples = self._load(self._image)
+        except OSError:
+            if self._image.format != "JPEG" or (whole := self._decode_unterminated_jpeg()) is None:
+                raise
+            return whole
+        is_negative = self._tags.get(Tag.PhotometricInterpretation) == _TIFF_WHITE_IS_ZERO
+        if is_negative and has_deep_mode(self._image):
+            return FULL_RANGE - samples  # Pillow inverts only 8-bit data
+        return samples
+
+    def _load(self, image: Any) -> Samples:
+        if image.format == "TIFF":
+            # Given its buffer, the TIFF reader skips Pillow's size limit. It turns pixels itself.
+            image.im = Image.new(image.mode, self._stored_size, None).im
+            return samples_of(image)
+        return samples_of(turn(image, self.orientation))
+
+    def _decode_deep_colour(self) -> Samples:
+        """Pillow would keep only the high byte of each sample."""
+        image = self._image
+        if image.format == "PPM":
+            _, _, offset, (_, top) = image.tile[0]
+            self._file.seek(offset)
+            stored = np.frombuffer(self._file.read(6 * image.width * image.height), ">u2")
+            stretched = stored * np.uint32(FULL_RANGE) // top  # as Pillow does with grey
+            return np.asarray(stretched, np.uint16).reshape(image.height, image.width, 3)
+        layout = image.tile[0].args
+        if layout == "LA;16B":  # four bytes a pixel, so they fit one pass
+            return np.ascontiguousarray(self._load_png_as("RGBA")).view(">u2").astype(np.uint16)
+        # Decode twice: read in the opposite byte order, a sample gives up its low byte.
+        high, low = self._load_png_as(layout), self._load_png_as(layout.replace("16B", "16L"))
+        return np.asarray(high.astype(np.uint16) << 8 | low)
+
+    def _load_png_as(self, layout: str) -> Samples:
+        image = _identify(self._file)
+        image.info.pop("transparency", None)  # a key colour cannot be matched in half a sample
+        image.tile = [image.tile[0]._replace(args=layout)]
+        return self._load(image)
+
+    def _decode_unterminated_jpeg(self) -> Samples | None:
+        """The pixels of a JPEG that lacks only its end marker; None if it lacks data too.
+
+        The decoder reads a few bytes ahead, so it needs filler. Given the marker instead, it
+        would paint what is missing grey. If the data is whole, the filler changes no pixel.
+        """
+        self._file.seek(0)
+        data, end = self._file.read().removesuffix(_JPEG_END[:1]), b""
+        if self._image.info.get("progressive"):
+            if not _has_every_scan(data, self._image.layers):
+                return None
+            end = _JPEG_END  # without it, the decoder waits for further scans
+        first, second = (
+            self._load(_identify(io.BytesIO(data + filler + end)))
+            for filler in (bytes(16), b"\xaa" * 16)
+        )
+        return first if np.array_equal(first, second) else None
+
+
+def orientation_of(image: Image.Image) -> int:
+    """The EXIF orientation still to be applied, 1 to 8. A damaged tag means 1, as in a viewer."""
+    try:
+        # PNG's own `getexif` would decode all the pixels first.
+        orientation = Image.Image.getexif(image).get(Tag.Orientation, 1)
+    except (SyntaxError, ValueError, struct.error):
+        return 1
+    return int(orientation) if orientation in range(1, 9) else 1
+
+
+def _identify(file: BinaryIO) -> Any:
+    """The reader for a file's first bytes. Each format's reader has attributes of its own."""
+    file.seek(0)
+    start = file.read(48)
+    file.seek(0)
+    if not start:
+        raise PictureError("is empty. Copy it again.")
+    for signature, (module, reader) in _READERS.items():
+        if re.match(signature, start, re.DOTALL):
+            return getattr(import_module(module), reader)(file)
+    raise PictureError(
+        "is not a JPEG, PNG, TIFF, WebP, AVIF, HEIC, BMP, GIF or PNM image. "
+        "Convert it to one of them."
+    )
+
+
+def _is_stack(image: Any) -> bool:
+    if image.format == "HEIF" or not getattr(image, "is_animated", False):
+        return False  # a HEIC file says which of its images is the primary one
+    if image.format != "TIFF":
+        return True
+    # Scanners append previews, marked by the lowest bit of a page's type.
+    pages = ImageSequence.Iterator(image)
+    next(pages)
+    has_second_page = any(not image.tag_v2.get(Tag.NewSubfileType, 0) & 1 for _ in pages)
+    image.seek(0)
+    return has_second_page
+
+
+def _has_every_scan(jpeg: bytes, components: int) -> bool:
+    """Whether a progressive JPEG's scans reach the lowest bit of all 63 AC coefficients."""
+    scans = _JPEG_SCAN.findall(jpeg)
+    finished: int = sum(last - first + 1 for first, last, bits in scans if bits & 0x0F == 0)
+    return finished >= 63 * components
+
+
+def _late_exif(png: BinaryIO) -> bytes | None:
+    """The EXIF chunk that some writers put after a PNG's pixels, found without decoding them."""
+    png.seek(8)
+    while len(header := png.read(8)) == 8:
+        length, kind = struct.unpack(">I4s", header)
+        if kind == b"eXIf":
+            return png.read(length)
+        if kind == b"IEND" or not kind.isalpha():
+            break
+        png.seek(length + 4, os.SEEK_CUR)
+    return None

@@ -1,0 +1,187 @@
+"""The one image decoder: any file or array becomes upright 8-bit RGB."""
+
+import io
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from boxwood.errors import PictureError
+from boxwood.io.frames import Frame
+from boxwood.io.image_decoding import ImageFile, open_image, orientation_of
+from boxwood.io.pixels import Rgb as Rgb
+from boxwood.io.pixels import Samples, check_size, samples_of, to_rgb, turn
+from boxwood.io.white_level import FULL_RANGE, measure_white
+from boxwood.runtime.events import track
+
+if TYPE_CHECKING:
+    from boxwood.io.tiff import MultibandTiff
+
+ImageLike = str | os.PathLike[str] | bytes | BinaryIO | Frame | Image.Image | NDArray[np.generic]
+
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".webp", ".heic", ".heif"}
+    | {".avif", ".bmp", ".gif", ".pbm", ".pgm", ".ppm", ".pnm"}
+)
+
+
+def is_image(path: Path) -> bool:
+    """Whether a file's name marks it as an image. Only `read_image` looks at its content."""
+    return path.suffix.lower() in IMAGE_SUFFIXES and not path.name.startswith(".")
+
+
+def read_image(path: Path, *, white: int | None = None) -> Rgb:
+    """Decode a file. `white` is the 16-bit sample that becomes 255; None measures it."""
+    with _opened(path) as file:
+        samples = file.decode()
+    return to_rgb(samples, white)
+
+
+def decode_image(file: BinaryIO, name: str, *, white: int | None = None) -> Rgb:
+    """Decode an image that is not a file of its own. Errors call it `name`."""
+    with _explained(name):
+        return to_rgb(open_image(file).decode(), white)
+
+
+def read_header(path: Path) -> tuple[int, int, int]:
+    """Upright width and height, and the EXIF orientation (1 to 8), without decoding pixels."""
+    with _opened(path) as file:
+        return *file.size, file.orientation
+
+
+def white_level(paths: Iterable[Path]) -> int | None:
+    """The `white` for a training set: the highest white level of any of its images.
+
+    8-bit images cost a header each, and a set of them gives None. Unreadable files are passed
+    over: whoever reads their pixels reports them.
+    """
+    deep = []
+    for path in paths:
+        with suppress(PictureError), _opened(path) as file:
+            if file.is_deep:
+                deep.append(path)
+    if not deep:
+        return None
+    whites = set()
+    for path in track(deep, "Measuring 16-bit images", len(deep)):
+        with suppress(PictureError), _opened(path) as file:
+            whites.add(measure_white(file.decode()))
+        if FULL_RANGE in whites:
+            break
+    return max(whites, default=None)
+
+
+def as_rgb(image: ImageLike, *, bgr: bool = False, white: int | None = None) -> Rgb:
+    """Any image as C-contiguous (H, W, 3) uint8. An array that already is one is not copied.
+
+    Args:
+        image: A path, an image file's bytes, a binary file object, a video's frame, a Pillow
+            image, or a uint8 or uint16 array of any strides, shaped
+            (H, W), (H, W, 1), (H, W, 3) or (H, W, 4).
+        bgr: An array's channels are in OpenCV's order. Files and Pillow images know their own.
+        white: The 16-bit sample that becomes 255; None measures it on this image.
+    """
+    if isinstance(image, np.ndarray):
+        samples = _checked(image)
+        if samples.shape[2] == 3 and samples.strides[2] < 0:  # the idiom frame[..., ::-1]
+            samples, bgr = samples[..., ::-1], not bgr
+        rgb = to_rgb(samples, white)
+        if not bgr:
+            return rgb
+        from boxwood.io.bgr import swap_red_and_blue  # loads Numba
+
+        return swap_red_and_blue(rgb)
+    if isinstance(image, Image.Image):
+        with _explained(getattr(image, "filename", "") or "The Pillow image"):
+            if 0 in image.size:
+                raise PictureError("is empty. Check the crop that made it.")
+            check_size(*image.size)
+            image.load()  # turns a TIFF and drops its tag
+            samples = samples_of(turn(image, orientation_of(image)))
+        return to_rgb(samples, white)
+    if isinstance(image, str | os.PathLike):
+        return read_image(Path(image), white=white)
+    if isinstance(image, bytes | bytearray | memoryview):
+        return decode_image(io.BytesIO(image), "The image's bytes", white=white)
+    if hasattr(image, "read"):  # it need not be seekable, as an HTTP response is not
+        if isinstance(image, io.TextIOBase):
+            raise PictureError('The image\'s file is open as text. Open it with the mode "rb".')
+        if isinstance(image, Frame):
+            return image.read()
+        name = str(getattr(image, "name", "The image's file"))
+        return decode_image(io.BytesIO(image.read()), name, white=white)
+    if image is None:
+        raise PictureError(
+            "The image is None. cv2.imread returns None for a bad path, and VideoCapture.read "
+            "after the last frame: check the call that gave it."
+        )
+    raise PictureError(
+        f"An image must be a path, bytes, a file object, a Pillow image or a NumPy array; got "
+        f"{type(image).__name__}. Give one image at a time, in one of those forms."
+    )
+
+
+def is_single_image(value: object) -> bool:
+    """Whether a value that can be iterated over is one image, and not a collection of images."""
+    if isinstance(value, np.ndarray):
+        return value.ndim < 3 or (value.ndim == 3 and value.shape[2] in (1, 3, 4))
+    return isinstance(value, bytes | bytearray | Image.Image | io.IOBase)
+
+
+def _checked(array: NDArray[np.generic]) -> Samples:
+    shape = array.shape
+    if array.size == 0:
+        raise PictureError(f"The image is empty: its shape is {shape}. Check the crop.")
+    if array.dtype.kind != "u" or array.itemsize > 2:
+        raise PictureError(
+            f"An image array must be uint8 or uint16; got {array.dtype}. "
+            "Scale it to 0..255, then call .astype('uint8')."
+        )
+    if array.ndim == 2:
+        array = array[..., None]
+    if array.ndim != 3 or array.shape[2] not in (1, 3, 4):
+        channels_first = array.ndim == 3 and shape[0] in (1, 3, 4)
+        raise PictureError(
+            f"An image array must be (H, W), (H, W, 1), (H, W, 3) or (H, W, 4); got {shape}. "
+            + (
+                "Its channels come first: call .transpose(1, 2, 0)."
+                if channels_first
+                else "Give one grey or colour image at a time."
+            )
+        )
+    check_size(shape[1], shape[0])
+    return array
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator["ImageFile | MultibandTiff"]:
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise PictureError(
+            f"{path}: cannot be opened ({error.strerror}). Check the path and its permissions."
+        ) from error
+    with file, _explained(path):
+        yield open_image(file)
+
+
+@contextmanager
+def _explained(name: object) -> Iterator[None]:
+    """Turn whatever a decoder raises into a message that names the image."""
+    try:
+        yield
+    except PictureError as error:
+        raise PictureError(f"{name}: {error}") from None
+    except (Image.DecompressionBombError, MemoryError) as error:
+        cause = str(error) or "out of memory"
+        raise PictureError(f"{name}: is too large to decode ({cause}). Shrink it.") from error
+    except Exception as error:  # damaged data surfaces as almost any type
+        raise PictureError(
+            f"{name}: is truncated, damaged or of a rare variant ({str(error).strip()}). "
+            "Copy it again, or save it as PNG or JPEG."
+        ) from error

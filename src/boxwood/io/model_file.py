@@ -1,0 +1,95 @@
+"""The file that holds a model, an index or a checkpoint: arrays and JSON, as safetensors."""
+
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from boxwood.errors import ModelError
+from boxwood.io.files import OutputKind, atomic_write
+
+FORMAT_VERSION = 1
+_METADATA_KEY = "boxwood"
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+def add_prefix(prefix: str, arrays: Arrays) -> dict[str, NDArray[Any]]:
+    """The arrays of a model's part, named so that they can join those of the others."""
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def strip_prefix(arrays: Arrays, prefix: str) -> Arrays:
+    """Undo `add_prefix`."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): arrays[name] for name in arrays if name.startswith(start)}
+
+
+def model_kind(task: str) -> OutputKind:
+    return OutputKind(
+        f"a model for the task '{task}'", lambda path: _metadata_of(path)["card"]["task"] == task
+    )
+
+
+INDEX = OutputKind("an index", lambda path: "index" in _metadata_of(path))
+CHECKPOINT = OutputKind("a checkpoint", lambda path: "state" in _metadata_of(path))
+
+
+def write_model_file(path: Path, arrays: Arrays, metadata: Mapping[str, Any]) -> None:
+    """Write arrays and JSON metadata as one safetensors file, with a checksum of both."""
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    versioned = {"format_version": FORMAT_VERSION, **metadata}
+    header = json.dumps({**versioned, "checksum": _checksum(contiguous, versioned)})
+    with atomic_write(path) as draft, draft.open("wb") as file:
+        file.write(save(contiguous, metadata={_METADATA_KEY: header}))
+        file.flush()
+        os.fsync(file.fileno())  # or a power cut could leave the name on a file of zeros
+
+
+def read_model_file(path: Path, kind: str = "model") -> tuple[Arrays, dict[str, Any]]:
+    """Read what `write_model_file` wrote. Nothing is unpickled."""
+    try:
+        with safe_open(path, framework="numpy") as file:
+            metadata = json.loads((file.metadata() or {})[_METADATA_KEY])
+            version = int(metadata["format_version"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except OSError as error:
+        raise ModelError(f"{path}: cannot be read ({error}). Check the path.") from error
+    except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"{path}: is not a whole Boxwood {kind} ({error}). Copy it again, or make it anew."
+        ) from error
+    if version > FORMAT_VERSION:
+        raise ModelError(
+            f"{path}: has format version {version}, and this Boxwood reads up to "
+            f"{FORMAT_VERSION}. Upgrade Boxwood."
+        )
+    stored = metadata.pop("checksum", None)  # files from Boxwood 0.1.0 have none
+    if stored is not None and stored != _checksum(arrays, metadata):
+        raise ModelError(
+            f"{path}: is a damaged {kind}, since its contents do not match its checksum. "
+            "Copy it again, or make it anew."
+        )
+    del metadata["format_version"]
+    return arrays, metadata
+
+
+def _metadata_of(path: Path) -> Any:
+    with safe_open(path, framework="numpy") as file:
+        return json.loads(file.metadata()[_METADATA_KEY])
+
+
+def _checksum(arrays: Arrays, metadata: Mapping[str, Any]) -> str:
+    """The CRC-32 of the metadata, and of each array's name, type, shape and bytes."""
+    crc = zlib.crc32(json.dumps(metadata).encode())
+    for name, array in sorted(arrays.items()):
+        crc = zlib.crc32(json.dumps([name, array.dtype.name, array.shape]).encode(), crc)
+        crc = zlib.crc32(array.data, crc)
+    return f"crc32:{crc:08x}"

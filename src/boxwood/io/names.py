@@ -1,0 +1,42 @@
+"""File names made from users' text: safe on every file system, and distinct."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+# What would split a path or a list, hide a file, or be refused or dropped by Windows.
+_UNSAFE = re.compile(r'[/\\<>:"|?*\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]|^[.#\s]|[.\s]$')
+_LONGEST_NAME = 200  # bytes
+
+
+def safe_name(name: str) -> str:
+    """`name` as one part of a path, which cannot lead out of its folder. It keeps its ending."""
+    ending = name.encode(errors="replace")[-_LONGEST_NAME:].decode(errors="ignore")
+    return _UNSAFE.sub("_", ending) or "_"
+
+
+def name_key(name: str) -> str:
+    """A key that is equal for names that some file system would take for the same."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class UniqueNames:
+    """Hands out names, and numbers those that some file system would take for an earlier one."""
+
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self._taken = Counter(map(name_key, reserved))
+
+    def take(self, name: str) -> str:
+        free = name
+        while self._taken[name_key(free)]:
+            self._taken[name_key(name)] += 1
+            free = f"{name}-{self._taken[name_key(name)]}"
+        self._taken[name_key(free)] += 1
+        return free
+
+
+def class_folder_names(classes: Iterable[str], reserved: Iterable[str] = ()) -> list[str]:
+    """A safe folder name for each class, distinct from the others and from `reserved`."""
+    names = UniqueNames(reserved)
+    return [names.take(safe_name(name)) for name in classes]

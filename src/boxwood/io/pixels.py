@@ -1,0 +1,86 @@
+"""Samples of any depth and channel count become 8-bit RGB."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from boxwood.errors import PictureError, UsageError
+from boxwood.io.white_level import FULL_RANGE, measure_white
+
+Rgb = NDArray[np.uint8]  # (H, W, 3), C-contiguous
+Samples = NDArray[Any]  # (H, W, C) uint8 or uint16; C = 1 grey, 2 grey and alpha, 3 RGB, 4 RGBA
+
+MAX_PIXELS = 250_000_000
+BACKDROP = (255, 255, 255)  # what shows through transparency
+STACK = "is a stack or an animation, not one image. Save each page as a file of its own."
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def check_size(width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise PictureError(
+            f"{width} x {height} pixels is over the limit of {MAX_PIXELS // 10**6} megapixels. "
+            "Shrink the image, or cut it into tiles."
+        )
+
+
+def turn(image: Image.Image, orientation: int) -> Image.Image:
+    """Apply an EXIF orientation."""
+    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+
+
+def has_deep_mode(image: Image.Image) -> bool:
+    return image.mode.startswith("I")  # "I", "I;16", "I;16B" and so on
+
+
+def samples_of(image: Image.Image) -> Samples:
+    """The pixels of a Pillow image in any mode, at their own depth."""
+    if image.mode == "F":
+        raise PictureError("holds floating-point samples. Convert it to 8 or 16 bits.")
+    if has_deep_mode(image):
+        grey = np.asarray(image)
+        if grey.dtype.kind == "i" and not 0 <= grey.min() <= grey.max() <= FULL_RANGE:
+            raise PictureError(
+                f"holds samples outside 0 to {FULL_RANGE}. Convert it to unsigned 8 or 16 bits."
+            )
+        return grey.astype(np.uint16, copy=False)[..., None]
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    return np.array(image if image.mode == mode else image.convert(mode))
+
+
+def to_rgb(samples: Samples, white: int | None) -> Rgb:
+    """Scale 16-bit samples, spread grey, and flatten transparency.
+
+    `white` is the sample that becomes 255. None measures it on these samples.
+    """
+    if samples.dtype != np.uint8:
+        samples = _to_eight_bits(samples, measure_white(samples) if white is None else white)
+    channels = samples.shape[2]
+    if channels == 3:
+        return np.ascontiguousarray(samples)
+    if channels == 1:
+        return np.dstack([np.ascontiguousarray(samples)] * 3)
+    layer = Image.fromarray(samples).convert("RGBA")
+    flat = Image.new("RGB", layer.size, BACKDROP)
+    flat.paste(layer, mask=layer)
+    return np.array(flat)
+
+
+def _to_eight_bits(samples: Samples, white: int) -> Samples:
+    if not 1 <= white <= FULL_RANGE:
+        raise UsageError(f"white must be from 1 to {FULL_RANGE}; got {white}.")
+    table = np.minimum(np.arange(FULL_RANGE + 1) * (255 / white) + 0.5, 255).astype(np.uint8)
+    scaled: Samples = table[samples]
+    if samples.shape[2] in (2, 4):
+        scaled[..., -1] = samples[..., -1] >> 8  # alpha spans the full range whatever the camera
+    return scaled

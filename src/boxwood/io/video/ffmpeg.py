@@ -1,0 +1,297 @@
+"""Frames from FFmpeg, through PyAV: upright, timed, and with any damage noticed."""
+
+import errno
+import logging
+import math
+import struct
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from fractions import Fraction
+from functools import partial
+from pathlib import Path
+from typing import TypeAlias
+
+import av
+import numpy as np
+
+from boxwood.errors import PictureError
+from boxwood.io.frames import Frame
+from boxwood.io.images import is_image
+from boxwood.io.pixels import MAX_PIXELS, Rgb
+from boxwood.io.video.colour import frame_to_rgb
+from boxwood.io.video.sources import FILE_FORMATS, Source, is_video
+
+log = logging.getLogger(__name__)
+
+TIMEOUT = 10.0  # seconds of silence after which a stream counts as lost
+_POLL_INTERVAL = 0.002  # seconds between requests to a camera that has no frame ready
+_REORDER_FRAMES = 4  # a timestamp at most this far back is out of order, and not a restart
+_LONGEST_GAP = 3600  # seconds; in formats that can be joined, a longer one is a restart
+_READ_AHEAD = 1.0  # seconds spent on telling a file from a stream, where no length is stated
+_LONGEST_BURST = 30  # seconds of video; a live server sends less than this at once
+_STATE_THEIR_LENGTH = ("mov", "matroska", "avi", "flv", "asf")
+_UNTIMED = ("mpjpeg", "mjpeg", "jpeg_pipe")  # FFmpeg makes up 25 frames a second for these
+
+_Turn = tuple[bool, int, int]  # transpose; then the steps down and across, each 1 or -1
+_Packet: TypeAlias = "av.Packet[av.stream.Stream]"
+_UPRIGHT = (False, 1, 1)
+
+
+class Decoder:
+    """One pass over a file, or one connection to a camera or a stream."""
+
+    def __init__(self, source: Source, threads: int = 1) -> None:
+        self._source, self._opened_at = source, time.monotonic()
+        self._container = container = _open(source)
+        if not (stream := container.streams.best("video")) or not stream.codec_context:
+            container.close()
+            raise PictureError(f"{source.name}: holds no video that can be decoded. Convert it.")
+        assert isinstance(stream, av.VideoStream)
+        self._stream, self._format = stream, container.format.name.partition(",")[0]
+        self.first_packet = b""  # of video, once it is read
+        self.timed_out = False
+        self.rate = float(stream.guessed_rate or stream.average_rate or 25)
+        self._has_length = (container.size or 0) > 0  # over HTTP, a Content-Length
+        self._packets = self._demux()
+        self._read_ahead: deque[_Packet] = deque()
+        self._hung_up = False
+        self.is_live = not self._is_recording()
+        self.count = stream.frames or None
+        stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+        stream.codec_context.thread_count = threads
+        # Each thread that works on a frame of its own delays the image by one.
+        stream.codec_context.thread_type = "SLICE" if self.is_live else "AUTO"
+        self._number, self._time = -1, 0.0
+        self._damaged_at: str | None = None
+
+    @property
+    def may_be_file(self) -> bool:
+        """Whether the URL and the format are those of a video file on a web server."""
+        name = self._source.name
+        return name.startswith("http") and is_video(Path(name)) and self._format in FILE_FORMATS
+
+    def close(self) -> None:
+        self._packets.close()
+        self._container.close()
+
+    def frames(self) -> Iterator[Frame]:
+        """Every frame that can be decoded; then a PictureError if some could not."""
+        by_clock = self.is_live and self._format in _UNTIMED
+        is_joinable = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
+        timeline = _Timeline(1 / self.rate, is_joinable)
+        turn, pixel_aspect = _UPRIGHT, Fraction(self._stream.sample_aspect_ratio or 1)
+        for decoded in self._decoded():
+            self._number += 1
+            if not self._number:
+                turn = _turn_of(decoded)
+                pixel_aspect = 1 / pixel_aspect if turn[0] else pixel_aspect
+            self._time = timeline.advance(time.monotonic() if by_clock else self._stamp(decoded))
+            read = partial(_upright_rgb, decoded, turn, self._source)
+            yield Frame(self._number, round(self._time, 6), read, pixel_aspect)
+        if self._number < 0:
+            raise self._broken("no frame can be decoded")
+        if self._hung_up and not self.is_live:
+            log.warning(
+                "%s: its server closed the connection %s and stated no length, so the video may "
+                "be incomplete.",
+                self._source.name,
+                self._place(),
+            )
+        if self._damaged_at:
+            raise PictureError(
+                f"{self._source.name}: is damaged {self._damaged_at}. It was read to its end, but "
+                "later frames may be smeared, missing or numbered too low. Copy it again."
+            )
+
+    def _is_recording(self) -> bool:
+        name = Path(self._source.name)
+        if self._source.path or self._container.duration:
+            return True
+        if self._format != "mpjpeg" and is_image(name):
+            return True
+        if self._format in _UNTIMED and not is_video(name):
+            return False  # a camera's snapshot address gives a new image each time
+        if self._has_length:
+            return self._format in FILE_FORMATS
+        return self.may_be_file and self._arrives_like_a_file()
+
+    def _arrives_like_a_file(self) -> bool:
+        """Read ahead for a moment. Only a file comes whole, or at length, well before its time."""
+        deadline, seconds = time.monotonic() + _READ_AHEAD, 0.0
+        try:
+            for packet in self._packets:
+                self._read_ahead.append(packet)
+                if packet.stream is self._stream and packet.size:
+                    seconds += 1 / self.rate
+                if seconds > _LONGEST_BURST:
+                    break
+                if time.monotonic() > deadline:
+                    return False
+        except av.FFmpegError:
+            return False
+        return seconds > 2 * (time.monotonic() - self._opened_at)
+
+    def _remaining_packets(self) -> Iterator[_Packet]:
+        while self._read_ahead:
+            yield self._read_ahead.popleft()
+        yield from self._packets
+
+    def _demux(self) -> Generator[_Packet, None, None]:
+        """The packets of every stream."""
+        last_seen = time.monotonic()
+        while True:
+            try:
+                for packet in self._container.demux():
+                    yield packet
+                    last_seen = time.monotonic()
+                return
+            except av.error.BlockingIOError:  # the macOS camera, until its next frame is ready
+                if time.monotonic() - last_seen > TIMEOUT:
+                    raise
+                time.sleep(_POLL_INTERVAL)
+            except av.FFmpegError as error:
+                # A server may end a body of no stated length by closing the connection.
+                if error.errno != errno.EIO or self._has_length or not self.may_be_file:
+                    raise
+                self._hung_up = True
+                return
+
+    def _decoded(self) -> Iterator[av.VideoFrame]:
+        promised, reached, cause = self._stated_seconds(), 0.0, None
+        try:
+            for packet in self._remaining_packets():  # sound too: the stated length covers it
+                if promised and packet.is_corrupt:  # the file ends inside it
+                    cause = "the file is cut short"
+                    break
+                if promised and (stamp := packet.pts or packet.dts) and (unit := packet.time_base):
+                    end = (stamp + (packet.duration or 0)) * unit.numerator / unit.denominator
+                    reached = max(reached, end)
+                if packet.stream is self._stream and packet.size:
+                    self.first_packet = self.first_packet or bytes(packet)
+                    yield from self._decode(packet)
+        except av.FFmpegError as error:
+            cause, self.timed_out = error.strerror, isinstance(error, av.ExitError)
+        yield from self._decode(None)
+        if not cause and promised - reached > max(0.5, 2 / self.rate):
+            cause = f"it should last {promised:.2f} s"
+        if cause:
+            raise self._broken(cause)
+
+    def _decode(self, packet: "_Packet | None") -> Iterator[av.VideoFrame]:
+        try:
+            frames = self._stream.decode(packet)
+        except av.FFmpegError:
+            self._note_damage()
+            return
+        for frame in frames:
+            if frame.is_corrupt:
+                self._note_damage()
+            yield frame
+
+    def _stamp(self, frame: av.VideoFrame) -> float | None:
+        # AVI stores no presentation times, and FFmpeg's guesses come out of order with B-frames.
+        ticks = frame.dts if self._format == "avi" else frame.pts
+        unit = self._stream.time_base
+        return None if ticks is None or not unit else ticks * unit.numerator / unit.denominator
+
+    def _note_damage(self) -> None:
+        if self._number >= 0:  # a recording may well begin between two key frames
+            self._damaged_at = self._damaged_at or self._place()
+
+    def _stated_seconds(self) -> float:
+        if self._format not in _STATE_THEIR_LENGTH:
+            return 0
+        if self._format == "avi":  # FFmpeg shrinks its duration to fit a file that is cut short
+            return float(self._stream.frames * (self._stream.time_base or 0))
+        return (self._container.duration or 0) / av.time_base
+
+    def _place(self) -> str:
+        if self._number < 0:
+            return "before its first frame"
+        return f"after frame {self._number}, at {self._time:.2f} s"
+
+    def _broken(self, cause: str) -> PictureError:
+        remedy = "Copy it again." if self._source.path else "Check the source and the connection."
+        return PictureError(f"{self._source.name}: breaks off {self._place()} ({cause}). {remedy}")
+
+
+class _Timeline:
+    """Turns timestamps into seconds since the first frame, which never go back.
+
+    Timestamps restart where recordings were joined or a camera's clock was set. There, and for a
+    frame without a timestamp, time advances by one frame period.
+    """
+
+    def __init__(self, period: float, is_joinable: bool) -> None:
+        self._period = period
+        # FFmpeg takes a long step back in MPEG-TS for a counter overflow, and adds 26.5 hours.
+        self._longest_gap = _LONGEST_GAP if is_joinable else math.inf
+        self._origin: float | None = None
+        self._time = -period
+
+    def advance(self, stamp: float | None) -> float:
+        if stamp is not None and self._origin is not None:
+            step = stamp - self._origin - self._time
+            if -_REORDER_FRAMES * self._period <= step <= self._longest_gap:
+                self._time = max(self._time, stamp - self._origin)
+                return self._time
+        self._time += self._period
+        if stamp is not None:
+            self._origin = stamp - self._time
+        return self._time
+
+
+def _open(source: Source) -> av.container.InputContainer:
+    if source.device and source.device not in ",".join(av.formats_available).split(","):
+        raise PictureError(
+            f"{source.name}: this build of PyAV has no {source.device} driver for cameras. "
+            "Install one that has, or serve the camera as a stream."
+        )
+    try:
+        return av.open(
+            source.target,
+            format=source.device,
+            container_options=source.options,
+            metadata_errors="replace",
+            timeout=None if source.path else TIMEOUT,
+        )
+    except av.FFmpegError as error:
+        cause = "no answer" if isinstance(error, av.ExitError) else error.strerror
+        if source.device:
+            remedy = "Check that the camera is plugged in, allowed, and not in use."
+        elif not source.path:
+            remedy = "Check the address, the user and the password."
+        elif isinstance(error, OSError):
+            remedy = "Check the path and its permissions."
+        else:
+            remedy = "It is damaged, unfinished or not a video; playlists are not followed."
+    # Raised out here, so that it keeps no link to FFmpeg's error, which holds the whole URL.
+    raise PictureError(f"{source.name}: cannot be opened ({cause}). {remedy}")
+
+
+def _turn_of(frame: av.VideoFrame) -> _Turn:
+    """The container's display matrix shows (x, y) at (ax + cy, bx + dy). It may also mirror."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return _UPRIGHT
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+    transposed = abs(b) > abs(a)
+    down, across = (b, c) if transposed else (d, a)
+    return transposed, -1 if down < 0 else 1, -1 if across < 0 else 1
+
+
+def _upright_rgb(frame: av.VideoFrame, turn: _Turn, source: Source) -> Rgb:
+    try:
+        rgb = frame_to_rgb(frame, is_camera=bool(source.device))
+    except av.FFmpegError as error:
+        raise PictureError(
+            f"{source.name}: has colours that cannot be converted to RGB ({frame.format.name}, "
+            f"matrix {frame.colorspace}: {error.strerror}). Convert it to BT.709."
+        ) from None
+    if turn == _UPRIGHT:
+        return np.ascontiguousarray(rgb)
+    from boxwood.io.bgr import packed  # loads Numba
+
+    transposed, down, across = turn
+    return packed((rgb.swapaxes(0, 1) if transposed else rgb)[::down, ::across])

@@ -1,0 +1,128 @@
+"""The frames of a video file, a camera or a stream."""
+
+import logging
+import os
+import sys
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from functools import partial
+from typing import TYPE_CHECKING, Self
+
+from boxwood.errors import PictureError, UsageError
+from boxwood.io.frames import Frame
+from boxwood.io.video.seq import Seq, is_seq, open_seq
+from boxwood.io.video.sources import Source, source_of
+
+if TYPE_CHECKING:
+    from boxwood.io.video.ffmpeg import Decoder
+
+log = logging.getLogger(__name__)
+
+
+def read_video(
+    source: str | os.PathLike[str],
+    *,
+    start: int = 0,
+    stop: int | None = None,
+    every: int = 1,
+    threads: int = 1,
+) -> "Video":
+    """Open a video, to go through its frames once.
+
+        for frame in boxwood.read_video("street.mp4"):
+            print(frame.number, frame.time, model.detect(frame.read()))
+
+    A recording that breaks off gives the frames before the break, then a PictureError.
+    A live source gives the newest frame each time, and reconnects when it is lost.
+
+    Args:
+        source: A file, `camera:0`, or an RTSP, RTMP or HTTP URL.
+        start, stop, every: The frames to give, as in `range(start, stop, every)`.
+        threads: Cores for decoding a recording.
+    """
+    return Video(source_of(source), frame_range(start, stop, every), threads)
+
+
+def frame_range(start: int = 0, stop: int | None = None, every: int = 1) -> range:
+    if every < 1:
+        raise UsageError(f"every must be 1 or more, and {every} is not.")
+    if not (wanted := range(start, sys.maxsize if stop is None else stop, every)) or start < 0:
+        raise UsageError(
+            f"There are no frames from {start} to before {stop}. They count from 0, "
+            "and the end is left out: 0:100 is the first hundred."
+        )
+    return wanted
+
+
+class Video:
+    """An open video. Iterating to the end closes it, and so does leaving a `with` block."""
+
+    name: str  # without any password
+    rate: float  # frames a second, on average
+    is_live: bool
+    expected: int | None  # how many frames it will give, if its header tells
+
+    def __init__(self, source: Source, wanted: range, threads: int = 1) -> None:
+        self.name, self._wanted, self._stopped = source.name, wanted, False
+        self._unstarted: Decoder | None = None
+        if source.path and is_seq(source.path):
+            seq = open_seq(source.path)
+            self.rate, self.is_live, count = seq.rate, False, len(seq) or None
+            self._frames = self._from_seq(seq)
+        else:
+            from boxwood.io.video import ffmpeg
+
+            self._unstarted = decoder = ffmpeg.Decoder(source, threads)
+            self.rate, self.is_live, count = decoder.rate, decoder.is_live, decoder.count
+            self._frames = self._from_ffmpeg(source, decoder)
+        self.expected = count and len(range(wanted.start, min(wanted.stop, count), wanted.step))
+
+    def __iter__(self) -> Iterator[Frame]:
+        # Not the generator itself, which refers back to this object: leaving a loop must close it.
+        yield from self._frames
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._frames.close()
+        if self._unstarted:
+            self._unstarted.close()
+
+    def stop(self) -> None:
+        """End a live source's frames. Another thread or a signal handler may call this."""
+        self._stopped = True
+
+    def _from_seq(self, seq: Seq) -> Generator[Frame, None, None]:
+        wanted = self._wanted
+        for number in range(len(seq))[wanted.start : wanted.stop : wanted.step]:
+            yield Frame(number, seq.time(number), partial(seq.read, number))
+        if not len(seq):
+            raise PictureError(f"{self.name}: breaks off before its first frame. Copy it again.")
+        if len(seq) < min(seq.promised, wanted.stop):
+            raise PictureError(
+                f"{self.name}: breaks off after frame {len(seq) - 1}, at "
+                f"{seq.time(len(seq) - 1):.2f} s (it should have {seq.promised}). Copy it again."
+            )
+        self._warn_if_short(len(seq))
+
+    def _from_ffmpeg(self, source: Source, decoder: "Decoder") -> Generator[Frame, None, None]:
+        self._unstarted = None
+        if decoder.is_live:
+            from boxwood.io.video.live import Receiver
+
+            yield from Receiver(source, decoder, self._wanted).frames(lambda: self._stopped)
+            return
+        last = self._wanted[-1]
+        # Seeking would be quicker, but only counting from the start gives true numbers.
+        with closing(decoder):
+            for frame in decoder.frames():
+                if frame.number in self._wanted:
+                    yield frame
+                if frame.number == last:
+                    return
+        self._warn_if_short(frame.number + 1)
+
+    def _warn_if_short(self, count: int) -> None:
+        if count <= self._wanted.start:
+            log.warning("%s: has only %d frames, so none of those asked for.", self.name, count)

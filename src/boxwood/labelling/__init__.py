@@ -1,0 +1,1 @@
+"""Pseudo-labelling: a slow, accurate teacher labels images for a fast student."""

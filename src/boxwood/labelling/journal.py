@@ -1,0 +1,123 @@
+"""The progress of a labelling, kept in a hidden folder of its output so that it can be resumed."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+import msgspec
+
+from boxwood.errors import OutputError
+from boxwood.io.files import atomic_write, check_writable, reporting_write_errors
+from boxwood.io.resuming import can_resume
+from boxwood.labelling.selection import SelectedImage
+from boxwood.structures.detections import Detections
+
+
+@dataclass(frozen=True, slots=True)
+class _Plan:
+    identity: str  # of the inputs, the teacher and the options
+    selected: list[SelectedImage]
+    replaces_files: bool  # kept, so that a forced run is resumed as one
+
+
+@contextmanager
+def lock_folder(out: Path) -> Iterator[None]:
+    """Keep other runs out of the folder. If it is made for this and stays empty, it is removed."""
+    lock_file, is_new = out / ".labelling.lock", not out.exists()
+    lock = filelock.FileLock(lock_file)
+    with reporting_write_errors(out):
+        check_writable(lock_file)
+        out.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise OutputError(
+                f"{out}: another `boxwood label` is writing here. "
+                "Wait for it to end, or choose a new folder."
+            ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+        with suppress(OSError):
+            lock_file.unlink(missing_ok=True)
+            if is_new:
+                out.rmdir()
+
+
+class Journal:
+    """The selected images, and the teacher's detections so far. Use it under `lock_folder`."""
+
+    def __init__(self, out: Path, identity: str, force: bool = False) -> None:
+        """Without `force`, refuse a folder that holds anything but this same labelling."""
+        self._identity, self._folder = identity, out / ".labelling"
+        self._plan_file, self._found = self._folder / "plan.json", self._folder / "found"
+        self.images = self._folder / "images"
+        self.selected: list[SelectedImage] = []
+        self.replaces_files = force
+        if self._plan_file.exists():
+            plan = _Plan("", [], False)  # a plan that cannot be read is another run's
+            with suppress(ValueError):
+                plan = msgspec.convert(json.loads(self._plan_file.read_bytes()), _Plan)
+            if can_resume(out, plan.identity, identity, force=force):
+                self.selected, self.replaces_files = plan.selected, force or plan.replaces_files
+        elif any(out.glob("[!.]*")) and not force:
+            raise OutputError(
+                f"{out}: is not empty. Choose a new folder, or write into it with --force."
+            )
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.selected) and not self._found.exists()
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """The block saves the `images` and sets `selected`. If it fails, nothing is left behind."""
+        shutil.rmtree(self._folder, ignore_errors=True)
+        try:
+            with reporting_write_errors(self._folder.parent):
+                self._folder.mkdir(exist_ok=True)
+                self.images.mkdir()
+                self._found.mkdir()
+                yield
+            with atomic_write(self._plan_file) as temporary:
+                plan = _Plan(self._identity, self.selected, self.replaces_files)
+                temporary.write_text(json.dumps(msgspec.to_builtins(plan)))
+        except BaseException:
+            self.discard()
+            raise
+
+    def has_detections(self, file: str) -> bool:
+        return self._detections_file(file).exists()
+
+    def record(self, file: str, found: Detections) -> None:
+        """Save the teacher's detections for one selected image."""
+        columns = found.boxes, found.scores, found.labels
+        with atomic_write(self._detections_file(file)) as temporary:
+            temporary.write_text(json.dumps([column.tolist() for column in columns]))
+
+    def detections(self) -> dict[SelectedImage, Detections]:
+        """Everything that was recorded, in this run and in earlier ones."""
+        return {
+            image: Detections(*json.loads(self._detections_file(image.file).read_bytes()))
+            for image in self.selected
+            if self.has_detections(image.file)
+        }
+
+    def finish(self) -> None:
+        """Mark the labelling as finished, by a rename so that this is never half done."""
+        with reporting_write_errors(self._folder):
+            shutil.rmtree(self._found.rename(self._folder / "finished"))
+
+    def discard(self) -> None:
+        """Remove the journal, so that the next run starts again."""
+        with suppress(OSError):
+            self._plan_file.unlink()  # first, since a plan without detections counts as finished
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _detections_file(self, file: str) -> Path:
+        return self._found / f"{file}.json"

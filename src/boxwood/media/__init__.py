@@ -1,1 +1,0 @@
-"""Pictures and video in, drawings out."""

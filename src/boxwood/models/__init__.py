@@ -1,0 +1,1 @@
+"""What all trained models share: the card, backends, tiling, calibration and saving."""

@@ -1,0 +1,66 @@
+"""Everything about a model other than its learnt arrays: the JSON in its file."""
+
+import math
+import time
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from boxwood.data.dataset import Dataset, TaskName
+from boxwood.learning.calibration import Calibration
+from boxwood.models.context import History, TrainContext
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCard:
+    method: str
+    classes: Annotated[tuple[str, ...], Meta(min_length=1)]
+    calibrations: tuple[Calibration, ...]  # one a class
+    task: TaskName = "detect"
+    white: Annotated[int, Meta(ge=1, le=65535)] | None = None  # the 16-bit sample that becomes 255
+    training: dict[str, Any] = field(default_factory=dict)  # what it learnt from, for people
+    validation: dict[str, Any] = field(default_factory=dict)  # its scores on held-out images
+    # The images that training held out: a perceptual hash by a digest of each one's name.
+    held_out: dict[str, Annotated[bytes, Meta(min_length=32, max_length=32)]] = field(
+        default_factory=dict
+    )
+
+    def __post_init__(self) -> None:
+        if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):
+            raise ValueError("each class must have a name of its own and one calibration")
+        if not all(math.isfinite(fit.slope + fit.bias) for fit in self.calibrations):
+            raise ValueError("a calibration is not a number")
+
+    @property
+    def is_interrupted(self) -> bool:
+        """Whether Ctrl-C or `Cancelled` ended its training."""
+        return bool(self.training.get("interrupted"))
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether its training ended early, for that or any other reason."""
+        return "cut_short" in self.training
+
+
+def training_facts(
+    data: Dataset, context: TrainContext, history: History, started: float
+) -> dict[str, Any]:
+    """A card's `training`. `started` is on the clock of `time.monotonic`."""
+    facts = {
+        "data": data.root.resolve().name,
+        "images": len(data),
+        "objects": data.counts_by_name(),
+        "seed": context.seed,
+        "seconds": round(history.earlier_seconds + time.monotonic() - started, 1),
+    }
+    rest = {
+        "steps": history.curve and history.curve[-1].step,
+        "curve": [*map(list, history.curve)],
+        "model_labelled": bool(data.notices),
+        "chosen": dict(history.chosen),
+        "cut_short": history.cut_short,
+        "interrupted": history.is_interrupted,
+        "workers": context.distributed.size > 1 and context.distributed.size,
+    }
+    return facts | {key: value for key, value in rest.items() if value}

@@ -1,0 +1,83 @@
+"""A trained image classifier."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.errors import UsageError
+from boxwood.io.images import ImageLike, as_rgb
+from boxwood.io.source import PathLike
+from boxwood.learning.calibration import softmax
+from boxwood.models.backends import ClassifierBackend, HeatMapBackend
+from boxwood.models.model import Model
+from boxwood.results import ClassificationResult, Location, source_name
+
+_BOX_HEAT = 0.3  # of the peak: the box holds the connected cells that are at least this hot
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Classifier(Model):
+    """Gives an image one class. Get one from `boxwood.train` or `boxwood.load`."""
+
+    backend: ClassifierBackend
+
+    def classify(self, image: ImageLike, *, bgr: bool = False) -> ClassificationResult:
+        """Classify one image.
+
+        Args:
+            image: A path, an image file's bytes, a binary file object, a Pillow image, or an
+                (H, W, 3) RGB array.
+            bgr: The array is in OpenCV's channel order.
+        """
+        logits = self.backend.logits(as_rgb(image, bgr=bgr, white=self.card.white))
+        probabilities = self.apply_calibration(logits)
+        label = int(probabilities.argmax())
+        return ClassificationResult(label, probabilities, self.classes, source_name(image))
+
+    def classify_many(
+        self, images: Iterable[ImageLike] | PathLike, *, bgr: bool = False
+    ) -> Iterator[ClassificationResult]:
+        """Yield `classify` of each image, in order, using `threads` cores.
+
+        Args:
+            images: An iterable of images; or one folder, pattern, video, camera or stream.
+        """
+        is_bgr = bgr and not isinstance(images, str | os.PathLike)
+        return self._predict_many(partial(self.classify, bgr=is_bgr), images)
+
+    def predict(self, image: ImageLike) -> ClassificationResult:
+        return self.classify(image)
+
+    def apply_calibration(self, logits: NDArray[np.floating]) -> NDArray[np.float64]:
+        """Turn (..., classes) raw scores into probabilities."""
+        slopes, biases = np.array([(fit.slope, fit.bias) for fit in self.card.calibrations]).T
+        return softmax(slopes * logits + biases)
+
+    def locate(self, image: ImageLike, label: int, *, bgr: bool = False) -> Location:
+        """A heat map of the evidence for a class, with its peak and a box around the peak."""
+        from scipy import ndimage
+
+        rgb = as_rgb(image, bgr=bgr, white=self.card.white)
+        heat = np.maximum(self.heat_map_backend().heat(rgb, range(len(self.classes))[label]), 0)
+        heat /= max(heat.max(), 1e-12)
+        cell = np.divide(rgb.shape[1::-1], heat.shape[::-1])
+        y, x = np.unravel_index(heat.argmax(), heat.shape)
+        components, _ = ndimage.label(heat >= _BOX_HEAT * heat.max())
+        rows, columns = ndimage.find_objects(components)[components[y, x] - 1]
+        box = np.array([(columns.start, rows.start), (columns.stop, rows.stop)]) * cell
+        peak = cell * (x + 0.5, y + 0.5)
+        return Location(heat, tuple(peak.tolist()), tuple(box.ravel().tolist()))
+
+    def heat_map_backend(self) -> HeatMapBackend:
+        """The backend, if the method can make heat maps; otherwise a `UsageError`."""
+        if not isinstance(self.backend, HeatMapBackend):
+            raise UsageError(f"{self.method} cannot show where an object is. gmm and cnn can.")
+        return self.backend
+
+    def detect(self, *_: object, **__: object) -> NoReturn:
+        raise UsageError(f"This {self.method} model classifies whole images. Use classify.")

@@ -1,0 +1,109 @@
+"""What a family of methods is given for training, and what it gives back."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from boxwood.errors import UsageError
+
+
+@dataclass(frozen=True, slots=True)
+class Deadline:
+    at: float = math.inf  # on the clock of `time.monotonic`
+
+    @classmethod
+    def after(cls, minutes: float | None) -> Self:
+        if minutes is None:
+            return cls()
+        if not 0 < minutes < math.inf:
+            raise UsageError(f"minutes must be a number above 0, and {minutes} is not.")
+        return cls.within(60 * minutes)
+
+    @classmethod
+    def within(cls, seconds: float) -> Self:
+        return cls(time.monotonic() + seconds)
+
+    @property
+    def left(self) -> float:
+        """Seconds."""
+        return self.at - time.monotonic()
+
+    @property
+    def passed(self) -> bool:
+        return self.left <= 0
+
+    def share(self, part: float) -> Self:
+        """An earlier deadline, that leaves this part of the time from now on."""
+        return self.within(part * max(self.left, 0))
+
+    def less(self, seconds: float) -> Self:
+        """An earlier deadline, that saves this long for other work."""
+        return type(self)(self.at - seconds)
+
+
+@dataclass(frozen=True, slots=True)
+class Hardware:
+    threads: int = 1
+    device: str | None = None  # PyTorch's name for it; None takes a GPU if there is one
+
+
+@dataclass(frozen=True, slots=True)
+class DistributedContext:
+    """The workers that train one network together, and which of them this is."""
+
+    rank: int = 0
+    size: int = 1
+
+    def part_of(self, batch: int) -> int:
+        """This worker's images in each step, so that all together see a batch."""
+        return max(len(range(self.rank, batch, self.size)), 1)
+
+
+@dataclass(frozen=True, slots=True)
+class TrainContext:
+    """How one training runs, whatever the method."""
+
+    seed: int = 0
+    hardware: Hardware = Hardware()
+    deadline: Deadline = Deadline()
+    steps: int | None = None  # drives a network's training in place of the deadline
+    checkpoint: Path | None = None  # where a network's training keeps its state
+    resume: bool = False
+    distributed: DistributedContext = DistributedContext()
+
+    def __post_init__(self) -> None:
+        if self.seed < 0:
+            raise UsageError(f"A seed is a whole number from 0 up, and {self.seed} is not.")
+        if self.steps is not None and self.steps < 1:
+            raise UsageError(f"steps must be 1 or more, and {self.steps} is not.")
+        if self.resume and not self.checkpoint:
+            raise UsageError("To resume, name the checkpoint of the earlier run.")
+
+    @property
+    def threads(self) -> int:
+        return self.hardware.threads
+
+    @property
+    def batch_seed(self) -> list[int]:
+        """Each worker has batches of its own."""
+        return [self.seed, 2 * self.distributed.rank]
+
+
+class CurvePoint(NamedTuple):
+    """A moment of a training."""
+
+    step: int
+    loss: float  # the mean since the point before
+    score: float | None  # on validation images, where it was measured
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    curve: tuple[CurvePoint, ...] = ()
+    cut_short: str | None = None  # why it ended early, as a sentence
+    chosen: Mapping[str, object] = field(default_factory=dict)  # by cross-validation
+    is_interrupted: bool = False  # it was cut short by Ctrl-C
+    earlier_seconds: float = 0.0  # of the runs that this one resumed

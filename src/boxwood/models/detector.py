@@ -1,0 +1,113 @@
+"""A trained detector."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+
+from boxwood.errors import UsageError
+from boxwood.io.images import ImageLike, Rgb, as_rgb
+from boxwood.io.source import PathLike
+from boxwood.learning.calibration import logistic
+from boxwood.models.backends import DetectorBackend
+from boxwood.models.model import Model
+from boxwood.models.tiling import predict_tiled
+from boxwood.results import DetectionResult, source_name
+from boxwood.structures.detections import Detections
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Detector(Model):
+    """Finds objects in images. Get one from `boxwood.train` or `boxwood.load`."""
+
+    backend: DetectorBackend
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """The lowest score at which `detect` reports each class."""
+        pairs = zip(self.classes, self.card.calibrations, strict=True)
+        return {name: calibration.threshold for name, calibration in pairs}
+
+    def detect(
+        self, image: ImageLike, *, threshold: float | None = None, bgr: bool = False
+    ) -> DetectionResult:
+        """Find the objects in one image.
+
+        Args:
+            image: A path, an image file's bytes, a binary file object, a Pillow image, or an
+                (H, W, 3) RGB array.
+            threshold: The lowest score for every class, in place of `thresholds`; 0 keeps all.
+            bgr: The array is in OpenCV's channel order.
+        """
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise UsageError(f"A threshold is a score from 0 to 1, and {threshold} is not.")
+        raw = self.predict_raw(as_rgb(image, bgr=bgr, white=self.card.white))
+        return self.apply_calibration(raw, threshold, source_name(image))
+
+    def detect_many(
+        self,
+        images: Iterable[ImageLike] | PathLike,
+        *,
+        threshold: float | None = None,
+        bgr: bool = False,
+    ) -> Iterator[DetectionResult]:
+        """Yield `detect` of each image, in order, using `threads` cores.
+
+        Images are read as they are needed, and one that cannot be read raises an error.
+        `boxwood.detect` skips such images, and also writes files.
+
+        Args:
+            images: An iterable of images; or one folder, pattern, video, camera or stream.
+        """
+        is_bgr = bgr and not isinstance(images, str | os.PathLike)
+        return self._predict_many(partial(self.detect, threshold=threshold, bgr=is_bgr), images)
+
+    def predict(self, image: ImageLike) -> DetectionResult:
+        return self.detect(image)
+
+    def predict_raw(self, rgb: Rgb) -> Detections:
+        """Every detection, clipped to the image, with the method's uncalibrated scores."""
+        return predict_tiled(self.backend, rgb, partial(self.apply_calibration, threshold=None))
+
+    def apply_calibration(
+        self, raw: Detections, threshold: float | None, source: str | None = None
+    ) -> DetectionResult:
+        """Turn raw scores into probabilities, and keep the detections that pass the threshold."""
+        fits = np.array([(c.slope, c.bias, c.threshold) for c in self.card.calibrations])
+        slope, bias, own_threshold = fits[raw.labels].T
+        scores = logistic(slope * raw.scores + bias)
+        kept = np.flatnonzero(scores >= (own_threshold if threshold is None else threshold))
+        rows = kept[np.argsort(-scores[kept], kind="stable")]
+        masks = raw.masks and tuple(raw.masks[row] for row in rows)
+        return DetectionResult(
+            raw.boxes[rows],
+            scores[rows],
+            raw.labels[rows],
+            masks,
+            self.classes,
+            source,
+            white=self.card.white,
+        )
+
+    def labels_of(self, names: Sequence[str]) -> list[int]:
+        """The label of each class name, once each. Case is ignored where that is unambiguous."""
+        if isinstance(names, str) or not names:
+            raise UsageError("classes must be a list of one or more names, or be left out.")
+        exact = {name: label for label, name in enumerate(self.classes)}
+        known = {name.casefold(): label for name, label in exact.items()} | exact
+        keys = [name if name in known else name.casefold() for name in names]
+        if unknown := [name for name, key in zip(names, keys, strict=True) if key not in known]:
+            raise UsageError(
+                f"{self.name} does not know {', '.join(unknown)}. "
+                f"Choose from: {', '.join(sorted(self.classes))}."
+            )
+        return list(dict.fromkeys(known[key] for key in keys))
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"thresholds": self.thresholds}
+
+    def classify(self, *_: object, **__: object) -> NoReturn:
+        raise UsageError(f"This {self.method} model is a detector, which finds boxes. Use detect.")

@@ -1,0 +1,130 @@
+"""What the models of all tasks share: a card, a backend, and one file."""
+
+import logging
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from boxwood.data.phash import Hashes, no_hashes
+from boxwood.errors import UsageError
+from boxwood.io.files import check_outputs
+from boxwood.io.images import ImageLike, is_single_image
+from boxwood.io.model_file import model_kind, write_model_file
+from boxwood.io.source import PathLike, open_source
+from boxwood.models.backends import Backend
+from boxwood.models.card import ModelCard
+from boxwood.models.source import ModelSource
+from boxwood.results import Result, with_source
+from boxwood.runtime.events import Failure
+from boxwood.runtime.threads import ordered_map
+
+log = logging.getLogger(__name__)
+
+HASHES_KEY = "fingerprints"  # the name of `train_hashes` among a model file's arrays
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(ABC):
+    """A trained model. It may be used from several threads at once."""
+
+    backend: Backend
+    card: ModelCard
+    threads: int = 1
+    # The perceptual hashes of its training images, by which `evaluate` notices them.
+    train_hashes: Hashes = field(default_factory=no_hashes)
+    source: ModelSource | None = None  # None for a model that is in memory only
+
+    @abstractmethod
+    def predict(self, image: ImageLike) -> object:
+        """The result for one image, with the model's own thresholds."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(method={self.method!r}, classes={self.classes})"
+
+    @property
+    def method(self) -> str:
+        return self.card.method
+
+    @property
+    def settings(self) -> Any:
+        return self.backend.settings
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.card.classes
+
+    @property
+    def name(self) -> str:
+        """Its file's name or, if it has no file, its method's."""
+        return self.source.name if self.source else f"{self.method} model"
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that it was loaded from, or that `train` saved it to."""
+        return self.source.files if self.source else []
+
+    @property
+    def device(self) -> str | None:
+        """The device that `load` was asked for, if any."""
+        return self.source.device if self.source else None
+
+    def describe(self) -> dict[str, Any]:
+        """Its card and settings as plain values, as `boxwood info --json` prints them."""
+        return {
+            "method": self.method,
+            "task": self.card.task,
+            "classes": list(self.classes),
+            "settings": msgspec.to_builtins(self.settings),
+            "training": self.card.training,
+            "validation": self.card.validation,
+        }
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the model as one file, conventionally named `*.boxwood`.
+
+        Args:
+            force: Replace the file even if it is not a Boxwood model of the same task.
+        """
+        path = Path(path)
+        arrays, structure = self.backend.export()
+        check_outputs([(path, model_kind(self.card.task))], force=force)
+        check_model_name(path, force=force)
+        metadata = {"card": self.card, "settings": self.settings, "structure": structure}
+        arrays = {**arrays, HASHES_KEY: self.train_hashes}
+        write_model_file(path, arrays, msgspec.to_builtins(metadata))
+
+    def _predict_many(
+        self, predict: Callable[[ImageLike], Result], images: Iterable[ImageLike] | PathLike
+    ) -> Iterator[Result]:
+        if isinstance(images, str | os.PathLike):
+            return self._predict_source(predict, images)
+        if is_single_image(images):
+            raise UsageError("This is one image. Give a list of images, a folder or a video.")
+        return ordered_map(predict, images, self.threads)
+
+    def _predict_source(
+        self, predict: Callable[[ImageLike], Result], inputs: PathLike
+    ) -> Iterator[Result]:
+        with open_source(inputs, white=self.card.white, threads=self.threads) as source:
+            for image, result in source.map(predict):
+                if isinstance(result, Failure):
+                    raise result.error
+                yield with_source(result, image)
+
+
+def check_model_name(path: Path, *, force: bool) -> None:
+    """Refuse a name by which `load` would take a model file for another format."""
+    if path.suffix.lower() not in (".onnx", ".mat"):
+        return
+    message = (
+        f"{path}: a model file does not open under a name that ends in {path.suffix}. "
+        "End it in .boxwood; `boxwood export` makes an ONNX file of that."
+    )
+    if not force:
+        raise UsageError(message)
+    log.warning("%s", message)

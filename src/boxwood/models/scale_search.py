@@ -1,0 +1,203 @@
+"""Running a network on an image that is much larger than its training images.
+
+Such an image shows either the usual scene in more pixels, or more of the scene with objects of the
+usual size in pixels. The first is best shrunk to the network's input, and the second needs tiles.
+The whole image is searched first. Unless that gives objects of the trained size, a few tiles are
+probed at finer scales, and the image is tiled only if they show objects that were missed.
+Every image is decided on its own, so results do not depend on the order of images.
+
+A scale is the input's pixels for each of the image's, and an octave is a factor of two.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Annotated, Protocol, Self, runtime_checkable
+
+import numpy as np
+from msgspec import Meta
+from numpy.typing import NDArray
+
+from boxwood.data.dataset import Dataset
+from boxwood.io.images import Rgb
+from boxwood.models.backends import DetectorBackend
+from boxwood.models.letterbox import Letterbox
+from boxwood.structures import boxes as geometry
+from boxwood.structures.detections import Boxes, Detections
+from boxwood.structures.nms import batched_nms
+from boxwood.structures.tiling import ANY_SIZE
+
+# From raw detections to those that pass their thresholds, with calibrated scores.
+Confident = Callable[[Detections], Detections]
+Window = tuple[int, int, int, int]  # x0, y0, x1, y1 of a tile in the image
+
+_TOLERANCE = 0.45  # octaves by which objects may be too small; training rescales about as much
+_MOST_PROBES = 4
+# At a wrong scale a network gives many weak false positives, so only these probabilities count.
+_LIKELY, _CERTAIN = 0.7, 0.9
+_SAME_OBJECT = 0.7  # the share of a box that lies inside another
+_EDGE = 4  # pixels of the input: a box this near to a seam is cut by it
+_MOST_OVERLAP = 0.6  # of a tile's side
+
+_Positive = Annotated[float, Meta(ge=1e-4, le=1e5)]
+
+
+@dataclass(frozen=True, slots=True)
+class TrainedScale:
+    """How large a network saw its training images and their objects."""
+
+    scale: _Positive  # of the larger training images
+    sizes: tuple[_Positive, ...]  # each class's median longer side, in the input's pixels
+    largest: _Positive  # the longer side of a large object, in the input's pixels
+
+    @classmethod
+    def of(cls, data: Dataset, frame: Letterbox) -> Self:
+        scales = [frame.scale_for(sample.width, sample.height) for sample in data]
+        truths = [sample.truth[sample.truth.is_object] for sample in data]
+        labels = np.concatenate([truth.labels for truth in truths])
+        sides = np.concatenate([geometry.longer_sides(truth.boxes) for truth in truths])
+        sides = np.maximum(sides * np.repeat(scales, [len(truth) for truth in truths]), 1)
+        by_class = [sides[labels == label] for label in range(len(data.classes))]
+        sizes = tuple(float(np.median(own if len(own) else sides)) for own in by_class)
+        return cls(
+            float(np.quantile(scales, 0.1)), sizes, max(float(np.quantile(sides, 0.98)), *sizes)
+        )
+
+    def check(self, classes: int) -> None:
+        if len(self.sizes) != classes:
+            raise ValueError("each class must have one trained size")
+
+    def suited_to(self, found: Detections) -> float:
+        """The scale at which these objects would have their trained size."""
+        sides = np.maximum(geometry.longer_sides(found.boxes), 1)
+        return float(np.median(np.take(self.sizes, found.labels) / sides))
+
+
+@runtime_checkable
+class FixedInput(DetectorBackend, Protocol):
+    """A backend that letterboxes every image into one input size."""
+
+    @property
+    def frame(self) -> Letterbox: ...
+
+    @property
+    def trained_scale(self) -> TrainedScale | None:
+        """None where its model file does not say."""
+
+
+def find_at_best_scale(backend: FixedInput, rgb: Rgb, confident: Confident) -> Detections:
+    """Raw detections from the whole image or, where its objects are too small for that, tiles."""
+    whole, trained = backend.predict(rgb, ANY_SIZE), backend.trained_scale
+    if trained is None:
+        return whole
+    whole_scale = backend.frame.scale_for(rgb.shape[1], rgb.shape[0])
+    finer_levels = math.ceil(math.log2(trained.scale / whole_scale) - _TOLERANCE)
+    if finer_levels <= 0:
+        return whole
+    scales = [trained.scale / 2**level for level in range(finer_levels)]
+    search = _Search(backend, trained, rgb, confident)
+
+    seen, likely = search.above(_CERTAIN, whole), search.above(_LIKELY, whole)
+    fit = len(likely) and math.log2(trained.suited_to(likely) / whole_scale) < _TOLERANCE
+    if fit and len(seen) > 1:
+        return whole
+    missed = search.probe(scales, likely, 1 if fit else _MOST_PROBES)
+    if not len(missed):
+        return whole
+
+    def nearest_scale(found: Detections) -> float:
+        wanted = trained.suited_to(found)
+        return min([*scales, whole_scale], key=lambda scale: abs(math.log(scale / wanted)))
+
+    # A probe holds few objects, so the scale is estimated again from all that the tiles hold.
+    scale = max(nearest_scale(Detections.join([seen, missed])), scales[-1])
+    tiled = search.in_tiles(scale, whole)
+    if len(seen := search.above(_CERTAIN, tiled)) and (better := nearest_scale(seen)) != scale:
+        return whole if better == whole_scale else search.in_tiles(better, whole)
+    return tiled
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Search:
+    backend: FixedInput
+    trained: TrainedScale
+    rgb: Rgb
+    confident: Confident
+
+    def above(self, probability: float, raw: Detections) -> Detections:
+        found = self.confident(raw)
+        return found[found.scores >= probability]
+
+    def probe(self, scales: list[float], seen: Detections, count: int) -> Detections:
+        """Certain objects that are no part of those `seen`, from one of up to `count` tiles."""
+        for window in itertools.islice(self._probe_windows(scales), count):
+            found = self.above(_CERTAIN, self._find_in(window))
+            is_seen = geometry.ioa(found.boxes, seen.boxes).max(axis=1, initial=0) > _SAME_OBJECT
+            if not is_seen.all():
+                return found[np.flatnonzero(~is_seen)]
+        return seen[:0]
+
+    def in_tiles(self, scale: float, whole: Detections) -> Detections:
+        """Raw detections of the tiles, and those of the `whole` image too large for one."""
+        overlap = self._overlap(scale)
+        too_large = geometry.longer_sides(whole.boxes) > 2 * self.trained.largest / scale
+        complete, cut = [whole[too_large]], []
+        for window in self._windows(scale, overlap):
+            found = self._find_in(window)
+            gaps = self._gaps_to_seams(found.boxes, window)
+            # A box inside the overlap, and nearer to this tile's edge, is the next tile's to find.
+            depths = gaps + np.tile(geometry.sizes(found.boxes), 2) / 2
+            is_own = (depths / np.tile(overlap, 2)).min(axis=1) >= 0.4
+            is_cut = gaps.min(axis=1) < _EDGE / scale
+            complete.append(found[is_own & ~is_cut])
+            cut.append(found[is_own & is_cut])
+        kept, parts = Detections.join(complete), Detections.join(cut)
+        objects = self.confident(kept)
+        inside = geometry.ioa(parts.boxes, objects.boxes) > _SAME_OBJECT
+        is_repeat = (inside & (parts.labels[:, None] == objects.labels)).any(axis=1)
+        settings = self.backend.settings
+        return batched_nms(
+            Detections.join([kept, parts[~is_repeat]]), settings.overlap, settings.overlap_of
+        )
+
+    def _find_in(self, window: Window) -> Detections:
+        """Raw detections of one tile, in the image's pixels."""
+        x0, y0, x1, y1 = window
+        found = self.backend.predict(self.rgb[y0:y1, x0:x1], ANY_SIZE)
+        return replace(found, boxes=np.add(found.boxes, (x0, y0, x0, y0)))
+
+    def _gaps_to_seams(self, boxes: Boxes, window: Window) -> Boxes:
+        """(N, 4) from each side of a box to the tile's; infinite where the image ends there."""
+        is_seam = np.not_equal(window, (0, 0, self.rgb.shape[1], self.rgb.shape[0]))
+        return np.where(is_seam, (boxes - window) * (1, 1, -1, -1), np.inf)
+
+    def _overlap(self, scale: float) -> NDArray[np.float64]:
+        """(2,) across and down, in the image's pixels: room for a large object."""
+        most = _MOST_OVERLAP * np.array(self.backend.frame.size)
+        return np.asarray(np.minimum(1.25 * self.trained.largest, most) / scale)
+
+    def _windows(self, scale: float, overlap: NDArray[np.float64]) -> list[Window]:
+        """Tiles that fill the network's input at this scale, spread evenly over the image."""
+        image = np.array(self.rgb.shape[1::-1])
+        tile = np.minimum(np.ceil(np.divide(self.backend.frame.size, scale)), image).astype(int)
+        steps = np.ceil((image - tile) / np.maximum(tile - overlap, 1)).astype(int)
+        xs, ys = (
+            np.linspace(0, end, n + 1, dtype=int)
+            for end, n in zip(image - tile, steps, strict=True)
+        )
+        width, height = tile.tolist()
+        return [(x, y, x + width, y + height) for y in ys.tolist() for x in xs.tolist()]
+
+    def _probe_windows(self, scales: list[float]) -> Iterator[Window]:
+        """A tile of each scale in turn, those with the most contrast first."""
+        ranked = [
+            sorted(self._windows(scale, np.zeros(2)), key=self._contrast, reverse=True)
+            for scale in scales
+        ]
+        return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*ranked)))
+
+    def _contrast(self, window: Window) -> float:
+        x0, y0, x1, y1 = window
+        step = max(max(x1 - x0, y1 - y0) // 32, 1)
+        return float(self.rgb[y0:y1:step, x0:x1:step].std(axis=(0, 1)).sum())

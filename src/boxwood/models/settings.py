@@ -1,0 +1,108 @@
+"""Reading and changing settings, which are frozen dataclasses with annotated fields."""
+
+import dataclasses
+import difflib
+import os
+import re
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_type_hints
+
+import msgspec
+from msgspec import Meta
+
+from boxwood.errors import UsageError
+
+Settings = TypeVar("Settings")
+
+Overlap = Annotated[
+    float, Meta(gt=0, le=1, description="A box is dropped above this overlap with a better one.")
+]
+Mirror = Annotated[
+    bool | None,
+    Meta(description="Learn from mirror images. Unset: unless objects all face one way."),
+]
+_Pixels = Annotated[float, Meta(ge=1, le=1e6)]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class DetectorSettings:
+    """What every detector has. `AT_LOAD` names the settings that training does not fix."""
+
+    AT_LOAD: ClassVar[tuple[str, ...]] = ("min_size", "max_size", "tile", "overlap", "overlap_of")
+
+    min_size: Annotated[
+        _Pixels | None, Meta(description="Look for objects from this longer side up, in pixels.")
+    ] = None
+    max_size: Annotated[
+        _Pixels | None, Meta(description="Look for objects up to this longer side, in pixels.")
+    ] = None
+    tile: Annotated[
+        Annotated[int, Meta(ge=0, le=2**20)] | None,
+        Meta(
+            description="Search in tiles of this side, in pixels; 0 never does. Unset: as needed."
+        ),
+    ] = None
+    overlap: Overlap = 0.45
+    overlap_of: Annotated[
+        Literal["smaller", "union"], Meta(description="The area that overlap is a share of.")
+    ] = "union"
+
+    def __post_init__(self) -> None:
+        if self.min_size and self.max_size and self.min_size > self.max_size:
+            raise UsageError(f"min_size={self.min_size:g} is above max_size={self.max_size:g}.")
+        if self.tile and self.tile < 64:
+            raise UsageError(f"tile={self.tile} is too small. Give 64 or more, or 0 for no tiles.")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class ClassifierSettings:
+    AT_LOAD: ClassVar[tuple[str, ...]] = ()
+
+
+def settings_as_dict(settings: Any) -> dict[str, Any]:
+    return {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
+
+
+def describe_settings(settings: Any) -> dict[str, str]:
+    """What each setting means."""
+    hints = get_type_hints(type(settings), include_extras=True)
+    return {name: hints[name].__metadata__[-1].description for name in settings_as_dict(settings)}
+
+
+def apply_changes(
+    settings: Settings, changes: Mapping[str, object], *, allowed: Collection[str] | None = None
+) -> Settings:
+    """`settings` with `changes`, whose values may be text, as they are on a command line.
+
+    Args:
+        allowed: The settings that may still change, where the others are fixed by training.
+    """
+    values = settings_as_dict(settings)
+    names = list(values if allowed is None else allowed)
+    hints = get_type_hints(type(settings), include_extras=True)
+    for name, value in changes.items():
+        if name not in names:
+            close = difflib.get_close_matches(name, names, n=1)
+            cause = "is fixed once a model is trained" if name in values else "is not a setting"
+            remedy = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
+            remedy = remedy if names else "Set it when you train."
+            raise UsageError(f"{name} {cause}. {remedy}")
+        try:
+            values[name] = msgspec.convert(_plain(value), hints[name], strict=False)
+        except msgspec.ValidationError as error:
+            meaning = describe_settings(settings)[name]
+            raise UsageError(
+                f"{name}={value} is not allowed: {error}. {name}: {meaning}"
+            ) from error
+    return type(settings)(**values)
+
+
+def _plain(value: object) -> object:
+    """NumPy's scalars, paths and what people type, as msgspec takes them."""
+    if isinstance(value, str) and re.fullmatch(r"[+-]?(\.\d+|\d+\.)", value):
+        return float(value)
+    if isinstance(value, str) and value.lower() == "none":
+        return None
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.item() if hasattr(value, "item") else value

@@ -1,0 +1,57 @@
+"""Where a model comes from: a file, a built-in name or the Hugging Face hub."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from boxwood.errors import ModelError, UsageError
+
+BUILT_IN = {"people": Path(__file__).parent / "people.boxwood"}
+
+
+@dataclass(frozen=True, slots=True)
+class ModelSource:
+    """The arguments of `load`, with which another machine can open the same model."""
+
+    model: str | os.PathLike[str]
+    changes: Mapping[str, object] = field(default_factory=dict)  # to its settings
+    device: str | None = None
+
+    @property
+    def name(self) -> str:
+        """A name to show and to store, without this machine's folders."""
+        return os.fspath(self.model) if self.repository else Path(self.model).resolve().name
+
+    @property
+    def repository(self) -> str | None:
+        """OWNER/NAME for a model on the hub, and None for any other."""
+        if not (isinstance(self.model, str) and self.model.startswith("hf:")):
+            return None
+        if Path(self.model.removeprefix("hf:"), "config.json").is_file():
+            return None
+        if not re.fullmatch(r"hf:\w[\w.-]*/\w[\w.-]*", self.model):
+            raise UsageError(f"{self.model}: write it as in hf:facebook/detr-resnet-50.")
+        return self.model.removeprefix("hf:")
+
+    @property
+    def path(self) -> Path:
+        """The file or folder of a model that is not on the hub."""
+        if not isinstance(self.model, str):
+            return Path(self.model)
+        return Path(BUILT_IN.get(self.model, self.model.removeprefix("hf:")))
+
+    @property
+    def files(self) -> list[Path]:
+        """The files that no output may replace. A model on the hub has none outside its cache."""
+        if self.repository:
+            return []
+        return sorted(self.path.iterdir()) if self.path.is_dir() else [self.path]
+
+    def check_exists(self) -> None:
+        if not (self.repository or self.path.is_file() or (self.path / "config.json").is_file()):
+            raise ModelError(
+                f"{self.model}: there is no such model file. Give one that `boxwood train` wrote, "
+                f"{', '.join(BUILT_IN)}, hf:OWNER/NAME, or a folder with a pretrained config.json."
+            )

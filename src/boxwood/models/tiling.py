@@ -1,0 +1,54 @@
+"""Running any backend on an image of any size."""
+
+import math
+from dataclasses import replace
+from typing import cast
+
+from boxwood.features.octaves import halve
+from boxwood.io.images import Rgb
+from boxwood.models.backends import DetectorBackend
+from boxwood.models.scale_search import Confident, FixedInput, find_at_best_scale
+from boxwood.structures import boxes as geometry
+from boxwood.structures.detections import Detections
+from boxwood.structures.masks import BoxMask
+from boxwood.structures.nms import batched_nms
+from boxwood.structures.tiling import ANY_SIZE
+
+
+def predict_tiled(
+    backend: DetectorBackend, rgb: Rgb, confident: Confident | None = None
+) -> Detections:
+    """What the backend finds, clipped to the image and held to `min_size` and `max_size`.
+
+    With `confident`, a network also searches an unusually large image at finer scales.
+    """
+    height, width = rgb.shape[:2]
+    if backend.tiling.splits(width, height):
+        found = _in_tiles(backend, rgb)
+    elif confident and backend.settings.tile is None and isinstance(backend, FixedInput):
+        found = find_at_best_scale(backend, rgb, confident)
+    else:
+        found = backend.predict(rgb, ANY_SIZE)
+    if found.masks:  # each has followed its box, and now learns where that ended up
+        rows = zip(cast(tuple[BoxMask, ...], found.masks), found.boxes, strict=True)
+        found = replace(found, masks=tuple(mask.over(box, (width, height)) for mask, box in rows))
+    found = replace(found, boxes=geometry.clip(found.boxes, width, height))
+    wanted = geometry.areas(found.boxes) > 0
+    if smallest := backend.settings.min_size:
+        wanted &= geometry.longer_sides(found.boxes) >= smallest
+    if largest := backend.settings.max_size:
+        wanted &= geometry.longer_sides(found.boxes) <= largest
+    return found if wanted.all() else found[wanted]
+
+
+def _in_tiles(backend: DetectorBackend, rgb: Rgb) -> Detections:
+    settings, parts, halvings = backend.settings, [], 0
+    for tile in backend.tiling.tiles(rgb.shape[1], rgb.shape[0]):
+        if tile.scope.smallest * 2**tile.scope.halvings > (settings.max_size or math.inf):
+            break
+        if tile.scope.halvings > halvings:
+            rgb, halvings = halve(rgb), halvings + 1
+        found = backend.predict(tile.cut(rgb), tile.scope)
+        found = found[tile.owns(found.boxes)]
+        parts.append(replace(found, boxes=tile.to_image(found.boxes)))
+    return batched_nms(Detections.join(parts), settings.overlap, settings.overlap_of)

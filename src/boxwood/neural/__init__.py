@@ -1,1 +1,0 @@
-"""Methods built on PyTorch. Only `settings` can be imported without it."""

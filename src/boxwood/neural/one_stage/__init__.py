@@ -1,1 +1,0 @@
-"""Detectors that predict every box in one pass. A file is a paper."""

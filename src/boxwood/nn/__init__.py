@@ -1,0 +1,1 @@
+"""Shared PyTorch parts and the training loop. Only `settings` imports without PyTorch."""

@@ -1,0 +1,158 @@
+"""What a user may change about the neural methods."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from msgspec import Meta
+
+from boxwood.models.settings import ClassifierSettings, DetectorSettings, Mirror, Overlap
+
+Size = Annotated[
+    Annotated[int, Meta(ge=64, le=2048, multiple_of=32)] | None,
+    Meta(description="The input's longer side, a multiple of 32. Unset: to suit your boxes."),
+]
+Width = Annotated[int, Meta(ge=8, le=1024, description="Channels of the layers on the backbone.")]
+Tower = Annotated[int, Meta(ge=1, le=8, description="Convolutions before each prediction.")]
+Rate = Annotated[float, Meta(gt=0, le=1e6, description="The highest learning rate.")]
+Batch = Annotated[int, Meta(ge=2, le=1024, description="Images a step.")]
+
+
+BackboneName = Annotated[str, Meta(description="A timm model, by name.")]
+Pretrained = Annotated[bool, Meta(description="Start from the backbone's own weights.")]
+Weights = Annotated[str | None, Meta(description="A folder with the backbone's model.safetensors.")]
+BackboneRate = Annotated[float, Meta(ge=0, le=1, description="The backbone's share of that rate.")]
+
+LEAST_PROPOSALS = 100
+_BACKBONE = "mobilenetv3_large_100.ra_in1k"
+
+
+def without_paths(settings: Any) -> Any:
+    """The settings as a model keeps them, with no trace of its maker's folders."""
+    paths = {key: getattr(settings, key, None) for key in ("weights", "start")}
+    return replace(settings, **{key: Path(path).name for key, path in paths.items() if path})
+
+
+@dataclass(frozen=True, slots=True)
+class CnnSettings(ClassifierSettings):
+    backbone: BackboneName = _BACKBONE
+    pretrained: Pretrained = True
+    weights: Weights = None
+    size: Annotated[
+        int, Meta(ge=32, le=1024, multiple_of=32, description="The side of the square input.")
+    ] = 224
+    mirror: Annotated[bool, Meta(description="Fine-tune on mirror images too.")] = False
+    batch: Batch = 8
+    rate: Rate = 1e-3
+    backbone_rate: BackboneRate = 0.1
+
+
+@dataclass(frozen=True, slots=True)
+class NeuralSettings(DetectorSettings):
+    overlap: Overlap = 0.5
+    backbone: BackboneName = _BACKBONE
+    pretrained: Pretrained = True
+    weights: Weights = None
+    start: Annotated[str | None, Meta(description="An earlier model to continue from.")] = None
+    drop_classes: Annotated[
+        bool, Meta(description="With start: drop its classes that the data has no boxes of.")
+    ] = False
+    size: Size = None
+    mirror: Mirror = None
+    batch: Batch = 4
+    rate: Rate = 2e-3
+    backbone_rate: BackboneRate = 0.125
+    frozen: Annotated[
+        Annotated[float, Meta(ge=0, le=1)] | None,
+        Meta(description="The share of training before the backbone learns. Unset: 0.15 to 0.6."),
+    ] = None
+
+
+@dataclass(frozen=True, slots=True)
+class AnchorFreeSettings(NeuralSettings):
+    overlap: Overlap = 0.6
+    width: Width = 48
+    tower: Tower = 2
+
+
+@dataclass(frozen=True, slots=True)
+class RetinaNetSettings(NeuralSettings):
+    width: Width = 64
+    tower: Tower = 2
+
+
+@dataclass(frozen=True, slots=True)
+class SsdSettings(NeuralSettings):
+    overlap: Overlap = 0.45
+    width: Width = 128
+    rate: Rate = 1e-3
+
+
+@dataclass(frozen=True, slots=True)
+class YoloSettings(NeuralSettings):
+    overlap: Overlap = 0.45
+    width: Width = 192
+
+
+@dataclass(frozen=True, slots=True)
+class YoloV1Settings(YoloSettings):
+    grid: Annotated[int, Meta(ge=1, le=32, description="Cells along each side: S.")] = 7
+    boxes: Annotated[int, Meta(ge=1, le=8, description="Boxes that a cell predicts: B.")] = 2
+
+
+Hidden = Annotated[int, Meta(ge=8, le=4096, description="Units in a region's layers.")]
+Proposals = Annotated[int, Meta(ge=1, le=10_000, description="Regions judged in each image.")]
+
+
+@dataclass(frozen=True, slots=True)
+class RcnnSettings(NeuralSettings):
+    AT_LOAD: ClassVar[tuple[str, ...]] = (*NeuralSettings.AT_LOAD, "proposals")
+
+    overlap: Overlap = 0.3
+    rate: Rate = 1e-3
+    proposals: Proposals = 400
+    crop: Annotated[
+        int, Meta(ge=32, le=512, multiple_of=32, description="The side that a region is warped to.")
+    ] = 64
+
+
+@dataclass(frozen=True, slots=True)
+class RegionSettings(NeuralSettings):
+    AT_LOAD: ClassVar[tuple[str, ...]] = (*NeuralSettings.AT_LOAD, "proposals")
+
+    proposals: Annotated[
+        Annotated[int, Meta(ge=1, le=10_000)] | None,
+        Meta(description="Regions judged in each image. Unset: to suit your fullest image."),
+    ] = None
+    width: Width = 64
+
+
+@dataclass(frozen=True, slots=True)
+class FastRcnnSettings(RegionSettings):
+    overlap: Overlap = 0.3
+    batch: Batch = 2
+    proposals: Proposals = 1000
+    hidden: Hidden = 128
+
+
+@dataclass(frozen=True, slots=True)
+class ProposalSettings(RegionSettings):
+    """Of the methods with a proposal network."""
+
+
+@dataclass(frozen=True, slots=True)
+class FasterRcnnSettings(ProposalSettings):
+    hidden: Hidden = 128
+    fpn: Annotated[bool, Meta(description="Use a feature pyramid, and not one level.")] = True
+
+
+@dataclass(frozen=True, slots=True)
+class RfcnSettings(ProposalSettings):
+    overlap: Overlap = 0.4
+    width: Width = 96
+    bins: Annotated[int, Meta(ge=1, le=9, description="Along each side of a region: k.")] = 5
+
+
+@dataclass(frozen=True, slots=True)
+class MaskRcnnSettings(FasterRcnnSettings):
+    tower: Tower = 3

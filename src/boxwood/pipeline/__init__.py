@@ -1,0 +1,1 @@
+"""The streaming pipeline: source, parallel prediction, ordered stages, sinks."""

@@ -1,0 +1,248 @@
+"""The outputs of a pipeline. One that fails is reported, and the others go on."""
+
+import filecmp
+import logging
+import re
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from itertools import count, takewhile
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+
+import numpy as np
+from PIL import Image
+
+from boxwood.errors import OutputError
+from boxwood.io.drawing import CROP, DRAWING, save_crop, save_drawing
+from boxwood.io.files import (
+    OutputKind,
+    atomic_write,
+    numbered_name,
+    reporting_write_errors,
+    unused_name,
+)
+from boxwood.io.images import Rgb
+from boxwood.io.names import class_folder_names
+from boxwood.io.source import ImageSource, SourceImage
+from boxwood.results import UNSURE, ClassificationResult, DetectionResult, Result
+from boxwood.runtime.events import reporting_output_failure
+
+if TYPE_CHECKING:
+    from boxwood.io.video.mp4 import Mp4
+
+log = logging.getLogger(__name__)
+
+Writer = TypeVar("Writer")
+PlannedFiles = list[tuple[Path, OutputKind]]
+
+_CROP_SUFFIX = re.compile(r"(_frame\d+)?_\d+$")
+
+
+class Sink(ABC):
+    """A file or a folder that a run writes. It is opened on first use, and closed by `with`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.run_number = 1  # a live run takes a higher one, so that it replaces no earlier run
+        self._source = ImageSource()
+        self._open_file = ExitStack()
+
+    @property
+    def destination(self) -> Path:
+        """The file or folder to tell the user of."""
+        return self.path
+
+    @abstractmethod
+    def planned_files(self, source: ImageSource) -> PlannedFiles:
+        """The files that it may replace, so that they can be checked before the run."""
+
+    def open(self, source: ImageSource) -> Self:
+        self._source = source
+        return self
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self._finish_file()
+        else:
+            with suppress(OutputError):  # the error came from elsewhere, and goes on as it is
+                self._open_file.__exit__(kind, error, traceback)
+
+    def _finish_file(self) -> None:
+        with reporting_output_failure(self.destination):
+            self._open_file.close()
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Pass an error to the open file's context, which cleans up and names the file."""
+        with reporting_output_failure(self.destination):
+            try:
+                yield
+            except Exception:
+                with self._open_file:
+                    raise
+
+
+class RowSink(Sink, Generic[Result, Writer]):
+    """A file with rows for each result. It needs no pixels, so it stays on this machine."""
+
+    def __init__(
+        self,
+        path: Path,
+        kind: OutputKind,
+        open_writer: Callable[[Path, ImageSource], AbstractContextManager[Writer]],
+        write_rows: Callable[[Writer, Result], None],
+    ) -> None:
+        super().__init__(path)
+        self._kind, self._open_writer, self._write_rows = kind, open_writer, write_rows
+        self._writer: Writer | None = None
+        self.has_failed = False
+
+    @property
+    def destination(self) -> Path:
+        return numbered_name(self.path, self.run_number)
+
+    def planned_files(self, source: ImageSource) -> PlannedFiles:
+        return [(self.destination, self._kind)]
+
+    def write(self, result: Result) -> None:
+        if self.has_failed:
+            return
+        self.has_failed = True  # until the rows are written
+        with self._writing():
+            if self._writer is None:
+                writer = self._open_writer(self.destination, self._source)
+                self._writer = self._open_file.enter_context(writer)
+            self._write_rows(self._writer, result)
+            self.has_failed = False
+
+
+class ImageSink(Sink, Generic[Result]):
+    """A folder of files that are made from each image and its result."""
+
+    def render(self, image: SourceImage, rgb: Rgb, result: Result) -> Any:
+        """The heavy work, on any thread and in any order. `write` is given what it returns."""
+
+    def write(self, image: SourceImage, result: Result, rendered: Any) -> None:
+        """The work that must be done in order, on the pipeline's own thread."""
+
+    def _output_name(self, name: Path) -> Path:
+        return numbered_name(name, self.run_number)
+
+
+class DrawingSink(ImageSink[Result]):
+    """A drawing for each image, and an MP4 for each video."""
+
+    def __init__(self, folder: Path, draw: Callable[[Rgb, Result], Image.Image]) -> None:
+        super().__init__(folder)
+        self._draw = draw
+        self._video_name: Path | None = None
+        self._video: Mp4 | None = None  # None once it has failed
+
+    def planned_files(self, source: ImageSource) -> PlannedFiles:
+        return [(self.path / self._output_name(name), DRAWING) for name in source.output_names]
+
+    def render(self, image: SourceImage, rgb: Rgb, result: Result) -> Rgb | None:
+        drawing = self._draw(rgb, result)
+        if image.frame:
+            return np.asarray(drawing)
+        save_drawing(drawing, self.path / self._output_name(image.output_name))
+        return None
+
+    def write(self, image: SourceImage, result: Result, rendered: Rgb | None) -> None:
+        if image.output_name != self._video_name:
+            self._finish_file()
+            self._video_name, self._video = image.output_name, None
+            if image.frame:
+                self._start_video(image)
+        if self._video and image.frame and rendered is not None:
+            video, self._video = self._video, None
+            with self._writing():
+                video.write(rendered, image.frame.time, image.frame.pixel_aspect)
+                self._video = video
+
+    def _start_video(self, image: SourceImage) -> None:
+        from boxwood.io.video.mp4 import open_mp4  # loads PyAV
+
+        path, source = self.path / self._output_name(image.output_name), self._source
+        with self._writing():
+            video = open_mp4(path, image.frame_rate, source.threads, fragmented=source.is_live)
+            self._video = self._open_file.enter_context(video)
+
+
+class CropSink(ImageSink[DetectionResult]):
+    """Each detection as an image of its own: `CLASS/NAME_1.jpg`, `CLASS/NAME_2.jpg` and so on."""
+
+    def __init__(self, folder: Path, classes: Sequence[str]) -> None:
+        super().__init__(folder)
+        self._folders = [folder / name for name in class_folder_names(classes)]
+
+    def planned_files(self, source: ImageSource) -> PlannedFiles:
+        """The crops cannot be listed before they are found, so these are the files in their way."""
+        stems = {self._output_name(name).with_suffix("") for name in source.output_names}
+        return [
+            (file, CROP)
+            for folder in self._folders
+            for file in folder.rglob("*_*.*")
+            if file.relative_to(folder).with_name(_CROP_SUFFIX.sub("", file.stem) or "_") in stems
+        ]
+
+    def render(self, image: SourceImage, rgb: Rgb, result: DetectionResult) -> None:
+        name = self._output_name(image.output_name)
+        if image.frame:
+            name = name.with_name(f"{name.stem}_frame{image.frame.number:06}.jpg")
+        crops = result.crop(rgb)
+        for label, folder in enumerate(self._folders):
+            paths = (folder / name.with_stem(f"{name.stem}_{number}") for number in count(1))
+            for row in np.flatnonzero(result.labels == label):
+                save_crop(crops[row], next(paths))
+            for stale in takewhile(CROP.matches, paths):  # an earlier run found more
+                with reporting_write_errors(stale):
+                    stale.unlink()
+
+
+class SortSink(ImageSink[ClassificationResult]):
+    """A copy of each image in the folder of its class. Nothing there is ever replaced."""
+
+    def __init__(self, folder: Path, classes: Sequence[str]) -> None:
+        super().__init__(folder)
+        self._folder_names = class_folder_names(classes, reserved=[UNSURE])
+
+    def planned_files(self, source: ImageSource) -> PlannedFiles:
+        folder = self.path.resolve()
+        if any(folder in file.path.resolve().parents for file in source.files):
+            raise OutputError(
+                f"{self.path}: holds images that are being classified. Sort elsewhere."
+            )
+        return []
+
+    def write(self, image: SourceImage, result: ClassificationResult, rendered: None) -> None:
+        assert image.path is not None
+        folder = self.path / (self._folder_names[result.label] if result.is_sure else UNSURE)
+        # The user may have moved it by hand, and an image in two classes would mislead training.
+        for class_folder in self.path.glob("*/"):
+            if (earlier := _path_for_copy(image.path, class_folder)).exists():
+                if class_folder != folder:
+                    log.warning(
+                        "%s: stays, although it is now %s. Sort into an empty folder to start again.",
+                        earlier,
+                        folder.name,
+                    )
+                return
+        with self._writing(), atomic_write(_path_for_copy(image.path, folder)) as temporary:
+            shutil.copy2(image.path, temporary)
+
+
+def _path_for_copy(file: Path, folder: Path) -> Path:
+    """The copy of `file` in `folder` if there is one, or else a free name for it."""
+    return unused_name(folder / file.name, lambda other: filecmp.cmp(file, other, shallow=False))

@@ -1,0 +1,135 @@
+"""Streaming a source through parallel prediction, ordered stages and sinks."""
+
+import logging
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any, Generic, NamedTuple
+
+from boxwood.errors import OutputError, PictureError
+from boxwood.io.files import check_outputs
+from boxwood.io.images import Rgb
+from boxwood.io.source import ImageSource, SourceImage, skip_failures
+from boxwood.pipeline.sinks import ImageSink, PlannedFiles, RowSink, Sink
+from boxwood.results import Result, with_source
+from boxwood.runtime.events import Failure, report_failure, track
+from boxwood.runtime.signals import handling_stop_signals
+from boxwood.runtime.threads import ordered_map, thread_pool
+
+log = logging.getLogger(__name__)
+
+
+class _Prediction(NamedTuple, Generic[Result]):
+    image: SourceImage
+    rgb: Rgb
+    result: Result
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline(Generic[Result]):
+    """The work on each image. A cluster's worker runs the same on its share of the files."""
+
+    name: str  # under which progress is reported
+    predict: Callable[[Rgb], Result]  # runs on several threads at once
+    stages: Sequence[Callable[[Result], Result]] = ()  # each sees the results in order
+    sinks: Sequence[ImageSink[Result]] = ()
+
+    def run(self, source: ImageSource) -> Generator[Result, None, None]:
+        """Yield the results in the order of the source. Only a few images are in memory at once."""
+        with ExitStack() as stack:
+            for sink in self.sinks:
+                stack.enter_context(sink.open(source))
+            pool = stack.enter_context(thread_pool(source.threads))
+            predicted = stack.enter_context(closing(source.map(self._predict, pool)))
+            staged = self._apply_stages(skip_failures(predicted))
+            # Rendering in the pool would hold a live frame's result back until more frames came.
+            threads = source.threads if self.sinks and not source.is_live else 1
+            rendered = stack.enter_context(
+                closing(ordered_map(self._render, staged, threads, pool))
+            )
+            counted = (
+                rendered if source.has_video else track(rendered, self.name, len(source.files))
+            )
+            for prediction, outputs in counted:
+                self._write(prediction, outputs)
+                yield prediction.result
+
+    def _predict(self, rgb: Rgb) -> tuple[Rgb, Result]:
+        return rgb, self.predict(rgb)
+
+    def _apply_stages(
+        self, predicted: Iterable[tuple[SourceImage, tuple[Rgb, Result]]]
+    ) -> Iterator[_Prediction[Result]]:
+        for image, (rgb, result) in predicted:
+            result = with_source(result, image)
+            for stage in self.stages:
+                result = stage(result)
+            yield _Prediction(image, rgb, result)
+
+    def _render(self, prediction: _Prediction[Result]) -> tuple[_Prediction[Result], list[Any]]:
+        """What each sink rendered. A failure is returned, since only the caller's thread emits."""
+        outputs = []
+        for sink in self.sinks:
+            try:
+                outputs.append(sink.render(*prediction))
+            except OutputError as error:
+                outputs.append(Failure(str(sink.destination), error))
+        return prediction, outputs
+
+    def _write(self, prediction: _Prediction[Result], outputs: list[Any]) -> None:
+        for sink, output in zip(self.sinks, outputs, strict=True):
+            if isinstance(output, Failure):
+                report_failure(output)
+            else:
+                sink.write(prediction.image, prediction.result, output)
+
+
+def check_sinks(
+    sinks: Sequence[Sink], source: ImageSource, protected: Iterable[Path], *, force: bool
+) -> None:
+    """Refuse outputs that would destroy a file, and number those of a live run that is restarted.
+
+    Args:
+        protected: Inputs other than the source's files, such as the model's file.
+    """
+
+    def planned() -> PlannedFiles:
+        return [file for sink in sinks for file in sink.planned_files(source)]
+
+    check_outputs(planned(), [*protected, *(file.path for file in source.files)], force=force)
+    if not (source.is_live and any(kind.matches(path) for path, kind in planned())):
+        return
+    for number in count(2):
+        for sink in sinks:
+            sink.run_number = number
+        if not any(path.exists() for path, _ in planned()):
+            log.info("The earlier run's files are kept. This run's names end in -%d.", number)
+            return
+
+
+def write_rows(
+    results: Generator[Result, None, None],
+    sinks: Sequence[RowSink[Result, Any]],
+    source: ImageSource,
+    *,
+    has_other_outputs: bool,
+) -> Generator[Result, None, None]:
+    """Pass the results on while writing them, until the source ends or every output has failed."""
+    with ExitStack() as stack:
+        if source.stream and source.is_live:  # first, so that a signal cannot cut a file's end off
+            stack.enter_context(handling_stop_signals(source.stream.stop))
+            log.info("%s: live. Ctrl-C ends the run and keeps the results.", source.stream.name)
+        for sink in sinks:
+            stack.enter_context(sink.open(source))
+        is_empty = True
+        for result in stack.enter_context(closing(results)):
+            is_empty = False
+            for sink in sinks:
+                sink.write(result)
+            yield result
+            if sinks and not has_other_outputs and all(sink.has_failed for sink in sinks):
+                return
+        if is_empty:
+            raise PictureError("No image or frame was read, so nothing was written.")

@@ -1,1 +1,0 @@
-"""Classifiers on hand-made features."""

@@ -1,0 +1,1 @@
+"""The process and the machine: compiled kernels, threads, devices, downloads and events."""

@@ -1,0 +1,36 @@
+"""The optional parts of Boxwood, and what to say when one is missing."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+from boxwood.errors import MissingExtraError
+
+_MODULES = {
+    "neural": ("torch", "torchvision", "timm", "onnxscript", "onnxruntime"),
+    "sift": ("cv2",),
+    "onnx": ("onnxruntime",),
+    "hub": ("torch", "torchvision", "timm", "transformers"),
+    "cluster": ("ray", "pyarrow", "pandas"),
+}
+
+
+def is_installed(extra: str | None) -> bool:
+    return extra is None or all(map(find_spec, _MODULES[extra]))
+
+
+def require_extra(extra: str | None, job: str) -> None:
+    if not is_installed(extra):
+        raise MissingExtraError(
+            f'{job} needs the [{extra}] extra. Install it with: pip install "boxwood[{extra}]"'
+        )
+
+
+def import_optional(package: str, job: str) -> ModuleType:
+    """Import a package that Boxwood converts to, but does not depend on."""
+    try:
+        return import_module(package)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"{job} needs {package}. Install it with: pip install {package}"
+        ) from error

@@ -1,0 +1,24 @@
+"""The signals that ask a process to end."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+
+def termination_signals() -> list[signal.Signals]:
+    """SIGTERM, and SIGHUP where the system has it and `nohup` has not turned it off."""
+    hangup = getattr(signal, "SIGHUP", None)
+    if hangup is None or signal.getsignal(hangup) == signal.SIG_IGN:
+        return [signal.SIGTERM]
+    return [signal.SIGTERM, hangup]
+
+
+@contextmanager
+def handling_stop_signals(stop: Callable[[], object]) -> Iterator[None]:
+    """Within the block, Ctrl-C, SIGTERM and SIGHUP call `stop` and raise nothing."""
+    is_main = threading.current_thread() is threading.main_thread()
+    with ExitStack() as restore:
+        for number in (signal.SIGINT, *termination_signals()) if is_main else ():
+            restore.callback(signal.signal, number, signal.signal(number, lambda *_: stop()))
+        yield

@@ -1,0 +1,292 @@
+"""Explicit SIMD for Numba kernels.
+
+A value of type `Lanes` is a short vector held in registers. It takes Python's operators, and a
+scalar operand is converted to the lanes' own type, so float32 stays float32. LLVM maps the vectors
+onto whatever the CPU has (SSE, AVX2, AVX-512 or NEON): nothing here names an instruction set.
+
+Loads and stores are unchecked and touch whole vectors, so rows need slack at their end.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import NDArray
+
+LANES = 16  # floats in the vectors of `load`
+WIDE = 32  # values in the vectors of `load_wide`
+
+Vector = Any  # in a kernel's annotations: a value of type `Lanes`, which only Numba can see
+
+_FLOAT_FLAGS = ("nsz", "arcp", "contract")
+_BYTE, _SHORT, _INT32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
+
+
+class Lanes(types.Type):  # type: ignore[misc]
+    """`count` values of one scalar type; booleans make a mask."""
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
+    picks = ir.Constant(ir.VectorType(_INT32, len(order)), order)
+    return builder.shuffle_vector(vector, vector, picks)
+
+
+def _spread(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
+    """`value` as `lanes`: a scalar is copied to every lane."""
+    if isinstance(given, Lanes):
+        return value
+    scalar = context.cast(builder, value, given, lanes.dtype)
+    blank = ir.Constant(context.get_value_type(lanes), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(blank, scalar, _INT32(0)), [0] * lanes.count)
+
+
+def _call(builder: Any, name: str, vector: Any) -> Any:
+    signature = ir.FunctionType(vector.type, [vector.type])
+    full_name = f"llvm.{name}.v{vector.type.count}f32"
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, signature, full_name), [vector]
+    )
+
+
+def _operator(function: Any, emit: Callable[..., Any], *, gives_mask: bool = False) -> None:
+    """Let `function` take two vectors, or a vector and a scalar."""
+
+    def typer(left: Any, right: Any) -> Any:
+        vectors = {side for side in (left, right) if isinstance(side, Lanes)}
+        if len(vectors) != 1:
+            return None
+        lanes = vectors.pop()
+        return Lanes(types.boolean, lanes.count) if gives_mask else lanes
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        lanes = next(given for given in signature.args if isinstance(given, Lanes))
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(_spread(context, builder, *pair, lanes) for pair in pairs))
+
+    type_callable(function)(lambda context: typer)
+    for operands in (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes):
+        lower_builtin(function, *operands)(lower)
+
+
+def _compare(symbol: str) -> Callable[..., Any]:
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        if left.type.element == _BYTE:
+            return builder.icmp_unsigned(symbol, left, right)
+        if left.type.element == _SHORT:
+            return builder.icmp_signed(symbol, left, right)
+        return builder.fcmp_ordered(symbol, left, right)
+
+    return emit
+
+
+def _choose(symbol: str) -> Callable[..., Any]:
+    return lambda builder, a, b: builder.select(_compare(symbol)(builder, a, b), a, b)
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, left: Any, right: Any) -> Any:
+        if isinstance(left.type.element, ir.IntType):
+            return getattr(builder, name)(left, right)
+        return getattr(builder, f"f{name}")(left, right, flags=_FLOAT_FLAGS)
+
+    return emit
+
+
+_operator(operator.add, _arithmetic("add"))
+_operator(operator.iadd, _arithmetic("add"))
+_operator(operator.sub, _arithmetic("sub"))
+_operator(operator.mul, _arithmetic("mul"))
+_operator(operator.truediv, _arithmetic("div"))
+_operator(operator.iand, lambda builder, a, b: builder.and_(a, b))
+_operator(operator.lt, _compare("<"), gives_mask=True)
+_operator(operator.gt, _compare(">"), gives_mask=True)
+_operator(min, _choose("<"))
+_operator(max, _choose(">"))
+
+
+def _elementwise(name: str) -> Any:
+    def function(typing: Any, lanes: Any) -> Any:
+        return lanes(lanes), lambda context, builder, _, values: _call(builder, name, values[0])
+
+    return intrinsic(function)
+
+
+absolute = _elementwise("fabs")
+floor = _elementwise("floor")
+sqrt = _elementwise("sqrt")
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    """Lane by lane, `chosen` under the mask and `other` elsewhere. Scalars become float32."""
+    lanes = chosen if isinstance(chosen, Lanes) else Lanes(types.float32, mask.count)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pairs = zip(values[1:], signature.args[1:], strict=True)
+        return builder.select(values[0], *(_spread(context, builder, *p, lanes) for p in pairs))
+
+    return lanes(mask, chosen, other), lower
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def bits(typing: Any, mask: Any) -> Any:
+    """A mask as an integer, with lane 0 in the lowest bit."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.count)), ir.IntType(64))
+
+    return types.int64(mask), lower
+
+
+def _pointer(context: Any, builder: Any, signature: Any, values: Any, count: int) -> Any:
+    """The address of `array[index]` as that of `count` values; `index` is one int or a tuple."""
+    array_type, index_type = signature.args[:2]
+    if isinstance(index_type, types.BaseTuple):
+        given = list(zip(cgutils.unpack_tuple(builder, values[1]), index_type, strict=True))
+    else:
+        given = [(values[1], index_type)]
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in given]
+    array = context.make_array(array_type)(context, builder, values[0])
+    first = cgutils.get_item_pointer(context, builder, array_type, array, index)
+    vector = ir.VectorType(context.get_data_type(array_type.dtype), count)
+    return builder.bitcast(first, vector.as_pointer())
+
+
+def _as_float(builder: Any, vector: Any) -> Any:
+    if isinstance(vector.type.element, ir.IntType):
+        return builder.uitofp(vector, ir.VectorType(ir.FloatType(), vector.type.count))
+    return vector
+
+
+def _loader(count: int, *, as_float: bool) -> Any:
+    def function(typing: Any, array: Any, index: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            vector = builder.load(_pointer(context, builder, signature, values, count), align=1)
+            return _as_float(builder, vector) if as_float else vector
+
+        return Lanes(types.float32 if as_float else array.dtype, count)(array, index), lower
+
+    return intrinsic(function)
+
+
+def _unzipper(ways: int) -> Any:
+    def function(typing: Any, array: Any, index: Any) -> Any:
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            count = ways * LANES
+            zipped = builder.load(_pointer(context, builder, signature, values, count), align=1)
+            parts = [_shuffle(builder, zipped, list(range(k, count, ways))) for k in range(ways)]
+            unzipped = [_as_float(builder, part) for part in parts]
+            return context.make_tuple(builder, signature.return_type, unzipped)
+
+        return types.UniTuple(Lanes(types.float32, LANES), ways)(array, index), lower
+
+    return intrinsic(function)
+
+
+def _repeater(dtype: Any) -> Any:
+    def function(typing: Any, array: Any, index: Any) -> Any:
+        lanes, words = Lanes(dtype, WIDE), WIDE * dtype.bitwidth // 32
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            word = builder.load(_pointer(context, builder, signature, values, 1), align=4)
+            repeated = _shuffle(builder, word, [0] * words)
+            return builder.bitcast(repeated, context.get_value_type(lanes))
+
+        return lanes(array, index), lower
+
+    return intrinsic(function)
+
+
+def _converter(dtype: Any, instruction: str) -> Any:
+    def function(typing: Any, given: Any) -> Any:
+        lanes = Lanes(dtype, given.count)
+
+        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            return getattr(builder, instruction)(values[0], context.get_value_type(lanes))
+
+        return lanes(given), lower
+
+    return intrinsic(function)
+
+
+def _zeros(count: int, dtype: Any = types.float32) -> Any:
+    def function(typing: Any) -> Any:
+        lanes = Lanes(dtype, count)
+        return lanes(), lambda context, *_: ir.Constant(context.get_value_type(lanes), None)
+
+    return intrinsic(function)
+
+
+# Each load takes a C-contiguous uint8 or float32 array and the index of the first value.
+load = _loader(LANES, as_float=True)
+load_wide = _loader(WIDE, as_float=True)
+load_bytes = _loader(WIDE, as_float=False)
+load_pairs = _unzipper(2)  # the values at even places, and those at odd ones
+load_triples = _unzipper(3)  # such as R, G and B from interleaved pixels
+zeros = _zeros(LANES)
+zeros_wide = _zeros(WIDE)
+zero_shorts = _zeros(WIDE, types.int16)
+
+# These fill a vector from one uint32 that holds the value four times, or twice. Spreading a whole
+# word is a plain load, while spreading a byte or a short takes a shuffle as well.
+repeat_byte = _repeater(types.uint8)
+repeat_short = _repeater(types.int16)
+
+signed_shorts = _converter(types.int16, "sext")  # from bytes, read as signed
+floats = _converter(types.float32, "sitofp")  # from shorts
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Write float lanes from `array[index]` on. Bytes are rounded and held to 0..255."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = values[2]
+        if array.dtype == types.uint8:
+            half, low, high = (ir.Constant(vector.type, [x] * lanes.count) for x in (0.5, 0, 255))
+            vector = _choose(">")(builder, builder.fadd(vector, half, flags=_FLOAT_FLAGS), low)
+            vector = _choose("<")(builder, vector, high)
+            whole = builder.fptosi(vector, ir.VectorType(_INT32, lanes.count))
+            vector = builder.trunc(whole, ir.VectorType(_BYTE, lanes.count))
+        builder.store(vector, _pointer(context, builder, signature, values, lanes.count), align=1)
+
+    return types.none(array, index, lanes), lower
+
+
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+CACHE_LINE = 64  # bytes
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: type[Scalar]) -> NDArray[Scalar]:
+    """An array that starts on a cache line: a load across two lines costs twice as much."""
+    return _aligned(np.empty, shape, dtype)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type[Scalar]) -> NDArray[Scalar]:
+    return _aligned(np.zeros, shape, dtype)
+
+
+def _aligned(
+    allocate: Callable[..., NDArray[np.uint8]], shape: tuple[int, ...], dtype: type[Scalar]
+) -> NDArray[Scalar]:
+    block = allocate(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    start = -block.__array_interface__["data"][0] % CACHE_LINE
+    return np.ndarray(shape, dtype, block, start)

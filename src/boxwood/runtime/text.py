@@ -1,0 +1,22 @@
+"""Wording that messages share."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+
+def plural(count: int, noun: str) -> str:
+    """A count with a regular noun that agrees with it: "1 image", "2 images", "3 boxes"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {noun}es" if noun.endswith(("s", "x", "ch")) else f"{count} {noun}s"
+
+
+def abbreviate(names: Iterable[object], limit: int = 5) -> str:
+    """The first few names, separated by commas."""
+    first = [str(name) for name in islice(names, limit + 1)]
+    return ", ".join(first[:limit]) + (", ..." if len(first) > limit else "")
+
+
+def list_counts(counts: Iterable[tuple[str, int]]) -> str:
+    """Counts by class, without the zeros: "person (2), car (1)". Class names have no plural."""
+    return ", ".join(f"{name} ({count})" for name, count in counts if count)

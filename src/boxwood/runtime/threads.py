@@ -1,0 +1,89 @@
+"""Spreading work over cores."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar, cast
+
+from boxwood.errors import UsageError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_here = threading.local()
+
+
+def thread_count(threads: int | None) -> int:
+    """`threads`, or for None as many as this process has cores."""
+    if threads is not None:
+        if threads < 1:
+            raise UsageError(f"threads must be 1 or more, and {threads} is not.")
+        return threads
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def thread_pool(threads: int) -> ThreadPoolExecutor:
+    """A pool whose threads are given one core each by `threads_for_call`."""
+    return ThreadPoolExecutor(threads, initializer=setattr, initargs=(_here, "is_pooled", True))
+
+
+def threads_for_call(threads: int) -> int:
+    """How many of `threads` cores one call may use: in a pool, the others are taken."""
+    return 1 if getattr(_here, "is_pooled", False) else threads
+
+
+def ordered_map(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int,
+    pool: Executor | None = None,
+) -> Generator[Result, None, None]:
+    """Like `map`, on several threads. Only a few items are in flight, so memory stays flat.
+
+    Args:
+        pool: Threads to share with another map. By default it starts its own.
+    """
+    if threads == 1:
+        yield from map(function, items)
+        return
+    pending: deque[Future[Result]] = deque()
+    with nullcontext(pool) if pool else thread_pool(threads) as executor:
+        try:
+            for item in items:
+                pending.append(executor.submit(function, item))
+                if len(pending) > 2 * threads:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
+
+
+def live_map(
+    function: Callable[[Item], Result], frames: Iterable[Item], threads: int, period: float
+) -> Generator[Result, None, None]:
+    """An ordered map in which no frame queues: one is taken only when a thread is free for it.
+
+    A second thread is used only if a result takes longer than the `period` between frames.
+    """
+    pending: deque[Future[Result]] = deque()
+    with thread_pool(threads) as pool:
+        for frame in frames:
+            pending.append(pool.submit(function, frame))
+            wait([pending[0]], timeout=period)
+            while pending and (pending[0].done() or len(pending) == threads):
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def limit_blas_threads(threads: int) -> AbstractContextManager[object]:
+    """Hold the thread pools of NumPy's and SciPy's libraries to `threads` within a block."""
+    from threadpoolctl import threadpool_limits
+
+    return cast(AbstractContextManager[object], threadpool_limits(threads, "blas"))

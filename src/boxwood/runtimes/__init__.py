@@ -1,1 +1,0 @@
-"""Running models that are not Boxwood's own files."""

@@ -1,1 +1,0 @@
-"""Sliding-window detectors on a pyramid of channels."""

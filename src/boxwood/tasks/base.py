@@ -1,0 +1,130 @@
+"""What every task provides: splitting, training, evaluating, and how its scores are shown."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.catalog import Method
+from boxwood.data.dataset import Dataset
+from boxwood.io.images import Rgb
+from boxwood.metrics import Scores
+from boxwood.metrics.classification import ClassificationScores
+from boxwood.models.backends import Backend
+from boxwood.models.context import TrainContext
+from boxwood.models.model import Model
+from boxwood.structures.detections import Detections
+from boxwood.tasks.splits import SplitRequest, Splits
+
+if TYPE_CHECKING:
+    from boxwood.backends.onnx import OnnxExport
+
+# Another tool's results: a file or, for detection, the detections of each image by its path.
+Predictions = str | os.PathLike[str] | Mapping[str, Detections] | Mapping[Path, Detections]
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreTable:
+    """Scores as text, for a front end to lay out."""
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    notes: Sequence[str]
+
+
+class Evaluation(ABC):
+    """Labelled images and the predictions for them, with the same class list on both sides."""
+
+    data: Dataset
+    notes: tuple[str, ...]  # what a reader of the scores must know
+
+    @abstractmethod
+    def scores(
+        self, protocol: str = "coco", iou: float | None = None
+    ) -> Scores | ClassificationScores:
+        """The task's metrics. `protocol` and `iou` apply where boxes are matched."""
+
+    @abstractmethod
+    def bootstrap(self, weights: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
+        """Each of the task's `metrics` under every resampling of the images in `weights`."""
+
+    @abstractmethod
+    def write_report(
+        self, path: Path, subject: str, source: str, model: Model | None, scores: Any
+    ) -> None:
+        """Write an HTML page on `scores`, the result of this evaluation's own `scores`.
+
+        Args:
+            subject: The name of the model or the file of predictions.
+            source: Which images were scored, in words.
+        """
+
+
+class Task(ABC):
+    """Everything that differs between kinds of models, other than the methods themselves."""
+
+    model_type: ClassVar[type[Model]]
+    model_noun: ClassVar[str]  # such as "detector"
+    command: ClassVar[str]  # the command that runs such a model
+    label_noun: ClassVar[str]  # what its data is labelled with, such as "boxes"
+    wrong_data_remedy: ClassVar[str]  # for a user who gave it another task's data
+    default_methods: ClassVar[tuple[str, ...]]  # "auto" takes the first that is installed
+    compared_methods: ClassVar[tuple[str, ...]]  # the default of `compare`
+    metrics: ClassVar[
+        Mapping[str, str]
+    ]  # those that can rank models, with titles; the default first
+    folders_are_classes: ClassVar[bool] = False  # so no output may be put among them
+
+    @abstractmethod
+    def split(self, request: SplitRequest, context: TrainContext) -> Splits:
+        """Choose the images to train and to validate on."""
+
+    @abstractmethod
+    def train(self, splits: Splits, method: Method, settings: Any, context: TrainContext) -> Model:
+        """Train a model, calibrate it, and record its validation scores in its card."""
+
+    @abstractmethod
+    def chance_level_score(self, model: Model) -> str | None:
+        """The model's validation score in words if it is no better than chance, else None."""
+
+    @abstractmethod
+    def evaluate_model(self, model: Model, data: Dataset) -> Evaluation:
+        """Run a model on the images that can be read."""
+
+    @abstractmethod
+    def evaluate_predictions(self, predictions: Predictions, data: Dataset) -> Evaluation:
+        """Match another tool's predictions to the images."""
+
+    @abstractmethod
+    def evaluate_covered_splits(
+        self, file: Path, splits: Mapping[str, Dataset]
+    ) -> Mapping[str, Evaluation]:
+        """Evaluate a file of predictions on each split that it has any predictions for."""
+
+    @abstractmethod
+    def describe_labels(self, data: Dataset) -> str:
+        """How many labels a data set has, in a few words."""
+
+    @abstractmethod
+    def score_table(
+        self, scores: Mapping[str, Any], images: str, thresholds: Mapping[str, float] | None
+    ) -> ScoreTable:
+        """Lay out the `as_dict()` of its scores. `images` says how many were scored, and which."""
+
+    @abstractmethod
+    def onnx_backend(self, export: "OnnxExport", changes: Mapping[str, object]) -> Backend:
+        """The backend that runs an exported model of this task."""
+
+    @abstractmethod
+    def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:
+        """How many results two models give for an image, and how many of those they share."""
+
+
+def format_score(score: float | None) -> str:
+    return "-" if score is None else f"{score:.3f}"

@@ -1,0 +1,272 @@
+"""The classification task: from images with one class each to a calibrated classifier."""
+
+import logging
+import time
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.catalog import Method
+from boxwood.data.dataset import Dataset
+from boxwood.data.formats.class_results import read_class_results
+from boxwood.data.groups import group_related
+from boxwood.data.splits import stratified_folds
+from boxwood.errors import DataError, UsageError
+from boxwood.io.images import Rgb
+from boxwood.metrics.classification import ClassificationScores
+from boxwood.models.backends import Backend
+from boxwood.models.card import ModelCard, training_facts
+from boxwood.models.classifier import Classifier
+from boxwood.models.context import TrainContext
+from boxwood.models.model import Model
+from boxwood.runtime.text import abbreviate, plural
+from boxwood.runtime.threads import limit_blas_threads
+from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
+from boxwood.tasks.class_mapping import map_classes, predict_dataset
+from boxwood.tasks.splits import (
+    SplitRequest,
+    Splits,
+    named_splits,
+    read_training_images,
+    split_with_validation,
+)
+
+if TYPE_CHECKING:
+    from boxwood.backends.onnx import OnnxExport
+
+log = logging.getLogger(__name__)
+
+_TRAINING_SHARE = 0.95  # of the time; the rest is for calibration
+_THREE_FOLDS_FROM = 2000  # images; with that many, three folds say as much as five
+_TOLERATED_OVERRUN = 5.0  # seconds
+_CROSS_VALIDATED = (
+    "These are cross-validated scores on the training images. Those images also chose the settings "
+    "and the calibration, so expect a little less on new ones, above all in a rare class."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassificationEvaluation(Evaluation):
+    """Labelled images and the class that was predicted for each."""
+
+    data: Dataset
+    predicted: NDArray[np.int64]  # (N,) labels
+    probabilities: NDArray[np.float64]  # (N,) of the predicted classes
+    notes: tuple[str, ...] = ()
+
+    def scores(self, protocol: str = "coco", iou: float | None = None) -> ClassificationScores:
+        scores = ClassificationScores.of(_labels(self.data), self.predicted, self.data.classes)
+        return replace(scores, notes=(*self.data.caveats, *self.notes))
+
+    def bootstrap(self, weights: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
+        from boxwood.metrics.paired import resampled_accuracies
+
+        return resampled_accuracies(_labels(self.data), self.predicted, weights)
+
+    def write_report(
+        self, path: Path, subject: str, source: str, model: Model | None, scores: Any
+    ) -> None:
+        from boxwood.report.classification import write_classification_page  # loads Matplotlib
+
+        title, curve = (
+            f"{subject} on {source}",
+            model.card.training.get("curve", ()) if model else (),
+        )
+        write_classification_page(
+            path, title, self.data, self.predicted, self.probabilities, scores, curve
+        )
+
+
+class ClassificationTask(Task):
+    """Give each whole image one class."""
+
+    model_type = Classifier
+    model_noun = "classifier"
+    command = "classify"
+    label_noun = "one class for each image"
+    wrong_data_remedy = "Use a detector or, if the folders are the classes, --format folders."
+    default_methods = "cnn", "bow"
+    compared_methods = "knn", "svm", "mlp", "bow", "gmm", "cnn"
+    metrics: ClassVar[Mapping[str, str]] = {
+        "balanced_accuracy": "balanced accuracy",
+        "accuracy": "accuracy",
+    }
+    folders_are_classes = True
+
+    def split(self, request: SplitRequest, context: TrainContext) -> Splits:
+        """No image is held out unless that is asked for, since training cross-validates."""
+        if request.negatives is not None:
+            raise UsageError("--negatives is for detectors. Give a classifier those as a class.")
+        train, val = named_splits(request)
+        notes: tuple[str, ...] = ()
+        if request.needs_val:
+            splits = split_with_validation(request, train, val, context)
+            train, val = _keep_classes_trainable(splits, was_held_out=val is None)
+            notes = splits.notes
+        train, hashes, white = read_training_images(train, context.threads)
+        train = _drop_absent_classes(train)
+        if val:
+            map_classes(train.classes, val)  # so that a mismatch stops it now, and not at the end
+        return Splits(train, val or train.subset(()), hashes, white, notes)
+
+    def train(
+        self, splits: Splits, method: Method, settings: Any, context: TrainContext
+    ) -> Classifier:
+        from boxwood.learning.selection import calibrate_classes
+        from boxwood.models.classifier_data import ClassifierData
+
+        started, train = time.monotonic(), splits.train
+        labels, groups = _labels(train), group_related(train, splits.train_hashes)
+        fold_count = 5 if len(train) < _THREE_FOLDS_FROM else 3
+        folds = stratified_folds(labels, groups, fold_count, context.seed)
+        log.info("Training on %d images of %d classes.", len(train), len(train.classes))
+        training = replace(context, deadline=context.deadline.share(_TRAINING_SHARE))
+        with limit_blas_threads(1):
+            data = ClassifierData(train, labels, folds, len(splits.val))
+            backend, logits, history, note = method.module.train(data, settings, training)
+            has_logits = ~np.isnan(logits[:, 0])  # from a fit that did not see the image
+            calibrations = calibrate_classes(logits[has_logits], labels[has_logits])
+            card = ModelCard(method.name, train.classes, calibrations, "classify", splits.white)
+            model = Classifier(backend, card, context.threads, splits.train_hashes)
+            if splits.val:
+                evaluation = self.evaluate_model(model, splits.val)
+            else:
+                notes = [_CROSS_VALIDATED, note] if note else [_CROSS_VALIDATED]
+                if len(set(zip(groups, folds, strict=True))) > len(set(groups)):
+                    notes.append(
+                        "Most images of a class are near-duplicates, so it scores too high."
+                    )
+                probabilities = model.apply_calibration(logits[has_logits])
+                evaluation = ClassificationEvaluation(
+                    train.subset(compress(train, has_logits)),
+                    probabilities.argmax(axis=1),
+                    probabilities.max(axis=1),
+                    tuple(notes),
+                )
+        scores = evaluation.scores()
+        scores = replace(scores, notes=tuple(filter(None, [history.cut_short, *scores.notes])))
+        if -context.deadline.left > _TOLERATED_OVERRUN:
+            log.warning(
+                "This took %.0f s more than --minutes gave, which was too little to read every "
+                "image and learn from two of each class.",
+                -context.deadline.left,
+            )
+        facts = training_facts(train, context, history, started)
+        return replace(model, card=replace(card, training=facts, validation=scores.as_dict()))
+
+    def chance_level_score(self, model: Model) -> str | None:
+        accuracy = model.card.validation["balanced_accuracy"]
+        return (
+            f"balanced accuracy is {accuracy:.3f}" if accuracy <= 1 / len(model.classes) else None
+        )
+
+    def evaluate_model(self, model: Model, data: Dataset) -> ClassificationEvaluation:
+        assert isinstance(model, Classifier)
+        readable, results, notes = predict_dataset(model, data, model.classify, "Classifying")
+        predicted = np.array([result.label for result in results])
+        probabilities = np.array([result.probability for result in results])
+        return ClassificationEvaluation(readable, predicted, probabilities, notes)
+
+    def evaluate_predictions(
+        self, predictions: Predictions, data: Dataset
+    ) -> ClassificationEvaluation:
+        if isinstance(predictions, Mapping):
+            raise DataError(
+                f"{data.root}: is labelled with {self.label_noun}, and detections need boxes to be "
+                "scored against. Give a CSV file with file_name and class."
+            )
+        by_name = read_class_results(Path(predictions), data)
+        if missing := [sample.name for sample in data if sample.name not in by_name]:
+            raise DataError(
+                f"{predictions}: has no row for {len(missing)} of the {plural(len(data), 'image')}, "
+                f"such as {missing[0]}. Classify them all, or name the others with --split."
+            )
+        given, probabilities = zip(*(by_name[sample.name] for sample in data), strict=True)
+        spellings = {_normalise(name): name for name in data.classes}
+        names = [n if n in data.classes else spellings.get(_normalise(n), n) for n in given]
+        notes = []
+        if unknown := [name for name in dict.fromkeys(names) if name not in data.classes]:
+            notes.append(f"Counted as wrong, since no image is labelled so: {abbreviate(unknown)}.")
+        data = data.with_classes([*data.classes, *unknown])
+        predicted = np.array([data.classes.index(name) for name in names])
+        return ClassificationEvaluation(data, predicted, np.array(probabilities), tuple(notes))
+
+    def evaluate_covered_splits(
+        self, file: Path, splits: Mapping[str, Dataset]
+    ) -> dict[str, ClassificationEvaluation]:
+        samples = [sample for split in splits.values() for sample in split]
+        by_name = read_class_results(file, next(iter(splits.values())).subset(samples))
+        covered = [name for name, split in splits.items() if any(s.name in by_name for s in split)]
+        return {name: self.evaluate_predictions(file, splits[name]) for name in covered or splits}
+
+    def describe_labels(self, data: Dataset) -> str:
+        return plural(len(data.classes), "class")
+
+    def score_table(
+        self, scores: Mapping[str, Any], images: str, thresholds: Mapping[str, float] | None
+    ) -> ScoreTable:
+        title = (
+            f"Balanced accuracy {scores['balanced_accuracy']:.3f} and accuracy "
+            f"{scores['accuracy']:.3f} on {images}"
+        )
+        header = ["class", "images", "right", "recall", "false positives", "false negatives"]
+        rows = []
+        for name, row in scores["classes"].items():
+            errors = row["false_positives"], row["false_negatives"]
+            rows.append([name, row["images"], row["right"], format_score(row["recall"]), *errors])
+        return ScoreTable(title, header, rows, scores["notes"])
+
+    def onnx_backend(self, export: "OnnxExport", changes: Mapping[str, object]) -> Backend:
+        return export.classifier_backend(changes)
+
+    def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:
+        assert isinstance(original, Classifier)
+        assert isinstance(exported, Classifier)
+        first, second = original.classify(rgb).probabilities, exported.classify(rgb).probabilities
+        return len(first), int(np.isclose(first, second, rtol=0.02, atol=1e-6).sum())
+
+
+def _labels(data: Dataset) -> NDArray[np.int64]:
+    return np.array([sample.label for sample in data], np.int64)
+
+
+def _normalise(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
+
+
+def _keep_classes_trainable(splits: Splits, *, was_held_out: bool) -> tuple[Dataset, Dataset]:
+    """Train and val, such that each class has two training images and `val` has no other class."""
+    counts = splits.train.object_counts()
+    returned = []
+    if was_held_out:
+        returned = list(compress(splits.val, counts[_labels(splits.val)] < 2))
+    train = splits.train.subset([*splits.train, *returned])
+    val = splits.val.subset(sample for sample in splits.val if sample not in returned)
+    val = val.with_classes(compress(train.classes, train.object_counts()))
+    if not val:
+        raise DataError(f"{train.root}: has too few images to choose on. Add some to each class.")
+    return train, val
+
+
+def _drop_absent_classes(data: Dataset) -> Dataset:
+    counts = data.counts_by_name()
+    if single := [name for name, count in counts.items() if count == 1]:
+        raise DataError(
+            f"{data.root}: {abbreviate(single)} has only one image to train on, so none is left to "
+            "validate on. Add images (10 or more is a start), or remove the class."
+        )
+    present = [name for name, count in counts.items() if count]
+    if len(present) < 2:
+        raise DataError(
+            f"{data.root}: only {present[0]} has images to train on, and a classifier needs two "
+            "classes. Add a folder of images that are not of it."
+        )
+    if absent := [name for name in counts if name not in present]:
+        log.warning("Not learnt, for lack of training images: %s.", abbreviate(absent))
+    return data.with_classes(present)

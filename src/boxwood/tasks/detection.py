@@ -1,0 +1,332 @@
+"""The detection task: from images with boxes to a calibrated detector and its mAP."""
+
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.catalog import Method
+from boxwood.data.dataset import Dataset
+from boxwood.data.formats.caltech_subsets import CaltechDataset
+from boxwood.data.formats.crops import read_backgrounds
+from boxwood.data.formats.predictions import read_predictions
+from boxwood.data.loading import map_readable
+from boxwood.data.phash import no_hashes, phash
+from boxwood.errors import DataError
+from boxwood.io.images import Rgb
+from boxwood.io.model_file import read_model_file
+from boxwood.learning.calibration import Calibration, calibrate
+from boxwood.metrics import Scores, match, score
+from boxwood.metrics.caltech import PEDESTRIAN_ASPECT, apply_caltech_rules, score_caltech
+from boxwood.metrics.matching import Pool
+from boxwood.models.backends import Backend
+from boxwood.models.card import ModelCard, training_facts
+from boxwood.models.context import TrainContext
+from boxwood.models.detector import Detector
+from boxwood.models.model import HASHES_KEY, Model
+from boxwood.models.timing import subset_within_deadline
+from boxwood.runtime.text import abbreviate, plural
+from boxwood.runtime.threads import limit_blas_threads
+from boxwood.structures.detections import Detections
+from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
+from boxwood.tasks.class_mapping import predict_dataset, seen_in_training_notes
+from boxwood.tasks.splits import SplitRequest, Splits, named_splits, split_with_validation
+
+if TYPE_CHECKING:
+    from boxwood.backends.onnx import OnnxExport
+
+log = logging.getLogger(__name__)
+
+_TRAINING_SHARE = 0.95  # of the time; the rest is for calibration
+_CHANCE_AP50 = 0.01
+_SCORE_TOLERANCE, _BOX_TOLERANCE = 0.005, 0.5  # of an export; the second in pixels
+
+
+@dataclass(frozen=True, eq=False)
+class DetectionEvaluation(Evaluation):
+    """Labelled images and every detection in them, whatever its score."""
+
+    data: Dataset
+    found: Sequence[Detections]  # one for each image
+    notes: tuple[str, ...] = ()
+
+    def scores(self, protocol: str = "coco", iou: float | None = None) -> Scores:
+        truths, classes = [sample.truth for sample in self.data], self.data.classes
+        if protocol == "caltech" and isinstance(self.data, CaltechDataset):
+            scores = score_caltech(
+                truths,
+                self.found,
+                classes,
+                iou=iou,
+                truth_aspect=PEDESTRIAN_ASPECT,
+                found_aspect=PEDESTRIAN_ASPECT,
+                min_height=self.data.heights[0],
+                max_height=self.data.heights[1],
+            )
+        else:
+            scores = score(truths, self.found, classes, protocol=protocol, iou=iou)
+        return replace(scores, notes=(*self.data.caveats, *self.notes, *scores.notes))
+
+    def bootstrap(self, weights: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
+        from boxwood.metrics.bootstrap import resampled_scores
+
+        pool = Pool([sample.truth for sample in self.data], self.found, len(self.data.classes))
+        figures = resampled_scores(pool, weights, "coco", None)
+        return {name: figures[name] for name in DetectionTask.metrics}
+
+    def write_report(
+        self, path: Path, subject: str, source: str, model: Model | None, scores: Scores
+    ) -> None:
+        from boxwood.report.detection import analyse, write_detection_page  # loads Matplotlib
+
+        data, found = self.data, self.found
+        if scores.protocol == "caltech" and isinstance(data, CaltechDataset):
+            changed, found = apply_caltech_rules([s.truth for s in data], found, data.heights)
+            pairs = zip(data, changed, strict=True)
+            data = data.subset(replace(sample, truth=own) for sample, own in pairs)
+        thresholds, curve = None, ()
+        if isinstance(model, Detector):
+            thresholds = np.array(list(model.thresholds.values()))
+            curve = model.card.training.get("curve", ())
+        write_detection_page(path, analyse(subject, source, data, found, scores, thresholds, curve))
+
+
+class DetectionTask(Task):
+    """Find each object's box and class."""
+
+    model_type = Detector
+    model_noun = "detector"
+    command = "detect"
+    label_noun = "boxes"
+    wrong_data_remedy = "Use a classifier, or draw boxes and export them."
+    default_methods = "anchor-free", "acf"
+    compared_methods = "acf", "ldcf", "hog-svm", "anchor-free", "retinanet", "faster-rcnn"
+    metrics: ClassVar[Mapping[str, str]] = {"ap": "AP", "ap50": "AP50"}
+
+    def split(self, request: SplitRequest, context: TrainContext) -> Splits:
+        if request.split is None:
+            _check_train_split(request.data)
+        train, val = named_splits(request)
+        if request.negatives is not None:
+            train = train.subset([*train, *read_backgrounds(request.negatives)])
+        return split_with_validation(request, train, val, context)
+
+    def train(
+        self, splits: Splits, method: Method, settings: Any, context: TrainContext
+    ) -> Detector:
+        started = time.monotonic()
+        if start := getattr(settings, "start", None):
+            splits = _with_earlier_training_images(splits, Path(start).expanduser(), context)
+        classes, notes = splits.train.classes, list(splits.notes)
+        with limit_blas_threads(1):  # the work is spread over images and trees instead
+            training = replace(context, deadline=context.deadline.share(_TRAINING_SHARE))
+            backend, history = method.module.train(splits.train, splits.val, settings, training)
+            uncalibrated = (Calibration(),) * len(classes)
+            card = ModelCard(
+                method.name, classes, uncalibrated, white=splits.white, held_out=splits.held_out
+            )
+            model = Detector(backend, card, context.threads, splits.train_hashes)
+            val, raw = _predict_in_time(model, splits.val, "Validating", context, share=0.8)
+            if len(val) < len(splits.val):
+                notes.append(
+                    f"--minutes left time for only {len(val)} of {len(splits.val)} validation images."
+                )
+                log.warning("%s", notes[-1])
+            card = replace(card, calibrations=_calibrate(model, splits.train, val, raw, context))
+            model = replace(model, card=card)
+
+        found = [model.apply_calibration(detections, threshold=0) for detections in raw]
+        scores = DetectionEvaluation(val, found, tuple(notes)).scores()
+        scores = replace(scores, notes=tuple(filter(None, [history.cut_short, *scores.notes])))
+        facts = training_facts(splits.train, context, history, started)
+        return replace(model, card=replace(card, training=facts, validation=scores.as_dict()))
+
+    def chance_level_score(self, model: Model) -> str | None:
+        ap50 = model.card.validation["ap50"]
+        return f"AP50 is {ap50:.3f}" if ap50 < _CHANCE_AP50 else None
+
+    def evaluate_model(self, model: Model, data: Dataset) -> DetectionEvaluation:
+        assert isinstance(model, Detector)
+        predict = partial(model.detect, threshold=0)
+        return DetectionEvaluation(*predict_dataset(model, _sort_by_id(data), predict, "Detecting"))
+
+    def evaluate_predictions(self, predictions: Predictions, data: Dataset) -> DetectionEvaluation:
+        data = _sort_by_id(data)
+        if isinstance(predictions, Mapping):
+            return _match_by_path({os.fspath(k): v for k, v in predictions.items()}, data)
+        by_name, classes = read_predictions(predictions, data)
+        return DetectionEvaluation(data.with_classes(classes), [by_name[s.name] for s in data])
+
+    def evaluate_covered_splits(
+        self, file: Path, splits: Mapping[str, Dataset]
+    ) -> dict[str, DetectionEvaluation]:
+        samples = [sample for split in splits.values() for sample in split]
+        by_name, classes = read_predictions(file, next(iter(splits.values())).subset(samples))
+        evaluations = {}
+        for name, split in splits.items():
+            split = _sort_by_id(split)
+            found = [by_name[sample.name] for sample in split]
+            if not any(map(len, found)):
+                continue
+            notes = []
+            if empty := sum(s.truth.is_object.any() and not by_name[s.name] for s in split):
+                notes.append(
+                    f"There is no detection in {plural(empty, 'image')} with objects. "
+                    "Was the tool run on every image?"
+                )
+            evaluations[name] = DetectionEvaluation(
+                split.with_classes(classes), found, tuple(notes)
+            )
+        return evaluations
+
+    def describe_labels(self, data: Dataset) -> str:
+        return plural(data.box_count, "box")
+
+    def score_table(
+        self, scores: Mapping[str, Any], images: str, thresholds: Mapping[str, float] | None
+    ) -> ScoreTable:
+        titles = {
+            "ap": "AP",
+            "ap50": "AP50",
+            "ap75": "AP75",
+            "mask_ap": "mask AP",
+            "ap_at_iou": f"AP at IoU {scores['iou']:g}",
+            "log_average_miss_rate": "log-average miss rate",
+        }
+        keys = [key for key in titles if key in scores]
+        header = ["class", "objects", *(titles[key] for key in keys)]
+        rows = [
+            [name, row["objects"], *(format_score(row[key]) for key in keys)]
+            for name, row in scores["classes"].items()
+        ]
+        if len(rows) > 1:
+            objects = sum(row["objects"] for row in scores["classes"].values())
+            rows.append(["all (mAP)", objects, *(format_score(scores[key]) for key in keys)])
+        if thresholds:
+            header.append("threshold")
+            for row in rows:
+                row.append(f"{thresholds[row[0]]:.2f}" if row[0] in thresholds else "")
+        title = f"{scores['protocol'].upper()} scores on {images}"
+        return ScoreTable(title, header, rows, scores["notes"])
+
+    def onnx_backend(self, export: "OnnxExport", changes: Mapping[str, object]) -> Backend:
+        return export.detector_backend(changes)
+
+    def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:
+        assert isinstance(original, Detector)
+        assert isinstance(exported, Detector)
+        first, second = original.detect(rgb, threshold=0), exported.detect(rgb, threshold=0)
+        return len(first) + len(second), _count_matched(first, second) + _count_matched(
+            second, first
+        )
+
+
+def _check_train_split(data: Dataset) -> None:
+    samples = data.splits.get("train")
+    if samples is None or any(len(sample.truth) for sample in samples):
+        return
+    cause = "its images or their label files are missing or empty"
+    if samples:
+        cause = f"the labels of its {plural(len(samples), 'image')} are empty"
+    raise DataError(
+        f"{data.root}: the train split holds no boxes: {cause}. Export it again, "
+        "or name other images to train on with --split."
+    )
+
+
+def _with_earlier_training_images(splits: Splits, start: Path, context: TrainContext) -> Splits:
+    """A model that continues from another has also seen that model's training images."""
+    earlier = read_model_file(start)[0].get(HASHES_KEY, no_hashes())
+    _, val_hashes = map_readable(splits.val, phash, "Reading", context.threads)
+    return replace(
+        splits,
+        train_hashes=np.unique(np.vstack([splits.train_hashes, earlier]), axis=0),
+        notes=(*splits.notes, *seen_in_training_notes(np.stack(val_hashes), earlier)),
+    )
+
+
+def _predict_in_time(
+    model: Detector, data: Dataset, stage: str, context: TrainContext, *, share: float
+) -> tuple[Dataset, list[Detections]]:
+    """Raw detections for as many of the images as fit in a share of the time that is left."""
+    deadline = context.deadline.share(share)
+    data = subset_within_deadline(data, model.predict_raw, deadline, context.threads)
+    return map_readable(data, model.predict_raw, stage, context.threads)
+
+
+def _calibrate(
+    model: Detector, train: Dataset, val: Dataset, raw: list[Detections], context: TrainContext
+) -> tuple[Calibration, ...]:
+    """Calibrate each class on `val`; else on training images; else on all other classes."""
+    fitted = _calibrate_classes(val, raw, np.flatnonzero(val.object_counts()))
+    absent = np.flatnonzero((val.object_counts() == 0) & (train.object_counts() > 0))
+    if len(absent):
+        names = abbreviate(model.classes[label] for label in absent)
+        log.warning("No validation image shows %s, so those thresholds are less reliable.", names)
+    if len(absent) and not context.deadline.passed:
+        examples = train.subset(s for s in train if np.isin(s.truth.labels, absent).any())
+        examples, found = _predict_in_time(model, examples, "Calibrating", context, share=0.5)
+        fitted |= _calibrate_classes(examples, found, absent[examples.object_counts()[absent] > 0])
+    if remaining := [label for label in absent.tolist() if label not in fitted]:
+        matches = match([sample.truth for sample in val], raw, len(model.classes))
+        rows = (matches.hits | matches.false_alarms) & ~np.isin(matches.labels, remaining)
+        pooled = calibrate(matches.scores[rows], matches.hits[rows], int(matches.objects.sum()))
+        fitted |= dict.fromkeys(remaining, pooled)
+    return tuple(fitted.get(label, Calibration()) for label in range(len(model.classes)))
+
+
+def _calibrate_classes(
+    data: Dataset, raw: list[Detections], labels: NDArray[np.intp]
+) -> dict[int, Calibration]:
+    matches = match([sample.truth for sample in data], raw, len(data.classes))
+    is_counted, objects = matches.hits | matches.false_alarms, matches.objects.sum(axis=0)
+    fitted = {}
+    for label in labels.tolist():
+        rows = is_counted & (matches.labels == label)
+        fitted[label] = calibrate(matches.scores[rows], matches.hits[rows], int(objects[label]))
+    return fitted
+
+
+def _sort_by_id(data: Dataset) -> Dataset:
+    """pycocotools ranks detections with equal scores by image id, whatever the file's order."""
+    if {type(sample.source_id) for sample in data} not in ({int}, {str}):
+        return data
+    return replace(data, samples=tuple(sorted(data, key=attrgetter("source_id"))))
+
+
+def _match_by_path(by_path: Mapping[str, Detections], data: Dataset) -> DetectionEvaluation:
+    by_name: dict[str, Detections] = {}
+    for path, detections in by_path.items():
+        if sample := data.find(path):
+            if sample.name in by_name:
+                raise DataError(f"{path}: is the second entry for {sample.name}. Give it once.")
+            by_name[sample.name] = detections
+    if by_path and not by_name:
+        raise DataError(f"{data.root}: has none of the images {abbreviate(by_path)}.")
+    notes = []
+    if absent := len(data) - len(by_name):
+        notes.append(
+            f"There is no entry for {plural(absent, 'image')}, whose objects count as missed."
+        )
+    found = [by_name.get(sample.name, Detections.empty()) for sample in data]
+    return DetectionEvaluation(data, found, tuple(notes))
+
+
+def _count_matched(first: Detections, second: Detections) -> int:
+    """How many detections of `first` are in `second` too, within the tolerances of an export."""
+    is_same = first.labels[:, None] == second.labels
+    is_same &= np.abs(first.scores[:, None] - second.scores) <= _SCORE_TOLERANCE
+    is_same &= np.abs(first.boxes[:, None] - second.boxes).max(axis=2) <= _BOX_TOLERANCE
+    if first.masks and second.masks:
+        first_areas = np.array([mask.runs[1::2].sum() for mask in first.masks])
+        second_areas = np.array([mask.runs[1::2].sum() for mask in second.masks])
+        is_same &= np.isclose(first_areas[:, None], second_areas, rtol=0.02, atol=4)
+    return int(is_same.any(axis=1).sum())

@@ -1,0 +1,91 @@
+"""What `train` and `compare` share: choosing a method, its options, and checking the outcome."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from boxwood.catalog import METHODS, Method, get_method
+from boxwood.data.dataset import Dataset, TaskName
+from boxwood.errors import DataError, NothingLearntError, TrainingError, UsageError
+from boxwood.models.context import Deadline, Hardware, TrainContext
+from boxwood.models.model import Model
+from boxwood.runtime.extras import is_installed, require_extra
+from boxwood.runtime.text import abbreviate
+from boxwood.runtime.threads import thread_count
+from boxwood.tasks import TASKS
+
+log = logging.getLogger(__name__)
+
+_NETWORK_MINUTES = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class TrainOptions:
+    """The time and the hardware that a training is given; `boxwood.train` describes the fields."""
+
+    seed: int = 0
+    minutes: float | None = None
+    steps: int | None = None
+    threads: int | None = None
+    device: str | None = None
+
+    def start(
+        self, method: Method, checkpoint: Path | None = None, resume: bool = False
+    ) -> TrainContext:
+        """Check that the options suit the method, and start the clock."""
+        hardware, minutes = Hardware(thread_count(self.threads), self.device), self.minutes
+        if not method.is_network:
+            if self.steps is not None or resume:
+                raise UsageError(
+                    f"--steps and --resume are for networks, and {method.name} is not one. "
+                    "Limit its training with --minutes."
+                )
+            return TrainContext(self.seed, hardware, Deadline.after(minutes))
+        if minutes is not None and self.steps is not None:
+            raise UsageError("Give either --minutes or --steps.")
+        if resume and checkpoint and not checkpoint.is_file():
+            raise TrainingError(
+                f"{checkpoint}: does not exist, so there is nothing to resume. "
+                "Give the earlier run's --out, or start again without --resume."
+            )
+        if minutes is None and self.steps is None:
+            minutes = _NETWORK_MINUTES
+        deadline = Deadline.after(minutes)
+        return TrainContext(self.seed, hardware, deadline, self.steps, checkpoint, resume)
+
+
+def choose_method(name: str, data: Dataset) -> Method:
+    """The method of this name, or the default for "auto", if it is installed and suits the data."""
+    if name == "auto":
+        task = TASKS[data.task]
+        name = next(name for name in task.default_methods if is_installed(METHODS[name].extra))
+        best = METHODS[task.default_methods[0]]
+        reason = "" if name == best.name else f" without the [{best.extra}] extra"
+        log.info("Method: %s, the default %s%s.", name, task.model_noun, reason)
+    method = get_method(name)
+    require_task(data, method.task)
+    require_extra(method.extra, f"The method {method.name}")
+    return method
+
+
+def require_task(data: Dataset, name: TaskName) -> None:
+    """Refuse a data set that is labelled for another task."""
+    if data.task != name:
+        task = TASKS[name]
+        raise DataError(
+            f"{data.root}: is labelled with {TASKS[data.task].label_noun} ({data.format}: "
+            f"{abbreviate(data.classes)}), and {task.model_noun}s need {task.label_noun}. "
+            f"{task.wrong_data_remedy}"
+        )
+
+
+def check_learnt(model: Model, data: Dataset) -> None:
+    """Refuse a model that scores no better than chance, unless it is known to be unfinished."""
+    if model.card.is_unfinished:
+        return
+    if score := TASKS[model.card.task].chance_level_score(model):
+        raise NothingLearntError(
+            f"{data.root}: the {model.method} model learnt nothing: its validation {score}. Look at "
+            "the labels with `boxwood check --report`, train for longer, or try another method.",
+            model,
+        )

@@ -1,1 +1,0 @@
-"""The jobs that users ask for, put together from the layers beneath."""

@@ -1,1 +1,0 @@
-"""Training several methods on one split, and saying which to take."""

@@ -1,1 +1,0 @@
-"""A slow, accurate teacher labels pictures and video for a fast student."""

@@ -1,0 +1,75 @@
+"""Keeping to --minutes, on a clock that only the costly operations advance."""
+
+import time
+from types import SimpleNamespace
+
+import pytest
+from generated import QUICK, write_portraits, write_shapes
+
+import boxwood
+from boxwood.learning import layers
+from boxwood.methods.classifiers import plain
+from boxwood.methods.sliding import detector, mining
+from boxwood.models.letterbox import Letterbox
+from boxwood.nn import trainer
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """`charge` makes each call of a function take some seconds, which may depend on the call."""
+    clock = SimpleNamespace(now=0.0)
+
+    def charge(owner, name, seconds):
+        function = getattr(owner, name)
+
+        def charged(*arguments):
+            clock.now += seconds(*arguments) if callable(seconds) else seconds
+            return function(*arguments)
+
+        monkeypatch.setattr(owner, name, charged)
+
+    clock.charge = charge
+    monkeypatch.setattr(time, "monotonic", lambda: clock.now)
+    return clock
+
+
+@pytest.fixture(scope="module")
+def much_validation(tmp_path_factory):
+    return write_shapes(tmp_path_factory.mktemp("much"), train=16, val=60)
+
+
+@pytest.mark.parametrize("method", ["acf", "hog-svm"])
+def test_slow_scans_do_not_overrun(method, much_validation, clock):
+    """A scan is this slow when there are hundreds of classes to scan for."""
+    clock.charge(mining, "scan", 0.5)
+    clock.charge(detector, "scan", 0.5)
+    model = boxwood.train(much_validation, method, minutes=1, threads=1, **QUICK[method])
+    assert 30 < clock.now < 63
+    assert model.card.validation["ap50"] > 0.5
+    assert "of 60 validation images" in " ".join(model.card.validation["notes"])
+
+
+def test_a_network_saves_time_to_validate_on_every_image(much_validation, clock):
+    clock.charge(trainer._Run, "step", 1)
+    clock.charge(Letterbox, "find", 0.2)
+    how = QUICK["anchor-free"] | {"steps": None}
+    model = boxwood.train(much_validation, "anchor-free", minutes=1, threads=1, **how)
+    assert 50 < clock.now < 63
+    assert "validation images" not in " ".join(model.card.validation["notes"])
+
+
+@pytest.mark.parametrize("method", ["svm", "softmax", "mlp"])
+def test_a_slow_solver_does_not_overrun(method, portraits, clock):
+    clock.charge(layers, "_fit", lambda estimator, *_: 0.7 * estimator.max_iter)
+    model = boxwood.train(portraits, method, minutes=1, threads=1, **QUICK[method])
+    assert 30 < clock.now < 63
+    assert boxwood.evaluate(model, portraits).as_dict()["accuracy"] > 0.8
+
+
+def test_slow_features_leave_images_out_and_no_class(tmp_path, clock, caplog):
+    clock.charge(plain, "described", 1)
+    data = write_portraits(tmp_path / "uneven", empty=100, stripes=30, target=3)
+    model = boxwood.train(data, "knn", minutes=1, threads=1, **QUICK["knn"])
+    assert 30 < clock.now < 63
+    assert set(model.backend.head.labels) == {0, 1, 2}
+    assert "of the 133 images" in caplog.text

@@ -1,0 +1,43 @@
+"""The built-in model finds people."""
+
+import numpy as np
+import pytest
+from generated import ground
+from PIL import ImageDraw, ImageFilter
+
+import boxwood
+from boxwood.structures.boxes import iou
+
+
+def draw_pedestrian(image, centre, top, height):
+    """Draw an upright figure with a head, a coat, arms and legs, and return its box."""
+
+    def at(*points):
+        return [(centre + x * height, top + y * height) for x, y in points]
+
+    draw = ImageDraw.Draw(image)
+    draw.ellipse(at((-0.055, 0), (0.055, 0.14)), (70, 50, 40))
+    draw.polygon(
+        at((-0.04, 0.13), (0.04, 0.13), (0.14, 0.2), (0.11, 0.55), (-0.11, 0.55), (-0.14, 0.2)),
+        (30, 30, 50),
+    )
+    for side in -1, 1:
+        draw.line(at((side * 0.12, 0.2), (side * 0.15, 0.52)), (30, 30, 50), round(0.055 * height))
+        draw.line(at((side * 0.055, 0.52), (side * 0.08, 1)), (25, 30, 45), round(0.085 * height))
+    return centre - 0.2 * height, top, centre + 0.2 * height, top + height
+
+
+@pytest.mark.parametrize("height", [120, 200])
+def test_it_finds_a_drawn_pedestrian_and_nothing_in_the_empty_scene(height):
+    people = boxwood.load("people")
+    image = ground(np.random.default_rng(0), 320, 280).filter(ImageFilter.GaussianBlur(8))
+    assert len(people.detect(image)) == 0
+    box = draw_pedestrian(image, 140, 40, height)
+    found = people.detect(image.filter(ImageFilter.GaussianBlur(1)))
+    assert len(found) == 1
+    assert iou(found.boxes, np.array([box]))[0, 0] > 0.6
+
+
+def test_it_holds_its_score_on_penn_fudan(shared_data):
+    data = boxwood.read_dataset(shared_data / "pennfudan")
+    assert boxwood.evaluate(boxwood.load("people"), data).ap50 > 0.75

@@ -1,0 +1,92 @@
+"""Searching large images, with a stand-in for a network whose answers are known."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from boxwood.models.letterbox import Letterbox
+from boxwood.models.scale_search import TrainedScale
+from boxwood.models.settings import DetectorSettings
+from boxwood.models.tiling import predict_tiled
+from boxwood.structures import boxes as geometry
+from boxwood.structures.detections import Detections
+from boxwood.structures.tiling import Tiling
+
+SCALE = TrainedScale(scale=1.0, sizes=(40.0,), largest=48.0)
+
+
+@dataclass
+class Squares:
+    """Finds white rectangles, or parts of them, that have 28 to 70 pixels in its input."""
+
+    settings: DetectorSettings = field(default_factory=DetectorSettings)
+    trained_scale: TrainedScale | None = SCALE
+    passes: int = 0
+    frame = Letterbox(256, 192)
+    tiling = Tiling()
+
+    def find(self, rgb, scope):
+        self.passes += 1
+        framed, back = self.frame.around(rgb)
+        slices = ndimage.find_objects(ndimage.label(framed[..., 0] > 127)[0])
+        boxes = np.reshape([(x.start, y.start, x.stop, y.stop) for y, x in slices], (-1, 4))
+        boxes = boxes[np.abs(geometry.longer_sides(boxes) - 49) <= 21]
+        return Detections(boxes * back, np.ones(len(boxes)), np.zeros(len(boxes)))
+
+    def export(self):
+        return {}, {}
+
+
+def image_of(width, height, side, count, seed=0):
+    """Up to `count` squares of about this side, and their boxes."""
+    rng, rgb, boxes = np.random.default_rng(seed), np.zeros((height, width, 3), np.uint8), []
+    for size in (side * rng.uniform(0.85, 1.2, count)).astype(int):
+        x, y, gap = rng.integers(width - size), rng.integers(height - size), side // 4
+        if not rgb[max(y - gap, 0) : y + size + gap, max(x - gap, 0) : x + size + gap].any():
+            rgb[y : y + size, x : x + size] = 255
+            boxes.append((x, y, x + size, y + size))
+    return rgb, np.array(boxes, float)
+
+
+def search(finder, rgb):
+    return predict_tiled(finder, rgb, lambda found: found)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("width", "height", "side", "count"),
+    [
+        (1024, 768, 40, 150),
+        (1024, 768, 80, 40),
+        (512, 384, 40, 40),
+        (2000, 150, 40, 40),
+        (700, 1100, 40, 1),
+    ],
+)
+def test_every_object_is_found_once(width, height, side, count, seed):
+    rgb, boxes = image_of(width, height, side, count, seed)
+    found = search(Squares(), rgb)
+    assert len(found) == len(boxes)
+    assert geometry.iou(boxes, found.boxes).max(axis=1).min() > 0.8
+
+
+@pytest.mark.parametrize(("count", "passes"), [(8, 1), (1, 2), (0, 5)])
+def test_an_enlarged_scene_is_not_tiled(count, passes):
+    finder, (rgb, boxes) = Squares(), image_of(1024, 768, 160, count)
+    assert len(search(finder, rgb)) == len(boxes)
+    assert finder.passes == passes
+
+
+@pytest.mark.parametrize(
+    ("finder", "size"),
+    [
+        (Squares(), (320, 240)),
+        (Squares(DetectorSettings(tile=0)), (1024, 768)),
+        (Squares(trained_scale=None), (1024, 768)),
+    ],
+)
+def test_usual_sizes_tile_0_and_files_without_a_scale_take_one_pass(finder, size):
+    search(finder, image_of(*size, 20, 30)[0])
+    assert finder.passes == 1

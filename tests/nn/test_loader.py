@@ -1,0 +1,97 @@
+"""What a network is shown: its input's size, its batches, and the cache of their features."""
+
+import itertools
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from generated import TINY
+from hypothesis import given
+from hypothesis import strategies as st
+
+import boxwood
+from boxwood.data.dataset import Sample
+from boxwood.data.formats.shapes import extent
+from boxwood.data.tile_cache import Affine, View
+from boxwood.data.transforms import warp_to_canvas
+from boxwood.methods.detectors.anchor_free import AnchorFree
+from boxwood.models.context import TrainContext
+from boxwood.models.letterbox import Letterbox
+from boxwood.nn.backbone import Backbone
+from boxwood.nn.feature_cache import FeatureSource
+from boxwood.nn.planning import choose_crop, choose_frame
+from boxwood.nn.settings import AnchorFreeSettings
+from boxwood.nn.training import prepare
+from boxwood.structures.detections import BoxFlag, Truth
+
+
+def images_of(width, height, side):
+    samples = [Sample("a", Path("a"), width, height, Truth.of([(0, 0, side, side)] * 40))]
+    return boxwood.Dataset(Path(), "test", ("thing",), tuple(samples))
+
+
+@pytest.mark.parametrize(
+    ("image", "side", "frame", "tile"),
+    [
+        ((640, 480), 200, (256, 192), 0),
+        ((640, 480), 28, (512, 384), 0),
+        ((480, 640), 8, (480, 640), 0),
+        ((6000, 4000), 44, (512, 512), 1024),
+        ((6000, 4000), 12, (512, 512), 512),
+    ],
+)
+def test_the_input_suits_the_objects(image, side, frame, tile):
+    chosen, chosen_tile = choose_frame(images_of(*image, side), None, None)
+    assert (chosen.size, chosen_tile) == (frame, tile)
+
+
+def test_a_crop_holds_long_thin_objects_whole():
+    sizes = np.array([(20.0, 20)] * 50 + [(400, 10)] * 50)
+    assert choose_crop(Letterbox(640, 640), sizes) == (416, 416)
+
+
+@given(
+    st.floats(0.6, 2), st.floats(0.6, 2), st.integers(-60, 60), st.integers(-60, 60), st.booleans()
+)
+def test_boxes_move_with_their_pixels(scale_x, scale_y, x, y, mirrored):
+    rgb = np.zeros((60, 80, 3), np.uint8)
+    rgb[10:40, 20:45] = 255
+    view = View(rgb, Truth.of([(20, 10, 45, 40)] * 2, 0, [BoxFlag.OBJECT, BoxFlag.REGION]))
+    scale, shift = (-scale_x if mirrored else scale_x, scale_y), (x + 100 * mirrored, y)
+    moved = warp_to_canvas(view, Affine(scale, shift, (100, 90)), np.random.default_rng(0), 0)
+    white = moved.rgb[..., 1] > 110
+    if white.any():
+        np.testing.assert_allclose(moved.truth.boxes, [extent(white)] * 2, atol=1)
+        assert moved.truth.flags[1] == BoxFlag.REGION
+        share = white.sum() / (750 * scale_x * scale_y)
+        assert moved.truth.is_object[0] == (share > 0.45) or 0.35 < share < 0.55
+
+
+def test_batches_show_each_object_where_its_box_is(shapes):
+    data = boxwood.read_dataset(shapes)
+    supply = prepare(AnchorFree, data, AnchorFreeSettings(**TINY), TrainContext()).supply
+    (images, targets), (again, _) = (next(supply.batches(16, [0], n)) for n in (1, 2))
+    assert torch.equal(images, again)
+    for image, own in zip(images, targets, strict=True):
+        x, y = ((own.boxes[:, :2] + own.boxes[:, 2:]) / 2).long().T
+        assert (image[y, x].argmax(dim=1) == 2 * own.labels).all()  # red discs, blue bars
+    assert sum(len(own.labels) for own in targets) > 16
+
+
+def test_the_cache_saves_work_and_keeps_its_cap():
+    made = itertools.count()
+    batches = ((torch.zeros(2, 64, 64, 3, dtype=torch.uint8), []) for _ in made)
+    backbone = Backbone("test_resnet", (8,), pretrained=True)
+    network = SimpleNamespace(backbone=backbone, inputs=lambda *batch: batch)
+    source = FeatureSource(network, lambda skip: batches, cache_bytes=50_000)
+    for _ in range(60):
+        source.remembered()
+        assert 0 < source.cached_bytes <= 50_000
+    assert next(made) == 20
+
+
+@pytest.mark.parametrize(("longest", "side"), [(60, 224), (180, 352), (250, 320), (500, 512)])
+def test_a_crop_stays_cheap_and_still_holds_the_large_objects(longest, side):
+    assert choose_crop(Letterbox(640, 640), np.full((50, 2), longest)) == (side, side)
