@@ -21,7 +21,7 @@ from boxwood.tasks.loading import load_model
 from boxwood.tasks.training import TrainOptions
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These need a camera, a stream, a cluster or others' files, or take long. Other tests run them.
 TESTED_ELSEWHERE = re.compile(r"camera:|://|--cluster|\.mat |\busa\b|^demo")
 
@@ -113,5 +113,5 @@ def test_documented_commands_run(page, stage, run):
 
 
 def test_the_python_page_runs(stage, capsys):
-    exec("\n".join(blocks(ROOT / "docs" / "python.md", "python")), {})
+    exec("\n".join(blocks(ROOT / "docs" / "guides" / "python.md", "python")), {})
     assert {"disc", "bar", "target", "Take"} <= set(capsys.readouterr().out.split())
