@@ -71,4 +71,4 @@ def test_unsure_boxes_become_regions_unless_they_echo_a_better_one():
     )
     assert verdict.truth.flags.tolist() == [BoxFlag.OBJECT, BoxFlag.REGION, BoxFlag.REGION]
     assert verdict.truth.labels.tolist() == [0, 1, 0]
-    assert verdict.doubt == pytest.approx(2.1)
+    assert verdict.expected_corrections == pytest.approx(2.1)

@@ -8,7 +8,7 @@ from generated import QUICK, TINY, ground, scene, tiled
 
 import boxwood
 from boxwood.errors import DataError
-from boxwood.learning.hard_negatives import MinedSvm
+from boxwood.learning.linear import HardNegativeSvm
 
 
 @pytest.fixture(scope="module")
@@ -62,10 +62,10 @@ def test_the_papers_other_forms_learn_too(shapes, method, change):
 
 
 def test_mining_keeps_the_rare_hard_negatives():
-    rng, svm = np.random.default_rng(0), MinedSvm(0, peers=100)
+    rng, svm = np.random.default_rng(0), HardNegativeSvm(0, peers=100)
     positive, easy, hard = (2, 2), (-4, -4), (2, -1)
     for _ in range(40):
         negatives = np.vstack([rng.normal(easy, 0.3, (100, 2)), rng.normal(hard, 0.3, (2, 2))])
         svm.add(rng.normal(positive, 0.3, (3, 2)), negatives)
-    weights, bias = svm.fitted()
+    weights, bias = svm.fit()
     assert np.sign(np.array([positive, easy, hard]) @ weights + bias).tolist() == [1, -1, -1]

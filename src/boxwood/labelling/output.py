@@ -36,7 +36,7 @@ def write_labelled_set(
         for image, own in labels.items()
         for name in [f"{_IMAGES}/{image.file}"]
     }
-    doubtful = sorted(labels, key=lambda image: -labels[image].doubt)
+    doubtful = sorted(labels, key=lambda image: -labels[image].expected_corrections)
     try:
         with TemporaryDirectory(dir=saved.parent) as scratch:
             drafts = Path(scratch)
@@ -70,7 +70,7 @@ def _write_review(path: Path, rows: Sequence[tuple[SelectedImage, PseudoLabels]]
         table.writerow(["picture", "doubt", "sure", "unsure", "source", "frame"])
         for image, own in rows:
             sure = int(own.truth.is_object.sum())
-            figures = f"{own.doubt:.2f}", sure, len(own.truth) - sure
+            figures = f"{own.expected_corrections:.2f}", sure, len(own.truth) - sure
             table.writerow(
                 [f"{_IMAGES}/{image.file}", *figures, escape_cell(image.source), image.frame]
             )

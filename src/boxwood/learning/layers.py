@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.io.model_file import Arrays
-from boxwood.learning.selection import Candidate, Floats, Labelled, balancing
+from boxwood.learning.selection import Candidate, FeatureTable, Floats, balanced_weights
 
 Kind = Literal["svm", "softmax", "mlp"]
 Penalty = Literal["l2", "l1", "elastic-net"]
@@ -61,7 +61,7 @@ class Layers:
             slopes = self.weights[n - 1] @ (slopes * is_active)
         return np.asarray(slopes)
 
-    def after(self, mean: Floats, projection: Floats) -> Self:
+    def with_projection(self, mean: Floats, projection: Floats) -> Self:
         """The same for raw samples, where these layers take (sample - mean) @ projection.
 
         A projection of one number, or of one for each input, only scales.
@@ -79,7 +79,7 @@ class Layers:
 
 def layer_candidates(
     kind: Kind,
-    data: Labelled,
+    data: FeatureTable,
     seed: int,
     *,
     penalty: Penalty = "l2",
@@ -111,7 +111,7 @@ def layer_candidates(
         return _fit(estimator, data.classes, data.samples[rows], data.labels[rows])
 
     def fit_raw(estimator: Any, rows: slice | NDArray[np.bool_]) -> Layers:
-        return fit_rows(estimator, rows).after(mean, projection)
+        return fit_rows(estimator, rows).with_projection(mean, projection)
 
     slowest = 0.0  # seconds of one fit
     for strength, estimator in zip(strengths, estimators, strict=True):
@@ -132,7 +132,7 @@ def layer_candidates(
 
 
 def _affordable(
-    estimator: Any, data: Labelled, are_components: bool, seconds_left: Callable[[], float]
+    estimator: Any, data: FeatureTable, are_components: bool, seconds_left: Callable[[], float]
 ) -> tuple[int, float]:
     """The columns and iterations with which a fit takes about a third of the time that is left."""
     columns = data.samples.shape[1]
@@ -182,7 +182,7 @@ def _fit(estimator: Any, classes: int, samples: Floats, labels: NDArray[np.int64
         warnings.filterwarnings("error", "Training interrupted", UserWarning)
         warnings.filterwarnings("ignore", "The number of unique classes", UserWarning)
         try:
-            estimator.fit(samples, labels, sample_weight=balancing(labels))
+            estimator.fit(samples, labels, sample_weight=balanced_weights(labels))
         except UserWarning:
             raise KeyboardInterrupt from None
     if hasattr(estimator, "coefs_"):

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.io.model_file import Arrays
-from boxwood.learning.selection import Candidate, Floats, Labelled, Labels, balancing
+from boxwood.learning.selection import Candidate, FeatureTable, Floats, Labels, balanced_weights
 from boxwood.runtime.jit import kernel
 from boxwood.runtime.threads import ordered_map
 
@@ -37,7 +37,7 @@ def _nearest(queries: Floats, samples: Floats, power: int, count: int) -> tuple[
 
 def _votes(rows: Labels, distances: Floats, labels: Labels, classes: int) -> Floats:
     """(Q, classes) logits. A nearer neighbour weighs more, and so does one of a rarer class."""
-    weights = balancing(labels)[rows] * ((distances[:, :1] + 1e-6) / (distances + 1e-6)) ** 2
+    weights = balanced_weights(labels)[rows] * ((distances[:, :1] + 1e-6) / (distances + 1e-6)) ** 2
     votes = np.zeros((len(rows), classes))
     np.add.at(votes, (np.arange(len(rows))[:, None], labels[rows]), weights)
     return np.asarray(np.log(votes / votes.sum(axis=1, keepdims=True) + 0.05), np.float32)
@@ -78,7 +78,7 @@ class Neighbours:
 
 
 def neighbour_candidates(
-    data: Labelled, powers: tuple[int, ...], threads: int
+    data: FeatureTable, powers: tuple[int, ...], threads: int
 ) -> Iterator[Candidate[Neighbours]]:
     samples, labels, folds, classes = data
     held = [folds == fold for fold in np.unique(folds)]

@@ -54,6 +54,6 @@ class PseudoLabels:
         return cls(Truth.of(found.boxes, found.labels, marks)[kept], found.scores[kept])
 
     @property
-    def doubt(self) -> float:
+    def expected_corrections(self) -> float:
         """About how many of its labels a person would change: every region, and weak objects."""
         return float(np.where(self.truth.is_object, 1 - self.scores, 1).sum())

@@ -16,7 +16,7 @@ Head = TypeVar("Head")
 EVERY_ROW = slice(None)
 
 
-class Labelled(NamedTuple):
+class FeatureTable(NamedTuple):
     samples: Floats  # (N, F)
     labels: Labels  # (N,)
     folds: Labels  # (N,) every class is still there when any one fold is taken away
@@ -30,7 +30,7 @@ class Candidate(Generic[Head]):
     fit: Callable[[slice | NDArray[np.bool_]], Head]  # on these rows
 
 
-def balancing(labels: Labels) -> Values:
+def balanced_weights(labels: Labels) -> Values:
     """(N,) weights, with a mean of 1, that give each class the same sum."""
     counts = np.bincount(labels)
     return np.asarray(len(labels) / np.count_nonzero(counts) / counts[labels])
@@ -48,7 +48,10 @@ def calibrate_classes(logits: Floats, labels: Labels) -> tuple[Calibration, ...]
     counts = np.bincount(labels, minlength=classes)
     # Softened targets keep the slope finite where no image is wrong.
     doubt = 1 / (len(labels) + 2)
-    wanted, weights = np.eye(classes)[labels] * (1 - doubt) + doubt / classes, balancing(labels)
+    wanted, weights = (
+        np.eye(classes)[labels] * (1 - doubt) + doubt / classes,
+        balanced_weights(labels),
+    )
     pull = 20 * (counts[counts > 0].min() / counts.max()) ** 2  # even classes need no biases
 
     def loss(values: Values) -> tuple[float, Values]:
@@ -65,12 +68,12 @@ def calibrate_classes(logits: Floats, labels: Labels) -> tuple[Calibration, ...]
     return tuple(Calibration(slope / spread, bias, 0.0) for bias in biases)
 
 
-def merit(logits: Floats, labels: Labels) -> tuple[float, float]:
+def selection_score(logits: Floats, labels: Labels) -> tuple[float, float]:
     """Once calibrated: the balanced accuracy and, to part equals, the mean log-probability."""
     is_scored = ~np.isnan(logits[:, 0])
     logits, labels = logits[is_scored], labels[is_scored]
     fits = np.array([(fit.slope, fit.bias) for fit in calibrate_classes(logits, labels)])
-    probabilities, weights = softmax(fits[:, 0] * logits + fits[:, 1]), balancing(labels)
+    probabilities, weights = softmax(fits[:, 0] * logits + fits[:, 1]), balanced_weights(labels)
     own = np.log(probabilities[np.arange(len(labels)), labels] + 1e-9)
     accuracy = np.average(probabilities.argmax(axis=1) == labels, weights=weights)
     return round(float(accuracy), 6), float(np.average(own, weights=weights))

@@ -12,7 +12,14 @@ import numpy as np
 from boxwood.data.dataset import Dataset
 from boxwood.errors import DataError
 from boxwood.io.images import Rgb
-from boxwood.learning.selection import Candidate, Floats, Head, Labelled, Labels, merit
+from boxwood.learning.selection import (
+    Candidate,
+    FeatureTable,
+    Floats,
+    Head,
+    Labels,
+    selection_score,
+)
 from boxwood.models.backends import ClassifierBackend
 from boxwood.models.context import History, TrainContext
 from boxwood.models.timing import seconds_per_image
@@ -77,7 +84,9 @@ class ClassifierData:
         history = replace(learnt.history, chosen={**learnt.history.chosen, "images": count})
         return learnt._replace(logits=logits, history=history)
 
-    def each(self, look: Callable[[Rgb], Floats], context: TrainContext) -> Iterator[Floats]:
+    def feature_vectors(
+        self, look: Callable[[Rgb], Floats], context: TrainContext
+    ) -> Iterator[Floats]:
         return self.each_after({}, look, lambda vector: vector, context)
 
     def first(
@@ -110,18 +119,18 @@ class ClassifierData:
         count = len(self.labels)
         return track(ordered_map(vector, range(count), context.threads), "Features", count)
 
-    def labelled(self, vectors: Iterator[Floats]) -> Labelled:
+    def feature_table(self, vectors: Iterator[Floats]) -> FeatureTable:
         head, count = next(vectors), len(self.labels)
         if head.nbytes * count > MOST_BYTES:
             raise DataError(
                 f"{self.data.root}: {count} images with {len(head)} features each pass the limit "
                 f"of {MOST_BYTES >> 30} GiB. Use fewer features, fewer images or --method cnn."
             )
-        return Labelled(np.array([head, *vectors]), self.labels, self.folds, self.classes)
+        return FeatureTable(np.array([head, *vectors]), self.labels, self.folds, self.classes)
 
-    def best(self, candidates: Iterable[Candidate[Head]]) -> Candidate[Head]:
+    def best_candidate(self, candidates: Iterable[Candidate[Head]]) -> Candidate[Head]:
         tried = list(track(candidates, "Cross-validating", None))
-        return max(tried, key=lambda candidate: merit(candidate.logits, self.labels))
+        return max(tried, key=lambda candidate: selection_score(candidate.logits, self.labels))
 
 
 def _in_turn(groups: Labels, rows: Labels) -> Labels:

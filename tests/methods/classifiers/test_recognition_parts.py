@@ -17,7 +17,7 @@ from boxwood.features.colours import Space, corrected, in_space
 from boxwood.features.patches import Local, Patches
 from boxwood.learning.layers import _fit, layer_candidates
 from boxwood.learning.neighbours import _nearest
-from boxwood.learning.selection import EVERY_ROW, Labelled, calibrate_classes
+from boxwood.learning.selection import EVERY_ROW, FeatureTable, calibrate_classes
 from boxwood.methods.classifiers.bow import histogram
 from boxwood.methods.classifiers.gmm import Mixtures
 from boxwood.methods.classifiers.settings import BowSettings
@@ -113,7 +113,7 @@ def test_stored_layers_answer_as_scikit_learn_does(rng, classes):
 def test_every_penalty_finds_the_one_feature_that_matters(rng, kind, penalty):
     labels, samples = np.arange(200) % 2, rng.normal(50, 1, (200, 6)).astype(np.float32)
     samples[:, 3] += 6 * labels
-    data = Labelled(samples, labels, np.arange(200) // 2 % 3, 2)
+    data = FeatureTable(samples, labels, np.arange(200) // 2 % 3, 2)
     layers = next(layer_candidates(kind, data, 0, penalty=penalty)).fit(EVERY_ROW)
     assert np.abs(layers.weights[0][:, 1]).argmax() == 3
     assert np.mean(layers(samples).argmax(axis=1) == labels) > 0.97

@@ -9,7 +9,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from boxwood.learning.boosting import Recipe, boost, forest_of
 from boxwood.learning.calibration import best_f1_threshold, calibrate, logistic, logit
-from boxwood.learning.ridge import fit_ridge
+from boxwood.learning.linear import fit_ridge
 
 
 def forest_for(samples, is_positive, trees, recipe, threads=1):

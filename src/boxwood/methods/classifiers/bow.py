@@ -84,8 +84,8 @@ def _fit(settings: BowSettings, examples: ClassifierData, context: TrainContext)
     counted = examples.each_after(
         first, compact, lambda local: histogram(local, words, settings), context
     )
-    data = examples.labelled(counted)
-    best = examples.best(
+    data = examples.feature_table(counted)
+    best = examples.best_candidate(
         layer_candidates("svm", data, context.seed, seconds_left=lambda: context.deadline.left)
     )
     return FitResult(

@@ -19,7 +19,7 @@ from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, strip_prefix
 from boxwood.io.resuming import run_identity
 from boxwood.learning.layers import Layers, layer_candidates
-from boxwood.learning.selection import EVERY_ROW, Candidate, balancing, merit
+from boxwood.learning.selection import EVERY_ROW, Candidate, balanced_weights, selection_score
 from boxwood.models.classifier_data import ClassifierData, FitResult
 from boxwood.models.context import Hardware, History, TrainContext
 from boxwood.models.timing import seconds_per_image
@@ -83,7 +83,9 @@ def _tuned(
     tuning = replace(context, deadline=context.deadline.less(1.3 * probing))
     history, held = _tune(model, examples, tuning), examples.folds == 0
     probe = _probe(model, examples, context)
-    before, after = (merit(one.logits[held], examples.labels[held]) for one in (frozen, probe))
+    before, after = (
+        selection_score(one.logits[held], examples.labels[held]) for one in (frozen, probe)
+    )
     if model.settings.pretrained and after[0] < before[0] + _CLEAR_GAIN:
         log.info("Fine-tuning did not help on held-out images, so it is dropped.")
         chosen = {**frozen.history.chosen, "tuned": False}
@@ -96,16 +98,16 @@ def _tuned(
 def _probe(
     model: TorchClassifier, examples: ClassifierData, context: TrainContext
 ) -> Candidate[Layers]:
-    data = examples.labelled(examples.each(model.features, context))
+    data = examples.feature_table(examples.feature_vectors(model.features, context))
     spread = data.samples.std(axis=0)
     scales = 1 / (spread + 0.1 * spread.mean() + 1e-12)
     scaled = data._replace(samples=data.samples * scales)
-    best = examples.best(
+    best = examples.best_candidate(
         layer_candidates(
             "softmax", scaled, context.seed, seconds_left=lambda: context.deadline.left
         )
     )
-    return replace(best, fit=lambda rows: best.fit(rows).after(0 * scales, scales))
+    return replace(best, fit=lambda rows: best.fit(rows).with_projection(0 * scales, scales))
 
 
 def _with_head(model: TorchClassifier, head: Layers) -> TorchClassifier:
@@ -120,7 +122,7 @@ def _why_not_to_tune(
     held = examples.labels[examples.folds == 0]
     if np.bincount(held, minlength=examples.classes).min() < _FEWEST_TO_TUNE:
         return "a class has too few images to hold some out"
-    if merit(probe.logits, examples.labels)[0] >= _NEARLY_PERFECT:
+    if selection_score(probe.logits, examples.labels)[0] >= _NEARLY_PERFECT:
         return "it is nearly perfect"
     return "there is too little time for more" if passes_left < 3 else None
 
@@ -130,9 +132,9 @@ def _tune(model: TorchClassifier, examples: ClassifierData, context: TrainContex
     album = TileCache(examples.data.samples, longest=1.5 * settings.size)
     rows, held = (np.flatnonzero(side) for side in (examples.folds != 0, examples.folds == 0))
     held = np.random.default_rng(context.batch_seed).choice(
-        held, min(len(held), _MOST_SCORED), False, balancing(labels[held]) / len(held)
+        held, min(len(held), _MOST_SCORED), False, balanced_weights(labels[held]) / len(held)
     )
-    chances = balancing(labels[rows]) / len(rows)  # every class comes up as often
+    chances = balanced_weights(labels[rows]) / len(rows)  # every class comes up as often
 
     def loss(_: float) -> Tensor:
         rng = np.random.default_rng(int(torch.randint(2**62, ())))  # the trainer seeds each step
@@ -144,7 +146,9 @@ def _tune(model: TorchClassifier, examples: ClassifierData, context: TrainContex
 
     def score() -> float:
         answers = [model.logits(album.view(album.pieces[row]).rgb).argmax() for row in held]
-        return round(float(np.average(answers == labels[held], weights=balancing(labels[held]))), 4)
+        return round(
+            float(np.average(answers == labels[held], weights=balanced_weights(labels[held]))), 4
+        )
 
     share = settings.backbone_rate if settings.pretrained else 1
     groups = [

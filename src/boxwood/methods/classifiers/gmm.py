@@ -202,7 +202,7 @@ def _fit(settings: GmmSettings, examples: ClassifierData, context: TrainContext)
         )
         for kind, count in enumerate(track(_counts(settings), "Fitting mixtures", len(_WIDTHS)))
     )
-    data = examples.labelled(
+    data = examples.feature_table(
         examples.each_after(first, features, lambda f: _matches(f, mixtures)[0], context)
     )
     known = np.ma.masked_invalid(data.samples)
@@ -210,7 +210,7 @@ def _fit(settings: GmmSettings, examples: ClassifierData, context: TrainContext)
         [known.mean(axis=0).filled(0), known.std(axis=0).filled(1) + 1e-3], np.float32
     )
     data = data._replace(samples=_standardised(data.samples, standard))
-    best = examples.best(
+    best = examples.best_candidate(
         layer_candidates(
             "mlp",
             data,

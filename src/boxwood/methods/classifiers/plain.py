@@ -13,7 +13,7 @@ from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
 from boxwood.learning.layers import Layers, layer_candidates
 from boxwood.learning.neighbours import Neighbours, neighbour_candidates
-from boxwood.learning.selection import EVERY_ROW, Candidate, Labelled
+from boxwood.learning.selection import EVERY_ROW, Candidate, FeatureTable
 from boxwood.methods.classifiers import settings as kinds
 from boxwood.models.classifier_data import ClassifierData, FitResult
 from boxwood.models.context import Hardware, History, TrainContext
@@ -54,20 +54,20 @@ def _fit(
     settings: kinds.WholeSettings, examples: ClassifierData, context: TrainContext
 ) -> FitResult:
     lengths = _lengths(settings)
-    data = examples.labelled(
-        examples.each(lambda rgb: np.concatenate(_parts(rgb, settings)), context)
+    data = examples.feature_table(
+        examples.feature_vectors(lambda rgb: np.concatenate(_parts(rgb, settings)), context)
     )
     spreads = np.add.reduceat(data.samples.var(axis=0), np.cumsum([0, *lengths[:-1]])) ** 0.5
     scales = np.repeat(1 / np.maximum(spreads, 1e-3), lengths).astype(np.float32)
     candidates = _candidates(data._replace(samples=data.samples * scales), settings, context)
-    best = examples.best(candidates)
+    best = examples.best_candidate(candidates)
     return FitResult(
         Plain(settings, scales, best.fit(EVERY_ROW)), best.logits, History(chosen=best.choice)
     )
 
 
 def _candidates(
-    data: Labelled, settings: kinds.WholeSettings, context: TrainContext
+    data: FeatureTable, settings: kinds.WholeSettings, context: TrainContext
 ) -> Iterator[Candidate[Any]]:
     layers = partial(layer_candidates, seconds_left=lambda: context.deadline.left)
     match settings:

@@ -18,8 +18,7 @@ from torch.nn import functional
 from torchvision.ops import box_iou, roi_align
 
 from boxwood.data.dataset import Dataset
-from boxwood.learning.hard_negatives import MinedSvm
-from boxwood.learning.ridge import fit_ridge
+from boxwood.learning.linear import HardNegativeSvm, fit_ridge
 from boxwood.models.context import History, TrainContext
 from boxwood.models.timing import calibration_images, seconds_to_search
 from boxwood.nn import coding
@@ -132,7 +131,7 @@ def _views(lesson: Lesson, context: TrainContext) -> Iterator[tuple[Tensor, Targ
 def _fit_last_layers(lesson: Lesson, classes: int, context: TrainContext) -> None:
     network = lesson.backend.network.eval()
     assert isinstance(network, Rcnn)
-    svms = [MinedSvm(context.seed, classes) for _ in range(classes)]
+    svms = [HardNegativeSvm(context.seed, classes) for _ in range(classes)]
     near: list[list[tuple[Tensor, Tensor]]] = [[] for _ in svms]  # features, and offsets to objects
     for image, own in _views(lesson, replace(context, deadline=context.deadline.share(0.8))):
         on_object = (box_iou(own.proposals, own.boxes) >= _REGRESSED_FROM).any(dim=1)
@@ -156,7 +155,7 @@ def _fit_last_layers(lesson: Lesson, classes: int, context: TrainContext) -> Non
     for label, svm in enumerate(svms):
         if context.deadline.passed and lesson.backend.settings.backbone_rate:
             return  # the other classes keep their softmax outputs
-        if fitted := svm.fitted():  # as a margin over the background, which `find` takes
+        if fitted := svm.fit():  # as a margin over the background, which `find` takes
             weights[label] = weights[-1] + weights.new_tensor(3 * fitted[0])
             biases[label] = biases[-1] + 3 * fitted[1]
             samples, wanted = (np.concatenate(part) for part in zip(*near[label], strict=True))

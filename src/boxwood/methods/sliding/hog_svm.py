@@ -15,7 +15,7 @@ from boxwood.features.hog import CLIP, SPACING, BlockNormaliser
 from boxwood.features.pyramid import Pyramid
 from boxwood.features.resampling import Bytes, Ints
 from boxwood.io.model_file import Arrays
-from boxwood.learning.svm import fit_svm
+from boxwood.learning.linear import fit_svm
 from boxwood.methods.sliding.bootstrap import train_sliding
 from boxwood.methods.sliding.detector import Classifier, SlidingDetector, restored
 from boxwood.methods.sliding.settings import HogSvmSettings

@@ -67,7 +67,7 @@ class Refiner:
 
     @classmethod
     def fitted(cls, window: Window, planes: int, features: Bytes, offsets: Boxes) -> Self:
-        from boxwood.learning.ridge import fit_ridge  # loads SciPy
+        from boxwood.learning.linear import fit_ridge  # loads SciPy
 
         slopes, intercepts = fit_ridge(features, offsets, _PENALTY)
         return cls(lines_of(window, planes), slopes.reshape(-1, window.columns, 4), intercepts)
