@@ -50,11 +50,11 @@ __version__ = "0.1.0"
 _MODULES = {
     "BoxwoodError": "errors",
     "Cancelled": "errors",
-    "ClassificationResult": "models.results",
+    "ClassificationResult": "results",
     "Classifier": "models.classifier",
     "Dataset": "data.dataset",
     "Detection": "structures.detections",
-    "DetectionResult": "models.results",
+    "DetectionResult": "results",
     "Detections": "structures.detections",
     "Detector": "models.detector",
     "Failure": "runtime.events",

@@ -23,7 +23,7 @@ def files_here():
 def test_with_no_option_it_prints_a_summary(detect):
     lines = detect().stdout.splitlines()
     assert len(lines) == 5
-    assert lines[-1] == "Found 4 disc, 4 bar in 4 images."
+    assert lines[-1] == "Found 8 objects in 4 images: disc (4), bar (4)."
 
 
 def test_an_unreadable_image_is_named_and_the_rest_are_processed(detect):
@@ -70,7 +70,7 @@ def test_outputs_that_land_on_inputs_or_each_other_are_refused(detect, options):
 
 def test_ctrl_c_leaves_earlier_results_and_no_half_written_file(detect, monkeypatch):
     Path("found.json").write_text("[]")
-    before, seen, raw = files_here(), [], Detector.raw
+    before, seen, raw = files_here(), [], Detector.predict_raw
 
     def interrupted_at_the_third(self, rgb):
         seen.append(rgb)
@@ -78,6 +78,6 @@ def test_ctrl_c_leaves_earlier_results_and_no_half_written_file(detect, monkeypa
             raise KeyboardInterrupt
         return raw(self, rgb)
 
-    monkeypatch.setattr(Detector, "raw", interrupted_at_the_third)
+    monkeypatch.setattr(Detector, "predict_raw", interrupted_at_the_third)
     detect("--out", "found.json", "--counts", "counts.csv", status=130)
     assert files_here() == before

@@ -55,9 +55,9 @@ def test_a_named_file_needs_no_known_extension():
 
 def test_inputs_that_give_nothing_are_named_and_the_rest_go_on():
     touch("texts/a.txt")
-    images, problems = find_inputs(["gone.jpg", "texts", "in/a.png", "*.gif", ""])
+    images, failures = find_inputs(["gone.jpg", "texts", "in/a.png", "*.gif", ""])
     assert [image.path for image in images] == [Path("in/a.png")]
-    assert [problem.split(":")[0] for problem in problems] == ["gone.jpg", "texts", "*.gif", ""]
+    assert [failure.source for failure in failures] == ["gone.jpg", "texts", "*.gif", ""]
 
 
 @pytest.mark.skipif(os.name == "nt", reason="links need privileges on Windows")

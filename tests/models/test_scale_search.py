@@ -27,7 +27,7 @@ class Squares:
     frame = Letterbox(256, 192)
     tiling = Tiling()
 
-    def find(self, rgb, scope):
+    def predict(self, rgb, scope):
         self.passes += 1
         framed, back = self.frame.around(rgb)
         slices = ndimage.find_objects(ndimage.label(framed[..., 0] > 127)[0])

@@ -61,7 +61,7 @@ def test_a_stencil_keeps_its_shape_when_moved_and_mirrored():
     triangle = (x >= 20) & (y < 80) & (x - 10 <= y)
     stencil = masks.BoxMask.of(ours(triangle), np.array([20.0, 10, 90, 80]), (120, 100))
     expected = triangle[:, ::-1].repeat(2, axis=0).repeat(2, axis=1)[:150]
-    moved = np.asarray(stencil.moved((-2, 2), (240, 0), (240, 150)))
+    moved = np.asarray(stencil.transform((-2, 2), (240, 0), (240, 150)))
     assert (moved != expected).sum() < 0.03 * expected.sum()
 
 
@@ -99,7 +99,7 @@ def test_mask_ap_is_pycocotools_on_real_outlines_and_crowds(shared_data, tmp_pat
         for sample in data:
             own, size = sample.truth, (sample.width, sample.height)
             stencils = tuple(
-                masks.BoxMask.of(outline, box, size).moved((1, 1), rng.normal(0, 3, 2), size)
+                masks.BoxMask.of(outline, box, size).transform((1, 1), rng.normal(0, 3, 2), size)
                 for outline, box in zip(own.outlines or (), own.boxes, strict=True)
             )
             for writer in first, second:

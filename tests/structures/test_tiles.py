@@ -43,7 +43,7 @@ class Blobs:
     tiling: Tiling
     settings: DetectorSettings = field(default_factory=DetectorSettings)
 
-    def find(self, rgb, scope):
+    def predict(self, rgb, scope):
         slices = ndimage.find_objects(ndimage.label(rgb[..., 0] > 127)[0])
         boxes = [(x.start, y.start, x.stop, y.stop) for y, x in slices]
         return Detections(boxes, np.full(len(boxes), -scope.halvings), np.zeros(len(boxes)))

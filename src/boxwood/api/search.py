@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from boxwood.api.index import load_index
-from boxwood.io.contact_sheet import contact_sheet, small_print
-from boxwood.io.drawing import DRAWING, save_drawing
+from boxwood.io.drawing import DRAWING, contact_sheet, make_thumbnail, save_drawing
 from boxwood.io.files import check_outputs
 from boxwood.io.images import Rgb
 from boxwood.io.inputs import InputFile
@@ -64,10 +63,10 @@ def _draw_sheet(
     path: Path, query: Rgb, box: Sequence[float] | None, matches: list["Match"]
 ) -> None:
     x0, y0, x1, y1 = (0, 0, query.shape[1], query.shape[0]) if box is None else box
-    thumbnails = [small_print(query, "Query", [(x0, y0), (x1, y0), (x1, y1), (x0, y1)])]
+    thumbnails = [make_thumbnail(query, "Query", [(x0, y0), (x1, y0), (x1, y1), (x0, y1)])]
     for rank, match in enumerate(matches, 1):
         source = ImageSource([InputFile(match.path, str(match.path), Path(match.path.name))])
         for _, rgb in skip_failures(source.map(lambda rgb: rgb)):
             caption = f"{rank}. {match.path.name} ({match.score})"
-            thumbnails.append(small_print(rgb, caption, match.outline))
+            thumbnails.append(make_thumbnail(rgb, caption, match.outline))
     save_drawing(contact_sheet(thumbnails), path)

@@ -65,7 +65,7 @@ class Affine:
         is_cut = truth.is_object & (shown < whole * geometry.areas(moved))
         marks = np.where(is_cut, BoxFlag.DIFFICULT, truth.flags).astype(np.uint8)
         outlines = truth.outlines and tuple(
-            one.moved(self.scale, self.shift, self.canvas) if isinstance(one, BoxMask) else None
+            one.transform(self.scale, self.shift, self.canvas) if isinstance(one, BoxMask) else None
             for one in truth.outlines
         )
         return replace(truth, boxes=boxes, flags=marks, outlines=outlines)[shown > 0]

@@ -25,6 +25,11 @@ _CROP_MARKER = "Boxwood crop"
 _BLUR_CELLS = 6  # along a box's longer side
 _SMALLEST_BLUR_CELL = 8  # pixels
 
+_THUMBNAIL_SIZE = 320, 240  # pixels
+_SHEET_COLUMNS = 4
+_SHEET_GAP, _SHEET_CAPTION_HEIGHT = 8, 20  # pixels
+_SHEET_BACKGROUND = 32, 36, 34
+
 _PALETTE: tuple[Colour, ...] = (
     (0, 224, 112),
     (255, 64, 160),
@@ -128,6 +133,37 @@ def _covering_pixels(rgb: Rgb, boxes: Boxes) -> list[tuple[int, int, int, int]]:
     start = np.floor(boxes[:, :2]).clip(0, size - 1)
     stop = np.ceil(boxes[:, 2:]).clip(start + 1, size)
     return [tuple(box) for box in np.hstack([start, stop]).astype(int).tolist()]
+
+
+def make_thumbnail(rgb: Rgb, caption: str, outline: ArrayLike) -> Image.Image:
+    """A captioned cell of a contact sheet. `outline` is a polygon of (N, 2) pixels in `rgb`."""
+    full = Image.fromarray(rgb)
+    if max(full.size) < 200 * min(full.size):
+        small = ImageOps.contain(full, _THUMBNAIL_SIZE)
+    else:  # keeping its aspect ratio would leave it less than a pixel thick
+        small = full.resize(_THUMBNAIL_SIZE)
+    points = (np.asarray(outline) * small.size / full.size).clip(-1e4, 1e4).tolist()
+    ImageDraw.Draw(small).line([*map(tuple, points), tuple(points[0])], class_colour(0), 3, "curve")
+    width, height = _THUMBNAIL_SIZE
+    cell = Image.new("RGB", (width, height + _SHEET_CAPTION_HEIGHT), _SHEET_BACKGROUND)
+    cell.paste(tag(caption, _SHEET_BACKGROUND, 14, width))
+    cell.paste(small, (0, _SHEET_CAPTION_HEIGHT))
+    return cell
+
+
+def contact_sheet(thumbnails: Sequence[Image.Image]) -> Image.Image:
+    """Lay the results of `make_thumbnail` out in a grid."""
+    columns, rows = (
+        min(len(thumbnails), _SHEET_COLUMNS),
+        math.ceil(len(thumbnails) / _SHEET_COLUMNS),
+    )
+    width, height = thumbnails[0].width + _SHEET_GAP, thumbnails[0].height + _SHEET_GAP
+    size = columns * width + _SHEET_GAP, rows * height + _SHEET_GAP
+    sheet = Image.new("RGB", size, _SHEET_BACKGROUND)
+    for index, thumbnail in enumerate(thumbnails):
+        row, column = divmod(index, columns)
+        sheet.paste(thumbnail, (_SHEET_GAP + column * width, _SHEET_GAP + row * height))
+    return sheet
 
 
 def _has_marker(marker: str, path: Path) -> bool:

@@ -12,8 +12,15 @@ from PIL import Image, ImageSequence
 from PIL.ExifTags import Base as Tag
 
 from boxwood.errors import PictureError
-from boxwood.io.pixels import STACK, Samples, check_size, has_deep_mode, samples_of, turn
-from boxwood.io.white_level import FULL_RANGE
+from boxwood.io.pixels import (
+    FULL_RANGE,
+    STACK,
+    Samples,
+    check_size,
+    has_deep_mode,
+    samples_of,
+    turn,
+)
 
 if TYPE_CHECKING:
     from boxwood.io.tiff import MultibandTiff

@@ -2,8 +2,10 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -12,15 +14,35 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from boxwood.errors import PictureError
-from boxwood.io.frames import Frame
 from boxwood.io.image_decoding import ImageFile, open_image, orientation_of
+from boxwood.io.pixels import (
+    FULL_RANGE,
+    Samples,
+    check_size,
+    measure_white,
+    samples_of,
+    to_rgb,
+    turn,
+)
 from boxwood.io.pixels import Rgb as Rgb
-from boxwood.io.pixels import Samples, check_size, samples_of, to_rgb, turn
-from boxwood.io.white_level import FULL_RANGE, measure_white
 from boxwood.runtime.events import track
 
 if TYPE_CHECKING:
     from boxwood.io.tiff import MultibandTiff
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Frame:
+    """`read()` gives the upright (H, W, 3) RGB pixels, on any thread.
+
+    Colours are converted only then, so a frame that is passed over costs only its decoding.
+    """
+
+    number: int  # from 0, counting every frame decoded
+    time: float  # seconds since the first frame, by the frame's own stamp
+    read: Callable[[], Rgb] = field(repr=False)
+    pixel_aspect: Fraction = Fraction(1)  # an upright pixel's width over its height, as played
+
 
 ImageLike = str | os.PathLike[str] | bytes | BinaryIO | Frame | Image.Image | NDArray[np.generic]
 

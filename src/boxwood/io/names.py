@@ -1,5 +1,6 @@
 """File names made from users' text: safe on every file system, and distinct."""
 
+import posixpath
 import re
 import unicodedata
 from collections import Counter
@@ -40,3 +41,11 @@ def class_folder_names(classes: Iterable[str], reserved: Iterable[str] = ()) -> 
     """A safe folder name for each class, distinct from the others and from `reserved`."""
     names = UniqueNames(reserved)
     return [names.take(safe_name(name)) for name in classes]
+
+
+def frame_name(video: str, number: int) -> str:
+    """A frame's name as an image, by Caltech's rule: `set06/set06_V000_I00029.jpg`."""
+    folder, name = posixpath.split(video.replace("\\", "/"))
+    parent = posixpath.basename(folder)
+    prefix = f"{parent}_" if re.fullmatch(r"set\d\d", parent, re.IGNORECASE) else ""
+    return posixpath.join(folder, f"{prefix}{posixpath.splitext(name)[0]}_I{number:05}.jpg")

@@ -1,5 +1,6 @@
 """Samples of any depth and channel count become 8-bit RGB."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,16 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from boxwood.errors import PictureError, UsageError
-from boxwood.io.white_level import FULL_RANGE, measure_white
 
 Rgb = NDArray[np.uint8]  # (H, W, 3), C-contiguous
 Samples = NDArray[Any]  # (H, W, C) uint8 or uint16; C = 1 grey, 2 grey and alpha, 3 RGB, 4 RGBA
 
 MAX_PIXELS = 250_000_000
+FULL_RANGE = 65535  # of a 16-bit sample
 BACKDROP = (255, 255, 255)  # what shows through transparency
 STACK = "is a stack or an animation, not one image. Save each page as a file of its own."
+_CAMERA_WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
+_DEFECT_SHARE = 0.005  # of the pixels; enough for a stuck row or column
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -84,3 +87,25 @@ def _to_eight_bits(samples: Samples, white: int) -> Samples:
     if samples.shape[2] in (2, 4):
         scaled[..., -1] = samples[..., -1] >> 8  # alpha spans the full range whatever the camera
     return scaled
+
+
+def measure_white(samples: NDArray[np.uint16]) -> int:
+    """The top of the least camera depth that holds (H, W, C) samples, apart from hot pixels."""
+    colours = np.moveaxis(samples, 2, 0)[: 3 if samples.shape[2] >= 3 else 1]
+    brightest = np.maximum.reduce(np.ascontiguousarray(colours))
+    white = next(level for level in _CAMERA_WHITES if _only_defects(brightest > level))
+    # 8 bits widened to 16 repeat their byte. Such an image uses the full range, however dark.
+    if 255 < white < FULL_RANGE and not (brightest % 257).any():
+        return FULL_RANGE
+    return white
+
+
+def _only_defects(mask: NDArray[np.bool_]) -> bool:
+    """Whether the marked pixels are few, and nowhere fill 3 x 3 as a small bright object does."""
+    count = np.count_nonzero(mask)
+    if count == 0:
+        return True
+    if count > math.ceil(_DEFECT_SHARE * (mask.size - 1)):
+        return False
+    runs = mask[:-2] & mask[1:-1] & mask[2:]
+    return not (runs[:, :-2] & runs[:, 1:-1] & runs[:, 2:]).any()

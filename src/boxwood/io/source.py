@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from boxwood.errors import PictureError, UsageError
-from boxwood.io.frames import Frame
-from boxwood.io.images import Rgb, read_image
+from boxwood.io.images import Frame, Rgb, read_image
 from boxwood.io.inputs import InputFile, find_inputs
 from boxwood.io.video.reader import Video, frame_range
 from boxwood.io.video.sources import is_camera_or_stream, is_video, source_of

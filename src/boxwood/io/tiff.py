@@ -10,8 +10,7 @@ from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import ImageFileDirectory_v2, TiffImageFile
 
 from boxwood.errors import PictureError
-from boxwood.io.pixels import STACK, Samples, check_size, turn
-from boxwood.io.white_level import FULL_RANGE
+from boxwood.io.pixels import FULL_RANGE, STACK, Samples, check_size, turn
 
 if TYPE_CHECKING:
     from tifffile import TiffPage

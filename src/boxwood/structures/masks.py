@@ -45,7 +45,7 @@ class BoxMask(RunLengths):
     def over(self, box: Boxes, size: Size) -> Self:
         return type(self)(self.grey, box, size)
 
-    def moved(self, scale: Sequence[float], shift: Sequence[float], size: Size) -> Self:
+    def transform(self, scale: Sequence[float], shift: Sequence[float], size: Size) -> Self:
         """With each point at point * scale + shift. A negative scale along x mirrors it."""
         box = np.sort(self.box.reshape(2, 2) * scale + shift, axis=0).ravel()
         return type(self)(self.grey[:, ::-1] if scale[0] < 0 else self.grey, box, size)

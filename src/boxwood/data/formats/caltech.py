@@ -14,8 +14,8 @@ from boxwood.data.formats.tree import Tree
 from boxwood.data.names import standard_split
 from boxwood.data.text import MAX_LABEL_BYTES, read_lines
 from boxwood.errors import LabelError, PictureError
-from boxwood.io.frames import frame_name
 from boxwood.io.images import read_header
+from boxwood.io.names import frame_name
 from boxwood.io.video.seq import open_seq
 from boxwood.runtime.events import track
 from boxwood.runtime.text import abbreviate

@@ -18,7 +18,7 @@ from boxwood.data.formats.writing import CSV_COLUMNS
 from boxwood.data.names import shared_ending
 from boxwood.data.text import read_text
 from boxwood.errors import DataError, LabelError
-from boxwood.io.frames import frame_name
+from boxwood.io.names import frame_name
 from boxwood.runtime.text import abbreviate
 from boxwood.structures.detections import Detections
 from boxwood.structures.outlines import RunLengths

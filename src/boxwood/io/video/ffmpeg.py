@@ -16,8 +16,7 @@ import av
 import numpy as np
 
 from boxwood.errors import PictureError
-from boxwood.io.frames import Frame
-from boxwood.io.images import is_image
+from boxwood.io.images import Frame, is_image
 from boxwood.io.pixels import MAX_PIXELS, Rgb
 from boxwood.io.video.colour import frame_to_rgb
 from boxwood.io.video.sources import FILE_FORMATS, Source, is_video

@@ -9,7 +9,7 @@ from dataclasses import replace
 from queue import Empty, Queue
 
 from boxwood.errors import PictureError
-from boxwood.io.frames import Frame
+from boxwood.io.images import Frame
 from boxwood.io.video.ffmpeg import Decoder
 from boxwood.io.video.sources import Source
 

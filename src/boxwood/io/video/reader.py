@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from boxwood.errors import PictureError, UsageError
-from boxwood.io.frames import Frame
+from boxwood.io.images import Frame
 from boxwood.io.video.seq import Seq, is_seq, open_seq
 from boxwood.io.video.sources import Source, source_of
 
