@@ -11,8 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from boxwood.data.dataset import Dataset, Sample
-from boxwood.data.formats.export import TARGETS
-from boxwood.data.formats.export.target import NO_SPLIT, Losses, Target, fit_to_format, with_samples
+from boxwood.data.formats import box_table, coco, cvat, voc, yolo
+from boxwood.data.formats.exporting import (
+    NO_SPLIT,
+    ExportFormat,
+    Losses,
+    fit_to_format,
+    with_samples,
+)
 from boxwood.data.formats.reading import as_dataset
 from boxwood.data.label_checks import UNREAD_KINDS
 from boxwood.data.merging import merge
@@ -27,6 +33,13 @@ from boxwood.runtime.threads import ordered_map, thread_count
 
 log = logging.getLogger(__name__)
 
+_EXPORT_FORMATS = {
+    "coco": coco.EXPORT,
+    "voc": voc.EXPORT,
+    "yolo": yolo.EXPORT,
+    "cvat": cvat.EXPORT,
+    "csv": box_table.EXPORT,
+}
 _Data = Dataset | str | os.PathLike[str]
 _RESERVED = re.compile(r"(classes|labels|train|val|valid|validation|test)$|readme", re.IGNORECASE)
 
@@ -55,7 +68,7 @@ def convert(
     Returns:
         What the format cannot hold and what became of it, with how many there were of each.
     """
-    target = _get_target(to)
+    target = _export_format(to)
     with listening(on_event):
         given = [data] if isinstance(data, Dataset | str | os.PathLike) else data
         datasets = [as_dataset(one) for one in given]
@@ -94,7 +107,7 @@ def _merge_classes(
 
 
 def _write_dataset(
-    data: Dataset, folder: Path, target: Target, threads: int, force: bool
+    data: Dataset, folder: Path, target: ExportFormat, threads: int, force: bool
 ) -> dict[str, int]:
     losses: Losses = Counter()
     data = fit_to_format(data, target, losses)
@@ -138,10 +151,10 @@ def _write_dataset(
     return dict(+losses)
 
 
-def _get_target(name: str) -> Target:
-    if name.lower() not in TARGETS:
-        raise UsageError(f"Cannot convert to '{name}'. Choose from {', '.join(TARGETS)}.")
-    return TARGETS[name.lower()]
+def _export_format(name: str) -> ExportFormat:
+    if name.lower() not in _EXPORT_FORMATS:
+        raise UsageError(f"Cannot convert to '{name}'. Choose from {', '.join(_EXPORT_FORMATS)}.")
+    return _EXPORT_FORMATS[name.lower()]
 
 
 def _check_folder(out: Path, data: Dataset, force: bool) -> Path:
@@ -166,7 +179,7 @@ def _check_folder(out: Path, data: Dataset, force: bool) -> Path:
     return folder
 
 
-def _with_splits_for(data: Dataset, target: Target, losses: Losses) -> Dataset:
+def _with_splits_for(data: Dataset, target: ExportFormat, losses: Losses) -> Dataset:
     """Where splits are folders, an image lies in one: the one that keeps it from training."""
     if target.lists_splits:
         return replace(data, splits={safe_name(name): own for name, own in data.splits.items()})
@@ -182,7 +195,7 @@ def _with_splits_for(data: Dataset, target: Target, losses: Losses) -> Dataset:
     return replace(data, splits=splits)
 
 
-def _with_output_names(data: Dataset, target: Target, as_is: list[bool]) -> Dataset:
+def _with_output_names(data: Dataset, target: ExportFormat, as_is: list[bool]) -> Dataset:
     """Name each sample by its path in the output. Namesakes take their folders' names too."""
     homes = {sample: split for split, samples in data.splits.items() for sample in samples}
     folders = [target.images.format(split=homes.get(sample, NO_SPLIT)) for sample in data]

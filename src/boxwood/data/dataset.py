@@ -47,6 +47,16 @@ class Sample:
         labels = plural(len(self.truth), "box") if self.label is None else f"label {self.label}"
         return f"<Sample: {self.name}; {self.width} x {self.height}; {labels}>"
 
+    @property
+    def labels(self) -> NDArray[np.int64]:
+        """(N,) the class of each box, ignored ones included, or the class of the whole image."""
+        return self.truth.labels if self.label is None else np.array([self.label], np.int64)
+
+    @property
+    def object_labels(self) -> NDArray[np.int64]:
+        """(N,) the labels that a model must predict: `labels` without the ignored boxes."""
+        return self.labels[self.truth.is_object] if self.label is None else self.labels
+
     def read(self) -> Rgb:
         if self.frame is not None:
             return open_seq(self.path).read(self.frame)
@@ -209,9 +219,8 @@ class Dataset:
 
     def object_counts(self) -> NDArray[np.int64]:
         """(classes,) objects that must be found, less ignored boxes; or images to classify."""
-        labels = [sample.truth.labels[sample.truth.is_object] for sample in self]
-        labels.append(np.array([s.label for s in self if s.label is not None], np.int64))
-        return np.bincount(np.concatenate([np.empty(0, int), *labels]), minlength=len(self.classes))
+        labels = np.concatenate([np.empty(0, int), *(sample.object_labels for sample in self)])
+        return np.bincount(labels, minlength=len(self.classes))
 
     def counts_by_name(self) -> dict[str, int]:
         return dict(zip(self.classes, self.object_counts().tolist(), strict=True))

@@ -17,8 +17,7 @@ UNREAD_KINDS = ("bad label", "missing picture", "unreadable picture")  # problem
 
 def class_counts(data: Dataset) -> dict[str, int]:
     """Boxes by class, ignored ones too; for class folders, images."""
-    whole = np.array([sample.label for sample in data if sample.label is not None], int)
-    labels = np.concatenate([whole, *(sample.truth.labels for sample in data)])
+    labels = np.concatenate([np.empty(0, int), *(sample.labels for sample in data)])
     counts = np.bincount(labels[labels >= 0], minlength=len(data.classes))
     return dict(zip(data.classes, counts.tolist(), strict=True))
 

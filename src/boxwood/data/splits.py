@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.data.dataset import Dataset, Sample
+from boxwood.data.dataset import Dataset
 
 HELD_OUT_SHARE = 0.15
 _MOST_HELD_OUT = 2000  # images
@@ -24,7 +24,7 @@ def hold_out(data: Dataset, groups: NDArray[np.intp], seed: int) -> NDArray[np.b
     # Objects by group and class. The last column counts images, so empty ones are shared too.
     held = np.zeros((group_of.max() + 1, len(data.classes) + 1))
     for group, sample in zip(group_of, data, strict=True):
-        np.add.at(held[group], [*_wanted(sample), -1], 1)
+        np.add.at(held[group], [*sample.object_labels, -1], 1)
     totals = held.sum(axis=0)
     wanted = totals * _share(data)
 
@@ -57,8 +57,8 @@ def hold_out_segments(
         side gets.
     """
     stretch, gap = np.zeros_like(held), np.zeros_like(held)
-    owners = np.repeat(np.arange(len(data)), [len(_wanted(sample)) for sample in data])
-    labels = np.concatenate([_wanted(sample) for sample in data])
+    owners = np.repeat(np.arange(len(data)), [len(sample.object_labels) for sample in data])
+    labels = np.concatenate([sample.object_labels for sample in data])
     share = _share(data)
     for label in np.argsort(-np.bincount(labels), kind="stable"):
         shown = np.bincount(owners[labels == label], minlength=len(data))
@@ -89,12 +89,6 @@ def _late_stretch(objects: NDArray[Any], share: float) -> tuple[int, int]:
 
 def _share(data: Dataset) -> float:
     return min(HELD_OUT_SHARE, _MOST_HELD_OUT / len(data))
-
-
-def _wanted(sample: Sample) -> NDArray[np.int64]:
-    """The labels that a model must find in this image."""
-    own = sample.truth.labels[sample.truth.is_object]
-    return own if sample.label is None else np.append(own, sample.label)
 
 
 def stratified_folds(

@@ -8,17 +8,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from boxwood.data.dataset import Dataset, Sample
-from boxwood.data.formats.export import cvat, label_studio
-from boxwood.data.formats.export.target import NO_SPLIT
+from boxwood.data.formats import cvat, label_studio
+from boxwood.data.formats.exporting import NO_SPLIT
 from boxwood.data.formats.parsing import escape_cell
-from boxwood.data.formats.provenance import NOTICE, write_notice
+from boxwood.data.formats.side_files import NOTICE, write_notice
 from boxwood.data.formats.writing import text_file
 from boxwood.errors import OutputError
 from boxwood.labelling.selection import SelectedImage
 from boxwood.learning.pseudo_labels import PseudoLabels
 
 REVIEW = "review.csv"
-_IMAGES = cvat.TARGET.images.format(split=NO_SPLIT)
+_IMAGES = cvat.EXPORT.images.format(split=NO_SPLIT)
 
 
 def write_labelled_set(

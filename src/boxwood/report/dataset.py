@@ -37,7 +37,7 @@ def write_dataset_page(
     """Counts and (N, 2) box sizes are by class name; `pairs` are near copies of each other."""
     names = sorted(counts, key=lambda name: -counts[name])
     splits = sorted(split_counts, key=lambda split: _SPLIT_ORDER.get(split, len(_SPLIT_ORDER)))
-    if data.task == "classify":
+    if not data.box_count:
         sizes = _image_sizes(data)
     by_kind = defaultdict(list)
     for problem in problems:
@@ -79,8 +79,7 @@ def _size_chart(sizes: Sequence[Values]) -> str:
 
 
 def _labels(sample: Sample) -> list[int]:
-    own = sample.truth.labels.tolist() if sample.label is None else [sample.label]
-    return [label for label in dict.fromkeys(own) if label >= 0]
+    return [label for label in dict.fromkeys(sample.labels.tolist()) if label >= 0]
 
 
 def _samples(data: Dataset, names: Sequence[str]) -> list[Sample]:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from boxwood.catalog import Method
 from boxwood.data.dataset import Dataset
-from boxwood.data.formats.caltech_subsets import CaltechDataset
+from boxwood.data.formats.caltech.subsets import CaltechDataset
 from boxwood.data.formats.crops import read_backgrounds
 from boxwood.data.formats.predictions import read_predictions
 from boxwood.data.loading import map_readable

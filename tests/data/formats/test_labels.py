@@ -11,7 +11,7 @@ from pycocotools import mask as coco_mask
 
 import boxwood
 from boxwood.data.formats import read_backgrounds, read_dataset
-from boxwood.data.formats.headers import header_of
+from boxwood.data.formats.matching import header_of
 from boxwood.data.formats.parsing import read_yaml
 from boxwood.data.text import read_text
 from boxwood.errors import BoxwoodError, DataError, LabelError, UsageError

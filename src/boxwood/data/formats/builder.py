@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.data.formats.draft import Draft, Entry
-from boxwood.data.formats.headers import header_of
-from boxwood.data.formats.matching import folder_split
-from boxwood.data.formats.provenance import notices_for
-from boxwood.data.formats.unread import unread_files
+from boxwood.data.formats.matching import folder_split, header_of
+from boxwood.data.formats.side_files import notices_for, unread_files
 from boxwood.data.names import standard_split
 from boxwood.errors import DataError, LabelError, PictureError
 from boxwood.runtime.events import track
@@ -80,10 +78,9 @@ def build(draft: Draft, format: str, given: list[Path], *, strict: bool = True) 
     unread = unread_files(draft, given)
     if draft.faults and strict:
         raise LabelError(_listing(f"{root}: the labels cannot be read as they are.", draft.faults))
-    if strict and not any(len(s.truth) or s.label is not None for s in samples.values()):
-        lacking = "classes" if draft.task == "classify" else "boxes"
-        lacking = lacking if samples else "usable images"
-        headline = f"{root}: no {lacking} were found in its {format} labels. Check the export."
+    if strict and not any(len(sample.labels) for sample in samples.values()):
+        missing = "boxes or image classes" if samples else "usable images"
+        headline = f"{root}: no {missing} were found in its {format} labels. Check the export."
         raise DataError(_listing(headline, draft.problems))
     return draft.dataset_type(
         root,

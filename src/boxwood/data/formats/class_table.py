@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from boxwood.data.formats import folders
+from boxwood.data.formats.box_table import row_entry
 from boxwood.data.formats.columns import (
     CLASS_COLUMNS,
     IMAGE_COLUMNS,
@@ -19,7 +20,6 @@ from boxwood.data.formats.columns import (
 from boxwood.data.formats.draft import Draft
 from boxwood.data.formats.matching import ImageMatcher
 from boxwood.data.formats.parsing import read_rows, read_titles
-from boxwood.data.formats.table import row_entry
 from boxwood.data.formats.tree import Tree
 from boxwood.errors import LabelError
 from boxwood.runtime.text import abbreviate

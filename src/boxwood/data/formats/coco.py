@@ -1,21 +1,33 @@
 """COCO: one JSON file a split."""
 
+import itertools
+import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats import shapes
 from boxwood.data.formats.draft import Draft, Entry, enclosing, split_in
+from boxwood.data.formats.exporting import (
+    DECIMALS,
+    ExportFormat,
+    Losses,
+    by_split,
+    rows_of,
+    write_text,
+)
 from boxwood.data.formats.matching import folder_split
 from boxwood.data.formats.parsing import number, read_json
 from boxwood.data.formats.tree import Tree, json_fits, starts_like
 from boxwood.data.names import clean_class_name
 from boxwood.errors import LabelError
 from boxwood.structures import masks
+from boxwood.structures.boxes import areas
 from boxwood.structures.detections import BoxFlag
 from boxwood.structures.outlines import Outline, Polygons, Rings, RunLengths
 
@@ -248,3 +260,64 @@ def around_runs(mask: RunLengths) -> tuple[float, ...]:
         return masks.extent(masks.edges_of(mask, (mask.width, mask.height)), mask.height)
     except (ValueError, OverflowError):
         raise ValueError("the runs of its mask do not fit the mask's size") from None
+
+
+def write(data: Dataset, folder: Path, losses: Losses) -> None:
+    class_ids = _ids_to_write([data.class_ids.get(name) for name in data.classes], "class", losses)
+    categories = [{"id": id, "name": n} for id, n in zip(class_ids, data.classes, strict=True)]
+    numbers = itertools.count(1)  # pycocotools takes a match to annotation 0 for no match
+    for split, samples in by_split(data).items():
+        ids = _ids_to_write([sample.source_id for sample in samples], "image", losses)
+        images = list(zip(ids, samples, strict=True))
+        document = {
+            "info": {},
+            "images": [
+                {"id": id, "file_name": Path(s.name).name, "width": s.width, "height": s.height}
+                for id, s in images
+            ],
+            "categories": categories,
+            "annotations": [
+                {"id": next(numbers), "image_id": id, **annotation}
+                for id, sample in images
+                for annotation in _annotations(sample, class_ids)
+            ],
+        }
+        # Escaped to ASCII, since pycocotools opens it in the system's encoding.
+        write_text(folder / "annotations" / f"instances_{split}.json", json.dumps(document))
+
+
+def _ids_to_write(own: Sequence[Id | None], what: str, losses: Losses) -> list[Id]:
+    """The source's ids, if all have their own and none is 0, which many tools reserve."""
+    usable = [id for id in own if id]
+    if len(set(map(str, usable))) == len(own):
+        return usable
+    losses[f"{what} ids that include 0, repeat or are incomplete; numbered from 1"] += sum(
+        id is not None for id in own
+    )
+    return list(range(1, len(own) + 1))
+
+
+def _annotations(sample: Sample, class_ids: list[Id]) -> Iterator[dict[str, Any]]:
+    truth = sample.truth
+    own_areas = (areas(truth.boxes) if truth.areas is None else truth.areas).tolist()
+    for (label, box, mark, outline), area in zip(rows_of(sample), own_areas, strict=True):
+        x0, y0, x1, y1 = box
+        yield {
+            "category_id": class_ids[label],
+            "bbox": [round(value, DECIMALS) for value in (x0, y0, x1 - x0, y1 - y0)],
+            "area": area,
+            "iscrowd": int(mark == BoxFlag.REGION),
+            "segmentation": _segmentation(outline),
+            **({"ignore": 1} if mark == BoxFlag.DIFFICULT else {}),
+        }
+
+
+def _segmentation(outline: Outline | None) -> object:
+    if outline is None:
+        return []
+    if isinstance(outline, Polygons):
+        return outline.rings
+    return {"size": [outline.height, outline.width], "counts": outline.counts}
+
+
+EXPORT = ExportFormat(write, "images/{split}", (BoxFlag.DIFFICULT, BoxFlag.REGION), keeps_ids=True)

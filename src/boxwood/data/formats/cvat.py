@@ -5,22 +5,35 @@ import re
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, SubElement
 
 import numpy as np
 
+from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats import frames, shapes
 from boxwood.data.formats.draft import Draft, Entry, split_in
+from boxwood.data.formats.exporting import (
+    ExportFormat,
+    Losses,
+    add,
+    by_split,
+    digits,
+    ring_for_box,
+    rows_of,
+    write_xml,
+)
 from boxwood.data.formats.matching import by_folder
 from boxwood.data.formats.parsing import attributes, number, read_xml
 from boxwood.data.formats.shapes import Mask, Piece, Shape
 from boxwood.data.formats.tree import Tree, starts_like
 from boxwood.data.names import standard_split
 from boxwood.io.pixels import check_size
+from boxwood.structures.detections import BoxFlag
 
 _FRAME = re.compile(r"frame_(\d{1,9})", re.IGNORECASE)
 
 _Drawn = list[tuple[Element, dict[str, str]]]  # shapes, with the attributes of their tracks
+_FLAGS = {BoxFlag.DIFFICULT: "difficult", BoxFlag.REGION: "iscrowd"}
 
 
 def find(tree: Tree) -> list[Path]:
@@ -220,3 +233,47 @@ def _size(width: str | None, height: str | None) -> tuple[int, int]:
 
 def _source_id(text: str | None) -> int | str | None:
     return int(text) if text and text.isdecimal() else text
+
+
+def write(data: Dataset, folder: Path, losses: Losses) -> None:
+    parts = by_split(data)
+    root = Element("annotations")
+    add(root, version="1.1")
+    project = SubElement(SubElement(root, "meta"), "project")
+    add(project, subsets="\n".join(parts))
+    tasks = SubElement(project, "tasks")
+    for task_id, (split, samples) in enumerate(parts.items(), 1):
+        task = SubElement(tasks, "task")
+        add(task, id=task_id, name=split, size=len(samples), mode="annotation", subset=split)
+    labels = SubElement(project, "labels")
+    marks = {mark for sample in data for mark in sample.truth.flags.tolist()}
+    for name in data.classes:
+        add(label := SubElement(labels, "label"), name=name, type="any")
+        attributes = SubElement(label, "attributes")
+        for flag in (flag for mark, flag in _FLAGS.items() if mark in marks):
+            checkbox = {"input_type": "checkbox", "default_value": "false", "values": "false"}
+            add(SubElement(attributes, "attribute"), name=flag, mutable="False", **checkbox)
+    for split, samples in parts.items():
+        for frame, sample in enumerate(samples):  # CVAT's id is the frame's number
+            losses["image ids; numbered from 0"] += sample.source_id not in (None, frame)
+            image = SubElement(root, "image", id=str(frame), name=Path(sample.name).name)
+            image.attrib.update(subset=split, width=str(sample.width), height=str(sample.height))
+            _write_shapes(image, sample, data.classes, losses)
+    write_xml(folder / "annotations.xml", root)
+
+
+def _write_shapes(image: Element, sample: Sample, classes: tuple[str, ...], losses: Losses) -> None:
+    for label, box, mark, outline in rows_of(sample):
+        common = {"label": classes[label], "occluded": "0", "z_order": "0"}
+        if ring := ring_for_box(outline, box):
+            pairs = zip(map(digits, ring[::2]), map(digits, ring[1::2]), strict=True)
+            shape = SubElement(image, "polygon", common, points=";".join(map(",".join, pairs)))
+        else:
+            losses["masks, pieces, or polygons unlike their box; boxes written"] += bool(outline)
+            xtl, ytl, xbr, ybr = map(digits, box)
+            shape = SubElement(image, "box", common, xtl=xtl, ytl=ytl, xbr=xbr, ybr=ybr)
+        if mark in _FLAGS:
+            SubElement(shape, "attribute", name=_FLAGS[mark]).text = "true"
+
+
+EXPORT = ExportFormat(write, "images/{split}", tuple(_FLAGS), keeps_ids=True)

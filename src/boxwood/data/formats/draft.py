@@ -14,40 +14,29 @@ from boxwood.data.formats.matching import ImageMatcher, folder_split
 from boxwood.data.formats.tree import Tree
 from boxwood.data.names import PathIndex, clean_class_name, split_among_words, standard_split
 from boxwood.errors import LabelError
+from boxwood.runtime.text import abbreviate
 from boxwood.structures.detections import EVERY_CLASS, BoxFlag
 from boxwood.structures.outlines import Outline
 
-CaltechSubset = Literal[
-    "auto",
-    "as-written",
-    "reasonable",
-    "all",
-    "large",
-    "near",
-    "medium",
-    "far",
-    "no-occlusion",
-    "partial-occlusion",
-    "heavy-occlusion",
-]
+_CLASS_WORDS = ("class", "label", "labels", "category", "choice")
 
 
 @dataclass(frozen=True, slots=True)
 class Options:
     """The choices that label files leave open. `read_dataset` describes them."""
 
-    need_pictures: bool = True
-    voc_pixels: Literal["devkit", "as-written"] = "devkit"
-    boxes_on: Literal["auto", "upright", "stored"] = "auto"
-    wrong_size: Literal["skip", "scale", "keep"] = "skip"
-    point_size: float = 0
-    subset: CaltechSubset = "auto"
-    every: int | None = None
-    unlabelled: Literal["auto", "background", "skip"] = "auto"
-    class_field: str | None = None
-    box_layout: Literal["auto", "xywh", "xyxy", "cxcywh"] = "auto"
-    yolo_rows: Literal["auto", "boxes", "polygons"] = "auto"
-    mask_values: Literal["auto", "classes", "instances"] = "auto"
+    need_pictures: bool
+    voc_pixels: Literal["devkit", "as-written"]
+    boxes_on: Literal["auto", "upright", "stored"]
+    wrong_size: Literal["skip", "scale", "keep"]
+    point_size: float
+    subset: str
+    every: int | None
+    unlabelled: Literal["auto", "background", "skip"]
+    class_field: str | None
+    box_layout: Literal["auto", "xywh", "xyxy", "cxcywh"]
+    yolo_rows: Literal["auto", "boxes", "polygons"]
+    mask_values: Literal["auto", "classes", "instances"]
 
 
 @dataclass(slots=True, eq=False)
@@ -210,3 +199,44 @@ def enclosing(points: Sequence[float]) -> tuple[float, float, float, float]:
     """The box around x0, y0, x1, y1, x2, ..."""
     xs, ys = points[0::2], points[1::2]
     return min(xs), min(ys), max(xs), max(ys)
+
+
+def choose_class_field(draft: Draft, fields: Collection[str]) -> str:
+    """Which of a tool's free-form attributes holds the class. Asks where that is in doubt."""
+    if asked := draft.options.class_field:
+        fitting = [field for field in fields if field.casefold() == asked.casefold()]
+    elif len(fields) == 1:
+        fitting = [*fields]
+    else:
+        fitting = [field for field in fields if field.casefold() in _CLASS_WORDS]
+    if len(fitting) != 1:
+        raise LabelError(
+            f"which of {abbreviate(sorted(fields), 20)} is the class? "
+            "Say with --read class_field=NAME."
+        )
+    return fitting[0]
+
+
+def classify_by_tags(draft: Draft) -> None:
+    """Make a draft with tagged images and no shapes a set for classification."""
+    if draft.keys or any(problem.kind == "shape without box" for problem in draft.problems):
+        return
+    tagged = [entry for entry in draft.entries if entry.tags]
+    if not tagged:
+        return
+    try:
+        field = choose_class_field(draft, {field for entry in tagged for field, _ in entry.tags})
+    except LabelError as error:
+        raise LabelError(f"{tagged[0].file}: {error}") from None
+    draft.task, draft.classes, draft.class_ids = "classify", {}, {}
+    entries, draft.entries = draft.entries, []
+    for entry in entries:
+        names = sorted({name for own, name in entry.tags if own == field})
+        if len(names) == 1:
+            entry.label = draft.add_class(names[0])
+            draft.add_image(entry)
+        elif names:
+            message = f"has the classes {abbreviate(names)}, and a classifier learns one. Keep one."
+            draft.refuse(entry.file, entry.name, message)
+        else:
+            draft.leave_out(entry.path or entry.file, f"has no class in {entry.file.name}")

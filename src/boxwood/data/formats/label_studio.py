@@ -1,19 +1,23 @@
 """Label Studio JSON, JSON-MIN and CSV: a list of tasks, or one file a task."""
 
+import json
 import posixpath
 from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+from xml.etree.ElementTree import Element, SubElement
 
 import msgspec
 import numpy as np
 
+from boxwood.data.dataset import Sample
 from boxwood.data.formats import shapes
-from boxwood.data.formats.draft import Draft, Entry, split_in
-from boxwood.data.formats.image_classes import choose_class_field
+from boxwood.data.formats.draft import Draft, Entry, choose_class_field, split_in
+from boxwood.data.formats.exporting import rows_of, write_text, write_xml
 from boxwood.data.formats.parsing import read_csv, read_json
 from boxwood.data.formats.shapes import Mask, Shape
 from boxwood.data.formats.tree import Tree, first_record, json_fits, starts_like
@@ -307,3 +311,52 @@ def _brushed(packed: bytes, width: int, height: int) -> Mask:
             mask[start // 4 : (start + run) // 4] = take(word) > 0
             start += run
     return mask.reshape(height, width)
+
+
+def write_tasks(
+    path: Path, samples: Sequence[Sample], classes: Sequence[str], teacher: str
+) -> None:
+    """Images are named for Label Studio's local storage, with the data set as its root."""
+    tasks = [
+        {
+            "data": {"image": f"/data/local-files/?d={quote(sample.name)}"},
+            "predictions": [
+                {"model_version": teacher, "result": _predicted_results(sample, classes)}
+            ],
+        }
+        for sample in samples
+    ]
+    write_text(path, json.dumps(tasks))
+
+
+def write_interface(path: Path, classes: Sequence[str]) -> None:
+    view = Element("View")
+    SubElement(view, "Image", name="image", value="$image", zoom="true")
+    labels = SubElement(view, "RectangleLabels", name="label", toName="image")
+    for name in classes:
+        SubElement(labels, "Label", value=name)
+    SubElement(labels, "Label", value=IGNORED, background="gray")
+    write_xml(path, view)
+
+
+def _predicted_results(sample: Sample, classes: Sequence[str]) -> list[dict[str, Any]]:
+    across, down = 100 / sample.width, 100 / sample.height
+    return [
+        {
+            "id": f"box{number}",
+            "type": "rectanglelabels",
+            "from_name": "label",
+            "to_name": "image",
+            "original_width": sample.width,
+            "original_height": sample.height,
+            "value": {
+                "x": x0 * across,
+                "y": y0 * down,
+                "width": min((x1 - x0) * across, 100),
+                "height": min((y1 - y0) * down, 100),
+                "rotation": 0,
+                "rectanglelabels": [classes[label] if mark == BoxFlag.OBJECT else IGNORED],
+            },
+        }
+        for number, (label, (x0, y0, x1, y1), mark, _) in enumerate(rows_of(sample))
+    ]

@@ -2,16 +2,19 @@
 
 import posixpath
 import re
+import struct
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
 from boxwood.data.names import PathIndex, split_among_words, standard_split
 from boxwood.errors import LabelError
-from boxwood.io.images import IMAGE_SUFFIXES
+from boxwood.io.images import IMAGE_SUFFIXES, read_header
+from boxwood.io.pixels import MAX_PIXELS
 from boxwood.runtime.text import abbreviate
 
 # Label Studio puts a hash, a UUID or a task number before the name of an upload.
@@ -25,6 +28,10 @@ UNSUPPORTED_IMAGE_SUFFIXES = frozenset(
 )
 _EXTENSIONS = IMAGE_SUFFIXES | UNSUPPORTED_IMAGE_SUFFIXES | {".txt", ".npy", ".pdf"}
 _IMAGE_FOLDERS = ("images", "img", "jpegimages", "pngimages")
+_FIRST_BYTES = 4096
+_FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)
+_PLAIN = (0xFFE0, 0xFFDB, 0xFFC4, 0xFFDD, 0xFFFE)  # JFIF, tables, restart interval, comment
+_SCAN = 0xFFDA
 
 
 class ImageMatcher:
@@ -125,3 +132,28 @@ def by_folder(paths: Iterable[Path]) -> dict[Path, list[Path]]:
     for path in paths:
         folders[path.parent].append(path)
     return dict(folders)
+
+
+def header_of(path: Path) -> tuple[int, int, int]:
+    """What `read_header` gives. A JPEG without metadata is several times as quick this way."""
+    with suppress(OSError, struct.error), path.open("rb", buffering=0) as file:
+        if size := _plain_jpeg_size(file.read(_FIRST_BYTES)):
+            return *size, 1
+    return read_header(path)
+
+
+def _plain_jpeg_size(start: bytes) -> tuple[int, int] | None:
+    """None for anything that the decoder might have an opinion on."""
+    size, position = None, 2
+    while start.startswith(b"\xff\xd8"):
+        marker, length = struct.unpack_from(">HH", start, position)
+        if marker == _SCAN:
+            return size
+        if marker in _FRAMES:
+            bits, height, width, channels = struct.unpack_from(">BHHB", start, position + 4)
+            is_usual = bits == 8 and channels in (1, 3) and 0 < width * height <= MAX_PIXELS
+            size = (width, height) if is_usual else None
+        elif marker not in _PLAIN:
+            break
+        position += 2 + length
+    return None

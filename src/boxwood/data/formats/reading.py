@@ -7,9 +7,9 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+from typing import Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from boxwood.data.dataset import Dataset
 from boxwood.data.formats import (
     aerial,
     archives,
-    caltech,
+    box_table,
     class_table,
     coco,
     create_ml,
@@ -33,16 +33,16 @@ from boxwood.data.formats import (
     open_images,
     pascal_text,
     supervisely,
-    table,
     via,
     voc,
     yolo,
 )
 from boxwood.data.formats.builder import build
-from boxwood.data.formats.draft import CaltechSubset, Draft, Options
-from boxwood.data.formats.image_classes import classify_by_tags
+from boxwood.data.formats.caltech import labels as caltech
+from boxwood.data.formats.caltech.subsets import SubsetName
+from boxwood.data.formats.draft import Draft, Options, classify_by_tags
+from boxwood.data.formats.side_files import label_like_files
 from boxwood.data.formats.tree import Tree, images_near
-from boxwood.data.formats.unread import label_like_files
 from boxwood.data.label_checks import repeated_rows
 from boxwood.data.names import split_among_words, standard_split
 from boxwood.errors import BoxwoodError, LabelError, UsageError
@@ -69,7 +69,7 @@ FORMATS = {
     "yolo": Format(yolo.find, yolo.read, file_per_image=True),
     "pascal-text": Format(pascal_text.find, pascal_text.read, file_per_image=True),
     "cvat": Format(cvat.find, cvat.read),
-    "csv": Format(table.find, table.read),
+    "csv": Format(box_table.find, box_table.read),
     "label-studio": Format(label_studio.find, label_studio.read, file_per_image=True),
     "labelme": Format(labelme.find, labelme.read, file_per_image=True),
     "imglab": Format(imglab.find, imglab.read),
@@ -126,7 +126,7 @@ def read_dataset(
     boxes_on: Literal["auto", "upright", "stored"] = "auto",
     wrong_size: Literal["skip", "scale", "keep"] = "skip",
     point_size: float = 0,
-    subset: CaltechSubset = "auto",
+    subset: SubsetName = "auto",
     every: int | None = None,
     unlabelled: Literal["auto", "background", "skip"] = "auto",
     class_field: str | None = None,
@@ -263,12 +263,11 @@ def _pixels(size: float | str) -> float:
 def _check(format: str | None, options: Options) -> None:
     if format and format not in FORMATS:
         raise UsageError(f"There is no format '{format}'. Choose from {', '.join(FORMATS)}.")
-    for option in fields(options):
-        value, choices = getattr(options, option.name), get_args(option.type)
-        if get_origin(option.type) is Literal and value not in choices:
-            raise UsageError(
-                f"{option.name} cannot be '{value}'. Choose from {abbreviate(choices, 20)}."
-            )
+    hints = get_type_hints(read_dataset)
+    for name, value in asdict(options).items():
+        choices = get_args(hints[name])
+        if get_origin(hints[name]) is Literal and value not in choices:
+            raise UsageError(f"{name} cannot be '{value}'. Choose from {abbreviate(choices, 20)}.")
 
 
 def _recognise(tree: Tree, format: str | None) -> _Candidate:

@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 
 from boxwood.data.formats import shapes
-from boxwood.data.formats.draft import Draft, Entry, split_in
-from boxwood.data.formats.image_classes import choose_class_field
+from boxwood.data.formats.draft import Draft, Entry, choose_class_field, split_in
 from boxwood.data.formats.parsing import read_csv, read_json
 from boxwood.data.formats.shapes import Shape
 from boxwood.data.formats.tree import Tree, json_fits, starts_like

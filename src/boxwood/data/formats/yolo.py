@@ -1,16 +1,29 @@
 """YOLO, as Darknet, Ultralytics and Roboflow lay it out: one text file an image."""
 
+import logging
 import os
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 
 import msgspec
 
+from boxwood.data.dataset import Dataset
 from boxwood.data.formats.coco import Category
 from boxwood.data.formats.draft import Draft, Entry, enclosing
+from boxwood.data.formats.exporting import (
+    NO_SPLIT,
+    ExportFormat,
+    Losses,
+    by_split,
+    digits,
+    ring_for_box,
+    rows_of,
+    write_text,
+)
 from boxwood.data.formats.matching import folder_split
 from boxwood.data.formats.parsing import numbers, read_json, read_yaml
 from boxwood.data.formats.text_rows import read_text_rows
@@ -19,6 +32,7 @@ from boxwood.data.formats.yolo_rows import RowLayout, infer_layout
 from boxwood.data.names import standard_split
 from boxwood.data.text import read_lines, read_text
 from boxwood.errors import LabelError
+from boxwood.runtime.events import track
 from boxwood.runtime.text import abbreviate
 from boxwood.structures.outlines import Polygons
 
@@ -29,6 +43,9 @@ _LARGEST_FRACTION = 2  # beyond this a value is in pixels, not a box that sticks
 # Ultralytics advises up to 10% of backgrounds. Far more suggests that labelling is unfinished.
 _MOST_BACKGROUNDS = 0.3
 _NAMED_BACKGROUND = re.compile(r"(?<![a-z])(bg|backgrounds?|neg|negatives?|empty)(?![a-z])")
+log = logging.getLogger(__name__)
+
+_DECIMALS = 15  # of a fraction of the image
 
 
 @dataclass(slots=True)
@@ -273,3 +290,49 @@ def _is_stand_in(split: str, place: Path, places: list[tuple[str, Path]]) -> boo
     if place.name == "default":  # CVAT's and Boxwood's folder for images in no split
         return True
     return split != (standard_split(place.name) or "train")
+
+
+def write(data: Dataset, folder: Path, losses: Losses) -> None:
+    import yaml
+
+    # A polygon takes its box's place, and Ultralytics wants rows of one kind only.
+    polygons = all(ring_for_box(outline, box) for s in data for _, box, _, outline in rows_of(s))
+    parts = by_split(data)
+    for split, samples in parts.items():
+        if not any(len(sample.truth) for sample in samples):
+            losses["a split without any box; its images look unlabelled"] += len(samples)
+        for sample in track(samples, "Writing labels", len(samples)):
+            lines = []
+            for label, (x0, y0, x1, y1), _, outline in rows_of(sample):
+                ring = ring_for_box(outline, [x0, y0, x1, y1]) if polygons else None
+                if outline and not ring:
+                    losses["outlines, unless each box has one polygon; boxes written"] += 1
+                values = ring or ((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0)
+                sides = cycle([sample.width, sample.height])
+                shares = (digits(value / next(sides), _DECIMALS) for value in values)
+                lines.append(f"{label} {' '.join(shares)}\n")
+            write_text(folder / "labels" / split / f"{Path(sample.name).stem}.txt", "".join(lines))
+    losses["class ids; numbered from 0"] += sum(
+        data.class_ids.get(name, label) != label for label, name in enumerate(data.classes)
+    )
+    project: dict[str, object] = {**_split_folders([*parts])}
+    project["names"] = dict(enumerate(data.classes))
+    write_text(folder / "data.yaml", yaml.safe_dump(project, allow_unicode=True, sort_keys=False))
+
+
+def _split_folders(splits: list[str]) -> dict[str, str]:
+    """Ultralytics needs `train` and `val`. Where one is lacking, another folder stands in."""
+    train = next(name for name in ("train", NO_SPLIT, "val", "test") if name in splits)
+    folders = {"train": train, "val": "val" if "val" in splits else train}
+    if folders["val"] == train:
+        log.warning(
+            "data.yaml gives images/%s as both train and val, because the data lacks one of them. "
+            "Ultralytics will validate on its training images until you set some aside.",
+            train,
+        )
+    if "test" in splits:
+        folders["test"] = "test"
+    return {split: f"images/{folder}" for split, folder in folders.items()}
+
+
+EXPORT = ExportFormat(write, "images/{split}")

@@ -4,11 +4,25 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from math import inf
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.draft import Draft, Entry
 from boxwood.structures.detections import BoxFlag
+
+SubsetName = Literal[
+    "auto",
+    "as-written",
+    "reasonable",
+    "all",
+    "large",
+    "near",
+    "medium",
+    "far",
+    "no-occlusion",
+    "partial-occlusion",
+    "heavy-occlusion",
+]
 
 FRAME_SIZE = (640, 480)
 _BORDER = 5  # pixels; a person any nearer to the frame's edge does not count
@@ -70,7 +84,7 @@ def add_frame(
     boxes: Iterable[Labelled],
     subset: Subset | None,
 ) -> None:
-    """Whoever is outside the subset stays as a region, so that finding them is no false positive."""
+    """Add a frame. People outside the subset become ignore regions."""
     image = draft.add_image(entry)
     for box in boxes:
         corners = box.left, box.top, box.left + box.width, box.top + box.height

@@ -1,16 +1,18 @@
 """Files that no reader took: those that look like labels, and those that were passed over."""
 
 import re
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
 from boxwood.data.formats.columns import TABLE_SUFFIXES, is_image_name
 from boxwood.data.formats.draft import Draft
+from boxwood.data.formats.exporting import write_text
 from boxwood.data.formats.mask_images import suspected_masks
 from boxwood.data.formats.matching import UNSUPPORTED_IMAGE_SUFFIXES
-from boxwood.data.formats.provenance import NOTICE
 from boxwood.data.formats.tree import Tree, ascii_start
 
+NOTICE = "MODEL-LABELLED.md"
 _TEXT_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".ndjson", ".geojson", ".xml", ".txt", ".dat")
 _BINARY_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".mat", ".tfrecord", ".record")
 _LABEL_FOLDERS = {"ann", "annotation", "annotations", "label", "labels", "labeltxt"}
@@ -69,3 +71,23 @@ def unread_files(draft: Draft, given: list[Path]) -> list[Path]:
             message = "is of a type that Boxwood does not decode; left out. Save it as PNG."
             draft.note("unsupported image", file, "", message)
     return unread
+
+
+def notices_for(label_files: Iterable[Path], tree: Tree) -> list[Path]:
+    """Those that lie beside one of the label files, or in a folder above it."""
+    named = [file for file in tree.ending(NOTICE.lower()) if file.name.lower() == NOTICE.lower()]
+    if not named:
+        return []
+    folders = {
+        above for folder in {f.parent for f in label_files} for above in (folder, *folder.parents)
+    }
+    return [file for file in named if file.parent in folders]
+
+
+def write_notice(folder: Path, teacher: str) -> None:
+    write_text(
+        folder / NOTICE,
+        f"# Model-labelled\n\nThe labels here were made by a model, {teacher}, and not by people.\n"
+        "A score on them measures agreement with that model, and Boxwood says so beside it.\n\n"
+        "Keep this file with the labels until a person has checked all of them. Then delete it.\n",
+    )

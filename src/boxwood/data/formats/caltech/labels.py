@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from boxwood.data.formats.caltech_subsets import FRAME_SIZE, Labelled, add_frame, choose_subset
+from boxwood.data.formats.caltech.subsets import FRAME_SIZE, Labelled, add_frame, choose_subset
 from boxwood.data.formats.draft import Draft, Entry
 from boxwood.data.formats.matlab import DAMAGE, value, variable
 from boxwood.data.formats.parsing import number

@@ -1,5 +1,6 @@
 """Tables with a row for each box: TensorFlow's, Roboflow's, RetinaNet's, Kaggle's and the like."""
 
+import csv
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.data.dataset import Dataset
 from boxwood.data.formats import open_images
 from boxwood.data.formats.columns import (
     CLASS_COLUMNS,
@@ -19,8 +21,15 @@ from boxwood.data.formats.columns import (
     peek,
 )
 from boxwood.data.formats.draft import Draft, Entry, split_in
-from boxwood.data.formats.headers import header_of
-from boxwood.data.formats.parsing import has_decimal_commas, is_number, number, read_rows
+from boxwood.data.formats.exporting import NO_SPLIT, ExportFormat, Losses, by_split, digits, rows_of
+from boxwood.data.formats.matching import header_of
+from boxwood.data.formats.parsing import (
+    escape_cell,
+    has_decimal_commas,
+    is_number,
+    number,
+    read_rows,
+)
 from boxwood.data.formats.shapes import class_name, mark_of
 from boxwood.data.formats.tree import Tree
 from boxwood.data.names import standard_split
@@ -51,6 +60,7 @@ _POINT_COLUMNS = {
 }
 _PREFIXES = ("bbox", "box", "roi", "")
 _BOX_CELLS = ("bbox", "box", "boundingbox", "bboxes", "boxes")
+_WRITTEN_COLUMNS = ("filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax", "split")
 
 
 class _BoxColumns(NamedTuple):
@@ -254,3 +264,25 @@ def _extent(entry: Entry) -> tuple[float, float]:
         with suppress(PictureError):  # the builder reports it
             return header_of(entry.path)[:2]
     return np.inf, np.inf
+
+
+def write(data: Dataset, folder: Path, losses: Losses) -> None:
+    with (folder / "annotations.csv").open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file)
+        table.writerow([*_WRITTEN_COLUMNS, "difficult", "iscrowd"])
+        for name, samples in by_split(data).items():
+            split = "" if name == NO_SPLIT else name
+            for sample in samples:
+                image = sample.name, sample.width, sample.height
+                if not len(sample.truth):
+                    table.writerow([*image, *[""] * 5, split, "", ""])
+                for label, box, mark, outline in rows_of(sample):
+                    losses["outlines; only their boxes written"] += outline is not None
+                    flags = int(mark == BoxFlag.DIFFICULT), int(mark == BoxFlag.REGION)
+                    cells = escape_cell(data.classes[label]), *map(digits, box), split, *flags
+                    table.writerow([*image, *cells])
+
+
+EXPORT = ExportFormat(
+    write, "images/{split}", (BoxFlag.DIFFICULT, BoxFlag.REGION), lists_classes=False
+)

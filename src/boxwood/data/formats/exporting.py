@@ -23,7 +23,7 @@ Losses = Counter[str]  # how many of what a format cannot hold, and what was don
 
 
 @dataclass(frozen=True, slots=True)
-class Target:
+class ExportFormat:
     """A format to write."""
 
     # Writes the labels into a folder where each sample's image lies under the sample's name.
@@ -35,7 +35,7 @@ class Target:
     lists_splits: bool = False  # so that they may overlap, and have any names
 
 
-def fit_to_format(data: Dataset, target: Target, losses: Losses) -> Dataset:
+def fit_to_format(data: Dataset, target: ExportFormat, losses: Losses) -> Dataset:
     """The same images, with only the boxes and marks that `target` can express."""
 
     def fit(sample: Sample) -> Sample:

@@ -1,0 +1,1 @@
+"""The Caltech pedestrian benchmark: its label files, and its rules on who counts."""
