@@ -1,4 +1,4 @@
-"""Reordering channels and pixels, on the path of every video frame."""
+"""Numba kernels that reorder channels and pixels. They are apart so that Numba loads late."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,8 @@ def swap_red_and_blue(frame: Rgb) -> Rgb:
     return swapped
 
 
-def packed(view: Rgb) -> Rgb:
-    """A C-contiguous copy of a turned or mirrored (H, W, 3) view."""
+def contiguous_copy(view: Rgb) -> Rgb:
+    """A C-contiguous copy of a rotated or mirrored (H, W, 3) view."""
     copy = np.empty(view.shape, np.uint8)
     _copy_pixels(view, copy)
     return copy

@@ -1,25 +1,21 @@
-"""Boxes and captions drawn over an image."""
+"""Drawing detections and heat maps on an image; cropping and blurring boxes; contact sheets."""
 
-import colorsys
 import math
-import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from PIL import ExifTags, Image, ImageDraw, ImageFont, ImageOps
+from PIL import ExifTags, Image, ImageDraw, ImageOps
 
 from boxwood.errors import OutputError
+from boxwood.io.captions import Caption, Colour, drawable_name, paste_captions, render_caption
 from boxwood.io.files import DRAWING_MARKER, OutputKind, atomic_write
 from boxwood.io.pixels import Rgb
 from boxwood.structures import masks
 from boxwood.structures.detections import Boxes, Detections
 from boxwood.structures.outlines import RunLengths
-
-Colour = tuple[int, int, int]
-Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 _CROP_MARKER = "Boxwood crop"
 _BLUR_CELLS = 6  # along a box's longer side
@@ -42,34 +38,48 @@ _PALETTE: tuple[Colour, ...] = (
     (16, 72, 176),
     (240, 190, 255),
 )
-_GOLDEN_RATIO = 0.618034  # steps of it round the hue circle never come back to one place
+_COLOUR_LEVELS = 32  # for each channel of the further colours
 
 
 def class_colour(label: int) -> Colour:
-    """The colour of a class index: the same in every image, and far from its neighbours'."""
+    """The colour of a class index. It is the same in every image, and no other class has it."""
     if label < len(_PALETTE):
         return _PALETTE[label]
-    hue, lightness = label * _GOLDEN_RATIO % 1, (0.35, 0.5, 0.7)[label % 3]
-    red, green, blue = colorsys.hls_to_rgb(hue, lightness, 0.9)
-    return round(255 * red), round(255 * green), round(255 * blue)
+    return _extended_palette(2 ** int(label).bit_length())[label]
+
+
+@cache
+def _extended_palette(count: int) -> list[Colour]:
+    """`_PALETTE`, continued by farthest-point sampling in RGB, away from black, grey and white."""
+    steps = np.indices((_COLOUR_LEVELS,) * 3).reshape(3, -1)
+    candidates = steps * 255 // (_COLOUR_LEVELS - 1)
+    distances = candidates.var(axis=0) * 3  # squared, from the nearest grey
+    colours = list(_PALETTE)
+    for index in range(count):
+        if index == len(colours):
+            colours.append(tuple(candidates[:, distances.argmax()].tolist()))
+        to_colour = ((candidates - np.reshape(colours[index], (3, 1))) ** 2).sum(axis=0)
+        distances = np.minimum(distances, to_colour)
+    return colours
 
 
 def draw_detections(rgb: Rgb, found: Detections, classes: Sequence[str]) -> Image.Image:
-    """A copy of the image with each detection's box, class, score and mask; the surest on top."""
-    found = found[np.argsort(found.scores, kind="stable")]
+    """A copy of the image with each detection's box, class, score and mask; the best on top."""
+    found = found[np.argsort(-found.scores, kind="stable")]
     labels = found.labels.tolist()
-    names = {label: _spelt_in_font(classes[label]) or f"class {label}" for label in set(labels)}
+    names = {label: drawable_name(classes[label], f"class {label}") for label in set(labels)}
     captions = [
-        f"{names[label]}: {score:.2f}" for label, score in zip(labels, found.scores, strict=True)
+        Caption(names[label], f": {score:.2f}")
+        for label, score in zip(labels, found.scores, strict=True)
     ]
     colours = [class_colour(label) for label in labels]
-    return draw_boxes(_tinted(rgb, found.masks or ()), found.boxes, colours, captions)
+    return draw_boxes(_tint_masks(rgb, found.masks or ()), found.boxes, colours, captions)
 
 
-def _tinted(rgb: Rgb, outlines: Sequence[RunLengths]) -> Rgb:
+def _tint_masks(rgb: Rgb, outlines: Sequence[RunLengths]) -> Rgb:
     """Each mask has a colour of its own, so that objects that touch can be told apart."""
     tinted = rgb.copy() if outlines else rgb
-    for number, outline in enumerate(reversed(outlines)):
+    for number, outline in enumerate(outlines):
         edges = masks.edges_of(outline, (outline.width, outline.height))
         x0, y0, x1, y1 = box = masks.extent(edges, outline.height)
         inside, part = masks.window(edges, outline.height, box), tinted[y0:y1, x0:x1]
@@ -80,38 +90,38 @@ def _tinted(rgb: Rgb, outlines: Sequence[RunLengths]) -> Rgb:
 def draw_heat(
     rgb: Rgb, heat: NDArray[np.float32], box: ArrayLike, name: str, probability: float
 ) -> Image.Image:
-    """A copy of the image that glows where `heat`, from 0 to 1, is high; and one box."""
-    stretched = Image.fromarray(heat).resize(rgb.shape[1::-1], Image.Resampling.BICUBIC)
-    warmth = Image.fromarray((np.asarray(stretched).clip(0, 1) * 255).astype(np.uint8))
-    glow = ImageOps.colorize(warmth, "#101040", "#ffe030", "#e03020")
-    blended = np.asarray(Image.blend(Image.fromarray(rgb), glow, 0.45))
-    caption = f"{_spelt_in_font(name) or 'class'}: {probability:.2f}"
+    """A copy of the image under a (rows, columns) heat map from 0 to 1, with one captioned box."""
+    resized = Image.fromarray(heat).resize(rgb.shape[1::-1], Image.Resampling.BICUBIC)
+    grey = Image.fromarray((np.asarray(resized).clip(0, 1) * 255).astype(np.uint8))
+    overlay = ImageOps.colorize(grey, "#101040", "#ffe030", "#e03020")
+    blended = np.asarray(Image.blend(Image.fromarray(rgb), overlay, 0.45))
+    caption = Caption(drawable_name(name, "class"), f": {probability:.2f}")
     return draw_boxes(blended, box, [class_colour(0)], [caption])
 
 
 def draw_boxes(
-    rgb: Rgb, boxes: ArrayLike, colours: Sequence[Colour], captions: Sequence[str] | None = None
+    rgb: Rgb, boxes: ArrayLike, colours: Sequence[Colour], captions: Sequence[Caption] = ()
 ) -> Image.Image:
-    """A copy of the image with (N, 4) boxes, later ones on top and captions above them all."""
+    """A copy of the image with (N, 4) boxes, earlier ones on top, and the captions that fit."""
     image = Image.fromarray(rgb)
     pen = ImageDraw.Draw(image)
-    extent = (image.width * image.height) ** 0.5
-    line_width, font_size = max(2, round(extent / 300)), max(11, round(extent / 45))
-    corners = np.clip(np.reshape(boxes, (-1, 4)), 0, image.size * 2).round().astype(int).tolist()
-    for (x0, y0, x1, y1), colour in zip(corners, colours, strict=True):
+    side = math.sqrt(image.width * image.height)
+    line_width, font_size = max(2, round(side / 300)), max(11, round(side / 45))
+    corners = np.clip(np.reshape(boxes, (-1, 4)), 0, image.size * 2).round()
+    for (x0, y0, x1, y1), colour in zip(corners[::-1].tolist(), colours[::-1], strict=True):
+        width = int(max(1, min(line_width, (x1 - x0) / 8, (y1 - y0) / 8)))  # spares a small object
         # Pillow includes the last row and column; box edges do not.
-        pen.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=colour, width=line_width)
-    if captions is not None:
-        for (x0, y0, _, _), colour, caption in zip(corners, colours, captions, strict=True):
-            if caption:
-                label = tag(caption, colour, font_size, image.width)
-                left, top = min(x0, image.width - label.width), y0 - label.height
-                image.paste(label, (max(0, left), top if top >= 0 else 0))
+        pen.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=colour, width=width)
+    rendered = (
+        render_caption(caption, colour, font_size, image.width)
+        for caption, colour in zip(captions, colours, strict=False)
+    )
+    paste_captions(image, corners, rendered)
     return image
 
 
 def crop_boxes(rgb: Rgb, boxes: Boxes) -> list[Image.Image]:
-    """The pixels that each of (N, 4) boxes touches; at least one."""
+    """The pixels that each of (N, 4) boxes touches. No crop is smaller than one pixel."""
     return [Image.fromarray(rgb[y0:y1, x0:x1]) for x0, y0, x1, y1 in _covering_pixels(rgb, boxes)]
 
 
@@ -146,7 +156,7 @@ def make_thumbnail(rgb: Rgb, caption: str, outline: ArrayLike) -> Image.Image:
     ImageDraw.Draw(small).line([*map(tuple, points), tuple(points[0])], class_colour(0), 3, "curve")
     width, height = _THUMBNAIL_SIZE
     cell = Image.new("RGB", (width, height + _SHEET_CAPTION_HEIGHT), _SHEET_BACKGROUND)
-    cell.paste(tag(caption, _SHEET_BACKGROUND, 14, width))
+    cell.paste(render_caption(Caption(caption), _SHEET_BACKGROUND, 14, width))
     cell.paste(small, (0, _SHEET_CAPTION_HEIGHT))
     return cell
 
@@ -168,9 +178,9 @@ def contact_sheet(thumbnails: Sequence[Image.Image]) -> Image.Image:
 
 def _has_marker(marker: str, path: Path) -> bool:
     if path.suffix.lower() == ".mp4":
-        from boxwood.io.video.mp4 import comment_of  # loads PyAV
+        from boxwood.io.video.mp4 import read_comment  # loads PyAV
 
-        return comment_of(path) == marker
+        return read_comment(path) == marker
     with Image.open(path) as image:
         return image.getexif().get(ExifTags.Base.Software) == marker
 
@@ -197,30 +207,3 @@ def _save_with_marker(image: Image.Image, path: Path, marker: str, *, quality: i
     with atomic_write(path) as temporary:
         # Without colour subsampling, thin coloured lines stay sharp.
         image.save(temporary, quality=quality, subsampling=0, compress_level=3, exif=exif)
-
-
-def tag(caption: str, colour: Colour, font_size: int, max_width: int) -> Image.Image:
-    """The caption on a coloured ground. A long one loses its middle, so that a score stays."""
-    caption, font = " ".join(caption.split()), _font(font_size)
-    _, top, _, bottom = font.getbbox("Ålg")
-    margin = max(2, round((bottom - top) / 6))
-    text, kept = caption, min(len(caption), max_width)
-    while font.getlength(text) + 2 * margin > max_width and kept > 6:
-        kept = kept * 9 // 10
-        text = f"{caption[: kept - 5]}...{caption[-5:]}"
-    size = round(font.getlength(text)) + 2 * margin, round(bottom - top) + 2
-    image = Image.new("RGB", size, colour)
-    is_light = np.dot(colour, (0.299, 0.587, 0.114)) > 120
-    ImageDraw.Draw(image).text((margin, -top), text, "black" if is_light else "white", font)
-    return image
-
-
-def _spelt_in_font(name: str) -> str:
-    """The name without accents, which Pillow's font lacks; empty if other letters are missing."""
-    plain = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
-    return plain if plain.isascii() else ""
-
-
-@lru_cache(maxsize=8)
-def _font(size: int) -> Font:
-    return ImageFont.load_default(size)

@@ -1,4 +1,4 @@
-"""Writing files safely: whole or not at all, never over an input, nor over another kind of file."""
+"""Writing files safely: atomically, and never over an input or a file of another kind."""
 
 import itertools
 import os
@@ -23,9 +23,10 @@ class OutputKind:
     recognise: Callable[[Path], bool]  # by contents; may raise on a file that it cannot parse
 
     def matches(self, path: Path) -> bool:
+        """Whether `path` is a file that Boxwood wrote as this kind of output."""
         try:
             return path.is_file() and self.recognise(path)
-        except Exception:  # whatever a parser makes of a foreign file, that file is not ours
+        except Exception:  # a parser may raise anything on another program's file
             return False
 
 
@@ -51,11 +52,11 @@ def check_outputs(
                 raise OutputError(f"{output}: two results would share this file. Rename one.")
             planned.add(resolved)
             if output.exists():
-                existing[_identity(output)] = output, kind
+                existing[_file_id(output)] = output, kind
     if not existing:
         return
     for source in inputs:
-        if source.exists() and (clash := existing.get(_identity(source))):
+        if source.exists() and (clash := existing.get(_file_id(source))):
             raise OutputError(f"{clash[0]}: would overwrite an input. Choose another name.")
     if force:
         return
@@ -70,6 +71,11 @@ def check_outputs(
 def optional_path(path: str | os.PathLike[str] | None) -> Path | None:
     """An argument that may be left out, as a `Path`."""
     return None if path is None else Path(path)
+
+
+def expand_home(path: str) -> Path:
+    """Expand a leading `~`. Unlike `Path.expanduser`, this accepts a name such as `~draft.jpg`."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def check_writable(path: Path) -> None:
@@ -93,6 +99,7 @@ def reporting_write_errors(path: Path) -> Iterator[None]:
 
 
 def write_error(path: Path, error: OSError, saved_as: Path | None = None) -> OutputError:
+    """The error for a file that could not be written, with its cause and a remedy."""
     remedy = "Choose another place."
     if isinstance(error, PermissionError):
         remedy = "If another program has it open, close it there, or choose another place."
@@ -101,26 +108,26 @@ def write_error(path: Path, error: OSError, saved_as: Path | None = None) -> Out
 
 @contextmanager
 def temporary_sibling(path: Path) -> Iterator[Path]:
-    """Give a hidden name beside `path`. Whatever still has that name afterwards is removed."""
-    draft = path.parent / f".boxwood-{secrets.token_hex(6)}{path.suffix}"
+    """Yield a hidden path beside `path`. A file that is left there is removed afterwards."""
+    temporary = path.parent / f".boxwood-{secrets.token_hex(6)}{path.suffix}"
     try:
         with reporting_write_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
-            yield draft
+            yield temporary
     finally:
         with suppress(OSError):
-            draft.unlink()
+            temporary.unlink()
 
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Give a temporary path that takes the place of `path` if the block ends well.
+    """Yield a temporary path, which replaces `path` if the block succeeds.
 
     An error or Ctrl-C in the block removes the temporary file and leaves `path` as it was.
     """
-    with temporary_sibling(path) as draft:
-        yield draft
-        draft.replace(path)
+    with temporary_sibling(path) as temporary:
+        yield temporary
+        temporary.replace(path)
 
 
 def save_or_rescue(path: Path, save: Callable[[Path], object]) -> None:
@@ -148,7 +155,7 @@ def save_or_rescue(path: Path, save: Callable[[Path], object]) -> None:
 
 @contextmanager
 def rescue_path(path: Path) -> Iterator[Path]:
-    """Give `path`'s name in a new temporary folder, which stays unless the block fails."""
+    """Yield `path`'s name in a new temporary folder, which stays unless the block fails."""
     folder = Path(tempfile.mkdtemp(prefix="boxwood-rescued-"))
     try:
         yield folder / path.name
@@ -166,11 +173,11 @@ def move_files(source: Path, target: Path) -> None:
 
 
 def unused_name(
-    path: Path, will_do: Callable[[Path], bool] = lambda _: False, *, first: int = 1
+    path: Path, is_reusable: Callable[[Path], bool] = lambda _: False, *, first: int = 1
 ) -> Path:
-    """`path`, or the first numbered form of it that is free or `will_do` as it is."""
+    """`path`, or the first numbered form of it that does not exist or `is_reusable`."""
     names = (numbered_name(path, number) for number in itertools.count(first))
-    return next(name for name in names if not name.exists() or will_do(name))
+    return next(name for name in names if not name.exists() or is_reusable(name))
 
 
 def numbered_name(path: Path, number: int) -> Path:
@@ -178,7 +185,7 @@ def numbered_name(path: Path, number: int) -> Path:
     return path if number == 1 else path.with_stem(f"{path.stem}-{number}")
 
 
-def _identity(path: Path) -> tuple[int, int]:
-    # Links and case-blind file systems give one file several names.
+def _file_id(path: Path) -> tuple[int, int]:
+    # Links and case-insensitive file systems give one file several names.
     status = path.stat()
     return status.st_dev, status.st_ino

@@ -1,4 +1,4 @@
-"""What each kind of image file needs so that its samples come out whole and upright."""
+"""Decoding image files with Pillow, upright and at their full bit depth."""
 
 import io
 import os
@@ -14,12 +14,12 @@ from PIL.ExifTags import Base as Tag
 from boxwood.errors import PictureError
 from boxwood.io.pixels import (
     FULL_RANGE,
-    STACK,
+    MULTI_PAGE_ERROR,
     Samples,
+    apply_orientation,
     check_size,
-    has_deep_mode,
-    samples_of,
-    turn,
+    is_16_bit_mode,
+    read_samples,
 )
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def open_image(file: BinaryIO) -> "ImageFile | MultibandTiff":
     if re.match(_TIFF_SIGNATURE, file.read(4)):
         from boxwood.io import tiff
 
-        if tiff.is_beyond_pillow(file):
+        if tiff.needs_tifffile(file):
             return tiff.MultibandTiff(file)
     return ImageFile(file)
 
@@ -62,79 +62,69 @@ class ImageFile:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._image = image = _identify(file)
+        self._image = image = _open_with_pillow(file)
         self._tags = getattr(image, "tag_v2", {})  # a TIFF's
-        self._stored_size = (
+        self.stored_size = (
             self._tags.get(Tag.ImageWidth, image.width),
             self._tags.get(Tag.ImageLength, image.height),
         )
-        check_size(*self._stored_size)
-        if _is_stack(image):
-            raise PictureError(STACK)
-        if image.format == "PNG" and "exif" not in image.info and (exif := _late_exif(file)):
+        check_size(*self.stored_size)
+        if _is_multi_page(image):
+            raise PictureError(MULTI_PAGE_ERROR)
+        if (
+            image.format == "PNG"
+            and "exif" not in image.info
+            and (exif := _read_trailing_exif(file))
+        ):
             image.info["exif"] = exif
-        self.orientation = orientation_of(image)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """Upright width and height."""
-        return self._stored_size[::-1] if self.orientation > 4 else self._stored_size
-
-    @property
-    def is_deep(self) -> bool:
-        return has_deep_mode(self._image) or self._is_deep_colour
-
-    @property
-    def _is_deep_colour(self) -> bool:
-        image = self._image
-        if image.mode not in ("RGB", "RGBA"):
-            return False
-        if image.format == "PPM":
-            return image.tile[0].codec_name == "ppm" and bool(image.tile[0].args[-1] > 255)
-        return bool(image.format == "PNG" and image.tile[0].args.endswith(";16B"))
+        self.orientation = read_orientation(image)
+        self.is_16_bit = is_16_bit_mode(image) or _is_16_bit_colour(image)
 
     def decode(self) -> Samples:
-        """Upright samples at the file's own depth. Call it once."""
-        if self._is_deep_colour:
-            return self._decode_deep_colour()
+        """Upright samples at the file's own bit depth. Call it once."""
+        if _is_16_bit_colour(self._image):
+            return self._decode_16_bit_colour()
         try:
             samples = self._load(self._image)
         except OSError:
-            if self._image.format != "JPEG" or (whole := self._decode_unterminated_jpeg()) is None:
+            if (
+                self._image.format != "JPEG"
+                or (recovered := self._decode_unterminated_jpeg()) is None
+            ):
                 raise
-            return whole
+            return recovered
         is_negative = self._tags.get(Tag.PhotometricInterpretation) == _TIFF_WHITE_IS_ZERO
-        if is_negative and has_deep_mode(self._image):
+        if is_negative and is_16_bit_mode(self._image):
             return FULL_RANGE - samples  # Pillow inverts only 8-bit data
         return samples
 
     def _load(self, image: Any) -> Samples:
         if image.format == "TIFF":
-            # Given its buffer, the TIFF reader skips Pillow's size limit. It turns pixels itself.
-            image.im = Image.new(image.mode, self._stored_size, None).im
-            return samples_of(image)
-        return samples_of(turn(image, self.orientation))
+            # Given its buffer, the TIFF reader skips Pillow's size limit. It also rotates.
+            image.im = Image.new(image.mode, self.stored_size, None).im
+            return read_samples(image)
+        return read_samples(apply_orientation(image, self.orientation))
 
-    def _decode_deep_colour(self) -> Samples:
+    def _decode_16_bit_colour(self) -> Samples:
         """Pillow would keep only the high byte of each sample."""
         image = self._image
         if image.format == "PPM":
-            _, _, offset, (_, top) = image.tile[0]
+            _, _, offset, (_, maximum) = image.tile[0]
             self._file.seek(offset)
             stored = np.frombuffer(self._file.read(6 * image.width * image.height), ">u2")
-            stretched = stored * np.uint32(FULL_RANGE) // top  # as Pillow does with grey
+            stretched = stored * np.uint32(FULL_RANGE) // maximum  # as Pillow does with grey
             return np.asarray(stretched, np.uint16).reshape(image.height, image.width, 3)
-        layout = image.tile[0].args
-        if layout == "LA;16B":  # four bytes a pixel, so they fit one pass
+        raw_mode = image.tile[0].args
+        if raw_mode == "LA;16B":  # four bytes a pixel, so they fit one pass
             return np.ascontiguousarray(self._load_png_as("RGBA")).view(">u2").astype(np.uint16)
-        # Decode twice: read in the opposite byte order, a sample gives up its low byte.
-        high, low = self._load_png_as(layout), self._load_png_as(layout.replace("16B", "16L"))
+        # Decode twice: read in the opposite byte order, a sample gives its low byte.
+        high, low = self._load_png_as(raw_mode), self._load_png_as(raw_mode.replace("16B", "16L"))
         return np.asarray(high.astype(np.uint16) << 8 | low)
 
-    def _load_png_as(self, layout: str) -> Samples:
-        image = _identify(self._file)
+    def _load_png_as(self, raw_mode: str) -> Samples:
+        image = _open_with_pillow(self._file)
         image.info.pop("transparency", None)  # a key colour cannot be matched in half a sample
-        image.tile = [image.tile[0]._replace(args=layout)]
+        image.tile = [image.tile[0]._replace(args=raw_mode)]
         return self._load(image)
 
     def _decode_unterminated_jpeg(self) -> Samples | None:
@@ -150,13 +140,13 @@ class ImageFile:
                 return None
             end = _JPEG_END  # without it, the decoder waits for further scans
         first, second = (
-            self._load(_identify(io.BytesIO(data + filler + end)))
+            self._load(_open_with_pillow(io.BytesIO(data + filler + end)))
             for filler in (bytes(16), b"\xaa" * 16)
         )
         return first if np.array_equal(first, second) else None
 
 
-def orientation_of(image: Image.Image) -> int:
+def read_orientation(image: Image.Image) -> int:
     """The EXIF orientation still to be applied, 1 to 8. A damaged tag means 1, as in a viewer."""
     try:
         # PNG's own `getexif` would decode all the pixels first.
@@ -166,8 +156,8 @@ def orientation_of(image: Image.Image) -> int:
     return int(orientation) if orientation in range(1, 9) else 1
 
 
-def _identify(file: BinaryIO) -> Any:
-    """The reader for a file's first bytes. Each format's reader has attributes of its own."""
+def _open_with_pillow(file: BinaryIO) -> Any:
+    """Open a file with the Pillow reader that its first bytes call for."""
     file.seek(0)
     start = file.read(48)
     file.seek(0)
@@ -182,7 +172,15 @@ def _identify(file: BinaryIO) -> Any:
     )
 
 
-def _is_stack(image: Any) -> bool:
+def _is_16_bit_colour(image: Any) -> bool:
+    if image.mode not in ("RGB", "RGBA"):
+        return False
+    if image.format == "PPM":
+        return image.tile[0].codec_name == "ppm" and bool(image.tile[0].args[-1] > 255)
+    return bool(image.format == "PNG" and image.tile[0].args.endswith(";16B"))
+
+
+def _is_multi_page(image: Any) -> bool:
     if image.format == "HEIF" or not getattr(image, "is_animated", False):
         return False  # a HEIC file says which of its images is the primary one
     if image.format != "TIFF":
@@ -202,7 +200,7 @@ def _has_every_scan(jpeg: bytes, components: int) -> bool:
     return finished >= 63 * components
 
 
-def _late_exif(png: BinaryIO) -> bytes | None:
+def _read_trailing_exif(png: BinaryIO) -> bytes | None:
     """The EXIF chunk that some writers put after a PNG's pixels, found without decoding them."""
     png.seek(8)
     while len(header := png.read(8)) == 8:

@@ -1,4 +1,4 @@
-"""The one image decoder: any file or array becomes upright 8-bit RGB."""
+"""Reading images: any file, bytes, array or video frame becomes upright 8-bit RGB."""
 
 import io
 import os
@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from boxwood.errors import PictureError
-from boxwood.io.image_decoding import ImageFile, open_image, orientation_of
+from boxwood.io.image_decoding import ImageFile, open_image, read_orientation
 from boxwood.io.pixels import (
     FULL_RANGE,
     Samples,
+    apply_orientation,
     check_size,
     measure_white,
-    samples_of,
+    read_samples,
     to_rgb,
-    turn,
 )
 from boxwood.io.pixels import Rgb as Rgb
 from boxwood.runtime.events import track
@@ -33,13 +33,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Frame:
-    """`read()` gives the upright (H, W, 3) RGB pixels, on any thread.
+    """One frame of a video. `read()` gives its upright (H, W, 3) RGB pixels, on any thread.
 
-    Colours are converted only then, so a frame that is passed over costs only its decoding.
+    Colours are converted only then, so a frame that is skipped costs only its decoding.
     """
 
     number: int  # from 0, counting every frame decoded
-    time: float  # seconds since the first frame, by the frame's own stamp
+    time: float  # seconds since the first frame, by the frame's timestamp
     read: Callable[[], Rgb] = field(repr=False)
     pixel_aspect: Fraction = Fraction(1)  # an upright pixel's width over its height, as played
 
@@ -59,43 +59,46 @@ def is_image(path: Path) -> bool:
 
 def read_image(path: Path, *, white: int | None = None) -> Rgb:
     """Decode a file. `white` is the 16-bit sample that becomes 255; None measures it."""
-    with _opened(path) as file:
+    with _open_file(path) as file:
         samples = file.decode()
     return to_rgb(samples, white)
 
 
 def decode_image(file: BinaryIO, name: str, *, white: int | None = None) -> Rgb:
     """Decode an image that is not a file of its own. Errors call it `name`."""
-    with _explained(name):
+    with _naming_errors(name):
         return to_rgb(open_image(file).decode(), white)
 
 
 def read_header(path: Path) -> tuple[int, int, int]:
     """Upright width and height, and the EXIF orientation (1 to 8), without decoding pixels."""
-    with _opened(path) as file:
-        return *file.size, file.orientation
+    with _open_file(path) as file:
+        width, height = file.stored_size
+        if file.orientation > 4:  # these are rotated by 90 degrees
+            width, height = height, width
+        return width, height, file.orientation
 
 
 def white_level(paths: Iterable[Path]) -> int | None:
     """The `white` for a training set: the highest white level of any of its images.
 
-    8-bit images cost a header each, and a set of them gives None. Unreadable files are passed
-    over: whoever reads their pixels reports them.
+    8-bit images cost a header each, and a set of them gives None. Unreadable files are skipped
+    here, and reported when their pixels are read.
     """
-    deep = []
+    paths_16_bit = []
     for path in paths:
-        with suppress(PictureError), _opened(path) as file:
-            if file.is_deep:
-                deep.append(path)
-    if not deep:
+        with suppress(PictureError), _open_file(path) as file:
+            if file.is_16_bit:
+                paths_16_bit.append(path)
+    if not paths_16_bit:
         return None
-    whites = set()
-    for path in track(deep, "Measuring 16-bit images", len(deep)):
-        with suppress(PictureError), _opened(path) as file:
-            whites.add(measure_white(file.decode()))
-        if FULL_RANGE in whites:
+    levels = set()
+    for path in track(paths_16_bit, "Measuring 16-bit images", len(paths_16_bit)):
+        with suppress(PictureError), _open_file(path) as file:
+            levels.add(measure_white(file.decode()))
+        if FULL_RANGE in levels:
             break
-    return max(whites, default=None)
+    return max(levels, default=None)
 
 
 def as_rgb(image: ImageLike, *, bgr: bool = False, white: int | None = None) -> Rgb:
@@ -109,7 +112,7 @@ def as_rgb(image: ImageLike, *, bgr: bool = False, white: int | None = None) -> 
         white: The 16-bit sample that becomes 255; None measures it on this image.
     """
     if isinstance(image, np.ndarray):
-        samples = _checked(image)
+        samples = _check_array(image)
         if samples.shape[2] == 3 and samples.strides[2] < 0:  # the idiom frame[..., ::-1]
             samples, bgr = samples[..., ::-1], not bgr
         rgb = to_rgb(samples, white)
@@ -119,22 +122,22 @@ def as_rgb(image: ImageLike, *, bgr: bool = False, white: int | None = None) -> 
 
         return swap_red_and_blue(rgb)
     if isinstance(image, Image.Image):
-        with _explained(getattr(image, "filename", "") or "The Pillow image"):
+        with _naming_errors(getattr(image, "filename", "") or "The Pillow image"):
             if 0 in image.size:
                 raise PictureError("is empty. Check the crop that made it.")
             check_size(*image.size)
-            image.load()  # turns a TIFF and drops its tag
-            samples = samples_of(turn(image, orientation_of(image)))
+            image.load()  # rotates a TIFF and drops its tag
+            samples = read_samples(apply_orientation(image, read_orientation(image)))
         return to_rgb(samples, white)
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image), white=white)
     if isinstance(image, bytes | bytearray | memoryview):
         return decode_image(io.BytesIO(image), "The image's bytes", white=white)
+    if isinstance(image, Frame):
+        return image.read()
     if hasattr(image, "read"):  # it need not be seekable, as an HTTP response is not
         if isinstance(image, io.TextIOBase):
             raise PictureError('The image\'s file is open as text. Open it with the mode "rb".')
-        if isinstance(image, Frame):
-            return image.read()
         name = str(getattr(image, "name", "The image's file"))
         return decode_image(io.BytesIO(image.read()), name, white=white)
     if image is None:
@@ -155,7 +158,7 @@ def is_single_image(value: object) -> bool:
     return isinstance(value, bytes | bytearray | Image.Image | io.IOBase)
 
 
-def _checked(array: NDArray[np.generic]) -> Samples:
+def _check_array(array: NDArray[np.generic]) -> Samples:
     shape = array.shape
     if array.size == 0:
         raise PictureError(f"The image is empty: its shape is {shape}. Check the crop.")
@@ -167,33 +170,38 @@ def _checked(array: NDArray[np.generic]) -> Samples:
     if array.ndim == 2:
         array = array[..., None]
     if array.ndim != 3 or array.shape[2] not in (1, 3, 4):
-        channels_first = array.ndim == 3 and shape[0] in (1, 3, 4)
+        remedy = "Give one grey or colour image at a time."
+        if array.ndim == 3 and shape[0] in (1, 3, 4):
+            remedy = "Its channels come first: call .transpose(1, 2, 0)."
         raise PictureError(
             f"An image array must be (H, W), (H, W, 1), (H, W, 3) or (H, W, 4); got {shape}. "
-            + (
-                "Its channels come first: call .transpose(1, 2, 0)."
-                if channels_first
-                else "Give one grey or colour image at a time."
-            )
+            f"{remedy}"
         )
     check_size(shape[1], shape[0])
     return array
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator["ImageFile | MultibandTiff"]:
+def reporting_read_errors(path: Path) -> Iterator[None]:
+    """Report an `OSError` in the block as a failure to open the image or video at `path`."""
     try:
-        file = path.open("rb")
+        yield
     except OSError as error:
         raise PictureError(
             f"{path}: cannot be opened ({error.strerror}). Check the path and its permissions."
         ) from error
-    with file, _explained(path):
+
+
+@contextmanager
+def _open_file(path: Path) -> Iterator["ImageFile | MultibandTiff"]:
+    with reporting_read_errors(path):
+        file = path.open("rb")
+    with file, _naming_errors(path):
         yield open_image(file)
 
 
 @contextmanager
-def _explained(name: object) -> Iterator[None]:
+def _naming_errors(name: object) -> Iterator[None]:
     """Turn whatever a decoder raises into a message that names the image."""
     try:
         yield

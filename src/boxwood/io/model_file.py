@@ -22,7 +22,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 def add_prefix(prefix: str, arrays: Arrays) -> dict[str, NDArray[Any]]:
-    """The arrays of a model's part, named so that they can join those of the others."""
+    """The arrays of one part of a model, named `prefix.NAME`."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
@@ -33,13 +33,14 @@ def strip_prefix(arrays: Arrays, prefix: str) -> Arrays:
 
 
 def model_kind(task: str) -> OutputKind:
+    """The kind of output that a model file of this task is."""
     return OutputKind(
-        f"a model for the task '{task}'", lambda path: _metadata_of(path)["card"]["task"] == task
+        f"a model for the task '{task}'", lambda path: _read_metadata(path)["card"]["task"] == task
     )
 
 
-INDEX = OutputKind("an index", lambda path: "index" in _metadata_of(path))
-CHECKPOINT = OutputKind("a checkpoint", lambda path: "state" in _metadata_of(path))
+INDEX = OutputKind("an index", lambda path: "index" in _read_metadata(path))
+CHECKPOINT = OutputKind("a checkpoint", lambda path: "state" in _read_metadata(path))
 
 
 def write_model_file(path: Path, arrays: Arrays, metadata: Mapping[str, Any]) -> None:
@@ -47,7 +48,7 @@ def write_model_file(path: Path, arrays: Arrays, metadata: Mapping[str, Any]) ->
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     versioned = {"format_version": FORMAT_VERSION, **metadata}
     header = json.dumps({**versioned, "checksum": _checksum(contiguous, versioned)})
-    with atomic_write(path) as draft, draft.open("wb") as file:
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
         file.write(save(contiguous, metadata={_METADATA_KEY: header}))
         file.flush()
         os.fsync(file.fileno())  # or a power cut could leave the name on a file of zeros
@@ -64,7 +65,7 @@ def read_model_file(path: Path, kind: str = "model") -> tuple[Arrays, dict[str, 
         raise ModelError(f"{path}: cannot be read ({error}). Check the path.") from error
     except (SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
         raise ModelError(
-            f"{path}: is not a whole Boxwood {kind} ({error}). Copy it again, or make it anew."
+            f"{path}: is not a whole Boxwood {kind} ({error}). Copy it again, or create it again."
         ) from error
     if version > FORMAT_VERSION:
         raise ModelError(
@@ -75,13 +76,13 @@ def read_model_file(path: Path, kind: str = "model") -> tuple[Arrays, dict[str, 
     if stored is not None and stored != _checksum(arrays, metadata):
         raise ModelError(
             f"{path}: is a damaged {kind}, since its contents do not match its checksum. "
-            "Copy it again, or make it anew."
+            "Copy it again, or create it again."
         )
     del metadata["format_version"]
     return arrays, metadata
 
 
-def _metadata_of(path: Path) -> Any:
+def _read_metadata(path: Path) -> Any:
     with safe_open(path, framework="numpy") as file:
         return json.loads(file.metadata()[_METADATA_KEY])
 

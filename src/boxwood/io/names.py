@@ -12,7 +12,7 @@ _LONGEST_NAME = 200  # bytes
 
 
 def safe_name(name: str) -> str:
-    """`name` as one part of a path, which cannot lead out of its folder. It keeps its ending."""
+    """`name` as one part of a path, which cannot escape its folder. A long name keeps its end."""
     ending = name.encode(errors="replace")[-_LONGEST_NAME:].decode(errors="ignore")
     return _UNSAFE.sub("_", ending) or "_"
 
@@ -29,6 +29,7 @@ class UniqueNames:
         self._taken = Counter(map(name_key, reserved))
 
     def take(self, name: str) -> str:
+        """Reserve and return `name` or, if that is taken, `name-2`, `name-3` and so on."""
         free = name
         while self._taken[name_key(free)]:
             self._taken[name_key(name)] += 1

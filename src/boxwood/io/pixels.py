@@ -1,4 +1,4 @@
-"""Samples of any depth and channel count become 8-bit RGB."""
+"""Converting samples of any bit depth and channel count to 8-bit RGB."""
 
 import math
 from typing import Any
@@ -14,11 +14,12 @@ Samples = NDArray[Any]  # (H, W, C) uint8 or uint16; C = 1 grey, 2 grey and alph
 
 MAX_PIXELS = 250_000_000
 FULL_RANGE = 65535  # of a 16-bit sample
-BACKDROP = (255, 255, 255)  # what shows through transparency
-STACK = "is a stack or an animation, not one image. Save each page as a file of its own."
-_CAMERA_WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
-_DEFECT_SHARE = 0.005  # of the pixels; enough for a stuck row or column
-_TURNS = {
+_BACKGROUND = (255, 255, 255)  # what shows through transparency
+MULTI_PAGE_ERROR = "is a stack or an animation, not one image. Save each page as a file of its own."
+FLOAT_ERROR = "holds floating-point samples. Convert it to 8 or 16 bits."
+_WHITE_LEVELS = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
+_MAX_HOT_PIXELS = 0.005  # a fraction of the image; enough for a stuck row or column
+_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -30,6 +31,7 @@ _TURNS = {
 
 
 def check_size(width: int, height: int) -> None:
+    """Refuse an image of more than `MAX_PIXELS`."""
     if width * height > MAX_PIXELS:
         raise PictureError(
             f"{width} x {height} pixels is over the limit of {MAX_PIXELS // 10**6} megapixels. "
@@ -37,32 +39,38 @@ def check_size(width: int, height: int) -> None:
         )
 
 
-def turn(image: Image.Image, orientation: int) -> Image.Image:
+def apply_orientation(image: Image.Image, orientation: int) -> Image.Image:
     """Apply an EXIF orientation."""
-    return image.transpose(_TURNS[orientation]) if orientation in _TURNS else image
+    return image.transpose(_TRANSPOSES[orientation]) if orientation in _TRANSPOSES else image
 
 
-def has_deep_mode(image: Image.Image) -> bool:
+def is_16_bit_mode(image: Image.Image) -> bool:
+    """Whether Pillow holds the image as grey with more than 8 bits."""
     return image.mode.startswith("I")  # "I", "I;16", "I;16B" and so on
 
 
-def samples_of(image: Image.Image) -> Samples:
-    """The pixels of a Pillow image in any mode, at their own depth."""
+def read_samples(image: Image.Image) -> Samples:
+    """The (H, W, C) pixels of a Pillow image in any mode, at their own bit depth."""
     if image.mode == "F":
-        raise PictureError("holds floating-point samples. Convert it to 8 or 16 bits.")
-    if has_deep_mode(image):
+        raise PictureError(FLOAT_ERROR)
+    if is_16_bit_mode(image):
         grey = np.asarray(image)
-        if grey.dtype.kind == "i" and not 0 <= grey.min() <= grey.max() <= FULL_RANGE:
-            raise PictureError(
-                f"holds samples outside 0 to {FULL_RANGE}. Convert it to unsigned 8 or 16 bits."
-            )
+        check_range(grey)
         return grey.astype(np.uint16, copy=False)[..., None]
     mode = "RGBA" if image.has_transparency_data else "RGB"
     return np.array(image if image.mode == mode else image.convert(mode))
 
 
+def check_range(samples: Samples) -> None:
+    """Refuse signed samples that do not fit in 16 unsigned bits."""
+    if samples.dtype.kind == "i" and not 0 <= samples.min() <= int(samples.max()) <= FULL_RANGE:
+        raise PictureError(
+            f"holds samples outside 0 to {FULL_RANGE}. Convert it to unsigned 8 or 16 bits."
+        )
+
+
 def to_rgb(samples: Samples, white: int | None) -> Rgb:
-    """Scale 16-bit samples, spread grey, and flatten transparency.
+    """Scale 16-bit samples to 8 bits, repeat grey in three channels, and flatten transparency.
 
     `white` is the sample that becomes 255. None measures it on these samples.
     """
@@ -74,7 +82,7 @@ def to_rgb(samples: Samples, white: int | None) -> Rgb:
     if channels == 1:
         return np.dstack([np.ascontiguousarray(samples)] * 3)
     layer = Image.fromarray(samples).convert("RGBA")
-    flat = Image.new("RGB", layer.size, BACKDROP)
+    flat = Image.new("RGB", layer.size, _BACKGROUND)
     flat.paste(layer, mask=layer)
     return np.array(flat)
 
@@ -90,22 +98,25 @@ def _to_eight_bits(samples: Samples, white: int) -> Samples:
 
 
 def measure_white(samples: NDArray[np.uint16]) -> int:
-    """The top of the least camera depth that holds (H, W, C) samples, apart from hot pixels."""
+    """The white level of (H, W, C) 16-bit samples, of which a camera may fill only 10 to 14 bits.
+
+    It is the maximum of the smallest bit depth that holds the samples, apart from hot pixels.
+    """
     colours = np.moveaxis(samples, 2, 0)[: 3 if samples.shape[2] >= 3 else 1]
     brightest = np.maximum.reduce(np.ascontiguousarray(colours))
-    white = next(level for level in _CAMERA_WHITES if _only_defects(brightest > level))
+    white = next(level for level in _WHITE_LEVELS if _are_hot_pixels(brightest > level))
     # 8 bits widened to 16 repeat their byte. Such an image uses the full range, however dark.
     if 255 < white < FULL_RANGE and not (brightest % 257).any():
         return FULL_RANGE
     return white
 
 
-def _only_defects(mask: NDArray[np.bool_]) -> bool:
+def _are_hot_pixels(mask: NDArray[np.bool_]) -> bool:
     """Whether the marked pixels are few, and nowhere fill 3 x 3 as a small bright object does."""
     count = np.count_nonzero(mask)
     if count == 0:
         return True
-    if count > math.ceil(_DEFECT_SHARE * (mask.size - 1)):
+    if count > math.ceil(_MAX_HOT_PIXELS * (mask.size - 1)):
         return False
     runs = mask[:-2] & mask[1:-1] & mask[2:]
     return not (runs[:, :-2] & runs[:, 1:-1] & runs[:, 2:]).any()

@@ -1,4 +1,4 @@
-"""Images and names that every labelling tool and file system takes as Boxwood does."""
+"""Saving images in a form that every labelling tool reads as Boxwood does."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ _LOSSY = (".jpg", ".jpeg", ".jfif", ".mpo", ".avif", ".heic", ".heif")
 
 
 def is_portable(path: Path) -> bool:
-    """Whether every tool sees in the file what Boxwood does. Many ignore an EXIF turn."""
+    """Whether other tools see the same pixels in the file. Many ignore the EXIF orientation."""
     if path.suffix.lower() not in _WIDELY_READ or read_header(path)[2] != 1:
         return False
     with path.open("rb") as file:
@@ -20,9 +20,10 @@ def is_portable(path: Path) -> bool:
 
 
 def portable_suffix(source: Path) -> str:
-    """For pixels from this image or video, so that what was lossless stays so."""
+    """The extension for a copy of this image or video frame: PNG, unless the source was lossy."""
     return ".jpg" if source.suffix.lower() in _LOSSY or is_video(source) else ".png"
 
 
 def save_portable(rgb: Rgb, path: Path) -> None:
+    """Save an image as PNG or as a high-quality JPEG, according to the extension."""
     Image.fromarray(rgb).save(path, quality=95, subsampling=0)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from boxwood.errors import PictureError, UsageError
-from boxwood.io.images import Frame, Rgb, read_image
+from boxwood.io.images import Frame, Rgb, is_single_image, read_image
 from boxwood.io.inputs import InputFile, find_inputs
 from boxwood.io.video.reader import Video, frame_range
 from boxwood.io.video.sources import is_camera_or_stream, is_video, source_of
@@ -28,10 +28,12 @@ class Readable(Protocol):
     """An image that is decoded when it is read, such as a data set's sample."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What messages call it."""
 
     @property
-    def read(self) -> Callable[[], Rgb]: ...
+    def read(self) -> Callable[[], Rgb]:
+        """The function that decodes it."""
 
 
 Image = TypeVar("Image", bound=Readable)
@@ -92,10 +94,12 @@ class ImageSource:
 
     @property
     def has_video(self) -> bool:
+        """Whether any input is a video, a camera or a stream."""
         return self.stream is not None or any(is_video(file.path) for file in self.files)
 
     @property
     def is_live(self) -> bool:
+        """Whether frames arrive in real time, so that some may be dropped."""
         return self.stream is not None and self.stream.is_live
 
     @property
@@ -114,7 +118,7 @@ class ImageSource:
     def map(
         self, function: Callable[[Rgb], Result], pool: Executor | None = None
     ) -> Generator[tuple[SourceImage, Result | Failure], None, None]:
-        """`map_images` on this source. A live source drops the frames that no thread is free for."""
+        """`map_images` on this source. A live source drops frames while all threads are busy."""
         work = partial(_read_and_apply, function)
         if self.stream and self.is_live:
             return live_map(work, self, self.threads, 1 / self.stream.rate)
@@ -123,7 +127,7 @@ class ImageSource:
     def __iter__(self) -> Iterator[SourceImage]:
         """A video that cannot be opened, or breaks off, is reported as a failure."""
         if self.stream:
-            yield from self._frames_of(self.stream, self.output_names[0], None)
+            yield from self._read_frames(self.stream, self.output_names[0], None)
         for file in self.files:
             if not is_video(file.path):
                 read = partial(read_image, file.path, white=self.white)
@@ -134,9 +138,9 @@ class ImageSource:
             except PictureError as error:
                 report_failure(Failure(file.name, error))
                 continue
-            yield from self._frames_of(video, file.output_name, file.path)
+            yield from self._read_frames(video, file.output_name, file.path)
 
-    def _frames_of(self, video: Video, output: Path, path: Path | None) -> Iterator[SourceImage]:
+    def _read_frames(self, video: Video, output: Path, path: Path | None) -> Iterator[SourceImage]:
         rate = video.rate / self.frames.step
         with video:
             try:
@@ -150,9 +154,14 @@ class ImageSource:
 
 def input_names(inputs: Inputs) -> list[str]:
     """One input or several, as a list of strings."""
-    if isinstance(inputs, str | os.PathLike):
-        return [os.fspath(inputs)]
-    return [os.fspath(one) for one in inputs]
+    given = (
+        [inputs]
+        if isinstance(inputs, str | os.PathLike) or is_single_image(inputs)
+        else list(inputs)
+    )
+    if not all(isinstance(one, str | os.PathLike) for one in given):
+        raise UsageError("Inputs must be paths. Give images in memory to the model's own methods.")
+    return [os.fspath(one) for one in given]
 
 
 def find_files(inputs: Inputs, *, videos: bool = True) -> list[InputFile]:

@@ -1,7 +1,7 @@
 """TIFF layouts that Pillow refuses or misreads: several bands, separate planes, 16-bit colour."""
 
 import io
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
@@ -10,7 +10,14 @@ from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import ImageFileDirectory_v2, TiffImageFile
 
 from boxwood.errors import PictureError
-from boxwood.io.pixels import FULL_RANGE, STACK, Samples, check_size, turn
+from boxwood.io.pixels import (
+    FLOAT_ERROR,
+    MULTI_PAGE_ERROR,
+    Samples,
+    apply_orientation,
+    check_range,
+    check_size,
+)
 
 if TYPE_CHECKING:
     from tifffile import TiffPage
@@ -23,7 +30,7 @@ _TIFFFILE_COMPRESSIONS = (1, 8, 32946)  # none and ZIP; its other decoders are a
 _MAX_BYTES = 2 * 10**9  # of all bands together, which is four 16-bit bands at the pixel limit
 
 
-def is_beyond_pillow(file: BinaryIO) -> bool:
+def needs_tifffile(file: BinaryIO) -> bool:
     """Whether a TIFF file needs `MultibandTiff`."""
     file.seek(0)
     header = file.read(16)
@@ -58,23 +65,18 @@ class MultibandTiff:
         file.seek(0)
         pages = tifffile.TiffFile(file).pages
         self._page = page = pages.first
-        check_size(page.imagewidth, page.imagelength)
+        self.stored_size = page.imagewidth, page.imagelength
+        check_size(*self.stored_size)
         others = (other.aspage() for other in pages[1:])
         if page.imagedepth > 1 or not all(other.is_reduced or other.is_mask for other in others):
-            raise PictureError(STACK)
+            raise PictureError(MULTI_PAGE_ERROR)
         _check_samples(page)
         orientation = page.tags.valueof(Tag.Orientation)
         self.orientation = int(orientation) if orientation in range(1, 9) else 1
-        self.is_deep = page.bitspersample == 16
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """Upright width and height."""
-        stored = self._page.imagewidth, self._page.imagelength
-        return stored[::-1] if self.orientation > 4 else stored
+        self.is_16_bit = page.bitspersample == 16
 
     def decode(self) -> Samples:
-        """Upright samples at the file's own depth."""
+        """Upright samples at the file's own bit depth."""
         page = self._page
         if page.compression in _TIFFFILE_COMPRESSIONS:
             planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
@@ -89,23 +91,20 @@ class MultibandTiff:
         return samples
 
     def _upright(self, band: Samples) -> Samples:
-        if band.dtype.kind == "i" and band.min() < 0:
-            raise PictureError(
-                f"holds samples outside 0 to {FULL_RANGE}. Convert it to unsigned 8 or 16 bits."
-            )
+        check_range(band)
         unsigned = band.astype(f"u{band.itemsize}", copy=False)
-        return np.asarray(turn(Image.fromarray(unsigned), self.orientation))
+        return np.asarray(apply_orientation(Image.fromarray(unsigned), self.orientation))
 
 
 def _check_samples(page: "TiffPage") -> None:
     if page.dtype is not None and page.dtype.kind == "f":
-        raise PictureError("holds floating-point samples. Convert it to 8 or 16 bits.")
+        raise PictureError(FLOAT_ERROR)
     is_grey_or_rgb = page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB)
     is_jpeg = page.compression in _JPEG_COMPRESSIONS
     if page.bitspersample not in (8, 16) or not is_grey_or_rgb or is_jpeg:
         raise PictureError(
             "is a multiband TIFF or a big-endian BigTIFF, which must hold 8-bit or 16-bit grey or "
-            "RGB samples without JPEG compression. Save it so, or as PNG."
+            "RGB samples without JPEG compression. Convert it to that, or to PNG."
         )
     if page.nbytes > _MAX_BYTES:
         raise PictureError(
@@ -119,10 +118,8 @@ def _visible_bands(page: "TiffPage", bands: list[Samples]) -> list[Samples]:
     kinds = [0] * (len(bands) - len(page.extrasamples)) + list(page.extrasamples)
     if page.photometric == _RGB and len(bands) == 4 and not page.extrasamples:
         kinds[3] = _ALPHA  # OpenCV leaves its alpha undeclared
-    colours: list[Samples] = []
-    alphas: list[Samples] = []
-    for band, kind in zip(bands, kinds, strict=True):
-        (alphas if kind in (_PREMULTIPLIED_ALPHA, _ALPHA) else colours).append(band)
+    is_alpha = np.isin(kinds, (_PREMULTIPLIED_ALPHA, _ALPHA))
+    colours, alphas = list(compress(bands, ~is_alpha)), list(compress(bands, is_alpha))
     colours = colours[:3] if len(colours) >= 3 else colours[:1]
     if page.photometric == _WHITE_IS_ZERO:
         colours = [~band for band in colours]
@@ -136,7 +133,7 @@ def _decode_with_libtiff(page: "TiffPage") -> Samples:
     dtype = page.dtype.newbyteorder(page.parent.byteorder)
     # A strip is a tile as wide as the image, except that the last one is not padded.
     tile_height, tile_width = page.tile or (page.rowsperstrip, width)
-    across = -(-width // tile_width)
+    tile_columns = -(-width // tile_width)
     per_plane = len(page.dataoffsets) // plane_count
     row_count = per_plane * tile_height if page.tile else height
     planes = []
@@ -147,27 +144,29 @@ def _decode_with_libtiff(page: "TiffPage") -> Samples:
         if page.predictor == _HORIZONTAL_PREDICTOR:
             stacked = stacked.cumsum(1, page.dtype)
         if page.tile:
-            tiles = stacked.reshape(-1, across, tile_height, tile_width, bands)
-            stacked = tiles.swapaxes(1, 2).reshape(-1, across * tile_width, bands)
+            tiles = stacked.reshape(-1, tile_columns, tile_height, tile_width, bands)
+            stacked = tiles.swapaxes(1, 2).reshape(-1, tile_columns * tile_width, bands)
         planes.append(stacked[:height, :width])
     return np.stack(planes)
 
 
-def _decompress(page: "TiffPage", which: slice, rows_each: int, shape: tuple[int, int]) -> Samples:
+def _decompress(
+    page: "TiffPage", strips: slice, rows_per_strip: int, shape: tuple[int, int]
+) -> Samples:
     """The bytes of some strips or tiles, stacked into `shape`.
 
     Pillow's libtiff has the decoders, so they are handed to it as the strips of a grey 8-bit TIFF.
     """
-    file, counts = page.parent.filehandle, page.databytecounts[which]
+    file, counts = page.parent.filehandle, page.databytecounts[strips]
     tags = ImageFileDirectory_v2()
     tags[Tag.ImageLength], tags[Tag.ImageWidth] = shape
     tags[Tag.BitsPerSample], tags[Tag.PhotometricInterpretation] = 8, _BLACK_IS_ZERO
-    tags[Tag.Compression], tags[Tag.RowsPerStrip] = int(page.compression), rows_each
+    tags[Tag.Compression], tags[Tag.RowsPerStrip] = int(page.compression), rows_per_strip
     tags[Tag.StripByteCounts] = counts
     tags[Tag.StripOffsets] = tuple(accumulate(counts[:-1], initial=0))  # from the tags' end
     grey = io.BytesIO()
     tags.save(grey)
-    for offset, count in zip(page.dataoffsets[which], counts, strict=True):
+    for offset, count in zip(page.dataoffsets[strips], counts, strict=True):
         file.seek(offset)
         grey.write(file.read(count))
     grey.seek(0)

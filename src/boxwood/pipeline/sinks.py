@@ -31,7 +31,7 @@ from boxwood.results import UNSURE, ClassificationResult, DetectionResult, Resul
 from boxwood.runtime.events import reporting_output_failure
 
 if TYPE_CHECKING:
-    from boxwood.io.video.mp4 import Mp4
+    from boxwood.io.video.mp4 import Mp4Writer
 
 log = logging.getLogger(__name__)
 
@@ -147,7 +147,7 @@ class DrawingSink(ImageSink[Result]):
         super().__init__(folder)
         self._draw = draw
         self._video_name: Path | None = None
-        self._video: Mp4 | None = None  # None once it has failed
+        self._video: Mp4Writer | None = None  # None once it has failed
 
     def planned_files(self, source: ImageSource) -> PlannedFiles:
         return [(self.path / self._output_name(name), DRAWING) for name in source.output_names]

@@ -1,4 +1,4 @@
-"""Frames from FFmpeg, through PyAV: upright, timed, and with any damage noticed."""
+"""Decoding video with FFmpeg, through PyAV: upright frames with timestamps, and damage reports."""
 
 import errno
 import logging
@@ -10,7 +10,7 @@ from collections.abc import Generator, Iterator
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import av
 import numpy as np
@@ -29,12 +29,20 @@ _REORDER_FRAMES = 4  # a timestamp at most this far back is out of order, and no
 _LONGEST_GAP = 3600  # seconds; in formats that can be joined, a longer one is a restart
 _READ_AHEAD = 1.0  # seconds spent on telling a file from a stream, where no length is stated
 _LONGEST_BURST = 30  # seconds of video; a live server sends less than this at once
-_STATE_THEIR_LENGTH = ("mov", "matroska", "avi", "flv", "asf")
-_UNTIMED = ("mpjpeg", "mjpeg", "jpeg_pipe")  # FFmpeg makes up 25 frames a second for these
+_FORMATS_WITH_DURATION = ("mov", "matroska", "avi", "flv", "asf")
+_FORMATS_WITHOUT_TIMESTAMPS = (
+    "mpjpeg",
+    "mjpeg",
+    "jpeg_pipe",
+)  # FFmpeg makes up 25 frames a second for these
 
-_Turn = tuple[bool, int, int]  # transpose; then the steps down and across, each 1 or -1
 _Packet: TypeAlias = "av.Packet[av.stream.Stream]"
-_UPRIGHT = (False, 1, 1)
+
+
+class _Orientation(NamedTuple):
+    is_transposed: bool = False
+    row_step: int = 1  # -1 flips the image
+    column_step: int = 1
 
 
 class Decoder:
@@ -54,7 +62,7 @@ class Decoder:
         self._has_length = (container.size or 0) > 0  # over HTTP, a Content-Length
         self._packets = self._demux()
         self._read_ahead: deque[_Packet] = deque()
-        self._hung_up = False
+        self._server_closed = False
         self.is_live = not self._is_recording()
         self.count = stream.frames or None
         stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
@@ -71,31 +79,34 @@ class Decoder:
         return name.startswith("http") and is_video(Path(name)) and self._format in FILE_FORMATS
 
     def close(self) -> None:
+        """Close the file or the connection."""
         self._packets.close()
         self._container.close()
 
     def frames(self) -> Iterator[Frame]:
         """Every frame that can be decoded; then a PictureError if some could not."""
-        by_clock = self.is_live and self._format in _UNTIMED
+        uses_wall_clock = self.is_live and self._format in _FORMATS_WITHOUT_TIMESTAMPS
         is_joinable = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
         timeline = _Timeline(1 / self.rate, is_joinable)
-        turn, pixel_aspect = _UPRIGHT, Fraction(self._stream.sample_aspect_ratio or 1)
-        for decoded in self._decoded():
+        orientation, pixel_aspect = _Orientation(), Fraction(self._stream.sample_aspect_ratio or 1)
+        for decoded in self._decode_all():
             self._number += 1
             if not self._number:
-                turn = _turn_of(decoded)
-                pixel_aspect = 1 / pixel_aspect if turn[0] else pixel_aspect
-            self._time = timeline.advance(time.monotonic() if by_clock else self._stamp(decoded))
-            read = partial(_upright_rgb, decoded, turn, self._source)
+                orientation = _read_orientation(decoded)
+                pixel_aspect = 1 / pixel_aspect if orientation.is_transposed else pixel_aspect
+            self._time = timeline.advance(
+                time.monotonic() if uses_wall_clock else self._timestamp(decoded)
+            )
+            read = partial(_upright_rgb, decoded, orientation, self._source)
             yield Frame(self._number, round(self._time, 6), read, pixel_aspect)
         if self._number < 0:
-            raise self._broken("no frame can be decoded")
-        if self._hung_up and not self.is_live:
+            raise self._truncation_error("no frame can be decoded")
+        if self._server_closed and not self.is_live:
             log.warning(
                 "%s: its server closed the connection %s and stated no length, so the video may "
                 "be incomplete.",
                 self._source.name,
-                self._place(),
+                self._position(),
             )
         if self._damaged_at:
             raise PictureError(
@@ -109,14 +120,14 @@ class Decoder:
             return True
         if self._format != "mpjpeg" and is_image(name):
             return True
-        if self._format in _UNTIMED and not is_video(name):
+        if self._format in _FORMATS_WITHOUT_TIMESTAMPS and not is_video(name):
             return False  # a camera's snapshot address gives a new image each time
         if self._has_length:
             return self._format in FILE_FORMATS
         return self.may_be_file and self._arrives_like_a_file()
 
     def _arrives_like_a_file(self) -> bool:
-        """Read ahead for a moment. Only a file comes whole, or at length, well before its time."""
+        """Read ahead for a moment. Only a file arrives much faster than it plays."""
         deadline, seconds = time.monotonic() + _READ_AHEAD, 0.0
         try:
             for packet in self._packets:
@@ -153,64 +164,76 @@ class Decoder:
                 # A server may end a body of no stated length by closing the connection.
                 if error.errno != errno.EIO or self._has_length or not self.may_be_file:
                     raise
-                self._hung_up = True
+                self._server_closed = True
                 return
 
-    def _decoded(self) -> Iterator[av.VideoFrame]:
-        promised, reached, cause = self._stated_seconds(), 0.0, None
+    def _decode_all(self) -> Iterator[av.VideoFrame]:
+        stated_seconds, seconds_read, cause = self._stated_seconds(), 0.0, None
         try:
-            for packet in self._remaining_packets():  # sound too: the stated length covers it
-                if promised and packet.is_corrupt:  # the file ends inside it
+            for packet in self._remaining_packets():  # audio too, as the duration includes it
+                if stated_seconds and packet.is_corrupt:  # the file ends inside it
                     cause = "the file is cut short"
                     break
-                if promised and (stamp := packet.pts or packet.dts) and (unit := packet.time_base):
-                    end = (stamp + (packet.duration or 0)) * unit.numerator / unit.denominator
-                    reached = max(reached, end)
+                if (
+                    stated_seconds
+                    and (timestamp := packet.pts or packet.dts)
+                    and (time_base := packet.time_base)
+                ):
+                    end = (
+                        (timestamp + (packet.duration or 0))
+                        * time_base.numerator
+                        / time_base.denominator
+                    )
+                    seconds_read = max(seconds_read, end)
                 if packet.stream is self._stream and packet.size:
                     self.first_packet = self.first_packet or bytes(packet)
                     yield from self._decode(packet)
         except av.FFmpegError as error:
             cause, self.timed_out = error.strerror, isinstance(error, av.ExitError)
         yield from self._decode(None)
-        if not cause and promised - reached > max(0.5, 2 / self.rate):
-            cause = f"it should last {promised:.2f} s"
+        if not cause and stated_seconds - seconds_read > max(0.5, 2 / self.rate):
+            cause = f"it should last {stated_seconds:.2f} s"
         if cause:
-            raise self._broken(cause)
+            raise self._truncation_error(cause)
 
     def _decode(self, packet: "_Packet | None") -> Iterator[av.VideoFrame]:
         try:
             frames = self._stream.decode(packet)
         except av.FFmpegError:
-            self._note_damage()
+            self._record_damage()
             return
         for frame in frames:
             if frame.is_corrupt:
-                self._note_damage()
+                self._record_damage()
             yield frame
 
-    def _stamp(self, frame: av.VideoFrame) -> float | None:
+    def _timestamp(self, frame: av.VideoFrame) -> float | None:
         # AVI stores no presentation times, and FFmpeg's guesses come out of order with B-frames.
         ticks = frame.dts if self._format == "avi" else frame.pts
-        unit = self._stream.time_base
-        return None if ticks is None or not unit else ticks * unit.numerator / unit.denominator
+        time_base = self._stream.time_base
+        return (
+            None
+            if ticks is None or not time_base
+            else ticks * time_base.numerator / time_base.denominator
+        )
 
-    def _note_damage(self) -> None:
+    def _record_damage(self) -> None:
         if self._number >= 0:  # a recording may well begin between two key frames
-            self._damaged_at = self._damaged_at or self._place()
+            self._damaged_at = self._damaged_at or self._position()
 
     def _stated_seconds(self) -> float:
-        if self._format not in _STATE_THEIR_LENGTH:
+        if self._format not in _FORMATS_WITH_DURATION:
             return 0
         if self._format == "avi":  # FFmpeg shrinks its duration to fit a file that is cut short
             return float(self._stream.frames * (self._stream.time_base or 0))
         return (self._container.duration or 0) / av.time_base
 
-    def _place(self) -> str:
+    def _position(self) -> str:
         if self._number < 0:
             return "before its first frame"
         return f"after frame {self._number}, at {self._time:.2f} s"
 
-    def _broken(self, cause: str) -> PictureError:
+    def _truncation_error(self, cause: str) -> PictureError:
         remedy = "Copy it again." if self._source.path else "Check the source and the connection."
         return PictureError(f"{self._source.name}: breaks off {self._place()} ({cause}). {remedy}")
 
@@ -229,15 +252,16 @@ class _Timeline:
         self._origin: float | None = None
         self._time = -period
 
-    def advance(self, stamp: float | None) -> float:
-        if stamp is not None and self._origin is not None:
-            step = stamp - self._origin - self._time
+    def advance(self, timestamp: float | None) -> float:
+        """The time of the next frame, given its timestamp in seconds."""
+        if timestamp is not None and self._origin is not None:
+            step = timestamp - self._origin - self._time
             if -_REORDER_FRAMES * self._period <= step <= self._longest_gap:
-                self._time = max(self._time, stamp - self._origin)
+                self._time = max(self._time, timestamp - self._origin)
                 return self._time
         self._time += self._period
-        if stamp is not None:
-            self._origin = stamp - self._time
+        if timestamp is not None:
+            self._origin = timestamp - self._time
         return self._time
 
 
@@ -269,18 +293,18 @@ def _open(source: Source) -> av.container.InputContainer:
     raise PictureError(f"{source.name}: cannot be opened ({cause}). {remedy}")
 
 
-def _turn_of(frame: av.VideoFrame) -> _Turn:
+def _read_orientation(frame: av.VideoFrame) -> _Orientation:
     """The container's display matrix shows (x, y) at (ax + cy, bx + dy). It may also mirror."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
-        return _UPRIGHT
+        return _Orientation()
     a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
-    transposed = abs(b) > abs(a)
-    down, across = (b, c) if transposed else (d, a)
-    return transposed, -1 if down < 0 else 1, -1 if across < 0 else 1
+    is_transposed = abs(b) > abs(a)
+    down, across = (b, c) if is_transposed else (d, a)
+    return _Orientation(is_transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
 
 
-def _upright_rgb(frame: av.VideoFrame, turn: _Turn, source: Source) -> Rgb:
+def _upright_rgb(frame: av.VideoFrame, orientation: _Orientation, source: Source) -> Rgb:
     try:
         rgb = frame_to_rgb(frame, is_camera=bool(source.device))
     except av.FFmpegError as error:
@@ -288,9 +312,10 @@ def _upright_rgb(frame: av.VideoFrame, turn: _Turn, source: Source) -> Rgb:
             f"{source.name}: has colours that cannot be converted to RGB ({frame.format.name}, "
             f"matrix {frame.colorspace}: {error.strerror}). Convert it to BT.709."
         ) from None
-    if turn == _UPRIGHT:
+    if orientation == _Orientation():
         return np.ascontiguousarray(rgb)
-    from boxwood.io.bgr import packed  # loads Numba
+    from boxwood.io.bgr import contiguous_copy  # loads Numba
 
-    transposed, down, across = turn
-    return packed((rgb.swapaxes(0, 1) if transposed else rgb)[::down, ::across])
+    if orientation.is_transposed:
+        rgb = rgb.swapaxes(0, 1)
+    return contiguous_copy(rgb[:: orientation.row_step, :: orientation.column_step])

@@ -18,7 +18,7 @@ Floats = NDArray[np.float32]
 _REFERENCE_WHITE = 203  # nits; where ITU-R BT.2408 puts the white of standard video
 _HLG_PEAK, _HLG_GAMMA = 1000, 1.2  # the reference display: nits, and its system gamma
 _DISPLAY_GAMMA = 2.4  # ITU-R BT.1886
-_KNEE = 0.8  # light up to this share of reference white is kept; brighter light is compressed
+_KNEE = 0.8  # light up to this fraction of reference white is kept; brighter light is compressed
 _STEPS = 4095  # the last index of each lookup table
 
 # Linear RGB in other primaries to linear BT.709.

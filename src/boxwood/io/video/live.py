@@ -1,4 +1,4 @@
-"""Keeping up with a camera or a stream, which does not wait for us."""
+"""Reading a camera or a stream in real time, with dropped frames and reconnection."""
 
 import logging
 import threading
@@ -12,28 +12,30 @@ from boxwood.errors import PictureError
 from boxwood.io.images import Frame
 from boxwood.io.video.ffmpeg import Decoder
 from boxwood.io.video.sources import Source
+from boxwood.runtime.text import plural
 
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0  # seconds between attempts to reconnect
 
 
-class Receiver:
+class LiveReader:
     """Decodes on a thread of its own, keeps only the newest frame, and reconnects."""
 
     def __init__(self, source: Source, decoder: Decoder, wanted: range) -> None:
         self._source, self._wanted = source, wanted
         self._newest: Queue[Frame] = Queue()
         self._closed = threading.Event()
-        self._failure: Exception | None = None
+        self._error: Exception | None = None
         self._received = self._dropped = 0
-        self._began = self._time = 0.0
-        self._previous_start = b""  # the first packet of the previous connection
+        self._start_time = self._time = 0.0
+        self._previous_first_packet = b""
         self._is_replay = False
-        # A daemon, since FFmpeg cannot be called back from a silent connection.
+        # A daemon, since FFmpeg cannot be interrupted on a silent connection.
         self._thread = threading.Thread(target=self._run, args=[decoder], daemon=True)
 
     def frames(self, is_stopped: Callable[[], bool]) -> Generator[Frame, None, None]:
+        """Yield the newest frame each time, until `is_stopped()` or the last wanted frame."""
         self._thread.start()
         try:
             while not is_stopped() and (self._thread.is_alive() or not self._newest.empty()):
@@ -42,10 +44,12 @@ class Receiver:
         finally:
             self._closed.set()
             self._thread.join(1)
-        if self._failure:
-            raise self._failure
+        if self._error:
+            raise self._error
         if self._dropped:
-            log.info("%s: dropped %d frames to keep up.", self._source.name, self._dropped)
+            log.info(
+                "%s: dropped %s to keep up.", self._source.name, plural(self._dropped, "frame")
+            )
 
     def _run(self, decoder: Decoder | None) -> None:
         try:
@@ -53,21 +57,21 @@ class Receiver:
                 with closing(decoder), suppress(PictureError):
                     self._receive(decoder)
                 # A stalled stream may well send its last key frame again, which is no replay.
-                self._previous_start = b"" if decoder.timed_out else decoder.first_packet
+                self._previous_first_packet = b"" if decoder.timed_out else decoder.first_packet
                 decoder = self._reconnect()
         except Exception as error:
-            self._failure = error
+            self._error = error
 
     def _receive(self, decoder: Decoder) -> None:
-        """Numbers and times run on from the last connection's."""
+        """Queue the frames of one connection. Numbers and times continue from the last one's."""
         offset = 0.0
         for frame in decoder.frames():
             if not self._received:
-                self._began = time.monotonic()
+                self._start_time = time.monotonic()
             elif not frame.number:
                 if self._detect_replay(decoder):
                     return
-                offset = max(time.monotonic() - self._began, self._time + 1 / decoder.rate)
+                offset = max(time.monotonic() - self._start_time, self._time + 1 / decoder.rate)
             self._time = round(offset + frame.time, 6)
             if self._received in self._wanted:
                 with suppress(Empty):
@@ -80,7 +84,7 @@ class Receiver:
 
     def _detect_replay(self, decoder: Decoder) -> bool:
         """A file that is served without a length looks live, until it starts over."""
-        if decoder.may_be_file and decoder.first_packet == self._previous_start:
+        if decoder.may_be_file and decoder.first_packet == self._previous_first_packet:
             log.warning(
                 "%s: is a recording, but its server states no length, so it was read as a live "
                 "source. Download it to get every frame.",
@@ -92,7 +96,9 @@ class Receiver:
     def _reconnect(self) -> Decoder | None:
         if self._is_done():
             return None
-        log.warning("%s: lost after %d frames. Reconnecting.", self._source.name, self._received)
+        log.warning(
+            "%s: lost after %s. Reconnecting.", self._source.name, plural(self._received, "frame")
+        )
         pause = _FIRST_PAUSE
         while not self._closed.wait(pause):
             with suppress(PictureError):

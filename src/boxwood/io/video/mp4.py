@@ -1,4 +1,4 @@
-"""Writing frames as an MP4 that a browser plays: H.264, 4:2:0, even sides."""
+"""Writing frames as an MP4 that browsers play: H.264, 4:2:0, with even width and height."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,8 +14,8 @@ from boxwood.io.files import DRAWING_MARKER, atomic_write, reporting_write_error
 from boxwood.io.pixels import Rgb
 from boxwood.io.video.colour import Matrix
 
-_TICK = Fraction(1, 90_000)  # seconds
-_INDEX_FIRST = {"movflags": "+faststart"}
+_TIME_BASE = Fraction(1, 90_000)  # seconds
+_FAST_START = {"movflags": "+faststart"}
 _FRAGMENTED = {
     "movflags": "+empty_moov+default_base_moof+frag_keyframe",
     "frag_duration": "500000",  # microseconds
@@ -26,34 +26,39 @@ _FRAGMENTED = {
 @contextmanager
 def open_mp4(
     path: Path, rate: float, threads: int = 1, *, fragmented: bool = False
-) -> Iterator["Mp4"]:
-    """A writer of frames. No file is made unless it is given one.
+) -> Iterator["Mp4Writer"]:
+    """Yield a writer. The file is created only once a frame is written.
 
     Args:
         rate: Frames a second, on average.
         fragmented: Write straight to `path` in fragments of half a second, so that the file plays
-            while it grows and after a crash. Otherwise it appears only when the block ends well.
+            while it grows and after a crash. Otherwise it appears only when the block succeeds.
     """
     if "libx264" not in av.codecs_available:
         raise OutputError(f"{path}: this build of PyAV has no H.264 encoder. Install its wheel.")
     try:
         with ExitStack() as stack:
-            yield Mp4(stack, path, rate, threads, fragmented)
+            writer = Mp4Writer(stack, path, rate, threads, fragmented)
+            yield writer
+            writer.flush()
     except av.FFmpegError as error:
         raise OutputError(
             f"{path}: cannot be encoded ({error.strerror}). Leave out --draw."
         ) from error
 
 
-class Mp4:
+class Mp4Writer:
+    """Encodes frames into one file. Get one from `open_mp4`."""
+
     def __init__(
         self, stack: ExitStack, path: Path, rate: float, threads: int, fragmented: bool
     ) -> None:
         self._stack, self._path, self._rate, self._threads = stack, path, rate, threads
         self._fragmented = fragmented
+        self._container: av.container.OutputContainer  # opened with the first frame
         self._stream: av.VideoStream | None = None
         self._converter = VideoReformatter()
-        self._origin, self._ticks = 0.0, -1
+        self._origin, self._pts = 0.0, -1
 
     def write(self, rgb: Rgb, time: float, pixel_aspect: Fraction = Fraction(1)) -> None:
         """Add a frame at `time` seconds. The first sets the size and the pixel aspect ratio."""
@@ -72,42 +77,50 @@ class Mp4:
             dst_color_range=ColorRange.MPEG,
             threads=1,
         )
-        self._ticks = max(self._ticks + 1, round((time - self._origin) / _TICK))
-        frame.pts, frame.time_base = self._ticks, _TICK
-        self._encode(frame)
+        self._pts = max(self._pts + 1, round((time - self._origin) / _TIME_BASE))
+        frame.pts, frame.time_base = self._pts, _TIME_BASE
+        self._container.mux(self._stream.encode(frame))
+
+    def flush(self) -> None:
+        """Write the frames that the encoder still holds."""
+        if self._stream:
+            self._container.mux(self._stream.encode(None))
 
     def _start(self, width: int, height: int, pixel_aspect: Fraction) -> av.VideoStream:
-        # B-frames would muddle the length of a video whose frames come unevenly.
+        # B-frames would give a wrong duration to a video with a variable frame rate.
         options = {"preset": "veryfast", "bf": "0"}
         if self._fragmented:
             with reporting_write_errors(self._path):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-            target, layout = self._path, _FRAGMENTED
+            target, container_options = self._path, _FRAGMENTED
             options["tune"] = "zerolatency"  # the encoder holds no frames back
         else:
-            target, layout = self._stack.enter_context(atomic_write(self._path)), _INDEX_FIRST
+            target, container_options = (
+                self._stack.enter_context(atomic_write(self._path)),
+                _FAST_START,
+            )
         self._container = self._stack.enter_context(
-            av.open(f"file:{target}", "w", "mp4", container_options=layout)
+            av.open(f"file:{target}", "w", "mp4", container_options=container_options)
         )
         self._container.metadata["comment"] = DRAWING_MARKER
         rate = Fraction(self._rate).limit_denominator(1001) or Fraction(1, 1000)
         stream = self._container.add_stream("libx264", rate, options)
         assert isinstance(stream, av.VideoStream)
         codec = stream.codec_context
-        codec.width, codec.height, codec.pix_fmt, codec.time_base = width, height, "yuv420p", _TICK
+        codec.width, codec.height, codec.pix_fmt, codec.time_base = (
+            width,
+            height,
+            "yuv420p",
+            _TIME_BASE,
+        )
         codec.colorspace, codec.color_range = Matrix.BT709, ColorRange.MPEG
         codec.color_primaries, codec.color_trc = ColorPrimaries.BT709, ColorTrc.BT709
         codec.sample_aspect_ratio = pixel_aspect
         codec.thread_count = self._threads
-        self._stack.push(lambda failure, *_: None if failure else self._encode(None))
         return stream
 
-    def _encode(self, frame: av.VideoFrame | None) -> None:
-        assert self._stream
-        self._container.mux(self._stream.encode(frame))
 
-
-def comment_of(path: Path) -> str | None:
+def read_comment(path: Path) -> str | None:
     """The comment in an MP4 file's metadata."""
     with av.open(f"file:{path}", "r", "mp4") as container:
         return container.metadata.get("comment")

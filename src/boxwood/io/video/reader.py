@@ -12,6 +12,7 @@ from boxwood.errors import PictureError, UsageError
 from boxwood.io.images import Frame
 from boxwood.io.video.seq import Seq, is_seq, open_seq
 from boxwood.io.video.sources import Source, source_of
+from boxwood.runtime.text import plural
 
 if TYPE_CHECKING:
     from boxwood.io.video.ffmpeg import Decoder
@@ -44,6 +45,7 @@ def read_video(
 
 
 def frame_range(start: int = 0, stop: int | None = None, every: int = 1) -> range:
+    """The frame numbers `range(start, stop, every)`, checked. A `stop` of None has no end."""
     if every < 1:
         raise UsageError(f"every must be 1 or more, and {every} is not.")
     if not (wanted := range(start, sys.maxsize if stop is None else stop, every)) or start < 0:
@@ -60,11 +62,11 @@ class Video:
     name: str  # without any password
     rate: float  # frames a second, on average
     is_live: bool
-    expected: int | None  # how many frames it will give, if its header tells
+    expected: int | None  # how many frames it will give, if its header says
 
     def __init__(self, source: Source, wanted: range, threads: int = 1) -> None:
         self.name, self._wanted, self._stopped = source.name, wanted, False
-        self._unstarted: Decoder | None = None
+        self._idle_decoder: Decoder | None = None
         if source.path and is_seq(source.path):
             seq = open_seq(source.path)
             self.rate, self.is_live, count = seq.rate, False, len(seq) or None
@@ -72,7 +74,7 @@ class Video:
         else:
             from boxwood.io.video import ffmpeg
 
-            self._unstarted = decoder = ffmpeg.Decoder(source, threads)
+            self._idle_decoder = decoder = ffmpeg.Decoder(source, threads)
             self.rate, self.is_live, count = decoder.rate, decoder.is_live, decoder.count
             self._frames = self._from_ffmpeg(source, decoder)
         self.expected = count and len(range(wanted.start, min(wanted.stop, count), wanted.step))
@@ -86,8 +88,8 @@ class Video:
 
     def __exit__(self, *_: object) -> None:
         self._frames.close()
-        if self._unstarted:
-            self._unstarted.close()
+        if self._idle_decoder:
+            self._idle_decoder.close()
 
     def stop(self) -> None:
         """End a live source's frames. Another thread or a signal handler may call this."""
@@ -99,19 +101,20 @@ class Video:
             yield Frame(number, seq.time(number), partial(seq.read, number))
         if not len(seq):
             raise PictureError(f"{self.name}: breaks off before its first frame. Copy it again.")
-        if len(seq) < min(seq.promised, wanted.stop):
+        if len(seq) < min(seq.stated_count, wanted.stop):
             raise PictureError(
                 f"{self.name}: breaks off after frame {len(seq) - 1}, at "
-                f"{seq.time(len(seq) - 1):.2f} s (it should have {seq.promised}). Copy it again."
+                f"{seq.time(len(seq) - 1):.2f} s (it should have {seq.stated_count}). "
+                "Copy it again."
             )
         self._warn_if_short(len(seq))
 
     def _from_ffmpeg(self, source: Source, decoder: "Decoder") -> Generator[Frame, None, None]:
-        self._unstarted = None
+        self._idle_decoder = None
         if decoder.is_live:
-            from boxwood.io.video.live import Receiver
+            from boxwood.io.video.live import LiveReader
 
-            yield from Receiver(source, decoder, self._wanted).frames(lambda: self._stopped)
+            yield from LiveReader(source, decoder, self._wanted).frames(lambda: self._stopped)
             return
         last = self._wanted[-1]
         # Seeking would be quicker, but only counting from the start gives true numbers.
@@ -125,4 +128,5 @@ class Video:
 
     def _warn_if_short(self, count: int) -> None:
         if count <= self._wanted.start:
-            log.warning("%s: has only %d frames, so none of those asked for.", self.name, count)
+            frames = plural(count, "frame")
+            log.warning("%s: has only %s, and none of those asked for.", self.name, frames)

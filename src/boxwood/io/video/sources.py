@@ -49,25 +49,26 @@ def is_video(path: Path) -> bool:
 
 
 def is_camera_or_stream(given: str) -> bool:
-    """A file or folder that is really called `0` comes first."""
+    """Whether an input is a camera or a URL. An existing file or folder named `0` is neither."""
     if camera := _CAMERA.fullmatch(given):
         return bool(camera[2]) or not os.path.lexists(given)
     return bool(_URL.match(given))
 
 
 def source_of(given: str | os.PathLike[str]) -> Source:
+    """Parse a path, a camera such as `camera:0`, or a URL."""
     if not (isinstance(given, str) and is_camera_or_stream(given)):
         path = Path(given)
         return Source(path.as_posix(), f"file:{path.absolute()}", _FILE_OPTIONS, path=path)
     if camera := _CAMERA.fullmatch(given):
-        return _camera(next(filter(None, camera.groups())))
+        return _camera_source(next(filter(None, camera.groups())))
     scheme, _, rest = given.strip().partition("://")
     url = f"{scheme.lower()}://{rest}"
     name = without_secrets(url)
     if scheme.lower() not in _SCHEMES:
         raise UsageError(f"{name}: a stream's URL must start with one of {', '.join(_SCHEMES)}.")
     try:
-        urlsplit(url).port  # noqa: B018 - raises where a sign in the password ended the host early
+        urlsplit(url).port  # noqa: B018 - raises if a symbol in the password ends the host early
     except ValueError:
         raise UsageError(
             f"{name}: is not a valid URL. In a password, write / ? # [ ] as %2F %3F %23 %5B %5D."
@@ -81,12 +82,12 @@ def without_secrets(url: str) -> str:
     return re.sub(r"^(\w+:/+)?.*@", r"\1", masked, flags=re.DOTALL).partition("?")[0]
 
 
-def _camera(which: str) -> Source:
-    name, system = f"camera:{which}", sys.platform
+def _camera_source(device: str) -> Source:
+    name, system = f"camera:{device}", sys.platform
     if system == "darwin":
-        return Source(name, f"{which}:none", {"framerate": "30"}, "avfoundation")
+        return Source(name, f"{device}:none", {"framerate": "30"}, "avfoundation")
     if system == "win32":
-        if which.isdecimal():
+        if device.isdecimal():
             raise UsageError(f'{name}: Windows knows cameras by name, as in "camera:USB Camera".')
-        return Source(name, f"video={which}", device="dshow")
-    return Source(name, f"/dev/video{which}" if which.isdecimal() else which, device="v4l2")
+        return Source(name, f"video={device}", device="dshow")
+    return Source(name, f"/dev/video{device}" if device.isdecimal() else device, device="v4l2")
