@@ -29,7 +29,7 @@ def mosaic(samples, side, zoom, start):
 
 
 def sparse(sample):
-    """One scene on a large plain ground."""
+    """One scene on a large plain background."""
     image = Image.new("RGB", (4 * WIDTH, 4 * HEIGHT), "grey")
     image.paste(Image.fromarray(sample.read()), (930, 410))
     return image, sample.truth.boxes + np.array([930, 410] * 2)
@@ -44,14 +44,16 @@ def empty(sample):
 
 
 def measure(model, files, truths):
-    """Objects found, false positives and seconds."""
+    """True positives, false positives and CPU seconds."""
     model.detect(files[0])
     started = time.process_time()
     results = [model.detect(file) for file in files]
     seconds = time.process_time() - started
     pairs = zip(truths, results, strict=True)
-    hits = sum((geometry.iou(boxes, one.boxes) >= 0.5).any(axis=1).sum() for boxes, one in pairs)
-    return hits, sum(map(len, results)) - hits, seconds
+    true_positives = sum(
+        (geometry.iou(boxes, one.boxes) >= 0.5).any(axis=1).sum() for boxes, one in pairs
+    )
+    return true_positives, sum(map(len, results)) - true_positives, seconds
 
 
 def main(folder):
@@ -75,14 +77,17 @@ def main(folder):
         for file, (image, _) in zip(files, scenes, strict=True):
             image.save(file, quality=92)
         for path in paths:
-            (hits, false, seconds), (whole_hits, whole_false, whole_seconds) = (
+            (
+                (true_positives, false_positives, seconds),
+                (untiled_true, untiled_false, untiled_seconds),
+            ) = (
                 measure(boxwood.load(path, threads=1, tile=tile), files, truths)
                 for tile in (None, 0)
             )
             print(
-                f"{name}, {path.suffix}: {hits} of {sum(map(len, truths))} and {false} false "
-                f"(whole: {whole_hits} and {whole_false}), {seconds / len(files):.3f} s an image, "
-                f"{seconds / whole_seconds:.2f} times the whole image's"
+                f"{name}, {path.suffix}: {true_positives} of {sum(map(len, truths))} objects and "
+                f"{false_positives} false positives (untiled: {untiled_true} and {untiled_false}), "
+                f"{seconds / len(files):.3f} s an image, {seconds / untiled_seconds:.2f} x untiled"
             )
 
 

@@ -16,7 +16,7 @@ from skimage import data
 RUNS = 7
 
 
-def seconds(arguments: list[str]) -> float:
+def time_command(arguments: list[str]) -> float:
     started = time.perf_counter()
     subprocess.run([sys.executable, "-m", "boxwood", *arguments], check=True, capture_output=True)
     return time.perf_counter() - started
@@ -28,8 +28,8 @@ def main() -> None:
         Image.fromarray(data.astronaut()).resize((640, 480)).save(image)
         print(f"{'command':8} {'median':>8} {'fastest':>8} {'target':>8}")
         for arguments, target in (["--help"], 0.4), (["detect", str(image)], 1.5):
-            seconds(arguments)  # compiles whatever is not cached yet
-            times = [seconds(arguments) for _ in range(RUNS)]
+            time_command(arguments)  # compiles whatever is not cached yet
+            times = [time_command(arguments) for _ in range(RUNS)]
             figures = statistics.median(times), min(times), target
             print(f"{arguments[0]:8}", *(f"{figure:6.2f} s" for figure in figures))
 

@@ -16,13 +16,12 @@ import av
 from common import DATA
 
 import boxwood
-from boxwood.api.detect import Outputs, detect_in
 
 SOURCE = DATA / "video" / "pets09_s2l1" / "vtest.avi"
 FRAMES = 795
 
 
-def repeated(path, frames):
+def write_looped_video(path, frames):
     """The source's packets, over and over, without encoding them again."""
     with av.open(SOURCE) as source, av.open(path, "w") as target:
         stream = target.add_stream_from_template(source.streams.video[0])
@@ -37,7 +36,7 @@ def repeated(path, frames):
     return path
 
 
-def usage(*arguments):
+def measure_usage(*arguments):
     """Peak megabytes and CPU seconds of one command."""
     command = [sys.executable, "-m", "boxwood", "detect", *arguments]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
@@ -46,29 +45,32 @@ def usage(*arguments):
     return used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), used.ru_utime
 
 
-def memory(folder):
-    videos = {frames: repeated(folder / f"{frames}.avi", frames) for frames in (300, 3000)}
-    usage(videos[300], "--frames", ":2")  # a first run may compile, which takes more memory
+def measure_memory(folder):
+    videos = {
+        frames: write_looped_video(folder / f"{frames}.avi", frames) for frames in (300, 3000)
+    }
+    measure_usage(videos[300], "--frames", ":2")  # a first run may compile, which takes more memory
     for name, options in {
         "--json": ["--json"],
         "--out --draw": ["--out", folder / "found.json", "--draw", folder / "drawn"],
     }.items():
         for frames, video in videos.items():
-            peak, seconds = usage(video, "--threads", "2", *options)
+            peak, seconds = measure_usage(video, "--threads", "2", *options)
             print(f"{name:13} {frames:5} frames  {peak:4.0f} MB  {seconds:5.1f} s of CPU")
 
 
-def threads(folder, rounds=3):
+def measure_threads(folder, rounds=3):
     """From opening the file to the last result on disk; the best of interleaved rounds."""
     models = {count: boxwood.load("people", threads=count) for count in (1, 2)}
     times = {count: [] for count in models}
     for _ in range(rounds):
         for count, model in models.items():
             wall, cpu = time.perf_counter(), time.process_time()
-            done = sum(1 for _ in detect_in(model, [str(SOURCE)], Outputs(folder / "found.csv")))
+            run = boxwood.detect(SOURCE, model, out=folder / "found.csv").finish()
             times[count].append((time.perf_counter() - wall, time.process_time() - cpu))
-            assert done == FRAMES
-    for count, (wall, cpu) in ((count, min(pairs)) for count, pairs in times.items()):
+            assert run.frames == FRAMES
+    for count, pairs in times.items():
+        wall, cpu = min(pairs)
         print(
             f"threads={count}  {FRAMES / wall:4.0f} frames/s  {1000 * cpu / FRAMES:.2f} ms of CPU"
         )
@@ -76,6 +78,9 @@ def threads(folder, rounds=3):
 
 
 if __name__ == "__main__":
+    parts = sys.argv[1:] or ["memory", "threads"]
     with TemporaryDirectory() as scratch:
-        for part in sys.argv[1:] or ["memory", "threads"]:
-            {"memory": memory, "threads": threads}[part](Path(scratch))
+        if "memory" in parts:
+            measure_memory(Path(scratch))
+        if "threads" in parts:
+            measure_threads(Path(scratch))

@@ -1,4 +1,4 @@
-"""Mistakes that a user can mend. Each message names the file, the cause and the remedy."""
+"""Errors that a user can fix. Each message names the file, the cause and the remedy."""
 
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ class BoxwoodError(Exception):
 
 
 class UsageError(BoxwoodError, ValueError):
-    """An option, a setting or an argument that cannot be right, whatever the files hold."""
+    """An option, a setting or an argument that is invalid, whatever the files hold."""
 
 
 class PictureError(BoxwoodError, ValueError):
@@ -21,15 +21,15 @@ class LabelError(BoxwoodError):
 
 
 class DataError(BoxwoodError):
-    """A data set that reads well but cannot serve the job, such as one with too few boxes."""
+    """A data set that can be read but does not suit the job, such as one with too few boxes."""
 
 
 class TrainingError(BoxwoodError):
-    """A training that could not start, go on or be resumed."""
+    """A training run that could not start, continue or be resumed."""
 
 
 class NothingLearntError(TrainingError):
-    """A training whose model does no better on the validation images than chance."""
+    """A training run whose model does no better than chance on the validation images."""
 
     def __init__(self, message: str, model: Any = None) -> None:
         super().__init__(message)

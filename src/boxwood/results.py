@@ -10,7 +10,6 @@ import io
 import os
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -19,24 +18,18 @@ from PIL import Image
 
 from boxwood.errors import PictureError, UsageError
 from boxwood.io.drawing import blur_boxes, crop_boxes, draw_detections
+from boxwood.io.files import expand_home
 from boxwood.io.images import ImageLike, Rgb, as_rgb
 from boxwood.io.source import SourceImage
 from boxwood.runtime.extras import import_optional
 from boxwood.runtime.text import list_counts
-from boxwood.structures.detections import Detection, Detections, Truth
+from boxwood.structures.detections import Detections, Truth
 
 if TYPE_CHECKING:
     import pandas as pd
     import supervision
 
-__all__ = [
-    "ClassificationResult",
-    "Detection",
-    "DetectionResult",
-    "Detections",
-    "Location",
-    "Truth",
-]
+__all__ = ["ClassificationResult", "DetectionResult", "Detections", "Location", "Truth"]
 
 UNSURE = "unsure"  # stands for the class of an image whose probability is under the threshold
 
@@ -58,6 +51,7 @@ class DetectionResult(Detections):
     white: int | None = None  # the model's white level for 16-bit images
 
     def class_name(self, label: int) -> str:
+        """The name of a class index."""
         return self.classes[label]
 
     def __repr__(self) -> str:
@@ -75,15 +69,15 @@ class DetectionResult(Detections):
             image: The image that was searched. By default it is read again from `source`.
             bgr: The array is in OpenCV's channel order.
         """
-        return draw_detections(self._pixels(image, bgr), self, self.classes)
+        return draw_detections(self._read_image(image, bgr), self, self.classes)
 
     def crop(self, image: ImageLike | None = None, *, bgr: bool = False) -> list[Image.Image]:
         """Each object, cut out of the image along its box. The arguments are those of `draw`."""
-        return crop_boxes(self._pixels(image, bgr), self.boxes)
+        return crop_boxes(self._read_image(image, bgr), self.boxes)
 
     def blur(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
         """A copy of the image with every object blurred. The arguments are those of `draw`."""
-        return blur_boxes(self._pixels(image, bgr), self.boxes)
+        return blur_boxes(self._read_image(image, bgr), self.boxes)
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """A dictionary of plain values for each object, as `boxwood detect --json` prints it."""
@@ -127,14 +121,15 @@ class DetectionResult(Detections):
         except (PictureError, UsageError):
             return ""
         drawing.thumbnail((_NOTEBOOK_SIDE, _NOTEBOOK_SIDE))
-        drawing.save(jpeg := io.BytesIO(), "JPEG", quality=90)
+        jpeg = io.BytesIO()
+        drawing.save(jpeg, "JPEG", quality=90)
         return f'<img src="data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}">'
 
-    def _pixels(self, image: ImageLike | None, bgr: bool) -> Rgb:
+    def _read_image(self, image: ImageLike | None, bgr: bool) -> Rgb:
         if image is None:
             if self.source is None or self.frame is not None:
-                raise UsageError("This result is not from an image file. Pass the image itself.")
-            image = Path(os.path.expanduser(self.source))  # noqa: PTH111 (raises on "~draft.jpg")
+                raise UsageError("This result is not from an image file. Pass the image or frame.")
+            image = expand_home(self.source)
         return as_rgb(image, bgr=bgr, white=self.white)
 
 
@@ -152,15 +147,17 @@ class ClassificationResult:
 
     @property
     def name(self) -> str:
+        """The name of the predicted class."""
         return self.classes[self.label]
 
     @property
     def probability(self) -> float:
+        """The probability of the predicted class, from 0 to 1."""
         return float(self.probabilities[self.label])
 
     @property
     def names(self) -> list[str]:
-        """What the image counts as in a run's `counts`."""
+        """The class's name, or `unsure`, as a list like `DetectionResult.names`."""
         return [self.name if self.is_sure else UNSURE]
 
     def __repr__(self) -> str:
@@ -179,7 +176,7 @@ class ClassificationResult:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Location:
-    """Where the evidence for a class lies."""
+    """Where in an image the evidence for a class lies, as `Classifier.locate` returns it."""
 
     heat: NDArray[np.float32] = field(repr=False)  # (rows, columns) from 0 to 1, over the image
     peak: tuple[float, float]  # x and y, in pixels

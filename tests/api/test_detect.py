@@ -26,15 +26,15 @@ def test_a_view_gives_what_its_copy_gives(model, view):
 @pytest.mark.parametrize(
     "wrong", [None, 7, RGB[:0], RGB[None], RGB[..., :2], RGB.transpose(2, 0, 1), RGB / 255]
 )
-def test_what_is_no_image_is_refused(model, wrong):
+def test_what_is_not_an_image_is_refused(model, wrong):
     with pytest.raises(PictureError):
         model.detect(wrong)
 
 
 def test_the_stored_thresholds_apply_unless_one_is_given(model):
     everything = model.detect(RGB, threshold=0)
-    least = np.array(list(model.thresholds.values()))[everything.labels]
-    assert rows_of(model.detect(RGB)) == rows_of(everything[everything.scores >= least])
+    thresholds = np.array(list(model.thresholds.values()))[everything.labels]
+    assert rows_of(model.detect(RGB)) == rows_of(everything[everything.scores >= thresholds])
 
 
 def test_many_images_keep_their_order(model):

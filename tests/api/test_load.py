@@ -72,7 +72,7 @@ def test_a_feature_outside_the_window_is_refused(model_file, tmp_path, feature):
     assert_refused(tmp_path / "bad.boxwood")
 
 
-def test_a_saved_setting_that_is_gone_does_not_keep_a_model_shut(model_file, model, tmp_path):
+def test_a_model_with_a_setting_that_no_longer_exists_opens(model_file, model, tmp_path):
     arrays, metadata = read_model_file(model_file)
     metadata["settings"]["hidden"] = 128
     write_model_file(tmp_path / "old.boxwood", arrays, metadata)

@@ -116,3 +116,28 @@ def test_the_manuals_types_for_scoring_import_from_results():
     matches = match([Truth.of([(10, 10, 50, 90)], labels=0)], [found], n_classes=1, iou=0.5)
     assert (matches.pictures.tolist(), matches.truth_rows.tolist()) == ([0], [0])
     assert [detection.name for detection in found] == ["0"]
+
+
+def test_every_public_name_imports():
+    assert all(getattr(boxwood, name) for name in boxwood.__all__)
+
+
+def test_comparing_the_list_of_names_selects_no_row_by_accident(model, image_file):
+    found = model.detect(image_file)
+    assert found[np.isin(found.names, "bar")].names == ["bar"]
+    with pytest.raises(TypeError, match="isin"):
+        found[found.names == "bar"]
+
+
+def test_a_run_skips_failures_and_counts_the_rest(model, image_file, tmp_path):
+    (tmp_path / "broken.png").write_text("not an image")
+    run = boxwood.detect(tmp_path, model, out=tmp_path / "found.csv").finish()
+    assert (run.images, run.counts) == (1, {"disc": 1, "bar": 1})
+    assert [Path(failure.source).name for failure in run.failures] == ["broken.png"]
+    assert run.written == [tmp_path / "found.csv"]
+
+
+@pytest.mark.parametrize("pixels", [b"\x89PNG", np.zeros((9, 9, 3), np.uint8), [np.zeros((9, 9))]])
+def test_a_run_refuses_images_in_memory(model, pixels):
+    with pytest.raises(UsageError, match="must be paths"):
+        boxwood.detect(pixels, model).finish()

@@ -27,6 +27,13 @@ def test_classes_keeps_only_those_named(detect):
     assert "Choose from: bar, disc" in detect("a.png", "--classes", "cat", status=2).stderr
 
 
+def test_counts_have_no_column_for_a_class_that_was_left_out(detect):
+    detect("a.png", "--counts", "counts.csv")
+    summary = detect("a.png", "--classes", "bar", "--counts", "counts.csv", "--json").stdout
+    assert json.loads(summary)["counts"] == {"bar": 1}
+    assert Path("counts.csv").read_text("utf-8-sig").splitlines() == ["file_name,bar", "a.png,1"]
+
+
 def test_crop_files_each_object_under_its_class(detect):
     write_scenes(Path("clip.mp4"), 1)
     detect("a.png", "clip.mp4", "--crop", "crops")

@@ -61,12 +61,12 @@ def test_a_video_that_breaks_off_keeps_its_results_and_drawing(detect):
     assert (drawn[0][..., 1] - drawn[0][..., 0] > 120).any()  # a disc's box is green
 
 
-def test_a_drawing_never_lands_on_its_video(detect):
+def test_a_drawing_never_replaces_its_video(detect):
     Path("clip.mov").rename("clip.mp4")
     assert "would overwrite an input" in detect("clip.mp4", "--draw", ".", status=1).stderr
 
 
-def test_earlier_results_outlive_a_run_that_reads_nothing(detect):
+def test_earlier_results_survive_a_run_that_reads_nothing(detect):
     detect("clip.mov", "--out", "found.csv")
     earlier = Path("found.csv").read_text()
     Path("empty.mp4").touch()
@@ -79,7 +79,7 @@ def test_a_wrong_range_is_wrong_usage(detect, frames):
     assert "frames" in detect("clip.mov", f"--frames={frames}", status=2).stderr
 
 
-def test_a_mistyped_url_keeps_its_password(detect):
+def test_a_mistyped_url_does_not_show_its_password(detect):
     assert PASSWORD not in detect(f"rtsp:/admin:{PASSWORD}@127.0.0.1/live", status=1).output
 
 

@@ -38,7 +38,7 @@ def classifier(portraits):
 
 
 @pytest.fixture
-def type_in(run, shapes, portraits, model_file, classifier):
+def run_line(run, shapes, portraits, model_file, classifier):
     shutil.copytree(shapes, "data")
     shutil.copytree(shapes / "images/test", "in")
     shutil.copytree(portraits, "parts")
@@ -87,7 +87,7 @@ OTHER_TOOL = b'[\n{"image_id": 1, "category_id": 1, "bbox": [1, 1, 4, 4], "score
     ],
 )
 def test_a_users_file_is_replaced_only_by_force_and_own_output_always(
-    type_in, line, name, contents
+    run_line, line, name, contents
 ):
     path = Path(name)
     path.parent.mkdir()
@@ -100,11 +100,11 @@ def test_a_users_file_is_replaced_only_by_force_and_own_output_always(
     else:
         path.write_bytes(contents)
     before = files_here()
-    assert "--force" in type_in(line, status=1).stderr
+    assert "--force" in run_line(line, status=1).stderr
     assert files_here() == before
-    type_in(f"{line} --force")
+    run_line(f"{line} --force")
     assert path.read_bytes() != before[path]
-    type_in(line)
+    run_line(line)
 
 
 @pytest.mark.parametrize(
@@ -119,30 +119,30 @@ def test_a_users_file_is_replaced_only_by_force_and_own_output_always(
         ("info m.boxwood", "index parts/test --out m.boxwood"),
     ],
 )
-def test_one_kind_of_output_does_not_replace_another(type_in, first, second):
-    type_in(first)
+def test_one_kind_of_output_does_not_replace_another(run_line, first, second):
+    run_line(first)
     before = files_here()
-    assert "--force" in type_in(second, status=1).stderr
+    assert "--force" in run_line(second, status=1).stderr
     assert files_here() == before
 
 
-def test_force_never_replaces_an_input(type_in):
+def test_force_never_replaces_an_input(run_line):
     before = files_here()
-    assert "overwrite an input" in type_in(f"{DETECT} --draw in --force", status=1).stderr
-    assert "holds files of" in type_in("convert data .. --to coco --force", status=1).stderr
+    assert "overwrite an input" in run_line(f"{DETECT} --draw in --force", status=1).stderr
+    assert "holds files of" in run_line("convert data .. --to coco --force", status=1).stderr
     assert files_here() == before
 
 
-def test_convert_by_force_deletes_nothing(type_in):
+def test_convert_by_force_deletes_nothing(run_line):
     Path("out").mkdir()
     Path("out/notes.txt").write_text("mine")
-    assert "--force" in type_in("convert data out --to coco", status=1).stderr
-    type_in("convert data out --to coco --force")
+    assert "--force" in run_line("convert data out --to coco", status=1).stderr
+    run_line("convert data out --to coco --force")
     assert Path("out/notes.txt").read_text() == "mine"
     assert len(boxwood.read_dataset("out")) == 24
 
 
-def test_an_export_is_protected_from_other_outputs_and_from_damage(type_in, portraits):
+def test_an_export_is_protected_from_other_outputs_and_from_damage(run_line, portraits):
     onnx = pytest.importorskip("onnx")
     network = train_briefly(portraits, "cnn", **QUICK["cnn"] | {"steps": 2, "size": 32})
     path = Path("m.onnx")
@@ -152,8 +152,8 @@ def test_an_export_is_protected_from_other_outputs_and_from_damage(type_in, port
     boxwood.export(network, path, force=True)
     boxwood.export(network, path)
     whole = path.read_bytes()
-    assert "--force" in type_in(f"train parts {KNN} --out m.onnx", status=1).stderr
-    assert "boxwood export" in type_in(f"train parts {KNN} --out new.onnx", status=2).stderr
+    assert "--force" in run_line(f"train parts {KNN} --out m.onnx", status=1).stderr
+    assert "boxwood export" in run_line(f"train parts {KNN} --out new.onnx", status=2).stderr
     assert path.read_bytes() == whole
 
     proto = onnx.load(path)
@@ -188,10 +188,10 @@ def temporary(tmp_path_factory, monkeypatch):
     return folder
 
 
-def test_a_locked_file_costs_no_other_output_and_not_its_own_rows(type_in, lock):
+def test_a_locked_file_is_saved_beside_itself_and_other_outputs_complete(run_line, lock):
     lock("counts.csv")
     lock("1.png")
-    result = type_in(f"{DETECT} --out a.jsonl --counts counts.csv --draw drawn", status=1)
+    result = run_line(f"{DETECT} --out a.jsonl --counts counts.csv --draw drawn", status=1)
     failed = re.findall(r"error: (.*): cannot be written", result.stderr)
     assert failed == [str(Path("drawn/1.png")), "counts.csv"]
     assert "saved as counts-2.csv" in result.stderr
@@ -201,18 +201,18 @@ def test_a_locked_file_costs_no_other_output_and_not_its_own_rows(type_in, lock)
     assert sorted(path.name for path in Path("drawn").iterdir()) == ["0.png", "2.png", "3.png"]
 
 
-def test_a_drawing_or_copy_that_fails_costs_no_results(type_in, lock):
+def test_a_drawing_or_copy_that_fails_loses_no_results(run_line, lock):
     write_scenes(Path("clip.mp4"), 3)
     lock("clip.mp4")
     lock("1.png")
-    type_in("detect clip.mp4 --model m.boxwood --draw drawn --out a.jsonl", status=1)
-    type_in(f"{CLASSIFY} --sort sorted --out b.jsonl", status=1)
+    run_line("detect clip.mp4 --model m.boxwood --draw drawn --out a.jsonl", status=1)
+    run_line(f"{CLASSIFY} --sort sorted --out b.jsonl", status=1)
     assert [len(Path(name).read_text().splitlines()) for name in ("a.jsonl", "b.jsonl")] == [3, 4]
     assert len(list(Path("sorted").rglob("*.png"))) == 3
 
 
-def test_results_outlive_a_full_disk(type_in, temporary, monkeypatch):
-    type_in(f"{DETECT} --out whole.json")
+def test_results_survive_a_full_disk(run_line, temporary, monkeypatch):
+    run_line(f"{DETECT} --out whole.json")
     write = rows._RowFile._write_after_rows
 
     def with_little_room(self, data):
@@ -221,7 +221,7 @@ def test_results_outlive_a_full_disk(type_in, temporary, monkeypatch):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(rows._RowFile, "_write_after_rows", with_little_room)
-    result = type_in(f"{DETECT} --out full/a.json --counts counts.csv", status=1)
+    result = run_line(f"{DETECT} --out full/a.json --counts counts.csv", status=1)
     (rescued,) = temporary.rglob("a.json")
     assert f"{Path('full/a.json')}: cannot be written (No space" in result.stderr
     assert str(rescued) in result.stderr
@@ -230,29 +230,29 @@ def test_results_outlive_a_full_disk(type_in, temporary, monkeypatch):
     assert Path("counts.csv").exists()
 
 
-def test_a_model_outlives_a_full_disk(type_in, temporary, monkeypatch):
+def test_a_model_survives_a_full_disk(run_line, temporary, monkeypatch):
     def full_unless_temporary(_):
         if not list(temporary.rglob(".boxwood-*")):
             raise OSError(errno.ENOSPC, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", full_unless_temporary)
-    result = type_in(f"train parts {KNN} --out new.boxwood --json", status=1)
+    result = run_line(f"train parts {KNN} --out new.boxwood --json", status=1)
     assert "new.boxwood: cannot be written (No space" in result.stderr
     assert boxwood.load(json.loads(result.stdout)["model"]).method == "knn"
 
 
-def test_scores_outlive_a_report_or_chart_that_fails(type_in, lock):
+def test_scores_survive_a_report_or_chart_that_fails(run_line, lock):
     lock("a.html")
     lock("comparison.json")
-    result = type_in("eval parts --model c.boxwood --report a.html --json", status=1)
+    result = run_line("eval parts --model c.boxwood --report a.html --json", status=1)
     assert "a.html: cannot be written" in result.stderr
     assert json.loads(result.stdout)["accuracy"] > 0.5
-    result = type_in("compare parts --methods knn --set features=hue --out out", status=1)
+    result = run_line("compare parts --methods knn --set features=hue --out out", status=1)
     assert "Take knn" in result.stdout
     assert Path("out/comparison.png").exists()
 
 
-def test_an_interrupted_network_exits_130_and_keeps_the_old_model(type_in, monkeypatch):
+def test_an_interrupted_network_exits_130_and_keeps_the_old_model(run_line, monkeypatch):
     from boxwood.nn import trainer
 
     step, steps = trainer._Run.step, []
@@ -265,7 +265,7 @@ def test_an_interrupted_network_exits_130_and_keeps_the_old_model(type_in, monke
 
     monkeypatch.setattr(trainer._Run, "step", interrupted_at_the_fifth)
     options = " ".join(map(str, as_options(TINY | {"steps": 60})))
-    type_in(f"train data --method anchor-free {options} --out m.boxwood", status=130)
+    run_line(f"train data --method anchor-free {options} --out m.boxwood", status=130)
     assert boxwood.load("m.boxwood").method == "acf"
     assert boxwood.load("m-2.boxwood").card.training["interrupted"]
     assert Path("m.boxwood.resume").exists()
@@ -277,11 +277,11 @@ def test_a_checkpoint_replaces_no_other_file(shapes, model_file, tmp_path):
         boxwood.train(shapes, "anchor-free", checkpoint=other, **TINY | {"steps": 2})
 
 
-def test_two_labellings_do_not_share_a_folder(type_in):
+def test_two_labellings_do_not_share_a_folder(run_line):
     line = "label in --model m.boxwood --out out --force"
     with lock_folder(Path("out")):
-        assert "another `boxwood label`" in type_in(line, status=1).stderr
-    type_in(line)
+        assert "another `boxwood label`" in run_line(line, status=1).stderr
+    run_line(line)
 
 
 def start(line, **streams):
@@ -299,7 +299,7 @@ def test_a_full_standard_output_is_an_error_without_a_traceback(line):
 
 
 @posix_only
-def test_a_closed_pipe_is_quiet_and_costs_no_drawing(type_in):
+def test_a_closed_pipe_is_quiet_and_drawings_complete(run_line):
     with start(f"{DETECT} --draw drawn --threads 1", stdout=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == ""
@@ -309,8 +309,8 @@ def test_a_closed_pipe_is_quiet_and_costs_no_drawing(type_in):
 
 @posix_only
 @pytest.mark.parametrize("ending", ["SIGTERM", "SIGHUP"])
-def test_termination_leaves_no_draft(type_in, ending):
-    os.mkfifo("never.png")  # the run waits here, with its draft open
+def test_termination_leaves_no_temporary_file(run_line, ending):
+    os.mkfifo("never.png")  # the run waits here, with its temporary file open
     before = set(Path().iterdir())
     with start("detect in never.png --model m.boxwood --out a.csv --threads 1") as process:
         while process.poll() is None and not list(Path().glob(".boxwood-*")):
@@ -322,7 +322,7 @@ def test_termination_leaves_no_draft(type_in, ending):
 
 
 @posix_only
-def test_termination_leaves_no_unpacked_zip(type_in, temporary):
+def test_termination_leaves_no_unpacked_zip(run_line, temporary):
     shutil.make_archive("zipped", "zip", "data")
     line = "train zipped.zip --method acf --threads 1"
     with start(line, env=os.environ | {"TMPDIR": str(temporary)}) as process:

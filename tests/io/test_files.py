@@ -20,8 +20,8 @@ def old(tmp_path):
 
 def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(old):
     def write_half():
-        with atomic_write(old) as draft:
-            draft.write_text("half")
+        with atomic_write(old) as temporary:
+            temporary.write_text("half")
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):

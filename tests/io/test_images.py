@@ -17,7 +17,7 @@ from boxwood.errors import PictureError
 from boxwood.io.images import as_rgb, is_image, read_header, read_image, white_level
 
 RGB = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
-DEEP = np.random.default_rng(1).integers(0, 4096, (20, 30, 3), np.uint16)
+RGB_12_BIT = np.random.default_rng(1).integers(0, 4096, (20, 30, 3), np.uint16)
 HEIC = Path(__file__).with_name("quadrants_turned.heic")
 UPRIGHT = {  # from the EXIF standard's table of where row 0 and column 0 lie
     1: lambda a: a,
@@ -48,8 +48,8 @@ def png(width, height, depth, colour_type, rows, after=b""):
     return b"\x89PNG\r\n\x1a\n" + body
 
 
-def scaled(deep, white):
-    return np.rint(deep / white * 255)
+def scaled(samples, white):
+    return np.rint(samples / white * 255)
 
 
 @pytest.mark.parametrize("orientation", UPRIGHT)
@@ -63,7 +63,7 @@ def scaled(deep, white):
         ("jpeg", {}),
     ],
 )
-def test_orientation_turns_pixels_and_size_once(tmp_path, kind, options, orientation):
+def test_orientation_rotates_pixels_and_size_once(tmp_path, kind, options, orientation):
     path = tmp_path / "misnamed.bmp"
     Image.fromarray(RGB).save(path, kind, exif=exif(orientation), **options)
     stored = np.asarray(Image.open(path)) if kind == "jpeg" else RGB
@@ -75,13 +75,15 @@ def test_orientation_turns_pixels_and_size_once(tmp_path, kind, options, orienta
 
 def test_orientation_after_a_pngs_pixels(tmp_path):
     path = tmp_path / "late.png"
-    path.write_bytes(png(30, 20, 16, 2, DEEP.astype(">u2"), chunk(b"eXIf", exif(6).tobytes()[6:])))
+    path.write_bytes(
+        png(30, 20, 16, 2, RGB_12_BIT.astype(">u2"), chunk(b"eXIf", exif(6).tobytes()[6:]))
+    )
     assert read_header(path) == (20, 30, 6)
-    assert_array_equal(read_image(path, white=4095), np.rot90(scaled(DEEP, 4095), -1))
+    assert_array_equal(read_image(path, white=4095), np.rot90(scaled(RGB_12_BIT, 4095), -1))
 
 
 @pytest.mark.parametrize("tags", [exif(0).tobytes(), exif(9).tobytes(), b"Exif\0\0nonsense here"])
-def test_a_senseless_orientation_is_ignored(tmp_path, tags):
+def test_an_invalid_orientation_is_ignored(tmp_path, tags):
     Image.fromarray(RGB).save(tmp_path / "a.jpg", exif=tags)
     assert read_header(tmp_path / "a.jpg") == (30, 20, 1)
 
@@ -98,7 +100,7 @@ def test_avif_is_read_upright(tmp_path, orientation, brand):
     assert_allclose(read_image(path), expected, atol=3)
 
 
-def test_heic_is_turned_once():
+def test_heic_is_rotated_once():
     # Stored 96 x 64 as red, green over blue, black, with a quarter turn in container and EXIF.
     assert read_header(HEIC)[:2] == (64, 96)
     corners = read_image(HEIC)[24::48, 16::32]
@@ -130,12 +132,12 @@ def test_transparent_palette_entry_is_white(tmp_path):
 
 @pytest.mark.parametrize("channels", [1, 3, 4])
 @pytest.mark.parametrize("suffix", ["png", "tif", "pnm"])
-def test_deep_files_from_opencv(tmp_path, suffix, channels):
+def test_16_bit_files_from_opencv(tmp_path, suffix, channels):
     path = tmp_path / f"a.{suffix}"
-    stored = DEEP[..., :1] if channels == 1 else DEEP
+    stored = RGB_12_BIT[..., :1] if channels == 1 else RGB_12_BIT
     opaque = [np.full((20, 30), 65535, np.uint16)] if channels == 4 and suffix != "pnm" else []
     assert cv2.imwrite(str(path), np.dstack([stored[..., ::-1], *opaque]))
-    expected = np.broadcast_to(stored, DEEP.shape)
+    expected = np.broadcast_to(stored, RGB_12_BIT.shape)
     assert white_level([path]) == 4095
     assert_array_equal(read_image(path, white=4095), scaled(expected, 4095))
     assert_array_equal(read_image(path, white=65535), scaled(expected, 65535))
@@ -145,18 +147,22 @@ def test_deep_files_from_opencv(tmp_path, suffix, channels):
 @pytest.mark.parametrize("byteorder", "<>")
 @pytest.mark.parametrize("compression", [None, "zlib"])
 @pytest.mark.parametrize("layout", ["grey", "contig", "separate"])
-def test_deep_turned_tiffs(tmp_path, layout, compression, byteorder):
-    stored = {"grey": DEEP[..., 0], "contig": DEEP, "separate": np.moveaxis(DEEP, 2, 0)}[layout]
+def test_16_bit_rotated_tiffs(tmp_path, layout, compression, byteorder):
+    stored = {
+        "grey": RGB_12_BIT[..., 0],
+        "contig": RGB_12_BIT,
+        "separate": np.moveaxis(RGB_12_BIT, 2, 0),
+    }[layout]
     colour = {} if layout == "grey" else {"photometric": "rgb", "planarconfig": layout}
     options = {"byteorder": byteorder, "compression": compression, **colour}
     tifffile.imwrite(tmp_path / "a.tif", stored, extratags=[(274, "H", 1, 6)], **options)
-    expected = DEEP[..., [0, 0, 0]] if layout == "grey" else DEEP
+    expected = RGB_12_BIT[..., [0, 0, 0]] if layout == "grey" else RGB_12_BIT
     assert_array_equal(
         read_image(tmp_path / "a.tif", white=4095), np.rot90(scaled(expected, 4095), -1)
     )
 
 
-def test_deep_grey_with_alpha(tmp_path):
+def test_16_bit_grey_with_alpha(tmp_path):
     row = np.array([[(819, 65535), (819, 0)]], ">u2")
     (tmp_path / "a.png").write_bytes(png(2, 1, 16, 4, row))
     assert read_image(tmp_path / "a.png", white=4095).tolist() == [[[51] * 3, [255] * 3]]
@@ -213,7 +219,7 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_data(tmp_path, options):
 
 
 @pytest.mark.parametrize("suffix", ["tif", "gif", "png", "webp", "avif"])
-def test_stacks_are_refused(tmp_path, suffix):
+def test_multi_page_files_are_refused(tmp_path, suffix):
     path = tmp_path / f"a.{suffix}"
     Image.fromarray(RGB).save(path, save_all=True, append_images=[Image.fromarray(~RGB)])
     for read in (read_image, read_header):

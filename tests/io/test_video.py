@@ -86,7 +86,7 @@ def test_a_local_playlist_is_not_followed(tmp_path, name):
 
 @pytest.mark.parametrize("padding", [0, 8])
 @pytest.mark.parametrize("format", ["PNG", "raw"])
-def test_seq_is_read_in_any_order_and_timed_by_its_stamps(tmp_path, format, padding):
+def test_seq_is_read_in_any_order_and_timed_by_its_timestamps(tmp_path, format, padding):
     path = write_seq(tmp_path / "a.seq", NOISE[:5], format, padding)
     assert all(np.array_equal(open_seq(path).read(n), NOISE[n]) for n in (4, 0, 2))
     video = read_video(path)
@@ -169,7 +169,9 @@ def test_a_recording_at_a_url_is_read_whole_and_once(tmp_path, name, codec, opti
 
 @pytest.mark.parametrize("count", [500, 900])  # less and more than is read ahead
 @pytest.mark.parametrize("name", ["a.ts", "a.h264"])
-def test_a_recording_of_no_stated_length_is_told_by_its_speed(tmp_path, monkeypatch, name, count):
+def test_a_recording_of_no_stated_length_is_recognised_by_its_speed(
+    tmp_path, monkeypatch, name, count
+):
     monkeypatch.setattr(ffmpeg, "_READ_AHEAD", 60)
     recording = write_video(tmp_path / name, greys(count, 16, 16)).read_bytes()
     with camera("http", [], recording, states_length=False) as url:

@@ -18,7 +18,7 @@ SCALE = TrainedScale(scale=1.0, sizes=(40.0,), largest=48.0)
 
 
 @dataclass
-class Squares:
+class SquareDetector:
     """Finds white rectangles, or parts of them, that have 28 to 70 pixels in its input."""
 
     settings: DetectorSettings = field(default_factory=DetectorSettings)
@@ -39,7 +39,7 @@ class Squares:
         return {}, {}
 
 
-def image_of(width, height, side, count, seed=0):
+def make_image(width, height, side, count, seed=0):
     """Up to `count` squares of about this side, and their boxes."""
     rng, rgb, boxes = np.random.default_rng(seed), np.zeros((height, width, 3), np.uint8), []
     for size in (side * rng.uniform(0.85, 1.2, count)).astype(int):
@@ -50,8 +50,8 @@ def image_of(width, height, side, count, seed=0):
     return rgb, np.array(boxes, float)
 
 
-def search(finder, rgb):
-    return predict_tiled(finder, rgb, lambda found: found)
+def search(backend, rgb):
+    return predict_tiled(backend, rgb, lambda found: found)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -66,27 +66,27 @@ def search(finder, rgb):
     ],
 )
 def test_every_object_is_found_once(width, height, side, count, seed):
-    rgb, boxes = image_of(width, height, side, count, seed)
-    found = search(Squares(), rgb)
+    rgb, boxes = make_image(width, height, side, count, seed)
+    found = search(SquareDetector(), rgb)
     assert len(found) == len(boxes)
     assert geometry.iou(boxes, found.boxes).max(axis=1).min() > 0.8
 
 
 @pytest.mark.parametrize(("count", "passes"), [(8, 1), (1, 2), (0, 5)])
 def test_an_enlarged_scene_is_not_tiled(count, passes):
-    finder, (rgb, boxes) = Squares(), image_of(1024, 768, 160, count)
-    assert len(search(finder, rgb)) == len(boxes)
-    assert finder.passes == passes
+    backend, (rgb, boxes) = SquareDetector(), make_image(1024, 768, 160, count)
+    assert len(search(backend, rgb)) == len(boxes)
+    assert backend.passes == passes
 
 
 @pytest.mark.parametrize(
     ("finder", "size"),
     [
-        (Squares(), (320, 240)),
-        (Squares(DetectorSettings(tile=0)), (1024, 768)),
-        (Squares(trained_scale=None), (1024, 768)),
+        (SquareDetector(), (320, 240)),
+        (SquareDetector(DetectorSettings(tile=0)), (1024, 768)),
+        (SquareDetector(trained_scale=None), (1024, 768)),
     ],
 )
-def test_usual_sizes_tile_0_and_files_without_a_scale_take_one_pass(finder, size):
-    search(finder, image_of(*size, 20, 30)[0])
-    assert finder.passes == 1
+def test_usual_sizes_tile_0_and_files_without_a_scale_take_one_pass(backend, size):
+    search(backend, make_image(*size, 20, 30)[0])
+    assert backend.passes == 1

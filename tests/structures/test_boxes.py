@@ -26,7 +26,7 @@ def test_iou_equals_pycocotools(first, second):
 
 
 @given(xywh, xywh)
-def test_share_inside_equals_pycocotools_overlap_with_a_crowd(boxes, crowds):
+def test_ioa_equals_pycocotools_overlap_with_a_crowd(boxes, crowds):
     expected = mask.iou(boxes, crowds, [1] * len(crowds))
     assert_allclose(geometry.ioa(edges(boxes), edges(crowds)), expected)
 

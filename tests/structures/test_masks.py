@@ -29,7 +29,7 @@ def encoded(bitmap):
     return coco_mask.encode(np.asfortranarray(bitmap, np.uint8))
 
 
-def ours(bitmap):
+def to_run_lengths(bitmap):
     return RunLengths(*bitmap.shape, encoded(bitmap)["counts"].decode())
 
 
@@ -44,24 +44,24 @@ def test_polygons_fill_as_in_pycocotools(outline):
 
 @given(bitmaps, bitmaps)
 def test_runs_give_the_pixels_areas_and_text(first, second):
-    a, b = (masks.edges_of(ours(one), SIZE) for one in (first, second))
-    np.testing.assert_array_equal(ours(first), first)
+    a, b = (masks.edges_of(to_run_lengths(one), SIZE) for one in (first, second))
+    np.testing.assert_array_equal(to_run_lengths(first), first)
     np.testing.assert_array_equal(masks.window(a, HEIGHT, (2, 3, 9, 15)), first[3:15, 2:9])
     assert (masks.area(a), masks.shared_area(a, b)) == (first.sum(), (first & second).sum())
     x, y, width, height = coco_mask.toBbox(encoded(first))
     assert masks.extent(a, HEIGHT) == (x, y, x + width, y + height)
     assert (
         RunLengths(HEIGHT, WIDTH, masks.counts_of(a, SIZE)).as_coco()["counts"]
-        == ours(first).counts
+        == to_run_lengths(first).counts
     )
 
 
-def test_a_stencil_keeps_its_shape_when_moved_and_mirrored():
+def test_a_box_mask_keeps_its_shape_when_moved_and_mirrored():
     y, x = np.indices((100, 120))
     triangle = (x >= 20) & (y < 80) & (x - 10 <= y)
-    stencil = masks.BoxMask.of(ours(triangle), np.array([20.0, 10, 90, 80]), (120, 100))
+    box_mask = masks.BoxMask.of(to_run_lengths(triangle), np.array([20.0, 10, 90, 80]), (120, 100))
     expected = triangle[:, ::-1].repeat(2, axis=0).repeat(2, axis=1)[:150]
-    moved = np.asarray(stencil.transform((-2, 2), (240, 0), (240, 150)))
+    moved = np.asarray(box_mask.transform((-2, 2), (240, 0), (240, 150)))
     assert (moved != expected).sum() < 0.03 * expected.sum()
 
 
@@ -76,13 +76,13 @@ def test_a_hundred_masks_of_a_huge_image_stay_small():
 def test_masks_are_drawn():
     bitmap = np.zeros((60, 60), bool)
     bitmap[30:40, 20:30] = True
-    found = Detections([(5, 20, 55, 55)], [0.9], [0], (ours(bitmap),))
+    found = Detections([(5, 20, 55, 55)], [0.9], [0], (to_run_lengths(bitmap),))
     drawn = np.asarray(draw_detections(np.zeros((60, 60, 3), np.uint8), found, ["a"]))
     np.testing.assert_array_equal(drawn[24:50, 10:50].any(axis=2), bitmap[24:50, 10:50])
 
 
 def test_objects_without_outlines_leave_masks_unscored():
-    found = Detections([(0, 0, 5, 5)], [0.9], [0], (ours(np.ones((5, 5), bool)),))
+    found = Detections([(0, 0, 5, 5)], [0.9], [0], (to_run_lengths(np.ones((5, 5), bool)),))
     scores = score([Truth.of([(0, 0, 5, 5)])], [found], ["a"])
     assert (scores.ap, scores.mask_ap) == (pytest.approx(1), None)
     assert "Masks are not scored" in scores.notes[0]

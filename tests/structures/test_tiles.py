@@ -22,8 +22,8 @@ sides = st.integers(64, 3000)
 
 
 @given(sides, sides, st.integers(64, 900), st.floats(0.1, 0.5))
-def test_every_object_lies_whole_in_a_tile_that_answers_for_it(width, height, side, share):
-    tiling, rng = Tiling(side, int(side * share)), np.random.default_rng(side)
+def test_every_object_lies_whole_in_a_tile_that_owns_it(width, height, side, overlap):
+    tiling, rng = Tiling(side, int(side * overlap)), np.random.default_rng(side)
     size = np.minimum(np.exp(rng.uniform(0, 8, (300, 2))), (width, height))
     corner = rng.random((300, 2)) * ((width, height) - size)
     boxes, owners = np.hstack([corner, corner + size]), np.zeros(300)
@@ -37,7 +37,7 @@ def test_every_object_lies_whole_in_a_tile_that_answers_for_it(width, height, si
 
 
 @dataclass
-class Blobs:
+class BlobDetector:
     """Finds the white rectangles, or whatever parts of them it is shown."""
 
     tiling: Tiling
@@ -57,7 +57,9 @@ def test_seams_neither_cut_nor_repeat_objects(seed):
         x, y = rng.integers(1300 - width), rng.integers(900 - height)
         if not rgb[max(y - 20, 0) : y + height + 20, max(x - 20, 0) : x + width + 20].any():
             rgb[y : y + height, x : x + width] = 255
-    whole, tiled = (predict_tiled(Blobs(tiling), rgb) for tiling in (Tiling(), Tiling(200, 64)))
+    whole, tiled = (
+        predict_tiled(BlobDetector(tiling), rgb) for tiling in (Tiling(), Tiling(200, 64))
+    )
     assert len(whole) == len(tiled) > 40
     assert geometry.iou(whole.boxes, tiled.boxes).max(axis=1).min() > 0.85
 
@@ -88,19 +90,21 @@ def test_a_tiled_model_counts_every_object_of_a_crowded_image(tmp_path):
     assert geometry.iou(truth.boxes, found.boxes).max(axis=1).min() > 0.6
 
 
-def test_an_album_s_labels_follow_its_tiles_and_a_round_shows_each_once(tmp_path):
+def test_cached_tiles_keep_their_labels_and_an_epoch_has_each_once(tmp_path):
     rgb = np.zeros((700, 1001, 3), np.uint8)
     boxes = [(40, 40, 80, 100), (380, 300, 420, 360), (560, 200, 960, 600)]
     for x0, y0, x1, y1 in boxes:
         rgb[y0:y1, x0:x1] = 255
     Image.fromarray(rgb).save(path := tmp_path / "large.png")
     sample = Sample(path.name, path, 1001, 700, Truth.of(boxes))
-    album = TileCache([sample], reduction=2, tiling=Tiling(128, 48), cache_bytes=1)
-    shown = list(islice(shuffled_epochs(album.pieces, np.random.default_rng(0)), len(album.pieces)))
-    assert set(shown) == set(album.pieces)
-    for view in map(album.view, shown):
+    cache = TileCache([sample], reduction=2, tiling=Tiling(128, 48), cache_bytes=1)
+    shown = list(islice(shuffled_epochs(cache.pieces, np.random.default_rng(0)), len(cache.pieces)))
+    assert set(shown) == set(cache.pieces)
+    for view in map(cache.view, shown):
         assert view.rgb[..., 0].sum() / 255 == pytest.approx(
             geometry.areas(view.truth.boxes).sum(), rel=0.05, abs=40
         )
-    wholes = [piece.tile.to_image(piece.truth.boxes[piece.truth.is_object]) for piece in shown]
-    assert geometry.iou(np.array(boxes) / 2, np.concatenate(wholes)).max(axis=1).min() > 0.95
+    object_boxes = [
+        piece.tile.to_image(piece.truth.boxes[piece.truth.is_object]) for piece in shown
+    ]
+    assert geometry.iou(np.array(boxes) / 2, np.concatenate(object_boxes)).max(axis=1).min() > 0.95

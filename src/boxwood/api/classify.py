@@ -1,6 +1,5 @@
 """Running a classifier over images, and writing, sorting and drawing them."""
 
-import os
 from collections.abc import Generator
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,7 @@ from boxwood.data.formats.class_results import (
 from boxwood.errors import UsageError
 from boxwood.io.drawing import draw_heat
 from boxwood.io.images import Rgb
-from boxwood.io.source import Inputs, input_names, open_source
+from boxwood.io.source import Inputs, PathLike, input_names, open_source
 from boxwood.io.video.sources import is_camera_or_stream, is_video
 from boxwood.models.classifier import Classifier
 from boxwood.models.model import Model
@@ -32,11 +31,11 @@ from boxwood.tasks.loading import as_classifier
 
 def classify(
     inputs: Inputs,
-    model: Model | str | os.PathLike[str],
+    model: Model | PathLike,
     *,
-    out: str | os.PathLike[str] | None = None,
-    sort: str | os.PathLike[str] | None = None,
-    draw: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
+    sort: PathLike | None = None,
+    draw: PathLike | None = None,
     threshold: float = 0.0,
     threads: int | None = None,
     force: bool = False,
@@ -60,9 +59,7 @@ def classify(
     """
     classifier = as_classifier(as_model(model, threads))
     if any(is_camera_or_stream(name) or is_video(Path(name)) for name in input_names(inputs)):
-        raise UsageError(
-            "classify takes no video. In Python, give it to the model's classify_many."
-        )
+        raise UsageError("classify takes no video. In Python, use the model's classify_many.")
     image_sinks: list[ImageSink[ClassificationResult]] = []
     if sort:
         image_sinks.append(SortSink(Path(sort), classifier.classes))

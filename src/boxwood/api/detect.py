@@ -1,9 +1,11 @@
 """Running a detector over images, videos or a live source, and writing what it finds."""
 
-import os
 from collections.abc import Generator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from boxwood.api.load import as_model
 from boxwood.cluster import connect
@@ -18,7 +20,7 @@ from boxwood.data.formats.writing import (
 )
 from boxwood.errors import UsageError
 from boxwood.io.files import optional_path
-from boxwood.io.source import EVERY_FRAME, ImageSource, Inputs, input_names, open_source
+from boxwood.io.source import EVERY_FRAME, ImageSource, Inputs, PathLike, input_names, open_source
 from boxwood.io.video.sources import is_camera_or_stream
 from boxwood.models.model import Model
 from boxwood.pipeline.detection import DetectOptions
@@ -34,12 +36,12 @@ _RowSink = RowSink[DetectionResult, ResultWriter]
 
 def detect(
     inputs: Inputs,
-    model: Model | str | os.PathLike[str] = "people",
+    model: Model | PathLike = "people",
     *,
-    out: str | os.PathLike[str] | None = None,
-    counts: str | os.PathLike[str] | None = None,
-    draw: str | os.PathLike[str] | None = None,
-    crop: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
+    counts: PathLike | None = None,
+    draw: PathLike | None = None,
+    crop: PathLike | None = None,
     blur: bool = False,
     classes: Sequence[str] | None = None,
     threshold: float | None = None,
@@ -75,7 +77,13 @@ def detect(
         raise UsageError("A camera or a stream is followed on one machine. Leave out --cluster.")
     detector = as_detector(as_model(model, threads))
     pipeline = options.pipeline(detector)
-    row_sinks = _row_sinks(optional_path(out), optional_path(counts), detector.classes)
+    labels = range(len(detector.classes)) if classes is None else detector.labels_of(classes)
+    reported = [detector.classes[label] for label in sorted(labels)]
+    row_sinks = []
+    if out:
+        row_sinks.append(_results_sink(Path(out), detector.classes))
+    if counts:
+        row_sinks.append(_counts_sink(Path(counts), detector.classes, reported))
     sinks = [*row_sinks, *pipeline.sinks]
 
     def results() -> Generator[DetectionResult, None, None]:
@@ -92,22 +100,27 @@ def detect(
                     found, row_sinks, source, has_other_outputs=bool(pipeline.sinks)
                 )
 
-    return Run(results(), detector.classes, sinks, on_event)
+    return Run(results(), reported, sinks, on_event)
 
 
-def _row_sinks(out: Path | None, counts: Path | None, classes: Sequence[str]) -> list[_RowSink]:
-    def open_out(path: Path, source: ImageSource) -> AbstractContextManager[ResultWriter]:
-        return open_results(path, classes, live=source.is_live)
+def _results_sink(path: Path, classes: Sequence[str]) -> _RowSink:
+    return RowSink(
+        path, RESULTS, lambda file, source: open_results(file, classes, live=source.is_live), _write
+    )
 
-    def open_table(path: Path, source: ImageSource) -> AbstractContextManager[ResultWriter]:
-        return open_counts(path, classes, frames=source.has_video, live=source.is_live)
 
-    def write(writer: ResultWriter, found: DetectionResult) -> None:
-        writer.write(found.source or "", found, frame=found.frame, time=found.time)
+def _counts_sink(path: Path, classes: Sequence[str], columns: list[str]) -> _RowSink:
+    """A class that was left out gets no column, since its zeros would read as a count."""
 
-    sinks = []
-    if out:
-        sinks.append(_RowSink(out, RESULTS, open_out, write))
-    if counts:
-        sinks.append(_RowSink(counts, counts_kind(classes), open_table, write))
-    return sinks
+    def open_table(file: Path, source: ImageSource) -> AbstractContextManager[ResultWriter]:
+        return open_counts(file, columns, frames=source.has_video, live=source.is_live)
+
+    def write_counts(writer: ResultWriter, found: DetectionResult) -> None:
+        labels = np.array([columns.index(name) for name in found.names])
+        _write(writer, replace(found, labels=labels))
+
+    return RowSink(path, counts_kind(classes), open_table, write_counts)
+
+
+def _write(writer: ResultWriter, found: DetectionResult) -> None:
+    writer.write(found.source or "", found, frame=found.frame, time=found.time)

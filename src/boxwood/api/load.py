@@ -1,8 +1,8 @@
 """Opening a model by its path or its name."""
 
-import os
 from typing import cast
 
+from boxwood.io.source import PathLike
 from boxwood.models.classifier import Classifier
 from boxwood.models.detector import Detector
 from boxwood.models.model import Model
@@ -13,7 +13,7 @@ AnyModel = Detector | Classifier
 
 
 def load(
-    model: str | os.PathLike[str],
+    model: PathLike,
     *,
     threads: int | None = None,
     device: str | None = None,
@@ -31,6 +31,6 @@ def load(
     return cast(AnyModel, load_model(ModelSource(model, settings, device), threads))
 
 
-def as_model(model: Model | str | os.PathLike[str], threads: int | None = None) -> Model:
+def as_model(model: Model | PathLike, threads: int | None = None) -> Model:
     """A model as it is, or loaded from its path or name."""
     return model if isinstance(model, Model) else load(model, threads=threads)

@@ -1,6 +1,7 @@
 """Running a pretrained detector of the transformers library, from the hub or from a folder."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,13 +32,15 @@ from boxwood.structures.tiling import SizeRange, Tiling
 _WEIGHTS, _SHARDS = "model.safetensors", "model.safetensors.index.json"
 _PROCESSORS = "preprocessor_config.json", "processor_config.json"
 _FILES = ["config.json", *_PROCESSORS, _WEIGHTS, _SHARDS, "model-*.safetensors"]
-_UNUSED = "N/A"  # the name of the ids that COCO skips
+_UNUSED_CLASS = "N/A"  # the name of the ids that COCO skips
 _THRESHOLD = 0.5  # as in the library's own pipeline
-_THINNEST = 6  # an image's longer side over its shorter; a thinner one is padded
+_MAX_ASPECT_RATIO = 6  # an image's longer side over its shorter; a thinner one is padded
 
 
 @dataclass(frozen=True, slots=True)
 class HubSettings(DetectorSettings):
+    """The settings of a pretrained detector."""
+
     AT_LOAD: ClassVar[tuple[str, ...]] = ("min_size", "max_size", "tile", "size")
 
     size: Annotated[
@@ -48,6 +51,8 @@ class HubSettings(DetectorSettings):
 
 @dataclass(frozen=True, eq=False)
 class HuggingFaceDetector:
+    """A `DetectorBackend` around a transformers model and its image processor."""
+
     network: Any
     processor: Any
     labels: NDArray[np.int64]  # the class of each of the network's ids, or -1
@@ -56,11 +61,13 @@ class HuggingFaceDetector:
 
     @property
     def tiling(self) -> Tiling:
+        """Tiles of the `tile` setting, if it is set."""
         return network_tiling(self.settings.tile)
 
     def predict(self, rgb: Rgb, scope: SizeRange) -> Detections:
-        least = -(-max(rgb.shape[:2]) // _THINNEST)
-        image = Image.new("RGB", tuple(np.maximum(rgb.shape[1::-1], least)), (PAD_VALUE,) * 3)
+        """Every query's box in pixels, with the logit of its score."""
+        min_side = math.ceil(max(rgb.shape[:2]) / _MAX_ASPECT_RATIO)
+        image = Image.new("RGB", tuple(np.maximum(rgb.shape[1::-1], min_side)), (PAD_VALUE,) * 3)
         image.paste(Image.fromarray(rgb))
         try:
             with torch.inference_mode(), torch_threads(threads_for_call(self.threads)):
@@ -73,13 +80,11 @@ class HuggingFaceDetector:
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
             remedy = "Leave out --set size." if self.settings.size else "Choose another model."
             raise ModelError(
-                f"The pretrained detector failed ({_cause(error)}). {remedy}"
+                f"The pretrained detector failed ({_first_sentence(error)}). {remedy}"
             ) from error
         boxes, scores, ids = (found[key].cpu().numpy() for key in ("boxes", "scores", "labels"))
         labels = self.labels[ids]
-        return Detections(boxes, logit(scores.astype(np.float64)), labels)[
-            np.flatnonzero(labels >= 0)
-        ]
+        return Detections(boxes, logit(scores.astype(np.float64)), labels)[labels >= 0]
 
     def _canvas_size(self, image: Image.Image, padded: torch.Tensor) -> tuple[float, float]:
         """The height and width that the network's boxes are fractions of, in the image's pixels.
@@ -96,18 +101,19 @@ class HuggingFaceDetector:
         )
 
     def export(self) -> NoReturn:
+        """Refuse, since a Boxwood model file cannot hold a transformers model."""
         raise UsageError(
             "A pretrained detector cannot be saved or exported. "
-            "Teach one that can with `boxwood label` and `boxwood train`."
+            "Train one that can, with `boxwood label` and `boxwood train`."
         )
 
 
 def download(repository: str) -> Path:
-    """The folder of OWNER/NAME."""
+    """Fetch OWNER/NAME from the hub, unless it is cached, and return its folder."""
     return fetch(
         repository,
         _FILES,
-        lambda folder: _lack(folder) is None,
+        lambda folder: _find_missing_file(folder) is None,
         "Check the name and the connection, or save its files in a folder and give that.",
     )
 
@@ -115,27 +121,27 @@ def download(repository: str) -> Path:
 def load_pretrained(
     folder: Path, name: str, changes: Mapping[str, object], hardware: Hardware
 ) -> Detector:
-    """`name` is what messages and the model's card call it."""
+    """Open the detector in `folder`. `name` is what messages and the model card call it."""
     settings = apply_changes(HubSettings(), changes, allowed=HubSettings.AT_LOAD)
     device = get_device(hardware.device)
-    if lack := _lack(folder):
-        raise ModelError(f"{name}: has no {lack}")
-    safely = {"local_files_only": True, "trust_remote_code": False}
+    if missing_file := _find_missing_file(folder):
+        raise ModelError(f"{name}: has no {missing_file}")
+    safe_options = {"local_files_only": True, "trust_remote_code": False}
     try:
-        with _quiet(), offline(), torch_threads(hardware.threads):
-            processor = transformers.AutoImageProcessor.from_pretrained(folder, **safely)
+        with _silence_transformers(), offline(), torch_threads(hardware.threads):
+            processor = transformers.AutoImageProcessor.from_pretrained(folder, **safe_options)
             network, loaded = transformers.AutoModelForObjectDetection.from_pretrained(
                 folder,
-                config=_config(folder),
+                config=_read_config(folder),
                 use_safetensors=True,
                 dtype=torch.float32,
                 output_loading_info=True,
-                **safely,
+                **safe_options,
             )
     except Exception as error:  # transformers' errors share no other base
         raise ModelError(
             f"{name}: is not an object detector that transformers runs without the model's own "
-            f"code ({_cause(error)}). Choose another, or upgrade transformers."
+            f"code ({_first_sentence(error)}). Choose another, or upgrade transformers."
         ) from error
     if missing := loaded["missing_keys"]:  # transformers has filled them with random numbers
         raise ModelError(
@@ -144,15 +150,17 @@ def load_pretrained(
         )
     if settings.size:
         scale = settings.size / min(dict(processor.size).values())
-        for key in filter(lambda key: getattr(processor, key, None), ["size", "pad_size"]):
-            sides = getattr(processor, key)
-            setattr(
-                processor, key, type(sides)(**{k: round(v * scale) for k, v in dict(sides).items()})
-            )
+        processor.size = _scale_size(processor.size, scale)
+        if getattr(processor, "pad_size", None):  # only some processors have one
+            processor.pad_size = _scale_size(processor.pad_size, scale)
     names = network.config.id2label
-    classes = tuple(dict.fromkeys(names[id] for id in sorted(names) if names[id] != _UNUSED))
+    classes = tuple(
+        dict.fromkeys(
+            names[class_id] for class_id in sorted(names) if names[class_id] != _UNUSED_CLASS
+        )
+    )
     position = {name: label for label, name in enumerate(classes)}
-    labels = np.array([position.get(names.get(id), -1) for id in range(max(names) + 1)])
+    labels = np.array([position.get(names.get(class_id), -1) for class_id in range(max(names) + 1)])
     backend = HuggingFaceDetector(
         network.to(device).eval(), processor, labels, settings, hardware.threads
     )
@@ -160,16 +168,20 @@ def load_pretrained(
     return Detector(backend, card, hardware.threads)
 
 
-def _config(folder: Path) -> Any:
-    """Made here, to leave out what would have transformers open other files or ask the hub."""
-    given = json.loads((folder / "config.json").read_bytes())
-    given.pop("transformers_weights", None)  # it may name a pickle
-    uses_timm = given.get("use_timm_backbone", bool(given.get("backbone")))
-    if uses_timm and not given.get("backbone_config"):
-        given["backbone_config"] = _timm_backbone_config(given)
-        given.pop("backbone", None)
-        given.pop("backbone_kwargs", None)
-    return transformers.AutoConfig.for_model(**given)
+def _scale_size(size: Any, scale: float) -> Any:
+    return type(size)(**{side: round(pixels * scale) for side, pixels in dict(size).items()})
+
+
+def _read_config(folder: Path) -> Any:
+    """Read config.json, without the keys that would open other files or reach the hub."""
+    config = json.loads((folder / "config.json").read_bytes())
+    config.pop("transformers_weights", None)  # it may name a pickle
+    uses_timm = config.get("use_timm_backbone", bool(config.get("backbone")))
+    if uses_timm and not config.get("backbone_config"):
+        config["backbone_config"] = _timm_backbone_config(config)
+        config.pop("backbone", None)
+        config.pop("backbone_kwargs", None)
+    return transformers.AutoConfig.for_model(**config)
 
 
 def _timm_backbone_config(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -187,18 +199,18 @@ def _timm_backbone_config(config: Mapping[str, Any]) -> dict[str, Any]:
     return backbone | (config.get("backbone_kwargs") or {})
 
 
-def _cause(error: Exception) -> str:
+def _first_sentence(error: Exception) -> str:
     return str(error).strip().partition("\n")[0].partition(". ")[0]
 
 
-def _lack(folder: Path) -> str | None:
-    """What a folder lacks, and the remedy."""
+def _find_missing_file(folder: Path) -> str | None:
+    """What a folder lacks and the remedy, or None if it is complete."""
     if not (folder / "config.json").is_file():
         return "config.json. Choose a model of the transformers library."
     if not any((folder / name).is_file() for name in _PROCESSORS):
         return f"{_PROCESSORS[0]}. Save its image processor beside it."
     if (folder / "adapter_config.json").exists():
-        return "weights of its own, but an adapter. Merge that into its model, and save it anew."
+        return "weights of its own, but an adapter. Merge that into its model, and save it again."
     try:
         weights = set(json.loads((folder / _SHARDS).read_bytes())["weight_map"].values())
     except (OSError, LookupError, ValueError):
@@ -213,8 +225,8 @@ def _lack(folder: Path) -> str | None:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """No bars, and no report of the weights that an old checkpoint has to spare."""
+def _silence_transformers() -> Iterator[None]:
+    """Hide progress bars, and the report of an old checkpoint's unused weights."""
     logging = transformers.logging
     verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

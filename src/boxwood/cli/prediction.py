@@ -46,7 +46,9 @@ def detect(
     ] = None,
     threshold: Annotated[
         float | None,
-        Option(min=0, max=1, metavar="X", help="The lowest score.  [default: the model's own]"),
+        Option(
+            min=0, max=1, metavar="X", help="The confidence threshold.  [default: the model's own]"
+        ),
     ] = None,
     every: options.Every = 1,
     frames: options.Frames = None,
@@ -82,21 +84,15 @@ def detect(
             return
         else:
             _echo_each_image(run, has_outputs=bool(draw or crop))
-    if as_json:
-        echo_json(_summary(run))
-        return
-    if run.images + run.frames > 1 or out or counts:
-        echo(_describe_totals(run))
-    for path in run.written:
-        echo(f"Wrote {path}")
+    _echo_summary(run, _describe_totals(run), as_json=as_json, is_quiet=bool(out or counts))
 
 
 def _echo_each_image(run: "boxwood.Run[boxwood.DetectionResult]", *, has_outputs: bool) -> None:
     for found in run:
-        place = found.source
+        origin = found.source
         if found.frame is not None:
-            place = f"{place}, frame {found.frame} at {found.time:.2f} s"
-        echo(f"{place}: {list_counts(Counter(found.names).items()) or 'nothing'}")
+            origin = f"{origin}, frame {found.frame} at {found.time:.2f} s"
+        echo(f"{origin}: {list_counts(Counter(found.names).items()) or 'nothing'}")
         sys.stdout.flush()  # another program may be following a camera through a pipe
         if stdout_has_failed() and not has_outputs:
             return
@@ -126,11 +122,11 @@ def _summary(run: "boxwood.Run[Any]") -> dict[str, Any]:
 
 
 def _describe_totals(run: "boxwood.Run[Any]") -> str:
-    searched = [plural(n, noun) for n, noun in [(run.images, "image"), (run.frames, "frame")] if n]
+    inputs = [plural(n, noun) for n, noun in [(run.images, "image"), (run.frames, "frame")] if n]
     if not run.counts.total():
-        return f"Found nothing in {' and '.join(searched)}."
+        return f"Found nothing in {' and '.join(inputs)}."
     objects = plural(run.counts.total(), "object")
-    return f"Found {objects} in {' and '.join(searched)}: {list_counts(run.counts.items())}."
+    return f"Found {objects} in {' and '.join(inputs)}: {list_counts(run.counts.items())}."
 
 
 def classify(
@@ -170,12 +166,18 @@ def classify(
             return
         else:
             for result in run:
-                doubt = "" if result.is_sure else ", unsure"
-                echo(f"{result.source}: {result.name} {result.probability:.2f}{doubt}")
+                note = "" if result.is_sure else ", unsure"
+                echo(f"{result.source}: {result.name} {result.probability:.2f}{note}")
+    totals = f"Classified {plural(run.images, 'image')}: {list_counts(run.counts.items())}."
+    _echo_summary(run, totals, as_json=as_json, is_quiet=bool(out))
+
+
+def _echo_summary(run: "boxwood.Run[Any]", totals: str, *, as_json: bool, is_quiet: bool) -> None:
+    """The totals are left out if they would repeat the line of a single image."""
     if as_json:
         echo_json(_summary(run))
         return
-    if run.images > 1 or out:
-        echo(f"Classified {plural(run.images, 'image')}: {list_counts(run.counts.items())}.")
+    if is_quiet or run.images + run.frames > 1:
+        echo(totals)
     for path in run.written:
         echo(f"Wrote {path}")

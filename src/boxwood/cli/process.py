@@ -45,7 +45,7 @@ def stdout_has_failed() -> bool:
 
 
 class _Termination:
-    """Makes Ctrl-C of SIGTERM and SIGHUP, so that drafts and scratch folders are removed."""
+    """Turns SIGTERM and SIGHUP into Ctrl-C, so that temporary files and folders are removed."""
 
     def __init__(self) -> None:
         self.signal: int | None = None

@@ -26,15 +26,17 @@ _LOG_STYLES = {logging.WARNING: ("warning: ", "yellow"), logging.ERROR: ("error:
 
 
 def escape(text: str) -> str:
-    """Escape control characters, since names from users' files must not steer the terminal."""
+    """Escape control characters, since names from users' files must not control the terminal."""
     return _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def echo(text: str = "") -> None:
+    """Print a line of a result, with control characters escaped."""
     print(escape(text))
 
 
 def echo_json(value: object) -> None:
+    """Print a result as indented JSON."""
     print(json.dumps(value, indent=2))
 
 

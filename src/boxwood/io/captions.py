@@ -140,8 +140,8 @@ def _installed_fonts() -> list[Path]:
         path
         for folder in folders
         for path in folder.rglob("*")
-        # LastResort, on macOS, has a placeholder for every letter.
-        if path.suffix.lower() in (".ttf", ".otf", ".ttc") and path.stem != "LastResort"
+        # A LastResort font has a placeholder for every letter.
+        if path.suffix.lower() in (".ttf", ".otf", ".ttc") and "LastResort" not in path.stem
     ]
     return sorted(fonts, key=_font_rank)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
-from boxwood.models.settings import ClassifierSettings, DetectorSettings
+from boxwood.models.settings import DetectorSettings
 from boxwood.structures.detections import Detections
 from boxwood.structures.tiling import SizeRange, Tiling
 
@@ -31,11 +31,12 @@ class DetectorBackend(Backend, Protocol):
     """The trained part of a detector."""
 
     @property
-    def settings(self) -> DetectorSettings: ...
+    def settings(self) -> DetectorSettings:
+        """The method's settings, which include those of NMS and tiling."""
 
     @property
     def tiling(self) -> Tiling:
-        """How images that are too large for one call are cut up."""
+        """How images that are too large for one call are cut into tiles."""
 
     def predict(self, rgb: Rgb, scope: SizeRange) -> Detections:
         """Every likely object after NMS, with raw scores that rise with confidence.
@@ -46,9 +47,6 @@ class DetectorBackend(Backend, Protocol):
 
 class ClassifierBackend(Backend, Protocol):
     """The trained part of a classifier."""
-
-    @property
-    def settings(self) -> ClassifierSettings: ...
 
     def logits(self, rgb: Rgb) -> NDArray[np.float32]:
         """(classes,) raw scores that rise with confidence."""

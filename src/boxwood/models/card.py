@@ -14,14 +14,16 @@ from boxwood.models.context import History, TrainContext
 
 @dataclass(frozen=True, slots=True)
 class ModelCard:
+    """A model's task, classes, calibration and provenance. Its fields are stored by name."""
+
     method: str
     classes: Annotated[tuple[str, ...], Meta(min_length=1)]
-    calibrations: tuple[Calibration, ...]  # one a class
+    calibrations: tuple[Calibration, ...]  # one for each class
     task: TaskName = "detect"
     white: Annotated[int, Meta(ge=1, le=65535)] | None = None  # the 16-bit sample that becomes 255
-    training: dict[str, Any] = field(default_factory=dict)  # what it learnt from, for people
+    training: dict[str, Any] = field(default_factory=dict)  # a description, for people to read
     validation: dict[str, Any] = field(default_factory=dict)  # its scores on held-out images
-    # The images that training held out: a perceptual hash by a digest of each one's name.
+    # The images that training held out: a digest of each name, to its perceptual hash.
     held_out: dict[str, Annotated[bytes, Meta(min_length=32, max_length=32)]] = field(
         default_factory=dict
     )
@@ -54,13 +56,13 @@ def training_facts(
         "seed": context.seed,
         "seconds": round(history.earlier_seconds + time.monotonic() - started, 1),
     }
-    rest = {
-        "steps": history.curve and history.curve[-1].step,
-        "curve": [*map(list, history.curve)],
+    optional = {
+        "steps": history.curve[-1].step if history.curve else None,
+        "curve": [list(point) for point in history.curve],
         "model_labelled": bool(data.notices),
         "chosen": dict(history.chosen),
         "cut_short": history.cut_short,
         "interrupted": history.is_interrupted,
-        "workers": context.distributed.size > 1 and context.distributed.size,
+        "workers": context.distributed.size if context.distributed.size > 1 else None,
     }
-    return facts | {key: value for key, value in rest.items() if value}
+    return facts | {key: value for key, value in optional.items() if value}

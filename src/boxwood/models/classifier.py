@@ -1,9 +1,7 @@
 """A trained image classifier."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -47,10 +45,10 @@ class Classifier(Model):
         Args:
             images: An iterable of images; or one folder, pattern, video, camera or stream.
         """
-        is_bgr = bgr and not isinstance(images, str | os.PathLike)
-        return self._predict_many(partial(self.classify, bgr=is_bgr), images)
+        return self._predict_many(self.classify, images, bgr)
 
     def predict(self, image: ImageLike) -> ClassificationResult:
+        """`classify`, under the name that the models of all tasks share."""
         return self.classify(image)
 
     def apply_calibration(self, logits: NDArray[np.floating]) -> NDArray[np.float64]:
@@ -63,7 +61,8 @@ class Classifier(Model):
         from scipy import ndimage
 
         rgb = as_rgb(image, bgr=bgr, white=self.card.white)
-        heat = np.maximum(self.heat_map_backend().heat(rgb, range(len(self.classes))[label]), 0)
+        label = range(len(self.classes))[label]  # checks it, and resolves a negative index
+        heat = np.maximum(self.heat_map_backend().heat(rgb, label), 0)
         heat /= max(heat.max(), 1e-12)
         cell = np.divide(rgb.shape[1::-1], heat.shape[::-1])
         y, x = np.unravel_index(heat.argmax(), heat.shape)
@@ -80,4 +79,5 @@ class Classifier(Model):
         return self.backend
 
     def detect(self, *_: object, **__: object) -> NoReturn:
+        """Raise an error that names the right method."""
         raise UsageError(f"This {self.method} model classifies whole images. Use classify.")

@@ -1,6 +1,5 @@
 """A trained detector."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -62,10 +61,10 @@ class Detector(Model):
         Args:
             images: An iterable of images; or one folder, pattern, video, camera or stream.
         """
-        is_bgr = bgr and not isinstance(images, str | os.PathLike)
-        return self._predict_many(partial(self.detect, threshold=threshold, bgr=is_bgr), images)
+        return self._predict_many(partial(self.detect, threshold=threshold), images, bgr)
 
     def predict(self, image: ImageLike) -> DetectionResult:
+        """`detect`, under the name that the models of all tasks share."""
         return self.detect(image)
 
     def predict_raw(self, rgb: Rgb) -> Detections:
@@ -76,21 +75,14 @@ class Detector(Model):
         self, raw: Detections, threshold: float | None, source: str | None = None
     ) -> DetectionResult:
         """Turn raw scores into probabilities, and keep the detections that pass the threshold."""
-        fits = np.array([(c.slope, c.bias, c.threshold) for c in self.card.calibrations])
-        slope, bias, own_threshold = fits[raw.labels].T
+        calibrations = np.array([(c.slope, c.bias, c.threshold) for c in self.card.calibrations])
+        slope, bias, class_threshold = calibrations[raw.labels].T
         scores = logistic(slope * raw.scores + bias)
-        kept = np.flatnonzero(scores >= (own_threshold if threshold is None else threshold))
-        rows = kept[np.argsort(-scores[kept], kind="stable")]
-        masks = raw.masks and tuple(raw.masks[row] for row in rows)
-        return DetectionResult(
-            raw.boxes[rows],
-            scores[rows],
-            raw.labels[rows],
-            masks,
-            self.classes,
-            source,
-            white=self.card.white,
+        kept = np.flatnonzero(scores >= (class_threshold if threshold is None else threshold))
+        found = DetectionResult(
+            raw.boxes, scores, raw.labels, raw.masks, self.classes, source, white=self.card.white
         )
+        return found[kept[np.argsort(-scores[kept], kind="stable")]]
 
     def labels_of(self, names: Sequence[str]) -> list[int]:
         """The label of each class name, once each. Case is ignored where that is unambiguous."""
@@ -107,7 +99,9 @@ class Detector(Model):
         return list(dict.fromkeys(known[key] for key in keys))
 
     def describe(self) -> dict[str, Any]:
+        """The model's description, with its thresholds."""
         return super().describe() | {"thresholds": self.thresholds}
 
     def classify(self, *_: object, **__: object) -> NoReturn:
+        """Raise an error that names the right method."""
         raise UsageError(f"This {self.method} model is a detector, which finds boxes. Use detect.")

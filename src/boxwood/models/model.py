@@ -5,6 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,14 +49,17 @@ class Model(ABC):
 
     @property
     def method(self) -> str:
+        """The name of the method that trained it, such as "acf"."""
         return self.card.method
 
     @property
     def settings(self) -> Any:
+        """The method's settings, as a frozen dataclass."""
         return self.backend.settings
 
     @property
     def classes(self) -> tuple[str, ...]:
+        """The class names, in the order of their labels."""
         return self.card.classes
 
     @property
@@ -99,13 +103,13 @@ class Model(ABC):
         write_model_file(path, arrays, msgspec.to_builtins(metadata))
 
     def _predict_many(
-        self, predict: Callable[[ImageLike], Result], images: Iterable[ImageLike] | PathLike
+        self, predict: Callable[..., Result], images: Iterable[ImageLike] | PathLike, bgr: bool
     ) -> Iterator[Result]:
         if isinstance(images, str | os.PathLike):
             return self._predict_source(predict, images)
         if is_single_image(images):
             raise UsageError("This is one image. Give a list of images, a folder or a video.")
-        return ordered_map(predict, images, self.threads)
+        return ordered_map(partial(predict, bgr=bgr), images, self.threads)
 
     def _predict_source(
         self, predict: Callable[[ImageLike], Result], inputs: PathLike
@@ -118,7 +122,7 @@ class Model(ABC):
 
 
 def check_model_name(path: Path, *, force: bool) -> None:
-    """Refuse a name by which `load` would take a model file for another format."""
+    """Refuse an extension that would make `load` mistake a model file for another format."""
     if path.suffix.lower() not in (".onnx", ".mat"):
         return
     message = (

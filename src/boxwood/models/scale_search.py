@@ -6,7 +6,7 @@ The whole image is searched first. Unless that gives objects of the trained size
 probed at finer scales, and the image is tiled only if they show objects that were missed.
 Every image is decided on its own, so results do not depend on the order of images.
 
-A scale is the input's pixels for each of the image's, and an octave is a factor of two.
+A scale is the number of input pixels per image pixel, and an octave is a factor of two.
 """
 
 import itertools
@@ -29,16 +29,16 @@ from boxwood.structures.nms import batched_nms
 from boxwood.structures.tiling import ANY_SIZE
 
 # From raw detections to those that pass their thresholds, with calibrated scores.
-Confident = Callable[[Detections], Detections]
+Calibrate = Callable[[Detections], Detections]
 Window = tuple[int, int, int, int]  # x0, y0, x1, y1 of a tile in the image
 
 _TOLERANCE = 0.45  # octaves by which objects may be too small; training rescales about as much
-_MOST_PROBES = 4
+_MAX_PROBES = 4
 # At a wrong scale a network gives many weak false positives, so only these probabilities count.
 _LIKELY, _CERTAIN = 0.7, 0.9
-_SAME_OBJECT = 0.7  # the share of a box that lies inside another
-_EDGE = 4  # pixels of the input: a box this near to a seam is cut by it
-_MOST_OVERLAP = 0.6  # of a tile's side
+_SAME_OBJECT_IOA = 0.7  # a box that lies this far inside another is the same object
+_SEAM_MARGIN = 4  # pixels of the input: a box this near to a seam is cut by it
+_MAX_OVERLAP = 0.6  # of a tile's side
 
 _Positive = Annotated[float, Meta(ge=1e-4, le=1e5)]
 
@@ -53,6 +53,7 @@ class TrainedScale:
 
     @classmethod
     def of(cls, data: Dataset, frame: Letterbox) -> Self:
+        """Measure a training set as the network's letterbox resizes it."""
         scales = [frame.scale_for(sample.width, sample.height) for sample in data]
         truths = [sample.truth[sample.truth.is_object] for sample in data]
         labels = np.concatenate([truth.labels for truth in truths])
@@ -65,10 +66,11 @@ class TrainedScale:
         )
 
     def check(self, classes: int) -> None:
+        """Raise a `ValueError` unless there is one size for each of so many classes."""
         if len(self.sizes) != classes:
             raise ValueError("each class must have one trained size")
 
-    def suited_to(self, found: Detections) -> float:
+    def best_scale_for(self, found: Detections) -> float:
         """The scale at which these objects would have their trained size."""
         sides = np.maximum(geometry.longer_sides(found.boxes), 1)
         return float(np.median(np.take(self.sizes, found.labels) / sides))
@@ -86,7 +88,7 @@ class FixedInput(DetectorBackend, Protocol):
         """None where its model file does not say."""
 
 
-def find_at_best_scale(backend: FixedInput, rgb: Rgb, confident: Confident) -> Detections:
+def predict_at_best_scale(backend: FixedInput, rgb: Rgb, calibrate: Calibrate) -> Detections:
     """Raw detections from the whole image or, where its objects are too small for that, tiles."""
     whole, trained = backend.predict(rgb, ANY_SIZE), backend.trained_scale
     if trained is None:
@@ -96,72 +98,82 @@ def find_at_best_scale(backend: FixedInput, rgb: Rgb, confident: Confident) -> D
     if finer_levels <= 0:
         return whole
     scales = [trained.scale / 2**level for level in range(finer_levels)]
-    search = _Search(backend, trained, rgb, confident)
+    search = _ScaleSearch(backend, trained, rgb, calibrate)
 
-    seen, likely = search.above(_CERTAIN, whole), search.above(_LIKELY, whole)
-    fit = len(likely) and math.log2(trained.suited_to(likely) / whole_scale) < _TOLERANCE
-    if fit and len(seen) > 1:
+    seen, likely = (
+        search.filter_by_probability(_CERTAIN, whole),
+        search.filter_by_probability(_LIKELY, whole),
+    )
+    has_trained_size = (
+        len(likely) > 0 and math.log2(trained.best_scale_for(likely) / whole_scale) < _TOLERANCE
+    )
+    if has_trained_size and len(seen) > 1:
         return whole
-    missed = search.probe(scales, likely, 1 if fit else _MOST_PROBES)
+    missed = search.probe(scales, likely, 1 if has_trained_size else _MAX_PROBES)
     if not len(missed):
         return whole
 
     def nearest_scale(found: Detections) -> float:
-        wanted = trained.suited_to(found)
+        wanted = trained.best_scale_for(found)
         return min([*scales, whole_scale], key=lambda scale: abs(math.log(scale / wanted)))
 
     # A probe holds few objects, so the scale is estimated again from all that the tiles hold.
     scale = max(nearest_scale(Detections.join([seen, missed])), scales[-1])
-    tiled = search.in_tiles(scale, whole)
-    if len(seen := search.above(_CERTAIN, tiled)) and (better := nearest_scale(seen)) != scale:
-        return whole if better == whole_scale else search.in_tiles(better, whole)
+    tiled = search.predict_tiles(scale, whole)
+    if (
+        len(seen := search.filter_by_probability(_CERTAIN, tiled))
+        and (better := nearest_scale(seen)) != scale
+    ):
+        return whole if better == whole_scale else search.predict_tiles(better, whole)
     return tiled
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class _Search:
+class _ScaleSearch:
     backend: FixedInput
     trained: TrainedScale
     rgb: Rgb
-    confident: Confident
+    calibrate: Calibrate
 
-    def above(self, probability: float, raw: Detections) -> Detections:
-        found = self.confident(raw)
+    def filter_by_probability(self, probability: float, raw: Detections) -> Detections:
+        found = self.calibrate(raw)
         return found[found.scores >= probability]
 
     def probe(self, scales: list[float], seen: Detections, count: int) -> Detections:
-        """Certain objects that are no part of those `seen`, from one of up to `count` tiles."""
+        """Confident detections that `seen` lacks, from the first of up to `count` tiles with any."""
         for window in itertools.islice(self._probe_windows(scales), count):
-            found = self.above(_CERTAIN, self._find_in(window))
-            is_seen = geometry.ioa(found.boxes, seen.boxes).max(axis=1, initial=0) > _SAME_OBJECT
+            found = self.filter_by_probability(_CERTAIN, self._predict_window(window))
+            is_seen = (
+                geometry.ioa(found.boxes, seen.boxes).max(axis=1, initial=0) > _SAME_OBJECT_IOA
+            )
             if not is_seen.all():
                 return found[np.flatnonzero(~is_seen)]
         return seen[:0]
 
-    def in_tiles(self, scale: float, whole: Detections) -> Detections:
+    def predict_tiles(self, scale: float, whole: Detections) -> Detections:
         """Raw detections of the tiles, and those of the `whole` image too large for one."""
         overlap = self._overlap(scale)
         too_large = geometry.longer_sides(whole.boxes) > 2 * self.trained.largest / scale
         complete, cut = [whole[too_large]], []
         for window in self._windows(scale, overlap):
-            found = self._find_in(window)
+            found = self._predict_window(window)
             gaps = self._gaps_to_seams(found.boxes, window)
-            # A box inside the overlap, and nearer to this tile's edge, is the next tile's to find.
+            # A box in the overlap that is nearer to this tile's edge belongs to the next tile.
             depths = gaps + np.tile(geometry.sizes(found.boxes), 2) / 2
             is_own = (depths / np.tile(overlap, 2)).min(axis=1) >= 0.4
-            is_cut = gaps.min(axis=1) < _EDGE / scale
+            is_cut = gaps.min(axis=1) < _SEAM_MARGIN / scale
             complete.append(found[is_own & ~is_cut])
             cut.append(found[is_own & is_cut])
         kept, parts = Detections.join(complete), Detections.join(cut)
-        objects = self.confident(kept)
-        inside = geometry.ioa(parts.boxes, objects.boxes) > _SAME_OBJECT
-        is_repeat = (inside & (parts.labels[:, None] == objects.labels)).any(axis=1)
+        objects = self.calibrate(kept)
+        inside = geometry.ioa(parts.boxes, objects.boxes) > _SAME_OBJECT_IOA
+        is_duplicate = (inside & (parts.labels[:, None] == objects.labels)).any(axis=1)
         settings = self.backend.settings
         return batched_nms(
-            Detections.join([kept, parts[~is_repeat]]), settings.overlap, settings.overlap_of
+            Detections.join([kept, parts[~is_duplicate]]), settings.overlap, settings.overlap_of
         )
 
-    def _find_in(self, window: Window) -> Detections:
+    def _predict_window(self, window: Window) -> Detections:
         """Raw detections of one tile, in the image's pixels."""
         x0, y0, x1, y1 = window
         found = self.backend.predict(self.rgb[y0:y1, x0:x1], ANY_SIZE)
@@ -173,19 +185,17 @@ class _Search:
         return np.where(is_seam, (boxes - window) * (1, 1, -1, -1), np.inf)
 
     def _overlap(self, scale: float) -> NDArray[np.float64]:
-        """(2,) across and down, in the image's pixels: room for a large object."""
-        most = _MOST_OVERLAP * np.array(self.backend.frame.size)
-        return np.asarray(np.minimum(1.25 * self.trained.largest, most) / scale)
+        """(2,) the overlap in x and y, in the image's pixels, which holds a large object."""
+        limit = _MAX_OVERLAP * np.array(self.backend.frame.size)
+        return np.asarray(np.minimum(1.25 * self.trained.largest, limit) / scale)
 
     def _windows(self, scale: float, overlap: NDArray[np.float64]) -> list[Window]:
         """Tiles that fill the network's input at this scale, spread evenly over the image."""
         image = np.array(self.rgb.shape[1::-1])
         tile = np.minimum(np.ceil(np.divide(self.backend.frame.size, scale)), image).astype(int)
         steps = np.ceil((image - tile) / np.maximum(tile - overlap, 1)).astype(int)
-        xs, ys = (
-            np.linspace(0, end, n + 1, dtype=int)
-            for end, n in zip(image - tile, steps, strict=True)
-        )
+        xs = np.linspace(0, image[0] - tile[0], steps[0] + 1, dtype=int)
+        ys = np.linspace(0, image[1] - tile[1], steps[1] + 1, dtype=int)
         width, height = tile.tolist()
         return [(x, y, x + width, y + height) for y in ys.tolist() for x in xs.tolist()]
 

@@ -15,36 +15,39 @@ from boxwood.errors import UsageError
 Settings = TypeVar("Settings")
 
 Overlap = Annotated[
-    float, Meta(gt=0, le=1, description="A box is dropped above this overlap with a better one.")
+    float, Meta(gt=0, le=1, description="The NMS IoU threshold: more overlap suppresses a box.")
 ]
 Mirror = Annotated[
     bool | None,
-    Meta(description="Learn from mirror images. Unset: unless objects all face one way."),
+    Meta(description="Augment with horizontal flips. Unset: on, unless all objects face one way."),
 ]
 _Pixels = Annotated[float, Meta(ge=1, le=1e6)]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class DetectorSettings:
-    """What every detector has. `AT_LOAD` names the settings that training does not fix."""
+    """The settings of every detector. `AT_LOAD` names those that can change after training."""
 
     AT_LOAD: ClassVar[tuple[str, ...]] = ("min_size", "max_size", "tile", "overlap", "overlap_of")
 
     min_size: Annotated[
-        _Pixels | None, Meta(description="Look for objects from this longer side up, in pixels.")
+        _Pixels | None,
+        Meta(description="The smallest object to detect: its longer side, in pixels."),
     ] = None
     max_size: Annotated[
-        _Pixels | None, Meta(description="Look for objects up to this longer side, in pixels.")
+        _Pixels | None,
+        Meta(description="The largest object to detect: its longer side, in pixels."),
     ] = None
     tile: Annotated[
         Annotated[int, Meta(ge=0, le=2**20)] | None,
-        Meta(
-            description="Search in tiles of this side, in pixels; 0 never does. Unset: as needed."
-        ),
+        Meta(description="The tile size in pixels; 0 turns tiling off. Unset: as needed."),
     ] = None
     overlap: Overlap = 0.45
     overlap_of: Annotated[
-        Literal["smaller", "union"], Meta(description="The area that overlap is a share of.")
+        Literal["smaller", "union"],
+        Meta(
+            description="What NMS divides the intersection by: the union (IoU), or the smaller box."
+        ),
     ] = "union"
 
     def __post_init__(self) -> None:
@@ -56,15 +59,18 @@ class DetectorSettings:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class ClassifierSettings:
+    """The base of every classifier's settings. None of them can change after training."""
+
     AT_LOAD: ClassVar[tuple[str, ...]] = ()
 
 
 def settings_as_dict(settings: Any) -> dict[str, Any]:
+    """Each setting's value, by name."""
     return {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}
 
 
 def describe_settings(settings: Any) -> dict[str, str]:
-    """What each setting means."""
+    """Each setting's help text, by name."""
     hints = get_type_hints(type(settings), include_extras=True)
     return {name: hints[name].__metadata__[-1].description for name in settings_as_dict(settings)}
 
@@ -82,13 +88,13 @@ def apply_changes(
     hints = get_type_hints(type(settings), include_extras=True)
     for name, value in changes.items():
         if name not in names:
-            close = difflib.get_close_matches(name, names, n=1)
             cause = "is fixed once a model is trained" if name in values else "is not a setting"
-            remedy = f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
-            remedy = remedy if names else "Set it when you train."
+            remedy = f"Choose from: {', '.join(names)}." if names else "Set it when you train."
+            if close := difflib.get_close_matches(name, names, n=1):
+                remedy = f"Did you mean {close[0]}?"
             raise UsageError(f"{name} {cause}. {remedy}")
         try:
-            values[name] = msgspec.convert(_plain(value), hints[name], strict=False)
+            values[name] = msgspec.convert(_to_builtin(value), hints[name], strict=False)
         except msgspec.ValidationError as error:
             meaning = describe_settings(settings)[name]
             raise UsageError(
@@ -97,8 +103,8 @@ def apply_changes(
     return type(settings)(**values)
 
 
-def _plain(value: object) -> object:
-    """NumPy's scalars, paths and what people type, as msgspec takes them."""
+def _to_builtin(value: object) -> object:
+    """Convert NumPy scalars, paths and text such as ".5" or "None" to values that msgspec accepts."""
     if isinstance(value, str) and re.fullmatch(r"[+-]?(\.\d+|\d+\.)", value):
         return float(value)
     if isinstance(value, str) and value.lower() == "none":

@@ -50,6 +50,7 @@ class ModelSource:
         return sorted(self.path.iterdir()) if self.path.is_dir() else [self.path]
 
     def check_exists(self) -> None:
+        """Raise a `ModelError` if there is no such file or folder. The hub is not asked."""
         if not (self.repository or self.path.is_file() or (self.path / "config.json").is_file()):
             raise ModelError(
                 f"{self.model}: there is no such model file. Give one that `boxwood train` wrote, "

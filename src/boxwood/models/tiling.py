@@ -1,4 +1,4 @@
-"""Running any backend on an image of any size."""
+"""Running a detector's backend on an image of any size, in tiles where that is needed."""
 
 import math
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import cast
 from boxwood.features.octaves import halve
 from boxwood.io.images import Rgb
 from boxwood.models.backends import DetectorBackend
-from boxwood.models.scale_search import Confident, FixedInput, find_at_best_scale
+from boxwood.models.scale_search import Calibrate, FixedInput, predict_at_best_scale
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Detections
 from boxwood.structures.masks import BoxMask
@@ -16,32 +16,34 @@ from boxwood.structures.tiling import ANY_SIZE
 
 
 def predict_tiled(
-    backend: DetectorBackend, rgb: Rgb, confident: Confident | None = None
+    backend: DetectorBackend, rgb: Rgb, calibrate: Calibrate | None = None
 ) -> Detections:
-    """What the backend finds, clipped to the image and held to `min_size` and `max_size`.
+    """The backend's raw detections, clipped to the image and filtered by `min_size` and `max_size`.
 
-    With `confident`, a network also searches an unusually large image at finer scales.
+    Given `calibrate`, a network also searches an unusually large image at finer scales.
     """
     height, width = rgb.shape[:2]
     if backend.tiling.splits(width, height):
-        found = _in_tiles(backend, rgb)
-    elif confident and backend.settings.tile is None and isinstance(backend, FixedInput):
-        found = find_at_best_scale(backend, rgb, confident)
+        found = _predict_tiles(backend, rgb)
+    elif calibrate and backend.settings.tile is None and isinstance(backend, FixedInput):
+        found = predict_at_best_scale(backend, rgb, calibrate)
     else:
         found = backend.predict(rgb, ANY_SIZE)
-    if found.masks:  # each has followed its box, and now learns where that ended up
+    if found.masks:  # they are relative to their boxes, which are now in the image's pixels
         rows = zip(cast(tuple[BoxMask, ...], found.masks), found.boxes, strict=True)
-        found = replace(found, masks=tuple(mask.over(box, (width, height)) for mask, box in rows))
+        found = replace(
+            found, masks=tuple(BoxMask(mask.grey, box, (width, height)) for mask, box in rows)
+        )
     found = replace(found, boxes=geometry.clip(found.boxes, width, height))
-    wanted = geometry.areas(found.boxes) > 0
+    keep = geometry.areas(found.boxes) > 0
     if smallest := backend.settings.min_size:
-        wanted &= geometry.longer_sides(found.boxes) >= smallest
+        keep &= geometry.longer_sides(found.boxes) >= smallest
     if largest := backend.settings.max_size:
-        wanted &= geometry.longer_sides(found.boxes) <= largest
-    return found if wanted.all() else found[wanted]
+        keep &= geometry.longer_sides(found.boxes) <= largest
+    return found if keep.all() else found[keep]
 
 
-def _in_tiles(backend: DetectorBackend, rgb: Rgb) -> Detections:
+def _predict_tiles(backend: DetectorBackend, rgb: Rgb) -> Detections:
     settings, parts, halvings = backend.settings, [], 0
     for tile in backend.tiling.tiles(rgb.shape[1], rgb.shape[0]):
         if tile.scope.smallest * 2**tile.scope.halvings > (settings.max_size or math.inf):

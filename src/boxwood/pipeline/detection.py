@@ -24,25 +24,26 @@ class DetectOptions:
     classes: Sequence[str] | None = None  # None keeps all
     draw: Path | None = None
     crop: Path | None = None
-    blur: bool = False  # the drawings hide the objects, and do not outline them
+    blur: bool = False  # blur the objects in the drawings, in place of outlining them
 
     def __post_init__(self) -> None:
         if self.blur and not self.draw:
             raise UsageError("--blur needs --draw DIR, the folder for the blurred images.")
 
     def pipeline(self, detector: Detector) -> Pipeline[DetectionResult]:
+        """Build the pipeline that applies these options with a detector."""
         stages: list[Callable[[DetectionResult], DetectionResult]] = []
         if self.classes is not None:
             stages.append(partial(_keep_labels, detector.labels_of(self.classes)))
         sinks: list[ImageSink[DetectionResult]] = []
         if self.draw:
-            sinks.append(DrawingSink(self.draw, self._drawing))
+            sinks.append(DrawingSink(self.draw, self._draw))
         if self.crop:
             sinks.append(CropSink(self.crop, detector.classes))
         predict = partial(detector.detect, threshold=self.threshold)
         return Pipeline("Detecting", predict, stages, sinks)
 
-    def _drawing(self, rgb: Rgb, found: DetectionResult) -> Image.Image:
+    def _draw(self, rgb: Rgb, found: DetectionResult) -> Image.Image:
         return found.blur(rgb) if self.blur else found.draw(rgb)
 
 

@@ -1,4 +1,4 @@
-"""The outputs of a pipeline. One that fails is reported, and the others go on."""
+"""The outputs of a pipeline. If one fails, that is reported and the others continue."""
 
 import filecmp
 import logging
@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import count, takewhile
 from pathlib import Path
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -52,7 +51,7 @@ class Sink(ABC):
 
     @property
     def destination(self) -> Path:
-        """The file or folder to tell the user of."""
+        """The file or folder that messages name."""
         return self.path
 
     @abstractmethod
@@ -60,6 +59,7 @@ class Sink(ABC):
         """The files that it may replace, so that they can be checked before the run."""
 
     def open(self, source: ImageSource) -> Self:
+        """Bind the sink to the source whose results it will write."""
         self._source = source
         return self
 
@@ -67,15 +67,12 @@ class Sink(ABC):
         return self
 
     def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: Any
     ) -> None:
         if error is None:
             self._finish_file()
         else:
-            with suppress(OutputError):  # the error came from elsewhere, and goes on as it is
+            with suppress(OutputError):  # the original error is the one to raise
                 self._open_file.__exit__(kind, error, traceback)
 
     def _finish_file(self) -> None:
@@ -94,7 +91,7 @@ class Sink(ABC):
 
 
 class RowSink(Sink, Generic[Result, Writer]):
-    """A file with rows for each result. It needs no pixels, so it stays on this machine."""
+    """A file with rows for each result. It needs no pixels, so a cluster's driver writes it."""
 
     def __init__(
         self,
@@ -110,12 +107,15 @@ class RowSink(Sink, Generic[Result, Writer]):
 
     @property
     def destination(self) -> Path:
+        """The file's path, numbered if a live run was restarted."""
         return numbered_name(self.path, self.run_number)
 
     def planned_files(self, source: ImageSource) -> PlannedFiles:
+        """The one file."""
         return [(self.destination, self._kind)]
 
     def write(self, result: Result) -> None:
+        """Append a result's rows. After a failure it does nothing."""
         if self.has_failed:
             return
         self.has_failed = True  # until the rows are written
@@ -150,9 +150,11 @@ class DrawingSink(ImageSink[Result]):
         self._video: Mp4Writer | None = None  # None once it has failed
 
     def planned_files(self, source: ImageSource) -> PlannedFiles:
+        """One file for each input."""
         return [(self.path / self._output_name(name), DRAWING) for name in source.output_names]
 
     def render(self, image: SourceImage, rgb: Rgb, result: Result) -> Rgb | None:
+        """Draw and save an image; or draw a video's frame, and return it."""
         drawing = self._draw(rgb, result)
         if image.frame:
             return np.asarray(drawing)
@@ -160,6 +162,7 @@ class DrawingSink(ImageSink[Result]):
         return None
 
     def write(self, image: SourceImage, result: Result, rendered: Rgb | None) -> None:
+        """Append a frame to its video, and finish the previous input's video."""
         if image.output_name != self._video_name:
             self._finish_file()
             self._video_name, self._video = image.output_name, None
@@ -188,7 +191,7 @@ class CropSink(ImageSink[DetectionResult]):
         self._folders = [folder / name for name in class_folder_names(classes)]
 
     def planned_files(self, source: ImageSource) -> PlannedFiles:
-        """The crops cannot be listed before they are found, so these are the files in their way."""
+        """The existing files that a crop could replace, since the crops are not yet known."""
         stems = {self._output_name(name).with_suffix("") for name in source.output_names}
         return [
             (file, CROP)
@@ -198,6 +201,7 @@ class CropSink(ImageSink[DetectionResult]):
         ]
 
     def render(self, image: SourceImage, rgb: Rgb, result: DetectionResult) -> None:
+        """Save an image's crops, and delete those that an earlier run left over."""
         name = self._output_name(image.output_name)
         if image.frame:
             name = name.with_name(f"{name.stem}_frame{image.frame.number:06}.jpg")
@@ -219,24 +223,23 @@ class SortSink(ImageSink[ClassificationResult]):
         self._folder_names = class_folder_names(classes, reserved=[UNSURE])
 
     def planned_files(self, source: ImageSource) -> PlannedFiles:
+        """None. A folder that holds the inputs is refused."""
         folder = self.path.resolve()
         if any(folder in file.path.resolve().parents for file in source.files):
-            raise OutputError(
-                f"{self.path}: holds images that are being classified. Sort elsewhere."
-            )
+            raise OutputError(f"{self.path}: holds some of the input images. Sort elsewhere.")
         return []
 
     def write(self, image: SourceImage, result: ClassificationResult, rendered: None) -> None:
+        """Copy an image into its class's folder, unless a class's folder already has it."""
         assert image.path is not None
         folder = self.path / (self._folder_names[result.label] if result.is_sure else UNSURE)
         # The user may have moved it by hand, and an image in two classes would mislead training.
         for class_folder in self.path.glob("*/"):
             if (earlier := _path_for_copy(image.path, class_folder)).exists():
                 if class_folder != folder:
+                    remedy = "Sort into an empty folder to start again."
                     log.warning(
-                        "%s: stays, although it is now %s. Sort into an empty folder to start again.",
-                        earlier,
-                        folder.name,
+                        "%s: stays, although it is now %s. %s", earlier, folder.name, remedy
                     )
                 return
         with self._writing(), atomic_write(_path_for_copy(image.path, folder)) as temporary:

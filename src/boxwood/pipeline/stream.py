@@ -31,9 +31,9 @@ class _Prediction(NamedTuple, Generic[Result]):
 class Pipeline(Generic[Result]):
     """The work on each image. A cluster's worker runs the same on its share of the files."""
 
-    name: str  # under which progress is reported
+    name: str  # the stage under which progress is reported
     predict: Callable[[Rgb], Result]  # runs on several threads at once
-    stages: Sequence[Callable[[Result], Result]] = ()  # each sees the results in order
+    stages: Sequence[Callable[[Result], Result]] = ()  # in order, on one thread; may keep state
     sinks: Sequence[ImageSink[Result]] = ()
 
     def run(self, source: ImageSource) -> Generator[Result, None, None]:
@@ -46,13 +46,13 @@ class Pipeline(Generic[Result]):
             staged = self._apply_stages(skip_failures(predicted))
             # Rendering in the pool would hold a live frame's result back until more frames came.
             threads = source.threads if self.sinks and not source.is_live else 1
+            rendered: Iterator[tuple[_Prediction[Result], list[Any]]]
             rendered = stack.enter_context(
                 closing(ordered_map(self._render, staged, threads, pool))
             )
-            counted = (
-                rendered if source.has_video else track(rendered, self.name, len(source.files))
-            )
-            for prediction, outputs in counted:
+            if not source.has_video:  # a video reports the progress of its own frames
+                rendered = track(rendered, self.name, len(source.files))
+            for prediction, outputs in rendered:
                 self._write(prediction, outputs)
                 yield prediction.result
 

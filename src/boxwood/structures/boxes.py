@@ -32,7 +32,7 @@ def clip(boxes: Boxes, width: float, height: float) -> Boxes:
 
 
 def longer_sides(boxes: Boxes) -> NDArray[np.float64]:
-    """(N,) what is meant by an object's size."""
+    """(N,) the longer side of each box, which is what an object's size means in Boxwood."""
     return np.maximum(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1])
 
 
@@ -42,14 +42,14 @@ def encode_deltas(targets: Boxes, boxes: Boxes) -> NDArray[np.float64]:
     return np.hstack([(centres(targets) - centres(boxes)) / size, np.log(sizes(targets) / size)])
 
 
-def decode_deltas(offsets: NDArray[np.floating], boxes: Boxes) -> Boxes:
-    """Undo `encode_deltas`."""
+def decode_deltas(deltas: NDArray[np.floating], boxes: Boxes) -> Boxes:
+    """Apply (N, 4) deltas to (N, 4) boxes. This is the inverse of `encode_deltas`."""
     size = sizes(boxes)
-    return from_centres(centres(boxes) + offsets[:, :2] * size, size * np.exp(offsets[:, 2:]))
+    return from_centres(centres(boxes) + deltas[:, :2] * size, size * np.exp(deltas[:, 2:]))
 
 
 def intersections(first: Boxes, second: Boxes) -> NDArray[np.float64]:
-    """(N, M) shared area of every pair."""
+    """(N, M) the area of the intersection of every pair."""
     top_left = np.maximum(first[:, None, :2], second[None, :, :2])
     bottom_right = np.minimum(first[:, None, 2:], second[None, :, 2:])
     width, height = np.moveaxis(np.maximum(bottom_right - top_left, 0.0), 2, 0)
@@ -58,21 +58,21 @@ def intersections(first: Boxes, second: Boxes) -> NDArray[np.float64]:
 
 def iou(first: Boxes, second: Boxes) -> NDArray[np.float64]:
     """(N, M) intersection over union of every pair; 0 where both boxes are empty."""
-    shared = intersections(first, second)
-    union = areas(first)[:, None] + areas(second) - shared
-    return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
+    intersection = intersections(first, second)
+    return _ratio(intersection, areas(first)[:, None] + areas(second) - intersection)
 
 
 def ioa(boxes: Boxes, regions: Boxes) -> NDArray[np.float64]:
-    """(N, M) the share of each box's own area that lies in each region."""
-    shared = intersections(boxes, regions)
-    own = areas(boxes)[:, None]
-    return np.divide(shared, own, out=np.zeros_like(shared), where=own > 0)
+    """(N, M) intersection over area: the fraction of each box that lies in each region."""
+    return _ratio(intersections(boxes, regions), areas(boxes)[:, None])
 
 
 def paired_iou(first: Boxes, second: Boxes) -> NDArray[np.float64]:
     """(N,) intersection over union of the boxes in the same row."""
-    top_left = np.maximum(first[:, :2], second[:, :2])
-    shared = np.maximum(np.minimum(first[:, 2:], second[:, 2:]) - top_left, 0.0).prod(axis=1)
-    union = areas(first) + areas(second) - shared
-    return np.asarray(np.divide(shared, union, out=np.zeros_like(union), where=union > 0))
+    extents = np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])
+    intersection = np.maximum(extents, 0.0).prod(axis=1)
+    return _ratio(intersection, areas(first) + areas(second) - intersection)
+
+
+def _ratio(part: NDArray[np.float64], whole: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(np.divide(part, whole, out=np.zeros_like(part), where=whole > 0))

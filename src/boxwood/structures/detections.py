@@ -1,4 +1,4 @@
-"""What is in one image: as a model found it, and as its labels state it."""
+"""The objects in one image: a model's detections, and the ground truth annotations."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -36,9 +36,9 @@ class Detections:
     """Objects found in one image, one row each. Lists and other dtypes are converted."""
 
     boxes: Boxes  # (N, 4) x0, y0, x1, y1; pixels; width = x1 - x0
-    scores: NDArray[np.float64]  # (N,) higher is surer
+    scores: NDArray[np.float64]  # (N,) higher is more confident
     labels: NDArray[np.int64]  # (N,) class indices
-    masks: tuple[RunLengths, ...] | None = None  # (N,) from a model that draws them
+    masks: tuple[RunLengths, ...] | None = None  # (N,) from an instance segmentation model
 
     def __post_init__(self) -> None:
         boxes = np.asarray(self.boxes, np.float64)
@@ -54,6 +54,7 @@ class Detections:
 
     @staticmethod
     def empty() -> "Detections":
+        """No detections."""
         return Detections(np.empty((0, 4)), np.empty(0), np.empty(0, np.int64))
 
     @staticmethod
@@ -107,6 +108,8 @@ class Detections:
 
     def __getitem__(self, rows: int | np.integer | Rows) -> Detection | Self:
         """One row as a `Detection`; or the rows that a slice, a mask or indices select."""
+        if isinstance(rows, bool):  # as from `found.names == "cat"`, which compares a list
+            raise TypeError("Select rows with an array, as in found[np.isin(found.names, 'cat')].")
         if isinstance(rows, int | np.integer):
             label, box = int(self.labels[rows]), tuple(self.boxes[rows].tolist())
             mask = self.masks[rows] if self.masks else None
@@ -120,17 +123,17 @@ class BoxFlag(IntEnum):
     """How a labelled box counts. Only `OBJECT` gives positives, and none gives negatives."""
 
     OBJECT = 0  # must be found
-    DIFFICULT = 1  # one object that is neither a hit nor a miss
-    REGION = 2  # a crowd or an unlabelled area: any detection inside it is forgiven
+    DIFFICULT = 1  # one object that is neither a true positive nor a false negative
+    REGION = 2  # a crowd or an unlabelled area: detections inside it are ignored
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Truth:
-    """The labelled boxes of one image, one row each."""
+    """The ground truth annotations of one image, one row for each box."""
 
     boxes: Boxes  # (N, 4) x0, y0, x1, y1; pixels
     labels: NDArray[np.int64]  # (N,) class indices; EVERY_CLASS only on a REGION
-    flags: NDArray[np.uint8]  # (N,) values of Mark
+    flags: NDArray[np.uint8]  # (N,) values of BoxFlag
     areas: NDArray[np.float64] | None = None  # (N,) square pixels, where the labels state them
     outlines: tuple[Outline | None, ...] | None = None  # (N,) where the labels hold any
 
@@ -138,16 +141,16 @@ class Truth:
         n = self.labels.size
         shapes = self.boxes.shape, self.labels.shape, self.flags.shape
         if shapes != ((n, 4), (n,), (n,)):
-            raise ValueError(f"boxes, labels, marks must be (N, 4), (N,), (N,); got {shapes}")
+            raise ValueError(f"boxes, labels, flags must be (N, 4), (N,), (N,); got {shapes}")
 
     @classmethod
-    def of(cls, boxes: object = (), labels: object = 0, marks: object = BoxFlag.OBJECT) -> Self:
-        """Build from lists or arrays; a single label or mark stands for every box."""
+    def of(cls, boxes: object = (), labels: object = 0, flags: object = BoxFlag.OBJECT) -> Self:
+        """Build from lists or arrays; a single label or flag applies to every box."""
         edges = np.asarray(boxes, np.float64).reshape(-1, 4)
         return cls(
             edges,
             np.broadcast_to(np.asarray(labels, np.int64), len(edges)).copy(),
-            np.broadcast_to(np.asarray(marks, np.uint8), len(edges)).copy(),
+            np.broadcast_to(np.asarray(flags, np.uint8), len(edges)).copy(),
         )
 
     @property

@@ -1,4 +1,4 @@
-"""An object's outline: polygons, or a mask as COCO's run lengths."""
+"""An object's outline: polygons, or a mask in COCO's run-length encoding (RLE)."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,7 +7,7 @@ Rings = tuple[tuple[float, ...], ...]  # each x0, y0, x1, y1, ...; pixels
 
 
 class Polygons:
-    """An object's outline, in one or more pieces. A reader may put off parsing the `rings`."""
+    """An object's outline, in one or more pieces. A subclass may parse `rings` lazily."""
 
     __slots__ = ("_rings",)
 
@@ -16,6 +16,7 @@ class Polygons:
 
     @property
     def rings(self) -> Rings:
+        """Each piece as x0, y0, x1, y1 and so on, in pixels."""
         return self._rings
 
     def __eq__(self, other: object) -> bool:
@@ -28,7 +29,7 @@ class Polygons:
 class RunLengths:
     """An object's mask over the whole image; `np.asarray` gives its (height, width) booleans.
 
-    A reader or a model may put off working out the `counts`.
+    A subclass may compute `counts` lazily.
     """
 
     __slots__ = ("_counts", "height", "width")
@@ -38,17 +39,18 @@ class RunLengths:
 
     @property
     def counts(self) -> tuple[int, ...] | str:
-        """Runs down the columns, background first; or COCO's packed text."""
+        """Run lengths down the columns, background first; or COCO's compressed string."""
         return self._counts
 
     @property
     def runs(self) -> NDArray[np.int64]:
+        """`counts` as an array of run lengths, in pixels."""
         counts = self.counts
-        return np.array(_unpacked(counts) if isinstance(counts, str) else counts, np.int64)
+        return np.array(_decompress_rle(counts) if isinstance(counts, str) else counts, np.int64)
 
     def as_coco(self) -> dict[str, object]:
         """A `segmentation`, as pycocotools encodes it."""
-        return {"size": [self.height, self.width], "counts": _packed(self.runs.tolist())}
+        return {"size": [self.height, self.width], "counts": _compress_rle(self.runs.tolist())}
 
     def __array__(self, dtype: None = None, copy: None = None) -> NDArray[np.bool_]:
         runs = self.runs
@@ -64,8 +66,11 @@ class RunLengths:
 Outline = Polygons | RunLengths
 
 
-def _packed(counts: list[int]) -> str:
-    """Five bits a character, low first, signed; from the fourth on, less the count two back."""
+def _compress_rle(counts: list[int]) -> str:
+    """COCO's string form: five bits a character, lowest first, signed.
+
+    From the fourth count on, each is stored as its difference from the count two before it.
+    """
     characters = []
     for n, count in enumerate(counts):
         value = count - (counts[n - 2] if n > 2 else 0)
@@ -76,7 +81,7 @@ def _packed(counts: list[int]) -> str:
     return "".join(characters)
 
 
-def _unpacked(text: str) -> tuple[int, ...]:
+def _decompress_rle(text: str) -> tuple[int, ...]:
     counts: list[int] = []
     value = shift = 0
     for character in text:
