@@ -80,7 +80,7 @@ def test_an_enlarged_scene_is_not_tiled(count, passes):
 
 
 @pytest.mark.parametrize(
-    ("finder", "size"),
+    ("backend", "size"),
     [
         (SquareDetector(), (320, 240)),
         (SquareDetector(DetectorSettings(tile=0)), (1024, 768)),

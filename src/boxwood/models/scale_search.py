@@ -140,7 +140,7 @@ class _ScaleSearch:
         return found[found.scores >= probability]
 
     def probe(self, scales: list[float], seen: Detections, count: int) -> Detections:
-        """Confident detections that `seen` lacks, from the first of up to `count` tiles with any."""
+        """Confident detections that `seen` lacks, from one of up to `count` tiles."""
         for window in itertools.islice(self._probe_windows(scales), count):
             found = self.filter_by_probability(_CERTAIN, self._predict_window(window))
             is_seen = (

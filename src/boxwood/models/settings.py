@@ -104,7 +104,7 @@ def apply_changes(
 
 
 def _to_builtin(value: object) -> object:
-    """Convert NumPy scalars, paths and text such as ".5" or "None" to values that msgspec accepts."""
+    """Convert NumPy scalars, paths and text such as ".5" or "None" to what msgspec accepts."""
     if isinstance(value, str) and re.fullmatch(r"[+-]?(\.\d+|\d+\.)", value):
         return float(value)
     if isinstance(value, str) and value.lower() == "none":

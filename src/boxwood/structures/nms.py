@@ -47,7 +47,7 @@ def nms_groups(
     Returns:
         (N,) for each box the row of the box that removed it, or its own row if it is kept.
     """
-    # In order of their left edges, a box need only be compared with a contiguous range of the others.
+    # In order of their left edges, a box need only be compared with one range of the others.
     by_left = np.argsort(boxes[:, 0])
     rank = np.empty_like(by_left)
     rank[by_left] = np.arange(len(boxes))
