@@ -3,19 +3,19 @@ import pytest
 
 from boxwood.metrics import PROTOCOLS, score
 from boxwood.metrics.bootstrap import intervals, resampled_scores
-from boxwood.metrics.matching import Pool
+from boxwood.metrics.matching import Matcher
 from boxwood.structures.detections import Detections, Truth
 
 
 def scene(rng):
-    """Up to five objects of any mark, and boxes that fit them more or less."""
+    """Up to five objects of any flag, and boxes that fit them more or less."""
     n = rng.integers(6)
     corners = rng.uniform(0, 60, (n, 2))
     boxes = np.hstack([corners, corners + rng.uniform(20, 40, (n, 2))])
     truth = Truth.of(boxes, rng.choice(3, n, p=(0.6, 0.35, 0.05)), rng.choice([0, 0, 0, 1, 2], n))
     rows = rng.integers(n, size=2 * n) if n else []
-    guesses = boxes[rows] + rng.normal(0, 3, (2 * n, 4))
-    return truth, Detections(guesses, rng.random(2 * n), truth.labels[rows])
+    predicted = boxes[rows] + rng.normal(0, 3, (2 * n, 4))
+    return truth, Detections(predicted, rng.random(2 * n), truth.labels[rows])
 
 
 @pytest.mark.parametrize("iou", [None, 0.3])
@@ -25,7 +25,7 @@ def test_a_resample_scores_as_its_images_do_when_written_out(protocol, iou):
     truths, found = zip(*(scene(rng) for _ in range(30)), strict=True)
     draws = [np.arange(30), *rng.integers(30, size=(8, 30))]
     weights = np.column_stack([np.bincount(draw, minlength=30) for draw in draws]).astype(np.uint8)
-    figures = resampled_scores(Pool(truths, found, 3), weights, protocol, iou)
+    figures = resampled_scores(Matcher(truths, found, 3), weights, protocol, iou)
     assert figures
     for column, draw in enumerate(draws):
         drawn = [truths[n] for n in draw], [found[n] for n in draw]
@@ -38,9 +38,9 @@ def test_the_interval_of_a_plain_share_is_the_binomial_one():
     # With one object an image and no false positive, AP is the share of the objects found.
     box = [[0, 0, 10, 10]]
     found = [Detections(box, [1], [0])] * 240 + [Detections.empty()] * 160
-    reach = 1.96 * (0.6 * 0.4 / 400) ** 0.5
+    margin = 1.96 * (0.6 * 0.4 / 400) ** 0.5
     assert intervals([Truth.of(box)] * 400, found, 1, "voc12") == {
-        "ap50": pytest.approx((0.6 - reach, 0.6 + reach), abs=0.008)
+        "ap50": pytest.approx((0.6 - margin, 0.6 + margin), abs=0.008)
     }
 
 

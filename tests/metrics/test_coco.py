@@ -11,7 +11,7 @@ import boxwood
 from boxwood.metrics import score
 from boxwood.structures.detections import BoxFlag, Detections, Truth
 
-TWELVE = [
+COCO_METRICS = [
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
     *("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"),
 ]
@@ -28,19 +28,19 @@ def generate(seed):
     rng = np.random.default_rng(seed)
     truths, found = [], []
     for _ in range(12):
-        n, strays = rng.choice([0, 3, 12]), rng.choice([0, 0, 10, 40, 330])
+        n, false_positives = rng.choice([0, 3, 12]), rng.choice([0, 0, 10, 40, 330])
         boxes, labels = grid_boxes(rng, n), rng.integers(0, 3, n)
-        marks = rng.choice([BoxFlag.OBJECT, BoxFlag.REGION], n, p=[0.85, 0.15]).astype(np.uint8)
+        flags = rng.choice([BoxFlag.OBJECT, BoxFlag.REGION], n, p=[0.85, 0.15]).astype(np.uint8)
         stated = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) * rng.choice([0.5, 1], n)
-        truths.append(Truth(boxes, labels, marks, stated))
+        truths.append(Truth(boxes, labels, flags, stated))
 
         seen = np.flatnonzero((labels < 2) & (rng.random(n) < 0.7))
         shifted = boxes[seen] + rng.integers(-2, 3, (len(seen), 4))
         found.append(
             Detections(
-                np.vstack([grid_boxes(rng, strays), shifted]),
-                rng.integers(0, 10, strays + len(seen)) / 10,
-                np.append(rng.choice([0, 1, 3], strays), labels[seen]),
+                np.vstack([grid_boxes(rng, false_positives), shifted]),
+                rng.integers(0, 10, false_positives + len(seen)) / 10,
+                np.append(rng.choice([0, 1, 3], false_positives), labels[seen]),
             )
         )
     return truths, found
@@ -52,9 +52,9 @@ def evaluate_with_pycocotools(truths, found, n_classes, **parameters):
         return {"image_id": image, "category_id": int(label), "bbox": [x0, y0, x1 - x0, y1 - y0]}
 
     objects = [
-        record(image, box, label) | {"iscrowd": int(mark == BoxFlag.REGION), "area": area}
+        record(image, box, label) | {"iscrowd": int(flag == BoxFlag.REGION), "area": area}
         for image, t in enumerate(truths)
-        for box, label, mark, area in zip(t.boxes, t.labels, t.flags, t.areas, strict=True)
+        for box, label, flag, area in zip(t.boxes, t.labels, t.flags, t.areas, strict=True)
     ]
     results = [
         record(image, box, label) | {"score": value}
@@ -75,7 +75,7 @@ def evaluate_with_pycocotools(truths, found, n_classes, **parameters):
     return peer
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.flag.parametrize("seed", range(12))
 def test_generated_cases_agree_with_pycocotools(seed):
     truths, found = generate(seed)
     peer = evaluate_with_pycocotools(truths, found, len(CLASSES))
@@ -85,7 +85,7 @@ def test_generated_cases_agree_with_pycocotools(seed):
     def defined(values):
         return pytest.approx([None if value == -1 else value for value in values], abs=1e-9)
 
-    assert [scores.figures[name] for name in TWELVE] == defined(peer.stats)
+    assert [scores.figures[name] for name in COCO_METRICS] == defined(peer.stats)
     by_class = peer.eval["precision"][..., 0, -1].mean(axis=(0, 1))
     assert [row.ap for row in scores.classes.values()] == defined(by_class)
 
@@ -126,23 +126,23 @@ def test_published_figures(shared_data):
         *(0.503647, 0.696973, 0.571667, 0.593252, 0.557991, 0.489363),
         *(0.386813, 0.593680, 0.595353, 0.654764, 0.603130, 0.553744),
     ]
-    assert [scores.figures[name] for name in TWELVE] == pytest.approx(published, abs=1e-6)
+    assert [scores.figures[name] for name in COCO_METRICS] == pytest.approx(published, abs=1e-6)
 
 
 def row_of_boxes(count):
     return np.array([(20 * i, 0, 20 * i + 10, 10) for i in range(count)])
 
 
-@pytest.mark.parametrize(("count", "lifted"), [(100, False), (125, True)])
-def test_the_cap_is_lifted_for_a_crowded_image(count, lifted):
+@pytest.flag.parametrize(("count", "lifted"), [(100, False), (125, True)])
+def test_the_detection_limit_is_lifted_for_a_crowded_image(count, lifted):
     boxes = row_of_boxes(count)
     scores = score([Truth.of(boxes)], [Detections(boxes, np.ones(count), [0] * count)], ["cell"])
     assert (scores.ap, scores.figures["ar_small"], scores.figures["ar100"]) == (1, 1, 100 / count)
     assert any("lifted" in note for note in scores.notes) == lifted
 
 
-def test_a_hit_lost_to_the_cap_is_noted():
+def test_a_true_positive_lost_to_the_limit_is_noted():
     boxes = row_of_boxes(101)
     scores = score([Truth.of(boxes[-1])], [Detections(boxes, np.ones(101), [0] * 101)], ["cell"])
     assert scores.ap == 0
-    assert "left out 1 of the hits" in scores.notes[0]
+    assert "left out 1 true positive" in scores.notes[0]

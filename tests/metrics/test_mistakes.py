@@ -3,9 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from boxwood.metrics import match
-from boxwood.metrics.confusion import confusion
-from boxwood.metrics.counting import counting_errors
-from boxwood.metrics.mistakes import Kind, find_mistakes
+from boxwood.metrics.mistakes import Kind, confusion_matrix, counting_errors, find_mistakes
 from boxwood.structures.detections import BoxFlag, Detections, Truth
 
 
@@ -37,24 +35,24 @@ def test_each_kind_of_mistake_is_told_apart():
 
 def test_confusion_and_counts_of_a_known_scene():
     matches = match(TRUTHS, FOUND, 2)
-    table = confusion(TRUTHS, matches, find_mistakes(TRUTHS, FOUND, matches, 0.5))
+    table = confusion_matrix(TRUTHS, matches, find_mistakes(TRUTHS, FOUND, matches, 0.5))
     assert table.tolist() == [[1, 0, 2], [1, 0, 1], [3, 0, 0]]
     # Class 0 is counted 5 for 2, then 0 for 1; class 1 is counted 0 for 2, then 0 for 0.
     assert np.array(counting_errors(matches)).tolist() == [[2, 1], [1, -1]]
 
 
-placed = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 2)), max_size=6)
+positions_and_labels = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 2)), max_size=6)
 
 
-@given(st.lists(st.tuples(placed, placed), min_size=1, max_size=4))
+@given(st.lists(st.tuples(positions_and_labels, positions_and_labels), min_size=1, max_size=4))
 def test_confusion_counts_every_object_and_detection_once(images):
     truths, found = [], []
-    for objects, guesses in images:
+    for objects, predicted in images:
         truths.append(Truth.of(squares(*(x for x, _ in objects)), [c for _, c in objects]))
-        boxes, labels = squares(*(x for x, _ in guesses)), [c for _, c in guesses]
-        found.append(Detections(boxes, np.ones(len(guesses)), labels))
+        boxes, labels = squares(*(x for x, _ in predicted)), [c for _, c in predicted]
+        found.append(Detections(boxes, np.ones(len(predicted)), labels))
     matches = match(truths, found, 3)
-    table = confusion(truths, matches, find_mistakes(truths, found, matches, 0.5))
+    table = confusion_matrix(truths, matches, find_mistakes(truths, found, matches, 0.5))
     assert table.min() >= 0
     for sums, side in ((table.sum(axis=1), truths), (table.sum(axis=0), found)):
         labels = np.concatenate([part.labels for part in side])

@@ -3,12 +3,11 @@ import pytest
 from scipy import stats
 from sklearn.metrics import balanced_accuracy_score
 
-from boxwood.metrics.bootstrap import resample_weights
-from boxwood.metrics.paired import Gap, resampled_accuracies
+from boxwood.metrics.bootstrap import Gap, resample_weights, resampled_accuracies
 
 
 def gap_between(first, second):
-    """Of two lists that say which images were answered rightly."""
+    """Of two lists that say which images were classified correctly."""
     labels, weights = np.ones(len(first), np.int64), resample_weights(len(first))
     return Gap.between(
         *(
@@ -20,10 +19,12 @@ def gap_between(first, second):
 
 def test_resamples_score_as_scikit_learn_scores_them():
     rng = np.random.default_rng(0)
-    labels, answers = rng.integers(0, 3, (2, 60))
+    labels, predicted = rng.integers(0, 3, (2, 60))
     weights = resample_weights(60)[:, :20]
-    expected = [balanced_accuracy_score(labels, answers, sample_weight=w * 1.0) for w in weights.T]
-    assert resampled_accuracies(labels, answers, weights)["balanced_accuracy"] == pytest.approx(
+    expected = [
+        balanced_accuracy_score(labels, predicted, sample_weight=w * 1.0) for w in weights.T
+    ]
+    assert resampled_accuracies(labels, predicted, weights)["balanced_accuracy"] == pytest.approx(
         expected
     )
 
@@ -50,10 +51,12 @@ def test_pairing_tells_apart_what_the_scores_own_intervals_would_not():
 
 @pytest.mark.parametrize("figure", ["accuracy", "balanced_accuracy"])
 @pytest.mark.parametrize("row", range(0, 60, 7))
-def test_one_image_never_parts_two_classifiers(figure, row):
+def test_one_image_never_separates_two_classifiers(figure, row):
     labels, weights = np.arange(60) % 3, resample_weights(60)
     better = np.where(np.arange(60) > 56, 9, labels)
     worse = np.where(np.arange(60) == row, 9, better)
-    pair = [resampled_accuracies(labels, answers, weights)[figure] for answers in (better, worse)]
+    pair = [
+        resampled_accuracies(labels, predicted, weights)[figure] for predicted in (better, worse)
+    ]
     assert Gap.between(*pair).is_tie
     assert Gap.between(*pair[::-1]).is_tie

@@ -12,7 +12,7 @@ def edges(pixels):
     return np.reshape(pixels, (-1, 4)) - (1, 1, 0, 0)
 
 
-@pytest.mark.parametrize(
+@pytest.flag.parametrize(
     ("protocol", "published"), [("voc12", 0.2456866804), ("voc07", 0.2683982683)]
 )
 def test_published_example(shared_data, protocol, published):
@@ -64,7 +64,7 @@ def plain_voc(objects, difficult, boxes, scores):
     }
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.flag.parametrize("seed", range(10))
 def test_generated_cases_follow_the_kit(seed):
     rng = np.random.default_rng(seed)
 
@@ -74,8 +74,8 @@ def test_generated_cases_follow_the_kit(seed):
 
     objects, difficult = tiny_boxes(5), rng.random((8, 5)) < 0.25
     boxes, scores = tiny_boxes(12), rng.integers(0, 10, (8, 12))
-    marks = np.where(difficult, BoxFlag.DIFFICULT, BoxFlag.OBJECT)
-    truths = [Truth.of(edges(own), 0, mark) for own, mark in zip(objects, marks, strict=True)]
+    flags = np.where(difficult, BoxFlag.DIFFICULT, BoxFlag.OBJECT)
+    truths = [Truth.of(edges(own), 0, flag) for own, flag in zip(objects, flags, strict=True)]
     found = [Detections(edges(own), s, [0] * 12) for own, s in zip(boxes, scores, strict=True)]
     for protocol, expected in plain_voc(objects, difficult, boxes, scores).items():
         assert score(truths, found, ["a"], protocol=protocol).ap50 == pytest.approx(expected)

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from PIL import Image
 
 import boxwood
 from boxwood.data.dataset import Sample
+from boxwood.data.formats.caltech_subsets import CaltechDataset
 from boxwood.errors import OutputError
 from boxwood.report import gallery, views
 from boxwood.structures.detections import Truth
@@ -128,7 +128,7 @@ def test_names_stay_text_and_nothing_is_fetched(run, labelled, command):
 def test_predictions_get_the_best_thresholds_and_the_page_says_so(run, labelled):
     scores = run("eval", "data", "--predictions", "found.json", "--report", "r.html", "--json")
     text = text_of("r.html")
-    assert f"AP50 {json.loads(scores.stdout)['ap50']:.3f} 95% interval" in text
+    assert f"mAP50 {json.loads(scores.stdout)['ap50']:.3f} 95% interval" in text
     assert "best F1 on these same images" in text
     assert "猫 2 0.252 0.252 0.252 0.750 0.500 0.500 0.33 +0.00" in text
 
@@ -142,7 +142,10 @@ def test_a_model_keeps_its_own_thresholds(model, shapes, tmp_path, protocol):
 
 
 def test_the_interval_follows_a_caltech_subsets_reshaping(labelled, tmp_path):
-    data = replace(boxwood.read_dataset(labelled), pedestrian_heights=(20, np.inf))
+    plain = boxwood.read_dataset(labelled)
+    data = CaltechDataset(
+        plain.root, plain.format, plain.classes, plain.samples, heights=(20, np.inf)
+    )
     # Far too wide to be hits as they are, and exact once both sides have a pedestrian's shape.
     wider = np.array([-40, 0, 40, 0])
     found = {
@@ -153,7 +156,7 @@ def test_the_interval_follows_a_caltech_subsets_reshaping(labelled, tmp_path):
 
 
 def test_a_small_gallery_still_spans_the_classes(labelled, tmp_path, monkeypatch):
-    monkeypatch.setattr(gallery, "MOST_CARDS", 6)
+    monkeypatch.setattr(gallery, "MAX_CARDS", 6)
     boxwood.evaluate({}, labelled, report=tmp_path / "r.html")
     shown = re.findall(r'data-class="(\d)', (tmp_path / "r.html").read_text("utf-8"))
     assert sorted(shown) == list("012345")
@@ -198,7 +201,7 @@ def test_a_report_is_a_file_named_as_a_page(run, labelled):
         boxwood.evaluate({}, labelled, report=labelled)
 
 
-def test_check_shows_problems_by_line_and_near_copies(run, shapes):
+def test_check_shows_problems_by_line_and_near_duplicates(run, shapes):
     shutil.copytree(shapes, "data")
     shutil.copy("data/images/train/3.png", "data/images/test/1.png")
     with Path("data/labels/val/2.txt").open("a") as labels:

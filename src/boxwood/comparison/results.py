@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from boxwood.comparison.scoring import BootstrapScores
-from boxwood.metrics.paired import Gap
+from boxwood.metrics.bootstrap import Gap
 
 
 @dataclass(frozen=True, slots=True, eq=False)

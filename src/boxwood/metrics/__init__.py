@@ -1,4 +1,4 @@
-"""Scores from results, under each of the field's protocols."""
+"""Detection metrics under the COCO, Pascal VOC and Caltech protocols."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,6 +30,12 @@ PROTOCOLS: dict[str, Callable[..., Scores]] = {
 }
 
 
+def check_protocol(protocol: str) -> None:
+    """Refuse a name that is not in `PROTOCOLS`."""
+    if protocol not in PROTOCOLS:
+        raise UsageError(f"There is no protocol {protocol!r}. Use one of {', '.join(PROTOCOLS)}.")
+
+
 def score(
     truths: Sequence[Truth],
     found: Sequence[Detections],
@@ -38,16 +44,15 @@ def score(
     protocol: str = "coco",
     iou: float | None = None,
 ) -> Scores:
-    """Score detections against the truth.
+    """Score detections against the ground truth.
 
     Args:
-        truths: One an image, empty images included.
-        found: One an image, in the same order. That order also settles ties between scores.
+        truths: One per image, empty images included.
+        found: One per image, in the same order. That order also settles ties between scores.
         classes: The names that the labels of both index.
         protocol: A key of `PROTOCOLS`.
-        iou: The overlap that makes a hit, in place of 0.5. COCO and VOC keep their standard
-            figures and add `ap_at_iou`; Caltech measures its miss rates at this overlap.
+        iou: The IoU threshold of a match, in place of 0.5. COCO and VOC keep their standard
+            metrics and add `ap_at_iou`; Caltech measures its miss rates at this IoU.
     """
-    if protocol not in PROTOCOLS:
-        raise UsageError(f"There is no protocol {protocol!r}. Use one of {', '.join(PROTOCOLS)}.")
+    check_protocol(protocol)
     return PROTOCOLS[protocol](truths, found, classes, iou=iou)

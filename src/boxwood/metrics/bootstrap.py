@@ -1,17 +1,19 @@
-"""How far a score would move on other images of the same kind.
+"""Bootstrap confidence intervals for scores, and for the difference between two scores.
 
 A resample is a column of weights: how often each image was drawn. Matching within an image does
 not depend on the others, so it is done once, and one pass over a class scores every resample.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.metrics import coco, voc
-from boxwood.metrics.curves import FALSE_ALARM_RATES, log_average
-from boxwood.metrics.matching import STANDARD_IOU, Outcome, Pool, outcomes_of
+from boxwood.metrics.curves import FPPI_POINTS, log_average
+from boxwood.metrics.matching import STANDARD_IOU, Matcher, Outcome
 from boxwood.runtime.jit import exact_kernel
 from boxwood.structures.detections import Detections, Truth
 
@@ -21,8 +23,8 @@ Values = NDArray[np.float64]
 Outcomes = NDArray[np.uint8]
 Weights = NDArray[np.uint8]  # (images, resamples)
 
-_HIT, _FALSE_ALARM = Outcome.HIT.value, Outcome.FALSE_POSITIVE.value
-_RATES = np.array(FALSE_ALARM_RATES)
+_TRUE_POSITIVE, _FALSE_POSITIVE = Outcome.TRUE_POSITIVE.value, Outcome.FALSE_POSITIVE.value
+_FPPI_POINTS = np.array(FPPI_POINTS)
 
 
 def intervals(
@@ -32,17 +34,17 @@ def intervals(
     protocol: str = "coco",
     iou: float | None = None,
 ) -> dict[str, tuple[float, float]]:
-    """The 95% interval of each headline figure; none where nothing can vary."""
+    """The 95% interval of each main metric. One image, or no objects, give no intervals."""
     if len(truths) < 2 or not any(truth.is_object.any() for truth in truths):
         return {}
     figures = resampled_scores(
-        Pool(truths, found, n_classes), resample_weights(len(truths)), protocol, iou
+        Matcher(truths, found, n_classes), resample_weights(len(truths)), protocol, iou
     )
-    return {name: _about(values) for name, values in figures.items()}
+    return {name: _interval(values) for name, values in figures.items()}
 
 
 def resample_weights(images: int) -> Weights:
-    """Always the same resamples. The first column is the images as they are."""
+    """(images, 1 + RESAMPLES) weights from a fixed seed. The first column is the original set."""
     rng = np.random.default_rng(0)
     weights = np.ones((images, 1 + RESAMPLES), np.uint8)
     for column in weights.T[1:]:
@@ -50,7 +52,7 @@ def resample_weights(images: int) -> Weights:
     return weights
 
 
-def _about(values: Values) -> tuple[float, float]:
+def _interval(values: Values) -> tuple[float, float]:
     """The 95% interval of the first value, from a value for each column of `resample_weights`.
 
     Resamples of rare classes score high, having lost false positives. So the percentile interval is
@@ -61,50 +63,57 @@ def _about(values: Values) -> tuple[float, float]:
 
 
 def resampled_scores(
-    pool: Pool, weights: Weights, protocol: str, iou: float | None
+    matcher: Matcher, weights: Weights, protocol: str, iou: float | None
 ) -> dict[str, Values]:
-    """(resamples,) each headline figure; NaN for a resample that holds no objects."""
-    ious = _ious_behind(protocol, iou)
+    """Each main metric as a (resamples,) array; NaN for a resample without objects."""
+    ious = _metric_ious(protocol, iou)
     distinct = sorted({value for values in ious.values() for value in values})
-    outcomes = _outcomes(pool, protocol, distinct)
+    outcomes = _outcomes(matcher, protocol, distinct)
     points = voc.RECALL_POINTS.get(protocol, coco.RECALL_POINTS)
     recalls = np.linspace(0, 1, points or 0)
 
     sums = np.zeros((len(distinct), weights.shape[1]))
-    classes = np.zeros(weights.shape[1])  # that have objects, and so enter the mean
-    for label in np.flatnonzero(pool.objects(pool.is_object)):
-        holders = pool.true_groups[pool.is_object & (pool.true_labels == label)] // pool.n_classes
-        holders, counts = np.unique_counts(holders)
-        objects = np.einsum("p,pr->r", counts.astype(np.float64), weights[holders])
+    classes = np.zeros(weights.shape[1])  # those with objects, which enter the mean
+    for label in np.flatnonzero(matcher.object_counts(matcher.is_object)):
+        images = (
+            matcher.true_groups[matcher.is_object & (matcher.true_labels == label)]
+            // matcher.n_classes
+        )
+        images, counts = np.unique_counts(images)
+        objects = np.einsum("p,pr->r", counts.astype(np.float64), weights[images])
         present, objects = objects > 0, np.maximum(objects, 1)
         classes += present
-        rows = pool.class_rows[label]
-        for total, own in zip(sums, outcomes[:, rows], strict=True):
+        rows = matcher.class_rows[label]
+        for total, of_class in zip(sums, outcomes[:, rows], strict=True):
             if protocol == "caltech":
-                hits = _hits_at_rates(own, pool.images[rows], weights, _RATES)
+                hits = _hits_at_rates(of_class, matcher.images[rows], weights, _FPPI_POINTS)
                 total += present * np.apply_along_axis(log_average, 0, 1 - hits / objects)
             else:
-                total += _average_precisions(own, pool.images[rows], weights, objects, recalls)
+                total += _average_precisions(
+                    of_class, matcher.images[rows], weights, objects, recalls
+                )
     means = sums / np.where(classes, classes, np.nan)
     return {name: means[np.isin(distinct, values)].mean(axis=0) for name, values in ious.items()}
 
 
-def _ious_behind(protocol: str, iou: float | None) -> dict[str, list[float]]:
+def _metric_ious(protocol: str, iou: float | None) -> dict[str, list[float]]:
     if protocol == "caltech":
         return {"log_average_miss_rate": [iou or STANDARD_IOU]}
-    ious = {"ap50": [STANDARD_IOU]} | ({} if iou is None else {"ap_at_iou": [iou]})
-    return ious | ({"ap": coco.IOUS, "ap75": [0.75]} if protocol == "coco" else {})
+    ious = {"ap50": [STANDARD_IOU]}
+    if iou is not None:
+        ious["ap_at_iou"] = [iou]
+    if protocol == "coco":
+        ious |= {"ap": coco.IOUS, "ap75": [0.75]}
+    return ious
 
 
-def _outcomes(pool: Pool, protocol: str, ious: Sequence[float]) -> Outcomes:
-    """(len(ious), N) by the protocol's own rule of matching."""
+def _outcomes(matcher: Matcher, protocol: str, ious: Sequence[float]) -> Outcomes:
+    """(len(ious), N) by the protocol's of_class rule of matching."""
     if protocol == "caltech":
-        pool.regions = ~pool.is_object
-    matched = pool.assign(ious, pool.is_object, nearest_only=protocol in voc.RECALL_POINTS)
-    outcomes = outcomes_of(matched, pool.is_object)
-    most_objects = np.unique_counts(pool.true_groups[pool.is_object]).counts.max(initial=0)
-    if protocol == "coco" and most_objects <= coco.CAP:
-        outcomes[:, pool.ranks() >= coco.CAP] = Outcome.IGNORED
+        matcher.regions = ~matcher.is_object
+    outcomes = matcher.outcomes(ious, voc_rule=protocol in voc.RECALL_POINTS)
+    if protocol == "coco" and matcher.max_group_size() <= coco.MAX_DETECTIONS:
+        outcomes[:, matcher.ranks() >= coco.MAX_DETECTIONS] = Outcome.IGNORED
     return outcomes
 
 
@@ -118,31 +127,34 @@ def _average_precisions(
 ) -> Values:
     """(resamples,) mean precision at these even recalls, or with none the area under the curve."""
     resamples, points = weights.shape[1], len(recalls)
-    hits, alarms = np.zeros(resamples, np.int32), np.zeros(resamples, np.int32)
+    hits, false_positives = np.zeros(resamples, np.int32), np.zeros(resamples, np.int32)
     for i in range(len(outcomes)):
-        if outcomes[i] == _HIT or outcomes[i] == _FALSE_ALARM:
-            tally, drawn = hits if outcomes[i] == _HIT else alarms, weights[images[i]]
+        if outcomes[i] == _TRUE_POSITIVE or outcomes[i] == _FALSE_POSITIVE:
+            counts, multiplicity = (
+                hits if outcomes[i] == _TRUE_POSITIVE else false_positives,
+                weights[images[i]],
+            )
             for r in range(resamples):
-                tally[r] += drawn[r]
+                counts[r] += multiplicity[r]
 
     # From the lowest score up, `best` is the best precision at this recall or a higher one.
     best, area = np.zeros(resamples), np.zeros(resamples)
     point = np.full(resamples, points - 1)  # the highest recall that has no precision yet
     for i in range(len(outcomes) - 1, -1, -1):
-        drawn = weights[images[i]]
-        if outcomes[i] == _FALSE_ALARM:
+        multiplicity = weights[images[i]]
+        if outcomes[i] == _FALSE_POSITIVE:
             for r in range(resamples):
-                alarms[r] -= drawn[r]
-        elif outcomes[i] == _HIT:
+                false_positives[r] -= multiplicity[r]
+        elif outcomes[i] == _TRUE_POSITIVE:
             for r in range(resamples):
                 if points:
                     while recalls[point[r]] > hits[r] / objects[r]:
                         area[r] += best[r] / points
                         point[r] -= 1
-                best[r] = max(best[r], hits[r] / max(hits[r] + alarms[r], 1))
+                best[r] = max(best[r], hits[r] / max(hits[r] + false_positives[r], 1))
                 if not points:
-                    area[r] += best[r] * drawn[r] / objects[r]
-                hits[r] -= drawn[r]
+                    area[r] += best[r] * multiplicity[r] / objects[r]
+                hits[r] -= multiplicity[r]
     if points:
         for r in range(resamples):
             area[r] += best[r] * (point[r] + 1) / points
@@ -153,16 +165,56 @@ def _average_precisions(
 def _hits_at_rates(
     outcomes: Outcomes, images: NDArray[np.int64], weights: Weights, rates: Values
 ) -> Values:
-    """(rates, resamples) the hits made before false positives an image pass each rate."""
+    """(rates, resamples) the hits made before the false positives per image pass each rate."""
     n_images, resamples = weights.shape
-    hits, alarms = np.zeros((len(rates), resamples)), np.zeros(resamples)
+    hits, false_positives = np.zeros((len(rates), resamples)), np.zeros(resamples)
     for i in range(len(outcomes)):
-        drawn = weights[images[i]]
-        if outcomes[i] == _FALSE_ALARM:
+        multiplicity = weights[images[i]]
+        if outcomes[i] == _FALSE_POSITIVE:
             for r in range(resamples):
-                alarms[r] += drawn[r]
-        elif outcomes[i] == _HIT:
+                false_positives[r] += multiplicity[r]
+        elif outcomes[i] == _TRUE_POSITIVE:
             for k in range(len(rates)):
                 for r in range(resamples):
-                    hits[k, r] += drawn[r] * (alarms[r] / n_images <= rates[k])
+                    hits[k, r] += multiplicity[r] * (false_positives[r] / n_images <= rates[k])
     return hits
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """The difference between two scores, with its 95% interval from a paired bootstrap.
+
+    A hard image lowers both scores, so the difference is known more closely than either score.
+    """
+
+    difference: float
+    low: float
+    high: float
+
+    @classmethod
+    def between(cls, first: Values, second: Values) -> Self:
+        """Each is (resamples,): a score for every column of the same `resample_weights`."""
+        differences = first - second
+        bounds = np.nanquantile(differences[1:], (0.025, 0.975)).round(9)  # so that 0 is exact
+        return cls(float(differences[0]), *bounds.tolist())
+
+    @property
+    def is_tie(self) -> bool:
+        """Whether the interval includes 0."""
+        return self.low <= 0 <= self.high
+
+
+def resampled_accuracies(
+    labels: NDArray[np.int64], predicted: NDArray[np.int64], weights: Weights
+) -> dict[str, Values]:
+    """Both accuracies as (resamples,) arrays. A class that was not drawn is left out."""
+    class_masks = [labels == label for label in np.unique(labels)]
+    totals = np.array([weights[of_class].sum(axis=0) for of_class in class_masks])
+    correct = np.array(
+        [weights[of_class & (predicted == labels)].sum(axis=0) for of_class in class_masks]
+    )
+    return {
+        "balanced_accuracy": (correct / np.maximum(totals, 1)).sum(axis=0)
+        / (totals > 0).sum(axis=0),
+        "accuracy": correct.sum(axis=0) / totals.sum(axis=0),
+    }

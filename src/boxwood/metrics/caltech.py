@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from boxwood.metrics.curves import FALSE_ALARM_RATES, log_average, miss_rates
-from boxwood.metrics.matching import STANDARD_IOU, Pool, outcomes_of
-from boxwood.metrics.scores import Scores, tabulate
+from boxwood.metrics.curves import FPPI_POINTS, log_average, miss_rates
+from boxwood.metrics.matching import STANDARD_IOU, Matcher
+from boxwood.metrics.scores import Scores, collect_scores
 from boxwood.structures.boxes import sizes
 from boxwood.structures.detections import Boxes, BoxFlag, Detections, Truth
 
 PEDESTRIAN_ASPECT = 0.41  # width over height
-HEIGHT_MARGIN = 1.25  # a detection this much off the subset's heights may still be on its people
+HEIGHT_MARGIN = 1.25  # a detection this far outside a subset's heights can still match its people
 
 
 def score_caltech(
@@ -31,26 +31,25 @@ def score_caltech(
 
     By default boxes are scored as they are, which suits any kind of object. The benchmark's
     Reasonable setting is `truth_aspect=0.41, found_aspect=0.41, min_height=50`, on truth whose
-    marks already say which people count.
+    flags say which people are evaluated.
 
     Args:
-        truth_aspect: Width over height to give every counted box, about its centre.
+        truth_aspect: Width over height to give every object's box, about its centre.
         found_aspect: The same for every detection.
-        min_height: The subset's least height in pixels. Detections under it / 1.25 are dropped.
+        min_height: The subset's minimum height in pixels. Detections under it / 1.25 are dropped.
         max_height: The subset's height limit. Detections from it * 1.25 up are dropped.
     """
     iou = STANDARD_IOU if iou is None else iou
     heights = min_height, max_height
-    pool = Pool(
-        *apply_caltech_rules(truths, found, heights, truth_aspect, found_aspect), len(classes)
-    )
-    (outcomes,) = outcomes_of(pool.assign([iou], pool.is_object), pool.is_object)
+    truths, found = apply_caltech_rules(truths, found, heights, truth_aspect, found_aspect)
+    matcher = Matcher(truths, found, len(classes))
+    (outcomes,) = matcher.outcomes([iou])
 
-    objects = pool.objects(pool.is_object)
-    names = ["log_average_miss_rate", *(f"miss_rate_{rate:.3g}" for rate in FALSE_ALARM_RATES)]
+    objects = matcher.object_counts(matcher.is_object)
+    names = ["log_average_miss_rate", *(f"miss_rate_{rate:.3g}" for rate in FPPI_POINTS)]
     table = np.full((len(names), len(classes)), np.nan)
     for label in np.flatnonzero(objects):
-        rates = miss_rates(outcomes[pool.class_rows[label]], objects[label], len(truths))
+        rates = miss_rates(outcomes[matcher.class_rows[label]], objects[label], len(truths))
         table[:, label] = log_average(rates), *rates
 
     notes = []
@@ -61,16 +60,8 @@ def score_caltech(
         )
     if iou != STANDARD_IOU:
         notes.append(f"Miss rates are at an IoU of {iou:g}, not the benchmark's {STANDARD_IOU}.")
-    return tabulate(
-        "caltech",
-        pool,
-        classes,
-        images=len(truths),
-        iou=iou,
-        outcomes=outcomes,
-        figures=dict(zip(names, table, strict=True)),
-        notes=notes,
-    )
+    figures = dict(zip(names, table, strict=True))
+    return collect_scores("caltech", matcher, classes, iou, outcomes, figures, notes)
 
 
 def apply_caltech_rules(
@@ -80,28 +71,30 @@ def apply_caltech_rules(
     truth_aspect: float | None = PEDESTRIAN_ASPECT,
     found_aspect: float | None = PEDESTRIAN_ASPECT,
 ) -> tuple[list[Truth], list[Detections]]:
-    """Both as the benchmark sees them, less the detections far outside `heights` in pixels."""
+    """Standardise aspect ratios, and drop detections far outside `heights` in pixels."""
     low, high = heights[0] / HEIGHT_MARGIN, heights[1] * HEIGHT_MARGIN
     return (
-        [_reshaped_truth(truth, truth_aspect) for truth in truths],
-        [_reshaped_found(one, found_aspect, low, high) for one in found],
+        [_standardise_truth(truth, truth_aspect) for truth in truths],
+        [_standardise_detections(one, found_aspect, low, high) for one in found],
     )
 
 
-def _reshaped_truth(truth: Truth, aspect: float | None) -> Truth:
-    """Whatever does not count becomes a region, and keeps its shape."""
-    counted = truth.is_object
-    boxes = np.where(counted[:, None], _reshape(truth.boxes, aspect), truth.boxes)
-    return Truth.of(boxes, truth.labels, np.where(counted, BoxFlag.OBJECT, BoxFlag.REGION))
+def _standardise_truth(truth: Truth, aspect: float | None) -> Truth:
+    """Every box that is not an object becomes an ignore region, and keeps its shape."""
+    is_object = truth.is_object
+    boxes = np.where(is_object[:, None], _set_aspect(truth.boxes, aspect), truth.boxes)
+    return Truth.of(boxes, truth.labels, np.where(is_object, BoxFlag.OBJECT, BoxFlag.REGION))
 
 
-def _reshaped_found(found: Detections, aspect: float | None, low: float, high: float) -> Detections:
+def _standardise_detections(
+    found: Detections, aspect: float | None, low: float, high: float
+) -> Detections:
     heights = sizes(found.boxes)[:, 1]
     found = found[~((heights < low) | (heights >= high))]
-    return replace(found, boxes=_reshape(found.boxes, aspect))
+    return replace(found, boxes=_set_aspect(found.boxes, aspect))
 
 
-def _reshape(boxes: Boxes, aspect: float | None) -> Boxes:
+def _set_aspect(boxes: Boxes, aspect: float | None) -> Boxes:
     if aspect is None:
         return boxes
     x0, y0, x1, y1 = boxes.T

@@ -9,23 +9,28 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, eq=False)
 class ClassificationScores:
+    """A confusion matrix, and the metrics that follow from it."""
+
     names: tuple[str, ...]
     confusion: NDArray[np.int64]  # (classes, classes) a row for each true class
     notes: tuple[str, ...] = ()
 
     @classmethod
     def of(
-        cls, labels: NDArray[np.integer], answers: NDArray[np.integer], names: tuple[str, ...]
+        cls, labels: NDArray[np.integer], predicted: NDArray[np.integer], names: tuple[str, ...]
     ) -> Self:
-        cells = np.bincount(labels * len(names) + answers, minlength=len(names) ** 2)
+        """Score (N,) predicted labels against (N,) true ones. Both index `names`."""
+        cells = np.bincount(labels * len(names) + predicted, minlength=len(names) ** 2)
         return cls(names, cells.reshape(len(names), -1))
 
     @property
     def images(self) -> int:
+        """The number of images that were scored."""
         return int(self.confusion.sum())
 
     @property
     def accuracy(self) -> float:
+        """The fraction of images that were classified correctly."""
         return float(self.confusion.trace() / self.images)
 
     @property
@@ -35,23 +40,18 @@ class ClassificationScores:
 
     @property
     def classes(self) -> dict[str, dict[str, Any]]:
-        table = self.confusion
-        columns = (
-            self.names,
-            table.sum(1).tolist(),
-            table.diagonal().tolist(),
-            table.sum(0).tolist(),
-        )
-        return {
-            name: {
+        """By class name: its images, how many were right, its recall and its errors."""
+        rows = {}
+        for label, name in enumerate(self.names):
+            images, right = int(self.confusion[label].sum()), int(self.confusion[label, label])
+            rows[name] = {
                 "images": images,
                 "right": right,
                 "recall": right / images if images else None,
-                "false_positives": given - right,
+                "false_positives": int(self.confusion[:, label].sum()) - right,
                 "false_negatives": images - right,
             }
-            for name, images, right, given in zip(*columns, strict=True)
-        }
+        return rows
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""

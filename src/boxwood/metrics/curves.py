@@ -1,24 +1,24 @@
-"""Curves of one class, and the figures that sum them up.
+"""Precision-recall and miss-rate curves, and the metrics that summarise them.
 
-Each function takes the (N,) outcomes of that class's detections from the highest score down, and
-how many objects there are to find, which is at least one.
+`outcomes` are the (N,) outcomes of one class's detections, from the highest score down. `objects`
+is the number of its ground-truth objects, at least one.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.metrics.matching import Outcome
+from boxwood.metrics.matching import Matcher, Outcome
 
-FALSE_ALARM_RATES = tuple(10 ** (k / 4 - 2) for k in range(9))  # an image; 0.01 to 1
+FPPI_POINTS = tuple(10 ** (k / 4 - 2) for k in range(9))  # false positives per image, 0.01 to 1
 
 
 def precision_recall(
     outcomes: NDArray[np.uint8], objects: int
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """At each hit: the best precision at that recall or a higher one, and the recall."""
-    alarms = _alarms_before_hits(outcomes)
-    hits = np.arange(1, len(alarms) + 1)
-    precision = hits / (hits + alarms)
+    """Two (true positives,) arrays: the interpolated precision, and the recall."""
+    false_positives = _false_positives_before_each_hit(outcomes)
+    hits = np.arange(1, len(false_positives) + 1)
+    precision = hits / (hits + false_positives)
     return np.maximum.accumulate(precision[::-1])[::-1], hits / objects
 
 
@@ -34,10 +34,25 @@ def average_precision(outcomes: NDArray[np.uint8], objects: int, points: int | N
     return float(np.append(precision, 0.0)[reached].mean())
 
 
+def class_average_precisions(
+    matcher: Matcher,
+    outcomes: NDArray[np.uint8],
+    is_required: NDArray[np.bool_],
+    points: int | None,
+) -> NDArray[np.float64]:
+    """(IoUs, classes) AP from the matcher's (IoUs, N) outcomes; NaN for a class without objects."""
+    objects = matcher.object_counts(is_required)
+    table = np.full((len(outcomes), len(objects)), np.nan)
+    for label in np.flatnonzero(objects):
+        of_class = outcomes[:, matcher.class_rows[label]]
+        table[:, label] = [average_precision(row, objects[label], points) for row in of_class]
+    return table
+
+
 def miss_rates(outcomes: NDArray[np.uint8], objects: int, images: int) -> NDArray[np.float64]:
-    """(9,) the share of objects still missed at each of FALSE_ALARM_RATES."""
-    rates = _alarms_before_hits(outcomes) / images
-    return 1 - np.searchsorted(rates, FALSE_ALARM_RATES, side="right") / objects
+    """(9,) the miss rate at each of FPPI_POINTS."""
+    rates = _false_positives_before_each_hit(outcomes) / images
+    return 1 - np.searchsorted(rates, FPPI_POINTS, side="right") / objects
 
 
 def log_average(rates: NDArray[np.float64]) -> float:
@@ -45,6 +60,8 @@ def log_average(rates: NDArray[np.float64]) -> float:
     return float(np.exp(np.log(np.maximum(rates, 1e-10)).mean()))
 
 
-def _alarms_before_hits(outcomes: NDArray[np.uint8]) -> NDArray[np.intp]:
-    places = np.flatnonzero(outcomes[outcomes != Outcome.IGNORED.value] == Outcome.HIT.value)
+def _false_positives_before_each_hit(outcomes: NDArray[np.uint8]) -> NDArray[np.intp]:
+    places = np.flatnonzero(
+        outcomes[outcomes != Outcome.IGNORED.value] == Outcome.TRUE_POSITIVE.value
+    )
     return places - np.arange(len(places))

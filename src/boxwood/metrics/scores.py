@@ -1,78 +1,81 @@
-"""The result of scoring: figures for each class, and their means."""
+"""Detection scores: the metrics of each class, and their means."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.metrics.matching import Outcome, Pool
+from boxwood.metrics.matching import Matcher, Outcome
 
-Figures = Mapping[str, float | None]  # fractions by name; None where there was nothing to find
+Figures = Mapping[str, float | None]  # fractions by name; None where there are no objects
 
 
-class _Headlines:
-    """The main figures as attributes; None where the protocol lacks them."""
+class _MainMetrics:
+    """The main metrics as attributes; None where the protocol lacks them."""
 
     figures: Figures
 
     @property
     def ap(self) -> float | None:
+        """COCO AP, averaged over IoU 0.5 to 0.95. Over all classes, this is mAP."""
         return self.figures.get("ap")
 
     @property
     def ap50(self) -> float | None:
+        """AP at IoU 0.5."""
         return self.figures.get("ap50")
 
     @property
     def ap75(self) -> float | None:
+        """AP at IoU 0.75."""
         return self.figures.get("ap75")
 
     @property
     def mask_ap(self) -> float | None:
+        """COCO AP by mask IoU."""
         return self.figures.get("mask_ap")
 
     @property
     def ap_at_iou(self) -> float | None:
+        """AP at the `iou` that was asked for."""
         return self.figures.get("ap_at_iou")
 
     @property
     def log_average_miss_rate(self) -> float | None:
+        """The Caltech metric. Lower is better."""
         return self.figures.get("log_average_miss_rate")
 
 
 @dataclass(frozen=True)
-class ClassScores(_Headlines):
-    """One class. Detections that are neither hits nor false positives were ignored."""
+class ClassScores(_MainMetrics):
+    """One class's scores. Detections that are neither true nor false positives were ignored."""
 
     objects: int
     detections: int
-    hits: int
-    false_alarms: int
+    hits: int  # true positives
+    false_alarms: int  # false positives
     figures: Figures
 
     def as_dict(self) -> dict[str, Any]:
-        return {
-            "objects": self.objects,
-            "detections": self.detections,
-            "hits": self.hits,
-            "false_alarms": self.false_alarms,
-            **self.figures,
-        }
+        """Plain values, ready for JSON."""
+        values = asdict(self)
+        figures = values.pop("figures")
+        return {**values, **figures}
 
 
 @dataclass(frozen=True)
-class Scores(_Headlines):
-    """How well a set of images was detected, under one protocol."""
+class Scores(_MainMetrics):
+    """The scores of a set of detections under one protocol."""
 
     protocol: str
     images: int
-    iou: float  # the overlap behind the counts, `ap_at_iou` and the miss rates
+    iou: float  # the IoU threshold of the counts, `ap_at_iou` and the miss rates
     figures: Figures  # means over the classes that have objects
     classes: Mapping[str, ClassScores]
-    notes: tuple[str, ...] = ()  # what a reader must know beside the figures
+    notes: tuple[str, ...] = ()  # caveats to show with the metrics
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, ready for JSON."""
@@ -86,32 +89,32 @@ class Scores(_Headlines):
         }
 
 
-def tabulate(
+def collect_scores(
     protocol: str,
-    pool: Pool,
+    matcher: Matcher,
     classes: Sequence[str],
-    *,
-    images: int,
     iou: float,
     outcomes: NDArray[np.uint8],
     figures: Mapping[str, NDArray[np.float64]],
     notes: Sequence[str] = (),
 ) -> Scores:
-    """Gather the pool's (N,) outcomes at `iou` and (classes,) figures, NaN where undefined."""
-    objects = pool.objects(pool.is_object)
+    """Build `Scores` from (N,) outcomes at `iou` and (classes,) metrics, NaN where undefined."""
+    objects = matcher.object_counts(matcher.is_object)
     rows = {}
     for label, name in enumerate(classes):
-        own = outcomes[pool.class_rows[label]]
-        counts = np.bincount(own, minlength=len(Outcome)).tolist()
+        of_class = outcomes[matcher.class_rows[label]]
+        counts = np.bincount(of_class, minlength=len(Outcome)).tolist()
         rows[name] = ClassScores(
             objects=int(objects[label]),
-            detections=len(own),
-            hits=counts[Outcome.HIT],
+            detections=len(of_class),
+            hits=counts[Outcome.TRUE_POSITIVE],
             false_alarms=counts[Outcome.FALSE_POSITIVE],
             figures={key: _mean(values[[label]]) for key, values in figures.items()},
         )
     means = {key: _mean(values) for key, values in figures.items()}
-    return Scores(protocol, images, iou, means, rows, (*notes, *_left_out(rows)))
+    return Scores(
+        protocol, matcher.n_images, iou, means, rows, (*notes, *_absent_class_notes(rows))
+    )
 
 
 def _mean(values: NDArray[np.float64]) -> float | None:
@@ -119,9 +122,9 @@ def _mean(values: NDArray[np.float64]) -> float | None:
     return fmean(defined) if defined.size else None
 
 
-def _left_out(rows: Mapping[str, ClassScores]) -> list[str]:
+def _absent_class_notes(rows: Mapping[str, ClassScores]) -> list[str]:
     if not any(row.objects for row in rows.values()):
-        return ["These images hold no objects to find, so only false positives are counted."]
+        return ["These images have no objects, so only false positives are counted."]
     absent = [
         f"{name} ({row.false_alarms})"
         for name, row in rows.items()

@@ -6,11 +6,9 @@ Edges already enclose those pixels, so plain IoU is the kit's overlap and nothin
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from boxwood.metrics.curves import average_precision
-from boxwood.metrics.matching import STANDARD_IOU, Pool, outcomes_of
-from boxwood.metrics.scores import Scores, tabulate
+from boxwood.metrics.curves import class_average_precisions
+from boxwood.metrics.matching import STANDARD_IOU, Matcher
+from boxwood.metrics.scores import Scores, collect_scores
 from boxwood.structures.detections import Detections, Truth
 
 RECALL_POINTS = {"voc07": 11, "voc12": None}  # from 2010 on, the whole area under the curve
@@ -24,25 +22,12 @@ def score_voc(
     protocol: str,
     iou: float | None = None,
 ) -> Scores:
-    """`ap50`, and `ap_at_iou` if an `iou` is given."""
-    pool = Pool(truths, found, len(classes))
-    ious = {"ap50": STANDARD_IOU} | ({} if iou is None else {"ap_at_iou": iou})
-    matched = pool.assign(list(ious.values()), pool.is_object, nearest_only=True)
-    outcomes = outcomes_of(matched, pool.is_object)
-
-    objects = pool.objects(pool.is_object)
-    table = np.full((len(ious), len(classes)), np.nan)
-    for label in np.flatnonzero(objects):
-        table[:, label] = [
-            average_precision(row, objects[label], RECALL_POINTS[protocol])
-            for row in outcomes[:, pool.class_rows[label]]
-        ]
-    return tabulate(
-        protocol,
-        pool,
-        classes,
-        images=len(truths),
-        iou=iou or STANDARD_IOU,
-        outcomes=outcomes[-1],
-        figures=dict(zip(ious, table, strict=True)),
-    )
+    """Compute `ap50` by "voc07" or "voc12", and `ap_at_iou` if an `iou` is given."""
+    matcher = Matcher(truths, found, len(classes))
+    ious = {"ap50": STANDARD_IOU}
+    if iou is not None:
+        ious["ap_at_iou"] = iou
+    outcomes = matcher.outcomes(list(ious.values()), voc_rule=True)
+    table = class_average_precisions(matcher, outcomes, matcher.is_object, RECALL_POINTS[protocol])
+    figures = dict(zip(ious, table, strict=True))
+    return collect_scores(protocol, matcher, classes, iou or STANDARD_IOU, outcomes[-1], figures)

@@ -1,1 +1,1 @@
-"""Self-contained HTML pages: one frame, and a module and a template for each report."""
+"""Self-contained HTML reports. Each is a module, and a template that extends `frame.html`."""

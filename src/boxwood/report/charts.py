@@ -1,6 +1,6 @@
 """Charts as inline SVG.
 
-Users' names never pass through Matplotlib, which lacks most scripts and gives `$` and `_` meanings
+Users' names never pass through Matplotlib, which lacks limit scripts and gives `$` and `_` meanings
 of its own. A series is known by its number, and the page writes the legend.
 """
 
@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
 
-MOST_POINTS = 300  # of one line
-MOST_DOTS = 3000  # of one chart
+MAX_LINE_POINTS = 300  # of one line
+MAX_DOTS = 3000  # of one chart
 
 _COLOURS = ("#0b6e99", "#d9730d", "#1a8754", "#c2367a", "#6f4bc4", "#b39100", "#14a8b8", "#8a5233")
 _GREY = "#b4bcb8"
@@ -42,6 +42,8 @@ STYLE = {
 
 @dataclass(frozen=True, slots=True)
 class Axis:
+    """An axis's title, range and scale."""
+
     title: str
     limits: tuple[float, float] | None = None
     log: bool = False
@@ -49,40 +51,48 @@ class Axis:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Series:
-    number: int  # from 0, the most important first; its place in the page's legend
+    """One line or set of dots, as (N,) coordinates."""
+
+    number: int  # from 0, the limit important first; its place in the page's legend
     x: Values
     y: Values
-    marked: tuple[float, float] | None = None  # a point of a line that gets a dot
+    marked: tuple[float, float] | None = None  # a point to mark with a dot
 
 
 def colour(number: int) -> str:
-    """More colours than these cannot be told apart, so later series are grey."""
+    """The CSS colour of a series. After the eighth, colours are too alike, so the rest are grey."""
     return _COLOURS[number] if number < len(_COLOURS) else _GREY
 
 
 def line_chart(name: str, lines: Sequence[Series], x: Axis, y: Axis) -> Markup:
-    """`name` sets this chart's ids apart from those of others on the page."""
+    """Draw lines as SVG. `name` keeps this chart's ids apart from others on the page."""
     with matplotlib.style.context(["default", STYLE]):
         axes = Figure((5.4, 3.9)).add_subplot()
         for line in reversed(lines):
-            rows = _evenly(len(line.x), MOST_POINTS)
-            ink, gid = colour(line.number), f"series-{name}-{line.number}"
-            axes.plot(line.x[rows], line.y[rows], c=ink, lw=0.8 if ink == _GREY else 1.7, gid=gid)
+            rows = _even_indices(len(line.x), MAX_LINE_POINTS)
+            line_colour, gid = colour(line.number), f"series-{name}-{line.number}"
+            axes.plot(
+                line.x[rows],
+                line.y[rows],
+                c=line_colour,
+                lw=0.8 if line_colour == _GREY else 1.7,
+                gid=gid,
+            )
             if line.marked:
-                size = 4 if ink == _GREY else 7
-                axes.plot(*line.marked, "o", c=ink, mec="white", ms=size, gid=f"dot-{gid}")
+                size = 4 if line_colour == _GREY else 7
+                axes.plot(*line.marked, "o", c=line_colour, mec="white", ms=size, gid=f"dot-{gid}")
         return _svg(axes, x, y)
 
 
-def dot_chart(name: str, clouds: Sequence[Series], x: Axis, y: Axis) -> Markup:
-    """Large clouds are thinned evenly, to about MOST_DOTS in all."""
+def dot_chart(name: str, series: Sequence[Series], x: Axis, y: Axis) -> Markup:
+    """Draw a scatter plot as SVG, thinned evenly to about MAX_DOTS in all."""
     with matplotlib.style.context(["default", STYLE]):
         axes = Figure((5.4, 3.9)).add_subplot()
-        total = sum(len(cloud.x) for cloud in clouds)
-        for cloud in sorted(clouds, key=lambda cloud: colour(cloud.number) != _GREY):
-            rows = _evenly(len(cloud.x), max(20, MOST_DOTS * len(cloud.x) // max(total, 1)))
-            ink, gid = colour(cloud.number), f"series-{name}-{cloud.number}"
-            axes.plot(cloud.x[rows], cloud.y[rows], "o", c=ink, ms=4, mew=0, alpha=0.6, gid=gid)
+        total = sum(len(one.x) for one in series)
+        for one in sorted(series, key=lambda one: colour(one.number) != _GREY):
+            rows = _even_indices(len(one.x), max(20, MAX_DOTS * len(one.x) // max(total, 1)))
+            line_colour, gid = colour(one.number), f"series-{name}-{one.number}"
+            axes.plot(one.x[rows], one.y[rows], "o", c=line_colour, ms=4, mew=0, alpha=0.6, gid=gid)
         return _svg(axes, x, y)
 
 
@@ -92,19 +102,20 @@ def training_charts(curve: Sequence[Sequence[float | None]], score_name: str) ->
         return {}
     steps, losses, scores = np.array(curve, float).T
     scored, best = ~np.isnan(scores), np.nanargmax(scores)
-    along = Axis("Step", (0, 1.03 * steps[-1] + 1))
+    step_axis = Axis("Step", (0, 1.03 * steps[-1] + 1))
     score = Series(0, steps[scored], scores[scored], (steps[best], scores[best]))
     return {
-        "loss": line_chart("loss", [Series(0, steps, losses)], along, Axis("Loss")),
-        "score": line_chart("score", [score], along, Axis(score_name, (0, 1.02))),
+        "loss": line_chart("loss", [Series(0, steps, losses)], step_axis, Axis("Loss")),
+        "score": line_chart("score", [score], step_axis, Axis(score_name, (0, 1.02))),
     }
 
 
-def _evenly(length: int, most: int) -> NDArray[np.intp]:
-    return np.linspace(0, length - 1, min(length, most)).round().astype(np.intp)
+def _even_indices(length: int, limit: int) -> NDArray[np.intp]:
+    return np.linspace(0, length - 1, min(length, limit)).round().astype(np.intp)
 
 
 def set_axes(axes: Axes, x: Axis, y: Axis) -> None:
+    """Set titles, ranges and scales, with plain numbers as the ticks of a log axis."""
     axes.set(xlabel=x.title, xscale="log" if x.log else "linear")
     axes.set(ylabel=y.title, yscale="log" if y.log else "linear")
     axes.set(xlim=x.limits, ylim=y.limits)

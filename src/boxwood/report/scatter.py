@@ -1,4 +1,4 @@
-"""Accuracy against time as an image, with each point named."""
+"""The chart of accuracy against latency, as a PNG with a label on each point."""
 
 import itertools
 import warnings
@@ -18,8 +18,8 @@ from boxwood.report.charts import STYLE, Axis, colour, set_axes
 Point = tuple[float, float]  # milliseconds, and a score
 
 _GREY = "#7d8581"
-_SIDES = (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)
-_REACHES = 7, 20, 34, 48  # points between a dot and its name
+_LABEL_DIRECTIONS = (0, 1), (0, -1), (1, 0), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)
+_LABEL_DISTANCES = 7, 20, 34, 48  # points between a dot and its label
 _INCHES, _DPI = (8, 4.6), 110
 
 
@@ -68,24 +68,24 @@ def save_scatter(
         axes.autoscale_view()
         set_axes(axes, Axis(titles[0], axes.get_xlim(), log=True), Axis(titles[1], axes.get_ylim()))
         figure.draw_without_rendering()
-        _name(axes, points, [name.get_window_extent() for name in names])
+        _place_labels(axes, points, [name.get_window_extent() for name in names])
         figure.savefig(draft)
 
 
-def _name(axes: Axes, points: Mapping[str, Point], taken: list[Bbox]) -> None:
-    """Each name takes the nearest free place by its dot, with a line to it if that is far."""
+def _place_labels(axes: Axes, points: Mapping[str, Point], taken: list[Bbox]) -> None:
+    """Put each label in the nearest free place, with a line to its dot if that is far away."""
     taken += [Bbox([dot - 5, dot + 5]) for dot in axes.transData.transform([*points.values()])]
     for name, point in points.items():
         label = axes.annotate(name, point, (0, 0), textcoords="offset points")
-        for reach, (x, y) in itertools.product(_REACHES, _SIDES):
+        for distance, (x, y) in itertools.product(_LABEL_DISTANCES, _LABEL_DIRECTIONS):
             label.set(
-                position=(reach * x, reach * y),
+                position=(distance * x, distance * y),
                 ha=("center", "left", "right")[x],
                 va=("center", "bottom", "top")[y],
             )
             if not label.get_window_extent().padded(2).count_overlaps(taken):
                 break
         taken.append(label.get_window_extent())
-        if reach > _REACHES[0]:
+        if distance > _LABEL_DISTANCES[0]:
             line = {"arrowstyle": "-", "color": _GREY, "linewidth": 0.6}
             axes.annotate("", point, label.xyann, textcoords="offset points", arrowprops=line)

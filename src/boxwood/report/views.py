@@ -1,4 +1,4 @@
-"""Small images for a page. Boxes are kept beside the pixels, and the browser draws them."""
+"""Thumbnails for a report. Boxes are kept apart from the pixels, and the browser draws them."""
 
 import base64
 import io
@@ -13,12 +13,14 @@ from boxwood.data.dataset import Sample
 from boxwood.io.images import Rgb, white_level
 from boxwood.structures.detections import Boxes
 
-WIDTH, HEIGHT = 360, 270  # pixels; the most that a view holds
-MOST_BOXES = 200  # of one view
+WIDTH, HEIGHT = 360, 270  # the largest thumbnail, in pixels
+MAX_BOXES = 200  # of one view
 
 
 @dataclass(frozen=True, slots=True)
 class Outline:
+    """A box to draw on a thumbnail."""
+
     box: ArrayLike  # x0, y0, x1, y1; pixels of the image
     style: str  # a CSS class: "truth", "found" or "other"
     colour: str = ""  # in place of the style's
@@ -26,6 +28,8 @@ class Outline:
 
 @dataclass(frozen=True, slots=True)
 class View:
+    """A thumbnail, and the boxes to draw on it."""
+
     source: str  # a data URL
     width: int
     height: int
@@ -38,9 +42,9 @@ def pixels(sample: Sample) -> Rgb:
 
 
 def view(rgb: Rgb, outlines: Iterable[Outline] = (), around: Boxes | None = None) -> View:
-    """The whole image, or the surroundings of (N, 4) boxes. Later outlines lie on top."""
+    """A thumbnail of the image, or of a crop around (N, 4) boxes. Later outlines lie on top."""
     size = np.array(rgb.shape[1::-1])
-    start, stop = (size * 0, size) if around is None else _surroundings(around, size)
+    start, stop = (size * 0, size) if around is None else _crop_around(around, size)
     image = Image.fromarray(rgb[start[1] : stop[1], start[0] : stop[0]])
     image.thumbnail((WIDTH, HEIGHT))
     encoded = io.BytesIO()
@@ -52,11 +56,11 @@ def view(rgb: Rgb, outlines: Iterable[Outline] = (), around: Boxes | None = None
         if (high > low).all():
             rectangles.append((np.round([*low, *(high - low)], 1).tolist(), outline))
     source = "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
-    return View(source, *image.size, rectangles[-MOST_BOXES:])
+    return View(source, *image.size, rectangles[-MAX_BOXES:])
 
 
-def _surroundings(boxes: Boxes, size: Boxes) -> Boxes:
-    """(2, 2) whole-pixel corners of a window of a view's shape, moved and cut to fit `size`."""
+def _crop_around(boxes: Boxes, size: Boxes) -> Boxes:
+    """(2, 2) pixel corners of a crop with a thumbnail's aspect ratio, kept within `size`."""
     low, high = boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)
     shape = np.array([WIDTH, HEIGHT])
     zoom = max(1.5 * ((high - low) / shape).max(), 1 / 3)

@@ -65,7 +65,7 @@ class ClassificationEvaluation(Evaluation):
         return replace(scores, notes=(*self.data.caveats, *self.notes))
 
     def bootstrap(self, weights: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
-        from boxwood.metrics.paired import resampled_accuracies
+        from boxwood.metrics.bootstrap import resampled_accuracies
 
         return resampled_accuracies(_labels(self.data), self.predicted, weights)
 

@@ -26,7 +26,7 @@ from boxwood.io.model_file import read_model_file
 from boxwood.learning.calibration import Calibration, calibrate
 from boxwood.metrics import Scores, match, score
 from boxwood.metrics.caltech import PEDESTRIAN_ASPECT, apply_caltech_rules, score_caltech
-from boxwood.metrics.matching import Pool
+from boxwood.metrics.matching import Matcher
 from boxwood.models.backends import Backend
 from boxwood.models.card import ModelCard, training_facts
 from boxwood.models.context import TrainContext
@@ -78,8 +78,10 @@ class DetectionEvaluation(Evaluation):
     def bootstrap(self, weights: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
         from boxwood.metrics.bootstrap import resampled_scores
 
-        pool = Pool([sample.truth for sample in self.data], self.found, len(self.data.classes))
-        figures = resampled_scores(pool, weights, "coco", None)
+        matcher = Matcher(
+            [sample.truth for sample in self.data], self.found, len(self.data.classes)
+        )
+        figures = resampled_scores(matcher, weights, "coco", None)
         return {name: figures[name] for name in DetectionTask.metrics}
 
     def write_report(

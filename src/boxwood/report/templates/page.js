@@ -5,14 +5,14 @@ for (const section of all(document, "section:has([data-filter])")) {
   const BATCH = 24;
   const menus = all(section, "[data-filter]"), cards = all(section, ".card");
   const more = section.querySelector(".more");
-  const show = (most) => {
-    const fitting = cards.filter((card) =>
+  const show = (limit) => {
+    const matching = cards.filter((card) =>
       menus.every(({ value, dataset }) => !value || card.dataset[dataset.filter].split(" ").includes(value)));
-    const shown = new Set(fitting.slice(0, most));
+    const shown = new Set(matching.slice(0, limit));
     for (const card of cards) card.hidden = !shown.has(card);
-    section.querySelector("output").value = fitting.length ? `${shown.size} of ${fitting.length} shown` : "None to show";
-    more.hidden = shown.size === fitting.length;
-    more.onclick = () => show(most + 2 * BATCH);
+    section.querySelector("output").value = matching.length ? `${shown.size} of ${matching.length} shown` : "None to show";
+    more.hidden = shown.size === matching.length;
+    more.onclick = () => show(limit + 2 * BATCH);
   };
   for (const menu of menus) menu.onchange = () => show(BATCH);
   addEventListener("pageshow", () => show(BATCH)); // by then a reload has restored the menus
@@ -25,9 +25,9 @@ for (const button of all(document, "[data-series]")) {
     const section = button.closest("section"), picking = button.ariaPressed !== "true";
     for (const other of all(section, "[data-series]")) other.ariaPressed = picking && other === button;
     for (const series of all(section, ".chart [id*='series-']")) {
-      const own = series.id.endsWith(`-${button.dataset.series}`);
-      series.classList.toggle("picked", picking && own);
-      series.classList.toggle("dimmed", picking && !own);
+      const isPicked = series.id.endsWith(`-${button.dataset.series}`);
+      series.classList.toggle("picked", picking && isPicked);
+      series.classList.toggle("dimmed", picking && !isPicked);
     }
   };
 }
