@@ -20,11 +20,11 @@ if __name__ == "__main__":
     models = {name: boxwood.load(p, threads=1) for name, p in paths.items() if p.exists()}
     times = milliseconds({name: m.detect for name, m in models.items()}, frames()[-4:], rounds=3)
     data, points = test_images("first120"), {}
-    print("| Method | AP | AP50 | Training, s | ms an image | MB |\n|---|---|---|---|---|---|")
+    print("| Method | mAP | mAP50 | Training, s | ms per image | MB |\n|---|---|---|---|---|---|")
     for name, model in models.items():
         scores = boxwood.evaluate(model, data)
         seconds, size = model.card.training["seconds"], paths[name].stat().st_size / 1e6
         figures = f"{scores.ap:.3f} | {scores.ap50:.3f} | {seconds:.0f} | {times[name]:.3g}"
         print(f"| `{name}` | {figures} | {size:.2g} |")
         points[name] = times[name], scores.ap
-    save_scatter(chart, points, ("Milliseconds for 640 x 480, one thread", "AP on Penn-Fudan"))
+    save_scatter(chart, points, ("Milliseconds for 640 x 480, one thread", "mAP on Penn-Fudan"))

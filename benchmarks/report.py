@@ -1,4 +1,4 @@
-"""What a report adds to scoring: 5,000 images, 80 classes and 100 detections an image."""
+"""What a report adds to scoring: 5,000 images, 80 classes and 100 detections per image."""
 
 import sys
 import tempfile
@@ -16,12 +16,11 @@ from boxwood.structures.detections import Detections, Truth
 IMAGES, CLASSES, OBJECTS, DETECTIONS = 5000, 80, 7, 100
 
 
-def generated(folder: Path) -> tuple[Dataset, dict[str, Detections]]:
+def generate_data(folder: Path) -> tuple[Dataset, dict[str, Detections]]:
     rng = np.random.default_rng(0)
-    image = folder / "ground.jpg"
-    Image.fromarray(rng.integers(256, size=(60, 80, 3), dtype=np.uint8)).resize((640, 480)).save(
-        image
-    )
+    image = folder / "noise.jpg"
+    noise = rng.integers(256, size=(60, 80, 3), dtype=np.uint8)
+    Image.fromarray(noise).resize((640, 480)).save(image)
     samples, found = [], {}
     for number in range(IMAGES):
         corners = rng.uniform(0, 320, (DETECTIONS, 2))
@@ -37,7 +36,7 @@ def generated(folder: Path) -> tuple[Dataset, dict[str, Detections]]:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        data, found = generated(Path(folder))
+        data, found = generate_data(Path(folder))
         page = Path(sys.argv[1]) if sys.argv[1:] else Path(folder, "report.html")
         truths, detections = [sample.truth for sample in data], list(found.values())
         intervals(truths[:9], detections[:9], CLASSES)  # compiles the kernels

@@ -40,7 +40,7 @@ def threads(_):
     )
 
 
-def repeated(folder, times):
+def repeat_dataset(folder, times):
     """BCCD's training images this many times over, each copy a file of its own."""
     data, copy = boxwood.read_dataset(DATA / "bccd"), folder / f"bccd-{times}"
     for split, copies in ("train", times), ("val", 1):
@@ -58,20 +58,24 @@ def repeated(folder, times):
     return copy
 
 
-def cost(folder, times, *options):
-    data = repeated(folder, times)
+def print_training_cost(folder, times, *options):
+    data = repeat_dataset(folder, times)
     _, used = run("train", data, "--out", folder / "model.boxwood", *options)
     seconds, gigabytes = used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e9
     print(f"{205 * times} images, {' '.join(options)}: {seconds:.0f} CPU s, {gigabytes:.2f} GB")
 
 
+def images(folder):
+    for times in 1, 10:
+        print_training_cost(folder, times, "--method", "acf")
+
+
+def network(folder):
+    print_training_cost(folder, 10, "--method", "anchor-free", "--minutes", "2")
+
+
 if __name__ == "__main__":
-    parts = {
-        "pixels": pixels,
-        "threads": threads,
-        "images": lambda folder: [cost(folder, n, "--method", "acf") for n in (1, 10)],
-        "network": lambda folder: cost(folder, 10, "--method", "anchor-free", "--minutes", "2"),
-    }
+    parts = {"pixels": pixels, "threads": threads, "images": images, "network": network}
     for name in sys.argv[1:] or parts:
         with TemporaryDirectory() as scratch:
             parts[name](Path(scratch))

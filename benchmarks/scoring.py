@@ -17,7 +17,7 @@ from boxwood.metrics import score
 from boxwood.structures.boxes import areas, from_centres, sizes
 from boxwood.structures.detections import BoxFlag, Detections, Truth
 
-DETECTIONS = 100  # an image
+DETECTIONS = 100  # per image
 FIGURES = [  # in pycocotools' order
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
     *("ar1", "ar10", "ar100", "ar_small", "ar_medium", "ar_large"),
@@ -66,7 +66,7 @@ def as_coco(parts, n_classes, extra):
     return coco
 
 
-def race(images, n_classes, rounds):
+def time_both(images, n_classes, rounds):
     """Median CPU seconds of Boxwood and of pycocotools, and their largest disagreement."""
     rng = np.random.default_rng(0)
     truths, found = zip(*(make_image(rng, n_classes) for _ in range(images)), strict=True)
@@ -100,10 +100,10 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     with contextlib.redirect_stdout(io.StringIO()):  # pycocotools prints as it goes
-        ours, theirs, gap = race(options.images, options.classes, options.rounds)
+        ours, theirs, gap = time_both(options.images, options.classes, options.rounds)
     print(f"{options.images} images, {DETECTIONS} detections each, {options.classes} classes")
     print(f"Boxwood {ours:.2f} s, pycocotools {theirs:.2f} s: {theirs / ours:.0f}x")
-    print(f"Largest difference among the twelve figures: {gap:.1e}")
+    print(f"Largest difference among the twelve metrics: {gap:.1e}")
 
 
 if __name__ == "__main__":

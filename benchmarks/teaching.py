@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from common import DATA, milliseconds
+from common import DATA
 from defusedxml import ElementTree
 from PIL import Image
 
@@ -22,7 +22,7 @@ PETS = DATA / "video" / "pets09_s2l1"
 TEACHER = "hf:facebook/detr-resnet-50"
 
 
-def true_frames(folder, start, stop):
+def ground_truth_frames(folder, start, stop):
     """Frames as lossless images, with the boxes of the data set's XML in a table."""
     if not folder.exists():
         folder.mkdir(parents=True)
@@ -38,7 +38,7 @@ def true_frames(folder, start, stop):
     return boxwood.read_dataset(folder)
 
 
-def seconds(*arguments):
+def time_command(*arguments):
     started = time.monotonic()
     subprocess.run([sys.executable, "-m", "boxwood", *map(str, arguments)], check=True)
     return time.monotonic() - started
@@ -46,24 +46,26 @@ def seconds(*arguments):
 
 if __name__ == "__main__":
     folder, methods = Path(sys.argv[1]), sys.argv[2:] or ["acf", "anchor-free"]
-    test, taught = true_frames(folder / "test", 400, 795), folder / "taught"
+    test, pseudo_labels = ground_truth_frames(folder / "test", 400, 795), folder / "pseudo-labels"
     if not (found := folder / "teacher.jsonl").exists():
-        seconds("detect", test.root, "--model", TEACHER, "--threshold", 0, "--out", found)
-    shutil.rmtree(taught, ignore_errors=True)
+        time_command("detect", test.root, "--model", TEACHER, "--threshold", 0, "--out", found)
+    shutil.rmtree(pseudo_labels, ignore_errors=True)
     chosen = ["--frames", ":400", "--classes", "person"]
-    spent = {
-        TEACHER: seconds("label", PETS / "vtest.avi", *chosen, "--model", TEACHER, "--out", taught)
+    durations = {
+        TEACHER: time_command(
+            "label", PETS / "vtest.avi", *chosen, "--model", TEACHER, "--out", pseudo_labels
+        )
     }
     models = {TEACHER: boxwood.load(TEACHER, threads=1)}
     for method in methods:
         path = folder / f"{method}.boxwood"
-        spent[method] = seconds("train", taught, "--method", method, "--out", path)
+        durations[method] = time_command("train", pseudo_labels, "--method", method, "--out", path)
         models[method] = boxwood.load(path, threads=1)
 
     frames = [sample.read() for sample in test.samples[::80]]
     times = milliseconds({name: model.detect for name, model in models.items()}, frames, rounds=4)
-    print("| Model | Seconds to label or train | AP50 | AP | ms a frame | Speed |")
+    print("| Model | Seconds to label or train | AP50 | AP | ms per frame | Speed |")
     for name, model in models.items():
         scores = boxwood.evaluate(found if name == TEACHER else model, test)
-        figures = f"{spent[name]:.0f} | {scores.ap50:.3f} | {scores.ap:.3f} | {times[name]:.1f}"
+        figures = f"{durations[name]:.0f} | {scores.ap50:.3f} | {scores.ap:.3f} | {times[name]:.1f}"
         print(f"| `{name}` | {figures} | {times[TEACHER] / times[name]:.0f}x |")

@@ -1,6 +1,6 @@
 """A real Ray cluster of two nodes, in a network namespace that has nothing but loopback.
 
-Run as a program, it keeps the cluster: it prints the address, and stops when its input ends.
+Run as a program, it hosts the cluster: it prints the address, and stops when its input ends.
 """
 
 import os
@@ -11,12 +11,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-AS_ROOT = [] if getattr(os, "geteuid", lambda: 0)() == 0 else ["--user"]
-_UNSHARE = ["unshare", "--net", "--mount", *(["--map-root-user"] if AS_ROOT else [])]
-_SEALED = 'ip link set lo up && mount --bind "$HOME/nsswitch.conf" /etc/nsswitch.conf && exec "$@"'
+_NEEDS_USER_NAMESPACE = hasattr(os, "geteuid") and os.geteuid() != 0
+_UNSHARE = ["unshare", "--net", "--mount", *(["--map-root-user"] if _NEEDS_USER_NAMESPACE else [])]
+_ISOLATE = 'ip link set lo up && mount --bind "$HOME/nsswitch.conf" /etc/nsswitch.conf && exec "$@"'
 
 
-def why_not():
+def skip_reason():
     """Why no namespace can be made here, or None."""
     if not all(map(shutil.which, ["unshare", "nsenter", "ip"])):
         return "needs Linux's unshare, nsenter and ip, to keep Ray on loopback"
@@ -27,21 +27,21 @@ def why_not():
 @dataclass(frozen=True)
 class TwoNodes:
     address: str
-    keeper: int  # the process whose namespace it is
+    server: int  # the process whose namespace it is
     environment: dict
 
     def start(self, *command, **options):
         """Any program, inside the namespace."""
-        enter = ["nsenter", f"--target={self.keeper}", "--net", "--mount"]
-        enter += ["--user", "--preserve-credentials"] if AS_ROOT else []
+        enter = ["nsenter", f"--target={self.server}", "--net", "--mount"]
+        enter += ["--user", "--preserve-credentials"] if _NEEDS_USER_NAMESPACE else []
         enter += ["env", f"--chdir={Path.cwd()}"]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         options = {"env": self.environment, **pipes, **options}
         return subprocess.Popen([*enter, *map(str, command)], **options)
 
     def workers(self, title):
-        """The ids of the processes in the namespace whose titles start so."""
-        ours = Path(f"/proc/{self.keeper}/ns/net").readlink()
+        """The ids of the processes in the namespace whose titles start with `title`."""
+        ours = Path(f"/proc/{self.server}/ns/net").readlink()
         for process in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 is_ours = (process / "ns" / "net").readlink() == ours
@@ -68,11 +68,11 @@ def two_nodes(home):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
     }
-    command = [*_UNSHARE, "sh", "-c", _SEALED, "sh", sys.executable, __file__]
+    command = [*_UNSHARE, "sh", "-c", _ISOLATE, "sh", sys.executable, __file__]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=environment, **pipes) as keeper:
-        address = next(line for line in keeper.stdout if line.startswith("127.0.0.1:"))
-        yield TwoNodes(address.strip(), keeper.pid, environment)
+    with subprocess.Popen(command, env=environment, **pipes) as server:
+        address = next(line for line in server.stdout if line.startswith("127.0.0.1:"))
+        yield TwoNodes(address.strip(), server.pid, environment)
 
 
 if __name__ == "__main__":

@@ -43,11 +43,11 @@ def test_a_failure_stops_no_other_and_a_second_run_trains_only_what_is_missing(
     assert (first["recommended"], [*first["failures"]]) == ("acf", ["hog-svm"])
     made = Path("out/acf.boxwood").stat().st_mtime_ns
     assert len(json.loads(compare("--methods", "hog-svm,acf", "--json").stdout)["methods"]) == 2
-    assert "other images, settings" in compare("--methods", "acf", "--seed", 1, status=1).stderr
+    assert "other inputs, settings" in compare("--methods", "acf", "--seed", 1, status=1).stderr
     assert Path("out/acf.boxwood").stat().st_mtime_ns == made
 
 
-def test_an_interrupted_network_is_resumed_and_not_taken_for_whole(compare, monkeypatch):
+def test_an_interrupted_network_is_resumed_and_not_treated_as_finished(compare, monkeypatch):
     step, steps = trainer._Run.step, []
 
     def counted(self):
@@ -73,11 +73,11 @@ def test_an_interrupted_network_is_resumed_and_not_taken_for_whole(compare, monk
 
 
 def test_classifiers_are_chosen_on_images_that_none_has_seen(portraits, tmp_path):
-    guesses = tmp_path / "guesses.csv"
+    predictions = tmp_path / "predictions.csv"
     rows = [f"{path},target" for path in portraits.rglob("*.png")]
-    guesses.write_text("\n".join(["file_name,class", *rows]))
+    predictions.write_text("\n".join(["file_name,class", *rows]))
     result = boxwood.compare(
-        portraits, tmp_path, ["knn", "svm"], predictions={"guess": guesses}, features="hue"
+        portraits, tmp_path, ["knn", "svm"], predictions={"guess": predictions}, features="hue"
     )
     assert result.val.score("guess") == pytest.approx(1 / 3)
     assert not result.test.gap(result.recommended, "guess").is_tie
@@ -85,7 +85,7 @@ def test_classifiers_are_chosen_on_images_that_none_has_seen(portraits, tmp_path
         assert boxwood.load(cost.model).card.training["images"] == 60 - result.val.images < 60
 
 
-def test_test_images_are_neither_learnt_from_nor_chosen_on(portraits, tmp_path):
+def test_test_images_are_neither_trained_nor_validated_on(portraits, tmp_path):
     every = sorted(portraits.rglob("*.png"))
     for name, paths in {"all": every, "some": every[::4]}.items():
         (tmp_path / name).write_text("\n".join(map(str, paths)))
@@ -96,8 +96,8 @@ def test_test_images_are_neither_learnt_from_nor_chosen_on(portraits, tmp_path):
         "test": tmp_path / "some",
     }
     result = boxwood.compare(portraits, tmp_path / "a", **how)
-    learnt = boxwood.load(result.costs["knn"].model).card.training["images"]
-    assert (learnt + result.val.images, result.test.images) == (58, 20)
+    trained_on = boxwood.load(result.costs["knn"].model).card.training["images"]
+    assert (trained_on + result.val.images, result.test.images) == (58, 20)
     result = boxwood.compare(portraits, tmp_path / "b", val=tmp_path / "some", **how)
     assert (result.val.images, result.test) == (20, None)
 
@@ -118,7 +118,7 @@ def test_predictions_whose_names_fit_two_splits_are_told_which(compare, shapes):
         compare("--methods", "acf", "--predictions", "other@test=theirs.csv", "--json").stdout
     )
     assert result["test"]["scores"]["other"]["ap50"] == pytest.approx(0.125, abs=0.01)
-    assert "other, test: 3 images with objects have no detection" in str(result["notes"])
+    assert "other, test: There is no detection in 3 images with objects" in str(result["notes"])
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_recommends_the_fastest_of_the_best_that_are_quick_enough(max_ms, expect
 
 
 @pytest.mark.parametrize(
-    ("wrong", "status", "told"),
+    ("wrong", "status", "message"),
     [
         (["--methods", "acf,yolo"], 2, "no method 'yolo'"),
         (["--methods", "acf,bow"], 1, "classifiers need"),
@@ -157,6 +157,6 @@ def test_recommends_the_fastest_of_the_best_that_are_quick_enough(max_ms, expect
         (["--minutes", 0], 2, "above 0"),
     ],
 )
-def test_mistakes_are_refused_before_any_training(compare, wrong, status, told):
-    assert told in compare(*wrong, status=status).stderr
+def test_mistakes_are_refused_before_any_training(compare, wrong, status, message):
+    assert message in compare(*wrong, status=status).stderr
     assert not Path("out").exists()

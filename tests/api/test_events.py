@@ -17,7 +17,7 @@ def test_training_reports_stages_that_all_end(shapes):
         assert [event for event in events if event.stage == stage][-1].is_finished
 
 
-def test_a_cancelled_network_keeps_what_it_learnt_and_replaces_nothing(shapes, model, tmp_path):
+def test_a_cancelled_network_keeps_its_weights_and_replaces_nothing(shapes, model, tmp_path):
     losses = []
 
     def cancel_from_half_way(event):

@@ -32,7 +32,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def test_each_scene_is_labelled_once_and_rightly(label, clip):
+def test_each_scene_is_labelled_once_and_correctly(label, clip):
     assert "model-labelled" in label("clip.mp4").stdout
     data = boxwood.read_dataset("out")
     assert (data.classes, data.problems) == (CLASSES, ())
@@ -68,7 +68,7 @@ def test_a_student_learns_and_every_score_says_whose_labels_they_are(label, clip
     assert "model-labelled" not in str(true.notes)
 
 
-def test_the_doubtful_come_first_and_survive_label_studio(label, clip, model):
+def test_uncertain_images_come_first_and_survive_label_studio(label, clip, model):
     scores = np.concatenate([model.detect(f.read()).scores for f in boxwood.read_video("clip.mp4")])
     label("clip.mp4", "--threshold", np.quantile(scores, 0.25))
     ours = boxwood.read_dataset("out")
@@ -86,7 +86,7 @@ def test_the_doubtful_come_first_and_survive_label_studio(label, clip, model):
         assert sample.truth.flags.tolist() == truth.flags.tolist()
 
 
-def test_goes_on_after_an_interruption(label, clip, model_file, monkeypatch):
+def test_it_resumes_after_an_interruption(label, clip, model_file, monkeypatch):
     whole = boxwood.label("clip.mp4", model_file, "whole")
     detect, calls = Detector.detect, []
 
@@ -99,7 +99,7 @@ def test_goes_on_after_an_interruption(label, clip, model_file, monkeypatch):
     monkeypatch.setattr(Detector, "detect", counted)
     label("clip.mp4", "--threads", 1, status=130)
     assert not Path("out/annotations.xml").exists()
-    assert "7 of 12 images are left" in label("clip.mp4").stderr
+    assert "Resuming, with 7 of 12 images to do" in label("clip.mp4").stderr
     assert len(calls) == 13
     assert Path("out/annotations.xml").read_bytes() == whole.label_files[0].read_bytes()
 
@@ -111,7 +111,7 @@ def test_corrected_labels_are_never_overwritten(label, clip):
     next(Path("out/images").rglob("*.jpg")).unlink()
     before = contents("out")
     assert "labelled already" in label(".").stderr
-    assert "never overwritten" in label(".", "--most", 3, status=1).stderr
+    assert "other inputs, settings" in label(".", "--most", 3, status=1).stderr
     shutil.rmtree("out/.labelling")
     assert "not empty" in label(".", status=1).stderr
     assert contents("out") == {k: v for k, v in before.items() if ".labelling" not in k.parts}
@@ -144,7 +144,7 @@ def test_an_unknown_class_is_refused_with_the_known(label, clip):
 
 def test_a_teacher_that_finds_nothing_writes_nothing(label):
     ground(np.random.default_rng(0)).save("empty.png")
-    assert "found nothing in 1 images" in label("empty.png", status=1).stderr
+    assert "found nothing in 1 image," in label("empty.png", status=1).stderr
     assert not Path("out").exists()
 
 

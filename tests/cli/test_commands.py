@@ -8,11 +8,11 @@ import pytest
 
 import boxwood
 
-QUICKLY = "--method acf --set trees=16 --set stages=1"
+QUICK_OPTIONS = "--method acf --set trees=16 --set stages=1"
 
 
 @pytest.fixture
-def type_in(run, shapes, model_file):
+def run_line(run, shapes, model_file):
     """Runs a command line in a folder that holds `data` and `m.boxwood`."""
     shutil.copytree(shapes, "data")
     shutil.copy(model_file, "m.boxwood")
@@ -22,7 +22,7 @@ def type_in(run, shapes, model_file):
 @pytest.mark.parametrize(
     ("line", "shown"),
     [
-        (f"train data {QUICKLY}", "disc"),
+        (f"train data {QUICK_OPTIONS}", "disc"),
         ("detect data/images/test --model m.boxwood", "disc"),
         ("detect data/images/test --model m.boxwood --out a.csv", "disc"),
         ("eval data --model m.boxwood", "disc"),
@@ -33,9 +33,9 @@ def type_in(run, shapes, model_file):
         ("methods acf", "trees"),
     ],
 )
-def test_results_come_as_text_or_as_one_json_value(type_in, line, shown):
-    assert shown in type_in(line).stdout
-    value = json.loads(type_in(f"{line} --json").stdout)
+def test_results_come_as_text_or_as_one_json_value(run_line, line, shown):
+    assert shown in run_line(line).stdout
+    value = json.loads(run_line(f"{line} --json").stdout)
     assert f'"{shown}"' in json.dumps(value, allow_nan=False)
 
 
@@ -61,18 +61,18 @@ def test_results_come_as_text_or_as_one_json_value(type_in, line, shown):
         ("info data/data.yaml", 1, "not a whole Boxwood model"),
     ],
 )
-def test_a_mistake_gets_its_cause_and_an_exit_status(type_in, line, status, cause):
+def test_a_mistake_gets_its_cause_and_an_exit_status(run_line, line, status, cause):
     shutil.copytree("data/images/val", "empty")
-    result = type_in(line, status=status)
+    result = run_line(line, status=status)
     assert cause in result.stderr
     assert not result.stdout
 
 
-def test_training_names_an_unreadable_image_and_replaces_no_earlier_model(type_in):
+def test_training_names_an_unreadable_image_and_replaces_no_earlier_model(run_line):
     broken = Path("data/images/train/3.png")
     broken.write_bytes(broken.read_bytes()[:200])
     Path("data.boxwood").write_text("earlier")
-    assert "3.png" in type_in(f"train data {QUICKLY}", status=1).stderr
+    assert "3.png" in run_line(f"train data {QUICK_OPTIONS}", status=1).stderr
     assert boxwood.load("data-2.boxwood").card.training["images"] == 15
     assert Path("data.boxwood").read_text() == "earlier"
 

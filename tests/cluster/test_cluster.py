@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from generated import QUICK, as_options, write_shapes
-from two_nodes import two_nodes, why_not
+from two_nodes import skip_reason, two_nodes
 from videos import write_scenes
 
 import boxwood
@@ -20,7 +20,7 @@ import boxwood
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    if reason := why_not():
+    if reason := skip_reason():
         pytest.skip(reason)
     with two_nodes(tmp_path_factory.mktemp("home")) as nodes:
         yield nodes
@@ -33,12 +33,12 @@ def _in_own_folder(tmp_path, monkeypatch):
 
 def finish(process, status=0):
     try:
-        out, remarks = process.communicate(timeout=240)
+        out, log = process.communicate(timeout=240)
     finally:
         process.kill()
-    assert process.returncode == status, remarks
-    assert "Traceback" not in remarks
-    return out, remarks
+    assert process.returncode == status, log
+    assert "Traceback" not in log
+    return out, log
 
 
 def test_detect_gives_the_same_although_a_worker_is_killed(cluster, model_file, run):
@@ -50,7 +50,7 @@ def test_detect_gives_the_same_although_a_worker_is_killed(cluster, model_file, 
     detect = ["detect", *inputs, "--model", model_file, "--json"]
     summary = run(*detect, "--out", "here.jsonl", "--draw", "here", status=1).stdout
 
-    # Whoever opens this image waits there, in the middle of its share, until it is killed.
+    # Whoever opens this image waits there, in the middle of its shard, until it is killed.
     Path("trap.png").rename("real.png")
     os.mkfifo("trap.png")
     process = cluster.boxwood(*detect, "--out", "there.jsonl", "--draw", "there")
@@ -60,13 +60,13 @@ def test_detect_gives_the_same_although_a_worker_is_killed(cluster, model_file, 
     Path("real.png").replace("trap.png")
     for worker in workers:
         os.kill(worker, signal.SIGKILL)
-    out, remarks = finish(process, status=1)
+    out, log = finish(process, status=1)
 
     assert workers
     assert out == summary
     assert Path("there.jsonl").read_text() == Path("here.jsonl").read_text()
     assert len(Path("there.jsonl").read_text().splitlines()) == 130 + 1 + 6
-    assert remarks.count("5-broken.png") == 1
+    assert log.count("5-broken.png") == 1
     here, there = (
         {f.name: f.read_bytes() for f in Path(d).rglob("[!.]*.png")} for d in ("here", "there")
     )
@@ -77,9 +77,9 @@ def test_work_that_kills_every_worker_is_given_up(cluster):
     program = """if True:
         import os, sys
         from boxwood.errors import ClusterError
-        from boxwood.cluster import connected
+        from boxwood.cluster import connect
 
-        with connected(sys.argv[1]) as cluster:
+        with connect(sys.argv[1]) as cluster:
             try:
                 for result in cluster.stream(lambda n: os._exit(1) if n else [n], [0, 1], 1):
                     print(result)
@@ -115,14 +115,36 @@ def test_two_workers_train_one_network(cluster, shapes):
     assert os.listdir() == ["two.boxwood"]  # noqa: PTH208
 
 
+def test_workers_can_read_a_start_model_that_is_in_memory(cluster, shapes):
+    """The driver's temporary folder is one that the workers cannot see."""
+    program = """if True:
+        import json, sys, boxwood
+        data, address, settings = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
+        start = boxwood.train(data, "anchor-free", threads=1, **settings)
+        settings |= {"steps": 2, "rate": 1e-9, "start": start}
+        model = boxwood.train(data, "anchor-free", cluster=address, threads=1, **settings)
+        print(json.dumps([one.card.validation["ap50"] for one in (start, model)]))
+    """
+    Path("private").mkdir()
+    hide = 'mount -t tmpfs none private && TMPDIR="$PWD/private" exec "$@"'
+    driver = ["unshare", "--mount", "sh", "-c", hide, "sh", sys.executable, "-c", program]
+    out, _ = finish(
+        cluster.start(*driver, shapes, cluster.address, json.dumps(QUICK["anchor-free"]))
+    )
+    before, after = json.loads(out)
+    assert before > 0.5
+    assert after == pytest.approx(before, abs=0.1)
+    assert os.listdir() == ["private"]  # noqa: PTH208
+
+
 def test_workers_step_as_one_with_the_whole_batch_would(cluster):
     """The oracle is plain PyTorch. Only the second worker uses `rare`."""
     program = """if True:
         import sys, pathlib, torch
-        from boxwood.models.context import Crew
-        from boxwood.nn.distributed import agreed, average_gradients, joined
+        from boxwood.models.context import DistributedContext
+        from boxwood.nn.distributed import all_reduce_mean, average_gradients, joined
 
-        crew = Crew(int(sys.argv[1]), 2)
+        group = DistributedContext(int(sys.argv[1]), 2)
         torch.manual_seed(0)
         model = torch.nn.ModuleDict({n: torch.nn.Linear(3, 2) for n in ("usual", "rare", "idle")})
         x = torch.randn(2, 4, 3)
@@ -131,10 +153,10 @@ def test_workers_step_as_one_with_the_whole_batch_would(cluster):
         whole = torch.autograd.grad(
             sum(losses) / 2, [*model.parameters()], retain_graph=True, allow_unused=True
         )
-        losses[crew.rank].backward()
-        with joined(crew, pathlib.Path("meeting")):
-            average_gradients(crew, model)
-            assert agreed(crew, 10 * crew.rank) == 5
+        losses[group.rank].backward()
+        with joined(group, pathlib.Path("rendezvous")):
+            average_gradients(group, model)
+            assert all_reduce_mean(group, 10 * group.rank) == 5
         torch.testing.assert_close([one.grad for one in model.parameters()], [*whole])
     """
     for worker in [cluster.start(sys.executable, "-c", program, rank) for rank in range(2)]:
@@ -146,29 +168,20 @@ def test_storage_that_the_nodes_lack_is_named(cluster, model_file, shapes):
     hide = f'mount -t tmpfs none private && cp "{shapes}/images/test/0.png" private && exec "$@"'
     detect = ["-m", "boxwood", "detect", "private", "--model", model_file]
     alone = ["unshare", "--mount", "sh", "-c", hide, "sh", sys.executable]
-    _, remarks = finish(cluster.start(*alone, *detect, "--cluster", cluster.address), status=1)
-    assert "private/0.png: is not there for the node" in remarks
+    _, log = finish(cluster.start(*alone, *detect, "--cluster", cluster.address), status=1)
+    assert "private/0.png: is not visible to the node" in log
 
 
 def test_a_cluster_that_cannot_be_reached_is_named(cluster, shapes):
-    _, remarks = finish(cluster.boxwood("detect", shapes, address="127.0.0.1:1"), status=1)
-    assert "The cluster at 127.0.0.1:1 cannot be reached" in remarks
+    _, log = finish(cluster.boxwood("detect", shapes, address="127.0.0.1:1"), status=1)
+    assert "The cluster at 127.0.0.1:1 cannot be reached" in log
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
-def test_a_local_cluster_keeps_to_loopback_by_itself(cluster, shapes):
+def test_a_local_cluster_stays_on_loopback_by_itself(cluster, shapes):
     """Without the settings that guard the other tests; the namespace still does."""
     bare = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "GLOO_"))}
-    trace = [
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-qq",
-        "-e",
-        "trace=connect,bind,sendto",
-        "-o",
-        "calls",
-    ]
+    trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-etrace=connect,bind,sendto", "-ocalls"]
     train = ["-m", "boxwood", "train", shapes, *as_options(QUICK["anchor-free"] | {"steps": 60})]
     finish(cluster.start(*trace, sys.executable, *train, "--cluster", "local", env=bare))
     calls = re.findall(
@@ -179,7 +192,7 @@ def test_a_local_cluster_keeps_to_loopback_by_itself(cluster, shapes):
 
 
 @pytest.mark.parametrize("address", ["head", "ray://head:10001", "head:99999", "-x:1 y"])
-def test_what_is_no_address_is_refused(run, shapes, address):
+def test_an_invalid_address_is_refused(run, shapes, address):
     assert "HOST:PORT" in run("detect", shapes, f"--cluster={address}", status=2).stderr
 
 

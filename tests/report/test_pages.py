@@ -13,7 +13,7 @@ from PIL import Image
 
 import boxwood
 from boxwood.data.dataset import Sample
-from boxwood.data.formats.caltech_subsets import CaltechDataset
+from boxwood.data.formats.caltech.subsets import CaltechDataset
 from boxwood.errors import OutputError
 from boxwood.report import gallery, views
 from boxwood.structures.detections import Truth
@@ -186,9 +186,9 @@ def test_images_with_nothing_to_find_give_a_page(labelled, tmp_path):
         "check data --report data/0.png",
     ],
 )
-def test_a_report_never_lands_on_an_input(run, labelled, line):
+def test_a_report_never_overwrites_an_input(run, labelled, model_file, line):
     Path("list.html").write_text("0.png")
-    Path("model.html").write_text("refused before it is read")
+    shutil.copy(model_file, "model.html")
     target = Path(line.split()[-1])
     before = target.read_bytes()
     assert "would overwrite an input" in run(*line.split(), status=1).stderr

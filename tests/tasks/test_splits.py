@@ -13,7 +13,7 @@ from boxwood.tasks import TASKS
 from boxwood.tasks.splits import SplitRequest
 
 
-def saved(folder, images, label=lambda name: 0):
+def save_dataset(folder, images, label=lambda name: 0):
     samples = []
     for name, image in images.items():
         image.save(path := folder / f"{name}.png")
@@ -21,7 +21,7 @@ def saved(folder, images, label=lambda name: 0):
     return Dataset(folder, "made", ("a", "b"), tuple(samples))
 
 
-def filmed(rng, name, count):
+def video_frames(rng, name, count):
     """Frames of a fixed camera that a dot passes."""
     still, frames = ground(rng), {}
     for number in range(count):
@@ -39,13 +39,13 @@ def names(part):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_copies_stay_on_one_side(tmp_path, seed):
+def test_near_duplicates_stay_in_one_split(tmp_path, seed):
     rng = np.random.default_rng(0)
     images = {}
     for number in range(20):
         images[f"{number}-one"] = image = ground(rng)
         images[f"{number}-other"] = ImageOps.mirror(image).resize((200, 120))
-    parts = split(saved(tmp_path, images), seed=seed)
+    parts = split(save_dataset(tmp_path, images), seed=seed)
     train, val = ({name.split("-")[0] for name in names(p)} for p in (parts.train, parts.val))
     assert (len(train), len(val), parts.notes) == (17, 3, ())
 
@@ -63,23 +63,23 @@ def test_copies_stay_on_one_side(tmp_path, seed):
         ("one/img1/000001", "two/img1/000001", False),
     ],
 )
-def test_names_tie_images_that_look_nothing_alike(first, second, together):
+def test_file_names_group_images_that_look_different(first, second, together):
     samples = tuple(Sample(name, Path(f"{name}.jpg"), 9, 9, Truth.of()) for name in (first, second))
-    prints = np.random.default_rng(0).integers(0, 256, (2, 32), np.uint8)
-    one, other = group_related(Dataset(Path(), "made", (), samples), prints)
+    hashes = np.random.default_rng(0).integers(0, 256, (2, 32), np.uint8)
+    one, other = group_related(Dataset(Path(), "made", (), samples), hashes)
     assert (one == other) == together
 
 
 def test_frames_of_one_file_stay_together():
     videos = ["a.seq", "b.seq", "a.seq"]
     samples = [Sample(str(n), Path(v), 9, 9, Truth.of(), frame=n) for n, v in enumerate(videos)]
-    prints = np.random.default_rng(0).integers(0, 256, (3, 32), np.uint8)
-    assert group_related(Dataset(Path(), "made", (), tuple(samples)), prints).tolist() == [0, 1, 0]
+    hashes = np.random.default_rng(0).integers(0, 256, (3, 32), np.uint8)
+    assert group_related(Dataset(Path(), "made", (), tuple(samples)), hashes).tolist() == [0, 1, 0]
 
 
-def test_one_video_gives_its_end_after_a_gap(tmp_path):
-    frames = filmed(np.random.default_rng(0), "f", 40)
-    parts = split(saved(tmp_path, dict(sorted(frames.items()))))
+def test_a_single_video_is_validated_on_its_end_after_a_gap(tmp_path):
+    frames = video_frames(np.random.default_rng(0), "f", 40)
+    parts = split(save_dataset(tmp_path, dict(sorted(frames.items()))))
     assert set(names(parts.val)) == {f"f{number}" for number in range(34, 40)}
     assert set(names(parts.train)) == {f"f{number}" for number in range(32)}
     assert len(parts.train_hashes) == 32
@@ -88,8 +88,8 @@ def test_one_video_gives_its_end_after_a_gap(tmp_path):
 
 def test_a_video_for_each_class_validates_both(tmp_path):
     rng = np.random.default_rng(0)
-    frames = filmed(rng, "a", 20) | filmed(rng, "b", 20)
-    data = saved(tmp_path, frames, label=lambda name: "ab".index(name[0]))
+    frames = video_frames(rng, "a", 20) | video_frames(rng, "b", 20)
+    data = save_dataset(tmp_path, frames, label=lambda name: "ab".index(name[0]))
     assert split(data).val.object_counts().tolist() == [3, 3]
 
 
@@ -97,6 +97,6 @@ def test_overlap_in_a_given_split_is_noted(tmp_path):
     rng = np.random.default_rng(0)
     images = {name: ground(rng) for name in "abcd"}
     images["e"] = images["a"].transpose(Image.Transpose.ROTATE_90)
-    data = saved(tmp_path, images)
+    data = save_dataset(tmp_path, images)
     parts = split(data, val=data.subset(data.samples[3:]))
     assert "near-duplicates of 1 of the 2 validation images" in parts.notes[0]

@@ -11,8 +11,13 @@ from boxwood.api.load import load
 from boxwood.cluster import connect
 from boxwood.comparison.candidates import Candidate, make_candidates, train_candidates
 from boxwood.comparison.results import Comparison, Cost, Ranking
-from boxwood.comparison.scoring import BootstrapScores, measure_latency, score_files
-from boxwood.comparison.splits import EvalSplits, make_splits
+from boxwood.comparison.scoring import (
+    BootstrapScores,
+    EvalSplits,
+    make_splits,
+    measure_latency,
+    score_files,
+)
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.reading import as_dataset
 from boxwood.data.formats.writing import text_file
@@ -64,11 +69,11 @@ def compare(
         methods: By default six that suit the data, as far as they are installed.
         predictions: Files of other tools' results, by the name to show. Where the splits share
             image ids or names, "NAME@val" or "NAME@test" says which split a file is for.
-        split, val: The images to train on and to choose on, as for `train`.
+        split, val: The images to train on and to validate on, as for `train`.
         test: Images that are scored too, but do not affect the choice. By default the split `test`.
         metric: What ranks them: "ap" (COCO mAP) or "ap50"; "balanced_accuracy" or "accuracy".
-        max_ms: Recommend only a method that takes no longer for an image on one thread.
-        minutes: The most time to train each method for.
+        max_ms: Recommend only a method that takes no longer per image on one thread.
+        minutes: The longest time to train each method for.
         steps: Train the networks for this many steps, in place of `minutes`.
         cluster: A Ray cluster that trains them side by side: "HOST:PORT", "auto" or "local".
         force: Replace files in `out` that are of another kind, and models from another run.
@@ -102,15 +107,15 @@ def compare(
         for name, model in models.items():
             parallel = replace(model, threads=context.threads)
             scores[name] = {
-                part: BootstrapScores.of(task.evaluate_model(parallel, images))
-                for part, images in splits.scored.items()
+                split_name: BootstrapScores.of(task.evaluate_model(parallel, images))
+                for split_name, images in splits.scored.items()
             }
             megabytes, seconds = paths[name].stat().st_size / 1e6, model.card.training["seconds"]
             costs[name] = Cost(paths[name], latencies[name], megabytes, seconds)
         rankings = {}
-        for part, images in splits.scored.items():
-            on_part = {name: own[part] for name, own in scores.items() if part in own}
-            rankings[part] = Ranking(len(images), metric, task.metrics, on_part)
+        for split_name, images in splits.scored.items():
+            on_split = {name: own[split_name] for name, own in scores.items() if split_name in own}
+            rankings[split_name] = Ranking(len(images), metric, task.metrics, on_split)
         notes = _notes(splits, scores, costs.keys())
         result = Comparison(rankings["val"], rankings.get("test"), costs, failures, max_ms, notes)
         return _write_files(result, folder, is_model_labelled=bool(data.notices))
@@ -152,11 +157,11 @@ def _notes(
             notes.append(f"{name} has no results for the validation images.")
         elif name not in trained and splits.is_held_out:
             notes.append(f"{name} may have been trained on the images that were held out here.")
-        for split, own in by_split.items():
+        for split, of_model in by_split.items():
             if name not in trained:
-                notes += [f"{name}, {split}: {note}" for note in own.notes]
+                notes += [f"{name}, {split}: {note}" for note in of_model.notes]
             elif split == "test":  # the notes of `splits` cover the validation images
-                notes += [f"test: {note}" for note in own.notes]
+                notes += [f"test: {note}" for note in of_model.notes]
     return tuple(dict.fromkeys(notes))
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.reading import as_dataset
-from boxwood.errors import UsageError
-from boxwood.metrics import PROTOCOLS, Scores
+from boxwood.metrics import Scores, check_protocol
 from boxwood.metrics.classification import ClassificationScores
 from boxwood.models.model import Model
 from boxwood.runtime.events import EventHandler, listening, reporting_output_failure
@@ -44,8 +43,7 @@ def evaluate(
         force: Replace that file even if it is not a report.
         on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
     """
-    if protocol not in PROTOCOLS:
-        raise UsageError(f"There is no protocol {protocol!r}. Use one of {', '.join(PROTOCOLS)}.")
+    check_protocol(protocol)
     trained = model if isinstance(model, Model) else None
     with listening(on_event):
         data = as_dataset(data)
@@ -69,6 +67,6 @@ def evaluate(
         if report:
             source = ", ".join(filter(None, [data.root.resolve().name, which]))
             with reporting_output_failure(report):
-                evaluation.write_report(Path(report), subject, source, trained, scores)
+                evaluation.write_report(Path(report), f"{subject} on {source}", trained, scores)
                 log.info("Wrote %s.", report)
         return scores

@@ -33,7 +33,7 @@ from boxwood.tasks.loading import as_detector
 
 log = logging.getLogger(__name__)
 
-MOST_IMAGES = 20_000
+MAX_IMAGES = 20_000
 _LABELS = "annotations.xml"  # a folder that was written with `force` may hold other labels too
 _PRETRAINED_THRESHOLD = 0.5
 
@@ -54,7 +54,7 @@ def label(
     on_event: EventHandler | None = None,
     **settings: object,
 ) -> Dataset:
-    """Have a model label varied images and frames, and write them as a data set.
+    """Pseudo-label diverse images and frames with a teacher, and write them as a data set.
 
     Called again with the same arguments, it continues, or leaves finished labels alone.
 
@@ -63,7 +63,7 @@ def label(
         model: The teacher: a detector, or a path or name that `load` opens.
         out: A new or empty folder.
         classes: The teacher's classes to label. By default all that it finds.
-        most: The most images to label. Near-duplicates are left out in any case.
+        most: The largest number of images to label. Near-duplicates are left out in any case.
         threshold: The score from which a detection is an object; from half of it on, it is an
             ignore region. By default it follows from the teacher's scores.
         frames: The frames of each video to choose from.
@@ -72,8 +72,8 @@ def label(
         on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
         settings: Changes to the settings of a teacher that is loaded here.
     """
-    if not 1 <= most <= MOST_IMAGES:
-        raise UsageError(f"most must be from 1 to {MOST_IMAGES}, and {most} is not.")
+    if not 1 <= most <= MAX_IMAGES:
+        raise UsageError(f"most must be from 1 to {MAX_IMAGES}, and {most} is not.")
     if threshold is not None and not 0 < threshold <= 1:
         raise UsageError(f"threshold must be above 0 and up to 1, and {threshold} is not.")
     if not isinstance(model, Model):
@@ -172,7 +172,9 @@ def _run_teacher(
                 journal.selected = save_diverse_images(source, most, journal.images)
         names = [image.file for image in journal.selected if not journal.has_detections(image.file)]
         if len(names) < len(journal.selected):
-            log.info("Continuing, with %d of %d images to do.", len(names), len(journal.selected))
+            log.info(
+                "Resuming, with %d of %s to do.", len(names), plural(len(journal.selected), "image")
+            )
         files = [InputFile(journal.images / name, name, Path(name)) for name in names]
         remaining = ImageSource(files, white=teacher.card.white, threads=teacher.threads)
         if nodes is None:

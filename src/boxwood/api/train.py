@@ -1,14 +1,16 @@
 """Training a model of any task, and saving it."""
 
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Self, cast
 
 from boxwood.api.load import AnyModel
 from boxwood.catalog import Method
-from boxwood.cluster import connect
+from boxwood.cluster import connect, temporary_folder_near
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.reading import as_dataset
 from boxwood.errors import NothingLearntError, OutputError, UsageError
@@ -18,7 +20,6 @@ from boxwood.models.model import Model, check_model_name
 from boxwood.models.settings import apply_changes
 from boxwood.models.source import ModelSource
 from boxwood.runtime.events import EventHandler, Failure, listening, report_failure
-from boxwood.runtime.scratch import scratch_folder
 from boxwood.tasks import TASKS
 from boxwood.tasks.splits import SplitName, SplitRequest
 from boxwood.tasks.training import TrainOptions, check_learnt, choose_method
@@ -61,7 +62,7 @@ def train(
         val: The images that set thresholds and give the model's own scores. By default the
             split `val`, or else a share of `split` that is held out.
         negatives: A folder of further images that hold none of the objects.
-        minutes: The most time to take, by the clock; for a network, 5 by default.
+        minutes: The wall-clock time limit; for a network, 5 by default.
             A run that the clock ends is not repeatable.
         steps: Train a network for this many steps, in place of `minutes`.
         checkpoint: A file in which a network's training keeps its state, and which stays. By
@@ -79,16 +80,20 @@ def train(
     Raises:
         NothingLearntError: If the model scores no better than chance. Its `model` is that model.
     """
-    with listening(on_event):
+    with listening(on_event), ExitStack() as cleanup:
         data = as_dataset(data)
         chosen = choose_method(method, data)
         task, request = TASKS[chosen.task], SplitRequest(data, split, val, negatives)
-        if isinstance(start := settings.get("start"), Model):
-            settings["start"] = _file_of(start)
-        chosen_settings = apply_changes(chosen.defaults, settings)
         _check_cluster_options(chosen, cluster, workers)
         output = _Output.plan(request, chosen, out, checkpoint, resume=resume, force=force)
         output.check(chosen, _input_files(request, settings.get("start")))
+        if isinstance(start := settings.get("start"), Model):
+            # Its own file may have changed since it was loaded, and workers must reach the copy.
+            near = (output.checkpoint or Path()) if cluster else Path(gettempdir())
+            copy = cleanup.enter_context(temporary_folder_near(near)) / "start.boxwood"
+            start.save(copy)
+            settings["start"] = copy
+        chosen_settings = apply_changes(chosen.defaults, settings)
 
         options = TrainOptions(seed, minutes, steps, threads, device)
         context = options.start(chosen, output.checkpoint, resume)
@@ -99,7 +104,8 @@ def train(
             else:
                 from boxwood.cluster.training import train_on_cluster  # loads Ray Train
 
-                nodes.require_shared([splits.train.samples[0].path])
+                starts = _paths_among(settings.get("start"))
+                nodes.require_shared([splits.train.samples[0].path, *starts])
                 train_one = partial(task.train, splits, chosen, chosen_settings)
                 model = train_on_cluster(nodes, train_one, context, workers, threads)
         try:
@@ -116,7 +122,7 @@ class _Output:
 
     path: Path | None
     checkpoint: Path | None
-    owns_checkpoint: bool  # the caller did not name it, so it is deleted when it has served
+    owns_checkpoint: bool  # the caller did not name it, so it is deleted once the model is saved
     resume: bool
     force: bool
 
@@ -175,16 +181,12 @@ def _check_cluster_options(method: Method, cluster: str | None, workers: int | N
         raise UsageError(f"--cluster is for networks, and {method.name} is not one. Leave it out.")
 
 
-def _file_of(model: Model) -> Path:
-    """A file with the model as it is in memory, which its own file may no longer hold."""
-    path = scratch_folder() / "start.boxwood"
-    model.save(path)
-    return path
+def _paths_among(*arguments: object) -> list[Path]:
+    return [Path(one).expanduser() for one in arguments if isinstance(one, str | os.PathLike)]
 
 
 def _input_files(request: SplitRequest, start: object) -> list[Path]:
-    named = request.split, request.val, start
-    files = request.data.files + [Path(one) for one in named if isinstance(one, str | os.PathLike)]
+    files = request.data.files + _paths_among(request.split, request.val, start)
     if request.negatives:
         backgrounds = Path(request.negatives).rglob("*.*")
         files += [path for path in backgrounds if path.suffix not in (".boxwood", ".resume")]

@@ -55,8 +55,9 @@ def _root(
 
 
 def main() -> None:
-    # Numba's import makes a great many objects that live to the end. Walking them, again and again
-    # while they load and once more at exit, would be a large share of a short run.
+    """Run the `boxwood` command."""
+    # Numba's import makes a great many objects that live to the end. Garbage collection would scan
+    # them repeatedly during imports and again at exit, which is a large share of a short run.
     gc.set_threshold(50_000)
     try:
         run_process(lambda: app(prog_name="boxwood"))

@@ -23,7 +23,7 @@ def methods(
         return
     if name is None:
         listed = [list(method.values()) for method in list_methods()]
-        echo_table(["method", "task", "needs", "what it is"], listed, left=4)
+        echo_table(["method", "task", "needs", "summary"], listed, left=4)
         return
     method, rows = describe_method(name), []
     for key, setting in method["settings"].items():

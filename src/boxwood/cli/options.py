@@ -17,7 +17,7 @@ Format = Annotated[
 ]
 ReadOptions = Annotated[
     list[str] | None,
-    Option("--read", metavar="KEY=VALUE", help="Answer a question that reading the labels asked."),
+    Option("--read", metavar="KEY=VALUE", help="An option for reading the labels; errors name it."),
 ]
 Settings = Annotated[
     list[str] | None,
@@ -27,9 +27,7 @@ Threads = Annotated[int | None, Option(min=1, metavar="N", help="Cores to use.  
 Device = Annotated[
     str | None, Option(metavar="NAME", help="cpu or cuda, for a network.  [default: a GPU if any]")
 ]
-Report = Annotated[
-    Path | None, Option(metavar="FILE.html", help="Also write a page with charts and images.")
-]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write an HTML report.")]
 Force = Annotated[
     bool, Option("--force", help="Replace files that are not earlier output of the same kind.")
 ]
@@ -46,9 +44,10 @@ ValSplit = Annotated[
     str | None, Option(metavar="S", help="The split, or a list of images, to validate on.")
 ]
 Steps = Annotated[
-    int | None, Option(min=1, metavar="N", help="Train a network for N steps, not by the clock.")
+    int | None,
+    Option(min=1, metavar="N", help="Train a network for N steps, without a time limit."),
 ]
-Seed = Annotated[int, Option(min=0, metavar="N", help="Fixes every random choice.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="The random seed.")]
 Cluster = Annotated[
     str | None,
     Option(metavar="ADDRESS", help="Spread the work over a Ray cluster: HOST:PORT, auto or local."),
@@ -119,9 +118,8 @@ def read_data(
     path: Path, format: str | None, read: list[str] | None, **fixed: Any
 ) -> "boxwood.Dataset":
     """Read a data set as the options say."""
-    keys = [
-        k for k in inspect.signature(boxwood.read_dataset).parameters if k not in _NOT_READ_OPTIONS
-    ]
+    parameters = inspect.signature(boxwood.read_dataset).parameters
+    keys = [key for key in parameters if key not in _NOT_READ_OPTIONS]
     choices = parse_pairs(read)
     if unknown := choices.keys() - keys:
         raise UsageError(f"--read has no {min(unknown)}. Choose from: {', '.join(keys)}.")

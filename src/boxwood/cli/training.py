@@ -47,11 +47,11 @@ def train(
     split: options.TrainSplit = None,
     val: options.ValSplit = None,
     negatives: Annotated[
-        Path | None, Option(metavar="DIR", help="Further images that hold none of the objects.")
+        Path | None, Option(metavar="DIR", help="Background images, without any of the objects.")
     ] = None,
     minutes: Annotated[
         float | None,
-        Option(metavar="N", help="The most time to train for.  [default: 5 for a network]"),
+        Option(metavar="N", help="The time limit for training.  [default: 5 for a network]"),
     ] = None,
     steps: options.Steps = None,
     resume: Annotated[
@@ -125,7 +125,7 @@ def evaluate(
     ] = None,
     protocol: Annotated[
         Literal["coco", "voc07", "voc12", "caltech"],
-        Option(case_sensitive=False, help="The rules by which to compute mAP or the miss rate."),
+        Option(case_sensitive=False, help="The evaluation protocol for mAP or the miss rate."),
     ] = "coco",
     iou: Annotated[
         float | None, Option(min=0, max=1, metavar="X", help="Also score at this IoU threshold.")
@@ -165,22 +165,22 @@ def compare(
     predictions: Annotated[
         list[str] | None, Option(metavar="NAME=FILE", help="Another tool's results, to score too.")
     ] = None,
-    minutes: Annotated[float, Option(metavar="N", help="The most time for each method.")] = 2.0,
+    minutes: Annotated[float, Option(metavar="N", help="The time limit for each method.")] = 2.0,
     steps: options.Steps = None,
     max_ms: Annotated[
-        float | None, Option(metavar="N", help="Recommend only what is this quick on one thread.")
+        float | None, Option(metavar="N", help="Recommend only methods within N ms per image.")
     ] = None,
     metric: Annotated[
         str | None,
         Option(metavar="NAME", help="ap or ap50; balanced_accuracy or accuracy.  [default: first]"),
     ] = None,
     out: Annotated[
-        Path | None, Option(metavar="DIR", help="For the results.  [default: DATA-comparison]")
+        Path | None, Option(metavar="DIR", help="The output folder.  [default: DATA-comparison]")
     ] = None,
     split: options.TrainSplit = None,
     val: options.ValSplit = None,
     test: Annotated[
-        str | None, Option(metavar="S", help="Images to score too, without affecting the choice.")
+        str | None, Option(metavar="S", help="A test split, scored without affecting the choice.")
     ] = None,
     seed: options.Seed = 0,
     settings: options.Settings = None,
@@ -202,7 +202,7 @@ def compare(
         split=split,
         val=val,
         test=test,
-        metric=metric and metric.lower(),
+        metric=metric.lower() if metric else None,
         max_ms=max_ms,
         minutes=minutes,
         steps=steps,
@@ -240,15 +240,12 @@ def _echo_ranking(ranking: Any, costs: Mapping[str, Any]) -> None:
     best, rows = ranking.names[0], []
     for name in ranking.names:
         figures, gap = ranking.scores[name].figures, ranking.gap(name, best)
-        standing = f"{gap.low:+.3f} to {gap.high:+.3f}, {'  tied' if gap.is_tie else 'behind'}"
+        interval = f"{gap.low:+.3f} to {gap.high:+.3f}, {'  tied' if gap.is_tie else 'behind'}"
         row = [name, *(f"{figures[metric]:.3f}" for metric in ranking.titles)]
-        row.append("best" if name == best else standing)
+        row.append("best" if name == best else interval)
         if cost := costs.get(name):
-            row += (
-                f"{cost.milliseconds:.1f}",
-                f"{cost.megabytes:.2f}",
-                f"{cost.training_seconds:.0f}",
-            )
+            row += f"{cost.milliseconds:.1f}", f"{cost.megabytes:.2f}"
+            row.append(f"{cost.training_seconds:.0f}")
         elif costs:
             row += "-", "-", "-"
         rows.append(row)

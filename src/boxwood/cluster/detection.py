@@ -21,7 +21,7 @@ from boxwood.tasks.loading import as_detector, load_model
 if TYPE_CHECKING:
     from boxwood.cluster.nodes import Cluster
 
-_LARGEST_SHARD = 64  # images in one task, which is what a lost worker costs
+_LARGEST_SHARD = 64  # images in one task, which are repeated if its worker dies
 _SHARDS_PER_WORKER = 8  # at least, so that all workers finish together
 
 

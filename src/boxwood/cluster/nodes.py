@@ -1,4 +1,4 @@
-"""A Ray cluster that this process has joined, and the ways to hand it work."""
+"""A Ray cluster that this process has joined, and the ways to run work on it."""
 
 import logging
 import os
@@ -7,24 +7,27 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from boxwood.cluster import temporary_folder_near
+from boxwood.cluster.ray_adapter import first_sentence
 from boxwood.cluster.remote_call import RemoteCall
-from boxwood.errors import BoxwoodError, ClusterError, OutputError, UsageError
+from boxwood.errors import BoxwoodError, ClusterError, UsageError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _RETRIES = 3  # of a task whose worker died
-_FIRST_ANSWER = 180  # seconds; Ray restarts without end a worker that cannot start
+_STARTUP_TIMEOUT = 180  # seconds; Ray would restart a broken worker forever
 
 
 class Cluster:
+    """The live nodes of a cluster that have CPUs."""
+
     def __init__(self, address: str) -> None:
         self.address = address
         self.nodes = [n for n in ray.nodes() if n["Alive"] and n["Resources"].get("CPU", 0) >= 1]
@@ -33,8 +36,8 @@ class Cluster:
         if not self.nodes:
             raise ClusterError(f"The cluster at {address} has no node with a CPU. Add one.")
 
-    def require_room(self, workers: int, threads: int) -> None:
-        """Ray would wait for larger nodes without end."""
+    def require_cores(self, workers: int, threads: int) -> None:
+        """Refuse workers that do not fit, since Ray would wait for larger nodes forever."""
         if sum(cores // threads for cores in self.node_cores) < workers:
             raise UsageError(
                 f"The cluster at {self.address} has no room for {workers} x {threads} cores: its "
@@ -42,120 +45,109 @@ class Cluster:
             )
 
     def require_shared(self, read: Sequence[Path], written: Path | None = None) -> None:
-        """Refuse unless each node sees these files, and what is put into the folder `written`."""
+        """Refuse unless every node sees the files `read`, and new files in the folder `written`."""
         with ExitStack() as stack:
             paths = {path: path for path in read}
             if written:
-                paths[stack.enter_context(scratch_near(written))] = written
-            errand = RemoteCall(_unseen)
-            tasks = [
-                _remote(errand, list(paths), 0, NodeAffinitySchedulingStrategy(n["NodeID"], False))
-                for n in self.nodes
-            ]
+                paths[stack.enter_context(temporary_folder_near(written))] = written
+            call = RemoteCall(_missing_paths)
+            tasks = []
+            for node in self.nodes:
+                on_node = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+                tasks.append(_submit(call, list(paths), 0, on_node))
             for node, task in zip(self.nodes, tasks, strict=True):
-                with self.explaining():
-                    unseen = list(errand.results(ray.get(task, timeout=_FIRST_ANSWER)))
-                if unseen:
+                with self.translating_errors():
+                    missing = list(call.results(ray.get(task, timeout=_STARTUP_TIMEOUT)))
+                if missing:
                     raise ClusterError(
-                        f"{paths[unseen[0]]}: is not there for the node {node['NodeName']}. "
+                        f"{paths[missing[0]]}: is not visible to the node {node['NodeName']}. "
                         "Put it on storage that every node has at the same path."
                     )
 
     def stream(
         self, work: Callable[[Item], Iterable[Result]], items: Sequence[Item], threads: int
     ) -> Generator[Result, None, None]:
-        """Every item's results, in order and each once, through Ray Data."""
+        """Every item's results, in order and exactly once, through Ray Data."""
         import ray.data
 
-        self.require_room(1, threads)
-        errand, starts = RemoteCall(work), ray.remote(_Starts).options(max_restarts=-1).remote()
-        count = starts.count.options(max_task_retries=-1)
-        deadly = ClusterError(
-            f"{1 + _RETRIES} workers of the cluster at {self.address} died in turn of the files "
-            "that come next. Give each more memory, with more --threads, or run without --cluster."
+        self.require_cores(1, threads)
+        call, attempts = (
+            RemoteCall(work),
+            ray.remote(_AttemptCounter).options(max_restarts=-1).remote(),
+        )
+        count = attempts.count.options(max_task_retries=-1)
+        too_many_deaths = ClusterError(
+            f"{1 + _RETRIES} workers of the cluster at {self.address} died on the same "
+            "files. Give each more memory with a higher --threads, or run without --cluster."
         )
 
         def run(row: dict[str, bytes]) -> Iterator[dict[str, bytes]]:
             if ray.get(count.remote(row["item"])) > 1 + _RETRIES:
-                return iter([{"message": pickle.dumps(deadly)}])
-            return ({"message": message} for message in errand.run(pickle.loads(row["item"])))
+                return iter([{"message": pickle.dumps(too_many_deaths)}])
+            return ({"message": message} for message in call.run(pickle.loads(row["item"])))
 
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         rows = [{"item": pickle.dumps(item)} for item in items]
-        with self.explaining():
-            shares = ray.data.from_items(rows, override_num_blocks=len(rows))
-            shares.context.execution_options.preserve_order = True
-            shares.context.enable_progress_bars = False
+        with self.translating_errors():
+            dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
+            dataset.context.execution_options.preserve_order = True
+            dataset.context.enable_progress_bars = False
             # Tasks, not actors: a dead node's actors would hold their work until it came back.
-            messages = shares.flat_map(run, num_cpus=threads)
-            yield from errand.results(row["message"] for row in messages.iter_rows())
+            messages = dataset.flat_map(run, num_cpus=threads)
+            yield from call.results(row["message"] for row in messages.iter_rows())
 
-    def each(
+    def map_unordered(
         self, work: Callable[[Item], Result], items: Sequence[Item], threads: int
     ) -> Iterator[tuple[Item, Result | BoxwoodError]]:
-        """A task for each item, as they finish. One that fails does not stop the others."""
-        self.require_room(1, threads)
-        errand = RemoteCall[Item, Result](lambda item: [work(item)])
-        waiting = {_remote(errand, item, threads, "SPREAD"): item for item in items}
-        while waiting:
-            (task,), _ = ray.wait(list(waiting))
+        """Yield each item with its result or its error, as they finish."""
+        self.require_cores(1, threads)
+        call = RemoteCall[Item, Result](lambda item: [work(item)])
+        pending = {_submit(call, item, threads, "SPREAD"): item for item in items}
+        while pending:
+            (task,), _ = ray.wait(list(pending))
             outcome: Result | BoxwoodError
             try:
-                with self.explaining():
-                    (outcome,) = errand.results(ray.get(task))
+                with self.translating_errors():
+                    (outcome,) = call.results(ray.get(task))
             except BoxwoodError as error:
                 outcome = error
-            yield waiting.pop(task), outcome
+            yield pending.pop(task), outcome
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
+        """Raise Ray's errors in the block as `ClusterError`."""
         try:
             yield
         except RayError as error:
             raise ClusterError(
-                f"The cluster at {self.address} could not do the work ({cause_of(error)}). "
+                f"The cluster at {self.address} could not do the work ({describe_cause(error)}). "
                 "Check that every node has this Boxwood with the same extras, and enough memory."
             ) from error
 
 
-class _Starts:
-    """Ray Data would hand the same work to one worker after another without end."""
+class _AttemptCounter:
+    """Counts the attempts at each item, since Ray Data would retry one forever."""
 
     def __init__(self) -> None:
         self._counts: Counter[int] = Counter()
 
     def count(self, item: bytes) -> int:
+        """Record an attempt, and return how many there have been."""
         self._counts[hash(item)] += 1
         return self._counts[hash(item)]
 
 
-def cause_of(error: BaseException) -> str:
-    """One sentence, from under Ray's wrappers and tracebacks."""
+def describe_cause(error: BaseException) -> str:
+    """The innermost cause as one sentence, without Ray's wrappers and tracebacks."""
     while isinstance(inner := getattr(error, "cause", None) or error.__cause__, BaseException):
         error = inner
-    text = str(error).strip().partition("\n")[0].partition(". ")[0]
-    return f"{type(error).__name__}: {text}"
+    return f"{type(error).__name__}: {first_sentence(str(error))}"
 
 
-@contextmanager
-def scratch_near(place: Path) -> Iterator[Path]:
-    """A temporary folder on the storage that `place` is on, or will be."""
-    place = place.absolute()
-    try:
-        near = next(filter(Path.is_dir, [place, *place.parents]))
-        scratch = TemporaryDirectory(prefix=".boxwood-", dir=near, ignore_cleanup_errors=True)
-    except OSError as error:
-        raise OutputError(
-            f"{place}: cannot be written ({error.strerror}). Choose another."
-        ) from error
-    with scratch as name:
-        yield Path(name)
+def _submit(call: RemoteCall[Item, Any], item: Item, cores: int, strategy: object) -> Any:
+    task = ray.remote(lambda: list(call.run(item)))
+    return task.options(num_cpus=cores, max_retries=_RETRIES, scheduling_strategy=strategy).remote()
 
 
-def _remote(errand: RemoteCall[Item, Any], item: Item, cores: int, where: object) -> Any:
-    task = ray.remote(lambda: list(errand.run(item)))
-    return task.options(num_cpus=cores, max_retries=_RETRIES, scheduling_strategy=where).remote()
-
-
-def _unseen(paths: list[Path]) -> list[Path]:
+def _missing_paths(paths: list[Path]) -> list[Path]:
     return [path for path in paths if not os.path.exists(path)]  # noqa: PTH110 - never raises

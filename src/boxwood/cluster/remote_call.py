@@ -1,4 +1,4 @@
-"""Work done in another process as if it were done here: in this folder, with its remarks shown."""
+"""Running a function on a worker, with its log records, failures and errors sent back."""
 
 import functools
 import logging
@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from logging.handlers import QueueHandler
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -21,13 +22,13 @@ Result = TypeVar("Result")
 
 
 class RemoteCall(Generic[Item, Result]):
-    """A function that a worker unpacks once, and keeps with whatever that has loaded."""
+    """A function that a worker unpickles once and keeps, with any model that it has loaded."""
 
     def __init__(self, work: Callable[[Item], Iterable[Result]]) -> None:
-        self._packed, self._folder, self._id = cloudpickle.dumps(work), os.getcwd(), uuid.uuid4()  # noqa: PTH109
+        self._pickled, self._folder, self._id = cloudpickle.dumps(work), Path.cwd(), uuid.uuid4()
 
     def run(self, item: Item) -> Iterator[bytes]:
-        """On a worker: each result or remark as a message, and last any user's mistake."""
+        """On a worker: yield results, log records and any `BoxwoodError` as pickled messages."""
         with suppress(OSError):  # only relative paths need it, and those are checked
             os.chdir(self._folder)
         records: SimpleQueue[Any] = SimpleQueue()
@@ -35,9 +36,9 @@ class RemoteCall(Generic[Item, Result]):
         log.setLevel(logging.INFO)
         log.addHandler(handler)
 
-        def after_remarks(*messages: object) -> Iterator[bytes]:
-            remarks = [records.get() for _ in range(records.qsize())]
-            return map(pickle.dumps, [*remarks, *messages])
+        def with_log_records(*messages: object) -> Iterator[bytes]:
+            logged = [records.get() for _ in range(records.qsize())]
+            return map(pickle.dumps, [*logged, *messages])
 
         def forward_failure(event: Event) -> None:
             if isinstance(event, Failure):
@@ -45,16 +46,16 @@ class RemoteCall(Generic[Item, Result]):
 
         try:
             with listening(forward_failure):
-                for result in _unpacked(self._packed, self._id)(item):
-                    yield from after_remarks(result)
-            yield from after_remarks()
+                for result in _load_function(self._pickled, self._id)(item):
+                    yield from with_log_records(result)
+            yield from with_log_records()
         except BoxwoodError as error:
-            yield from after_remarks(error)
+            yield from with_log_records(error)
         finally:
             log.removeHandler(handler)
 
     def results(self, messages: Iterable[bytes]) -> Iterator[Result]:
-        """Here: undo `run`."""
+        """On the driver: yield the results among `run`'s messages, and log or raise the rest."""
         for message in map(pickle.loads, messages):
             if isinstance(message, BoxwoodError):
                 raise message
@@ -67,5 +68,5 @@ class RemoteCall(Generic[Item, Result]):
 
 
 @functools.lru_cache(maxsize=1)
-def _unpacked(packed: bytes, _: uuid.UUID) -> Any:
-    return pickle.loads(packed)
+def _load_function(pickled: bytes, _: uuid.UUID) -> Any:
+    return pickle.loads(pickled)

@@ -1,6 +1,7 @@
 """Training one network on several workers, with Ray Train."""
 
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -8,21 +9,19 @@ from pathlib import Path
 import ray.train
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from boxwood.cluster.nodes import Cluster, cause_of, scratch_near
+from boxwood.cluster import temporary_folder_near
+from boxwood.cluster.nodes import Cluster, describe_cause
+from boxwood.cluster.ray_adapter import without_sigint_handler
 from boxwood.cluster.remote_call import RemoteCall
 from boxwood.errors import BoxwoodError, ClusterError
 from boxwood.models.context import Deadline, DistributedContext, Hardware, TrainContext
 from boxwood.models.model import Model
 from boxwood.models.source import ModelSource
 from boxwood.runtime.events import progress
+from boxwood.runtime.text import plural
 from boxwood.tasks.loading import load_model
 
 log = logging.getLogger(__name__)
-
-
-class _Trainer(DataParallelTrainer):  # type: ignore[misc]
-    def _register_sigint_handler(self, controller: object) -> None:
-        """Ray Train would answer Ctrl-C by exiting without a word, and keep the signal for good."""
 
 
 def train_on_cluster(
@@ -32,43 +31,47 @@ def train_on_cluster(
     workers: int | None,
     threads: int | None,
 ) -> Model:
-    """Every worker calls `train`, with its own place in the job's crew.
+    """Call `train` on every worker, each with its own rank, and return rank 0's model.
 
     Args:
-        workers: By default one a node, and two where there is one node.
-        threads: Of each worker. By default as many as the nodes have room for.
+        workers: By default one per node, and two where there is one node.
+        threads: The cores of each worker. By default as many as the nodes can give.
     """
     workers = workers or min(max(len(cluster.nodes), 2), cluster.cores)
-    each_node = -(-workers // len(cluster.nodes))
-    threads = threads or max(min(cluster.node_cores) // each_node, 1)
-    cluster.require_room(workers, threads)
-    log.info("Training on %d workers with %d cores each.", workers, threads)
-    left, hardware = context.deadline.left, Hardware(threads, "cpu")
+    workers_per_node = math.ceil(workers / len(cluster.nodes))
+    threads = threads or max(min(cluster.node_cores) // workers_per_node, 1)
+    cluster.require_cores(workers, threads)
+    log.info("Training on %s with %s each.", plural(workers, "worker"), plural(threads, "core"))
+    seconds_left, hardware = context.deadline.left, Hardware(threads, "cpu")
 
-    with scratch_near(context.checkpoint or Path()) as scratch:
+    with temporary_folder_near(context.checkpoint or Path()) as scratch:
         cluster.require_shared([], scratch.parent)
         result = scratch / "trained.boxwood"
 
         def work(rank: int) -> list[None]:
             from boxwood.nn.distributed import joined
 
-            with joined(crew := DistributedContext(rank, workers), scratch / "meeting"):
-                own = replace(
-                    context, hardware=hardware, deadline=Deadline.within(left), distributed=crew
+            group = DistributedContext(rank, workers)
+            with joined(group, scratch / "rendezvous"):
+                worker_context = replace(
+                    context,
+                    hardware=hardware,
+                    deadline=Deadline.within(seconds_left),
+                    distributed=group,
                 )
-                model = train(own)
+                model = train(worker_context)
             if rank == 0:
                 model.save(result)
             return []
 
-        errand = RemoteCall(work)
+        call = RemoteCall(work)
 
         def on_worker() -> list[bytes]:
-            messages = list(errand.run(ray.train.get_context().get_world_rank()))
-            list(errand.results(messages))  # an error must end the others, who wait for this one
+            messages = list(call.run(ray.train.get_context().get_world_rank()))
+            list(call.results(messages))  # raises, to stop the workers that wait for this one
             return messages
 
-        trainer = _Trainer(
+        trainer = DataParallelTrainer(
             on_worker,
             scaling_config=ray.train.ScalingConfig(
                 num_workers=workers,
@@ -77,21 +80,25 @@ def train_on_cluster(
             ),
             run_config=ray.train.RunConfig(storage_path=str(scratch)),
         )
-        with progress("Training on the cluster", None), cluster.explaining():
+        with (
+            progress("Training on the cluster", None),
+            cluster.translating_errors(),
+            without_sigint_handler(trainer),
+        ):
             try:
-                list(errand.results(trainer.fit().return_value))
+                list(call.results(trainer.fit().return_value))
             except ray.train.TrainingFailedError as error:
-                raise _explained(error, cluster, context) from error
+                raise _translate_failure(error, cluster, context) from error
         model = load_model(ModelSource(result, device="cpu"), context.threads)
         return replace(model, source=None)  # its file is about to be removed
 
 
-def _explained(error: Exception, cluster: Cluster, context: TrainContext) -> BoxwoodError:
+def _translate_failure(error: Exception, cluster: Cluster, context: TrainContext) -> BoxwoodError:
     failures = [*getattr(error, "worker_failures", {}).values(), error]
-    if mistakes := [one for one in failures if isinstance(one, BoxwoodError)]:
-        return mistakes[0]
+    if own_errors := [one for one in failures if isinstance(one, BoxwoodError)]:
+        return own_errors[0]
     can_resume = context.checkpoint and context.checkpoint.exists()
     return ClusterError(
-        f"A worker of the cluster at {cluster.address} failed ({cause_of(failures[0])}). "
+        f"A worker of the cluster at {cluster.address} failed ({describe_cause(failures[0])}). "
         f"Check the nodes, and run this again{' with --resume' if can_resume else ''}."
     )

@@ -40,6 +40,7 @@ class Candidate:
 
     @property
     def checkpoint(self) -> Path:
+        """The file from which an interrupted network resumes."""
         return Path(f"{self.path}.resume")
 
     def options(self, shared: TrainOptions) -> TrainOptions:
@@ -52,7 +53,7 @@ class Candidate:
 def make_candidates(
     names: Sequence[str] | None, changes: Mapping[str, object], data: Dataset, out: Path
 ) -> list[Candidate]:
-    """A change goes to every method that has the setting or, as METHOD.KEY, to that one."""
+    """The methods to compare. A change applies to all that have it, or as METHOD.KEY to one."""
     if names is None:
         defaults = TASKS[data.task].compared_methods
         names = [name for name in defaults if is_installed(METHODS[name].extra)]
@@ -86,21 +87,20 @@ def train_candidates(
     cluster: "Cluster | None",
     force: bool,
 ) -> dict[str, str]:
-    """Train those that have no model yet. Returns why each that failed did, by its name."""
+    """Train those that have no model yet. Returns the error of each method that failed."""
     _check_earlier_models(candidates, splits, options, out, force)
     untrained = [candidate for candidate in candidates if not candidate.path.exists()]
     if trained := [candidate.method.name for candidate in candidates if candidate not in untrained]:
         log.info("Trained already: %s.", ", ".join(trained))
     if cluster and untrained:
         cluster.require_shared([splits.train.samples[0].path], out)
-        threads = options.threads or max(
-            min(*cluster.node_cores, cluster.cores // len(untrained)), 1
-        )
+        cores_each = min(*cluster.node_cores, cluster.cores // len(untrained))
+        threads = options.threads or max(cores_each, 1)
         log.info(
             "Training %s, each on %s.", plural(len(untrained), "method"), plural(threads, "core")
         )
         train = partial(_train, splits, replace(options, threads=threads, device="cpu"))
-        outcomes = cluster.each(train, untrained, threads)
+        outcomes = cluster.map_unordered(train, untrained, threads)
     else:
         outcomes = ((candidate, _train(splits, options, candidate)) for candidate in untrained)
     failures = {}
@@ -115,7 +115,7 @@ def train_candidates(
 def _check_earlier_models(
     candidates: list[Candidate], splits: Splits, options: TrainOptions, out: Path, force: bool
 ) -> None:
-    """Refuse models and checkpoints of another run, or with `force` delete them; record this run."""
+    """Refuse another run's models and checkpoints, or delete them with `force`. Record this run."""
     try:
         recorded = dict(json.loads((out / _IDENTITIES).read_bytes()))
     except (OSError, TypeError, ValueError):
@@ -123,7 +123,7 @@ def _check_earlier_models(
     data = splits.train.digest(), splits.val.digest(), splits.train_hashes.tobytes()
     for candidate in candidates:
         name, own = candidate.method.name, candidate.options(options)
-        limit = own.minutes and float(own.minutes), own.steps
+        limit = float(own.minutes) if own.minutes else None, own.steps
         identity = run_identity(data, candidate.settings, own.seed, limit)
         kinds = {
             candidate.path: model_kind(candidate.method.task),

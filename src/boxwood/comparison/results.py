@@ -21,10 +21,11 @@ class Ranking:
 
     @property
     def names(self) -> list[str]:
-        """Best first."""
+        """The methods and tools, best first."""
         return sorted(self.scores, key=lambda name: -self.score(name))
 
     def score(self, name: str) -> float:
+        """The metric that ranks them, for one method or tool."""
         return self.scores[name].figures[self.metric]
 
     def gap(self, first: str, second: str) -> Gap:
@@ -32,6 +33,7 @@ class Ranking:
         return Gap.between(*(self.scores[name].resamples[self.metric] for name in (first, second)))
 
     def as_dict(self) -> dict[str, Any]:
+        """Plain values, ready for JSON."""
         gaps = {pair: self.gap(*pair) for pair in itertools.combinations(self.names, 2)}
         return {
             "images": self.images,
@@ -99,7 +101,7 @@ class Comparison:
             "methods": {n: asdict(c) | {"model": str(c.model)} for n, c in self.costs.items()},
             "failures": dict(self.failures),
             "val": self.val.as_dict(),
-            "test": self.test and self.test.as_dict(),
+            "test": self.test.as_dict() if self.test else None,
             "notes": list(self.notes),
         }
 

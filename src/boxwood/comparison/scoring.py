@@ -1,9 +1,9 @@
-"""Scoring models and other tools' predictions on the same images, and timing the models."""
+"""The splits of a comparison, and scoring and timing every model on them."""
 
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -11,30 +11,36 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset
+from boxwood.data.loading import map_readable
 from boxwood.errors import LabelError, UsageError
 from boxwood.metrics.bootstrap import resample_weights
+from boxwood.models.context import TrainContext
 from boxwood.models.model import Model
 from boxwood.runtime.events import track
+from boxwood.runtime.text import plural
 from boxwood.runtime.threads import limit_blas_threads
+from boxwood.tasks import TASKS
 from boxwood.tasks.base import Evaluation, Task
+from boxwood.tasks.splits import SplitName, SplitRequest, Splits
 
 _TIMED_IMAGES, _TIMED_ROUNDS = 8, 3
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class BootstrapScores:
-    """The scores of one model or tool on one split, under every resampling of its images."""
+    """The scores of one model or tool on one split, for every bootstrap resample of it."""
 
-    resamples: dict[str, NDArray[np.float64]]  # by metric; the first is on the images as they are
+    resamples: dict[str, NDArray[np.float64]]  # by metric; index 0 is the original images
     notes: tuple[str, ...]
 
     @classmethod
     def of(cls, evaluation: Evaluation) -> Self:
+        """Resample an evaluation. The weights depend only on its size, so scores are paired."""
         return cls(evaluation.bootstrap(resample_weights(len(evaluation.data))), evaluation.notes)
 
     @property
     def figures(self) -> dict[str, float]:
-        """Each metric on the images as they are."""
+        """Each metric on the original images."""
         return {name: float(values[0]) for name, values in self.resamples.items()}
 
 
@@ -73,3 +79,48 @@ def measure_latency(models: Mapping[str, Model], data: Dataset) -> dict[str, flo
                     model.predict(rgb)
                     best[row, column] = min(best[row, column], time.perf_counter() - started)
     return dict(zip(models, (1000 * best.mean(axis=0)).tolist(), strict=True))
+
+
+_FEW_IMAGES = 30
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class EvalSplits:
+    """The images that every method is trained and scored on."""
+
+    training: Splits
+    scored: dict[str, Dataset]  # "val", and "test" if there is one; all images can be read
+    is_held_out: bool  # if so, other tools may have trained on the validation images
+    notes: tuple[str, ...]
+
+
+def make_splits(
+    data: Dataset,
+    split: SplitName | None,
+    val: SplitName | None,
+    test: SplitName | None,
+    context: TrainContext,
+) -> EvalSplits:
+    """No test image is trained on, and an image named for validation is not a test image."""
+    test_samples = data.splits.get("test", ()) if test is None else data.split(test).samples
+    named = {**data.splits, "test": test_samples}
+    if split is not None:
+        named["train"] = data.split(split).samples
+    val_data = None if val is None else data.split(val)
+    request = SplitRequest(replace(data, splits=named), val=val_data, needs_val=True)
+    training = TASKS[data.task].split(request, context)
+
+    scored, notes = {"val": training.val}, list(training.notes)
+    val_names = {sample.name for sample in training.val}
+    test_data = data.subset(sample for sample in test_samples if sample.name not in val_names)
+    if shared := len(test_samples) - len(test_data):
+        notes.append(
+            f"The test scores leave out {plural(shared, 'image')} that validation also has."
+        )
+    test_data = test_data.with_classes(training.val.classes).with_white(training.white)
+    if test_data.object_counts().any():
+        scored["test"], _ = map_readable(test_data, lambda _: None, "Reading", context.threads)
+    if len(training.val) < _FEW_IMAGES:
+        count = plural(len(training.val), "validation image")
+        notes.append(f"With only {count}, a tie may hide a real difference.")
+    return EvalSplits(training, scored, val is None and not data.splits.get("val"), tuple(notes))

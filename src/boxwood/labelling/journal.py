@@ -1,4 +1,4 @@
-"""The progress of a labelling, kept in a hidden folder of its output so that it can be resumed."""
+"""The progress of a `label` run, kept in a hidden folder of its output so that it can resume."""
 
 import json
 import shutil
@@ -72,6 +72,7 @@ class Journal:
 
     @property
     def is_finished(self) -> bool:
+        """Whether an earlier run has written this same data set."""
         return bool(self.selected) and not self._found.exists()
 
     @contextmanager
@@ -92,6 +93,7 @@ class Journal:
             raise
 
     def has_detections(self, file: str) -> bool:
+        """Whether the teacher has been run on this selected image."""
         return self._detections_file(file).exists()
 
     def record(self, file: str, found: Detections) -> None:

@@ -1,4 +1,4 @@
-"""Writing a teacher's labels as a data set, with what a person needs to correct it."""
+"""Writing pseudo-labels as a data set, with what a person needs to correct it."""
 
 import csv
 import shutil
@@ -17,7 +17,7 @@ from boxwood.errors import OutputError
 from boxwood.labelling.selection import SelectedImage
 from boxwood.learning.pseudo_labels import PseudoLabels
 
-REVIEW = "review.csv"
+_REVIEW_FILE = "review.csv"
 _IMAGES = cvat.EXPORT.images.format(split=NO_SPLIT)
 
 
@@ -31,35 +31,38 @@ def write_labelled_set(
     replace: bool = False,
 ) -> None:
     """Move the `saved` images into `out` and add the labels. Only `replace` overwrites files."""
-    samples = {
-        image: Sample(name, out / name, image.width, image.height, own.truth)
-        for image, own in labels.items()
-        for name in [f"{_IMAGES}/{image.file}"]
-    }
-    doubtful = sorted(labels, key=lambda image: -labels[image].expected_corrections)
+    samples = {}
+    for image, pseudo_labels in labels.items():
+        name = f"{_IMAGES}/{image.file}"
+        samples[image] = Sample(name, out / name, image.width, image.height, pseudo_labels.truth)
+    review_order = sorted(labels, key=lambda image: -labels[image].expected_corrections)
     try:
         with TemporaryDirectory(dir=saved.parent) as scratch:
-            drafts = Path(scratch)
-            write_notice(drafts, teacher)
-            cvat.write(Dataset(out, "cvat", classes, (*samples.values(),)), drafts, Counter())
-            tasks = [samples[image] for image in doubtful]
-            label_studio.write_tasks(drafts / "label-studio.json", tasks, classes, teacher)
-            label_studio.write_interface(drafts / "label-studio.xml", classes)
-            _write_review(drafts / REVIEW, [(image, labels[image]) for image in doubtful])
+            staging = Path(scratch)
+            write_notice(staging, teacher)
+            cvat.write(Dataset(out, "cvat", classes, (*samples.values(),)), staging, Counter())
+            tasks = [samples[image] for image in review_order]
+            label_studio.write_tasks(staging / "label-studio.json", tasks, classes, teacher)
+            label_studio.write_interface(staging / "label-studio.xml", classes)
+            _write_review(
+                staging / _REVIEW_FILE, [(image, labels[image]) for image in review_order]
+            )
 
             (out / _IMAGES).mkdir(parents=True, exist_ok=True)
             for image in saved.glob("[!.]*"):
-                _place(image, out / _IMAGES, replace)
-            for draft in sorted(drafts.iterdir(), key=lambda file: file.name != NOTICE):
-                _place(draft, out, replace)  # the notice first, so that no label is ever without it
+                _move_into(image, out / _IMAGES, replace)
+            for file in sorted(staging.iterdir(), key=lambda path: path.name != NOTICE):
+                _move_into(
+                    file, out, replace
+                )  # the notice first, so that no label is ever without it
         shutil.rmtree(saved, ignore_errors=True)
     except OSError as error:
         raise OutputError(
-            f"{out}: cannot be written ({error.strerror}). Mend that, and run the command again."
+            f"{out}: cannot be written ({error.strerror}). Fix that, and run the command again."
         ) from error
 
 
-def _place(file: Path, folder: Path, replace: bool) -> None:
+def _move_into(file: Path, folder: Path, replace: bool) -> None:
     if replace or not (folder / file.name).exists():
         file.replace(folder / file.name)
 
@@ -68,9 +71,13 @@ def _write_review(path: Path, rows: Sequence[tuple[SelectedImage, PseudoLabels]]
     with text_file(path) as file:
         table = csv.writer(file)
         table.writerow(["picture", "doubt", "sure", "unsure", "source", "frame"])
-        for image, own in rows:
-            sure = int(own.truth.is_object.sum())
-            figures = f"{own.expected_corrections:.2f}", sure, len(own.truth) - sure
+        for image, pseudo_labels in rows:
+            objects = int(pseudo_labels.truth.is_object.sum())
+            figures = (
+                f"{pseudo_labels.expected_corrections:.2f}",
+                objects,
+                len(pseudo_labels.truth) - objects,
+            )
             table.writerow(
                 [f"{_IMAGES}/{image.file}", *figures, escape_cell(image.source), image.frame]
             )

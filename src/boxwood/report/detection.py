@@ -64,7 +64,7 @@ def write_detection_page(
 
 
 def _best_thresholds(matches: Matches) -> NDArray[np.float64]:
-    """(classes,) the score thresholds with the best F1. Without a true positive, the overall one."""
+    """(classes,) the thresholds with the best F1. Without a true positive, the overall one."""
     hits, objects = matches.hits, matches.objects.sum(axis=0)
     is_scored = hits | matches.false_alarms
 

@@ -1,4 +1,4 @@
-"""The table of tasks. A task is one file and one row here; no other layer asks which task it has."""
+"""The table of tasks. A task is one file and one row here; no other layer asks which it has."""
 
 from boxwood.data.dataset import TaskName
 from boxwood.tasks.base import Task

@@ -1,9 +1,10 @@
 """What every task provides: splitting, training, evaluating, and how its scores are shown."""
 
 import os
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -16,13 +17,17 @@ from boxwood.io.images import Rgb
 from boxwood.metrics import Scores
 from boxwood.metrics.classification import ClassificationScores
 from boxwood.models.backends import Backend
-from boxwood.models.context import TrainContext
+from boxwood.models.card import training_facts
+from boxwood.models.context import History, TrainContext
 from boxwood.models.model import Model
+from boxwood.runtime.threads import limit_blas_threads
 from boxwood.structures.detections import Detections
 from boxwood.tasks.splits import SplitRequest, Splits
 
 if TYPE_CHECKING:
     from boxwood.backends.onnx import OnnxExport
+
+_FIT_SHARE = 0.95  # of the time; the rest is for calibration
 
 # Another tool's results: a file or, for detection, the detections of each image by its path.
 Predictions = str | os.PathLike[str] | Mapping[str, Detections] | Mapping[Path, Detections]
@@ -42,7 +47,7 @@ class Evaluation(ABC):
     """Labelled images and the predictions for them, with the same class list on both sides."""
 
     data: Dataset
-    notes: tuple[str, ...]  # what a reader of the scores must know
+    notes: tuple[str, ...]  # caveats to show with the scores
 
     @abstractmethod
     def scores(
@@ -52,18 +57,11 @@ class Evaluation(ABC):
 
     @abstractmethod
     def bootstrap(self, weights: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
-        """Each of the task's `metrics` under every resampling of the images in `weights`."""
+        """Each of the task's `metrics` as (resamples,), from (images, resamples) weights."""
 
     @abstractmethod
-    def write_report(
-        self, path: Path, subject: str, source: str, model: Model | None, scores: Any
-    ) -> None:
-        """Write an HTML page on `scores`, the result of this evaluation's own `scores`.
-
-        Args:
-            subject: The name of the model or the file of predictions.
-            source: Which images were scored, in words.
-        """
+    def write_report(self, path: Path, title: str, model: Model | None, scores: Any) -> None:
+        """Write an HTML report. `scores` is what this evaluation's `scores` returned."""
 
 
 class Task(ABC):
@@ -76,18 +74,35 @@ class Task(ABC):
     wrong_data_remedy: ClassVar[str]  # for a user who gave it another task's data
     default_methods: ClassVar[tuple[str, ...]]  # "auto" takes the first that is installed
     compared_methods: ClassVar[tuple[str, ...]]  # the default of `compare`
-    metrics: ClassVar[
-        Mapping[str, str]
-    ]  # those that can rank models, with titles; the default first
-    folders_are_classes: ClassVar[bool] = False  # so no output may be put among them
+    metrics: ClassVar[Mapping[str, str]]  # the titles of those that rank models, the default first
+    folders_are_classes: ClassVar[bool] = False  # if so, no output may go inside the data set
 
     @abstractmethod
     def split(self, request: SplitRequest, context: TrainContext) -> Splits:
         """Choose the images to train and to validate on."""
 
     @abstractmethod
+    def fit(
+        self,
+        splits: Splits,
+        method: Method,
+        settings: Any,
+        context: TrainContext,
+        fit_context: TrainContext,
+    ) -> tuple[Model, History, Evaluation]:
+        """Train a method under `fit_context`, then calibrate and validate it under `context`."""
+
     def train(self, splits: Splits, method: Method, settings: Any, context: TrainContext) -> Model:
-        """Train a model, calibrate it, and record its validation scores in its card."""
+        """`fit` a model, and record its training and its validation scores in its card."""
+        started = time.monotonic()
+        fit_context = replace(context, deadline=context.deadline.share(_FIT_SHARE))
+        with limit_blas_threads(1):  # the work is spread over images and trees instead
+            model, history, evaluation = self.fit(splits, method, settings, context, fit_context)
+        scores = evaluation.scores()
+        if history.cut_short:
+            scores = replace(scores, notes=(history.cut_short, *scores.notes))
+        facts = training_facts(splits.train, context, history, started)
+        return replace(model, card=replace(model.card, training=facts, validation=scores.as_dict()))
 
     @abstractmethod
     def chance_level_score(self, model: Model) -> str | None:
@@ -127,4 +142,5 @@ class Task(ABC):
 
 
 def format_score(score: float | None) -> str:
+    """A score with three decimals, or a dash where it is undefined."""
     return "-" if score is None else f"{score:.3f}"

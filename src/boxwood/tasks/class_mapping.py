@@ -22,8 +22,8 @@ def predict_dataset(
     """Run `predict` on every image that can be read.
 
     Returns:
-        Those images with labels that index the model's classes, the result for each, and notes
-        for a reader of their score.
+        Those images with labels that index the model's classes, the result for each, and caveats
+        to show with their score.
     """
     classes, notes = map_classes(model.classes, data)
     data = data.with_classes(classes).with_white(model.card.white)

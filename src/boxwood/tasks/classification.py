@@ -1,7 +1,6 @@
 """The classification task: from images with one class each to a calibrated classifier."""
 
 import logging
-import time
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -21,12 +20,11 @@ from boxwood.errors import DataError, UsageError
 from boxwood.io.images import Rgb
 from boxwood.metrics.classification import ClassificationScores
 from boxwood.models.backends import Backend
-from boxwood.models.card import ModelCard, training_facts
+from boxwood.models.card import ModelCard
 from boxwood.models.classifier import Classifier
-from boxwood.models.context import TrainContext
+from boxwood.models.context import History, TrainContext
 from boxwood.models.model import Model
 from boxwood.runtime.text import abbreviate, plural
-from boxwood.runtime.threads import limit_blas_threads
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
 from boxwood.tasks.class_mapping import map_classes, predict_dataset
 from boxwood.tasks.splits import (
@@ -42,12 +40,11 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_TRAINING_SHARE = 0.95  # of the time; the rest is for calibration
-_THREE_FOLDS_FROM = 2000  # images; with that many, three folds say as much as five
+_THREE_FOLDS_FROM = 2000  # images; with that many, three folds are as reliable as five
 _TOLERATED_OVERRUN = 5.0  # seconds
 _CROSS_VALIDATED = (
     "These are cross-validated scores on the training images. Those images also chose the settings "
-    "and the calibration, so expect a little less on new ones, above all in a rare class."
+    "and the calibration, so expect lower scores on new images, above all in a rare class."
 )
 
 
@@ -69,15 +66,10 @@ class ClassificationEvaluation(Evaluation):
 
         return resampled_accuracies(_labels(self.data), self.predicted, weights)
 
-    def write_report(
-        self, path: Path, subject: str, source: str, model: Model | None, scores: Any
-    ) -> None:
+    def write_report(self, path: Path, title: str, model: Model | None, scores: Any) -> None:
         from boxwood.report.classification import write_classification_page  # loads Matplotlib
 
-        title, curve = (
-            f"{subject} on {source}",
-            model.card.training.get("curve", ()) if model else (),
-        )
+        curve = model.card.training.get("curve", ()) if model else ()
         write_classification_page(
             path, title, self.data, self.predicted, self.probabilities, scores, curve
         )
@@ -102,7 +94,7 @@ class ClassificationTask(Task):
     def split(self, request: SplitRequest, context: TrainContext) -> Splits:
         """No image is held out unless that is asked for, since training cross-validates."""
         if request.negatives is not None:
-            raise UsageError("--negatives is for detectors. Give a classifier those as a class.")
+            raise UsageError("--negatives is for detectors. For a classifier, make them a class.")
         train, val = named_splits(request)
         notes: tuple[str, ...] = ()
         if request.needs_val:
@@ -112,59 +104,54 @@ class ClassificationTask(Task):
         train, hashes, white = read_training_images(train, context.threads)
         train = _drop_absent_classes(train)
         if val:
-            map_classes(train.classes, val)  # so that a mismatch stops it now, and not at the end
+            map_classes(train.classes, val)  # refuses a mismatch before training
         return Splits(train, val or train.subset(()), hashes, white, notes)
 
-    def train(
-        self, splits: Splits, method: Method, settings: Any, context: TrainContext
-    ) -> Classifier:
+    def fit(
+        self,
+        splits: Splits,
+        method: Method,
+        settings: Any,
+        context: TrainContext,
+        fit_context: TrainContext,
+    ) -> tuple[Classifier, History, ClassificationEvaluation]:
         from boxwood.learning.selection import calibrate_classes
         from boxwood.models.classifier_data import ClassifierData
 
-        started, train = time.monotonic(), splits.train
+        train = splits.train
         labels, groups = _labels(train), group_related(train, splits.train_hashes)
         fold_count = 5 if len(train) < _THREE_FOLDS_FROM else 3
         folds = stratified_folds(labels, groups, fold_count, context.seed)
         log.info("Training on %d images of %d classes.", len(train), len(train.classes))
-        training = replace(context, deadline=context.deadline.share(_TRAINING_SHARE))
-        with limit_blas_threads(1):
-            data = ClassifierData(train, labels, folds, len(splits.val))
-            backend, logits, history, note = method.module.train(data, settings, training)
-            has_logits = ~np.isnan(logits[:, 0])  # from a fit that did not see the image
-            calibrations = calibrate_classes(logits[has_logits], labels[has_logits])
-            card = ModelCard(method.name, train.classes, calibrations, "classify", splits.white)
-            model = Classifier(backend, card, context.threads, splits.train_hashes)
-            if splits.val:
-                evaluation = self.evaluate_model(model, splits.val)
-            else:
-                notes = [_CROSS_VALIDATED, note] if note else [_CROSS_VALIDATED]
-                if len(set(zip(groups, folds, strict=True))) > len(set(groups)):
-                    notes.append(
-                        "Most images of a class are near-duplicates, so it scores too high."
-                    )
-                probabilities = model.apply_calibration(logits[has_logits])
-                evaluation = ClassificationEvaluation(
-                    train.subset(compress(train, has_logits)),
-                    probabilities.argmax(axis=1),
-                    probabilities.max(axis=1),
-                    tuple(notes),
-                )
-        scores = evaluation.scores()
-        scores = replace(scores, notes=tuple(filter(None, [history.cut_short, *scores.notes])))
+        data = ClassifierData(train, labels, folds, len(splits.val))
+        backend, logits, history, note = method.module.train(data, settings, fit_context)
+        has_logits = ~np.isnan(logits[:, 0])  # from a fit that did not see the image
+        calibrations = calibrate_classes(logits[has_logits], labels[has_logits])
+        card = ModelCard(method.name, train.classes, calibrations, "classify", splits.white)
+        model = Classifier(backend, card, context.threads, splits.train_hashes)
+        if splits.val:
+            evaluation = self.evaluate_model(model, splits.val)
+        else:
+            notes = [_CROSS_VALIDATED, note] if note else [_CROSS_VALIDATED]
+            if len(set(zip(groups, folds, strict=True))) > len(set(groups)):  # a group spans folds
+                notes.append("Most images of a class are near-duplicates, so it scores too high.")
+            scored = train.subset(compress(train, has_logits))
+            probabilities = model.apply_calibration(logits[has_logits])
+            evaluation = ClassificationEvaluation(
+                scored, probabilities.argmax(axis=1), probabilities.max(axis=1), tuple(notes)
+            )
         if -context.deadline.left > _TOLERATED_OVERRUN:
             log.warning(
                 "This took %.0f s more than --minutes gave, which was too little to read every "
                 "image and learn from two of each class.",
                 -context.deadline.left,
             )
-        facts = training_facts(train, context, history, started)
-        return replace(model, card=replace(card, training=facts, validation=scores.as_dict()))
+        return model, history, evaluation
 
     def chance_level_score(self, model: Model) -> str | None:
         accuracy = model.card.validation["balanced_accuracy"]
-        return (
-            f"balanced accuracy is {accuracy:.3f}" if accuracy <= 1 / len(model.classes) else None
-        )
+        is_at_chance = accuracy <= 1 / len(model.classes)
+        return f"balanced accuracy is {accuracy:.3f}" if is_at_chance else None
 
     def evaluate_model(self, model: Model, data: Dataset) -> ClassificationEvaluation:
         assert isinstance(model, Classifier)
@@ -184,15 +171,16 @@ class ClassificationTask(Task):
         by_name = read_class_results(Path(predictions), data)
         if missing := [sample.name for sample in data if sample.name not in by_name]:
             raise DataError(
-                f"{predictions}: has no row for {len(missing)} of the {plural(len(data), 'image')}, "
-                f"such as {missing[0]}. Classify them all, or name the others with --split."
+                f"{predictions}: has no row for {len(missing)} of the "
+                f"{plural(len(data), 'image')}, such as {missing[0]}. Classify them all, or name "
+                "the others with --split."
             )
         given, probabilities = zip(*(by_name[sample.name] for sample in data), strict=True)
         spellings = {_normalise(name): name for name in data.classes}
         names = [n if n in data.classes else spellings.get(_normalise(n), n) for n in given]
         notes = []
         if unknown := [name for name in dict.fromkeys(names) if name not in data.classes]:
-            notes.append(f"Counted as wrong, since no image is labelled so: {abbreviate(unknown)}.")
+            notes.append(f"Counted as wrong, since no image has the class {abbreviate(unknown)}.")
         data = data.with_classes([*data.classes, *unknown])
         predicted = np.array([data.classes.index(name) for name in names])
         return ClassificationEvaluation(data, predicted, np.array(probabilities), tuple(notes))
@@ -250,7 +238,7 @@ def _keep_classes_trainable(splits: Splits, *, was_held_out: bool) -> tuple[Data
     val = splits.val.subset(sample for sample in splits.val if sample not in returned)
     val = val.with_classes(compress(train.classes, train.object_counts()))
     if not val:
-        raise DataError(f"{train.root}: has too few images to choose on. Add some to each class.")
+        raise DataError(f"{train.root}: has too few images to validate on. Add some to each class.")
     return train, val
 
 

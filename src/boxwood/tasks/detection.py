@@ -2,7 +2,6 @@
 
 import logging
 import os
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,17 +23,17 @@ from boxwood.errors import DataError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import read_model_file
 from boxwood.learning.calibration import Calibration, calibrate
-from boxwood.metrics import Scores, match, score
+from boxwood.metrics import Matches, Scores, match, score
 from boxwood.metrics.caltech import PEDESTRIAN_ASPECT, apply_caltech_rules, score_caltech
 from boxwood.metrics.matching import Matcher
 from boxwood.models.backends import Backend
-from boxwood.models.card import ModelCard, training_facts
-from boxwood.models.context import TrainContext
+from boxwood.models.card import ModelCard
+from boxwood.models.context import History, TrainContext
 from boxwood.models.detector import Detector
 from boxwood.models.model import HASHES_KEY, Model
+from boxwood.models.settings import settings_as_dict
 from boxwood.models.timing import subset_within_deadline
 from boxwood.runtime.text import abbreviate, plural
-from boxwood.runtime.threads import limit_blas_threads
 from boxwood.structures.detections import Detections
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
 from boxwood.tasks.class_mapping import predict_dataset, seen_in_training_notes
@@ -45,9 +44,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_TRAINING_SHARE = 0.95  # of the time; the rest is for calibration
 _CHANCE_AP50 = 0.01
-_SCORE_TOLERANCE, _BOX_TOLERANCE = 0.005, 0.5  # of an export; the second in pixels
+_SCORE_TOLERANCE, _BOX_TOLERANCE = 0.005, 0.5  # for ONNX exports; boxes in pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,21 +82,19 @@ class DetectionEvaluation(Evaluation):
         figures = resampled_scores(matcher, weights, "coco", None)
         return {name: figures[name] for name in DetectionTask.metrics}
 
-    def write_report(
-        self, path: Path, subject: str, source: str, model: Model | None, scores: Scores
-    ) -> None:
-        from boxwood.report.detection import analyse, write_detection_page  # loads Matplotlib
+    def write_report(self, path: Path, title: str, model: Model | None, scores: Scores) -> None:
+        from boxwood.report.detection import write_detection_page  # loads Matplotlib
 
         data, found = self.data, self.found
         if scores.protocol == "caltech" and isinstance(data, CaltechDataset):
-            changed, found = apply_caltech_rules([s.truth for s in data], found, data.heights)
-            pairs = zip(data, changed, strict=True)
-            data = data.subset(replace(sample, truth=own) for sample, own in pairs)
+            truths, found = apply_caltech_rules([s.truth for s in data], found, data.heights)
+            pairs = zip(data, truths, strict=True)
+            data = data.subset(replace(sample, truth=truth) for sample, truth in pairs)
         thresholds, curve = None, ()
         if isinstance(model, Detector):
             thresholds = np.array(list(model.thresholds.values()))
             curve = model.card.training.get("curve", ())
-        write_detection_page(path, analyse(subject, source, data, found, scores, thresholds, curve))
+        write_detection_page(path, title, data, found, scores, thresholds, curve)
 
 
 class DetectionTask(Task):
@@ -121,35 +117,32 @@ class DetectionTask(Task):
             train = train.subset([*train, *read_backgrounds(request.negatives)])
         return split_with_validation(request, train, val, context)
 
-    def train(
-        self, splits: Splits, method: Method, settings: Any, context: TrainContext
-    ) -> Detector:
-        started = time.monotonic()
-        if start := getattr(settings, "start", None):
+    def fit(
+        self,
+        splits: Splits,
+        method: Method,
+        settings: Any,
+        context: TrainContext,
+        fit_context: TrainContext,
+    ) -> tuple[Detector, History, DetectionEvaluation]:
+        if start := settings_as_dict(settings).get("start"):
             splits = _with_earlier_training_images(splits, Path(start).expanduser(), context)
+        backend, history = method.module.train(splits.train, splits.val, settings, fit_context)
         classes, notes = splits.train.classes, list(splits.notes)
-        with limit_blas_threads(1):  # the work is spread over images and trees instead
-            training = replace(context, deadline=context.deadline.share(_TRAINING_SHARE))
-            backend, history = method.module.train(splits.train, splits.val, settings, training)
-            uncalibrated = (Calibration(),) * len(classes)
-            card = ModelCard(
-                method.name, classes, uncalibrated, white=splits.white, held_out=splits.held_out
-            )
-            model = Detector(backend, card, context.threads, splits.train_hashes)
-            val, raw = _predict_in_time(model, splits.val, "Validating", context, share=0.8)
-            if len(val) < len(splits.val):
-                notes.append(
-                    f"--minutes left time for only {len(val)} of {len(splits.val)} validation images."
-                )
-                log.warning("%s", notes[-1])
-            card = replace(card, calibrations=_calibrate(model, splits.train, val, raw, context))
-            model = replace(model, card=card)
-
+        uncalibrated = (Calibration(),) * len(classes)
+        card = ModelCard(
+            method.name, classes, uncalibrated, white=splits.white, held_out=splits.held_out
+        )
+        model = Detector(backend, card, context.threads, splits.train_hashes)
+        val, raw = _predict_in_time(model, splits.val, "Validating", context, share=0.8)
+        if len(val) < len(splits.val):
+            total = plural(len(splits.val), "validation image")
+            notes.append(f"--minutes left time for only {len(val)} of {total}.")
+            log.warning("%s", notes[-1])
+        calibrations = _calibrate(model, splits.train, val, raw, context)
+        model = replace(model, card=replace(card, calibrations=calibrations))
         found = [model.apply_calibration(detections, threshold=0) for detections in raw]
-        scores = DetectionEvaluation(val, found, tuple(notes)).scores()
-        scores = replace(scores, notes=tuple(filter(None, [history.cut_short, *scores.notes])))
-        facts = training_facts(splits.train, context, history, started)
-        return replace(model, card=replace(card, training=facts, validation=scores.as_dict()))
+        return model, history, DetectionEvaluation(val, found, tuple(notes))
 
     def chance_level_score(self, model: Model) -> str | None:
         ap50 = model.card.validation["ap50"]
@@ -226,9 +219,8 @@ class DetectionTask(Task):
         assert isinstance(original, Detector)
         assert isinstance(exported, Detector)
         first, second = original.detect(rgb, threshold=0), exported.detect(rgb, threshold=0)
-        return len(first) + len(second), _count_matched(first, second) + _count_matched(
-            second, first
-        )
+        matched = _count_matched(first, second) + _count_matched(second, first)
+        return len(first) + len(second), matched
 
 
 def _check_train_split(data: Dataset) -> None:
@@ -268,33 +260,34 @@ def _calibrate(
     model: Detector, train: Dataset, val: Dataset, raw: list[Detections], context: TrainContext
 ) -> tuple[Calibration, ...]:
     """Calibrate each class on `val`; else on training images; else on all other classes."""
-    fitted = _calibrate_classes(val, raw, np.flatnonzero(val.object_counts()))
-    absent = np.flatnonzero((val.object_counts() == 0) & (train.object_counts() > 0))
+    counts, val_matches = val.object_counts(), _match(val, raw)
+    fitted = {label: _fit_calibration(val_matches, [label]) for label in np.flatnonzero(counts)}
+    absent = np.flatnonzero((counts == 0) & (train.object_counts() > 0))
     if len(absent):
         names = abbreviate(model.classes[label] for label in absent)
         log.warning("No validation image shows %s, so those thresholds are less reliable.", names)
     if len(absent) and not context.deadline.passed:
         examples = train.subset(s for s in train if np.isin(s.truth.labels, absent).any())
         examples, found = _predict_in_time(model, examples, "Calibrating", context, share=0.5)
-        fitted |= _calibrate_classes(examples, found, absent[examples.object_counts()[absent] > 0])
-    if remaining := [label for label in absent.tolist() if label not in fitted]:
-        matches = match([sample.truth for sample in val], raw, len(model.classes))
-        rows = (matches.hits | matches.false_alarms) & ~np.isin(matches.labels, remaining)
-        pooled = calibrate(matches.scores[rows], matches.hits[rows], int(matches.objects.sum()))
-        fitted |= dict.fromkeys(remaining, pooled)
-    return tuple(fitted.get(label, Calibration()) for label in range(len(model.classes)))
+        matches = _match(examples, found)
+        for label in absent[examples.object_counts()[absent] > 0]:
+            fitted[label] = _fit_calibration(matches, [label])
+    if remaining := [label for label in absent if label not in fitted]:
+        others = np.setdiff1d(np.arange(len(counts)), remaining).tolist()
+        fitted |= dict.fromkeys(remaining, _fit_calibration(val_matches, others))
+    return tuple(fitted.get(label, Calibration()) for label in np.arange(len(counts)))
 
 
-def _calibrate_classes(
-    data: Dataset, raw: list[Detections], labels: NDArray[np.intp]
-) -> dict[int, Calibration]:
-    matches = match([sample.truth for sample in data], raw, len(data.classes))
-    is_counted, objects = matches.hits | matches.false_alarms, matches.objects.sum(axis=0)
-    fitted = {}
-    for label in labels.tolist():
-        rows = is_counted & (matches.labels == label)
-        fitted[label] = calibrate(matches.scores[rows], matches.hits[rows], int(objects[label]))
-    return fitted
+def _match(data: Dataset, found: list[Detections]) -> Matches:
+    return match([sample.truth for sample in data], found, len(data.classes))
+
+
+def _fit_calibration(matches: Matches, labels: list[int]) -> Calibration:
+    """One calibration for the detections of these classes together."""
+    rows = (matches.hits | matches.false_alarms) & np.isin(matches.labels, labels)
+    return calibrate(
+        matches.scores[rows], matches.hits[rows], int(matches.objects[:, labels].sum())
+    )
 
 
 def _sort_by_id(data: Dataset) -> Dataset:

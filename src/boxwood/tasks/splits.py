@@ -1,5 +1,6 @@
 """Choosing the images to train on, to validate on and to score."""
 
+import hashlib
 import logging
 import os
 from dataclasses import dataclass, field
@@ -7,18 +8,18 @@ from itertools import compress
 
 import numpy as np
 
-from boxwood.data.dataset import Dataset
+from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.groups import group_related, original_of, sequence_ranks, video_of
-from boxwood.data.loading import map_readable
+from boxwood.data.loading import map_readable, map_samples
 from boxwood.data.names import standard_split
-from boxwood.data.phash import Hashes, has_near_duplicate, phash
+from boxwood.data.phash import MAX_DISTANCE, Hashes, hamming_distances, has_near_duplicate, phash
 from boxwood.data.splits import hold_out, hold_out_segments
 from boxwood.errors import DataError
 from boxwood.io.images import white_level
 from boxwood.models.context import TrainContext
 from boxwood.models.model import Model
+from boxwood.runtime.events import Failure
 from boxwood.runtime.text import plural
-from boxwood.tasks.held_out import find_held_out, record_held_out
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class Splits:
     val: Dataset  # empty where the task cross-validates
     train_hashes: Hashes  # the perceptual hash of each training image
     white: int | None  # the white level of 16-bit images
-    notes: tuple[str, ...] = ()  # what a reader of the validation scores must know
+    notes: tuple[str, ...] = ()  # caveats to show with the validation scores
     held_out: dict[str, bytes] = field(default_factory=dict)  # for the model's card
 
 
@@ -93,15 +94,15 @@ def split_with_validation(
     train, hashes, white = read_training_images(train, context.threads)
     if val is None:
         return _hold_out_validation(train, hashes, white, context.seed)
-    val, listed = map_readable(val.with_white(white), phash, "Reading", context.threads)
+    val, hash_rows = map_readable(val.with_white(white), phash, "Reading", context.threads)
     if not val.object_counts().any():
         raise DataError(
             f"{train.root}: there are no boxes of these classes in the "
             f"{plural(len(val), 'validation image')}. Name others with --val, or leave it out."
         )
     log.info("Training on %s, validating on %d.", plural(len(train), "image"), len(val))
-    val_hashes = np.stack(listed)
-    held_out = {} if request.data.splits.get("val") else record_held_out(val, val_hashes)
+    val_hashes = np.stack(hash_rows)
+    held_out = {} if request.data.splits.get("val") else _record_held_out(val, val_hashes)
     return Splits(
         train, val, hashes, white, _leakage_notes(val, val_hashes, train, hashes), held_out
     )
@@ -129,7 +130,7 @@ def _hold_out_validation(data: Dataset, hashes: Hashes, white: int | None, seed:
             f"({plural(in_segment.sum(), 'image')}, after a gap of {in_gap.sum()}). "
             "Expect lower scores on another scene."
         )
-    held_out = record_held_out(val, hashes[is_val])
+    held_out = _record_held_out(val, hashes[is_val])
     return Splits(train, val, hashes[is_train], white, tuple(notes), held_out)
 
 
@@ -163,6 +164,38 @@ def split_to_score(
         wants_val = not data.whole  # a subset is the caller's own choice of images
     else:
         wants_val = standard_split(os.fspath(name)) == "val" and not data.splits.get("val")
-    if model and wants_val and (held_out := find_held_out(model, data)):
+    if model and wants_val and (held_out := _find_held_out(model, data)):
         return data.subset(held_out), "the images that training held out"
     return (data.split(name), f"split {name}") if name else (data, None)
+
+
+def _record_held_out(val: Dataset, hashes: Hashes) -> dict[str, bytes]:
+    """A card's `held_out`, by which `eval` finds these images again. `hashes` is (N, 32).
+
+    Each image is a digest of its name, and its perceptual hash. The digest finds candidates without
+    decoding other images, and keeps file names out of the model. The hash tells them from another
+    data set's images with the same names.
+    """
+    return {_name_digest(sample): row.tobytes() for sample, row in zip(val, hashes, strict=True)}
+
+
+def _find_held_out(model: Model, data: Dataset) -> tuple[Sample, ...]:
+    """The model's validation images in `data`; none unless at least half of them are there."""
+    recorded = model.card.held_out
+    candidates = data.subset(sample for sample in data if _name_digest(sample) in recorded)
+    names = set()
+    scaled = candidates.with_white(model.card.white)
+    for sample, found in map_samples(scaled, phash, "Reading", model.threads):
+        if isinstance(found, Failure):
+            names.add(sample.name)  # so that scoring reports it
+            continue
+        expected = np.frombuffer(recorded[_name_digest(sample)], np.uint8)
+        if hamming_distances(found[None], expected[None])[0] <= MAX_DISTANCE:
+            names.add(sample.name)
+    if 2 * len(names) < len(recorded):
+        return ()
+    return tuple(sample for sample in candidates if sample.name in names)
+
+
+def _name_digest(sample: Sample) -> str:
+    return hashlib.blake2b(ascii(sample.name).encode(), digest_size=8).hexdigest()

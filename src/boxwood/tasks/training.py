@@ -85,7 +85,7 @@ def check_learnt(model: Model, data: Dataset) -> None:
         return
     if score := TASKS[model.card.task].chance_level_score(model):
         raise NothingLearntError(
-            f"{data.root}: the {model.method} model learnt nothing: its validation {score}. Look at "
-            "the labels with `boxwood check --report`, train for longer, or try another method.",
+            f"{data.root}: the {model.method} model learnt nothing: its validation {score}. Look "
+            "at the labels with `boxwood check --report`, train for longer, or try another method.",
             model,
         )
