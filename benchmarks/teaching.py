@@ -12,7 +12,7 @@ import sys
 import time
 from pathlib import Path
 
-from common import DATA
+from common import DATA, milliseconds
 from defusedxml import ElementTree
 from PIL import Image
 

@@ -75,7 +75,7 @@ def evaluate_with_pycocotools(truths, found, n_classes, **parameters):
     return peer
 
 
-@pytest.flag.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(12))
 def test_generated_cases_agree_with_pycocotools(seed):
     truths, found = generate(seed)
     peer = evaluate_with_pycocotools(truths, found, len(CLASSES))
@@ -133,7 +133,7 @@ def row_of_boxes(count):
     return np.array([(20 * i, 0, 20 * i + 10, 10) for i in range(count)])
 
 
-@pytest.flag.parametrize(("count", "lifted"), [(100, False), (125, True)])
+@pytest.mark.parametrize(("count", "lifted"), [(100, False), (125, True)])
 def test_the_detection_limit_is_lifted_for_a_crowded_image(count, lifted):
     boxes = row_of_boxes(count)
     scores = score([Truth.of(boxes)], [Detections(boxes, np.ones(count), [0] * count)], ["cell"])

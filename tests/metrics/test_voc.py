@@ -12,7 +12,7 @@ def edges(pixels):
     return np.reshape(pixels, (-1, 4)) - (1, 1, 0, 0)
 
 
-@pytest.flag.parametrize(
+@pytest.mark.parametrize(
     ("protocol", "published"), [("voc12", 0.2456866804), ("voc07", 0.2683982683)]
 )
 def test_published_example(shared_data, protocol, published):
@@ -64,7 +64,7 @@ def plain_voc(objects, difficult, boxes, scores):
     }
 
 
-@pytest.flag.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(10))
 def test_generated_cases_follow_the_kit(seed):
     rng = np.random.default_rng(seed)
 

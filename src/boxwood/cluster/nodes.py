@@ -71,10 +71,8 @@ class Cluster:
         import ray.data
 
         self.require_cores(1, threads)
-        call, attempts = (
-            RemoteCall(work),
-            ray.remote(_AttemptCounter).options(max_restarts=-1).remote(),
-        )
+        call = RemoteCall(work)
+        attempts = ray.remote(_AttemptCounter).options(max_restarts=-1).remote()
         count = attempts.count.options(max_task_retries=-1)
         too_many_deaths = ClusterError(
             f"{1 + _RETRIES} workers of the cluster at {self.address} died on the same "

@@ -42,7 +42,7 @@ def train_on_cluster(
     threads = threads or max(min(cluster.node_cores) // workers_per_node, 1)
     cluster.require_cores(workers, threads)
     log.info("Training on %s with %s each.", plural(workers, "worker"), plural(threads, "core"))
-    seconds_left, hardware = context.deadline.left, Hardware(threads, "cpu")
+    seconds_left, cpus = context.deadline.left, Hardware(threads, "cpu")
 
     with temporary_folder_near(context.checkpoint or Path()) as scratch:
         cluster.require_shared([], scratch.parent)
@@ -53,13 +53,8 @@ def train_on_cluster(
 
             group = DistributedContext(rank, workers)
             with joined(group, scratch / "rendezvous"):
-                worker_context = replace(
-                    context,
-                    hardware=hardware,
-                    deadline=Deadline.within(seconds_left),
-                    distributed=group,
-                )
-                model = train(worker_context)
+                deadline = Deadline.within(seconds_left)
+                model = train(replace(context, hardware=cpus, deadline=deadline, distributed=group))
             if rank == 0:
                 model.save(result)
             return []

@@ -75,23 +75,19 @@ def resampled_scores(
     sums = np.zeros((len(distinct), weights.shape[1]))
     classes = np.zeros(weights.shape[1])  # those with objects, which enter the mean
     for label in np.flatnonzero(matcher.object_counts(matcher.is_object)):
-        images = (
-            matcher.true_groups[matcher.is_object & (matcher.true_labels == label)]
-            // matcher.n_classes
-        )
-        images, counts = np.unique_counts(images)
+        groups = matcher.true_groups[matcher.is_object & (matcher.true_labels == label)]
+        images, counts = np.unique_counts(groups // matcher.n_classes)
         objects = np.einsum("p,pr->r", counts.astype(np.float64), weights[images])
         present, objects = objects > 0, np.maximum(objects, 1)
         classes += present
         rows = matcher.class_rows[label]
-        for total, of_class in zip(sums, outcomes[:, rows], strict=True):
+        row_images = matcher.images[rows]
+        for total, at_iou in zip(sums, outcomes[:, rows], strict=True):
             if protocol == "caltech":
-                hits = _hits_at_rates(of_class, matcher.images[rows], weights, _FPPI_POINTS)
+                hits = _hits_at_rates(at_iou, row_images, weights, _FPPI_POINTS)
                 total += present * np.apply_along_axis(log_average, 0, 1 - hits / objects)
             else:
-                total += _average_precisions(
-                    of_class, matcher.images[rows], weights, objects, recalls
-                )
+                total += _average_precisions(at_iou, row_images, weights, objects, recalls)
     means = sums / np.where(classes, classes, np.nan)
     return {name: means[np.isin(distinct, values)].mean(axis=0) for name, values in ious.items()}
 
@@ -108,7 +104,7 @@ def _metric_ious(protocol: str, iou: float | None) -> dict[str, list[float]]:
 
 
 def _outcomes(matcher: Matcher, protocol: str, ious: Sequence[float]) -> Outcomes:
-    """(len(ious), N) by the protocol's of_class rule of matching."""
+    """(len(ious), N) by the protocol's own matching rule."""
     if protocol == "caltech":
         matcher.regions = ~matcher.is_object
     outcomes = matcher.outcomes(ious, voc_rule=protocol in voc.RECALL_POINTS)
@@ -130,10 +126,8 @@ def _average_precisions(
     hits, false_positives = np.zeros(resamples, np.int32), np.zeros(resamples, np.int32)
     for i in range(len(outcomes)):
         if outcomes[i] == _TRUE_POSITIVE or outcomes[i] == _FALSE_POSITIVE:
-            counts, multiplicity = (
-                hits if outcomes[i] == _TRUE_POSITIVE else false_positives,
-                weights[images[i]],
-            )
+            counts = hits if outcomes[i] == _TRUE_POSITIVE else false_positives
+            multiplicity = weights[images[i]]
             for r in range(resamples):
                 counts[r] += multiplicity[r]
 
@@ -165,7 +159,7 @@ def _average_precisions(
 def _hits_at_rates(
     outcomes: Outcomes, images: NDArray[np.int64], weights: Weights, rates: Values
 ) -> Values:
-    """(rates, resamples) the hits made before the false positives per image pass each rate."""
+    """(rates, resamples) the true positives before each rate of false positives per image."""
     n_images, resamples = weights.shape
     hits, false_positives = np.zeros((len(rates), resamples)), np.zeros(resamples)
     for i in range(len(outcomes)):
@@ -208,13 +202,11 @@ def resampled_accuracies(
     labels: NDArray[np.int64], predicted: NDArray[np.int64], weights: Weights
 ) -> dict[str, Values]:
     """Both accuracies as (resamples,) arrays. A class that was not drawn is left out."""
-    class_masks = [labels == label for label in np.unique(labels)]
-    totals = np.array([weights[of_class].sum(axis=0) for of_class in class_masks])
-    correct = np.array(
-        [weights[of_class & (predicted == labels)].sum(axis=0) for of_class in class_masks]
-    )
+    masks = [labels == label for label in np.unique(labels)]
+    totals = np.array([weights[mask].sum(axis=0) for mask in masks])
+    correct = np.array([weights[mask & (predicted == labels)].sum(axis=0) for mask in masks])
+    recalls = correct / np.maximum(totals, 1)
     return {
-        "balanced_accuracy": (correct / np.maximum(totals, 1)).sum(axis=0)
-        / (totals > 0).sum(axis=0),
+        "balanced_accuracy": recalls.sum(axis=0) / (totals > 0).sum(axis=0),
         "accuracy": correct.sum(axis=0) / totals.sum(axis=0),
     }

@@ -154,9 +154,7 @@ class Matcher:
         """
         for iou in ious:
             if not 0 < iou <= 1:
-                raise UsageError(
-                    f"The IoU must be above 0 and at max_iou 1, such as 0.5; got {iou}."
-                )
+                raise UsageError(f"The IoU must be above 0 and at most 1, such as 0.5; got {iou}.")
         thresholds = np.minimum(ious, 1 - 1e-10)  # so that rounding cannot spoil an exact match
         matched = np.full((len(ious), len(self.boxes)), UNMATCHED, np.int32)
         taken = np.zeros((len(ious), len(self.true_boxes)), np.bool_)

@@ -93,9 +93,8 @@ def _class_rows(
     detections = hits + false_positives
     errors, biases = counting_errors(matches)
     counts = Counter((mistake.label, mistake.kind) for mistake in mistakes)
-    labels = sorted(
-        np.flatnonzero(objects + false_positives).tolist(), key=lambda label: -objects[label]
-    )
+    labels = np.flatnonzero(objects + false_positives).tolist()
+    labels.sort(key=lambda label: -objects[label])
     return [
         {
             "label": label,
@@ -133,10 +132,8 @@ def _charts(matches: Matches, rows: Sequence[Mapping[str, Any]]) -> dict[str, st
         at_hits = false_positives[np.flatnonzero(outcomes == Outcome.TRUE_POSITIVE.value)]
         fppi = np.concatenate([[0], np.repeat(at_hits, 2), false_positives[-1:]]) / images
         missed = 1 - np.repeat(np.append(0, recall), 2)
-        dot = (
-            max(row["false_positives"] / images, _MIN_FPPI),
-            max(1 - row["recall"], _MIN_MISS_RATE),
-        )
+        own_fppi = row["false_positives"] / images
+        dot = max(own_fppi, _MIN_FPPI), max(1 - row["recall"], _MIN_MISS_RATE)
         misses.append(Series(number, fppi.clip(_MIN_FPPI), missed.clip(_MIN_MISS_RATE), dot))
 
     unit = (-0.015, 1.02)
@@ -158,9 +155,8 @@ def _matrix(
 ) -> dict[str, Any]:
     """The confusion matrix of the commonest classes, and the most often confused pairs of all."""
     shown = labels[:MAX_MATRIX_CLASSES]
-    pairs = Counter(
-        {(i, j): confusion[i, j] for i, j in np.argwhere(confusion[:-1, :-1]) if i != j}
-    )
+    cells = np.argwhere(confusion[:-1, :-1])
+    pairs = Counter({(i, j): confusion[i, j] for i, j in cells if i != j})
     return {
         **matrix_values(confusion, [*shown, len(classes)]),
         "names": [classes[label] for label in shown],
