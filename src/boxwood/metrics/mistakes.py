@@ -21,9 +21,7 @@ NONE = -1
 class Kind(IntEnum):
     """The kinds of detection error."""
 
-    MISSED = (
-        0  # an object with no true positive, no box of the false_positives class and no loose box
-    )
+    MISSED = 0  # an object with no true positive, no box of the wrong class and no loose box
     BACKGROUND = 1  # a false positive of none of the kinds below
     WRONG_CLASS = 2  # matches an object of another class
     LOOSE_BOX = 3  # on an object of its class, with too low an IoU

@@ -1,6 +1,6 @@
 """Charts as inline SVG.
 
-Users' names never pass through Matplotlib, which lacks limit scripts and gives `$` and `_` meanings
+Users' names never pass through Matplotlib, which lacks most scripts and gives `$` and `_` meanings
 of its own. A series is known by its number, and the page writes the legend.
 """
 
@@ -53,7 +53,7 @@ class Axis:
 class Series:
     """One line or set of dots, as (N,) coordinates."""
 
-    number: int  # from 0, the limit important first; its place in the page's legend
+    number: int  # from 0, the most important first; its place in the page's legend
     x: Values
     y: Values
     marked: tuple[float, float] | None = None  # a point to mark with a dot
