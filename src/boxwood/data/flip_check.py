@@ -1,4 +1,4 @@
-"""Whether mirror images would teach a model something false, as with arrows, digits and hands."""
+"""Checking whether horizontal flips are a safe augmentation. For arrows and digits they are not."""
 
 import itertools
 import logging
@@ -13,40 +13,37 @@ from boxwood.data.tile_cache import TileCache, shuffled_epochs
 
 log = logging.getLogger(__name__)
 
-_IMAGES = 48
+_MAX_IMAGES = 48
 _THUMBNAIL = 16, 16
-_FEWEST = 8  # objects of a class, for chance to be an unlikely cause
-_MOST = 200
-_AGREEING = 0.9
+_MIN_OBJECTS = 8  # objects of a class, for chance to be an unlikely cause
+_MAX_OBJECTS = 200
+_MIN_AGREEMENT = 0.9
 
 
-def may_mirror(album: TileCache, classes: Sequence[str], rng: np.random.Generator) -> bool:
+def may_mirror(cache: TileCache, classes: Sequence[str], rng: np.random.Generator) -> bool:
     """False if the objects of some class nearly all face the same way."""
-    showing = [piece for piece in album.pieces if piece.truth.is_object.any()]
+    with_objects = [item for item in cache.pieces if item.truth.is_object.any()]
     thumbnails: dict[int, list[NDArray[np.uint8]]] = defaultdict(list)
-    for piece in itertools.islice(shuffled_epochs(showing, rng), min(len(showing), _IMAGES)):
-        image, truth = (
-            Image.fromarray(album.view(piece).rgb),
-            piece.truth[piece.truth.is_object],
-        )
+    for item in itertools.islice(shuffled_epochs(with_objects, rng), min(len(with_objects), _MAX_IMAGES)):
+        image, truth = Image.fromarray(cache.view(item).rgb), item.truth[item.truth.is_object]
         for box, label in zip(truth.boxes.tolist(), truth.labels.tolist(), strict=True):
-            if len(thumbnails[label]) < _MOST:
+            if len(thumbnails[label]) < _MAX_OBJECTS:
                 crop = image.resize(_THUMBNAIL, Image.Resampling.BILINEAR, tuple(box))
                 thumbnails[label].append(np.asarray(crop))
-    handed = [classes[label] for label, own in thumbnails.items() if faces_one_way(np.array(own))]
-    if handed:
-        log.info("No mirror images are used, since every %s faces the same way.", handed[0])
-    return not handed
+    oriented = [classes[label] for label, crops in thumbnails.items() if faces_one_way(np.array(crops))]
+    if oriented:
+        log.info("Horizontal flips are off, since every %s faces the same way.", oriented[0])
+    return not oriented
 
 
 def faces_one_way(thumbnails: NDArray[np.uint8]) -> bool:
     """Whether (N, H, W, 3) images differ from their mirror images in the same manner."""
-    if len(thumbnails) < _FEWEST:
+    if len(thumbnails) < _MIN_OBJECTS:
         return False
     grey = thumbnails.mean(axis=3)
-    edges = np.hypot(*np.gradient(grey, axis=(1, 2)))  # the same on a light and a dark ground
-    lopsided = (edges - edges[..., ::-1]).reshape(len(edges), -1)
-    lopsided /= np.linalg.norm(edges, axis=(1, 2))[:, None] + 1e-6
-    others = (lopsided.sum(axis=0) - lopsided) / (len(lopsided) - 1)
+    edges = np.hypot(*np.gradient(grey, axis=(1, 2)))  # the same on a light and a dark background
+    asymmetry = (edges - edges[..., ::-1]).reshape(len(edges), -1)
+    asymmetry /= np.linalg.norm(edges, axis=(1, 2))[:, None] + 1e-6
+    others = (asymmetry.sum(axis=0) - asymmetry) / (len(asymmetry) - 1)
     # A half-pixel bias of the boxes is shared by all objects too, but it is slight.
-    return bool(np.mean((lopsided * others).sum(axis=1) > 0.02) >= _AGREEING)
+    return bool(np.mean((asymmetry * others).sum(axis=1) > 0.02) >= _MIN_AGREEMENT)

@@ -1,4 +1,4 @@
-"""Training images as a method sees them: shrunk, cut into tiles, and kept in a bounded cache."""
+"""Training images, downscaled and cut into tiles, in an LRU cache of bounded size."""
 
 import math
 import threading
@@ -20,25 +20,26 @@ from boxwood.structures.tiling import Tile, Tiling
 
 CACHE_BYTES = 512 * 2**20  # of decoded images
 
-_WHOLE = 0.9  # of its area: with less of it in view, an object is ignored
+_MIN_VISIBILITY = 0.9  # an object with a smaller share of its area in a tile is ignored there
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class View:
-    """Pixels, and the labels in their coordinates."""
+    """An image, and its annotations in the same pixels."""
 
     rgb: Rgb
     truth: Truth
-    is_crop: bool = False
+    is_crop: bool = False  # the image is one cropped object, or cropped background
 
     @property
     def size(self) -> tuple[int, int]:
+        """Width and height."""
         return self.rgb.shape[1], self.rgb.shape[0]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class TileSample:
-    """One tile of one image; often all of it."""
+    """One tile of one image. Without tiling, it is the whole image."""
 
     sample: Sample
     tile: Tile
@@ -47,41 +48,34 @@ class TileSample:
 
 @dataclass(frozen=True, slots=True)
 class Affine:
-    """Where a view lies on a canvas: a point goes to point * scale + shift."""
+    """A transform onto a canvas: a point goes to point * scale + shift."""
 
-    scale: tuple[float, float]  # a negative one mirrors
+    scale: tuple[float, float]  # a negative one flips
     shift: tuple[float, float]
-    canvas: tuple[int, int]
+    canvas: tuple[int, int]  # width and height
 
-    def of(self, boxes: Boxes) -> Boxes:
+    def apply_to_boxes(self, boxes: Boxes) -> Boxes:
+        """(N, 4) boxes on the canvas, unclipped."""
         corners = boxes.reshape(-1, 2, 2) * self.scale + self.shift
         return np.sort(corners, axis=1).reshape(-1, 4)
 
-    def labels(self, truth: Truth, whole: float) -> Truth:
-        """The labels on the canvas. Objects with less than `whole` of them on it are ignored."""
-        moved = self.of(truth.boxes)
+    def apply_to_truth(self, truth: Truth, min_visibility: float) -> Truth:
+        """The annotations, clipped. Objects with too little area on the canvas become difficult."""
+        moved = self.apply_to_boxes(truth.boxes)
         boxes = geometry.clip(moved, *self.canvas)
-        shown = geometry.areas(boxes)
-        is_cut = truth.is_object & (shown < whole * geometry.areas(moved))
-        marks = np.where(is_cut, BoxFlag.DIFFICULT, truth.flags).astype(np.uint8)
+        visible = geometry.areas(boxes)
+        is_cut = truth.is_object & (visible < min_visibility * geometry.areas(moved))
+        flags = np.where(is_cut, BoxFlag.DIFFICULT, truth.flags).astype(np.uint8)
         outlines = truth.outlines and tuple(
-            one.transform(self.scale, self.shift, self.canvas) if isinstance(one, BoxMask) else None
+            one.moved(self.scale, self.shift, self.canvas) if isinstance(one, BoxMask) else None
             for one in truth.outlines
         )
-        return replace(truth, boxes=boxes, flags=marks, outlines=outlines)[shown > 0]
-
-
-def _stencilled(sample: Sample) -> Truth:
-    truth, size = sample.truth, (sample.width, sample.height)
-    rows = zip(truth.outlines or [None] * len(truth), truth.boxes, strict=True)
-    try:
-        stencils = tuple(outline and BoxMask.of(outline, box, size) for outline, box in rows)
-    except ValueError as error:
-        raise LabelError(f"{sample.path}: {error}. Export its labels again.") from error
-    return replace(truth, outlines=stencils)
+        return replace(truth, boxes=boxes, flags=flags, outlines=outlines)[visible > 0]
 
 
 class TileCache:
+    """The tiles of some images, whose pixels are decoded when they are first viewed."""
+
     def __init__(
         self,
         samples: Sequence[Sample],
@@ -94,62 +88,74 @@ class TileCache:
     ) -> None:
         """Shrink images by `reduction`, and to `longest` pixels. `tiling` applies after that.
 
-        With `masks`, the outlines of the pieces' objects are stencils; without, there are none.
+        With `masks`, outlines become `BoxMask`s; without, they are dropped.
         """
         self._masks = masks
         self._reduction, self._longest, self._tiling = reduction, longest, tiling
-        self.pieces = [piece for sample in samples for piece in self._pieces_of(sample)]
+        self.pieces = [tile for sample in samples for tile in self._tiles_of(sample)]
         largest = 4 * max(math.prod(self._size_of(sample)) for sample in samples)
         cache: cachetools.LRUCache[object, list[Rgb]] = cachetools.LRUCache(
-            max(cache_bytes, largest), lambda halvings: sum(one.nbytes for one in halvings)
+            max(cache_bytes, largest), lambda pyramid: sum(level.nbytes for level in pyramid)
         )
-        self._halvings = cachetools.cached(cache, condition=threading.Condition())(self._read)
+        self._pyramid = cachetools.cached(cache, condition=threading.Condition())(self._read)
 
-    def view(self, piece: TileSample) -> View:
-        rgb = piece.tile.cut(self._halvings(piece.sample)[piece.tile.scope.halvings])
-        return View(rgb, piece.truth, piece.sample.is_crop)
+    def view(self, item: TileSample) -> View:
+        """A tile's pixels and annotations."""
+        rgb = item.tile.cut(self._pyramid(item.sample)[item.tile.scope.halvings])
+        return View(rgb, item.truth, item.sample.is_crop)
 
     def _size_of(self, sample: Sample) -> tuple[int, int]:
         factor = max(self._reduction, max(sample.width, sample.height) / self._longest)
         return max(round(sample.width / factor), 1), max(round(sample.height / factor), 1)
 
-    def _pieces_of(self, sample: Sample) -> Iterator[TileSample]:
+    def _tiles_of(self, sample: Sample) -> Iterator[TileSample]:
         width, height = self._size_of(sample)
         shrink = np.array([width / sample.width, height / sample.height])
-        whole = _stencilled(sample) if self._masks else replace(sample.truth, outlines=None)
+        whole = _with_box_masks(sample) if self._masks else replace(sample.truth, outlines=None)
         for tile in self._tiling.tiles(width, height):
             scale, shift = shrink / 2**tile.scope.halvings, np.negative(tile.area[:2])
-            truth = Affine(tuple(scale), tuple(shift), tile.size).labels(whole, _WHOLE)
+            to_tile = Affine(tuple(scale), tuple(shift), tile.size)
+            truth = to_tile.apply_to_truth(whole, _MIN_VISIBILITY)
             too_small = truth.is_object & (geometry.longer_sides(truth.boxes) < tile.scope.smallest)
-            marks = np.where(too_small, BoxFlag.DIFFICULT, truth.flags).astype(np.uint8)
-            yield TileSample(sample, tile, replace(truth, flags=marks))
+            flags = np.where(too_small, BoxFlag.DIFFICULT, truth.flags).astype(np.uint8)
+            yield TileSample(sample, tile, replace(truth, flags=flags))
 
     def _read(self, sample: Sample) -> list[Rgb]:
         rgb, size = sample.read(), self._size_of(sample)
         if rgb.shape[1::-1] != size:
             rgb = np.asarray(Image.fromarray(rgb).resize(size, Image.Resampling.HAMMING))
-        halvings = [rgb]
+        pyramid = [rgb]
         while self._tiling.splits(*size) and min(size) > 1:
             size = size[0] // 2, size[1] // 2
             even = 0, 0, 2 * size[0], 2 * size[1]
-            halvings.append(np.asarray(Image.fromarray(halvings[-1]).reduce(2, even)))
-        return halvings
+            pyramid.append(np.asarray(Image.fromarray(pyramid[-1]).reduce(2, even)))
+        return pyramid
+
+
+def _with_box_masks(sample: Sample) -> Truth:
+    truth, size = sample.truth, (sample.width, sample.height)
+    rows = zip(truth.outlines or [None] * len(truth), truth.boxes, strict=True)
+    try:
+        masks = tuple(outline and BoxMask.of(outline, box, size) for outline, box in rows)
+    except ValueError as error:
+        raise LabelError(f"{sample.path}: {error}. Export its labels again.") from error
+    return replace(truth, outlines=masks)
 
 
 def shuffled_epochs(
-    pieces: Sequence[TileSample], rng: np.random.Generator, run: int = 8
+    items: Sequence[TileSample], rng: np.random.Generator, run: int = 8
 ) -> Iterator[TileSample]:
-    """The pieces over and over, shuffled anew for each round.
+    """Yield the tiles without end, in a new order each epoch.
 
-    Up to `run` tiles of one image stay together, so that decoding it again serves them all.
+    Up to `run` tiles of one image stay together, so that one decoding serves them all.
     """
     numbers: dict[Sample, int] = {}
-    owners: NDArray[np.intp] = np.array(
-        [numbers.setdefault(p.sample, len(numbers)) for p in pieces]
+    images: NDArray[np.intp] = np.array(
+        [numbers.setdefault(item.sample, len(numbers)) for item in items]
     )
-    while len(pieces):
-        shuffled = np.lexsort((rng.random(len(pieces)), owners))
-        place = np.arange(len(pieces)) - np.searchsorted(owners[shuffled], owners[shuffled])
-        runs = np.split(shuffled, np.flatnonzero(place % run == 0)[1:])
+    while len(items):
+        shuffled = np.lexsort((rng.random(len(items)), images))
+        rank = np.arange(len(items)) - np.searchsorted(images[shuffled], images[shuffled])
+        runs = np.split(shuffled, np.flatnonzero(rank % run == 0)[1:])
         for index in rng.permutation(len(runs)):
-            yield from (pieces[row] for row in runs[index])
+            yield from (items[row] for row in runs[index])

@@ -1,4 +1,4 @@
-"""Changing a view's pixels, and its labels with them."""
+"""Data augmentation: transforms of an image together with its annotations."""
 
 from dataclasses import replace
 
@@ -12,13 +12,13 @@ _BRIGHTNESS = 0.3
 _TINT = 0.06
 _GAMMA = 0.3
 
-_RECOGNISABLE = 0.45  # of its area: a cut object with this much in view must still be found
+_MIN_VISIBILITY = 0.45  # a cropped object with a smaller share of its area in view is ignored
 
 
 def random_resize_flip(
     view: View, size: tuple[int, int], rng: np.random.Generator, *, mirror: bool
 ) -> View:
-    """The view at another size and in another light, and with `mirror` half of the time flipped."""
+    """Resize to `size` and jitter the colours. With `mirror`, flip half of the time."""
     image = Image.fromarray(view.rgb).resize(size, Image.Resampling.BICUBIC)
     boxes = view.truth.boxes * np.tile(np.divide(size, view.size), 2)
     if mirror and rng.random() < 0.5:
@@ -30,32 +30,32 @@ def random_resize_flip(
 
 
 def color_jitter(image: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """An RGB image with its brightness, tint and gamma changed a little."""
+    """Change an RGB image's brightness, tint and gamma a little, at random."""
     gains = 2 ** (rng.uniform(-1, 1) * _BRIGHTNESS + rng.uniform(-1, 1, (3, 1)) * _TINT)
     curves = 255 * gains * np.linspace(0, 1, 256) ** 2 ** (rng.uniform(-1, 1) * _GAMMA)
     return image.point(np.minimum(curves + 0.5, 255).astype(int).ravel().tolist())
 
 
 def reflected(view: View, margin: int) -> View:
-    """The view, extended on every side by this many pixels of its mirror image."""
+    """Pad every side by `margin` pixels, by reflection."""
     rgb = np.pad(view.rgb, ((margin, margin), (margin, margin), (0, 0)), "reflect")
     return View(rgb, replace(view.truth, boxes=view.truth.boxes + margin), view.is_crop)
 
 
-def warp_to_canvas(view: View, placement: Affine, rng: np.random.Generator, fill: int) -> View:
-    """The part of a view that falls on the canvas, in another light."""
-    canvas = Image.new("RGB", placement.canvas, (fill,) * 3)
-    covered = placement.of(np.array([[0, 0, *view.size]], float))[0]
-    low, high = np.ceil(covered[:2]).clip(0), np.minimum(np.floor(covered[2:]), placement.canvas)
+def warp_to_canvas(view: View, affine: Affine, rng: np.random.Generator, fill: int) -> View:
+    """Warp a view onto a canvas of the grey level `fill`, and jitter its colours."""
+    canvas = Image.new("RGB", affine.canvas, (fill,) * 3)
+    covered = affine.apply_to_boxes(np.array([[0, 0, *view.size]], float))[0]
+    low, high = np.ceil(covered[:2]).clip(0), np.minimum(np.floor(covered[2:]), affine.canvas)
     if (high > low).all():
-        source = np.sort((np.array([low, high]) - placement.shift) / placement.scale, axis=0)
+        source = np.sort((np.array([low, high]) - affine.shift) / affine.scale, axis=0)
         part = Image.fromarray(view.rgb).resize(
             (high - low).astype(int).tolist(),
             Image.Resampling.BILINEAR,
             tuple(source.clip(0, view.size).ravel().tolist()),
         )
-        if placement.scale[0] < 0:
+        if affine.scale[0] < 0:
             part = part.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         canvas.paste(color_jitter(part, rng), tuple(low.astype(int).tolist()))
-    truth = placement.labels(view.truth, _RECOGNISABLE)
+    truth = affine.apply_to_truth(view.truth, _MIN_VISIBILITY)
     return View(np.asarray(canvas), truth)

@@ -1,4 +1,4 @@
-"""What a family of methods is given for training, and what it gives back."""
+"""What a method is given for training, and the history that it returns."""
 
 import math
 import time
@@ -12,10 +12,13 @@ from boxwood.errors import UsageError
 
 @dataclass(frozen=True, slots=True)
 class Deadline:
+    """The time by which a piece of work must end. By default there is none."""
+
     at: float = math.inf  # on the clock of `time.monotonic`
 
     @classmethod
     def after(cls, minutes: float | None) -> Self:
+        """The deadline for a user's `minutes`, counted from now."""
         if minutes is None:
             return cls()
         if not 0 < minutes < math.inf:
@@ -24,11 +27,12 @@ class Deadline:
 
     @classmethod
     def within(cls, seconds: float) -> Self:
+        """The deadline this long from now."""
         return cls(time.monotonic() + seconds)
 
     @property
     def left(self) -> float:
-        """Seconds."""
+        """The seconds until the deadline; negative once it has passed."""
         return self.at - time.monotonic()
 
     @property
@@ -36,16 +40,18 @@ class Deadline:
         return self.left <= 0
 
     def share(self, part: float) -> Self:
-        """An earlier deadline, that leaves this part of the time from now on."""
+        """An earlier deadline, after this fraction of the time that is left."""
         return self.within(part * max(self.left, 0))
 
     def less(self, seconds: float) -> Self:
-        """An earlier deadline, that saves this long for other work."""
+        """An earlier deadline, which keeps this long in reserve."""
         return type(self)(self.at - seconds)
 
 
 @dataclass(frozen=True, slots=True)
 class Hardware:
+    """The cores and the device that a model runs on."""
+
     threads: int = 1
     device: str | None = None  # PyTorch's name for it; None takes a GPU if there is one
 
@@ -88,12 +94,12 @@ class TrainContext:
 
     @property
     def batch_seed(self) -> list[int]:
-        """Each worker has batches of its own."""
+        """The data loader's seed, which differs between workers."""
         return [self.seed, 2 * self.distributed.rank]
 
 
 class CurvePoint(NamedTuple):
-    """A moment of a training."""
+    """One point of the training curve."""
 
     step: int
     loss: float  # the mean since the point before
@@ -102,6 +108,8 @@ class CurvePoint(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class History:
+    """How a training went, for the model's card."""
+
     curve: tuple[CurvePoint, ...] = ()
     cut_short: str | None = None  # why it ended early, as a sentence
     chosen: Mapping[str, object] = field(default_factory=dict)  # by cross-validation

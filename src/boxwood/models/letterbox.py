@@ -1,4 +1,4 @@
-"""Fitting an image into a network's input, which has one fixed size."""
+"""Letterboxing: fitting an image into a network's input of fixed size, and mapping boxes back."""
 
 import functools
 import logging
@@ -21,7 +21,7 @@ from boxwood.structures.tiling import Tiling
 
 log = logging.getLogger(__name__)
 
-PAD_VALUE = 114  # what the image leaves uncovered
+PAD_VALUE = 114  # the grey level of the padding
 SIZE_DIVISOR = 32  # pixels; a backbone's coarsest stride
 
 Side = Annotated[int, Meta(ge=SIZE_DIVISOR, le=4096, multiple_of=SIZE_DIVISOR)]
@@ -29,6 +29,8 @@ Side = Annotated[int, Meta(ge=SIZE_DIVISOR, le=4096, multiple_of=SIZE_DIVISOR)]
 
 @dataclass(frozen=True, slots=True)
 class Letterbox:
+    """A network's input size. An image is scaled to fit, and padded on the right and below."""
+
     width: Side
     height: Side
 
@@ -37,32 +39,32 @@ class Letterbox:
         return self.width, self.height
 
     def scale_for(self, width: int, height: int, tile: int | None = None) -> float:
-        """By how much an image is enlarged. All tiles share one scale, the cut-off ones too."""
+        """Input pixels per image pixel. All tiles share one scale, the smaller ones too."""
         fitting = min(self.width / width, self.height / height)
         return min(fitting, max(self.size) / tile) if tile else fitting
 
-    def around(self, rgb: Rgb, tile: int | None = None) -> tuple[Rgb, NDArray[np.float64]]:
-        """The image in the frame's top-left corner, and (4,) factors that carry boxes back."""
+    def apply(self, rgb: Rgb, tile: int | None = None) -> tuple[Rgb, NDArray[np.float64]]:
+        """The letterboxed image, and the (4,) factors that scale its boxes back."""
         height, width = rgb.shape[:2]
         scale = self.scale_for(width, height, tile)
         columns, rows = max(round(width * scale), 1), max(round(height * scale), 1)
         fitted = Image.fromarray(rgb).resize((columns, rows), Image.Resampling.BILINEAR)
-        framed = np.full((self.height, self.width, 3), PAD_VALUE, np.uint8)
-        framed[:rows, :columns] = np.asarray(fitted)
-        return framed, np.array([width / columns, height / rows] * 2)
+        padded = np.full((self.height, self.width, 3), PAD_VALUE, np.uint8)
+        padded[:rows, :columns] = np.asarray(fitted)
+        return padded, np.array([width / columns, height / rows] * 2)
 
-    def find(
+    def predict(
         self, network: Callable[[Rgb], Sequence[NDArray[Any]]], rgb: Rgb, settings: DetectorSettings
     ) -> Detections:
         """Run a network that takes (1, H, W, 3) bytes to boxes, scores, labels and any masks."""
-        framed, back = self.around(rgb, settings.tile)
-        boxes, scores, labels, *drawn = network(framed[None])
-        boxes, masks, size = boxes * back, None, (rgb.shape[1], rgb.shape[0])
-        for greys in drawn:
-            rows = zip(np.rint(greys * 255).astype(np.uint8), boxes, strict=True)
+        padded, to_image = self.apply(rgb, settings.tile)
+        boxes, scores, labels, *soft_masks = network(padded[None])
+        boxes, masks, size = boxes * to_image, None, (rgb.shape[1], rgb.shape[0])
+        if soft_masks:
+            rows = zip(np.rint(soft_masks[0] * 255).astype(np.uint8), boxes, strict=True)
             masks = tuple(BoxMask(grey, box, size) for grey, box in rows)
-        if (regions := getattr(settings, "proposals", None)) and (scores > 0.5).sum() > regions / 3:
-            _warn_of_crowding(regions)
+        if (proposals := getattr(settings, "proposals", None)) and (scores > 0.5).sum() > proposals / 3:
+            _warn_of_crowding(proposals)
         found = Detections(boxes, logit(scores.astype(np.float64)), labels, masks)
         if settings.overlap_of == "smaller":
             return batched_nms(found, settings.overlap, settings.overlap_of)
@@ -70,18 +72,19 @@ class Letterbox:
 
 
 @functools.cache
-def _warn_of_crowding(regions: int) -> None:
+def _warn_of_crowding(proposals: int) -> None:
     log.warning(
-        "An image holds nearly as many objects as the %d regions that are judged in it, so its "
+        "An image holds nearly as many objects as the %d proposals that are classified, so its "
         "count may be short. Raise it with --set proposals=N, when you detect or export.",
-        regions,
+        proposals,
     )
 
 
 def resize_to_square(rgb: Rgb, side: int) -> Rgb:
-    """A classifier's input: all of the image, in a square."""
+    """A classifier's input: the whole image, stretched to a square."""
     return np.asarray(Image.fromarray(rgb).resize((side, side), Image.Resampling.BILINEAR))
 
 
 def network_tiling(side: int | None) -> Tiling:
+    """Tiles of this side that overlap by a quarter, or no tiling."""
     return Tiling(side, side // 4) if side else Tiling()

@@ -81,7 +81,7 @@ class FixedInput(DetectorBackend, Protocol):
     """A backend that letterboxes every image into one input size."""
 
     @property
-    def frame(self) -> Letterbox: ...
+    def letterbox(self) -> Letterbox: ...
 
     @property
     def trained_scale(self) -> TrainedScale | None:
@@ -93,7 +93,7 @@ def predict_at_best_scale(backend: FixedInput, rgb: Rgb, calibrate: Calibrate) -
     whole, trained = backend.predict(rgb, ANY_SIZE), backend.trained_scale
     if trained is None:
         return whole
-    whole_scale = backend.frame.scale_for(rgb.shape[1], rgb.shape[0])
+    whole_scale = backend.letterbox.scale_for(rgb.shape[1], rgb.shape[0])
     finer_levels = math.ceil(math.log2(trained.scale / whole_scale) - _TOLERANCE)
     if finer_levels <= 0:
         return whole
@@ -186,13 +186,13 @@ class _ScaleSearch:
 
     def _overlap(self, scale: float) -> NDArray[np.float64]:
         """(2,) the overlap in x and y, in the image's pixels, which holds a large object."""
-        limit = _MAX_OVERLAP * np.array(self.backend.frame.size)
+        limit = _MAX_OVERLAP * np.array(self.backend.letterbox.size)
         return np.asarray(np.minimum(1.25 * self.trained.largest, limit) / scale)
 
     def _windows(self, scale: float, overlap: NDArray[np.float64]) -> list[Window]:
         """Tiles that fill the network's input at this scale, spread evenly over the image."""
         image = np.array(self.rgb.shape[1::-1])
-        tile = np.minimum(np.ceil(np.divide(self.backend.frame.size, scale)), image).astype(int)
+        tile = np.minimum(np.ceil(np.divide(self.backend.letterbox.size, scale)), image).astype(int)
         steps = np.ceil((image - tile) / np.maximum(tile - overlap, 1)).astype(int)
         xs = np.linspace(0, image[0] - tile[0], steps[0] + 1, dtype=int)
         ys = np.linspace(0, image[1] - tile[1], steps[1] + 1, dtype=int)
