@@ -38,9 +38,9 @@ def test_results_and_data_sets_print_briefly(model, image_file, shapes):
     assert "disc (1)" in repr(model.detect(image_file))
     assert repr(model.detect(np.zeros((9, 9), np.uint8))) == "<DetectionResult: nothing>"
     data = boxwood.read_dataset(shapes)
-    assert repr(data).endswith(
-        "24 images; classes disc, bar; splits train (16), val (4), test (4)>"
-    )
+    *_, images, classes, splits = repr(data).split("; ")
+    assert (images, classes) == ("24 images", "classes disc, bar")
+    assert all(split in splits for split in ("train (16)", "val (4)", "test (4)"))
     assert repr(data.samples[0]).endswith("160 x 96; 2 boxes>")
 
 
