@@ -39,18 +39,18 @@ def export(name, *paths):
 
 
 def yolo(ours, theirs):
-    """Each graph alone. Ours also normalises and suppresses, which YOLO's leaves to its caller."""
-    finder, peer = (
+    """Each graph alone. Ours also normalises and applies NMS, which YOLO's leaves to its caller."""
+    backend, peer = (
         boxwood.load(ours, threads=1).backend,
         Graph(Path(theirs).read_bytes()).session(1),
     )
-    framed = [finder.frame.around(s.read())[0][None] for s in test_images("bccd").samples[:10]]
-    floats = [np.ascontiguousarray(one.transpose(0, 3, 1, 2) / 255, np.float32) for one in framed]
-    contenders = {
-        "Boxwood": lambda n: finder.graph.session(1).run(None, {"picture": framed[n]}),
+    inputs = [backend.letterbox.apply(s.read())[0][None] for s in test_images("bccd").samples[:10]]
+    floats = [np.ascontiguousarray(one.transpose(0, 3, 1, 2) / 255, np.float32) for one in inputs]
+    graphs = {
+        "Boxwood": lambda n: backend.graph.session(1).run(None, {"picture": inputs[n]}),
         "YOLO11n": lambda n: peer.run(None, {"images": floats[n]}),
     }
-    show(finder.frame, milliseconds(contenders, range(len(framed))))
+    show(backend.letterbox, milliseconds(graphs, range(len(inputs))))
 
 
 def torchvision(path):
@@ -62,7 +62,7 @@ def torchvision(path):
 
     torch.set_num_threads(1)
     model = boxwood.load(path, threads=1)
-    settings, frame = model.settings, model.backend.network.plan.frame
+    settings, frame = model.settings, model.backend.letterbox
 
     class Pyramid(torch.nn.Module):
         out_channels = settings.width

@@ -24,12 +24,12 @@ class SquareDetector:
     settings: DetectorSettings = field(default_factory=DetectorSettings)
     trained_scale: TrainedScale | None = SCALE
     passes: int = 0
-    frame = Letterbox(256, 192)
+    letterbox = Letterbox(256, 192)
     tiling = Tiling()
 
     def predict(self, rgb, scope):
         self.passes += 1
-        framed, back = self.frame.around(rgb)
+        framed, back = self.letterbox.apply(rgb)
         slices = ndimage.find_objects(ndimage.label(framed[..., 0] > 127)[0])
         boxes = np.reshape([(x.start, y.start, x.stop, y.stop) for y, x in slices], (-1, 4))
         boxes = boxes[np.abs(geometry.longer_sides(boxes) - 49) <= 21]

@@ -1,4 +1,4 @@
-"""What a network is shown: its input's size, its batches, and the cache of their features."""
+"""The input size, the data loader, and the cache of a frozen backbone's features."""
 
 import itertools
 from pathlib import Path
@@ -20,10 +20,10 @@ from boxwood.methods.detectors.anchor_free import AnchorFree
 from boxwood.models.context import TrainContext
 from boxwood.models.letterbox import Letterbox
 from boxwood.nn.backbone import Backbone
-from boxwood.nn.feature_cache import FeatureSource
-from boxwood.nn.planning import choose_crop, choose_frame
+from boxwood.nn.input_size import choose_crop, choose_input
+from boxwood.nn.loader import DetectionLoader
 from boxwood.nn.settings import AnchorFreeSettings
-from boxwood.nn.training import prepare
+from boxwood.nn.training import prepare_network
 from boxwood.structures.detections import BoxFlag, Truth
 
 
@@ -43,7 +43,7 @@ def images_of(width, height, side):
     ],
 )
 def test_the_input_suits_the_objects(image, side, frame, tile):
-    chosen, chosen_tile = choose_frame(images_of(*image, side), None, None)
+    chosen, chosen_tile = choose_input(images_of(*image, side), None, None)
     assert (chosen.size, chosen_tile) == (frame, tile)
 
 
@@ -71,8 +71,8 @@ def test_boxes_move_with_their_pixels(scale_x, scale_y, x, y, mirrored):
 
 def test_batches_show_each_object_where_its_box_is(shapes):
     data = boxwood.read_dataset(shapes)
-    supply = prepare(AnchorFree, data, AnchorFreeSettings(**TINY), TrainContext()).supply
-    (images, targets), (again, _) = (next(supply.batches(16, [0], n)) for n in (1, 2))
+    _, sampler = prepare_network(AnchorFree, data, AnchorFreeSettings(**TINY), TrainContext())
+    (images, targets), (again, _) = (next(sampler.batches(16, [0], n)) for n in (1, 2))
     assert torch.equal(images, again)
     for image, own in zip(images, targets, strict=True):
         x, y = ((own.boxes[:, :2] + own.boxes[:, 2:]) / 2).long().T
@@ -80,16 +80,24 @@ def test_batches_show_each_object_where_its_box_is(shapes):
     assert sum(len(own.labels) for own in targets) > 16
 
 
-def test_the_cache_saves_work_and_keeps_its_cap():
-    made = itertools.count()
-    batches = ((torch.zeros(2, 64, 64, 3, dtype=torch.uint8), []) for _ in made)
-    backbone = Backbone("test_resnet", (8,), pretrained=True)
-    network = SimpleNamespace(backbone=backbone, inputs=lambda *batch: batch)
-    source = FeatureSource(network, lambda skip: batches, cache_bytes=50_000)
+def test_a_frozen_backbone_runs_once_for_each_batch_and_the_cache_keeps_its_cap():
+    batches = ((torch.zeros(2, 64, 64, 3, dtype=torch.uint8), []) for _ in itertools.count())
+    backbone, passes = Backbone("test_resnet", (8,), pretrained=True), []
+    backbone.body.register_forward_hook(lambda *_: passes.append(1))
+    settings = AnchorFreeSettings(frozen=0.5)
+    network = SimpleNamespace(
+        backbone=backbone, settings=settings, training=True, collate=lambda *batch: batch
+    )
+    loader = DetectionLoader(network, lambda skip: batches, cache_bytes=120_000)
+    loader.set_progress(0)
     for _ in range(60):
-        source.remembered()
-        assert 0 < source.cached_bytes <= 50_000
-    assert next(made) == 20
+        backbone(next(loader)[0])
+        cached = sum(levels[0].nbytes + key.nbytes for key, levels in backbone._cache.items())
+        assert 0 < cached == loader.used_bytes <= 120_000
+    assert len(passes) == 20
+    loader.set_progress(0.5)
+    next(loader)
+    assert not backbone._cache
 
 
 @pytest.mark.parametrize(("longest", "side"), [(60, 224), (180, 352), (250, 320), (500, 512)])

@@ -18,7 +18,6 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import boxwood
-from boxwood.api import export as exporting
 from boxwood.catalog import METHODS
 from boxwood.data.demo_set import write_demo_set
 from boxwood.errors import DataError, ModelError, UsageError
@@ -38,10 +37,11 @@ from boxwood.methods.detectors import (
     yolo_v3,
 )
 from boxwood.models.context import TrainContext
-from boxwood.nn import backbone, onnx_export, trainer
+from boxwood.nn import backbone, trainer
+from boxwood.nn.backbone import find_weights
+from boxwood.nn.backend import CalibratedDetector
 from boxwood.nn.matching import Targets
-from boxwood.nn.pretrained import weights_file
-from boxwood.nn.training import prepare
+from boxwood.nn.training import prepare_network
 from boxwood.runtime import extras
 
 NETWORKS = {
@@ -83,15 +83,17 @@ def loss_of(method, shapes, boxes, regions=(), proposals=None):
     torch.manual_seed(0)
     defaults = METHODS[method].defaults
     settings = replace(defaults, **{k: v for k, v in TINY.items() if hasattr(defaults, k)})
-    lesson = prepare(NETWORKS[method], boxwood.read_dataset(shapes), settings, TrainContext())
-    network, (images, (own, _)) = lesson.backend.network, next(lesson.supply.batches(2, [0], 1))
+    backend, sampler = prepare_network(
+        NETWORKS[method], boxwood.read_dataset(shapes), settings, TrainContext()
+    )
+    network, (images, (own, _)) = backend.network, next(sampler.batches(2, [0], 1))
     boxes, regions = (
         torch.tensor(one, dtype=torch.float32).view(-1, 4) for one in (boxes, regions)
     )
     empty_masks, labels = torch.zeros(len(boxes), 8, 8), torch.zeros(len(boxes), dtype=int)
     targets = [Targets(boxes, labels, regions, own.proposals[:proposals], empty_masks, boxes)] * 2
-    images, targets = network.inputs(images, targets)
-    parts = network.loss(network.backbone(images), targets).values()
+    images, targets = network.collate(images, targets)
+    parts = network.loss(images, targets).values()
     loss = sum(parts, torch.zeros((), requires_grad=True))
     loss.backward()
     assert all(p.grad.isfinite().all() for p in network.parameters() if p.grad is not None)
@@ -161,7 +163,7 @@ def test_a_resumed_run_equals_the_unbroken_one(
 
 def test_the_default_pretrained_recipe_learns_coins_and_counts_them_in_a_mosaic(tmp_path):
     try:
-        weights_file(METHODS["anchor-free"].defaults.backbone, None)
+        find_weights(METHODS["anchor-free"].defaults.backbone, None)
     except ModelError as error:
         pytest.skip(f"the default backbone cannot be downloaded: {error}")
     data = boxwood.read_dataset(write_demo_set(tmp_path))
@@ -218,7 +220,7 @@ def test_weights_that_cannot_be_fetched_can_come_from_a_folder(shapes, tmp_path,
 
 def test_ctrl_c_saves_a_model_and_resume_finishes_it(run, shapes, monkeypatch):
     command = ["train", shapes, "--out", "m.boxwood", "--steps", 60, "--json", *SETS]
-    step = trainer._Run.step
+    step = trainer.Trainer._step
     run(*command)
     earlier = Path("m.boxwood").read_bytes()
 
@@ -228,7 +230,7 @@ def test_ctrl_c_saves_a_model_and_resume_finishes_it(run, shapes, monkeypatch):
         step(self)
 
     with monkeypatch.context() as patch:
-        patch.setattr(trainer._Run, "step", interrupted)
+        patch.setattr(trainer.Trainer, "_step", interrupted)
         run(*command, status=130)
     assert Path("m.boxwood").read_bytes() == earlier
     assert "interrupted at 50%" in run("info", "m-2.boxwood").stdout
@@ -263,7 +265,9 @@ def test_an_exported_file_runs_without_torch(network, files):
 
 
 def test_the_documented_onnx_runtime_program_agrees(network, files, monkeypatch):
-    page = (Path(__file__).parents[2] / "docs" / "deployment.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "guides" / "deployment.md").read_text(
+        encoding="utf-8"
+    )
     monkeypatch.chdir(files)
     names = {}
     exec(re.search(r"```python\n(import json.*?)```", page, re.DOTALL)[1], names)
@@ -277,16 +281,16 @@ def test_an_export_calibrates_hopeless_and_certain_scores_as_the_model_does():
     scores = torch.tensor([0, 1e-10, 1e-7, 0.3, 1 - 1e-7, 1])
 
     class Fixed(torch.nn.Module):
-        def find(self, image):
+        def predict(self, image):
             return torch.zeros(6, 4), scores, torch.zeros(6, dtype=torch.long), None
 
-    _, exported, _ = onnx_export._Calibrated(Fixed(), [Calibration(0.1, 1)])(None)
+    _, exported, _ = CalibratedDetector(Fixed(), [Calibration(0.1, 1)])(None)
     expected = logistic(0.1 * logit(scores.double().numpy()) + 1)
     np.testing.assert_allclose(exported, expected, atol=1e-5)
 
 
 def test_an_export_that_disagrees_is_not_written(network, tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "_BOX_ERROR", -1)
+    monkeypatch.setattr("boxwood.tasks.detection._BOX_TOLERANCE", -1)
     with pytest.raises(ModelError, match="not written"):
         boxwood.export(
             network, tmp_path / "m.onnx", [np.asarray(scene(np.random.default_rng(1))[0])]
@@ -309,9 +313,9 @@ def test_the_report_has_the_training_curve(network, shapes, tmp_path):
 
 def test_a_released_model_on_misread_strides_opens_with_them(shapes, tmp_path, monkeypatch):
     """The first release read DLA's strides 4, 8 and 16, and wrote no `measured_strides`."""
-    features_of, path = backbone._features_of, tmp_path / "old.boxwood"
+    extractor, path = backbone._feature_extractor, tmp_path / "old.boxwood"
     with monkeypatch.context() as patch:
-        patch.setattr(backbone, "_features_of", lambda *given: features_of(*given[:3], False))
+        patch.setattr(backbone, "_feature_extractor", lambda *given: extractor(*given[:3], False))
         how = TINY | {"backbone": "dla46_c", "steps": 2, "threads": 1}
         old = train_briefly(shapes, "anchor-free", **how)
     old.save(path)

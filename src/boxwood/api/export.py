@@ -14,7 +14,7 @@ from boxwood.models.source import ModelSource
 from boxwood.tasks import TASKS
 from boxwood.tasks.loading import load_model
 
-_LEAST_AGREEMENT = 0.97  # of the results; rounding may tip a few over a threshold
+_MIN_AGREEMENT = 0.97  # of the results; rounding may tip a few over a threshold
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,17 +51,17 @@ def export(
 
     from boxwood.backends.onnx import metadata_of  # loads ONNX Runtime
     from boxwood.backends.onnx_file import export_kind, with_checksum
-    from boxwood.nn.onnx_export import as_onnx, on_cpu  # loads PyTorch
+    from boxwood.nn.onnx_export import copy_to_cpu, to_onnx  # loads PyTorch
 
     check_outputs([(path, export_kind(method.task))], model.files, force=force)
     images = [as_rgb(one, white=model.card.white) for one in (*(pictures or ()), *_stock_images())]
-    original, task = on_cpu(model), TASKS[method.task]
+    original, task = copy_to_cpu(model), TASKS[method.task]
     with atomic_write(path) as temporary:
-        temporary.write_bytes(with_checksum(as_onnx(original, metadata_of(model))))
+        temporary.write_bytes(with_checksum(to_onnx(original, metadata_of(model))))
         exported = load_model(ModelSource(temporary), model.threads)
         counts = [task.count_agreement(original, exported, rgb) for rgb in images]
         results, matched = map(sum, zip(*counts, strict=True))
-        if matched < _LEAST_AGREEMENT * results - 1:
+        if matched < _MIN_AGREEMENT * results - 1:
             raise ModelError(
                 f"{path}: was not written, since only {matched} of its {results} results match the "
                 "original's. Upgrade torch, onnxscript and onnxruntime, or use the .boxwood file."

@@ -38,13 +38,15 @@ _NO_SAVING = "A model from an .onnx file cannot be saved again. Copy that file."
 
 @dataclass(frozen=True, slots=True)
 class OnnxSettings(DetectorSettings):
-    AT_LOAD: ClassVar[tuple[str, ...]] = ("min_size", "max_size", "tile")  # the graph suppresses
+    """The settings that an exported detector keeps."""
 
-    proposals: Annotated[int | None, msgspec.Meta(description="Regions that it judges.")] = None
+    AT_LOAD: ClassVar[tuple[str, ...]] = ("min_size", "max_size", "tile")  # NMS is in the graph
+
+    proposals: Annotated[int | None, msgspec.Meta(description="Proposals per image.")] = None
 
 
 @dataclass(frozen=True, slots=True)
-class _Notes:
+class _Metadata:
     """What Boxwood keeps in a file's metadata for itself."""
 
     format_version: int
@@ -55,19 +57,19 @@ class _Notes:
 
 
 def metadata_of(model: Model) -> dict[str, str]:
-    """For a graph whose scores are calibrated already."""
+    """An export's metadata. The graph's scores are calibrated already."""
     thresholds = [fit.threshold for fit in model.card.calibrations]
     card = replace(model.card, calibrations=tuple(Calibration(threshold=t) for t in thresholds))
     settings = {
         k: v for k, v in settings_as_dict(model.settings).items() if hasattr(OnnxSettings(), k)
     }
-    prints = base64.b64encode(model.train_hashes.tobytes()).decode()
+    hashes = base64.b64encode(model.train_hashes.tobytes()).decode()
     scale = model.backend.trained_scale if isinstance(model.backend, FixedInput) else None
-    notes = _Notes(FORMAT_VERSION, card, settings, prints, scale)
+    metadata = _Metadata(FORMAT_VERSION, card, settings, hashes, scale)
     return {
         "classes": json.dumps(model.classes),
         "thresholds": json.dumps(thresholds),
-        "boxwood": json.dumps(msgspec.to_builtins(notes)),
+        "boxwood": json.dumps(msgspec.to_builtins(metadata)),
     }
 
 
@@ -91,8 +93,10 @@ class Graph:
 
 @dataclass(frozen=True, eq=False)
 class OnnxDetector:
+    """A detector backend on ONNX Runtime."""
+
     graph: Graph
-    frame: Letterbox
+    letterbox: Letterbox
     settings: DetectorSettings
     threads: int
     trained_scale: TrainedScale | None
@@ -103,7 +107,9 @@ class OnnxDetector:
 
     def predict(self, rgb: Rgb, scope: SizeRange) -> Detections:
         session = self.graph.session(threads_for_call(self.threads))
-        return self.frame.find(lambda one: session.run(None, {"picture": one}), rgb, self.settings)
+        return self.letterbox.predict(
+            lambda image: session.run(None, {"picture": image}), rgb, self.settings
+        )
 
     def export(self) -> NoReturn:
         raise UsageError(_NO_SAVING)
@@ -111,6 +117,8 @@ class OnnxDetector:
 
 @dataclass(frozen=True, eq=False)
 class OnnxClassifier:
+    """A classifier backend on ONNX Runtime."""
+
     graph: Graph
     side: int
     settings: ClassifierSettings
@@ -167,19 +175,19 @@ def read_export(path: Path, hardware: Hardware) -> OnnxExport:
         saved = json.loads(session.get_modelmeta().custom_metadata_map["boxwood"])
         if saved["format_version"] > FORMAT_VERSION:
             raise ModelError(f"{path}: was exported by a later Boxwood. Upgrade Boxwood.")
-        notes = msgspec.convert(saved, _Notes)
-        if notes.trained_scale:
-            notes.trained_scale.check(len(notes.card.classes))
-        settings = msgspec.convert(notes.settings, OnnxSettings)
+        metadata = msgspec.convert(saved, _Metadata)
+        if metadata.trained_scale:
+            metadata.trained_scale.check(len(metadata.card.classes))
+        settings = msgspec.convert(metadata.settings, OnnxSettings)
         _, height, width, _ = session.get_inputs()[0].shape
-        frame = msgspec.convert({"width": width, "height": height}, Letterbox)
-        prints = np.frombuffer(base64.b64decode(notes.fingerprints), np.uint8)
-        prints = prints.reshape(-1, HASH_BYTES)
+        letterbox = msgspec.convert({"width": width, "height": height}, Letterbox)
+        hashes = np.frombuffer(base64.b64decode(metadata.fingerprints), np.uint8)
+        hashes = hashes.reshape(-1, HASH_BYTES)
     except (LookupError, TypeError, ValueError) as error:
         raise ModelError(
             f"{path}: lacks the metadata that `boxwood export` writes ({error}). "
             "Only its files can be run; for another tool's, score its output with --predictions."
         ) from error
     return OnnxExport(
-        graph, notes.card, prints, frame, settings, notes.trained_scale, hardware.threads
+        graph, metadata.card, hashes, letterbox, settings, metadata.trained_scale, hardware.threads
     )

@@ -9,19 +9,21 @@ from boxwood.errors import ModelError
 from boxwood.io.files import OutputKind
 
 # A `metadata_props` entry in protobuf's encoding: field 1 is its key, and field 2 its value.
-_NOTES = re.compile(rb'\n\x07boxwood\x12.{1,5}?(\{"format_version")', re.DOTALL)
+_METADATA = re.compile(rb'\n\x07boxwood\x12.{1,5}?(\{"format_version")', re.DOTALL)
 # Field 14 of the model, 53 bytes long. Appending a repeated field to a message adds an element.
 _CHECKSUM_START = b"\x72\x35\n\x10boxwood_checksum\x12\x21"
 _CHECKSUM_BYTES = 55
 
 
 def export_kind(task: str) -> OutputKind:
+    """The kind of output that an export for this task may replace."""
+
     def recognise(path: Path) -> bool:
         contents = path.read_bytes()
-        if not (found := _NOTES.search(contents)):
+        if not (found := _METADATA.search(contents)):
             return False
-        notes, _ = json.JSONDecoder().raw_decode(contents[found.start(1) :].decode("latin-1"))
-        return bool(notes["card"]["task"] == task)
+        metadata, _ = json.JSONDecoder().raw_decode(contents[found.start(1) :].decode("latin-1"))
+        return bool(metadata["card"]["task"] == task)
 
     return OutputKind(f"an ONNX export for the task '{task}'", recognise)
 

@@ -49,10 +49,10 @@ def train_on_cluster(
         result = scratch / "trained.boxwood"
 
         def work(rank: int) -> list[None]:
-            from boxwood.nn.distributed import joined
+            from boxwood.nn.distributed import process_group
 
             group = DistributedContext(rank, workers)
-            with joined(group, scratch / "rendezvous"):
+            with process_group(group, scratch / "rendezvous"):
                 deadline = Deadline.within(seconds_left)
                 model = train(replace(context, hardware=cpus, deadline=deadline, distributed=group))
             if rank == 0:

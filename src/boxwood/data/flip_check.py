@@ -24,13 +24,17 @@ def may_mirror(cache: TileCache, classes: Sequence[str], rng: np.random.Generato
     """False if the objects of some class nearly all face the same way."""
     with_objects = [item for item in cache.pieces if item.truth.is_object.any()]
     thumbnails: dict[int, list[NDArray[np.uint8]]] = defaultdict(list)
-    for item in itertools.islice(shuffled_epochs(with_objects, rng), min(len(with_objects), _MAX_IMAGES)):
+    for item in itertools.islice(
+        shuffled_epochs(with_objects, rng), min(len(with_objects), _MAX_IMAGES)
+    ):
         image, truth = Image.fromarray(cache.view(item).rgb), item.truth[item.truth.is_object]
         for box, label in zip(truth.boxes.tolist(), truth.labels.tolist(), strict=True):
             if len(thumbnails[label]) < _MAX_OBJECTS:
                 crop = image.resize(_THUMBNAIL, Image.Resampling.BILINEAR, tuple(box))
                 thumbnails[label].append(np.asarray(crop))
-    oriented = [classes[label] for label, crops in thumbnails.items() if faces_one_way(np.array(crops))]
+    oriented = [
+        classes[label] for label, crops in thumbnails.items() if faces_one_way(np.array(crops))
+    ]
     if oriented:
         log.info("Horizontal flips are off, since every %s faces the same way.", oriented[0])
     return not oriented

@@ -63,7 +63,9 @@ class Letterbox:
         if soft_masks:
             rows = zip(np.rint(soft_masks[0] * 255).astype(np.uint8), boxes, strict=True)
             masks = tuple(BoxMask(grey, box, size) for grey, box in rows)
-        if (proposals := getattr(settings, "proposals", None)) and (scores > 0.5).sum() > proposals / 3:
+        if (proposals := getattr(settings, "proposals", None)) and (
+            scores > 0.5
+        ).sum() > proposals / 3:
             _warn_of_crowding(proposals)
         found = Detections(boxes, logit(scores.astype(np.float64)), labels, masks)
         if settings.overlap_of == "smaller":

@@ -1,1 +1,1 @@
-"""Shared PyTorch parts and the training loop. Only `settings` imports without PyTorch."""
+"""The PyTorch parts that the networks share: backbones, necks, matchers, losses and the trainer."""

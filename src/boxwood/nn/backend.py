@@ -1,5 +1,6 @@
-"""A trained network, as a detector's finder."""
+"""The detector backend that runs a network in PyTorch, and building and loading such networks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,17 +8,19 @@ from typing import Any
 import msgspec
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from boxwood.io.images import Rgb
-from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
+from boxwood.io.model_file import Arrays
+from boxwood.learning.calibration import NEAR_ONE, NEAR_ZERO, Calibration
 from boxwood.models.context import Hardware
 from boxwood.models.letterbox import Letterbox, network_tiling
 from boxwood.models.scale_search import TrainedScale
 from boxwood.nn.backbone import Backbone
-from boxwood.nn.checkpoint import as_arrays
-from boxwood.nn.network import Network, Plan
+from boxwood.nn.checkpoint import export_weights, load_weights, saved_weights
+from boxwood.nn.network import DetectionNetwork, NetworkConfig
+from boxwood.nn.onnx_export import CalibratedNetwork, OnnxSpec
 from boxwood.nn.settings import NeuralSettings
-from boxwood.nn.weights import fill
 from boxwood.runtime.devices import get_device, seeded, torch_threads
 from boxwood.runtime.threads import threads_for_call
 from boxwood.structures.detections import Detections
@@ -26,7 +29,9 @@ from boxwood.structures.tiling import SizeRange, Tiling
 
 @dataclass(frozen=True, eq=False)
 class TorchDetector:
-    network: Network
+    """A `DetectorBackend` on PyTorch."""
+
+    network: DetectionNetwork
     settings: NeuralSettings
     threads: int
 
@@ -35,54 +40,73 @@ class TorchDetector:
         return network_tiling(self.settings.tile)
 
     @property
-    def frame(self) -> Letterbox:
-        return self.network.plan.frame
+    def letterbox(self) -> Letterbox:
+        return self.network.config.letterbox
 
     @property
     def trained_scale(self) -> TrainedScale | None:
-        return self.network.plan.trained_scale
+        return self.network.config.trained_scale
 
     def predict(self, rgb: Rgb, scope: SizeRange) -> Detections:
-        return self.frame.find(self._run, rgb, self.settings)
-
-    def _run(self, framed: Rgb) -> list[NDArray[Any]]:
-        with torch.inference_mode(), torch_threads(threads_for_call(self.threads)):
-            found = self.network.find(
-                torch.from_numpy(framed).to(self.network.backbone.mean.device)
-            )
-            return [part.cpu().numpy() for part in found if part is not None]
+        return self.letterbox.predict(self._run, rgb, self.settings)
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
-        return add_prefix("network", as_arrays(self.network.state_dict())), {
-            "plan": self.network.plan
-        }
+        return export_weights(self.network), {"plan": self.network.config}
+
+    def onnx_spec(self, calibrations: Sequence[Calibration]) -> OnnxSpec:
+        outputs = ["boxes", "scores", "labels"]
+        if self.network.HAS_MASKS:
+            outputs.append("masks")
+        return OnnxSpec(CalibratedDetector(self.network, calibrations), self.letterbox, outputs)
+
+    def _run(self, image: Rgb) -> list[NDArray[Any]]:
+        with torch.inference_mode(), torch_threads(threads_for_call(self.threads)):
+            found = self.network.predict(torch.from_numpy(image).to(self.network.backbone.device))
+            return [part.cpu().numpy() for part in found if part is not None]
 
 
-def build(
-    kind: type[Network], plan: Plan, settings: NeuralSettings, classes: int, weights: Path | None
-) -> Network:
+class CalibratedDetector(CalibratedNetwork):
+    """From an image's bytes to boxes, calibrated scores, labels and any masks."""
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        boxes, scores, labels, masks = self.network.predict(image)
+        logits = scores.clamp(min=NEAR_ZERO).log() - (1 - scores).clamp(min=NEAR_ONE).log()
+        scores = (self.slopes[labels] * logits + self.biases[labels]).sigmoid()
+        return (boxes, scores, labels) if masks is None else (boxes, scores, labels, masks)
+
+
+def build_network(
+    network_type: type[DetectionNetwork],
+    config: NetworkConfig,
+    settings: NeuralSettings,
+    num_classes: int,
+    backbone_weights: Path | None,
+) -> DetectionNetwork:
+    """A network on the CPU, with a randomly initialised head."""
     backbone = Backbone(
         settings.backbone,
-        kind.STRIDES,
+        network_type.STRIDES,
         pretrained=settings.pretrained,
-        weights=weights,
-        measured_strides=plan.measured_strides,
+        weights=backbone_weights,
+        measured_strides=config.measured_strides,
     )
-    return kind(backbone, plan, settings, classes).to(memory_format=torch.channels_last)
+    network = network_type(backbone, config, settings, num_classes)
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
 def load_network(
-    kind: type[Network],
+    network_type: type[DetectionNetwork],
     arrays: Arrays,
     structure: dict[str, Any],
     settings: NeuralSettings,
-    classes: int,
+    num_classes: int,
     hardware: Hardware,
 ) -> TorchDetector:
-    plan = msgspec.convert(structure["plan"], Plan)
-    if plan.trained_scale:
-        plan.trained_scale.check(classes)
+    """Undo `TorchDetector.export`."""
+    config = msgspec.convert(structure["plan"], NetworkConfig)
+    if config.trained_scale:
+        config.trained_scale.check(num_classes)
     with seeded(0), torch_threads(hardware.threads):
-        network = build(kind, plan, settings, classes, None)
-        fill(network, strip_prefix(arrays, "network"))
+        network = build_network(network_type, config, settings, num_classes, None)
+        load_weights(network, saved_weights(arrays))
     return TorchDetector(network.to(get_device(hardware.device)).eval(), settings, hardware.threads)

@@ -1,86 +1,122 @@
-"""A classifier's network: a backbone, and a linear head on its mean features."""
+"""The classification network: a backbone, global average pooling and a linear head."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from boxwood.io.images import Rgb
-from boxwood.io.model_file import Arrays, add_prefix
+from boxwood.io.model_file import Arrays
+from boxwood.learning.calibration import Calibration
 from boxwood.learning.selection import Floats
 from boxwood.models.context import Hardware
-from boxwood.models.letterbox import resize_to_square
-from boxwood.nn.backbone import Backbone, hidden_layer
-from boxwood.nn.checkpoint import as_arrays
-from boxwood.nn.pretrained import weights_file
+from boxwood.models.letterbox import Letterbox, resize_to_square
+from boxwood.nn.backbone import Backbone, find_weights, pre_logits_layer
+from boxwood.nn.checkpoint import export_weights
+from boxwood.nn.onnx_export import CalibratedNetwork, OnnxSpec
+from boxwood.nn.optimizer import ParamGroup
 from boxwood.nn.settings import CnnSettings, without_paths
 from boxwood.runtime.devices import get_device, torch_threads
 from boxwood.runtime.threads import threads_for_call
 
 
 class Cnn(nn.Module):
-    def __init__(self, backbone: Backbone, hidden: nn.Sequential, classes: int) -> None:
-        """The head reads the backbone's mean features, and what a `hidden` layer makes of them."""
+    """The head reads the pooled features, and the output of any pretrained layer after them."""
+
+    def __init__(
+        self, backbone: Backbone, hidden: nn.Sequential, settings: CnnSettings, num_classes: int
+    ) -> None:
         super().__init__()
-        self.backbone, self.hidden = backbone, hidden
-        more = len(hidden.get_parameter("0.bias")) if len(hidden) else 0
-        self.head = nn.Linear(backbone.channels[0] + more, classes)
+        self.backbone, self.hidden, self.settings = backbone, hidden, settings
+        hidden_units = len(hidden.get_parameter("0.bias")) if len(hidden) else 0
+        self.head = nn.Linear(backbone.channels[0] + hidden_units, num_classes)
 
-    def cells(self, images: Tensor) -> Tensor:
-        """(B, rows, columns, C) for (B, H, W, 3) bytes."""
-        return self.backbone(images.to(self.head.weight.device))[0].permute(0, 2, 3, 1)
-
-    def widened(self, features: Tensor) -> Tensor:
-        return torch.cat([features, self.hidden(features)], -1) if len(self.hidden) else features
-
-    def features(self, images: Tensor) -> Tensor:
-        """(B, F)"""
-        return self.widened(self.cells(images).mean(dim=(1, 2)))
+    def embed(self, images: Tensor) -> Tensor:
+        """(B, F) the head's input, for (B, H, W, 3) RGB bytes."""
+        return self._append_hidden(self._feature_map(images).mean(dim=(1, 2)))
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, classes) logits, and the (B, classes, rows, columns) logits of each cell alone."""
-        cells = self.cells(images)
-        maps = self.head(self.widened(cells)).permute(0, 3, 1, 2)
-        return self.head(self.widened(cells.mean(dim=(1, 2)))), maps
+        """(B, classes) logits, and the (B, classes, rows, columns) class activation maps."""
+        cells = self._feature_map(images)
+        maps = self.head(self._append_hidden(cells)).permute(0, 3, 1, 2)
+        return self.head(self._append_hidden(cells.mean(dim=(1, 2)))), maps
+
+    def loss(self, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        """Cross-entropy with label smoothing."""
+        logits = self.head(self.embed(images)).float()
+        labels = labels.to(logits.device)
+        return {"class": functional.cross_entropy(logits, labels, label_smoothing=0.1)}
+
+    def param_groups(self) -> list[ParamGroup]:
+        """The head's parameters and the backbone's, with their learning rates."""
+        settings = self.settings
+        backbone_lr = settings.rate * (settings.backbone_rate if settings.pretrained else 1)
+        return [
+            ParamGroup([*self.head.parameters()], settings.rate),
+            ParamGroup([*self.backbone.parameters()], backbone_lr),
+        ]
+
+    def _feature_map(self, images: Tensor) -> Tensor:
+        return self.backbone(images)[0].permute(0, 2, 3, 1)
+
+    def _append_hidden(self, features: Tensor) -> Tensor:
+        return torch.cat([features, self.hidden(features)], -1) if len(self.hidden) else features
+
+
+class _CalibratedClassifier(CalibratedNetwork):
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        logits, maps = self.network(image)
+        probabilities = (self.slopes * logits[0] + self.biases).softmax(dim=0)
+        return probabilities, maps[0] - maps[0].mean(dim=0)
 
 
 @dataclass(frozen=True, eq=False)
 class TorchClassifier:
+    """A `ClassifierBackend` on PyTorch."""
+
     network: Cnn
     settings: CnnSettings
     threads: int
 
     def logits(self, rgb: Rgb) -> Floats:
-        return self._run(lambda x: [self.network.head(self.network.features(x))], rgb)[0]
+        return self._run(lambda image: [self.network.head(self.network.embed(image))], rgb)[0]
 
     def heat(self, rgb: Rgb, label: int) -> Floats:
         maps = self._run(self.network, rgb)[1]
         return np.asarray(maps[label] - maps.mean(axis=0))
 
-    def features(self, rgb: Rgb) -> Floats:
-        return self._run(lambda x: [self.network.features(x)], rgb)[0]
+    def embed(self, rgb: Rgb) -> Floats:
+        """(F,) the input of the network's head."""
+        return self._run(lambda image: [self.network.embed(image)], rgb)[0]
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         structure = {"measured_strides": self.network.backbone.measured_strides}
-        return add_prefix("network", as_arrays(self.network.state_dict())), structure
+        return export_weights(self.network), structure
 
-    def _run(self, network: Any, rgb: Rgb) -> list[Floats]:
+    def onnx_spec(self, calibrations: Sequence[Calibration]) -> OnnxSpec:
+        module, side = _CalibratedClassifier(self.network, calibrations), self.settings.size
+        return OnnxSpec(module, Letterbox(side, side), ["probabilities", "heat"])
+
+    def _run(self, forward: Any, rgb: Rgb) -> list[Floats]:
         with torch.inference_mode(), torch_threads(threads_for_call(self.threads)):
-            outputs = network(torch.tensor(resize_to_square(rgb, self.settings.size))[None])
+            outputs = forward(torch.tensor(resize_to_square(rgb, self.settings.size))[None])
             return [output[0].cpu().numpy() for output in outputs]
 
 
-def build(
+def build_classifier(
     settings: CnnSettings,
-    classes: int,
+    num_classes: int,
     hardware: Hardware,
     *,
-    fetch: bool,
+    load_pretrained: bool,
     measured_strides: bool = True,
 ) -> TorchClassifier:
-    weights = weights_file(settings.backbone, settings.weights) if fetch else None
+    """A classifier with a randomly initialised head."""
+    weights = find_weights(settings.backbone, settings.weights) if load_pretrained else None
     backbone = Backbone(
         settings.backbone,
         (32,),
@@ -88,7 +124,6 @@ def build(
         weights=weights,
         measured_strides=measured_strides,
     )
-    network = Cnn(backbone, hidden_layer(settings.backbone, weights), classes).to(
-        get_device(hardware.device), memory_format=torch.channels_last
-    )  # type: ignore[call-overload]
+    network = Cnn(backbone, pre_logits_layer(settings.backbone, weights), settings, num_classes)
+    network.to(get_device(hardware.device), memory_format=torch.channels_last)  # type: ignore[call-overload]
     return TorchClassifier(network.eval(), without_paths(settings), hardware.threads)

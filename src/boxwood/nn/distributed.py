@@ -1,59 +1,70 @@
-"""Data-parallel training: each worker learns from its own part of a batch, and all step alike.
+"""Data-parallel training: each worker learns from its own part of every batch.
 
-Every worker must make the same calls here in the same order. So whatever steers the training and
-could differ between them, such as the time, goes through `all_reduce_mean` first.
+Every worker must make the same collective calls in the same order. So whatever steers the training
+and could differ between workers, such as the time, goes through `all_reduce_mean` first.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from boxwood.models.context import DistributedContext
 
+LossFunction = Callable[[Any, Any], dict[str, Tensor]]
+
 
 @contextmanager
-def joined(crew: DistributedContext, meeting: Path) -> Iterator[None]:
-    """The workers find each other through a shared file. A TCP store would listen to anyone."""
-    store = distributed.FileStore(str(meeting), crew.size)  # type: ignore[attr-defined]
-    distributed.init_process_group("gloo", store=store, rank=crew.rank, world_size=crew.size)
+def process_group(workers: DistributedContext, rendezvous: Path) -> Iterator[None]:
+    """Connect the workers through a shared file. A TCP store would listen to anyone."""
+    store = distributed.FileStore(str(rendezvous), workers.size)  # type: ignore[attr-defined]
+    distributed.init_process_group("gloo", store=store, rank=workers.rank, world_size=workers.size)
     yield
     distributed.destroy_process_group()
 
 
-def all_reduce_mean(crew: DistributedContext, value: float) -> float:
+def all_reduce_mean(workers: DistributedContext, value: float) -> float:
     """The mean of the workers' values, the same to the bit for all of them."""
-    if crew.size == 1:
+    if workers.size == 1:
         return value
-    _average(crew, [mean := torch.tensor(float(value), dtype=torch.float64)])
-    return mean.item()
+    total = torch.tensor(float(value), dtype=torch.float64)
+    distributed.all_reduce(total)
+    return total.item() / workers.size
 
 
-def average_gradients(crew: DistributedContext, model: nn.Module) -> None:
-    """A layer that only some workers used, for want of objects, has no gradient for the rest."""
-    if crew.size == 1:
+def average_state(workers: DistributedContext, network: nn.Module) -> None:
+    """Average weights and batch statistics, which differ between workers and unlike CPUs."""
+    if workers.size == 1:
         return
-    parameters = list(model.parameters())
-    _average(crew, [used := torch.tensor([float(one.grad is not None) for one in parameters])])
-    for one, share in zip(parameters, used.tolist(), strict=True):
-        if share and one.grad is None:
-            one.grad = torch.zeros_like(one)
-    _average(crew, [one.grad for one in parameters if one.grad is not None])
+    for tensor in network.state_dict().values():
+        if tensor.is_floating_point():
+            total = tensor.contiguous()
+            distributed.all_reduce(total)
+            tensor.copy_(total / workers.size)
 
 
-def average_weights(crew: DistributedContext, model: nn.Module) -> None:
-    """Running statistics differ between workers, and so does the rounding of unlike CPUs."""
-    if crew.size > 1:
-        _average(crew, [one for one in model.state_dict().values() if one.is_floating_point()])
+def data_parallel_loss(workers: DistributedContext, network: Any) -> LossFunction:
+    """`network.loss`, whose gradients are averaged over the workers."""
+    if workers.size == 1:
+        return network.loss
+    # A frozen backbone, or a box head in a batch without objects, gets no gradient.
+    return DistributedDataParallel(
+        _LossModule(network), broadcast_buffers=False, find_unused_parameters=True
+    )
 
 
-def _average(crew: DistributedContext, tensors: Sequence[Tensor]) -> None:
-    if not tensors:
-        return
-    flat = torch.cat([one.reshape(-1) for one in tensors])
-    distributed.all_reduce(flat)
-    means = (flat / crew.size).split([one.numel() for one in tensors])
-    for one, mean in zip(tensors, means, strict=True):
-        one.copy_(mean.view(one.shape))
+class _LossModule(nn.Module):
+    """DistributedDataParallel sees only what is computed in `forward`."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Any, targets: Any) -> dict[str, Tensor]:
+        # A worker whose loss used no parameter would leave the others waiting for its gradients.
+        last = [one for one in self.parameters() if one.requires_grad][-1]
+        return self.network.loss(images, targets) | {"zero": 0 * last.sum()}

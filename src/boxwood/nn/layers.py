@@ -1,4 +1,4 @@
-"""Layers that stand on a backbone."""
+"""Necks, towers and prediction layers."""
 
 import math
 from collections.abc import Sequence
@@ -8,16 +8,19 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-def conv_norm(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Sequential:
-    conv = nn.Conv2d(inputs, outputs, side, stride, side // 2, bias=False)
+def conv_norm(inputs: int, outputs: int, kernel_size: int, stride: int = 1) -> nn.Sequential:
+    """A convolution and a batch norm."""
+    conv = nn.Conv2d(inputs, outputs, kernel_size, stride, kernel_size // 2, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs))
 
 
-def conv_leaky(inputs: int, outputs: int, side: int, stride: int = 1) -> nn.Sequential:
-    return conv_norm(inputs, outputs, side, stride).append(nn.LeakyReLU(0.1, inplace=True))
+def conv_leaky(inputs: int, outputs: int, kernel_size: int, stride: int = 1) -> nn.Sequential:
+    """A convolution, a batch norm and a leaky ReLU."""
+    return conv_norm(inputs, outputs, kernel_size, stride).append(nn.LeakyReLU(0.1, inplace=True))
 
 
-def doubled(level: Tensor) -> Tensor:
+def upsample(level: Tensor) -> Tensor:
+    """Nearest-neighbour upsampling by two."""
     return functional.interpolate(level, scale_factor=2.0)
 
 
@@ -34,15 +37,15 @@ class FeaturePyramid(nn.Module):
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         merged = [conv(level) for conv, level in zip(self.lateral, features, strict=True)]
         for n in reversed(range(len(merged) - 1)):
-            merged[n] = merged[n] + doubled(merged[n + 1])
+            merged[n] = merged[n] + upsample(merged[n + 1])
         levels = [conv(level) for conv, level in zip(self.smoothing, merged, strict=True)]
         for n, conv in enumerate(self.extra):
             levels.append(conv(levels[-1].relu() if n else levels[-1]))
         return levels
 
 
-class OneLevel(nn.Module):
-    """The backbone's last two levels as one, at the finer stride: what a pyramid replaces."""
+class SingleLevelNeck(nn.Module):
+    """The backbone's last two levels, summed at the finer stride."""
 
     def __init__(self, channels: Sequence[int], width: int) -> None:
         super().__init__()
@@ -50,7 +53,7 @@ class OneLevel(nn.Module):
         self.mixing = conv_leaky(width, width, 3)
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
-        return [self.mixing(self.fine(features[-2]) + doubled(self.coarse(features[-1])))]
+        return [self.mixing(self.fine(features[-2]) + upsample(self.coarse(features[-1])))]
 
 
 class Tower(nn.Module):
@@ -71,16 +74,16 @@ class Tower(nn.Module):
 
 
 class Predictor(nn.Conv2d):
-    """A last layer, which gives some values for each anchor of each cell."""
+    """An output layer, which predicts `values` numbers for each anchor of each cell."""
 
     def __init__(
-        self, inputs: int, values: int, anchors: int = 1, side: int = 1, prior: float = 0.5
+        self, inputs: int, values: int, anchors: int = 1, kernel_size: int = 1, prior: float = 0.5
     ) -> None:
         """`prior` is where the sigmoid of each value starts."""
-        super().__init__(inputs, values * anchors, side, padding=side // 2)
+        super().__init__(inputs, values * anchors, kernel_size, padding=kernel_size // 2)
         assert self.bias is not None
         self.values = values
-        nn.init.normal_(self.weight, std=0.1 / math.sqrt(inputs * side * side))
+        nn.init.normal_(self.weight, std=0.1 / math.sqrt(inputs * kernel_size * kernel_size))
         nn.init.constant_(self.bias, math.log(prior / (1 - prior)))
 
     def forward(self, level: Tensor) -> Tensor:
@@ -88,14 +91,15 @@ class Predictor(nn.Conv2d):
         maps = super().forward(level).float().unflatten(1, (self.values, -1))
         return maps.permute(0, 3, 4, 2, 1).flatten(1, 3)
 
-    def of_rows(self, rows: Tensor) -> Tensor:
-        """(R, anchors, values) for (R, inputs) features that lie on no grid."""
+    def on_rows(self, rows: Tensor) -> Tensor:
+        """(R, anchors, values) for (R, inputs) pooled features."""
         flat = functional.linear(rows, self.weight.flatten(1), self.bias).float()
         return flat.unflatten(1, (self.values, self.out_channels // self.values)).transpose(1, 2)
 
-    def over(self, levels: Sequence[Tensor]) -> Tensor:
+    def on_levels(self, levels: Sequence[Tensor]) -> Tensor:
+        """`forward` of every level, concatenated."""
         return torch.cat([self(level) for level in levels], dim=1)
 
 
 class ClassPredictor(Predictor):
-    """Its values are the classes, and after them any background. `start=` pairs them by name."""
+    """A predictor with a value for each class, then any background. `start` pairs them by name."""

@@ -1,7 +1,7 @@
-"""An endless supply of augmented images with their boxes."""
+"""The data loader of detection networks: augmented crops, and data echoing on a frozen backbone."""
 
 import itertools
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,91 +12,182 @@ from boxwood.data.transforms import warp_to_canvas
 from boxwood.io.images import Rgb
 from boxwood.models.letterbox import PAD_VALUE, SIZE_DIVISOR, Letterbox
 from boxwood.nn.matching import Targets
+from boxwood.nn.network import DetectionNetwork
+from boxwood.nn.trainer import DataLoader
+from boxwood.runtime.devices import seeded
 from boxwood.runtime.threads import ordered_map
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Boxes
 from boxwood.structures.masks import BOX_MASK_SIZE, BoxMask
 
-_ASPECT = 0.1  # how far a view is stretched, as a power of two
-_MOST_EMPTY = 0.3  # the share of images without objects, however many the data have
-_OVERHANG = 0.15  # of the canvas: how much an image that could fill it may leave grey
-_THINNEST = 1.0  # pixels
+Batch = tuple[torch.Tensor, list[Targets]]  # (B, H, W, 3) RGB bytes, and each image's targets
+Batches = Generator[Batch, None, None]
+
+_ASPECT_JITTER = 0.1  # as a power of two
+_MAX_BACKGROUND_SHARE = 0.3  # of images without objects, however many the data has
+_MAX_PADDING = 0.15  # of a crop's side, where the image could fill the crop
+_MIN_BOX_SIDE = 1.0  # pixels
+_CACHE_BYTES = 768 * 2**20  # of recent batches and their features
+_ECHO_FACTOR = 3  # uses of a batch on a frozen backbone, on average
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class DetectionLoader:
-    album: TileCache
-    frame: Letterbox
-    is_tiled: bool  # the album's pieces have the input's scale already
-    crop: tuple[int, int]
-    size_steps: int
-    zoom: float
-    mirror: bool
+class CropSampler:
+    """Samples random crops around objects, with scale jitter, flips and colour jitter."""
+
+    cache: TileCache
+    letterbox: Letterbox
+    is_tiled: bool  # the cache's tiles have the input's scale already
+    crop: tuple[int, int]  # width and height
+    size_jitter: int  # see `DetectionNetwork`
+    scale_jitter: float
+    flip: bool
     class_weights: np.ndarray  # how often a crop aims at an object of each class
-    proposals: Mapping[TileSample, Boxes]  # empty unless the network needs them
+    proposals: Mapping[TileSample, Boxes]  # empty unless the network uses selective search
 
-    def batches(
-        self, count: int, seed: list[int], threads: int, skip: int = 0
-    ) -> Generator[tuple[torch.Tensor, list[Targets]], None, None]:
-        """(count, H, W, 3) bytes and their targets, from batch `skip` on, whatever `threads` is."""
-        pieces = self._pieces(np.random.default_rng(seed))
-        orders = ((n, list(itertools.islice(pieces, count))) for n in itertools.count(1))
+    def batches(self, batch_size: int, seed: list[int], threads: int, skip: int = 0) -> Batches:
+        """Endless batches from number `skip` on, which do not depend on `threads`."""
+        items = self._items(np.random.default_rng(seed))
+        numbered = ((n, list(itertools.islice(items, batch_size))) for n in itertools.count(1))
 
-        def batch(order: tuple[int, list[TileSample]]) -> tuple[torch.Tensor, list[Targets]]:
-            rng = np.random.default_rng([*seed, order[0]])
-            change = SIZE_DIVISOR * int(rng.integers(-self.size_steps, self.size_steps + 1))
+        def load(job: tuple[int, list[TileSample]]) -> Batch:
+            number, chosen = job
+            rng = np.random.default_rng([*seed, number])
+            change = SIZE_DIVISOR * int(rng.integers(-self.size_jitter, self.size_jitter + 1))
             width, height = (max(side + change, 2 * SIZE_DIVISOR) for side in self.crop)
-            views = [self._view(piece, (width, height), rng) for piece in order[1]]
-            return torch.from_numpy(np.stack([rgb for rgb, _ in views])), [own for _, own in views]
+            crops = [self._random_crop(item, (width, height), rng) for item in chosen]
+            images, targets = zip(*crops, strict=True)
+            return torch.from_numpy(np.stack(images)), list(targets)
 
-        return ordered_map(batch, itertools.islice(orders, skip, None), threads)
+        return ordered_map(load, itertools.islice(numbered, skip, None), threads)
 
-    def _pieces(self, rng: np.random.Generator) -> Iterator[TileSample]:
-        showing = [piece for piece in self.album.pieces if piece.truth.is_object.any()]
-        empty = [piece for piece in self.album.pieces if not piece.truth.is_object.any()]
-        share = min(len(empty) / len(self.album.pieces), _MOST_EMPTY) if showing else 1
-        with_objects, without = shuffled_epochs(showing, rng), shuffled_epochs(empty, rng)
+    def _items(self, rng: np.random.Generator) -> Iterator[TileSample]:
+        positive = [item for item in self.cache.pieces if item.truth.is_object.any()]
+        negative = [item for item in self.cache.pieces if not item.truth.is_object.any()]
+        share = len(negative) / len(self.cache.pieces)
+        if positive:
+            share = min(share, _MAX_BACKGROUND_SHARE)
+        positives, negatives = shuffled_epochs(positive, rng), shuffled_epochs(negative, rng)
         while True:
-            yield next(without if rng.random() < share else with_objects)
+            yield next(negatives if rng.random() < share else positives)
 
-    def _view(
-        self, piece: TileSample, canvas: tuple[int, int], rng: np.random.Generator
+    def _random_crop(
+        self, item: TileSample, canvas: tuple[int, int], rng: np.random.Generator
     ) -> tuple[Rgb, Targets]:
-        view = self.album.view(piece)
-        zoom, stretch = rng.uniform(-1, 1, 2) * (self.zoom, _ASPECT)
+        view = self.cache.view(item)
+        zoom, stretch = rng.uniform(-1, 1, 2) * (self.scale_jitter, _ASPECT_JITTER)
         scale = 2 ** np.array([zoom + stretch, zoom - stretch]) * max(canvas) / max(self.crop)
         if not self.is_tiled:
-            scale *= self.frame.scale_for(*view.size)
-        # Aim at an object, and then draw back so that little of the canvas stays empty.
+            scale *= self.letterbox.scale_for(*view.size)
+        # Aim at an object, and then shift back so that little of the crop is padding.
         aim, objects = rng.random(2) * view.size, view.truth[view.truth.is_object]
         if len(objects):
             weights = self.class_weights[objects.labels]
             aim = rng.choice(geometry.centres(objects.boxes), p=weights / weights.sum())
         room = canvas - scale * view.size
-        slack = rng.uniform(0, _OVERHANG, 2) * canvas
+        padding = rng.uniform(0, _MAX_PADDING, 2) * canvas
         shift = rng.uniform(0.15, 0.85, 2) * canvas - aim * scale
-        shift = shift.clip(np.minimum(room, 0) - slack, np.maximum(room, 0) + slack)
-        if self.mirror and rng.random() < 0.5:
+        shift = shift.clip(np.minimum(room, 0) - padding, np.maximum(room, 0) + padding)
+        if self.flip and rng.random() < 0.5:
             scale[0], shift[0] = -scale[0], canvas[0] - shift[0]
-        placement = Affine(tuple(scale), tuple(shift), canvas)
-        view = warp_to_canvas(view, placement, rng, PAD_VALUE)
-        proposals = placement.of(self.proposals.get(piece, np.empty((0, 4))))
-        return view.rgb, _targets(view, geometry.clip(proposals, *canvas))
+        affine = Affine(tuple(scale), tuple(shift), canvas)
+        view = warp_to_canvas(view, affine, rng, PAD_VALUE)
+        proposals = affine.apply_to_boxes(self.proposals.get(item, np.empty((0, 4))))
+        return view.rgb, _as_targets(view, geometry.clip(proposals, *canvas))
 
 
-def _targets(view: View, proposals: Boxes) -> Targets:
+def _as_targets(view: View, proposals: Boxes) -> Targets:
     truth = view.truth
-    is_object = truth.is_object & (geometry.sizes(truth.boxes).min(axis=1) >= _THINNEST)
+    is_object = truth.is_object & (geometry.sizes(truth.boxes).min(axis=1) >= _MIN_BOX_SIDE)
     objects = truth[is_object]
     outlines = objects.outlines or ()
-    stencils, extents = (
-        np.zeros((len(outlines), BOX_MASK_SIZE, BOX_MASK_SIZE)),
-        np.full((len(outlines), 4), np.nan),
-    )
+    masks = np.zeros((len(outlines), BOX_MASK_SIZE, BOX_MASK_SIZE))
+    mask_boxes = np.full((len(outlines), 4), np.nan)
     for row, outline in enumerate(outlines):
         if isinstance(outline, BoxMask):
-            stencils[row], extents[row] = outline.grey / 255, outline.box
-    proposals = proposals[geometry.sizes(proposals).min(axis=1) >= _THINNEST]
-    rest = truth.boxes[~is_object], proposals, stencils, extents
-    floats = (torch.tensor(part, dtype=torch.float32) for part in (objects.boxes, *rest))
-    return Targets(next(floats), torch.tensor(objects.labels), *floats)
+            masks[row], mask_boxes[row] = outline.grey / 255, outline.box
+    proposals = proposals[geometry.sizes(proposals).min(axis=1) >= _MIN_BOX_SIDE]
+    return Targets(
+        boxes=torch.tensor(objects.boxes).float(),
+        labels=torch.tensor(objects.labels),
+        ignored=torch.tensor(truth.boxes[~is_object]).float(),
+        proposals=torch.tensor(proposals).float(),
+        masks=torch.tensor(masks).float(),
+        mask_boxes=torch.tensor(mask_boxes).float(),
+    )
+
+
+class DetectionLoader(DataLoader):
+    """Gives a network its batches.
+
+    For the first `frozen` share of the training, it freezes the backbone and repeats recent batches
+    (data echoing), whose features the backbone has cached.
+    """
+
+    def __init__(
+        self,
+        network: DetectionNetwork,
+        open_batches: Callable[[int], Batches],
+        cache_bytes: int = _CACHE_BYTES,
+    ) -> None:
+        """`open_batches` gives the same endless series each time, from the given batch on."""
+        self._network, self._open_batches, self._cache_bytes = network, open_batches, cache_bytes
+        self._batches = open_batches(0)
+        self._recent: list[Batch] = []
+        self._loaded = self._frozen_steps = 0
+
+    def __next__(self) -> Batch:
+        if not self._network.backbone.is_frozen:
+            self._recent.clear()
+            return self._load()
+        is_echo = self._frozen_steps % _ECHO_FACTOR and self._recent
+        self._frozen_steps += 1
+        if is_echo:
+            return self._recent[int(torch.randint(len(self._recent), ()))]
+        return self._load_and_keep()
+
+    def set_progress(self, progress: float) -> None:
+        self._freeze(progress < (self._network.settings.frozen or 0))
+
+    def state_dict(self) -> dict[str, int]:
+        return {"loaded": self._loaded, "recent": len(self._recent), "steps": self._frozen_steps}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self._batches.close()
+        self._loaded, self._frozen_steps = state["loaded"] - state["recent"], state["steps"]
+        self._batches = self._open_batches(self._loaded)
+        self._freeze(True)
+        for _ in range(state["recent"]):
+            self._network.backbone(self._load_and_keep()[0])  # fills the feature cache
+
+    def close(self) -> None:
+        """Stop the loading threads, and unfreeze the backbone."""
+        self._batches.close()
+        self._freeze(False)
+
+    @property
+    def used_bytes(self) -> int:
+        """The memory of the recent batches and their cached features."""
+        total = 0
+        for images, targets in self._recent:
+            total += images.nbytes + self._network.backbone.cache_bytes(images)
+            total += sum(target.masks.nbytes + target.proposals.nbytes for target in targets)
+        return total
+
+    def _freeze(self, is_frozen: bool) -> None:
+        backbone = self._network.backbone
+        if backbone.is_frozen != is_frozen:
+            backbone.is_frozen = is_frozen
+            backbone.train(self._network.training)
+
+    def _load_and_keep(self) -> Batch:
+        self._recent.append(batch := self._load())
+        while self.used_bytes > self._cache_bytes:
+            self._recent.pop(0)
+        return batch
+
+    def _load(self) -> Batch:
+        with seeded(self._loaded):  # `collate` may sample regions, which resuming must repeat
+            images, targets = self._network.collate(*next(self._batches))
+        self._loaded += 1
+        return images, [target.to(self._network.backbone.device) for target in targets]

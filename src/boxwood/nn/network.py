@@ -1,29 +1,26 @@
-"""What every neural detector is: a backbone, and layers on it with a loss and a way to decode."""
+"""The base class of every detection network."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import msgspec
 from torch import Tensor, nn
 
 from boxwood.models.letterbox import Letterbox
 from boxwood.models.scale_search import TrainedScale
-from boxwood.nn.anchors import Shape, Sizes
+from boxwood.nn.anchors import Anchors, Sizes
 from boxwood.nn.backbone import Backbone
-from boxwood.nn.decoding import Found
 from boxwood.nn.matching import Targets
-from boxwood.nn.proposing import Proposer
+from boxwood.nn.optimizer import ParamGroup
+from boxwood.nn.postprocess import Predictions
+from boxwood.nn.proposals import SelectiveSearch
 
-Anchors = tuple[tuple[Shape, ...], ...]  # the shapes of each level, from the finest
 
-
-@dataclass(frozen=True, slots=True)
-class Plan:
+class NetworkConfig(msgspec.Struct, frozen=True):
     """What is chosen from the user's boxes, and stored with the weights."""
 
-    frame: Letterbox
+    letterbox: Letterbox = msgspec.field(name="frame")
     anchors: Anchors = ()
     measured_strides: bool = False  # see `Backbone`
     trained_scale: TrainedScale | None = None
@@ -34,32 +31,46 @@ class Plan:
             raise ValueError("an anchor has no size, or there are too many")
 
 
-class Network(nn.Module, ABC):
+class DetectionNetwork(nn.Module, ABC):
+    """A backbone and a head. A method defines its layers, `loss` and `predict`."""
+
     STRIDES: ClassVar[tuple[int, ...]] = (8, 16, 32)  # of the backbone's features that it reads
-    WHOLE_FRAMES: ClassVar[bool] = False  # it cannot learn from crops smaller than its input
-    ZOOM: ClassVar[float] = 0.5  # how far training rescales images, as a power of two
-    SIZE_STEPS: ClassVar[int] = 0  # by how many times 32 pixels a batch's size varies, either way
-    NEEDS_MASKS: ClassVar[bool] = False
+    TRAINS_ON_CROPS: ClassVar[bool] = True  # it can learn from crops smaller than its input
+    SCALE_JITTER: ClassVar[float] = 0.5  # how far training rescales images, as a power of two
+    SIZE_JITTER: ClassVar[int] = 0  # multi-scale training: a batch's side varies by 32 times this
+    HAS_MASKS: ClassVar[bool] = False
 
-    proposer: Proposer | None = None  # where its regions come from, if it cannot propose its own
+    selective_search: SelectiveSearch | None = None  # for two-stage networks without an RPN
 
-    def __init__(self, backbone: Backbone, plan: Plan, settings: Any, classes: int) -> None:
+    def __init__(
+        self, backbone: Backbone, config: NetworkConfig, settings: Any, num_classes: int
+    ) -> None:
         super().__init__()
-        self.backbone, self.plan, self.overlap = backbone, plan, settings.overlap
+        self.backbone, self.config, self.settings = backbone, config, settings
 
     @staticmethod
-    def anchors_for(sizes: Sizes) -> Anchors:
+    def choose_anchors(sizes: Sizes) -> Anchors:
         """Anchors for objects of these sizes in the input."""
         return ()
 
-    def inputs(self, images: Tensor, targets: list[Targets]) -> tuple[Tensor, list[Targets]]:
-        """What the backbone and the loss are given of a batch."""
+    def collate(self, images: Tensor, targets: list[Targets]) -> tuple[Tensor, list[Targets]]:
+        """The data loader's last step, for networks whose `loss` takes other than whole images."""
         return images, targets
 
-    @abstractmethod
-    def loss(self, features: Sequence[Tensor], targets: list[Targets]) -> dict[str, Tensor]:
-        """The parts of the loss, given the backbone's features of a batch."""
+    def param_groups(self) -> list[ParamGroup]:
+        """The head's parameters and the backbone's, with their learning rates."""
+        settings = self.settings
+        head = [p for name, p in self.named_parameters() if not name.startswith("backbone.")]
+        backbone_lr = settings.rate * (settings.backbone_rate if settings.pretrained else 1)
+        return [
+            ParamGroup(head, settings.rate, use_muon=True),
+            ParamGroup([*self.backbone.parameters()], backbone_lr, settings.frozen or 0.0),
+        ]
 
     @abstractmethod
-    def find(self, image: Tensor) -> Found:
-        """The objects in (1, H, W, 3) RGB bytes."""
+    def loss(self, images: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
+        """The terms of the loss for (B, H, W, 3) RGB bytes."""
+
+    @abstractmethod
+    def predict(self, image: Tensor) -> Predictions:
+        """The detections in (1, H, W, 3) RGB bytes, after NMS."""

@@ -1,4 +1,4 @@
-"""A network as one ONNX graph, from an image's bytes to calibrated results."""
+"""Exporting a network as one ONNX graph, from an image's bytes to calibrated results."""
 
 import logging
 import warnings
@@ -6,62 +6,60 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor, nn
 
-from boxwood.learning.calibration import NEAR_ONE, NEAR_ZERO, Calibration
+from boxwood.learning.calibration import Calibration
+from boxwood.models.letterbox import Letterbox
 from boxwood.models.model import Model
-from boxwood.nn.backend import TorchDetector
-from boxwood.nn.cnn_network import Cnn, TorchClassifier
-from boxwood.nn.network import Network
 
 _OPSET = 18
 
 
-class _Calibrated(nn.Module):
-    fits: Tensor
+class OnnxSpec(NamedTuple):
+    """What to export: a module that takes (1, H, W, 3) RGB bytes."""
 
-    def __init__(self, network: Network | Cnn, calibrations: Sequence[Calibration]) -> None:
+    module: nn.Module
+    input_size: Letterbox
+    output_names: Sequence[str]
+
+
+class Exportable(Protocol):
+    """A backend that can be exported to ONNX."""
+
+    def onnx_spec(self, calibrations: Sequence[Calibration]) -> OnnxSpec: ...
+
+
+class CalibratedNetwork(nn.Module):
+    """A network, and the slope and the bias that calibrate each class's logit."""
+
+    slopes: Tensor
+    biases: Tensor
+
+    def __init__(self, network: Any, calibrations: Sequence[Calibration]) -> None:
         super().__init__()
         self.network = network
-        self.register_buffer("fits", torch.tensor([(c.slope, c.bias) for c in calibrations]))
-
-    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        if isinstance(self.network, Cnn):
-            logits, maps = self.network(image)
-            probabilities = (self.fits[:, 0] * logits[0] + self.fits[:, 1]).softmax(dim=0)
-            return probabilities, maps[0] - maps[0].mean(dim=0)
-        boxes, scores, labels, masks = self.network.find(image)
-        raw = scores.clamp(min=NEAR_ZERO).log() - (1 - scores).clamp(min=NEAR_ONE).log()
-        scores = (self.fits[labels, 0] * raw + self.fits[labels, 1]).sigmoid()
-        return (boxes, scores, labels) if masks is None else (boxes, scores, labels, masks)
+        self.register_buffer("slopes", torch.tensor([float(one.slope) for one in calibrations]))
+        self.register_buffer("biases", torch.tensor([float(one.bias) for one in calibrations]))
 
 
-def on_cpu(model: Model) -> Model:
-    """A copy, which is what an exported file is made from and compared with."""
-    learnt = model.backend
-    assert isinstance(learnt, TorchDetector | TorchClassifier)
-    moved: Any = replace(learnt, network=deepcopy(learnt.network).cpu())  # type: ignore[arg-type]
-    return replace(model, backend=moved)
+def copy_to_cpu(model: Model) -> Model:
+    """A copy of a network's model, from which an export is made and with which it is compared."""
+    backend: Any = model.backend
+    return replace(model, backend=replace(backend, network=deepcopy(backend.network).cpu()))
 
 
-def as_onnx(model: Model, metadata: Mapping[str, str]) -> bytes:
-    """The file's contents. The model must be on the CPU."""
-    assert isinstance(model.backend, TorchDetector | TorchClassifier)
-    network = model.backend.network
-    if isinstance(network, Cnn):
-        (width, height), outputs = [model.settings.size] * 2, ["probabilities", "heat"]
-    else:
-        width, height = network.plan.frame.size
-        outputs = ["boxes", "scores", "labels", *["masks"] * network.NEEDS_MASKS]
-    with _quietly(), torch.no_grad():
+def to_onnx(model: Model, metadata: Mapping[str, str]) -> bytes:
+    """The contents of an ONNX file. The model must be on the CPU."""
+    spec = cast(Exportable, model.backend).onnx_spec(model.card.calibrations)
+    with _silenced(), torch.no_grad():
         program = torch.onnx.export(
-            _Calibrated(network, model.card.calibrations).eval(),
-            (torch.zeros(1, height, width, 3, dtype=torch.uint8),),
+            spec.module.eval(),
+            (torch.zeros(1, spec.input_size.height, spec.input_size.width, 3, dtype=torch.uint8),),
             input_names=["picture"],
-            output_names=outputs,
+            output_names=spec.output_names,
             opset_version=_OPSET,
             verbose=False,
         )
@@ -77,8 +75,8 @@ def as_onnx(model: Model, metadata: Mapping[str, str]) -> bytes:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter remarks on its own insides. What it makes is checked by running it."""
+def _silenced() -> Iterator[None]:
+    """The exporter warns about its own internals. Its output is checked by running it."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

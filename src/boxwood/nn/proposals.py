@@ -1,70 +1,132 @@
-"""The region proposal network of Faster R-CNN."""
+"""Region proposals: Faster R-CNN's region proposal network (RPN), and selective search."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torchvision.ops import nms
 
-from boxwood.nn import coding
-from boxwood.nn.anchors import Shape, anchor_grid
+from boxwood.data.tile_cache import TileCache, TileSample
+from boxwood.errors import TrainingError
+from boxwood.io.images import Rgb
+from boxwood.models.context import Deadline
+from boxwood.nn.anchors import Anchors, anchor_grid
+from boxwood.nn.box_coding import decode_deltas
 from boxwood.nn.layers import Predictor, Tower
-from boxwood.nn.losses import binary_loss, offset_losses
-from boxwood.nn.matching import BACKGROUND, IGNORED, Matches, Targets, match_by_iou
-from boxwood.nn.regions import some_of
+from boxwood.nn.losses import binary_cross_entropy, smooth_l1_box_loss
+from boxwood.nn.matching import BACKGROUND, IGNORED, Matches, Targets, match_by_iou, random_subset
+from boxwood.runtime.events import track
+from boxwood.runtime.threads import ordered_map
+from boxwood.structures.detections import Boxes
 
-_SAMPLED = 256  # anchors an image
-_OVERLAP = 0.7
-_CANDIDATES = 6  # for each proposal, before suppression
+_ANCHORS_PER_IMAGE = 256  # in the RPN's loss
+_NMS_IOU = 0.7
+_PRE_NMS_FACTOR = 6  # candidates for each proposal
+_MIN_SIDE = 6  # of a box from selective search, in pixels of the network's input
 
 
-class Guesses(NamedTuple):
-    logits: Tensor  # (B, A)
-    offsets: Tensor  # (B, A, 4)
+class RPNOutput(NamedTuple):
+    """The RPN's predictions for every anchor of a batch."""
+
+    logits: Tensor  # (B, A) objectness
+    deltas: Tensor  # (B, A, 4)
     anchors: Tensor  # (A, 4)
-    size: tuple[int, int]  # of the input
+    size: tuple[int, int]  # the input's width and height
 
     def loss(self, targets: list[Targets]) -> dict[str, Tensor]:
-        matches = Matches.of([self._sampled(own) for own in targets], targets)
+        """The objectness and box losses, on a balanced sample of anchors."""
+        matches = Matches.gather([self._sample_anchors(target) for target in targets], targets)
         sampled = matches.labels != IGNORED
-        objectness = binary_loss(self.logits[sampled], matches.objects[sampled].float())
-        boxes = offset_losses(self.offsets, self.anchors, matches)
+        losses = binary_cross_entropy(self.logits[sampled], matches.is_positive[sampled].float())
+        box_losses = smooth_l1_box_loss(self.deltas, self.anchors, matches)
         return {
-            "proposal": objectness.sum() / sampled.sum().clamp(min=1),
-            "proposal box": 0.5 * boxes.sum() / matches.total,
+            "rpn objectness": losses.sum() / sampled.sum().clamp(min=1),
+            "rpn box": 0.5 * box_losses.sum() / matches.num_positives,
         }
 
-    def _sampled(self, own: Targets) -> Tensor:
-        rows = match_by_iou(self.anchors, own, object_from=0.7, background_below=0.3)
-        objects = some_of(rows >= 0, _SAMPLED // 2)
-        chosen = torch.cat([objects, some_of(rows == BACKGROUND, _SAMPLED - len(objects))])
-        return torch.full_like(rows, IGNORED).index_put_((chosen,), rows[chosen])
-
     def proposals(self, count: int) -> list[Tensor]:
-        """(count, 4) for each image, the likeliest first. Too few are filled up with repeats."""
+        """(count, 4) for each image, the likeliest first. Too few are padded with repeats."""
         proposals = []
-        for logits, offsets in zip(self.logits.detach(), self.offsets.detach(), strict=True):
-            scores, rows = logits.topk(min(_CANDIDATES * count, len(logits)))
-            boxes = coding.decode_deltas(offsets[rows], self.anchors[rows]).clamp(min=0)
+        for logits, deltas in zip(self.logits.detach(), self.deltas.detach(), strict=True):
+            scores, rows = logits.topk(min(_PRE_NMS_FACTOR * count, len(logits)))
+            boxes = decode_deltas(deltas[rows], self.anchors[rows]).clamp(min=0)
             boxes = torch.minimum(boxes, boxes.new_tensor(self.size * 2))
-            kept = torch.cat([nms(boxes, scores, _OVERLAP), rows.new_zeros(count)])
+            kept = torch.cat([nms(boxes, scores, _NMS_IOU), rows.new_zeros(count)])
             proposals.append(boxes[kept[torch.arange(count)]])
         return proposals
 
+    def _sample_anchors(self, target: Targets) -> Tensor:
+        rows = match_by_iou(self.anchors, target, positive_iou=0.7, negative_iou=0.3)
+        positives = random_subset(rows >= 0, _ANCHORS_PER_IMAGE // 2)
+        negatives = random_subset(rows == BACKGROUND, _ANCHORS_PER_IMAGE - len(positives))
+        chosen = torch.cat([positives, negatives])
+        return torch.full_like(rows, IGNORED).index_put_((chosen,), rows[chosen])
 
-class ProposalNetwork(nn.Module):
-    def __init__(self, width: int, strides: Sequence[int], shapes: Sequence[Sequence[Shape]]):
+
+class RegionProposalNetwork(nn.Module):
+    """Predicts objectness and box deltas for each anchor of each level."""
+
+    def __init__(self, width: int, strides: Sequence[int], shapes: Anchors) -> None:
         super().__init__()
         self.strides, self.shapes = strides, shapes
         self.tower = Tower(width, 1, len(strides))
         self.objectness = Predictor(width, 1, len(shapes[0]))
         self.offsets = Predictor(width, 4, len(shapes[0]))
 
-    def forward(self, levels: Sequence[Tensor]) -> Guesses:
+    def forward(self, levels: Sequence[Tensor]) -> RPNOutput:
         hidden, (height, width) = self.tower(levels), levels[0].shape[2:]
-        anchors = anchor_grid(levels, self.strides, self.shapes)
-        size = width * self.strides[0], height * self.strides[0]
-        return Guesses(
-            self.objectness.over(hidden)[..., 0], self.offsets.over(hidden), anchors, size
+        return RPNOutput(
+            self.objectness.on_levels(hidden)[..., 0],
+            self.offsets.on_levels(hidden),
+            anchor_grid(levels, self.strides, self.shapes),
+            (width * self.strides[0], height * self.strides[0]),
         )
+
+
+class SelectiveSearch:
+    """Up to `count` proposals from an image that is shrunk to `longest` pixels."""
+
+    def __init__(self, count: int, longest: int) -> None:
+        self._count, self._longest = count, longest
+        self._cache: dict[bytes, Boxes] | None = None
+
+    def __call__(self, image: Tensor) -> Tensor:
+        """(R, 4) for (1, H, W, 3) bytes."""
+        rgb, cache = image[0].cpu().numpy(), {} if self._cache is None else self._cache
+        if (key := hashlib.sha1(rgb.tobytes(), usedforsecurity=False).digest()) not in cache:
+            cache[key] = self._search(rgb)
+        return image.float().new_tensor(cache[key])
+
+    def precompute(
+        self, images: TileCache, threads: int, deadline: Deadline
+    ) -> dict[TileSample, Boxes]:
+        """The proposals of each training tile, in its own pixels."""
+        items, proposals = images.pieces, {}
+        searches = ordered_map(lambda item: self._search(images.view(item).rgb), items, threads)
+        for item, boxes in zip(items, track(searches, "Proposing", len(items)), strict=True):
+            proposals[item] = boxes
+            if deadline.passed:
+                raise TrainingError(
+                    f"The time ran out after selective search on {len(proposals)} of "
+                    f"{len(items)} images. Give more --minutes, or use faster-rcnn."
+                )
+        return proposals
+
+    @contextmanager
+    def caching(self) -> Iterator[None]:
+        """Within this block no image is searched twice."""
+        self._cache = {}
+        try:
+            yield
+        finally:
+            self._cache = None
+
+    def _search(self, rgb: Rgb) -> Boxes:
+        from boxwood.features.selective_search import selective_search  # loads SciPy
+
+        boxes = selective_search(rgb, 2 * self._count, longest=self._longest)
+        min_side = _MIN_SIDE * max(rgb.shape) / self._longest
+        return boxes[(boxes[:, 2:] - boxes[:, :2]).min(axis=1) >= min_side][: self._count]

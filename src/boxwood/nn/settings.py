@@ -1,4 +1,4 @@
-"""What a user may change about the neural methods."""
+"""The settings of the neural methods. Each class is named after the methods that use it."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,23 +12,38 @@ Size = Annotated[
     Annotated[int, Meta(ge=64, le=2048, multiple_of=32)] | None,
     Meta(description="The input's longer side, a multiple of 32. Unset: to suit your boxes."),
 ]
-Width = Annotated[int, Meta(ge=8, le=1024, description="Channels of the layers on the backbone.")]
+Width = Annotated[int, Meta(ge=8, le=1024, description="Channels of the neck and the head.")]
 Tower = Annotated[int, Meta(ge=1, le=8, description="Convolutions before each prediction.")]
-Rate = Annotated[float, Meta(gt=0, le=1e6, description="The highest learning rate.")]
-Batch = Annotated[int, Meta(ge=2, le=1024, description="Images a step.")]
+Rate = Annotated[float, Meta(gt=0, le=1e6, description="The peak learning rate.")]
+Batch = Annotated[int, Meta(ge=2, le=1024, description="The batch size.")]
 
 
 BackboneName = Annotated[str, Meta(description="A timm model, by name.")]
-Pretrained = Annotated[bool, Meta(description="Start from the backbone's own weights.")]
+Pretrained = Annotated[bool, Meta(description="Start from pretrained weights.")]
 Weights = Annotated[str | None, Meta(description="A folder with the backbone's model.safetensors.")]
-BackboneRate = Annotated[float, Meta(ge=0, le=1, description="The backbone's share of that rate.")]
+BackboneRate = Annotated[
+    float, Meta(ge=0, le=1, description="The backbone's learning rate over `rate`.")
+]
 
-LEAST_PROPOSALS = 100
+MIN_PROPOSALS = 100
+# These shape a network's layers, so they are taken from the model that `start` names.
+ARCHITECTURE_SETTINGS = [
+    "backbone",
+    "pretrained",
+    "width",
+    "tower",
+    "hidden",
+    "fpn",
+    "grid",
+    "boxes",
+    "bins",
+    "crop",
+]
 _BACKBONE = "mobilenetv3_large_100.ra_in1k"
 
 
 def without_paths(settings: Any) -> Any:
-    """The settings as a model keeps them, with no trace of its maker's folders."""
+    """The settings as a model keeps them, with file names in place of the user's paths."""
     paths = {key: getattr(settings, key, None) for key in ("weights", "start")}
     return replace(settings, **{key: Path(path).name for key, path in paths.items() if path})
 
@@ -41,7 +56,7 @@ class CnnSettings(ClassifierSettings):
     size: Annotated[
         int, Meta(ge=32, le=1024, multiple_of=32, description="The side of the square input.")
     ] = 224
-    mirror: Annotated[bool, Meta(description="Fine-tune on mirror images too.")] = False
+    mirror: Annotated[bool, Meta(description="Augment by horizontal flips.")] = False
     batch: Batch = 8
     rate: Rate = 1e-3
     backbone_rate: BackboneRate = 0.1
@@ -100,8 +115,8 @@ class YoloV1Settings(YoloSettings):
     boxes: Annotated[int, Meta(ge=1, le=8, description="Boxes that a cell predicts: B.")] = 2
 
 
-Hidden = Annotated[int, Meta(ge=8, le=4096, description="Units in a region's layers.")]
-Proposals = Annotated[int, Meta(ge=1, le=10_000, description="Regions judged in each image.")]
+Hidden = Annotated[int, Meta(ge=8, le=4096, description="Units in the box head's layers.")]
+Proposals = Annotated[int, Meta(ge=1, le=10_000, description="Region proposals per image.")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,18 +132,18 @@ class RcnnSettings(NeuralSettings):
 
 
 @dataclass(frozen=True, slots=True)
-class RegionSettings(NeuralSettings):
+class RoiSettings(NeuralSettings):
     AT_LOAD: ClassVar[tuple[str, ...]] = (*NeuralSettings.AT_LOAD, "proposals")
 
     proposals: Annotated[
         Annotated[int, Meta(ge=1, le=10_000)] | None,
-        Meta(description="Regions judged in each image. Unset: to suit your fullest image."),
+        Meta(description="Region proposals per image. Unset: to suit your fullest image."),
     ] = None
     width: Width = 64
 
 
 @dataclass(frozen=True, slots=True)
-class FastRcnnSettings(RegionSettings):
+class FastRcnnSettings(RoiSettings):
     overlap: Overlap = 0.3
     batch: Batch = 2
     proposals: Proposals = 1000
@@ -136,18 +151,18 @@ class FastRcnnSettings(RegionSettings):
 
 
 @dataclass(frozen=True, slots=True)
-class ProposalSettings(RegionSettings):
-    """Of the methods with a proposal network."""
+class RpnSettings(RoiSettings):
+    """The settings of the methods with a region proposal network."""
 
 
 @dataclass(frozen=True, slots=True)
-class FasterRcnnSettings(ProposalSettings):
+class FasterRcnnSettings(RpnSettings):
     hidden: Hidden = 128
     fpn: Annotated[bool, Meta(description="Use a feature pyramid, and not one level.")] = True
 
 
 @dataclass(frozen=True, slots=True)
-class RfcnSettings(ProposalSettings):
+class RfcnSettings(RpnSettings):
     overlap: Overlap = 0.4
     width: Width = 96
     bins: Annotated[int, Meta(ge=1, le=9, description="Along each side of a region: k.")] = 5

@@ -1,4 +1,4 @@
-"""The one training loop. It knows a loss and a score, and nothing of what they measure."""
+"""The training loop of every network."""
 
 import logging
 import math
@@ -10,95 +10,253 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
 from types import FrameType
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from boxwood.errors import OutputError, TrainingError
 from boxwood.models.context import CurvePoint, History, TrainContext
-from boxwood.nn.checkpoint import State, restore, store
-from boxwood.nn.distributed import all_reduce_mean, average_gradients, average_weights
-from boxwood.nn.optimiser import Group, Optimiser
+from boxwood.nn.checkpoint import TrainState, load_checkpoint, save_checkpoint
+from boxwood.nn.distributed import all_reduce_mean, average_state, data_parallel_loss
+from boxwood.nn.optimizer import build_optimizers, lr_factor
 from boxwood.runtime.devices import half_precision, seeded
 from boxwood.runtime.events import Failure, progress, report_failure
+from boxwood.runtime.text import plural
 
 log = logging.getLogger(__name__)
 
-_WARM_UP = 0.04  # of the training
-_LAST_RATE = 0.02  # of the highest
-_LONGEST_GRADIENT = 10.0
-_POINTS = 40  # of the curve
-_SCORED_POINTS = 4, 12, 20, 28, 34  # and the end
-_SCORING = 0.03  # of the time, at most, before the last score
-_FIRST_SCORE, _STORE_EVERY = 20.0, 20.0  # seconds
+_MAX_GRADIENT_NORM = 10.0
+_CURVE_POINTS = 40
+_VALIDATED_POINTS = 4, 12, 20, 28, 34  # of the curve; the end is validated too
+_VALIDATION_SHARE = 0.03  # of the time, at most, before the last validation
+_FIRST_VALIDATION_SECONDS = 20.0
+_CHECKPOINT_SECONDS = 20.0
 _FEW_STEPS = 50
-_TIMED_AT = 0.2  # of the training: when the work that follows it is timed
-_LEAST_TRAINING = 0.5  # of the time, however long that work takes
+_RESERVE_TIMED_AT = 0.2  # of the training; an untrained network finds too little to be timed
+_MIN_TRAINING_SHARE = 0.5  # of the time, however long the work after training takes
 _STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
-class Loader(Protocol):
-    """A data loader whose position is kept in checkpoints."""
+class DataLoader(Protocol):
+    """An endless iterator of `(images, targets)`.
 
-    def position(self) -> dict[str, int]: ...
+    PyTorch's generators are seeded anew for each step. So a loader that draws from them alone has
+    no state, and needs only `__next__`.
+    """
 
-    def seek(self, position: dict[str, int]) -> None: ...
+    def __next__(self) -> tuple[Any, Any]: ...
+
+    def set_progress(self, progress: float) -> None:
+        """Called before each step, with the fraction of the training that is done."""
+
+    def state_dict(self) -> dict[str, int]:
+        """The loader's position, for a checkpoint."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        """Return to a position."""
 
 
 @dataclass(frozen=True, slots=True)
-class Course:
-    """What there is to learn.
+class Validation:
+    """How a network is scored while it trains. The weights with the highest score are kept."""
 
-    PyTorch's generators are seeded anew for each step. A resumed run equals an unbroken one as long
-    as `loss` depends only on them, on the model and on the position of `loader`.
-    """
-
-    model: nn.Module
-    groups: list[Group]
-    loss: Callable[[float], Tensor]  # of the next batch, given the share of training that is done
-    score: Callable[[], float]  # on validation images; higher is better
-    score_name: str
-    identity: str  # a checkpoint serves only the course with the same
-    loader: Loader | None = None
-    closing_seconds: Callable[[], float] | None = None  # of the last score and the work after it
+    metric: str  # its name
+    score: Callable[[], float]
+    reserve_seconds: Callable[[], float] = float  # of the last score and the work after it
 
 
-def rate_at(done: float, start: float = 0.0) -> float:
-    """The share of the highest learning rate: a linear warm-up under half a cosine wave."""
-    warmth = min(max(done - start, 0) / _WARM_UP + 0.05, 1)
-    return warmth * (_LAST_RATE + (1 - _LAST_RATE) * (1 + math.cos(math.pi * done)) / 2)
+class Trainer:
+    """Trains a module that has `loss(images, targets)` and `param_groups()`."""
 
+    def __init__(
+        self,
+        network: Any,
+        loader: DataLoader,
+        validation: Validation,
+        context: TrainContext,
+        run_id: str,
+    ) -> None:
+        """`run_id` is a digest of the data, the settings and the seed, for checkpoints."""
+        self.network, self.loader = network, loader
+        self.validation, self.context = validation, context
+        self.optimizers = build_optimizers(network.param_groups())
+        self.device = next(network.parameters()).device
+        self.amp_dtype = half_precision(self.device)
+        self.scaler = torch.GradScaler(self.device.type, enabled=self.amp_dtype == torch.float16)
+        self.state = state = TrainState(run_id)
+        if context.resume and context.checkpoint:
+            self.state = state = load_checkpoint(
+                context.checkpoint, run_id, network, self.optimizers
+            )
+            log.info("Resuming at %.0f%%, after %d steps.", 100 * state.progress, state.step)
+            loader.load_state_dict(state.loader)
+        self.loss = data_parallel_loss(context.distributed, network)
+        self._earlier_seconds, self._earlier_progress = state.seconds, state.progress
+        self._started = time.monotonic()
+        self._last_checkpoint = 0.0  # seconds after that
+        self._validation_seconds: list[float] = []
+        self._reserve_seconds: float | None = None
+        self._has_warned_of_checkpoint = False
 
-def fit(course: Course, context: TrainContext) -> History:
-    """Train until the job's steps or time run out, and leave the best weights in the model."""
-    run, cut_short, is_interrupted = _Run(course, context), None, False
-    try:
-        run.to_the_end()
-    except KeyboardInterrupt:
-        cut_short, is_interrupted = f"Training was interrupted at {run.state.done:.0%}.", True
-        log.warning("%s Keeping what was learnt; a second Ctrl-C quits at once.", cut_short)
-        run.store()
-        run.validate()
-    except FloatingPointError as error:
-        cut_short = (
-            f"{error} Lower the learning rate with --set rate={course.groups[0].rate / 4:g}."
-        )
-        if context.checkpoint:  # going on from it would only fail again
-            context.checkpoint.unlink(missing_ok=True)
-        if not run.state.best:
-            raise TrainingError(cut_short) from None
-        report_failure(
-            Failure("training", TrainingError(f"{cut_short} The best weights so far are kept."))
-        )
-    course.model.load_state_dict(run.state.best)
-    course.model.eval()
-    return History(tuple(run.state.curve), cut_short, {}, is_interrupted, run.earlier_seconds)
+    def fit(self) -> History:
+        """Train until the steps or the time run out, and leave the best weights in the network."""
+        state, cut_short, is_interrupted = self.state, None, False
+        self._set_duration()
+        try:
+            with progress("Training", 100) as reporter:
+                while state.progress < 1:
+                    with _deferring_stop_signals():
+                        self._step()
+                        elapsed = self._advance()
+                    reporter.update(min(100 * state.progress, 100), self._latest_metrics())
+                    if elapsed - self._last_checkpoint > _CHECKPOINT_SECONDS:
+                        self._save_checkpoint()
+                        self._last_checkpoint = elapsed
+            if state.losses or not state.best:  # a run may be resumed after its last validation
+                self._validate()
+            self._save_checkpoint()  # calibration is still to come
+            if not self.context.steps and state.step < _FEW_STEPS:
+                steps = plural(state.step, "step")
+                log.warning("There was time for only %s. Give more --minutes.", steps)
+        except KeyboardInterrupt:
+            cut_short, is_interrupted = f"Training was interrupted at {state.progress:.0%}.", True
+            log.warning("%s Keeping what was learnt; a second Ctrl-C quits at once.", cut_short)
+            self._save_checkpoint()
+            self._validate()
+        except FloatingPointError as error:
+            cut_short = self._report_divergence(error)
+        self.network.load_state_dict(state.best)
+        self.network.eval()
+        return History(tuple(state.curve), cut_short, {}, is_interrupted, self._earlier_seconds)
+
+    def _step(self) -> None:
+        state = self.state
+        self.loader.set_progress(state.progress)
+        if not self.network.training:
+            self.network.train()
+        seed = np.random.SeedSequence([*self.context.batch_seed, state.step]).generate_state(1)
+        with (
+            seeded(int(seed[0]), self.device),
+            torch.autocast(self.device.type, self.amp_dtype, enabled=self.amp_dtype is not None),
+        ):
+            images, targets = next(self.loader)
+            terms = self.loss(images, targets)
+        loss = sum(terms.values(), torch.zeros((), device=self.device, requires_grad=True))
+        if not math.isfinite(value := self._mean(loss.item())):
+            raise FloatingPointError(f"The loss became {value} at step {state.step + 1}.")
+
+        self.network.zero_grad()
+        self.scaler.scale(loss).backward()
+        for optimizer in self.optimizers:
+            self.scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM)
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = group["peak_lr"] * lr_factor(state.progress, group["start"])
+            self.scaler.step(optimizer)
+        self.scaler.update()
+        state.step += 1
+        state.losses.append(value)
+
+    def _set_duration(self) -> None:
+        if self.context.steps or self.state.duration:  # a resumed run keeps its first budget
+            return
+        self.state.duration = self._mean(self.context.deadline.left)
+        if self.state.duration <= 0:
+            raise TrainingError("The time ran out while the images were read. Give more --minutes.")
+
+    def _advance(self) -> float:
+        """Update the progress and the curve, validate if due, and return the seconds so far."""
+        state, elapsed = self.state, self._mean(time.monotonic() - self._started)
+        if self.context.steps:
+            state.progress = state.step / self.context.steps
+        else:
+            duration = state.duration or math.inf
+            usable = max(duration - self._reserve(), _MIN_TRAINING_SHARE * duration)
+            state.progress = self._earlier_progress + elapsed / usable
+
+        index = int(state.progress * _CURVE_POINTS)
+        if state.curve_index < index < _CURVE_POINTS:
+            is_due = any(state.curve_index < point <= index for point in _VALIDATED_POINTS)
+            earliest = _FIRST_VALIDATION_SECONDS + sum(self._validation_seconds) / _VALIDATION_SHARE
+            state.curve_index = index
+            if is_due and (self.context.steps or elapsed > earliest):
+                self._validate()
+            else:
+                self._add_curve_point(None)
+        return elapsed
+
+    def _reserve(self) -> float:
+        """The seconds to keep for the work that follows training."""
+        if self._reserve_seconds is None and self.state.progress > _RESERVE_TIMED_AT:
+            self.network.eval()
+            self._reserve_seconds = self._mean(self.validation.reserve_seconds())
+        return max([self._reserve_seconds or 0.0, *self._validation_seconds[-1:]])
+
+    def _validate(self) -> None:
+        started, state = time.monotonic(), self.state
+        average_state(self.context.distributed, self.network.eval())
+        weights = self.network.state_dict()
+        if not all(tensor.isfinite().all() for tensor in weights.values()):
+            raise FloatingPointError(f"The weights became NaN at step {state.step}.")
+        score = self._mean(self.validation.score())
+        if score >= max(self._scores(), default=-math.inf):
+            state.best = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
+        self._add_curve_point(score)
+        self._validation_seconds.append(self._mean(time.monotonic() - started))
+
+    def _add_curve_point(self, score: float | None) -> None:
+        curve = self.state.curve
+        loss = fmean(self.state.losses or [point.loss for point in curve[-1:]] or [0])
+        curve.append(CurvePoint(self.state.step, round(loss, 4), score))
+        self.state.losses.clear()
+
+    def _scores(self) -> list[float]:
+        return [point.score for point in self.state.curve if point.score is not None]
+
+    def _latest_metrics(self) -> dict[str, float]:
+        state = self.state
+        metrics = {"loss": state.losses[-1] if state.losses else state.curve[-1].loss}
+        if scores := self._scores():
+            metrics[self.validation.metric] = scores[-1]
+        return metrics
+
+    def _save_checkpoint(self) -> None:
+        """Training needs no checkpoint, so it goes on if this fails."""
+        if not self.context.checkpoint or self.context.distributed.rank:
+            return
+        self.state.seconds = self._earlier_seconds + time.monotonic() - self._started
+        self.state.loader = self.loader.state_dict()
+        try:
+            save_checkpoint(self.context.checkpoint, self.state, self.network, self.optimizers)
+        except OutputError as error:
+            if not self._has_warned_of_checkpoint:
+                log.warning(
+                    "Training goes on without this checkpoint; free some space for the model. %s",
+                    error,
+                )
+            self._has_warned_of_checkpoint = True
+
+    def _report_divergence(self, error: FloatingPointError) -> str:
+        lower_lr = self.network.param_groups()[0].peak_lr / 4
+        message = f"{error} Lower the learning rate with --set rate={lower_lr:g}."
+        if self.context.checkpoint:  # resuming from it would only fail again
+            self.context.checkpoint.unlink(missing_ok=True)
+        if not self.state.best:
+            raise TrainingError(message) from None
+        kept = TrainingError(f"{message} The best weights so far are kept.")
+        report_failure(Failure("training", kept))
+        return message
+
+    def _mean(self, value: float) -> float:
+        return all_reduce_mean(self.context.distributed, value)
 
 
 @contextmanager
-def _stop_signals_deferred() -> Iterator[None]:
+def _deferring_stop_signals() -> Iterator[None]:
     """Handle Ctrl-C after the block, so that no checkpoint holds half a step.
 
     A second signal is handled at once.
@@ -122,142 +280,3 @@ def _stop_signals_deferred() -> Iterator[None]:
             signal.signal(number, handler)
     if received:
         handlers[received[0]](received[0], None)
-
-
-class _Run:
-    def __init__(self, course: Course, context: TrainContext) -> None:
-        self.course, self.context = course, context
-        self.optimiser = Optimiser(course.groups)
-        self.device = next(course.model.parameters()).device
-        self.half = half_precision(self.device)
-        self.scaler = torch.GradScaler(self.device.type, enabled=self.half == torch.float16)
-        self.state = State(course.identity)
-        if context.resume and context.checkpoint:
-            self.state = restore(context.checkpoint, course.identity, course.model, self.optimiser)
-            log.info("Resuming at %.0f%%, after %d steps.", 100 * self.state.done, self.state.step)
-            if course.loader:
-                course.loader.seek(self.state.loader)
-        average_weights(context.distributed, course.model)
-        self.earlier_seconds, self.started = self.state.seconds, time.monotonic()
-        self.has_warned_of_checkpoint = False
-        self.scoring = self.last_scoring = 0.0  # seconds
-        self.closing: float | None = None  # seconds
-
-    def clock(self) -> float:
-        return all_reduce_mean(self.context.distributed, time.monotonic())
-
-    def to_the_end(self) -> None:
-        state, context = self.state, self.context
-        started = stored = self.clock()
-        if not (context.steps or state.span):  # it is kept on resuming
-            state.span = all_reduce_mean(context.distributed, context.deadline.left)
-        done_before, span = state.done, state.span or math.inf
-        if span <= 0:
-            raise TrainingError("The time ran out while the images were read. Give more --minutes.")
-        with progress("Training", 100) as reporter:
-            while state.done < 1:
-                with _stop_signals_deferred():
-                    self.step()
-                    now = self.clock()
-                    if context.steps:
-                        state.done = state.step / context.steps
-                    else:
-                        usable = max(span - self.time_to_save(), _LEAST_TRAINING * span)
-                        state.done = done_before + (now - started) / usable
-                    if state.done < 1 and int(state.done * _POINTS) > state.point:
-                        self.extend_curve(now - started)
-                reporter.update(min(100 * state.done, 100), self.metrics())
-                if now - stored > _STORE_EVERY:
-                    self.store()
-                    stored = now
-        if state.losses or not state.best:  # a run may be resumed after its last score
-            self.validate()
-        self.store()  # calibration is still to come
-        if not context.steps and state.step < _FEW_STEPS:
-            log.warning("There was time for only %d steps. Give more --minutes.", state.step)
-
-    def time_to_save(self) -> float:
-        """Seconds. An untrained network finds nothing, so it is too quick to be timed."""
-        estimate = self.course.closing_seconds
-        if estimate and self.closing is None and self.state.done > _TIMED_AT:
-            self.course.model.eval()
-            self.closing = all_reduce_mean(self.context.distributed, estimate())
-        return max(self.closing or 0.0, self.last_scoring)
-
-    def extend_curve(self, elapsed: float) -> None:
-        """Add a point, with a validation score if one is due and there is time for it."""
-        state, point = self.state, int(self.state.done * _POINTS)
-        is_due = any(state.point < scored <= point for scored in _SCORED_POINTS)
-        state.point = point
-        if is_due and (self.context.steps or elapsed > _FIRST_SCORE + self.scoring / _SCORING):
-            self.validate()
-        else:
-            self.mark(None)
-
-    def step(self) -> None:
-        done, model = self.state.done, self.course.model
-        for group in self.optimiser.param_groups:
-            group["lr"] = group["rate"] * rate_at(done, group["start"])
-        if not model.training:
-            model.train()
-        seed = np.random.SeedSequence([*self.context.batch_seed, self.state.step]).generate_state(1)
-        with (
-            seeded(int(seed[0]), self.device),
-            torch.autocast(self.device.type, self.half, enabled=self.half is not None),
-        ):
-            loss = self.course.loss(done)
-        if not math.isfinite(value := all_reduce_mean(self.context.distributed, loss.item())):
-            raise FloatingPointError(f"The loss became {value} at step {self.state.step + 1}.")
-        self.optimiser.zero_grad()
-        self.scaler.scale(loss).backward()
-        average_gradients(self.context.distributed, model)
-        self.scaler.unscale_(self.optimiser)
-        nn.utils.clip_grad_norm_(model.parameters(), _LONGEST_GRADIENT)
-        self.scaler.step(self.optimiser)
-        self.scaler.update()
-        self.state.step += 1
-        self.state.losses.append(value)
-
-    def validate(self) -> None:
-        started, state, model = self.clock(), self.state, self.course.model.eval()
-        average_weights(self.context.distributed, model)
-        weights = model.state_dict()
-        if not all(tensor.isfinite().all() for tensor in weights.values()):
-            raise FloatingPointError(f"The weights became NaN at step {state.step}.")
-        score = all_reduce_mean(self.context.distributed, self.course.score())
-        if score >= max((p.score for p in state.curve if p.score is not None), default=-math.inf):
-            state.best = {name: tensor.to("cpu", copy=True) for name, tensor in weights.items()}
-        self.mark(score)
-        self.last_scoring = self.clock() - started
-        self.scoring += self.last_scoring
-
-    def mark(self, score: float | None) -> None:
-        curve = self.state.curve
-        loss = fmean(self.state.losses or [point.loss for point in curve[-1:]] or [0])
-        curve.append(CurvePoint(self.state.step, round(loss, 4), score))
-        self.state.losses.clear()
-
-    def metrics(self) -> dict[str, float]:
-        """The latest loss and validation score, for progress events."""
-        state = self.state
-        metrics = {"loss": state.losses[-1] if state.losses else state.curve[-1].loss}
-        if scores := [point.score for point in state.curve if point.score is not None]:
-            metrics[self.course.score_name] = scores[-1]
-        return metrics
-
-    def store(self) -> None:
-        """Write a checkpoint. Training needs none, so it goes on if that fails."""
-        if not self.context.checkpoint or self.context.distributed.rank:
-            return
-        self.state.seconds = self.earlier_seconds + time.monotonic() - self.started
-        if self.course.loader:
-            self.state.loader = self.course.loader.position()
-        try:
-            store(self.context.checkpoint, self.state, self.course.model, self.optimiser)
-        except OutputError as error:
-            if not self.has_warned_of_checkpoint:
-                log.warning(
-                    "Training goes on without this checkpoint; free some space for the model. %s",
-                    error,
-                )
-            self.has_warned_of_checkpoint = True

@@ -1,4 +1,4 @@
-"""What the networks that judge regions share: the second stage, and a first that proposes."""
+"""The base classes of two-stage detectors, without and with a region proposal network."""
 
 import itertools
 from abc import abstractmethod
@@ -7,68 +7,83 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from boxwood.nn.anchors import Sizes, three_by_three
+from boxwood.nn.anchors import Anchors, Sizes, pyramid_anchors
 from boxwood.nn.backbone import Backbone
-from boxwood.nn.decoding import Found
-from boxwood.nn.layers import FeaturePyramid, OneLevel
+from boxwood.nn.layers import FeaturePyramid, SingleLevelNeck
 from boxwood.nn.matching import Targets
-from boxwood.nn.network import Anchors, Network, Plan
-from boxwood.nn.proposals import ProposalNetwork
-from boxwood.nn.regions import Sample, Verdicts, sample_regions
-from boxwood.nn.settings import LEAST_PROPOSALS, ProposalSettings, RegionSettings
+from boxwood.nn.network import DetectionNetwork, NetworkConfig
+from boxwood.nn.postprocess import Predictions
+from boxwood.nn.proposals import RegionProposalNetwork
+from boxwood.nn.roi_heads import BoxHeadOutput, RoiSample, sample_rois
+from boxwood.nn.settings import MIN_PROPOSALS, RoiSettings, RpnSettings
 
-POOLED = 7  # cells a side
+ROI_SIZE = 7  # cells a side
 
 
-class SecondStage(Network):
-    """Judges regions on one level of features or, with `fpn`, on a pyramid."""
+class RoiNetwork(DetectionNetwork):
+    """Classifies and refines proposals, on one level of features or, with `fpn`, on a pyramid."""
 
-    REGIONS: ClassVar[int] = 64  # an image, to learn from
+    ROIS_PER_IMAGE: ClassVar[int] = 64  # in training
     neck: nn.Module
 
     def __init__(
-        self, backbone: Backbone, plan: Plan, settings: RegionSettings, classes: int, *, fpn: bool
-    ):
-        super().__init__(backbone, plan, settings, classes)
-        self.count = settings.proposals or LEAST_PROPOSALS
+        self,
+        backbone: Backbone,
+        config: NetworkConfig,
+        settings: RoiSettings,
+        num_classes: int,
+        *,
+        fpn: bool,
+    ) -> None:
+        super().__init__(backbone, config, settings, num_classes)
+        self.num_proposals = settings.proposals or MIN_PROPOSALS
         if fpn:
             self.neck, self.strides = FeaturePyramid(backbone.channels, settings.width), [8, 16, 32]
         else:
-            self.neck, self.strides = OneLevel(backbone.channels[-2:], settings.width), [16]
+            self.neck, self.strides = SingleLevelNeck(backbone.channels[-2:], settings.width), [16]
 
     @abstractmethod
-    def judge(self, levels: Sequence[Tensor], regions: list[Tensor]) -> Verdicts:
-        """The class and the better box of each image's (R, 4) regions."""
+    def box_head(self, levels: Sequence[Tensor], rois: list[Tensor]) -> BoxHeadOutput:
+        """Class logits and box deltas for each image's (R, 4) regions."""
 
-    def region_loss(self, levels: Sequence[Tensor], sample: Sample) -> dict[str, Tensor]:
-        classes, boxes = self.judge(levels, sample.regions).losses(sample)
-        return {"class": classes.mean(), "box": boxes.sum() / sample.matches.total}
+    def roi_loss(self, levels: Sequence[Tensor], sample: RoiSample) -> dict[str, Tensor]:
+        """The second stage's losses."""
+        classes, boxes = self.box_head(levels, sample.rois).losses(sample)
+        return {"class": classes.mean(), "box": boxes.sum() / sample.matches.num_positives}
 
 
-class TwoStages(SecondStage):
-    """Proposes its own regions, from the same features."""
+class RpnNetwork(RoiNetwork):
+    """Takes its proposals from a region proposal network on the same features."""
 
     def __init__(
-        self, backbone: Backbone, plan: Plan, settings: ProposalSettings, classes: int, *, fpn: bool
-    ):
-        super().__init__(backbone, plan, settings, classes, fpn=fpn)
-        shapes = plan.anchors if fpn else (tuple(itertools.chain(*plan.anchors)),)
-        self.proposing = ProposalNetwork(settings.width, self.strides, shapes)
+        self,
+        backbone: Backbone,
+        config: NetworkConfig,
+        settings: RpnSettings,
+        num_classes: int,
+        *,
+        fpn: bool,
+    ) -> None:
+        super().__init__(backbone, config, settings, num_classes, fpn=fpn)
+        shapes = config.anchors if fpn else (tuple(itertools.chain(*config.anchors)),)
+        self.rpn = RegionProposalNetwork(settings.width, self.strides, shapes)
 
     @staticmethod
-    def anchors_for(sizes: Sizes) -> Anchors:
-        return three_by_three(sizes)
+    def choose_anchors(sizes: Sizes) -> Anchors:
+        return pyramid_anchors(sizes)
 
-    def loss(self, features: Sequence[Tensor], targets: list[Targets]) -> dict[str, Tensor]:
-        levels = self.neck(features)
-        guesses = self.proposing.forward(levels)
-        sample = sample_regions(guesses.proposals(self.count + 100), targets, self.REGIONS)
-        second = self.region_loss(levels, sample) if sample.matches.labels.numel() else {}
-        return guesses.loss(targets) | second
+    def loss(self, images: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
+        levels = self.neck(self.backbone(images))
+        rpn_output = self.rpn.forward(levels)
+        proposals = rpn_output.proposals(self.num_proposals + 100)
+        sample = sample_rois(proposals, targets, self.ROIS_PER_IMAGE)
+        roi_losses = self.roi_loss(levels, sample) if sample.matches.labels.numel() else {}
+        return rpn_output.loss(targets) | roi_losses
 
-    def find(self, image: Tensor) -> Found:
-        return self.find_on(self.neck(self.backbone(image)))
+    def predict(self, image: Tensor) -> Predictions:
+        return self.predict_on_levels(self.neck(self.backbone(image)))
 
-    def find_on(self, levels: Sequence[Tensor]) -> Found:
-        [regions] = self.proposing.forward(levels).proposals(self.count)
-        return self.judge(levels, [regions]).best(regions, self.overlap)
+    def predict_on_levels(self, levels: Sequence[Tensor]) -> Predictions:
+        """`predict`, from the neck's output."""
+        [rois] = self.rpn.forward(levels).proposals(self.num_proposals)
+        return self.box_head(levels, [rois]).postprocess(rois, self.settings.overlap)

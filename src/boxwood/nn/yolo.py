@@ -1,4 +1,4 @@
-"""The prediction layer that YOLO's second and third versions share."""
+"""The detection head that YOLOv2 and YOLOv3 share."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,15 +7,17 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import box_iou
 
-from boxwood.nn import coding
-from boxwood.nn.anchors import Shape, anchor_grid, cell_grid
+from boxwood.nn.anchors import Anchors, anchor_grid, cell_grid
+from boxwood.nn.box_coding import centres, from_centres, scale_by_exp, sizes
 from boxwood.nn.layers import ClassPredictor, Predictor
-from boxwood.nn.losses import binary_loss
+from boxwood.nn.losses import binary_cross_entropy
 from boxwood.nn.matching import BACKGROUND, IGNORED, Matches, Targets
 
 
-class Predictions(NamedTuple):
-    values: Tensor  # (B, A, 4) tx, ty, tw, th
+class YoloOutput(NamedTuple):
+    """The head's predictions for every anchor of a batch."""
+
+    deltas: Tensor  # (B, A, 4) tx, ty, tw, th
     objectness: Tensor  # (B, A) logits
     classes: Tensor  # (B, A, classes) logits
     anchors: Tensor  # (A, 4)
@@ -24,69 +26,65 @@ class Predictions(NamedTuple):
     @property
     def boxes(self) -> Tensor:
         """(B, A, 4) centre = cell + sigmoid(t), and size = anchor * exp(t)."""
-        centres = self.cells[:, :2] + self.values[..., :2].sigmoid() * coding.sizes(self.cells)
-        return coding.from_centres(
-            centres, coding.grown(coding.sizes(self.anchors), self.values[..., 2:])
-        )
+        centre = self.cells[:, :2] + self.deltas[..., :2].sigmoid() * sizes(self.cells)
+        return from_centres(centre, scale_by_exp(sizes(self.anchors), self.deltas[..., 2:]))
 
-    def match(self, targets: list[Targets], ignored_from: float) -> Matches:
-        """An object goes to the anchor most like it in the cell that holds its centre.
+    def match(self, targets: list[Targets], ignore_iou: float) -> Matches:
+        """Assign each object to the anchor of the most similar shape in the cell of its centre.
 
-        Other anchors are ignored where their boxes overlap an object by `ignored_from`.
+        Other anchors are ignored where their boxes overlap an object by more than `ignore_iou`.
         """
-        rows = []
-        for boxes, own in zip(self.boxes.detach(), targets, strict=True):
-            near = (box_iou(boxes, own.boxes) > ignored_from).any(dim=1)
-            row = torch.where(near | own.ignores(boxes), IGNORED, BACKGROUND)
-            centres, sizes = coding.centres(own.boxes)[:, None], coding.sizes(own.boxes)[:, None]
-            holds = ((self.cells[:, :2] <= centres) & (centres < self.cells[:, 2:])).all(dim=2)
-            shapes = coding.sizes(self.anchors)
-            shared = torch.minimum(sizes, shapes).prod(dim=2)
-            likeness = shared / (sizes.prod(dim=2) + shapes.prod(dim=1) - shared)
-            row[(likeness * holds).argmax(dim=1)] = torch.arange(len(centres), device=row.device)
+        rows, anchor_sizes = [], sizes(self.anchors)
+        for boxes, target in zip(self.boxes.detach(), targets, strict=True):
+            is_near = (box_iou(boxes, target.boxes) > ignore_iou).any(dim=1)
+            row = torch.where(is_near | target.ignores(boxes), IGNORED, BACKGROUND)
+            centre, size = centres(target.boxes)[:, None], sizes(target.boxes)[:, None]
+            is_in_cell = ((self.cells[:, :2] <= centre) & (centre < self.cells[:, 2:])).all(dim=2)
+            intersection = torch.minimum(size, anchor_sizes).prod(dim=2)
+            shape_iou = intersection / (size.prod(dim=2) + anchor_sizes.prod(dim=1) - intersection)
+            best = (shape_iou * is_in_cell).argmax(dim=1)
+            row[best] = torch.arange(len(best), device=row.device)
             rows.append(row)
-        return Matches.of(rows, targets)
+        return Matches.gather(rows, targets)
 
-    def losses(self, matches: Matches, box_weight: float, classes: Tensor) -> dict[str, Tensor]:
-        """For each object. `classes` is their summed loss, which the versions take differently."""
-        objectness = binary_loss(self.objectness, matches.objects.float())
-        parts = {
+    def losses(self, matches: Matches, box_weight: float, class_loss: Tensor) -> dict[str, Tensor]:
+        """The losses per positive. The versions differ in `class_loss`, which is a sum."""
+        objectness = binary_cross_entropy(self.objectness, matches.is_positive.float())
+        sums = {
             "box": box_weight * self._box_loss(matches),
-            "object": objectness[matches.labels != IGNORED].sum(),
-            "class": classes,
+            "objectness": objectness[matches.labels != IGNORED].sum(),
+            "class": class_loss,
         }
-        return {name: part / matches.total for name, part in parts.items()}
+        return {name: total / matches.num_positives for name, total in sums.items()}
 
     def _box_loss(self, matches: Matches) -> Tensor:
-        """Summed squared errors of the place in the cell and the logs of the size."""
-        objects = matches.objects
-        which, truth, values = objects.nonzero()[:, 1], matches.boxes[objects], self.values[objects]
-        place = (coding.centres(truth) - self.cells[which, :2]) / coding.sizes(self.cells[which])
-        logs = (coding.sizes(truth) / coding.sizes(self.anchors[which])).log()
-        return (values[:, :2].sigmoid() - place).square().sum() + (
-            values[:, 2:] - logs
-        ).square().sum()
+        """Summed squared errors of the position in the cell and of the logs of the size."""
+        positive = matches.is_positive
+        rows, boxes = positive.nonzero()[:, 1], matches.boxes[positive]
+        deltas = self.deltas[positive]
+        position = (centres(boxes) - self.cells[rows, :2]) / sizes(self.cells[rows])
+        log_size = (sizes(boxes) / sizes(self.anchors[rows])).log()
+        position_error = (deltas[:, :2].sigmoid() - position).square().sum()
+        return position_error + (deltas[:, 2:] - log_size).square().sum()
 
 
-class YoloLayer(nn.Module):
+class YoloHead(nn.Module):
+    """Predicts box deltas, objectness and classes, with separate layers for each level."""
+
     def __init__(
-        self,
-        channels: Sequence[int],
-        strides: Sequence[int],
-        shapes: Sequence[Sequence[Shape]],
-        classes: int,
+        self, channels: Sequence[int], strides: Sequence[int], shapes: Anchors, num_classes: int
     ) -> None:
         super().__init__()
         self.strides, self.shapes, count = strides, shapes, len(shapes[0])
         self.values = nn.ModuleList(Predictor(inputs, 4, count) for inputs in channels)
         self.objectness = nn.ModuleList(Predictor(c, 1, count, prior=0.01) for c in channels)
-        self.classes = nn.ModuleList(ClassPredictor(c, classes, count) for c in channels)
+        self.classes = nn.ModuleList(ClassPredictor(c, num_classes, count) for c in channels)
 
-    def forward(self, levels: Sequence[Tensor]) -> Predictions:
-        values, objectness, classes = (
+    def forward(self, levels: Sequence[Tensor]) -> YoloOutput:
+        deltas, objectness, classes = (
             torch.cat([layer(level) for layer, level in zip(layers, levels, strict=True)], dim=1)
             for layers in (self.values, self.objectness, self.classes)
         )
         anchors = anchor_grid(levels, self.strides, self.shapes)
         cells = cell_grid(levels, self.strides, len(self.shapes[0]))
-        return Predictions(values, objectness[..., 0], classes, anchors, cells)
+        return YoloOutput(deltas, objectness[..., 0], classes, anchors, cells)

@@ -1,6 +1,6 @@
 """Ren, He, Girshick and Sun, "Faster R-CNN", NIPS 2015.
 
-Unlike Fast R-CNN, a network on the same features proposes the regions. With `fpn`, those features
+Unlike Fast R-CNN, a network on the same features proposes the rois. With `fpn`, those features
 are a pyramid, and a region's size picks its level.
 """
 
@@ -11,21 +11,28 @@ from torch import Tensor
 
 from boxwood.nn.backbone import Backbone
 from boxwood.nn.backend import load_network
-from boxwood.nn.network import Plan
-from boxwood.nn.pooling import aligned_by_size
-from boxwood.nn.regions import BoxHead, Verdicts
+from boxwood.nn.network import NetworkConfig
+from boxwood.nn.roi_heads import BoxHead, BoxHeadOutput, multi_scale_roi_align
 from boxwood.nn.settings import FasterRcnnSettings
 from boxwood.nn.training import train_network
-from boxwood.nn.two_stage import POOLED, TwoStages
+from boxwood.nn.two_stage import ROI_SIZE, RpnNetwork
 
 
-class FasterRcnn(TwoStages):
-    def __init__(self, backbone: Backbone, plan: Plan, settings: FasterRcnnSettings, classes: int):
-        super().__init__(backbone, plan, settings, classes, fpn=settings.fpn)
-        self.head = BoxHead(settings.width * POOLED**2, [settings.hidden] * 2, classes)
+class FasterRcnn(RpnNetwork):
+    """An RPN, RoIAlign and a box head."""
 
-    def judge(self, levels: Sequence[Tensor], regions: list[Tensor]) -> Verdicts:
-        return self.head(aligned_by_size(levels, self.strides, regions, POOLED))
+    def __init__(
+        self,
+        backbone: Backbone,
+        config: NetworkConfig,
+        settings: FasterRcnnSettings,
+        num_classes: int,
+    ) -> None:
+        super().__init__(backbone, config, settings, num_classes, fpn=settings.fpn)
+        self.head = BoxHead(settings.width * ROI_SIZE**2, [settings.hidden] * 2, num_classes)
+
+    def box_head(self, levels: Sequence[Tensor], rois: list[Tensor]) -> BoxHeadOutput:
+        return self.head(multi_scale_roi_align(levels, self.strides, rois, ROI_SIZE))
 
 
 train, load = partial(train_network, FasterRcnn), partial(load_network, FasterRcnn)

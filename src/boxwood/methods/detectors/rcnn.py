@@ -21,145 +21,171 @@ from boxwood.data.dataset import Dataset
 from boxwood.learning.linear import HardNegativeSvm, fit_ridge
 from boxwood.models.context import History, TrainContext
 from boxwood.models.timing import calibration_images, seconds_to_search
-from boxwood.nn import coding
+from boxwood.nn import box_coding
 from boxwood.nn.backbone import Backbone
 from boxwood.nn.backend import TorchDetector, load_network
-from boxwood.nn.decoding import Found, best_of
 from boxwood.nn.layers import ClassPredictor
-from boxwood.nn.losses import softmax_losses
+from boxwood.nn.loader import CropSampler
+from boxwood.nn.losses import softmax_cross_entropy
 from boxwood.nn.matching import Targets
-from boxwood.nn.network import Network, Plan
-from boxwood.nn.proposing import Proposer
-from boxwood.nn.regions import sample_regions
+from boxwood.nn.network import DetectionNetwork, NetworkConfig
+from boxwood.nn.postprocess import Predictions, postprocess
+from boxwood.nn.proposals import SelectiveSearch
+from boxwood.nn.roi_heads import sample_rois
 from boxwood.nn.settings import RcnnSettings
-from boxwood.nn.training import Lesson, prepare, teach
+from boxwood.nn.training import fit_network, prepare_network
 from boxwood.runtime.devices import seeded, torch_threads
 from boxwood.runtime.events import track
 
 _CONTEXT = 1.25  # a crop's side over its region's
-_REGIONS = 16  # an image, while fine-tuning
+_ROIS_PER_IMAGE = 16  # while fine-tuning
 _CHUNK = 128  # crops that pass through the backbone together
-_BACKGROUND_BELOW, _REGRESSED_FROM = 0.3, 0.55  # IoU
-_MINED = 200  # proposals of a view that are searched for hard negatives
-_MOST_REGRESSED = 5000  # of all classes together
+_NEGATIVE_IOU, _REGRESSION_IOU = 0.3, 0.55
+_MINED_PROPOSALS = 200  # proposals of a view that are searched for hard negatives
+_MAX_REGRESSION_SAMPLES = 5000  # of all classes together
 
 
-class Rcnn(Network):
+class Rcnn(DetectionNetwork):
+    """A backbone on each warped proposal, with a linear classifier and box regressor."""
+
     STRIDES = (32,)
-    WHOLE_FRAMES = True
-    proposer: Proposer
+    TRAINS_ON_CROPS = False
+    selective_search: SelectiveSearch
 
-    def __init__(self, backbone: Backbone, plan: Plan, settings: RcnnSettings, classes: int):
-        super().__init__(backbone, plan, settings, classes)
-        self.proposer, self.crop = Proposer(settings.proposals, max(plan.frame.size)), settings.crop
-        self.classes = ClassPredictor(4 * backbone.channels[0], classes + 1)
-        self.offsets = ClassPredictor(4 * backbone.channels[0], classes, anchors=4)
+    def __init__(
+        self, backbone: Backbone, config: NetworkConfig, settings: RcnnSettings, num_classes: int
+    ) -> None:
+        super().__init__(backbone, config, settings, num_classes)
+        self.selective_search = SelectiveSearch(settings.proposals, max(config.letterbox.size))
+        self.classes = ClassPredictor(4 * backbone.channels[0], num_classes + 1)
+        self.offsets = ClassPredictor(4 * backbone.channels[0], num_classes, anchors=4)
         torch.nn.init.zeros_(self.offsets.weight)
 
-    def warped(self, images: Tensor, regions: list[Tensor]) -> Tensor:
+    def warp(self, images: Tensor, rois: list[Tensor]) -> Tensor:
         """(R, crop, crop, 3) the regions with their context. Beyond the image is mid-grey."""
         wider = [
-            coding.from_centres(coding.centres(r), coding.sizes(r) * _CONTEXT) for r in regions
+            box_coding.from_centres(box_coding.centres(r), box_coding.sizes(r) * _CONTEXT)
+            for r in rois
         ]
         centred = (images.permute(0, 3, 1, 2) - 128.0).contiguous()
-        return roi_align(centred, wider, self.crop, aligned=True).permute(0, 2, 3, 1) + 128
+        return roi_align(centred, wider, self.settings.crop, aligned=True).permute(0, 2, 3, 1) + 128
 
-    def described(self, image: Tensor, regions: Tensor) -> Tensor:
-        """(R, F) for one image's regions."""
-        parts = [self.backbone(self.warped(image, [part])) for part in regions.split(_CHUNK)]
-        return torch.cat([_flat(features) for features in parts])
+    def embed(self, image: Tensor, rois: Tensor) -> Tensor:
+        """(R, F) for one image's rois."""
+        parts = [self.backbone(self.warp(image, [part])) for part in rois.split(_CHUNK)]
+        return torch.cat([_pool(features) for features in parts])
 
-    def inputs(self, images: Tensor, targets: list[Targets]) -> tuple[Tensor, list[Targets]]:
-        sample = sample_regions([own.proposals for own in targets], targets, _REGIONS, 0.5)
-        labels, boxes = sample.matches.labels[0], torch.cat(sample.regions)
-        return self.warped(images, sample.regions), [Targets(boxes, labels, boxes[:0])]
+    def collate(self, images: Tensor, targets: list[Targets]) -> tuple[Tensor, list[Targets]]:
+        sample = sample_rois(
+            [target.proposals for target in targets], targets, _ROIS_PER_IMAGE, 0.5
+        )
+        labels, boxes = sample.matches.labels[0], torch.cat(sample.rois)
+        return self.warp(images, sample.rois), [Targets(boxes, labels, boxes[:0])]
 
-    def loss(self, features: Sequence[Tensor], targets: list[Targets]) -> dict[str, Tensor]:
-        logits = self.classes.of_rows(_flat(features))[:, 0]
-        return {"class": softmax_losses(logits, targets[0].labels).sum() / max(len(logits), 1)}
+    def loss(self, images: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
+        logits = self.classes.on_rows(_pool(self.backbone(images)))[:, 0]
+        return {
+            "class": softmax_cross_entropy(logits, targets[0].labels).sum() / max(len(logits), 1)
+        }
 
-    def find(self, image: Tensor) -> Found:
-        regions = self.proposer(image)
-        if not len(regions):
-            return Found(regions, regions[:, 0], regions[:, 0].long())
-        features = self.described(image, regions)
-        logits = self.classes.of_rows(features)[:, 0]
-        boxes = coding.decode_deltas(self.offsets.of_rows(features).mT, regions[:, None])
-        return best_of(boxes, (logits[:, :-1] - logits[:, -1:]).sigmoid(), self.overlap)
+    def predict(self, image: Tensor) -> Predictions:
+        rois = self.selective_search(image)
+        if not len(rois):
+            return Predictions(rois, rois[:, 0], rois[:, 0].long())
+        features = self.embed(image, rois)
+        logits = self.classes.on_rows(features)[:, 0]
+        boxes = box_coding.decode_deltas(self.offsets.on_rows(features).mT, rois[:, None])
+        return postprocess(
+            boxes, (logits[:, :-1] - logits[:, -1:]).sigmoid(), self.settings.overlap
+        )
 
 
-def _flat(features: Sequence[Tensor]) -> Tensor:
+def _pool(features: Sequence[Tensor]) -> Tensor:
     return functional.adaptive_avg_pool2d(features[0], 2).flatten(1)
 
 
 def train(
     train: Dataset, val: Dataset, settings: RcnnSettings, context: TrainContext
 ) -> tuple[TorchDetector, History]:
-    lesson, history = prepare(Rcnn, train, settings, context), History()
+    """Fine-tune the network, and then fit the SVMs and the box regressors."""
+    backend, sampler = prepare_network(Rcnn, train, settings, context)
+    history = History()
     if settings.backbone_rate:
-        history = teach(lesson, val, replace(context, deadline=context.deadline.share(0.6)))
-    if history.cut_short:  # the softmax serves
-        return lesson.backend, history
+        fine_tuning = replace(context, deadline=context.deadline.share(0.6))
+        history = fit_network(backend, sampler, train, val, fine_tuning)
+    if history.cut_short:  # the softmax layer stays in place of the SVMs
+        return backend, history
     try:
         deadline = context.deadline
         if deadline.left < math.inf:
-            lesson.backend.network.eval()
-            needed = seconds_to_search(
-                lesson.backend, calibration_images(train, val), context.threads
-            )
+            backend.network.eval()
+            needed = seconds_to_search(backend, calibration_images(train, val), context.threads)
             deadline = deadline.less(min(needed, deadline.left / 2))
         with seeded(context.seed), torch_threads(context.threads), torch.no_grad():
-            _fit_last_layers(lesson, len(train.classes), replace(context, deadline=deadline))
+            _fit_svms(backend, sampler, len(train.classes), replace(context, deadline=deadline))
     except KeyboardInterrupt:
         if not history.curve:
             raise
         cut_short = "Training was interrupted before the SVMs were fitted."
         history = replace(history, cut_short=cut_short, is_interrupted=True)
-    return lesson.backend, history
+    return backend, history
 
 
-def _views(lesson: Lesson, context: TrainContext) -> Iterator[tuple[Tensor, Targets]]:
-    """Two of each image, or as many as there is time for."""
-    count, device = 2 * len(lesson.supply.album.pieces), lesson.backend.network.backbone.mean.device
-    with closing(lesson.supply.batches(1, [context.seed, 2], 1)) as batches:
-        for image, [own] in track(itertools.islice(batches, count), "Mining negatives", count):
-            yield image.to(device), own.to(device)
+def _mining_images(
+    sampler: CropSampler, device: torch.device, context: TrainContext
+) -> Iterator[tuple[Tensor, Targets]]:
+    """Two augmented views of each image, or as many as there is time for."""
+    count = 2 * len(sampler.cache.pieces)
+    with closing(sampler.batches(1, [context.seed, 2], 1)) as batches:
+        for image, [target] in track(itertools.islice(batches, count), "Mining negatives", count):
+            yield image.to(device), target.to(device)
             if context.deadline.passed:
                 return
 
 
-def _fit_last_layers(lesson: Lesson, classes: int, context: TrainContext) -> None:
-    network = lesson.backend.network.eval()
+def _fit_svms(
+    backend: TorchDetector, sampler: CropSampler, classes: int, context: TrainContext
+) -> None:
+    network = backend.network.eval()
     assert isinstance(network, Rcnn)
     svms = [HardNegativeSvm(context.seed, classes) for _ in range(classes)]
-    near: list[list[tuple[Tensor, Tensor]]] = [[] for _ in svms]  # features, and offsets to objects
-    for image, own in _views(lesson, replace(context, deadline=context.deadline.share(0.8))):
-        on_object = (box_iou(own.proposals, own.boxes) >= _REGRESSED_FROM).any(dim=1)
-        regions = torch.cat(
-            [own.boxes, own.proposals[on_object], own.proposals[~on_object][:_MINED]]
+    regression: list[list[tuple[Tensor, Tensor]]] = [[] for _ in svms]  # features and deltas
+    mining = replace(context, deadline=context.deadline.share(0.8))
+    for image, target in _mining_images(sampler, network.backbone.device, mining):
+        on_object = (box_iou(target.proposals, target.boxes) >= _REGRESSION_IOU).any(dim=1)
+        rois = torch.cat(
+            [
+                target.boxes,
+                target.proposals[on_object],
+                target.proposals[~on_object][:_MINED_PROPOSALS],
+            ]
         )
-        if not len(regions):
+        if not len(rois):
             continue
-        features, overlaps = network.described(image, regions).cpu(), box_iou(regions, own.boxes)
+        features, ious = network.embed(image, rois).cpu(), box_iou(rois, target.boxes)
         for label, svm in enumerate(svms):
-            most, nearest = functional.pad(overlaps * (own.labels == label), (0, 1)).max(dim=1)
-            is_background = (most < _BACKGROUND_BELOW) & ~own.ignores(regions)
-            svm.add(features[(most > 0.999).cpu()].numpy(), features[is_background.cpu()].numpy())
-            rows = most >= _REGRESSED_FROM
-            if sum(len(part) for part, _ in near[label]) < _MOST_REGRESSED / classes:
-                offsets = coding.encode_deltas(own.boxes[nearest[rows]], regions[rows])
-                near[label].append((features[rows.cpu()], offsets.cpu()))
+            best_iou, nearest = functional.pad(ious * (target.labels == label), (0, 1)).max(dim=1)
+            is_background = (best_iou < _NEGATIVE_IOU) & ~target.ignores(rois)
+            svm.add(
+                features[(best_iou > 0.999).cpu()].numpy(), features[is_background.cpu()].numpy()
+            )
+            rows = best_iou >= _REGRESSION_IOU
+            if sum(len(part) for part, _ in regression[label]) < _MAX_REGRESSION_SAMPLES / classes:
+                offsets = box_coding.encode_deltas(target.boxes[nearest[rows]], rois[rows])
+                regression[label].append((features[rows.cpu()], offsets.cpu()))
 
     weights, biases = network.classes.weight.flatten(1), network.classes.get_parameter("bias")
     slopes, intercepts = (p.view(classes, 4, -1) for p in network.offsets.parameters())
     for label, svm in enumerate(svms):
-        if context.deadline.passed and lesson.backend.settings.backbone_rate:
+        if context.deadline.passed and backend.settings.backbone_rate:
             return  # the other classes keep their softmax outputs
-        if fitted := svm.fit():  # as a margin over the background, which `find` takes
+        if fitted := svm.fit():  # as a margin over the background, which `predict` takes
             weights[label] = weights[-1] + weights.new_tensor(3 * fitted[0])
             biases[label] = biases[-1] + 3 * fitted[1]
-            samples, wanted = (np.concatenate(part) for part in zip(*near[label], strict=True))
-            slope, intercept = fit_ridge(samples, wanted, penalty=1.0)
+            samples, expected = (
+                np.concatenate(part) for part in zip(*regression[label], strict=True)
+            )
+            slope, intercept = fit_ridge(samples, expected, penalty=1.0)
             slopes[label], intercepts[label, :, 0] = map(slopes.new_tensor, (slope.T, intercept))
 
 

@@ -14,12 +14,12 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from boxwood.errors import ModelError, UsageError
-from boxwood.nn import anchors, coding, layers, losses, pooling
-from boxwood.nn.backbone import Backbone, hidden_layer
-from boxwood.nn.decoding import best_of
+from boxwood.nn import anchors, box_coding, layers, losses, roi_heads
+from boxwood.nn.backbone import Backbone, pre_logits_layer
 from boxwood.nn.matching import BACKGROUND, IGNORED, Matches, Targets, match_by_iou
+from boxwood.nn.postprocess import postprocess
 
-NOWHERE = torch.zeros(0, 4)
+NO_BOXES = torch.zeros(0, 4)
 
 
 @pytest.fixture(autouse=True)
@@ -32,20 +32,23 @@ def boxes(count):
     return torch.cat([corners, corners + 10 + torch.rand(count, 2) * 60], dim=1)
 
 
-def test_offsets_are_torchvisions():
+def test_box_deltas_are_torchvisions():
     truth, given, coder = boxes(50), boxes(50), reference.BoxCoder((1, 1, 1, 1))
-    offsets = coding.encode_deltas(truth, given)
+    offsets = box_coding.encode_deltas(truth, given)
     torch.testing.assert_close(offsets, coder.encode_single(truth, given))
-    torch.testing.assert_close(coding.decode_deltas(offsets, given), truth, atol=1e-4, rtol=0)
+    torch.testing.assert_close(box_coding.decode_deltas(offsets, given), truth, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("take_best", [False, True])
-def test_matching_is_torchvisions(take_best):
+@pytest.mark.parametrize("allow_low_quality", [False, True])
+def test_matching_is_torchvisions(allow_low_quality):
     truth, given = boxes(8), boxes(300)
-    targets = Targets(truth, torch.zeros(8, dtype=int), NOWHERE)
-    rows = match_by_iou(given, targets, object_from=0.7, background_below=0.4, take_best=take_best)
+    targets = Targets(truth, torch.zeros(8, dtype=int), NO_BOXES)
+    rows = match_by_iou(
+        given, targets, positive_iou=0.7, negative_iou=0.4, allow_low_quality=allow_low_quality
+    )
     assert (
-        rows.tolist() == reference.Matcher(0.7, 0.4, take_best)(ops.box_iou(truth, given)).tolist()
+        rows.tolist()
+        == reference.Matcher(0.7, 0.4, allow_low_quality)(ops.box_iou(truth, given)).tolist()
     )
     assert {BACKGROUND, IGNORED} < set(rows.tolist())
 
@@ -53,7 +56,7 @@ def test_matching_is_torchvisions(take_best):
 def test_a_region_ignores_background_but_not_objects():
     given = torch.tensor([[0.0, 0, 10, 10], [20, 0, 30, 10], [60, 0, 70, 10]])
     targets = Targets(given[:1], torch.tensor([0]), torch.tensor([[0.0, 0, 40, 40]]))
-    rows = match_by_iou(given, targets, object_from=0.5, background_below=0.4)
+    rows = match_by_iou(given, targets, positive_iou=0.5, negative_iou=0.4)
     assert rows.tolist() == [0, IGNORED, BACKGROUND]
 
 
@@ -67,7 +70,7 @@ def test_focal_loss_is_torchvisions():
 def test_anchors_are_torchvisions_but_centred_on_their_cells():
     level = torch.zeros(1, 1, 3, 5)
     theirs = AnchorGenerator(((32, 64),), ((4, 1, 0.25),)).grid_anchors([(3, 5)], [(8, 8)])[0]
-    ours = anchors.anchor_grid([level], [8], [anchors.shapes_of([32, 64], [0.25, 1, 4])])
+    ours = anchors.anchor_grid([level], [8], [anchors.anchor_shapes([32, 64], [0.25, 1, 4])])
     torch.testing.assert_close(ours, theirs + 4)
 
 
@@ -89,9 +92,9 @@ def test_the_pyramid_is_torchvisions():
     torch.testing.assert_close(ours(features), [*theirs(OrderedDict(enumerate(features))).values()])
 
 
-def test_suppression_is_torchvisions():
+def test_nms_is_torchvisions():
     given, scores = boxes(200), torch.rand(200, 3)
-    found = best_of(given, scores, 0.5, least=0)
+    found = postprocess(given, scores, 0.5, min_score=0)
     kept = ops.batched_nms(
         given.repeat_interleave(3, 0), scores.flatten(), torch.arange(600) % 3, 0.5
     )
@@ -101,7 +104,7 @@ def test_suppression_is_torchvisions():
 def test_pooling_by_size_is_roi_align_on_each_level():
     levels = [torch.randn(2, 3, 256 // stride, 320 // stride) for stride in (8, 16, 32)]
     regions = torch.tensor([[0.0, 0, 30, 40], [200, 100, 320, 256], [0, 3, 320, 256]])
-    pooled = pooling.aligned_by_size(levels, [8, 16, 32], [regions[:0], regions], 7)
+    pooled = roi_heads.multi_scale_roi_align(levels, [8, 16, 32], [regions[:0], regions], 7)
     for n, stride in enumerate([8, 16, 32]):
         expected = ops.roi_align(
             levels[n][1:], [regions[n : n + 1]], 7, 1 / stride, 1, aligned=True
@@ -113,13 +116,13 @@ def test_exported_position_sensitive_pooling_is_torchvisions(monkeypatch):
     maps, regions = torch.randn(1, 2 * 9, 12, 12), [boxes(20)]
     expected = ops.ps_roi_align(maps, regions, 3, 1 / 16, 2).mean(dim=(2, 3))
     monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
-    torch.testing.assert_close(pooling.position_sensitive(maps, 16, regions, 3), expected)
+    torch.testing.assert_close(roi_heads.position_sensitive_pool(maps, 16, regions, 3), expected)
 
 
 def test_clustering_finds_the_shapes():
     shapes = np.array([(10, 10), (20, 60), (120, 40)], float)
     sizes = shapes.repeat(100, axis=0) * np.random.default_rng(0).uniform(0.9, 1.1, (300, 2))
-    np.testing.assert_allclose(anchors.clustered_shapes(sizes, 3), shapes, rtol=0.03)
+    np.testing.assert_allclose(anchors.kmeans_anchors(sizes, 3), shapes, rtol=0.03)
 
 
 @pytest.mark.parametrize(
@@ -145,8 +148,8 @@ def test_a_frozen_backbone_computes_what_timms_does(name, tmp_path):
     theirs = timm.create_model(name, True, pretrained_cfg_overlay=overlay, features_only=True)
     ours = Backbone(name, (8, 16, 32), pretrained=True, weights=path)
     images = torch.randint(256, (2, 64, 96, 3), dtype=torch.uint8)
-    mean, spread = (torch.tensor(theirs.pretrained_cfg[key]) for key in ("mean", "std"))
-    expected = theirs.eval()(((images / 255 - mean) / spread).permute(0, 3, 1, 2))[-3:]
+    mean, std = (torch.tensor(theirs.pretrained_cfg[key]) for key in ("mean", "std"))
+    expected = theirs.eval()(((images / 255 - mean) / std).permute(0, 3, 1, 2))[-3:]
     torch.testing.assert_close(ours.train()(images), expected, rtol=1e-3, atol=1e-3)
     assert {parameter.requires_grad for parameter in ours.parameters()} == {False, True}
 
@@ -154,7 +157,7 @@ def test_a_frozen_backbone_computes_what_timms_does(name, tmp_path):
 def test_the_hidden_layer_is_the_classifiers_own(tmp_path):
     whole, features = timm.create_model("mobilenetv3_small_050").eval(), torch.randn(2, 288)
     save_file(whole.state_dict(), tmp_path / "model.safetensors")
-    ours = hidden_layer("mobilenetv3_small_050", tmp_path / "model.safetensors")
+    ours = pre_logits_layer("mobilenetv3_small_050", tmp_path / "model.safetensors")
     torch.testing.assert_close(ours(features), whole.forward_head(features[..., None, None], True))
 
 

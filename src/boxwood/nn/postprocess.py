@@ -1,0 +1,49 @@
+"""From scored anchors to detections, by a score threshold and NMS. All of it exports to ONNX."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torchvision.ops import nms
+
+_CLASS_OFFSET = 8192.0  # pixels; twice the largest input
+_PRE_NMS_TOP_K = 3000  # the cost of NMS is quadratic
+_ALWAYS_KEPT = 0.2  # a box with a higher score passes any top-k limit
+
+
+class Predictions(NamedTuple):
+    """One image's detections, best first."""
+
+    boxes: Tensor  # (N, 4) x0, y0, x1, y1; pixels of the network's input
+    scores: Tensor  # (N,) probabilities, before calibration
+    labels: Tensor  # (N,) class indices
+    masks: Tensor | None = None  # (N, S, S) probabilities, each over its box
+
+
+def top_k_threshold(scores: Tensor, k: int) -> Tensor:
+    """The score that only `k` exceed, or a lower one if that would drop likely objects."""
+    if scores.numel() <= k:
+        return scores.new_zeros(())
+    return scores.flatten().topk(k + 1, sorted=False).values.min().clamp(max=_ALWAYS_KEPT)
+
+
+def postprocess(
+    boxes: Tensor, scores: Tensor, nms_iou: float, min_score: float | Tensor = 0.02
+) -> Predictions:
+    """Drop weak boxes, and apply NMS within each class.
+
+    Args:
+        boxes: (A, 4), or (A, classes, 4).
+        scores: (A, classes) probabilities.
+        min_score: One for all, or (A, 1). The best box stays however weak it is, so that no
+            tensor is ever empty, and an export always has a result to be checked by.
+    """
+    is_likely = (scores > min_score) & (scores > top_k_threshold(scores, _PRE_NMS_TOP_K))
+    is_best = torch.arange(scores.numel(), device=scores.device).view_as(scores) == scores.argmax()
+    rows, labels = torch.nonzero(is_likely | is_best).unbind(dim=1)
+    boxes = boxes[rows] if boxes.dim() == 2 else boxes[rows, labels]
+    scores = scores[rows, labels]
+    # With an offset for each class, boxes of different classes cannot overlap.
+    offset = boxes.clamp(-_CLASS_OFFSET / 2, _CLASS_OFFSET / 2) + _CLASS_OFFSET * labels[:, None]
+    kept = nms(offset, scores, nms_iou)
+    return Predictions(boxes[kept], scores[kept], labels[kept])

@@ -1,0 +1,123 @@
+"""The second stage of the R-CNN family: sampling regions (RoIs), pooling them, and the box head."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision import ops
+
+from boxwood.nn.box_coding import decode_deltas, sizes
+from boxwood.nn.layers import ClassPredictor
+from boxwood.nn.losses import smooth_l1_box_loss, softmax_cross_entropy
+from boxwood.nn.matching import BACKGROUND, Matches, Targets, match_by_iou, random_subset
+from boxwood.nn.postprocess import Predictions, postprocess
+
+_DELTA_SCALE = 0.2  # a proposal lies near its object, so its deltas are small
+_BOX_LOSS_WEIGHT = 2.0
+_LEVEL_LIMITS = 96.0, 192.0  # pixels a side from which a region is pooled at the next stride
+
+
+class RoiSample(NamedTuple):
+    """The regions of a batch that the second stage trains on."""
+
+    rois: list[Tensor]  # (R, 4) for each image
+    rows: list[Tensor]  # (R,) each region's row of its image's targets, or BACKGROUND
+    targets: list[Targets]
+    matches: Matches  # of all images' regions, as one batch row
+
+
+def sample_rois(
+    proposals: list[Tensor], targets: list[Targets], count: int, hard_negative_share: float = 0
+) -> RoiSample:
+    """Sample up to `count` regions an image, a quarter of them positive.
+
+    Ground-truth boxes count as proposals. Hard negatives overlap an object by IoU 0.1 or more.
+    """
+    rois, rows = [], []
+    for proposed, target in zip(proposals, targets, strict=True):
+        boxes = torch.cat([proposed, target.boxes])
+        boxes = boxes[sizes(boxes).amin(dim=1) >= 1]
+        row = match_by_iou(
+            boxes, target, positive_iou=0.5, negative_iou=0.5, allow_low_quality=False
+        )
+        positives, is_negative = random_subset(row >= 0, count // 4), row == BACKGROUND
+        is_hard = is_negative & (ops.box_iou(boxes, target.boxes) >= 0.1).any(dim=1)
+        hard = random_subset(is_hard, round(hard_negative_share * (count - len(positives))))
+        is_negative[hard] = False
+        negatives = random_subset(is_negative, count - len(positives) - len(hard))
+        chosen = torch.cat([positives, hard, negatives])
+        rois.append(boxes[chosen])
+        rows.append(row[chosen])
+    each = [Matches.gather([row], [target]) for row, target in zip(rows, targets, strict=True)]
+    matches = Matches(*(torch.cat(part, dim=1) for part in zip(*each, strict=True)))
+    return RoiSample(rois, rows, targets, matches)
+
+
+def multi_scale_roi_align(
+    levels: Sequence[Tensor], strides: Sequence[int], rois: Sequence[Tensor], side: int
+) -> Tensor:
+    """(R, C, side, side) by RoIAlign, each region from the pyramid level that suits its size.
+
+    The levels are laid side by side, so one call serves all, and no shape depends on the regions.
+    """
+    height = levels[0].shape[2]
+    padded = [functional.pad(level.float(), (1, 1, 1, 1), "replicate") for level in levels]
+    canvas = torch.cat([functional.pad(p, (0, 0, 0, height + 2 - p.shape[2])) for p in padded], 3)
+    lefts = np.cumsum([1, *(level.shape[3] for level in padded[:-1])]).tolist()
+    boxes = torch.cat([*rois])
+    limits = boxes.new_tensor(_LEVEL_LIMITS[: len(levels) - 1] or [torch.inf]) ** 2
+    level = (ops.box_area(boxes)[:, None] >= limits).sum(dim=1)
+    corners = boxes.new_tensor([(left, 1, left, 1) for left in lefts])
+    cells = boxes / boxes.new_tensor(strides)[level, None] + corners[level]
+    image_index = torch.cat([torch.full_like(own[:, :1], n) for n, own in enumerate(rois)])
+    indexed = torch.cat([image_index, cells], dim=1)
+    return ops.roi_align(canvas, indexed, side, sampling_ratio=1, aligned=True)
+
+
+def position_sensitive_pool(maps: Tensor, stride: int, rois: Sequence[Tensor], side: int) -> Tensor:
+    """(R, values) from (B, values * side * side, H, W): the mean of bins that each read one map."""
+    if torch.compiler.is_exporting():  # ONNX has no such operator: pool all, and select the bins
+        pooled = ops.roi_align(maps, list(rois), side, 1 / stride, 2, aligned=True)
+        selection = torch.eye(side * side).view(-1, side, side) / side**2
+        return (pooled.unflatten(1, (-1, side * side)) * selection).sum(dim=(2, 3, 4))
+    return ops.ps_roi_align(maps.float(), list(rois), side, 1 / stride, 2).mean(dim=(2, 3))
+
+
+class BoxHeadOutput(NamedTuple):
+    """The second stage's predictions for each region."""
+
+    logits: Tensor  # (R, classes + 1), the background last
+    deltas: Tensor  # (R, classes, 4), or (R, 1, 4) if they are class-agnostic
+
+    def losses(self, sample: RoiSample) -> tuple[Tensor, Tensor]:
+        """(R,) class losses, and (R,) box losses, which are 0 for the background."""
+        labels, rows = sample.matches.labels[0], torch.arange(len(self.logits))
+        deltas = _DELTA_SCALE * self.deltas[rows, labels.clamp(0, self.deltas.shape[1] - 1)]
+        boxes = smooth_l1_box_loss(deltas[None], torch.cat(sample.rois), sample.matches, beta=0.02)
+        return softmax_cross_entropy(self.logits, labels), _BOX_LOSS_WEIGHT * boxes[0]
+
+    def postprocess(self, rois: Tensor, nms_iou: float) -> Predictions:
+        """The detections in one image's (R, 4) regions."""
+        scores = self.logits.softmax(dim=1)[:, :-1]
+        boxes = decode_deltas(_DELTA_SCALE * self.deltas, rois[:, None])
+        return postprocess(boxes.expand(-1, scores.shape[1], -1), scores, nms_iou, min_score=0.05)
+
+
+class BoxHead(nn.Module):
+    """Fully connected layers on each region's features, then its class and a box for each class."""
+
+    def __init__(self, inputs: int, hidden: list[int], num_classes: int) -> None:
+        super().__init__()
+        self.hidden = nn.Sequential(nn.Flatten())
+        for outputs in hidden:
+            self.hidden.extend([nn.Linear(inputs, outputs), nn.ReLU(inplace=True)])
+            inputs = outputs
+        self.classes = ClassPredictor(inputs, num_classes + 1)
+        self.offsets = ClassPredictor(inputs, num_classes, anchors=4)
+
+    def forward(self, pooled: Tensor) -> BoxHeadOutput:
+        hidden = self.hidden(pooled)
+        return BoxHeadOutput(self.classes.on_rows(hidden)[:, 0], self.offsets.on_rows(hidden).mT)
