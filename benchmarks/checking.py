@@ -1,4 +1,4 @@
-"""How the cost of `check` grows with the images, and what a fingerprint costs beside decoding.
+"""How the cost of `check` grows with the images, and what a perceptual hash costs beside decoding.
 
 The images are small, so that matching is as large a share of the work as it ever gets.
 """
@@ -56,11 +56,11 @@ def main():
     copies = known[:8000] ^ np.packbits(rng.random((8000, 256)).argsort() < flips[:, None], axis=1)
     seconds, found = timed(has_near_duplicate, copies, known)
     shares = found.reshape(4, -1).mean(axis=1).round(3).tolist()
-    print(f"among 100,000 prints: {seconds:.1f} s; found at 10, 20, 30, 40 bits: {shares}")
+    print(f"among 100,000 hashes: {seconds:.1f} s; found at 10, 20, 30, 40 bits: {shares}")
 
     paths = sorted((DATA / "bccd" / "JPEGImages").glob("*.jpg"))[:20]
     print("ms at 640 x 480:", milliseconds({"decoding": read_image}, paths, 3), end=" ")
-    print(milliseconds({"fingerprint": phash}, [*map(read_image, paths)], 3))
+    print(milliseconds({"phash": phash}, [*map(read_image, paths)], 3))
     print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
 
 

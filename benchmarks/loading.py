@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-BOXES_A_IMAGE = 10
+BOXES_PER_IMAGE = 10
 CORNERS = 28  # of a polygon: about 530 bytes an annotation, as in COCO's own training set
 
 
@@ -48,7 +48,7 @@ def write_labels(path, count, polygons):
     with path.open("w") as file:
         file.write(json.dumps({"images": images, "categories": categories})[:-1])
         file.write(', "annotations": [')
-        for n in range(count * BOXES_A_IMAGE):
+        for n in range(count * BOXES_PER_IMAGE):
             ids = f'"id":{n},"image_id":{n * 7919 % count},"category_id":{n % 80}'
             file.write(f"{',' if n else ''}{{{ids},{shapes[n % len(shapes)]}")
         file.write("]}")

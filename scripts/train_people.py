@@ -17,7 +17,7 @@ from PIL import Image
 
 import boxwood
 from boxwood.data.dataset import Sample
-from boxwood.data.formats import read_backgrounds
+from boxwood.data.formats.crops import read_backgrounds
 from boxwood.structures.boxes import sizes
 from boxwood.structures.detections import BoxFlag, Truth
 from boxwood.tasks.loading import BUILT_IN

@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 import boxwood
 
 
-def told(findings):
+def problems_of(findings):
     return sorted((p.kind, Path(p.file).name, p.place) for p in findings.problems)
 
 
@@ -21,7 +21,7 @@ def test_a_clean_set_is_counted(run, shapes):
     assert found["problems"] == []
 
 
-def test_every_problem_is_told_in_one_pass(run, tmp_path):
+def test_every_problem_is_reported_in_one_pass(run, tmp_path):
     folder = write_shapes(tmp_path / "set", train=4, val=2)
     images, labels = folder / "images", folder / "labels"
     (folder / "data.yaml").write_text("names: [disc, bar, Disc]")
@@ -32,7 +32,7 @@ def test_every_problem_is_told_in_one_pass(run, tmp_path):
     ImageOps.mirror(Image.open(images / "train/3.png")).save(images / "val/1.png")
 
     findings = boxwood.check(folder)
-    assert told(findings) == [
+    assert problems_of(findings) == [
         ("bad label", "0.txt", "line 5"),
         ("box outside", "0.txt", "line 3"),
         ("class absent from split", "set", "split val"),
@@ -72,16 +72,16 @@ def test_class_folders_are_counted_by_image(tmp_path, shapes):
     assert len(findings.duplicates) == 1
 
 
-def test_look_alike_slides_raise_no_alarm(shared_data):
-    assert told(boxwood.check(shared_data / "bccd")) == [
+def test_similar_slides_are_not_duplicates(shared_data):
+    assert problems_of(boxwood.check(shared_data / "bccd")) == [
         ("duplicate across splits", "BloodImage_00037.jpg", ""),  # 00038 is the same field
         ("empty box", "BloodImage_00338.xml", "object 13"),
         ("empty box", "BloodImage_00343.xml", "object 4"),
     ]
 
 
-def test_the_aquarium_has_an_empty_box_and_spread_videos(shared_data):
-    problems = told(boxwood.check(shared_data / "aquarium_yolo"))
+def test_the_aquarium_has_an_empty_box_and_videos_across_splits(shared_data):
+    problems = problems_of(boxwood.check(shared_data / "aquarium_yolo"))
     assert {kind for kind, *_ in problems} == {"empty box", "video across splits"}
     assert problems[0][1].startswith("IMG_2570")
 

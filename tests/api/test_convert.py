@@ -24,7 +24,7 @@ ONE_BOX = Truth.of([(1, 2, 30, 40)])
 TRIANGLE = Polygons(((1.0, 2.0, 30.0, 2.0, 9.0, 40.0),))
 
 
-def made(folder, truths, splits=None):
+def make_dataset(folder, truths, splits=None):
     """A data set of 64 x 48 images, from truths by file name."""
     samples = {}
     for name, truth in truths.items():
@@ -68,7 +68,7 @@ def test_boxes_classes_and_splits_come_back(tmp_path_factory, to, images):
     for name, (_, split) in images.items():
         splits.setdefault(split, []).append(name)
     splits.pop("", None)
-    data = made(folder, {name: truth for name, (truth, _) in images.items()}, splits)
+    data = make_dataset(folder, {name: truth for name, (truth, _) in images.items()}, splits)
     lost = boxwood.convert(data, folder / "out", to, threads=1)
     assume("a split without any box; its images look unlabelled" not in lost)
     back = boxwood.read_dataset(folder / "out")
@@ -79,7 +79,7 @@ def test_boxes_classes_and_splits_come_back(tmp_path_factory, to, images):
 @pytest.mark.parametrize("to", TARGETS)
 def test_odd_names_stay_inside_and_read_back(tmp_path, to):
     names = ["=1+1.png", "a&b é.png", "classes.png", "#1.png", "x.png", "x.bmp", "../up.png"]
-    data = made(tmp_path, dict.fromkeys(names, ONE_BOX), {"train": names})
+    data = make_dataset(tmp_path, dict.fromkeys(names, ONE_BOX), {"train": names})
     before = set(tmp_path.rglob("*"))
     boxwood.convert(data, out := tmp_path / "out", to)
     assert all(path.is_relative_to(out) for path in set(tmp_path.rglob("*")) - before)
@@ -87,7 +87,7 @@ def test_odd_names_stay_inside_and_read_back(tmp_path, to):
 
 
 def test_a_spreadsheet_gets_no_formula(tmp_path):
-    data = made(tmp_path, {"=1+1.png": Truth.of([(1, 2, 30, 40)], 1)})
+    data = make_dataset(tmp_path, {"=1+1.png": Truth.of([(1, 2, 30, 40)], 1)})
     boxwood.convert(data, tmp_path / "out", "csv")
     row = list(csv.reader((tmp_path / "out/annotations.csv").read_text().splitlines()))[1]
     assert row[:8] == ["images/default/=1+1.png", "64", "48", "'=1+1", "1", "2", "30", "40"]
@@ -97,7 +97,7 @@ def test_a_spreadsheet_gets_no_formula(tmp_path):
 def test_pycocotools_reads_ids_outlines_and_crowds(tmp_path):
     crowd = RunLengths(48, 64, (0, 48, 63 * 48))
     truth = Truth.of([(1, 2, 30, 40), (0, 0, 1, 48)], 1, [BoxFlag.OBJECT, BoxFlag.REGION])
-    data = made(tmp_path, {"a.png": replace(truth, outlines=(TRIANGLE, crowd))})
+    data = make_dataset(tmp_path, {"a.png": replace(truth, outlines=(TRIANGLE, crowd))})
     samples = (replace(data.samples[0], source_id=77),)
     ids = dict(zip(CLASSES, range(10, 60, 10), strict=True))
     assert not boxwood.convert(
@@ -111,8 +111,8 @@ def test_pycocotools_reads_ids_outlines_and_crowds(tmp_path):
 
 
 @pytest.mark.parametrize("to", TARGETS)
-def test_polygons_are_kept_or_named(tmp_path, to):
-    data = made(tmp_path, {"a.png": replace(ONE_BOX, outlines=(TRIANGLE,))})
+def test_polygons_are_kept_or_reported(tmp_path, to):
+    data = make_dataset(tmp_path, {"a.png": replace(ONE_BOX, outlines=(TRIANGLE,))})
     lost = boxwood.convert(data, tmp_path / "out", to)
     outlines = boxwood.read_dataset(tmp_path / "out").samples[0].truth.outlines
     if to == "csv":
@@ -122,27 +122,27 @@ def test_polygons_are_kept_or_named(tmp_path, to):
 
 
 @pytest.mark.parametrize(
-    ("to", "marks", "words"),
+    ("to", "flags", "words"),
     [
         ("coco", [0, 1, 2], []),
         ("cvat", [0, 1, 2], []),
         ("csv", [0, 1, 2], []),
         ("voc", [0, 1, 1], ["regions; marked difficult"]),
-        ("yolo", [0, 0], ["regions; left out", "difficult marks"]),
+        ("yolo", [0, 0], ["regions; left out", "difficult flags"]),
     ],
 )
-def test_marks_are_kept_or_named(tmp_path, to, marks, words):
+def test_flags_are_kept_or_reported(tmp_path, to, flags, words):
     truth = Truth.of([(n, 2, 30, 40) for n in range(4)], [0, 0, 0, EVERY_CLASS], [0, 1, 2, 2])
-    lost = " ".join(boxwood.convert(made(tmp_path, {"a.png": truth}), tmp_path / "out", to))
-    assert boxwood.read_dataset(tmp_path / "out").samples[0].truth.flags.tolist() == marks
+    lost = " ".join(boxwood.convert(make_dataset(tmp_path, {"a.png": truth}), tmp_path / "out", to))
+    assert boxwood.read_dataset(tmp_path / "out").samples[0].truth.flags.tolist() == flags
     assert all(word in lost for word in ["ignored for every class", *words])
 
 
-def test_turned_and_heic_images_come_out_upright(tmp_path):
-    data = made(tmp_path, {"turned.png": ONE_BOX})
+def test_rotated_and_heic_images_come_out_upright(tmp_path):
+    data = make_dataset(tmp_path, {"turned.png": ONE_BOX})
     (exif := Image.Exif())[0x112] = 6
     ground(np.random.default_rng(0), 48, 64).save(data.samples[0].path, exif=exif)
-    heic = Path(shutil.copy(Path(__file__).parents[1] / "media/quadrants_turned.heic", data.root))
+    heic = Path(shutil.copy(Path(__file__).parents[1] / "io/quadrants_turned.heic", data.root))
     phone = replace(data.samples[0], name=heic.name, path=heic)
     boxwood.convert(replace(data, samples=(*data, phone)), tmp_path / "out", "coco")
     upright = ImageOps.exif_transpose(Image.open(data.samples[0].path))
@@ -161,7 +161,7 @@ def test_video_frames_become_images(tmp_path, shared_data):
 
 
 def test_the_folder_appears_whole_or_not_at_all(tmp_path):
-    data = made(tmp_path, {"a.png": ONE_BOX, "b.ppm": ONE_BOX})
+    data = make_dataset(tmp_path, {"a.png": ONE_BOX, "b.ppm": ONE_BOX})
     for out in (data.root, data.root / "inside", data.samples[0].path, tmp_path):
         with pytest.raises(OutputError):
             boxwood.convert(data, out, "coco")

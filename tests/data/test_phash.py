@@ -16,7 +16,7 @@ from boxwood.data.phash import (
 )
 
 
-def prints_of(images):
+def hashes_of(images):
     return np.stack([phash(np.asarray(image)) for image in images])
 
 
@@ -35,20 +35,20 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_copy_finds_its_original_and_a_stranger_none(change):
+def test_a_copy_matches_its_original_and_other_images_match_nothing(change):
     rng = np.random.default_rng(0)
     images = [ground(rng, 240, 160) for _ in range(12)]
-    found = nearest_duplicates(prints_of(map(CHANGES[change], images)), prints_of(images[:8]))
+    found = nearest_duplicates(hashes_of(map(CHANGES[change], images)), hashes_of(images[:8]))
     assert found.tolist() == [*range(8), -1, -1, -1, -1]
 
 
 def test_flat_images_match_nothing():
-    prints = prints_of(Image.new("RGB", (90, 70), grey) for grey in ("black", "grey", "white"))
-    assert not has_near_duplicate(prints, prints).any()
-    assert not len(duplicate_pairs(prints))
+    hashes = hashes_of(Image.new("RGB", (90, 70), grey) for grey in ("black", "grey", "white"))
+    assert not has_near_duplicate(hashes, hashes).any()
+    assert not len(duplicate_pairs(hashes))
 
 
-def test_nothing_is_among_no_images():
+def test_empty_inputs_match_nothing():
     some = np.full((2, 32), 77, np.uint8)
     assert has_near_duplicate(some, no_hashes()).tolist() == [False, False]
     assert has_near_duplicate(no_hashes(), some).tolist() == []
@@ -62,7 +62,7 @@ def test_planted_copies_are_found_among_thousands():
     assert found.tolist() == list(range(500))
 
 
-def test_thousands_of_copies_are_one_family_with_few_links():
+def test_thousands_of_copies_are_one_group_with_few_links():
     rng = np.random.default_rng(0)
     bits = (rng.random(256) < 0.5) ^ (rng.random((2000, 256)) < 0.02)
     bits[:1000] = bits[0]

@@ -12,7 +12,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import boxwood
-from boxwood.data.formats import open_results
+from boxwood.data.formats.writing import open_results
 from boxwood.io.drawing import draw_detections
 from boxwood.metrics import score
 from boxwood.structures import masks

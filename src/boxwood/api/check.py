@@ -1,4 +1,4 @@
-"""Everything that is wrong with a data set, in one pass."""
+"""`check`: count a data set and list all of its problems, in one pass."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset, Problem, Sample
-from boxwood.data.formats import read_dataset
+from boxwood.data.formats.reading import read_dataset
 from boxwood.data.label_checks import (
     SPLITS,
     UNREAD_KINDS,
@@ -80,7 +80,7 @@ class Findings:
                 }
                 for split, samples in self.data.splits.items()
             },
-            "sizes": {name: _spread(own) for name, own in self.sizes.items() if len(own)},
+            "sizes": {name: _size_summary(wh) for name, wh in self.sizes.items() if len(wh)},
             "unread_files": [restore_archive_paths(file) for file in self.data.unread_files],
             "problems": [asdict(problem) for problem in self.problems],
         }
@@ -146,18 +146,18 @@ def _find_problems(data: Dataset, threads: int) -> Findings:
             problems.append(Problem("unreadable picture", str(sample.path), "", cause))
         else:
             hashes[sample.name] = result
-    duplicates = tuple(_across_splits(data, hashes))
+    duplicates = tuple(_find_duplicates(data, hashes))
     return Findings(
         data,
         class_counts(data),
         {split: class_counts(data.subset(samples)) for split, samples in data.splits.items()},
         _box_sizes(data),
-        (*problems, *map(_as_problem, duplicates)),
+        (*problems, *map(_duplicate_problem, duplicates)),
         duplicates,
     )
 
 
-def _across_splits(data: Dataset, hashes: Mapping[str, NDArray[np.uint8]]) -> Iterator[Duplicate]:
+def _find_duplicates(data: Dataset, hashes: Mapping[str, NDArray[np.uint8]]) -> Iterator[Duplicate]:
     names = [split for split in SPLITS if split in data.splits]
     members = {split: [s for s in data.splits[split] if s.name in hashes] for split in names}
     stacks = {
@@ -174,10 +174,10 @@ def _across_splits(data: Dataset, hashes: Mapping[str, NDArray[np.uint8]]) -> It
                 yield Duplicate(sample, later, members[earlier][row], earlier)
 
 
-def _as_problem(found: Duplicate) -> Problem:
-    relation = (
-        "also" if found.original is found.sample else f"a near-duplicate of {found.original.name}"
-    )
+def _duplicate_problem(found: Duplicate) -> Problem:
+    relation = f"a near-duplicate of {found.original.name}"
+    if found.original is found.sample:
+        relation = "also"
     message = (
         f"is in {found.split}, and {relation} in {found.original_split}, "
         "which makes scores too high. Keep it in one split."
@@ -191,7 +191,7 @@ def _box_sizes(data: Dataset) -> dict[str, NDArray[np.float64]]:
     return {name: sizes(boxes[labels == label]) for label, name in enumerate(data.classes)}
 
 
-def _spread(own: NDArray[np.float64]) -> dict[str, list[float]]:
+def _size_summary(box_sizes: NDArray[np.float64]) -> dict[str, list[float]]:
     """The width and height of the smallest, the median and the largest box, by area."""
-    ordered = own[np.argsort(own.prod(axis=1))].round(1).tolist()
-    return {"smallest": ordered[0], "median": ordered[len(own) // 2], "largest": ordered[-1]}
+    ordered = box_sizes[np.argsort(box_sizes.prod(axis=1))].round(1).tolist()
+    return {"smallest": ordered[0], "median": ordered[len(box_sizes) // 2], "largest": ordered[-1]}

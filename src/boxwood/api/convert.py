@@ -1,4 +1,4 @@
-"""Writing a whole data set in another format."""
+"""`convert`: merge data sets, rename their classes and write them in another format."""
 
 import logging
 import os
@@ -15,7 +15,7 @@ from boxwood.data.formats import box_table, coco, cvat, voc, yolo
 from boxwood.data.formats.exporting import (
     NO_SPLIT,
     ExportFormat,
-    Losses,
+    LostCounts,
     fit_to_format,
     with_samples,
 )
@@ -68,21 +68,21 @@ def convert(
     Returns:
         What the format cannot hold and what became of it, with how many there were of each.
     """
-    target = _export_format(to)
+    export = _export_format(to)
     with listening(on_event):
         given = [data] if isinstance(data, Dataset | str | os.PathLike) else data
         datasets = [as_dataset(one) for one in given]
         merged = _merge_classes(datasets, rename or {}, classes)
         if not merged.box_count:
             raise DataError(f"{merged.root}: has no boxes for {to} to hold. Give a set with boxes.")
-        folders = [_check_folder(Path(out), dataset, force) for dataset in datasets]
-        losses = _write_dataset(merged, folders[0], target, thread_count(threads), force)
-        for loss, count in losses.items():
+        folders = [_check_output_folder(Path(out), dataset, force) for dataset in datasets]
+        lost = _write_dataset(merged, folders[0], export, thread_count(threads), force)
+        for loss, count in lost.items():
             log.warning("%s cannot hold %s (%d).", to, loss, count)
         for problem in merged.problems:
             if problem.kind in UNREAD_KINDS:
                 report_failure(Failure(problem.file, DataError(str(problem))))
-    return losses
+    return lost
 
 
 def _merge_classes(
@@ -107,48 +107,48 @@ def _merge_classes(
 
 
 def _write_dataset(
-    data: Dataset, folder: Path, target: ExportFormat, threads: int, force: bool
+    data: Dataset, folder: Path, export: ExportFormat, threads: int, force: bool
 ) -> dict[str, int]:
-    losses: Losses = Counter()
-    data = fit_to_format(data, target, losses)
-    data = _with_splits_for(data, target, losses)
-    as_is = [
+    lost: LostCounts = Counter()
+    data = fit_to_format(data, export, lost)
+    data = _fit_splits(data, export, lost)
+    copyable = [
         sample.frame is None and is_portable(sample.path)
         for sample in track(data, "Reading images", len(data))
     ]
-    data = _with_output_names(data, target, as_is)
-    reencoded = [sample for sample, copied in zip(data, as_is, strict=True) if not copied]
+    data = _with_output_names(data, export, copyable)
+    reencoded = [sample for sample, copied in zip(data, copyable, strict=True) if not copied]
     white = white_level({sample.path for sample in reencoded})
 
-    with ExitStack() as cleanup, temporary_sibling(folder) as draft:
-        cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
-        draft.mkdir()
-        target.write(data, draft, losses)
+    with ExitStack() as cleanup, temporary_sibling(folder) as temporary:
+        cleanup.callback(shutil.rmtree, temporary, ignore_errors=True)
+        temporary.mkdir()
+        export.write(data, temporary, lost)
         for notice in data.notices[:1]:
-            shutil.copyfile(notice, draft / notice.name)
+            shutil.copyfile(notice, temporary / notice.name)
 
-        def place(job: tuple[Sample, bool]) -> None:
+        def copy_image(job: tuple[Sample, bool]) -> None:
             sample, copied = job
-            path = draft / sample.name
+            path = temporary / sample.name
             path.parent.mkdir(parents=True, exist_ok=True)
             if copied:
                 shutil.copyfile(sample.path, path)
             else:
                 save_portable(replace(sample, white=white).read(), path)
 
-        placed = ordered_map(place, zip(data, as_is, strict=True), threads)
+        placed = ordered_map(copy_image, zip(data, copyable, strict=True), threads)
         for _ in track(placed, "Copying images", len(data)):
             pass
         if force and folder.exists():
-            move_files(draft, folder)
+            move_files(temporary, folder)
         else:
             if folder.exists():
-                folder.rmdir()  # Windows renames onto nothing, however empty
-            draft.replace(folder)
+                folder.rmdir()  # Windows cannot rename onto a folder, even an empty one
+            temporary.replace(folder)
 
     if reencoded:
         log.info("Re-encoded %s: upright, 8-bit, as JPEG or PNG.", plural(len(reencoded), "image"))
-    return dict(+losses)
+    return dict(+lost)
 
 
 def _export_format(name: str) -> ExportFormat:
@@ -157,7 +157,7 @@ def _export_format(name: str) -> ExportFormat:
     return _EXPORT_FORMATS[name.lower()]
 
 
-def _check_folder(out: Path, data: Dataset, force: bool) -> Path:
+def _check_output_folder(out: Path, data: Dataset, force: bool) -> Path:
     folder = Path(os.path.realpath(out))
     if folder.is_relative_to(data.root.resolve()):
         raise OutputError(f"{out}: lies in the data set {data.root}. Choose a place outside it.")
@@ -173,51 +173,47 @@ def _check_folder(out: Path, data: Dataset, force: bool) -> Path:
     if taken and any(file.resolve().is_relative_to(folder) for file in data.files):
         raise OutputError(f"{out}: holds files of the data set. Choose another folder.")
     if folder == Path.cwd():
-        raise OutputError(
-            f"{out}: is the current folder, which cannot be replaced. Name a new one."
-        )
+        raise OutputError(f"{out}: is the current folder, which cannot be replaced. Name another.")
     return folder
 
 
-def _with_splits_for(data: Dataset, target: ExportFormat, losses: Losses) -> Dataset:
-    """Where splits are folders, an image lies in one: the one that keeps it from training."""
-    if target.lists_splits:
-        return replace(data, splits={safe_name(name): own for name, own in data.splits.items()})
+def _fit_splits(data: Dataset, export: ExportFormat, lost: LostCounts) -> Dataset:
+    """Where splits are folders, put each image in only one: test before val before train."""
+    if export.lists_splits:
+        return replace(data, splits={safe_name(name): part for name, part in data.splits.items()})
     placed: set[Sample] = set()
     splits = {}
     for name in ("test", "val", "train"):
         members = data.splits.get(name, ())
         splits[name] = tuple(sample for sample in members if sample not in placed)
-        losses[f"images in two splits; left out of {name}"] += len(members) - len(splits[name])
+        lost[f"images in two splits; left out of {name}"] += len(members) - len(splits[name])
         placed.update(members)
     for name in sorted(data.splits.keys() - splits.keys()):
-        losses[f"the split '{name}'; its images are written without it"] += len(data.splits[name])
+        lost[f"the split '{name}'; its images are written without it"] += len(data.splits[name])
     return replace(data, splits=splits)
 
 
-def _with_output_names(data: Dataset, target: ExportFormat, as_is: list[bool]) -> Dataset:
-    """Name each sample by its path in the output. Namesakes take their folders' names too."""
-    homes = {sample: split for split, samples in data.splits.items() for sample in samples}
-    folders = [target.images.format(split=homes.get(sample, NO_SPLIT)) for sample in data]
-    stems = [_stem(sample, Path(sample.path.name)) for sample in data]
-    claims = Counter(map(_key, folders, stems))
+def _with_output_names(data: Dataset, export: ExportFormat, copyable: list[bool]) -> Dataset:
+    """Name each sample by its output path. Images of one name get their folders' names too."""
+    split_of = {sample: split for split, samples in data.splits.items() for sample in samples}
+    folders = [export.images.format(split=split_of.get(sample, NO_SPLIT)) for sample in data]
+    stems = [_output_stem(sample, Path(sample.path.name)) for sample in data]
+    name_counts = Counter(map(_path_key, folders, stems))
     names, samples = UniqueNames(), []
-    for sample, folder, stem, copied in zip(data, folders, stems, as_is, strict=True):
-        if claims[_key(folder, stem)] > 1:
-            stem = _stem(sample, Path(sample.name if sample.frame is None else sample.path))
+    for sample, folder, stem, copied in zip(data, folders, stems, copyable, strict=True):
+        if name_counts[_path_key(folder, stem)] > 1:
+            stem = _output_stem(sample, Path(sample.name if sample.frame is None else sample.path))
         unique = names.take(f"{folder}/{stem}")
-        suffix = sample.path.suffix
-        if not copied:
-            suffix = portable_suffix(sample.path)
+        suffix = sample.path.suffix if copied else portable_suffix(sample.path)
         samples.append(replace(sample, name=f"{unique}{suffix}"))
     return with_samples(data, samples)
 
 
-def _stem(sample: Sample, path: Path) -> str:
+def _output_stem(sample: Sample, path: Path) -> str:
     words = [*(part for part in path.parts[-3:-1] if part != ".."), path.stem]
     stem = safe_name("_".join(words if sample.frame is None else [*words, f"{sample.frame:06}"]))
     return f"_{stem}" if _RESERVED.match(stem) else stem
 
 
-def _key(folder: str, stem: str) -> str:
+def _path_key(folder: str, stem: str) -> str:
     return name_key(f"{folder}/{stem}")

@@ -58,6 +58,6 @@ def demo(
         model = as_detector(train(data, "acf", threads=threads, trees=128, stages=3))
         model.save(model_file, force=force)
         scores = evaluate(model, data).as_dict()
-    fullest = max(data.split("test"), key=lambda sample: len(sample.truth))
-    save_drawing(model.detect(fullest.path).draw(), drawing)
+    busiest = max(data.split("test"), key=lambda sample: len(sample.truth))
+    save_drawing(model.detect(busiest.path).draw(), drawing)
     return Demo(model, scores, model_file, drawing)

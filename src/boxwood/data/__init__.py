@@ -1,1 +1,1 @@
-"""Labelled images, and the ways to divide them."""
+"""Data sets: reading, checking, splitting, merging and caching labelled images."""

@@ -1,4 +1,4 @@
-"""Labelled images, whatever format they came in."""
+"""`Dataset` and `Sample`: labelled images, whatever format they were read from."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ TaskName = Literal["detect", "classify"]
 
 _MODEL_LABELLED = (
     "These images are model-labelled, so a score measures agreement with the model that "
-    "labelled them, and not with the truth."
+    "labelled them, not with the ground truth."
 )
 
 
@@ -38,8 +38,8 @@ class Sample:
     height: int
     truth: Truth
     source_id: int | str | None = None  # what the label file calls it, such as COCO's image id
-    is_crop: bool = False  # cut out of a larger image, so its edges are not a camera's
-    white: int | None = None  # the 16-bit sample that becomes 255
+    is_crop: bool = False  # cut out of a larger image
+    white: int | None = None  # the 16-bit value that is read as 255
     label: int | None = None  # the whole image's class, in a set for classification
     frame: int | None = None  # from 0, where `path` is a .seq video and not an image
 
@@ -58,6 +58,7 @@ class Sample:
         return self.labels[self.truth.is_object] if self.label is None else self.labels
 
     def read(self) -> Rgb:
+        """Decode the image as (height, width, 3) RGB."""
         if self.frame is not None:
             return open_seq(self.path).read(self.frame)
         return read_image(self.path, white=self.white)
@@ -65,7 +66,7 @@ class Sample:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """Something in the data that was repaired, skipped, or deserves a look."""
+    """Something in the data that was repaired or skipped, or that the user should check."""
 
     kind: str  # a few fixed words, such as "empty box", by which problems are counted
     file: str
@@ -73,8 +74,8 @@ class Problem:
     message: str  # the cause, and what was done or what to do
 
     def __post_init__(self) -> None:
-        for name in "file", "message":
-            object.__setattr__(self, name, restore_archive_paths(getattr(self, name)))
+        object.__setattr__(self, "file", restore_archive_paths(self.file))
+        object.__setattr__(self, "message", restore_archive_paths(self.message))
 
     def __str__(self) -> str:
         return ": ".join(filter(None, [self.file, self.place, self.message]))
@@ -82,7 +83,7 @@ class Problem:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Images with boxes or, to classify, with one label each. Labels index `classes`."""
+    """Images with boxes, or with one class each. Labels are indices into `classes`."""
 
     root: Path
     format: str
@@ -90,9 +91,9 @@ class Dataset:
     samples: tuple[Sample, ...]
     splits: Mapping[str, tuple[Sample, ...]] = field(default_factory=dict)  # may overlap
     problems: tuple[Problem, ...] = ()
-    class_ids: Mapping[str, int | str] = field(default_factory=dict)  # the label file's own
+    class_ids: Mapping[str, int | str] = field(default_factory=dict)  # the label file's ids
     label_files: tuple[Path, ...] = ()  # everything that was read, so that nothing overwrites it
-    whole: tuple[Sample, ...] = ()  # what a subset was taken from
+    whole: tuple[Sample, ...] = ()  # all samples of the data set that a subset was taken from
     task: TaskName = "detect"
     notices: tuple[Path, ...] = ()  # the files that say that a model made its labels
     unread_files: tuple[Path, ...] = ()  # in the folder that was given, but neither image nor label
@@ -122,16 +123,16 @@ class Dataset:
 
     @property
     def files(self) -> list[Path]:
-        """What no output may land on."""
+        """Every file of the data set. No output may overwrite one of them."""
         return [*self.label_files, *self.notices, *(sample.path for sample in self)]
 
     @property
     def caveats(self) -> tuple[str, ...]:
-        """What must be said beside any score on these labels."""
+        """Warnings to show beside any score that is measured on these labels."""
         return (_MODEL_LABELLED,) if self.notices else ()
 
     def subset(self, samples: Iterable[Sample]) -> Self:
-        """These samples alone, with the same classes and no splits."""
+        """A data set of only these samples, with the same classes and no splits."""
         return replace(self, samples=tuple(samples), splits={}, whole=self.whole or self.samples)
 
     def with_white(self, white: int | None) -> Self:
@@ -139,22 +140,22 @@ class Dataset:
         return self.subset(replace(sample, white=white) for sample in self)
 
     def split(self, name: str | os.PathLike[str]) -> Self:
-        """The split of this name, in any case, or the images that a text file lists."""
+        """The split with this name, in any letter case, or the images that a text file lists."""
         wanted = os.fspath(name)
         by_name = {split.casefold(): samples for split, samples in self.splits.items()}
         for key in (wanted.casefold(), standard_split(wanted)):
             if key in by_name:
                 return self.subset(by_name[key])
         if os.path.isfile(wanted):  # noqa: PTH113 - Path.is_file raises on an overlong name
-            return self.subset(self._listed_in(Path(wanted)))
+            return self.subset(self._read_image_list(Path(wanted)))
         choices = f"one of {', '.join(self.splits)}, or " if self.splits else ""
         raise DataError(
             f"{self.root}: has no split '{wanted}', and there is no such file. "
-            f"Give {choices}a text file that lists images, one a line."
+            f"Give {choices}a text file that lists images, one per line."
         )
 
     def find(self, name: str | os.PathLike[str]) -> Sample | None:
-        """The sample whose path ends most like this stem, file name or path.
+        """The sample whose path has the longest common ending with a stem, file name or path.
 
         A subset gives None for a name that fits an image outside it better, so `train/1.jpg`
         is never taken for `test/1.jpg`. A name that fits two samples alike is a DataError.
@@ -175,7 +176,7 @@ class Dataset:
         return self._relabel(tuple(names), self.classes)
 
     def rename_classes(self, renames: Mapping[str, str]) -> Self:
-        """Rename classes, by old name to new name. Classes that get the same name are joined."""
+        """Rename classes, given `{old: new}`. Classes that get the same name are joined."""
         self.check_classes(renames)
         if not all(isinstance(name, str) and name.strip() for name in renames.values()):
             raise UsageError("A class needs a name. To remove one, use drop_classes or --classes.")
@@ -189,7 +190,7 @@ class Dataset:
         return self.with_classes(name for name in self.classes if name not in names)
 
     def check_classes(self, names: Iterable[str]) -> None:
-        """Refuse names that are not classes of this data set."""
+        """Raise a UsageError if any of `names` is not a class of this data set."""
         if unknown := [name for name in names if name not in self.classes]:
             raise UsageError(
                 f"{self.root}: has no class {abbreviate(unknown)}. "
@@ -197,7 +198,7 @@ class Dataset:
             )
 
     def _relabel(self, classes: tuple[str, ...], new_names: tuple[str, ...]) -> Self:
-        """Label by `classes`, where `new_names` has the name that each present class goes by."""
+        """Relabel to index `classes`. `new_names` has the new name of each current class."""
         if classes == self.classes == new_names:
             return self
         dropped = EVERY_CLASS - 1
@@ -205,12 +206,12 @@ class Dataset:
         # EVERY_CLASS is -1, so it looks up the last entry.
         table = np.array([*(position.get(name, dropped) for name in new_names), EVERY_CLASS])
 
-        def relabelled(sample: Sample) -> Sample:
+        def relabel_sample(sample: Sample) -> Sample:
             truth = replace(sample.truth, labels=table[sample.truth.labels])
             label = None if sample.label is None else int(table[sample.label])
             return replace(sample, truth=truth[truth.labels != dropped], label=label)
 
-        changed = {s.name: s for s in map(relabelled, self) if s.label != dropped}
+        changed = {s.name: s for s in map(relabel_sample, self) if s.label != dropped}
         splits = {
             split: tuple(changed[sample.name] for sample in samples if sample.name in changed)
             for split, samples in self.splits.items()
@@ -218,25 +219,22 @@ class Dataset:
         return replace(self, classes=classes, samples=tuple(changed.values()), splits=splits)
 
     def object_counts(self) -> NDArray[np.int64]:
-        """(classes,) objects that must be found, less ignored boxes; or images to classify."""
+        """(classes,) the number of objects, without ignored boxes, or of classified images."""
         labels = np.concatenate([np.empty(0, int), *(sample.object_labels for sample in self)])
         return np.bincount(labels, minlength=len(self.classes))
 
     def counts_by_name(self) -> dict[str, int]:
+        """`object_counts` by class name."""
         return dict(zip(self.classes, self.object_counts().tolist(), strict=True))
 
     def digest(self) -> str:
-        """Changes with the classes, the images' names and their labels."""
-        labels = hashlib.sha256(ascii(self.classes).encode())
+        """A SHA-256 hash of the classes, the images' names and their labels."""
+        digest = hashlib.sha256(ascii(self.classes).encode())
         for sample in self:
-            labels.update(ascii((sample.name, sample.label)).encode())
-            for part in (
-                sample.truth.boxes,
-                sample.truth.labels,
-                sample.truth.flags,
-            ):
-                labels.update(part.tobytes())
-        return labels.hexdigest()
+            digest.update(ascii((sample.name, sample.label)).encode())
+            for part in sample.truth.boxes, sample.truth.labels, sample.truth.flags:
+                digest.update(part.tobytes())
+        return digest.hexdigest()
 
     @cached_property
     def _by_name(self) -> dict[str, Sample]:
@@ -248,20 +246,20 @@ class Dataset:
         root = self.root.resolve()
         return names, PathIndex(f"{root}/{name}" for name in names)
 
-    def _listed_in(self, path: Path) -> list[Sample]:
+    def _read_image_list(self, path: Path) -> list[Sample]:
         listed: dict[Sample, None] = {}
-        faults = []
+        errors = []
         for number, line in read_lines(path):
             try:
                 if sample := self.find(line) or self.find(line.strip("\"',; \t")):
                     listed[sample] = None
                 else:
-                    faults.append(f"line {number}: '{line}' is not an image of {self.root}.")
+                    errors.append(f"line {number}: '{line}' is not an image of {self.root}.")
             except DataError as error:
-                faults.append(f"line {number}: {error}")
-        if faults:
-            shown = "".join(f"\n  {fault}" for fault in faults[:10])
-            raise DataError(f"{path}: correct or remove {len(faults)} of its lines:{shown}")
+                errors.append(f"line {number}: {error}")
+        if errors:
+            shown = "".join(f"\n  {fault}" for fault in errors[:10])
+            raise DataError(f"{path}: correct or remove {len(errors)} of its lines:{shown}")
         if not listed:
-            raise DataError(f"{path}: lists no images. Write one name a line.")
+            raise DataError(f"{path}: lists no images. Write one name per line.")
         return list(listed)

@@ -1,4 +1,4 @@
-"""The demo's data set: real coins laid on real photographs, all from scikit-image's wheel.
+"""The demo's data set: real coins pasted on real photographs, all from scikit-image's wheel.
 
 The coins are Greek ones from Pompeii (Brooklyn Museum). scikit-image describes every image used
 here as CC0, public domain, or without known copyright restrictions.
@@ -34,12 +34,14 @@ _METALS = ((222, 176, 72), (196, 124, 78), (178, 182, 190))  # gold, copper, sil
 
 
 class Split(NamedTuple):
+    """The number of images in a split, and the coins and backgrounds that they are made of."""
+
     images: int
     coins: tuple[Box, ...]
     photographs: tuple[str, ...]
 
 
-# No coin and no photograph serves two splits, so the test score is one on unseen things.
+# No coin and no photograph is in two splits, so the test score is measured on unseen ones.
 SPLITS = {
     "train": Split(
         40,
@@ -54,64 +56,64 @@ SPLITS = {
 def write_demo_set(folder: Path) -> Path:
     """Write a YOLO data set of one class, `coin`, into `folder`, and return `folder`."""
     rng = np.random.default_rng(0)
-    tray = _shipped("coins.png").convert("L")
+    tray = _skimage_image("coins.png").convert("L")
     for name, split in SPLITS.items():
         coins = [ImageOps.autocontrast(tray.crop(box), cutoff=1) for box in split.coins]
-        photographs = [_shipped(photograph) for photograph in split.photographs]
+        photographs = [_skimage_image(photograph) for photograph in split.photographs]
         for number in range(split.images):
-            scene, boxes = _scene(photographs[number % len(photographs)], coins, rng)
+            scene, boxes = _make_scene(photographs[number % len(photographs)], coins, rng)
             stem = f"{name}_{number:02}"
-            with atomic_write(folder / "images" / name / f"{stem}.jpg") as draft:
-                scene.save(draft, quality=92)
+            with atomic_write(folder / "images" / name / f"{stem}.jpg") as temporary:
+                scene.save(temporary, quality=92)
             _write(folder / "labels" / name / f"{stem}.txt", [_yolo_row(box) for box in boxes])
     _write(folder / "data.yaml", [*(f"{name}: images/{name}" for name in SPLITS), "names: [coin]"])
     return folder
 
 
-def _shipped(name: str) -> Image.Image:
+def _skimage_image(name: str) -> Image.Image:
     # Read in place: skimage.data's functions may download, or create a cache folder.
     return Image.fromarray(read_image(Path(str(files("skimage") / "data" / name))))
 
 
-def _scene(
+def _make_scene(
     photograph: Image.Image, coins: Sequence[Image.Image], rng: np.random.Generator
 ) -> tuple[Image.Image, list[Box]]:
-    scene = _view(photograph, rng)
-    places = _places(int(rng.integers(5, 10)), rng)
+    scene = _random_crop(photograph, rng)
+    boxes = _random_boxes(int(rng.integers(5, 10)), rng)
     # Two plain balls, round and shadowed like the coins, so that an outline is not enough.
-    for box in places[:2]:
-        _lay(scene, _ball(rng), box)
-    for box in places[2:]:
-        _lay(scene, _in_metal(coins[int(rng.integers(len(coins)))], rng), box)
-    return _lit(scene, rng), places[2:]
+    for box in boxes[:2]:
+        _paste_disc(scene, _make_ball(rng), box)
+    for box in boxes[2:]:
+        _paste_disc(scene, _tint_coin(coins[int(rng.integers(len(coins)))], rng), box)
+    return _add_lighting(scene, rng), boxes[2:]
 
 
-def _view(photograph: Image.Image, rng: np.random.Generator) -> Image.Image:
+def _random_crop(photograph: Image.Image, rng: np.random.Generator) -> Image.Image:
     """A random part of a photograph at the scene's size. Grey ones get a tint."""
     zoom = rng.uniform(0.65, 1) * min(photograph.width / WIDTH, photograph.height / HEIGHT)
     width, height = WIDTH * zoom, HEIGHT * zoom
     left, top = rng.uniform(0, (photograph.width - width, photograph.height - height))
-    view = photograph.resize((WIDTH, HEIGHT), box=(left, top, left + width, top + height))
-    if view.getchannel("R") == view.getchannel("B"):
-        view = ImageOps.colorize(view.convert("L"), "black", "white", _colour(90, 150, rng))
-    return ImageOps.mirror(view) if rng.random() < 0.5 else view
+    crop = photograph.resize((WIDTH, HEIGHT), box=(left, top, left + width, top + height))
+    if crop.getchannel("R") == crop.getchannel("B"):
+        crop = ImageOps.colorize(crop.convert("L"), "black", "white", _random_colour(90, 150, rng))
+    return ImageOps.mirror(crop) if rng.random() < 0.5 else crop
 
 
-def _places(count: int, rng: np.random.Generator) -> list[Box]:
+def _random_boxes(count: int, rng: np.random.Generator) -> list[Box]:
     """Squares inside the scene whose discs at most touch."""
     centres, sizes = np.empty((0, 2)), np.empty(0)
-    places: list[Box] = []
-    while len(places) < count:
+    boxes: list[Box] = []
+    while len(boxes) < count:
         size = round(SMALLEST * (LARGEST / SMALLEST) ** rng.random())
         x, y = rng.integers(2, (WIDTH - size - 2, HEIGHT - size - 2)).tolist()
         centre = np.array([x, y]) + size / 2
         if np.all(np.hypot(*(centres - centre).T) >= (sizes + size) / 2):
             centres, sizes = np.vstack([centres, centre]), np.append(sizes, size)
-            places.append((x, y, x + size, y + size))
-    return places
+            boxes.append((x, y, x + size, y + size))
+    return boxes
 
 
-def _in_metal(coin: Image.Image, rng: np.random.Generator) -> Image.Image:
+def _tint_coin(coin: Image.Image, rng: np.random.Generator) -> Image.Image:
     inset = 1.5  # real coins are not quite round: stay clear of the tray around them
     face = coin.resize((128, 128), box=(inset, inset, coin.width - inset, coin.height - inset))
     face = face.rotate(rng.uniform(0, 360), Image.Resampling.BICUBIC, fillcolor=96)
@@ -122,17 +124,17 @@ def _in_metal(coin: Image.Image, rng: np.random.Generator) -> Image.Image:
     return ImageOps.colorize(face, dark, bright, mid, midpoint=160)
 
 
-def _ball(rng: np.random.Generator) -> Image.Image:
-    colour = _colour(60, 230, rng)
+def _make_ball(rng: np.random.Generator) -> Image.Image:
+    colour = _random_colour(60, 230, rng)
     shading = Image.radial_gradient("L").crop((32, 32, 256, 256))
     return ImageOps.colorize(shading, colour, tuple(value // 2 for value in colour))
 
 
-def _colour(low: int, high: int, rng: np.random.Generator) -> tuple[int, ...]:
+def _random_colour(low: int, high: int, rng: np.random.Generator) -> tuple[int, ...]:
     return tuple(rng.integers(low, high, 3).tolist())
 
 
-def _lay(scene: Image.Image, face: Image.Image, box: Box) -> None:
+def _paste_disc(scene: Image.Image, face: Image.Image, box: Box) -> None:
     """Paste the disc inscribed in `face` on the scene, over a soft shadow."""
     x, y, size = box[0], box[1], box[2] - box[0]
     disc = Image.new("L", (4 * size, 4 * size))
@@ -145,10 +147,10 @@ def _lay(scene: Image.Image, face: Image.Image, box: Box) -> None:
     scene.paste(face.resize((size, size), Image.Resampling.LANCZOS), (x, y), disc)
 
 
-def _lit(scene: Image.Image, rng: np.random.Generator) -> Image.Image:
-    """Uneven light and sensor noise, over the coins and their ground alike."""
-    across, down = rng.uniform(-0.2, 0.2, 2)
-    light = np.linspace(-across, across, WIDTH) + np.linspace(-down, down, HEIGHT)[:, None]
+def _add_lighting(scene: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """Apply uneven lighting and sensor noise to the whole scene."""
+    slope_x, slope_y = rng.uniform(-0.2, 0.2, 2)
+    light = np.linspace(-slope_x, slope_x, WIDTH) + np.linspace(-slope_y, slope_y, HEIGHT)[:, None]
     light += rng.uniform(0.85, 1.05)
     pixels = np.asarray(scene) * light[..., None] + rng.normal(0, 2, (HEIGHT, WIDTH, 1))
     return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
@@ -160,5 +162,5 @@ def _yolo_row(box: Box) -> str:
 
 
 def _write(path: Path, lines: Sequence[str]) -> None:
-    with atomic_write(path) as draft:
-        draft.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    with atomic_write(path) as temporary:
+        temporary.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""What the labels alone show to be wrong, with no look at an image."""
+"""Problems that can be found from the labels alone, without decoding an image."""
 
 import unicodedata
 from collections import Counter, defaultdict
@@ -16,15 +16,15 @@ UNREAD_KINDS = ("bad label", "missing picture", "unreadable picture")  # problem
 
 
 def class_counts(data: Dataset) -> dict[str, int]:
-    """Boxes by class, ignored ones too; for class folders, images."""
+    """The number of boxes in each class, ignored ones included, or of classified images."""
     labels = np.concatenate([np.empty(0, int), *(sample.labels for sample in data)])
     counts = np.bincount(labels[labels >= 0], minlength=len(data.classes))
     return dict(zip(data.classes, counts.tolist(), strict=True))
 
 
 def label_problems(data: Dataset) -> list[Problem]:
-    """The reader's problems, and those that only the whole set shows."""
-    return [*data.problems, *_similar_names(data), *_absent_classes(data), *_spread_sources(data)]
+    """The reader's problems, followed by those that only show across the whole data set."""
+    return [*data.problems, *_similar_names(data), *_absent_classes(data), *_leaked_sources(data)]
 
 
 def describe_unread(data: Dataset) -> str:
@@ -36,8 +36,8 @@ def describe_unread(data: Dataset) -> str:
 
 
 def repeated_rows(table: NDArray[np.float64]) -> NDArray[np.intp]:
-    """(M, 2) each row of an (N, K) table that equals an earlier one, and the first of those."""
-    # Sorting one number a row is many times as fast as sorting rows, and leaves only a few.
+    """(M, 2) the index of each repeated row of an (N, K) table, and of its first occurrence."""
+    # Sorting a checksum of each row is much faster than sorting rows, and leaves few candidates.
     with np.errstate(all="ignore"):
         sums = sum(column * np.sqrt(n + 2.5) for n, column in enumerate(table.T))
     _, inverse, counts = np.unique(sums, return_inverse=True, return_counts=True)
@@ -73,7 +73,7 @@ def _absent_classes(data: Dataset) -> Iterable[Problem]:
             yield Problem("class absent from split", str(data.root), f"split {split}", message)
 
 
-def _spread_sources(data: Dataset) -> Iterable[Problem]:
+def _leaked_sources(data: Dataset) -> Iterable[Problem]:
     for kind, source_of, what in [
         ("video across splits", video_of, "frames of the video"),
         ("copies across splits", original_of, "images named as copies of"),
@@ -86,7 +86,7 @@ def _spread_sources(data: Dataset) -> Iterable[Problem]:
         for source, first in sources.items():
             if len(first) > 1:
                 message = (
-                    f"{what} {source} are in {' and '.join(first)}, which flatters scores. "
+                    f"{what} {source} are in {' and '.join(first)}, which inflates scores. "
                     "Keep them in one split."
                 )
                 yield Problem(kind, str([*first.values()][-1].path), "", message)

@@ -1,4 +1,4 @@
-"""What people and tools call images and splits."""
+"""Normalising the names of splits and classes, and matching image paths."""
 
 import posixpath
 import re
@@ -22,32 +22,32 @@ _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 _OTHER_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 
 
-@lru_cache(maxsize=1024)  # asked of every image's folders
+@lru_cache(maxsize=1024)  # called for every folder of every image
 def standard_split(name: str) -> str | None:
     """`train`, `val` or `test`, for a name such as `Valid`, `train2017` or `test_images`."""
     spelling = _SPLIT_SPELLINGS.fullmatch(name.strip().casefold())
     return _SPLIT_NAMES.get(spelling[1]) if spelling else None
 
 
-def split_among_words(name: str) -> str | None:
-    """The split that one word of a name tells, as in `instances_val2017`."""
+def split_in_name(name: str) -> str | None:
+    """The split that one of a name's words stands for, as in `instances_val2017`."""
     return next(filter(None, map(standard_split, reversed(re.split(r"[-_.]", name)))), None)
 
 
 def clean_class_name(name: str) -> str:
-    """The name without differences that cannot be seen, such as a no-break space."""
+    """The name without invisible differences, such as a no-break space."""
     visible = _OTHER_SPACES.sub(" ", _INVISIBLE.sub("", name))
     return unicodedata.normalize("NFC", visible).strip()
 
 
-def _parts(path: str) -> list[str]:
-    """The file's name, then its folders from the inside out, as any file system would match."""
+def _reversed_parts(path: str) -> list[str]:
+    """The file name and then its folders from the inside out, in lower case."""
     plain = unicodedata.normalize("NFC", path).casefold().replace("\\", "/")
     return posixpath.normpath(plain).split("/")[::-1]
 
 
 class PathIndex:
-    """Finds paths by their longest common ending, in time that does not grow with their number."""
+    """Finds paths by their longest common ending, in constant time."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._paths = list(paths)
@@ -55,13 +55,13 @@ class PathIndex:
         self._by_stem: dict[str, list[int]] = defaultdict(list)
         self._by_folder: dict[tuple[str, ...], dict[str, list[int]]] = {}
         for row, path in enumerate(self._paths):
-            name = _parts(path)[0]
+            name = _reversed_parts(path)[0]
             self._by_name[name].append(row)
             self._by_stem[name.rpartition(".")[0]].append(row)
 
     def match(self, path: str) -> list[int]:
-        """The rows that end most like `path`, which may lack its extension and its folders."""
-        parts = _parts(path)
+        """The indices of the best matches for `path`, which may lack its extension and folders."""
+        parts = _reversed_parts(path)
         rows = self._by_name.get(parts[0]) or self._by_stem.get(parts[0], [])
         for depth in range(1, len(parts)):
             if len(rows) < 2:
@@ -70,7 +70,7 @@ class PathIndex:
             if not closer:
                 break
             rows = closer
-        if len(rows) == 2:  # perhaps twins that differ only in case
+        if len(rows) == 2:  # the two names may differ only in letter case
             name = "/" + posixpath.basename(path)
             return [row for row in rows if name in "/" + self._paths[row]] or rows
         return rows
@@ -80,11 +80,12 @@ class PathIndex:
         if ending not in self._by_folder:
             groups = self._by_folder[ending] = defaultdict(list)
             for row in rows:
-                groups["".join(_parts(self._paths[row])[len(ending) :][:1])].append(row)
+                groups["".join(_reversed_parts(self._paths[row])[len(ending) :][:1])].append(row)
         return self._by_folder[ending]
 
 
 def shared_ending(first: str, second: str) -> int:
     """How many folders two paths have in common, counted outwards from the file."""
-    pairs = list(zip(_parts(first)[1:], _parts(second)[1:], strict=False))
-    return next((depth for depth, (a, b) in enumerate(pairs) if a != b), len(pairs))
+    pairs = list(zip(_reversed_parts(first)[1:], _reversed_parts(second)[1:], strict=False))
+    differences = (depth for depth, (a, b) in enumerate(pairs) if a != b)
+    return next(differences, len(pairs))

@@ -1,7 +1,7 @@
-"""Choosing the images that differ most, from any number of them, in bounded memory.
+"""Choosing the most varied images from a stream of any length, in bounded memory.
 
-Each next choice is the image farthest from those before (Gonzalez, 1985). A long stream is
-thinned that way again and again, which keeps what is rare in it.
+This is farthest-point sampling (Gonzalez, 1985): each next choice is the image farthest from those
+already chosen. A long stream is thinned that way repeatedly, which keeps its rare images.
 """
 
 import functools
@@ -18,60 +18,63 @@ Key = TypeVar("Key")
 Thumbnail = NDArray[np.uint8]  # (48, 48, 5)
 
 _SIDE = 48
-_PATCH = 12  # pixels a side
-_SAME = 5  # levels of 255: near-duplicates differ by no more in any cell, brightness aside
+_PATCH = 12  # side, in pixels
+_DUPLICATE_TOLERANCE = 5  # grey levels in any cell, after subtracting the mean brightness
 _DIMENSIONS = 128  # of the random projection in which distances are taken
-_FEWEST_WAITING = 2000  # images, before the stream is thinned
+_MIN_BUFFER = 2000  # images, before the stream is thinned
 
 
 def thumbnail(rgb: Rgb) -> Thumbnail:
-    """For each cell its mean colour, and its darkest and brightest patch: small objects show there.
+    """Each cell's mean colour, and its darkest and brightest patch, which show small objects.
 
     A small image gets fewer cells, so that a patch still averages a codec's noise away.
     """
     patches = np.floor_divide(rgb.shape[1::-1], _PATCH).clip(_SIDE // 6)
     cells = np.minimum(patches, _SIDE)
-    (columns, rows), (across, down) = cells, np.rint(patches / cells).astype(int)
-    fine = Image.fromarray(rgb).resize((columns * across, rows * down), Image.Resampling.BOX)
-    greys = np.asarray(fine.convert("L")).reshape(rows, down, columns, across)
+    (columns, rows), (step_x, step_y) = cells, np.rint(patches / cells).astype(int)
+    fine = Image.fromarray(rgb).resize((columns * step_x, rows * step_y), Image.Resampling.BOX)
+    greys = np.asarray(fine.convert("L")).reshape(rows, step_y, columns, step_x)
     planes = [
-        np.asarray(fine.reduce((across, down))),
+        np.asarray(fine.reduce((step_x, step_y))),
         greys.min(axis=(1, 3)),
         greys.max(axis=(1, 3)),
     ]
-    places = np.arange(_SIDE)
-    return np.asarray(np.dstack(planes)[places * rows // _SIDE][:, places * columns // _SIDE])
+    positions = np.arange(_SIDE)
+    return np.asarray(np.dstack(planes)[positions * rows // _SIDE][:, positions * columns // _SIDE])
 
 
-def farthest_point_sampling(glances: Iterable[tuple[Key, Thumbnail]], count: int) -> list[Key]:
-    """Up to `count` keys, in their own order. No two are of near-duplicates."""
+def farthest_point_sampling(thumbnails: Iterable[tuple[Key, Thumbnail]], count: int) -> list[Key]:
+    """Choose up to `count` keys, in their original order. No two are of near-duplicates."""
     kept: list[tuple[Key, Thumbnail]] = []
-    for pair in glances:
+    for pair in thumbnails:
         kept.append(pair)
-        if len(kept) > count + max(count, _FEWEST_WAITING):
-            kept = [kept[row] for row in _farthest([one for _, one in kept], count)]
-    return [kept[row][0] for row in _farthest([one for _, one in kept], count)] if kept else []
+        if len(kept) > count + max(count, _MIN_BUFFER):
+            kept = _select(kept, count)
+    return [key for key, _ in _select(kept, count)]
 
 
-def _farthest(glances: list[Thumbnail], count: int) -> list[int]:
-    points = np.array([_levelled(one) @ _projection() for one in glances])
-    gaps = np.full(len(points), np.inf, np.float32)  # to the nearest choice; -1 once settled
+def _select(items: list[tuple[Key, Thumbnail]], count: int) -> list[tuple[Key, Thumbnail]]:
+    if not items:
+        return []
+    thumbnails = [image for _, image in items]
+    points = np.array([_centred(image) @ _projection() for image in thumbnails])
+    min_distances = np.full(len(points), np.inf, np.float32)  # -1 once visited
     nearest, chosen = np.zeros(len(points), np.intp), list[int]()
-    while len(chosen) < count and gaps[row := int(gaps.argmax())] >= 0:
-        gaps[row] = -1
-        change = _levelled(glances[row]) - _levelled(glances[nearest[row]])
-        if chosen and np.abs(change).max() <= _SAME:
+    while len(chosen) < count and min_distances[row := int(min_distances.argmax())] >= 0:
+        min_distances[row] = -1
+        change = _centred(thumbnails[row]) - _centred(thumbnails[nearest[row]])
+        if chosen and np.abs(change).max() <= _DUPLICATE_TOLERANCE:
             continue
         chosen.append(row)
         offsets = points - points[row]
-        apart = np.einsum("nd,nd->n", offsets, offsets)
-        closer = apart < gaps
-        gaps[closer], nearest[closer] = apart[closer], row
-    return sorted(chosen)
+        distances = np.einsum("nd,nd->n", offsets, offsets)
+        closer = distances < min_distances
+        min_distances[closer], nearest[closer] = distances[closer], row
+    return [items[row] for row in sorted(chosen)]
 
 
-def _levelled(one: Thumbnail) -> NDArray[np.float32]:
-    cells = one.astype(np.float32).ravel()
+def _centred(image: Thumbnail) -> NDArray[np.float32]:
+    cells = image.astype(np.float32).ravel()
     return np.asarray(cells - cells.mean())
 
 

@@ -1,5 +1,6 @@
-"""Holding images out of training."""
+"""Holding images out for validation, and stratified folds for cross-validation."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ from numpy.typing import NDArray
 from boxwood.data.dataset import Dataset
 
 HELD_OUT_SHARE = 0.15
-_MOST_HELD_OUT = 2000  # images
-_SHORTEST_CUT = 8  # frames; a shorter group is cut only as a last resort, and without a gap
-_WIDEST_GAP = 50  # frames
+_MAX_HELD_OUT = 2000  # images
+_MIN_SEGMENT = 8  # frames; a shorter group is cut only as a last resort, and without a gap
+_MAX_GAP = 50  # frames
 
 
 def hold_out(data: Dataset, groups: NDArray[np.intp], seed: int) -> NDArray[np.bool_]:
@@ -22,79 +23,75 @@ def hold_out(data: Dataset, groups: NDArray[np.intp], seed: int) -> NDArray[np.b
     """
     _, group_of = np.unique(groups, return_inverse=True)
     # Objects by group and class. The last column counts images, so empty ones are shared too.
-    held = np.zeros((group_of.max() + 1, len(data.classes) + 1))
+    counts = np.zeros((group_of.max() + 1, len(data.classes) + 1))
     for group, sample in zip(group_of, data, strict=True):
-        np.add.at(held[group], [*sample.object_labels, -1], 1)
-    totals = held.sum(axis=0)
-    wanted = totals * _share(data)
-
-    order = np.random.default_rng(seed).permutation(len(held))
-    chosen, taken = np.zeros(len(held), bool), np.zeros_like(totals)
+        np.add.at(counts[group], [*sample.object_labels, -1], 1)
+    totals = counts.sum(axis=0)
+    quota = totals * _held_out_share(data)
+    order = np.random.default_rng(seed).permutation(len(counts))
+    chosen, taken = np.zeros(len(counts), bool), np.zeros_like(totals)
     for column in [*np.argsort(totals[:-1], kind="stable"), -1]:  # rare classes first
-        for group in order[held[order, column] > 0]:
-            if taken[column] >= wanted[column]:
+        for group in order[counts[order, column] > 0]:
+            if taken[column] >= quota[column]:
                 break
-            overshoots = (
-                taken[column] and taken[column] + held[group, column] > 1.5 * wanted[column]
-            )
-            if not (chosen[group] or overshoots or (taken + held[group] > totals / 2).any()):
-                chosen[group] = True
-                taken += held[group]
+            after = taken + counts[group]
+            overshoots = taken[column] > 0 and after[column] > 1.5 * quota[column]
+            if not (chosen[group] or overshoots or (after > totals / 2).any()):
+                chosen[group], taken = True, after
     return chosen[group_of]
 
 
 def hold_out_segments(
     data: Dataset, groups: NDArray[np.intp], ranks: NDArray[np.intp], held: NDArray[np.bool_]
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Where whole groups gave a class next to nothing, as one long video does, cut into a group.
+    """Hold out the end of a group, such as one long video, for classes that got too few images.
 
     Args:
         ranks: (N,) the images' order in time. Equal ranks stay on one side.
         held: (N,) what `hold_out` chose.
 
     Returns:
-        (N,) the further images to validate on, and (N,) those around them, which neither
-        side gets.
+        (N,) the extra validation images, and (N,) the gap around them, which is not used at all.
     """
-    stretch, gap = np.zeros_like(held), np.zeros_like(held)
+    segment, gap = np.zeros_like(held), np.zeros_like(held)
     owners = np.repeat(np.arange(len(data)), [len(sample.object_labels) for sample in data])
     labels = np.concatenate([sample.object_labels for sample in data])
-    share = _share(data)
+    share = _held_out_share(data)
     for label in np.argsort(-np.bincount(labels), kind="stable"):
-        shown = np.bincount(owners[labels == label], minlength=len(data))
-        if shown[held | stretch].sum() >= shown.sum() * share / 3:
+        counts = np.bincount(owners[labels == label], minlength=len(data))
+        if counts[held | segment].sum() >= counts.sum() * share / 3:
             continue
-        members = groups == np.bincount(groups, shown * ~held).argmax()
+        members = groups == np.bincount(groups, counts * ~held).argmax()
         steps, step_of = np.unique(ranks[members], return_inverse=True)
-        # A few copies of one image are not worth parting, unless there is nothing else.
-        shortest = _SHORTEST_CUT if (held | stretch)[owners].any() else 2
-        if len(steps) < shortest or stretch[members].any():
+        # A few copies of one image are not worth splitting, unless there is nothing else.
+        shortest = _MIN_SEGMENT if (held | segment)[owners].any() else 2
+        if len(steps) < shortest or segment[members].any():
             continue
-        start, stop = _late_stretch(np.bincount(step_of, shown[members]), share)
-        margin = min(-(-len(steps) // 20), _WIDEST_GAP) if len(steps) >= _SHORTEST_CUT else 0
+        start, stop = _last_segment(np.bincount(step_of, counts[members]), share)
+        margin = min(math.ceil(len(steps) / 20), _MAX_GAP) if len(steps) >= _MIN_SEGMENT else 0
         inside = (start <= step_of) & (step_of < stop)
         near = (start - margin <= step_of) & (step_of < stop + margin)
-        if shown[members][~near].any():
-            stretch[members], gap[members] = inside, near & ~inside
-    return stretch, gap
+        if counts[members][~near].any():
+            segment[members], gap[members] = inside, near & ~inside
+    return segment, gap
 
 
-def _late_stretch(objects: NDArray[Any], share: float) -> tuple[int, int]:
+def _last_segment(objects: NDArray[Any], share: float) -> tuple[int, int]:
     """The start and stop of the last frames that hold this share of the objects."""
-    shown = objects.cumsum()
+    counts = objects.cumsum()
     last = int(np.flatnonzero(objects)[-1])
-    start = min(int(np.searchsorted(shown, (1 - share) * shown[-1])) + 1, last)
+    start = min(int(np.searchsorted(counts, (1 - share) * counts[-1])) + 1, last)
     return start, max(last + 1, start + round(share * len(objects)))
 
 
-def _share(data: Dataset) -> float:
-    return min(HELD_OUT_SHARE, _MOST_HELD_OUT / len(data))
+def _held_out_share(data: Dataset) -> float:
+    return min(HELD_OUT_SHARE, _MAX_HELD_OUT / len(data))
 
 
 def stratified_folds(
     labels: NDArray[np.int64], groups: NDArray[np.intp], count: int, seed: int
 ) -> NDArray[np.int64]:
-    """(N,) a fold for each image, so that each class is spread evenly, and over two at least.
+    """(N,) a fold for each image, so that each class is spread evenly over at least two folds.
 
     A group stays in one fold, unless it holds most of a class.
     """
@@ -102,17 +99,18 @@ def stratified_folds(
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         members = rows[groups[rows] == np.bincount(groups[rows]).argmax()]
-        if 2 * len(members) > len(rows):  # into stretches, since neighbours are the most alike
+        if 2 * len(members) > len(rows):  # cut into contiguous segments, as neighbours are similar
             groups[members] = groups.max() + 1 + np.arange(len(members)) * count // len(members)
     _, group_of = np.unique(groups, return_inverse=True)
-    held = np.zeros((group_of.max() + 1, labels.max() + 1))
-    np.add.at(held, (group_of, labels), 1 / np.bincount(labels)[labels])
-    shuffled = np.random.default_rng(seed).permutation(len(held))
-    loads, folds = np.zeros((count, held.shape[1])), np.empty(len(held), np.int64)
-    for group in shuffled[np.argsort(-held[shuffled].max(axis=1), kind="stable")]:
-        folds[group] = np.lexsort((loads.sum(axis=1), loads[:, held[group].argmax()]))[0]
-        loads[folds[group]] += held[group]
-    dealt = folds[group_of]
-    for label in np.flatnonzero((loads > 0).sum(axis=0) == 1):  # tied to other classes' groups
-        dealt[np.argmax(labels == label)] += 1
-    return np.asarray(dealt % count)
+    shares = np.zeros((group_of.max() + 1, labels.max() + 1))  # of each class, by group
+    np.add.at(shares, (group_of, labels), 1 / np.bincount(labels)[labels])
+    shuffled = np.random.default_rng(seed).permutation(len(shares))
+    fold_sizes, folds = np.zeros((count, shares.shape[1])), np.empty(len(shares), np.int64)
+    for group in shuffled[np.argsort(-shares[shuffled].max(axis=1), kind="stable")]:
+        main_class = shares[group].argmax()
+        folds[group] = np.lexsort((fold_sizes.sum(axis=1), fold_sizes[:, main_class]))[0]
+        fold_sizes[folds[group]] += shares[group]
+    sample_folds = folds[group_of]
+    for label in np.flatnonzero((fold_sizes > 0).sum(axis=0) == 1):  # all in one fold
+        sample_folds[np.argmax(labels == label)] += 1
+    return np.asarray(sample_folds % count)

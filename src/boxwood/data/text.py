@@ -1,4 +1,4 @@
-"""The one place where the bytes of a label file or a list become text."""
+"""Decoding label files and lists as text."""
 
 from math import inf
 from pathlib import Path
@@ -12,15 +12,21 @@ MAX_LABEL_BYTES = 2 * 1024**3
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path) -> bytes:
+    """A label file's contents. Raises LabelError if it is too large or cannot be read."""
     try:
         if path.stat().st_size > MAX_LABEL_BYTES:
-            raise LabelError(f"{path}: is over the limit of 2 GB for a label file. Divide it.")
-        matches = from_bytes(
-            path.read_bytes(), cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False
-        )
+            raise LabelError(f"{path}: is over the limit of 2 GB for a label file. Split it.")
+        return path.read_bytes()
     except OSError as error:
         raise LabelError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+
+
+def read_text(path: Path) -> str:
+    """A file's text, from ASCII, UTF-8, UTF-16 or Windows-1252. Raises LabelError otherwise."""
+    matches = from_bytes(
+        read_bytes(path), cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False
+    )
     if not matches:
         raise LabelError(f"{path}: is not text. Save it again as UTF-8.")
     return str(min(matches, key=lambda match: _ENCODINGS.index(match.encoding)))

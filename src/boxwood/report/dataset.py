@@ -1,8 +1,9 @@
-"""The page on what a data set holds, and what is wrong with it."""
+"""The HTML report of `check`: a data set's contents and problems."""
 
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,12 @@ from boxwood.report.charts import Axis, Series, Values, colour, dot_chart
 from boxwood.report.page import write_page
 from boxwood.report.views import Outline, View, pixels, view
 
-MOST_PROBLEMS = 200  # of one kind
-MOST_PAIRS = 40
-MOST_SAMPLES = 16
+MAX_PROBLEMS = 200  # of one kind
+MAX_PAIRS = 40
+MAX_SAMPLES = 16
 _SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
 
-Placed = tuple[Sample, str]  # an image and its split
+_SampleInSplit = tuple[Sample, str]  # an image and its split
 
 
 def write_dataset_page(
@@ -32,9 +33,9 @@ def write_dataset_page(
     split_counts: Mapping[str, Mapping[str, int]],
     sizes: Mapping[str, Values],
     problems: Sequence[Problem],
-    pairs: Sequence[tuple[Placed, Placed]],
+    pairs: Sequence[tuple[_SampleInSplit, _SampleInSplit]],
 ) -> None:
-    """Counts and (N, 2) box sizes are by class name; `pairs` are near copies of each other."""
+    """Write the page. Counts and (N, 2) box sizes are by class; `pairs` are near-duplicates."""
     names = sorted(counts, key=lambda name: -counts[name])
     splits = sorted(split_counts, key=lambda split: _SPLIT_ORDER.get(split, len(_SPLIT_ORDER)))
     if not data.box_count:
@@ -54,11 +55,11 @@ def write_dataset_page(
         split_counts={split: split_counts[split] for split in splits},
         chart=_size_chart([sizes[name] for name in names]),
         problems=by_kind,
-        most_problems=MOST_PROBLEMS,
+        max_problems=MAX_PROBLEMS,
         folder=f"{data.root}{os.sep}",
         n_pairs=len(pairs),
-        pairs=[[(s, split, _view(s)) for s, split in pair] for pair in pairs[:MOST_PAIRS]],
-        samples=[_labelled(sample, data.classes) for sample in _samples(data, names)],
+        pairs=[[(s, split, _view(s)) for s, split in pair] for pair in pairs[:MAX_PAIRS]],
+        samples=[_sample_card(sample, data.classes) for sample in _pick_samples(data, names)],
     )
 
 
@@ -73,37 +74,38 @@ def _size_chart(sizes: Sequence[Values]) -> str:
     if not len(sides):
         return ""
     limits = sides.min() / 1.6, sides.max() * 1.6
-    clouds = [Series(number, *own.clip(1).T) for number, own in enumerate(sizes)]
+    series = [Series(number, *class_sizes.clip(1).T) for number, class_sizes in enumerate(sizes)]
     width, height = (Axis(f"{side} in pixels", limits, log=True) for side in ("Width", "Height"))
-    return dot_chart("size", clouds, width, height)
+    return dot_chart("size", series, width, height)
 
 
 def _labels(sample: Sample) -> list[int]:
     return [label for label in dict.fromkeys(sample.labels.tolist()) if label >= 0]
 
 
-def _samples(data: Dataset, names: Sequence[str]) -> list[Sample]:
+def _pick_samples(data: Dataset, names: Sequence[str]) -> list[Sample]:
     """Images drawn at random, from each class in turn."""
-    holders = defaultdict(list)
+    by_class = defaultdict(list)
     for row in np.random.default_rng(0).permutation(len(data)):
         for label in _labels(data.samples[row]):
-            holders[data.classes[label]].append(data.samples[row])
-    turns = (s for n in range(MOST_SAMPLES) for name in names for s in holders[name][n : n + 1])
-    return list(dict.fromkeys(turns))[:MOST_SAMPLES]
+            by_class[data.classes[label]].append(data.samples[row])
+    rounds = zip_longest(*(by_class[name][:MAX_SAMPLES] for name in names))
+    picked = dict.fromkeys(sample for row in rounds for sample in row if sample)
+    return list(picked)[:MAX_SAMPLES]
 
 
-def _labelled(sample: Sample, classes: Sequence[str]) -> dict[str, Any]:
+def _sample_card(sample: Sample, classes: Sequence[str]) -> dict[str, Any]:
     truth = sample.truth
     # A chart's colours are too dark to stand out on a photograph.
     colours = {label: f"rgb{class_colour(label)}" for label in _labels(sample)}
     outlines = [
-        Outline(box, "truth", colours[label]) if counted else Outline(box, "other")
-        for box, label, counted in zip(truth.boxes, truth.labels, truth.is_object, strict=True)
+        Outline(box, "truth", colours[label]) if is_object else Outline(box, "other")
+        for box, label, is_object in zip(truth.boxes, truth.labels, truth.is_object, strict=True)
     ]
     return {
         "file": sample.name,
         "view": _view(sample, outlines),
-        "classes": {classes[label]: ink for label, ink in colours.items()},
+        "classes": {classes[label]: rgb for label, rgb in colours.items()},
     }
 
 

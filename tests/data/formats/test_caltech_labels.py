@@ -11,7 +11,8 @@ from scipy.io import loadmat, savemat
 from videos import greys, number_of, write_seq
 
 import boxwood
-from boxwood.data.formats.matlab import value, variable
+from boxwood.data.formats.caltech.subsets import CaltechDataset
+from boxwood.data.formats.matlab import find_variable, read_flat
 from boxwood.errors import DataError, LabelError, UsageError
 from boxwood.structures.detections import Detections
 
@@ -122,7 +123,7 @@ def test_a_set_in_caltechs_layout_is_trained_on_and_scored(run, tmp_path):
             labels += [[("person", 1.5 * np.array([x0, y0, x1 - x0, y1 - y0]), WHOLE)]] * 30
         write_seq(tmp_path / f"usa/{video}.seq", frames, "JPEG", padding=8)
         write_vbb(tmp_path / f"usa/annotations/{video}.vbb", labels)
-    quick = [f"--set={key}={value}" for key, value in QUICK["acf"].items()]
+    quick = [f"--set={key}={read_flat}" for key, read_flat in QUICK["acf"].items()]
     run("train", "usa", "--method", "acf", "--out", "m.boxwood", *quick)
 
     def scores(*source):
@@ -154,17 +155,17 @@ def test_bbgt_of_other_things_keeps_its_labels(tmp_path, text):
     data = boxwood.read_dataset(tmp_path)
     assert (data.classes, data.object_counts().tolist()) == (("car",), [1])
     assert data.samples[0].truth.boxes.tolist() == [[1, 2, 31, 12]]
-    assert data.pedestrian_heights is None
+    assert not isinstance(data, CaltechDataset)
 
 
 def test_a_file_that_matlab_wrote_reads_as_in_scipy(shared_data):
     path = min((shared_data / "oracles/reference_acf").glob("Acf*Detector.mat"))
     expected = loadmat(path, simplify_cells=True)["detector"]["opts"]
-    [detector] = value(variable(path.read_bytes(), b"detector"))
-    [options] = value(detector[b"opts"])
-    assert value(options[b"name"]) == expected["name"]
+    [detector] = read_flat(find_variable(path.read_bytes(), b"detector"))
+    [options] = read_flat(detector[b"opts"])
+    assert read_flat(options[b"name"]) == expected["name"]
     for name in ("modelDs", "nWeak", "cascCal"):
-        assert value(options[name.encode()]) == np.ravel(expected[name]).tolist()
+        assert read_flat(options[name.encode()]) == np.ravel(expected[name]).tolist()
 
 
 def test_real_bbgt_files(shared_data):

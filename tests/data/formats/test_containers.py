@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from labelled import BOX, IMAGE, kinds, lay_out
 
 import boxwood
-from boxwood.data.formats import read_dataset
+from boxwood.data.formats.reading import read_dataset
 from boxwood.errors import BoxwoodError, DataError, LabelError
 
 ROWS = "filename,class,xmin,ymin,xmax,ymax\né.png,cat,10,20,30,40\n"
@@ -118,7 +118,7 @@ def test_a_named_format_overlooks_notes_beside_the_images(tmp_path):
     assert read_dataset(tmp_path, format="folders").classes == ("cat", "dog")
 
 
-def test_crops_tell_of_a_third_folder(tmp_path):
+def test_crops_report_a_third_folder(tmp_path):
     lay_out(tmp_path, {f"{name}/a.png": IMAGE for name in ("positive", "negative", "neutral")})
     assert kinds(read_dataset(tmp_path)) == ["other folder"]
     assert read_dataset(tmp_path, format="folders").classes == ("negative", "neutral", "positive")
@@ -128,7 +128,7 @@ def test_detectors_refuse_class_folders(tmp_path):
     lay_out(tmp_path, {"cat/a.png": IMAGE, "dog/a.png": IMAGE})
     with pytest.raises(DataError, match="detectors need boxes"):
         boxwood.train(tmp_path, "acf")
-    with pytest.raises(DataError, match="detectors need boxes"):
+    with pytest.raises(DataError, match="detections need boxes"):
         boxwood.evaluate({}, tmp_path)
 
 

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from pycocotools.coco import COCO
 
 from boxwood.data.dataset import Dataset, Sample
-from boxwood.data.formats import open_counts, open_results, read_dataset, read_predictions
+from boxwood.data.formats.predictions import read_predictions
+from boxwood.data.formats.reading import read_dataset
+from boxwood.data.formats.writing import open_counts, open_results
 from boxwood.errors import LabelError, UsageError
 from boxwood.structures.detections import Detections, Truth
 
@@ -39,10 +41,11 @@ def test_what_is_written_reads_back(tmp_path_factory, suffix, name, rows):
     found = Detections(boxes, table[:, 4], [0] * len(rows))
     path = written(tmp_path_factory.mktemp("out") / f"a{suffix}", {f"{name}.jpg": found}, [name])
     back, classes = read_predictions(path, dataset(f"x/{name}.jpg", "other.jpg"))
-    own = back[f"x/{name}.jpg"]
-    np.testing.assert_allclose(own.boxes, boxes, atol=1e-3)
-    assert own.scores.tolist() == found.scores.tolist()
-    assert [classes[label] for label in own.labels] == [name] * len(rows)
+    read_back = back[f"x/{name}.jpg"]
+    np.testing.assert_allclose(read_back.boxes, boxes, atol=1e-3)
+    tolerance = 5.1e-6 if suffix == ".csv" else 0  # CSV has six significant digits
+    np.testing.assert_allclose(read_back.scores, found.scores, rtol=tolerance, atol=0)
+    assert [classes[label] for label in read_back.labels] == [name] * len(rows)
     assert (classes[0], len(back["other.jpg"])) == ("cat", 0)
 
 

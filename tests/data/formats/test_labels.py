@@ -10,9 +10,10 @@ from PIL import Image, ImageOps
 from pycocotools import mask as coco_mask
 
 import boxwood
-from boxwood.data.formats import read_backgrounds, read_dataset
-from boxwood.data.formats.matching import header_of
+from boxwood.data.formats.crops import read_backgrounds
+from boxwood.data.formats.matching import read_size
 from boxwood.data.formats.parsing import read_yaml
+from boxwood.data.formats.reading import read_dataset
 from boxwood.data.text import read_text
 from boxwood.errors import BoxwoodError, DataError, LabelError, UsageError
 from boxwood.io.images import read_header
@@ -96,7 +97,7 @@ def test_damaged_labels_give_sound_boxes_or_our_own_error(tmp_path_factory, layo
     assert (boxes[:, 2:] <= IMAGE).all()
 
 
-def test_boxes_are_repaired_and_every_repair_is_told(tmp_path):
+def test_boxes_are_repaired_and_every_repair_is_reported(tmp_path):
     boxes = [(30, 40, 11, 21), (91, 41, 120, 50), (5, 5, 5, 5), (200, 1, 300, 9), (0, 0, 9, "9,5")]
     files = {"a.xml": voc(*boxes), "a.jpg": IMAGE, "b.jpg": IMAGE, "c.xml": voc()}
     data = read_dataset(lay_out(tmp_path, files | {"d.xml": voc(), "d.jpg": "not an image"}))
@@ -112,7 +113,7 @@ def test_boxes_are_repaired_and_every_repair_is_told(tmp_path):
     }
 
 
-def test_all_bad_labels_are_told_at_once(tmp_path):
+def test_all_bad_labels_are_reported_at_once(tmp_path):
     files = {"classes.txt": "cat", "a.jpg": IMAGE, "b.jpg": IMAGE}
     lay_out(tmp_path, files | {"a.txt": ROW + "1 .5 .5 .1 .1\n", "b.txt": "\n0 20 30 20 20\n0 .1"})
     with pytest.raises(LabelError, match=r"(?s)a.txt: line 2.*b.txt: line 2.*b.txt: line 3"):
@@ -134,7 +135,7 @@ def test_boxes_on_the_stored_image_turn_as_its_pixels_do(tmp_path, orientation):
     assert kinds(guessed) == ["turned boxes" if orientation > 4 else "uncertain orientation"]
 
 
-def test_a_resized_image_needs_the_users_word(tmp_path):
+def test_a_resized_image_needs_the_wrong_size_option(tmp_path):
     lay_out(tmp_path, {"a.xml": voc(), "a.jpg": (200, 100)})
     with pytest.raises(DataError, match="wrong_size=scale"):
         read_dataset(tmp_path)
@@ -144,7 +145,7 @@ def test_a_resized_image_needs_the_users_word(tmp_path):
         read_dataset(tmp_path, wrong_size="stretch")
 
 
-def test_voc_reads_direct_children_and_marks(tmp_path):
+def test_voc_reads_direct_children_and_flags(tmp_path):
     part = "<part><name>hand</name><bndbox><xmin>1</xmin></bndbox></part><difficult>1</difficult>"
     lay_out(tmp_path, {"a.xml": voc(extra=part, size=(0, 0)), "a.jpg": IMAGE})
     data = read_dataset(tmp_path, voc_pixels="as-written")
@@ -391,7 +392,7 @@ def test_quick_headers_agree_with_the_decoder(tmp_path, mode, saving):
     Image.new(mode, IMAGE).save(
         tmp_path / "a.jpg", **({"exif": exif} if "exif" in saving else saving)
     )
-    assert header_of(tmp_path / "a.jpg") == read_header(tmp_path / "a.jpg")
+    assert read_size(tmp_path / "a.jpg") == read_header(tmp_path / "a.jpg")
 
 
 def test_changed_files_are_read_afresh(tmp_path):
@@ -403,8 +404,8 @@ def test_changed_files_are_read_afresh(tmp_path):
 @pytest.mark.parametrize(
     ("labels", "cause"),
     [
-        ({"train/labels/a.txt": ""}, "all its 1 images are empty"),
-        ({"train/labels/a.txt": "\r\n \r\n"}, "all its 1 images are empty"),
+        ({"train/labels/a.txt": ""}, "its 1 image are empty"),
+        ({"train/labels/a.txt": "\r\n \r\n"}, "its 1 image are empty"),
         ({}, "missing or empty"),
     ],
 )

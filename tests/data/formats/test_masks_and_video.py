@@ -8,7 +8,7 @@ import pytest
 from labelled import BOX, IMAGE, kinds, lay_out, mask_of
 from PIL import Image
 
-from boxwood.data.formats import read_dataset
+from boxwood.data.formats.reading import read_dataset
 from boxwood.data.groups import video_of
 from boxwood.errors import LabelError
 

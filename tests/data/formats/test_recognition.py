@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from labelled import BOX, IMAGE, kinds, lay_out
 
-from boxwood.data.formats import read_dataset
 from boxwood.data.formats.frames import in_natural_order
 from boxwood.data.formats.matching import ImageMatcher
+from boxwood.data.formats.reading import read_dataset
 from boxwood.errors import LabelError
 
 ROW = "0 0.2 0.6 0.2 0.4\n"

@@ -2,9 +2,8 @@ import json
 
 import pytest
 
-from boxwood.data.formats import open_counts, open_results
 from boxwood.data.formats.rows import JSON_LIST_END, open_rows
-from boxwood.data.formats.writing import RESULTS, counts_kind
+from boxwood.data.formats.writing import RESULTS, counts_kind, open_counts, open_results
 from boxwood.errors import OutputError
 from boxwood.structures.detections import Detections
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from labelled import BOX, IMAGE, kinds, lay_out
 
-from boxwood.data.formats import read_dataset
+from boxwood.data.formats.reading import read_dataset
 from boxwood.errors import LabelError
 
 IMAGES = {"a.jpg": IMAGE, "b.jpg": IMAGE}

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from labelled import BOX, IMAGE, kinds, lay_out, mask_of
 from PIL import Image
 
-from boxwood.data.formats import read_dataset
+from boxwood.data.formats.reading import read_dataset
 from boxwood.errors import BoxwoodError, DataError, LabelError, UsageError
 from boxwood.structures.detections import EVERY_CLASS, BoxFlag
 
@@ -240,7 +240,7 @@ def test_tables_as_people_save_them(tmp_path, name, text):
     np.testing.assert_allclose(only(data).boxes, [BOX])
 
 
-def test_csv_tells_every_bad_row_and_keeps_images_without_objects(tmp_path):
+def test_csv_reports_every_bad_row_and_keeps_images_without_objects(tmp_path):
     rows = HEADER + "a.jpg,100,50,cat,10,20,30,40\nb.jpg,100,50,,,,,\n"
     lay_out(tmp_path, {"val_labels.csv": rows} | {f"{name}.jpg": IMAGE for name in "abc"})
     data = read_dataset(tmp_path)
@@ -309,7 +309,7 @@ def brush(mask):
     return [int(bits[n : n + 8].ljust(8, "0"), 2) for n in range(0, len(bits), 8)]
 
 
-def test_label_studio_turns_about_the_corner_in_pixels_and_keeps_outlines(tmp_path):
+def test_label_studio_rotates_about_the_corner_in_pixels_and_keeps_outlines(tmp_path):
     mask = np.zeros((50, 100), int)
     mask[20:40, 10:30] = mask[5, 12] = 1
     results = [
@@ -364,7 +364,7 @@ def test_labelme_shapes_in_an_embedded_image(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("layout", "old", "new", "mark"),
+    ("layout", "old", "new", "flag"),
     [
         ("imglab", "<box ", "<box ignore='1' ", BoxFlag.DIFFICULT),
         ("kitti", "café", "DontCare", BoxFlag.REGION),
@@ -372,10 +372,10 @@ def test_labelme_shapes_in_an_embedded_image(tmp_path):
         ("open-images", "0.8,0", "0.8,1", BoxFlag.REGION),
     ],
 )
-def test_marks_are_carried(tmp_path, layout, old, new, mark):
+def test_box_flags_are_read(tmp_path, layout, old, new, flag):
     name, text = next(iter(LAYOUTS[layout].items()))
     data = read_dataset(lay_out(tmp_path, LAYOUTS[layout] | {name: text.replace(old, new)}))
-    assert (only(data).flags.tolist(), kinds(data)) == ([mark], ["mostly ignored"])
+    assert (only(data).flags.tolist(), kinds(data)) == ([flag], ["mostly ignored"])
     assert only(data).labels.tolist() == [EVERY_CLASS if layout == "kitti" else 0]
 
 
@@ -466,18 +466,18 @@ def test_cvats_rotation_is_applied_in_other_formats(tmp_path, name, text):
 
 
 @pytest.mark.parametrize(
-    ("attributes", "mark"),
+    ("attributes", "flag"),
     [
         ({"occluded": False}, BoxFlag.OBJECT),
         ({"occluded": False, "is_crowd": True}, BoxFlag.REGION),
         (None, BoxFlag.REGION),
     ],
 )
-def test_cvats_masks_are_not_crowds(tmp_path, attributes, mark):
+def test_cvats_masks_are_not_crowds(tmp_path, attributes, flag):
     runs = {"size": [50, 100], "counts": [520, 20, 4460]}
     text = cvat_coco(segmentation=runs, iscrowd=1, attributes=attributes)
     data = read_dataset(lay_out(tmp_path, {"a.json": text, "a.jpg": IMAGE}))
-    assert only(data).flags.tolist() == [mark]
+    assert only(data).flags.tolist() == [flag]
 
 
 def test_grouped_cvat_tracks_are_one_object(tmp_path):

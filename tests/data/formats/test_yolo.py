@@ -8,7 +8,7 @@ import yaml
 from labelled import BOX, IMAGE, kinds, lay_out
 
 import boxwood
-from boxwood.data.formats import read_dataset
+from boxwood.data.formats.reading import read_dataset
 from boxwood.errors import LabelError
 
 ROW = "0 0.2 0.6 0.2 0.4"

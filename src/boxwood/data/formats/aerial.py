@@ -7,6 +7,7 @@ from boxwood.data.formats.draft import Draft
 from boxwood.data.formats.parsing import numbers
 from boxwood.data.formats.text_rows import read_text_rows
 from boxwood.data.formats.tree import Tree
+from boxwood.runtime.text import plural
 from boxwood.structures.detections import BoxFlag
 
 _DOTA_ROW = r'^[ \t"]*(-?\d+([.,]\d+)?[ \t,;"]+){8}[^\W\d]'
@@ -32,41 +33,45 @@ _VISDRONE_CLASSES = (
 
 
 def find_dota(tree: Tree) -> list[Path]:
+    """The DOTA label files in a tree."""
     return tree.folders_like(".txt", _DOTA_ROW)
 
 
 def read_dota(draft: Draft, files: list[Path]) -> None:
+    """Read rows of four corners, a class and a difficult flag."""
     read_text_rows(draft, files, _DOTA_ROW, _read_dota_row)
 
 
 def _read_dota_row(draft: Draft, image: int, place: int, cells: list[str]) -> None:
     if len(cells) < 9:
-        raise ValueError(f"has {len(cells)} values. A row is: 4 corners, class, difficult.")
+        raise ValueError("has too few values. A row is: 4 corners, class, difficult.")
     shape = shapes.polygon(numbers(cells[:8], "the coordinate"))
-    words, mark = cells[8:], BoxFlag.OBJECT
+    words, flag = cells[8:], BoxFlag.OBJECT
     if len(words) > 1 and words[-1].isdecimal() and int(words.pop()):
-        mark = BoxFlag.DIFFICULT
-    draft.add_box(image, " ".join(words), shape.corners, place, mark, outline=shape.outline)
+        flag = BoxFlag.DIFFICULT
+    draft.add_box(image, " ".join(words), shape.corners, place, flag, outline=shape.outline)
 
 
 def find_visdrone(tree: Tree) -> list[Path]:
+    """The VisDrone-DET label files in a tree."""
     return tree.folders_like(".txt", _VISDRONE_ROW)
 
 
 def read_visdrone(draft: Draft, files: list[Path]) -> None:
+    """Read rows of a box, a score flag and a category number."""
     read_text_rows(draft, files, _VISDRONE_ROW, _read_visdrone_row)
 
 
 def _read_visdrone_row(draft: Draft, image: int, place: int, cells: list[str]) -> None:
     if len(cells) != 8:
         raise ValueError(
-            f"has {len(cells)} values. A row is: left, top, width, height, score, category, "
-            "truncation, occlusion."
+            f"has {plural(len(cells), 'value')}. A row is: left, top, width, height, score, "
+            "category, truncation, occlusion."
         )
     left, top, width, height, score, category = numbers(cells[:6], "the value")
     if category not in range(len(_VISDRONE_CLASSES)):
         raise ValueError(f"category {category:g} is not one of VisDrone's, 0 to 11. Correct it.")
     name = _VISDRONE_CLASSES[int(category)]
-    mark = BoxFlag.OBJECT if score else BoxFlag.DIFFICULT
+    flag = BoxFlag.OBJECT if score else BoxFlag.DIFFICULT
     corners = left, top, left + width, top + height
-    draft.add_box(image, name, corners, place, mark if name else BoxFlag.REGION)
+    draft.add_box(image, name, corners, place, flag if name else BoxFlag.REGION)

@@ -1,4 +1,4 @@
-"""Unpacking a zip, within the limits, into a scratch folder."""
+"""Unpacking a zip file into a temporary folder, within the size limits."""
 
 import lzma
 import shutil
@@ -14,18 +14,19 @@ from boxwood.runtime.scratch import folder_for_archive
 MAX_UNPACKED_BYTES = 1024**3  # unless the zip is large itself
 MAX_EXPANSION = 100
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OverflowError, ValueError)
+_BAD_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OverflowError, ValueError)
 
 
 def is_zip(path: Path) -> bool:
+    """Whether `path` is a file whose name ends in .zip."""
     return path.suffix.lower() == ".zip" and path.is_file()
 
 
 def unpack(path: Path) -> Path:
-    """A folder with the zip's name and contents. Links become plain files."""
+    """Unpack a zip into a temporary folder of the same name. Links become plain files."""
     try:
-        with _opened(path) as archive:
-            members = _checked(path, archive.infolist())
+        with _open_zip(path) as archive:
+            members = _check_members(path, archive.infolist())
             folder = folder_for_archive(path)
             for member, parts in track(members, "Unpacking", len(members)):
                 target = folder.joinpath(*parts)
@@ -42,20 +43,22 @@ def unpack(path: Path) -> Path:
             f"{path}: cannot be unpacked into {tempfile.gettempdir()} ({error.strerror or error}). "
             "Unpack it yourself, and give the folder."
         ) from error
-    except _DAMAGE as error:
+    except _BAD_ZIP as error:
         raise LabelError(f"{path}: is damaged ({error}). Download or export it again.") from error
     return folder
 
 
-def _opened(path: Path) -> zipfile.ZipFile:
+def _open_zip(path: Path) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(path, metadata_encoding="utf-8")  # macOS does not flag its names
     except UnicodeDecodeError:
         return zipfile.ZipFile(path)
 
 
-def _checked(path: Path, members: list[zipfile.ZipInfo]) -> list[tuple[zipfile.ZipInfo, list[str]]]:
-    """The files worth unpacking, with the parts of their paths."""
+def _check_members(
+    path: Path, members: list[zipfile.ZipInfo]
+) -> list[tuple[zipfile.ZipInfo, list[str]]]:
+    """Check the zip against the limits, and return its visible files with their path parts."""
     total = sum(member.file_size for member in members)  # zipfile reads no more than is declared
     if total > max(MAX_UNPACKED_BYTES, MAX_EXPANSION * path.stat().st_size):
         raise LabelError(

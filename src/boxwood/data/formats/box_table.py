@@ -13,16 +13,24 @@ from boxwood.data.dataset import Dataset
 from boxwood.data.formats import open_images
 from boxwood.data.formats.columns import (
     CLASS_COLUMNS,
-    SPLIT_COLUMNS,
     TABLE_SUFFIXES,
     Row,
     Table,
-    column_key,
-    peek,
+    open_table,
+    peek_table,
+    requested_class_column,
+    row_entry,
 )
-from boxwood.data.formats.draft import Draft, Entry, split_in
-from boxwood.data.formats.exporting import NO_SPLIT, ExportFormat, Losses, by_split, digits, rows_of
-from boxwood.data.formats.matching import header_of
+from boxwood.data.formats.draft import Draft, Entry
+from boxwood.data.formats.exporting import (
+    NO_SPLIT,
+    ExportFormat,
+    LostCounts,
+    box_rows,
+    by_split,
+    format_number,
+)
+from boxwood.data.formats.matching import read_size
 from boxwood.data.formats.parsing import (
     escape_cell,
     has_decimal_commas,
@@ -30,16 +38,15 @@ from boxwood.data.formats.parsing import (
     number,
     read_rows,
 )
-from boxwood.data.formats.shapes import class_name, mark_of
+from boxwood.data.formats.shapes import box_flag, class_name
 from boxwood.data.formats.tree import Tree
-from boxwood.data.names import standard_split
 from boxwood.errors import LabelError, PictureError
 from boxwood.structures.detections import BoxFlag
 
-_BARE_COLUMNS = ("filename", "xmin", "ymin", "xmax", "ymax", "class")  # RetinaNet's order
-_LARGEST_FRACTION = 1.5  # no file of pixels has all its boxes within the first one and a half
-_FITTING_SHARE = 0.98  # of the boxes, which must lie in their images for a layout to be possible
-_LAYOUT_WORDS = {
+_DEFAULT_COLUMNS = ("filename", "xmin", "ymin", "xmax", "ymax", "class")  # RetinaNet's order
+_MAX_FRACTION = 1.5  # if no coordinate is larger, the file is in fractions, not pixels
+_MIN_SHARE_INSIDE = 0.98  # of the boxes, which must lie in their images for a layout to be possible
+_LAYOUT_NAMES = {
     "xywh": "left, top, width, height",
     "xyxy": "left, top, right, bottom",
     "cxcywh": "centre x, centre y, width, height",
@@ -73,33 +80,33 @@ class _Box(NamedTuple):
     name: str
     values: list[float]
     place: int
-    mark: BoxFlag
+    flag: BoxFlag
 
 
 def find(tree: Tree) -> list[Path]:
-    tables = [table for table in map(peek, tree.ending(*TABLE_SUFFIXES)) if table]
+    """The tables in a tree that have box columns."""
+    tables = [table for table in map(peek_table, tree.ending(*TABLE_SUFFIXES)) if table]
     taken = open_images.find(tree)
     tables = [table for table in tables if table.file not in taken and _has_boxes(table)]
     # A model's results may lie beside the labels.
-    return [table.file for table in [t for t in tables if not t.has_scores] or tables]
+    unscored = [table for table in tables if not table.has_scores]
+    return [table.file for table in unscored or tables]
 
 
 def _has_boxes(table: Table) -> bool:
     if table.columns:
         return _box_columns(table) is not None
-    return any(map(_is_bare_box, table.sample))
+    return any(map(_is_headerless_box, table.sample))
 
 
-def _is_bare_box(cells: list[str]) -> bool:
+def _is_headerless_box(cells: list[str]) -> bool:
     return len(cells) > 5 and all(map(is_number, cells[1:5]))
 
 
 def _box_columns(table: Table) -> _BoxColumns | None:
     if {"x3", "y3"} <= set(table.columns):
         return None  # the corners of a quadrilateral
-    choices: list[tuple[str, tuple[str, ...]]] = [
-        (corners, ("xyxy",)) for corners in _CORNER_COLUMNS
-    ]
+    choices: list[tuple[str, tuple[str, ...]]] = [(names, ("xyxy",)) for names in _CORNER_COLUMNS]
     for size in ("w h", "width height"):
         choices += [(f"{point} {size}", layouts) for point, layouts in _POINT_COLUMNS.items()]
     for prefix in _PREFIXES:
@@ -108,30 +115,26 @@ def _box_columns(table: Table) -> _BoxColumns | None:
             if set(names) <= set(table.columns):
                 return _BoxColumns(names, layouts)
     cell = table.column(_BOX_CELLS)
-    return _BoxColumns((cell,), tuple(_LAYOUT_WORDS)) if cell else None
+    return _BoxColumns((cell,), tuple(_LAYOUT_NAMES)) if cell else None
 
 
-def read(draft: Draft, files: list[Path]) -> None:
-    for file in files:
-        with draft.reading(file):
-            table = peek(file)
-            if table and not table.columns:
-                _read_rows(draft, Table(file, _BARE_COLUMNS, []), _bare_rows(file))
-            elif table:
-                _read_rows(draft, table, list(table.rows()))
-            else:
-                raise LabelError("has no header that names an image column, such as filename.")
-    draft.order_classes(sorted(draft.classes))
+def read_file(draft: Draft, file: Path) -> None:
+    """Read one table, with or without a header."""
+    table = open_table(file)
+    if table.columns:
+        _read_rows(draft, table, list(table.rows()))
+    else:
+        _read_rows(draft, Table(file, _DEFAULT_COLUMNS, []), _headerless_rows(file))
 
 
-def _bare_rows(file: Path) -> list[tuple[int, Row]]:
-    rows = list(read_rows(file, _is_bare_box))
+def _headerless_rows(file: Path) -> list[tuple[int, Row]]:
+    rows = list(read_rows(file, _is_headerless_box))
     for place, cells in rows:
         if any(cells[6:]):
             raise ValueError(
                 f"line {place}: is not: path, x1, y1, x2, y2, class. Correct it, or add a header."
             )
-    return [(n, dict(zip(_BARE_COLUMNS, cells + [""] * 5, strict=False))) for n, cells in rows]
+    return [(n, dict(zip(_DEFAULT_COLUMNS, cells + [""] * 5, strict=False))) for n, cells in rows]
 
 
 def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
@@ -155,31 +158,20 @@ def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
             if label or any(cells):  # otherwise an image without objects
                 label = class_name(label) if class_column else "object"
                 values = _values(cells, columns.names, commas)
-                boxes.append(_Box(images[name], label, values, place, mark_of(row)))
+                boxes.append(_Box(images[name], label, values, place, box_flag(row)))
     written = np.array([box.values for box in boxes]).reshape(-1, 4)
-    if boxes and 0 < written.max() <= _LARGEST_FRACTION:
+    if boxes and 0 < written.max() <= _MAX_FRACTION:
         draft.note("fractions", file, "", "its boxes were taken as fractions of their images.")
         for image in images.values():
             draft.entries[image].fractions = True
-    layout = _layout(draft, columns, boxes, written)
+    layout = _infer_layout(draft, columns, boxes, written)
     for box, corners in zip(boxes, _corners(written, layout).tolist(), strict=True):
-        draft.add_box(box.image, box.name, corners, box.place, box.mark)
-
-
-def row_entry(draft: Draft, table: Table, row: Row, name: str) -> Entry:
-    """The image that a row names, in the split that the row or the file's name gives."""
-    stated = row.get("split", "")
-    known = (standard_split(row.get(column, "")) for column in SPLIT_COLUMNS)
-    split = next(filter(None, known), stated) or split_in(table.file)
-    return Entry(table.file, name, draft.locate(table.file, name), splits=[split] if split else [])
+        draft.add_box(box.image, box.name, corners, box.place, box.flag)
 
 
 def _class_column(draft: Draft, table: Table) -> str | None:
-    if asked := draft.options.class_field:
-        if column_key(asked) not in table.columns:
-            raise LabelError(f"has no column '{asked}'. Choose from {', '.join(table.columns)}.")
-        return column_key(asked)
-    column = table.column(CLASS_COLUMNS, but=table.image_column)
+    column = requested_class_column(draft, table)
+    column = column or table.column(CLASS_COLUMNS, exclude=table.image_column)
     if column is None:
         message = (
             "has no column called class or label, so every box is an 'object'. "
@@ -194,7 +186,7 @@ def _values(cells: list[str], columns: tuple[str, ...], commas: bool) -> list[fl
         return [_coordinate(c, name, commas) for c, name in zip(cells, columns, strict=True)]
     values = re.split(r"[\s,;]+", cells[0])
     if len(values) != 4:
-        raise ValueError(f"{columns[0]} has {len(values)} values, not 4. Write one box a row.")
+        raise ValueError(f"{columns[0]} needs 4 values, not {len(values)}. Write one box per row.")
     return [number(value, columns[0]) for value in values]
 
 
@@ -225,7 +217,7 @@ def _corners(values: NDArray[np.float64], layout: str) -> NDArray[np.float64]:
     return np.hstack([start, start + size])
 
 
-def _layout(
+def _infer_layout(
     draft: Draft, columns: _BoxColumns, boxes: list[_Box], written: NDArray[np.float64]
 ) -> str:
     """The only layout that puts the boxes in their images, where the header leaves a choice."""
@@ -242,11 +234,11 @@ def _layout(
         start, end = np.hsplit(_corners(written, layout), 2)
         inside = (start >= -slack) & (start < end) & (end <= limits + slack)
         shares[layout] = inside.all(axis=1).mean()
-    possible = [name for name in shares if shares[name] >= _FITTING_SHARE * max(shares.values())]
+    possible = [name for name in shares if shares[name] >= _MIN_SHARE_INSIDE * max(shares.values())]
     if len(possible) > 1 and "cxcywh" in possible and not are_fractions:
         possible.remove("cxcywh")  # tools that write centres in pixels say so in the header
     if len(possible) > 1:
-        meanings = " or ".join(f"{_LAYOUT_WORDS[name]} ({name})" for name in possible)
+        meanings = " or ".join(f"{_LAYOUT_NAMES[name]} ({name})" for name in possible)
         raise LabelError(
             f"is {', '.join(columns.names)} {meanings}? Say with --read box_layout={possible[0]} "
             f"or --read box_layout={possible[1]}."
@@ -262,11 +254,12 @@ def _extent(entry: Entry) -> tuple[float, float]:
         return entry.size
     if entry.path:
         with suppress(PictureError):  # the builder reports it
-            return header_of(entry.path)[:2]
+            return read_size(entry.path)[:2]
     return np.inf, np.inf
 
 
-def write(data: Dataset, folder: Path, losses: Losses) -> None:
+def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
+    """Write TensorFlow's CSV, with a row per box, as `annotations.csv`."""
     with (folder / "annotations.csv").open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
         table.writerow([*_WRITTEN_COLUMNS, "difficult", "iscrowd"])
@@ -276,11 +269,11 @@ def write(data: Dataset, folder: Path, losses: Losses) -> None:
                 image = sample.name, sample.width, sample.height
                 if not len(sample.truth):
                     table.writerow([*image, *[""] * 5, split, "", ""])
-                for label, box, mark, outline in rows_of(sample):
-                    losses["outlines; only their boxes written"] += outline is not None
-                    flags = int(mark == BoxFlag.DIFFICULT), int(mark == BoxFlag.REGION)
-                    cells = escape_cell(data.classes[label]), *map(digits, box), split, *flags
-                    table.writerow([*image, *cells])
+                for label, box, flag, outline in box_rows(sample):
+                    lost["outlines; only their boxes written"] += outline is not None
+                    flags = int(flag == BoxFlag.DIFFICULT), int(flag == BoxFlag.REGION)
+                    class_cell = escape_cell(data.classes[label])
+                    table.writerow([*image, class_cell, *map(format_number, box), split, *flags])
 
 
 EXPORT = ExportFormat(

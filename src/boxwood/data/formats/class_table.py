@@ -5,7 +5,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from boxwood.data.formats import folders
-from boxwood.data.formats.box_table import row_entry
 from boxwood.data.formats.columns import (
     CLASS_COLUMNS,
     IMAGE_COLUMNS,
@@ -15,7 +14,10 @@ from boxwood.data.formats.columns import (
     Table,
     column_key,
     is_image_name,
-    peek,
+    open_table,
+    peek_table,
+    requested_class_column,
+    row_entry,
 )
 from boxwood.data.formats.draft import Draft
 from boxwood.data.formats.matching import ImageMatcher
@@ -31,17 +33,18 @@ _GEOMETRY = re.compile(
 _NOT_CLASSES = {*IMAGE_COLUMNS, *SPLIT_COLUMNS, "", "width", "height", "index", "fold", "unnamed0"}
 _NOT_CLASSES |= {"text", "caption"}
 _NOT_A_NAME = re.compile(r"[\[{].*|-?\d*[.,]\d*[1-9]\d*|(\d+ +){2,}\d+")  # a list or a measurement
-_ANSWERS = "Say with --read class_field=NAME or, if folders are the classes, --format folders."
+_REMEDY = "Say with --read class_field=NAME or, if folders are the classes, --format folders."
 _FEW_ROWS = 5  # beyond which a column whose values all differ is unlikely to hold classes
 _FLAGS = {"": False, "0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 
 def find(tree: Tree) -> list[Path]:
+    """The tables in a tree that give images a class, and have no boxes or scores."""
     files = [f for f in tree.ending(*TABLE_SUFFIXES) if "submission" not in f.name.lower()]
-    tables = [table for table in map(peek, files) if table and _has_classes(table)]
+    tables = [table for table in map(peek_table, files) if table and _has_classes(table)]
     if tables and tree.images():
         matcher = ImageMatcher(tree.images())
-        tables = [table for table in tables if _names_images(table, matcher)]
+        tables = [table for table in tables if _lists_images(table, matcher)]
     return [table.file for table in tables if not _is_unlabelled_test(table, tables)]
 
 
@@ -76,25 +79,22 @@ def _value_columns(table: Table) -> list[str]:
     return [name for name in table.columns if name not in skipped]
 
 
-def _names_images(table: Table, matcher: ImageMatcher) -> bool:
+def _lists_images(table: Table, matcher: ImageMatcher) -> bool:
     column = table.columns.index(table.image_column) if table.image_column else 0
     names = [cells[column] for cells in table.sample if cells[column:]]
-    return any(is_image_name(name) or matcher.knows(name) for name in names)
+    return any(is_image_name(name) or matcher.has_match(name) for name in names)
 
 
-def read(draft: Draft, files: list[Path]) -> None:
-    draft.task = "classify"
-    for file in files:
-        with draft.reading(file):
-            table = peek(file)
-            if table is None:
-                raise LabelError("has no header that names an image column, such as filename.")
-            if table.columns:
-                _read_rows(draft, table, list(table.rows()))
-            else:
-                bare = read_rows(file, lambda cells: len(cells) > 1)
-                rows = [(n, dict(zip(("file", "class"), c, strict=False))) for n, c in bare]
-                _read_rows(draft, Table(file, ("file", "class"), []), rows)
+def read_file(draft: Draft, file: Path) -> None:
+    """Read one table, with or without a header."""
+    table = open_table(file)
+    if table.columns:
+        _read_rows(draft, table, list(table.rows()))
+    else:
+        columns = "file", "class"
+        lines = read_rows(file, lambda cells: len(cells) > 1)
+        rows = [(line, dict(zip(columns, cells, strict=False))) for line, cells in lines]
+        _read_rows(draft, Table(file, columns, []), rows)
 
 
 def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
@@ -110,15 +110,15 @@ def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
             if not (name := row.get(image_column)):
                 raise ValueError("names no image. Fill in its file name.")
             if column:
-                classes = _class_in(row.get(column, ""), column)
+                classes = _parse_class(row.get(column, ""), column)
             else:
                 classes = [title for key, title in titles.items() if _FLAGS[row[key].lower()]]
             if name not in images:
                 images[name] = draft.add_image(row_entry(draft, table, row, name))
-            draft.entries[images[name]].tags += tuple((field, own) for own in classes)
+            draft.entries[images[name]].tags += tuple((field, value) for value in classes)
 
 
-def _class_in(cell: str, column: str) -> list[str]:
+def _parse_class(cell: str, column: str) -> list[str]:
     if _NOT_A_NAME.fullmatch(cell):
         raise ValueError(
             f"{column} '{cell[:40]}' is not one class. If another column is the class, "
@@ -130,11 +130,9 @@ def _class_in(cell: str, column: str) -> list[str]:
 def _class_column(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> str | None:
     """The column of class names; None where each class has a column of 0 and 1."""
     columns = _value_columns(table)
-    if asked := draft.options.class_field:
-        if column_key(asked) not in table.columns:
-            raise LabelError(f"has no column '{asked}'. Choose from {', '.join(columns)}.")
-        return column_key(asked)
-    named = table.column(CLASS_COLUMNS, but=table.image_column)
+    if requested := requested_class_column(draft, table):
+        return requested
+    named = table.column(CLASS_COLUMNS, exclude=table.image_column)
     if named and table.file.name != "_classes.csv":
         return named
     are_flags = all(row.get(name, "?").lower() in _FLAGS for _, row in rows for name in columns)
@@ -143,10 +141,10 @@ def _class_column(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> st
     if are_flags and len(columns) > 1 and not (has_class_folders or table.file.suffix == ".jsonl"):
         return None
     if len(columns) != 1:
-        raise LabelError(f"which of {abbreviate(columns, 20)} is the class? {_ANSWERS}")
+        raise LabelError(f"which of {abbreviate(columns, 20)} is the class? {_REMEDY}")
     values = {row.get(columns[0]) for _, row in rows}
     if len(values) == len(rows) > _FEW_ROWS or has_class_folders:
-        raise LabelError(f"is its column {columns[0]} the class? {_ANSWERS}")
+        raise LabelError(f"is its column {columns[0]} the class? {_REMEDY}")
     return columns[0]
 
 

@@ -1,4 +1,4 @@
-"""COCO: one JSON file a split."""
+"""COCO: one JSON file per split."""
 
 import itertools
 import json
@@ -12,13 +12,13 @@ import msgspec
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats import shapes
-from boxwood.data.formats.draft import Draft, Entry, enclosing, split_in
+from boxwood.data.formats.draft import Draft, Entry, enclosing, split_in, splits_in
 from boxwood.data.formats.exporting import (
     DECIMALS,
     ExportFormat,
-    Losses,
+    LostCounts,
+    box_rows,
     by_split,
-    rows_of,
     write_text,
 )
 from boxwood.data.formats.matching import folder_split
@@ -26,6 +26,7 @@ from boxwood.data.formats.parsing import number, read_json
 from boxwood.data.formats.tree import Tree, json_fits, starts_like
 from boxwood.data.names import clean_class_name
 from boxwood.errors import LabelError
+from boxwood.runtime.text import plural
 from boxwood.structures import masks
 from boxwood.structures.boxes import areas
 from boxwood.structures.detections import BoxFlag
@@ -38,6 +39,8 @@ _STARTS_WITH_RING = re.compile(rb"\[\s*\[(?:[^,\]]+,){5}")
 
 
 class Image(msgspec.Struct, gc=False):
+    """An entry of COCO's `images` list."""
+
     id: Id
     file_name: str
     width: float | None = None
@@ -45,18 +48,22 @@ class Image(msgspec.Struct, gc=False):
 
 
 class Category(msgspec.Struct):
+    """An entry of COCO's `categories` list."""
+
     id: Id
     name: str | int
     supercategory: str | int | None = None
 
 
-class Document(msgspec.Struct):
+class _Document(msgspec.Struct):
     images: list[Image]
     categories: list[Category]
-    annotations: list[msgspec.Raw] = []  # decoded one by one, so that every bad one is told
+    annotations: list[msgspec.Raw] = []  # decoded one by one, so that every bad one is reported
 
 
 class Mask(msgspec.Struct, gc=False):
+    """A run-length encoded (RLE) mask. `size` is the height and width."""
+
     size: tuple[int, int]
     counts: tuple[int, ...] | str
 
@@ -77,8 +84,8 @@ _decode_shape = msgspec.json.Decoder(
 ).decode
 
 
-class _WrittenPolygons(Polygons):
-    """A view of the file's text. As Python floats, outlines would take five times the memory."""
+class _LazyPolygons(Polygons):
+    """Polygons that are parsed on demand. As Python floats they take five times the memory."""
 
     __slots__ = ("_file", "_text")
 
@@ -103,12 +110,13 @@ class _Ids:
 
 
 def find(tree: Tree) -> list[Path]:
+    """The COCO label files in a tree."""
     pattern = r'\A[^\[{]*\{[\s\S]*"(images"\s*:\s*\[|categories"\s*:\s*\[|category_id")'
     files = [file for file in tree.ending(".json") if json_fits(file, pattern, _is_coco)]
-    # COCO's own folder has captions and key points too, and a model's results may lie about.
-    files = _preferring(files, [f for f in files if f.name.lower().startswith("instances")])
+    # COCO also has captions and key points, and a model's results may lie beside the labels.
+    files = _prefer(files, [f for f in files if f.name.lower().startswith("instances")])
     unscored = [f for f in files if not starts_like(f, r'"score"\s*:', _SNIFFED_BYTES)]
-    return _preferring(files, unscored)
+    return _prefer(files, unscored)
 
 
 def _is_coco(document: Any) -> bool:
@@ -119,7 +127,7 @@ def _is_coco(document: Any) -> bool:
     )
 
 
-def _preferring(files: list[Path], preferred: list[Path]) -> list[Path]:
+def _prefer(files: list[Path], preferred: list[Path]) -> list[Path]:
     """The `preferred` files, and any other that holds the only labels of a split."""
     if not preferred:
         return files
@@ -133,12 +141,13 @@ def _preferring(files: list[Path], preferred: list[Path]) -> list[Path]:
 
 
 def read(draft: Draft, files: list[Path]) -> None:
+    """Read COCO files, joining their categories by name."""
     parents: set[str] = set()
     used: set[str] = set()
     ids_by_name: dict[str, set[Id]] = {}
     for file in files:
         with draft.reading(file):
-            document = read_json(file, Document)
+            document = read_json(file, _Document)
             ids = _Ids(_add_images(draft, file, document.images), class_names(document.categories))
             used |= _add_boxes(draft, file, document.annotations, ids)
             for category in document.categories:
@@ -150,8 +159,8 @@ def read(draft: Draft, files: list[Path]) -> None:
     # A class with several ids has none that a predictions file could be trusted to mean,
     # unless the spare one is Roboflow's parent, which may share its child's name.
     for name in names:
-        if len(own := ids_by_name[name] - {0} or ids_by_name[name]) == 1:
-            draft.add_class(name, *own)
+        if len(class_ids := ids_by_name[name] - {0} or ids_by_name[name]) == 1:
+            draft.add_class(name, *class_ids)
 
 
 def class_names(categories: list[Category]) -> dict[str, str]:
@@ -166,7 +175,6 @@ def class_names(categories: list[Category]) -> dict[str, str]:
 
 
 def _add_images(draft: Draft, file: Path, images: list[Image]) -> dict[str, int | None]:
-    split = split_in(file)
     # instances_train2017.json means the folder train2017.
     folder = file.stem[10:] if file.stem.lower().startswith("instances_") else file.parent.name
     entry_by_id: dict[str, int | None] = {}
@@ -179,7 +187,7 @@ def _add_images(draft: Draft, file: Path, images: list[Image]) -> dict[str, int 
         with draft.reading(file, f"image {image.id}"):
             path = draft.locate(file, name)
             size = round(image.width or 0), round(image.height or 0)
-            splits = [split] if split else []
+            splits = splits_in(file)
             entry = Entry(file, image.file_name, path, size, image.id, splits, unit="annotation")
             entry_by_id[str(image.id)] = draft.add_image(entry)
     return entry_by_id
@@ -197,7 +205,7 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
             outline = _outline(file, annotation)
             corners = _corners(annotation, outline)
             if isinstance(annotation.attributes, dict):
-                corners, outline = _as_cvat_meant(annotation, shapes.Shape(corners, outline))
+                corners, outline = _apply_cvat_rules(annotation, shapes.Shape(corners, outline))
         except ValueError as error:
             draft.refuse(file, f"annotation {place}", f"{error}. Correct it, or remove it.")
             continue
@@ -206,19 +214,19 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
             message = f"image {annotation.image_id} is not in the images; dropped."
             draft.note("box without picture", file, f"annotation {place}", message)
         elif image is not None:
-            mark = BoxFlag.OBJECT
+            flag = BoxFlag.OBJECT
             if annotation.iscrowd or annotation.ignore:
-                mark = BoxFlag.REGION if annotation.iscrowd else BoxFlag.DIFFICULT
-            draft.add_box(image, name, corners, place, mark, annotation.area, outline)
+                flag = BoxFlag.REGION if annotation.iscrowd else BoxFlag.DIFFICULT
+            draft.add_box(image, name, corners, place, flag, annotation.area, outline)
             used.add(name)
     return used
 
 
-def _as_cvat_meant(annotation: _Annotation, shape: shapes.Shape) -> shapes.Shape:
+def _apply_cvat_rules(annotation: _Annotation, shape: shapes.Shape) -> shapes.Shape:
     """Apply a box's rotation. Clear `iscrowd` where it only says that the shape is a mask."""
     attributes = annotation.attributes
     if "occluded" in attributes and isinstance(shape.outline, RunLengths):
-        annotation.iscrowd = shapes.mark_of(attributes) == BoxFlag.REGION
+        annotation.iscrowd = shapes.box_flag(attributes) == BoxFlag.REGION
     if shape.outline or not attributes.get("rotation"):
         return shape
     return shapes.rectangle(shape.corners, number(str(attributes["rotation"]), "rotation"))
@@ -226,7 +234,7 @@ def _as_cvat_meant(annotation: _Annotation, shape: shapes.Shape) -> shapes.Shape
 
 def _outline(file: Path, annotation: _Annotation) -> Outline | None:
     if annotation.bbox and _STARTS_WITH_RING.match(annotation.segmentation):
-        return _WrittenPolygons(file, annotation.segmentation)
+        return _LazyPolygons(file, annotation.segmentation)
     if len(annotation.segmentation) <= len("null"):
         return None
     if not (shape := _decode_shape(annotation.segmentation)):
@@ -245,29 +253,31 @@ def _rings(shape: tuple[tuple[float, ...] | float, ...]) -> Rings:
 def _corners(annotation: _Annotation, outline: Outline | None) -> Sequence[float]:
     if annotation.bbox:
         if len(annotation.bbox) != 4:
-            raise ValueError(f"bbox has {len(annotation.bbox)} values, not 4")
+            raise ValueError(f"bbox has {plural(len(annotation.bbox), 'value')}, not 4")
         left, top, width, height = annotation.bbox
         return left, top, left + width, top + height
     if isinstance(outline, Polygons):
         return enclosing([value for ring in outline.rings for value in ring])
     if isinstance(outline, RunLengths):
-        return around_runs(outline)
+        return mask_box(outline)
     raise ValueError("has neither a bbox nor a segmentation")
 
 
-def around_runs(mask: RunLengths) -> tuple[float, ...]:
+def mask_box(mask: RunLengths) -> tuple[float, ...]:
+    """The bounding box of an RLE mask. Raises ValueError if its runs do not fit its size."""
     try:
         return masks.extent(masks.edges_of(mask, (mask.width, mask.height)), mask.height)
     except (ValueError, OverflowError):
         raise ValueError("the runs of its mask do not fit the mask's size") from None
 
 
-def write(data: Dataset, folder: Path, losses: Losses) -> None:
-    class_ids = _ids_to_write([data.class_ids.get(name) for name in data.classes], "class", losses)
+def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
+    """Write `annotations/instances_<split>.json` for each split."""
+    class_ids = _ids_to_write([data.class_ids.get(name) for name in data.classes], "class", lost)
     categories = [{"id": id, "name": n} for id, n in zip(class_ids, data.classes, strict=True)]
     numbers = itertools.count(1)  # pycocotools takes a match to annotation 0 for no match
     for split, samples in by_split(data).items():
-        ids = _ids_to_write([sample.source_id for sample in samples], "image", losses)
+        ids = _ids_to_write([sample.source_id for sample in samples], "image", lost)
         images = list(zip(ids, samples, strict=True))
         document = {
             "info": {},
@@ -286,29 +296,28 @@ def write(data: Dataset, folder: Path, losses: Losses) -> None:
         write_text(folder / "annotations" / f"instances_{split}.json", json.dumps(document))
 
 
-def _ids_to_write(own: Sequence[Id | None], what: str, losses: Losses) -> list[Id]:
-    """The source's ids, if all have their own and none is 0, which many tools reserve."""
-    usable = [id for id in own if id]
-    if len(set(map(str, usable))) == len(own):
+def _ids_to_write(source_ids: Sequence[Id | None], what: str, lost: LostCounts) -> list[Id]:
+    """The source's ids if they are complete, unique and not 0, which many tools reserve."""
+    usable = [id for id in source_ids if id]
+    if len(set(map(str, usable))) == len(source_ids):
         return usable
-    losses[f"{what} ids that include 0, repeat or are incomplete; numbered from 1"] += sum(
-        id is not None for id in own
-    )
-    return list(range(1, len(own) + 1))
+    given = sum(id is not None for id in source_ids)
+    lost[f"{what} ids that include 0, repeat or are incomplete; numbered from 1"] += given
+    return list(range(1, len(source_ids) + 1))
 
 
 def _annotations(sample: Sample, class_ids: list[Id]) -> Iterator[dict[str, Any]]:
     truth = sample.truth
-    own_areas = (areas(truth.boxes) if truth.areas is None else truth.areas).tolist()
-    for (label, box, mark, outline), area in zip(rows_of(sample), own_areas, strict=True):
+    box_areas = (areas(truth.boxes) if truth.areas is None else truth.areas).tolist()
+    for (label, box, flag, outline), area in zip(box_rows(sample), box_areas, strict=True):
         x0, y0, x1, y1 = box
         yield {
             "category_id": class_ids[label],
             "bbox": [round(value, DECIMALS) for value in (x0, y0, x1 - x0, y1 - y0)],
             "area": area,
-            "iscrowd": int(mark == BoxFlag.REGION),
+            "iscrowd": int(flag == BoxFlag.REGION),
             "segmentation": _segmentation(outline),
-            **({"ignore": 1} if mark == BoxFlag.DIFFICULT else {}),
+            **({"ignore": 1} if flag == BoxFlag.DIFFICULT else {}),
         }
 
 

@@ -1,4 +1,4 @@
-"""One reader for tables of labels, in CSV or JSON Lines, and what their columns are called."""
+"""Reading tables of labels, in CSV or JSON Lines, and recognising their columns by name."""
 
 import csv
 import re
@@ -10,15 +10,18 @@ from typing import Any
 
 import msgspec
 
+from boxwood.data.formats.draft import Draft, Entry, splits_in
 from boxwood.data.formats.parsing import DELIMITERS, TITLE_ROWS, is_number, read_csv
 from boxwood.data.formats.tree import ascii_start
+from boxwood.data.names import standard_split
 from boxwood.data.text import read_lines
+from boxwood.errors import LabelError
 from boxwood.io.images import IMAGE_SUFFIXES
 
 Row = dict[str, str]
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
-# Spellings by `column_key`, the most telling first.
+# Column names as `column_key` gives them, the most specific first.
 IMAGE_COLUMNS = (
     *("filename", "filepath", "filepaths", "imagepath", "imgpath", "imagefile", "imagefilename"),
     *("imagename", "imgname", "file", "fname", "path", "image", "images", "img", "imageurl"),
@@ -39,19 +42,21 @@ def column_key(title: str) -> str:
 
 
 def is_image_name(text: str) -> bool:
+    """Whether the text ends in an image's extension."""
     return PurePosixPath(text.strip()).suffix.lower() in IMAGE_SUFFIXES
 
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """A table as its first rows show it. Without a header, `columns` is empty."""
+    """A table's header and first rows. Without a header, `columns` is empty."""
 
     file: Path
     columns: tuple[str, ...]  # by `column_key`
     sample: list[list[str]]  # the first rows, reduced to ASCII
 
-    def column(self, spellings: Sequence[str], but: str | None = None) -> str | None:
-        return next((name for name in spellings if name in self.columns and name != but), None)
+    def column(self, spellings: Sequence[str], exclude: str | None = None) -> str | None:
+        """The first of `spellings` that is a column, other than `exclude`."""
+        return next((name for name in spellings if name in self.columns and name != exclude), None)
 
     @property
     def image_column(self) -> str | None:
@@ -71,7 +76,7 @@ class Table:
         if self.file.suffix.lower() == ".jsonl":
             for place, line in read_lines(self.file):
                 try:
-                    yield from ((place, row) for row in _flattened(line))
+                    yield from ((place, row) for row in _flatten_json_line(line))
                 except msgspec.DecodeError as error:
                     raise ValueError(f"line {place}: {error}. Correct it.") from error
         else:
@@ -81,24 +86,47 @@ class Table:
             yield from read_csv(self.file, columns or [self.image_column or ""], key=column_key)
 
 
-def peek(file: Path) -> Table | None:
+def peek_table(file: Path) -> Table | None:
     """The table in a file, if it names images. Only the start of the file is read."""
     lines = ascii_start(file, _SAMPLED_BYTES).decode().split("\n")
     lines = [line for line in lines if line.strip()]
     try:
         if file.suffix.lower() == ".jsonl":
-            rows = [row for line in lines[:-1] or lines for row in _flattened(line)]
+            rows = [row for line in lines[:-1] or lines for row in _flatten_json_line(line)]
             titles = [*dict.fromkeys(title for row in rows for title in row)]
             cells = [[row.get(title, "") for title in titles] for row in rows]
             table = Table(file, tuple(titles), cells)
             return table if table.image_column else None
-        tables = [_peek_csv(file, lines, delimiter) for delimiter in DELIMITERS]
+        tables = [_peek_delimited(file, lines, delimiter) for delimiter in DELIMITERS]
     except (csv.Error, msgspec.DecodeError, RecursionError):
         return None
     return max(filter(None, tables), key=lambda table: len(table.columns), default=None)
 
 
-def _peek_csv(file: Path, lines: list[str], delimiter: str) -> Table | None:
+def open_table(file: Path) -> Table:
+    """`peek_table`, for a file that must be a table of labels."""
+    if table := peek_table(file):
+        return table
+    raise LabelError("has no header that names an image column, such as filename.")
+
+
+def requested_class_column(draft: Draft, table: Table) -> str | None:
+    """The column that the `class_field` option names, if it is set."""
+    name = draft.options.class_field
+    if name and column_key(name) not in table.columns:
+        raise LabelError(f"has no column '{name}'. Choose from {', '.join(table.columns)}.")
+    return column_key(name) if name else None
+
+
+def row_entry(draft: Draft, table: Table, row: Row, name: str) -> Entry:
+    """The image that a row names, in the split that the row or the file's name gives."""
+    known = (standard_split(row.get(column, "")) for column in SPLIT_COLUMNS)
+    split = next(filter(None, known), row.get("split"))
+    splits = [split] if split else splits_in(table.file)
+    return Entry(table.file, name, draft.locate(table.file, name), splits=splits)
+
+
+def _peek_delimited(file: Path, lines: list[str], delimiter: str) -> Table | None:
     parsed = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = [[cell.strip() for cell in row] for row in islice(parsed, 1000) if any(row)]
     for place, cells in enumerate(rows[:TITLE_ROWS]):
@@ -114,7 +142,7 @@ def _peek_csv(file: Path, lines: list[str], delimiter: str) -> Table | None:
     return None
 
 
-def _flattened(line: str) -> list[Row]:
+def _flatten_json_line(line: str) -> list[Row]:
     """A JSON line as rows: one for each of Hugging Face's `objects`, or one for the image."""
     record = msgspec.json.decode(line, type=dict[str, Any])
     objects = record.pop("objects", None)
@@ -123,7 +151,7 @@ def _flattened(line: str) -> list[Row]:
         objects = [dict(zip(lists, row, strict=True)) for row in zip_longest(*lists.values())]
     if not isinstance(objects, list):
         objects = [{}]
-    merged = [record | own for own in objects or [{"bbox": None}] if isinstance(own, dict)]
+    merged = [record | fields for fields in objects or [{"bbox": None}] if isinstance(fields, dict)]
     return [{column_key(key): _cell(value) for key, value in row.items()} for row in merged]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from boxwood.data.formats.draft import Draft, Entry, split_in
+from boxwood.data.formats.draft import Draft, Entry, splits_in
 from boxwood.data.formats.parsing import read_json
 from boxwood.data.formats.shapes import class_name
 from boxwood.data.formats.tree import Tree, first_record, json_fits
@@ -33,6 +33,7 @@ class _Image(msgspec.Struct):
 
 
 def find(tree: Tree) -> list[Path]:
+    """The Create ML label files in a tree."""
     pattern = r'\A\s*\[\s*\{[\s\S]*("coordinates"\s*:\s*\{|"imagefilename"|"verified")'
     return [file for file in tree.ending(".json") if json_fits(file, pattern, _is_create_ml)]
 
@@ -41,21 +42,19 @@ def _is_create_ml(document: Any) -> bool:
     return not first_record(document).keys().isdisjoint({"image", "imagefilename"})
 
 
-def read(draft: Draft, files: list[Path]) -> None:
-    for file in files:
-        with draft.reading(file):
-            for place, fields in enumerate(read_json(file, list[Any]), 1):
-                with draft.reading(file, f"image {place}"):
-                    _read_image(draft, file, msgspec.convert(fields, _Image))
-    draft.order_classes(sorted(draft.classes))
+def read_file(draft: Draft, file: Path) -> None:
+    """Read one JSON list of images."""
+    for place, fields in enumerate(read_json(file, list[Any]), 1):
+        with draft.reading(file, f"image {place}"):
+            _read_image(draft, file, msgspec.convert(fields, _Image))
 
 
-def _read_image(draft: Draft, file: Path, stated: _Image) -> None:
-    name = stated.imagefilename or stated.image
-    objects = stated.annotations if stated.annotation is None else stated.annotation
+def _read_image(draft: Draft, file: Path, declared: _Image) -> None:
+    name = declared.imagefilename or declared.image
+    objects = declared.annotations if declared.annotation is None else declared.annotation
     if not name or objects is None:
         raise ValueError("needs the keys image and annotations. Correct it, or remove it.")
-    splits = [*filter(None, [split_in(file)])] if file.stem != Path(name).stem else []
+    splits = splits_in(file) if file.stem != Path(name).stem else []
     entry = Entry(file, name, draft.locate(file, name), splits=splits, unit=f"{name}, object")
     image = draft.add_image(entry)
     for place, fields in enumerate(objects, 1):

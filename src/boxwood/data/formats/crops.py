@@ -19,6 +19,7 @@ NEGATIVE = frozenset({"neg", "negative", "negatives"})
 
 
 def find(tree: Tree) -> list[Path]:
+    """The images in a tree's positive and negative folders, if it has any positives."""
     if POSITIVE.isdisjoint(part.lower() for file in tree.files for part in file.parts[:-1]):
         return []
     images = [(path, _folders(path, tree.root)) for path in tree.images()]
@@ -28,6 +29,7 @@ def find(tree: Tree) -> list[Path]:
 
 
 def read(draft: Draft, files: list[Path]) -> None:
+    """Read each positive crop as one box that fills it, and each negative as having no objects."""
     sizes = {}
     for path in files:
         with suppress(PictureError):  # the builder reports it
@@ -51,7 +53,7 @@ def read(draft: Draft, files: list[Path]) -> None:
 
 
 def read_backgrounds(folder: str | os.PathLike[str]) -> tuple[Sample, ...]:
-    """The images under `folder`, as samples without objects. Unreadable ones are named."""
+    """The images under `folder`, as samples without objects. Unreadable ones are logged."""
     root = Path(folder)
     samples = []
     for path in Tree.scan(root).images():

@@ -1,9 +1,10 @@
-"""What a reader takes down from label files, before any of it is checked against the images."""
+"""`Draft`: what a reader collects from label files, before it is checked against the images."""
 
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -12,8 +13,9 @@ import numpy as np
 from boxwood.data.dataset import Dataset, Problem, TaskName
 from boxwood.data.formats.matching import ImageMatcher, folder_split
 from boxwood.data.formats.tree import Tree
-from boxwood.data.names import PathIndex, clean_class_name, split_among_words, standard_split
-from boxwood.errors import LabelError
+from boxwood.data.names import PathIndex, clean_class_name, split_in_name, standard_split
+from boxwood.errors import LabelError, PictureError
+from boxwood.runtime.scratch import scratch_folder
 from boxwood.runtime.text import abbreviate
 from boxwood.structures.detections import EVERY_CLASS, BoxFlag
 from boxwood.structures.outlines import Outline
@@ -22,8 +24,8 @@ _CLASS_WORDS = ("class", "label", "labels", "category", "choice")
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
-    """The choices that label files leave open. `read_dataset` describes them."""
+class ReadOptions:
+    """How to read labels whose files are ambiguous. `read_dataset` describes each field."""
 
     need_pictures: bool
     voc_pixels: Literal["devkit", "as-written"]
@@ -49,47 +51,54 @@ class Entry:
     size: tuple[int, int] | None = None  # width and height as declared; zeros mean unknown
     source_id: int | str | None = None
     splits: list[str] = field(default_factory=list)  # if empty, its folders' names decide
-    unit: str = "line"  # what its boxes' places count
-    fractions: bool = False  # coordinates are shares of the image, not pixels
+    unit: str = "line"  # what a box's position in the file is counted in, for messages
+    fractions: bool = False  # coordinates are fractions of the image's size, not pixels
     is_crop: bool = False
-    is_embedded: bool = False  # it came inside the label file, so its path says nothing
+    is_embedded: bool = False  # extracted to a temporary file, so `name` identifies it
     label: int | None = None  # of the whole image
-    frame: int | None = None  # where `path` is a video; `name` and `size` are then the frame's own
+    frame: int | None = None  # if `path` is a video; `name` and `size` are then the frame's
     tags: tuple[tuple[str, str], ...] = ()  # field and value, of what may be the image's class
 
 
 class Draft:
-    """Images, boxes and problems, as a reader meets them. `builder.build` finishes the job.
+    """The images, boxes and problems that a reader has found. `build_dataset` checks them.
 
     Boxes are kept in columns, so that a million of them stay small and are checked at once.
     """
 
-    def __init__(self, asked: Path, tree: Tree, images: list[Path], options: Options) -> None:
-        self.asked = asked  # the file or folder that the user gave
+    def __init__(
+        self, requested: Path, tree: Tree, images: list[Path], options: ReadOptions
+    ) -> None:
+        self.requested = requested  # the file or folder that the user gave
         self.tree = tree
         self.origin = tree.root  # where the user has it: for a zip, not where it was unpacked
         self.images = images
         self.options = options
         self.task: TaskName = "detect"
         self.videos: list[Path] = []
-        self.dataset_type: Callable[..., Dataset] = Dataset  # a format may have rules of its own
-        self.ignores_most_boxes = False  # by design, so that it is no cause for a warning
+        self.dataset_type: Callable[..., Dataset] = Dataset  # a format may use a subclass
+        self.ignores_most_boxes = False  # true where that is expected, and needs no warning
         self.classes: dict[str, int] = {}
         self.class_ids: dict[str, int | str] = {}
         self.entries: list[Entry] = []
         self.label_files: list[Path] = []
         self.listed_splits: set[str] = set()  # even those whose lists name no image
         self.problems: list[Problem] = []
-        self.faults: list[Problem] = []  # the problems that stop the reading
+        self.errors: list[Problem] = []  # bad labels, which stop a strict reading
         self.corners = array("d")
         self.areas = array("d")
-        self.keys = array("q")  # four a box: entry, label, mark, place
+        self.keys = array("q")  # four values per box: entry, label, flag, place
         self.outlines: list[Outline | None] = []
         self.left_out: set[Path] = set()  # images that are reported as unlabelled
         self._matcher = ImageMatcher(images)
 
+    @cached_property
+    def scratch(self) -> Path:
+        """A temporary folder for images that are embedded in label files."""
+        return scratch_folder()
+
     def locate(self, file: Path, *names: str) -> Path | None:
-        """The one image that fits the first of `names` to fit any, as `file` would mean it."""
+        """The image that a label `file` refers to, by the first of `names` that matches one."""
         return self._matcher.locate(file, *names)
 
     def exclude_images(self, paths: Collection[Path]) -> None:
@@ -104,24 +113,25 @@ class Draft:
             self.note("unlabelled picture", path, "", f"{cause}; left out. {remedy}".strip())
 
     def add_image(self, entry: Entry) -> int:
+        """Add an image, and return its index in `entries`."""
         self.entries.append(entry)
         return len(self.entries) - 1
 
     def add_class(self, name: str, source_id: int | str | None = None) -> int:
-        """The label of this name, new or known."""
+        """Return the label of a class name, adding the class if it is new."""
         if source_id is not None:
             self.class_ids.setdefault(name, source_id)
         return self.classes.setdefault(name, len(self.classes))
 
     def order_classes(self, names: list[str]) -> None:
-        """Make these the classes. They must include every name that has a box."""
+        """Set the classes and their order. `names` must include every class that has a box."""
         self._relabel(names, [*self.classes])
 
     def merge_equal_classes(self) -> None:
         """Make one class of names that look the same."""
         cleaned = [clean_class_name(name) or name for name in self.classes]
         if cleaned != [*self.classes]:
-            ids = {clean_class_name(name): own for name, own in self.class_ids.items()}
+            ids = {clean_class_name(name): id for name, id in self.class_ids.items()}
             self.class_ids = {name: ids[name] for name in ids if cleaned.count(name) == 1}
             self._relabel([*dict.fromkeys(cleaned)], cleaned)
 
@@ -141,14 +151,14 @@ class Draft:
         name: str | None,
         corners: Sequence[float],
         place: int,
-        mark: BoxFlag = BoxFlag.OBJECT,
+        flag: BoxFlag = BoxFlag.OBJECT,
         area: float | None = None,
         outline: Outline | None = None,
     ) -> None:
-        """Take down x0, y0, x1, y1 in edge coordinates. A region without a `name` is any class."""
+        """Add x0, y0, x1, y1 in edge coordinates. With no `name`, it applies to every class."""
         label = EVERY_CLASS if name is None else self.classes.setdefault(name, len(self.classes))
         self.corners.fromlist([*corners])
-        self.keys.fromlist([image, label, mark, place])
+        self.keys.fromlist([image, label, flag, place])
         self.areas.append(-1 if area is None else area)
         self.outlines.append(outline)
 
@@ -159,7 +169,7 @@ class Draft:
         index = PathIndex(str(entry.path or entry.name) for entry in entries)
         for line, name in lines:
             rows = index.match(name) or index.match(name.split()[0])
-            if listed := folder_split(Path(name.replace("\\", "/"))):  # not a namesake elsewhere
+            if listed := folder_split(Path(name.replace("\\", "/"))):  # skip other splits' images
                 rows = [
                     r for r in rows if folder_split(entries[r].path or Path()) in (listed, None)
                 ]
@@ -175,13 +185,17 @@ class Draft:
         """Record something that was repaired or skipped."""
         self.problems.append(Problem(kind, str(file), place, message))
 
+    def note_unreadable(self, path: Path, error: PictureError) -> None:
+        """Record an image or a video that cannot be decoded."""
+        self.note("unreadable picture", path, "", str(error).removeprefix(f"{path}: "))
+
     def refuse(self, file: Path, place: str, message: str) -> None:
-        """Record something with no one meaning. Reading goes on, so that all are told at once."""
-        self.faults.append(Problem("bad label", str(file), place, message))
+        """Record a label that cannot be read. Reading goes on, to report all of them at once."""
+        self.errors.append(Problem("bad label", str(file), place, message))
 
     @contextmanager
     def reading(self, file: Path, place: str = "") -> Iterator[None]:
-        """Turn a LabelError or ValueError in the block into a refusal of this file or place."""
+        """Record a LabelError or ValueError in the block as a bad label in this file or place."""
         if not place:
             self.label_files.append(file)
         try:
@@ -191,34 +205,40 @@ class Draft:
 
 
 def split_in(file: Path) -> str | None:
-    """The split that a label file's name tells, as `instances_val2017.json` does."""
-    return split_among_words(file.stem)
+    """The split that a label file is named for, as `instances_val2017.json` is."""
+    return split_in_name(file.stem)
+
+
+def splits_in(file: Path) -> list[str]:
+    """`split_in` as the initial `splits` of an entry: a list of one split, or of none."""
+    split = split_in(file)
+    return [split] if split else []
 
 
 def enclosing(points: Sequence[float]) -> tuple[float, float, float, float]:
-    """The box around x0, y0, x1, y1, x2, ..."""
+    """The bounding box of the points x0, y0, x1, y1, x2, ..."""
     xs, ys = points[0::2], points[1::2]
     return min(xs), min(ys), max(xs), max(ys)
 
 
 def choose_class_field(draft: Draft, fields: Collection[str]) -> str:
-    """Which of a tool's free-form attributes holds the class. Asks where that is in doubt."""
-    if asked := draft.options.class_field:
-        fitting = [field for field in fields if field.casefold() == asked.casefold()]
+    """Choose which of a tool's free-form attributes holds the class, or ask the user."""
+    if requested := draft.options.class_field:
+        matches = [field for field in fields if field.casefold() == requested.casefold()]
     elif len(fields) == 1:
-        fitting = [*fields]
+        matches = [*fields]
     else:
-        fitting = [field for field in fields if field.casefold() in _CLASS_WORDS]
-    if len(fitting) != 1:
+        matches = [field for field in fields if field.casefold() in _CLASS_WORDS]
+    if len(matches) != 1:
         raise LabelError(
             f"which of {abbreviate(sorted(fields), 20)} is the class? "
             "Say with --read class_field=NAME."
         )
-    return fitting[0]
+    return matches[0]
 
 
 def classify_by_tags(draft: Draft) -> None:
-    """Make a draft with tagged images and no shapes a set for classification."""
+    """Turn a draft with tagged images and no shapes into a classification data set."""
     if draft.keys or any(problem.kind == "shape without box" for problem in draft.problems):
         return
     tagged = [entry for entry in draft.entries if entry.tags]
@@ -231,7 +251,7 @@ def classify_by_tags(draft: Draft) -> None:
     draft.task, draft.classes, draft.class_ids = "classify", {}, {}
     entries, draft.entries = draft.entries, []
     for entry in entries:
-        names = sorted({name for own, name in entry.tags if own == field})
+        names = sorted({name for key, name in entry.tags if key == field})
         if len(names) == 1:
             entry.label = draft.add_class(names[0])
             draft.add_image(entry)

@@ -1,4 +1,4 @@
-"""What the writers share: what a format can hold, and fitting a data set to that."""
+"""What the format writers share: what a format can hold, and fitting a data set to it."""
 
 import re
 from collections import Counter, defaultdict
@@ -15,19 +15,19 @@ from boxwood.errors import DataError
 from boxwood.structures.detections import EVERY_CLASS, BoxFlag
 from boxwood.structures.outlines import Outline, Polygons
 
-DECIMALS = 9  # of a pixel: every digit that a tool wrote, and none of arithmetic's noise
+DECIMALS = 9  # of a pixel: keeps every digit that a tool wrote, and drops rounding noise
 NO_SPLIT = "default"  # CVAT's word for it
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ufffe\uffff]")
 
-Losses = Counter[str]  # how many of what a format cannot hold, and what was done with them
+LostCounts = Counter[str]  # counts of what a format cannot hold, keyed by a description
 
 
 @dataclass(frozen=True, slots=True)
 class ExportFormat:
-    """A format to write."""
+    """A format that data sets can be written in."""
 
     # Writes the labels into a folder where each sample's image lies under the sample's name.
-    write: Callable[[Dataset, Path, Losses], None]
+    write: Callable[[Dataset, Path, LostCounts], None]
     images: str  # their folder; {split} stands for a split's name
     flags: tuple[BoxFlag, ...] = ()  # those that it can express
     keeps_ids: bool = False
@@ -35,33 +35,33 @@ class ExportFormat:
     lists_splits: bool = False  # so that they may overlap, and have any names
 
 
-def fit_to_format(data: Dataset, target: ExportFormat, losses: Losses) -> Dataset:
-    """The same images, with only the boxes and marks that `target` can express."""
+def fit_to_format(data: Dataset, export: ExportFormat, lost: LostCounts) -> Dataset:
+    """The same images, with only the boxes and flags that the format can express."""
 
     def fit(sample: Sample) -> Sample:
         truth = sample.truth
         if len(data.classes) == 1:
             truth = replace(truth, labels=np.zeros_like(truth.labels))
         dropped = truth.labels == EVERY_CLASS
-        losses["regions ignored for every class; left out"] += int(dropped.sum())
-        if BoxFlag.REGION not in target.flags:
+        lost["regions ignored for every class; left out"] += int(dropped.sum())
+        if BoxFlag.REGION not in export.flags:
             regions = (truth.flags == BoxFlag.REGION) & ~dropped
-            if BoxFlag.DIFFICULT in target.flags:
-                losses["crowd or ignore regions; marked difficult"] += int(regions.sum())
+            if BoxFlag.DIFFICULT in export.flags:
+                lost["crowd or ignore regions; marked difficult"] += int(regions.sum())
             else:
-                losses["crowd or ignore regions; left out"] += int(regions.sum())
+                lost["crowd or ignore regions; left out"] += int(regions.sum())
                 dropped |= regions
-        if BoxFlag.DIFFICULT not in target.flags:
+        if BoxFlag.DIFFICULT not in export.flags:
             difficult = int((truth.flags == BoxFlag.DIFFICULT).sum())
-            losses["difficult marks; written as ordinary objects"] += difficult
+            lost["difficult flags; written as ordinary objects"] += difficult
         return replace(sample, truth=truth[~dropped])
 
-    if not target.keeps_ids:
-        losses["image ids; left out"] += sum(s.source_id is not None for s in data)
-    if not target.lists_classes:
+    if not export.keeps_ids:
+        lost["image ids; left out"] += sum(s.source_id is not None for s in data)
+    if not export.lists_classes:
         used = {label for sample in data for label in sample.truth.labels.tolist()}
-        losses["classes without boxes; left out"] += len({*range(len(data.classes))} - used)
-    losses["marks that an image is a crop; left out"] += sum(s.is_crop for s in data)
+        lost["classes without boxes; left out"] += len({*range(len(data.classes))} - used)
+    lost["flags that an image is a crop; left out"] += sum(s.is_crop for s in data)
     return with_samples(data, [fit(sample) for sample in data])
 
 
@@ -73,16 +73,16 @@ def with_samples(data: Dataset, samples: list[Sample]) -> Dataset:
 
 
 def by_split(data: Dataset) -> dict[str, list[Sample]]:
-    """Every sample once, of a data set whose splits do not overlap."""
-    homes = {sample: split for split, samples in data.splits.items() for sample in samples}
+    """The samples by split, each exactly once. The splits must not overlap."""
+    split_of = {sample: split for split, samples in data.splits.items() for sample in samples}
     parts = defaultdict(list)
     for sample in data:
-        parts[homes.get(sample, NO_SPLIT)].append(sample)
+        parts[split_of.get(sample, NO_SPLIT)].append(sample)
     return parts
 
 
-def rows_of(sample: Sample) -> Iterator[tuple[int, list[float], BoxFlag, Outline | None]]:
-    """Each box's label, corners, mark and outline."""
+def box_rows(sample: Sample) -> Iterator[tuple[int, list[float], BoxFlag, Outline | None]]:
+    """Each box's label, corners, flag and outline."""
     truth = sample.truth
     return zip(
         truth.labels.tolist(),
@@ -93,35 +93,38 @@ def rows_of(sample: Sample) -> Iterator[tuple[int, list[float], BoxFlag, Outline
     )
 
 
-def one_ring(outline: Outline | None) -> tuple[float, ...] | None:
+def single_ring(outline: Outline | None) -> tuple[float, ...] | None:
+    """The points of an outline that is exactly one polygon, or None."""
     return outline.rings[0] if isinstance(outline, Polygons) and len(outline.rings) == 1 else None
 
 
 def ring_for_box(outline: Outline | None, box: list[float]) -> tuple[float, ...] | None:
     """The polygon, if it can be written in place of the box and give the same box back."""
-    ring = one_ring(outline)
+    ring = single_ring(outline)
     if ring and all(abs(a - b) < 10**-DECIMALS for a, b in zip(enclosing(ring), box, strict=True)):
         return ring
     return None
 
 
-def digits(value: float, decimals: int = DECIMALS) -> str:
+def format_number(value: float, decimals: int = DECIMALS) -> str:
     """A number without an exponent, and without a point if it is whole."""
     return f"{value:z.{decimals}f}".rstrip("0").rstrip(".")
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 text as it is, creating the folders above it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text, encoding="utf-8", newline="")
 
 
-def add(parent: ElementTree.Element, **children: object) -> None:
+def add_texts(parent: ElementTree.Element, **children: object) -> None:
     """Give an XML element children that hold these values as text."""
     for tag, value in children.items():
         ElementTree.SubElement(parent, tag).text = str(value)
 
 
 def write_xml(path: Path, root: ElementTree.Element) -> None:
+    """Write an indented XML file. Raises DataError for characters that XML cannot hold."""
     ElementTree.indent(root)
     text = ElementTree.tostring(root, encoding="unicode")
     if found := _NOT_XML.search(text):

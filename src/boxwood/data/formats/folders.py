@@ -1,20 +1,20 @@
-"""A folder a class, for classification; with or without train, val and test above or below."""
+"""Class folders: one folder per class, with or without train, val and test above or below."""
 
 from collections import defaultdict
 from pathlib import Path
 
 from boxwood.data.formats.draft import Draft, Entry
 from boxwood.data.formats.tree import IMAGE_FOLDERS, Tree
-from boxwood.data.names import split_among_words, standard_split
+from boxwood.data.names import split_in_name, standard_split
 
 _NOT_CLASSES = {"annotation", "annotations", "labels", "masks", "previews"}
-_ALSO_THINGS = {"train", "valid"}  # names of splits that are classes where they stand among classes
+_SPLITS_OR_CLASSES = {"train", "valid"}  # these count as classes when they lie among class folders
 
 _Children = dict[Path, set[Path]]  # the subfolders that have images somewhere below them
 
 
 def find(tree: Tree) -> list[Path]:
-    """The class folders: the outermost that are two or more."""
+    """The class folders in a tree: the outermost level that has two or more."""
     children: _Children = defaultdict(set)
     for folder in {path.parent for path in tree.images()}:
         while folder != tree.root:
@@ -24,22 +24,21 @@ def find(tree: Tree) -> list[Path]:
     classes = _classes_in(tree.root, children)
     # A split's only folder is a class if another split has it too; `test/unknown` is not.
     names = {folder.name for folder in classes}
-    lone = [
-        own for parent, own in children.items() if standard_split(parent.name) and len(own) == 1
-    ]
-    return sorted({*classes, *(folder for [folder] in lone if folder.name in names)})
+    in_splits = [found for parent, found in children.items() if standard_split(parent.name)]
+    lone = [folder for found in in_splits if len(found) == 1 for folder in found]
+    return sorted({*classes, *(folder for folder in lone if folder.name in names)})
 
 
 def _classes_in(folder: Path, children: _Children) -> list[Path]:
-    own = children.get(folder, set())
-    parts = {f for f in own if standard_split(f.name) or f.name.lower() in IMAGE_FOLDERS}
-    if len({split_among_words(f.name) for f in own} - {None}) > 1:  # seg_train beside seg_test
-        parts |= {f for f in own if split_among_words(f.name)}
+    subfolders = children.get(folder, set())
+    parts = {f for f in subfolders if standard_split(f.name) or f.name.lower() in IMAGE_FOLDERS}
+    if len({split_in_name(f.name) for f in subfolders} - {None}) > 1:  # seg_train beside seg_test
+        parts |= {f for f in subfolders if split_in_name(f.name)}
     if inner := [found for part in parts for found in _classes_in(part, children)]:
         return inner
-    named = own - parts
+    named = subfolders - parts
     if any(f not in children for f in named):
-        named |= {f for f in parts if f.name.lower() in _ALSO_THINGS and f not in children}
+        named |= {f for f in parts if f.name.lower() in _SPLITS_OR_CLASSES and f not in children}
     below = [found for one in named for found in _classes_in(one, children)]
     are_data_sets = any(
         standard_split(found.parent.name) for found in below if found.parent != folder
@@ -48,7 +47,8 @@ def _classes_in(folder: Path, children: _Children) -> list[Path]:
 
 
 def read(draft: Draft, files: list[Path]) -> None:
-    draft.task = "classify"
+    """Label each image with the class folder that it is in."""
+
     classes = set(files)
     for name in sorted({folder.name for folder in classes}):
         draft.add_class(name)
@@ -56,7 +56,7 @@ def read(draft: Draft, files: list[Path]) -> None:
         for other in sorted(set(parent.iterdir()) - classes):
             if other.is_dir() and other.name[0] != "." and not any(other.glob("[!.]*")):
                 draft.note("empty class", other, "", "holds no images; left out.")
-    splits = {folder.parent: split_among_words(folder.parent.name) for folder in classes}
+    splits = {folder.parent: split_in_name(folder.parent.name) for folder in classes}
     if len(set(splits.values()) - {None}) < 2:
         splits.clear()
     merged = set()

@@ -1,4 +1,4 @@
-"""The images that numbered frames of a track file stand for."""
+"""Finding or decoding the video frames that a track file labels."""
 
 import re
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ from boxwood.io.video.reader import read_video
 from boxwood.io.video.sources import is_video
 from boxwood.runtime.events import track
 from boxwood.runtime.scratch import scratch_folder
+from boxwood.runtime.text import plural
 
 
 def in_natural_order(images: Iterable[Path]) -> list[Path]:
@@ -31,7 +32,7 @@ def find_video(draft: Draft, folder: Path, name: str) -> Path | None:
     return near[0] if len(near) == 1 else None
 
 
-def add_video_frames(draft: Draft, file: Path, video: Path, wanted: range) -> dict[int, int]:
+def add_video_frames(draft: Draft, file: Path, video: Path, span: range) -> dict[int, int]:
     """Add frames of a video as images, and return their entries by frame number, from 0.
 
     Samples are read in any order, which a compressed video does not allow, so the frames are
@@ -40,21 +41,21 @@ def add_video_frames(draft: Draft, file: Path, video: Path, wanted: range) -> di
     draft.label_files.append(video)
     folder, entries = scratch_folder(), {}
     inside = video.parent.relative_to(draft.tree.root)
-    step = wanted.step * (draft.options.every or 1)
+    step = span.step * (draft.options.every or 1)
     try:
-        with read_video(video, start=wanted.start, stop=wanted.stop, every=step) as frames:
+        with read_video(video, start=span.start, stop=span.stop, every=step) as frames:
             for frame in track(frames, f"Decoding {video.name}", frames.expected):
                 name = f"{video.stem}_frame{frame.number:06d}.jpg"
                 save_portable(frame.read(), folder / name)
                 entry = Entry(file, (inside / name).as_posix(), folder / name, is_embedded=True)
                 entries[frame.number] = draft.add_image(entry)
     except PictureError as error:
-        draft.note("unreadable picture", video, "", str(error).removeprefix(f"{video}: "))
+        draft.note_unreadable(video, error)
     return entries
 
 
 def note_absent_frames(draft: Draft, file: Path, video: Path, absent: set[int]) -> None:
     """Report labelled frames that the video turned out not to have."""
     if absent and not draft.options.every:
-        message = f"labels {len(absent)} frames that {video.name} does not have; left out."
+        message = f"labels {plural(len(absent), 'frame')} that {video.name} lacks; left out."
         draft.note("missing picture", file, "", message)

@@ -1,51 +1,53 @@
-"""dlib's imglab XML: one file a split."""
+"""dlib's imglab XML: one file per split."""
 
 import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from boxwood.data.formats.draft import Draft, Entry, split_in
-from boxwood.data.formats.parsing import attributes, number, read_xml
-from boxwood.data.formats.shapes import mark_of
+from boxwood.data.formats.draft import Draft, Entry, splits_in
+from boxwood.data.formats.parsing import attributes, declared_size, number, read_xml
+from boxwood.data.formats.shapes import box_flag
 from boxwood.data.formats.tree import Tree, starts_like
 
+_BOX_KEYS = ("left", "top", "width", "height")
 _FILE = re.compile(r"(<image file=')([^\n<>]{0,4096}?)('(?: \w+='[^'\n]*')*\s*/?>)")
 
 
 def find(tree: Tree) -> list[Path]:
+    """The imglab XML files in a tree."""
     return [f for f in tree.ending(".xml") if starts_like(f, r"<dataset[\s>][\s\S]*<images[\s>]")]
 
 
 def read(draft: Draft, files: list[Path]) -> None:
+    """Read imglab files. A box without a label gets the class `object`."""
     # dlib's examples keep training.xml beside a copy with landmarks added.
     for file in files:
         if file.with_stem(re.sub(r"_with_\w*landmarks$", "", file.stem)) in set(files) - {file}:
             continue
         with draft.reading(file):
-            for place, image in enumerate(read_xml(file, _escaped).iterfind("images/image"), 1):
+            root = read_xml(file, _escape_file_names)
+            for place, image in enumerate(root.iterfind("images/image"), 1):
                 with draft.reading(file, f"image {place}"):
                     _read_image(draft, file, image)
-    draft.order_classes(sorted(draft.classes))
 
 
-def _escaped(text: str) -> str:
+def _escape_file_names(text: str) -> str:
     """imglab writes `&` and `'` in file names as they are."""
     text = re.sub(r"&(?!#?\w+;)", "&amp;", text)
     return _FILE.sub(lambda found: found[1] + found[2].replace("'", "&apos;") + found[3], text)
 
 
 def _read_image(draft: Draft, file: Path, image: Element) -> None:
-    stated = attributes(image)
-    if not (name := stated.get("file")):
-        raise ValueError("has no file. Give it its image's path.")
-    width, height = (round(number(stated.get(side) or "0", side)) for side in ("width", "height"))
+    declared = attributes(image)
+    if not (name := declared.get("file")):
+        raise ValueError("has no file. Add the path of its image.")
+    size = declared_size(declared.get("width"), declared.get("height"))
     path = draft.locate(file, str(file.parent / name))
-    splits = [*filter(None, [split_in(file)])]
-    entry = Entry(file, name, path, (width, height), splits=splits, unit=f"{name}, box")
-    entry_index = draft.add_image(entry)
+    entry = Entry(file, name, path, size, splits=splits_in(file), unit=f"{name}, box")
+    index = draft.add_image(entry)
     for place, box in enumerate(image.iterfind("box"), 1):
         with draft.reading(file, f"{entry.unit} {place}"):
-            own = attributes(box)
-            x, y, across, down = (number(own.get(k), k) for k in ("left", "top", "width", "height"))
+            fields = attributes(box)
+            x, y, width, height = (number(fields.get(key), key) for key in _BOX_KEYS)
             label = box.findtext("label", "").strip() or "object"
-            draft.add_box(entry_index, label, (x, y, x + across, y + down), place, mark_of(own))
+            draft.add_box(index, label, (x, y, x + width, y + height), place, box_flag(fields))

@@ -1,4 +1,4 @@
-"""Label Studio JSON, JSON-MIN and CSV: a list of tasks, or one file a task."""
+"""Label Studio JSON, JSON-MIN and CSV: a list of tasks, or one file per task."""
 
 import json
 import posixpath
@@ -16,8 +16,8 @@ import numpy as np
 
 from boxwood.data.dataset import Sample
 from boxwood.data.formats import shapes
-from boxwood.data.formats.draft import Draft, Entry, choose_class_field, split_in
-from boxwood.data.formats.exporting import rows_of, write_text, write_xml
+from boxwood.data.formats.draft import Draft, Entry, choose_class_field, splits_in
+from boxwood.data.formats.exporting import box_rows, write_text, write_xml
 from boxwood.data.formats.parsing import read_csv, read_json
 from boxwood.data.formats.shapes import Mask, Shape
 from boxwood.data.formats.tree import Tree, first_record, json_fits, starts_like
@@ -26,11 +26,11 @@ from boxwood.io.images import is_image
 from boxwood.io.pixels import check_size
 from boxwood.structures.detections import BoxFlag
 
-IGNORED = "ignore region"  # the class that marks one, since a shape here has no flags
+IGNORED = "ignore region"  # a class of its own, since Label Studio's shapes have no flags
 _SNIFFED_BYTES = 1 << 16
-_BOOKKEEPING = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
+_METADATA_KEYS = {"id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"}
 _SHAPES = ("rectangle", "polygon", "ellipse", "keypoint", "brush")
-_REMARKS = ("choices", "textarea", "rating", "taxonomy", "number", "datetime", "relation")
+_NOT_SHAPES = ("choices", "textarea", "rating", "taxonomy", "number", "datetime", "relation")
 
 
 class _Result(msgspec.Struct):
@@ -74,11 +74,12 @@ class _Value(msgspec.Struct):
 
 
 def find(tree: Tree) -> list[Path]:
+    """The Label Studio exports in a tree."""
     keys = "original_width|was_cancelled|from_name|rectanglelabels|polygonlabels|annotation_id"
     files = [f for f in tree.ending(".json") if json_fits(f, rf'"({keys})"\s*:', _is_tasks)]
     header = r"\A(?=.*\bannotation_id\b)(?=.*\bannotator\b)"
     tables = [file for file in tree.ending(".csv") if starts_like(file, header)]
-    return [file for file in files if not _is_to_import(file)] or tables
+    return [file for file in files if not _is_import_file(file)] or tables
 
 
 def _is_tasks(document: Any) -> bool:
@@ -88,8 +89,8 @@ def _is_tasks(document: Any) -> bool:
     return isinstance(document, list) and "image_id" not in task and bool(_image_names(task))
 
 
-def _is_to_import(file: Path) -> bool:
-    """Tasks on their way into Label Studio have predictions, and no place for annotations yet."""
+def _is_import_file(file: Path) -> bool:
+    """Whether the tasks are meant for import: they have predictions, and no annotations."""
     has_predictions, has_annotations = (
         starts_like(file, rf'"({keys})"\s*:', _SNIFFED_BYTES)
         for keys in ("predictions", "annotations|completions")
@@ -97,12 +98,11 @@ def _is_to_import(file: Path) -> bool:
     return has_predictions and not has_annotations
 
 
-def read(draft: Draft, files: list[Path]) -> None:
-    for file in files:
-        with draft.reading(file):
-            for place, task in _tasks(file):
-                with draft.reading(file, f"task {place}"):
-                    _read_task(draft, file, place, msgspec.convert(task, _Task, strict=False))
+def read_file(draft: Draft, file: Path) -> None:
+    """Read one export, or the file of one task."""
+    for place, task in _tasks(file):
+        with draft.reading(file, f"task {place}"):
+            _read_task(draft, file, place, msgspec.convert(task, _Task, strict=False))
 
 
 def _tasks(file: Path) -> list[tuple[int, dict[str, Any]]]:
@@ -132,7 +132,7 @@ def _from_cell(cell: str) -> Any:
 def _minimal_annotation(record: dict[str, Any]) -> list[dict[str, Any]]:
     """The annotation of a JSON-MIN record, if any. Its data and bare values lie side by side."""
     results = []
-    skipped = _BOOKKEEPING | _image_names(record).keys()
+    skipped = _METADATA_KEYS | _image_names(record).keys()
     for field, content in record.items():
         for value in content if isinstance(content, list) else [content]:
             if field in skipped or not value:
@@ -140,15 +140,15 @@ def _minimal_annotation(record: dict[str, Any]) -> list[dict[str, Any]]:
             if isinstance(value, str):
                 value = {"choices": [value]}
             if isinstance(value, dict):
-                kinds = (key for key in value if key.endswith("labels") or key in _REMARKS)
+                kinds = (key for key in value if key.endswith("labels") or key in _NOT_SHAPES)
                 kind = next(kinds, "rectangle" if "width" in value else "")
                 if kind or isinstance(content, list):
                     results.append({**value, "type": kind, "from_name": field, "value": value})
-    has_shapes = any(result["type"] not in _REMARKS for result in results)
+    has_shapes = any(result["type"] not in _NOT_SHAPES for result in results)
     if not (has_shapes or record.get("annotator")):
         return []
-    who, when = record.get("annotator"), record.get("updated_at")
-    return [{"result": results, "completed_by": who, "updated_at": when}]
+    who, updated_at = record.get("annotator"), record.get("updated_at")
+    return [{"result": results, "completed_by": who, "updated_at": updated_at}]
 
 
 def _read_task(draft: Draft, file: Path, number: int, task: _Task) -> None:
@@ -163,7 +163,8 @@ def _read_task(draft: Draft, file: Path, number: int, task: _Task) -> None:
     chosen = max(reversed(done), key=lambda each: (each.ground_truth, str(each.updated_at or "")))
     if len(done) > 1:
         who = chosen.completed_by
-        who = who.get("email") or who.get("id") if isinstance(who, dict) else who
+        if isinstance(who, dict):
+            who = who.get("email") or who.get("id")
         why = "marked as ground truth" if chosen.ground_truth else "the latest"
         message = f"has {len(done)} annotations; that of annotator {who} is used, being {why}."
         draft.note("several annotators", file, f"task {number}", message)
@@ -172,7 +173,7 @@ def _read_task(draft: Draft, file: Path, number: int, task: _Task) -> None:
         sizes = ((round(r.original_width or 0), round(r.original_height or 0)) for r in results)
         size = next(filter(all, sizes), None)
         entry = Entry(file, posixpath.basename(name), draft.locate(file, name), size)
-        entry.splits += filter(None, [split_in(file)])
+        entry.splits += splits_in(file)
         entry.unit, entry.fractions = f"task {number}, result", size is None
         _add_results(draft, draft.add_image(entry), results)
 
@@ -219,12 +220,12 @@ def _add_results(draft: Draft, image: int, results: list[_Result]) -> None:
                         draft.add_box(image, label, corners, place, outline=outline)
             elif not result.type:
                 raise ValueError("has no type, or no class. Export it again as JSON.")
-            elif kind and kind not in _REMARKS:
+            elif kind and kind not in _NOT_SHAPES:
                 shapes.skip(draft, image, place, kind)
 
 
 def _choices(result: _Result) -> list[str]:
-    """What was chosen; of a taxonomy's paths, their ends."""
+    """The chosen values. For a taxonomy, the last element of each path."""
     chosen = result.value.get("choices") or result.value.get("taxonomy") or []
     chosen = chosen if isinstance(chosen, list) else [chosen]
     return [str(name[-1] if isinstance(name, list) else name) for name in chosen if name]
@@ -264,17 +265,17 @@ def _shapes(draft: Draft, image: int, place: int, kind: str, value: _Value) -> l
     size = draft.entries[image].size
     if size is None and (value.rotation or kind in ("keypoint", "brush")):
         raise ValueError("needs original_width and original_height. Export it again.")
-    across, down = (side / 100 for side in size or (1, 1))
+    scale_x, scale_y = (side / 100 for side in size or (1, 1))
 
     def pixels(x: float | None, y: float | None) -> tuple[float, float]:
         if x is None or y is None:
             raise ValueError(f"its {kind} lacks a coordinate. Correct it, or remove it.")
-        return x * across, y * down
+        return x * scale_x, y * scale_y
 
     if kind == "polygon":
         return [shapes.polygon([side for point in value.points for side in pixels(*point)])]
     if kind == "brush" and size:
-        draw = partial(_brushed, bytes(value.rle), *size)
+        draw = partial(_decode_brush, bytes(value.rle), *size)
         return [Shape(shapes.extent(draw()), shapes.LazyMask(size[1], size[0], draw))]
     x, y = pixels(value.x, value.y)
     if kind == "keypoint":
@@ -285,7 +286,7 @@ def _shapes(draft: Draft, image: int, place: int, kind: str, value: _Value) -> l
     return [shapes.rectangle((x, y, x + width, y + height), value.rotation, (x, y))]
 
 
-def _brushed(packed: bytes, width: int, height: int) -> Mask:
+def _decode_brush(packed: bytes, width: int, height: int) -> Mask:
     """A stream of bits holds runs of RGBA samples; the mask is where alpha is set."""
     check_size(width, height)
     bits = f"{int.from_bytes(packed):0{8 * len(packed)}b}"
@@ -316,7 +317,7 @@ def _brushed(packed: bytes, width: int, height: int) -> Mask:
 def write_tasks(
     path: Path, samples: Sequence[Sample], classes: Sequence[str], teacher: str
 ) -> None:
-    """Images are named for Label Studio's local storage, with the data set as its root."""
+    """Write tasks with the labels as predictions. The data set is the root of local storage."""
     tasks = [
         {
             "data": {"image": f"/data/local-files/?d={quote(sample.name)}"},
@@ -330,6 +331,7 @@ def write_tasks(
 
 
 def write_interface(path: Path, classes: Sequence[str]) -> None:
+    """Write the XML labelling interface that goes with `write_tasks`."""
     view = Element("View")
     SubElement(view, "Image", name="image", value="$image", zoom="true")
     labels = SubElement(view, "RectangleLabels", name="label", toName="image")
@@ -340,7 +342,7 @@ def write_interface(path: Path, classes: Sequence[str]) -> None:
 
 
 def _predicted_results(sample: Sample, classes: Sequence[str]) -> list[dict[str, Any]]:
-    across, down = 100 / sample.width, 100 / sample.height
+    scale_x, scale_y = 100 / sample.width, 100 / sample.height
     return [
         {
             "id": f"box{number}",
@@ -350,13 +352,13 @@ def _predicted_results(sample: Sample, classes: Sequence[str]) -> list[dict[str,
             "original_width": sample.width,
             "original_height": sample.height,
             "value": {
-                "x": x0 * across,
-                "y": y0 * down,
-                "width": min((x1 - x0) * across, 100),
-                "height": min((y1 - y0) * down, 100),
+                "x": x0 * scale_x,
+                "y": y0 * scale_y,
+                "width": min((x1 - x0) * scale_x, 100),
+                "height": min((y1 - y0) * scale_y, 100),
                 "rotation": 0,
-                "rectanglelabels": [classes[label] if mark == BoxFlag.OBJECT else IGNORED],
+                "rectanglelabels": [classes[label] if flag == BoxFlag.OBJECT else IGNORED],
             },
         }
-        for number, (label, (x0, y0, x1, y1), mark, _) in enumerate(rows_of(sample))
+        for number, (label, (x0, y0, x1, y1), flag, _) in enumerate(box_rows(sample))
     ]

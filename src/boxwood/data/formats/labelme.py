@@ -1,4 +1,4 @@
-"""LabelMe: one JSON file an image."""
+"""LabelMe: one JSON file per image."""
 
 import base64
 import io
@@ -14,8 +14,6 @@ from boxwood.data.formats.draft import Draft, Entry, enclosing
 from boxwood.data.formats.parsing import read_json
 from boxwood.data.formats.shapes import Mask, Piece, Shape
 from boxwood.data.formats.tree import Tree, json_fits
-from boxwood.runtime.events import track
-from boxwood.runtime.scratch import scratch_folder
 from boxwood.structures.detections import BoxFlag
 
 _IGNORED, _BACKGROUND = "__ignore__", "_background_"  # LabelMe's two reserved labels
@@ -32,7 +30,7 @@ class _Shape(msgspec.Struct):
 
 
 class _Document(msgspec.Struct, rename="camel"):
-    shapes: list[Any]  # converted one by one, so that every bad one is told
+    shapes: list[Any]  # converted one by one, so that every bad one is reported
     flags: dict[str, Any] | None = None  # of the whole image
     image_path: str | None = None
     image_data: str | None = None
@@ -41,6 +39,7 @@ class _Document(msgspec.Struct, rename="camel"):
 
 
 def find(tree: Tree) -> list[Path]:
+    """The LabelMe files in a tree."""
     pattern = r'"(shapes|imageData)"\s*:'
     return tree.folders_like(".json", lambda file: json_fits(file, pattern, _is_labelme))
 
@@ -49,34 +48,31 @@ def _is_labelme(document: Any) -> bool:
     return isinstance(document, dict) and isinstance(document.get("shapes"), list)
 
 
-def read(draft: Draft, files: list[Path]) -> None:
-    scratch = None
-    for row, file in enumerate(track(files, "Reading labels", len(files))):
-        with draft.reading(file):
-            fields = read_json(file, Any)
-            if not (isinstance(fields, dict) and fields.keys() & {"shapes", "imagePath"}):
-                draft.note("other file", file, "", "is not a LabelMe file; skipped.")
-                continue
-            document = msgspec.convert(fields, _Document, strict=False)
-            entry = _entry(draft, file, document)
-            raised = [name for name, value in (document.flags or {}).items() if value is True]
-            entry.tags = tuple(("flags", name) for name in raised if name != _IGNORED)
-            if entry.path is None and document.image_data:
-                scratch = scratch or scratch_folder()
-                entry.path, entry.is_embedded = (
-                    scratch / f"{row}{Path(entry.name).suffix[:6]}",
-                    True,
-                )
-                entry.path.write_bytes(base64.b64decode(document.image_data))
-            _add_shapes(draft, draft.add_image(entry), document.shapes)
+def read_file(draft: Draft, file: Path) -> None:
+    """Read the labels of one image, and the image itself if it is only embedded."""
+    fields = read_json(file, Any)
+    if not (isinstance(fields, dict) and fields.keys() & {"shapes", "imagePath"}):
+        draft.note("other file", file, "", "is not a LabelMe file; skipped.")
+        return
+    document = msgspec.convert(fields, _Document, strict=False)
+    entry = _entry(draft, file, document)
+    set_flags = [name for name, value in (document.flags or {}).items() if value is True]
+    entry.tags = tuple(("flags", name) for name in set_flags if name != _IGNORED)
+    if entry.path is None and document.image_data:
+        entry.path = draft.scratch / f"{len(draft.entries)}{Path(entry.name).suffix[:6]}"
+        entry.is_embedded = True
+        entry.path.write_bytes(base64.b64decode(document.image_data))
+    _add_shapes(draft, draft.add_image(entry), document.shapes)
 
 
 def _entry(draft: Draft, file: Path, document: _Document) -> Entry:
-    stated = document.image_path or ""
-    path = draft.locate(file, str(file.with_suffix("")), *filter(None, [stated]))
+    declared = document.image_path or ""
+    path = draft.locate(file, str(file.with_suffix("")), *filter(None, [declared]))
     size = round(document.image_width or 0), round(document.image_height or 0)
     name = file.relative_to(draft.tree.root).with_suffix("").as_posix()
-    return Entry(file, name + (PureWindowsPath(stated).suffix or ".png"), path, size, unit="shape")
+    return Entry(
+        file, name + (PureWindowsPath(declared).suffix or ".png"), path, size, unit="shape"
+    )
 
 
 def _add_shapes(draft: Draft, image: int, written: list[Any]) -> None:
@@ -85,12 +81,12 @@ def _add_shapes(draft: Draft, image: int, written: list[Any]) -> None:
         with draft.reading(draft.entries[image].file, f"shape {place}"):
             drawn = msgspec.convert(fields, _Shape, strict=False)
             name = shapes.class_name(drawn.label)
-            mark = shapes.mark_of({"difficult": drawn.difficult, **(drawn.flags or {})})
+            flag = shapes.box_flag({"difficult": drawn.difficult, **(drawn.flags or {})})
             for shape in _shapes(draft, image, place, drawn):
                 if name == _IGNORED:
                     draft.add_box(image, None, shape.corners, place, BoxFlag.REGION)
                 elif name != _BACKGROUND:
-                    pieces.append(Piece(name, shape, place, mark, drawn.group_id))
+                    pieces.append(Piece(name, shape, place, flag, drawn.group_id))
     shapes.add_pieces(draft, image, pieces)
 
 
@@ -111,11 +107,11 @@ def _shapes(draft: Draft, image: int, place: int, drawn: _Shape) -> list[Shape]:
     if kind == "mask":
         x0, y0, x1, y1 = map(int, enclosing(points))  # both ends are included
         entry = draft.entries[image]
-        draw = partial(_mask, base64.b64decode(drawn.mask or ""), entry.file)
+        draw = partial(_decode_mask, base64.b64decode(drawn.mask or ""), entry.file)
         return [shapes.patch((x0, y0, x1 + 1, y1 + 1), entry.size if drawn.mask else None, draw)]
     shapes.skip(draft, image, place, kind)
     return []
 
 
-def _mask(png: bytes, file: Path) -> Mask:
+def _decode_mask(png: bytes, file: Path) -> Mask:
     return shapes.png_values(io.BytesIO(png), file) > 0

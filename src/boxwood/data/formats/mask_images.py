@@ -1,4 +1,4 @@
-"""Masks saved as images, one for each image: binary, by class or by instance."""
+"""Masks saved as images, one per image: binary, by class or by instance."""
 
 import re
 from collections import defaultdict
@@ -27,7 +27,7 @@ _MASK_FOLDER = re.compile(
     r"(.*[-_ ])?(masks?|labels?|annotations?|gt|ground[-_ ]?truths?|trimaps?|segs?)([-_ ].*)?"
     r"|.*segmentation.*|.*masks"
 )
-_SURE_MASK_FOLDER = re.compile(r"segmentation(class|object|s).*|ground[-_ ]?truths?|gt|trimaps")
+_CERTAIN_MASK_FOLDER = re.compile(r"segmentation(class|object|s).*|ground[-_ ]?truths?|gt|trimaps")
 _MASK_FILE = re.compile(r"(mask|label|seg|segmentation|gt)[-_]?\d*")
 _MASK_AFFIX = re.compile(r"[-_.](mask|seg|segmentation|gt|label|l)$|^mask[-_]", re.IGNORECASE)
 _PREVIEW_FOLDER = re.compile(r"visuali[sz]|overlay|preview")
@@ -53,26 +53,26 @@ def find(tree: Tree) -> list[Path]:
         if any(map(_PREVIEW_FOLDER.search, names)):
             continue
         is_named = any(map(_MASK_FOLDER.fullmatch, names))
-        affixed = [path for path in paths if _MASK_AFFIX.search(path.stem)]
+        with_affix = [path for path in paths if _MASK_AFFIX.search(path.stem)]
         lossless = [path for path in paths if path.suffix.lower() == ".png"]
-        if affixed and _are_masks(affixed) and _has_originals(affixed, stems):
-            found += affixed
+        if with_affix and _are_masks(with_affix) and _has_originals(with_affix, stems):
+            found += with_affix
         elif is_named and _are_masks(paths):
             found += paths
         elif len(folders) <= _FEW_FOLDERS:
-            twins = [folders[f] for f in folders if f != folder and stems[folder] <= stems[f]]
-            if twins and _are_masks(lossless, exact=True) and any(map(_are_photographs, twins)):
+            others = [folders[f] for f in folders if f != folder and stems[folder] <= stems[f]]
+            if others and _are_masks(lossless, exact=True) and any(map(_are_photographs, others)):
                 found += lossless
     return found if len(found) < len(tree.images()) else []
 
 
 def suspected_masks(tree: Tree) -> list[Path]:
-    """Images whose names say that they are masks, though `find` could not take them."""
+    """Images that are named like masks, although `find` did not accept them."""
     folders = by_folder(tree.images())
     if _is_mvtec(folders):
         return []
     inside = [folder for folder in folders if folder != tree.root]
-    found = [folders[f][0] for f in inside if _SURE_MASK_FOLDER.fullmatch(f.name.lower())]
+    found = [folders[f][0] for f in inside if _CERTAIN_MASK_FOLDER.fullmatch(f.name.lower())]
     named = [path for path in tree.images() if _MASK_FILE.fullmatch(path.stem.lower())]
     return found + named if _are_masks(named) else found
 
@@ -83,17 +83,17 @@ def _is_mvtec(folders: Iterable[Path]) -> bool:
 
 
 def _has_originals(masks: list[Path], stems: dict[Path, set[str]]) -> bool:
-    return any(_image_stem(mask) in own for mask in masks[:20] for own in stems.values())
+    return any(_image_stem(mask) in group for mask in masks[:20] for group in stems.values())
 
 
 def _image_stem(mask: Path) -> str:
     return _MASK_AFFIX.sub("", mask.stem)
 
 
-def _sampled(paths: list[Path], exact: bool) -> Iterator[Values]:
+def _load_sample(paths: list[Path], exact: bool) -> Iterator[Values]:
     for path in paths[:: len(paths) // _SAMPLED_MASKS + 1]:
         try:
-            yield _load(path, exact)
+            yield _load_mask(path, exact)
         except LabelError:
             continue
 
@@ -103,9 +103,9 @@ def _is_flat(values: Values) -> bool:
 
 
 def _are_masks(paths: list[Path], exact: bool = False) -> bool:
-    """Whether all of a sample are areas of flat values, and one has an area on a background."""
+    """Whether all sampled images are made of flat areas, and at least one has an object."""
     has_object = False
-    for values in _sampled(paths, exact):
+    for values in _load_sample(paths, exact):
         if not _is_flat(values):
             return False
         has_object |= bool(values.min() < values.max() and (values.min() in (0, 1, _COLOUR)))
@@ -113,10 +113,10 @@ def _are_masks(paths: list[Path], exact: bool = False) -> bool:
 
 
 def _are_photographs(paths: list[Path]) -> bool:
-    return not any(map(_is_flat, _sampled(paths, exact=True)))
+    return not any(map(_is_flat, _load_sample(paths, exact=True)))
 
 
-def _load(path: Path, exact: bool = False) -> Values:
+def _load_mask(path: Path, exact: bool = False) -> Values:
     """Unless `exact`, a grey mask that is nearly all black or white is made binary."""
     try:
         with Image.open(path) as image:
@@ -139,16 +139,16 @@ def _load(path: Path, exact: bool = False) -> Values:
 
 
 def read(draft: Draft, files: list[Path]) -> None:
-    hidden = set(files)
+    """Read each mask's objects, with class names from the class list if there is one."""
+    masks = set(files)
     previews = (p for p in draft.images if _PREVIEW_FOLDER.search(p.parent.name.lower()))
-    draft.exclude_images(hidden.union(previews))
+    draft.exclude_images(masks.union(previews))
     legend = read_legend(draft)
     for mask, instances in track(pair_masks(files), "Reading masks", None):
         with draft.reading(mask):
-            path = draft.locate(
-                mask, *(str(mask.parent / n) for n in (mask.stem, _image_stem(mask)))
-            )
-            values = _load(mask)
+            stems = mask.stem, _image_stem(mask)
+            path = draft.locate(mask, *(str(mask.parent / stem) for stem in stems))
+            values = _load_mask(mask)
             size = values.shape[1], values.shape[0]
             image = draft.add_image(Entry(mask, _image_stem(mask), path, size, unit="object"))
             found = mask_objects(draft, mask, instances, legend, values)
@@ -160,17 +160,17 @@ def read(draft: Draft, files: list[Path]) -> None:
 
 def pair_masks(files: list[Path]) -> list[tuple[Path, Path | None]]:
     """Each mask, with the mask of instances that a sibling folder has for it, as in VOC."""
-    namesakes = defaultdict(list)
+    by_stem = defaultdict(list)
     for file in files:
-        namesakes[file.parent.parent, file.stem].append(file)
+        by_stem[file.parent.parent, file.stem].append(file)
     pairs: list[tuple[Path, Path | None]] = []
-    for own in namesakes.values():
-        instances = [file for file in own if _holds_instances(file)]
-        if len(own) == 2 and len(instances) == 1:
-            own.remove(instances[0])
-            pairs.append((own[0], instances[0]))
+    for group in by_stem.values():
+        instances = [file for file in group if _holds_instances(file)]
+        if len(group) == 2 and len(instances) == 1:
+            group.remove(instances[0])
+            pairs.append((group[0], instances[0]))
         else:
-            pairs += [(file, None) for file in own]
+            pairs += [(file, None) for file in group]
     return pairs
 
 
@@ -218,17 +218,17 @@ def mask_objects(
     """Each object's class and shape: an instance, or else a connected area of one class."""
     from scipy import ndimage
 
-    values = _load(mask) if values is None else values
-    meaning = draft.options.mask_values
-    if meaning == "auto" and _holds_instances(mask):
-        meaning = "instances"
-    numbers = values if meaning == "instances" else None
+    values = _load_mask(mask) if values is None else values
+    value_kind = draft.options.mask_values
+    if value_kind == "auto" and _holds_instances(mask):
+        value_kind = "instances"
+    numbers = values if value_kind == "instances" else None
     if instances:
         draft.label_files.append(instances)
-        numbers = _load(instances)
+        numbers = _load_mask(instances)
         if numbers.shape != values.shape:
             raise LabelError(f"is not of the size of {instances}. Export the masks again.")
-    for value, name in _classes_in(values, legend, meaning).items():
+    for value, name in _classes_in(values, legend, value_kind).items():
         area = values == value
         if numbers is None:
             parts = ndimage.label(area, np.ones((3, 3)))[0]
@@ -237,25 +237,25 @@ def mask_objects(
             parts[area] = np.unique(numbers[area], return_inverse=True)[1] + 1
         for part, (rows, columns) in enumerate(ndimage.find_objects(parts), 1):
             pixels = parts[rows, columns] == part
-            draw = partial(_unpacked, np.packbits(pixels), pixels.shape)
+            draw = partial(_unpack_bits, np.packbits(pixels), pixels.shape)
             box = columns.start, rows.start, columns.stop, rows.stop
             yield name, shapes.patch(box, (values.shape[1], values.shape[0]), draw)
 
 
-def _classes_in(values: Values, legend: Legend | None, meaning: str) -> dict[int, str]:
+def _classes_in(values: Values, legend: Legend | None, value_kind: str) -> dict[int, str]:
     """The class of each value that marks objects in this mask."""
     present = [value for value in np.unique(values).tolist() if value not in (0, _COLOUR)]
     names = {name for name in (legend or {}).values() if name}
-    if present == [_VOID] and len(names) < 2 and meaning != "instances":  # a binary mask
+    if present == [_VOID] and len(names) < 2 and value_kind != "instances":  # a binary mask
         return {_VOID: min(names, default="object")}
     present = [v for v in present if v in (legend or ()) or v not in (_VOID, _VOID_COLOUR)]
-    if meaning == "instances":
+    if value_kind == "instances":
         return dict.fromkeys(present, min(names) if len(names) == 1 else "object")
     if legend:
         if unknown := [_value_name(value) for value in present if value not in legend]:
             raise LabelError(f"its value {unknown[0]} is not in the class list. Add it.")
         return {value: name for value in present if (name := legend[value])}
-    if meaning == "classes":
+    if value_kind == "classes":
         return {value: _value_name(value) for value in present}
     if present not in ([], [1]):
         raise LabelError(
@@ -269,5 +269,5 @@ def _value_name(value: int) -> str:
     return f"#{value - _COLOUR:06x}" if value >= _COLOUR else str(value)
 
 
-def _unpacked(bits: NDArray[np.uint8], shape: tuple[int, int]) -> Mask:
+def _unpack_bits(bits: NDArray[np.uint8], shape: tuple[int, int]) -> Mask:
     return np.unpackbits(bits, count=shape[0] * shape[1]).reshape(shape).astype(bool)

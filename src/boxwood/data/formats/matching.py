@@ -1,4 +1,4 @@
-"""Finding the image that a label means, for every reader."""
+"""Finding the image file that a label refers to, and reading its size quickly."""
 
 import posixpath
 import re
@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
-from boxwood.data.names import PathIndex, split_among_words, standard_split
+from boxwood.data.names import PathIndex, split_in_name, standard_split
 from boxwood.errors import LabelError
 from boxwood.io.images import IMAGE_SUFFIXES, read_header
 from boxwood.io.pixels import MAX_PIXELS
@@ -29,9 +29,9 @@ UNSUPPORTED_IMAGE_SUFFIXES = frozenset(
 _EXTENSIONS = IMAGE_SUFFIXES | UNSUPPORTED_IMAGE_SUFFIXES | {".txt", ".npy", ".pdf"}
 _IMAGE_FOLDERS = ("images", "img", "jpegimages", "pngimages")
 _FIRST_BYTES = 4096
-_FRAMES = (0xFFC0, 0xFFC1, 0xFFC2)
-_PLAIN = (0xFFE0, 0xFFDB, 0xFFC4, 0xFFDD, 0xFFFE)  # JFIF, tables, restart interval, comment
-_SCAN = 0xFFDA
+_JPEG_FRAME_MARKERS = (0xFFC0, 0xFFC1, 0xFFC2)
+_JPEG_PLAIN_MARKERS = (0xFFE0, 0xFFDB, 0xFFC4, 0xFFDD, 0xFFFE)  # JFIF, tables, restarts, comment
+_JPEG_SCAN_MARKER = 0xFFDA
 
 
 class ImageMatcher:
@@ -42,20 +42,20 @@ class ImageMatcher:
         self._exact = PathIndex(map(str, images))
 
     def locate(self, file: Path, *names: str) -> Path | None:
-        """The one image that fits the first of `names` to fit any, as label `file` means it."""
+        """The image that a label `file` refers to, by the first of `names` that matches one."""
         for name in names:
             if rows := self._exact.match(name):
-                return self._only(file, name, rows)
+                return self._choose(file, name, rows)
         for name in names:
-            if rows := self._rewritten(name):
-                return self._only(file, name, rows)
+            if rows := self._match_rewritten(name):
+                return self._choose(file, name, rows)
         return None
 
-    def knows(self, name: str) -> bool:
+    def has_match(self, name: str) -> bool:
         """Whether any image fits this name."""
-        return bool(self._exact.match(name) or self._rewritten(name))
+        return bool(self._exact.match(name) or self._match_rewritten(name))
 
-    def _rewritten(self, name: str) -> list[int]:
+    def _match_rewritten(self, name: str) -> list[int]:
         """A prefix comes off one side only: two different prefixes are two different uploads."""
         if not self._images:
             return []
@@ -78,7 +78,7 @@ class ImageMatcher:
     def _by_unprefixed_key(self) -> PathIndex:
         return PathIndex(_UPLOAD_PREFIX.sub("", key) for key in self._keys)
 
-    def _only(self, file: Path, name: str, rows: list[int]) -> Path:
+    def _choose(self, file: Path, name: str, rows: list[int]) -> Path:
         found = [self._images[row] for row in rows]
         if len(found) > 1:
             found = _nearest(file, found)
@@ -103,12 +103,12 @@ def _key(path: str) -> str:
 
 
 def _nearest(file: Path, found: list[Path]) -> list[Path]:
-    """Of namesakes: those beside the label file, else those whose folders are most like its."""
-    words = _words(file.parent) | {split_among_words(file.stem)}
+    """Among images of one name, those beside the label file, else in the most similar folder."""
+    features = _folder_features(file.parent) | {split_in_name(file.stem)}
     scores = [
         (
             path.parent == file.parent,
-            len(words & _words(path.parent)),
+            len(features & _folder_features(path.parent)),
             path.parent.name.lower() in _IMAGE_FOLDERS,
         )
         for path in found
@@ -117,7 +117,7 @@ def _nearest(file: Path, found: list[Path]) -> list[Path]:
     return [path for path, score in zip(found, scores, strict=True) if score == best]
 
 
-def _words(folder: Path) -> set[tuple[int, str] | str | None]:
+def _folder_features(folder: Path) -> set[tuple[int, str] | str | None]:
     splits = filter(None, map(standard_split, folder.parts[-2:]))
     return {*enumerate(folder.parts), *splits}
 
@@ -128,14 +128,15 @@ def folder_split(path: Path) -> str | None:
 
 
 def by_folder(paths: Iterable[Path]) -> dict[Path, list[Path]]:
+    """Paths grouped by their parent folder."""
     folders = defaultdict(list)
     for path in paths:
         folders[path.parent].append(path)
     return dict(folders)
 
 
-def header_of(path: Path) -> tuple[int, int, int]:
-    """What `read_header` gives. A JPEG without metadata is several times as quick this way."""
+def read_size(path: Path) -> tuple[int, int, int]:
+    """The same as `read_header`, but several times as fast for a JPEG without metadata."""
     with suppress(OSError, struct.error), path.open("rb", buffering=0) as file:
         if size := _plain_jpeg_size(file.read(_FIRST_BYTES)):
             return *size, 1
@@ -143,17 +144,17 @@ def header_of(path: Path) -> tuple[int, int, int]:
 
 
 def _plain_jpeg_size(start: bytes) -> tuple[int, int] | None:
-    """None for anything that the decoder might have an opinion on."""
+    """The width and height of an ordinary JPEG, or None if it needs the full decoder."""
     size, position = None, 2
     while start.startswith(b"\xff\xd8"):
         marker, length = struct.unpack_from(">HH", start, position)
-        if marker == _SCAN:
+        if marker == _JPEG_SCAN_MARKER:
             return size
-        if marker in _FRAMES:
+        if marker in _JPEG_FRAME_MARKERS:
             bits, height, width, channels = struct.unpack_from(">BHHB", start, position + 4)
             is_usual = bits == 8 and channels in (1, 3) and 0 < width * height <= MAX_PIXELS
             size = (width, height) if is_usual else None
-        elif marker not in _PLAIN:
+        elif marker not in _JPEG_PLAIN_MARKERS:
             break
         position += 2 + length
     return None

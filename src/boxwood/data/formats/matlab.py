@@ -20,14 +20,14 @@ _NUMBERS = {1: "i1", 2: "u1", 3: "<i2", 4: "<u2", 5: "<i4", 6: "<u4", 7: "<f4", 
 _NUMBERS |= {12: "<i8", 13: "<u8"}
 _ENCODINGS = {1: "latin-1", 2: "latin-1", 4: "utf-16-le", 16: "utf-8", 17: "utf-16-le"}
 
-# What bad bytes raise.
-DAMAGE = (LookupError, RecursionError, TypeError, ValueError, struct.error, zlib.error)
+# The exceptions that a damaged file can raise.
+READ_ERRORS = (LookupError, RecursionError, TypeError, ValueError, struct.error, zlib.error)
 
 
-def variable(content: bytes, name: bytes) -> memoryview:
-    """A file's variable, for `value` or `nested` to read."""
+def find_variable(content: bytes, name: bytes) -> memoryview:
+    """The bytes of one variable in a file, for `read_flat` or `read_nested`."""
     if content[_HEADER_BYTES - 2 : _HEADER_BYTES] != b"IM":
-        raise ValueError("it is no MATLAB file of version 6 or 7")
+        raise ValueError("it is not a MATLAB file of version 6 or 7")
     for kind, array in _elements(memoryview(content)[_HEADER_BYTES:]):
         if kind == _COMPRESSED:
             unpacked = zlib.decompressobj().decompress(array, MAX_LABEL_BYTES)
@@ -37,10 +37,10 @@ def variable(content: bytes, name: bytes) -> memoryview:
     raise ValueError(f"it has no variable {name.decode()}")
 
 
-def value(array: memoryview) -> Any:
+def read_flat(array: memoryview) -> Any:
     """A string, or a flat list: of numbers, of a cell's arrays, or of a struct's arrays by field.
 
-    Inner arrays are left unread, so that frames which are passed over cost nothing.
+    Inner arrays are left unread, so that skipped frames cost nothing.
     """
     if not array:
         return []
@@ -59,7 +59,7 @@ def value(array: memoryview) -> Any:
     return np.frombuffer(stored, _NUMBERS[kind]).tolist()
 
 
-def nested(array: memoryview) -> Any:
+def read_nested(array: memoryview) -> Any:
     """A whole array: text, numbers without their axes of length 1, or one struct as a dict.
 
     Anything else, such as a cell, a function or an empty array, gives None.
@@ -69,9 +69,9 @@ def nested(array: memoryview) -> Any:
     (_, flags), (_, sides), _name, *parts = _elements(array)
     shape = np.frombuffer(sides, "<i4")
     if flags[0] == _STRUCT and (shape == 1).all():
-        return {field.decode(): nested(inner) for field, inner in value(array)[0].items()}
+        return {field.decode(): read_nested(inner) for field, inner in read_flat(array)[0].items()}
     if flags[0] == _TEXT:
-        return value(array)
+        return read_flat(array)
     if flags[0] not in _NUMERIC or not shape.all():
         return None
     kind, stored = parts[0]
@@ -80,14 +80,14 @@ def nested(array: memoryview) -> Any:
 
 def _elements(content: memoryview) -> Iterator[tuple[int, memoryview]]:
     """Each element's type and bytes."""
-    place = 0
-    while place < len(content):
-        kind, size = struct.unpack_from("<II", content, place)
+    offset = 0
+    while offset < len(content):
+        kind, size = struct.unpack_from("<II", content, offset)
         if kind >> 16:  # up to four bytes share eight with their type and size
-            kind, size, start, step = kind & 0xFFFF, kind >> 16, place + 4, 8
+            kind, size, start, step = kind & 0xFFFF, kind >> 16, offset + 4, 8
         else:
-            start, step = place + 8, 8 + size + (0 if kind == _COMPRESSED else -size % 8)
+            start, step = offset + 8, 8 + size + (0 if kind == _COMPRESSED else -size % 8)
         if start + size > len(content):
             raise ValueError("it ends too soon")
         yield kind, content[start : start + size]
-        place += step
+        offset += step

@@ -1,4 +1,4 @@
-"""MOTChallenge: a `gt.txt` a sequence, with its frames in `img1`."""
+"""MOTChallenge: one `gt.txt` per sequence, with its frames in `img1`."""
 
 import math
 import re
@@ -12,6 +12,7 @@ from boxwood.data.formats.matching import by_folder
 from boxwood.data.formats.parsing import has_decimal_commas, is_number, number, read_rows
 from boxwood.data.formats.tree import Tree, starts_like
 from boxwood.data.text import read_lines
+from boxwood.runtime.text import plural
 from boxwood.structures.detections import BoxFlag
 
 _FIELDS = ("frame", "track", "left", "top", "width", "height", "flag", "class")
@@ -23,26 +24,28 @@ class _Row(NamedTuple):
     place: int
     name: str
     corners: tuple[float, ...]
-    mark: BoxFlag
+    flag: BoxFlag
 
 
 def find(tree: Tree) -> list[Path]:
+    """The `gt.txt` files in a tree, if any of them has MOT's rows."""
     pattern = r'^[ \t"]*\d+(\.0+)?([ \t,;|"]+-?\d[\d.e+]*){5}'
     files = [file for file in tree.ending("gt.txt") if file.name.lower() == "gt.txt"]
     return files if any(starts_like(file, pattern) for file in files) else []
 
 
 def read(draft: Draft, files: list[Path]) -> None:
+    """Read each sequence, taking its frames from a folder of images or from its video."""
     folders = by_folder(draft.images)
     for file in files:
         with draft.reading(file):
             sequence = file.parent.parent if file.parent.name.lower() == "gt" else file.parent
-            own = [f for f in folders if sequence.name in (f.name, f.parent.name)]
-            own = [f for f in own if f.is_relative_to(sequence)] or own
-            own = [f for f in own if f.name.lower() == "img1"] or own
-            if not own and len(files) == 1:
-                own = list(folders)
-            images = folders[own[0]] if len(own) == 1 else []
+            matches = [f for f in folders if sequence.name in (f.name, f.parent.name)]
+            matches = [f for f in matches if f.is_relative_to(sequence)] or matches
+            matches = [f for f in matches if f.name.lower() == "img1"] or matches
+            if not matches and len(files) == 1:
+                matches = list(folders)
+            images = folders[matches[0]] if len(matches) == 1 else []
             video = None if images else frames.find_video(draft, sequence, sequence.name)
             if video and draft.options.need_pictures:
                 _read_video(draft, file, video)
@@ -51,7 +54,7 @@ def read(draft: Draft, files: list[Path]) -> None:
 
 
 def _read_video(draft: Draft, file: Path, video: Path) -> None:
-    rows = {frame - 1: own for frame, own in _rows(draft, file).items()}
+    rows = {frame - 1: frame_rows for frame, frame_rows in _rows(draft, file).items()}
     images = frames.add_video_frames(draft, file, video, range(max(rows, default=0) + 1))
     for frame, image in images.items():
         _add_rows(draft, image, rows.get(frame, []))
@@ -60,7 +63,7 @@ def _read_video(draft: Draft, file: Path, video: Path) -> None:
 
 def _add_rows(draft: Draft, image: int, rows: list[_Row]) -> None:
     for row in rows:
-        draft.add_box(image, row.name, row.corners, row.place, row.mark)
+        draft.add_box(image, row.name, row.corners, row.place, row.flag)
 
 
 def _by_frame(images: list[Path]) -> dict[int, Path]:
@@ -79,7 +82,7 @@ def _read_sequence(draft: Draft, file: Path, sequence: Path, images: list[Path])
     rows, paths = _rows(draft, file), _by_frame(images)
     size = _declared_size(draft, sequence)
     if not (size or paths or draft.options.need_pictures):
-        boxes = [row.corners for own in rows.values() for row in own]
+        boxes = [row.corners for frame_rows in rows.values() for row in frame_rows]
         width, height = (math.ceil(max((box[n] for box in boxes), default=0)) for n in (2, 3))
         size = width, height
         message = (
@@ -102,42 +105,43 @@ def _rows(draft: Draft, file: Path) -> dict[int, list[_Row]]:
     table = list(read_rows(file, lambda cells: len(cells) > 5 and all(map(is_number, cells[:6]))))
     commas = has_decimal_commas(cell for _, cells in table for cell in cells)
     rows: dict[int, list[_Row]] = defaultdict(list)
-    others = 0
+    skipped = 0
     for place, cells in table:
         with draft.reading(file, f"line {place}"):
             cells = cells[: max(n for n, cell in enumerate(cells, 1) if cell)]
             # The 2015 edition has ten fields, and world coordinates in place of the class.
             cells = cells[:7] if len(cells) == 10 and not names else cells
             cells += ["", "", "", "", "", "", "1", "1"][len(cells) :]
-            frame, _, left, top, width, height, flag, kind = (
+            frame, _, left, top, width, height, scored, class_id = (
                 number(cell, field, decimal_comma=commas)
                 for cell, field in zip(cells, _FIELDS, strict=False)
             )
             if not frame.is_integer() or frame < 1:
                 raise ValueError(f"frame {frame:g} is not a whole number from 1. Correct it.")
-            own = rows[int(frame)]
-            if meaning := _meaning(round(kind), flag != 0, names):
+            frame_rows = rows[int(frame)]
+            if label := _class_and_flag(round(class_id), scored != 0, names):
                 x, y = left - 1, top - 1
-                own.append(_Row(place, meaning[0], (x, y, x + width, y + height), meaning[1]))
+                name, flag = label
+                frame_rows.append(_Row(place, name, (x, y, x + width, y + height), flag))
             else:
-                others += 1
-    if others:
-        message = f"{others} boxes of vehicles and occluders, which MOT does not score; skipped."
+                skipped += 1
+    if skipped:
+        message = f"{plural(skipped, 'box')} of vehicles or occluders, not scored by MOT; skipped."
         draft.note("other classes", file, "", message)
     return rows
 
 
-def _meaning(kind: int, counts: bool, names: list[str]) -> tuple[str, BoxFlag] | None:
-    mark = BoxFlag.OBJECT if counts else BoxFlag.DIFFICULT
+def _class_and_flag(class_id: int, is_scored: bool, names: list[str]) -> tuple[str, BoxFlag] | None:
+    flag = BoxFlag.OBJECT if is_scored else BoxFlag.DIFFICULT
     if names:
-        if not 1 <= kind <= len(names):
-            raise ValueError(f"class {kind} is not in labels.txt, which has {len(names)} names.")
-        return names[kind - 1], mark
-    if kind <= _PEDESTRIAN or (kind in _DISTRACTORS and not counts):
-        return "person", mark
-    if counts:
-        return str(kind), mark  # the benchmark itself counts no other class
-    return ("person", BoxFlag.REGION) if kind == _CROWD else None
+        if not 1 <= class_id <= len(names):
+            raise ValueError(f"class {class_id} is not in labels.txt, which ends at {len(names)}.")
+        return names[class_id - 1], flag
+    if class_id <= _PEDESTRIAN or (class_id in _DISTRACTORS and not is_scored):
+        return "person", flag
+    if is_scored:
+        return str(class_id), flag  # the benchmark itself counts no other class
+    return ("person", BoxFlag.REGION) if class_id == _CROWD else None
 
 
 def _declared_size(draft: Draft, sequence: Path) -> tuple[int, int] | None:
@@ -148,7 +152,7 @@ def _declared_size(draft: Draft, sequence: Path) -> tuple[int, int] | None:
 
 
 def _lines(draft: Draft, folder: Path, name: str) -> list[tuple[int, str]]:
-    """Of the file with this name in any case, if there is one."""
+    """The lines of the file with this name, in any letter case, or none if it is absent."""
     files = [file for file in folder.glob("*") if file.name.lower() == name]
     draft.label_files += files
     return read_lines(files[0]) if files else []

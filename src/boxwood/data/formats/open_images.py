@@ -1,26 +1,28 @@
-"""Open Images: one CSV file a split, and one that names the classes."""
+"""Open Images: one CSV file per split, and one that names the classes."""
 
 from pathlib import Path
 
-from boxwood.data.formats.draft import Draft, Entry, split_in
+from boxwood.data.formats.draft import Draft, Entry, splits_in
 from boxwood.data.formats.parsing import number, read_csv, read_rows
-from boxwood.data.formats.shapes import class_name, mark_of
+from boxwood.data.formats.shapes import box_flag, class_name
 from boxwood.data.formats.tree import Tree, starts_like
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_SPACED = {
+_COLUMN_ALIASES = {
     name: name.replace("_", "")
     for name in ("image_id", "label_name", "x_min", "y_min", "x_max", "y_max", "is_group_of")
 }
-_LARGEST_FRACTION = 2  # beyond this a value is in pixels, not a box that sticks out
+_MAX_FRACTION = 2  # beyond this a value is in pixels, not a box that sticks out
 
 
 def find(tree: Tree) -> list[Path]:
+    """The Open Images box tables in a tree."""
     pattern = r"^(?=.*\bimage ?id\b)(?=.*\blabel ?name\b)(?=.*\bx ?min\b)"
     return [file for file in tree.ending(".csv", ".tsv") if starts_like(file, pattern)]
 
 
 def read(draft: Draft, files: list[Path]) -> None:
+    """Read box tables, with class names from any class-descriptions file."""
     names: dict[str, str] = {}
     for file in draft.tree.ending(".csv"):
         if "class-descriptions" in file.name.lower() or file.name.lower() == "classes.csv":
@@ -30,7 +32,7 @@ def read(draft: Draft, files: list[Path]) -> None:
     for file in files:
         with draft.reading(file):
             _read_file(draft, file, names)
-    draft.order_classes(sorted(draft.classes))
+
     if any(name.startswith("/m/") for name in draft.classes):
         message = "has classes that no class-descriptions file names, so they go by their ids."
         draft.note("no class list", draft.tree.root, "", message)
@@ -38,20 +40,19 @@ def read(draft: Draft, files: list[Path]) -> None:
 
 def _read_file(draft: Draft, file: Path, names: dict[str, str]) -> None:
     images: dict[str, int] = {}
-    for place, row in read_csv(file, ("imageid", "labelname", *_CORNERS), _SPACED):
+    for place, row in read_csv(file, ("imageid", "labelname", *_CORNERS), _COLUMN_ALIASES):
         with draft.reading(file, f"line {place}"):
             if not (image := row["imageid"]):
                 raise ValueError("names no image. Fill in its ImageID.")
             if image not in images:
-                splits = [*filter(None, [split_in(file)])]
-                entry = Entry(file, image, draft.locate(file, image), None, image, splits)
+                entry = Entry(file, image, draft.locate(file, image), None, image, splits_in(file))
                 entry.fractions = True
                 images[image] = draft.add_image(entry)
             corners = [number(row[corner], corner, decimal_comma=True) for corner in _CORNERS]
-            if max(corners) > _LARGEST_FRACTION:
+            if max(corners) > _MAX_FRACTION:
                 raise ValueError("is not in fractions of the image. Divide pixels by its size.")
             name = class_name(row["labelname"])
             if name in names:
                 draft.add_class(names[name], name)
-            mark = mark_of({"crowd": row.get("isgroupof")})
-            draft.add_box(images[image], names.get(name, name), corners, place, mark)
+            flag = box_flag({"crowd": row.get("isgroupof")})
+            draft.add_box(images[image], names.get(name, name), corners, place, flag)

@@ -1,4 +1,4 @@
-"""XML, JSON, YAML, CSV and numbers, within the limits, failing only with LabelError."""
+"""Parsing XML, JSON, YAML, CSV and numbers, within size limits and with clear errors."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ from boxwood.data.text import read_text
 from boxwood.errors import LabelError
 from boxwood.io.images import is_image
 
-Shape = TypeVar("Shape")
+Schema = TypeVar("Shape")
 
 MAX_YAML_VALUES = 1_000_000
 TITLE_ROWS = 20  # how far down a CSV header is looked for
@@ -31,9 +31,9 @@ _FORMULA = re.compile(r"'*\s*[=+\-@]|'*[\t\r]")
 
 
 def number(text: str | None, what: str, *, decimal_comma: bool = False) -> float:
-    """A finite number, with a decimal point or comma; or a ValueError that names `what`.
+    """Parse a finite number with a decimal point or comma, or raise a ValueError naming `what`.
 
-    `1,234` has two meanings, unless the caller knows of a `decimal_comma`.
+    `1,234` is ambiguous, and is refused unless `decimal_comma` is set.
     """
     text = (text or "").strip()
     if "," in text and not decimal_comma and _THOUSANDS.fullmatch(text):
@@ -59,51 +59,55 @@ def numbers(cells: list[str], what: str) -> list[float]:
     return [number(cell, what, decimal_comma=True) for cell in cells]
 
 
+def declared_size(width: str | None, height: str | None) -> tuple[int, int]:
+    """An image's width and height as a label file gives them, with 0 for a missing one."""
+    return round(number(width or "0", "width")), round(number(height or "0", "height"))
+
+
 def is_number(text: str) -> bool:
+    """Whether the text is a number, with a decimal point or a decimal comma."""
     return _NUMBER.fullmatch(text) is not None
 
 
-def cells_of(line: str) -> list[str]:
-    """The values of a row that should be parted by spaces, as a spreadsheet may have saved it."""
+def split_cells(line: str) -> list[str]:
+    """Split a space-separated row, even if a spreadsheet saved it with other separators."""
     cells = _SEPARATORS.sub(" ", line).split()
-    if len(cells) < 5:  # commas part the values; otherwise they are decimal commas
+    if len(cells) < 5:  # commas separate the values; otherwise they are decimal commas
         cells = " ".join(cells).replace(",", " ").split()
     return cells
 
 
 def has_decimal_commas(cells: Iterable[str]) -> bool:
-    """Whether a cell has a comma that cannot part thousands, which settles the others."""
+    """Whether any cell has a comma that cannot be a thousands separator."""
     return any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)
 
 
 def attributes(element: Element) -> dict[str, str]:
-    """By lower-case name."""
+    """An XML element's attributes, by lower-case name."""
     return {name.lower(): value.strip() for name, value in element.items()}
 
 
-def read_xml(path: Path, mend: Callable[[str], str] = str) -> Element:
+def read_xml(path: Path, preprocess: Callable[[str], str] = str) -> Element:
     """The root element. Tags are in lower case, without namespaces."""
     try:
-        root = ElementTree.fromstring(mend(read_text(path)).lstrip())
+        root = ElementTree.fromstring(preprocess(read_text(path)).lstrip())
     except DefusedXmlException as error:
         raise LabelError(
             f"{path}: declares XML entities, which are refused. Remove them."
         ) from error
     except ParseError as error:
-        raise LabelError(
-            f"{path}: is not valid XML ({error}). Mend it or export it again."
-        ) from error
+        raise LabelError(f"{path}: is not valid XML ({error}). Export it again.") from error
     for element in root.iter():
         element.tag = element.tag.rpartition("}")[2].lower()
     return root
 
 
-def read_json(path: Path, shape: type[Shape] | UnionType) -> Shape | Any:
-    """The file as `shape`, any type that msgspec can check. Numbers may be quoted."""
+def read_json(path: Path, schema: type[Schema] | UnionType) -> Schema | Any:
+    """The file as `schema`, any type that msgspec can check. Numbers may be quoted."""
     try:
-        return msgspec.json.decode(read_text(path), type=shape, strict=False)
+        return msgspec.json.decode(read_text(path), type=schema, strict=False)
     except (msgspec.DecodeError, RecursionError) as error:
-        raise LabelError(f"{path}: {error}. Mend it or export it again.") from error
+        raise LabelError(f"{path}: {error}. Correct it or export it again.") from error
 
 
 def read_yaml(path: Path) -> Any:
@@ -116,7 +120,7 @@ def read_yaml(path: Path) -> Any:
         document = yaml.load(text, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
         cause = " ".join(str(error).split())
-        raise LabelError(f"{path}: is not valid YAML ({cause}). Mend it.") from error
+        raise LabelError(f"{path}: is not valid YAML ({cause}). Correct it.") from error
     values = [document]
     for value in values:
         if isinstance(value, list | dict):
@@ -146,8 +150,8 @@ def read_csv(
     rows = _from_header(path, columns, aliases or {}, key)
     _, titles = next(rows)
     header = _header(titles, aliases or {}, key)
-    if twice := [column for column in columns if header.count(column) > 1]:
-        raise LabelError(f"{path}: has two columns called {twice[0]}. Remove one.")
+    if repeated := [column for column in columns if header.count(column) > 1]:
+        raise LabelError(f"{path}: has two columns called {repeated[0]}. Remove one.")
     for line, row in rows:
         if any(map(str.strip, row[len(header) :])):
             raise LabelError(
@@ -166,8 +170,8 @@ def read_titles(path: Path, columns: Collection[str], key: Callable[[str], str])
 
 def _header(titles: list[str], aliases: Mapping[str, str], key: Callable[[str], str]) -> list[str]:
     header = [*map(key, titles)]
-    spare = {alias: name for alias, name in aliases.items() if name not in header}
-    return [spare.get(title, title) for title in header]
+    usable = {alias: name for alias, name in aliases.items() if name not in header}
+    return [usable.get(title, title) for title in header]
 
 
 def _from_header(
@@ -217,7 +221,7 @@ def read_rows(
 
 
 def _is_title(cells: list[str]) -> bool:
-    """A row of words, as against a damaged row or an image without objects."""
+    """Whether a row is a title or header, not a damaged row or an image without objects."""
     return sum(map(is_number, cells)) < 2 and not is_image(Path(cells[0]))
 
 
@@ -227,4 +231,5 @@ def escape_cell(text: str) -> str:
 
 
 def unescape_cell(cell: str) -> str:
+    """Undo `escape_cell`, or strip the spaces around a cell that was not escaped."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell.strip()

@@ -1,4 +1,4 @@
-"""Detections from a file, ours or another tool's, tied to a data set's images and classes."""
+"""Reading a file of detections, and matching it to a data set's images and classes."""
 
 import io
 import logging
@@ -12,14 +12,14 @@ import msgspec
 import numpy as np
 
 from boxwood.data.dataset import Dataset, Sample
-from boxwood.data.formats.coco import Category, Id, Image, Mask, around_runs, class_names
+from boxwood.data.formats.coco import Category, Id, Image, Mask, class_names, mask_box
 from boxwood.data.formats.parsing import number, read_csv, read_json
 from boxwood.data.formats.writing import CSV_COLUMNS
 from boxwood.data.names import shared_ending
 from boxwood.data.text import read_text
 from boxwood.errors import DataError, LabelError
 from boxwood.io.names import frame_name
-from boxwood.runtime.text import abbreviate
+from boxwood.runtime.text import abbreviate, plural
 from boxwood.structures.detections import Detections
 from boxwood.structures.outlines import RunLengths
 
@@ -46,7 +46,7 @@ class _Results(msgspec.Struct):
     categories: list[Category] = []
 
 
-class _Found(msgspec.Struct, gc=False):
+class _Detection(msgspec.Struct, gc=False):
     name: str = msgspec.field(name="class")
     score: float
     box: _Box
@@ -55,7 +55,7 @@ class _Found(msgspec.Struct, gc=False):
 
 class _Line(msgspec.Struct):
     file_name: str
-    detections: list[_Found]
+    detections: list[_Detection]
     frame: int | None = None
 
 
@@ -69,14 +69,14 @@ def read_predictions(
         the data set's, then any others that were predicted.
     """
     file = Path(path)
-    faults: list[str] = []
+    errors: list[str] = []
     match file.suffix.lower():
         case ".json":
-            rows = _coco_rows(file, dataset, faults)
+            rows = _coco_rows(file, dataset, errors)
         case ".csv":
-            rows = _csv_rows(file, faults)
+            rows = _csv_rows(file, errors)
         case ".jsonl":
-            rows = _line_rows(file, faults)
+            rows = _jsonl_rows(file, errors)
         case _:
             raise LabelError(f"{file}: predictions must be a .json (COCO), .csv or .jsonl file.")
     values: dict[str, array[float]] = defaultdict(lambda: array("d"))
@@ -86,65 +86,64 @@ def read_predictions(
         if mask:
             masks[image_name].append(RunLengths(*mask.size, mask.counts))
             try:
-                around_runs(masks[image_name][-1])
+                mask_box(masks[image_name][-1])
             except ValueError as error:
-                faults.append(f"{image_name}: {error}.")
+                errors.append(f"{image_name}: {error}.")
         values[image_name].extend((*corners, score, predicted.setdefault(name, len(predicted))))
     tables = {image_name: np.reshape(flat, (-1, 6)) for image_name, flat in values.items()}
     for image_name, table in tables.items():
         if not np.isfinite(table).all() or (table[:, 2:4] < table[:, :2]).any():
-            faults.append(f"{image_name}: a box has a negative size, or a value is not finite.")
+            errors.append(f"{image_name}: a box has a negative size, or a value is not finite.")
         if masks and len(masks[image_name]) != len(table):
-            faults.append(
-                f"{image_name}: some detections have no mask. Give all of them one, or none."
-            )
-    matches = _matches(list(tables), dataset, faults)
-    if faults:
-        shown = "".join(f"\n  {fault}" for fault in list(dict.fromkeys(faults))[:10])
+            errors.append(f"{image_name}: some detections have no mask. Give one to all or none.")
+    matches = _match_images(list(tables), dataset, errors)
+    if errors:
+        shown = "".join(f"\n  {message}" for message in list(dict.fromkeys(errors))[:10])
         raise LabelError(f"{file}: cannot be scored as it is:{shown}")
-    _account(file, dataset, {p: len(table) for p, table in tables.items()}, set(matches.values()))
+    counts = {image_name: len(table) for image_name, table in tables.items()}
+    _report_unmatched(file, dataset, counts, set(matches.values()))
 
     names = [_known_class(name, dataset.classes) for name in predicted]
     classes = tuple(dict.fromkeys([*dataset.classes, *names]))
     labels = np.array([classes.index(name) for name in names], np.int64)
     found = dict.fromkeys((sample.name for sample in dataset), Detections.empty())
     for sample, image_name in matches.items():
-        table, drawn = tables[image_name], tuple(masks[image_name]) if masks else None
-        own_labels = labels[table[:, 5].astype(int)]
-        found[sample.name] = Detections(table[:, :4], table[:, 4], own_labels, drawn)
+        table, image_masks = tables[image_name], tuple(masks[image_name]) if masks else None
+        image_labels = labels[table[:, 5].astype(int)]
+        found[sample.name] = Detections(table[:, :4], table[:, 4], image_labels, image_masks)
     return found, classes
 
 
 def _known_class(name: str, classes: tuple[str, ...]) -> str:
     """The data set's spelling of a name that differs from it only in case or outer spaces."""
-    alike = [known for known in classes if known.strip().casefold() == name.strip().casefold()]
-    return alike[0] if len(alike) == 1 else name
+    matches = [known for known in classes if known.strip().casefold() == name.strip().casefold()]
+    return matches[0] if len(matches) == 1 else name
 
 
-def _matches(images: list[str], dataset: Dataset, faults: list[str]) -> dict[Sample, str]:
+def _match_images(images: list[str], dataset: Dataset, errors: list[str]) -> dict[Sample, str]:
     """For each sample, the one name in the file that ends most like its path."""
-    rivals: dict[Sample, list[str]] = defaultdict(list)
+    candidates: dict[Sample, list[str]] = defaultdict(list)
     for image_name in images:
         try:
             if sample := dataset.find(image_name):
-                rivals[sample].append(image_name)
+                candidates[sample].append(image_name)
         except DataError as error:
-            faults.append(str(error))
+            errors.append(str(error))
     matches = {}
-    for sample, names in rivals.items():
+    for sample, names in candidates.items():
         if len(names) > 1:
             depths = [shared_ending(name, str(sample.path)) for name in names]
             names = [n for n, depth in zip(names, depths, strict=True) if depth == max(depths)]
         if len(names) > 1:
-            faults.append(f"{abbreviate(names)} could each be {sample.name}. Keep one of them.")
+            errors.append(f"{abbreviate(names)} could each be {sample.name}. Keep one of them.")
         matches[sample] = names[0]
     return matches
 
 
-def _account(file: Path, dataset: Dataset, counts: dict[str, int], matched: set[str]) -> None:
-    outside = {
-        image_name: count for image_name, count in counts.items() if image_name not in matched
-    }
+def _report_unmatched(
+    file: Path, dataset: Dataset, counts: dict[str, int], matched: set[str]
+) -> None:
+    outside = {name: count for name, count in counts.items() if name not in matched}
     if outside and not matched:
         raise LabelError(
             f"{file}: none of its images ({abbreviate(outside, 3)}) is among those to be scored "
@@ -153,17 +152,16 @@ def _account(file: Path, dataset: Dataset, counts: dict[str, int], matched: set[
     if not counts:
         log.warning("%s: holds no detections, so every object counts as missed.", file)
     if outside:
-        log.info(
-            "%s: left out %d detections on %d images that are not being scored (%s).",
-            *(file, sum(outside.values()), len(outside), abbreviate(outside, 3)),
-        )
+        boxes, images = plural(sum(outside.values()), "detection"), plural(len(outside), "image")
+        names = abbreviate(outside, 3)
+        log.info("%s: left out %s on %s not being scored (%s).", file, boxes, images, names)
 
 
-def _image(file_name: str, frame: int | None) -> str:
+def _image_name(file_name: str, frame: int | None) -> str:
     return file_name if frame is None else frame_name(file_name, frame)
 
 
-def _csv_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
+def _csv_rows(file: Path, errors: list[str]) -> Iterator[_Row]:
     for line, row in read_csv(file, CSV_COLUMNS):
         try:
             if not (row["file_name"] and row["class"]):
@@ -174,12 +172,12 @@ def _csv_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
             )
             frame = int(number(row["frame"], "frame")) if row.get("frame") else None
         except ValueError as error:
-            faults.append(f"line {line}: {error}")
+            errors.append(f"line {line}: {error}")
         else:
-            yield _image(row["file_name"], frame), row["class"], score, corners, None
+            yield _image_name(row["file_name"], frame), row["class"], score, corners, None
 
 
-def _line_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
+def _jsonl_rows(file: Path, errors: list[str]) -> Iterator[_Row]:
     decode = msgspec.json.Decoder(_Line, strict=False).decode
     seen = set()
     for place, text in enumerate(io.StringIO(read_text(file), newline=None), 1):
@@ -188,18 +186,18 @@ def _line_rows(file: Path, faults: list[str]) -> Iterator[_Row]:
         try:
             line = decode(text)
         except (msgspec.DecodeError, RecursionError) as error:
-            faults.append(f"line {place}: {error}. Correct it.")
+            errors.append(f"line {place}: {error}. Correct it.")
             continue
-        image_name = _image(line.file_name, line.frame)
+        image_name = _image_name(line.file_name, line.frame)
         if image_name in seen:
-            faults.append(f"line {place}: {image_name} comes a second time. Keep one line.")
+            errors.append(f"line {place}: {image_name} appears twice. Keep one line.")
         seen.add(image_name)
         for found in line.detections:
             yield image_name, found.name, found.score, found.box, found.segmentation
 
 
-def _coco_rows(file: Path, dataset: Dataset, faults: list[str]) -> Iterator[_Row]:
-    """Names on a row come first, then the file's own lists; the data set's ids come last."""
+def _coco_rows(file: Path, dataset: Dataset, errors: list[str]) -> Iterator[_Row]:
+    """Rows of COCO results. Names come from the row, else the file's lists, else the data set."""
     document = read_json(file, list[_Result] | _Results)
     results = _Results(document) if isinstance(document, list) else document
     images = {str(image.id): image.file_name for image in results.images}
@@ -209,41 +207,45 @@ def _coco_rows(file: Path, dataset: Dataset, faults: list[str]) -> Iterator[_Row
         raise LabelError(f"{file}: {error}") from error
     # A file that names anything has ids of its own, which could all exist here and all be wrong.
     if not images and not any(result.file_name for result in results.annotations):
-        images = _ids(dataset)
+        images = _names_by_source_id(dataset)
     if not classes and not any(result.category_name for result in results.annotations):
-        classes = _unique([(key, name) for name, key in dataset.class_ids.items()])
-    unknown: dict[str, dict[Id | None, None]] = {"image": {}, "category": {}}
+        classes = _names_by_id([(key, name) for name, key in dataset.class_ids.items()])
+    unknown_images: list[Id | None] = []
+    unknown_classes: list[Id | None] = []
     for result in results.annotations:
         image_name = result.file_name or images.get(str(result.image_id))
         name = result.category_name or classes.get(str(result.category_id))
         if not image_name:
-            unknown["image"][result.image_id] = None
+            unknown_images.append(result.image_id)
         if not name:
-            unknown["category"][result.category_id] = None
+            unknown_classes.append(result.category_id)
         if image_name and name:
             left, top, width, height = result.bbox
             corners = left, top, left + width, top + height
             mask = result.segmentation if isinstance(result.segmentation, Mask) else None
-            yield _image(image_name, result.frame), name, result.score, corners, mask
-    for kind, key in [("image", "file_name"), ("category", "category_name")]:
-        if unknown[kind]:
-            faults.append(
-                f"{kind} ids {abbreviate(unknown[kind])} do not each stand for one {kind} of "
+            yield _image_name(image_name, result.frame), name, result.score, corners, mask
+    for kind, key, unknown in [
+        ("image", "file_name", unknown_images),
+        ("category", "category_name", unknown_classes),
+    ]:
+        if ids := abbreviate(dict.fromkeys(unknown)):
+            errors.append(
+                f"{kind} ids {ids} do not each stand for one {kind} of "
                 f"{dataset.root}. Score against the COCO file that the ids came from, "
                 f"or add {key} to each row."
             )
 
 
-def _ids(dataset: Dataset) -> dict[str, str]:
-    """Sample names by source id. Splits may number their images alike: then ours count."""
-    whole, own = (
-        _unique([(s.source_id, s.name) for s in samples if s.source_id is not None])
+def _names_by_source_id(dataset: Dataset) -> dict[str, str]:
+    """Sample names by source id. Where splits share an id, the subset being scored wins."""
+    whole, in_subset = (
+        _names_by_id([(s.source_id, s.name) for s in samples if s.source_id is not None])
         for samples in (dataset.whole, dataset.samples)
     )
-    return whole | own
+    return whole | in_subset
 
 
-def _unique(pairs: list[tuple[Id, str]]) -> dict[str, str]:
+def _names_by_id(pairs: list[tuple[Id, str]]) -> dict[str, str]:
     """Names by id, as text. An id that several names share gives an empty one."""
     names: dict[str, str] = {}
     for key, name in pairs:

@@ -1,4 +1,4 @@
-"""The table of label formats, and telling which of them a folder or a file holds."""
+"""The table of label formats, and `read_dataset`, which recognises a format and reads it."""
 
 import gc
 import logging
@@ -13,7 +13,7 @@ from typing import Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from boxwood.data.dataset import Dataset
+from boxwood.data.dataset import Dataset, TaskName
 from boxwood.data.formats import (
     aerial,
     archives,
@@ -37,62 +37,84 @@ from boxwood.data.formats import (
     voc,
     yolo,
 )
-from boxwood.data.formats.builder import build
+from boxwood.data.formats.builder import build_dataset
 from boxwood.data.formats.caltech import labels as caltech
 from boxwood.data.formats.caltech.subsets import SubsetName
-from boxwood.data.formats.draft import Draft, Options, classify_by_tags
+from boxwood.data.formats.draft import Draft, ReadOptions, classify_by_tags
 from boxwood.data.formats.side_files import label_like_files
 from boxwood.data.formats.tree import Tree, images_near
 from boxwood.data.label_checks import repeated_rows
-from boxwood.data.names import split_among_words, standard_split
+from boxwood.data.names import split_in_name, standard_split
 from boxwood.errors import BoxwoodError, LabelError, UsageError
+from boxwood.runtime.events import track
 from boxwood.runtime.scratch import restore_archive_paths
-from boxwood.runtime.text import abbreviate
+from boxwood.runtime.text import abbreviate, plural
 
 log = logging.getLogger(__name__)
+
+_Reader = Callable[[Draft, list[Path]], None]
 
 
 @dataclass(frozen=True, slots=True)
 class Format:
-    find: Callable[[Tree], list[Path]]  # its label files, told by a quick look
-    read: Callable[[Draft, list[Path]], None]
+    """How to recognise and read one label format."""
+
+    find: Callable[[Tree], list[Path]]  # its label files, recognised without reading them whole
+    read: _Reader
+    task: TaskName = "detect"  # what its labels are for, unless they turn out to be only tags
+    sorts_classes: bool = False  # its files give the classes no order
     file_per_image: bool = False
     # Tried in turn, and only if no other is found: these often lie beside their conversions.
-    last_resort: bool = False
-    spans_folder: bool = False  # its files do not tell where the data set begins
+    fallback: bool = False
+    spans_folder: bool = False  # its files do not show where the data set's root is
     by_folder_names: bool = False  # ruled out by any file that looks like labels
+
+
+def _each_file(read_file: Callable[[Draft, Path], None]) -> _Reader:
+    """The reader of a format whose files do not depend on each other."""
+
+    def read(draft: Draft, files: list[Path]) -> None:
+        for file in track(files, "Reading labels", len(files)):
+            with draft.reading(file):
+                read_file(draft, file)
+
+    return read
 
 
 FORMATS = {
     "coco": Format(coco.find, coco.read),
     "voc": Format(voc.find, voc.read, file_per_image=True),
     "yolo": Format(yolo.find, yolo.read, file_per_image=True),
-    "pascal-text": Format(pascal_text.find, pascal_text.read, file_per_image=True),
-    "cvat": Format(cvat.find, cvat.read),
-    "csv": Format(box_table.find, box_table.read),
-    "label-studio": Format(label_studio.find, label_studio.read, file_per_image=True),
-    "labelme": Format(labelme.find, labelme.read, file_per_image=True),
-    "imglab": Format(imglab.find, imglab.read),
+    "pascal-text": Format(pascal_text.find, _each_file(pascal_text.read_file), file_per_image=True),
+    "cvat": Format(cvat.find, _each_file(cvat.read_file)),
+    "csv": Format(box_table.find, _each_file(box_table.read_file), sorts_classes=True),
+    "label-studio": Format(
+        label_studio.find, _each_file(label_studio.read_file), file_per_image=True
+    ),
+    "labelme": Format(labelme.find, _each_file(labelme.read_file), file_per_image=True),
+    "imglab": Format(imglab.find, imglab.read, sorts_classes=True),
     "kitti": Format(kitti.find, kitti.read, file_per_image=True),
     "mot": Format(mot.find, mot.read, file_per_image=True),
-    "open-images": Format(open_images.find, open_images.read),
-    "create-ml": Format(create_ml.find, create_ml.read),
+    "open-images": Format(open_images.find, open_images.read, sorts_classes=True),
+    "create-ml": Format(create_ml.find, _each_file(create_ml.read_file), sorts_classes=True),
     "caltech": Format(caltech.find_vbb, caltech.read_vbb, file_per_image=True),
     "bbgt": Format(caltech.find_bbgt, caltech.read_bbgt, file_per_image=True),
-    "supervisely": Format(
-        supervisely.find, supervisely.read, file_per_image=True, last_resort=True
-    ),
-    "via": Format(via.find, via.read, file_per_image=True, last_resort=True),
-    "dota": Format(aerial.find_dota, aerial.read_dota, file_per_image=True, last_resort=True),
+    "supervisely": Format(supervisely.find, supervisely.read, file_per_image=True, fallback=True),
+    "via": Format(via.find, _each_file(via.read_file), file_per_image=True, fallback=True),
+    "dota": Format(aerial.find_dota, aerial.read_dota, file_per_image=True, fallback=True),
     "visdrone": Format(
-        aerial.find_visdrone, aerial.read_visdrone, file_per_image=True, last_resort=True
+        aerial.find_visdrone, aerial.read_visdrone, file_per_image=True, fallback=True
     ),
-    "masks": Format(mask_images.find, mask_images.read, last_resort=True, spans_folder=True),
-    "class-table": Format(class_table.find, class_table.read, last_resort=True),
+    "masks": Format(mask_images.find, mask_images.read, fallback=True, spans_folder=True),
+    "class-table": Format(
+        class_table.find, _each_file(class_table.read_file), task="classify", fallback=True
+    ),
     "crops": Format(
-        crops.find, crops.read, file_per_image=True, last_resort=True, by_folder_names=True
+        crops.find, crops.read, file_per_image=True, fallback=True, by_folder_names=True
     ),
-    "folders": Format(folders.find, folders.read, last_resort=True, by_folder_names=True),
+    "folders": Format(
+        folders.find, folders.read, task="classify", fallback=True, by_folder_names=True
+    ),
 }
 
 # Folders that are a part of a data set, and never a data set themselves. Splits are too.
@@ -103,15 +125,15 @@ _PART_FOLDERS |= {"label_2", "label_02", "labeltxt"}
 @dataclass(frozen=True, slots=True)
 class _Candidate:
     format: str
-    home: Path
+    root: Path
     files: list[Path]
 
     def __str__(self) -> str:
-        return f"{self.format} in {self.home}"
+        return f"{self.format} in {self.root}"
 
 
 def as_dataset(data: Dataset | str | os.PathLike[str]) -> Dataset:
-    """A data set as it is, or read from its path."""
+    """Return a `Dataset` unchanged, or read one from a path."""
     return data if isinstance(data, Dataset) else read_dataset(data)
 
 
@@ -142,7 +164,7 @@ def read_dataset(
         need_pictures: False keeps absent images whose size is declared: enough for scoring.
         strict: False puts labels that cannot be read among the problems, and does not stop.
         voc_pixels: `devkit` takes 1 off a VOC box's xmin and ymin; `as-written` does not.
-        boxes_on: Whether images with an EXIF turn were labelled `upright` or as `stored`.
+        boxes_on: Whether images with an EXIF rotation were labelled `upright` or as `stored`.
         wrong_size: Where an image is not of its declared size: `skip` it, `scale` its boxes,
             or `keep` them as written.
         point_size: The side, in pixels, of the box that a point becomes. 0 skips points.
@@ -158,12 +180,12 @@ def read_dataset(
     if every is not None and not (str(every).isdecimal() and int(every) > 0):
         raise UsageError(f"every cannot be '{every}'. Give a whole number from 1.")
     step = None if every is None else int(every)
-    options = Options(
+    options = ReadOptions(
         need_pictures,
         voc_pixels,
         boxes_on,
         wrong_size,
-        _pixels(point_size),
+        _parse_point_size(point_size),
         subset=subset,
         every=step,
         unlabelled=unlabelled,
@@ -173,64 +195,66 @@ def read_dataset(
         mask_values=mask_values,
     )
     format = format and format.lower()
-    _check(format, options)
+    _check_options(format, options)
     for given in filter(None, [path, pictures]):
         if not os.path.exists(given):  # noqa: PTH110 - Path.exists raises on an overlong name
             raise LabelError(f"{given}: there is no such file or folder. Check the path.")
-    asked = Path(os.path.abspath(path))  # noqa: PTH100 - folds "..", and leaves links as they are
+    requested = Path(os.path.abspath(path))  # noqa: PTH100 - folds "..", and keeps links
     folder = Path(pictures).resolve() if pictures else None
-    if not archives.is_zip(asked):
-        return _read(asked, None, format, folder, options, strict)
-    unpacked = archives.unpack(asked)
+    if not archives.is_zip(requested):
+        return _read(requested, None, format, folder, options, strict)
+    unpacked = archives.unpack(requested)
     try:
-        data = _read(unpacked, asked, format, folder, options, strict)
+        data = _read(unpacked, requested, format, folder, options, strict)
     except BoxwoodError as error:
         raise type(error)(restore_archive_paths(error)) from None
-    return replace(
-        data, root=Path(restore_archive_paths(data.root)), label_files=(asked, *data.label_files)
-    )
+    root = Path(restore_archive_paths(data.root))
+    return replace(data, root=root, label_files=(requested, *data.label_files))
 
 
 def _read(
-    asked: Path,
+    requested: Path,
     archive: Path | None,
     format: str | None,
     folder: Path | None,
-    options: Options,
+    options: ReadOptions,
     strict: bool,
 ) -> Dataset:
-    """`archive` is the zip that `asked` was unpacked from, and `folder` that of the images."""
-    if asked.is_dir() or yolo.is_project(asked):
-        tree = Tree.scan(asked if asked.is_dir() else asked.parent)
+    """`archive` is the zip that `requested` was unpacked from, and `folder` that of the images."""
+    if requested.is_dir() or yolo.is_project(requested):
+        tree = Tree.scan(requested if requested.is_dir() else requested.parent)
         given = tree.files
-        chosen = _recognise(tree, format if asked.is_dir() else format or "yolo")
-        tree = _surroundings(tree, chosen.home)
+        chosen = _recognise(tree, format if requested.is_dir() else format or "yolo")
+        tree = _dataset_tree(tree, chosen.root)
     else:
-        tree, given = Tree(asked.parent, [asked]), []
-        chosen = _Candidate(format, tree.root, [asked]) if format else _recognise(tree, None)
-        tree = _surroundings(Tree.scan(tree.root), tree.root)
+        tree, given = Tree(requested.parent, [requested]), []
+        chosen = _Candidate(format, tree.root, [requested]) if format else _recognise(tree, None)
+        tree = _dataset_tree(Tree.scan(tree.root), tree.root)
     found = Tree.scan(folder) if folder else tree
     if not (folder or tree.images()) and (folder := images_near(archive or tree.root)):
         log.info("The labels have no images with them; looking in %s.", folder)
         found = Tree.scan(folder)
-    draft = Draft(asked, tree, found.images(), options)
+    draft = Draft(requested, tree, found.images(), options)
     if archive:
-        draft.origin = archive / tree.root.relative_to(asked)
-    draft.videos = found.ending(".seq")
-    with _collector_paused():
-        FORMATS[chosen.format].read(draft, chosen.files)
+        draft.origin = archive / tree.root.relative_to(requested)
+    label_format = FORMATS[chosen.format]
+    draft.task, draft.videos = label_format.task, found.ending(".seq")
+    with _gc_paused():
+        label_format.read(draft, chosen.files)
+        if label_format.sorts_classes:
+            draft.order_classes(sorted(draft.classes))
         classify_by_tags(draft)
         draft.merge_equal_classes()
-        is_unordered = FORMATS[chosen.format].file_per_image and not draft.class_ids
+        is_unordered = label_format.file_per_image and not draft.class_ids
         if is_unordered or any(entry.tags for entry in draft.entries if entry.label is not None):
             draft.order_classes(sorted(draft.classes, key=lambda name: (_as_number(name), name)))
-        _note_repeats(draft)
-        return build(draft, chosen.format, given, strict=strict)
+        _note_repeated_boxes(draft)
+        return build_dataset(draft, chosen.format, given, strict=strict)
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Millions of outlines hold no cycles, yet the collector would walk them again and again."""
+def _gc_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would repeatedly scan millions of acyclic outlines."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -240,8 +264,8 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def _note_repeats(draft: Draft) -> None:
-    keys = np.array(draft.keys).reshape(-1, 4)  # entry, label, mark, place
+def _note_repeated_boxes(draft: Draft) -> None:
+    keys = np.array(draft.keys).reshape(-1, 4)  # entry, label, flag, place
     repeats = repeated_rows(np.hstack([keys[:, :3], np.reshape(draft.corners, (-1, 4))]))
     for (owner, *_, place), (*_, first) in keys[repeats].tolist():
         entry = draft.entries[owner]
@@ -253,14 +277,14 @@ def _as_number(name: str) -> float:
     return float(name) if name.isdecimal() else float("inf")
 
 
-def _pixels(size: float | str) -> float:
+def _parse_point_size(size: float | str) -> float:
     with suppress(ValueError):
         if 0 <= float(size) < math.inf:
             return float(size)
     raise UsageError(f"point_size cannot be '{size}'. Give a number of pixels, such as 16.")
 
 
-def _check(format: str | None, options: Options) -> None:
+def _check_options(format: str | None, options: ReadOptions) -> None:
     if format and format not in FORMATS:
         raise UsageError(f"There is no format '{format}'. Choose from {', '.join(FORMATS)}.")
     hints = get_type_hints(read_dataset)
@@ -271,17 +295,17 @@ def _check(format: str | None, options: Options) -> None:
 
 
 def _recognise(tree: Tree, format: str | None) -> _Candidate:
-    """The data set that holds all the others, as a VOC folder may hold conversions of itself."""
+    """Find the data set in a tree. If they nest, as conversions often do, take the outermost."""
     names = [format] if format else list(FORMATS)
-    candidates = [c for n in names if not FORMATS[n].last_resort for c in _candidates(tree, n)]
+    candidates = [c for n in names if not FORMATS[n].fallback for c in _candidates(tree, n)]
     for name in names:
-        if FORMATS[name].last_resort and not candidates:
+        if FORMATS[name].fallback and not candidates:
             if FORMATS[name].by_folder_names and not format:
                 _refuse_unknown_labels(tree)
             candidates = _candidates(tree, name)
     if not candidates:
-        raise LabelError(_nothing_recognised(tree, names))
-    outer = [c for c in candidates if not any(o.home in c.home.parents for o in candidates)]
+        raise LabelError(_no_labels_message(tree, names))
+    outer = [c for c in candidates if not any(o.root in c.root.parents for o in candidates)]
     if len(outer) > 1:
         raise LabelError(
             f"{tree.root}: could be more than one data set: {abbreviate(outer)}. "
@@ -293,7 +317,7 @@ def _recognise(tree: Tree, format: str | None) -> _Candidate:
 
 
 def _refuse_unknown_labels(tree: Tree) -> None:
-    """Labels that are empty, damaged or unknown must not let their folders pass for classes."""
+    """Keep folders of empty, damaged or unknown labels from being read as class folders."""
     if files := label_like_files(tree):
         names = abbreviate(file.relative_to(tree.root).as_posix() for file in files)
         raise LabelError(
@@ -304,19 +328,20 @@ def _refuse_unknown_labels(tree: Tree) -> None:
         )
 
 
-def _nothing_recognised(tree: Tree, formats: list[str]) -> str:
+def _no_labels_message(tree: Tree, formats: list[str]) -> str:
     where = tree.files[0] if len(tree.files) == 1 else tree.root
     images = tree.images()
-    homes = {path.parent for path in images}
-    if len(homes) == 1 and len(images) == len(tree.files):
+    parents = {path.parent for path in images}
+    if len(parents) == 1 and len(images) == len(tree.files):
         return (
             f"{where}: no labels were recognised, and all its images are in "
-            f"'{homes.pop().resolve().name}'. A classifier needs two folders or more, one a "
+            f"'{parents.pop().resolve().name}'. A classifier needs two folders or more, one per "
             "class. For boxes, give the folder that the labelling tool exported."
         )
     others = sorted(set(tree.files) - set(images))
     names = abbreviate(file.relative_to(tree.root).as_posix() for file in others)
-    seen = f" It has {len(images)} images and {len(others)} other files: {names}." if others else ""
+    contents = f"{plural(len(images), 'image')} and {plural(len(others), 'other file')}"
+    seen = f" It has {contents}: {names}." if others else ""
     return (
         f"{where}: no labels were recognised (looked for {', '.join(formats)}).{seen} "
         "Give the folder that the labelling tool exported. If all its label files are empty, "
@@ -331,42 +356,42 @@ def _candidates(tree: Tree, name: str) -> list[_Candidate]:
     beside: dict[Path, list[Path]] = defaultdict(list)
     for file in found:
         beside[file.parent].append(file)
-    homes: dict[Path, list[Path]] = defaultdict(list)
+    roots: dict[Path, list[Path]] = defaultdict(list)
     loose = []
     for folder, files in beside.items():
         parts = folder.relative_to(tree.root).parts
-        depth = next((depth for depth, part in enumerate(parts) if _is_part(part)), None)
-        is_split = bool(parts and split_among_words(parts[-1]))
+        depth = next((depth for depth, part in enumerate(parts) if _is_part_folder(part)), None)
+        is_split = bool(parts and split_in_name(parts[-1]))
         if depth is None and is_split and FORMATS[name].by_folder_names:
             depth = len(parts) - 1  # classes in a folder such as seg_train
         if depth is None and FORMATS[name].file_per_image:
-            loose.append(folder)  # labels beside their images, perhaps in a folder a class or day
+            loose.append(folder)  # labels beside their images, perhaps in a folder per day
         else:
-            homes[tree.root.joinpath(*parts[:depth])] += files
+            roots[tree.root.joinpath(*parts[:depth])] += files
     for folder in loose:
-        homes[Path(os.path.commonpath(loose))] += beside[folder]
-    return [_Candidate(name, home, files) for home, files in homes.items()]
+        roots[Path(os.path.commonpath(loose))] += beside[folder]
+    return [_Candidate(name, root, files) for root, files in roots.items()]
 
 
-def _is_part(folder: str) -> bool:
+def _is_part_folder(folder: str) -> bool:
     name = folder.lower()
     is_darknet = name.startswith("obj_") and name.endswith("_data")
     return name in _PART_FOLDERS or is_darknet or standard_split(name) is not None
 
 
-def _surroundings(tree: Tree, home: Path) -> Tree:
+def _dataset_tree(tree: Tree, root: Path) -> Tree:
     """The data set's own folder: inside any wrapper, or above a part such as `labels/train`."""
-    if home == tree.root:
-        while _is_part(home.name):
-            home = home.parent
-        if home != tree.root and (not tree.images() or _has_class_list(home)):
-            return Tree.scan(home)
+    if root == tree.root:
+        while _is_part_folder(root.name):
+            root = root.parent
+        if root != tree.root and (not tree.images() or _has_class_list(root)):
+            return Tree.scan(root)
         return tree
-    inside = [folder for folder in (home, *home.parents) if folder.is_relative_to(tree.root)]
-    home = next(filter(_has_class_list, inside), home)
-    while home != tree.root and not tree.under(home).images():
-        home = home.parent
-    return tree.under(home)
+    inside = [folder for folder in (root, *root.parents) if folder.is_relative_to(tree.root)]
+    root = next(filter(_has_class_list, inside), root)
+    while root != tree.root and not tree.under(root).images():
+        root = root.parent
+    return tree.under(root)
 
 
 def _has_class_list(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Text files that grow by whole rows: writing them, and reading enough to recognise them."""
+"""Text files that grow by whole rows, and reading their first rows to recognise them."""
 
 import csv
 import io
@@ -21,19 +21,20 @@ from boxwood.io.files import (
 )
 
 Append = Callable[[str], None]
+Write = Callable[[Iterable[Any]], None]
 
 JSON_LIST_END = "\n]\n"
 
-_SYNC_SECONDS = 5.0  # of a live run, the most that a power cut loses
+_SYNC_SECONDS = 5.0  # a power cut loses at most this much of a live run
 _ROWS_TO_RECOGNISE = 20
-_LONGEST_LINE = 2**26  # characters; a label file may be one enormous line
+_MAX_LINE_LENGTH = 2**26  # characters; a label file may be one enormous line
 
 
 @contextmanager
 def open_rows(path: Path, ending: str = "", *, live: bool = False) -> Iterator[Append]:
-    """Give a function that appends text. `ending` closes the file, as `]` closes a JSON list.
+    """Yield a function that appends text. `ending` closes the file, as `]` closes a JSON list.
 
-    The file appears when the block ends well. A `live` one is complete after every append.
+    The file appears when the block succeeds. A `live` one is complete after every append.
     """
     if live:
         with reporting_write_errors(path):
@@ -45,9 +46,9 @@ def open_rows(path: Path, ending: str = "", *, live: bool = False) -> Iterator[A
 
     failure: OSError | None = None
     with (
-        temporary_sibling(path) as draft,
+        temporary_sibling(path) as temporary,
         ExitStack() as rescue,
-        closing(_RowFile(draft, ending)) as file,
+        closing(_RowFile(temporary, ending)) as file,
     ):
 
         def append(text: str) -> None:
@@ -64,9 +65,33 @@ def open_rows(path: Path, ending: str = "", *, live: bool = False) -> Iterator[A
         yield append
         file.close()
         if failure is None:
-            save_or_rescue(path, draft.replace)
+            save_or_rescue(path, temporary.replace)
     if failure:
         raise write_error(path, failure, saved_as=file.path)
+
+
+@contextmanager
+def open_records(path: Path, header: Iterable[str], *, live: bool = False) -> Iterator[Write]:
+    """Yield a function that appends CSV rows or JSON objects. Only CSV uses the `header`."""
+    suffix = path.suffix.lower()
+    with open_rows(path, JSON_LIST_END if suffix == ".json" else "", live=live) as append:
+        separators = itertools.chain(["\n"], itertools.repeat(",\n"))
+
+        def write(records: Iterable[Any]) -> None:
+            if suffix == ".csv":
+                append(_csv_text(records))
+                return
+            lines = (json.dumps(record, ensure_ascii=False) for record in records)
+            if suffix == ".json":
+                append("".join(next(separators) + line for line in lines))
+            else:
+                append("".join(f"{line}\n" for line in lines))
+
+        if suffix == ".csv":
+            write([header])
+        elif suffix == ".json":
+            append("[")
+        yield write
 
 
 class _RowFile:
@@ -80,7 +105,7 @@ class _RowFile:
         self._synced = time.monotonic()
 
     def append(self, text: str) -> None:
-        # A file name need not be valid Unicode, and must not cost the results.
+        # A file name need not be valid Unicode, and that must not lose the results.
         rows = text.encode("utf-8", "backslashreplace")
         try:
             self._write_after_rows(rows + self._ending)
@@ -112,14 +137,14 @@ class _RowFile:
             data = data[self._file.write(data) :]
 
 
-def csv_text(rows: Iterable[Iterable[object]]) -> str:
+def _csv_text(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue()
 
 
 def first_csv_rows(path: Path) -> list[list[str]]:
-    """The header and the first rows of a file that `csv_text` made, or none of any other."""
+    """The header and first rows of a CSV file, or nothing if its line endings are not ours."""
     lines = _first_lines(path)
     return list(csv.reader(lines)) if lines[0].endswith("\r\n") else []
 
@@ -136,5 +161,5 @@ def first_json_rows(path: Path) -> list[dict[str, Any]]:
 
 def _first_lines(path: Path) -> list[str]:
     with path.open(encoding="utf-8", newline="") as file:
-        lines = iter(lambda: file.readline(_LONGEST_LINE), "")
+        lines = iter(lambda: file.readline(_MAX_LINE_LENGTH), "")
         return list(itertools.islice(lines, _ROWS_TO_RECOGNISE))

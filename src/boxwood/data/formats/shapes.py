@@ -1,5 +1,6 @@
-"""What drawing tools can draw, each as its enclosing box and its outline."""
+"""The shapes that labelling tools draw, each as a bounding box and an outline."""
 
+import cmath
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -17,12 +18,16 @@ from boxwood.io.pixels import check_size
 from boxwood.structures.detections import BoxFlag
 from boxwood.structures.outlines import Outline, Polygons, RunLengths
 
+_Point = tuple[float, float]
 Mask = NDArray[np.bool_]  # (height, width)
 
-_RIM_POINTS = 32
+_ELLIPSE_POINTS = 32
+_TRUE = ("1", "1.0", "true", "yes")
 
 
 class Shape(NamedTuple):
+    """A bounding box, with the polygon or mask inside it if there is one."""
+
     corners: Sequence[float]  # x0, y0, x1, y1
     outline: Outline | None = None
 
@@ -33,7 +38,7 @@ class Piece(NamedTuple):
     name: str
     shape: Shape
     place: int
-    mark: BoxFlag = BoxFlag.OBJECT
+    flag: BoxFlag = BoxFlag.OBJECT
     group: Hashable = None
 
 
@@ -47,35 +52,35 @@ class LazyMask(RunLengths):
 
     @property
     def counts(self) -> tuple[int, ...]:
+        """The mask's run lengths, column by column, as in COCO's RLE."""
         pixels = self._draw().ravel("F")
         changes = np.flatnonzero(np.diff(pixels, prepend=False))
         return tuple(np.diff([0, *changes, pixels.size]).tolist())
 
 
 def polygon(points: Sequence[float]) -> Shape:
-    """From x0, y0, x1, y1, ..."""
+    """A polygon from its points x0, y0, x1, y1, ..."""
     if len(points) < 4 or len(points) % 2:
-        raise ValueError(f"its polygon has {len(points)} coordinates. Give it 3 or more points.")
+        raise ValueError("its polygon lacks coordinates. Give it 3 or more points.")
     return Shape(enclosing(points), Polygons((tuple(points),)) if len(points) > 4 else None)
 
 
-def rectangle(
-    corners: Sequence[float], degrees: float, pivot: tuple[float, float] | None = None
-) -> Shape:
-    """A box turned clockwise about a point, by default its centre."""
+def rectangle(corners: Sequence[float], degrees: float, pivot: _Point | None = None) -> Shape:
+    """A box rotated clockwise about a point, by default its centre."""
     if degrees % 360 == 0:
         return Shape(corners)
     x0, y0, x1, y1 = corners
     pivot = pivot or ((x0 + x1) / 2, (y0 + y1) / 2)
-    return polygon(_turned([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], degrees, pivot))
+    return polygon(_rotate([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], degrees, pivot))
 
 
 def ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> Shape:
-    angles = (math.tau * step / _RIM_POINTS for step in range(_RIM_POINTS))
+    """An ellipse about (x, y), rotated clockwise, with its outline as a polygon."""
+    angles = (math.tau * step / _ELLIPSE_POINTS for step in range(_ELLIPSE_POINTS))
     rim = [(x + radius_x * math.cos(angle), y + radius_y * math.sin(angle)) for angle in angles]
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     dx, dy = math.hypot(radius_x * cos, radius_y * sin), math.hypot(radius_x * sin, radius_y * cos)
-    return Shape((x - dx, y - dy, x + dx, y + dy), Polygons((_turned(rim, degrees, (x, y)),)))
+    return Shape((x - dx, y - dy, x + dx, y + dy), Polygons((_rotate(rim, degrees, (x, y)),)))
 
 
 def patch(
@@ -85,10 +90,11 @@ def patch(
     if not size or min(size) < 1:
         return Shape(box)
     check_size(*size)
-    return Shape(box, LazyMask(size[1], size[0], partial(_pasted, draw, box[0], box[1], size)))
+    return Shape(box, LazyMask(size[1], size[0], partial(_paste_mask, draw, box[0], box[1], size)))
 
 
 def extent(mask: Mask) -> tuple[int, int, int, int]:
+    """The bounding box x0, y0, x1, y1 of a mask, or zeros if the mask is empty."""
     rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
     if not rows.size:
         return 0, 0, 0, 0
@@ -117,21 +123,25 @@ def points(draft: Draft, image: int, place: int, coordinates: Sequence[float]) -
 
 
 def skip(draft: Draft, image: int, place: int, kind: str, remedy: str = "") -> None:
+    """Report a shape that has no bounding box, such as a line."""
     entry = draft.entries[image]
     message = f"a {kind} has no box; skipped.{remedy}"
     draft.note("shape without box", entry.file, f"{entry.unit} {place}", message)
 
 
-def mark_of(flags: Mapping[str, object]) -> BoxFlag:
-    """From a tool's free-form attributes."""
-    yes = ("1", "1.0", "true", "yes")
-    raised = {name.lower() for name, value in flags.items() if str(value).strip().lower() in yes}
-    if raised & {"crowd", "iscrowd", "is_crowd"}:
+def box_flag(flags: Mapping[str, object]) -> BoxFlag:
+    """The box flag that a tool's free-form attributes, such as `difficult`, stand for."""
+
+    set_flags = {
+        name.lower() for name, value in flags.items() if str(value).strip().lower() in _TRUE
+    }
+    if set_flags & {"crowd", "iscrowd", "is_crowd"}:
         return BoxFlag.REGION
-    return BoxFlag.DIFFICULT if raised & {"difficult", "ignore", "ignored"} else BoxFlag.OBJECT
+    return BoxFlag.DIFFICULT if set_flags & {"difficult", "ignore", "ignored"} else BoxFlag.OBJECT
 
 
 def class_name(text: object) -> str:
+    """A cleaned class name. Raises ValueError if it is empty."""
     name = "" if text is None else clean_class_name(str(text))
     if not name:
         raise ValueError("has no class. Give it one.")
@@ -139,16 +149,17 @@ def class_name(text: object) -> str:
 
 
 def add_pieces(draft: Draft, image: int, pieces: Iterable[Piece]) -> None:
+    """Add shapes to an image, joining those of one class and group into one object."""
     groups: dict[Hashable, list[Piece]] = defaultdict(list)
     for row, piece in enumerate(pieces):
         groups[row if piece.group is None else (piece.name, piece.group)].append(piece)
     for group in groups.values():
-        for name, shape, place, mark, _ in _joined(group):
-            draft.add_box(image, name, shape.corners, place, mark, outline=shape.outline)
+        for name, shape, place, flag, _ in _join_group(group):
+            draft.add_box(image, name, shape.corners, place, flag, outline=shape.outline)
 
 
-def _joined(group: list[Piece]) -> list[Piece]:
-    """One object, unless the group holds several plain boxes: those are related, not the same."""
+def _join_group(group: list[Piece]) -> list[Piece]:
+    """Join a group into one object, unless it has several plain boxes, which are only related."""
     outlines = [piece.shape.outline for piece in group if piece.shape.outline]
     if len(group) == 1 or len(group) - len(outlines) > 1:
         return group
@@ -168,7 +179,7 @@ def _union(masks: list[LazyMask]) -> Mask:
     return union
 
 
-def _pasted(draw: Callable[[], Mask], left: int, top: int, size: tuple[int, int]) -> Mask:
+def _paste_mask(draw: Callable[[], Mask], left: int, top: int, size: tuple[int, int]) -> Mask:
     whole = np.zeros(size[::-1], bool)
     part = draw()[max(-top, 0) :, max(-left, 0) :]
     window = whole[max(top, 0) :, max(left, 0) :][: part.shape[0], : part.shape[1]]
@@ -176,13 +187,8 @@ def _pasted(draw: Callable[[], Mask], left: int, top: int, size: tuple[int, int]
     return whole
 
 
-def _turned(
-    corners: list[tuple[float, float]], degrees: float, pivot: tuple[float, float]
-) -> tuple[float, ...]:
-    """Clockwise as seen, since y runs downwards."""
-    turn, centre = (
-        complex(math.cos(math.radians(degrees)), math.sin(math.radians(degrees))),
-        complex(*pivot),
-    )
-    moved = ((complex(*corner) - centre) * turn + centre for corner in corners)
+def _rotate(corners: list[_Point], degrees: float, pivot: _Point) -> tuple[float, ...]:
+    """Rotate points clockwise as seen on the screen, where y runs downwards."""
+    rotation, centre = cmath.rect(1, math.radians(degrees)), complex(*pivot)
+    moved = ((complex(*corner) - centre) * rotation + centre for corner in corners)
     return tuple(value for point in moved for value in (point.real, point.imag))

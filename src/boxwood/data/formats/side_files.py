@@ -1,4 +1,4 @@
-"""Files that no reader took: those that look like labels, and those that were passed over."""
+"""Files that no reader takes: unknown labels, unread files and the model-labelled notice."""
 
 import re
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ _SHAPE_WORDS = re.compile(r"\b(bbox|bndbox|x_?min|polygon|segmentation|shape_att
 _NOTES = re.compile(r"readme|licen[cs]e|copying|citation|changelog", re.IGNORECASE)
 _CLUTTER = ("thumbs.db", "desktop.ini", NOTICE.lower())
 _SAMPLED_BYTES = 1 << 16
-_ENOUGH = 6  # label-like files, to name in a message
+_MAX_NAMED_FILES = 6  # label-like files, to name in a message
 
 
 def label_like_files(tree: Tree) -> list[Path]:
@@ -28,7 +28,7 @@ def label_like_files(tree: Tree) -> list[Path]:
     files = [f for f in tree.ending(*_TEXT_SUFFIXES, *_BINARY_SUFFIXES) if not _NOTES.match(f.name)]
     names = {name.lower() for path in tree.images() for name in (path.name, path.stem)}
     found = (file for file in files if _is_label_like(file, names))
-    return [*islice(found, _ENOUGH)] or suspected_masks(tree)
+    return [*islice(found, _MAX_NAMED_FILES)] or suspected_masks(tree)
 
 
 def _is_label_like(file: Path, image_names: set[str]) -> bool:
@@ -63,7 +63,7 @@ def _is_listed(line: str, image_names: set[str]) -> bool:
 
 def unread_files(draft: Draft, given: list[Path]) -> list[Path]:
     """Those of the `given` files that are neither labels that were read nor their images."""
-    used = {str(entry.path) for entry in draft.entries}  # text is quicker to hash than a path
+    used = {str(entry.path) for entry in draft.entries}  # strings hash faster than paths
     used.update(map(str, draft.label_files))
     unread = [file for file in given if str(file) not in used and file.name.lower() not in _CLUTTER]
     for file in unread:
@@ -74,17 +74,17 @@ def unread_files(draft: Draft, given: list[Path]) -> list[Path]:
 
 
 def notices_for(label_files: Iterable[Path], tree: Tree) -> list[Path]:
-    """Those that lie beside one of the label files, or in a folder above it."""
+    """The model-labelled notices that lie beside a label file, or in a folder above one."""
     named = [file for file in tree.ending(NOTICE.lower()) if file.name.lower() == NOTICE.lower()]
     if not named:
         return []
-    folders = {
-        above for folder in {f.parent for f in label_files} for above in (folder, *folder.parents)
-    }
+    parents = {file.parent for file in label_files}
+    folders = {above for folder in parents for above in (folder, *folder.parents)}
     return [file for file in named if file.parent in folders]
 
 
 def write_notice(folder: Path, teacher: str) -> None:
+    """Write the notice that marks the data set in `folder` as labelled by the model `teacher`."""
     write_text(
         folder / NOTICE,
         f"# Model-labelled\n\nThe labels here were made by a model, {teacher}, and not by people.\n"

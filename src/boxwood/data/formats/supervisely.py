@@ -17,6 +17,7 @@ from boxwood.data.formats.tree import Tree, json_fits
 from boxwood.runtime.events import track
 
 _MAX_MASK_BYTES = 1 << 28
+_KIND_BY_LENGTH = {2: "point", 4: "rectangle"}  # by the number of coordinates
 
 
 class _Points(msgspec.Struct):
@@ -53,7 +54,8 @@ class _Document(msgspec.Struct):
 
 
 def find(tree: Tree) -> list[Path]:
-    return tree.folders_like(".json", _is_annotation, but=("meta.json", "key_id_map.json"))
+    """The Supervisely annotation files in a tree."""
+    return tree.folders_like(".json", _is_annotation, exclude=("meta.json", "key_id_map.json"))
 
 
 def _is_annotation(file: Path) -> bool:
@@ -65,6 +67,7 @@ def _is_annotation(file: Path) -> bool:
 
 
 def read(draft: Draft, files: list[Path]) -> None:
+    """Read Supervisely annotation files, one per image."""
     draft.label_files += [file for file in draft.tree.files if file.name == "meta.json"]
     for file in track(files, "Reading labels", len(files)):
         with draft.reading(file):
@@ -87,19 +90,19 @@ def _field_and_class(tag: _Tag | str) -> tuple[str, str]:
 
 def _add_object(draft: Draft, image: int, place: int, drawn: _Object) -> None:
     name = shapes.class_name(drawn.class_title)
-    mark = shapes.mark_of({value: True for _, value in map(_field_and_class, drawn.tags)})
+    flag = shapes.box_flag({value: True for _, value in map(_field_and_class, drawn.tags)})
     for corners, outline in _shapes(draft, image, place, drawn):
-        draft.add_box(image, name, corners, place, mark, outline=outline)
+        draft.add_box(image, name, corners, place, flag, outline=outline)
 
 
 def _shapes(draft: Draft, image: int, place: int, drawn: _Object) -> list[Shape]:
     entry = draft.entries[image]
     if drawn.bitmap:
-        draw = partial(_mask, drawn.bitmap.data, entry.file)
+        draw = partial(_decode_mask, drawn.bitmap.data, entry.file)
         (left, top), (height, width) = drawn.bitmap.origin, draw().shape
         return [shapes.patch((left, top, left + width, top + height), entry.size, draw)]
     points = [value for point in (drawn.points or _Points()).exterior for value in point]
-    kind = drawn.geometry_type or {2: "point", 4: "rectangle"}.get(len(points), "polygon")
+    kind = drawn.geometry_type or _KIND_BY_LENGTH.get(len(points), "polygon")
     if kind == "point":
         return shapes.points(draft, image, place, points)
     if kind not in ("rectangle", "polygon"):
@@ -110,7 +113,7 @@ def _shapes(draft: Draft, image: int, place: int, drawn: _Object) -> list[Shape]
     return [Shape((x0, y0, x1 + 1, y1 + 1), outline)]
 
 
-def _mask(data: str, file: Path) -> Mask:
+def _decode_mask(data: str, file: Path) -> Mask:
     png = base64.b64decode(data)
     if not png.startswith(b"\x89PNG"):
         try:

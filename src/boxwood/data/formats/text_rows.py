@@ -6,7 +6,7 @@ from pathlib import Path
 
 from boxwood.data.formats.draft import Draft, Entry
 from boxwood.data.formats.matching import folder_split
-from boxwood.data.formats.parsing import cells_of
+from boxwood.data.formats.parsing import split_cells
 from boxwood.data.formats.tree import starts_like
 from boxwood.data.text import read_lines
 from boxwood.runtime.events import track
@@ -24,7 +24,7 @@ _HEADER = re.compile(r"(imagesource|gsd|acquisition dates?):", re.IGNORECASE)  #
 def read_text_rows(
     draft: Draft, files: list[Path], pattern: str, read_row: RowReader, *, fractions: bool = False
 ) -> None:
-    """Add each file's image and rows. A file without an image or a row like `pattern` is notes."""
+    """Add each file's image and rows. Skip files with no image and no row like `pattern`."""
     for file in track(files, "Reading labels", len(files)):
         with draft.reading(file):
             path = _image_of(draft, file)
@@ -34,7 +34,7 @@ def read_text_rows(
             image = draft.add_image(Entry(file, file.stem, path, fractions=fractions))
             for place, line in read_lines(file):
                 try:
-                    if not _HEADER.match(line) and (cells := cells_of(line)):
+                    if not _HEADER.match(line) and (cells := split_cells(line)):
                         read_row(draft, image, place, cells)
                 except ValueError as error:
                     draft.refuse(file, f"line {place}", str(error))
@@ -48,5 +48,5 @@ def _image_of(draft: Draft, file: Path) -> Path | None:
             break
     path = draft.locate(file, "/".join(parts))
     if path and len({folder_split(path), folder_split(file)} - {None}) > 1:
-        return None  # a namesake in another split
+        return None  # an image of the same name in another split
     return path

@@ -1,4 +1,4 @@
-"""The files under a folder, listed once for every format to look through."""
+"""`Tree`: the files under a folder, listed once for all the formats to search."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,20 +27,25 @@ _PARSED_JSON_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class Tree:
+    """A folder and every file below it."""
+
     root: Path
     files: list[Path]  # sorted; without dot files, dot folders and __MACOSX
 
     @classmethod
     def scan(cls, root: Path) -> Self:
+        """List the files below `root`, following links but not loops of them."""
         return cls(root, list(_walk(root, frozenset())))
 
     def under(self, folder: Path) -> Self:
+        """The part of this tree that lies in `folder`."""
         if folder == self.root:
             return self
         parts = folder.parts
         return type(self)(folder, [f for f in self.files if f.parts[: len(parts)] == parts])
 
     def images(self) -> list[Path]:
+        """The image files, in order."""
         return [*self._images]
 
     def ending(self, *endings: str) -> list[Path]:
@@ -47,24 +53,24 @@ class Tree:
         return [file for name, file in self._named if name.endswith(endings)]
 
     def folders_like(
-        self, ending: str, pattern: str | Callable[[Path], bool], but: Collection[str] = ()
+        self, ending: str, pattern: str | Callable[[Path], bool], exclude: Collection[str] = ()
     ) -> list[Path]:
-        """Files of a format that has one an image, `but` for those with these names.
+        """The files of a format that has one file per image, except those named in `exclude`.
 
-        A few that match `pattern`, a regular expression or a test, stand for their folder, so
-        that a damaged file is read and reported. So is its twin in another split, if that is blank.
+        If a few files match `pattern`, a regular expression or a test, their whole folder is taken,
+        so that damaged files are reported. So is that folder in other splits, if it is all blank.
         """
         folders: dict[Path, list[Path]] = defaultdict(list)
         for file in self.ending(ending):
-            if file.name.lower() not in but and not file.name.lower().startswith("readme"):
+            if file.name.lower() not in exclude and not file.name.lower().startswith("readme"):
                 folders[file.parent].append(file)
         fits = partial(starts_like, pattern=pattern) if isinstance(pattern, str) else pattern
-        like = {folder for folder, files in folders.items() if any(map(fits, _sample(files)))}
-        twins = set(map(_without_splits, like))
+        matching = {folder for folder, files in folders.items() if any(map(fits, _sample(files)))}
+        counterparts = set(map(_without_splits, matching))
         return [
             file
             for folder, files in folders.items()
-            if folder in like or (_without_splits(folder) in twins and _are_blank(files))
+            if folder in matching or (_without_splits(folder) in counterparts and _are_blank(files))
             for file in files
         ]
 
@@ -137,7 +143,7 @@ def _are_blank(files: list[Path]) -> bool:
 def _sample(files: list[Path]) -> Iterator[Path]:
     """The first few files that are not empty."""
     filled = (file for file in files if file.stat().st_size > 2)
-    return (file for _, file in zip(range(_SAMPLED_FILES), filled, strict=False))
+    return islice(filled, _SAMPLED_FILES)
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:

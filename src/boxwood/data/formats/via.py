@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from boxwood.data.formats import shapes
-from boxwood.data.formats.draft import Draft, Entry, choose_class_field, split_in
+from boxwood.data.formats.draft import Draft, Entry, choose_class_field, splits_in
 from boxwood.data.formats.parsing import read_csv, read_json
 from boxwood.data.formats.shapes import Shape
 from boxwood.data.formats.tree import Tree, json_fits, starts_like
@@ -44,6 +44,7 @@ class _Image(msgspec.Struct):
 
 
 def find(tree: Tree) -> list[Path]:
+    """The VIA files in a tree. JSON is preferred to CSV."""
     pattern = r'"(_via_settings|regions|shape_attributes)"\s*:'
     documents = [file for file in tree.ending(".json") if json_fits(file, pattern, _is_via)]
     tables = [f for f in tree.ending(".csv") if starts_like(f, r"\bregion_shape_attributes\b")]
@@ -51,10 +52,11 @@ def find(tree: Tree) -> list[Path]:
 
 
 def _is_via(document: Any) -> bool:
-    return any(isinstance(i, dict) and {"filename", "regions"} <= i.keys() for i in _list(document))
+    records = [record for record in _as_list(document) if isinstance(record, dict)]
+    return any({"filename", "regions"} <= record.keys() for record in records)
 
 
-def _list(document: Any) -> list[Any]:
+def _as_list(document: Any) -> list[Any]:
     if isinstance(document, dict):
         document = document.get(_PROJECT_KEY, document)
     if isinstance(document, dict):
@@ -62,12 +64,10 @@ def _list(document: Any) -> list[Any]:
     return document if isinstance(document, list) else []
 
 
-def read(draft: Draft, files: list[Path]) -> None:
-    for file in files:
-        with draft.reading(file):
-            is_table = file.suffix.lower() == ".csv"
-            written = _from_csv(file) if is_table else _list(read_json(file, Any))
-            _add_images(draft, file, msgspec.convert(written, list[_Image], strict=False))
+def read_file(draft: Draft, file: Path) -> None:
+    """Read one JSON export, project file or CSV export."""
+    records = _from_csv(file) if file.suffix.lower() == ".csv" else _as_list(read_json(file, Any))
+    _add_images(draft, file, msgspec.convert(records, list[_Image], strict=False))
 
 
 def _from_csv(file: Path) -> list[Any]:
@@ -84,19 +84,19 @@ def _from_csv(file: Path) -> list[Any]:
 
 
 def _add_images(draft: Draft, file: Path, images: list[_Image]) -> None:
-    regions = [_list(image.regions) for image in images]
-    fields = {key for own in regions for r in own for key, _ in _values(r.region_attributes)}
+    regions = [_as_list(image.regions) for image in images]
+    fields = {key for group in regions for r in group for key, _ in _values(r.region_attributes)}
     field = choose_class_field(draft, fields) if fields else None
-    splits = [*filter(None, [split_in(file)])]
-    for stated, own in zip(images, regions, strict=True):
-        name = stated.filename
-        entry = Entry(file, name, draft.locate(file, name), splits=[*splits])
-        entry.unit, entry.tags = f"{name}, region", _values(stated.file_attributes)
-        if not own and any(regions):  # VIA lists every image that was loaded, seen or not
+
+    for declared, group in zip(images, regions, strict=True):
+        name = declared.filename
+        entry = Entry(file, name, draft.locate(file, name), splits=splits_in(file))
+        entry.unit, entry.tags = f"{name}, region", _values(declared.file_attributes)
+        if not group and any(regions):  # VIA lists every image that was loaded, seen or not
             draft.leave_out(entry.path or file, f"has no regions in {file.name}")
             continue
         image = draft.add_image(entry)
-        for place, region in enumerate(own, 1):
+        for place, region in enumerate(group, 1):
             with draft.reading(file, f"{entry.unit} {place}"):
                 _add_region(draft, image, place, region, field)
 
@@ -115,11 +115,11 @@ def _add_region(draft: Draft, image: int, place: int, region: _Region, field: st
     names = [name for key, name in _values(region.region_attributes) if key == field]
     if field and len(names) != 1:
         raise ValueError(f"has {len(names)} values of '{field}', its class. Give it one.")
-    name, mark = names[0] if field else "object", shapes.mark_of(region.region_attributes)
+    name, flag = names[0] if field else "object", shapes.box_flag(region.region_attributes)
     for corners, outline in _shapes(draft, image, place, region.shape_attributes):
         if not all(map(math.isfinite, corners)):
             raise ValueError("lacks a coordinate. Correct it, or remove it.")
-        draft.add_box(image, name, corners, place, mark, outline=outline)
+        draft.add_box(image, name, corners, place, flag, outline=outline)
 
 
 def _shapes(draft: Draft, image: int, place: int, drawn: _Geometry) -> list[Shape]:

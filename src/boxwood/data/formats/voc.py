@@ -1,4 +1,4 @@
-"""Pascal VOC: one XML file an image."""
+"""Pascal VOC: one XML file per image."""
 
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
@@ -10,15 +10,15 @@ from boxwood.data.formats import mask_images, shapes
 from boxwood.data.formats.draft import Draft, Entry, enclosing
 from boxwood.data.formats.exporting import (
     ExportFormat,
-    Losses,
-    add,
-    digits,
-    one_ring,
-    rows_of,
+    LostCounts,
+    add_texts,
+    box_rows,
+    format_number,
+    single_ring,
     write_text,
     write_xml,
 )
-from boxwood.data.formats.parsing import number, read_xml
+from boxwood.data.formats.parsing import declared_size, number, read_xml
 from boxwood.data.formats.tree import Tree
 from boxwood.data.text import read_lines
 from boxwood.runtime.events import track
@@ -32,15 +32,17 @@ _SAME_OBJECT_IOU = 0.5  # between a mask and a box of the XML
 
 
 def find(tree: Tree) -> list[Path]:
+    """The VOC XML files in a tree."""
     return tree.folders_like(".xml", r"<(\w+:)?annotation[\s>]")
 
 
 def read(draft: Draft, files: list[Path]) -> None:
+    """Read VOC XML files, with any masks and lists of splits beside them."""
     for file in track(files, "Reading labels", len(files)):
         with draft.reading(file):
             _read_file(draft, file)
     _add_masks(draft)
-    if len(files) > 1 or draft.asked.is_dir():
+    if len(files) > 1 or draft.requested.is_dir():
         add_image_sets(draft)
 
 
@@ -65,6 +67,7 @@ def _add_masks(draft: Draft) -> None:
 
 
 def add_image_sets(draft: Draft) -> None:
+    """Add the splits that the lists in `ImageSets` or `ImageSets/Main` define."""
     for file in draft.tree.ending(".txt"):
         folders = [part.lower() for part in file.relative_to(draft.tree.root).parts[:-1]]
         # Lists such as cat_train.txt flag every image for one class; they are not splits.
@@ -80,12 +83,12 @@ def edges(draft: Draft, corners: list[float]) -> list[float]:
     x0, y0, x1, y1 = corners
     if draft.options.voc_pixels == "as-written" or (x0, y0) == (x1, y1):
         return corners  # a single point is a stray click, not an object of one pixel
-    x0, x1 = (_before(x0), x1) if x0 <= x1 else (x0, _before(x1))
-    y0, y1 = (_before(y0), y1) if y0 <= y1 else (y0, _before(y1))
+    x0, x1 = (_lower_edge(x0), x1) if x0 <= x1 else (x0, _lower_edge(x1))
+    y0, y1 = (_lower_edge(y0), y1) if y0 <= y1 else (y0, _lower_edge(y1))
     return [x0, y0, x1, y1]
 
 
-def _before(minimum: float) -> float:
+def _lower_edge(minimum: float) -> float:
     return 0 if 0 <= minimum < 1 else minimum - 1  # many tools write 0 for the first pixel
 
 
@@ -98,13 +101,11 @@ def _read_file(draft: Draft, file: Path) -> None:
     if root.tag != "annotation":
         draft.note("other file", file, "", f"holds <{root.tag}>, not a VOC <annotation>; skipped.")
         return
-    stated = _text(root, "filename")
-    path = draft.locate(file, str(file.with_suffix("")), *filter(None, [stated]))
-    width, height = (
-        round(number(_text(root, f"size/{side}") or "0", side)) for side in ("width", "height")
-    )
-    name = file.stem + (Path(stated).suffix or ".jpg")
-    image = draft.add_image(Entry(file, name, path, (width, height), unit="object"))
+    declared = _text(root, "filename")
+    path = draft.locate(file, str(file.with_suffix("")), *filter(None, [declared]))
+    size = declared_size(_text(root, "size/width"), _text(root, "size/height"))
+    name = file.stem + (Path(declared).suffix or ".jpg")
+    image = draft.add_image(Entry(file, name, path, size, unit="object"))
     for place, element in enumerate(root.findall("object"), 1):
         with draft.reading(file, f"object {place}"):
             _read_object(draft, image, element, place)
@@ -113,21 +114,21 @@ def _read_file(draft: Draft, file: Path) -> None:
 def _read_object(draft: Draft, image: int, element: Element, place: int) -> None:
     if not (name := _text(element, "name")):
         raise ValueError("has no <name>. Give it its class.")
-    flag = _text(element, "difficult").lower().removesuffix(".0")
-    if flag not in _FLAGS:
-        raise ValueError(f"difficult is '{flag}'. Write 0 or 1.")
-    mark = BoxFlag.DIFFICULT if _FLAGS[flag] else BoxFlag.OBJECT
+    difficult_text = _text(element, "difficult").lower().removesuffix(".0")
+    if difficult_text not in _FLAGS:
+        raise ValueError(f"difficult is '{difficult_text}'. Write 0 or 1.")
+    flag = BoxFlag.DIFFICULT if _FLAGS[difficult_text] else BoxFlag.OBJECT
     polygon, boxes = element.find("polygon"), element.findall("bndbox")
     points = () if polygon is None else _points(polygon)
     outline = Polygons((points,)) if len(points) >= 6 and len(boxes) < 2 else None
     for box in boxes:
         corners = [number(box.findtext(tag), tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
         shape = shapes.rectangle(edges(draft, corners), _rotation(element))
-        draft.add_box(image, name, shape.corners, place, mark, outline=outline or shape.outline)
+        draft.add_box(image, name, shape.corners, place, flag, outline=outline or shape.outline)
     if not boxes:
         if outline is None:
             raise ValueError("has neither <bndbox> nor <polygon>. Give it a box, or remove it.")
-        draft.add_box(image, name, edges(draft, [*enclosing(points)]), place, mark, None, outline)
+        draft.add_box(image, name, edges(draft, [*enclosing(points)]), place, flag, None, outline)
 
 
 def _rotation(element: Element) -> float:
@@ -140,7 +141,7 @@ def _rotation(element: Element) -> float:
 
 
 def _points(polygon: Element) -> tuple[float, ...]:
-    """Both <x1>, <y1>, <x2>... and <pt><x>, <y></pt>... are met."""
+    """A polygon's points, written either as <x1>, <y1>, <x2>... or as <pt><x>, <y></pt>..."""
     xs, ys = (
         [number(e.text, e.tag) for e in polygon.iter() if e.tag.rstrip("0123456789") == axis]
         for axis in "xy"
@@ -154,34 +155,36 @@ def _text(element: Element, tag: str) -> str:
     return element.findtext(tag, "").strip()
 
 
-def write(data: Dataset, folder: Path, losses: Losses) -> None:
+def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
+    """Write `Annotations/` and the lists of splits in `ImageSets/Main/`."""
     for sample in track(data, "Writing labels", len(data)):
         file = folder / "Annotations" / f"{Path(sample.name).stem}.xml"
-        write_xml(file, _annotation(sample, data.classes, losses))
+        write_xml(file, _annotation(sample, data.classes, lost))
     for split, samples in data.splits.items():
         stems = "".join(f"{Path(sample.name).stem}\n" for sample in samples)
         write_text(folder / "ImageSets" / "Main" / f"{split}.txt", stems)
 
 
-def _annotation(sample: Sample, classes: tuple[str, ...], losses: Losses) -> Element:
+def _annotation(sample: Sample, classes: tuple[str, ...], lost: LostCounts) -> Element:
     root = Element("annotation")
-    add(root, folder=EXPORT.images, filename=Path(sample.name).name)
-    add(SubElement(root, "size"), width=sample.width, height=sample.height, depth=3)
-    for label, (x0, y0, x1, y1), mark, outline in rows_of(sample):
+    add_texts(root, folder=EXPORT.images, filename=Path(sample.name).name)
+    add_texts(SubElement(root, "size"), width=sample.width, height=sample.height, depth=3)
+    for label, (x0, y0, x1, y1), flag, outline in box_rows(sample):
         # Pixels count from 1, and both ends are included.
-        xmin, ymin, xmax, ymax = map(digits, (x0 + 1, y0 + 1, x1, y1))
+        xmin, ymin, xmax, ymax = map(format_number, (x0 + 1, y0 + 1, x1, y1))
         if float(xmin) > float(xmax) or float(ymin) > float(ymax) or (xmin, ymin) == (xmax, ymax):
-            losses["boxes of one pixel, or thinner than one; left out"] += 1
+            lost["boxes of one pixel, or thinner than one; left out"] += 1
             continue
         element = SubElement(root, "object")
-        difficult = int(mark != BoxFlag.OBJECT)
-        add(element, name=classes[label], pose="Unspecified", truncated=0, difficult=difficult)
-        add(SubElement(element, "bndbox"), xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
-        if ring := one_ring(outline):
-            points = {f"{'xy'[n % 2]}{n // 2 + 1}": digits(value) for n, value in enumerate(ring)}
-            add(SubElement(element, "polygon"), **points)
+        name, difficult = classes[label], int(flag != BoxFlag.OBJECT)
+        add_texts(element, name=name, pose="Unspecified", truncated=0, difficult=difficult)
+        add_texts(SubElement(element, "bndbox"), xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
+        if ring := single_ring(outline):
+            polygon = SubElement(element, "polygon")
+            for n, (x, y) in enumerate(zip(ring[::2], ring[1::2], strict=True), 1):
+                add_texts(polygon, **{f"x{n}": format_number(x), f"y{n}": format_number(y)})
         elif outline:
-            losses["masks, or outlines in several pieces; only their boxes written"] += 1
+            lost["masks, or outlines in several pieces; only their boxes written"] += 1
     return root
 
 

@@ -1,24 +1,17 @@
-"""Detections and counts, written an image at a time. `predictions` reads detections back."""
+"""Writing detections and counts, one image at a time. `predictions` reads detections back."""
 
-import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Protocol, TextIO
+from typing import TextIO
 
 import numpy as np
 
 from boxwood.data.formats.parsing import escape_cell
-from boxwood.data.formats.rows import (
-    JSON_LIST_END,
-    Append,
-    csv_text,
-    first_csv_rows,
-    first_json_rows,
-    open_rows,
-)
+from boxwood.data.formats.rows import Write, first_csv_rows, first_json_rows, open_records
 from boxwood.errors import UsageError
 from boxwood.io.files import OutputKind, atomic_write
 from boxwood.structures.detections import BOX_DECIMALS, Detections
@@ -26,26 +19,38 @@ from boxwood.structures.detections import BOX_DECIMALS, Detections
 RESULT_SUFFIXES = (".json", ".csv", ".jsonl")
 CSV_COLUMNS = ("file_name", "class", "score", "x0", "y0", "x1", "y1")
 _COCO_KEYS = ["image_id", "category_id", "bbox", "score", "file_name", "category_name"]
-_MOMENT = ["frame", "time"]
-_CSV_SCORE_DIGITS = 6  # significant ones. Fewer would make ties that change a score's rank.
+_VIDEO_COLUMNS = ["frame", "time"]
+_CSV_SCORE_DIGITS = 6  # significant digits; fewer would create ties that change the ranking
 
 
-class ResultWriter(Protocol):
+_Position = dict[str, float]  # a video frame's number and time; empty for a still image
+
+
+@dataclass(frozen=True, slots=True)
+class ResultWriter:
+    """Appends each image's detections to an open file."""
+
+    _write: Write
+    _to_records: Callable[[str, Detections, _Position], Iterable[object]]
+
     def write(
         self, name: str, found: Detections, *, frame: int | None = None, time: float | None = None
     ) -> None:
         """Add one image, or one `frame` of a video at `time` seconds."""
+        given = {"frame": frame, "time": time}
+        position = {key: value for key, value in given.items() if value is not None}
+        self._write(self._to_records(name, found, position))
 
 
 def _is_results(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix == ".csv":
-        return first_csv_rows(path)[0] == [*CSV_COLUMNS, *_MOMENT]
+        return first_csv_rows(path)[0] == [*CSV_COLUMNS, *_VIDEO_COLUMNS]
     rows = first_json_rows(path)
-    keys = [[key for key in row if key not in (*_MOMENT, "segmentation")] for row in rows]
+    keys = [[key for key in row if key not in (*_VIDEO_COLUMNS, "segmentation")] for row in rows]
     if suffix == ".json":
-        return all(own == _COCO_KEYS for own in keys)
-    return all(own == ["file_name", "detections"] for own in keys) and all(
+        return all(row_keys == _COCO_KEYS for row_keys in keys)
+    return all(row_keys == ["file_name", "detections"] for row_keys in keys) and all(
         list(found)[:3] == ["class", "score", "box"] for row in rows for found in row["detections"]
     )
 
@@ -54,11 +59,11 @@ RESULTS = OutputKind("a file of detections", _is_results)
 
 
 def counts_kind(classes: Sequence[str]) -> OutputKind:
-    """Counts must be of `classes` alone, since many tables are names and whole numbers."""
+    """Recognises files of counts. Many tables look like one, so the classes must match too."""
 
     def recognise(path: Path) -> bool:
         header, *rows = first_csv_rows(path)
-        first = 3 if header[1:3] == _MOMENT else 1
+        first = 3 if header[1:3] == _VIDEO_COLUMNS else 1
         return (
             header[0] == "file_name"
             and bool(header[first:])
@@ -70,6 +75,7 @@ def counts_kind(classes: Sequence[str]) -> OutputKind:
 
 
 def check_names(results: Path | None = None, counts: Path | None = None) -> None:
+    """Raise a UsageError if a results file or a counts file has the wrong extension."""
     if results and results.suffix.lower() not in RESULT_SUFFIXES:
         raise UsageError(f"{results}: the name must end in .json (COCO results), .csv or .jsonl.")
     if counts and counts.suffix.lower() != ".csv":
@@ -84,13 +90,13 @@ def open_results(
     path = Path(path)
     check_names(results=path)
     suffix = path.suffix.lower()
-    with open_rows(path, JSON_LIST_END if suffix == ".json" else "", live=live) as append:
+    with open_records(path, [*CSV_COLUMNS, *_VIDEO_COLUMNS], live=live) as write:
         if suffix == ".json":
-            yield _CocoResults(append, classes)
+            yield ResultWriter(write, partial(_coco_records, classes, _ImageIds()))
         elif suffix == ".csv":
-            yield _CsvResults(append, classes)
+            yield ResultWriter(write, partial(_csv_records, [*map(escape_cell, classes)]))
         else:
-            yield _JsonLines(append, classes)
+            yield ResultWriter(write, partial(_jsonl_records, classes))
 
 
 @contextmanager
@@ -101,18 +107,28 @@ def open_counts(
     frames: bool = False,
     live: bool = False,
 ) -> Iterator[ResultWriter]:
-    """Write CSV with a row an image and a column a class. `frames` adds frame and time columns."""
+    """Write CSV with a row per image and a column per class. `frames` adds frame and time."""
     check_names(counts=Path(path))
-    with open_rows(Path(path), live=live) as append:
-        yield _Counts(append, classes, frames)
+    columns = _VIDEO_COLUMNS if frames else []
+
+    def to_records(name: str, found: Detections, position: _Position) -> Iterator[object]:
+        if "frame" in position and not frames:
+            raise ValueError("counts of a video's frames need open_counts(..., frames=True)")
+        counts = np.bincount(found.labels, minlength=len(classes)).tolist()
+        yield [escape_cell(name), *map(position.get, columns), *counts]
+
+    header = ["file_name", *columns, *map(escape_cell, classes)]
+    with open_records(Path(path), header, live=live) as write:
+        yield ResultWriter(write, to_records)
 
 
 @contextmanager
 def text_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
-    # A file name need not be valid Unicode, and must not cost the results.
+    """Open a UTF-8 text file for writing. It appears whole or not at all."""
+    # A file name need not be valid Unicode, and that must not lose the results.
     with (
-        atomic_write(Path(path)) as draft,
-        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+        atomic_write(Path(path)) as temporary,
+        temporary.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         yield file
 
@@ -122,92 +138,52 @@ def csv_score(score: float) -> str:
     return f"{score:.{_CSV_SCORE_DIGITS}g}"
 
 
-def _moment(frame: int | None, time: float | None) -> dict[str, float]:
-    return {key: value for key, value in [("frame", frame), ("time", time)] if value is not None}
+class _ImageIds:
+    """Gives each image the number in its file name, as COCO does, or else the next free one."""
 
+    def __init__(self) -> None:
+        self._counter = 0
+        self._from_names: set[int] = set()
 
-class _CocoResults:
-    def __init__(self, append: Append, classes: Sequence[str]) -> None:
-        self._append, self._classes = append, classes
-        append("[")
-        self._separator = "\n"
-        self._counted = 0
-        self._natural_ids: set[int] = set()
-
-    def write(
-        self, name: str, found: Detections, *, frame: int | None = None, time: float | None = None
-    ) -> None:
-        image_id = self._image_id(PurePosixPath(name).stem if frame is None else "")
-        lines = []
-        for label, found_row in zip(
-            found.labels.tolist(), found.as_rows(self._classes), strict=True
-        ):
-            x0, y0, x1, y1 = found_row.pop("box")
-            row = {
-                "image_id": image_id,
-                "category_id": label + 1,
-                "bbox": [x0, y0, round(x1 - x0, BOX_DECIMALS), round(y1 - y0, BOX_DECIMALS)],
-                "score": found_row.pop("score"),
-                "file_name": name,
-                "category_name": found_row.pop("class"),
-                **_moment(frame, time),
-                **found_row,  # any segmentation
-            }
-            lines.append(self._separator + json.dumps(row, ensure_ascii=False))
-            self._separator = ",\n"
-        self._append("".join(lines))
-
-    def _image_id(self, stem: str) -> int:
-        """The number that names the image, as in COCO itself, or else the next free one."""
+    def take(self, stem: str) -> int:
         if stem.isdecimal() and len(stem) < 16:  # longer ones would not survive as JSON numbers
-            natural = int(stem)
-            if natural not in self._natural_ids and not 0 < natural <= self._counted:
-                self._natural_ids.add(natural)
-                return natural
-        self._counted += 1
-        while self._counted in self._natural_ids:
-            self._counted += 1
-        return self._counted
+            number = int(stem)
+            if number not in self._from_names and not 0 < number <= self._counter:
+                self._from_names.add(number)
+                return number
+        self._counter += 1
+        while self._counter in self._from_names:
+            self._counter += 1
+        return self._counter
 
 
-class _CsvResults:
-    def __init__(self, append: Append, classes: Sequence[str]) -> None:
-        self._append, self._classes = append, [escape_cell(name) for name in classes]
-        append(csv_text([[*CSV_COLUMNS, *_MOMENT]]))
-
-    def write(
-        self, name: str, found: Detections, *, frame: int | None = None, time: float | None = None
-    ) -> None:
-        rows = (
-            [escape_cell(name), row["class"], csv_score(row["score"]), *row["box"], frame, time]
-            for row in replace(found, masks=None).as_rows(self._classes)
-        )
-        self._append(csv_text(rows))
-
-
-class _JsonLines:
-    def __init__(self, append: Append, classes: Sequence[str]) -> None:
-        self._append, self._classes = append, classes
-
-    def write(
-        self, name: str, found: Detections, *, frame: int | None = None, time: float | None = None
-    ) -> None:
-        detections = found.as_rows(self._classes)
-        line = {"file_name": name, **_moment(frame, time), "detections": detections}
-        self._append(json.dumps(line, ensure_ascii=False) + "\n")
+def _coco_records(
+    classes: Sequence[str], ids: _ImageIds, name: str, found: Detections, position: _Position
+) -> Iterator[object]:
+    image_id = ids.take("" if "frame" in position else PurePosixPath(name).stem)
+    for label, row in zip(found.labels.tolist(), found.as_rows(classes), strict=True):
+        x0, y0, x1, y1 = row.pop("box")
+        yield {
+            "image_id": image_id,
+            "category_id": label + 1,
+            "bbox": [x0, y0, round(x1 - x0, BOX_DECIMALS), round(y1 - y0, BOX_DECIMALS)],
+            "score": row.pop("score"),
+            "file_name": name,
+            "category_name": row.pop("class"),
+            **position,
+            **row,  # any segmentation
+        }
 
 
-class _Counts:
-    def __init__(self, append: Append, classes: Sequence[str], frames: bool) -> None:
-        self._append, self._classes, self._frames = append, classes, frames
-        moment = _MOMENT if frames else []
-        append(csv_text([["file_name", *moment, *map(escape_cell, classes)]]))
+def _csv_records(
+    classes: Sequence[str], name: str, found: Detections, position: _Position
+) -> Iterator[object]:
+    video_cells = [position.get(column) for column in _VIDEO_COLUMNS]
+    for row in replace(found, masks=None).as_rows(classes):
+        yield [escape_cell(name), row["class"], csv_score(row["score"]), *row["box"], *video_cells]
 
-    def write(
-        self, name: str, found: Detections, *, frame: int | None = None, time: float | None = None
-    ) -> None:
-        if frame is not None and not self._frames:
-            raise ValueError("counts of a video's frames need open_counts(..., frames=True)")
-        counts = np.bincount(found.labels, minlength=len(self._classes)).tolist()
-        moment = [frame, time] if self._frames else []
-        self._append(csv_text([[escape_cell(name), *moment, *counts]]))
+
+def _jsonl_records(
+    classes: Sequence[str], name: str, found: Detections, position: _Position
+) -> Iterator[object]:
+    yield {"file_name": name, **position, "detections": found.as_rows(classes)}

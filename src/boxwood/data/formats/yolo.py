@@ -1,4 +1,4 @@
-"""YOLO, as Darknet, Ultralytics and Roboflow lay it out: one text file an image."""
+"""YOLO, as Darknet, Ultralytics and Roboflow lay it out: one text file per image."""
 
 import logging
 import os
@@ -17,11 +17,11 @@ from boxwood.data.formats.draft import Draft, Entry, enclosing
 from boxwood.data.formats.exporting import (
     NO_SPLIT,
     ExportFormat,
-    Losses,
+    LostCounts,
+    box_rows,
     by_split,
-    digits,
+    format_number,
     ring_for_box,
-    rows_of,
     write_text,
 )
 from boxwood.data.formats.matching import folder_split
@@ -33,15 +33,15 @@ from boxwood.data.names import standard_split
 from boxwood.data.text import read_lines, read_text
 from boxwood.errors import LabelError
 from boxwood.runtime.events import track
-from boxwood.runtime.text import abbreviate
+from boxwood.runtime.text import abbreviate, plural
 from boxwood.structures.outlines import Polygons
 
 _CLASS_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
 _LISTS = ("train.txt", "val.txt", "valid.txt", "validation.txt", "test.txt")
 _ROW = r'^[ \t"]*\d+([.,]0+)?([ \t,;"]+-?([01]|[01]?[.,]\d+|\d([.,]\d+)?e[-+]\d+)){4}([\s,;"]|$)'
-_LARGEST_FRACTION = 2  # beyond this a value is in pixels, not a box that sticks out
+_MAX_FRACTION = 2  # beyond this a value is in pixels, not a box that sticks out
 # Ultralytics advises up to 10% of backgrounds. Far more suggests that labelling is unfinished.
-_MOST_BACKGROUNDS = 0.3
+_MAX_BACKGROUND_SHARE = 0.3
 _NAMED_BACKGROUND = re.compile(r"(?<![a-z])(bg|backgrounds?|neg|negatives?|empty)(?![a-z])")
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,8 @@ class _Notes(msgspec.Struct):
 
 
 def find(tree: Tree) -> list[Path]:
-    return tree.folders_like(".txt", _ROW, but=(*_CLASS_LISTS, *_LISTS, "gt.txt", "det.txt"))
+    """The YOLO label files in a tree."""
+    return tree.folders_like(".txt", _ROW, exclude=(*_CLASS_LISTS, *_LISTS, "gt.txt", "det.txt"))
 
 
 def is_project(file: Path) -> bool:
@@ -77,6 +78,7 @@ def is_project(file: Path) -> bool:
 
 
 def read(draft: Draft, files: list[Path]) -> None:
+    """Read YOLO label files, with the class names and splits of their project."""
     project = _read_project(draft, files)
     for index, name in sorted((project.names or {}).items()):
         draft.add_class(name, index)
@@ -85,10 +87,10 @@ def read(draft: Draft, files: list[Path]) -> None:
     if project.names is None:
         message = "has no class names in a data.yaml, classes.txt or .names file; numbers are used."
         draft.note("no class list", draft.tree.root, "", message)
-    places = _split_places(draft, project)
-    if draft.asked not in files:
-        _add_backgrounds(draft, _without_label_file(draft, places))
-    for split, place in places:
+    sources = _split_sources(draft, project)
+    if draft.requested not in files:
+        _add_backgrounds(draft, _without_label_file(draft, sources))
+    for split, place in sources:
         if place.is_dir():
             for entry in draft.entries:
                 if entry.path and entry.path.is_relative_to(place):
@@ -98,18 +100,19 @@ def read(draft: Draft, files: list[Path]) -> None:
                 draft.add_split(split, place, read_lines(place))
 
 
-def _without_label_file(draft: Draft, places: list[tuple[str, Path]]) -> list[Path]:
+def _without_label_file(draft: Draft, sources: list[tuple[str, Path]]) -> list[Path]:
     """The images that lie among labelled ones, or in a split that has some, and have no label."""
     labelled = {entry.path for entry in draft.entries if entry.path}
     folders = {path.parent for path in labelled}
-    homes = []
-    if draft.tree.root not in draft.asked.parents or is_project(draft.asked):
-        active = {split for split, at in places if any(f.is_relative_to(at) for f in folders)}
-        homes = [place for split, place in places if split in active]
+    split_folders = []
+    if draft.tree.root not in draft.requested.parents or is_project(draft.requested):
+        active = {split for split, path in sources if any(f.is_relative_to(path) for f in folders)}
+        split_folders = [place for split, place in sources if split in active]
     return [
         path
         for path in draft.images
-        if path not in labelled and (path.parent in folders or any(map(path.is_relative_to, homes)))
+        if path not in labelled
+        and (path.parent in folders or any(map(path.is_relative_to, split_folders)))
     ]
 
 
@@ -125,15 +128,16 @@ def _add_backgrounds(draft: Draft, images: list[Path]) -> None:
         if _NAMED_BACKGROUND.search(f"{path.parent.name}/{path.stem}".lower()):
             named.add(path)
     choice = draft.options.unlabelled
-    for split, own in by_split.items():
-        total = len(own) + labelled[split]
-        cause = f"has no label file, like {len(own)} of the {total} images"
-        cause += f" in {split}" if split else ""
-        doubtful = sum(path not in named for path in own)
-        is_unfinished = doubtful > max(1, _MOST_BACKGROUNDS * (doubtful + labelled[split]))
+    for split, paths in by_split.items():
+        total = len(paths) + labelled[split]
+        cause = f"has no label file, like {len(paths)} of the {total} images"
+        if split:
+            cause += f" in {split}"
+        unnamed = sum(path not in named for path in paths)
+        is_unfinished = unnamed > max(1, _MAX_BACKGROUND_SHARE * (unnamed + labelled[split]))
         if unmatched[split]:
-            cause += f", and {unmatched[split]} label files match no image"
-        for path in own:
+            cause += f", and no image matches {plural(unmatched[split], 'label file')}"
+        for path in paths:
             is_background = path in named or not (is_unfinished or unmatched[split])
             if choice == "background" or (choice == "auto" and is_background):
                 draft.add_image(Entry(path, path.name, path))
@@ -149,9 +153,9 @@ def _read_row(
 ) -> None:
     index, *values = numbers(cells, "the value")
     if len(values) < 4:
-        raise ValueError(f"has {len(cells)} values. A box is: class x y width height.")
+        raise ValueError(f"has {plural(len(cells), 'value')}. A box is: class x y width height.")
     values = layout.shape_values(values)
-    if max(map(abs, values)) > _LARGEST_FRACTION:
+    if max(map(abs, values)) > _MAX_FRACTION:
         raise ValueError("its values are not fractions of the image. Divide pixels by its size.")
     name = _class_name(index, project)
     if len(values) == 4:
@@ -168,8 +172,9 @@ def _class_name(index: float, project: _Project) -> str:
     if project.names is None:
         return str(int(index))
     if index not in project.names:
+        names = plural(len(project.names), "name")
         raise ValueError(
-            f"class {index:g} is not in {project.file}, which has {len(project.names)} names. "
+            f"class {index:g} is not in {project.file}, which has {names}. "
             "If the labelling tool rewrote it, restore the full list."
         )
     return project.names[int(index)]
@@ -178,7 +183,7 @@ def _class_name(index: float, project: _Project) -> str:
 def _read_project(draft: Draft, files: list[Path]) -> _Project:
     """From the file that was asked for, else a YAML file, else a class list, nearest the root."""
     found = [f for f in draft.tree.files if is_project(f) and f.suffix.lower() != ".data"]
-    found = [draft.asked] if draft.asked in found else found
+    found = [draft.requested] if draft.requested in found else found
     folders = {up for folder in {f.parent for f in files} for up in (folder, *folder.parents)}
     found = [file for file in found if file.parent in folders] or found
     yamls = [file for file in found if file.suffix.lower() in (".yaml", ".yml")]
@@ -213,7 +218,7 @@ def _apply_notes(draft: Draft, project: _Project) -> None:
 
 
 def _read_class_list(file: Path) -> _Project:
-    # Position is meaning here, so a blank line between names cannot simply be skipped.
+    # A name's line number is its class index, so blank lines cannot be skipped.
     names = [line.strip() for line in read_text(file).strip().splitlines()]
     if not any(names[1::2]):  # line ends that were converted twice
         names = names[::2]
@@ -233,8 +238,8 @@ def _read_yaml(file: Path) -> _Project:
     project.base = str(keys.get("path", ""))
     for key, value in keys.items():
         if split := standard_split(key):
-            places = value if isinstance(value, list) else [value]
-            project.splits[split] = [str(p) for p in places if p not in ("", "null", "~")]
+            sources = value if isinstance(value, list) else [value]
+            project.splits[split] = [str(p) for p in sources if p not in ("", "null", "~")]
     return project
 
 
@@ -250,23 +255,23 @@ def _yaml_names(file: Path, names: object) -> dict[int, str] | None:
     return {int(index): name.strip() for index, name in names.items()}
 
 
-def _split_places(draft: Draft, project: _Project) -> list[tuple[str, Path]]:
+def _split_sources(draft: Draft, project: _Project) -> list[tuple[str, Path]]:
     """Each split with a folder or a list file that makes it up."""
     if project.file is None or not project.splits:
         lists = [file for file in draft.tree.ending(".txt") if file.name.lower() in _LISTS]
         return [(standard_split(file.stem) or file.stem, file) for file in lists]
     written = [(split, text) for split, texts in project.splits.items() for text in texts]
     found = [_resolve(draft.tree.root, project.file.parent, project.base, t) for _, t in written]
-    places = []
+    sources = []
     for (split, text), place in zip(written, found, strict=True):
         # The ending of `../holdout/images` may fit the folder that holds the other splits.
         holds_others = any(other and place in other.parents for other in found)
         if place and not (holds_others and ".." in text):
-            places.append((split, place))
+            sources.append((split, place))
         else:
             message = f"'{text}' was not found in {draft.tree.root}; folder names decide."
             draft.note("missing split", project.file, split, message)
-    return [(split, place) for split, place in places if not _is_stand_in(split, place, places)]
+    return [(split, path) for split, path in sources if not _is_placeholder(split, path, sources)]
 
 
 def _resolve(root: Path, folder: Path, base: str, text: str) -> Path | None:
@@ -275,44 +280,45 @@ def _resolve(root: Path, folder: Path, base: str, text: str) -> Path | None:
     Paths often start on another machine, or with Roboflow's `../`, so their endings are tried
     too, as long as these keep the part that names the split.
     """
-    above, own = ([*filter(None, re.split(r"[/\\]", path))] for path in (base, text))
-    named = [n for n, part in enumerate(own) if standard_split(part)]
-    droppable = len(above) + (named[-1] if named else len(own) - 1)
-    parts = above + own
+    base_parts, path_parts = ([*filter(None, re.split(r"[/\\]", path))] for path in (base, text))
+    named = [n for n, part in enumerate(path_parts) if standard_split(part)]
+    droppable = len(base_parts) + (named[-1] if named else len(path_parts) - 1)
+    parts = base_parts + path_parts
     endings = (Path(os.path.normpath(folder.joinpath(*parts[n:]))) for n in range(droppable + 1))
     return next(filter(os.path.exists, (p for p in endings if p.is_relative_to(root))), None)
 
 
-def _is_stand_in(split: str, place: Path, places: list[tuple[str, Path]]) -> bool:
+def _is_placeholder(split: str, place: Path, sources: list[tuple[str, Path]]) -> bool:
     """Ultralytics needs both `train` and `val`, so a set that lacks one names a folder twice."""
-    if ("train", place) not in places or ("val", place) not in places:
+    if ("train", place) not in sources or ("val", place) not in sources:
         return False
     if place.name == "default":  # CVAT's and Boxwood's folder for images in no split
         return True
     return split != (standard_split(place.name) or "train")
 
 
-def write(data: Dataset, folder: Path, losses: Losses) -> None:
+def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
+    """Write `data.yaml` and `labels/<split>/`, as Ultralytics lays them out."""
     import yaml
 
     # A polygon takes its box's place, and Ultralytics wants rows of one kind only.
-    polygons = all(ring_for_box(outline, box) for s in data for _, box, _, outline in rows_of(s))
+    polygons = all(ring_for_box(outline, box) for s in data for _, box, _, outline in box_rows(s))
     parts = by_split(data)
     for split, samples in parts.items():
         if not any(len(sample.truth) for sample in samples):
-            losses["a split without any box; its images look unlabelled"] += len(samples)
+            lost["a split without any box; its images look unlabelled"] += len(samples)
         for sample in track(samples, "Writing labels", len(samples)):
             lines = []
-            for label, (x0, y0, x1, y1), _, outline in rows_of(sample):
+            for label, (x0, y0, x1, y1), _, outline in box_rows(sample):
                 ring = ring_for_box(outline, [x0, y0, x1, y1]) if polygons else None
                 if outline and not ring:
-                    losses["outlines, unless each box has one polygon; boxes written"] += 1
+                    lost["outlines, unless each box has one polygon; boxes written"] += 1
                 values = ring or ((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0)
                 sides = cycle([sample.width, sample.height])
-                shares = (digits(value / next(sides), _DECIMALS) for value in values)
-                lines.append(f"{label} {' '.join(shares)}\n")
+                fractions = (format_number(value / next(sides), _DECIMALS) for value in values)
+                lines.append(f"{label} {' '.join(fractions)}\n")
             write_text(folder / "labels" / split / f"{Path(sample.name).stem}.txt", "".join(lines))
-    losses["class ids; numbered from 0"] += sum(
+    lost["class ids; numbered from 0"] += sum(
         data.class_ids.get(name, label) != label for label, name in enumerate(data.classes)
     )
     project: dict[str, object] = {**_split_folders([*parts])}

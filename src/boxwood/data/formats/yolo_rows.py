@@ -1,4 +1,4 @@
-"""What the values of a YOLO row mean. One row cannot tell, so a sample of the data set decides."""
+"""Inferring from a sample of rows whether YOLO labels are boxes, polygons or key points."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.data.formats.parsing import cells_of, numbers
+from boxwood.data.formats.parsing import numbers, split_cells
 from boxwood.data.text import read_lines
 from boxwood.errors import LabelError
 
@@ -34,7 +34,7 @@ class RowLayout:
 
 
 def infer_layout(files: list[Path], choice: str) -> RowLayout:
-    """`choice` is the user's answer, if rows could be polygons or boxes with key points."""
+    """Infer the layout of the rows. `choice` is the `yolo_rows` option."""
     if choice == "boxes":
         return RowLayout(starts_with_box=True)
     rows = _long_rows(files)
@@ -70,7 +70,7 @@ def _long_rows(files: list[Path]) -> list[list[float]]:
     for file in files[:: len(files) // _SAMPLED_FILES + 1]:
         with suppress(LabelError, ValueError):  # reported when the file is read
             for _, line in read_lines(file)[:_SAMPLED_ROWS]:
-                if len(cells := cells_of(line)) > 6:
+                if len(cells := split_cells(line)) > 6:
                     rows.append(numbers(cells[1:], "the value"))
     return rows
 

@@ -56,8 +56,8 @@ class _Scale(NamedTuple):
 def read_toolbox(path: Path) -> ToolboxDetector:
     """Read the `detector` that the toolbox's `acfTrain` saved."""
     try:
-        saved = matlab.nested(matlab.variable(path.read_bytes(), b"detector"))
-    except (OSError, *matlab.DAMAGE) as error:
+        saved = matlab.read_nested(matlab.find_variable(path.read_bytes(), b"detector"))
+    except (OSError, *matlab.READ_ERRORS) as error:
         raise ModelError(
             f"{path}: is not a MATLAB file with a variable `detector` ({error}). "
             "Save it again with: save(name, 'detector', '-v7')"

@@ -31,6 +31,8 @@ _UNOCCLUDED = (inf, inf)
 
 
 class Subset(NamedTuple):
+    """The ranges of height and visibility in which a person is scored."""
+
     heights: tuple[float, float]  # pixels; the upper end is left out
     visibility: tuple[float, float]  # visible area over whole area; both ends are included
 
@@ -55,7 +57,9 @@ class CaltechDataset(Dataset):
     heights: tuple[float, float] = (0, inf)  # pixels, of the people who count
 
 
-class Labelled(NamedTuple):
+class Pedestrian(NamedTuple):
+    """One box as the benchmark's files give it, in pixels."""
+
     label: str
     left: float
     top: float
@@ -67,7 +71,7 @@ class Labelled(NamedTuple):
 
 
 def choose_subset(draft: Draft, *, is_benchmark: bool) -> Subset | None:
-    """The subset that the options ask for. None takes every label as it is written."""
+    """The subset that the options ask for, or None to keep every label as it is written."""
     name = draft.options.subset
     subset = SUBSETS.get("reasonable" if name == "auto" and is_benchmark else name)
     if subset:
@@ -81,7 +85,7 @@ def add_frame(
     draft: Draft,
     entry: Entry,
     size: tuple[int, int],
-    boxes: Iterable[Labelled],
+    boxes: Iterable[Pedestrian],
     subset: Subset | None,
 ) -> None:
     """Add a frame. People outside the subset become ignore regions."""
@@ -89,20 +93,20 @@ def add_frame(
     for box in boxes:
         corners = box.left, box.top, box.left + box.width, box.top + box.height
         if subset is None:
-            mark = BoxFlag.REGION if box.is_ignored else BoxFlag.OBJECT
-            draft.add_box(image, box.label, corners, box.place, mark)
+            flag = BoxFlag.REGION if box.is_ignored else BoxFlag.OBJECT
+            draft.add_box(image, box.label, corners, box.place, flag)
         elif box.label.lower() not in _LABELS:
             message = (
-                f"'{box.label}' is no label of the Caltech benchmark; dropped. "
+                f"'{box.label}' is not a label of the Caltech benchmark; dropped. "
                 "To keep every label, add --read subset=as-written."
             )
             draft.note("other label", entry.file, f"{entry.unit} {box.place}", message)
         else:
-            mark = BoxFlag.OBJECT if _counts(box, size, subset) else BoxFlag.REGION
-            draft.add_box(image, "person", corners, box.place, mark)
+            flag = BoxFlag.OBJECT if _is_in_subset(box, size, subset) else BoxFlag.REGION
+            draft.add_box(image, "person", corners, box.place, flag)
 
 
-def _counts(box: Labelled, size: tuple[int, int], subset: Subset) -> bool:
+def _is_in_subset(box: Pedestrian, size: tuple[int, int], subset: Subset) -> bool:
     area = box.width * box.height
     if box.label.lower() != "person" or box.is_ignored or area <= 0:
         return False
