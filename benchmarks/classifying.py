@@ -43,8 +43,10 @@ def rare():
 
 
 def data_for(task, folder):
-    if task in ("cifar10", "rare"):
-        return cifar10(folder) if task == "cifar10" else rare()
+    if task == "cifar10":
+        return cifar10(folder)
+    if task == "rare":
+        return rare()
     if (DATA / task).is_dir():
         return boxwood.read_dataset(DATA / task)
     return boxwood.read_dataset(DATA / "caltech4").with_classes(["background", task])
@@ -53,15 +55,15 @@ def data_for(task, folder):
 def peaks_on_objects(model, data):
     """Each test image of the class is pasted over 30% of a background, at a random place."""
     rng, test, hits = np.random.default_rng(0), data.split("test"), []
-    for sample, ground in zip(*([s for s in test if s.label == n] for n in (1, 0)), strict=True):
-        scene, thing = (
-            Image.fromarray(ground.read()).resize((480, 360)),
-            Image.fromarray(sample.read()),
-        )
-        scale = min((0.3 * 480 * 360 / (thing.width * thing.height)) ** 0.5, 470 / thing.width)
-        size = np.rint(np.multiply(thing.size, scale)).astype(int)
+    for sample, background in zip(
+        *([s for s in test if s.label == n] for n in (1, 0)), strict=True
+    ):
+        scene = Image.fromarray(background.read()).resize((480, 360))
+        pasted = Image.fromarray(sample.read())
+        scale = min((0.3 * 480 * 360 / (pasted.width * pasted.height)) ** 0.5, 470 / pasted.width)
+        size = np.rint(np.multiply(pasted.size, scale)).astype(int)
         corner = rng.integers(scene.size - size + 1)
-        scene.paste(thing.resize(size.tolist()), corner.tolist())
+        scene.paste(pasted.resize(size.tolist()), corner.tolist())
         peak = model.locate(scene, 1).peak
         hits.append(((corner <= peak) & (peak <= corner + size)).all())
     return np.mean(hits)

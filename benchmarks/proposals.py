@@ -31,8 +31,8 @@ if __name__ == "__main__":
         counts.append(len(boxes))
     print(f"{np.mean(np.array(overlaps) >= 0.5):.3f} covered, by {np.mean(counts):.0f} boxes")
     cv2.setNumThreads(1)
-    contenders = {"Boxwood": selective_search} | (
-        {"OpenCV": opencv} if hasattr(cv2, "ximgproc") else {}
-    )
-    for name, time in milliseconds(contenders, frames()[:4], rounds=2).items():
+    methods = {"Boxwood": selective_search}
+    if hasattr(cv2, "ximgproc"):
+        methods["OpenCV"] = opencv
+    for name, time in milliseconds(methods, frames()[:4], rounds=2).items():
         print(f"{name}: {time:.0f} ms at 640 x 480")

@@ -23,7 +23,7 @@ from boxwood.retrieval.collection import Collection
 from boxwood.retrieval.index import Index
 
 
-def distorted(rgb, rng):
+def distort(rgb, rng):
     image = Image.fromarray(rgb)
     size = np.multiply(image.size, 0.5**0.5)
     corner = rng.random(2) * (image.size - size)
@@ -69,20 +69,18 @@ if __name__ == "__main__":
 
     rng, collection = np.random.default_rng(given.seed), index.collection
     sources = [collection.entries[row] for row in rng.choice(len(index), 200, replace=False)]
-    queries = [distorted(read_image(folder / entry.name), rng) for entry in sources]
-    digests = {
-        folder / entry.name: entry.digest for entry in collection.entries
-    }  # some are there twice
+    queries = [distort(read_image(folder / entry.name), rng) for entry in sources]
+    # Some images are there twice, so matches are compared by their contents.
+    digests = {folder / entry.name: entry.digest for entry in collection.entries}
     firsts = [[digests[match.path] for match in index.search(query, top=1)] for query in queries]
     right = np.mean([first == [entry.digest] for first, entry in zip(firsts, sources, strict=True)])
     print(f"The source is first in {right:.3f}; nothing is found in {firsts.count([])} of 200")
     second_views(index)
-    strangers = sorted((DATA / "voc100" / "JPEGImages").iterdir())[:50]
-    print(f"{sum(bool(index.search(path)) for path in strangers)} of 50 other images get a match")
+    unrelated = sorted((DATA / "voc100" / "JPEGImages").iterdir())[:50]
+    print(f"{sum(bool(index.search(path)) for path in unrelated)} of 50 other images get a match")
 
     records = [collection.record(row) for row in range(len(index))] * 11
     large = Index(Collection.of(folder, records, collection.projection, collection.vocabulary))
-    for count, spent in milliseconds(
-        {len(i): i.search for i in (index, large)}, queries[:15], 2
-    ).items():
+    searches = {len(index): index.search, len(large): large.search}
+    for count, spent in milliseconds(searches, queries[:15], 2).items():
         print(f"{count} images: {spent:.0f} ms a query")

@@ -24,7 +24,7 @@ from boxwood.structures.nms import batched_nms
 
 def pyramid_error(model):
     """The mean absolute difference from the toolbox's own pyramid, on its worst stored level."""
-    pyramid = model.backend.search.pyramid(read_image(TOOLBOX / "frame.png"))
+    pyramid = model.backend.plan.pyramid(read_image(TOOLBOX / "frame.png"))
     with np.load(TOOLBOX / "frame_pyramid.npz") as expected:
         return max(
             np.abs(pyramid.level(index) / BYTES_PER_UNIT - expected[f"level{index}"]).mean()
@@ -33,7 +33,7 @@ def pyramid_error(model):
 
 
 def hog_detections(hog, rgb):
-    """OpenCV with padding, its boxes trimmed to the person, and suppressed as ACF's are."""
+    """OpenCV with padding, its boxes trimmed to the person, and the same NMS as ACF."""
     rects, scores = hog.detectMultiScale(rgb, hitThreshold=-0.5, padding=(16, 16), groupThreshold=0)
     boxes = np.reshape(rects, (-1, 2, 2)).cumsum(axis=1).reshape(-1, 4)
     trimmed = from_centres(centres(boxes), sizes(boxes) * (41 / 64, 100 / 128))
@@ -43,15 +43,16 @@ def hog_detections(hog, rgb):
 
 def stages(model, images):
     """Milliseconds for the pyramid, its filters and the scan."""
-    finder = model.backend
-    search, (window, *_), (spotter, *_) = finder.search, finder.search.windows, finder.spotters
-    steps = search.steps(window, images[0])
-    plain = [build_pyramid(rgb, search.spec, steps) for rgb in images]
-    ready = [search.pyramid(rgb) for rgb in images]
+    detector = model.backend
+    plan = detector.plan
+    window, classifier = plan.windows[0], detector.models[0].classifier
+    steps = plan.steps(window, images[0])
+    plain = [build_pyramid(rgb, plan.spec, steps) for rgb in images]
+    ready = [plan.pyramid(rgb) for rgb in images]
     parts = {
-        "pyramid": lambda n: build_pyramid(images[n], search.spec, steps),
-        "filters": lambda n: search.transform and search.transform(plain[n]),
-        "scan": lambda n: scan(spotter.classifier, window, ready[n], window.runs(ready[n], steps)),
+        "pyramid": lambda n: build_pyramid(images[n], plan.spec, steps),
+        "filters": lambda n: plan.transform and plan.transform(plain[n]),
+        "scan": lambda n: scan(classifier, window, ready[n], window.runs(ready[n], steps)),
     }
     times = milliseconds(parts, range(len(images)), rounds=4)
     return "  ".join(f"{name} {value:.2f}" for name, value in times.items())
@@ -71,20 +72,16 @@ if __name__ == "__main__":
     print(f"Pyramid against the toolbox's: mean error {pyramid_error(models['toolbox ACF']):.4f}")
 
     hog, images = opencv_hog(), frames()
-    contenders = {"OpenCV HOG": hog.detectMultiScale} | {n: m.detect for n, m in models.items()}
-    times, points = milliseconds(contenders, images, given.rounds), {}
+    detectors = {"OpenCV HOG": hog.detectMultiScale} | {n: m.detect for n, m in models.items()}
+    times, points = milliseconds(detectors, images, given.rounds), {}
     data = boxwood.read_dataset(DATA / "pennfudan")
     for name, time in times.items():
-        found = {
-            s.name: models[name].detect(rgb, threshold=0)
-            if name in models
-            else hog_detections(hog, rgb)
-            for s in data
-            for rgb in [s.read()]
-        }
-        whole, half = (
-            boxwood.evaluate(found, d) for d in (data, data.split(DATA / "splits/fudan.txt"))
-        )
+        if name in models:
+            found = {s.name: models[name].detect(s.read(), threshold=0) for s in data}
+        else:
+            found = {s.name: hog_detections(hog, s.read()) for s in data}
+        whole = boxwood.evaluate(found, data)
+        half = boxwood.evaluate(found, data.split(DATA / "splits/fudan.txt"))
         points[name] = time, half.ap50
         print(f"{name:14} {time:6.2f} ms {times['OpenCV HOG'] / time:5.1f}x  Fudan {half.ap50:.3f}")
         if name not in models or not models[name].card.training.get("data", "").startswith("penn"):

@@ -1,4 +1,4 @@
-"""Train the built-in `people` model. docs/people.md lists the data and their terms.
+"""Train the built-in `people` model. docs/reference/people.md lists the data and their terms.
 
     python scripts/train_people.py DATA_FOLDER [--out MODEL] [KEY=VALUE...]
 
@@ -61,21 +61,21 @@ def mosaics(crops, scratch, rng):
     crops = rng.permutation(crops)
     corners = np.array([TILE * (x, y) for y in range(ROWS) for x in range(COLUMNS)])
     for start in range(0, len(crops) - len(corners) + 1, len(corners)):
-        own = crops[start : start + len(corners)]
+        batch = crops[start : start + len(corners)]
         image = Image.new("RGB", (TILE * (COLUMNS, ROWS)).tolist())
-        for crop, corner in zip(own, corners.tolist(), strict=True):
+        for crop, corner in zip(batch, corners.tolist(), strict=True):
             tile = np.pad(crop.read(), ((MARGIN,), (MARGIN,), (0,)), "reflect")
             image.paste(Image.fromarray(tile), corner)
         if rng.random() < 0.1:  # some backgrounds are grey, which must not give them away
             image = image.convert("L")
-        boxes = np.tile(corners, 2)[[len(crop.truth) > 0 for crop in own]] + PERSON_IN_TILE
+        boxes = np.tile(corners, 2)[[len(crop.truth) > 0 for crop in batch]] + PERSON_IN_TILE
         beside = [boxes + BESIDE, boxes + BESIDE - (TILE[0], 0, TILE[0], 0)]
-        marks = np.repeat([BoxFlag.OBJECT, BoxFlag.REGION, BoxFlag.REGION], len(boxes))
-        truth = Truth.of(np.vstack([boxes, *beside]).clip(0, image.size * 2), 0, marks)
-        yield enlarged(image, truth, rng.uniform(1.4, 2.0), scratch)
+        flags = np.repeat([BoxFlag.OBJECT, BoxFlag.REGION, BoxFlag.REGION], len(boxes))
+        truth = Truth.of(np.vstack([boxes, *beside]).clip(0, image.size * 2), 0, flags)
+        yield save_enlarged(image, truth, rng.uniform(1.4, 2.0), scratch)
 
 
-def enlarged(image, truth, scale, scratch):
+def save_enlarged(image, truth, scale, scratch):
     size = [round(side * scale) for side in image.size]
     path = scratch / f"{len(list(scratch.iterdir()))}.bmp"
     image.resize(size, Image.Resampling.LANCZOS).save(path)
@@ -88,8 +88,8 @@ def upright_people(sample):
     width, height = sizes(truth.boxes).T
     whole = (truth.boxes[:, 1] > 1) & (truth.boxes[:, 3] < sample.height - 2)
     upright = truth.is_object & whole & (height >= 90) & (width < 0.55 * height)
-    marks = np.where(upright, BoxFlag.OBJECT, BoxFlag.REGION)
-    return replace(sample, name=str(sample.path), truth=Truth.of(truth.boxes, 0, marks))
+    flags = np.where(upright, BoxFlag.OBJECT, BoxFlag.REGION)
+    return replace(sample, name=str(sample.path), truth=Truth.of(truth.boxes, 0, flags))
 
 
 def coco_images(folder):
@@ -99,33 +99,35 @@ def coco_images(folder):
         for file in (folder / "coco_mini/annotations").glob("*.json")
         for image in json.loads(file.read_bytes())["images"]
     }
-    people = map(
-        upright_people, boxwood.read_dataset(folder / "coco_mini").with_classes(["person"])
-    )
+    coco = boxwood.read_dataset(folder / "coco_mini").with_classes(["person"])
     free, restricted = [], []
-    for sample in people:
-        (free if licences[sample.source_id] in FREE_COCO_LICENCES else restricted).append(sample)
+    for sample in map(upright_people, coco):
+        if licences[sample.source_id] in FREE_COCO_LICENCES:
+            free.append(sample)
+        else:
+            restricted.append(sample)
     return free, restricted
 
 
 def people_sets(folder, scratch):
-    """The images to learn from; held-out mosaics; and whole images that are not learnt."""
+    """The training set, held-out mosaics, and whole images for validation."""
     rng = np.random.default_rng(0)
     crops = boxwood.read_dataset(folder / "inria_crops")
     people = [crop for crop in crops if len(crop.truth)][::2]  # they come in mirror pairs
     photographs = sorted({crop.path.stem[:-1] for crop in people})
     held_out = [crop for crop in people if crop.path.stem[:-1] in photographs[::18]]
     free, restricted = coco_images(folder)
-    scenes = [*free, *(one for name in BACKGROUNDS for one in read_backgrounds(folder / name))]
+    scenes = [
+        *free,
+        *(sample for name in BACKGROUNDS for sample in read_backgrounds(folder / name)),
+    ]
     samples = [
         *mosaics([crop for crop in people if crop not in held_out], scratch, rng),
         *mosaics([crop for crop in crops if not len(crop.truth)], scratch, rng),
-        *(
-            enlarged(Image.fromarray(s.read()), s.truth, scale, scratch)
-            for s in scenes
-            for scale in [min(2, 900 / max(s.width, s.height))]
-        ),
     ]
+    for scene in scenes:
+        scale = min(2, 900 / max(scene.width, scene.height))
+        samples.append(save_enlarged(Image.fromarray(scene.read()), scene.truth, scale, scratch))
     train = boxwood.Dataset(Path("INRIA Person and COCO"), "mixed", ("person",), tuple(samples))
     voc = map(upright_people, boxwood.read_dataset(folder / "voc100").with_classes(["person"]))
     return train, list(mosaics(held_out, scratch, rng)), [*restricted, *voc]

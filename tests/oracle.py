@@ -3,10 +3,16 @@
 import numpy as np
 from scipy.ndimage import convolve1d
 from scipy.signal import correlate2d
+from skimage import data
 
 RGB_TO_XYZ = np.array(
     [[0.430574, 0.341550, 0.178325], [0.222015, 0.706655, 0.071330], [0.020183, 0.129553, 0.939180]]
 )
+
+
+def photo():
+    """A small photograph with sides that are no multiple of a cell."""
+    return np.ascontiguousarray(data.astronaut()[20:330:2, 100:402:2])
 
 
 def luv(rgb):
@@ -48,8 +54,8 @@ def channels(rgb, cell=4, smoothing=1.0, soft=False):
     dx, dy = (np.take_along_axis(d, strongest, axis=2) for d in (dx, dy))
     magnitude = np.hypot(dx, dy)
     magnitude /= triangle(magnitude, 5) + 0.005
-    apart = np.abs(np.arctan2(dy, dx) % np.pi * 6 / np.pi - np.arange(6))
-    votes = magnitude * np.maximum(1 - np.minimum(apart, 6 - apart), 0)
+    distance = np.abs(np.arctan2(dy, dx) % np.pi * 6 / np.pi - np.arange(6))
+    votes = magnitude * np.maximum(1 - np.minimum(distance, 6 - distance), 0)
 
     def pooled(planes, soft):
         down, across = cell_weights(height, cell, soft), cell_weights(width, cell, soft)
@@ -86,15 +92,15 @@ def level(source, size, ratios, spec):
 
 def all_windows(pyramid, window):
     """The (N,) places and (N, F) features of every window."""
-    places, features = [], []
+    positions, features = [], []
     for index, (top, height, width) in enumerate(pyramid.levels):
         for y in range(0, height - window.rows + 1, window.stride):
             for x in range(0, width - window.columns + 1, window.stride):
-                seen = pyramid.level(index)[y : y + window.rows, x : x + window.columns]
-                seen = seen[:: window.spacing, :: window.spacing]
-                places.append((top + y) * pyramid.cells.strides[0] + x)
-                features.append(seen.transpose(0, 2, 1).ravel())
-    return np.array(places), np.array(features)
+                cells = pyramid.level(index)[y : y + window.rows, x : x + window.columns]
+                cells = cells[:: window.spacing, :: window.spacing]
+                positions.append((top + y) * pyramid.cells.strides[0] + x)
+                features.append(cells.transpose(0, 2, 1).ravel())
+    return np.array(positions), np.array(features)
 
 
 def filtered(level, weights, biases, stride):

@@ -199,28 +199,28 @@ METHODS = {
             "classify",
             "The nearest training images vote.",
             classifiers.KnnSettings(),
-            "classifiers.plain",
+            "classifiers.global_features",
         ),
         Method(
             "svm",
             "classify",
             "A linear SVM for each class against the rest.",
             classifiers.SvmSettings(),
-            "classifiers.plain",
+            "classifiers.global_features",
         ),
         Method(
             "softmax",
             "classify",
             "Multinomial logistic regression.",
             classifiers.SoftmaxSettings(),
-            "classifiers.plain",
+            "classifiers.global_features",
         ),
         Method(
             "mlp",
             "classify",
             "A network with one hidden layer.",
             classifiers.MlpSettings(),
-            "classifiers.plain",
+            "classifiers.global_features",
         ),
     ]
 }

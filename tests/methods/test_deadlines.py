@@ -8,8 +8,8 @@ from generated import QUICK, write_portraits, write_shapes
 
 import boxwood
 from boxwood.learning import layers
-from boxwood.methods.classifiers import plain
-from boxwood.methods.sliding import detector, mining
+from boxwood.methods.classifiers import global_features
+from boxwood.methods.sliding import detector, sampling
 from boxwood.models.letterbox import Letterbox
 from boxwood.nn import trainer
 
@@ -41,7 +41,7 @@ def much_validation(tmp_path_factory):
 @pytest.mark.parametrize("method", ["acf", "hog-svm"])
 def test_slow_scans_do_not_overrun(method, much_validation, clock):
     """A scan is this slow when there are hundreds of classes to scan for."""
-    clock.charge(mining, "scan", 0.5)
+    clock.charge(sampling, "scan", 0.5)
     clock.charge(detector, "scan", 0.5)
     model = boxwood.train(much_validation, method, minutes=1, threads=1, **QUICK[method])
     assert 30 < clock.now < 63
@@ -67,7 +67,7 @@ def test_a_slow_solver_does_not_overrun(method, portraits, clock):
 
 
 def test_slow_features_leave_images_out_and_no_class(tmp_path, clock, caplog):
-    clock.charge(plain, "described", 1)
+    clock.charge(global_features, "global_descriptors", 1)
     data = write_portraits(tmp_path / "uneven", empty=100, stripes=30, target=3)
     model = boxwood.train(data, "knn", minutes=1, threads=1, **QUICK["knn"])
     assert 30 < clock.now < 63

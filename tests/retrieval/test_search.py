@@ -77,7 +77,7 @@ def test_a_box_searches_for_that_part_alone(run, copy):
 
 
 @pytest.mark.parametrize("name", ["chelsea", "blank"])
-def test_a_stranger_matches_nothing(run, copy, name):
+def test_an_unrelated_image_matches_nothing(run, copy, name):
     (Image.new("RGB", (40, 40)) if name == "blank" else photograph(name)).save("query.png")
     assert "nothing in the index matches" in run("search", "index", "query.png").stdout
 
@@ -88,15 +88,17 @@ def test_expansion_reaches_a_view_that_the_query_cannot(tmp_path, monkeypatch):
     photograph("astronaut").save(tmp_path / "near.png")
     photograph("astronaut").resize((256, 256)).save(tmp_path / "far.png")
     index, query = boxwood.index(tmp_path, tmp_path / "index"), photograph("astronaut").crop(PART)
-    far, verified = index.collection.record(0).features, searching.verified
+    far, verify_match = index.collection.record(0).features, searching.verify_match
 
     def blind_to_far(first, second):
-        is_query = first.places[:, 0].min() < PART[0] / 2
+        is_query = first.positions[:, 0].min() < PART[0] / 2
         return (
-            None if is_query and len(second.places) == len(far.places) else verified(first, second)
+            None
+            if is_query and len(second.positions) == len(far.positions)
+            else verify_match(first, second)
         )
 
-    monkeypatch.setattr(searching, "verified", blind_to_far)
+    monkeypatch.setattr(searching, "verify_match", blind_to_far)
     _, second = index.search(query)
     assert (second.path.name, second.is_direct) == ("far.png", False)
     np.testing.assert_allclose(second.outline[[0, 2]].ravel(), np.divide(PART, 2), atol=4)
@@ -107,7 +109,7 @@ def test_indexing_again_reads_only_what_is_new(run, copy):
     Path("moved/coins.jpg").unlink()
     Path("moved/page.jpg").rename("moved/renamed.jpg")
     photograph("chelsea").save("moved/camera.jpg")
-    assert "Read 1 images, kept 6 and dropped 2" in run("index", "moved", "--out", "index").stderr
+    assert "Read 1 image, kept 6 and dropped 2" in run("index", "moved", "--out", "index").stderr
     index = boxwood.load_index("index")
     found = {
         n: [m.path.as_posix() for m in index.search(photograph(n))]
@@ -132,7 +134,7 @@ def test_an_interruption_leaves_the_index_whole(copy, monkeypatch):
 
     before = (copy / "index").read_bytes()
     photograph("chelsea").save(copy / "images" / "new.jpg")
-    monkeypatch.setattr(indexing, "features_of", interrupted)
+    monkeypatch.setattr(indexing, "extract_features", interrupted)
     with pytest.raises(KeyboardInterrupt):
         boxwood.index(copy / "images", copy / "index")
     assert (copy / "index").read_bytes() == before

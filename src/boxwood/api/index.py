@@ -15,7 +15,7 @@ from boxwood.io.inputs import InputFile
 from boxwood.io.model_file import INDEX
 from boxwood.io.source import find_files, skip_failures
 from boxwood.retrieval.collection import Collection, Entry, Record
-from boxwood.retrieval.signatures import features_of, new_projection
+from boxwood.retrieval.signatures import extract_features, new_projection
 from boxwood.runtime.events import EventHandler, Failure, listening, track
 from boxwood.runtime.extras import require_extra
 from boxwood.runtime.text import plural
@@ -69,7 +69,7 @@ def load_index(
         collection = replace(collection, folder=Path(folder))
     if not collection.folder.is_dir():
         log.warning(
-            "%s: is gone, so the paths of matches will be wrong. Give its new place with --folder.",
+            "%s: does not exist, so matches have wrong paths. Give its new place with --folder.",
             collection.folder,
         )
     return Index(collection)
@@ -103,7 +103,7 @@ def _build(
             entry = Entry(*stamp, hashlib.file_digest(contents, "sha256").hexdigest()[:32])
         if entry.digest in by_digest:
             return by_digest[entry.digest]._replace(entry=entry)
-        return Record(entry, features_of(read_image(path), projection))
+        return Record(entry, extract_features(read_image(path), projection))
 
     def attempt(file: InputFile) -> tuple[InputFile, Record | Failure]:
         try:
@@ -115,7 +115,7 @@ def _build(
         results = track(ordered_map(attempt, files, threads), "Indexing", len(files))
         records = [record for _, record in skip_failures(results)]
     if not records:
-        raise DataError(f"{folder}: no image can be read, of {len(files)}. Check the files.")
+        raise DataError(f"{folder}: none of its images can be read. Check the files.")
     new = sum(record.words is None for record in records)
     gone = len(by_name.keys() - {record.entry.name for record in records})
     log.info("Read %s, kept %d and dropped %d.", plural(new, "image"), len(records) - new, gone)

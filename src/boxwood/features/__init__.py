@@ -1,1 +1,1 @@
-"""What methods see of an image: channels and their pyramids, descriptors, and regions."""
+"""Image features: channels and their pyramids, descriptors, and region proposals."""

@@ -2,30 +2,17 @@
 
 Dollár, Appel, Belongie and Perona, "Fast Feature Pyramids for Object Detection", PAMI 2014.
 
-All steps run together, a row at a time, through small rings of rows that stay in the cache.
-Ring rows start at `_EDGE`, which leaves room for a mirrored border on the left.
+All steps run together, a row at a time, through small ring buffers of rows that stay in the cache.
+Their rows start at `_EDGE`, which leaves room for a mirrored border on the left.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.io.images import Rgb
+from boxwood.runtime import simd
 from boxwood.runtime.jit import kernel, step
-from boxwood.runtime.simd import (
-    LANES,
-    WIDE,
-    Vector,
-    absolute,
-    aligned_empty,
-    aligned_zeros,
-    floor,
-    load,
-    load_pairs,
-    load_triples,
-    sqrt,
-    store,
-    where,
-)
+from boxwood.runtime.simd import LANES, WIDE, Vector, load, store, where
 
 Floats = NDArray[np.float32]
 
@@ -53,21 +40,23 @@ def _mirror(index: int, length: int) -> int:
 
 @step
 def _cube_root(x: Vector) -> Vector:
-    """Within 0.0005 from (6/29)^3 to 1."""
-    s = sqrt(x)
-    even = 0.058383 + x * (-2.323796 + x * -2.234426)  # these need not wait for the root
+    """A polynomial approximation, accurate to 0.0005 for x from (6/29)^3 to 1."""
+    s = simd.sqrt(x)
+    even = 0.058383 + x * (
+        -2.323796 + x * -2.234426
+    )  # independent of the square root, so computed in parallel
     return even + s * (1.776812 + x * (3.062848 + x * 0.660393))
 
 
 @step
 def _to_luv(pixels: NDArray[np.uint8], x: int) -> tuple[Vector, Vector, Vector]:
     """RGB, taken as linear, to L*/270, (u* + 88)/270 and (v* + 134)/270."""
-    r, g, b = load_triples(pixels, 3 * x)
+    r, g, b = simd.load_triples(pixels, 3 * x)
     cie_x = 0.430574 / 255 * r + 0.341550 / 255 * g + 0.178325 / 255 * b
     cie_y = 0.222015 / 255 * r + 0.706655 / 255 * g + 0.071330 / 255 * b
     cie_z = 0.020183 / 255 * r + 0.129553 / 255 * g + 0.939180 / 255 * b
     # Luminance in steps of 1/1024, as the detectors of Dollár's toolbox were trained on.
-    luminance = floor(cie_y * 1024) * (1 / 1024)
+    luminance = simd.floor(cie_y * 1024) * (1 / 1024)
     cube_root = _cube_root(luminance)
     bright = luminance > (6 / 29) ** 3
     light = where(bright, 116 / 270 * cube_root - 16 / 270, (29 / 3) ** 3 / 270 * luminance)
@@ -78,7 +67,9 @@ def _to_luv(pixels: NDArray[np.uint8], x: int) -> tuple[Vector, Vector, Vector]:
 
 
 @step
-def _slide(below: Vector, above: Floats, row: Floats, c: int, x: int, side: float) -> Vector:
+def _filter_column(
+    below: Vector, above: Floats, row: Floats, c: int, x: int, side: float
+) -> Vector:
     """Filter down a column. The row `below` then takes the place of the one `above`."""
     smooth = side * (load(above, (c, x)) + below) + (1 - 2 * side) * load(row, (c, x))
     store(above, (c, x), below)
@@ -92,9 +83,9 @@ def _smooth_down(
     """Convert the `pixels` below `row`, and filter the three rows into `out`."""
     for x in range(_EDGE, _EDGE + width, LANES):
         light, u, v = _to_luv(pixels, x - _EDGE)
-        store(out, (0, x), _slide(light, above, row, 0, x, side))
-        store(out, (1, x), _slide(u, above, row, 1, x, side))
-        store(out, (2, x), _slide(v, above, row, 2, x, side))
+        store(out, (0, x), _filter_column(light, above, row, 0, x, side))
+        store(out, (1, x), _filter_column(u, above, row, 1, x, side))
+        store(out, (2, x), _filter_column(v, above, row, 2, x, side))
 
 
 @step
@@ -118,7 +109,7 @@ def _smooth_across(row: Floats, side: float, sums: Floats, width: int) -> None:
 @step
 def _direction(dx: Vector, dy: Vector) -> Vector:
     """The direction of (dx, dy), folded into half a turn and measured in bins: 0 to 6."""
-    across, down = absolute(dx), absolute(dy)
+    across, down = simd.absolute(dx), simd.absolute(dy)
     t = (down - across) / (down + across + 1e-20)  # the tangent of the angle from the diagonal
     square = t * t
     factor = 0.999133 - 0.320532 * square + square * square * (0.144979 - 0.038252 * square)
@@ -128,20 +119,20 @@ def _direction(dx: Vector, dy: Vector) -> Vector:
 
 @step
 def _gradient(
-    above: Floats, row: Floats, below: Floats, stretch: float, x: int
+    above: Floats, row: Floats, below: Floats, dy_scale: float, x: int
 ) -> tuple[Vector, Vector]:
     """Magnitude and direction, from the colour plane that changes most at each pixel."""
     dx = load(row, (0, x + 1)) - load(row, (0, x - 1))
-    dy = (load(below, (0, x)) - load(above, (0, x))) * stretch
+    dy = (load(below, (0, x)) - load(above, (0, x))) * dy_scale
     strongest = dx * dx + dy * dy
     for c in range(1, COLOURS):
         plane_dx = load(row, (c, x + 1)) - load(row, (c, x - 1))
-        plane_dy = (load(below, (c, x)) - load(above, (c, x))) * stretch
+        plane_dy = (load(below, (c, x)) - load(above, (c, x))) * dy_scale
         strength = plane_dx * plane_dx + plane_dy * plane_dy
         stronger = strength > strongest
         dx, dy = where(stronger, plane_dx, dx), where(stronger, plane_dy, dy)
         strongest = max(strongest, strength)
-    return 0.5 * sqrt(strongest), _direction(dx, dy)
+    return 0.5 * simd.sqrt(strongest), _direction(dx, dy)
 
 
 @step
@@ -161,16 +152,16 @@ def _gradient_row(
 ) -> None:  # fmt: skip
     """The gradients of row `y`, and the blurred magnitudes that trail them by `_RADIUS` + 1.
 
-    They share a loop since one waits for arithmetic and the other for the cache.
+    They share a loop because one is compute-bound and the other memory-bound.
     """
     up, down = max(y - 1, 0), min(y + 1, height - 1)
     above, row, below = smooth[up % 3], smooth[y % 3], smooth[down % 3]
-    stretch = 2 / max(down - up, 1)  # differences span two pixels, except at the top and bottom
+    dy_scale = 2 / max(down - up, 1)  # differences span two pixels, except at the top and bottom
     trailing = min(max(y - _RADIUS - 1, 0), height - 1)
     for x in range(_EDGE, _EDGE + width, LANES):
         store(blurred, x, _blur_down(magnitudes, trailing, height, x))
         if y < height:
-            magnitude, direction = _gradient(above, row, below, stretch, x)
+            magnitude, direction = _gradient(above, row, below, dy_scale, x)
             store(magnitudes, (y % _RING, x), magnitude)
             store(directions, (y % _RING, x), direction)
     for k in range(_RADIUS):
@@ -179,10 +170,12 @@ def _gradient_row(
 
 
 @step
-def _vote(magnitude: Floats, direction: Floats, blurred: Floats, sums: Floats, width: int) -> None:
+def _accumulate_orientations(
+    magnitude: Floats, direction: Floats, blurred: Floats, sums: Floats, width: int
+) -> None:
     """Normalise one row of magnitudes, and add each, times min(direction, k), to sum k.
 
-    Those ramps take a third of the work of the votes themselves, which `_unramp` gets from them.
+    The ramps cost a third as much as histograms, which `_ramps_to_histograms` derives from them.
     """
     for x in range(0, width, LANES):
         at = _EDGE + x
@@ -197,8 +190,8 @@ def _vote(magnitude: Floats, direction: Floats, blurred: Floats, sums: Floats, w
 
 
 @step
-def _unramp(means: Floats, columns: int) -> None:
-    """Share each vote between its two nearest orientations: the ramps' second differences."""
+def _ramps_to_histograms(means: Floats, columns: int) -> None:
+    """The ramps' second differences split each vote between its two nearest orientations."""
     for x in range(0, columns, LANES):
         ramp = slope = load(means, (1, x))
         unsloped = load(means, (0, x)) - slope
@@ -210,14 +203,14 @@ def _unramp(means: Floats, columns: int) -> None:
 
 
 @step
-def _flush(sums: Floats, cell: int, out: Floats, width: int) -> None:
+def _finish_cells(sums: Floats, cell: int, out: Floats, width: int) -> None:
     """Turn the column sums of a finished row of cells into means, and clear them."""
     for c in range(len(sums)):
         length = width
         while length * cell > width:
             length //= 2
             for x in range(0, length, LANES):
-                even, odd = load_pairs(sums, (c, 2 * x))
+                even, odd = simd.load_pairs(sums, (c, 2 * x))
                 store(sums, (c, x), even + odd)
         for x in range(0, length, LANES):
             store(out, (c, x), load(sums, (c, x)) * (1 / (cell * cell)))
@@ -227,12 +220,12 @@ def _flush(sums: Floats, cell: int, out: Floats, width: int) -> None:
 
 @kernel
 def _aggregate(
-    rgb: Rgb, cell: int, side: float, pixels: NDArray[np.uint8], rings: Floats, out: Floats
+    rgb: Rgb, cell: int, side: float, pixels: NDArray[np.uint8], buffers: Floats, out: Floats
 ) -> None:
     height, width = rgb.shape[0] // cell * cell, rgb.shape[1] // cell * cell
-    luv, smooth = rings[:6].reshape(2, COLOURS, -1), rings[6:15].reshape(3, COLOURS, -1)
-    colour_sums, gradient_sums, blurred = rings[15:18], rings[18:25], rings[25]
-    magnitudes, directions = rings[26 : 26 + _RING], rings[26 + _RING :]
+    luv, smooth = buffers[:6].reshape(2, COLOURS, -1), buffers[6:15].reshape(3, COLOURS, -1)
+    colour_sums, gradient_sums, blurred = buffers[15:18], buffers[18:25], buffers[25]
+    magnitudes, directions = buffers[26 : 26 + _RING], buffers[26 + _RING :]
     rows = rgb.reshape(len(rgb), -1)
 
     # Each step trails the one before it by the rows that it needs below its own.
@@ -246,18 +239,20 @@ def _aggregate(
         if 0 <= y < height:
             _smooth_across(smooth[y % 3], side, colour_sums, width)
             if (y + 1) % cell == 0:
-                _flush(colour_sums, cell, out[y // cell, :COLOURS], width)
+                _finish_cells(colour_sums, cell, out[y // cell, :COLOURS], width)
         if lead >= 2:
             _gradient_row(smooth, lead - 2, height, magnitudes, directions, blurred, width)
         y = lead - 3 - _RADIUS
         if y >= 0:
-            _vote(magnitudes[y % _RING], directions[y % _RING], blurred, gradient_sums, width)
+            _accumulate_orientations(
+                magnitudes[y % _RING], directions[y % _RING], blurred, gradient_sums, width
+            )
             if (y + 1) % cell == 0:
-                _flush(gradient_sums, cell, out[y // cell, COLOURS:], width)
-                _unramp(out[y // cell, COLOURS:], width // cell)
+                _finish_cells(gradient_sums, cell, out[y // cell, COLOURS:], width)
+                _ramps_to_histograms(out[y // cell, COLOURS:], width // cell)
 
 
-def _share_among_cells(votes: Floats, cell: int) -> Floats:
+def _soft_bin_cells(votes: Floats, cell: int) -> Floats:
     """Average the first axis over cells, sharing each pixel between the two nearest of them."""
     by_cell = votes.reshape(-1, cell, *votes.shape[1:])
     offsets = (np.arange(cell, dtype=np.float32) + 0.5) / cell - 0.5
@@ -265,7 +260,7 @@ def _share_among_cells(votes: Floats, cell: int) -> Floats:
     before, means, after = np.tensordot(shares, by_cell, axes=(1, 1))
     means[:-1] += before[1:]
     means[1:] += after[:-1]
-    means[[0, -1]] *= 8 / 7  # a border cell has one neighbour less to receive from
+    means[[0, -1]] *= 8 / 7  # a border cell receives votes from one side only
     return np.asarray(means, np.float32)
 
 
@@ -285,16 +280,16 @@ def aggregate_channels(rgb: Rgb, *, cell: int, smoothing: float, soft: bool = Fa
     """
     height, width = rgb.shape[:2]
     if min(height, width) < max(cell, 2):
-        raise ValueError(f"an image of {width} x {height} pixels has no gradients in {cell}-cells")
+        raise ValueError(f"an image of {width} x {height} pixels is too small for cells of {cell}")
     pitch = width + -width % LANES + 3 * LANES
     columns = width // cell
-    out = aligned_empty((height // cell, CHANNELS, columns + -columns % WIDE), np.float32)
+    out = simd.aligned_empty((height // cell, CHANNELS, columns + -columns % WIDE), np.float32)
     out[..., columns + -columns % LANES :] = 0
-    rings = aligned_zeros((26 + 2 * _RING, pitch), np.float32)
-    _aggregate(rgb, cell, side_tap(smoothing), np.zeros(3 * pitch, np.uint8), rings, out)
+    buffers = simd.aligned_zeros((26 + 2 * _RING, pitch), np.float32)
+    _aggregate(rgb, cell, side_tap(smoothing), np.zeros(3 * pitch, np.uint8), buffers, out)
     if soft:
         whole = np.ascontiguousarray(rgb[: len(out) * cell, : columns * cell])
         votes = aggregate_channels(whole, cell=1, smoothing=smoothing)
-        rows = _share_among_cells(votes[:, -ORIENTATIONS:, : columns * cell], cell)
-        out[:, -ORIENTATIONS:, :columns] = _share_among_cells(rows.T, cell).T
+        rows = _soft_bin_cells(votes[:, -ORIENTATIONS:, : columns * cell], cell)
+        out[:, -ORIENTATIONS:, :columns] = _soft_bin_cells(rows.T, cell).T
     return out

@@ -11,32 +11,22 @@ from typing import Self
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from boxwood.features.channels import CHANNELS, Floats
 from boxwood.features.pyramid import Pyramid, buffer_shape, stack_levels
 from boxwood.features.resampling import Bytes, Ints
 from boxwood.io.model_file import Arrays
+from boxwood.runtime import simd
 from boxwood.runtime.jit import kernel, step
-from boxwood.runtime.simd import (
-    LANES,
-    WIDE,
-    aligned_empty,
-    aligned_zeros,
-    load,
-    load_pairs,
-    load_wide,
-    store,
-    zeros,
-    zeros_wide,
-)
+from boxwood.runtime.simd import LANES, WIDE, load, load_wide, store, zeros, zeros_wide
 
-MOST_TAPS = 16  # cells a side
+MAX_FILTER_SIDE = 16  # cells a side
 
 
 @step
 def _read_row(level: Bytes, y: int, channel: int, width: int, phases: Floats) -> None:
-    """A row as floats, dealt into one phase for each cell of the stride. Outside it are zeros."""
+    """Load a row as floats, split into one phase per cell of the stride, with zero padding."""
     stride = len(phases)
     if not 0 <= y < len(level):
         for phase in range(stride):
@@ -48,7 +38,7 @@ def _read_row(level: Bytes, y: int, channel: int, width: int, phases: Floats) ->
             store(phases, (0, LANES + x), load(level, (y, channel, x)))
     else:
         for x in range(0, width, 2 * LANES):
-            even, odd = load_pairs(level, (y, channel, x))
+            even, odd = simd.load_pairs(level, (y, channel, x))
             store(phases, (0, LANES + x // 2), even)
             store(phases, (1, LANES + x // 2), odd)
     for phase in range(stride):
@@ -59,7 +49,7 @@ def _read_row(level: Bytes, y: int, channel: int, width: int, phases: Floats) ->
 def _filter_row(
     ring: Floats, taps: Ints, weights: Floats, biases: Floats, out: Bytes, width: int
 ) -> None:
-    """One row of one channel's planes, four at once, to share the loads."""
+    """Compute one row of one channel's planes, four filters at a time to share the loads."""
     last = len(biases) - 1
     for k0 in range(0, last + 1, 4):
         k1, k2, k3 = min(k0 + 1, last), min(k0 + 2, last), min(k0 + 3, last)
@@ -83,7 +73,7 @@ def _filter_channel(
     level: Bytes, width: int, channel: int, weights: Floats, biases: Floats, taps: Ints,
     ring: Floats, out: Bytes,
 ) -> None:  # fmt: skip
-    """`taps` has, for each first row in the ring, the place in it of each weight's input."""
+    """`taps` gives each weight's input offset in the ring buffer, for each possible first row."""
     count, rows, stride, read = len(weights), len(ring), ring.shape[1], 0
     for y in range(len(out)):
         for row in range(read, y * stride + rows):
@@ -118,57 +108,56 @@ class FilterBank:
 
     weights: Floats  # (10, K, side, side)
     biases: Floats  # (10, K)
-    stride: int = 1  # cells in for each cell out, along both axes
+    stride: int = 1  # input cells per output cell, along both axes
 
     def __post_init__(self) -> None:
         shape = self.weights.shape
         if len(shape) != 4 or not self.biases.shape == shape[:2] == (CHANNELS, max(shape[1], 1)):
             raise ValueError(f"filters of shape {shape} do not fit the channels and their biases")
-        if not (self.stride in (1, 2) and self.stride <= shape[2] == shape[3] <= MOST_TAPS):
+        if not (self.stride in (1, 2) and self.stride <= shape[2] == shape[3] <= MAX_FILTER_SIDE):
             raise ValueError(f"filters of {shape[2:]} cells cannot have a stride of {self.stride}")
         if not np.isfinite(self.weights.sum() + self.biases.sum()):
             raise ValueError("a filter is not a number")
 
     @classmethod
-    def of(cls, weights: NDArray[np.generic], biases: NDArray[np.generic], stride: int = 1) -> Self:
-        return cls(
-            np.ascontiguousarray(weights, np.float32),
-            np.ascontiguousarray(biases, np.float32),
-            stride,
-        )
+    def of(cls, weights: ArrayLike, biases: ArrayLike, stride: int = 1) -> Self:
+        """Convert the arrays to the type and layout that the kernels need."""
+        weights = np.ascontiguousarray(weights, np.float32)
+        return cls(weights, np.ascontiguousarray(biases, np.float32), stride)
 
     @classmethod
-    def fitted(cls, filters: NDArray[np.float64], patches: Floats) -> Self:
-        """(10, K, h, w) filters, scaled so that bytes span their answers to (N, 10, h, w)."""
-        answers = np.einsum("ckhw,nchw->nck", filters, patches, optimize=True)
-        low, high = np.quantile(answers, [0.001, 0.999], axis=0)
-        margin = 0.1 * (high - low) + 4  # objects may be rarer than that, and more vivid
+    def scaled_to_bytes(cls, filters: NDArray[np.float64], patches: Floats) -> Self:
+        """Scale (10, K, h, w) filters so that their responses to (N, 10, h, w) span 0 to 255."""
+        responses = np.einsum("ckhw,nchw->nck", filters, patches, optimize=True)
+        low, high = np.quantile(responses, [0.001, 0.999], axis=0)
+        margin = 0.1 * (high - low) + 4  # objects can give responses beyond these quantiles
         gains = 255 / (high - low + 2 * margin)
         return cls.of(filters * gains[..., None, None], (margin - low) * gains)
 
     @property
     def planes(self) -> int:
+        """The number of output planes."""
         return self.biases.size
 
     def __call__(self, pyramid: Pyramid) -> Pyramid:
         stride, weights = self.stride, self.weights.reshape(*self.biases.shape, -1)
         levels = stack_levels(-(-pyramid.levels[:, :0:-1] // stride))
-        cells = aligned_empty(buffer_shape(levels, self.planes), np.uint8)
-        for (top, height, width), (first, rows, _) in zip(
-            pyramid.levels.tolist(), levels.tolist(), strict=True
-        ):
+        cells = simd.aligned_empty(buffer_shape(levels, self.planes), np.uint8)
+        pairs = zip(pyramid.levels.tolist(), levels.tolist(), strict=True)
+        for (top, height, width), (first, rows, _) in pairs:
             pitch = (width // stride // WIDE + 3) * WIDE
-            ring = aligned_zeros((self.weights.shape[2], stride, pitch), np.float32)
+            ring = simd.aligned_zeros((self.weights.shape[2], stride, pitch), np.float32)
             level, out = pyramid.cells[top : top + height], cells[first : first + rows]
             _filter_level(level, width, weights, self.biases, ring, out)
         pad = pyramid.pad[0] / stride, pyramid.pad[1] / stride
         return Pyramid(cells, levels, pyramid.steps, pyramid.cell_sizes * stride, pad)
 
     def arrays(self) -> Arrays:
+        """The arrays to save."""
         return {"weights": self.weights, "biases": self.biases}
 
 
-def patches_of(pyramids: Iterable[Pyramid], side: int, rng: np.random.Generator) -> Floats:
+def sample_patches(pyramids: Iterable[Pyramid], side: int, rng: np.random.Generator) -> Floats:
     """(N, 10, side, side) random patches from every level, without its padding."""
     patches = [np.zeros((1, CHANNELS, side, side), np.uint8)]
     for pyramid in pyramids:
@@ -176,12 +165,12 @@ def patches_of(pyramids: Iterable[Pyramid], side: int, rng: np.random.Generator)
         for level in map(pyramid.level, range(len(pyramid.levels))):
             inner = level[y : len(level) - y, x : level.shape[1] - x]
             if min(inner.shape[:2]) >= side:
-                every = sliding_window_view(inner, (side, side), axis=(0, 1))
-                patches.append(every[*rng.integers(every.shape[:2], size=(64, 2)).T])
+                windows = sliding_window_view(inner, (side, side), axis=(0, 1))
+                patches.append(windows[*rng.integers(windows.shape[:2], size=(64, 2)).T])
     return np.concatenate(patches).astype(np.float32)
 
 
-def decorrelating(patches: Floats, count: int) -> NDArray[np.float64]:
+def decorrelation_filters(patches: Floats, count: int) -> NDArray[np.float64]:
     """(10, count, h, w) the leading principal components of each channel's patches."""
     flat = patches.reshape(len(patches), CHANNELS, -1).transpose(1, 0, 2).astype(np.float64)
     flat -= flat.mean(axis=(1, 2), keepdims=True)
@@ -190,14 +179,17 @@ def decorrelating(patches: Floats, count: int) -> NDArray[np.float64]:
     return np.asarray(leading.reshape(CHANNELS, -1, *patches.shape[2:]))
 
 
-def checkerboards(reach: int) -> NDArray[np.float64]:
-    """(10, K, reach, reach) for every size: a square's sum, each step, and a checkerboard."""
+def checkerboard_filters(reach: int) -> NDArray[np.float64]:
+    """(10, K, reach, reach) uniform, step and checkerboard filters of every size up to `reach`."""
     patterns = []
     for height, width in itertools.product(range(1, reach + 1), repeat=2):
         y, x = np.mgrid[:height, :width]
-        signs = [x >= 0] if height == width else []
+        signs = []
+        if height == width:
+            signs.append(x >= 0)
         signs += [x < cut for cut in range(1, width)] + [y < cut for cut in range(1, height)]
-        signs += [(x + y) % 2 == 0] if min(height, width) > 1 else []
+        if min(height, width) > 1:
+            signs.append((x + y) % 2 == 0)
         margins = (0, reach - height), (0, reach - width)
         patterns += [np.pad(np.where(sign, 1.0, -1.0), margins) for sign in signs]
     return np.broadcast_to(patterns, (CHANNELS, len(patterns), reach, reach))

@@ -4,7 +4,7 @@ Dalal and Triggs, "Histograms of Oriented Gradients for Human Detection", CVPR 2
 
 A histogram spans 2 x 2 of the pyramid's cells, and one starts at every cell, so a window takes
 every second one. Each belongs to four blocks of 2 x 2 histograms and is kept once for each:
-divided by the block's length, and clipped.
+divided by the block's L2 norm, and clipped.
 """
 
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from boxwood.runtime.simd import LANES, aligned_zeros, load, sqrt, store, zeros
 SPACING = 2  # cells from one histogram of a window to the next
 BLOCKS = 4
 CLIP = 0.4  # becomes the byte 255; the paper's 0.2 is for blocks of more bins
-FLOOR = 200.0  # added to a block's length, in summed bytes, so that faint texture stays faint
+FLOOR = 200.0  # added to a block's norm, in summed bytes, so that faint texture stays faint
 
 
 @kernel
@@ -68,4 +68,5 @@ class BlockNormaliser:
         return replace(pyramid, cells=cells)
 
     def arrays(self) -> Arrays:
+        """The arrays to save: none, as nothing is learnt."""
         return {}

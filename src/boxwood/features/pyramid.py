@@ -23,8 +23,7 @@ from boxwood.features.channels import (
     aggregate_channels,
     side_tap,
 )
-from boxwood.features.octaves import octaves
-from boxwood.features.resampling import Bytes, Ints, fill_levels
+from boxwood.features.resampling import Bytes, Ints, fill_levels, halve, octaves
 from boxwood.io.images import Rgb
 from boxwood.runtime.simd import LANES, WIDE, aligned_zeros
 
@@ -40,7 +39,7 @@ Padding = Annotated[int, Meta(ge=0, le=128)]
 
 @dataclass(frozen=True, slots=True)
 class PyramidSpec:
-    """How an image becomes a pyramid."""
+    """The parameters of a channel pyramid."""
 
     cell: Literal[2, 4, 8] = 4  # pixels a side
     pad: tuple[Padding, Padding] = (0, 0)  # cells added on each side, along x and y
@@ -80,7 +79,7 @@ class _Layout:
 
 
 def buffer_shape(levels: Ints, planes: int) -> tuple[int, int, int]:
-    """That of the `Pyramid.cells` that hold `levels`."""
+    """The shape of the `Pyramid.cells` buffer that holds (L, 3) `levels`."""
     widest = int(levels[:, 2].max(initial=0))
     return int(levels[:, 1].sum()), planes, widest + -widest % LANES + WIDE
 
@@ -91,6 +90,7 @@ def stack_levels(sizes: Ints) -> Ints:
 
 
 def nearest_octave(step: int) -> int:
+    """The octave that a step is approximated from. Octave 0 is the original size."""
     return (step + STEPS_PER_OCTAVE // 2 - 1) // STEPS_PER_OCTAVE
 
 
@@ -98,15 +98,15 @@ def _whole_cells(size: NDArray[np.float64], steps: Ints) -> Ints:
     """(L, 2) cells along x and y, with each scale nudged so that both come out nearly whole."""
     short = size.min()
     nominal = np.floor(short * 2.0 ** (-steps / STEPS_PER_OCTAVE) + 0.5)
-    tried = (nominal[:, None] + np.linspace(-0.25, 0.25, 101)[:-1])[..., None] * (size / short)
-    best = np.abs(tried - np.rint(tried)).max(axis=2).argmin(axis=1)
-    return np.asarray(np.rint(tried[np.arange(len(steps)), best]), np.int64)
+    candidates = (nominal[:, None] + np.linspace(-0.25, 0.25, 101)[:-1])[..., None] * (size / short)
+    best = np.abs(candidates - np.rint(candidates)).max(axis=2).argmin(axis=1)
+    return np.asarray(np.rint(candidates[np.arange(len(steps)), best]), np.int64)
 
 
 @functools.lru_cache(maxsize=16)
-def _layout(width: int, height: int, spec: PyramidSpec, wanted: range) -> _Layout:
+def _layout(width: int, height: int, spec: PyramidSpec, requested: range) -> _Layout:
     size = np.array([width, height], np.float64)
-    large_enough = [s for s in wanted if size.min() * 2.0 ** -nearest_octave(s) >= 2 * spec.cell]
+    large_enough = [s for s in requested if size.min() * 2.0 ** -nearest_octave(s) >= 2 * spec.cell]
     steps = np.array(large_enough, np.int64)
     octave = nearest_octave(steps)[:, None]  # type: ignore[arg-type, index]
     octave_cell = spec.cell * 2.0**octave
@@ -149,16 +149,13 @@ def fit_lambdas(images: Iterable[Rgb], *, cell: int = 4) -> tuple[float, float, 
     A channel's mean at scale s is taken to be s ** -lambda times that at scale 1. Colour means do
     not depend on scale, and the orientations add up to the magnitude, so one fit serves.
     """
-    pairs = [
-        [
-            aggregate_channels(octave, cell=cell, smoothing=1.0)[
-                :, COLOURS, : octave.shape[1] // cell
-            ].mean()
-            for octave in itertools.islice(octaves(rgb, 0), 2)
-        ]
-        for rgb in images
-        if min(rgb.shape[:2]) >= 4 * cell
-    ]
+
+    def mean_magnitude(rgb: Rgb) -> np.float32:
+        channels = aggregate_channels(next(octaves(rgb, 0)), cell=cell, smoothing=1.0)
+        return np.float32(channels[:, COLOURS, : rgb.shape[1] // cell].mean())
+
+    usable = (rgb for rgb in images if min(rgb.shape[:2]) >= 4 * cell)
+    pairs = [(mean_magnitude(rgb), mean_magnitude(halve(rgb))) for rgb in usable]
     full, half = np.reshape(pairs, (-1, 2)).T
     textured = full > full.max(initial=0) / 50  # a flat image's ratio is noise
     if not textured.any():

@@ -1,21 +1,95 @@
-"""Making pyramid levels from an octave's channels: resample, smooth, quantise and pad in one pass.
+"""Resizing images by octaves, and making the pyramid levels in between from their channels.
 
-Resampling and smoothing are both linear, so each axis needs a single set of weights. Along a row,
-the weights of 16 neighbouring outputs are shifted to share their inputs. That wastes some
-multiplications by zero, and avoids gathering values from scattered places, which is far slower.
+A level is resampled, smoothed, quantised and padded in one pass. Resampling and smoothing are
+both linear, so each axis needs a single set of weights. Along a row, the weights of 16
+neighbouring outputs are shifted to share their inputs. That wastes some multiplications by zero,
+but avoids gathers, which are far slower.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.features.channels import CHANNELS, COLOURS, Floats
+from boxwood.io.images import Rgb
 from boxwood.runtime.jit import kernel, step
 from boxwood.runtime.simd import LANES, load, load_wide, store, zeros, zeros_wide
 
 Ints = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
+
+
+@kernel
+def _halve(rgb: Rgb, means: np.ndarray, out: Rgb) -> None:
+    rows, out_rows = rgb.reshape(len(rgb), -1), out.reshape(len(out), -1)
+    width = out.shape[1]
+    for y in range(len(out)):
+        upper, lower, row = rows[2 * y], rows[2 * y + 1], out_rows[y]
+        for i in range(6 * width - 3):  # twice the means that are needed, but in whole vectors
+            means[i] = np.uint16(upper[i] + upper[i + 3] + lower[i] + lower[i + 3] + 2) >> 2
+        for x in range(width):
+            for c in range(3):
+                row[3 * x + c] = means[6 * x + c]
+
+
+@kernel
+def _double(rgb: Rgb, blend: np.ndarray, sides: np.ndarray, out: Rgb) -> None:
+    height, width = rgb.shape[:2]
+    rows, out_rows = rgb.reshape(height, -1), out.reshape(2 * height, -1)
+    left, right = sides[0], sides[1]
+    for y in range(2 * height):
+        near, far = rows[y // 2], rows[min(max(y // 2 + 2 * (y % 2) - 1, 0), height - 1)]
+        for i in range(3 * width):
+            blend[3 + i] = 3 * near[i] + far[i]
+        for c in range(3):
+            blend[c], blend[3 * width + 3 + c] = blend[3 + c], blend[3 * width + c]
+        for i in range(3 * width):
+            left[i] = np.uint16(3 * blend[i + 3] + 8 + blend[i]) >> 4
+            right[i] = np.uint16(3 * blend[i + 3] + 8 + blend[i + 6]) >> 4
+        row = out_rows[y]
+        for x in range(width):
+            for c in range(3):
+                row[6 * x + c], row[6 * x + 3 + c] = left[3 * x + c], right[3 * x + c]
+
+
+def _read_only(rgb: Rgb) -> Rgb:
+    # Numba compiles again for writable arrays, and Pillow's arrays are read-only.
+    view = rgb.view()
+    view.flags.writeable = False
+    return view
+
+
+def halve(rgb: Rgb) -> Rgb:
+    """Average blocks of 2 x 2 pixels. An odd last row or column is left out."""
+    out = np.empty((rgb.shape[0] // 2, rgb.shape[1] // 2, 3), np.uint8)
+    _halve(_read_only(rgb), np.empty(3 * rgb.shape[1], np.uint8), out)
+    return _read_only(out)
+
+
+def double(rgb: Rgb) -> Rgb:
+    """Enlarge twofold, bilinearly, with pixel centres at the halves."""
+    height, width = rgb.shape[:2]
+    out = np.empty((2 * height, 2 * width, 3), np.uint8)
+    blend, sides = np.empty(3 * width + 6, np.uint16), np.empty((2, 3 * width), np.uint8)
+    _double(_read_only(rgb), blend, sides, out)
+    return _read_only(out)
+
+
+def octaves(rgb: Rgb, first: int) -> Iterator[Rgb]:
+    """Yield the image at scale 2 ** -first, then at half of that, and so on."""
+    enlarged = [_read_only(rgb)]
+    for _ in range(-first):
+        enlarged.append(double(enlarged[-1]))
+    for _ in range(first):
+        enlarged[0] = halve(enlarged[0])
+    while len(enlarged) > 1:
+        yield enlarged.pop()
+    image = enlarged.pop()
+    while True:
+        yield image
+        image = halve(image)
 
 
 @kernel
@@ -26,7 +100,7 @@ def _axis_weights(inputs: int, outputs: int, ratio: float, side: float) -> tuple
     is the same as averaging over a span one input wide. A filter with taps of `side` follows.
     """
     span = max(ratio, 1.0)
-    reach = np.empty((outputs, 2), np.int64)
+    spans = np.empty((outputs, 2), np.int64)
     weights = np.zeros((outputs, math.ceil(2 * ratio + span) + 2), np.float32)
     for j in range(outputs):
         for k in range(-1, 2):
@@ -35,29 +109,29 @@ def _axis_weights(inputs: int, outputs: int, ratio: float, side: float) -> tuple
             for i in range(math.floor(start + 1e-6), math.ceil(start + span - 1e-6)):
                 source = min(max(i, 0), inputs - 1)
                 if k == -1 and i <= start + 1e-6:
-                    reach[j, 0] = source
-                reach[j, 1] = source
-                weights[j, source - reach[j, 0]] += tap * (min(i + 1, start + span) - max(i, start))
-    return reach, weights
+                    spans[j, 0] = source
+                spans[j, 1] = source
+                weights[j, source - spans[j, 0]] += tap * (min(i + 1, start + span) - max(i, start))
+    return spans, weights
 
 
 @kernel
-def _bands(reach: Ints, weights: Floats) -> tuple[Ints, Floats]:
+def _bands(spans: Ints, weights: Floats) -> tuple[Ints, Floats]:
     """Regroup weights by blocks of outputs: lane n of a block's tap t reads input first + t + n."""
-    blocks = (len(reach) + LANES - 1) // LANES
+    blocks = (len(spans) + LANES - 1) // LANES
     shifts = np.empty((blocks, 2), np.int64)  # a block's first input, and its number of taps
-    most = 0
+    max_taps = 0
     for block in range(blocks):
         low, high = 1 << 40, -LANES
-        for j in range(block * LANES, min((block + 1) * LANES, len(reach))):
-            low, high = min(low, reach[j, 0] - j % LANES), max(high, reach[j, 1] - j % LANES)
+        for j in range(block * LANES, min((block + 1) * LANES, len(spans))):
+            low, high = min(low, spans[j, 0] - j % LANES), max(high, spans[j, 1] - j % LANES)
         shifts[block, 0], shifts[block, 1] = low, high - low + 1
-        most = max(most, high - low + 1)
-    bands = np.zeros((blocks, most, LANES), np.float32)
-    for j in range(len(reach)):
+        max_taps = max(max_taps, high - low + 1)
+    bands = np.zeros((blocks, max_taps, LANES), np.float32)
+    for j in range(len(spans)):
         block, lane = j // LANES, j % LANES
-        for t in range(reach[j, 1] - reach[j, 0] + 1):
-            bands[block, reach[j, 0] + t - lane - shifts[block, 0], lane] = weights[j, t]
+        for t in range(spans[j, 1] - spans[j, 0] + 1):
+            bands[block, spans[j, 0] + t - lane - shifts[block, 0], lane] = weights[j, t]
     return shifts, bands
 
 
@@ -95,7 +169,7 @@ def _blend_columns(
 
 @step
 def _pad_colours(level: Bytes, width: int, pad_x: int, pad_y: int) -> None:
-    """Repeat the colour at the edges. Gradients stay at zero out there."""
+    """Pad the colour channels by repeating the edge. Gradient channels are padded with zeros."""
     for y in range(pad_y, len(level) - pad_y):
         for c in range(COLOURS):
             left, right = level[y, c, pad_x], level[y, c, width - pad_x - 1]
@@ -127,10 +201,10 @@ def fill_levels(
     """
     for n in range(len(levels)):
         top, height, width = levels[n, 0], levels[n, 1], levels[n, 2]
-        reach, weights = _axis_weights(columns, width - 2 * pad_x, ratios[n, 0], side)
-        shifts, bands = _bands(reach, weights)
-        reach, weights = _axis_weights(len(source), height - 2 * pad_y, ratios[n, 1], side)
-        for y in range(len(reach)):
-            _blend_rows(source, reach[y, 0], reach[y, 1], weights[y], row)
+        spans, weights = _axis_weights(columns, width - 2 * pad_x, ratios[n, 0], side)
+        shifts, bands = _bands(spans, weights)
+        spans, weights = _axis_weights(len(source), height - 2 * pad_y, ratios[n, 1], side)
+        for y in range(len(spans)):
+            _blend_rows(source, spans[y, 0], spans[y, 1], weights[y], row)
             _blend_columns(row, shifts, bands, gains[n], cells[top + pad_y + y], pad_x)
         _pad_colours(cells[top : top + height], width, pad_x, pad_y)

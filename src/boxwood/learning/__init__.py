@@ -1,1 +1,1 @@
-"""Learning from vectors and scores: trees, lines, small networks, vocabularies, calibration."""
+"""Classical learners: boosted trees, linear models, MLPs, k-NN, k-means and calibration."""

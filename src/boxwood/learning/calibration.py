@@ -10,44 +10,48 @@ from numpy.typing import NDArray
 Values = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
-NEAR_ZERO, NEAR_ONE = 1e-12, 1e-8  # how close to each a probability is taken to be
-_CUTS = 400  # candidate thresholds
+NEAR_ZERO, NEAR_ONE = 1e-12, 1e-8  # probabilities are clipped this far from 0 and from 1
+_THRESHOLD_COUNT = 400
 _BANDWIDTH = 1.5  # for a single hit, in standard deviations of the hits' scores
 _FALSE_POSITIVE_SHARE = 0.3  # of the hits' bandwidth
 
 
 @dataclass(frozen=True, slots=True)
 class Calibration:
-    """One class's probability of a hit: the logistic function of slope * raw score + bias."""
+    """Platt scaling of one class: the probability is logistic(slope * raw score + bias)."""
 
     slope: Annotated[float, Meta(gt=0)] = 1.0
     bias: float = 0.0
-    threshold: Annotated[float, Meta(ge=0, le=1)] = 0.5  # the least probability that is reported
+    threshold: Annotated[float, Meta(ge=0, le=1)] = 0.5  # the lowest probability that is reported
 
 
 def logistic(x: Values) -> Values:
+    """The sigmoid function, without overflow."""
     return np.exp(-np.logaddexp(0.0, -x))
 
 
 def softmax(logits: NDArray[np.floating]) -> Values:
-    """Along the last axis."""
+    """Probabilities from logits, along the last axis."""
     powers = np.exp(logits - logits.max(axis=-1, keepdims=True), dtype=np.float64)
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
 
 def logit(probabilities: Values) -> Values:
-    """Undo `logistic`, short of infinity."""
-    held = probabilities.clip(NEAR_ZERO, 1 - NEAR_ONE)
-    return np.asarray(np.log(held) - np.log1p(-held))
+    """The inverse of `logistic`, clipped to stay finite."""
+    clipped = probabilities.clip(NEAR_ZERO, 1 - NEAR_ONE)
+    return np.asarray(np.log(clipped) - np.log1p(-clipped))
 
 
 def best_f1_threshold(scores: Values, hits: Flags, objects: int) -> float:
-    """The score from which on detections give the best F1, half way to the next one left out."""
+    """The threshold with the best F1, halfway between two of the (N,) scores.
+
+    `hits` marks the true positives, and `objects` is the number of ground-truth objects.
+    """
     order = np.argsort(-scores, kind="stable")
     ranked = scores[order]
     f1 = 2 * np.cumsum(hits[order]) / (objects + np.arange(1, len(order) + 1))
     following = np.append(ranked[1:], ranked[-1] - max(float(ranked.std()), 1e-3))
-    best = np.argmax(np.where(following < ranked, f1, -1))  # a cut cannot part equal scores
+    best = np.argmax(np.where(following < ranked, f1, -1))  # a threshold cannot split ties
     return float(ranked[best] + following[best]) / 2
 
 
@@ -63,17 +67,17 @@ def smoothed_f1_threshold(scores: Values, hits: Flags, objects: int) -> float:
     separation = abs(np.median(scores[hits]) - np.median(scores[~hits]))
     spread = max(scores[hits].std(), separation / 4, 1e-3)
     hit_bandwidth = _BANDWIDTH * spread / np.cbrt(hits.sum())
-    edges = np.histogram_bin_edges(scores, _CUTS)
-    cuts = (edges[:-1] + edges[1:]) / 2
+    edges = np.histogram_bin_edges(scores, _THRESHOLD_COUNT)
+    thresholds = (edges[:-1] + edges[1:]) / 2
 
-    def expected_above_cuts(own: Values, bandwidth: float) -> Values:
-        counts, _ = np.histogram(own, edges)
-        return np.asarray(ndtr((cuts - cuts[:, None]) / bandwidth) @ counts)
+    def expected_above(values: Values, bandwidth: float) -> Values:
+        counts, _ = np.histogram(values, edges)
+        return np.asarray(ndtr((thresholds - thresholds[:, None]) / bandwidth) @ counts)
 
-    true_positives = expected_above_cuts(scores[hits], hit_bandwidth)
-    false_positives = expected_above_cuts(scores[~hits], _FALSE_POSITIVE_SHARE * hit_bandwidth)
+    true_positives = expected_above(scores[hits], hit_bandwidth)
+    false_positives = expected_above(scores[~hits], _FALSE_POSITIVE_SHARE * hit_bandwidth)
     f1 = 2 * true_positives / (objects + true_positives + false_positives)
-    return float(np.median(cuts[f1 >= f1.max() - 1e-9]))
+    return float(np.median(thresholds[f1 >= f1.max() - 1e-9]))
 
 
 def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
@@ -82,7 +86,7 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
     Args:
         scores: (N,) raw scores of detections on images that training did not see. 0 is even odds,
             or the boundary of a margin.
-        hits: (N,) which of them found an object.
+        hits: (N,) which of them are true positives.
         objects: How many objects those images hold.
     """
     from sklearn.linear_model import LogisticRegression
@@ -90,7 +94,7 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
     if not len(scores):
         return Calibration()
     if hits[scores.argmin()]:
-        # Nothing shows where false positives begin, so one is put where every method's doubt does.
+        # Validation had no low false positives, so assume one at the decision boundary.
         below = min(0.0, scores.min() - max(scores.std(), 1.0))
         scores, hits = np.append(scores, below), np.append(hits, False)
     centre, spread = float(scores.mean()), float(scores.std()) or 1.0
@@ -105,5 +109,5 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
     bias = float(fit.intercept_[0]) - slope * centre
     if not hits.any():
         return Calibration(slope, bias)
-    cut = np.float64(smoothed_f1_threshold(scores, hits, objects))
-    return Calibration(slope, bias, float(logistic(np.array(slope * cut + bias))))
+    threshold = np.float64(smoothed_f1_threshold(scores, hits, objects))
+    return Calibration(slope, bias, float(logistic(np.array(slope * threshold + bias))))

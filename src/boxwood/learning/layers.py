@@ -20,26 +20,26 @@ Penalty = Literal["l2", "l1", "elastic-net"]
 
 _COSTS = 1.0, 0.1, 10.0, 100.0, 1000.0  # for samples of about unit length; the likeliest first
 _DECAYS = 0.3, 0.03, 3.0
-_MOST_COMPONENTS = {"svm": 768, "softmax": 768, "mlp": 160}
+_L1_RATIOS = {"l2": 0, "l1": 1, "elastic-net": 0.5}
+_MAX_COMPONENTS = {"svm": 768, "softmax": 768, "mlp": 160}
 _TIMED_ITERATIONS = 3  # of a solver; no fit has fewer
-_USEFUL_ITERATIONS = 15  # fewer components are taken before fewer iterations than these
-_FEWEST_COMPONENTS = 96
+_USEFUL_ITERATIONS = 15  # components are dropped before iterations fall below this
+_MIN_COMPONENTS = 96
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Layers:
-    """Affine maps, with a ReLU between any two."""
+    """A linear classifier or an MLP: affine layers, with a ReLU between each pair."""
 
     weights: tuple[Floats, ...]  # each (inputs, outputs)
     biases: tuple[Floats, ...]
 
     @classmethod
-    def of(cls, arrays: Arrays, inputs: int, classes: int) -> Self:
-        """Undo `arrays`."""
+    def from_arrays(cls, arrays: Arrays, inputs: int, classes: int) -> Self:
+        """Validate and load what `arrays` saved."""
         count = max(len(arrays) // 2, 1)
-        weights, biases = (
-            [arrays[f"{part}.{n}"] for n in range(count)] for part in ("weights", "biases")
-        )
+        weights = [arrays[f"weights.{n}"] for n in range(count)]
+        biases = [arrays[f"biases.{n}"] for n in range(count)]
         sizes = [inputs, *(bias.size for bias in biases[:-1]), classes]
         for n, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
             fits = (weight.shape, bias.shape) == ((sizes[n], sizes[n + 1]), (sizes[n + 1],))
@@ -53,28 +53,28 @@ class Layers:
             samples = (np.maximum(samples, 0) if n else samples) @ weight + bias
         return samples
 
-    def slopes(self, sample: Floats, label: int) -> Floats:
-        """(inputs,) how each input raises a class's logit above the mean of all."""
-        slopes = self.weights[-1][:, label] - self.weights[-1].mean(axis=1)
+    def input_gradient(self, sample: Floats, label: int) -> Floats:
+        """(inputs,) the gradient of a class's logit minus the mean logit, at `sample`."""
+        gradient = self.weights[-1][:, label] - self.weights[-1].mean(axis=1)
         for n in reversed(range(1, len(self.weights))):
             is_active = Layers(self.weights[:n], self.biases[:n])(sample) > 0
-            slopes = self.weights[n - 1] @ (slopes * is_active)
-        return np.asarray(slopes)
+            gradient = self.weights[n - 1] @ (gradient * is_active)
+        return np.asarray(gradient)
 
     def with_projection(self, mean: Floats, projection: Floats) -> Self:
-        """The same for raw samples, where these layers take (sample - mean) @ projection.
+        """Fold (sample - mean) @ projection into the first layer, so that it takes raw samples.
 
-        A projection of one number, or of one for each input, only scales.
+        A scalar or (inputs,) projection only scales.
         """
         first = self.weights[0]
         first = projection @ first if projection.ndim > 1 else projection[..., None] * first
-        return type(self)(
-            (first, *self.weights[1:]), (self.biases[0] - mean @ first, *self.biases[1:])
-        )
+        bias = self.biases[0] - mean @ first
+        return type(self)((first, *self.weights[1:]), (bias, *self.biases[1:]))
 
     def arrays(self) -> Arrays:
-        parts = {"weights": self.weights, "biases": self.biases}
-        return {f"{name}.{n}": one for name, own in parts.items() for n, one in enumerate(own)}
+        """The arrays to save."""
+        arrays = {f"weights.{n}": weight for n, weight in enumerate(self.weights)}
+        return arrays | {f"biases.{n}": bias for n, bias in enumerate(self.biases)}
 
 
 def layer_candidates(
@@ -86,24 +86,26 @@ def layer_candidates(
     hidden: int = 256,
     seconds_left: Callable[[], float] = lambda: math.inf,
 ) -> Iterator[Candidate[Layers]]:
-    """One for each strength of the penalty. Every class weighs the same.
+    """Yield a cross-validated candidate for each regularisation strength, with balanced classes.
 
-    Time is saved for one last fit. To that end the later strengths are left out first, then the
-    later folds, and then the solver's last iterations and the weakest principal components.
+    Time is reserved for one final fit. When it is short, the later strengths are dropped first,
+    then the later folds, and then the solver's last iterations and the weakest principal
+    components.
     """
     from sklearn.utils.extmath import randomized_svd
 
     mean = data.samples.mean(axis=0)
     samples = data.samples - mean
     projection = np.array(1 / (np.linalg.norm(samples) / len(samples) ** 0.5 + 1e-12), np.float32)
-    if penalty == "l2":  # it is blind to rotation, so the leading components are a short cut
-        count = min(*samples.shape, _MOST_COMPONENTS[kind])
+    if penalty == "l2":  # L2 is rotation-invariant, so PCA only saves time
+        count = min(*samples.shape, _MAX_COMPONENTS[kind])
         projection = projection * randomized_svd(samples, count, n_iter=1, random_state=seed)[2].T
-        projection *= count**0.5 / 3 if kind == "mlp" else 1  # Adam's steps suit inputs near 1
+        if kind == "mlp":
+            projection *= count**0.5 / 3  # Adam's steps suit inputs near 1
     data = data._replace(samples=samples @ projection if projection.ndim else samples * projection)
     strengths, folds = _DECAYS if kind == "mlp" else _COSTS, np.unique(data.folds)
     estimators = [_estimator(kind, penalty, strength, hidden, seed) for strength in strengths]
-    columns, iterations = _affordable(estimators[0], data, penalty == "l2", seconds_left)
+    columns, iterations = _solver_budget(estimators[0], data, penalty == "l2", seconds_left)
     if columns < data.samples.shape[1]:
         data, projection = data._replace(samples=data.samples[:, :columns]), projection[:, :columns]
 
@@ -120,18 +122,18 @@ def layer_candidates(
         for fold in folds:
             if slowest and seconds_left() < 2.5 * slowest:  # this fit, and the larger last one
                 break
-            started, held = time.monotonic(), data.folds == fold
-            logits[held] = fit_rows(estimator, ~held)(data.samples[held])
+            started, held_out = time.monotonic(), data.folds == fold
+            logits[held_out] = fit_rows(estimator, ~held_out)(data.samples[held_out])
             slowest = max(slowest, time.monotonic() - started)
-        is_whole = not np.isnan(logits[:, 0]).any()
-        if is_whole or strength == strengths[0]:
+        is_complete = not np.isnan(logits[:, 0]).any()
+        if is_complete or strength == strengths[0]:
             choice = {"decay" if kind == "mlp" else "cost": strength}
             yield Candidate(choice, logits, partial(fit_raw, estimator))
-        if not is_whole:
+        if not is_complete:
             return
 
 
-def _affordable(
+def _solver_budget(
     estimator: Any, data: FeatureTable, are_components: bool, seconds_left: Callable[[], float]
 ) -> tuple[int, float]:
     """The columns and iterations with which a fit takes about a third of the time that is left."""
@@ -139,13 +141,12 @@ def _affordable(
     if seconds_left() == math.inf:
         return columns, math.inf
     # A network's cost hardly depends on its inputs, and a linear solver's grows with them.
-    timed = (
-        columns if hasattr(estimator, "hidden_layer_sizes") else min(columns, _FEWEST_COMPONENTS)
-    )
-    started, brief = time.monotonic(), copy(estimator).set_params(max_iter=_TIMED_ITERATIONS)
-    _fit(brief, data.classes, data.samples[:, :timed], data.labels)
-    each = max(time.monotonic() - started, 1e-3) / _TIMED_ITERATIONS / timed
-    work = seconds_left() / 3 / each  # columns times iterations
+    is_mlp = hasattr(estimator, "hidden_layer_sizes")
+    timed = columns if is_mlp else min(columns, _MIN_COMPONENTS)
+    started, probe = time.monotonic(), copy(estimator).set_params(max_iter=_TIMED_ITERATIONS)
+    _fit(probe, data.classes, data.samples[:, :timed], data.labels)
+    unit_seconds = max(time.monotonic() - started, 1e-3) / _TIMED_ITERATIONS / timed
+    work = seconds_left() / 3 / unit_seconds  # columns times iterations
     if are_components:
         columns = int(np.clip(work / _USEFUL_ITERATIONS, timed, columns))
     return columns, max(int(work / columns), _TIMED_ITERATIONS)
@@ -161,16 +162,10 @@ def _estimator(kind: Kind, penalty: Penalty, strength: float, hidden: int, seed:
             (hidden,), alpha=strength, learning_rate_init=2e-3, max_iter=60, random_state=seed
         )
     if kind == "softmax":
-        ratio, solver = {"l2": (0, "lbfgs"), "l1": (1, "saga"), "elastic-net": (0.5, "saga")}[
-            penalty
-        ]
-        return LogisticRegression(
-            C=strength, l1_ratio=ratio, solver=solver, tol=1e-4, random_state=seed
-        )
+        ratio, solver = _L1_RATIOS[penalty], "lbfgs" if penalty == "l2" else "saga"
+        return LogisticRegression(C=strength, l1_ratio=ratio, solver=solver, random_state=seed)
     if penalty == "elastic-net":
-        return SGDClassifier(
-            "hinge", penalty="elasticnet", alpha=1e-3 / strength, random_state=seed
-        )
+        return SGDClassifier(penalty="elasticnet", alpha=1e-3 / strength, random_state=seed)
     return LinearSVC(penalty, C=strength / 10, tol=1e-2, max_iter=200, random_state=seed)
 
 
@@ -191,4 +186,5 @@ def _fit(estimator: Any, classes: int, samples: Floats, labels: NDArray[np.int64
         weights, biases = [estimator.coef_.T], [estimator.intercept_]
     if classes == 2:  # scikit-learn has one output for two classes
         weights[-1], biases[-1] = weights[-1] * (-0.5, 0.5), biases[-1] * (-0.5, 0.5)
-    return Layers(*(tuple(one.astype(np.float32) for one in part) for part in (weights, biases)))
+    weights, biases = ([array.astype(np.float32) for array in part] for part in (weights, biases))
+    return Layers(tuple(weights), tuple(biases))

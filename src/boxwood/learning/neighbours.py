@@ -27,8 +27,8 @@ def _nearest(queries: Floats, samples: Floats, power: int, count: int) -> tuple[
         for n in range(len(samples)):
             total = np.float32(0)
             for k in range(samples.shape[1]):
-                apart = abs(queries[q, k] - samples[n, k])
-                total += apart if power == 1 else apart * apart
+                difference = abs(queries[q, k] - samples[n, k])
+                total += difference if power == 1 else difference * difference
             distances[n] = total ** (1 / power)
         rows[q] = np.argsort(distances, kind="mergesort")[:count]
         nearest[q] = distances[rows[q]]
@@ -45,14 +45,16 @@ def _votes(rows: Labels, distances: Floats, labels: Labels, classes: int) -> Flo
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Neighbours:
+    """A k-NN classifier, which stores its training samples."""
+
     samples: Floats  # (N, F)
     labels: Labels  # (N,)
     k: int
     power: int  # 1 for the L1 distance, 2 for L2
 
     @classmethod
-    def of(cls, arrays: Arrays, inputs: int, classes: int) -> Self:
-        """Undo `arrays`."""
+    def from_arrays(cls, arrays: Arrays, inputs: int, classes: int) -> Self:
+        """Validate and load what `arrays` saved."""
         samples, labels, (k, power) = arrays["samples"], arrays["labels"], arrays["choice"].tolist()
         if not (
             (samples.shape, labels.shape) == ((labels.size, inputs), (labels.size,))
@@ -66,36 +68,35 @@ class Neighbours:
 
     def __call__(self, sample: Floats) -> Floats:
         """(classes,) logits of an (F,) sample."""
-        near = _nearest(sample[None], self.samples, self.power, self.k)
-        return np.asarray(_votes(*near, self.labels, self.labels.max() + 1)[0])
+        found = _nearest(sample[None], self.samples, self.power, self.k)
+        return np.asarray(_votes(*found, self.labels, self.labels.max() + 1)[0])
 
     def arrays(self) -> Arrays:
-        return {
-            "samples": self.samples,
-            "labels": self.labels,
-            "choice": np.array([self.k, self.power]),
-        }
+        """The arrays to save."""
+        choice = np.array([self.k, self.power])
+        return {"samples": self.samples, "labels": self.labels, "choice": choice}
 
 
 def neighbour_candidates(
     data: FeatureTable, powers: tuple[int, ...], threads: int
 ) -> Iterator[Candidate[Neighbours]]:
+    """Yield a cross-validated candidate for each k and each Minkowski power."""
     samples, labels, folds, classes = data
-    held = [folds == fold for fold in np.unique(folds)]
-    ks = [k for k in _KS if k <= min((~rows).sum() for rows in held)]
+    fold_masks = [folds == fold for fold in np.unique(folds)]
+    ks = [k for k in _KS if k <= min((~rows).sum() for rows in fold_masks)]
 
-    def nearest(own: NDArray[np.bool_], power: int) -> list[NDArray[Any]]:
-        search = partial(_nearest, samples=samples[~own], power=power, count=ks[-1])
-        parts = ordered_map(search, np.array_split(samples[own], own.sum() // _CHUNK + 1), threads)
+    def nearest(held_out: NDArray[np.bool_], power: int) -> list[NDArray[Any]]:
+        search = partial(_nearest, samples=samples[~held_out], power=power, count=ks[-1])
+        chunks = np.array_split(samples[held_out], held_out.sum() // _CHUNK + 1)
+        parts = ordered_map(search, chunks, threads)
         return [np.concatenate(part) for part in zip(*parts, strict=True)]
 
-    near = {power: [nearest(own, power) for own in held] for power in powers}
+    def fit(k: int, power: int, rows: slice | NDArray[np.bool_]) -> Neighbours:
+        return Neighbours(samples[rows], labels[rows], k, power)
+
+    found = {power: [nearest(held_out, power) for held_out in fold_masks] for power in powers}
     for power, k in itertools.product(powers, ks):
         logits = np.empty((len(labels), classes), np.float32)
-        for own, (rows, distances) in zip(held, near[power], strict=True):
-            logits[own] = _votes(rows[:, :k], distances[:, :k], labels[~own], classes)
-        yield Candidate(
-            {"k": k, "distance": f"l{power}"},
-            logits,
-            lambda rows, k=k, power=power: Neighbours(samples[rows], labels[rows], k, power),  # type: ignore[misc]
-        )
+        for held_out, (rows, distances) in zip(fold_masks, found[power], strict=True):
+            logits[held_out] = _votes(rows[:, :k], distances[:, :k], labels[~held_out], classes)
+        yield Candidate({"k": k, "distance": f"l{power}"}, logits, partial(fit, k, power))

@@ -1,4 +1,4 @@
-"""Turning a teacher's detections into labels: objects where it is sure, and regions where not."""
+"""Pseudo-labels: a teacher's confident detections become objects, and weak ones are ignored."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -11,28 +11,26 @@ from boxwood.structures.boxes import iou
 from boxwood.structures.detections import BoxFlag, Detections, Truth
 
 IGNORE_SCORE_RATIO = 0.5  # of a class's threshold: weaker detections are background
-_CLEAREST = 0.9  # the quantile of a class's scores that stands for its clearest objects
-_SAME_OBJECT = 0.5  # IoU
+_TOP_QUANTILE = 0.9  # of a class's scores
+_DUPLICATE_IOU = 0.5
 
 Scores = NDArray[np.float64]
 
 
 def confidence_thresholds(found: list[Detections], thresholds: Scores) -> Scores:
-    """(classes,) from which score on a detection of an uncalibrated teacher is an object.
+    """(classes,) the score from which an uncalibrated teacher's detection counts as an object.
 
-    Teachers use the scale differently: where one gives clear objects 0.999, its 0.9 is a guess.
-    So the bar lies halfway, in log-odds, from the threshold to the class's clearest objects, and
-    for a class that was only ever guessed, a quarter of the way to the clearest of any class.
+    Teachers differ in scale: where one scores clear objects 0.999, its 0.9 is a guess. So the
+    result lies halfway, in log-odds, from the given threshold to the class's top scores, and at
+    least a quarter of the way to the top scores of any class.
     """
-    every = Detections.join(found)
-    passing = every[every.scores >= thresholds[every.labels]]
-    rises, clear = (
-        logit(passing.scores) - logit(thresholds)[passing.labels],
-        np.zeros_like(thresholds),
-    )
+    detections = Detections.join(found)
+    passing = detections[detections.scores >= thresholds[detections.labels]]
+    margins = logit(passing.scores) - logit(thresholds)[passing.labels]
+    top_margins = np.zeros_like(thresholds)
     for label in np.unique(passing.labels):
-        clear[label] = np.quantile(rises[passing.labels == label], _CLEAREST)
-    return logistic(logit(thresholds) + np.maximum(clear / 2, clear.max() / 4))
+        top_margins[label] = np.quantile(margins[passing.labels == label], _TOP_QUANTILE)
+    return logistic(logit(thresholds) + np.maximum(top_margins / 2, top_margins.max() / 4))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,17 +41,16 @@ class PseudoLabels:
     scores: Scores  # (N,) of its rows
 
     @classmethod
-    def of(cls, found: Detections, sure: Scores) -> Self:
-        """`found` is best first. A weak echo of a better box is dropped, to stay a negative."""
-        is_sure = found.scores >= sure[found.labels]
-        alike = (iou(found.boxes, found.boxes) > _SAME_OBJECT) & (
-            found.labels[:, None] == found.labels
-        )
-        kept = is_sure | ~np.tril(alike, -1).any(axis=1)
-        marks = np.where(is_sure, BoxFlag.OBJECT, BoxFlag.REGION)
-        return cls(Truth.of(found.boxes, found.labels, marks)[kept], found.scores[kept])
+    def of(cls, found: Detections, thresholds: Scores) -> Self:
+        """Label detections, sorted by score. Weak duplicates are dropped, to remain negatives."""
+        is_confident = found.scores >= thresholds[found.labels]
+        same_class = found.labels[:, None] == found.labels
+        is_duplicate = same_class & (iou(found.boxes, found.boxes) > _DUPLICATE_IOU)
+        kept = is_confident | ~np.tril(is_duplicate, -1).any(axis=1)
+        flags = np.where(is_confident, BoxFlag.OBJECT, BoxFlag.REGION)
+        return cls(Truth.of(found.boxes, found.labels, flags)[kept], found.scores[kept])
 
     @property
     def expected_corrections(self) -> float:
-        """About how many of its labels a person would change: every region, and weak objects."""
+        """About how many labels a reviewer would change: 1 per region, and 1 - score per object."""
         return float(np.where(self.truth.is_object, 1 - self.scores, 1).sum())

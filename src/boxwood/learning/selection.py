@@ -1,4 +1,4 @@
-"""Choosing among classifiers by cross-validation, where a rare class counts as much as any."""
+"""Model selection by cross-validation, with every class weighted equally."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ EVERY_ROW = slice(None)
 
 
 class FeatureTable(NamedTuple):
+    """One feature vector per image, with its label and cross-validation fold."""
+
     samples: Floats  # (N, F)
     labels: Labels  # (N,)
     folds: Labels  # (N,) every class is still there when any one fold is taken away
@@ -25,6 +27,8 @@ class FeatureTable(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Candidate(Generic[Head]):
+    """One choice of hyperparameters, its out-of-fold logits, and a function that fits it."""
+
     choice: Mapping[str, object]
     logits: Floats  # (N, classes) each from a fit that did not see its sample, or NaN
     fit: Callable[[slice | NDArray[np.bool_]], Head]  # on these rows
@@ -37,9 +41,10 @@ def balanced_weights(labels: Labels) -> Values:
 
 
 def calibrate_classes(logits: Floats, labels: Labels) -> tuple[Calibration, ...]:
-    """One slope, and a bias for each class, that suit these logits if all classes were as common.
+    """Fit one temperature and a bias per class to (N, classes) logits, for a uniform prior.
 
-    The biases undo the lean towards common classes that weights leave in an easy problem.
+    The biases remove the preference for common classes that class weights leave in an easy
+    problem.
     """
     from scipy.optimize import minimize
 
@@ -47,33 +52,32 @@ def calibrate_classes(logits: Floats, labels: Labels) -> tuple[Calibration, ...]
     spread, classes = float(centred.std()) or 1.0, logits.shape[1]
     counts = np.bincount(labels, minlength=classes)
     # Softened targets keep the slope finite where no image is wrong.
-    doubt = 1 / (len(labels) + 2)
-    wanted, weights = (
-        np.eye(classes)[labels] * (1 - doubt) + doubt / classes,
-        balanced_weights(labels),
-    )
-    pull = 20 * (counts[counts > 0].min() / counts.max()) ** 2  # even classes need no biases
+    smoothing = 1 / (len(labels) + 2)
+    targets = np.eye(classes)[labels] * (1 - smoothing) + smoothing / classes
+    weights = balanced_weights(labels)
+    bias_penalty = 20 * (counts[counts > 0].min() / counts.max()) ** 2  # highest for balanced data
 
     def loss(values: Values) -> tuple[float, Values]:
         biases, probabilities = values[1:], softmax(values[0] * centred / spread + values[1:])
-        errors = (probabilities - wanted) * weights[:, None]
-        total = -weights @ (wanted * np.log(probabilities + 1e-300)).sum(axis=1)
-        slopes = np.append((errors * centred).sum() / spread, errors.sum(axis=0) + pull * biases)
-        return total + pull * biases @ biases / 2, slopes
+        errors = (probabilities - targets) * weights[:, None]
+        total = -weights @ (targets * np.log(probabilities + 1e-300)).sum(axis=1)
+        gradient = np.append(
+            (errors * centred).sum() / spread, errors.sum(axis=0) + bias_penalty * biases
+        )
+        return total + bias_penalty * biases @ biases / 2, gradient
 
     bounds = [(0.05, 100), *[(None, None)] * classes]
-    slope, *biases = minimize(
-        loss, np.append(1, np.zeros(classes)), jac=True, bounds=bounds
-    ).x.tolist()
+    start = np.append(1, np.zeros(classes))
+    slope, *biases = minimize(loss, start, jac=True, bounds=bounds).x.tolist()
     return tuple(Calibration(slope / spread, bias, 0.0) for bias in biases)
 
 
 def selection_score(logits: Floats, labels: Labels) -> tuple[float, float]:
-    """Once calibrated: the balanced accuracy and, to part equals, the mean log-probability."""
+    """The balanced accuracy after calibration and, to break ties, the mean log-likelihood."""
     is_scored = ~np.isnan(logits[:, 0])
     logits, labels = logits[is_scored], labels[is_scored]
     fits = np.array([(fit.slope, fit.bias) for fit in calibrate_classes(logits, labels)])
     probabilities, weights = softmax(fits[:, 0] * logits + fits[:, 1]), balanced_weights(labels)
-    own = np.log(probabilities[np.arange(len(labels)), labels] + 1e-9)
+    log_likelihoods = np.log(probabilities[np.arange(len(labels)), labels] + 1e-9)
     accuracy = np.average(probabilities.argmax(axis=1) == labels, weights=weights)
-    return round(float(accuracy), 6), float(np.average(own, weights=weights))
+    return round(float(accuracy), 6), float(np.average(log_likelihoods, weights=weights))

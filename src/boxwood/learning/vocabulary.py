@@ -12,7 +12,7 @@ Floats = NDArray[np.float32]
 _ITERATIONS = 12
 
 
-def learn_words(descriptors: Floats, count: int, seed: int, seconds: float = math.inf) -> Floats:
+def fit_vocabulary(descriptors: Floats, count: int, seed: int, seconds: float = math.inf) -> Floats:
     """(count, D) centres of (N, D) descriptors. With too few of those, some centres repeat.
 
     Where all of them would take longer than `seconds`, only some are clustered.
@@ -26,28 +26,28 @@ def learn_words(descriptors: Floats, count: int, seed: int, seconds: float = mat
     if seconds < math.inf:
         started, timed = time.monotonic(), descriptors[:4096]
         squared_distances(timed, descriptors[:count])
-        each = max(time.monotonic() - started, 1e-6) / len(timed)
-        affordable = max(seconds / (_ITERATIONS * each), 4 * count)
+        seconds_per_row = max(time.monotonic() - started, 1e-6) / len(timed)
+        affordable = max(seconds / (_ITERATIONS * seconds_per_row), 4 * count)
         descriptors = descriptors[:: math.ceil(len(descriptors) / affordable)]
-    means = KMeans(count, init="random", n_init=1, max_iter=_ITERATIONS, random_state=seed)
-    # On several threads its sums come in any order, and the same seed would give other words.
+    kmeans = KMeans(count, init="random", n_init=1, max_iter=_ITERATIONS, random_state=seed)
+    # On several threads the order of the sums varies, so the result would not be repeatable.
     with (
         warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
         threadpool_limits(1),
     ):
-        return np.asarray(means.fit(descriptors).cluster_centers_, np.float32)
+        return np.asarray(kmeans.fit(descriptors).cluster_centers_, np.float32)
 
 
 def squared_distances(descriptors: Floats, words: Floats) -> Floats:
-    """(N, W)"""
+    """(N, W) squared Euclidean distances from (N, D) descriptors to (W, D) words."""
     products = descriptors @ (-2 * words.T)
     products += np.einsum("wd,wd->w", words, words)
     products += np.einsum("nd,nd->n", descriptors, descriptors)[:, None]
     return products
 
 
-def least(values: Floats, count: int) -> tuple[NDArray[np.intp], Floats]:
-    """(N, count) the columns of each row's least values, rising, and those. Spoils `values`."""
+def k_smallest(values: Floats, count: int) -> tuple[NDArray[np.intp], Floats]:
+    """The (N, count) columns and values of each row's smallest entries. Overwrites `values`."""
     rows, columns, found = np.arange(len(values)), [], []
     for _ in range(min(count, values.shape[1])):
         columns.append(values.argmin(axis=1))

@@ -1,4 +1,4 @@
-"""What a method of classifying is given for training, and what it gives back."""
+"""The training data of a classifier, and the result of fitting one."""
 
 import logging
 import math
@@ -28,22 +28,26 @@ from boxwood.runtime.threads import ordered_map
 
 log = logging.getLogger(__name__)
 
-Seen = TypeVar("Seen")
+Descriptors = TypeVar("Descriptors")
 
 CACHE_BYTES = 768 * 2**20  # of local descriptors
-MOST_BYTES = 2**30  # of all images' feature vectors
-_DESCRIBING = 0.65  # of the time, at most, for computing features
+MAX_TABLE_BYTES = 2**30  # of all images' feature vectors
+_FEATURE_TIME_SHARE = 0.65  # at most
 
 
 class FitResult(NamedTuple):
+    """A trained classifier, with the out-of-fold logits that calibrate it."""
+
     backend: ClassifierBackend
     logits: Floats  # (N, classes) each from a fit that did not see its image; NaN where none did
     history: History
-    note: str | None = None  # what a reader must know of a score on those logits
+    note: str | None = None  # a caveat about scores computed from those logits
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ClassifierData:
+    """Training images, with their class indices and cross-validation folds."""
+
     data: Dataset
     labels: Labels  # (N,)
     folds: Labels  # (N,) from 0; every class is still there when any one fold is taken away
@@ -51,6 +55,7 @@ class ClassifierData:
 
     @property
     def classes(self) -> int:
+        """The number of classes."""
         return len(self.data.classes)
 
     def within_deadline(
@@ -59,83 +64,89 @@ class ClassifierData:
         train: Callable[[Self, TrainContext], FitResult],
         context: TrainContext,
     ) -> FitResult:
-        """`train` on as many of the images as there is time to `describe`: two a class or more."""
+        """Call `train` with as many images as there is time to `describe`, two a class or more."""
         if context.deadline.left == math.inf:
             return train(self, context)
         seconds = seconds_per_image(describe, self.data.samples, context.threads)
         context = replace(context, deadline=context.deadline.less(seconds * self.validation_count))
-        count = max(int(_DESCRIBING * context.deadline.left / seconds), 2 * self.classes)
+        count = max(int(_FEATURE_TIME_SHARE * context.deadline.left / seconds), 2 * self.classes)
         if count >= len(self.labels):
             return train(self, context)
-        log.warning(
-            "There is time to learn from only %d of the %d images. Give more --minutes.",
-            count,
-            len(self.labels),
-        )
+        message = "There is time to train on only %d of the %d images. Give more --minutes."
+        log.warning(message, count, len(self.labels))
         # A class's first two images come from different folds, so that each can be held out.
-        by_fold = _in_turn(
-            self.labels * (self.folds.max() + 1) + self.folds, np.arange(len(self.labels))
-        )
-        rows = np.sort(_in_turn(self.labels, by_fold)[:count])
+        groups = self.labels * (self.folds.max() + 1) + self.folds
+        by_fold = _round_robin(groups, np.arange(len(self.labels)))
+        rows = np.sort(_round_robin(self.labels, by_fold)[:count])
         data = self.data.subset(self.data.samples[row] for row in rows)
-        learnt = train(type(self)(data, self.labels[rows], self.folds[rows]), context)
+        result = train(type(self)(data, self.labels[rows], self.folds[rows]), context)
         logits = np.full((len(self.labels), self.classes), np.nan, np.float32)
-        logits[rows] = learnt.logits
-        history = replace(learnt.history, chosen={**learnt.history.chosen, "images": count})
-        return learnt._replace(logits=logits, history=history)
+        logits[rows] = result.logits
+        history = replace(result.history, chosen={**result.history.chosen, "images": count})
+        return result._replace(logits=logits, history=history)
 
     def feature_vectors(
-        self, look: Callable[[Rgb], Floats], context: TrainContext
+        self, describe: Callable[[Rgb], Floats], context: TrainContext
     ) -> Iterator[Floats]:
-        return self.each_after({}, look, lambda vector: vector, context)
+        """Yield the (F,) vector of each image, in order."""
+        return self.encode_all({}, describe, lambda vector: vector, context)
 
-    def first(
-        self, look: Callable[[Rgb], Seen], bytes_of: Callable[[Seen], int], context: TrainContext
-    ) -> dict[int, Seen]:
-        """By row, what `look` makes of as many images as the cache holds, the classes in turn."""
-        shuffled = np.random.default_rng(context.seed).permutation(len(self.labels))
-        rows = _in_turn(self.labels, shuffled).tolist()
-        seen, room = {}, CACHE_BYTES
-        looks = ordered_map(lambda row: look(self.data.samples[row].read()), rows, context.threads)
-        with closing(looks):
-            for row, one in zip(rows, track(looks, "Describing", len(rows)), strict=True):
-                seen[row], room = one, room - bytes_of(one)
-                if room < 0 and len(seen) >= self.classes:
-                    break
-        return seen
-
-    def each_after(
+    def cache_descriptors(
         self,
-        seen: dict[int, Seen],
-        look: Callable[[Rgb], Seen],
-        then: Callable[[Seen], Floats],
+        describe: Callable[[Rgb], Descriptors],
+        size_of: Callable[[Descriptors], int],
+        context: TrainContext,
+    ) -> dict[int, Descriptors]:
+        """Describe images, balanced over classes, until the cache is full. Keys are indices."""
+        shuffled = np.random.default_rng(context.seed).permutation(len(self.labels))
+        rows = _round_robin(self.labels, shuffled).tolist()
+        cache, bytes_left = {}, CACHE_BYTES
+        samples = self.data.samples
+        results = ordered_map(lambda row: describe(samples[row].read()), rows, context.threads)
+        with closing(results):
+            for row, found in zip(rows, track(results, "Describing", len(rows)), strict=True):
+                cache[row] = found
+                bytes_left -= size_of(found)
+                if bytes_left < 0 and len(cache) >= self.classes:
+                    break
+        return cache
+
+    def encode_all(
+        self,
+        cache: dict[int, Descriptors],
+        describe: Callable[[Rgb], Descriptors],
+        encode: Callable[[Descriptors], Floats],
         context: TrainContext,
     ) -> Iterator[Floats]:
-        """Each image's vector. What is `seen` already is used up, and not looked at again."""
+        """Yield each image's encoded (F,) vector. Entries of `cache` are used and removed."""
 
         def vector(row: int) -> Floats:
-            return then(seen.pop(row) if row in seen else look(self.data.samples[row].read()))
+            if row in cache:
+                return encode(cache.pop(row))
+            return encode(describe(self.data.samples[row].read()))
 
         count = len(self.labels)
         return track(ordered_map(vector, range(count), context.threads), "Features", count)
 
     def feature_table(self, vectors: Iterator[Floats]) -> FeatureTable:
-        head, count = next(vectors), len(self.labels)
-        if head.nbytes * count > MOST_BYTES:
+        """Stack one (F,) vector per image, refusing a table over the memory limit."""
+        first, count = next(vectors), len(self.labels)
+        if first.nbytes * count > MAX_TABLE_BYTES:
             raise DataError(
-                f"{self.data.root}: {count} images with {len(head)} features each pass the limit "
-                f"of {MOST_BYTES >> 30} GiB. Use fewer features, fewer images or --method cnn."
+                f"{self.data.root}: {count} images with {len(first)} features each exceed "
+                f"{MAX_TABLE_BYTES >> 30} GiB. Use fewer features, fewer images or --method cnn."
             )
-        return FeatureTable(np.array([head, *vectors]), self.labels, self.folds, self.classes)
+        return FeatureTable(np.array([first, *vectors]), self.labels, self.folds, self.classes)
 
     def best_candidate(self, candidates: Iterable[Candidate[Head]]) -> Candidate[Head]:
+        """The candidate with the best cross-validated score."""
         tried = list(track(candidates, "Cross-validating", None))
         return max(tried, key=lambda candidate: selection_score(candidate.logits, self.labels))
 
 
-def _in_turn(groups: Labels, rows: Labels) -> Labels:
+def _round_robin(groups: Labels, rows: Labels) -> Labels:
     """`rows`, ordered so that the first of each group comes before the second of any, and so on."""
     by_group = rows[np.argsort(groups[rows], kind="stable")]
     ordered = groups[by_group]
-    turns = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
-    return by_group[np.argsort(turns, kind="stable")]
+    ranks = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+    return by_group[np.argsort(ranks, kind="stable")]

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import cast
 
-from boxwood.features.octaves import halve
+from boxwood.features.resampling import halve
 from boxwood.io.images import Rgb
 from boxwood.models.backends import DetectorBackend
 from boxwood.models.scale_search import Calibrate, FixedInput, predict_at_best_scale

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -14,10 +14,12 @@ from numpy.typing import NDArray
 from boxwood.errors import ModelError
 from boxwood.features.channels import Floats
 from boxwood.io.model_file import read_model_file, write_model_file
-from boxwood.retrieval.signatures import BITS, MOST_BRANCHES, Features, Signatures, Vocabulary
+from boxwood.retrieval.signatures import BITS, MAX_BRANCHES, Features, Signatures, Vocabulary, Words
 
 
 class Entry(NamedTuple):
+    """What identifies an indexed file and its version."""
+
     name: str  # the path from the folder, with forward slashes
     size: int  # bytes
     modified: int  # nanoseconds
@@ -25,19 +27,23 @@ class Entry(NamedTuple):
 
 
 class Record(NamedTuple):
+    """One indexed image."""
+
     entry: Entry
     features: Features
-    words: NDArray[np.uint16] | None = None  # None until a vocabulary has been applied
+    words: Words | None = None  # None until a vocabulary has been applied
 
 
 @dataclass(frozen=True, eq=False)
 class Collection:
+    """The features and visual words of all indexed images."""
+
     folder: Path
     entries: tuple[Entry, ...]
     counts: NDArray[np.int64]  # (images,) features; they follow each other in the arrays below
-    places: Floats
+    positions: Floats
     signatures: Signatures
-    words: NDArray[np.uint16]
+    words: Words
     projection: Floats
     vocabulary: Vocabulary
 
@@ -49,53 +55,51 @@ class Collection:
         projection: Floats,
         vocabulary: Vocabulary | None,
     ) -> Self:
-        """A vocabulary is learnt if there is none, or if the collection has outgrown it."""
-        places, signatures = map(np.concatenate, zip(*(r.features for r in records), strict=True))
-        counts = np.array([len(record.features.places) for record in records])
+        """Join records. A vocabulary is fitted if there is none, or the collection outgrew it."""
+        positions = np.concatenate([record.features.positions for record in records])
+        signatures = np.concatenate([record.features.signatures for record in records])
+        counts = np.array([len(record.features.positions) for record in records])
         is_new = np.repeat([record.words is None for record in records], counts)
-        words = np.zeros(len(places), np.uint16)
-        if vocabulary and Vocabulary.branches_for(len(places)) < 1.5 * len(vocabulary.branches):
-            words[~is_new] = np.concatenate(
-                [words[:0], *(r.words for r in records if r.words is not None)]
-            )
+        words = np.zeros(len(positions), np.uint16)
+        if vocabulary and Vocabulary.branches_for(len(positions)) < 1.5 * len(vocabulary.branches):
+            known = [record.words for record in records if record.words is not None]
+            words[~is_new] = np.concatenate([words[:0], *known])
         else:
-            vocabulary, is_new[:] = Vocabulary.backend(signatures), True
+            vocabulary, is_new[:] = Vocabulary.fit(signatures), True
         words[is_new] = vocabulary.words(signatures[is_new])[:, 0]
         entries = tuple(record.entry for record in records)
-        return cls(folder, entries, counts, places, signatures, words, projection, vocabulary)
+        return cls(folder, entries, counts, positions, signatures, words, projection, vocabulary)
 
     def record(self, row: int) -> Record:
-        own = slice(self._starts[row], self._starts[row + 1])
-        return Record(
-            self.entries[row], Features(self.places[own], self.signatures[own]), self.words[own]
-        )
+        """The image at index `row`."""
+        rows = slice(self._starts[row], self._starts[row + 1])
+        features = Features(self.positions[rows], self.signatures[rows])
+        return Record(self.entries[row], features, self.words[rows])
 
     @cached_property
     def _starts(self) -> list[int]:
         return [0, *self.counts.cumsum().tolist()]
 
     def save(self, path: Path) -> None:
-        """The folder is noted from the index's own place too, so that the two can move together."""
-        arrays = {
-            name: getattr(self, name)
-            for name in ("counts", "places", "signatures", "words", "projection")
-        }
-        arrays |= {"branches": self.vocabulary.branches, "leaves": self.vocabulary.leaves}
-        folder, beside = self.folder.resolve(), path.resolve().parent
-        ways = [os.path.relpath(folder, beside)] if folder.anchor == beside.anchor else []
-        ways = [Path(way).as_posix() for way in [*ways, str(folder)]]
-        write_model_file(path, arrays, {"index": {"folders": ways, "entries": self.entries}})
+        """Write the index, with a relative path to the folder so that both can move together."""
+        arrays = asdict(self.vocabulary) | {"projection": self.projection, "counts": self.counts}
+        arrays |= {"places": self.positions, "signatures": self.signatures, "words": self.words}
+        folder, parent = self.folder.resolve(), path.resolve().parent
+        folders = [folder.as_posix()]
+        if folder.anchor == parent.anchor:
+            folders.insert(0, Path(os.path.relpath(folder, parent)).as_posix())
+        write_model_file(path, arrays, {"index": {"folders": folders, "entries": self.entries}})
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """Read and validate an index file."""
         arrays, metadata = read_model_file(path, "index")
         if "index" not in metadata:
-            raise ModelError(f"{path}: is a model, and no index. Make one with `boxwood index`.")
+            raise ModelError(f"{path}: is a model, not an index. Make one with `boxwood index`.")
         try:
             entries = msgspec.convert(metadata["index"]["entries"], tuple[Entry, ...])
-            folders = [
-                Path(os.path.normpath(path.parent / way)) for way in metadata["index"]["folders"]
-            ]
+            saved = metadata["index"]["folders"]
+            folders = [Path(os.path.normpath(path.parent / folder)) for folder in saved]
             total, branches = int(arrays["counts"].sum()), len(arrays["branches"])
             expected: dict[str, object] = {
                 "counts": ((len(entries),), np.int64),
@@ -106,16 +110,15 @@ class Collection:
                 "branches": ((branches, BITS), np.float32),
                 "leaves": ((branches, branches, BITS), np.float32),
             }
-            if {name: (one.shape, one.dtype) for name, one in arrays.items()} != expected or not (
-                0 < branches <= MOST_BRANCHES
+            actual = {name: (array.shape, array.dtype) for name, array in arrays.items()}
+            if actual != expected or not (
+                0 < branches <= MAX_BRANCHES
                 and arrays["counts"].min() >= 0
                 and arrays["words"].max(initial=0) < branches**2
                 and not any(Path(e.name).anchor or ".." in Path(e.name).parts for e in entries)
             ):
                 raise ValueError("its arrays do not fit its list of images")
-            folder = max(
-                folders, key=lambda one: sum((one / e.name).exists() for e in entries[:20])
-            )
+            folder = max(folders, key=lambda f: sum((f / e.name).exists() for e in entries[:20]))
         except (LookupError, TypeError, ValueError) as error:
             raise ModelError(f"{path}: is damaged ({error}). Delete it and index again.") from error
         *parts, branch_centres, leaves = (arrays[name] for name in expected)

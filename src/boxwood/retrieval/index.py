@@ -14,24 +14,34 @@ from boxwood.io.images import ImageLike, as_rgb
 from boxwood.io.model_file import INDEX
 from boxwood.retrieval.collection import Collection
 from boxwood.retrieval.inverted import InvertedFile
-from boxwood.retrieval.signatures import Features, features_of
-from boxwood.retrieval.verification import FEWEST, Fit, Points, carried, verified
+from boxwood.retrieval.signatures import Features, extract_features
+from boxwood.retrieval.verification import (
+    MIN_INLIERS,
+    Alignment,
+    Points,
+    project_points,
+    verify_match,
+)
 
-_VERIFIED = 20  # candidates, beyond those asked for
-_EXPANDED, _EXPANSION = 2, 8  # matches that are searched for in turn, and the candidates of each
-_SURE = 2 * FEWEST  # points, for a match to be expanded
+Alignments = dict[int, Alignment]  # by image index
+
+_EXTRA_CANDIDATES = 20  # verified beyond the number of matches asked for
+_EXPANDED_MATCHES, _EXPANSION_COUNT = 2, 8  # new queries, and the candidates verified for each
+_MIN_INLIERS_TO_EXPAND = 2 * MIN_INLIERS
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Match:
+    """An indexed image that shows the query."""
+
     path: Path
-    score: int  # points that agree on where the query lies
+    score: int  # the number of RANSAC inliers
     outline: Points  # (4, 2) the query's corners in this image, clockwise from the top left
-    is_direct: bool = True  # or else it was found through another match
+    is_direct: bool = True  # False if it was found by query expansion
 
 
 class Index:
-    """Get one from `boxwood.index` or `boxwood.load_index`. Threads may share it."""
+    """A searchable index, from `boxwood.index` or `boxwood.load_index`. Threads may share it."""
 
     def __init__(self, collection: Collection) -> None:
         self.collection = collection
@@ -69,45 +79,43 @@ class Index:
             raise UsageError(f"The box {box} must be four numbers: x0, y0, x1, y1.")
         x0, y0, x1, y1 = edges.clip(0, (width, height) * 2).round().astype(int)
         if x1 <= x0 or y1 <= y0:
-            raise UsageError(f"The box {box} holds nothing of a {width} x {height} image.")
-        query = features_of(rgb[y0:y1, x0:x1], self.collection.projection)
+            raise UsageError(f"The box {box} covers no pixel of a {width} x {height} image.")
+        query = extract_features(rgb[y0:y1, x0:x1], self.collection.projection)
         corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * (x1 - x0, y1 - y0)
 
-        direct = self._fits(query, top + _VERIFIED, {})
-        fits = dict(direct)
-        # Chum and others, "Total Recall", ICCV 2007: a match sees the object from further round.
-        sure = [row for row, fit in direct.items() if fit.points >= _SURE]
-        for row in sure[:_EXPANDED] if len(direct) < top else ():
-            places, signatures = self.collection.record(row).features
-            inside = points_in_poly(places, carried(corners, direct[row].homography))
-            for other, fit in self._fits(
-                Features(places[inside], signatures[inside]), _EXPANSION, fits
-            ).items():
-                fits[other] = Fit(
-                    fit.homography @ direct[row].homography, min(fit.points, direct[row].points)
-                )
-        folder, entries = self.collection.folder, self.collection.entries
-        return [
-            Match(
-                folder / entries[row].name,
-                fit.points,
-                carried(corners, fit.homography),
-                row in direct,
-            )
-            for row, fit in sorted(
-                fits.items(), key=lambda item: (item[0] not in direct, -item[1].points)
-            )
-        ][:top]
+        direct = self._verify_candidates(query, top + _EXTRA_CANDIDATES, {})
+        found = self._expand_query(direct, corners) if len(direct) < top else direct
+        ranked = sorted(found, key=lambda row: (row not in direct, -found[row].inliers))
+        matches = []
+        for row in ranked[:top]:
+            path = self.collection.folder / self.collection.entries[row].name
+            outline = project_points(corners, found[row].homography)
+            matches.append(Match(path, found[row].inliers, outline, row in direct))
+        return matches
 
-    def _fits(self, query: Features, count: int, known: dict[int, Fit]) -> dict[int, Fit]:
-        """By row, the best first: those of the `count` likeliest new images that are verified."""
-        words = self.collection.vocabulary.words(query.signatures, spread=2)
+    def _expand_query(self, direct: Alignments, corners: Points) -> Alignments:
+        """Search again with the query's region in its best matches, which adds viewpoints.
+
+        Chum and others, "Total Recall", ICCV 2007.
+        """
+        found = dict(direct)
+        for row, (homography, inliers) in list(direct.items())[:_EXPANDED_MATCHES]:
+            if inliers < _MIN_INLIERS_TO_EXPAND:
+                break
+            positions, signatures = self.collection.record(row).features
+            inside = points_in_poly(positions, project_points(corners, homography))
+            region = Features(positions[inside], signatures[inside])
+            for other, step in self._verify_candidates(region, _EXPANSION_COUNT, found).items():
+                found[other] = Alignment(step.homography @ homography, min(step.inliers, inliers))
+        return found
+
+    def _verify_candidates(self, query: Features, count: int, known: Alignments) -> Alignments:
+        """Verify the `count` top-ranked images that are not yet known. The best comes first."""
+        words = self.collection.vocabulary.words(query.signatures, probes=2)
         scores = self._inverted.scores(query.signatures, words)
         scores[list(known)] = 0
-        rows = [row for row in np.argsort(-scores, kind="stable")[:count].tolist() if scores[row]]
-        fits = {
-            row: fit
-            for row in rows
-            if (fit := verified(query, self.collection.record(row).features))
-        }
-        return dict(sorted(fits.items(), key=lambda item: -item[1].points))
+        found = {}
+        for row in np.argsort(-scores, kind="stable")[:count].tolist():
+            if scores[row] and (fit := verify_match(query, self.collection.record(row).features)):
+                found[row] = fit
+        return dict(sorted(found.items(), key=lambda item: -item[1].inliers))

@@ -14,41 +14,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.features.channels import Floats
-from boxwood.features.key_points import key_points
+from boxwood.features.local_features import key_points
 from boxwood.io.images import Rgb
-from boxwood.learning.vocabulary import learn_words, least, squared_distances
+from boxwood.learning.vocabulary import fit_vocabulary, k_smallest, squared_distances
 
 Signatures = NDArray[np.uint64]  # (N, 4)
+Words = NDArray[np.uint16]  # indices into a vocabulary
 
 BITS = 256
-MOST_BRANCHES = 128  # of each of the vocabulary's two levels
-_LONGEST = 512  # pixels
-_FEATURES_A_WORD = 12  # to learn from
+MAX_BRANCHES = 128  # of each of the vocabulary's two levels
+_MAX_SIDE = 512  # pixels
+_FEATURES_PER_WORD = 12  # to learn from
 _CHUNK = 50_000  # features
 
 
 class Features(NamedTuple):
-    places: Floats  # (N, 2) x and y in pixels
+    """One image's key points, with a binary signature for each."""
+
+    positions: Floats  # (N, 2) x and y in pixels
     signatures: Signatures
 
 
 @functools.cache
 def new_projection() -> Floats:
-    """(128, BITS). An index keeps its own, since NumPy may change its random numbers."""
+    """A (128, BITS) random projection. Each index stores it, as NumPy's generator may change."""
     rng = np.random.default_rng(0)
-    turns = np.hstack(
-        [np.linalg.qr(rng.standard_normal((128, 128)))[0] for _ in range(BITS // 128)]
-    )
-    return np.asarray(turns - turns.mean(axis=0), np.float32)  # all descriptors share their mean
+    rotations = [np.linalg.qr(rng.standard_normal((128, 128)))[0] for _ in range(BITS // 128)]
+    axes = np.hstack(rotations)
+    return np.asarray(axes - axes.mean(axis=0), np.float32)  # all descriptors share their mean
 
 
-def features_of(rgb: Rgb, projection: Floats) -> Features:
-    points = key_points(rgb, _LONGEST)
+def extract_features(rgb: Rgb, projection: Floats) -> Features:
+    """Find SIFT key points, and binarise their descriptors with the (128, BITS) projection."""
+    points = key_points(rgb, _MAX_SIDE)
     bits = np.packbits(points.values @ projection > 0, axis=1)
-    return Features(points.places, bits.view(np.uint64))
+    return Features(points.positions, bits.view(np.uint64))
 
 
-def distances(first: Signatures, second: Signatures) -> Floats:
+def hamming_distances(first: Signatures, second: Signatures) -> Floats:
     """(N, M) in how many bits each pair differs."""
     return np.asarray((BITS - _signs(first) @ _signs(second).T) / 2)
 
@@ -66,31 +69,32 @@ class Vocabulary:
 
     @staticmethod
     def branches_for(features: int) -> int:
-        return min(max(math.isqrt(features // _FEATURES_A_WORD), 2), MOST_BRANCHES)
+        """The branching factor that suits this many features."""
+        return min(max(math.isqrt(features // _FEATURES_PER_WORD), 2), MAX_BRANCHES)
 
     @classmethod
-    def backend(cls, signatures: Signatures) -> Self:
+    def fit(cls, signatures: Signatures) -> Self:
+        """Cluster (N, 4) signatures by hierarchical k-means."""
         count, rng = cls.branches_for(len(signatures)), np.random.default_rng(0)
-        wanted = min(len(signatures), _FEATURES_A_WORD * count**2)
-        signs = _signs(signatures[rng.choice(len(signatures), wanted, replace=False)])
-        branches = learn_words(signs[: 300 * count], count, 0)
-        own = squared_distances(signs, branches).argmin(axis=1)
-        return cls(
-            branches, np.stack([learn_words(signs[own == n], count, 0) for n in range(count)])
-        )
+        sample_size = min(len(signatures), _FEATURES_PER_WORD * count**2)
+        signs = _signs(signatures[rng.choice(len(signatures), sample_size, replace=False)])
+        branches = fit_vocabulary(signs[: 300 * count], count, 0)
+        nearest = squared_distances(signs, branches).argmin(axis=1)
+        leaves = [fit_vocabulary(signs[nearest == n], count, 0) for n in range(count)]
+        return cls(branches, np.stack(leaves))
 
     def __len__(self) -> int:
         return len(self.branches) ** 2
 
-    def words(self, signatures: Signatures, spread: int = 1) -> NDArray[np.uint16]:
+    def words(self, signatures: Signatures, probes: int = 1) -> Words:
         """(N, spread * spread) each feature's nearest leaves in each of its nearest branches."""
         count = len(self.branches)
-        words = np.empty((len(signatures), min(spread, count), min(spread, count)), np.uint16)
+        words = np.empty((len(signatures), min(probes, count), min(probes, count)), np.uint16)
         for start in range(0, len(signatures), _CHUNK):
             signs = _signs(signatures[start : start + _CHUNK])
-            chosen, _ = least(squared_distances(signs, self.branches), spread)
+            chosen, _ = k_smallest(squared_distances(signs, self.branches), probes)
             for branch in np.unique(chosen):
                 rows, ranks = np.nonzero(chosen == branch)
-                leaves, _ = least(squared_distances(signs[rows], self.leaves[branch]), spread)
+                leaves, _ = k_smallest(squared_distances(signs[rows], self.leaves[branch]), probes)
                 words[start + rows, ranks] = branch * count + leaves
         return words.reshape(len(words), words.shape[1] ** 2)

@@ -1,4 +1,4 @@
-"""Whether two images show the same thing: their matching points must fit one homography."""
+"""Geometric verification: the matched key points of two images must fit one homography."""
 
 from typing import NamedTuple
 
@@ -6,60 +6,60 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.learning.vocabulary import least
-from boxwood.retrieval.signatures import Features, distances
+from boxwood.learning.vocabulary import k_smallest
+from boxwood.retrieval.signatures import Features, hamming_distances
 
-Points = NDArray[np.float64]  # (N, 2) x and y in pixels
+Points = NDArray[np.floating]  # (N, 2) x and y in pixels
 
-FEWEST = 10  # points that agree, at different places
-_RATIO, _FARTHEST = 0.82, 72  # of the second nearest's distance; bits
+MIN_INLIERS = 10  # at distinct positions
+_RATIO, _MAX_HAMMING = 0.82, 72  # Lowe's ratio, and a distance in bits
 _TOLERANCE = 0.012  # of the extent of the second image's points
-_MOST_ZOOM, _MOST_STRETCH = 16, 5  # the zoom as if both images had one size
+_MAX_ZOOM, _MAX_STRETCH = 16, 5  # the zoom as if both images had one size
 
 
-class Fit(NamedTuple):
+class Alignment(NamedTuple):
+    """A homography between two images, and its number of RANSAC inliers."""
+
     homography: NDArray[np.float64]  # (3, 3) from the first image's pixels to the second's
-    points: int
+    inliers: int
 
 
-def carried(points: NDArray[np.floating], homography: NDArray[np.float64]) -> Points:
+def project_points(points: Points, homography: NDArray[np.float64]) -> Points:
+    """Apply a (3, 3) homography to (N, 2) points."""
     projected = np.c_[points, np.ones(len(points))] @ homography.T
     return np.asarray(projected[:, :2] / np.where(projected[:, 2:] == 0, 1e-12, projected[:, 2:]))
 
 
-def verified(first: Features, second: Features) -> Fit | None:
-    if min(len(first.places), len(second.places)) < FEWEST:
+def verify_match(first: Features, second: Features) -> Alignment | None:
+    """Match features by Lowe's ratio test, and fit a homography. None if no plausible one fits."""
+    if min(len(first.positions), len(second.positions)) < MIN_INLIERS:
         return None
-    nearest, apart = least(distances(first.signatures, second.signatures), 2)
-    rows = np.flatnonzero((apart[:, 0] < _RATIO * apart[:, 1]) & (apart[:, 0] <= _FARTHEST))
-    rows = rows[np.argsort(apart[rows, 0], kind="stable")]
-    # SIFT may give one place several directions, and many points may choose the same partner.
-    for places in first.places, second.places[nearest[:, 0]]:
-        rows = rows[np.sort(np.unique(places[rows].round(), axis=0, return_index=True)[1])]
-    if len(rows) < FEWEST:
+    nearest, distances = k_smallest(hamming_distances(first.signatures, second.signatures), 2)
+    best, runner_up = distances.T
+    rows = np.flatnonzero((best < _RATIO * runner_up) & (best <= _MAX_HAMMING))
+    rows = rows[np.argsort(best[rows], kind="stable")]
+    # SIFT may give one position several orientations, and several points may share a match.
+    for positions in first.positions, second.positions[nearest[:, 0]]:
+        rows = rows[np.sort(np.unique(positions[rows].round(), axis=0, return_index=True)[1])]
+    if len(rows) < MIN_INLIERS:
         return None
-    sources, targets = first.places[rows], second.places[nearest[rows, 0]]
-    extent, other_extent = (float(np.ptp(one.places, axis=0).max()) for one in (first, second))
+    sources, targets = first.positions[rows], second.positions[nearest[rows, 0]]
+    extent, other_extent = (float(np.ptp(f.positions, axis=0).max()) for f in (first, second))
     tolerance = _TOLERANCE * other_extent
-    homography, agree = cv2.findHomography(
-        sources, targets, cv2.USAC_PROSAC, tolerance, maxIters=1000
-    )
-    if homography is None or agree.sum() < FEWEST:
+    homography, mask = cv2.findHomography(sources, targets, cv2.USAC_PROSAC, tolerance, None, 1000)
+    if homography is None or mask.sum() < MIN_INLIERS:
         return None
-    fit = Fit(np.asarray(homography, np.float64), int(agree.sum()))
-    return (
-        fit
-        if _is_a_view(fit.homography, sources[agree.ravel() > 0], other_extent / extent)
-        else None
-    )
+    homography, inliers = np.asarray(homography, np.float64), sources[mask.ravel() > 0]
+    if not _is_plausible(homography, inliers, other_extent / extent):
+        return None
+    return Alignment(homography, len(inliers))
 
 
-def _is_a_view(
-    homography: NDArray[np.float64], points: NDArray[np.floating], usual_zoom: float
-) -> bool:
-    """Chance fits mirror, crush or fold the plane, which no camera does."""
-    here, right, below = (carried(points + step, homography) for step in ((0, 0), (1, 0), (0, 1)))
-    slopes = np.stack([right - here, below - here], axis=2) / usual_zoom
-    most, fewest = np.linalg.svd(slopes, compute_uv=False).T
-    is_modest = (most < _MOST_ZOOM) & (fewest > 1 / _MOST_ZOOM) & (most < _MOST_STRETCH * fewest)
-    return bool((is_modest & (np.linalg.det(slopes) > 0)).all())
+def _is_plausible(homography: NDArray[np.float64], points: Points, usual_zoom: float) -> bool:
+    """Reject homographies that mirror, collapse or fold the plane, as chance matches do."""
+    steps = (0, 0), (1, 0), (0, 1)
+    here, right, below = (project_points(points + step, homography) for step in steps)
+    jacobians = np.stack([right - here, below - here], axis=2) / usual_zoom
+    major, minor = np.linalg.svd(jacobians, compute_uv=False).T
+    in_range = (major < _MAX_ZOOM) & (minor > 1 / _MAX_ZOOM) & (major < _MAX_STRETCH * minor)
+    return bool((in_range & (np.linalg.det(jacobians) > 0)).all())

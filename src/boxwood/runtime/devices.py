@@ -1,4 +1,4 @@
-"""Where PyTorch runs. Only those who need PyTorch may import this."""
+"""PyTorch's device, threads and seeds. Importing this module imports PyTorch."""
 
 import logging
 from collections.abc import Iterator
@@ -12,10 +12,10 @@ log = logging.getLogger(__name__)
 
 
 def get_device(name: str | None) -> torch.device:
-    """`name`, or for None a CUDA GPU if there is one that works, and else the CPU."""
-    wanted = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    """The device called `name`. For None, a working CUDA GPU if there is one, or else the CPU."""
+    requested = name or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
-        device = torch.device(wanted)
+        device = torch.device(requested)
         # A GPU that is too old for this PyTorch can allocate memory, and fails only in a kernel.
         torch.ones(1, device=device).add(1).tolist()
     except (AssertionError, ImportError, RuntimeError, torch.cuda.DeferredCudaCallError) as error:
@@ -28,7 +28,7 @@ def get_device(name: str | None) -> torch.device:
 
 
 def half_precision(device: torch.device) -> torch.dtype | None:
-    """The type for mixed precision, which only GPUs gain from."""
+    """The dtype for mixed precision, or None on devices that gain nothing from it."""
     if device.type != "cuda":
         return None
     return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
@@ -36,6 +36,7 @@ def half_precision(device: torch.device) -> torch.dtype | None:
 
 @contextmanager
 def torch_threads(threads: int) -> Iterator[None]:
+    """Set PyTorch's number of threads within the block."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     try:

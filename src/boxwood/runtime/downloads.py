@@ -39,7 +39,7 @@ def fetch(
 
 @contextmanager
 def offline() -> Iterator[None]:
-    """Within this block the hub's client makes no request, whoever asks it to."""
+    """Prevent the Hugging Face client from making any request within the block."""
     from huggingface_hub import constants
 
     before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True

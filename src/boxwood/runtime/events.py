@@ -99,6 +99,7 @@ class ProgressReporter:
     done: float = 0
 
     def update(self, done: float, metrics: Mapping[str, float] | None = None) -> None:
+        """Emit that `done` units of the total are finished."""
         self.done = done
         if _listeners.get():
             emit(Progress(self.stage, done, self.total, metrics or {}))

@@ -1,4 +1,4 @@
-"""The optional parts of Boxwood, and what to say when one is missing."""
+"""Optional dependencies, and the errors for missing ones."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -16,10 +16,12 @@ _MODULES = {
 
 
 def is_installed(extra: str | None) -> bool:
+    """Whether all packages of an extra are installed. None stands for the base install."""
     return extra is None or all(map(find_spec, _MODULES[extra]))
 
 
 def require_extra(extra: str | None, job: str) -> None:
+    """Raise `MissingExtraError` unless the extra is installed. `job` starts the message."""
     if not is_installed(extra):
         raise MissingExtraError(
             f'{job} needs the [{extra}] extra. Install it with: pip install "boxwood[{extra}]"'

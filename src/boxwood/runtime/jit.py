@@ -1,7 +1,7 @@
 """Compiling the hot loops.
 
-Kernels release the GIL, so a thread pool spreads them over cores. They check no bounds: whoever
-calls one has validated every shape and index first.
+Kernels release the GIL, so a thread pool spreads them over cores. They check no bounds: the
+caller must validate every shape and index first.
 """
 
 import functools
@@ -32,7 +32,7 @@ def exact_kernel(function: Function) -> Function:
 
 
 def step(function: Function) -> Function:
-    """A part of a kernel: compiled into its callers, and not callable from Python."""
+    """Compile a helper that is inlined into kernels. It cannot be called from Python."""
     compiled = numba.njit(
         function,
         fastmath=_FAST_MATH,

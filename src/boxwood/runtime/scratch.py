@@ -1,11 +1,11 @@
-"""Folders that last as long as the process, since samples read their images long after."""
+"""Temporary folders that last until exit, because samples read their images lazily."""
 
 import atexit
 import shutil
 import tempfile
 from pathlib import Path
 
-_originals: dict[str, str] = {}  # by stand-in
+_archives: dict[str, str] = {}  # by the folder that each was extracted to
 
 
 def scratch_folder() -> Path:
@@ -19,13 +19,13 @@ def folder_for_archive(archive: Path) -> Path:
     """An empty scratch folder for the contents of `archive`, with its name."""
     folder = scratch_folder() / archive.name
     folder.mkdir()
-    _originals[str(folder)] = str(archive)
+    _archives[str(folder)] = str(archive)
     return folder
 
 
 def restore_archive_paths(message: object) -> str:
-    """The message with each path in a stand-in told as the user has it, inside the archive."""
+    """Rewrite paths of extracted files in a message as paths inside the user's archive."""
     text = str(message)
-    for folder, archive in _originals.items():
+    for folder, archive in _archives.items():
         text = text.replace(folder, archive)
     return text

@@ -17,8 +17,9 @@ def termination_signals() -> list[signal.Signals]:
 @contextmanager
 def handling_stop_signals(stop: Callable[[], object]) -> Iterator[None]:
     """Within the block, Ctrl-C, SIGTERM and SIGHUP call `stop` and raise nothing."""
-    is_main = threading.current_thread() is threading.main_thread()
     with ExitStack() as restore:
-        for number in (signal.SIGINT, *termination_signals()) if is_main else ():
-            restore.callback(signal.signal, number, signal.signal(number, lambda *_: stop()))
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, *termination_signals()):
+                previous = signal.signal(number, lambda *_: stop())
+                restore.callback(signal.signal, number, previous)
         yield

@@ -48,7 +48,7 @@ def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
     return builder.shuffle_vector(vector, vector, picks)
 
 
-def _spread(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
+def _broadcast(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
     """`value` as `lanes`: a scalar is copied to every lane."""
     if isinstance(given, Lanes):
         return value
@@ -60,12 +60,11 @@ def _spread(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) ->
 def _call(builder: Any, name: str, vector: Any) -> Any:
     signature = ir.FunctionType(vector.type, [vector.type])
     full_name = f"llvm.{name}.v{vector.type.count}f32"
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, full_name), [vector]
-    )
+    function = cgutils.get_or_insert_function(builder.module, signature, full_name)
+    return builder.call(function, [vector])
 
 
-def _operator(function: Any, emit: Callable[..., Any], *, gives_mask: bool = False) -> None:
+def _operator(function: Any, emit: Callable[..., Any], *, returns_mask: bool = False) -> None:
     """Let `function` take two vectors, or a vector and a scalar."""
 
     def typer(left: Any, right: Any) -> Any:
@@ -73,12 +72,12 @@ def _operator(function: Any, emit: Callable[..., Any], *, gives_mask: bool = Fal
         if len(vectors) != 1:
             return None
         lanes = vectors.pop()
-        return Lanes(types.boolean, lanes.count) if gives_mask else lanes
+        return Lanes(types.boolean, lanes.count) if returns_mask else lanes
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         lanes = next(given for given in signature.args if isinstance(given, Lanes))
         pairs = zip(values, signature.args, strict=True)
-        return emit(builder, *(_spread(context, builder, *pair, lanes) for pair in pairs))
+        return emit(builder, *(_broadcast(context, builder, *pair, lanes) for pair in pairs))
 
     type_callable(function)(lambda context: typer)
     for operands in (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes):
@@ -96,29 +95,29 @@ def _compare(symbol: str) -> Callable[..., Any]:
     return emit
 
 
-def _choose(symbol: str) -> Callable[..., Any]:
+def _select(symbol: str) -> Callable[..., Any]:
     return lambda builder, a, b: builder.select(_compare(symbol)(builder, a, b), a, b)
 
 
-def _arithmetic(name: str) -> Callable[..., Any]:
+def _arithmetic(on_floats: Any, on_integers: Any = None) -> Callable[..., Any]:
     def emit(builder: Any, left: Any, right: Any) -> Any:
         if isinstance(left.type.element, ir.IntType):
-            return getattr(builder, name)(left, right)
-        return getattr(builder, f"f{name}")(left, right, flags=_FLOAT_FLAGS)
+            return on_integers(builder, left, right)
+        return on_floats(builder, left, right, flags=_FLOAT_FLAGS)
 
     return emit
 
 
-_operator(operator.add, _arithmetic("add"))
-_operator(operator.iadd, _arithmetic("add"))
-_operator(operator.sub, _arithmetic("sub"))
-_operator(operator.mul, _arithmetic("mul"))
-_operator(operator.truediv, _arithmetic("div"))
-_operator(operator.iand, lambda builder, a, b: builder.and_(a, b))
-_operator(operator.lt, _compare("<"), gives_mask=True)
-_operator(operator.gt, _compare(">"), gives_mask=True)
-_operator(min, _choose("<"))
-_operator(max, _choose(">"))
+_operator(operator.add, _arithmetic(ir.IRBuilder.fadd, ir.IRBuilder.add))
+_operator(operator.iadd, _arithmetic(ir.IRBuilder.fadd, ir.IRBuilder.add))
+_operator(operator.sub, _arithmetic(ir.IRBuilder.fsub, ir.IRBuilder.sub))
+_operator(operator.mul, _arithmetic(ir.IRBuilder.fmul, ir.IRBuilder.mul))
+_operator(operator.truediv, _arithmetic(ir.IRBuilder.fdiv))
+_operator(operator.iand, ir.IRBuilder.and_)
+_operator(operator.lt, _compare("<"), returns_mask=True)
+_operator(operator.gt, _compare(">"), returns_mask=True)
+_operator(min, _select("<"))
+_operator(max, _select(">"))
 
 
 def _elementwise(name: str) -> Any:
@@ -140,7 +139,7 @@ def where(typing: Any, mask: Any, chosen: Any, other: Any) -> Any:
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pairs = zip(values[1:], signature.args[1:], strict=True)
-        return builder.select(values[0], *(_spread(context, builder, *p, lanes) for p in pairs))
+        return builder.select(values[0], *(_broadcast(context, builder, *p, lanes) for p in pairs))
 
     return lanes(mask, chosen, other), lower
 
@@ -186,21 +185,25 @@ def _loader(count: int, *, as_float: bool) -> Any:
     return intrinsic(function)
 
 
-def _unzipper(ways: int) -> Any:
+def _deinterleaver(ways: int) -> Any:
     def function(typing: Any, array: Any, index: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             count = ways * LANES
-            zipped = builder.load(_pointer(context, builder, signature, values, count), align=1)
-            parts = [_shuffle(builder, zipped, list(range(k, count, ways))) for k in range(ways)]
-            unzipped = [_as_float(builder, part) for part in parts]
-            return context.make_tuple(builder, signature.return_type, unzipped)
+            interleaved = builder.load(
+                _pointer(context, builder, signature, values, count), align=1
+            )
+            parts = [
+                _shuffle(builder, interleaved, list(range(k, count, ways))) for k in range(ways)
+            ]
+            vectors = [_as_float(builder, part) for part in parts]
+            return context.make_tuple(builder, signature.return_type, vectors)
 
         return types.UniTuple(Lanes(types.float32, LANES), ways)(array, index), lower
 
     return intrinsic(function)
 
 
-def _repeater(dtype: Any) -> Any:
+def _broadcaster(dtype: Any) -> Any:
     def function(typing: Any, array: Any, index: Any) -> Any:
         lanes, words = Lanes(dtype, WIDE), WIDE * dtype.bitwidth // 32
 
@@ -214,12 +217,12 @@ def _repeater(dtype: Any) -> Any:
     return intrinsic(function)
 
 
-def _converter(dtype: Any, instruction: str) -> Any:
+def _converter(dtype: Any, instruction: Any) -> Any:
     def function(typing: Any, given: Any) -> Any:
         lanes = Lanes(dtype, given.count)
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            return getattr(builder, instruction)(values[0], context.get_value_type(lanes))
+            return instruction(builder, values[0], context.get_value_type(lanes))
 
         return lanes(given), lower
 
@@ -238,31 +241,31 @@ def _zeros(count: int, dtype: Any = types.float32) -> Any:
 load = _loader(LANES, as_float=True)
 load_wide = _loader(WIDE, as_float=True)
 load_bytes = _loader(WIDE, as_float=False)
-load_pairs = _unzipper(2)  # the values at even places, and those at odd ones
-load_triples = _unzipper(3)  # such as R, G and B from interleaved pixels
+load_pairs = _deinterleaver(2)  # the values at even indices, and those at odd ones
+load_triples = _deinterleaver(3)  # such as R, G and B from interleaved pixels
 zeros = _zeros(LANES)
 zeros_wide = _zeros(WIDE)
 zero_shorts = _zeros(WIDE, types.int16)
 
 # These fill a vector from one uint32 that holds the value four times, or twice. Spreading a whole
 # word is a plain load, while spreading a byte or a short takes a shuffle as well.
-repeat_byte = _repeater(types.uint8)
-repeat_short = _repeater(types.int16)
+repeat_byte = _broadcaster(types.uint8)
+repeat_short = _broadcaster(types.int16)
 
-signed_shorts = _converter(types.int16, "sext")  # from bytes, read as signed
-floats = _converter(types.float32, "sitofp")  # from shorts
+signed_shorts = _converter(types.int16, ir.IRBuilder.sext)  # from bytes, read as signed
+floats = _converter(types.float32, ir.IRBuilder.sitofp)  # from shorts
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """Write float lanes from `array[index]` on. Bytes are rounded and held to 0..255."""
+    """Write float lanes from `array[index]` on. Bytes are rounded and clamped to 0..255."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector = values[2]
         if array.dtype == types.uint8:
             half, low, high = (ir.Constant(vector.type, [x] * lanes.count) for x in (0.5, 0, 255))
-            vector = _choose(">")(builder, builder.fadd(vector, half, flags=_FLOAT_FLAGS), low)
-            vector = _choose("<")(builder, vector, high)
+            vector = _select(">")(builder, builder.fadd(vector, half, flags=_FLOAT_FLAGS), low)
+            vector = _select("<")(builder, vector, high)
             whole = builder.fptosi(vector, ir.VectorType(_INT32, lanes.count))
             vector = builder.trunc(whole, ir.VectorType(_BYTE, lanes.count))
         builder.store(vector, _pointer(context, builder, signature, values, lanes.count), align=1)
@@ -281,6 +284,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: type[Scalar]) -> NDArray[Scalar
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type[Scalar]) -> NDArray[Scalar]:
+    """Like `aligned_empty`, filled with zeros."""
     return _aligned(np.zeros, shape, dtype)
 
 

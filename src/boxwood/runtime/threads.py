@@ -1,4 +1,4 @@
-"""Spreading work over cores."""
+"""Thread pools and parallel maps."""
 
 import os
 import threading
@@ -13,11 +13,11 @@ from boxwood.errors import UsageError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_here = threading.local()
+_thread_state = threading.local()
 
 
 def thread_count(threads: int | None) -> int:
-    """`threads`, or for None as many as this process has cores."""
+    """Validate `threads`. None gives the number of cores that this process may use."""
     if threads is not None:
         if threads < 1:
             raise UsageError(f"threads must be 1 or more, and {threads} is not.")
@@ -29,12 +29,14 @@ def thread_count(threads: int | None) -> int:
 
 def thread_pool(threads: int) -> ThreadPoolExecutor:
     """A pool whose threads are given one core each by `threads_for_call`."""
-    return ThreadPoolExecutor(threads, initializer=setattr, initargs=(_here, "is_pooled", True))
+    return ThreadPoolExecutor(
+        threads, initializer=setattr, initargs=(_thread_state, "is_pooled", True)
+    )
 
 
 def threads_for_call(threads: int) -> int:
-    """How many of `threads` cores one call may use: in a pool, the others are taken."""
-    return 1 if getattr(_here, "is_pooled", False) else threads
+    """How many threads one call may use: `threads`, or 1 inside a `thread_pool`."""
+    return 1 if getattr(_thread_state, "is_pooled", False) else threads
 
 
 def ordered_map(

@@ -10,7 +10,7 @@ import pytest
 from generated import QUICK, write_portraits
 
 import boxwood
-from boxwood.models import classifier_data as examples
+from boxwood.models import classifier_data
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +127,7 @@ def test_splits_may_spell_a_class_differently(tmp_path):
 
 
 def test_a_rare_class_is_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(examples, "CACHE_BYTES", 300_000)  # most images are then streamed
+    monkeypatch.setattr(classifier_data, "CACHE_BYTES", 300_000)  # most images are then streamed
     write_portraits(tmp_path / "train", empty=150, target=4)
     write_portraits(tmp_path / "test", empty=15, target=15)
     model = boxwood.train(tmp_path, "bow", **QUICK["bow"])

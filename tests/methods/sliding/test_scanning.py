@@ -6,32 +6,33 @@ from hypothesis import strategies as st
 
 from boxwood.data.tile_cache import View
 from boxwood.features.pyramid import PyramidSpec, build_pyramid
-from boxwood.learning.forest import Forest
+from boxwood.learning.boosting import Forest
+from boxwood.methods.sliding.box_regression import BoxRegressor, regression_features
 from boxwood.methods.sliding.cascade import Cascade
 from boxwood.methods.sliding.detector import scan
-from boxwood.methods.sliding.hog_svm import Template
-from boxwood.methods.sliding.mining import Scene
-from boxwood.methods.sliding.refiner import Refiner, features_to_refine
-from boxwood.methods.sliding.search import Search
+from boxwood.methods.sliding.hog_svm import LinearScorer
+from boxwood.methods.sliding.sampling import PyramidView
+from boxwood.methods.sliding.scan_plan import ScanPlan
 from boxwood.methods.sliding.window import Window
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import EVERY_CLASS, BoxFlag, Detections, Truth
 from boxwood.structures.nms import batched_nms, nms
 
+PHOTO = oracle.photo()
 STEPS = range(-2, 9)
 SPEC = PyramidSpec(pad=(2, 1))
 WINDOW = Window(0, 5, 8, (3.5, 6.0), STEPS.start)
 
 
 @pytest.fixture(scope="module")
-def pyramid(photo):
-    return build_pyramid(photo, SPEC, STEPS)
+def pyramid():
+    return build_pyramid(PHOTO, SPEC, STEPS)
 
 
 @pytest.mark.parametrize(("depth", "stride"), [(1, 1), (2, 1), (2, 2), (3, 1), (5, 1)])
 def test_the_cascade_passes_the_windows_that_plain_sums_pass(pyramid, depth, stride):
     window = Window(0, 5, 8, (3.5, 6.0), stride=stride)
-    places, features = oracle.all_windows(pyramid, window)
+    positions, features = oracle.all_windows(pyramid, window)
     rng = np.random.default_rng(depth)
     chosen = rng.integers(features.shape[1], size=(30, 2**depth - 1), dtype=np.int32)
     leaves = rng.integers(-127, 128, (30, 2**depth)).astype(np.float32) / 64
@@ -44,14 +45,14 @@ def test_the_cascade_passes_the_windows_that_plain_sums_pass(pyramid, depth, str
     found, scores = scan(
         Cascade(forest, floors, floors), window, pyramid, window.runs(pyramid, STEPS)
     )
-    assert 0 < len(found) < len(places)
-    assert np.array_equal(found, places[passing])
+    assert 0 < len(found) < len(positions)
+    assert np.array_equal(found, positions[passing])
     assert np.array_equal(scores, running[passing, -1])
     assert np.array_equal(window.features(pyramid, found), features[passing])
 
 
 def test_rounded_leaves_give_nearly_the_exact_scores(pyramid):
-    places, features = oracle.all_windows(pyramid, WINDOW)
+    positions, features = oracle.all_windows(pyramid, WINDOW)
     rng = np.random.default_rng(0)
     chosen = rng.integers(features.shape[1], size=(500, 7), dtype=np.int32)
     leaves = (rng.normal(size=(500, 8)) * np.geomspace(1, 0.01, 500)[:, None]).astype(np.float32)
@@ -59,36 +60,36 @@ def test_rounded_leaves_give_nearly_the_exact_scores(pyramid):
     cascade = Cascade.without_rejection(forest)
     found, scores = scan(cascade, WINDOW, pyramid, WINDOW.runs(pyramid, STEPS))
     exact = forest.votes(features).sum(axis=1)
-    assert np.array_equal(found, places)
+    assert np.array_equal(found, positions)
     assert np.abs(scores - exact).max() < 0.03 * exact.std()
 
 
-def test_a_template_passes_the_windows_whose_dot_product_is_high(pyramid):
+def test_a_linear_scorer_passes_the_windows_whose_dot_product_is_high(pyramid):
     window = Window(0, 6, 8, (3.5, 6.0), spacing=2)
-    places, features = oracle.all_windows(pyramid, window)
+    positions, features = oracle.all_windows(pyramid, window)
     weights = np.random.default_rng(0).integers(-8, 9, features.shape[1]).astype(np.float32)
     exact = features @ weights + 3
-    template = Template(weights, 3.0, float(np.quantile(exact, 0.9)))
-    found, scores = scan(template, window, pyramid, window.runs(pyramid, STEPS))
-    assert np.array_equal(found, places[exact > template.floor])
-    assert np.array_equal(scores, exact[exact > template.floor])
+    scorer = LinearScorer(weights, 3.0, float(np.quantile(exact, 0.9)))
+    found, scores = scan(scorer, window, pyramid, window.runs(pyramid, STEPS))
+    assert np.array_equal(found, positions[exact > scorer.floor])
+    assert np.array_equal(scores, exact[exact > scorer.floor])
 
 
 @pytest.mark.parametrize("window", [WINDOW, Window(0, 19, 14, (17.0, 12.0))])
-def test_a_refiner_moves_boxes_by_its_linear_map(pyramid, window):
-    places = oracle.all_windows(pyramid, window)[0][::7]
-    features = features_to_refine(window, pyramid, places)
+def test_a_box_regressor_moves_boxes_by_its_linear_map(pyramid, window):
+    positions = oracle.all_windows(pyramid, window)[0][::7]
+    features = regression_features(window, pyramid, positions)
     offsets = (features[:, :4] - features[:, :4].mean(axis=0)) / 500
-    refiner = Refiner.fitted(window, 10, features, offsets)
-    boxes = window.boxes(pyramid, places)
-    moved = geometry.encode_deltas(refiner.refined(boxes, pyramid, places), boxes)
+    regressor = BoxRegressor.fit(window, 10, features, offsets)
+    boxes = window.boxes(pyramid, positions)
+    moved = geometry.encode_deltas(regressor.refine(boxes, pyramid, positions), boxes)
     assert moved == pytest.approx(
-        features @ refiner.slopes.reshape(-1, 4) + refiner.intercepts, abs=1e-4
+        features @ regressor.slopes.reshape(-1, 4) + regressor.intercepts, abs=1e-4
     )
     assert np.corrcoef(moved.ravel(), offsets.ravel())[0, 1] > 0.9
 
 
-def test_boxes_that_nearly_agree_vote_by_their_lead():
+def test_box_voting_weights_boxes_by_their_scores():
     boxes = [[0, 0, 100, 100], [6, 0, 106, 100], [0, 9, 100, 109], [30, 0, 130, 100]]
     found = Detections([*boxes, boxes[0]], [5, 4, 3, 4.5, 1], [0, 0, 0, 0, 1])
     voted = batched_nms(found, 0.45, voting=True)
@@ -100,33 +101,35 @@ def test_a_window_s_box_lies_on_what_it_sees():
     rgb = np.zeros((203, 317, 3), np.uint8)
     rgb[80:152, 190:232] = 255
     pyramid = build_pyramid(rgb, SPEC, range(6, 18))
-    places, features = oracle.all_windows(pyramid, WINDOW)
+    positions, features = oracle.all_windows(pyramid, WINDOW)
     light = features.reshape(-1, 8, 10, 5)[:, :, 0].astype(float)
-    template = np.pad(np.ones((6, 3)), 1, constant_values=-0.7)
-    best = places[[np.argmax((light * template).sum(axis=(1, 2)))]]
+    scorer = np.pad(np.ones((6, 3)), 1, constant_values=-0.7)
+    best = positions[[np.argmax((light * scorer).sum(axis=(1, 2)))]]
     assert geometry.iou(WINDOW.boxes(pyramid, best), np.array([[190.0, 80, 232, 152]])) > 0.7
 
 
-def test_the_place_nearest_to_a_window_s_box_is_its_own(pyramid):
-    places, _ = oracle.all_windows(pyramid, WINDOW)
-    assert np.array_equal(WINDOW.places_near(pyramid, WINDOW.boxes(pyramid, places)), places)
+def test_the_position_nearest_to_a_window_s_box_is_its_own(pyramid):
+    positions, _ = oracle.all_windows(pyramid, WINDOW)
+    assert np.array_equal(
+        WINDOW.nearest_positions(pyramid, WINDOW.boxes(pyramid, positions)), positions
+    )
 
 
-@pytest.mark.parametrize(("label", "mark"), [(EVERY_CLASS, BoxFlag.REGION), (0, BoxFlag.DIFFICULT)])
-def test_ignored_boxes_give_neither_positives_nor_negatives(label, mark):
+@pytest.mark.parametrize(("label", "flag"), [(EVERY_CLASS, BoxFlag.REGION), (0, BoxFlag.DIFFICULT)])
+def test_ignored_boxes_give_neither_positives_nor_negatives(label, flag):
     rgb = np.zeros((120, 240, 3), np.uint8)
     rgb[:, :120] = 255
-    search = Search(SPEC, (WINDOW,))
-    view = View(rgb, Truth.of([0, 0, 120, 120], label, mark), is_crop=False)
-    scene, rng = Scene(view, search, search.pyramid(rgb)), np.random.default_rng(0)
-    negatives = scene.random_negatives(WINDOW, 300, rng).reshape(-1, 8, 10, 5)
+    plan = ScanPlan(SPEC, (WINDOW,))
+    view = View(rgb, Truth.of([0, 0, 120, 120], label, flag), is_crop=False)
+    sampled, rng = PyramidView(view, plan, plan.pyramid(rgb)), np.random.default_rng(0)
+    negatives = sampled.random_negatives(WINDOW, 300, rng).reshape(-1, 8, 10, 5)
     assert len(negatives) > 100
     assert negatives[:, 4, 0, 2].max() < 128  # no window is centred on the white half
-    assert not len(scene.positives(WINDOW))
+    assert not len(sampled.positives(WINDOW))
 
 
 @given(st.integers(0, 60), st.sampled_from([0.1, 0.5, 0.65]), st.booleans())
-def test_suppression_equals_the_greedy_definition(count, overlap, of_smaller):
+def test_nms_equals_the_greedy_definition(count, overlap, of_smaller):
     rng = np.random.default_rng(count)
     boxes = geometry.from_centres(
         rng.integers(60, size=(count, 2)), rng.integers(1, 40, (count, 2))

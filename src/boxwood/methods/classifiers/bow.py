@@ -10,98 +10,99 @@ from typing import Any
 import numpy as np
 
 from boxwood.features.channels import Floats
-from boxwood.features.patches import Local, Patches
+from boxwood.features.local_features import LocalFeatures, PatchExtractor
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
 from boxwood.learning.layers import Layers, layer_candidates
 from boxwood.learning.selection import EVERY_ROW
-from boxwood.learning.vocabulary import learn_words, least, squared_distances
+from boxwood.learning.vocabulary import fit_vocabulary, k_smallest, squared_distances
 from boxwood.methods.classifiers.settings import BowSettings
 from boxwood.models.classifier_data import ClassifierData, FitResult
 from boxwood.models.context import Hardware, History, TrainContext
 
-_SHARING = 5  # words, for soft counts
+_SOFT_WORDS = 5  # nearest words that share a patch under soft assignment
 _SOFTNESS = 0.25  # of the squared distance to the nearest word
-_PATCHES_A_WORD = 80  # to learn the vocabulary from
-_CLUSTERING = 0.3  # of the time that is left then, at most
+_PATCHES_PER_WORD = 80  # to learn the vocabulary from
+_KMEANS_TIME_SHARE = 0.3  # of the remaining time, at most
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Bow:
+class BowClassifier:
+    """A visual vocabulary, and a linear classifier on its histograms."""
+
     settings: BowSettings
     words: Floats  # (W, D)
     head: Layers
 
     def logits(self, rgb: Rgb) -> Floats:
-        return self.head(histogram(_patches(self.settings)(rgb), self.words, self.settings))
+        """(classes,) logits of an (H, W, 3) image."""
+        return self.head(histogram(_extractor(self.settings)(rgb), self.words, self.settings))
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
+        """The arrays and metadata to save."""
         return {"words": self.words, **add_prefix("head", self.head.arrays())}, {}
 
 
-def _patches(s: BowSettings) -> Patches:
-    return Patches(s.sampling, s.descriptor, s.space, s.correction or "none", s.size)
+def _extractor(s: BowSettings) -> PatchExtractor:
+    return PatchExtractor(s.sampling, s.descriptor, s.space, s.correction or "none", s.size)
 
 
-def histogram(local: Local, words: Floats, settings: BowSettings) -> Floats:
-    """The roots of the words' shares in each cell of each level, which suit a linear SVM."""
-    sharing = _SHARING if settings.counts == "soft" else 1
-    nearest, distances = least(squared_distances(local.values.astype(np.float32), words), sharing)
+def histogram(local: LocalFeatures, words: Floats, settings: BowSettings) -> Floats:
+    """The spatial pyramid of word frequencies, flat, square-rooted for the Hellinger kernel."""
+    count = _SOFT_WORDS if settings.counts == "soft" else 1
+    distances = squared_distances(local.values.astype(np.float32), words)
+    nearest, distances = k_smallest(distances, count)
     weights = np.exp((distances[:, :1] - distances) / (_SOFTNESS * np.abs(distances[:, :1]) + 1e-6))
     weights /= weights.sum(axis=1, keepdims=True) * len(weights)
     parts = []
     for side in 2 ** np.arange(settings.levels):
-        x, y = np.minimum(local.places * side, side - 1).astype(int).T
+        x, y = np.minimum(local.positions * side, side - 1).astype(int).T
         bins = (y * side + x)[:, None] * len(words) + nearest
         parts.append(np.bincount(bins.ravel(), weights.ravel(), side * side * len(words)))
     return np.sqrt(np.concatenate(parts), dtype=np.float32)
 
 
-def train(examples: ClassifierData, settings: BowSettings, context: TrainContext) -> FitResult:
+def train(data: ClassifierData, settings: BowSettings, context: TrainContext) -> FitResult:
+    """Fit the vocabulary, and then the SVM."""
+
     def describe(rgb: Rgb) -> Floats:
-        """As slow as it will be once the words are learnt."""
-        local = _patches(settings)(rgb)
+        """A stand-in that takes as long as encoding with the real vocabulary will."""
+        local = _extractor(settings)(rgb)
         words = np.zeros((settings.words, local.values.shape[1]), np.float32)
         return histogram(local, words, settings)
 
-    return examples.within_deadline(describe, partial(_fit, settings), context)
+    return data.within_deadline(describe, partial(_fit, settings), context)
 
 
-def _fit(settings: BowSettings, examples: ClassifierData, context: TrainContext) -> FitResult:
-    patches, rng = _patches(settings), np.random.default_rng(context.seed)
+def _fit(settings: BowSettings, data: ClassifierData, context: TrainContext) -> FitResult:
+    extract, rng = _extractor(settings), np.random.default_rng(context.seed)
 
-    def compact(rgb: Rgb) -> Local:
-        places, values = patches(rgb)
-        return Local(places, values.astype(np.float16))
+    def compact(rgb: Rgb) -> LocalFeatures:
+        positions, values = extract(rgb)
+        return LocalFeatures(positions, values.astype(np.float16))
 
-    first = examples.first(compact, lambda local: local.values.nbytes, context)
-    share = _PATCHES_A_WORD * settings.words / sum(len(local.values) for local in first.values())
-    drawn = [local.values[rng.random(len(local.values)) < share] for local in first.values()]
+    cache = data.cache_descriptors(compact, lambda local: local.values.nbytes, context)
+    share = _PATCHES_PER_WORD * settings.words / sum(len(local.values) for local in cache.values())
+    drawn = [local.values[rng.random(len(local.values)) < share] for local in cache.values()]
     descriptors = np.concatenate(drawn, dtype=np.float32)
-    words = learn_words(
-        descriptors, settings.words, context.seed, _CLUSTERING * context.deadline.left
+    seconds = _KMEANS_TIME_SHARE * context.deadline.left
+    words = fit_vocabulary(descriptors, settings.words, context.seed, seconds)
+    encode = partial(histogram, words=words, settings=settings)
+    table = data.feature_table(data.encode_all(cache, compact, encode, context))
+    best = data.best_candidate(
+        layer_candidates("svm", table, context.seed, seconds_left=lambda: context.deadline.left)
     )
-    counted = examples.each_after(
-        first, compact, lambda local: histogram(local, words, settings), context
-    )
-    data = examples.feature_table(counted)
-    best = examples.best_candidate(
-        layer_candidates("svm", data, context.seed, seconds_left=lambda: context.deadline.left)
-    )
-    return FitResult(
-        Bow(settings, words, best.fit(EVERY_ROW)), best.logits, History(chosen=best.choice)
-    )
+    model = BowClassifier(settings, words, best.fit(EVERY_ROW))
+    return FitResult(model, best.logits, History(chosen=best.choice))
 
 
 def load(
-    arrays: Arrays,
-    structure: dict[str, Any],
-    settings: BowSettings,
-    classes: int,
-    hardware: Hardware,
-) -> Bow:
-    words, blank = arrays["words"], _patches(settings)(np.zeros((1, 1, 3), np.uint8))
+    arrays: Arrays, structure: object, settings: BowSettings, classes: int, hardware: Hardware
+) -> BowClassifier:
+    """Validate and load what `export` saved."""
+    words, blank = arrays["words"], _extractor(settings)(np.zeros((1, 1, 3), np.uint8))
     if words.shape != (settings.words, blank.values.shape[1]) or not np.isfinite(words).all():
         raise ValueError("the words do not fit the descriptor")
     inputs = len(histogram(blank, words, settings))
-    return Bow(settings, words, Layers.of(strip_prefix(arrays, "head"), inputs, classes))
+    head = Layers.from_arrays(strip_prefix(arrays, "head"), inputs, classes)
+    return BowClassifier(settings, words, head)

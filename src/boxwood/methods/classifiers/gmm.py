@@ -1,24 +1,24 @@
 """Gaussian mixtures of each class's features, and a small network on their best matches.
 
 Li, Shapiro and Bilmes, "A Generative/Discriminative Learning Algorithm for Image Classification",
-ICCV 2005. Each of the network's inputs comes from one feature at one place, so its answer can be
+ICCV 2005. Each of the network's inputs comes from one feature at one position, so its output can be
 traced back to where the object is.
 """
 
 import logging
 import math
 import warnings
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
 
 from boxwood.features.channels import Floats
-from boxwood.features.key_points import key_points
-from boxwood.features.patches import Local, Patches
-from boxwood.features.regions import region_features
+from boxwood.features.local_features import LocalFeatures, PatchExtractor, key_points
+from boxwood.features.segmentation import region_features
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
 from boxwood.learning.layers import Layers, layer_candidates
@@ -31,12 +31,12 @@ from boxwood.runtime.events import track
 
 log = logging.getLogger(__name__)
 
-_WIDTHS = 128, 128, 3, 8  # of the kinds: SIFT at key points and on a grid, colour, texture
-_AXES = 40  # of a descriptor, at most
-_FEATURES_A_COMPONENT = 300  # to fit a mixture on
+_DESCRIPTOR_SIZES = 128, 128, 3, 8  # key-point SIFT, dense SIFT, colour, texture
+_AXES = 40  # principal components of a descriptor, at most
+_FEATURES_PER_COMPONENT = 300  # to fit a mixture on
 _HEAT_CELLS, _HEAT_BLUR = 48, 2.5  # the map's side, and a feature's reach in its cells
 _TIMED_COMPONENTS = 500  # of all classes together
-_MIXING = 0.25  # of the time, at most, for fitting mixtures and matching features to them
+_MIXTURE_TIME_SHARE = 0.25  # at most, for fitting mixtures and matching features to them
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -49,16 +49,17 @@ class Mixtures:
     log_weights: Floats  # (M,)
 
     @classmethod
-    def fitted(cls, by_class: list[Floats], count: int, seed: int) -> Self:
+    def fit(cls, by_class: list[Floats], count: int, seed: int) -> Self:
+        """Fit `count` diagonal Gaussians to each class's (N, D) descriptors, after PCA."""
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.mixture import GaussianMixture
 
         rng, width = np.random.default_rng(seed), by_class[0].shape[1]
-        drawn = [
-            own[rng.permutation(len(own))[: _FEATURES_A_COMPONENT * count]] for own in by_class
-        ]
-        # A class of blank images has no key points, so a few blank features stand in.
-        drawn = [np.vstack([own, np.zeros((max(count + 1 - len(own), 0), width))]) for own in drawn]
+        drawn = []
+        for values in by_class:
+            sample = values[rng.permutation(len(values))[: _FEATURES_PER_COMPONENT * count]]
+            # A class of blank images has no key points, so pad it with zero descriptors.
+            drawn.append(np.vstack([sample, np.zeros((max(count + 1 - len(sample), 0), width))]))
         axes = np.linalg.eigh(np.cov(np.vstack(drawn).T))[1][:, -_AXES:]
         mixture = GaussianMixture(
             count,
@@ -69,9 +70,9 @@ class Mixtures:
             random_state=seed,
         )
         parts = []
-        for own in drawn:
+        for values in drawn:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                mixture.fit(own @ axes)
+                mixture.fit(values @ axes)
             parts.append((mixture.means_, mixture.covariances_, np.log(mixture.weights_)))
         joined = (np.concatenate(part, dtype=np.float32) for part in zip(*parts, strict=True))
         return cls(axes.astype(np.float32), *joined)
@@ -83,168 +84,138 @@ class Mixtures:
         squares = x**2 @ precisions.T - 2 * x @ (self.means * precisions).T
         return np.asarray(self.log_weights - (spread.sum(axis=1) + squares) / 2)
 
-    def best_matches(self, local: Local) -> tuple[Floats, Floats]:
-        """(2 M,) inputs, NaN without features; and the (2 M, 2) place that each came from.
+    def best_matches(self, local: LocalFeatures) -> tuple[Floats, Floats]:
+        """(2 M,) inputs, NaN without features, and the (2 M, 2) position that each came from.
 
-        The first M are each component's highest joint probability. The others are its highest
-        share of all components', which tells a feature of its own from one that is merely common.
+        The first M are each component's highest joint log-probability. The others are its
+        highest log-odds against all other components, which tells distinctive features from
+        common ones.
         """
         if not len(local.values):
-            return np.full(2 * len(self.means), np.nan, np.float32), np.zeros(
-                (2 * len(self.means), 2), np.float32
-            )
+            count = 2 * len(self.means)
+            return np.full(count, np.nan, np.float32), np.zeros((count, 2), np.float32)
         joints = self.log_joints(local.values)
         shares = joints - joints.max(axis=1, keepdims=True)
         shares -= np.log(np.exp(shares).sum(axis=1, keepdims=True))
         odds = shares - np.log1p(1e-4 - np.exp(shares))
         both = np.hstack([joints, odds])
-        return both.max(axis=0), local.places[both.argmax(axis=0)]
+        return both.max(axis=0), local.positions[both.argmax(axis=0)]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Gmm:
+class GmmClassifier:
+    """Mixtures for each kind of feature, and an MLP on their best matches."""
+
     settings: GmmSettings
-    mixtures: tuple[Mixtures, ...]  # one a kind
-    standard: Floats  # (2, F) each input's mean and spread
+    mixtures: list[Mixtures]  # one for each kind of feature
+    mean_std: Floats  # (2, F) each input's mean and standard deviation
     head: Layers
 
     def logits(self, rgb: Rgb) -> Floats:
-        inputs, _ = _matches(_features(rgb, self.settings), self.mixtures)
-        return self.head(_standardised(inputs, self.standard))
+        """(classes,) logits of an (H, W, 3) image."""
+        inputs, _ = _best_matches(_extract(self.settings, rgb), self.mixtures)
+        return self.head(_standardise(inputs, self.mean_std))
 
     def heat(self, rgb: Rgb, label: int) -> Floats:
-        from scipy.ndimage import gaussian_filter
-
-        inputs, places = _matches(_features(rgb, self.settings), self.mixtures)
-        inputs = _standardised(inputs, self.standard)
-        # A match that is worse than usual is the lack of something, which has no place.
-        evidence = np.maximum(inputs, 0) * self.head.slopes(inputs, label)
-        x, y = places.T
+        """A (48, 48) map of the evidence for a class, which spans the whole image."""
+        inputs, positions = _best_matches(_extract(self.settings, rgb), self.mixtures)
+        inputs = _standardise(inputs, self.mean_std)
+        # A below-average match means that something is absent, which has no position.
+        evidence = np.maximum(inputs, 0) * self.head.input_gradient(inputs, label)
+        x, y = positions.T
         votes, *_ = np.histogram2d(y, x, _HEAT_CELLS, [(0, 1), (0, 1)], weights=evidence)
         return np.asarray(gaussian_filter(votes, _HEAT_BLUR, mode="constant"), np.float32)
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
-        arrays = {"standard": self.standard, **add_prefix("head", self.head.arrays())}
-        for n, one in enumerate(self.mixtures):
-            arrays |= add_prefix(
-                f"{n}", {part.name: getattr(one, part.name) for part in fields(one)}
-            )
+        """The arrays and metadata to save."""
+        arrays = {"standard": self.mean_std, **add_prefix("head", self.head.arrays())}
+        for n, mixture in enumerate(self.mixtures):
+            arrays |= add_prefix(str(n), asdict(mixture))
         return arrays, {}
 
 
-def _features(rgb: Rgb, settings: GmmSettings) -> list[Local]:
-    points = key_points(rgb, round(1.25 * settings.size), most=400)
-    at_points = Local((points.places / rgb.shape[1::-1]).astype(np.float32), points.values)
-    kinds = at_points, Patches(size=settings.size, levels=(1, 2, 3, 4))(rgb), *region_features(rgb)
-    return [Local(places, values.astype(np.float16)) for places, values in kinds]
+def _extract(settings: GmmSettings, rgb: Rgb) -> list[LocalFeatures]:
+    points = key_points(rgb, round(1.25 * settings.size), limit=400)
+    sparse = LocalFeatures((points.positions / rgb.shape[1::-1]).astype(np.float32), points.values)
+    dense = PatchExtractor(size=settings.size, levels=(1, 2, 3, 4))(rgb)
+    kinds = sparse, dense, *region_features(rgb)
+    return [LocalFeatures(positions, values.astype(np.float16)) for positions, values in kinds]
 
 
-def _matches(features: list[Local], mixtures: tuple[Mixtures, ...]) -> tuple[Floats, Floats]:
-    pairs = (one.best_matches(local) for one, local in zip(mixtures, features, strict=True))
-    inputs, places = map(np.concatenate, zip(*pairs, strict=True))
-    return inputs, places
+def _best_matches(kinds: list[LocalFeatures], mixtures: list[Mixtures]) -> tuple[Floats, Floats]:
+    inputs, positions = zip(*map(Mixtures.best_matches, mixtures, kinds), strict=True)
+    return np.concatenate(inputs), np.concatenate(positions)
 
 
-def _standardised(inputs: Floats, standard: NDArray[np.floating]) -> Floats:
-    return np.asarray(np.nan_to_num((inputs - standard[0]) / standard[1]).clip(-3, 3), np.float32)
+def _standardise(inputs: Floats, mean_std: NDArray[np.floating]) -> Floats:
+    return np.asarray(np.nan_to_num((inputs - mean_std[0]) / mean_std[1]).clip(-3, 3), np.float32)
 
 
-def _counts(settings: GmmSettings) -> list[int]:
+def _component_counts(settings: GmmSettings) -> list[int]:
     return [settings.components] * 2 + [max(settings.components // 6, 1)] * 2
 
 
-def train(examples: ClassifierData, settings: GmmSettings, context: TrainContext) -> FitResult:
+def train(data: ClassifierData, settings: GmmSettings, context: TrainContext) -> FitResult:
+    """Fit the mixtures, and then the MLP."""
     if context.deadline.left < math.inf:
-        settings = _affordable(settings, examples, context)
-    return examples.within_deadline(
-        partial(_features, settings=settings), partial(_fit, settings), context
-    )
+        settings = _limit_components(settings, data, context)
+    return data.within_deadline(partial(_extract, settings), partial(_fit, settings), context)
 
 
-def _affordable(
-    settings: GmmSettings, examples: ClassifierData, context: TrainContext
+def _limit_components(
+    settings: GmmSettings, data: ClassifierData, context: TrainContext
 ) -> GmmSettings:
-    """Fewer components if need be: each feature is matched against those of every class."""
-    features, shape = (
-        _features(examples.data.samples[0].read(), settings),
-        (_TIMED_COMPONENTS, _AXES),
-    )
-    axes = np.zeros((_WIDTHS[0], _AXES), np.float32)
-    dummy = Mixtures(
-        axes,
-        np.zeros(shape, np.float32),
-        np.ones(shape, np.float32),
-        np.zeros(shape[0], np.float32),
-    )
+    """Reduce the number of components if matching them all would miss the deadline."""
+    samples = data.data.samples
+    sift_kinds = _extract(settings, samples[0].read())[:2]
+    ones = np.ones((_TIMED_COMPONENTS, _AXES), np.float32)
+    dummy = Mixtures(np.zeros((_DESCRIPTOR_SIZES[0], _AXES), np.float32), ones, ones, ones[:, 0])
     seconds = seconds_per_image(
-        lambda _: [dummy.best_matches(local) for local in features[:2]],
-        examples.data.samples,
-        context.threads,
+        lambda _: _best_matches(sift_kinds, [dummy, dummy]), samples, context.threads
     )
-    images = len(examples.labels) + examples.validation_count
-    each = seconds * images * examples.classes / _TIMED_COMPONENTS
-    components = max(int(_MIXING * context.deadline.left / each), 1)
+    images = len(data.labels) + data.validation_count
+    component_seconds = seconds * images * data.classes / _TIMED_COMPONENTS
+    components = max(int(_MIXTURE_TIME_SHARE * context.deadline.left / component_seconds), 1)
     if components >= settings.components:
         return settings
     log.warning("There is time for only components=%d. Give more --minutes.", components)
     return replace(settings, components=components)
 
 
-def _fit(settings: GmmSettings, examples: ClassifierData, context: TrainContext) -> FitResult:
-    def features(rgb: Rgb) -> list[Local]:
-        return _features(rgb, settings)
-
-    first = examples.first(features, lambda kinds: sum(one.values.nbytes for one in kinds), context)
-    rows = [[row for row in first if examples.labels[row] == n] for n in range(examples.classes)]
-    mixtures = tuple(
-        Mixtures.fitted(
-            [np.vstack([first[r][kind].values for r in own]) for own in rows], count, context.seed
-        )
-        for kind, count in enumerate(track(_counts(settings), "Fitting mixtures", len(_WIDTHS)))
-    )
-    data = examples.feature_table(
-        examples.each_after(first, features, lambda f: _matches(f, mixtures)[0], context)
-    )
-    known = np.ma.masked_invalid(data.samples)
-    standard = np.array(
-        [known.mean(axis=0).filled(0), known.std(axis=0).filled(1) + 1e-3], np.float32
-    )
-    data = data._replace(samples=_standardised(data.samples, standard))
-    best = examples.best_candidate(
-        layer_candidates(
-            "mlp",
-            data,
-            context.seed,
-            hidden=settings.hidden,
-            seconds_left=lambda: context.deadline.left,
-        )
-    )
-    model = Gmm(settings, mixtures, standard, best.fit(EVERY_ROW))
-    note = "The mixtures were fitted on all of them, which flatters a small set a good deal."
+def _fit(settings: GmmSettings, data: ClassifierData, context: TrainContext) -> FitResult:
+    extract = partial(_extract, settings)
+    cache = data.cache_descriptors(extract, lambda f: sum(k.values.nbytes for k in f), context)
+    class_rows = [[row for row in cache if data.labels[row] == n] for n in range(data.classes)]
+    counts, mixtures = _component_counts(settings), []
+    for kind, count in enumerate(track(counts, "Fitting mixtures", len(counts))):
+        by_class = [np.vstack([cache[row][kind].values for row in rows]) for rows in class_rows]
+        mixtures.append(Mixtures.fit(by_class, count, context.seed))
+    vectors = data.encode_all(cache, extract, lambda f: _best_matches(f, mixtures)[0], context)
+    table = data.feature_table(vectors)
+    known = np.ma.masked_invalid(table.samples)
+    mean, std = known.mean(axis=0).filled(0), known.std(axis=0).filled(1) + 1e-3
+    mean_std = np.array([mean, std], np.float32)
+    table = table._replace(samples=_standardise(table.samples, mean_std))
+    candidates = partial(layer_candidates, seconds_left=lambda: context.deadline.left)
+    best = data.best_candidate(candidates("mlp", table, context.seed, hidden=settings.hidden))
+    model = GmmClassifier(settings, mixtures, mean_std, best.fit(EVERY_ROW))
+    note = "The mixtures were fitted on all the images, so this is too high for a small data set."
     return FitResult(model, best.logits, History(chosen=best.choice), note)
 
 
 def load(
-    arrays: Arrays,
-    structure: dict[str, Any],
-    settings: GmmSettings,
-    classes: int,
-    hardware: Hardware,
-) -> Gmm:
-    mixtures = tuple(Mixtures(**strip_prefix(arrays, f"{n}")) for n in range(len(_WIDTHS)))
-    for one, width, count in zip(mixtures, _WIDTHS, _counts(settings), strict=True):
-        parts, shape = (
-            [getattr(one, part.name) for part in fields(one)],
-            (count * classes, min(width, _AXES)),
-        )
+    arrays: Arrays, structure: object, settings: GmmSettings, classes: int, hardware: Hardware
+) -> GmmClassifier:
+    """Validate and load what `export` saved."""
+    counts = _component_counts(settings)
+    mixtures = [Mixtures(**strip_prefix(arrays, str(n))) for n in range(len(counts))]
+    for mixture, width, count in zip(mixtures, _DESCRIPTOR_SIZES, counts, strict=True):
+        parts, shape = astuple(mixture), (count * classes, min(width, _AXES))
         fits = [part.shape for part in parts] == [(width, shape[1]), shape, shape, shape[:1]]
-        if not (
-            fits and all(np.isfinite(part).all() for part in parts) and one.variances.min() > 0
-        ):
+        if not (fits and all(np.isfinite(p).all() for p in parts) and mixture.variances.min() > 0):
             raise ValueError("a mixture does not fit its features")
-    standard, inputs = arrays["standard"], 2 * classes * sum(_counts(settings))
-    if standard.shape != (2, inputs) or not np.isfinite(standard).all():
-        raise ValueError("the standards do not fit the mixtures")
-    return Gmm(
-        settings, mixtures, standard, Layers.of(strip_prefix(arrays, "head"), inputs, classes)
-    )
+    mean_std, inputs = arrays["standard"], 2 * classes * sum(counts)
+    if mean_std.shape != (2, inputs) or not np.isfinite(mean_std).all():
+        raise ValueError("the means and deviations of the inputs do not fit the mixtures")
+    head = Layers.from_arrays(strip_prefix(arrays, "head"), inputs, classes)
+    return GmmClassifier(settings, mixtures, mean_std, head)

@@ -1,4 +1,4 @@
-"""What a user may change about the classifiers on hand-made features."""
+"""Settings of the classifiers on hand-crafted features."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -14,26 +14,36 @@ Features = Annotated[
         description="pixels, hue, hog or lbp; or several, joined by +.",
     ),
 ]
+HiddenUnits = Annotated[int, Meta(ge=2, le=4096, description="Units in the hidden layer.")]
+ImageSize = Annotated[
+    int, Meta(ge=32, le=1024, description="Images are resized to this many pixels squared.")
+]
 
 
 @dataclass(frozen=True, slots=True)
-class WholeSettings(ClassifierSettings):
+class GlobalFeatureSettings(ClassifierSettings):
+    """Settings of the methods that use one descriptor of the whole image."""
+
     features: Features = "pixels"
     size: Annotated[
         Annotated[int, Meta(ge=16, le=256)] | None,
-        Meta(description="The side that images are brought to. Unset: theirs, up to 64."),
+        Meta(description="The side that images are resized to. Unset: their own, up to 64."),
     ] = None
 
 
 @dataclass(frozen=True, slots=True)
-class KnnSettings(WholeSettings):
+class KnnSettings(GlobalFeatureSettings):
+    """Settings of `knn`."""
+
     distance: Annotated[
         Literal["l1", "l2"] | None, Meta(description="l1 or l2. Unset: by cross-validation.")
     ] = None
 
 
 @dataclass(frozen=True, slots=True)
-class SoftmaxSettings(WholeSettings):
+class SoftmaxSettings(GlobalFeatureSettings):
+    """Settings of `softmax`."""
+
     penalty: Annotated[
         Literal["l2", "l1", "elastic-net"], Meta(description="l2, l1 or elastic-net.")
     ] = "l2"
@@ -41,22 +51,28 @@ class SoftmaxSettings(WholeSettings):
 
 @dataclass(frozen=True, slots=True)
 class SvmSettings(SoftmaxSettings):
+    """Settings of `svm`."""
+
     features: Features = "hog+hue"
 
 
 @dataclass(frozen=True, slots=True)
-class MlpSettings(WholeSettings):
-    hidden: Annotated[int, Meta(ge=2, le=4096, description="Units in the hidden layer.")] = 256
+class MlpSettings(GlobalFeatureSettings):
+    """Settings of `mlp`."""
+
+    hidden: HiddenUnits = 256
 
 
 @dataclass(frozen=True, slots=True)
 class BowSettings(ClassifierSettings):
+    """Settings of `bow`."""
+
     sampling: Annotated[
         Literal["dense", "sift", "harris"],
         Meta(description="Where patches are taken: dense, sift (key points) or harris (corners)."),
     ] = "dense"
     descriptor: Annotated[
-        Literal["sift", "hog", "colour"], Meta(description="Of a patch: sift, hog or colour.")
+        Literal["sift", "hog", "colour"], Meta(description="sift, hog or colour.")
     ] = "sift"
     space: Annotated[
         Literal["grey", "rgb", "opponent", "normalised-rgb", "hue", "c1c2c3", "l1l2l3"],
@@ -64,26 +80,24 @@ class BowSettings(ClassifierSettings):
     ] = "grey"
     correction: Annotated[
         Literal["grey-world", "white-patch"] | None,
-        Meta(description="For the colour of the light: grey-world or white-patch."),
+        Meta(description="Colour constancy: grey-world or white-patch."),
     ] = None
     counts: Annotated[
         Literal["soft", "hard"], Meta(description="soft shares a patch among words; hard does not.")
     ] = "soft"
-    words: Annotated[int, Meta(ge=2, le=20_000, description="In the vocabulary.")] = 800
+    words: Annotated[int, Meta(ge=2, le=20_000, description="The vocabulary's size.")] = 800
     levels: Annotated[
-        int, Meta(ge=1, le=4, description="Of the spatial pyramid; 1 ignores where things are.")
+        int, Meta(ge=1, le=4, description="Levels of the spatial pyramid; 1 ignores position.")
     ] = 3
-    size: Annotated[
-        int, Meta(ge=32, le=1024, description="The root of the area that images are brought to.")
-    ] = 256
+    size: ImageSize = 256
 
 
 @dataclass(frozen=True, slots=True)
 class GmmSettings(ClassifierSettings):
+    """Settings of `gmm`."""
+
     components: Annotated[
-        int, Meta(ge=1, le=512, description="Of a class's SIFT mixtures; others have a sixth.")
+        int, Meta(ge=1, le=512, description="Components per SIFT mixture; others get a sixth.")
     ] = 50
-    hidden: Annotated[int, Meta(ge=2, le=4096, description="Units in the hidden layer.")] = 64
-    size: Annotated[
-        int, Meta(ge=32, le=1024, description="The root of the area that images are brought to.")
-    ] = 256
+    hidden: HiddenUnits = 64
+    size: ImageSize = 256

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import msgspec
 import numpy as np
@@ -13,8 +13,8 @@ from boxwood.features.pyramid import Pyramid, PyramidSpec, nearest_octave
 from boxwood.features.resampling import Bytes, Ints
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
-from boxwood.methods.sliding.refiner import Refiner
-from boxwood.methods.sliding.search import Search, Transform
+from boxwood.methods.sliding.box_regression import BoxRegressor
+from boxwood.methods.sliding.scan_plan import ScanPlan, Transform
 from boxwood.methods.sliding.settings import SlidingSettings
 from boxwood.methods.sliding.window import Offsets, Window
 from boxwood.structures.detections import Detections
@@ -24,116 +24,123 @@ from boxwood.structures.tiling import SizeRange, Tiling
 _TILE = 2048  # pixels of the first octave; its pyramid of ten planes takes about 40 MB
 
 
-class Classifier(Protocol):
-    """Scores windows, and passes on the likely ones."""
+class WindowClassifier(Protocol):
+    """Scores sliding windows, and rejects the unlikely ones."""
 
     def scan(self, cells: Bytes, runs: Ints, offsets: Offsets) -> tuple[Ints, Floats]:
-        """Find the likely windows.
+        """Score windows, and return those that pass.
 
         Args:
             cells: A pyramid's buffer, flat.
-            runs: (R, 2) the place of a run's first window, and a bit for each lane to be tried.
-            offsets: (F,) from a window's place to each of its features.
+            runs: (R, 2) the position of a run's first window, and a mask of the lanes to score.
+            offsets: (F,) the offset of each feature from a window's position.
 
         Returns:
-            The (N,) places of those windows, and their (N,) scores.
+            The (N,) positions of those windows, and their (N,) scores.
         """
 
-    def arrays(self) -> Arrays: ...
+    def prune(self, best: Bytes, objects: int, false_positives: int) -> Self:
+        """Set rejection thresholds that keep this many of the (N, F) best detections."""
+
+    def arrays(self) -> Arrays:
+        """The arrays to save."""
 
 
 def scan(
-    classifier: Classifier, window: Window, pyramid: Pyramid, runs: Ints
+    classifier: WindowClassifier, window: Window, pyramid: Pyramid, runs: Ints
 ) -> tuple[Ints, Floats]:
+    """The (N,) positions and (N,) scores of the windows in `runs` that the classifier passes."""
     return classifier.scan(pyramid.cells.ravel(), runs, window.offsets(pyramid))
 
 
-def tiling_for(search: Search, side: int | None) -> Tiling:
-    """Tiles of this side or, for None, of one that bounds the pyramid's memory."""
+def tiling_for(plan: ScanPlan, side: int | None) -> Tiling:
+    """A tiling with this tile side in pixels. None chooses one that bounds the pyramid's memory."""
     if side is None:
-        side = round(_TILE * 2.0 ** nearest_octave(search.first_step))
+        side = round(_TILE * 2.0 ** nearest_octave(plan.first_step))
     # Wide enough that the halved image's objects still fill a window without enlarging.
-    longest = search.cell * max(max(window.box) for window in search.windows)
+    longest = plan.cell * max(max(window.box) for window in plan.windows)
     return Tiling(side, min(max(side // 8, round(3.4 * longest)), side // 2))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Spotter:
-    """What is learnt for one window."""
+class WindowModel:
+    """The classifier and box regressor of one window."""
 
-    classifier: Classifier
-    refiner: Refiner | None = None
+    classifier: WindowClassifier
+    regressor: BoxRegressor | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class SlidingDetector:
-    search: Search  # as trained, before `min_size`
-    spotters: tuple[Spotter, ...]  # one a window
+    """The backend of all sliding-window methods."""
+
+    plan: ScanPlan  # as trained, before `min_size`
+    models: tuple[WindowModel, ...]  # one per window
     settings: SlidingSettings
 
     @cached_property
     def tiling(self) -> Tiling:
-        return tiling_for(self._bounded, self.settings.tile)
+        """How large images are cut into tiles."""
+        return tiling_for(self._active_plan, self.settings.tile)
 
     @cached_property
-    def _bounded(self) -> Search:
+    def _active_plan(self) -> ScanPlan:
         smallest = self.settings.min_size
-        return self.search.starting_at(smallest) if smallest else self.search
+        return self.plan.starting_at(smallest) if smallest else self.plan
 
-    def predict(self, rgb: Rgb, scope: SizeRange) -> Detections:
-        search, settings = self._bounded, self.settings
+    def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
+        """Detect objects in `size_range` in an (H, W, 3) image. Gives raw scores, after NMS."""
+        plan, settings = self._active_plan, self.settings
         if settings.max_size:
-            scope = replace(
-                scope, largest=min(scope.largest, settings.max_size / 2**scope.halvings)
-            )
-        pyramid = search.pyramid(rgb, scope)
+            largest = settings.max_size / 2**size_range.halvings
+            size_range = replace(size_range, largest=min(size_range.largest, largest))
+        pyramid = plan.pyramid(rgb, size_range)
         parts = []
-        for window, spotter in zip(search.windows, self.spotters, strict=True):
-            runs = window.runs(pyramid, search.steps(window, rgb, scope))
-            places, scores = scan(spotter.classifier, window, pyramid, runs)
-            if len(places):
-                boxes = window.boxes(pyramid, places)
-                if spotter.refiner:
-                    boxes = spotter.refiner.refined(boxes, pyramid, places)
-                parts.append(
-                    Detections(boxes, scores.astype(float), np.full(len(places), window.label))
-                )
+        for window, model in zip(plan.windows, self.models, strict=True):
+            runs = window.runs(pyramid, plan.steps(window, rgb, size_range))
+            positions, scores = scan(model.classifier, window, pyramid, runs)
+            if len(positions):
+                boxes = window.boxes(pyramid, positions)
+                if model.regressor:
+                    boxes = model.regressor.refine(boxes, pyramid, positions)
+                labels = np.full(len(positions), window.label)
+                parts.append(Detections(boxes, scores.astype(float), labels))
         found = Detections.join(parts)
         return batched_nms(found, settings.overlap, settings.overlap_of, voting=settings.voting)
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
-        search = self.search
-        arrays = add_prefix("transform", search.transform.arrays() if search.transform else {})
-        for n, spotter in enumerate(self.spotters):
-            arrays |= add_prefix(f"{n}.classifier", spotter.classifier.arrays())
-            arrays |= add_prefix(
-                f"{n}.refiner", spotter.refiner.arrays() if spotter.refiner else {}
-            )
-        stride = search.cell // search.spec.cell
-        return arrays, {"spec": search.spec, "windows": search.windows, "stride": stride}
+        """The arrays and metadata to save."""
+        plan = self.plan
+        arrays = add_prefix("transform", plan.transform.arrays() if plan.transform else {})
+        for n, model in enumerate(self.models):
+            arrays |= add_prefix(f"{n}.classifier", model.classifier.arrays())
+            if model.regressor:
+                arrays |= add_prefix(f"{n}.refiner", model.regressor.arrays())
+        stride = plan.cell // plan.spec.cell
+        return arrays, {"spec": plan.spec, "windows": plan.windows, "stride": stride}
 
 
-def restored(
+def load_detector(
     arrays: Arrays,
     structure: dict[str, Any],
     settings: SlidingSettings,
     classes: int,
     transform: Transform | None,
-    classifier_of: Callable[[Arrays, int], Classifier],
+    load_classifier: Callable[[Arrays, int], WindowClassifier],
 ) -> SlidingDetector:
-    """Undo `SlidingDetector.export`. `classifier_of` is given a window's count of features."""
+    """Load what `SlidingDetector.export` saved. `load_classifier` also gets the feature count."""
     plain = msgspec.to_builtins(structure)
     windows = msgspec.convert(plain["windows"], tuple[Window, ...])
-    search = Search(msgspec.convert(plain["spec"], PyramidSpec), windows, transform)
+    plan = ScanPlan(msgspec.convert(plain["spec"], PyramidSpec), windows, transform)
     if max(window.label for window in windows) >= classes:
         raise ValueError("a window has a class that does not exist")
-    spotters = []
+    models = []
     for n, window in enumerate(windows):
-        own = strip_prefix(arrays, f"{n}.refiner")
-        if refiner := Refiner(**own) if own else None:
-            refiner.check(window, search.planes)
-        features = window.feature_count(search.planes)
-        spotters.append(
-            Spotter(classifier_of(strip_prefix(arrays, f"{n}.classifier"), features), refiner)
-        )
-    return SlidingDetector(search, tuple(spotters), settings)
+        regressor = None
+        if saved := strip_prefix(arrays, f"{n}.refiner"):
+            regressor = BoxRegressor(**saved)
+            regressor.check(window, plan.planes)
+        saved = strip_prefix(arrays, f"{n}.classifier")
+        classifier = load_classifier(saved, window.feature_count(plan.planes))
+        models.append(WindowModel(classifier, regressor))
+    return SlidingDetector(plan, tuple(models), settings)

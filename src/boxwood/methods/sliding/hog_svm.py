@@ -5,7 +5,7 @@ Dalal and Triggs, "Histograms of Oriented Gradients for Human Detection", CVPR 2
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,15 +16,15 @@ from boxwood.features.pyramid import Pyramid
 from boxwood.features.resampling import Bytes, Ints
 from boxwood.io.model_file import Arrays
 from boxwood.learning.linear import fit_svm
-from boxwood.methods.sliding.bootstrap import train_sliding
-from boxwood.methods.sliding.detector import Classifier, SlidingDetector, restored
+from boxwood.methods.sliding.detector import SlidingDetector, load_detector
 from boxwood.methods.sliding.settings import HogSvmSettings
+from boxwood.methods.sliding.training import train_sliding
 from boxwood.methods.sliding.window import Offsets
 from boxwood.models.context import Deadline, Hardware, History, TrainContext
 from boxwood.runtime.jit import kernel
 from boxwood.runtime.simd import WIDE, load_wide, store, zeros_wide
 
-_MOST_VALUES = 2**25  # that the solver is given; it keeps 16 bytes for each
+_MAX_SOLVER_VALUES = 2**25  # liblinear needs 16 bytes for each
 
 
 @kernel
@@ -39,19 +39,29 @@ def _dot(cells: Bytes, runs: Ints, offsets: Offsets, weights: Floats, sums: Floa
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Template:
+class LinearScorer:
+    """A linear SVM as a window classifier."""
+
     weights: Floats  # (F,) for each byte; F is even
     bias: float
     floor: float = -np.inf  # the score that a window must beat
 
     def scan(self, cells: Bytes, runs: Ints, offsets: Offsets) -> tuple[Ints, Floats]:
+        """See `WindowClassifier.scan`."""
         sums = np.empty((len(runs), WIDE), np.float32)
         _dot(cells, runs, offsets, self.weights, sums)
         run, lane = np.nonzero(sums > self.floor - self.bias)
-        tried = runs[run, 1] >> lane & 1 == 1
-        return (runs[run, 0] + lane)[tried], sums[run, lane][tried] + np.float32(self.bias)
+        is_valid = runs[run, 1] >> lane & 1 == 1
+        return (runs[run, 0] + lane)[is_valid], sums[run, lane][is_valid] + np.float32(self.bias)
+
+    def prune(self, best: Bytes, objects: int, false_positives: int) -> Self:
+        """Set the score threshold that keeps this many of the (N, F) best detections."""
+        scores = np.sort(best @ self.weights + self.bias)[::-1]
+        kept = scores[: round(1.5 * objects) + 2 * false_positives]
+        return replace(self, floor=float(kept.min(initial=0)))
 
     def arrays(self) -> Arrays:
+        """The arrays to save."""
         return {"weights": self.weights, "levels": np.array([self.bias, self.floor])}
 
 
@@ -66,33 +76,19 @@ class _Solver:
 
     def fit(
         self, positives: Bytes, negatives: Sequence[Bytes], stages_left: int, deadline: Deadline
-    ) -> Template:
+    ) -> LinearScorer:
         samples = np.concatenate([positives, *negatives])
         is_object = np.arange(len(samples)) < len(positives)
-        rows = slice(None, None, -(-samples.size // _MOST_VALUES))
+        rows = slice(None, None, -(-samples.size // _MAX_SOLVER_VALUES))
         passes, seed = 20 if deadline.passed else 200, int(self.rng.integers(2**31))
-        line = fit_svm(
-            samples[rows],
-            is_object[rows],
-            cost=self.cost,
-            scale=CLIP / 255,
-            passes=passes,
-            seed=seed,
-        )
-        return Template(*line)
-
-    def prune(
-        self, classifier: Classifier, best: Bytes, objects: int, false_alarms: int
-    ) -> Template:
-        assert isinstance(classifier, Template)
-        scores = np.sort(best @ classifier.weights + classifier.bias)[::-1]
-        kept = scores[: round(1.5 * objects) + 2 * false_alarms]
-        return replace(classifier, floor=float(kept.min(initial=0)))
+        weights, bias = fit_svm(samples[rows], is_object[rows], self.cost, CLIP / 255, passes, seed)
+        return LinearScorer(weights, bias)
 
 
 def train(
     train: Dataset, val: Dataset, settings: HogSvmSettings, context: TrainContext
 ) -> tuple[SlidingDetector, History]:
+    """Train `hog-svm`."""
     solver = _Solver(settings.cost, np.random.default_rng([context.seed, 1]))
     return train_sliding(train, val, settings, context, solver), History()
 
@@ -104,10 +100,12 @@ def load(
     classes: int,
     hardware: Hardware,
 ) -> SlidingDetector:
-    def template_of(own: Arrays, features: int) -> Template:
-        weights, (bias, floor) = own["weights"], own["levels"].tolist()
+    """Validate and load what `SlidingDetector.export` saved."""
+
+    def load_scorer(saved: Arrays, features: int) -> LinearScorer:
+        weights, (bias, floor) = saved["weights"], saved["levels"].tolist()
         if weights.shape != (features,) or not np.isfinite(weights.sum() + bias + floor):
             raise ValueError("an SVM does not fit its window")
-        return Template(weights.astype(np.float32), bias, floor)
+        return LinearScorer(weights.astype(np.float32), bias, floor)
 
-    return restored(arrays, structure, settings, classes, BlockNormaliser(), template_of)
+    return load_detector(arrays, structure, settings, classes, BlockNormaliser(), load_scorer)

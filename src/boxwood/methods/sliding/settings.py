@@ -1,4 +1,4 @@
-"""What a user may change about the sliding-window methods."""
+"""Settings of the sliding-window detectors."""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
@@ -10,20 +10,17 @@ from boxwood.models.settings import DetectorSettings, Mirror
 
 @dataclass(frozen=True, slots=True)
 class SlidingSettings(DetectorSettings):
+    """Settings that all sliding-window methods share."""
+
     AT_LOAD: ClassVar[tuple[str, ...]] = (*DetectorSettings.AT_LOAD, "voting")
 
     mirror: Mirror = None
-    voting: Annotated[bool, Meta(description="Average the boxes that nearly agree.")] = True
+    voting: Annotated[bool, Meta(description="Box voting: average overlapping boxes.")] = True
     window: Annotated[
-        int,
-        Meta(
-            ge=16,
-            le=192,
-            description="The most pixels at which an object is seen: its area's root.",
-        ),
+        int, Meta(ge=16, le=192, description="The largest window side in pixels: its area's root.")
     ] = 48
     context: Annotated[
-        float, Meta(ge=0, le=1, description="Surroundings on each side, as a share of the object.")
+        float, Meta(ge=0, le=1, description="Padding on each side, as a fraction of the object.")
     ] = 0.3
     shapes: Annotated[
         int, Meta(ge=1, le=8, description="The most windows for a class whose boxes vary in shape.")
@@ -38,17 +35,18 @@ class SlidingSettings(DetectorSettings):
 
 @dataclass(frozen=True, slots=True)
 class BoostedSettings(SlidingSettings):
+    """Settings of `acf`."""
+
     AT_LOAD: ClassVar[tuple[str, ...]] = (*SlidingSettings.AT_LOAD, "speed", "leaf_offset")
 
     trees: Annotated[int, Meta(ge=1, le=16384, description="Trees in the last stage.")] = 1024
-    depth: Annotated[int, Meta(ge=1, le=12, description="Levels of each tree.")] = 3
+    depth: Annotated[int, Meta(ge=1, le=12, description="The depth of each tree.")] = 3
     boosting: Annotated[
         Literal["real", "discrete"], Meta(description="The kind of AdaBoost: real or discrete.")
     ] = "real"
-    rate: Annotated[float, Meta(gt=0, le=1, description="Shrinks each tree's vote.")] = 0.2
+    rate: Annotated[float, Meta(gt=0, le=1, description="The learning rate (shrinkage).")] = 0.2
     speed: Annotated[
-        float,
-        Meta(ge=0, le=1, description="Higher drops doubtful windows sooner, and loses recall."),
+        float, Meta(ge=0, le=1, description="Higher rejects windows sooner, and loses recall.")
     ] = 0.4
     leaf_offset: Annotated[
         float, Meta(ge=-1, le=1, description="Added to every leaf; a .mat detector's calibration.")
@@ -57,12 +55,16 @@ class BoostedSettings(SlidingSettings):
 
 @dataclass(frozen=True, slots=True)
 class LdcfSettings(BoostedSettings):
+    """Settings of `ldcf`."""
+
     filters: Annotated[int, Meta(ge=1, le=9, description="Filters for each channel.")] = 4
     reach: Annotated[int, Meta(ge=3, le=9, description="A filter's side, in cells.")] = 3
 
 
 @dataclass(frozen=True, slots=True)
 class CheckerboardsSettings(BoostedSettings):
+    """Settings of `checkerboards`."""
+
     reach: Annotated[
         int, Meta(ge=2, le=4, description="The largest side in cells: 7, 25 or 61 filters.")
     ] = 2
@@ -70,7 +72,8 @@ class CheckerboardsSettings(BoostedSettings):
 
 @dataclass(frozen=True, slots=True)
 class HogSvmSettings(SlidingSettings):
+    """Settings of `hog-svm`."""
+
     cost: Annotated[
-        float,
-        Meta(gt=0, le=1000, description="The SVM's C: higher fits the examples more closely."),
+        float, Meta(gt=0, le=1000, description="The SVM's C: higher regularises less.")
     ] = 0.01

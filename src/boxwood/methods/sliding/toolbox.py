@@ -13,10 +13,10 @@ from boxwood.errors import ModelError
 from boxwood.features.channels import CHANNELS
 from boxwood.features.filters import FilterBank
 from boxwood.features.pyramid import BYTES_PER_UNIT, STEPS_PER_OCTAVE, PyramidSpec
-from boxwood.learning.forest import ALWAYS_LEFT, MAX_DEPTH, Forest
+from boxwood.learning.boosting import ALWAYS_LEFT, MAX_DEPTH, Forest
 from boxwood.methods.sliding.cascade import Cascade
-from boxwood.methods.sliding.detector import SlidingDetector, Spotter
-from boxwood.methods.sliding.search import Search
+from boxwood.methods.sliding.detector import SlidingDetector, WindowModel
+from boxwood.methods.sliding.scan_plan import ScanPlan
 from boxwood.methods.sliding.settings import BoostedSettings, LdcfSettings
 from boxwood.methods.sliding.window import Window
 
@@ -40,6 +40,8 @@ _REQUIRED: dict[str, Any] = {
 
 @dataclass(frozen=True, slots=True)
 class ToolboxDetector:
+    """A converted detector, the name of its method, and whether its box has a person's shape."""
+
     method: str
     detector: SlidingDetector
     is_of_people: bool
@@ -117,15 +119,15 @@ def _convert(opts: dict[str, Any], trees: dict[str, Any]) -> ToolboxDetector:
         overlap_of="smaller" if opts["pNms"].get("ovrDnm") == "min" else "union",
         voting=False,
     )
-    spotter = Spotter(Cascade(forest, floor, floor))
-    detector = SlidingDetector(Search(spec, (window,), bank), (spotter,), settings)
+    model = WindowModel(Cascade(forest, floor, floor))
+    detector = SlidingDetector(ScanPlan(spec, (window,), bank), (model,), settings)
     return ToolboxDetector("ldcf" if bank else "acf", detector, math.isclose(width / height, 0.41))
 
 
 def _filter_bank(
     filters: np.ndarray, trees: dict[str, Any], window: Window
 ) -> tuple[FilterBank, _Scale]:
-    """The (h, w, 10, K) filters with their averaging, scaled so that bytes span the trees' cuts."""
+    """The (h, w, 10, K) filters with their averaging, scaled so that bytes span the splits."""
     kernels = filters.reshape(*filters.shape[:2], CHANNELS, -1).transpose(2, 3, 0, 1)
     count = kernels.shape[1]
     flipped = kernels[..., ::-1, ::-1] / BYTES_PER_UNIT[:, None, None, None]
@@ -138,7 +140,7 @@ def _filter_bank(
     low, high = np.full((2, len(planes)), [[np.inf], [-np.inf]])
     np.minimum.at(low, used, trees["thrs"][splits])
     np.maximum.at(high, used, trees["thrs"][splits])
-    only = np.nan_to_num(low, posinf=0)  # where a plane has one cut, or none
+    only = np.nan_to_num(low, posinf=0)  # where a plane has one split, or none
     low, high = np.where(low < high, (low, high), (only - 1, only + 1))
     gains = 252 / (high - low)
     zeros = 1.5 - low * gains
@@ -150,24 +152,22 @@ def _filter_bank(
 def _forest(trees: dict[str, Any], window: Window, scale: _Scale) -> Forest:
     """Unroll the toolbox's linked nodes into complete trees on bytes."""
     planes, gains, zeros = scale
-    ids, cuts, children, values = (
-        np.atleast_2d(trees[name].T) for name in ("fids", "thrs", "child", "hs")
-    )
+    arrays = [np.atleast_2d(trees[name].T) for name in ("fids", "thrs", "child", "hs")]
+    ids, split_values, children, values = arrays
     plane, column, row = np.unravel_index(ids, (len(gains), window.columns, window.rows))
     plane = planes[plane]
     features = np.ravel_multi_index((row, plane, column), (window.rows, len(gains), window.columns))
-    thresholds = np.clip(np.ceil(cuts * gains[plane] + zeros[plane]) - 1, 0, 255)
+    thresholds = np.clip(np.ceil(split_values * gains[plane] + zeros[plane]) - 1, 0, 255)
 
     tree = np.arange(len(ids))[:, None]
-    nodes = np.zeros_like(tree)  # (trees, width of this layer) the toolbox's node at each place
+    nodes = np.zeros_like(tree)  # (trees, width of this layer) the toolbox's node at each position
     layers: list[tuple[np.ndarray, np.ndarray]] = []
     while (first_child := children[tree, nodes].astype(int)).any() or not layers:
         if len(layers) == MAX_DEPTH:
             raise ValueError(f"its trees are over {MAX_DEPTH} levels deep")
         splits = first_child > 0
-        layers.append(
-            (features[tree, nodes], np.where(splits, thresholds[tree, nodes], ALWAYS_LEFT))
-        )
+        layer_thresholds = np.where(splits, thresholds[tree, nodes], ALWAYS_LEFT)
+        layers.append((features[tree, nodes], layer_thresholds))
         sides = [np.where(splits, first_child - 1 + side, nodes) for side in (0, 1)]
         nodes = np.stack(sides, axis=2).reshape(len(ids), -1)
     all_features, all_thresholds = (np.hstack(part) for part in zip(*layers, strict=True))

@@ -1,6 +1,7 @@
-"""A window's shape, and where it can stand on a pyramid.
+"""A detection window's shape, and its positions on a pyramid.
 
-A window's place is the index of its top-left cell, on the first plane, in the flat buffer.
+A position is the index of the window's top-left cell, on the first plane, in the flat buffer. A
+run is up to 32 neighbouring positions in one row, which are scored together.
 """
 
 import functools
@@ -21,7 +22,7 @@ from boxwood.structures.detections import Boxes
 
 Offsets = NDArray[np.uint32]
 
-MOST_ENLARGED = -2 * STEPS_PER_OCTAVE  # the step of four times the image's size
+MIN_STEP = -2 * STEPS_PER_OCTAVE  # the step of four times the image's size
 
 Cells = Annotated[int, Meta(ge=1, le=256)]
 Extent = Annotated[float, Meta(ge=0.25, le=256)]
@@ -32,10 +33,10 @@ def _runs(levels: Ints, columns: int, rows: int, stride: int, row_bytes: int) ->
     lanes = 0
     for lane in range(0, WIDE, stride):
         lanes |= 1 << lane
-    most = 0
+    capacity = 0
     for n in range(len(levels)):
-        most += levels[n, 1] * (levels[n, 2] // WIDE + 1)
-    runs, count = np.empty((most, 2), np.int64), 0
+        capacity += levels[n, 1] * (levels[n, 2] // WIDE + 1)
+    runs, count = np.empty((capacity, 2), np.int64), 0
     for n in range(len(levels)):
         across = levels[n, 2] - columns + 1
         for y in range(0, levels[n, 1] - rows + 1, stride):
@@ -47,39 +48,39 @@ def _runs(levels: Ints, columns: int, rows: int, stride: int, row_bytes: int) ->
 
 
 @kernel
-def _gather(cells: Bytes, places: Ints, offsets: Offsets, features: Bytes) -> None:
-    for n in range(len(places)):
-        corner = cells[places[n] :]
+def _gather(cells: Bytes, positions: Ints, offsets: Offsets, features: Bytes) -> None:
+    for n in range(len(positions)):
+        corner = cells[positions[n] :]
         for feature in range(len(offsets)):
             features[n, feature] = corner[offsets[feature]]
 
 
 @kernel
 def _boxes(
-    places: Ints, row_bytes: int, levels: Ints, cell_sizes: Boxes, edges: tuple[float, ...]
+    positions: Ints, row_bytes: int, levels: Ints, cell_sizes: Boxes, edges: tuple[float, ...]
 ) -> Boxes:
-    boxes = np.empty((len(places), 4))
-    for n in range(len(places)):
-        row, level = places[n] // row_bytes, 0
+    boxes = np.empty((len(positions), 4))
+    for n in range(len(positions)):
+        row, level = positions[n] // row_bytes, 0
         while level + 1 < len(levels) and levels[level + 1, 0] <= row:
             level += 1
-        corner = places[n] - row * row_bytes, row - levels[level, 0]
+        corner = positions[n] - row * row_bytes, row - levels[level, 0]
         for k in range(4):
             boxes[n, k] = (corner[k % 2] + edges[k]) * cell_sizes[level, k % 2]
     return boxes
 
 
-def gather(pyramid: Pyramid, places: Ints, offsets: Offsets) -> Bytes:
-    """(N, F) the bytes at these offsets from each place."""
-    features = np.empty((len(places), len(offsets)), np.uint8)
-    _gather(pyramid.cells.ravel(), places, offsets, features)
+def gather(pyramid: Pyramid, positions: Ints, offsets: Offsets) -> Bytes:
+    """(N, F) the bytes at these offsets from each position."""
+    features = np.empty((len(positions), len(offsets)), np.uint8)
+    _gather(pyramid.cells.ravel(), positions, offsets, features)
     return features
 
 
 @functools.lru_cache(maxsize=512)
 def _offsets(window: "Window", planes: int, pitch: int) -> Offsets:
-    apart = window.spacing
-    row, plane, column = np.ogrid[: window.rows : apart, :planes, : window.columns : apart]
+    spacing = window.spacing
+    row, plane, column = np.ogrid[: window.rows : spacing, :planes, : window.columns : spacing]
     return np.asarray((row * planes + plane) * pitch + column, np.uint32).ravel()
 
 
@@ -94,11 +95,12 @@ class Window:
     columns: Cells
     rows: Cells
     box: tuple[Extent, Extent]  # the object's width and height, in cells
-    first_step: Annotated[int, Meta(ge=MOST_ENLARGED, le=128)] = 0  # finds the smallest objects
-    stride: Annotated[int, Meta(ge=1, le=2)] = 1  # cells from one place to the next
+    first_step: Annotated[int, Meta(ge=MIN_STEP, le=128)] = 0  # finds the smallest objects
+    stride: Annotated[int, Meta(ge=1, le=2)] = 1  # cells between positions
     spacing: Annotated[int, Meta(ge=1, le=2)] = 1  # cells from one feature to the next
 
     def feature_count(self, planes: int) -> int:
+        """The length of the window's feature vector."""
         return planes * math.ceil(self.rows / self.spacing) * math.ceil(self.columns / self.spacing)
 
     def step_for(self, size: float, cell: int) -> float:
@@ -107,33 +109,34 @@ class Window:
 
     def last_step(self, width: int, height: int, cell: int) -> int:
         """The last step at which the box fits into an image of this size in pixels."""
-        room = min(width / self.box[0], height / self.box[1]) / cell
-        return math.floor(STEPS_PER_OCTAVE * math.log2(room) + 1e-9)
+        max_scale = min(width / self.box[0], height / self.box[1]) / cell
+        return math.floor(STEPS_PER_OCTAVE * math.log2(max_scale) + 1e-9)
 
     def offsets(self, pyramid: Pyramid) -> Offsets:
-        """(F,) from a place to each feature."""
+        """(F,) the offset of each feature from the window's position."""
         _, planes, pitch = pyramid.cells.shape
         return _offsets(self, planes, pitch)
 
     def runs(self, pyramid: Pyramid, steps: range) -> Ints:
-        """(R, 2) every place at `steps`, in runs along rows: the first, and a bit for each."""
+        """(R, 2) the runs on the levels at `steps`: a first position, and a mask of lanes."""
         first, stop = np.searchsorted(pyramid.steps, (steps.start, steps.stop))
         levels = pyramid.levels[first:stop]
         return _runs(levels, self.columns, self.rows, self.stride, pyramid.cells.strides[0])
 
-    def features(self, pyramid: Pyramid, places: Ints) -> Bytes:
-        """(N, F) the features at `places`."""
-        return gather(pyramid, places, self.offsets(pyramid))
+    def features(self, pyramid: Pyramid, positions: Ints) -> Bytes:
+        """(N, F) the features at `positions`."""
+        return gather(pyramid, positions, self.offsets(pyramid))
 
-    def boxes(self, pyramid: Pyramid, places: Ints) -> Boxes:
-        """(N, 4) the box of the window at each place, in the image's pixels, unclipped."""
+    def boxes(self, pyramid: Pyramid, positions: Ints) -> Boxes:
+        """(N, 4) the object box at each position, in the image's pixels, unclipped."""
         left = (self.columns - self.box[0]) / 2 - pyramid.pad[0]
         top = (self.rows - self.box[1]) / 2 - pyramid.pad[1]
         edges = left, top, left + self.box[0], top + self.box[1]
-        return _boxes(places, pyramid.cells.strides[0], pyramid.levels, pyramid.cell_sizes, edges)
+        row_bytes = pyramid.cells.strides[0]
+        return _boxes(positions, row_bytes, pyramid.levels, pyramid.cell_sizes, edges)
 
-    def places_near(self, pyramid: Pyramid, boxes: Boxes) -> Ints:
-        """(N,) the place nearest to each box in centre and area; none if no level holds one."""
+    def nearest_positions(self, pyramid: Pyramid, boxes: Boxes) -> Ints:
+        """(N,) the position nearest to each box in centre and area. Empty if no level fits."""
         usable = np.flatnonzero((pyramid.levels[:, 1:] >= (self.rows, self.columns)).all(axis=1))
         if not len(usable):
             return np.empty(0, np.int64)

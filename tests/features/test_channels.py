@@ -7,7 +7,6 @@ from PIL import Image
 from skimage import data
 
 from boxwood.features.channels import aggregate_channels
-from boxwood.features.octaves import double, halve, octaves
 from boxwood.features.pyramid import (
     BYTES_PER_UNIT,
     PyramidSpec,
@@ -15,7 +14,10 @@ from boxwood.features.pyramid import (
     fit_lambdas,
     nearest_octave,
 )
+from boxwood.features.resampling import double, halve, octaves
 from boxwood.io.images import read_image
+
+PHOTO = oracle.photo()
 
 
 def channels(rgb, cell=4, smoothing=1.0, soft=False):
@@ -55,9 +57,9 @@ def test_a_vertical_edge_votes_for_the_first_orientation_alone():
     ("cell", "smoothing", "soft"),
     [(4, 1, False), (2, 0, False), (8, 0.5, False), (2, 1, True), (4, 0, True)],
 )
-def test_channels_equal_their_definition(photo, cell, smoothing, soft):
+def test_channels_equal_their_definition(cell, smoothing, soft):
     error = np.abs(
-        channels(photo, cell, smoothing, soft) - oracle.channels(photo, cell, smoothing, soft)
+        channels(PHOTO, cell, smoothing, soft) - oracle.channels(PHOTO, cell, smoothing, soft)
     )
     assert error.mean() < 5e-4
     assert np.quantile(error, 0.999) < 0.03  # a near tie between planes can go either way

@@ -1,4 +1,4 @@
-"""What training works out from the user's boxes and time."""
+"""What training chooses from the labelled boxes and the time limit."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,7 @@ from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Truth
 
 
-def drawn(folder, count, paint):
+def painted_dataset(folder, count, paint):
     """A data set whose images have a left and a right half, each painted by `paint`."""
     rng, samples = np.random.default_rng(0), []
     for number in range(count):
@@ -33,7 +33,7 @@ def test_left_and_right_arrows_are_told_apart_without_being_asked(tmp_path, mode
         draw.polygon([(x - tip, y - half), (x + tip, y), (x - tip, y + half)], "red")
         return (x - half, y - half, x + half + 1, y + half + 1), label
 
-    train, test = drawn(tmp_path, 32, arrow)
+    train, test = painted_dataset(tmp_path, 32, arrow)
     trained = boxwood.train(train, "acf", **QUICK["acf"])
     assert (trained.settings.mirror, model.settings.mirror) == (False, True)
     assert boxwood.evaluate(trained, test).ap50 > 0.95
@@ -45,9 +45,9 @@ def test_a_class_of_wide_and_tall_boxes_gets_two_windows_and_tight_boxes(tmp_pat
         draw.rectangle((x - width, y - height, x + width - 1, y + height - 1), "blue")
         return (x - width, y - height, x + width, y + height), 0
 
-    train, test = drawn(tmp_path, 48, bar)
+    train, test = painted_dataset(tmp_path, 48, bar)
     trained = boxwood.train(train, "acf", **QUICK["acf"])
-    assert sorted(w.box[0] > w.box[1] for w in trained.backend.search.windows) == [False, True]
+    assert sorted(w.box[0] > w.box[1] for w in trained.backend.plan.windows) == [False, True]
     fits = [geometry.iou(s.truth.boxes, trained.detect(s.path).boxes).max(axis=1) for s in test]
     assert np.mean(fits) > 0.88
 
@@ -58,7 +58,7 @@ def test_a_deadline_that_has_passed_still_gives_a_model(shapes, method):
     trained = boxwood.train(shapes, method, minutes=1e-9, **endless)
     assert trained.classes == ("disc", "bar")
     if method == "acf":
-        assert {len(one.classifier.forest) for one in trained.backend.spotters} == {16}
+        assert {len(window.classifier.forest) for window in trained.backend.models} == {16}
 
 
 @pytest.mark.parametrize("minutes", [0, -1, float("nan")])

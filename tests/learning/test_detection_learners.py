@@ -7,15 +7,17 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import precision_recall_curve, roc_auc_score
 from sklearn.tree import DecisionTreeClassifier
 
-from boxwood.learning.boosting import Recipe, boost, forest_of
+from boxwood.learning.boosting import boost, stack_trees
 from boxwood.learning.calibration import best_f1_threshold, calibrate, logistic, logit
 from boxwood.learning.linear import fit_ridge
 
 
-def forest_for(samples, is_positive, trees, recipe, threads=1):
+def forest_for(samples, is_positive, trees, options, threads=1):
     rng = np.random.default_rng(0)
-    grown = boost([samples[is_positive]], [samples[~is_positive]], recipe, rng=rng, threads=threads)
-    return forest_of(list(itertools.islice(grown, trees)))
+    grown = boost(
+        [samples[is_positive]], [samples[~is_positive]], rng=rng, threads=threads, **options
+    )
+    return stack_trees(list(itertools.islice(grown, trees)))
 
 
 def ring(count, seed, features=16):
@@ -31,13 +33,13 @@ def test_the_first_tree_splits_like_scikit_learn_s(depth):
         DecisionTreeClassifier(max_depth=depth, class_weight="balanced", random_state=seed)
         for seed in range(8)
     )
-    votes = forest_for(samples, inside, 1, Recipe(depth)).votes(samples)[:, 0]
+    votes = forest_for(samples, inside, 1, {"depth": depth}).votes(samples)[:, 0]
     assert any(np.array_equal(votes > 0, p.fit(samples, inside).predict(samples)) for p in peers)
 
 
 def test_discrete_trees_vote_with_adaboost_s_alpha():
     samples, inside = ring(1000, 1)
-    votes = forest_for(samples, inside, 12, Recipe(1, discrete=True)).votes(samples)
+    votes = forest_for(samples, inside, 12, {"depth": 1, "discrete": True}).votes(samples)
     signs = np.where(inside, 1, -1)
     weights = np.where(inside, 0.5 / inside.sum(), 0.5 / (~inside).sum())
     for tree in votes.T:
@@ -46,22 +48,24 @@ def test_discrete_trees_vote_with_adaboost_s_alpha():
         weights = weights * np.exp(-signs * tree)
 
 
-@pytest.mark.parametrize("recipe", [Recipe(1), Recipe(2, discrete=True), Recipe(5, rate=0.5)])
-def test_boosting_learns_a_curved_boundary(recipe):
-    forest = forest_for(*ring(8000, 2, features=37), 60, recipe)
+@pytest.mark.parametrize(
+    "options", [{"depth": 1}, {"depth": 2, "discrete": True}, {"depth": 5, "rate": 0.5}]
+)
+def test_boosting_learns_a_curved_boundary(options):
+    forest = forest_for(*ring(8000, 2, features=37), 60, options)
     unseen, inside = ring(2000, 3, features=37)
     assert roc_auc_score(inside, forest.votes(unseen).sum(axis=1)) > 0.995
 
 
 def test_threads_do_not_change_the_forest():
-    one, three = (forest_for(*ring(5000, 4, 100), 80, Recipe(), threads) for threads in (1, 3))
+    one, three = (forest_for(*ring(5000, 4, 100), 80, {"depth": 2}, threads) for threads in (1, 3))
     assert np.array_equal(one.features, three.features)
     assert np.array_equal(one.leaves, three.leaves)
 
 
 def test_classes_that_one_tree_separates_keep_finite_leaves():
     samples, _ = ring(200, 5)
-    forest = forest_for(samples, samples[:, 0] > 128, 500, Recipe())
+    forest = forest_for(samples, samples[:, 0] > 128, 500, {"depth": 2})
     assert np.array_equal(forest.votes(samples).sum(axis=1) > 0, samples[:, 0] > 128)
 
 
@@ -84,7 +88,7 @@ def test_calibration_recovers_known_odds():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_cut_has_the_best_f1(seed):
+def test_the_threshold_has_the_best_f1(seed):
     rng = np.random.default_rng(seed)
     scores = rng.normal(size=200).round(1)
     hits = rng.random(200) < logistic(2 * scores)
@@ -109,9 +113,9 @@ def test_a_threshold_from_five_objects_misses_few_easy_ones():
     for _ in range(100):
         scores = np.append(rng.normal(4, 1.5, 5), rng.normal(-3, 1, 30))
         fitted = calibrate(scores, np.arange(35) < 5, 5)
-        cut = (logit(np.array(fitted.threshold)) - fitted.bias) / fitted.slope
-        recalls.append(norm.sf(cut, 4, 1.5))
-        false_positive_rates.append(norm.sf(cut, -3, 1))
+        threshold = (logit(np.array(fitted.threshold)) - fitted.bias) / fitted.slope
+        recalls.append(norm.sf(threshold, 4, 1.5))
+        false_positive_rates.append(norm.sf(threshold, -3, 1))
     assert min(recalls) > 0.95
     assert np.mean(false_positive_rates) < 0.005
 

@@ -15,7 +15,7 @@ from boxwood.structures.boxes import iou
 @given(st.integers(0, 99))
 def test_segments_are_the_connected_patches_of_one_colour(seed):
     patches = np.random.default_rng(seed).integers(1, 4, (5, 6)).repeat(4, 0).repeat(4, 1)
-    segments = PixelGraph(80 * patches[..., None].astype(np.float32)).segments(k=50, least=4)
+    segments = PixelGraph(80 * patches[..., None].astype(np.float32)).segments(k=50, min_size=4)
     expected = label(patches, connectivity=1)
     assert (
         len(set(zip(segments.flat, expected.flat, strict=True)))
@@ -26,7 +26,7 @@ def test_segments_are_the_connected_patches_of_one_colour(seed):
 
 def test_no_segment_is_smaller_than_asked():
     noise = np.random.default_rng(0).uniform(0, 255, (40, 40, 3)).astype(np.float32)
-    assert np.bincount(PixelGraph(noise).segments(k=10, least=25).ravel()).min() >= 25
+    assert np.bincount(PixelGraph(noise).segments(k=10, min_size=25).ravel()).min() >= 25
 
 
 @pytest.mark.parametrize("longest", [400, 100])

@@ -1,0 +1,98 @@
+"""`knn`, `svm`, `softmax` and `mlp`: one descriptor of the whole image, and a classifier."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from boxwood.features.channels import Floats
+from boxwood.features.global_descriptors import global_descriptors
+from boxwood.io.images import Rgb
+from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
+from boxwood.learning.layers import Layers, layer_candidates
+from boxwood.learning.neighbours import Neighbours, neighbour_candidates
+from boxwood.learning.selection import EVERY_ROW, Candidate, FeatureTable
+from boxwood.methods.classifiers import settings as kinds
+from boxwood.methods.classifiers.settings import GlobalFeatureSettings
+from boxwood.models.classifier_data import ClassifierData, FitResult
+from boxwood.models.context import Hardware, History, TrainContext
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class GlobalFeatureClassifier:
+    """A classifier on concatenated descriptors of the whole image."""
+
+    settings: GlobalFeatureSettings
+    scales: Floats  # (F,) give each descriptor the same total variance
+    head: Layers | Neighbours
+
+    def logits(self, rgb: Rgb) -> Floats:
+        """(classes,) logits of an (H, W, 3) image."""
+        return self.head(np.concatenate(_descriptors(self.settings, rgb)) * self.scales)
+
+    def export(self) -> tuple[Arrays, dict[str, Any]]:
+        """The arrays and metadata to save."""
+        return {"scales": self.scales, **add_prefix("head", self.head.arrays())}, {}
+
+
+def _descriptors(settings: GlobalFeatureSettings, rgb: Rgb) -> list[Floats]:
+    return global_descriptors(rgb, settings.features.split("+"), settings.size or 0)
+
+
+def _lengths(settings: GlobalFeatureSettings) -> list[int]:
+    return [len(part) for part in _descriptors(settings, np.zeros((1, 1, 3), np.uint8))]
+
+
+def train(
+    data: ClassifierData, settings: GlobalFeatureSettings, context: TrainContext
+) -> FitResult:
+    """Fit the classifier that the type of `settings` selects, with cross-validation."""
+    median_side = int(np.median([max(sample.width, sample.height) for sample in data.data]))
+    settings = replace(settings, size=settings.size or min(max(median_side, 16), 64))
+    return data.within_deadline(partial(_descriptors, settings), partial(_fit, settings), context)
+
+
+def _fit(settings: GlobalFeatureSettings, data: ClassifierData, context: TrainContext) -> FitResult:
+    lengths = _lengths(settings)
+    vectors = data.feature_vectors(lambda rgb: np.concatenate(_descriptors(settings, rgb)), context)
+    table = data.feature_table(vectors)
+    deviations = np.add.reduceat(table.samples.var(axis=0), np.cumsum([0, *lengths[:-1]])) ** 0.5
+    scales = np.repeat(1 / np.maximum(deviations, 1e-3), lengths).astype(np.float32)
+    candidates = _candidates(table._replace(samples=table.samples * scales), settings, context)
+    best = data.best_candidate(candidates)
+    model = GlobalFeatureClassifier(settings, scales, best.fit(EVERY_ROW))
+    return FitResult(model, best.logits, History(chosen=best.choice))
+
+
+def _candidates(
+    table: FeatureTable, settings: GlobalFeatureSettings, context: TrainContext
+) -> Iterator[Candidate[Any]]:
+    layers = partial(layer_candidates, seconds_left=lambda: context.deadline.left)
+    match settings:
+        case kinds.KnnSettings(distance=distance):
+            powers = (int(distance[1]),) if distance else (1, 2)  # "l1" or "l2"
+            return neighbour_candidates(table, powers, context.threads)
+        case kinds.MlpSettings(hidden=hidden):
+            return layers("mlp", table, context.seed, hidden=hidden)
+        case kinds.SvmSettings(penalty=penalty):
+            return layers("svm", table, context.seed, penalty=penalty)
+    assert isinstance(settings, kinds.SoftmaxSettings)
+    return layers("softmax", table, context.seed, penalty=settings.penalty)
+
+
+def load(
+    arrays: Arrays,
+    structure: object,
+    settings: GlobalFeatureSettings,
+    classes: int,
+    hardware: Hardware,
+) -> GlobalFeatureClassifier:
+    """Validate and load what `export` saved."""
+    scales, inputs = arrays["scales"].astype(np.float32), sum(_lengths(settings))
+    if scales.shape != (inputs,) or not np.isfinite(scales).all():
+        raise ValueError("the scales do not fit the features")
+    kind = Neighbours if isinstance(settings, kinds.KnnSettings) else Layers
+    head = kind.from_arrays(strip_prefix(arrays, "head"), inputs, classes)
+    return GlobalFeatureClassifier(settings, scales, head)

@@ -1,0 +1,252 @@
+"""Training a sliding-window detector by bootstrapping: stages of hard-negative mining."""
+
+import logging
+import math
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from boxwood.data.dataset import Dataset
+from boxwood.data.flip_check import may_mirror
+from boxwood.data.tile_cache import CACHE_BYTES, TileCache
+from boxwood.errors import DataError
+from boxwood.features.pyramid import STEPS_PER_OCTAVE, Pyramid, fit_lambdas
+from boxwood.features.resampling import Bytes
+from boxwood.methods.sliding.box_regression import BoxRegressor
+from boxwood.methods.sliding.detector import (
+    SlidingDetector,
+    WindowClassifier,
+    WindowModel,
+    tiling_for,
+)
+from boxwood.methods.sliding.sampling import PyramidView, Samples, WindowSampler
+from boxwood.methods.sliding.scan_plan import Transform, plan_scan
+from boxwood.methods.sliding.settings import SlidingSettings
+from boxwood.methods.sliding.window import Window
+from boxwood.models.context import Deadline, TrainContext
+from boxwood.models.timing import calibration_images, seconds_to_search
+from boxwood.runtime.text import abbreviate
+from boxwood.runtime.threads import ordered_map
+from boxwood.structures.tiling import Tiling
+
+log = logging.getLogger(__name__)
+
+BestWindows = list[list[tuple[int, Bytes]]]  # by view and window: object count, (N, F) features
+
+SAMPLE_BYTES = 512 * 2**20  # of feature vectors, for all windows together
+_KEPT_STAGES = 3  # stages' worth of negatives that are kept
+_POSITIVE_FRAMES = 0.25  # VGA frames' worth of pixels to scan per sample, at most
+_NEGATIVE_FRAMES = 0.07
+_NEGATIVES_PER_VIEW = 25
+_FALSE_POSITIVES_PER_IMAGE = 2.0  # that the finished detector still passes
+_MIN_FALSE_POSITIVES = 8  # to set rejection thresholds, however few images were sampled
+_VALIDATION_TIME_SHARE = 0.4  # at most, reserved for validating the finished detector
+
+
+class Learner(Protocol):
+    """The parts of training that differ between boosting and the SVM."""
+
+    @property
+    def spacing(self) -> int:
+        """Cells from one feature of a window to the next."""
+
+    def transform(self, pyramids: Iterable[Pyramid]) -> Transform | None:
+        """Fit the filters that are applied to the channels, on some training pyramids."""
+
+    def fit(
+        self, positives: Bytes, negatives: Sequence[Bytes], stages_left: int, deadline: Deadline
+    ) -> WindowClassifier:
+        """Learn from (n, F) feature vectors."""
+
+
+@dataclass(slots=True, eq=False)
+class _WindowState:
+    """One window's training samples, and its models so far."""
+
+    window: Window
+    positives: Bytes
+    regressor: BoxRegressor | None
+    negatives: list[Bytes] = field(default_factory=list)  # one batch per stage
+    classifier: WindowClassifier | None = None
+
+
+def train_sliding(
+    train: Dataset, val: Dataset, settings: SlidingSettings, context: TrainContext, learner: Learner
+) -> SlidingDetector:
+    """Plan the windows, then alternate between mining negatives and fitting classifiers."""
+    max_reserve = _VALIDATION_TIME_SHARE * context.deadline.left
+    sampler, held_out, octave = _make_samplers(train, val, settings, context, learner)
+    plan = sampler.plan
+    vector_bytes = sum(window.feature_count(plan.planes) for window in plan.windows)
+    quota = max(min(settings.samples, SAMPLE_BYTES // vector_bytes // (1 + _KEPT_STAGES)), 1)
+    states = _collect_positives(sampler, quota, train, context.deadline)
+    plan = replace(plan, windows=tuple(state.window for state in states))
+    backgrounds = [t for t in sampler.tiles if not (t.sample.is_crop and len(t.truth))]
+    sampler = replace(sampler, plan=plan, tiles=backgrounds or sampler.tiles)
+
+    def finish(fitted: list[WindowClassifier], sampled: BestWindows) -> SlidingDetector:
+        pruned = _prune(fitted, sampled, _FALSE_POSITIVES_PER_IMAGE)
+        models = tuple(map(WindowModel, pruned, [state.regressor for state in states]))
+        full = plan.shifted(octave * STEPS_PER_OCTAVE)
+        tile = tiling_for(full, settings.tile).side
+        return SlidingDetector(full, models, replace(settings, mirror=sampler.mirror, tile=tile))
+
+    end, finished = context.deadline, None
+    for left in reversed(range(settings.stages)):
+        started, title = time.monotonic(), f"Stage {settings.stages - left} of {settings.stages}"
+        deadline = end.share(1 / (1.5 ** np.arange(left + 1)).sum())  # later stages get more
+        _mine_negatives(sampler, states, quota, deadline.share(0.35), f"{title}: mining negatives")
+        if not all(any(map(len, state.negatives)) for state in states):
+            raise DataError(
+                f"{train.root}: the images show no background apart from their objects. "
+                "Add a folder of images without objects, with --negatives."
+            )
+        fitting, fitted = deadline.share(0.75), []
+        for n, state in enumerate(states):
+            if finished and end.passed:
+                return finished
+            share = fitting.share(1 / (len(states) - n))
+            fitted.append(learner.fit(state.positives, state.negatives, left, share))
+        if not left:
+            break
+        sampled = _best_windows(sampler, 8, _NEGATIVES_PER_VIEW, fitted, deadline)
+        pruned = _prune(fitted, sampled, _NEGATIVES_PER_VIEW)
+        for state, classifier in zip(states, pruned, strict=True):
+            state.classifier = classifier
+        if end.left < math.inf:
+            # With many classes even the shortest stage is long, so this one may be the last.
+            finished = finish(fitted, sampled)
+            images = calibration_images(train, val)
+            needed = seconds_to_search(finished, images, context.threads)
+            end = context.deadline.less(min(needed, max_reserve))
+            if end.left < time.monotonic() - started:
+                log.warning("There was time only for %s. Give more --minutes.", title.lower())
+                break
+    if finished and end.passed:
+        return finished
+    held_out = replace(held_out, plan=plan)
+    sampled = _best_windows(held_out, 32, _FALSE_POSITIVES_PER_IMAGE, fitted, end)
+    return finish(fitted, sampled)
+
+
+def _make_samplers(
+    train: Dataset, val: Dataset, settings: SlidingSettings, context: TrainContext, learner: Learner
+) -> tuple[WindowSampler, WindowSampler, int]:
+    """Samplers of the training and validation images, and how often those are halved."""
+    rng = np.random.default_rng(context.seed)
+    plan = plan_scan(train, settings, learner.spacing)
+    # Images of large objects are kept small, with an octave to spare for rescaled views.
+    octave = max(plan.first_step - 2, 0) // STEPS_PER_OCTAVE
+    full = tiling_for(plan, settings.tile)
+    tiling = Tiling(full.side and max(full.side >> octave, 64), full.overlap >> octave)
+    make_cache = partial(TileCache, reduction=2**octave, tiling=tiling)
+    cache = make_cache(train.samples, cache_bytes=CACHE_BYTES)
+    held_out = make_cache(val.samples, cache_bytes=CACHE_BYTES // 8)
+    plan = plan.shifted(-octave * STEPS_PER_OCTAVE)
+    # Fit the pyramid's power law and filters on a few tiles.
+    tiles = [cache.pieces[index] for index in rng.permutation(len(cache.pieces))[:16]]
+    lambdas = fit_lambdas(cache.view(tile).rgb for tile in tiles)
+    plain = replace(plan, spec=replace(plan.spec, lambdas=lambdas))
+    transform = learner.transform(plain.pyramid(cache.view(tile).rgb) for tile in tiles)
+    plan = replace(plain, transform=transform)
+    mirror = may_mirror(cache, train.classes, rng) if settings.mirror is None else settings.mirror
+    sampler = WindowSampler(cache, cache.pieces, plan, mirror, rng, context.threads)
+    return sampler, replace(sampler, cache=held_out, tiles=held_out.pieces), octave
+
+
+def _collect_positives(
+    sampler: WindowSampler, quota: int, data: Dataset, deadline: Deadline
+) -> list[_WindowState]:
+    """Collect positives and fit the box regressors. A window that no object fits is dropped."""
+    windows, planes = sampler.plan.windows, sampler.plan.planes
+    with_objects = [tile for tile in sampler.tiles if tile.truth.is_object.any()]
+    # Augmentation shrinks some objects, so larger scales are scanned too.
+    sampler = replace(sampler, plan=sampler.plan.widened(), tiles=with_objects)
+    count = max(sampler.view_count(_POSITIVE_FRAMES * quota, max_epochs=16), len(with_objects))
+
+    def extract(view: PyramidView, n: int, rng: np.random.Generator) -> Samples:
+        if windows[n].label not in view.labels:
+            return ()
+        return view.positives(windows[n]), *view.jittered_positives(windows[n], rng)
+
+    def fit_regressor(window: Window, samples: Samples) -> _WindowState:
+        positives, features, deltas = samples
+        regressor = BoxRegressor.fit(window, planes, features, deltas) if len(deltas) else None
+        return _WindowState(window, positives, regressor)
+
+    soft_deadline, hard_deadline = deadline.share(0.2), deadline.share(0.4)
+    collected = sampler.collect(
+        extract, count, quota, soft_deadline, hard_deadline, "Collecting objects"
+    )
+    found = [(w, got) for w, got in zip(windows, collected, strict=True) if got and len(got[0])]
+    cause = "the boxes are too small, or too unlike each other in shape, for a sliding window"
+    if hard_deadline.passed:
+        cause = "--minutes ran out before an image with such objects came up"
+    if not found:
+        raise DataError(f"{data.root}: {cause}. Objects need about 6 pixels a side or more.")
+    if missing := {w.label for w in windows} - {w.label for w, _ in found}:
+        names = [data.classes[label] for label in sorted(missing)]
+        log.warning("Not learnt: %s, because %s.", abbreviate(names), cause)
+    return list(ordered_map(lambda pair: fit_regressor(*pair), found, sampler.threads))
+
+
+def _mine_negatives(
+    sampler: WindowSampler, states: list[_WindowState], quota: int, deadline: Deadline, stage: str
+) -> None:
+    """Add random negatives in the first stage, and hard negatives after it."""
+
+    def extract(view: PyramidView, n: int, rng: np.random.Generator) -> Samples:
+        window, classifier = states[n].window, states[n].classifier
+        if classifier:
+            return (view.hard_negatives(window, classifier, _NEGATIVES_PER_VIEW),)
+        return (view.random_negatives(window, 2 * _NEGATIVES_PER_VIEW, rng),)
+
+    count = max(sampler.view_count(_NEGATIVE_FRAMES * quota, max_epochs=32), len(sampler.tiles))
+    # Only the first stage must find negatives for every window.
+    hard_deadline = None if states[0].classifier else deadline
+    collected = sampler.collect(extract, count, quota, deadline, hard_deadline, stage)
+    for state, (new,) in zip(states, collected, strict=True):
+        state.negatives.append(new)
+        while sum(map(len, state.negatives)) > _KEPT_STAGES * quota:
+            state.negatives.pop(0)
+
+
+def _best_windows(
+    sampler: WindowSampler,
+    frames: float,
+    false_positives: float,
+    fitted: list[WindowClassifier],
+    deadline: Deadline,
+) -> BestWindows:
+    """For each sampled view and each window: the number of objects, and the top detections."""
+
+    def best_windows(view: PyramidView, _: np.random.Generator) -> list[tuple[int, Bytes]]:
+        rows = []
+        for window, classifier in zip(sampler.plan.windows, fitted, strict=True):
+            objects = len(view.objects(window))
+            limit = round(2 * objects + 4 * false_positives)
+            rows.append((objects, view.detections(window, classifier, limit)))
+        return rows
+
+    count, sampled = min(sampler.view_count(frames, max_epochs=8), 1000), []
+    for rows in sampler.map_views(best_windows, count, "Sampling images"):
+        sampled.append(rows)
+        if deadline.passed:
+            break
+    return sampled
+
+
+def _prune(
+    fitted: list[WindowClassifier], sampled: BestWindows, false_positives: float
+) -> list[WindowClassifier]:
+    """Prune the classifiers to pass this many false positives per image."""
+    allowed = max(round(false_positives * len(sampled)), _MIN_FALSE_POSITIVES)
+    pruned = []
+    for classifier, results in zip(fitted, zip(*sampled, strict=True), strict=True):
+        objects, best = zip(*results, strict=True)
+        pruned.append(classifier.prune(np.concatenate(best), sum(objects), allowed))
+    return pruned
