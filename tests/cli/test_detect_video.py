@@ -41,7 +41,7 @@ def test_frames_give_what_their_images_give(detect, model, threads):
 def test_a_folder_of_images_and_videos(detect):
     Image.fromarray(FRAMES[0]).save("a.png")
     printed = detect(".", "--frames", ":2", "--counts", "counts.csv").stdout
-    assert "in 1 image and 2 frames." in printed
+    assert "Found 6 objects in 1 image and 2 frames:" in printed
     assert [row[:3] for row in csv.reader(Path("counts.csv").read_text().splitlines())] == [
         ["file_name", "frame", "time"],
         ["a.png", "", ""],

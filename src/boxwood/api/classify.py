@@ -77,10 +77,7 @@ def classify(
             check_sinks(sinks, source, classifier.files, force=force)
             if out:
                 check_class_results_name(Path(out))
-            classified = pipeline.run(source)
-            yield from write_rows(
-                classified, row_sinks, source, has_other_outputs=bool(image_sinks)
-            )
+            yield from write_rows(pipeline.run(source), sinks, source)
 
     return Run(results(), classifier.classes, sinks, on_event)
 

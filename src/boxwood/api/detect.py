@@ -25,7 +25,7 @@ from boxwood.io.video.sources import is_camera_or_stream
 from boxwood.models.model import Model
 from boxwood.pipeline.detection import DetectOptions
 from boxwood.pipeline.run import Run
-from boxwood.pipeline.sinks import RowSink
+from boxwood.pipeline.sinks import RowSink, Sink
 from boxwood.pipeline.stream import check_sinks, write_rows
 from boxwood.results import DetectionResult
 from boxwood.runtime.events import EventHandler
@@ -79,26 +79,24 @@ def detect(
     pipeline = options.pipeline(detector)
     labels = range(len(detector.classes)) if classes is None else detector.labels_of(classes)
     reported = [detector.classes[label] for label in sorted(labels)]
-    row_sinks = []
+    sinks: list[Sink] = []
     if out:
-        row_sinks.append(_results_sink(Path(out), detector.classes))
+        sinks.append(_results_sink(Path(out), detector.classes))
     if counts:
-        row_sinks.append(_counts_sink(Path(counts), detector.classes, reported))
-    sinks = [*row_sinks, *pipeline.sinks]
+        sinks.append(_counts_sink(Path(counts), detector.classes, reported))
+    sinks += pipeline.sinks
 
     def results() -> Generator[DetectionResult, None, None]:
-        white, device = detector.card.white, detector.device
+        white = detector.card.white
         with open_source(inputs, frames=frames, white=white, threads=detector.threads) as source:
             check_sinks(sinks, source, detector.files, force=force)
             check_names(optional_path(out), optional_path(counts))
-            with connect(cluster, device) as nodes:
+            with connect(cluster, detector.device) as nodes:
                 if nodes is None:
                     found = pipeline.run(source)
                 else:
                     found = detect_on_cluster(nodes, detector, options, source, threads)
-                yield from write_rows(
-                    found, row_sinks, source, has_other_outputs=bool(pipeline.sinks)
-                )
+                yield from write_rows(found, sinks, source)
 
     return Run(results(), reported, sinks, on_event)
 

@@ -84,7 +84,8 @@ class HuggingFaceDetector:
             ) from error
         boxes, scores, ids = (found[key].cpu().numpy() for key in ("boxes", "scores", "labels"))
         labels = self.labels[ids]
-        return Detections(boxes, logit(scores.astype(np.float64)), labels)[labels >= 0]
+        is_used: NDArray[np.bool_] = labels >= 0
+        return Detections(boxes, logit(scores.astype(np.float64)), labels)[is_used]
 
     def _canvas_size(self, image: Image.Image, padded: torch.Tensor) -> tuple[float, float]:
         """The height and width that the network's boxes are fractions of, in the image's pixels.

@@ -64,10 +64,10 @@ def read_image(path: Path, *, white: int | None = None) -> Rgb:
     return to_rgb(samples, white)
 
 
-def decode_image(file: BinaryIO, name: str, *, white: int | None = None) -> Rgb:
-    """Decode an image that is not a file of its own. Errors call it `name`."""
+def decode_image(contents: bytes, name: str, *, white: int | None = None) -> Rgb:
+    """Decode the bytes of an image file. Errors call it `name`."""
     with _naming_errors(name):
-        return to_rgb(open_image(file).decode(), white)
+        return to_rgb(open_image(io.BytesIO(contents)).decode(), white)
 
 
 def read_header(path: Path) -> tuple[int, int, int]:
@@ -132,14 +132,14 @@ def as_rgb(image: ImageLike, *, bgr: bool = False, white: int | None = None) -> 
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image), white=white)
     if isinstance(image, bytes | bytearray | memoryview):
-        return decode_image(io.BytesIO(image), "The image's bytes", white=white)
+        return decode_image(bytes(image), "The image's bytes", white=white)
     if isinstance(image, Frame):
         return image.read()
     if hasattr(image, "read"):  # it need not be seekable, as an HTTP response is not
         if isinstance(image, io.TextIOBase):
             raise PictureError('The image\'s file is open as text. Open it with the mode "rb".')
         name = str(getattr(image, "name", "The image's file"))
-        return decode_image(io.BytesIO(image.read()), name, white=white)
+        return decode_image(image.read(), name, white=white)
     if image is None:
         raise PictureError(
             "The image is None. cv2.imread returns None for a bad path, and VideoCapture.read "

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from boxwood.errors import PictureError, UsageError
-from boxwood.io.images import Frame, Rgb, is_single_image, read_image
+from boxwood.io.images import Frame, Rgb, read_image
 from boxwood.io.inputs import InputFile, find_inputs
 from boxwood.io.video.reader import Video, frame_range
 from boxwood.io.video.sources import is_camera_or_stream, is_video, source_of
@@ -154,14 +154,13 @@ class ImageSource:
 
 def input_names(inputs: Inputs) -> list[str]:
     """One input or several, as a list of strings."""
-    given = (
-        [inputs]
-        if isinstance(inputs, str | os.PathLike) or is_single_image(inputs)
-        else list(inputs)
-    )
-    if not all(isinstance(one, str | os.PathLike) for one in given):
-        raise UsageError("Inputs must be paths. Give images in memory to the model's own methods.")
-    return [os.fspath(one) for one in given]
+    if isinstance(inputs, str | os.PathLike):
+        return [os.fspath(inputs)]
+    try:
+        return [os.fspath(one) for one in inputs]
+    except TypeError:
+        message = "Inputs must be paths. Give images in memory to the model's own methods."
+        raise UsageError(message) from None
 
 
 def find_files(inputs: Inputs, *, videos: bool = True) -> list[InputFile]:

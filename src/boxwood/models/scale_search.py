@@ -81,7 +81,8 @@ class FixedInput(DetectorBackend, Protocol):
     """A backend that letterboxes every image into one input size."""
 
     @property
-    def letterbox(self) -> Letterbox: ...
+    def letterbox(self) -> Letterbox:
+        """The resizing and padding that fit an image into the input."""
 
     @property
     def trained_scale(self) -> TrainedScale | None:
@@ -136,6 +137,7 @@ class _ScaleSearch:
     calibrate: Calibrate
 
     def filter_by_probability(self, probability: float, raw: Detections) -> Detections:
+        """The calibrated detections that pass their thresholds and have this probability."""
         found = self.calibrate(raw)
         return found[found.scores >= probability]
 

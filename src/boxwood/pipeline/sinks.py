@@ -46,6 +46,7 @@ class Sink(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.run_number = 1  # a live run takes a higher one, so that it replaces no earlier run
+        self.has_failed = False  # whether writing the current file has failed
         self._source = ImageSource()
         self._open_file = ExitStack()
 
@@ -86,6 +87,7 @@ class Sink(ABC):
             try:
                 yield
             except Exception:
+                self.has_failed = True
                 with self._open_file:
                     raise
 
@@ -103,7 +105,6 @@ class RowSink(Sink, Generic[Result, Writer]):
         super().__init__(path)
         self._kind, self._open_writer, self._write_rows = kind, open_writer, write_rows
         self._writer: Writer | None = None
-        self.has_failed = False
 
     @property
     def destination(self) -> Path:
@@ -118,13 +119,11 @@ class RowSink(Sink, Generic[Result, Writer]):
         """Append a result's rows. After a failure it does nothing."""
         if self.has_failed:
             return
-        self.has_failed = True  # until the rows are written
         with self._writing():
             if self._writer is None:
                 writer = self._open_writer(self.destination, self._source)
                 self._writer = self._open_file.enter_context(writer)
             self._write_rows(self._writer, result)
-            self.has_failed = False
 
 
 class ImageSink(Sink, Generic[Result]):
@@ -147,7 +146,7 @@ class DrawingSink(ImageSink[Result]):
         super().__init__(folder)
         self._draw = draw
         self._video_name: Path | None = None
-        self._video: Mp4Writer | None = None  # None once it has failed
+        self._video: Mp4Writer | None = None
 
     def planned_files(self, source: ImageSource) -> PlannedFiles:
         """One file for each input."""
@@ -165,22 +164,19 @@ class DrawingSink(ImageSink[Result]):
         """Append a frame to its video, and finish the previous input's video."""
         if image.output_name != self._video_name:
             self._finish_file()
-            self._video_name, self._video = image.output_name, None
-            if image.frame:
-                self._start_video(image)
-        if self._video and image.frame and rendered is not None:
-            video, self._video = self._video, None
-            with self._writing():
-                video.write(rendered, image.frame.time, image.frame.pixel_aspect)
-                self._video = video
+            self._video_name, self._video, self.has_failed = image.output_name, None, False
+        if image.frame is None or rendered is None or self.has_failed:
+            return
+        with self._writing():
+            self._video = self._video or self._open_video(image)
+            self._video.write(rendered, image.frame.time, image.frame.pixel_aspect)
 
-    def _start_video(self, image: SourceImage) -> None:
+    def _open_video(self, image: SourceImage) -> "Mp4Writer":
         from boxwood.io.video.mp4 import open_mp4  # loads PyAV
 
         path, source = self.path / self._output_name(image.output_name), self._source
-        with self._writing():
-            video = open_mp4(path, image.frame_rate, source.threads, fragmented=source.is_live)
-            self._video = self._open_file.enter_context(video)
+        video = open_mp4(path, image.frame_rate, source.threads, fragmented=source.is_live)
+        return self._open_file.enter_context(video)
 
 
 class CropSink(ImageSink[DetectionResult]):

@@ -110,26 +110,23 @@ def check_sinks(
 
 
 def write_rows(
-    results: Generator[Result, None, None],
-    sinks: Sequence[RowSink[Result, Any]],
-    source: ImageSource,
-    *,
-    has_other_outputs: bool,
+    results: Generator[Result, None, None], sinks: Sequence[Sink], source: ImageSource
 ) -> Generator[Result, None, None]:
-    """Pass the results on while writing them, until the source ends or every output has failed."""
+    """Write each result to the row sinks and pass it on. Stop if all of `sinks` have failed."""
+    row_sinks = [sink for sink in sinks if isinstance(sink, RowSink)]
     with ExitStack() as stack:
         if source.stream and source.is_live:  # first, so that a signal cannot cut a file's end off
             stack.enter_context(handling_stop_signals(source.stream.stop))
             log.info("%s: live. Ctrl-C ends the run and keeps the results.", source.stream.name)
-        for sink in sinks:
+        for sink in row_sinks:
             stack.enter_context(sink.open(source))
         is_empty = True
         for result in stack.enter_context(closing(results)):
             is_empty = False
-            for sink in sinks:
+            for sink in row_sinks:
                 sink.write(result)
             yield result
-            if sinks and not has_other_outputs and all(sink.has_failed for sink in sinks):
+            if sinks and all(sink in row_sinks and sink.has_failed for sink in sinks):
                 return
         if is_empty:
             raise PictureError("No image or frame was read, so nothing was written.")

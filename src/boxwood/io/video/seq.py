@@ -1,6 +1,5 @@
 """Reading Norpix `.seq` video, the format of Caltech Pedestrians. FFmpeg gets its rate wrong."""
 
-import io
 import struct
 from array import array
 from dataclasses import dataclass
@@ -64,7 +63,7 @@ class Seq:
             file.seek(self.starts[number])
             stored = file.read(self.sizes[number])
         if not self.raw_channels:
-            return decode_image(io.BytesIO(stored), name)
+            return decode_image(stored, name)
         bgr = np.frombuffer(stored, np.uint8).reshape(self.height, self.width, self.raw_channels)
         return to_rgb(bgr[..., ::-1].copy(), None)
 
