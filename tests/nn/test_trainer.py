@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from boxwood.errors import TrainingError
+from boxwood.errors import OutputError, TrainingError
 from boxwood.io.files import atomic_write
 from boxwood.models.context import Deadline, TrainContext
 from boxwood.nn import checkpoint, trainer
@@ -125,7 +125,7 @@ def test_a_killed_run_resumes_to_the_same_end(tmp_path, monkeypatch):
     expected = fit(whole, TrainContext(steps=40))
     with pytest.raises(SystemExit):
         fit(Line(raising(SystemExit), at=21), TrainContext(steps=40, checkpoint=path))
-    with pytest.raises(TrainingError, match="other images, settings or seed"):
+    with pytest.raises(OutputError, match="other inputs, settings or seed"):
         fit(Line(), TrainContext(steps=40, checkpoint=path, resume=True), run_id="other")
     history = fit(resumed, TrainContext(steps=40, checkpoint=path, resume=True))
     assert history.curve == expected.curve
