@@ -255,7 +255,7 @@ def test_scores_survive_a_report_or_chart_that_fails(run_line, lock):
 def test_an_interrupted_network_exits_130_and_keeps_the_old_model(run_line, monkeypatch):
     from boxwood.nn import trainer
 
-    step, steps = trainer._Run.step, []
+    step, steps = trainer.Trainer._step, []
 
     def interrupted_at_the_fifth(self):
         steps.append(None)
@@ -263,7 +263,7 @@ def test_an_interrupted_network_exits_130_and_keeps_the_old_model(run_line, monk
             raise KeyboardInterrupt
         step(self)
 
-    monkeypatch.setattr(trainer._Run, "step", interrupted_at_the_fifth)
+    monkeypatch.setattr(trainer.Trainer, "_step", interrupted_at_the_fifth)
     options = " ".join(map(str, as_options(TINY | {"steps": 60})))
     run_line(f"train data --method anchor-free {options} --out m.boxwood", status=130)
     assert boxwood.load("m.boxwood").method == "acf"
