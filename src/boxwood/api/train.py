@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import gettempdir
-from typing import Self, cast
+from typing import cast
 
 from boxwood.api.load import AnyModel
 from boxwood.catalog import Method
@@ -23,6 +23,8 @@ from boxwood.runtime.events import EventHandler, Failure, listening, report_fail
 from boxwood.tasks import TASKS
 from boxwood.tasks.splits import SplitName, SplitRequest
 from boxwood.tasks.training import TrainOptions, check_learnt, choose_method
+
+_OptionalPath = str | os.PathLike[str] | None
 
 
 def train(
@@ -85,8 +87,8 @@ def train(
         chosen = choose_method(method, data)
         task, request = TASKS[chosen.task], SplitRequest(data, split, val, negatives)
         _check_cluster_options(chosen, cluster, workers)
-        output = _Output.plan(request, chosen, out, checkpoint, resume=resume, force=force)
-        output.check(chosen, _input_files(request, settings.get("start")))
+        output = _choose_output(data, chosen, out, checkpoint, force)
+        output.check(chosen, _input_files(request, settings.get("start")), resume=resume)
         if isinstance(start := settings.get("start"), Model):
             # Its own file may have changed since it was loaded, and workers must reach the copy.
             near = (output.checkpoint or Path()) if cluster else Path(gettempdir())
@@ -123,37 +125,16 @@ class _Output:
     path: Path | None
     checkpoint: Path | None
     owns_checkpoint: bool  # the caller did not name it, so it is deleted once the model is saved
-    resume: bool
     force: bool
 
-    @classmethod
-    def plan(
-        cls,
-        request: SplitRequest,
-        method: Method,
-        out: str | os.PathLike[str] | None,
-        checkpoint: str | os.PathLike[str] | None,
-        *,
-        resume: bool,
-        force: bool,
-    ) -> Self:
-        path = named = None if out is None else Path(out).expanduser()
-        if path and path.is_dir():
-            named = path / f"{request.data.name or 'model'}.boxwood"
-            path = unused_name(named)
-        owns_checkpoint = checkpoint is None
-        if owns_checkpoint and named:
-            checkpoint = f"{named}.resume"
-        state = Path(checkpoint) if checkpoint and method.is_network else None
-        return cls(path, state, owns_checkpoint, resume, force)
-
-    def check(self, method: Method, inputs: list[Path]) -> None:
+    def check(self, method: Method, inputs: list[Path], *, resume: bool) -> None:
+        """Refuse, before any training, outputs that would replace something they must not."""
         outputs = [(self.path, model_kind(method.task)), (self.checkpoint, CHECKPOINT)]
         check_outputs(outputs, inputs, force=self.force)
         if self.path:
             check_model_name(self.path, force=self.force)
         is_unfinished = self.owns_checkpoint and self.checkpoint and self.checkpoint.exists()
-        if is_unfinished and not (self.resume or self.force):
+        if is_unfinished and not (resume or self.force):
             raise UsageError(
                 f"{self.checkpoint}: holds an unfinished training. "
                 "Continue with --resume, or start again with --force."
@@ -172,6 +153,20 @@ class _Output:
         if self.checkpoint and self.owns_checkpoint and not model.card.is_unfinished:
             self.checkpoint.unlink(missing_ok=True)
         return replace(model, source=ModelSource(path))
+
+
+def _choose_output(
+    data: Dataset, method: Method, out: _OptionalPath, checkpoint: _OptionalPath, force: bool
+) -> _Output:
+    path = named = None if out is None else Path(out).expanduser()
+    if path and path.is_dir():
+        named = path / f"{data.name or 'model'}.boxwood"
+        path = unused_name(named)
+    owns_checkpoint = checkpoint is None
+    if owns_checkpoint and named:
+        checkpoint = f"{named}.resume"
+    state = Path(checkpoint) if checkpoint and method.is_network else None
+    return _Output(path, state, owns_checkpoint, force)
 
 
 def _check_cluster_options(method: Method, cluster: str | None, workers: int | None) -> None:

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -54,8 +55,9 @@ def score_files(
         if split and split not in splits:
             raise UsageError(f"{given}: after the @ comes {' or '.join(splits)}.")
         candidates = {split: splits[split]} if split else splits
+        data = splits["val"].subset(chain.from_iterable(candidates.values()))
         try:
-            evaluations = task.evaluate_covered_splits(path, candidates)
+            evaluations = task.evaluate_covered_splits(path, data, candidates)
         except LabelError as error:
             if len(candidates) == 1 or not path.is_file():
                 raise

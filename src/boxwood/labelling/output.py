@@ -3,7 +3,6 @@
 import csv
 import shutil
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -17,7 +16,6 @@ from boxwood.errors import OutputError
 from boxwood.labelling.selection import SelectedImage
 from boxwood.learning.pseudo_labels import PseudoLabels
 
-_REVIEW_FILE = "review.csv"
 _IMAGES = cvat.EXPORT.images.format(split=NO_SPLIT)
 
 
@@ -44,17 +42,14 @@ def write_labelled_set(
             tasks = [samples[image] for image in review_order]
             label_studio.write_tasks(staging / "label-studio.json", tasks, classes, teacher)
             label_studio.write_interface(staging / "label-studio.xml", classes)
-            _write_review(
-                staging / _REVIEW_FILE, [(image, labels[image]) for image in review_order]
-            )
+            _write_review(staging / "review.csv", review_order, labels)
 
             (out / _IMAGES).mkdir(parents=True, exist_ok=True)
             for image in saved.glob("[!.]*"):
                 _move_into(image, out / _IMAGES, replace)
+            # The notice goes first, so that no label is ever without it.
             for file in sorted(staging.iterdir(), key=lambda path: path.name != NOTICE):
-                _move_into(
-                    file, out, replace
-                )  # the notice first, so that no label is ever without it
+                _move_into(file, out, replace)
         shutil.rmtree(saved, ignore_errors=True)
     except OSError as error:
         raise OutputError(
@@ -67,17 +62,14 @@ def _move_into(file: Path, folder: Path, replace: bool) -> None:
         file.replace(folder / file.name)
 
 
-def _write_review(path: Path, rows: Sequence[tuple[SelectedImage, PseudoLabels]]) -> None:
+def _write_review(
+    path: Path, images: list[SelectedImage], labels: dict[SelectedImage, PseudoLabels]
+) -> None:
     with text_file(path) as file:
         table = csv.writer(file)
         table.writerow(["picture", "doubt", "sure", "unsure", "source", "frame"])
-        for image, pseudo_labels in rows:
-            objects = int(pseudo_labels.truth.is_object.sum())
-            figures = (
-                f"{pseudo_labels.expected_corrections:.2f}",
-                objects,
-                len(pseudo_labels.truth) - objects,
-            )
-            table.writerow(
-                [f"{_IMAGES}/{image.file}", *figures, escape_cell(image.source), image.frame]
-            )
+        for image in images:
+            is_object, name = labels[image].truth.is_object, f"{_IMAGES}/{image.file}"
+            corrections = f"{labels[image].expected_corrections:.2f}"
+            counts = is_object.sum(), (~is_object).sum()
+            table.writerow([name, corrections, *counts, escape_cell(image.source), image.frame])

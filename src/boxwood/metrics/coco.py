@@ -15,12 +15,12 @@ from boxwood.structures.detections import Detections, Truth
 
 IOUS = np.linspace(0.5, 0.95, 10).tolist()
 RECALL_POINTS = 101
-MAX_DETECTIONS = 100  # detections of one class in one image
-AREA_RANGES = {
-    "small": (0, 32**2),
-    "medium": (32**2, 96**2),
-    "large": (96**2, np.inf),
-}  # closed ranges
+MAX_DETECTIONS = 100  # of one class in one image
+# Closed ranges, in square pixels.
+AREA_RANGES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}
+
+Outcomes = NDArray[np.uint8]  # (IoUs, N)
+Mask = NDArray[np.bool_]
 
 
 def score_coco(
@@ -32,23 +32,21 @@ def score_coco(
 ) -> Scores:
     """Compute the twelve metrics, and `ap_at_iou` if an `iou` is given."""
     matcher = Matcher(truths, found, len(classes))
-    ranks = matcher.ranks()
-    most_objects = matcher.max_group_size()
+    ranks, is_object, most_objects = matcher.ranks(), matcher.is_object, matcher.max_group_size()
     kept = ranks < (np.inf if most_objects > MAX_DETECTIONS else MAX_DETECTIONS)
 
+    def ap_of(outcomes: Outcomes, is_required: Mask = is_object) -> NDArray[np.float64]:
+        outcomes = np.where(kept, outcomes, np.uint8(Outcome.IGNORED))
+        return class_average_precisions(matcher, outcomes, is_required, RECALL_POINTS)
+
     outcomes = matcher.outcomes(IOUS)
-    ap = _average_precisions(matcher, outcomes, kept, matcher.is_object)
+    ap = ap_of(outcomes)
     precisions = {"ap": ap.mean(axis=0), "ap50": ap[0], "ap75": ap[IOUS.index(0.75)]}
-    recalls = {
-        f"ar{n}": _average_recalls(matcher, outcomes, ranks < n, matcher.is_object)
-        for n in (1, 10, 100)
-    }
+    recalls = {f"ar{n}": _recalls(matcher, outcomes, ranks < n, is_object) for n in (1, 10, 100)}
     for size, (low, high) in AREA_RANGES.items():
         in_range, is_required = _match_area_range(matcher, low, high)
-        precisions[f"ap_{size}"] = _average_precisions(matcher, in_range, kept, is_required).mean(
-            axis=0
-        )
-        recalls[f"ar_{size}"] = _average_recalls(matcher, in_range, kept, is_required)
+        precisions[f"ap_{size}"] = ap_of(in_range, is_required).mean(axis=0)
+        recalls[f"ar_{size}"] = _recalls(matcher, in_range, kept, is_required)
 
     notes = []
     if most_objects > MAX_DETECTIONS:
@@ -66,26 +64,18 @@ def score_coco(
         if lacking := lacking_masks(truths):
             notes.append(f"Masks are not scored: there is none for {plural(lacking, 'object')}.")
         else:
-            matched = matcher.assign(
-                IOUS, matcher.is_object, precomputed=mask_ious(matcher, truths, found)
-            )
-            ap = _average_precisions(
-                matcher, outcomes_of(matched, matcher.is_object), kept, matcher.is_object
-            )
+            matched = matcher.assign(IOUS, is_object, precomputed=mask_ious(matcher, truths, found))
+            ap = ap_of(outcomes_of(matched, is_object))
             precisions |= {"mask_ap": ap.mean(axis=0), "mask_ap50": ap[0], "mask_ap75": ap[5]}
 
     if iou is not None:
         outcomes = matcher.outcomes([iou])
-        (precisions["ap_at_iou"],) = _average_precisions(matcher, outcomes, kept, matcher.is_object)
-    figures = precisions | recalls
-    return collect_scores(
-        "coco", matcher, classes, iou or STANDARD_IOU, outcomes[0], figures, notes
-    )
+        (precisions["ap_at_iou"],) = ap_of(outcomes)
+    iou = iou or STANDARD_IOU
+    return collect_scores("coco", matcher, classes, iou, outcomes[0], precisions | recalls, notes)
 
 
-def _match_area_range(
-    matcher: Matcher, low: float, high: float
-) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
+def _match_area_range(matcher: Matcher, low: float, high: float) -> tuple[Outcomes, Mask]:
     """(IOUS, N) outcomes and (M,) required boxes, with areas outside this range ignored."""
     is_required = matcher.is_object & (low <= matcher.true_areas) & (matcher.true_areas <= high)
     matched = matcher.assign(IOUS, is_required)
@@ -95,22 +85,8 @@ def _match_area_range(
     return outcomes, is_required
 
 
-def _average_precisions(
-    matcher: Matcher,
-    outcomes: NDArray[np.uint8],
-    kept: NDArray[np.bool_],
-    is_required: NDArray[np.bool_],
-) -> NDArray[np.float64]:
-    """(thresholds, classes) average precision of the kept detections; NaN without objects."""
-    outcomes = np.where(kept, outcomes, np.uint8(Outcome.IGNORED))
-    return class_average_precisions(matcher, outcomes, is_required, RECALL_POINTS)
-
-
-def _average_recalls(
-    matcher: Matcher,
-    outcomes: NDArray[np.uint8],
-    kept: NDArray[np.bool_],
-    is_required: NDArray[np.bool_],
+def _recalls(
+    matcher: Matcher, outcomes: Outcomes, kept: Mask, is_required: Mask
 ) -> NDArray[np.float64]:
     """(classes,) recall of the kept detections, averaged over thresholds; NaN without objects."""
     objects = matcher.object_counts(is_required)

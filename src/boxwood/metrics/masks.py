@@ -15,11 +15,11 @@ from boxwood.structures.outlines import Polygons
 
 def lacking_masks(truths: Sequence[Truth]) -> int:
     """The number of objects that have a box but no mask."""
-    return sum(
-        outline is None
-        for truth in truths
-        for outline in truth[truth.is_object].outlines or [None] * truth.is_object.sum()
-    )
+    count = 0
+    for truth in truths:
+        objects = truth[truth.is_object]
+        count += len(objects) - sum(outline is not None for outline in objects.outlines or ())
+    return count
 
 
 def mask_ious(
@@ -46,8 +46,8 @@ def mask_ious(
             raise LabelError(f"Image {image + 1}: {error}. Make its masks again.") from error
         for j, other in zip(group, others, strict=True):
             intersection = masks.shared_area(detected, other)
-            union = masks.area(detected) + (
-                0 if matcher.regions[j] else masks.area(other) - intersection
-            )
+            union = masks.area(detected)  # an ignore region adds nothing to it
+            if not matcher.regions[j]:
+                union += masks.area(other) - intersection
             ious.append(intersection / max(union, 1))
     return np.array(ious, np.float64)

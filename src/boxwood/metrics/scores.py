@@ -102,11 +102,10 @@ def collect_scores(
     objects = matcher.object_counts(matcher.is_object)
     rows = {}
     for label, name in enumerate(classes):
-        of_class = outcomes[matcher.class_rows[label]]
-        counts = np.bincount(of_class, minlength=len(Outcome)).tolist()
+        counts = np.bincount(outcomes[matcher.class_rows[label]], minlength=len(Outcome)).tolist()
         rows[name] = ClassScores(
             objects=int(objects[label]),
-            detections=len(of_class),
+            detections=sum(counts),
             hits=counts[Outcome.TRUE_POSITIVE],
             false_alarms=counts[Outcome.FALSE_POSITIVE],
             figures={key: _mean(values[[label]]) for key, values in figures.items()},

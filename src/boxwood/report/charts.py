@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
 
-MAX_LINE_POINTS = 300  # of one line
+MAX_LINE_POINTS = 300
 MAX_DOTS = 3000  # of one chart
 
 _COLOURS = ("#0b6e99", "#d9730d", "#1a8754", "#c2367a", "#6f4bc4", "#b39100", "#14a8b8", "#8a5233")
@@ -70,17 +70,11 @@ def line_chart(name: str, lines: Sequence[Series], x: Axis, y: Axis) -> Markup:
         axes = Figure((5.4, 3.9)).add_subplot()
         for line in reversed(lines):
             rows = _even_indices(len(line.x), MAX_LINE_POINTS)
-            line_colour, gid = colour(line.number), f"series-{name}-{line.number}"
-            axes.plot(
-                line.x[rows],
-                line.y[rows],
-                c=line_colour,
-                lw=0.8 if line_colour == _GREY else 1.7,
-                gid=gid,
-            )
+            stroke, gid = colour(line.number), f"series-{name}-{line.number}"
+            width, dot_size = (0.8, 4) if stroke == _GREY else (1.7, 7)
+            axes.plot(line.x[rows], line.y[rows], c=stroke, lw=width, gid=gid)
             if line.marked:
-                size = 4 if line_colour == _GREY else 7
-                axes.plot(*line.marked, "o", c=line_colour, mec="white", ms=size, gid=f"dot-{gid}")
+                axes.plot(*line.marked, "o", c=stroke, mec="white", ms=dot_size, gid=f"dot-{gid}")
         return _svg(axes, x, y)
 
 
@@ -91,8 +85,8 @@ def dot_chart(name: str, series: Sequence[Series], x: Axis, y: Axis) -> Markup:
         total = sum(len(one.x) for one in series)
         for one in sorted(series, key=lambda one: colour(one.number) != _GREY):
             rows = _even_indices(len(one.x), max(20, MAX_DOTS * len(one.x) // max(total, 1)))
-            line_colour, gid = colour(one.number), f"series-{name}-{one.number}"
-            axes.plot(one.x[rows], one.y[rows], "o", c=line_colour, ms=4, mew=0, alpha=0.6, gid=gid)
+            fill, gid = colour(one.number), f"series-{name}-{one.number}"
+            axes.plot(one.x[rows], one.y[rows], "o", c=fill, ms=4, mew=0, alpha=0.6, gid=gid)
         return _svg(axes, x, y)
 
 

@@ -118,9 +118,9 @@ class Task(ABC):
 
     @abstractmethod
     def evaluate_covered_splits(
-        self, file: Path, splits: Mapping[str, Dataset]
+        self, file: Path, data: Dataset, splits: Mapping[str, Dataset]
     ) -> Mapping[str, Evaluation]:
-        """Evaluate a file of predictions on each split that it has any predictions for."""
+        """Evaluate a file of predictions for `data` on each of its splits that the file covers."""
 
     @abstractmethod
     def describe_labels(self, data: Dataset) -> str:

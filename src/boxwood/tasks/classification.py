@@ -186,10 +186,9 @@ class ClassificationTask(Task):
         return ClassificationEvaluation(data, predicted, np.array(probabilities), tuple(notes))
 
     def evaluate_covered_splits(
-        self, file: Path, splits: Mapping[str, Dataset]
+        self, file: Path, data: Dataset, splits: Mapping[str, Dataset]
     ) -> dict[str, ClassificationEvaluation]:
-        samples = [sample for split in splits.values() for sample in split]
-        by_name = read_class_results(file, next(iter(splits.values())).subset(samples))
+        by_name = read_class_results(file, data)
         covered = [name for name, split in splits.items() if any(s.name in by_name for s in split)]
         return {name: self.evaluate_predictions(file, splits[name]) for name in covered or splits}
 

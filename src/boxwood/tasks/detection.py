@@ -161,10 +161,9 @@ class DetectionTask(Task):
         return DetectionEvaluation(data.with_classes(classes), [by_name[s.name] for s in data])
 
     def evaluate_covered_splits(
-        self, file: Path, splits: Mapping[str, Dataset]
+        self, file: Path, data: Dataset, splits: Mapping[str, Dataset]
     ) -> dict[str, DetectionEvaluation]:
-        samples = [sample for split in splits.values() for sample in split]
-        by_name, classes = read_predictions(file, next(iter(splits.values())).subset(samples))
+        by_name, classes = read_predictions(file, data)
         evaluations = {}
         for name, split in splits.items():
             split = _sort_by_id(split)
