@@ -45,8 +45,8 @@ def write_labelled_set(
             _write_review(staging / "review.csv", review_order, labels)
 
             (out / _IMAGES).mkdir(parents=True, exist_ok=True)
-            for image in saved.glob("[!.]*"):
-                _move_into(image, out / _IMAGES, replace)
+            for file in saved.glob("[!.]*"):
+                _move_into(file, out / _IMAGES, replace)
             # The notice goes first, so that no label is ever without it.
             for file in sorted(staging.iterdir(), key=lambda path: path.name != NOTICE):
                 _move_into(file, out, replace)

@@ -57,7 +57,7 @@ def score_coco(
     elif lost := np.count_nonzero(outcomes[0, ~kept] == Outcome.TRUE_POSITIVE):
         notes.append(
             f"COCO's limit of {MAX_DETECTIONS} detections per class and image left out "
-            f"{plural(lost, 'true positive')}. The voc12 protocol has no limit."
+            f"{plural(int(lost), 'true positive')}. The voc12 protocol has no limit."
         )
 
     if any(one.masks is not None for one in found):
