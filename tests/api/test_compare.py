@@ -48,7 +48,7 @@ def test_a_failure_stops_no_other_and_a_second_run_trains_only_what_is_missing(
 
 
 def test_an_interrupted_network_is_resumed_and_not_treated_as_finished(compare, monkeypatch):
-    step, steps = trainer._Run.step, []
+    step, steps = trainer.Trainer._step, []
 
     def counted(self):
         steps.append(None)
@@ -56,7 +56,7 @@ def test_an_interrupted_network_is_resumed_and_not_treated_as_finished(compare, 
             raise KeyboardInterrupt
         step(self)
 
-    monkeypatch.setattr(trainer._Run, "step", counted)
+    monkeypatch.setattr(trainer.Trainer, "_step", counted)
     options = [
         "--methods",
         "anchor-free,acf",

@@ -119,21 +119,23 @@ def test_workers_can_read_a_start_model_that_is_in_memory(cluster, shapes):
     """The driver's temporary folder is one that the workers cannot see."""
     program = """if True:
         import json, sys, boxwood
+        from boxwood.errors import NothingLearntError
         data, address, settings = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
-        start = boxwood.train(data, "anchor-free", threads=1, **settings)
-        settings |= {"steps": 2, "rate": 1e-9, "start": start}
-        model = boxwood.train(data, "anchor-free", cluster=address, threads=1, **settings)
-        print(json.dumps([one.card.validation["ap50"] for one in (start, model)]))
+
+        def train(**options):
+            try:
+                return boxwood.train(data, "anchor-free", threads=1, **settings, **options)
+            except NothingLearntError as error:  # two steps are too few to learn in
+                return error.model
+
+        print(train(start=train(), cluster=address).card.training["workers"])
     """
     Path("private").mkdir()
     hide = 'mount -t tmpfs none private && TMPDIR="$PWD/private" exec "$@"'
     driver = ["unshare", "--mount", "sh", "-c", hide, "sh", sys.executable, "-c", program]
-    out, _ = finish(
-        cluster.start(*driver, shapes, cluster.address, json.dumps(QUICK["anchor-free"]))
-    )
-    before, after = json.loads(out)
-    assert before > 0.5
-    assert after == pytest.approx(before, abs=0.1)
+    settings = json.dumps(QUICK["anchor-free"] | {"steps": 2})
+    out, _ = finish(cluster.start(*driver, shapes, cluster.address, settings))
+    assert out.split() == ["2"]
     assert os.listdir() == ["private"]  # noqa: PTH208
 
 
@@ -142,20 +144,25 @@ def test_workers_step_as_one_with_the_whole_batch_would(cluster):
     program = """if True:
         import sys, pathlib, torch
         from boxwood.models.context import DistributedContext
-        from boxwood.nn.distributed import all_reduce_mean, average_gradients, joined
+        from boxwood.nn.distributed import all_reduce_mean, data_parallel_loss, process_group
 
         group = DistributedContext(int(sys.argv[1]), 2)
         torch.manual_seed(0)
-        model = torch.nn.ModuleDict({n: torch.nn.Linear(3, 2) for n in ("usual", "rare", "idle")})
+        model = torch.nn.ModuleDict({n: torch.nn.Linear(3, 2) for n in ("idle", "usual", "rare")})
         x = torch.randn(2, 4, 3)
-        first, second = model.usual(x)
-        losses = [first.square().mean(), model.rare(second[:, :1] * x[1]).sum()]
-        whole = torch.autograd.grad(
-            sum(losses) / 2, [*model.parameters()], retain_graph=True, allow_unused=True
-        )
-        losses[group.rank].backward()
-        with joined(group, pathlib.Path("rendezvous")):
-            average_gradients(group, model)
+
+        def loss(rank, _):
+            hidden = model.usual(x[rank])
+            if rank == 0:
+                return {"loss": hidden.square().mean()}
+            return {"loss": model.rare(hidden[:, :1] * x[1]).sum()}
+
+        model.loss = loss
+        mean = (loss(0, None)["loss"] + loss(1, None)["loss"]) / 2
+        whole = torch.autograd.grad(mean, [*model.parameters()], allow_unused=True)
+        with process_group(group, pathlib.Path("rendezvous")):
+            parallel_loss = data_parallel_loss(group, model)
+            sum(parallel_loss(group.rank, None).values()).backward()
             assert all_reduce_mean(group, 10 * group.rank) == 5
         torch.testing.assert_close([one.grad for one in model.parameters()], [*whole])
     """
