@@ -47,7 +47,7 @@ def data_for(task, folder):
         return cifar10(folder)
     if task == "rare":
         return rare()
-    if (DATA / task).is_dir():
+    if task in ("scene15", "caltech4"):
         return boxwood.read_dataset(DATA / task)
     return boxwood.read_dataset(DATA / "caltech4").with_classes(["background", task])
 

@@ -18,9 +18,9 @@ from PIL import Image
 import boxwood
 from boxwood.data.dataset import Sample
 from boxwood.data.formats.crops import read_backgrounds
+from boxwood.models.source import BUILT_IN
 from boxwood.structures.boxes import sizes
 from boxwood.structures.detections import BoxFlag, Truth
-from boxwood.tasks.loading import BUILT_IN
 
 # In a window of this size a person of 100 pixels is found in the halved image, which is fast.
 SETTINGS = {

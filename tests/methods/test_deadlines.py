@@ -50,8 +50,8 @@ def test_slow_scans_do_not_overrun(method, much_validation, clock):
 
 
 def test_a_network_saves_time_to_validate_on_every_image(much_validation, clock):
-    clock.charge(trainer._Run, "step", 1)
-    clock.charge(Letterbox, "find", 0.2)
+    clock.charge(trainer.Trainer, "_step", 1)
+    clock.charge(Letterbox, "predict", 0.2)
     how = QUICK["anchor-free"] | {"steps": None}
     model = boxwood.train(much_validation, "anchor-free", minutes=1, threads=1, **how)
     assert 50 < clock.now < 63

@@ -72,7 +72,7 @@ def test_class_names_stay_text(run, classifier, portraits):
         "m.boxwood"
     )
     run("classify", portraits / "test", "--model", "m.boxwood", "--sort", "a/b", "--out", "a.csv")
-    assert {name.split("/")[1] for name in files_in("a")} == {"=1+1", "_.._out", "Unsure_"}
+    assert {name.split("/")[1] for name in files_in("a")} == {"=1+1", "_._.._out", "Unsure-2"}
     assert "'=1+1" in {row[1] for row in csv.reader(Path("a.csv").read_text().splitlines())}
 
 
@@ -94,14 +94,14 @@ def test_typed_answers_may_vary_in_case_and_strange_ones_are_named(tmp_path):
     (tmp_path / "answers.csv").write_text(f"file_name,class\n{rows}\n")
     scores = boxwood.evaluate(tmp_path / "answers.csv", tmp_path / "data")
     assert scores.accuracy == 0.75
-    assert "labelled so: stripes.." in scores.notes[0]
+    assert "no image has the class stripes.." in scores.notes[0]
 
 
 def test_the_wrong_command_names_the_right_one(run, classifier, model_file, portraits, shapes):
     assert "boxwood classify" in run("detect", portraits, "--model", classifier, status=2).stderr
     assert "boxwood detect" in run("classify", portraits, "--model", model_file, status=2).stderr
-    assert "a folder a class" in run("train", shapes, "--method", "bow", status=1).stderr
-    assert "a folder a class" in run("eval", shapes, "--model", classifier, status=1).stderr
+    assert "one class for each image" in run("train", shapes, "--method", "bow", status=1).stderr
+    assert "one class for each image" in run("eval", shapes, "--model", classifier, status=1).stderr
 
 
 @pytest.mark.parametrize(
