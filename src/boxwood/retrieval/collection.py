@@ -82,7 +82,8 @@ class Collection:
 
     def save(self, path: Path) -> None:
         """Write the index, with a relative path to the folder so that both can move together."""
-        arrays = asdict(self.vocabulary) | {"projection": self.projection, "counts": self.counts}
+        arrays = asdict(self.vocabulary)
+        arrays |= {"projection": self.projection, "counts": self.counts}
         arrays |= {"places": self.positions, "signatures": self.signatures, "words": self.words}
         folder, parent = self.folder.resolve(), path.resolve().parent
         folders = [folder.as_posix()]
