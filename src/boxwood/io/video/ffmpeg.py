@@ -235,7 +235,8 @@ class Decoder:
 
     def _truncation_error(self, cause: str) -> PictureError:
         remedy = "Copy it again." if self._source.path else "Check the source and the connection."
-        return PictureError(f"{self._source.name}: breaks off {self._position()} ({cause}). {remedy}")
+        name = self._source.name
+        return PictureError(f"{name}: breaks off {self._position()} ({cause}). {remedy}")
 
 
 class _Timeline:
