@@ -17,7 +17,6 @@ from boxwood.data.formats.exporting import (
     ExportFormat,
     LostCounts,
     fit_to_format,
-    with_samples,
 )
 from boxwood.data.formats.reading import as_dataset
 from boxwood.data.label_checks import UNREAD_KINDS
@@ -198,22 +197,18 @@ def _with_output_names(data: Dataset, export: ExportFormat, copyable: list[bool]
     split_of = {sample: split for split, samples in data.splits.items() for sample in samples}
     folders = [export.images.format(split=split_of.get(sample, NO_SPLIT)) for sample in data]
     stems = [_output_stem(sample, Path(sample.path.name)) for sample in data]
-    name_counts = Counter(map(_path_key, folders, stems))
-    names, samples = UniqueNames(), []
+    name_counts = Counter(name_key(f"{f}/{stem}") for f, stem in zip(folders, stems, strict=True))
+    names, samples = UniqueNames(), {}
     for sample, folder, stem, copied in zip(data, folders, stems, copyable, strict=True):
-        if name_counts[_path_key(folder, stem)] > 1:
+        if name_counts[name_key(f"{folder}/{stem}")] > 1:
             stem = _output_stem(sample, Path(sample.name if sample.frame is None else sample.path))
         unique = names.take(f"{folder}/{stem}")
         suffix = sample.path.suffix if copied else portable_suffix(sample.path)
-        samples.append(replace(sample, name=f"{unique}{suffix}"))
-    return with_samples(data, samples)
+        samples[sample.name] = replace(sample, name=f"{unique}{suffix}")
+    return data.with_samples(samples)
 
 
 def _output_stem(sample: Sample, path: Path) -> str:
     words = [*(part for part in path.parts[-3:-1] if part != ".."), path.stem]
     stem = safe_name("_".join(words if sample.frame is None else [*words, f"{sample.frame:06}"]))
     return f"_{stem}" if _RESERVED.match(stem) else stem
-
-
-def _path_key(folder: str, stem: str) -> str:
-    return name_key(f"{folder}/{stem}")

@@ -135,6 +135,14 @@ class Dataset:
         """A data set of only these samples, with the same classes and no splits."""
         return replace(self, samples=tuple(samples), splits={}, whole=self.whole or self.samples)
 
+    def with_samples(self, by_name: Mapping[str, Sample]) -> Self:
+        """Replace each sample, in the splits too, by its entry in `by_name`. Drop the others."""
+        splits = {
+            split: tuple(by_name[sample.name] for sample in samples if sample.name in by_name)
+            for split, samples in self.splits.items()
+        }
+        return replace(self, samples=tuple(by_name.values()), splits=splits)
+
     def with_white(self, white: int | None) -> Self:
         """A subset of all the images, in which the 16-bit value `white` is read as 255."""
         return self.subset(replace(sample, white=white) for sample in self)
@@ -211,12 +219,9 @@ class Dataset:
             label = None if sample.label is None else int(table[sample.label])
             return replace(sample, truth=truth[truth.labels != dropped], label=label)
 
-        changed = {s.name: s for s in map(relabel_sample, self) if s.label != dropped}
-        splits = {
-            split: tuple(changed[sample.name] for sample in samples if sample.name in changed)
-            for split, samples in self.splits.items()
-        }
-        return replace(self, classes=classes, samples=tuple(changed.values()), splits=splits)
+        samples = (sample for sample in map(relabel_sample, self) if sample.label != dropped)
+        changed = self.with_samples({sample.name: sample for sample in samples})
+        return replace(changed, classes=classes)
 
     def object_counts(self) -> NDArray[np.int64]:
         """(classes,) the number of objects, without ignored boxes, or of classified images."""

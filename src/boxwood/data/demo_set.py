@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
+from boxwood.data.formats.writing import text_file
 from boxwood.io.files import atomic_write
 from boxwood.io.images import read_image
 
@@ -162,5 +163,5 @@ def _yolo_row(box: Box) -> str:
 
 
 def _write(path: Path, lines: Sequence[str]) -> None:
-    with atomic_write(path) as temporary:
-        temporary.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+    with text_file(path) as file:
+        file.writelines(f"{line}\n" for line in lines)

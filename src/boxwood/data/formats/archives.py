@@ -17,11 +17,6 @@ MAX_EXPANSION = 100
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OverflowError, ValueError)
 
 
-def is_zip(path: Path) -> bool:
-    """Whether `path` is a file whose name ends in .zip."""
-    return path.suffix.lower() == ".zip" and path.is_file()
-
-
 def unpack(path: Path) -> Path:
     """Unpack a zip into a temporary folder of the same name. Links become plain files."""
     try:

@@ -42,8 +42,8 @@ def find(tree: Tree) -> list[Path]:
     """The tables in a tree that give images a class, and have no boxes or scores."""
     files = [f for f in tree.ending(*TABLE_SUFFIXES) if "submission" not in f.name.lower()]
     tables = [table for table in map(peek_table, files) if table and _has_classes(table)]
-    if tables and tree.images():
-        matcher = ImageMatcher(tree.images())
+    if tables and tree.images:
+        matcher = ImageMatcher(tree.images)
         tables = [table for table in tables if _lists_images(table, matcher)]
     return [table.file for table in tables if not _is_unlabelled_test(table, tables)]
 

@@ -12,7 +12,7 @@ import msgspec
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats import shapes
-from boxwood.data.formats.draft import Draft, Entry, enclosing, split_in, splits_in
+from boxwood.data.formats.draft import Draft, Entry, enclosing, splits_in
 from boxwood.data.formats.exporting import (
     DECIMALS,
     ExportFormat,
@@ -24,7 +24,7 @@ from boxwood.data.formats.exporting import (
 from boxwood.data.formats.matching import folder_split
 from boxwood.data.formats.parsing import number, read_json
 from boxwood.data.formats.tree import Tree, json_fits, starts_like
-from boxwood.data.names import clean_class_name
+from boxwood.data.names import clean_class_name, split_in_name
 from boxwood.errors import LabelError
 from boxwood.runtime.text import plural
 from boxwood.structures import masks
@@ -131,13 +131,10 @@ def _prefer(files: list[Path], preferred: list[Path]) -> list[Path]:
     """The `preferred` files, and any other that holds the only labels of a split."""
     if not preferred:
         return files
-    covered = {None, *(split_in(file) or folder_split(file) for file in preferred)}
-    return [
-        file
-        for file in files
-        if file in preferred
-        or not ((split_in(file) or folder_split(file)) in covered or _NOT_LABELS.search(file.stem))
-    ]
+    splits = {file: split_in_name(file.stem) or folder_split(file) for file in files}
+    covered = {None, *(splits[file] for file in preferred)}
+    others = {f for f in files if splits[f] not in covered and not _NOT_LABELS.search(f.stem)}
+    return [file for file in files if file in preferred or file in others]
 
 
 def read(draft: Draft, files: list[Path]) -> None:
@@ -187,8 +184,8 @@ def _add_images(draft: Draft, file: Path, images: list[Image]) -> dict[str, int 
         with draft.reading(file, f"image {image.id}"):
             path = draft.locate(file, name)
             size = round(image.width or 0), round(image.height or 0)
-            splits = splits_in(file)
-            entry = Entry(file, image.file_name, path, size, image.id, splits, unit="annotation")
+            entry = Entry(file, image.file_name, path, size, image.id, splits_in(file))
+            entry.unit = "annotation"
             entry_by_id[str(image.id)] = draft.add_image(entry)
     return entry_by_id
 

@@ -22,7 +22,7 @@ def find(tree: Tree) -> list[Path]:
     """The images in a tree's positive and negative folders, if it has any positives."""
     if POSITIVE.isdisjoint(part.lower() for file in tree.files for part in file.parts[:-1]):
         return []
-    images = [(path, _folders(path, tree.root)) for path in tree.images()]
+    images = [(path, _folders(path, tree.root)) for path in tree.images]
     if not any(folders & POSITIVE for _, folders in images):
         return []
     return [path for path, folders in images if folders & (POSITIVE | NEGATIVE)]
@@ -56,7 +56,7 @@ def read_backgrounds(folder: str | os.PathLike[str]) -> tuple[Sample, ...]:
     """The images under `folder`, as samples without objects. Unreadable ones are logged."""
     root = Path(folder)
     samples = []
-    for path in Tree.scan(root).images():
+    for path in Tree.scan(root).images:
         try:
             width, height, _ = read_header(path)
         except PictureError as error:

@@ -204,14 +204,9 @@ class Draft:
             self.refuse(file, place, str(error).removeprefix(f"{file}: "))
 
 
-def split_in(file: Path) -> str | None:
-    """The split that a label file is named for, as `instances_val2017.json` is."""
-    return split_in_name(file.stem)
-
-
 def splits_in(file: Path) -> list[str]:
-    """`split_in` as the initial `splits` of an entry: a list of one split, or of none."""
-    split = split_in(file)
+    """The split, if any, that a label file is named for, as `instances_val2017.json` is."""
+    split = split_in_name(file.stem)
     return [split] if split else []
 
 

@@ -62,14 +62,7 @@ def fit_to_format(data: Dataset, export: ExportFormat, lost: LostCounts) -> Data
         used = {label for sample in data for label in sample.truth.labels.tolist()}
         lost["classes without boxes; left out"] += len({*range(len(data.classes))} - used)
     lost["flags that an image is a crop; left out"] += sum(s.is_crop for s in data)
-    return with_samples(data, [fit(sample) for sample in data])
-
-
-def with_samples(data: Dataset, samples: list[Sample]) -> Dataset:
-    """`data` with each sample, in its splits too, replaced by the one in the same position."""
-    new = {old.name: sample for old, sample in zip(data, samples, strict=True)}
-    splits = {split: tuple(new[s.name] for s in old) for split, old in data.splits.items()}
-    return replace(data, samples=tuple(samples), splits=splits)
+    return data.with_samples({sample.name: fit(sample) for sample in data})
 
 
 def by_split(data: Dataset) -> dict[str, list[Sample]]:

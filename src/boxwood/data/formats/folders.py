@@ -16,7 +16,7 @@ _Children = dict[Path, set[Path]]  # the subfolders that have images somewhere b
 def find(tree: Tree) -> list[Path]:
     """The class folders in a tree: the outermost level that has two or more."""
     children: _Children = defaultdict(set)
-    for folder in {path.parent for path in tree.images()}:
+    for folder in {path.parent for path in tree.images}:
         while folder != tree.root:
             if folder.name.lower() not in _NOT_CLASSES:
                 children[folder.parent].add(folder)
@@ -60,7 +60,7 @@ def read(draft: Draft, files: list[Path]) -> None:
     if len(set(splits.values()) - {None}) < 2:
         splits.clear()
     merged = set()
-    for path in draft.tree.images():
+    for path in draft.tree.images:
         if folder := next((up for up in path.parents if up in classes), None):
             entry = Entry(path, path.name, path, label=draft.classes[folder.name])
             entry.splits += filter(None, [splits.get(folder.parent)])

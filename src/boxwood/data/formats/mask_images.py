@@ -43,7 +43,7 @@ _FEW_FOLDERS = 6  # up to which every folder is tried as the masks of another
 
 def find(tree: Tree) -> list[Path]:
     """Images that look like masks, and are named like masks or pair with photographs."""
-    folders = by_folder(tree.images())
+    folders = by_folder(tree.images)
     if _is_mvtec(folders):
         return []
     stems = {folder: {path.stem for path in paths} for folder, paths in folders.items()}
@@ -63,17 +63,17 @@ def find(tree: Tree) -> list[Path]:
             others = [folders[f] for f in folders if f != folder and stems[folder] <= stems[f]]
             if others and _are_masks(lossless, exact=True) and any(map(_are_photographs, others)):
                 found += lossless
-    return found if len(found) < len(tree.images()) else []
+    return found if len(found) < len(tree.images) else []
 
 
 def suspected_masks(tree: Tree) -> list[Path]:
     """Images that are named like masks, although `find` did not accept them."""
-    folders = by_folder(tree.images())
+    folders = by_folder(tree.images)
     if _is_mvtec(folders):
         return []
     inside = [folder for folder in folders if folder != tree.root]
     found = [folders[f][0] for f in inside if _CERTAIN_MASK_FOLDER.fullmatch(f.name.lower())]
-    named = [path for path in tree.images() if _MASK_FILE.fullmatch(path.stem.lower())]
+    named = [path for path in tree.images if _MASK_FILE.fullmatch(path.stem.lower())]
     return found + named if _are_masks(named) else found
 
 

@@ -129,7 +129,7 @@ def folder_split(path: Path) -> str | None:
 
 def by_folder(paths: Iterable[Path]) -> dict[Path, list[Path]]:
     """Paths grouped by their parent folder."""
-    folders = defaultdict(list)
+    folders: dict[Path, list[Path]] = defaultdict(list)
     for path in paths:
         folders[path.parent].append(path)
     return dict(folders)

@@ -2,16 +2,14 @@
 
 from pathlib import Path
 
+from boxwood.data.formats.columns import column_key
 from boxwood.data.formats.draft import Draft, Entry, splits_in
 from boxwood.data.formats.parsing import number, read_csv, read_rows
 from boxwood.data.formats.shapes import box_flag, class_name
 from boxwood.data.formats.tree import Tree, starts_like
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
-_COLUMN_ALIASES = {
-    name: name.replace("_", "")
-    for name in ("image_id", "label_name", "x_min", "y_min", "x_max", "y_max", "is_group_of")
-}
+
 _MAX_FRACTION = 2  # beyond this a value is in pixels, not a box that sticks out
 
 
@@ -40,7 +38,7 @@ def read(draft: Draft, files: list[Path]) -> None:
 
 def _read_file(draft: Draft, file: Path, names: dict[str, str]) -> None:
     images: dict[str, int] = {}
-    for place, row in read_csv(file, ("imageid", "labelname", *_CORNERS), _COLUMN_ALIASES):
+    for place, row in read_csv(file, ("imageid", "labelname", *_CORNERS), column_key):
         with draft.reading(file, f"line {place}"):
             if not (image := row["imageid"]):
                 raise ValueError("names no image. Fill in its ImageID.")

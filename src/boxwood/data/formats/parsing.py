@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import dropwhile, islice
 from pathlib import Path
 from types import UnionType
@@ -137,19 +137,16 @@ def _snake_case(title: str) -> str:
 
 
 def read_csv(
-    path: Path,
-    columns: Collection[str],
-    aliases: Mapping[str, str] | None = None,
-    key: Callable[[str], str] = _snake_case,
+    path: Path, columns: Collection[str], key: Callable[[str], str] = _snake_case
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Line numbers and rows under the first header that has all these `columns`.
 
     The header settles the delimiter. Titles above it, blank rows and repeats of it are skipped.
-    `key` turns its titles into column names, and `aliases` stand in for columns that are absent.
+    `key` turns its titles into column names.
     """
-    rows = _from_header(path, columns, aliases or {}, key)
+    rows = _from_header(path, columns, key)
     _, titles = next(rows)
-    header = _header(titles, aliases or {}, key)
+    header = [*map(key, titles)]
     if repeated := [column for column in columns if header.count(column) > 1]:
         raise LabelError(f"{path}: has two columns called {repeated[0]}. Remove one.")
     for line, row in rows:
@@ -165,17 +162,11 @@ def read_csv(
 
 def read_titles(path: Path, columns: Collection[str], key: Callable[[str], str]) -> list[str]:
     """The header that `read_csv` finds, as it is written."""
-    return [*map(unescape_cell, next(_from_header(path, columns, {}, key))[1])]
-
-
-def _header(titles: list[str], aliases: Mapping[str, str], key: Callable[[str], str]) -> list[str]:
-    header = [*map(key, titles)]
-    usable = {alias: name for alias, name in aliases.items() if name not in header}
-    return [usable.get(title, title) for title in header]
+    return [*map(unescape_cell, next(_from_header(path, columns, key))[1])]
 
 
 def _from_header(
-    path: Path, columns: Collection[str], aliases: Mapping[str, str], key: Callable[[str], str]
+    path: Path, columns: Collection[str], key: Callable[[str], str]
 ) -> Iterator[tuple[int, list[str]]]:
     """Line numbers and cells of the header, and of every row after it."""
     text = io.StringIO(read_text(path), newline="")
@@ -184,7 +175,7 @@ def _from_header(
             text.seek(0)
             rows = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
             for titles in islice(rows, TITLE_ROWS):
-                if set(columns) <= set(_header(titles, aliases, key)):
+                if set(columns) <= set(map(key, titles)):
                     yield rows.line_num, titles
                     yield from ((rows.line_num, row) for row in rows)
                     return

@@ -7,9 +7,9 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Literal, get_args, get_origin, get_type_hints
+from typing import Literal, get_args, get_origin
 
 import numpy as np
 
@@ -39,8 +39,9 @@ from boxwood.data.formats import (
 )
 from boxwood.data.formats.builder import build_dataset
 from boxwood.data.formats.caltech import labels as caltech
-from boxwood.data.formats.caltech.subsets import SubsetName
+from boxwood.data.formats.caltech.subsets import SUBSET_CHOICES
 from boxwood.data.formats.draft import Draft, ReadOptions, classify_by_tags
+from boxwood.data.formats.matching import by_folder
 from boxwood.data.formats.side_files import label_like_files
 from boxwood.data.formats.tree import Tree, images_near
 from boxwood.data.label_checks import repeated_rows
@@ -63,11 +64,11 @@ class Format:
     read: _Reader
     task: TaskName = "detect"  # what its labels are for, unless they turn out to be only tags
     sorts_classes: bool = False  # its files give the classes no order
-    file_per_image: bool = False
+    per_image: bool = False  # it has one label file per image
     # Tried in turn, and only if no other is found: these often lie beside their conversions.
     fallback: bool = False
     spans_folder: bool = False  # its files do not show where the data set's root is
-    by_folder_names: bool = False  # ruled out by any file that looks like labels
+    by_folders: bool = False  # recognised by folder names, so any label-like file rules it out
 
 
 def _each_file(read_file: Callable[[Draft, Path], None]) -> _Reader:
@@ -83,38 +84,30 @@ def _each_file(read_file: Callable[[Draft, Path], None]) -> _Reader:
 
 FORMATS = {
     "coco": Format(coco.find, coco.read),
-    "voc": Format(voc.find, voc.read, file_per_image=True),
-    "yolo": Format(yolo.find, yolo.read, file_per_image=True),
-    "pascal-text": Format(pascal_text.find, _each_file(pascal_text.read_file), file_per_image=True),
+    "voc": Format(voc.find, voc.read, per_image=True),
+    "yolo": Format(yolo.find, yolo.read, per_image=True),
+    "pascal-text": Format(pascal_text.find, _each_file(pascal_text.read_file), per_image=True),
     "cvat": Format(cvat.find, _each_file(cvat.read_file)),
     "csv": Format(box_table.find, _each_file(box_table.read_file), sorts_classes=True),
-    "label-studio": Format(
-        label_studio.find, _each_file(label_studio.read_file), file_per_image=True
-    ),
-    "labelme": Format(labelme.find, _each_file(labelme.read_file), file_per_image=True),
+    "label-studio": Format(label_studio.find, _each_file(label_studio.read_file), per_image=True),
+    "labelme": Format(labelme.find, _each_file(labelme.read_file), per_image=True),
     "imglab": Format(imglab.find, imglab.read, sorts_classes=True),
-    "kitti": Format(kitti.find, kitti.read, file_per_image=True),
-    "mot": Format(mot.find, mot.read, file_per_image=True),
+    "kitti": Format(kitti.find, kitti.read, per_image=True),
+    "mot": Format(mot.find, mot.read, per_image=True),
     "open-images": Format(open_images.find, open_images.read, sorts_classes=True),
     "create-ml": Format(create_ml.find, _each_file(create_ml.read_file), sorts_classes=True),
-    "caltech": Format(caltech.find_vbb, caltech.read_vbb, file_per_image=True),
-    "bbgt": Format(caltech.find_bbgt, caltech.read_bbgt, file_per_image=True),
-    "supervisely": Format(supervisely.find, supervisely.read, file_per_image=True, fallback=True),
-    "via": Format(via.find, _each_file(via.read_file), file_per_image=True, fallback=True),
-    "dota": Format(aerial.find_dota, aerial.read_dota, file_per_image=True, fallback=True),
-    "visdrone": Format(
-        aerial.find_visdrone, aerial.read_visdrone, file_per_image=True, fallback=True
-    ),
+    "caltech": Format(caltech.find_vbb, caltech.read_vbb, per_image=True),
+    "bbgt": Format(caltech.find_bbgt, caltech.read_bbgt, per_image=True),
+    "supervisely": Format(supervisely.find, supervisely.read, per_image=True, fallback=True),
+    "via": Format(via.find, _each_file(via.read_file), per_image=True, fallback=True),
+    "dota": Format(aerial.find_dota, aerial.read_dota, per_image=True, fallback=True),
+    "visdrone": Format(aerial.find_visdrone, aerial.read_visdrone, per_image=True, fallback=True),
     "masks": Format(mask_images.find, mask_images.read, fallback=True, spans_folder=True),
     "class-table": Format(
         class_table.find, _each_file(class_table.read_file), task="classify", fallback=True
     ),
-    "crops": Format(
-        crops.find, crops.read, file_per_image=True, fallback=True, by_folder_names=True
-    ),
-    "folders": Format(
-        folders.find, folders.read, task="classify", fallback=True, by_folder_names=True
-    ),
+    "crops": Format(crops.find, crops.read, per_image=True, fallback=True, by_folders=True),
+    "folders": Format(folders.find, folders.read, task="classify", fallback=True, by_folders=True),
 }
 
 # Folders that are a part of a data set, and never a data set themselves. Splits are too.
@@ -148,7 +141,7 @@ def read_dataset(
     boxes_on: Literal["auto", "upright", "stored"] = "auto",
     wrong_size: Literal["skip", "scale", "keep"] = "skip",
     point_size: float = 0,
-    subset: SubsetName = "auto",
+    subset: str = "auto",
     every: int | None = None,
     unlabelled: Literal["auto", "background", "skip"] = "auto",
     class_field: str | None = None,
@@ -179,7 +172,7 @@ def read_dataset(
     """
     if every is not None and not (str(every).isdecimal() and int(every) > 0):
         raise UsageError(f"every cannot be '{every}'. Give a whole number from 1.")
-    step = None if every is None else int(every)
+
     options = ReadOptions(
         need_pictures,
         voc_pixels,
@@ -187,7 +180,7 @@ def read_dataset(
         wrong_size,
         _parse_point_size(point_size),
         subset=subset,
-        every=step,
+        every=int(every) if every else None,
         unlabelled=unlabelled,
         class_field=class_field,
         box_layout=box_layout,
@@ -201,7 +194,7 @@ def read_dataset(
             raise LabelError(f"{given}: there is no such file or folder. Check the path.")
     requested = Path(os.path.abspath(path))  # noqa: PTH100 - folds "..", and keeps links
     folder = Path(pictures).resolve() if pictures else None
-    if not archives.is_zip(requested):
+    if not (requested.suffix.lower() == ".zip" and requested.is_file()):
         return _read(requested, None, format, folder, options, strict)
     unpacked = archives.unpack(requested)
     try:
@@ -231,10 +224,10 @@ def _read(
         chosen = _Candidate(format, tree.root, [requested]) if format else _recognise(tree, None)
         tree = _dataset_tree(Tree.scan(tree.root), tree.root)
     found = Tree.scan(folder) if folder else tree
-    if not (folder or tree.images()) and (folder := images_near(archive or tree.root)):
+    if not (folder or tree.images) and (folder := images_near(archive or tree.root)):
         log.info("The labels have no images with them; looking in %s.", folder)
         found = Tree.scan(folder)
-    draft = Draft(requested, tree, found.images(), options)
+    draft = Draft(requested, tree, found.images, options)
     if archive:
         draft.origin = archive / tree.root.relative_to(requested)
     label_format = FORMATS[chosen.format]
@@ -245,7 +238,7 @@ def _read(
             draft.order_classes(sorted(draft.classes))
         classify_by_tags(draft)
         draft.merge_equal_classes()
-        is_unordered = label_format.file_per_image and not draft.class_ids
+        is_unordered = label_format.per_image and not draft.class_ids
         if is_unordered or any(entry.tags for entry in draft.entries if entry.label is not None):
             draft.order_classes(sorted(draft.classes, key=lambda name: (_as_number(name), name)))
         _note_repeated_boxes(draft)
@@ -287,11 +280,12 @@ def _parse_point_size(size: float | str) -> float:
 def _check_options(format: str | None, options: ReadOptions) -> None:
     if format and format not in FORMATS:
         raise UsageError(f"There is no format '{format}'. Choose from {', '.join(FORMATS)}.")
-    hints = get_type_hints(read_dataset)
+    choices = {f.name: get_args(f.type) for f in fields(options) if get_origin(f.type) is Literal}
+    choices["subset"] = SUBSET_CHOICES
     for name, value in asdict(options).items():
-        choices = get_args(hints[name])
-        if get_origin(hints[name]) is Literal and value not in choices:
-            raise UsageError(f"{name} cannot be '{value}'. Choose from {abbreviate(choices, 20)}.")
+        if name in choices and value not in choices[name]:
+            allowed = ", ".join(choices[name])
+            raise UsageError(f"{name} cannot be '{value}'. Choose from {allowed}.")
 
 
 def _recognise(tree: Tree, format: str | None) -> _Candidate:
@@ -300,7 +294,7 @@ def _recognise(tree: Tree, format: str | None) -> _Candidate:
     candidates = [c for n in names if not FORMATS[n].fallback for c in _candidates(tree, n)]
     for name in names:
         if FORMATS[name].fallback and not candidates:
-            if FORMATS[name].by_folder_names and not format:
+            if FORMATS[name].by_folders and not format:
                 _refuse_unknown_labels(tree)
             candidates = _candidates(tree, name)
     if not candidates:
@@ -330,7 +324,7 @@ def _refuse_unknown_labels(tree: Tree) -> None:
 
 def _no_labels_message(tree: Tree, formats: list[str]) -> str:
     where = tree.files[0] if len(tree.files) == 1 else tree.root
-    images = tree.images()
+    images = tree.images
     parents = {path.parent for path in images}
     if len(parents) == 1 and len(images) == len(tree.files):
         return (
@@ -353,18 +347,16 @@ def _candidates(tree: Tree, name: str) -> list[_Candidate]:
     found = FORMATS[name].find(tree)
     if found and FORMATS[name].spans_folder:
         return [_Candidate(name, tree.root, found)]
-    beside: dict[Path, list[Path]] = defaultdict(list)
-    for file in found:
-        beside[file.parent].append(file)
+    beside = by_folder(found)
     roots: dict[Path, list[Path]] = defaultdict(list)
     loose = []
     for folder, files in beside.items():
         parts = folder.relative_to(tree.root).parts
         depth = next((depth for depth, part in enumerate(parts) if _is_part_folder(part)), None)
         is_split = bool(parts and split_in_name(parts[-1]))
-        if depth is None and is_split and FORMATS[name].by_folder_names:
+        if depth is None and is_split and FORMATS[name].by_folders:
             depth = len(parts) - 1  # classes in a folder such as seg_train
-        if depth is None and FORMATS[name].file_per_image:
+        if depth is None and FORMATS[name].per_image:
             loose.append(folder)  # labels beside their images, perhaps in a folder per day
         else:
             roots[tree.root.joinpath(*parts[:depth])] += files
@@ -384,12 +376,12 @@ def _dataset_tree(tree: Tree, root: Path) -> Tree:
     if root == tree.root:
         while _is_part_folder(root.name):
             root = root.parent
-        if root != tree.root and (not tree.images() or _has_class_list(root)):
+        if root != tree.root and (not tree.images or _has_class_list(root)):
             return Tree.scan(root)
         return tree
     inside = [folder for folder in (root, *root.parents) if folder.is_relative_to(tree.root)]
     root = next(filter(_has_class_list, inside), root)
-    while root != tree.root and not tree.under(root).images():
+    while root != tree.root and not tree.under(root).images:
         root = root.parent
     return tree.under(root)
 

@@ -26,7 +26,7 @@ _MAX_NAMED_FILES = 6  # label-like files, to name in a message
 def label_like_files(tree: Tree) -> list[Path]:
     """The first few files that may hold labels, in whatever format."""
     files = [f for f in tree.ending(*_TEXT_SUFFIXES, *_BINARY_SUFFIXES) if not _NOTES.match(f.name)]
-    names = {name.lower() for path in tree.images() for name in (path.name, path.stem)}
+    names = {name.lower() for path in tree.images for name in (path.name, path.stem)}
     found = (file for file in files if _is_label_like(file, names))
     return [*islice(found, _MAX_NAMED_FILES)] or suspected_masks(tree)
 

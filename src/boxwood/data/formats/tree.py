@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,6 +11,7 @@ from typing import Any, Self
 
 import msgspec
 
+from boxwood.data.formats.matching import by_folder
 from boxwood.data.names import standard_split
 from boxwood.data.text import read_text
 from boxwood.errors import LabelError
@@ -44,10 +44,6 @@ class Tree:
         parts = folder.parts
         return type(self)(folder, [f for f in self.files if f.parts[: len(parts)] == parts])
 
-    def images(self) -> list[Path]:
-        """The image files, in order."""
-        return [*self._images]
-
     def ending(self, *endings: str) -> list[Path]:
         """Files other than images whose names end in one of these lower-case texts."""
         return [file for name, file in self._named if name.endswith(endings)]
@@ -60,10 +56,8 @@ class Tree:
         If a few files match `pattern`, a regular expression or a test, their whole folder is taken,
         so that damaged files are reported. So is that folder in other splits, if it is all blank.
         """
-        folders: dict[Path, list[Path]] = defaultdict(list)
-        for file in self.ending(ending):
-            if file.name.lower() not in exclude and not file.name.lower().startswith("readme"):
-                folders[file.parent].append(file)
+        files = [file for file in self.ending(ending) if file.name.lower() not in exclude]
+        folders = by_folder(file for file in files if not file.name.lower().startswith("readme"))
         fits = partial(starts_like, pattern=pattern) if isinstance(pattern, str) else pattern
         matching = {folder for folder, files in folders.items() if any(map(fits, _sample(files)))}
         counterparts = set(map(_without_splits, matching))
@@ -75,12 +69,13 @@ class Tree:
         ]
 
     @cached_property
-    def _images(self) -> list[Path]:
+    def images(self) -> list[Path]:
+        """The image files, in order."""
         return list(filter(is_image, self.files))
 
     @cached_property
     def _named(self) -> list[tuple[str, Path]]:
-        images = set(map(id, self._images))  # quicker than hashing paths
+        images = set(map(id, self.images))  # quicker than hashing paths
         return [(file.name.lower(), file) for file in self.files if id(file) not in images]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from boxwood.data.formats import shapes
+from boxwood.data.formats.columns import column_key
 from boxwood.data.formats.draft import Draft, Entry, choose_class_field, splits_in
 from boxwood.data.formats.parsing import read_csv, read_json
 from boxwood.data.formats.shapes import Shape
@@ -73,8 +74,8 @@ def read_file(draft: Draft, file: Path) -> None:
 def _from_csv(file: Path) -> list[Any]:
     """The rows, one for each region, in the structure of the JSON export."""
     images: dict[str, Any] = {}
-    columns = "file_attributes", "region_shape_attributes", "region_attributes"
-    for _, row in read_csv(file, ("filename", *columns), {"#filename": "filename"}):
+    columns = "fileattributes", "regionshapeattributes", "regionattributes"
+    for _, row in read_csv(file, ("filename", *columns), column_key):
         tags, shape, attributes = (msgspec.json.decode(row[column] or "{}") for column in columns)
         name = row["filename"]
         image = images.setdefault(name, {"filename": name, "regions": [], "file_attributes": tags})

@@ -51,7 +51,7 @@ def _add_masks(draft: Draft) -> None:
     if not draft.tree.ending("labelmap.txt"):
         return
     folders = ("segmentationclass", "segmentationobject")
-    files = [path for path in draft.tree.images() if path.parent.name.lower() in folders]
+    files = [path for path in draft.tree.images if path.parent.name.lower() in folders]
     legend = mask_images.read_legend(draft) if files else None
     images = {entry.file.stem: image for image, entry in enumerate(draft.entries)}
     owners, written = np.array(draft.keys)[::4], np.array(draft.corners).reshape(-1, 4)

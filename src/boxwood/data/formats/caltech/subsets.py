@@ -1,28 +1,13 @@
 """Which people count in each subset of the Caltech benchmark (Dollár et al., PAMI 2012)."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from math import inf
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.draft import Draft, Entry
 from boxwood.structures.detections import BoxFlag
-
-SubsetName = Literal[
-    "auto",
-    "as-written",
-    "reasonable",
-    "all",
-    "large",
-    "near",
-    "medium",
-    "far",
-    "no-occlusion",
-    "partial-occlusion",
-    "heavy-occlusion",
-]
 
 FRAME_SIZE = (640, 480)
 _BORDER = 5  # pixels; a person any nearer to the frame's edge does not count
@@ -48,6 +33,7 @@ SUBSETS = {
     "partial-occlusion": Subset((50, inf), (0.65, 1)),
     "heavy-occlusion": Subset((50, inf), (0.2, 0.65)),
 }
+SUBSET_CHOICES = ("auto", "as-written", *SUBSETS)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,7 +71,7 @@ def add_frame(
     draft: Draft,
     entry: Entry,
     size: tuple[int, int],
-    boxes: Iterable[Pedestrian],
+    boxes: list[Pedestrian],
     subset: Subset | None,
 ) -> None:
     """Add a frame. People outside the subset become ignore regions."""
