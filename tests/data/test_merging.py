@@ -46,5 +46,8 @@ def test_convert_merges_renames_and_keeps_classes(run, shapes, other):
     command = "convert", shapes, other, "out", "--to", "coco"
     assert "no class cat" in run(*command, "--rename", "cat=dog", status=2).stderr
     run(*command, "--rename", "ring=round", "--rename", "disc=round", "--classes", "round")
+    assert "no class cat" in run(*command, "--classes", "cat", status=2).stderr
+    only_bars = run("convert", shapes, other, "bars", "--to", "coco", "--classes", "bar")
+    assert "has no labels for" not in only_bars.stderr
     converted = boxwood.read_dataset("out")
     assert (len(converted), converted.counts_by_name()) == (27, {"round": 27})

@@ -87,7 +87,7 @@ def convert(
 def _merge_classes(
     datasets: list[Dataset], rename: Mapping[str, str], classes: Sequence[str] | None
 ) -> Dataset:
-    """Rename before merging, so that two names for one class are not taken for two classes."""
+    """Rename and select before merging, so that its warnings are about the final classes."""
     known = {name for dataset in datasets for name in dataset.classes}
     if unknown := [name for name in rename if name not in known]:
         raise UsageError(
@@ -98,11 +98,12 @@ def _merge_classes(
         dataset.rename_classes({old: new for old, new in rename.items() if old in dataset.classes})
         for dataset in datasets
     ]
-    merged = merge(*renamed)
     if classes is None:
-        return merged
-    merged.check_classes(classes)
-    return merged.with_classes(dict.fromkeys(classes))
+        return merge(*renamed)
+    available = dict.fromkeys(name for dataset in renamed for name in dataset.classes)
+    replace(renamed[0], classes=tuple(available)).check_classes(classes)
+    kept = [data.with_classes(n for n in data.classes if n in classes) for data in renamed]
+    return merge(*kept).with_classes(dict.fromkeys(classes))
 
 
 def _write_dataset(
