@@ -17,7 +17,14 @@ _MODULES = {
 
 def is_installed(extra: str | None) -> bool:
     """Whether all packages of an extra are installed. None stands for the base install."""
-    return extra is None or all(map(find_spec, _MODULES[extra]))
+    return extra is None or all(map(_can_import, _MODULES[extra]))
+
+
+def _can_import(module: str) -> bool:
+    try:
+        return find_spec(module) is not None
+    except ValueError:  # loaded but without a spec, as cv2 is while another thread imports it
+        return True
 
 
 def require_extra(extra: str | None, job: str) -> None:
