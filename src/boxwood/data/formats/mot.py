@@ -119,9 +119,9 @@ def _rows(draft: Draft, file: Path) -> dict[int, list[_Row]]:
             if not frame.is_integer() or frame < 1:
                 raise ValueError(f"frame {frame:g} is not a whole number from 1. Correct it.")
             frame_rows = rows[int(frame)]
-            if label := _class_and_flag(round(class_id), scored != 0, names):
+            if resolved := _class_and_flag(round(class_id), scored != 0, names):
                 x, y = left - 1, top - 1
-                name, flag = label
+                name, flag = resolved
                 frame_rows.append(_Row(place, name, (x, y, x + width, y + height), flag))
             else:
                 skipped += 1

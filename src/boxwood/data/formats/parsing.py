@@ -18,7 +18,7 @@ from boxwood.data.text import read_text
 from boxwood.errors import LabelError
 from boxwood.io.images import is_image
 
-Schema = TypeVar("Shape")
+Schema = TypeVar("Schema")
 
 MAX_YAML_VALUES = 1_000_000
 TITLE_ROWS = 20  # how far down a CSV header is looked for
