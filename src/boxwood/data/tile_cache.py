@@ -67,7 +67,7 @@ class Affine:
         is_cut = truth.is_object & (visible < min_visibility * geometry.areas(moved))
         flags = np.where(is_cut, BoxFlag.DIFFICULT, truth.flags).astype(np.uint8)
         outlines = truth.outlines and tuple(
-            one.moved(self.scale, self.shift, self.canvas) if isinstance(one, BoxMask) else None
+            one.transform(self.scale, self.shift, self.canvas) if isinstance(one, BoxMask) else None
             for one in truth.outlines
         )
         return replace(truth, boxes=boxes, flags=flags, outlines=outlines)[visible > 0]
