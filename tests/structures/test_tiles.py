@@ -98,8 +98,8 @@ def test_cached_tiles_keep_their_labels_and_an_epoch_has_each_once(tmp_path):
     Image.fromarray(rgb).save(path := tmp_path / "large.png")
     sample = Sample(path.name, path, 1001, 700, Truth.of(boxes))
     cache = TileCache([sample], reduction=2, tiling=Tiling(128, 48), cache_bytes=1)
-    shown = list(islice(shuffled_epochs(cache.pieces, np.random.default_rng(0)), len(cache.pieces)))
-    assert set(shown) == set(cache.pieces)
+    shown = list(islice(shuffled_epochs(cache.tiles, np.random.default_rng(0)), len(cache.tiles)))
+    assert set(shown) == set(cache.tiles)
     for view in map(cache.view, shown):
         assert view.rgb[..., 0].sum() / 255 == pytest.approx(
             geometry.areas(view.truth.boxes).sum(), rel=0.05, abs=40

@@ -22,7 +22,7 @@ _MIN_AGREEMENT = 0.9
 
 def may_mirror(cache: TileCache, classes: Sequence[str], rng: np.random.Generator) -> bool:
     """False if the objects of some class nearly all face the same way."""
-    with_objects = [item for item in cache.pieces if item.truth.is_object.any()]
+    with_objects = [item for item in cache.tiles if item.truth.is_object.any()]
     thumbnails: dict[int, list[NDArray[np.uint8]]] = defaultdict(list)
     for item in itertools.islice(
         shuffled_epochs(with_objects, rng), min(len(with_objects), _MAX_IMAGES)

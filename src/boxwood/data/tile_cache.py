@@ -92,7 +92,7 @@ class TileCache:
         """
         self._masks = masks
         self._reduction, self._longest, self._tiling = reduction, longest, tiling
-        self.pieces = [tile for sample in samples for tile in self._tiles_of(sample)]
+        self.tiles = [tile for sample in samples for tile in self._tiles_of(sample)]
         largest = 4 * max(math.prod(self._size_of(sample)) for sample in samples)
         cache: cachetools.LRUCache[object, list[Rgb]] = cachetools.LRUCache(
             max(cache_bytes, largest), lambda pyramid: sum(level.nbytes for level in pyramid)

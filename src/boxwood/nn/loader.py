@@ -62,9 +62,9 @@ class CropSampler:
         return ordered_map(load, itertools.islice(numbered, skip, None), threads)
 
     def _items(self, rng: np.random.Generator) -> Iterator[TileSample]:
-        positive = [item for item in self.cache.pieces if item.truth.is_object.any()]
-        negative = [item for item in self.cache.pieces if not item.truth.is_object.any()]
-        share = len(negative) / len(self.cache.pieces)
+        positive = [item for item in self.cache.tiles if item.truth.is_object.any()]
+        negative = [item for item in self.cache.tiles if not item.truth.is_object.any()]
+        share = len(negative) / len(self.cache.tiles)
         if positive:
             share = min(share, _MAX_BACKGROUND_SHARE)
         positives, negatives = shuffled_epochs(positive, rng), shuffled_epochs(negative, rng)

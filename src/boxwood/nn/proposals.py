@@ -104,7 +104,7 @@ class SelectiveSearch:
         self, images: TileCache, threads: int, deadline: Deadline
     ) -> dict[TileSample, Boxes]:
         """The proposals of each training tile, in its own pixels."""
-        items, proposals = images.pieces, {}
+        items, proposals = images.tiles, {}
         searches = ordered_map(lambda item: self._search(images.view(item).rgb), items, threads)
         for item, boxes in zip(items, track(searches, "Proposing", len(items)), strict=True):
             proposals[item] = boxes

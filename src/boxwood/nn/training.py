@@ -72,7 +72,7 @@ def prepare_network(
     # An unset `tile` stays unset, so that larger images are tiled when they need it.
     settings = replace(settings, size=max(letterbox.size), tile=tile or settings.tile, mirror=flip)
     if isinstance(settings, RpnSettings) and not settings.proposals:
-        most_objects = max(int(item.truth.is_object.sum()) for item in cache.pieces)
+        most_objects = max(int(item.truth.is_object.sum()) for item in cache.tiles)
         settings = replace(settings, proposals=min(max(5 * most_objects, MIN_PROPOSALS), 10_000))
 
     sizes, weights = object_sizes(train, letterbox, tile), None

@@ -135,7 +135,7 @@ def _mining_images(
     sampler: CropSampler, device: torch.device, context: TrainContext
 ) -> Iterator[tuple[Tensor, Targets]]:
     """Two augmented views of each image, or as many as there is time for."""
-    count = 2 * len(sampler.cache.pieces)
+    count = 2 * len(sampler.cache.tiles)
     with closing(sampler.batches(1, [context.seed, 2], 1)) as batches:
         for image, [target] in track(itertools.islice(batches, count), "Mining negatives", count):
             yield image.to(device), target.to(device)

@@ -148,14 +148,14 @@ def _make_samplers(
     held_out = make_cache(val.samples, cache_bytes=CACHE_BYTES // 8)
     plan = plan.shifted(-octave * STEPS_PER_OCTAVE)
     # Fit the pyramid's power law and filters on a few tiles.
-    tiles = [cache.pieces[index] for index in rng.permutation(len(cache.pieces))[:16]]
+    tiles = [cache.tiles[index] for index in rng.permutation(len(cache.tiles))[:16]]
     lambdas = fit_lambdas(cache.view(tile).rgb for tile in tiles)
     plain = replace(plan, spec=replace(plan.spec, lambdas=lambdas))
     transform = learner.transform(plain.pyramid(cache.view(tile).rgb) for tile in tiles)
     plan = replace(plain, transform=transform)
     mirror = may_mirror(cache, train.classes, rng) if settings.mirror is None else settings.mirror
-    sampler = WindowSampler(cache, cache.pieces, plan, mirror, rng, context.threads)
-    return sampler, replace(sampler, cache=held_out, tiles=held_out.pieces), octave
+    sampler = WindowSampler(cache, cache.tiles, plan, mirror, rng, context.threads)
+    return sampler, replace(sampler, cache=held_out, tiles=held_out.tiles), octave
 
 
 def _collect_positives(
