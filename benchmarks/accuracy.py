@@ -35,6 +35,7 @@ def run(*arguments):
 
 
 def measure(method, name, seed, model, options):
+    """Train and evaluate one model, and return its scores and costs."""
     folder, train, test = SETS[name]
     how = ["--method", method, "--split", train, "--seed", seed, "--out", model, *options]
     facts, usage = run("train", folder, *how)
@@ -51,6 +52,7 @@ def measure(method, name, seed, model, options):
 
 
 def show(title, figures):
+    """Print named figures on one line."""
     print(title, *(f"{key} {value:.3f}" for key, value in figures.items()), sep="  ", flush=True)
 
 

@@ -20,6 +20,7 @@ COUNTS = 500, 5000
 
 
 def write_set(folder, count, identical):
+    """Write a YOLO data set of `count` noise images, which may all be identical."""
     rng = np.random.default_rng(0)
     for number in range(count):
         place = folder / ("train" if number % 5 else "val")
@@ -33,6 +34,7 @@ def write_set(folder, count, identical):
 
 
 def timed(function, *arguments):
+    """The CPU seconds that a call takes, and its result."""
     started = time.process_time()
     result = function(*arguments)
     return time.process_time() - started, result

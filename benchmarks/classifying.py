@@ -21,6 +21,7 @@ import boxwood
 
 
 def cifar10(folder):
+    """Write the CIFAR-10 subset as class folders, and read it."""
     with np.load(DATA / "cifar10" / "cifar10_subset.npz") as saved:
         for split in "train", "test":
             images, names = saved[f"x_{split}"], saved["classes"][saved[f"y_{split}"]]
@@ -31,6 +32,7 @@ def cifar10(folder):
 
 
 def rare():
+    """An imbalanced data set: a few faces against all other Caltech images."""
     data = boxwood.read_dataset(DATA / "caltech4")
     face = data.classes.index("faces")
     train, test = (
@@ -43,6 +45,7 @@ def rare():
 
 
 def data_for(task, folder):
+    """The named data set, or one Caltech class against backgrounds."""
     if task == "cifar10":
         return cifar10(folder)
     if task == "rare":

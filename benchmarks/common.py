@@ -21,6 +21,7 @@ def frames():
 
 
 def opencv_hog():
+    """OpenCV's default HOG people detector, on one thread."""
     import cv2
 
     cv2.setNumThreads(1)

@@ -33,6 +33,7 @@ def write_images(folder, count):
 
 
 def write_labels(path, count, polygons):
+    """Write a COCO file of `count` images with random boxes and, optionally, polygons."""
     rng = np.random.default_rng(0)
     shapes = []
     for _ in range(997):  # a prime, so that no image has one box twice
@@ -55,6 +56,7 @@ def write_labels(path, count, polygons):
 
 
 def measure(folder):
+    """Read the data set, and print the time and the peak memory."""
     import boxwood
 
     started = time.perf_counter(), time.process_time()

@@ -20,11 +20,13 @@ from boxwood.backends.onnx import Graph
 
 
 def test_images(name):
+    """The test split of a named data set."""
     folder, _, test = SETS[name]
     return boxwood.read_dataset(folder).split(test)
 
 
 def export(name, *paths):
+    """Print each model's AP and latency in PyTorch and in ONNX Runtime."""
     data = test_images(name)
     images = [sample.read() for sample in data.samples[:6]]
     for path in map(Path, paths):
@@ -103,6 +105,7 @@ def torchvision(path):
 
 
 def show(frame, times):
+    """Print Boxwood's and a peer's latency at this input size, and their ratio."""
     ours, theirs = times.values()
     listed = ", ".join(f"{name} {time:.1f} ms" for name, time in times.items())
     print(f"{frame.width} x {frame.height}: {listed}; {theirs / ours:.2f}x")

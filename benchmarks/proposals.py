@@ -17,6 +17,7 @@ from boxwood.structures.boxes import iou
 
 
 def opencv(rgb):
+    """Proposals from OpenCV's fast selective search, as x, y, width, height."""
     search = cv2.ximgproc.segmentation.createSelectiveSearchSegmentation()
     search.setBaseImage(rgb[..., ::-1].copy())
     search.switchToSelectiveSearchFast()

@@ -17,6 +17,7 @@ IMAGES, CLASSES, OBJECTS, DETECTIONS = 5000, 80, 7, 100
 
 
 def generate_data(folder: Path) -> tuple[Dataset, dict[str, Detections]]:
+    """A data set of random boxes, and detections for it by image name."""
     rng = np.random.default_rng(0)
     image = folder / "noise.jpg"
     noise = rng.integers(256, size=(60, 80, 3), dtype=np.uint8)

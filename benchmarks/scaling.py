@@ -28,6 +28,7 @@ def pixels(_):
 
 
 def threads(_):
+    """Print the training time of `acf` on one thread and on two."""
     data = boxwood.read_dataset(DATA / "pennfudan").split(DATA / "splits/penn.txt")
     boxwood.train(data, "acf", trees=16, stages=2, samples=200)  # loads the kernels
     seconds = {}
@@ -59,6 +60,7 @@ def repeat_dataset(folder, times):
 
 
 def print_training_cost(folder, times, *options):
+    """Print the CPU time and peak memory of training on BCCD, repeated `times` times."""
     data = repeat_dataset(folder, times)
     _, used = run("train", data, "--out", folder / "model.boxwood", *options)
     seconds, gigabytes = used.ru_utime + used.ru_stime, used.ru_maxrss * 1024 / 1e9
@@ -66,11 +68,13 @@ def print_training_cost(folder, times, *options):
 
 
 def images(folder):
+    """Compare training `acf` on BCCD and on ten times as many images."""
     for times in 1, 10:
         print_training_cost(folder, times, "--method", "acf")
 
 
 def network(folder):
+    """Measure a network's training on ten times BCCD's images."""
     print_training_cost(folder, 10, "--method", "anchor-free", "--minutes", "2")
 
 

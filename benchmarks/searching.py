@@ -24,6 +24,7 @@ from boxwood.retrieval.index import Index
 
 
 def distort(rgb, rng):
+    """A query: a random crop of half the area, rotated, rescaled and recompressed."""
     image = Image.fromarray(rgb)
     size = np.multiply(image.size, 0.5**0.5)
     corner = rng.random(2) * (image.size - size)
@@ -38,6 +39,7 @@ def distort(rgb, rng):
 
 
 def second_views(index):
+    """Print the matches of real photographs that were taken from other viewpoints."""
     matching = DATA / "matching"
     for query in [
         "box/box.png",

@@ -17,6 +17,7 @@ RUNS = 7
 
 
 def time_command(arguments: list[str]) -> float:
+    """Run a `boxwood` command, and return its wall time in seconds."""
     started = time.perf_counter()
     subprocess.run([sys.executable, "-m", "boxwood", *arguments], check=True, capture_output=True)
     return time.perf_counter() - started

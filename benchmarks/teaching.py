@@ -39,6 +39,7 @@ def ground_truth_frames(folder, start, stop):
 
 
 def time_command(*arguments):
+    """Run a `boxwood` command, and return its wall time in seconds."""
     started = time.monotonic()
     subprocess.run([sys.executable, "-m", "boxwood", *map(str, arguments)], check=True)
     return time.monotonic() - started

@@ -46,6 +46,7 @@ def measure_usage(*arguments):
 
 
 def measure_memory(folder):
+    """Print the peak memory of `detect` on a short video and on a long one."""
     videos = {
         frames: write_looped_video(folder / f"{frames}.avi", frames) for frames in (300, 3000)
     }

@@ -76,6 +76,7 @@ def mosaics(crops, scratch, rng):
 
 
 def save_enlarged(image, truth, scale, scratch):
+    """Save the image resized by `scale`, and return it as a sample with scaled boxes."""
     size = [round(side * scale) for side in image.size]
     path = scratch / f"{len(list(scratch.iterdir()))}.bmp"
     image.resize(size, Image.Resampling.LANCZOS).save(path)

@@ -1,4 +1,4 @@
-"""The public types for what is in one image.
+"""The results that `detect` and `classify` return for one image.
 
 A model's result knows its class names and where it came from. `Detections` and `Truth` are the
 plain arrays that `boxwood.metrics` scores against each other.

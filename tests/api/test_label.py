@@ -164,7 +164,7 @@ def test_wrong_usage(label, clip, wrong):
 
 def test_a_labelling_inside_another_data_set_does_not_mark_that(model_file, shapes, tmp_path):
     own = shutil.copytree(shapes, tmp_path / "own")
-    assert boxwood.label(shapes / "images" / "val", model_file, own / "taught").caveats
+    assert boxwood.label(shapes / "images" / "val", model_file, own / "labelled").caveats
     assert not boxwood.read_dataset(own).caveats
 
 

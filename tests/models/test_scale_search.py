@@ -27,7 +27,7 @@ class SquareDetector:
     letterbox = Letterbox(256, 192)
     tiling = Tiling()
 
-    def predict(self, rgb, scope):
+    def predict(self, rgb, size_range):
         self.passes += 1
         framed, back = self.letterbox.apply(rgb)
         slices = ndimage.find_objects(ndimage.label(framed[..., 0] > 127)[0])

@@ -40,7 +40,7 @@ def copy(original, tmp_path):
     return Path(shutil.copytree(original, tmp_path, dirs_exist_ok=True))
 
 
-def test_a_turned_part_finds_its_source_and_its_place(copy):
+def test_a_rotated_crop_finds_its_source_and_its_place(copy):
     query = photograph("coffee").crop(PART).resize((240, 200)).transpose(Image.Transpose.ROTATE_90)
     [match] = boxwood.load_index(copy / "index").search(query)
     assert match.path == copy / "images" / "coffee.jpg"

@@ -98,13 +98,13 @@ def test_mask_ap_is_pycocotools_on_real_outlines_and_crowds(shared_data, tmp_pat
     ):
         for sample in data:
             own, size = sample.truth, (sample.width, sample.height)
-            stencils = tuple(
+            box_masks = tuple(
                 masks.BoxMask.of(outline, box, size).transform((1, 1), rng.normal(0, 3, 2), size)
                 for outline, box in zip(own.outlines or (), own.boxes, strict=True)
             )
             for writer in first, second:
                 writer.write(
-                    sample.name, Detections(own.boxes, own.areas % 1, own.labels, stencils)
+                    sample.name, Detections(own.boxes, own.areas % 1, own.labels, box_masks)
                 )
     rows = json.loads(written[0].read_text())
     rows = [row | {"category_id": data.class_ids[row["category_name"]]} for row in rows]

@@ -28,7 +28,7 @@ def test_every_object_lies_whole_in_a_tile_that_owns_it(width, height, side, ove
     corner = rng.random((300, 2)) * ((width, height) - size)
     boxes, owners = np.hstack([corner, corner + size]), np.zeros(300)
     for tile in tiling.tiles(width, height):
-        own = boxes / 2**tile.scope.halvings - tile.area[:2] * 2
+        own = boxes / 2**tile.size_range.halvings - tile.area[:2] * 2
         own, owners = own[tile.owns(own)], owners + tile.owns(own)
         assert max(tile.size) <= side
         assert (own >= -1e-9).all()
@@ -43,10 +43,10 @@ class BlobDetector:
     tiling: Tiling
     settings: DetectorSettings = field(default_factory=DetectorSettings)
 
-    def predict(self, rgb, scope):
+    def predict(self, rgb, size_range):
         slices = ndimage.find_objects(ndimage.label(rgb[..., 0] > 127)[0])
         boxes = [(x.start, y.start, x.stop, y.stop) for y, x in slices]
-        return Detections(boxes, np.full(len(boxes), -scope.halvings), np.zeros(len(boxes)))
+        return Detections(boxes, np.full(len(boxes), -size_range.halvings), np.zeros(len(boxes)))
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -104,7 +104,5 @@ def test_cached_tiles_keep_their_labels_and_an_epoch_has_each_once(tmp_path):
         assert view.rgb[..., 0].sum() / 255 == pytest.approx(
             geometry.areas(view.truth.boxes).sum(), rel=0.05, abs=40
         )
-    object_boxes = [
-        piece.tile.to_image(piece.truth.boxes[piece.truth.is_object]) for piece in shown
-    ]
+    object_boxes = [item.tile.to_image(item.truth.boxes[item.truth.is_object]) for item in shown]
     assert geometry.iou(np.array(boxes) / 2, np.concatenate(object_boxes)).max(axis=1).min() > 0.95

@@ -87,7 +87,7 @@ def compare(
         if metric not in task.metrics:
             raise UsageError(f"The metric is {' or '.join(task.metrics)} here, and not {metric}.")
         if max_ms is not None and not 0 < max_ms < math.inf:
-            raise UsageError(f"max_ms must be a number above 0, and {max_ms} is not.")
+            raise UsageError(f"max_ms must be a number above 0; got {max_ms}.")
         files = {name: Path(path) for name, path in (predictions or {}).items()}
         candidates = make_candidates(methods, settings, data, folder)
         _check_names_and_outputs(candidates, files, data, folder, force)

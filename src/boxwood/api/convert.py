@@ -54,18 +54,18 @@ def convert(
     force: bool = False,
     on_event: EventHandler | None = None,
 ) -> dict[str, int]:
-    """Write images, labels and splits into a new folder, which appears whole or not at all.
+    """Write images, labels and splits into a new folder, which is created atomically.
 
     Args:
         data: A data set or its path; or several, which are merged.
         to: "coco", "voc", "yolo", "cvat" or "csv".
-        rename: New class names by old ones. Classes that get the same name are joined.
+        rename: Maps old class names to new ones. Classes that get the same name are joined.
         classes: The classes to keep, in this order, by their new names. By default all.
         force: Write into `out` even if it holds files, replacing those of the same names.
         on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
 
     Returns:
-        What the format cannot hold and what became of it, with how many there were of each.
+        A count for each kind of label that the format cannot hold, keyed by a description.
     """
     export = _export_format(to)
     with listening(on_event):
@@ -73,7 +73,7 @@ def convert(
         datasets = [as_dataset(one) for one in given]
         merged = _merge_classes(datasets, rename or {}, classes)
         if not merged.box_count:
-            raise DataError(f"{merged.root}: has no boxes for {to} to hold. Give a set with boxes.")
+            raise DataError(f"{merged.root}: has no boxes to write as {to}. Give a set with boxes.")
         folders = [_check_output_folder(Path(out), dataset, force) for dataset in datasets]
         lost = _write_dataset(merged, folders[0], export, thread_count(threads), force)
         for loss, count in lost.items():
@@ -136,8 +136,8 @@ def _write_dataset(
             else:
                 save_portable(replace(sample, white=white).read(), path)
 
-        placed = ordered_map(copy_image, zip(data, copyable, strict=True), threads)
-        for _ in track(placed, "Copying images", len(data)):
+        copies = ordered_map(copy_image, zip(data, copyable, strict=True), threads)
+        for _ in track(copies, "Copying images", len(data)):
             pass
         if force and folder.exists():
             move_files(temporary, folder)
@@ -181,20 +181,20 @@ def _fit_splits(data: Dataset, export: ExportFormat, lost: LostCounts) -> Datase
     """Where splits are folders, put each image in only one: test before val before train."""
     if export.lists_splits:
         return replace(data, splits={safe_name(name): part for name, part in data.splits.items()})
-    placed: set[Sample] = set()
+    assigned: set[Sample] = set()
     splits = {}
     for name in ("test", "val", "train"):
         members = data.splits.get(name, ())
-        splits[name] = tuple(sample for sample in members if sample not in placed)
+        splits[name] = tuple(sample for sample in members if sample not in assigned)
         lost[f"images in two splits; left out of {name}"] += len(members) - len(splits[name])
-        placed.update(members)
+        assigned.update(members)
     for name in sorted(data.splits.keys() - splits.keys()):
         lost[f"the split '{name}'; its images are written without it"] += len(data.splits[name])
     return replace(data, splits=splits)
 
 
 def _with_output_names(data: Dataset, export: ExportFormat, copyable: list[bool]) -> Dataset:
-    """Name each sample by its output path. Images of one name get their folders' names too."""
+    """Name each sample by its output path. Names that clash are prefixed with their folders."""
     split_of = {sample: split for split, samples in data.splits.items() for sample in samples}
     folders = [export.images.format(split=split_of.get(sample, NO_SPLIT)) for sample in data]
     stems = [_output_stem(sample, Path(sample.path.name)) for sample in data]

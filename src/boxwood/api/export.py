@@ -14,7 +14,7 @@ from boxwood.models.source import ModelSource
 from boxwood.tasks import TASKS
 from boxwood.tasks.loading import load_model
 
-_MIN_AGREEMENT = 0.97  # of the results; rounding may tip a few over a threshold
+_MIN_AGREEMENT = 0.97  # the share of results that must match; rounding can change a few
 
 
 @dataclass(frozen=True, slots=True)

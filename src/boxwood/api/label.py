@@ -73,9 +73,9 @@ def label(
         settings: Changes to the settings of a teacher that is loaded here.
     """
     if not 1 <= most <= MAX_IMAGES:
-        raise UsageError(f"most must be from 1 to {MAX_IMAGES}, and {most} is not.")
+        raise UsageError(f"most must be from 1 to {MAX_IMAGES}; got {most}.")
     if threshold is not None and not 0 < threshold <= 1:
-        raise UsageError(f"threshold must be above 0 and up to 1, and {threshold} is not.")
+        raise UsageError(f"threshold must be above 0 and up to 1; got {threshold}.")
     if not isinstance(model, Model):
         model = load(model, threads=threads, device=device, **settings)
     elif settings or device:
@@ -217,7 +217,7 @@ def _classes_to_write(
 
 
 def _keep_classes(found: Detections, labels: list[int]) -> Detections:
-    """Those of `labels`, with labels that index that list, and boxes in hundredths of a pixel."""
+    """Keep the classes in `labels`, renumber them from 0, and round boxes to 0.01 pixels."""
     found = found[np.isin(found.labels, labels)]
     new_labels = np.array([labels.index(label) for label in found.labels], np.int64)
     return Detections(found.boxes.round(2), found.scores, new_labels)

@@ -47,12 +47,12 @@ class OnnxSettings(DetectorSettings):
 
 @dataclass(frozen=True, slots=True)
 class _Metadata:
-    """What Boxwood keeps in a file's metadata for itself."""
+    """The JSON under the metadata key `boxwood`, which only Boxwood reads."""
 
     format_version: int
     card: ModelCard
     settings: dict[str, Any]
-    fingerprints: str  # base64
+    fingerprints: str  # the training images' perceptual hashes, in base64
     trained_scale: TrainedScale | None = None
 
 
@@ -75,12 +75,13 @@ def metadata_of(model: Model) -> dict[str, str]:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """An ONNX file's contents. A session's threads are fixed, so each count has its own."""
+    """An ONNX file's contents. It keeps one ONNX Runtime session for each thread count."""
 
     contents: bytes
     _sessions: dict[int, Any] = field(default_factory=dict)
 
     def session(self, threads: int) -> Any:
+        """The session that runs on this many threads, created on first use."""
         if threads not in self._sessions:
             onnxruntime.disable_telemetry_events()
             options = onnxruntime.SessionOptions()
@@ -105,7 +106,7 @@ class OnnxDetector:
     def tiling(self) -> Tiling:
         return network_tiling(self.settings.tile)
 
-    def predict(self, rgb: Rgb, scope: SizeRange) -> Detections:
+    def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
         session = self.graph.session(threads_for_call(self.threads))
         return self.letterbox.predict(
             lambda image: session.run(None, {"picture": image}), rgb, self.settings
@@ -151,10 +152,12 @@ class OnnxExport:
     threads: int
 
     def detector_backend(self, changes: Mapping[str, object]) -> OnnxDetector:
+        """The graph as a detector's backend, with `changes` to its settings."""
         settings = apply_changes(self.settings, changes, allowed=OnnxSettings.AT_LOAD)
         return OnnxDetector(self.graph, self.letterbox, settings, self.threads, self.trained_scale)
 
     def classifier_backend(self, changes: Mapping[str, object]) -> OnnxClassifier:
+        """The graph as a classifier's backend. It has no settings, so any change is refused."""
         settings = apply_changes(ClassifierSettings(), changes)
         return OnnxClassifier(self.graph, self.letterbox.width, settings, self.threads)
 
@@ -186,7 +189,7 @@ def read_export(path: Path, hardware: Hardware) -> OnnxExport:
     except (LookupError, TypeError, ValueError) as error:
         raise ModelError(
             f"{path}: lacks the metadata that `boxwood export` writes ({error}). "
-            "Only its files can be run; for another tool's, score its output with --predictions."
+            "Boxwood runs only its own exports. Score another tool's results with --predictions."
         ) from error
     return OnnxExport(
         graph, metadata.card, hashes, letterbox, settings, metadata.trained_scale, hardware.threads

@@ -153,5 +153,5 @@ def label(
     echo_table(["class", "objects"], counts.items())
     images = plural(len(data), "model-labelled image")
     echo(f"{out} holds {images}, with {plural(regions, 'unsure box')} to ignore.")
-    echo(f"Those most worth a look come first in {review}")
+    echo(f"The images to check first are listed in {review}")
     echo(f"Next: boxwood train {shlex.quote(str(out))}")

@@ -17,7 +17,7 @@ Format = Annotated[
 ]
 ReadOptions = Annotated[
     list[str] | None,
-    Option("--read", metavar="KEY=VALUE", help="An option for reading the labels; errors name it."),
+    Option("--read", metavar="KEY=VALUE", help="A label reading option, as an error may suggest."),
 ]
 Settings = Annotated[
     list[str] | None,

@@ -35,14 +35,14 @@ def train_on_cluster(
 
     Args:
         workers: By default one per node, and two where there is one node.
-        threads: The cores of each worker. By default as many as the nodes can give.
+        threads: Cores per worker. By default each node's cores are divided among its workers.
     """
     workers = workers or min(max(len(cluster.nodes), 2), cluster.cores)
     workers_per_node = math.ceil(workers / len(cluster.nodes))
     threads = threads or max(min(cluster.node_cores) // workers_per_node, 1)
     cluster.require_cores(workers, threads)
     log.info("Training on %s with %s each.", plural(workers, "worker"), plural(threads, "core"))
-    seconds_left, cpus = context.deadline.left, Hardware(threads, "cpu")
+    seconds_left, hardware = context.deadline.left, Hardware(threads, "cpu")
 
     with temporary_folder_near(context.checkpoint or Path()) as scratch:
         cluster.require_shared([], scratch.parent)
@@ -54,7 +54,9 @@ def train_on_cluster(
             group = DistributedContext(rank, workers)
             with process_group(group, scratch / "rendezvous"):
                 deadline = Deadline.within(seconds_left)
-                model = train(replace(context, hardware=cpus, deadline=deadline, distributed=group))
+                model = train(
+                    replace(context, hardware=hardware, deadline=deadline, distributed=group)
+                )
             if rank == 0:
                 model.save(result)
             return []
@@ -63,7 +65,7 @@ def train_on_cluster(
 
         def on_worker() -> list[bytes]:
             messages = list(call.run(ray.train.get_context().get_world_rank()))
-            list(call.results(messages))  # raises, to stop the workers that wait for this one
+            list(call.results(messages))  # re-raises any error, so that the other workers stop
             return messages
 
         trainer = DataParallelTrainer(

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 _MAX_IMAGES = 48
 _THUMBNAIL = 16, 16
-_MIN_OBJECTS = 8  # objects of a class, for chance to be an unlikely cause
+_MIN_OBJECTS = 8  # with fewer objects, a class could face one way by chance
 _MAX_OBJECTS = 200
 _MIN_AGREEMENT = 0.9
 

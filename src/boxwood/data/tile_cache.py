@@ -19,6 +19,7 @@ from boxwood.structures.masks import BoxMask
 from boxwood.structures.tiling import Tile, Tiling
 
 CACHE_BYTES = 512 * 2**20  # of decoded images
+_TILES_PER_RUN = 8  # the most tiles of one image that are sampled in a row
 
 _MIN_VISIBILITY = 0.9  # an object with a smaller share of its area in a tile is ignored there
 
@@ -101,7 +102,7 @@ class TileCache:
 
     def view(self, item: TileSample) -> View:
         """A tile's pixels and annotations."""
-        rgb = item.tile.cut(self._pyramid(item.sample)[item.tile.scope.halvings])
+        rgb = item.tile.cut(self._pyramid(item.sample)[item.tile.size_range.halvings])
         return View(rgb, item.truth, item.sample.is_crop)
 
     def _size_of(self, sample: Sample) -> tuple[int, int]:
@@ -113,10 +114,11 @@ class TileCache:
         shrink = np.array([width / sample.width, height / sample.height])
         whole = _with_box_masks(sample) if self._masks else replace(sample.truth, outlines=None)
         for tile in self._tiling.tiles(width, height):
-            scale, shift = shrink / 2**tile.scope.halvings, np.negative(tile.area[:2])
+            scale, shift = shrink / 2**tile.size_range.halvings, np.negative(tile.area[:2])
             to_tile = Affine(tuple(scale), tuple(shift), tile.size)
             truth = to_tile.apply_to_truth(whole, _MIN_VISIBILITY)
-            too_small = truth.is_object & (geometry.longer_sides(truth.boxes) < tile.scope.smallest)
+            sides = geometry.longer_sides(truth.boxes)
+            too_small = truth.is_object & (sides < tile.size_range.smallest)
             flags = np.where(too_small, BoxFlag.DIFFICULT, truth.flags).astype(np.uint8)
             yield TileSample(sample, tile, replace(truth, flags=flags))
 
@@ -142,12 +144,10 @@ def _with_box_masks(sample: Sample) -> Truth:
     return replace(truth, outlines=masks)
 
 
-def shuffled_epochs(
-    items: Sequence[TileSample], rng: np.random.Generator, run: int = 8
-) -> Iterator[TileSample]:
+def shuffled_epochs(items: Sequence[TileSample], rng: np.random.Generator) -> Iterator[TileSample]:
     """Yield the tiles without end, in a new order each epoch.
 
-    Up to `run` tiles of one image stay together, so that one decoding serves them all.
+    Up to `_TILES_PER_RUN` tiles of one image stay together, so that one decoding serves them all.
     """
     numbers: dict[Sample, int] = {}
     images: NDArray[np.intp] = np.array(
@@ -156,6 +156,6 @@ def shuffled_epochs(
     while len(items):
         shuffled = np.lexsort((rng.random(len(items)), images))
         rank = np.arange(len(items)) - np.searchsorted(images[shuffled], images[shuffled])
-        runs = np.split(shuffled, np.flatnonzero(rank % run == 0)[1:])
+        runs = np.split(shuffled, np.flatnonzero(rank % _TILES_PER_RUN == 0)[1:])
         for index in rng.permutation(len(runs)):
             yield from (items[row] for row in runs[index])

@@ -36,7 +36,7 @@ def color_jitter(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     return image.point(np.minimum(curves + 0.5, 255).astype(int).ravel().tolist())
 
 
-def reflected(view: View, margin: int) -> View:
+def reflect_pad(view: View, margin: int) -> View:
     """Pad every side by `margin` pixels, by reflection."""
     rgb = np.pad(view.rgb, ((margin, margin), (margin, margin), (0, 0)), "reflect")
     return View(rgb, replace(view.truth, boxes=view.truth.boxes + margin), view.is_crop)

@@ -1,4 +1,4 @@
-"""Filter banks over a pyramid's channels, which give it several planes for each.
+"""Filter banks over a pyramid's channels, which turn each channel into several planes.
 
 Nam, Dollár and Han, "Local Decorrelation for Improved Pedestrian Detection", NIPS 2014.
 Zhang, Benenson and Schiele, "Filtered Channel Features for Pedestrian Detection", CVPR 2015.
@@ -74,11 +74,11 @@ def _filter_channel(
     ring: Floats, out: Bytes,
 ) -> None:  # fmt: skip
     """`taps` gives each weight's input offset in the ring buffer, for each possible first row."""
-    count, rows, stride, read = len(weights), len(ring), ring.shape[1], 0
+    count, rows, stride, rows_read = len(weights), len(ring), ring.shape[1], 0
     for y in range(len(out)):
-        for row in range(read, y * stride + rows):
+        for row in range(rows_read, y * stride + rows):
             _read_row(level, row - (rows - stride) // 2, channel, width, ring[row % rows])
-        read = y * stride + rows
+        rows_read = y * stride + rows
         planes, columns = out[y, channel * count :], (width + stride - 1) // stride
         _filter_row(ring, taps[y * stride % rows], weights, biases, planes, columns)
 
@@ -117,7 +117,7 @@ class FilterBank:
         if not (self.stride in (1, 2) and self.stride <= shape[2] == shape[3] <= MAX_FILTER_SIDE):
             raise ValueError(f"filters of {shape[2:]} cells cannot have a stride of {self.stride}")
         if not np.isfinite(self.weights.sum() + self.biases.sum()):
-            raise ValueError("a filter is not a number")
+            raise ValueError("a filter has a value that is not finite")
 
     @classmethod
     def of(cls, weights: ArrayLike, biases: ArrayLike, stride: int = 1) -> Self:
@@ -127,7 +127,7 @@ class FilterBank:
 
     @classmethod
     def scaled_to_bytes(cls, filters: NDArray[np.float64], patches: Floats) -> Self:
-        """Scale (10, K, h, w) filters so that their responses to (N, 10, h, w) span 0 to 255."""
+        """Scale (10, K, h, w) filters so that responses to (N, 10, h, w) patches fill a byte."""
         responses = np.einsum("ckhw,nchw->nck", filters, patches, optimize=True)
         low, high = np.quantile(responses, [0.001, 0.999], axis=0)
         margin = 0.1 * (high - low) + 4  # objects can give responses beyond these quantiles

@@ -27,6 +27,7 @@ from boxwood.features.resampling import Bytes, Ints, fill_levels, halve, octaves
 from boxwood.io.images import Rgb
 from boxwood.runtime.simd import LANES, WIDE, aligned_zeros
 
+_FIT_CELL = 4  # pixels; the cell size at which the power law is fitted
 STEPS_PER_OCTAVE = 8
 
 # A channel's value times its entry is the byte that the pyramid holds.
@@ -143,7 +144,7 @@ def build_pyramid(rgb: Rgb, spec: PyramidSpec, steps: range) -> Pyramid:
     return Pyramid(cells, layout.levels, layout.steps, layout.cell_sizes, spec.pad)
 
 
-def fit_lambdas(images: Iterable[Rgb], *, cell: int = 4) -> tuple[float, float, float]:
+def fit_lambdas(images: Iterable[Rgb]) -> tuple[float, float, float]:
     """Measure how colour, magnitude and orientation channels grow as images shrink.
 
     A channel's mean at scale s is taken to be s ** -lambda times that at scale 1. Colour means do
@@ -151,10 +152,10 @@ def fit_lambdas(images: Iterable[Rgb], *, cell: int = 4) -> tuple[float, float, 
     """
 
     def mean_magnitude(rgb: Rgb) -> np.float32:
-        channels = aggregate_channels(next(octaves(rgb, 0)), cell=cell, smoothing=1.0)
-        return np.float32(channels[:, COLOURS, : rgb.shape[1] // cell].mean())
+        channels = aggregate_channels(next(octaves(rgb, 0)), cell=_FIT_CELL, smoothing=1.0)
+        return np.float32(channels[:, COLOURS, : rgb.shape[1] // _FIT_CELL].mean())
 
-    usable = (rgb for rgb in images if min(rgb.shape[:2]) >= 4 * cell)
+    usable = (rgb for rgb in images if min(rgb.shape[:2]) >= 4 * _FIT_CELL)
     pairs = [(mean_magnitude(rgb), mean_magnitude(halve(rgb))) for rgb in usable]
     full, half = np.reshape(pairs, (-1, 2)).T
     textured = full > full.max(initial=0) / 50  # a flat image's ratio is noise

@@ -1,4 +1,4 @@
-"""Numba kernels that reorder channels and pixels. They are apart so that Numba loads late."""
+"""Numba kernels that reorder channels and pixels. Kept apart so Numba is imported lazily."""
 
 import numpy as np
 from numpy.typing import NDArray

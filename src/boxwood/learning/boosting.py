@@ -53,7 +53,7 @@ class Forest:
         if not self.features.shape == self.thresholds.shape == (trees, leaves - 1):
             raise ValueError(f"trees of {leaves} leaves need {leaves - 1} nodes each")
         if not np.isfinite(self.leaves).all():
-            raise ValueError("a leaf is not a number")
+            raise ValueError("a leaf is not finite")
 
     def __len__(self) -> int:
         return len(self.leaves)

@@ -44,7 +44,7 @@ class Layers:
         for n, (weight, bias) in enumerate(zip(weights, biases, strict=True)):
             fits = (weight.shape, bias.shape) == ((sizes[n], sizes[n + 1]), (sizes[n + 1],))
             if not (fits and np.isfinite(weight.sum() + bias.sum())):
-                raise ValueError(f"layer {n} has the wrong shape, or is not a number")
+                raise ValueError(f"layer {n} has the wrong shape, or is not finite")
         return cls(tuple(weights), tuple(biases))
 
     def __call__(self, samples: Floats) -> Floats:

@@ -38,10 +38,10 @@ class DetectorBackend(Backend, Protocol):
     def tiling(self) -> Tiling:
         """How images that are too large for one call are cut into tiles."""
 
-    def predict(self, rgb: Rgb, scope: SizeRange) -> Detections:
+    def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
         """Every likely object after NMS, with raw scores that rise with confidence.
 
-        Objects outside `scope` need not be looked for, but may be returned. Masks are `BoxMask`s.
+        Objects outside `size_range` may be skipped or returned. Masks are `BoxMask`s.
         """
 
 

@@ -32,7 +32,7 @@ class ModelCard:
         if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):
             raise ValueError("each class must have a name of its own and one calibration")
         if not all(math.isfinite(fit.slope + fit.bias) for fit in self.calibrations):
-            raise ValueError("a calibration is not a number")
+            raise ValueError("a calibration is not finite")
 
     @property
     def is_interrupted(self) -> bool:

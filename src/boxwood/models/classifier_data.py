@@ -64,7 +64,7 @@ class ClassifierData:
         train: Callable[[Self, TrainContext], FitResult],
         context: TrainContext,
     ) -> FitResult:
-        """Call `train` with as many images as there is time to `describe`, two a class or more."""
+        """Call `train` on as many images as there is time to `describe`: two or more per class."""
         if context.deadline.left == math.inf:
             return train(self, context)
         seconds = seconds_per_image(describe, self.data.samples, context.threads)

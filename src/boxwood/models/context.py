@@ -12,7 +12,7 @@ from boxwood.errors import UsageError
 
 @dataclass(frozen=True, slots=True)
 class Deadline:
-    """The time by which a piece of work must end. By default there is none."""
+    """The time by which some work must end. By default there is none."""
 
     at: float = math.inf  # on the clock of `time.monotonic`
 
@@ -22,7 +22,7 @@ class Deadline:
         if minutes is None:
             return cls()
         if not 0 < minutes < math.inf:
-            raise UsageError(f"minutes must be a number above 0, and {minutes} is not.")
+            raise UsageError(f"minutes must be a number above 0; got {minutes}.")
         return cls.within(60 * minutes)
 
     @classmethod
@@ -64,7 +64,7 @@ class DistributedContext:
     size: int = 1
 
     def part_of(self, batch: int) -> int:
-        """This worker's images in each step, so that all together see a batch."""
+        """This worker's share of a batch of `batch` images."""
         return max(len(range(self.rank, batch, self.size)), 1)
 
 
@@ -82,9 +82,9 @@ class TrainContext:
 
     def __post_init__(self) -> None:
         if self.seed < 0:
-            raise UsageError(f"A seed is a whole number from 0 up, and {self.seed} is not.")
+            raise UsageError(f"seed must be a whole number, 0 or more; got {self.seed}.")
         if self.steps is not None and self.steps < 1:
-            raise UsageError(f"steps must be 1 or more, and {self.steps} is not.")
+            raise UsageError(f"steps must be 1 or more; got {self.steps}.")
         if self.resume and not self.checkpoint:
             raise UsageError("To resume, name the checkpoint of the earlier run.")
 

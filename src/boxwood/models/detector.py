@@ -42,7 +42,7 @@ class Detector(Model):
             bgr: The array is in OpenCV's channel order.
         """
         if threshold is not None and not 0 <= threshold <= 1:
-            raise UsageError(f"A threshold is a score from 0 to 1, and {threshold} is not.")
+            raise UsageError(f"threshold must be a score from 0 to 1; got {threshold}.")
         raw = self.predict_raw(as_rgb(image, bgr=bgr, white=self.card.white))
         return self.apply_calibration(raw, threshold, source_name(image))
 

@@ -39,9 +39,9 @@ class Letterbox:
         return self.width, self.height
 
     def scale_for(self, width: int, height: int, tile: int | None = None) -> float:
-        """Input pixels per image pixel. All tiles share one scale, the smaller ones too."""
-        fitting = min(self.width / width, self.height / height)
-        return min(fitting, max(self.size) / tile) if tile else fitting
+        """Input pixels per image pixel. Tiles smaller than `tile` get a full tile's scale."""
+        scale = min(self.width / width, self.height / height)
+        return min(scale, max(self.size) / tile) if tile else scale
 
     def apply(self, rgb: Rgb, tile: int | None = None) -> tuple[Rgb, NDArray[np.float64]]:
         """The letterboxed image, and the (4,) factors that scale its boxes back."""
@@ -56,16 +56,18 @@ class Letterbox:
     def predict(
         self, network: Callable[[Rgb], Sequence[NDArray[Any]]], rgb: Rgb, settings: DetectorSettings
     ) -> Detections:
-        """Run a network that takes (1, H, W, 3) bytes to boxes, scores, labels and any masks."""
+        """Letterbox the image, run `network`, and map its boxes back to the image.
+
+        `network` takes (1, H, W, 3) uint8, and returns boxes, scores, labels and optional masks.
+        """
         padded, to_image = self.apply(rgb, settings.tile)
         boxes, scores, labels, *soft_masks = network(padded[None])
         boxes, masks, size = boxes * to_image, None, (rgb.shape[1], rgb.shape[0])
         if soft_masks:
             rows = zip(np.rint(soft_masks[0] * 255).astype(np.uint8), boxes, strict=True)
             masks = tuple(BoxMask(grey, box, size) for grey, box in rows)
-        if (proposals := getattr(settings, "proposals", None)) and (
-            scores > 0.5
-        ).sum() > proposals / 3:
+        proposals = getattr(settings, "proposals", None)  # only two-stage detectors have it
+        if proposals and (scores > 0.5).sum() > proposals / 3:
             _warn_of_crowding(proposals)
         found = Detections(boxes, logit(scores.astype(np.float64)), labels, masks)
         if settings.overlap_of == "smaller":
@@ -77,7 +79,7 @@ class Letterbox:
 def _warn_of_crowding(proposals: int) -> None:
     log.warning(
         "An image holds nearly as many objects as the %d proposals that are classified, so its "
-        "count may be short. Raise it with --set proposals=N, when you detect or export.",
+        "count may be too low. Raise it with --set proposals=N, when you detect or export.",
         proposals,
     )
 

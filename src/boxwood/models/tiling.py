@@ -29,7 +29,7 @@ def predict_tiled(
         found = predict_at_best_scale(backend, rgb, calibrate)
     else:
         found = backend.predict(rgb, ANY_SIZE)
-    if found.masks:  # they are relative to their boxes, which are now in the image's pixels
+    if found.masks:  # attach each mask to its box, which is now in the image's pixels
         rows = zip(cast(tuple[BoxMask, ...], found.masks), found.boxes, strict=True)
         found = replace(
             found, masks=tuple(BoxMask(mask.grey, box, (width, height)) for mask, box in rows)
@@ -46,11 +46,11 @@ def predict_tiled(
 def _predict_tiles(backend: DetectorBackend, rgb: Rgb) -> Detections:
     settings, parts, halvings = backend.settings, [], 0
     for tile in backend.tiling.tiles(rgb.shape[1], rgb.shape[0]):
-        if tile.scope.smallest * 2**tile.scope.halvings > (settings.max_size or math.inf):
+        if tile.size_range.smallest * 2**tile.size_range.halvings > (settings.max_size or math.inf):
             break
-        if tile.scope.halvings > halvings:
+        if tile.size_range.halvings > halvings:
             rgb, halvings = halve(rgb), halvings + 1
-        found = backend.predict(tile.cut(rgb), tile.scope)
+        found = backend.predict(tile.cut(rgb), tile.size_range)
         found = found[tile.owns(found.boxes)]
         parts.append(replace(found, boxes=tile.to_image(found.boxes)))
     return batched_nms(Detections.join(parts), settings.overlap, settings.overlap_of)

@@ -71,7 +71,7 @@ class Index:
             box: x0, y0, x1, y1 in pixels, to search for that part alone.
         """
         if top < 1:
-            raise UsageError(f"top must be 1 or more, and {top} is not.")
+            raise UsageError(f"top must be 1 or more; got {top}.")
         rgb = as_rgb(image, bgr=bgr)
         height, width = rgb.shape[:2]
         edges = np.array((0, 0, width, height) if box is None else box, float)

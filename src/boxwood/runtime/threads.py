@@ -20,7 +20,7 @@ def thread_count(threads: int | None) -> int:
     """Validate `threads`. None gives the number of cores that this process may use."""
     if threads is not None:
         if threads < 1:
-            raise UsageError(f"threads must be 1 or more, and {threads} is not.")
+            raise UsageError(f"threads must be 1 or more; got {threads}.")
         return threads
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))

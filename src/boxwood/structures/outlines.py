@@ -7,7 +7,7 @@ Rings = tuple[tuple[float, ...], ...]  # each x0, y0, x1, y1, ...; pixels
 
 
 class Polygons:
-    """An object's outline, in one or more pieces. A subclass may parse `rings` lazily."""
+    """An object's outline, as one or more polygons. A subclass may parse `rings` lazily."""
 
     __slots__ = ("_rings",)
 
@@ -16,7 +16,7 @@ class Polygons:
 
     @property
     def rings(self) -> Rings:
-        """Each piece as x0, y0, x1, y1 and so on, in pixels."""
+        """Each polygon as x0, y0, x1, y1 and so on, in pixels."""
         return self._rings
 
     def __eq__(self, other: object) -> bool:

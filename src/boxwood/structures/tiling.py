@@ -37,7 +37,7 @@ ANY_SIZE = SizeRange()
 class Tile:
     """One tile at one level of the pyramid."""
 
-    scope: SizeRange
+    size_range: SizeRange
     area: tuple[int, int, int, int]  # x0, y0, x1, y1 in the halved image
     core: tuple[float, float, float, float]  # where its objects' centres lie, in its own pixels
 
@@ -53,13 +53,15 @@ class Tile:
 
     def to_image(self, boxes: Boxes) -> Boxes:
         """Convert (N, 4) boxes from the tile's pixels to those of the original image."""
-        return np.asarray((boxes + self.area[:2] * 2) * 2**self.scope.halvings)
+        return np.asarray((boxes + self.area[:2] * 2) * 2**self.size_range.halvings)
 
     def owns(self, boxes: Boxes) -> NDArray[np.bool_]:
         """(N,) which boxes, in the tile's pixels, it is responsible for."""
         centre, size = geometry.centres(boxes), geometry.longer_sides(boxes)
         inside = ((centre >= self.core[:2]) & (centre <= self.core[2:])).all(axis=1)
-        return np.asarray(inside & (self.scope.smallest <= size) & (size <= self.scope.largest))
+        return np.asarray(
+            inside & (self.size_range.smallest <= size) & (size <= self.size_range.largest)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,12 +80,12 @@ class Tiling:
         for halvings in itertools.count():
             is_split = self.splits(width, height)
             smallest = _MIN_OBJECT * self.overlap if halvings else 0.0
-            scope = SizeRange(
+            size_range = SizeRange(
                 smallest, _MAX_OBJECT * self.overlap if is_split else math.inf, halvings
             )
             for y0, y1, top, bottom in self._spans(height):
                 for x0, x1, left, right in self._spans(width):
-                    yield Tile(scope, (x0, y0, x1, y1), (left, top, right, bottom))
+                    yield Tile(size_range, (x0, y0, x1, y1), (left, top, right, bottom))
             if not is_split or min(width, height) < 2:
                 return
             width, height = width // 2, height // 2

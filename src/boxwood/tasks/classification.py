@@ -252,7 +252,7 @@ def _drop_absent_classes(data: Dataset) -> Dataset:
     if len(present) < 2:
         raise DataError(
             f"{data.root}: only {present[0]} has images to train on, and a classifier needs two "
-            "classes. Add a folder of images that are not of it."
+            "classes. Add a folder of images of another class."
         )
     if absent := [name for name in counts if name not in present]:
         log.warning("Not learnt, for lack of training images: %s.", abbreviate(absent))

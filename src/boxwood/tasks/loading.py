@@ -26,7 +26,7 @@ from boxwood.tasks import TASKS
 
 
 def load_model(source: ModelSource, threads: int | None = None) -> Model:
-    """Open a model, which remembers its `source`."""
+    """Open a model, and record where it came from in its `source`."""
     source.check_exists()
     hardware = Hardware(thread_count(threads), source.device)
     suffix = source.path.suffix.lower()

@@ -106,7 +106,7 @@ def test_bare_ids_are_resolved_or_refused(tmp_path):
         read_predictions(path, dataset("a.jpg"))
 
 
-def test_a_file_with_its_own_ids_is_tied_by_name(shared_data):
+def test_a_file_with_its_own_ids_is_matched_by_name(shared_data):
     root = shared_data / "voc100"
     data = read_dataset(root / "other_formats/coco_format_v1", need_pictures=False)
     found, classes = read_predictions(root / "detections/coco_format/coco_dets.json", data)

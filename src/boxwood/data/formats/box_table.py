@@ -193,7 +193,7 @@ def _values(cells: list[str], columns: tuple[str, ...], commas: bool) -> list[fl
 def _coordinate(cell: str, column: str, commas: bool) -> float:
     if commas and re.fullmatch(r"[1-9]\d?\.\d{3}", cell):
         raise ValueError(
-            f"{column} '{cell}' could be thousands, beside decimal commas. Use one kind of mark."
+            f"{column} '{cell}' could be thousands, beside decimal commas. Use one separator."
         )
     return number(cell, column, decimal_comma=commas)
 

@@ -62,7 +62,7 @@ def read_backgrounds(folder: str | os.PathLike[str]) -> tuple[Sample, ...]:
         except PictureError as error:
             log.warning("%s", error)
         else:
-            # The whole path, so that no name clashes with one in the data set that these join.
+            # Named by its absolute path, so that it cannot clash with a training image's name.
             samples.append(Sample(path.absolute().as_posix(), path, width, height, Truth.of()))
     if not samples:
         raise DataError(f"{root}: is not a folder with readable images. Check the path.")

@@ -24,7 +24,7 @@ from boxwood.data.formats.exporting import (
 )
 from boxwood.data.formats.matching import by_folder
 from boxwood.data.formats.parsing import attributes, declared_size, number, read_xml
-from boxwood.data.formats.shapes import Mask, Piece, Shape
+from boxwood.data.formats.shapes import LabelledShape, Mask, Shape
 from boxwood.data.formats.tree import Tree, starts_like
 from boxwood.data.names import standard_split
 from boxwood.io.pixels import check_size
@@ -182,7 +182,7 @@ def _add_image(
 
 def _add_shapes(draft: Draft, entry_index: int, elements: _ShapeElements) -> None:
     entry = draft.entries[entry_index]
-    pieces = []
+    labelled = []
     for place, (element, inherited) in enumerate(elements, 1):
         with draft.reading(entry.file, f"{entry.unit} {place}"):
             declared = inherited | attributes(element)
@@ -190,8 +190,8 @@ def _add_shapes(draft: Draft, entry_index: int, elements: _ShapeElements) -> Non
             flags = {attributes(e).get("name", ""): e.text for e in element.iterfind("attribute")}
             group = None if declared.get("group_id", "0") == "0" else declared["group_id"]
             for shape in _shapes(draft, entry_index, place, element.tag, declared):
-                pieces.append(Piece(name, shape, place, shapes.box_flag(flags), group))
-    shapes.add_pieces(draft, entry_index, pieces)
+                labelled.append(LabelledShape(name, shape, place, shapes.box_flag(flags), group))
+    shapes.add_shapes(draft, entry_index, labelled)
 
 
 def _shapes(
@@ -275,7 +275,7 @@ def _write_shapes(
             pairs = zip(map(format_number, ring[::2]), map(format_number, ring[1::2]), strict=True)
             shape = SubElement(image, "polygon", common, points=";".join(map(",".join, pairs)))
         else:
-            lost["masks, pieces, or polygons unlike their box; boxes written"] += bool(outline)
+            lost["masks, split or ill-fitting polygons; only boxes written"] += bool(outline)
             xtl, ytl, xbr, ybr = map(format_number, box)
             shape = SubElement(image, "box", common, xtl=xtl, ytl=ytl, xbr=xbr, ybr=ybr)
         if flag in _FLAGS:

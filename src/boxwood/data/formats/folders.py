@@ -22,7 +22,7 @@ def find(tree: Tree) -> list[Path]:
                 children[folder.parent].add(folder)
             folder = folder.parent
     classes = _classes_in(tree.root, children)
-    # A split's only folder is a class if another split has it too; `test/unknown` is not.
+    # A lone folder in a split, such as `test/unknown`, is a class only if another split has it.
     names = {folder.name for folder in classes}
     in_splits = [found for parent, found in children.items() if standard_split(parent.name)]
     lone = [folder for found in in_splits if len(found) == 1 for folder in found]
@@ -30,6 +30,7 @@ def find(tree: Tree) -> list[Path]:
 
 
 def _classes_in(folder: Path, children: _Children) -> list[Path]:
+    """The class folders below `folder`, looking inside split folders and `images` first."""
     subfolders = children.get(folder, set())
     parts = {f for f in subfolders if standard_split(f.name) or f.name.lower() in IMAGE_FOLDERS}
     if len({split_in_name(f.name) for f in subfolders} - {None}) > 1:  # seg_train beside seg_test
@@ -48,7 +49,6 @@ def _classes_in(folder: Path, children: _Children) -> list[Path]:
 
 def read(draft: Draft, files: list[Path]) -> None:
     """Label each image with the class folder that it is in."""
-
     classes = set(files)
     for name in sorted({folder.name for folder in classes}):
         draft.add_class(name)

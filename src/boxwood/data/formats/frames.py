@@ -18,8 +18,8 @@ def in_natural_order(images: Iterable[Path]) -> list[Path]:
     """Sorted with numbers by value, so that frame2 comes before frame10."""
 
     def key(path: Path) -> list[str | int]:
-        pieces = re.split(r"(\d+)", path.name.casefold())
-        return [int(piece) if n % 2 else piece for n, piece in enumerate(pieces)]
+        parts = re.split(r"(\d+)", path.name.casefold())
+        return [int(part) if n % 2 else part for n, part in enumerate(parts)]
 
     return sorted(images, key=key)
 

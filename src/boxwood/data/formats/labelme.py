@@ -12,7 +12,7 @@ import msgspec
 from boxwood.data.formats import shapes
 from boxwood.data.formats.draft import Draft, Entry, enclosing
 from boxwood.data.formats.parsing import read_json
-from boxwood.data.formats.shapes import Mask, Piece, Shape
+from boxwood.data.formats.shapes import LabelledShape, Mask, Shape
 from boxwood.data.formats.tree import Tree, json_fits
 from boxwood.structures.detections import BoxFlag
 
@@ -76,7 +76,7 @@ def _entry(draft: Draft, file: Path, document: _Document) -> Entry:
 
 
 def _add_shapes(draft: Draft, image: int, written: list[Any]) -> None:
-    pieces = []
+    labelled = []
     for place, fields in enumerate(written, 1):
         with draft.reading(draft.entries[image].file, f"shape {place}"):
             drawn = msgspec.convert(fields, _Shape, strict=False)
@@ -86,8 +86,8 @@ def _add_shapes(draft: Draft, image: int, written: list[Any]) -> None:
                 if name == _IGNORED:
                     draft.add_box(image, None, shape.corners, place, BoxFlag.REGION)
                 elif name != _BACKGROUND:
-                    pieces.append(Piece(name, shape, place, flag, drawn.group_id))
-    shapes.add_pieces(draft, image, pieces)
+                    labelled.append(LabelledShape(name, shape, place, flag, drawn.group_id))
+    shapes.add_shapes(draft, image, labelled)
 
 
 def _shapes(draft: Draft, image: int, place: int, drawn: _Shape) -> list[Shape]:

@@ -32,8 +32,8 @@ class Shape(NamedTuple):
     outline: Outline | None = None
 
 
-class Piece(NamedTuple):
-    """A shape with a class. Pieces of one class and group are one object."""
+class LabelledShape(NamedTuple):
+    """A shape with a class. Shapes of one class and group are one object."""
 
     name: str
     shape: Shape
@@ -148,22 +148,22 @@ def class_name(text: object) -> str:
     return name
 
 
-def add_pieces(draft: Draft, image: int, pieces: Iterable[Piece]) -> None:
+def add_shapes(draft: Draft, image: int, labelled: Iterable[LabelledShape]) -> None:
     """Add shapes to an image, joining those of one class and group into one object."""
-    groups: dict[Hashable, list[Piece]] = defaultdict(list)
-    for row, piece in enumerate(pieces):
-        groups[row if piece.group is None else (piece.name, piece.group)].append(piece)
+    groups: dict[Hashable, list[LabelledShape]] = defaultdict(list)
+    for row, part in enumerate(labelled):
+        groups[row if part.group is None else (part.name, part.group)].append(part)
     for group in groups.values():
         for name, shape, place, flag, _ in _join_group(group):
             draft.add_box(image, name, shape.corners, place, flag, outline=shape.outline)
 
 
-def _join_group(group: list[Piece]) -> list[Piece]:
+def _join_group(group: list[LabelledShape]) -> list[LabelledShape]:
     """Join a group into one object, unless it has several plain boxes, which are only related."""
-    outlines = [piece.shape.outline for piece in group if piece.shape.outline]
+    outlines = [part.shape.outline for part in group if part.shape.outline]
     if len(group) == 1 or len(group) - len(outlines) > 1:
         return group
-    corners = enclosing([value for piece in group for value in piece.shape.corners])
+    corners = enclosing([value for part in group for value in part.shape.corners])
     rings = tuple(ring for each in outlines if isinstance(each, Polygons) for ring in each.rings)
     masks = [each for each in outlines if isinstance(each, LazyMask)]
     outline: Outline = Polygons(rings)

@@ -184,7 +184,7 @@ def _annotation(sample: Sample, classes: tuple[str, ...], lost: LostCounts) -> E
             for n, (x, y) in enumerate(zip(ring[::2], ring[1::2], strict=True), 1):
                 add_texts(polygon, **{f"x{n}": format_number(x), f"y{n}": format_number(y)})
         elif outline:
-            lost["masks, or outlines in several pieces; only their boxes written"] += 1
+            lost["masks, or outlines in several parts; only their boxes written"] += 1
     return root
 
 

@@ -56,7 +56,7 @@ class LiveReader:
             while decoder:
                 with closing(decoder), suppress(PictureError):
                     self._receive(decoder)
-                # A stalled stream may well send its last key frame again, which is no replay.
+                # A stalled stream may well send its last key frame again, which is not a replay.
                 self._previous_first_packet = b"" if decoder.timed_out else decoder.first_packet
                 decoder = self._reconnect()
         except Exception as error:

@@ -47,7 +47,7 @@ def read_video(
 def frame_range(start: int = 0, stop: int | None = None, every: int = 1) -> range:
     """The frame numbers `range(start, stop, every)`, checked. A `stop` of None has no end."""
     if every < 1:
-        raise UsageError(f"every must be 1 or more, and {every} is not.")
+        raise UsageError(f"every must be 1 or more; got {every}.")
     if not (wanted := range(start, sys.maxsize if stop is None else stop, every)) or start < 0:
         raise UsageError(
             f"There are no frames from {start} to before {stop}. They count from 0, "

@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 _MIN_HELD_OUT = 4  # held-out images of each class, to tell whether tuning helps
 _NEARLY_PERFECT = 0.995  # balanced accuracy
-_CLEAR_GAIN = 0.025  # of it; the images that show a gain also chose the best weights
+_CLEAR_GAIN = 0.025  # balanced accuracy; a margin, as the same images chose the best weights
 _MAX_VALIDATION_IMAGES = 400
 _MIN_CROP = 0.75  # of a side
 

@@ -1,7 +1,7 @@
-"""Gaussian mixtures of each class's features, and a small network on their best matches.
+"""Gaussian mixtures of each class's features, and an MLP on their best matches.
 
 Li, Shapiro and Bilmes, "A Generative/Discriminative Learning Algorithm for Image Classification",
-ICCV 2005. Each of the network's inputs comes from one feature at one position, so its output can be
+ICCV 2005. Each of the MLP's inputs comes from one feature at one position, so its output can be
 traced back to where the object is.
 """
 
@@ -32,11 +32,11 @@ from boxwood.runtime.events import track
 log = logging.getLogger(__name__)
 
 _DESCRIPTOR_SIZES = 128, 128, 3, 8  # key-point SIFT, dense SIFT, colour, texture
-_AXES = 40  # principal components of a descriptor, at most
-_FEATURES_PER_COMPONENT = 300  # to fit a mixture on
-_HEAT_CELLS, _HEAT_BLUR = 48, 2.5  # the map's side, and a feature's reach in its cells
-_TIMED_COMPONENTS = 500  # of all classes together
-_MIXTURE_TIME_SHARE = 0.25  # at most, for fitting mixtures and matching features to them
+_AXES = 40  # the most principal components that a descriptor keeps
+_FEATURES_PER_COMPONENT = 300  # descriptors sampled to fit each Gaussian
+_HEAT_CELLS, _HEAT_BLUR = 48, 2.5  # the heat map's side and its blur's sigma, in cells
+_TIMED_COMPONENTS = 500  # the size of the dummy mixture that matching is timed on
+_MIXTURE_TIME_SHARE = 0.25  # the largest share of the time for fitting and matching mixtures
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -55,12 +55,12 @@ class Mixtures:
         from sklearn.mixture import GaussianMixture
 
         rng, width = np.random.default_rng(seed), by_class[0].shape[1]
-        drawn = []
+        samples = []
         for values in by_class:
             sample = values[rng.permutation(len(values))[: _FEATURES_PER_COMPONENT * count]]
             # A class of blank images has no key points, so pad it with zero descriptors.
-            drawn.append(np.vstack([sample, np.zeros((max(count + 1 - len(sample), 0), width))]))
-        axes = np.linalg.eigh(np.cov(np.vstack(drawn).T))[1][:, -_AXES:]
+            samples.append(np.vstack([sample, np.zeros((max(count + 1 - len(sample), 0), width))]))
+        axes = np.linalg.eigh(np.cov(np.vstack(samples).T))[1][:, -_AXES:]
         mixture = GaussianMixture(
             count,
             covariance_type="diag",
@@ -70,7 +70,7 @@ class Mixtures:
             random_state=seed,
         )
         parts = []
-        for values in drawn:
+        for values in samples:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 mixture.fit(values @ axes)
             parts.append((mixture.means_, mixture.covariances_, np.log(mixture.weights_)))
@@ -85,7 +85,7 @@ class Mixtures:
         return np.asarray(self.log_weights - (spread.sum(axis=1) + squares) / 2)
 
     def best_matches(self, local: LocalFeatures) -> tuple[Floats, Floats]:
-        """(2 M,) inputs, NaN without features, and the (2 M, 2) position that each came from.
+        """The MLP's (2 M,) inputs and their (2 M, 2) positions. No features give NaN inputs.
 
         The first M are each component's highest joint log-probability. The others are its
         highest log-odds against all other components, which tells distinctive features from
@@ -95,10 +95,10 @@ class Mixtures:
             count = 2 * len(self.means)
             return np.full(count, np.nan, np.float32), np.zeros((count, 2), np.float32)
         joints = self.log_joints(local.values)
-        shares = joints - joints.max(axis=1, keepdims=True)
-        shares -= np.log(np.exp(shares).sum(axis=1, keepdims=True))
-        odds = shares - np.log1p(1e-4 - np.exp(shares))
-        both = np.hstack([joints, odds])
+        log_posteriors = joints - joints.max(axis=1, keepdims=True)
+        log_posteriors -= np.log(np.exp(log_posteriors).sum(axis=1, keepdims=True))
+        log_odds = log_posteriors - np.log1p(1e-4 - np.exp(log_posteriors))
+        both = np.hstack([joints, log_odds])
         return both.max(axis=0), local.positions[both.argmax(axis=0)]
 
 
@@ -152,6 +152,7 @@ def _standardise(inputs: Floats, mean_std: NDArray[np.floating]) -> Floats:
 
 
 def _component_counts(settings: GmmSettings) -> list[int]:
+    """The number of Gaussians per class for each kind of feature in `_DESCRIPTOR_SIZES`."""
     return [settings.components] * 2 + [max(settings.components // 6, 1)] * 2
 
 
@@ -199,7 +200,7 @@ def _fit(settings: GmmSettings, data: ClassifierData, context: TrainContext) -> 
     candidates = partial(layer_candidates, seconds_left=lambda: context.deadline.left)
     best = data.best_candidate(candidates("mlp", table, context.seed, hidden=settings.hidden))
     model = GmmClassifier(settings, mixtures, mean_std, best.fit(EVERY_ROW))
-    note = "The mixtures were fitted on all the images, so this is too high for a small data set."
+    note = "The mixtures were fitted on all the images, so a small data set scores too high."
     return FitResult(model, best.logits, History(chosen=best.choice), note)
 
 

@@ -86,7 +86,7 @@ class SlidingDetector:
     @cached_property
     def _active_plan(self) -> ScanPlan:
         smallest = self.settings.min_size
-        return self.plan.starting_at(smallest) if smallest else self.plan
+        return self.plan.with_min_size(smallest) if smallest else self.plan
 
     def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
         """Detect objects in `size_range` in an (H, W, 3) image. Gives raw scores, after NMS."""

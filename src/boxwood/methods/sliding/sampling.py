@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.tile_cache import TileCache, TileSample, View, shuffled_epochs
-from boxwood.data.transforms import random_resize_flip, reflected
+from boxwood.data.transforms import random_resize_flip, reflect_pad
 from boxwood.features.channels import Floats
 from boxwood.features.pyramid import Pyramid, nearest_octave
 from boxwood.features.resampling import Bytes, Ints
@@ -223,7 +223,7 @@ class WindowSampler:
         if min(view.size) < 8:
             return view
         if view.is_crop:  # otherwise the zero padding would reveal the crop's edges
-            view = reflected(view, _CROP_MARGIN)
+            view = reflect_pad(view, _CROP_MARGIN)
         scale, aspect = rng.uniform(-1, 1, 2) * (_SCALE, _ASPECT)
         width, height = np.rint(view.size * 2 ** np.array([scale + aspect, scale - aspect]))
         return random_resize_flip(view, (int(width), int(height)), rng, mirror=self.mirror)

@@ -65,18 +65,18 @@ class ScanPlan:
         """The pyramid step of the largest scale that any window scans."""
         return min(window.first_step for window in self.windows)
 
-    def shifted(self, steps: int) -> Self:
+    def shift_steps(self, steps: int) -> Self:
         """The same plan for images that are larger by this many pyramid steps."""
         windows = tuple(replace(w, first_step=w.first_step + steps) for w in self.windows)
         return replace(self, windows=windows)
 
-    def widened(self) -> Self:
+    def with_larger_scales(self) -> Self:
         """The same plan, with the larger scales that its first octave gives at little cost."""
         lowest = max(nearest_octave(self.first_step) * STEPS_PER_OCTAVE - 3, MIN_STEP)
         windows = (replace(w, first_step=max(w.first_step - 3, lowest)) for w in self.windows)
         return replace(self, windows=tuple(windows))
 
-    def starting_at(self, size: float) -> Self:
+    def with_min_size(self, size: float) -> Self:
         """The same plan for objects whose longer side is this many pixels or more."""
         windows = (replace(w, first_step=self._step_from(w, size)) for w in self.windows)
         return replace(self, windows=tuple(windows))
@@ -133,7 +133,7 @@ def plan_scan(data: Dataset, settings: SlidingSettings, spacing: int) -> ScanPla
     margins = np.array([np.subtract((w.columns, w.rows), w.box) / 2 for w in windows])
     pad_x, pad_y = np.ceil(margins.max(axis=0)).astype(int).tolist()
     plan = ScanPlan(PyramidSpec(_CELL, (pad_x, pad_y)), windows)
-    return plan.starting_at(settings.min_size) if settings.min_size else plan
+    return plan.with_min_size(settings.min_size) if settings.min_size else plan
 
 
 def _cluster_aspects(sizes: NDArray[np.float64], max_clusters: int) -> list[NDArray[np.float64]]:
@@ -157,7 +157,7 @@ def _cluster_aspects(sizes: NDArray[np.float64], max_clusters: int) -> list[NDAr
 def _plan_window(
     label: int, sizes: NDArray[np.float64], max_side: int, context: float, spacing: int
 ) -> Window:
-    """A window for objects of these (N, 2) sizes. Its side is the root of its box's area."""
+    """A window for objects of these (N, 2) sizes. Its size is the square root of its box's area."""
     aspect = np.clip(np.median(sizes[:, 0] / sizes[:, 1]), 1 / _MAX_ASPECT, _MAX_ASPECT)
     small = float(np.quantile(np.sqrt(sizes.prod(axis=1)), _SMALL_QUANTILE))
     side = min(max(small, _MIN_SIDE), max_side)

@@ -17,7 +17,7 @@ class SlidingSettings(DetectorSettings):
     mirror: Mirror = None
     voting: Annotated[bool, Meta(description="Box voting: average overlapping boxes.")] = True
     window: Annotated[
-        int, Meta(ge=16, le=192, description="The largest window side in pixels: its area's root.")
+        int, Meta(ge=16, le=192, description="The largest window size in pixels: sqrt(area).")
     ] = 48
     context: Annotated[
         float, Meta(ge=0, le=1, description="Padding on each side, as a fraction of the object.")
@@ -29,7 +29,7 @@ class SlidingSettings(DetectorSettings):
         int, Meta(ge=1, le=10, description="Rounds of training, each on new hard negatives.")
     ] = 5
     samples: Annotated[
-        int, Meta(ge=100, le=10**5, description="Positives, and new negatives a stage, at most.")
+        int, Meta(ge=100, le=10**5, description="The most positives, and new negatives per stage.")
     ] = 6000
 
 

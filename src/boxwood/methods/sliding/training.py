@@ -91,7 +91,7 @@ def train_sliding(
     def finish(fitted: list[WindowClassifier], sampled: BestWindows) -> SlidingDetector:
         pruned = _prune(fitted, sampled, _FALSE_POSITIVES_PER_IMAGE)
         models = tuple(map(WindowModel, pruned, [state.regressor for state in states]))
-        full = plan.shifted(octave * STEPS_PER_OCTAVE)
+        full = plan.shift_steps(octave * STEPS_PER_OCTAVE)
         tile = tiling_for(full, settings.tile).side
         return SlidingDetector(full, models, replace(settings, mirror=sampler.mirror, tile=tile))
 
@@ -146,7 +146,7 @@ def _make_samplers(
     make_cache = partial(TileCache, reduction=2**octave, tiling=tiling)
     cache = make_cache(train.samples, cache_bytes=CACHE_BYTES)
     held_out = make_cache(val.samples, cache_bytes=CACHE_BYTES // 8)
-    plan = plan.shifted(-octave * STEPS_PER_OCTAVE)
+    plan = plan.shift_steps(-octave * STEPS_PER_OCTAVE)
     # Fit the pyramid's power law and filters on a few tiles.
     tiles = [cache.tiles[index] for index in rng.permutation(len(cache.tiles))[:16]]
     lambdas = fit_lambdas(cache.view(tile).rgb for tile in tiles)
@@ -165,7 +165,7 @@ def _collect_positives(
     windows, planes = sampler.plan.windows, sampler.plan.planes
     with_objects = [tile for tile in sampler.tiles if tile.truth.is_object.any()]
     # Augmentation shrinks some objects, so larger scales are scanned too.
-    sampler = replace(sampler, plan=sampler.plan.widened(), tiles=with_objects)
+    sampler = replace(sampler, plan=sampler.plan.with_larger_scales(), tiles=with_objects)
     count = max(sampler.view_count(_POSITIVE_FRAMES * quota, max_epochs=16), len(with_objects))
 
     def extract(view: PyramidView, n: int, rng: np.random.Generator) -> Samples:
@@ -185,7 +185,7 @@ def _collect_positives(
     found = [(w, got) for w, got in zip(windows, collected, strict=True) if got and len(got[0])]
     cause = "the boxes are too small, or too unlike each other in shape, for a sliding window"
     if hard_deadline.passed:
-        cause = "--minutes ran out before an image with such objects came up"
+        cause = "--minutes ran out before an image with such objects was read"
     if not found:
         raise DataError(f"{data.root}: {cause}. Objects need about 6 pixels a side or more.")
     if missing := {w.label for w in windows} - {w.label for w, _ in found}:
