@@ -1,5 +1,7 @@
 import os
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from generated import QUICK, write_portraits, write_shapes
@@ -71,3 +73,22 @@ def run(tmp_path, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """`charge` makes each call of a function take some seconds, which may depend on the call."""
+    clock = SimpleNamespace(now=0.0)
+
+    def charge(owner, name, seconds):
+        function = getattr(owner, name)
+
+        def charged(*arguments):
+            clock.now += seconds(*arguments) if callable(seconds) else seconds
+            return function(*arguments)
+
+        monkeypatch.setattr(owner, name, charged)
+
+    clock.charge = charge
+    monkeypatch.setattr(time, "monotonic", lambda: clock.now)
+    return clock

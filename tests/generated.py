@@ -1,5 +1,7 @@
 """Images of red discs and blue bars on a mottled ground, whose boxes are known exactly."""
 
+from pathlib import Path
+
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -13,6 +15,7 @@ WIDTH, HEIGHT = 160, 96
 # For each method, settings that learn these images in a moment.
 _TREES = {"trees": 32, "stages": 2, "samples": 1000}
 TINY = {"backbone": "test_resnet", "pretrained": False, "width": 32, "size": 96, "rate": 5e-3}
+TINY_DETR = str(Path(__file__).parent / "tiny_detr")
 QUICK = {
     "acf": _TREES,
     "ldcf": _TREES,
@@ -30,6 +33,7 @@ QUICK = {
     "faster-rcnn": TINY | {"steps": 120, "proposals": 20},
     "rfcn": TINY | {"steps": 260, "proposals": 20, "bins": 3},
     "mask-rcnn": TINY | {"steps": 120, "proposals": 20, "tower": 1},
+    "detr": {"start": TINY_DETR, "steps": 20},
     "cnn": {"backbone": "test_resnet", "pretrained": False, "size": 128, "steps": 60},
     "bow": {"words": 30, "size": 64, "levels": 1},
     "gmm": {"components": 6, "size": 96},

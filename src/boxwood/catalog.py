@@ -51,6 +51,7 @@ class Method:
     module_name: str  # within `boxwood.methods`
     extra: str | None = None  # what must be installed besides the base package
     is_network: bool = False  # it trains by steps, keeps checkpoints and can use a cluster
+    is_single_machine: bool = False  # a network that cannot use a cluster after all
     unexportable: str | None = "it runs without PyTorch as it is"  # None if it exports to ONNX
 
     @property
@@ -171,6 +172,15 @@ METHODS = {
             "Faster R-CNN that also draws a mask for each object.",
             neural.MaskRcnnSettings(),
             "detectors.mask_rcnn",
+        ),
+        _network(
+            "detr",
+            "detect",
+            "A pretrained transformer detector, taught your classes. For few images. Slow.",
+            neural.DetrSettings(),
+            "detectors.detr",
+            extra="hub",
+            is_single_machine=True,
         ),
         _network(
             "cnn",

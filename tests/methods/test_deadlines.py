@@ -1,36 +1,15 @@
 """Keeping to --minutes, on a clock that only the costly operations advance."""
 
-import time
-from types import SimpleNamespace
-
 import pytest
 from generated import QUICK, write_portraits, write_shapes
 
 import boxwood
 from boxwood.learning import layers
 from boxwood.methods.classifiers import global_features
+from boxwood.methods.detectors.detr_network import DetrNetwork
 from boxwood.methods.sliding import detector, sampling
 from boxwood.models.letterbox import Letterbox
 from boxwood.nn import trainer
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    """`charge` makes each call of a function take some seconds, which may depend on the call."""
-    clock = SimpleNamespace(now=0.0)
-
-    def charge(owner, name, seconds):
-        function = getattr(owner, name)
-
-        def charged(*arguments):
-            clock.now += seconds(*arguments) if callable(seconds) else seconds
-            return function(*arguments)
-
-        monkeypatch.setattr(owner, name, charged)
-
-    clock.charge = charge
-    monkeypatch.setattr(time, "monotonic", lambda: clock.now)
-    return clock
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +35,16 @@ def test_a_network_saves_time_to_validate_on_every_image(much_validation, clock)
     model = boxwood.train(much_validation, "anchor-free", minutes=1, threads=1, **how)
     assert 50 < clock.now < 63
     assert "validation images" not in " ".join(model.card.validation["notes"])
+
+
+def test_a_slow_transformer_leaves_time_to_fine_tune_and_validate(much_validation, clock):
+    clock.charge(trainer.Trainer, "_step", 2)
+    clock.charge(DetrNetwork, "forward", 0.5)
+    how = QUICK["detr"] | {"steps": None}
+    model = boxwood.train(much_validation, "detr", minutes=1, threads=1, **how)
+    assert 50 < clock.now < 63
+    assert model.card.training["steps"] > 3
+    assert model.card.validation["images"] > 20
 
 
 @pytest.mark.parametrize("method", ["svm", "softmax", "mlp"])

@@ -11,6 +11,7 @@ from boxwood.io.files import atomic_write, check_outputs
 from boxwood.io.images import ImageLike, as_rgb
 from boxwood.models.model import Model
 from boxwood.models.source import ModelSource
+from boxwood.runtime.extras import require_extra
 from boxwood.tasks import TASKS
 from boxwood.tasks.loading import load_model
 
@@ -49,6 +50,7 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"{path}: give the exported file a name that ends in .onnx.")
 
+    require_extra("neural", "Exporting")
     from boxwood.backends.onnx import metadata_of  # loads ONNX Runtime
     from boxwood.backends.onnx_file import export_kind, with_checksum
     from boxwood.nn.onnx_export import copy_to_cpu, to_onnx  # loads PyTorch

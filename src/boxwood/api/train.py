@@ -21,6 +21,7 @@ from boxwood.models.settings import apply_changes
 from boxwood.models.source import ModelSource
 from boxwood.runtime.events import EventHandler, Failure, listening, report_failure
 from boxwood.tasks import TASKS
+from boxwood.tasks.few_shot import is_few_shot, method_of_start, train_few_shot
 from boxwood.tasks.splits import SplitName, SplitRequest
 from boxwood.tasks.training import TrainOptions, check_learnt, choose_method
 
@@ -55,7 +56,8 @@ def train(
 
     Args:
         data: A data set, or a path that `read_dataset` opens.
-        method: A name from `boxwood methods`, or "auto".
+        method: A name from `boxwood methods`, or "auto". With few images and no settings, "auto"
+            measures `detr` against the default detector, within the same `minutes`.
         out: A file to save the model in, or a folder in which it is named after the data. It is
             checked before training starts. A model that is unfinished or learnt nothing replaces
             no other, and gets a numbered name. The model's `files` say where it went.
@@ -84,6 +86,9 @@ def train(
     """
     with listening(on_event), ExitStack() as cleanup:
         data = as_dataset(data)
+        is_unconstrained = method == "auto" and not (settings or resume or checkpoint or cluster)
+        if method == "auto":
+            method = method_of_start(settings.get("start"), data) or method
         chosen = choose_method(method, data)
         task, request = TASKS[chosen.task], SplitRequest(data, split, val, negatives)
         _check_cluster_options(chosen, cluster, workers)
@@ -101,7 +106,9 @@ def train(
         context = options.start(chosen, output.checkpoint, resume)
         with connect(cluster, device) as nodes:
             splits = task.split(request, context)
-            if nodes is None:
+            if is_unconstrained and is_few_shot(splits, chosen, context):
+                model = train_few_shot(splits, chosen, context)
+            elif nodes is None:
                 model = task.train(splits, chosen, chosen_settings, context)
             else:
                 from boxwood.cluster.training import train_on_cluster  # loads Ray Train
@@ -174,6 +181,8 @@ def _check_cluster_options(method: Method, cluster: str | None, workers: int | N
         raise UsageError("--workers needs --cluster, and a number from 1 up.")
     if cluster and not method.is_network:
         raise UsageError(f"--cluster is for networks, and {method.name} is not one. Leave it out.")
+    if cluster and method.is_single_machine:
+        raise UsageError(f"{method.name} trains on one machine. Leave out --cluster.")
 
 
 def _paths_among(*arguments: object) -> list[Path]:

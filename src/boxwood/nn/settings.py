@@ -171,3 +171,25 @@ class RfcnSettings(RpnSettings):
 @dataclass(frozen=True, slots=True)
 class MaskRcnnSettings(FasterRcnnSettings):
     tower: Tower = 3
+
+
+@dataclass(frozen=True, slots=True)
+class DetrSettings(DetectorSettings):
+    overlap: Overlap = 0.6
+    start: Annotated[
+        str, Meta(description="hf:OWNER/NAME, a folder with such a detector, or a detr model.")
+    ] = "hf:facebook/detr-resnet-50"
+    drop_classes: Annotated[
+        bool, Meta(description="From a detr model: drop its classes that the data has no boxes of.")
+    ] = False
+    size: Size = None
+    mirror: Mirror = None
+    views: Annotated[
+        int, Meta(ge=1, le=1000, description="The most views of an image; the first is unchanged.")
+    ] = 8
+    fine_tune: Annotated[
+        bool | None,
+        Meta(description="Train the decoder too. Unset: if time and validation images allow."),
+    ] = None
+    batch: Batch = 4
+    rate: Rate = 1e-4

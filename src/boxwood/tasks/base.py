@@ -73,6 +73,7 @@ class Task(ABC):
     label_noun: ClassVar[str]  # what its data is labelled with, such as "boxes"
     wrong_data_remedy: ClassVar[str]  # for a user who gave it another task's data
     default_methods: ClassVar[tuple[str, ...]]  # "auto" takes the first that is installed
+    few_shot_method: ClassVar[str | None] = None  # "auto" measures it where images are few
     compared_methods: ClassVar[tuple[str, ...]]  # the default of `compare`
     metrics: ClassVar[Mapping[str, str]]  # the titles of those that rank models, the default first
     folders_are_classes: ClassVar[bool] = False  # if so, no output may go inside the data set

@@ -106,6 +106,7 @@ class DetectionTask(Task):
     label_noun = "boxes"
     wrong_data_remedy = "Use a classifier, or draw boxes and export them."
     default_methods = "anchor-free", "acf"
+    few_shot_method = "detr"
     compared_methods = "acf", "ldcf", "hog-svm", "anchor-free", "retinanet", "faster-rcnn"
     metrics: ClassVar[Mapping[str, str]] = {"ap": "AP", "ap50": "AP50"}
 
@@ -125,8 +126,9 @@ class DetectionTask(Task):
         context: TrainContext,
         fit_context: TrainContext,
     ) -> tuple[Detector, History, DetectionEvaluation]:
-        if start := settings_as_dict(settings).get("start"):
-            splits = _with_earlier_training_images(splits, Path(start).expanduser(), context)
+        start = Path(settings_as_dict(settings).get("start") or "").expanduser()
+        if start.is_file():
+            splits = _with_earlier_training_images(splits, start, context)
         backend, history = method.module.train(splits.train, splits.val, settings, fit_context)
         classes, notes = splits.train.classes, list(splits.notes)
         uncalibrated = (Calibration(),) * len(classes)

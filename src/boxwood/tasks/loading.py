@@ -61,7 +61,8 @@ def _wrong_task_error(model: Model) -> UsageError:
 
 def _load_pretrained(source: ModelSource, hardware: Hardware) -> Model:
     require_extra("hub", f"{source.model}: a pretrained detector")
-    from boxwood.backends.huggingface import download, load_pretrained  # loads PyTorch
+    from boxwood.backends.huggingface import load_pretrained  # loads PyTorch
+    from boxwood.nn.pretrained import download
 
     folder = download(source.repository) if source.repository else source.path
     return load_pretrained(folder, os.fspath(source.model), source.changes, hardware)
