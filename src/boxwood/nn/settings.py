@@ -192,4 +192,4 @@ class DetrSettings(DetectorSettings):
         Meta(description="Train the decoder too. Unset: if time and validation images allow."),
     ] = None
     batch: Batch = 4
-    rate: Rate = 1e-4
+    rate: Rate = 4e-5

@@ -258,7 +258,7 @@ class _RandomBatches(DataLoader):
 def _detect(network: DetrNetwork, queries: Queries, encoding: Encoding) -> Detections:
     found = network.detections(queries)
     boxes = found.boxes.clamp(min=0).minimum(encoding.extent.repeat(1, 2))
-    return Detections(*(part.cpu().numpy() for part in (boxes, found.scores, found.labels)))
+    return Detections(boxes.cpu().numpy(), found.scores.cpu().numpy(), found.labels.cpu().numpy())
 
 
 def _mean_ap(truths: list[Truth], found: list[Detections], classes: Sequence[str]) -> float:
