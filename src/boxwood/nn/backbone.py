@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.weak import WeakIdKeyDictionary
 
 from boxwood.errors import ModelError, UsageError
+from boxwood.nn.layers import training_dilation
 from boxwood.runtime.downloads import fetch
 
 _WEIGHTS_FILE = "model.safetensors"
@@ -207,13 +208,21 @@ class _FoldedConv(nn.Module):
         assert norm.running_var is not None
         gain = norm.weight.detach() / (norm.running_var + norm.eps).sqrt()
         shift = (0 if conv.bias is None else conv.bias.detach()) - norm.running_mean
-        self.geometry: tuple[Any, ...] = conv.stride, conv.padding, conv.dilation, conv.groups
+        self.stride, self.padding = conv.stride, conv.padding
+        self.dilation, self.groups = conv.dilation, conv.groups
         self.weight = conv.weight
         self.bias = nn.Parameter(norm.bias.detach() + gain * shift, conv.weight.requires_grad)
         self.register_buffer("gain", gain.view(-1, 1, 1, 1))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.conv2d(x, self.weight * self.gain, self.bias, *self.geometry)
+        dilation = [max(one, training_dilation(x, self.weight)) for one in self.dilation]
+        weight = self.weight * self.gain
+        geometry = self.stride, self.padding, dilation, self.groups
+        if x.is_cpu and x.dtype == torch.bfloat16 and self.groups > 1 and self.stride[0] > 1:
+            # In bfloat16, oneDNN has no fast gradient of a strided depthwise convolution.
+            with torch.autocast("cpu", enabled=False):
+                return torch.conv2d(x.float(), weight, self.bias, *geometry).bfloat16()
+        return torch.conv2d(x, weight, self.bias, *geometry)
 
 
 def _freeze_and_fold(body: nn.Module) -> None:

@@ -85,7 +85,7 @@ def build_network(
     """A network on the CPU, with a randomly initialised head."""
     backbone = Backbone(
         settings.backbone,
-        network_type.STRIDES,
+        network_type.backbone_strides(settings),
         pretrained=settings.pretrained,
         weights=backbone_weights,
         measured_strides=config.measured_strides,

@@ -8,15 +8,35 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
+def training_dilation(x: Tensor, weight: Tensor) -> int:
+    """2 for a 1 x 1 convolution of a batch, and otherwise 1.
+
+    Dilation does not change what such a convolution computes. But without it, PyTorch on one
+    thread passes over oneDNN for a slower kernel.
+    """
+    return 2 if weight.shape[2:] == (1, 1) and x.shape[0] > 1 else 1
+
+
+class _Conv(nn.Conv2d):
+    def forward(self, x: Tensor) -> Tensor:
+        dilation = training_dilation(x, self.weight)
+        return torch.conv2d(x, self.weight, self.bias, self.stride, self.padding, dilation)
+
+
 def conv_norm(inputs: int, outputs: int, kernel_size: int, stride: int = 1) -> nn.Sequential:
     """A convolution and a batch norm."""
-    conv = nn.Conv2d(inputs, outputs, kernel_size, stride, kernel_size // 2, bias=False)
+    conv = _Conv(inputs, outputs, kernel_size, stride, kernel_size // 2, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs))
 
 
 def conv_leaky(inputs: int, outputs: int, kernel_size: int, stride: int = 1) -> nn.Sequential:
     """A convolution, a batch norm and a leaky ReLU."""
     return conv_norm(inputs, outputs, kernel_size, stride).append(nn.LeakyReLU(0.1, inplace=True))
+
+
+def conv_relu(inputs: int, outputs: int, kernel_size: int) -> nn.Sequential:
+    """A convolution, a batch norm and a ReLU."""
+    return conv_norm(inputs, outputs, kernel_size).append(nn.ReLU(inplace=True))
 
 
 def upsample(level: Tensor) -> Tensor:
@@ -42,6 +62,55 @@ class FeaturePyramid(nn.Module):
         for n, conv in enumerate(self.extra):
             levels.append(conv(levels[-1].relu() if n else levels[-1]))
         return levels
+
+
+class TopDownNeck(nn.Module):
+    """A feature pyramid that does most of its work at the coarse levels, where cells are few.
+
+    The coarsest level gathers context by spatial pyramid pooling (SPP). Unlike in `FeaturePyramid`,
+    a level passes its convolutions before it is added to the finer one.
+    """
+
+    def __init__(self, channels: Sequence[int], width: int) -> None:
+        """`channels` are those at strides 8, 16 and 32, or at the last two."""
+        super().__init__()
+        # Numbered from the coarsest, so that a neck without stride 8 has the same names.
+        self.project = nn.ModuleList(conv_norm(inputs, width, 1) for inputs in channels[::-1])
+        blocks = [
+            nn.Sequential(_SpatialPyramidPooling(width), _ResidualBlock(width)),
+            nn.Sequential(conv_relu(width, width, 3), _ResidualBlock(width)),
+            conv_relu(width, width, 3),
+        ]
+        self.blocks = nn.ModuleList(blocks[: len(channels)])
+
+    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
+        """The levels from the coarsest to the finest."""
+        levels: list[Tensor] = []
+        for project, block, level in zip(self.project, self.blocks, features[::-1], strict=True):
+            merged = project(level) + upsample(levels[-1]) if levels else project(level)
+            levels.append(block(merged))
+        return levels
+
+
+class _SpatialPyramidPooling(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.merge = conv_relu(4 * width, width, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        pooled = [x]
+        for _ in range(3):
+            pooled.append(functional.max_pool2d(pooled[-1], 5, 1, 2))
+        return self.merge(torch.cat(pooled, dim=1))
+
+
+class _ResidualBlock(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.convs = nn.Sequential(conv_relu(width, width, 3), conv_norm(width, width, 3))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x + self.convs(x)).relu_()
 
 
 class SingleLevelNeck(nn.Module):

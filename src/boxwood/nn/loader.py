@@ -17,7 +17,7 @@ from boxwood.nn.trainer import DataLoader
 from boxwood.runtime.devices import seeded
 from boxwood.runtime.threads import ordered_map
 from boxwood.structures import boxes as geometry
-from boxwood.structures.detections import Boxes
+from boxwood.structures.detections import Boxes, Truth
 from boxwood.structures.masks import BOX_MASK_SIZE, BoxMask
 
 Batch = tuple[torch.Tensor, list[Targets]]  # (B, H, W, 3) RGB bytes, and each image's targets
@@ -42,20 +42,27 @@ class CropSampler:
     size_jitter: int  # see `DetectionNetwork`
     scale_jitter: float
     flip: bool
+    mosaic: float  # the probability that a crop is made of four images
+    mosaic_scale: float  # shrinks the images of a mosaic, so that their objects fit
     class_weights: np.ndarray  # how often a crop aims at an object of each class
     proposals: Mapping[TileSample, Boxes]  # empty unless the network uses selective search
 
     def batches(self, batch_size: int, seed: list[int], threads: int, skip: int = 0) -> Batches:
         """Endless batches from number `skip` on, which do not depend on `threads`."""
         items = self._items(np.random.default_rng(seed))
-        numbered = ((n, list(itertools.islice(items, batch_size))) for n in itertools.count(1))
+        is_mosaic = np.random.default_rng([*seed, 0, 1])
 
-        def load(job: tuple[int, list[TileSample]]) -> Batch:
+        def choose() -> list[TileSample]:
+            return list(itertools.islice(items, 4 if is_mosaic.random() < self.mosaic else 1))
+
+        numbered = ((n, [choose() for _ in range(batch_size)]) for n in itertools.count(1))
+
+        def load(job: tuple[int, list[list[TileSample]]]) -> Batch:
             number, chosen = job
             rng = np.random.default_rng([*seed, number])
             change = SIZE_DIVISOR * int(rng.integers(-self.size_jitter, self.size_jitter + 1))
             width, height = (max(side + change, 2 * SIZE_DIVISOR) for side in self.crop)
-            crops = [self._random_crop(item, (width, height), rng) for item in chosen]
+            crops = [self._example(group, (width, height), rng) for group in chosen]
             images, targets = zip(*crops, strict=True)
             return torch.from_numpy(np.stack(images)), list(targets)
 
@@ -71,12 +78,38 @@ class CropSampler:
         while True:
             yield next(negatives if rng.random() < share else positives)
 
-    def _random_crop(
-        self, item: TileSample, canvas: tuple[int, int], rng: np.random.Generator
+    def _example(
+        self, items: list[TileSample], canvas: tuple[int, int], rng: np.random.Generator
     ) -> tuple[Rgb, Targets]:
+        scale = max(canvas) / max(self.crop)
+        if len(items) > 1:
+            view = self._mosaic(items, canvas, scale * self.mosaic_scale, rng)
+            return view.rgb, as_targets(view, np.empty((0, 4)))
+        view, affine = self._random_crop(items[0], canvas, scale, rng)
+        proposals = affine.apply_to_boxes(self.proposals.get(items[0], np.empty((0, 4))))
+        return view.rgb, as_targets(view, geometry.clip(proposals, *canvas))
+
+    def _mosaic(
+        self, items: list[TileSample], canvas: tuple[int, int], scale: float, rng: np.random.Generator
+    ) -> View:
+        width, height = canvas
+        x, y = (rng.uniform(0.35, 0.65, 2) * canvas).astype(int).tolist()
+        quadrants = (0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)
+        rgb, boxes, labels, flags = np.empty((height, width, 3), np.uint8), [], [], []
+        for item, (x0, y0, x1, y1) in zip(items, quadrants, strict=True):
+            part, _ = self._random_crop(item, (x1 - x0, y1 - y0), scale, rng)
+            rgb[y0:y1, x0:x1] = part.rgb
+            boxes.append(part.truth.boxes + np.array([x0, y0, x0, y0]))
+            labels.append(part.truth.labels)
+            flags.append(part.truth.flags)
+        return View(rgb, Truth.of(np.vstack(boxes), np.hstack(labels), np.hstack(flags)))
+
+    def _random_crop(
+        self, item: TileSample, canvas: tuple[int, int], base_scale: float, rng: np.random.Generator
+    ) -> tuple[View, Affine]:
         view = self.cache.view(item)
         zoom, stretch = rng.uniform(-1, 1, 2) * (self.scale_jitter, _ASPECT_JITTER)
-        scale = 2 ** np.array([zoom + stretch, zoom - stretch]) * max(canvas) / max(self.crop)
+        scale = 2 ** np.array([zoom + stretch, zoom - stretch]) * base_scale
         if not self.is_tiled:
             scale *= self.letterbox.scale_for(*view.size)
         # Aim at an object, and then shift back so that little of the crop is padding.
@@ -91,12 +124,11 @@ class CropSampler:
         if self.flip and rng.random() < 0.5:
             scale[0], shift[0] = -scale[0], canvas[0] - shift[0]
         affine = Affine(tuple(scale), tuple(shift), canvas)
-        view = warp_to_canvas(view, affine, rng, PAD_VALUE)
-        proposals = affine.apply_to_boxes(self.proposals.get(item, np.empty((0, 4))))
-        return view.rgb, _as_targets(view, geometry.clip(proposals, *canvas))
+        return warp_to_canvas(view, affine, rng, PAD_VALUE), affine
 
 
-def _as_targets(view: View, proposals: Boxes) -> Targets:
+def as_targets(view: View, proposals: Boxes) -> Targets:
+    """A view's annotations and proposals as tensors."""
     truth = view.truth
     is_object = truth.is_object & (geometry.sizes(truth.boxes).min(axis=1) >= _MIN_BOX_SIDE)
     objects = truth[is_object]

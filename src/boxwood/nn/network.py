@@ -24,6 +24,7 @@ class NetworkConfig(msgspec.Struct, frozen=True):
     anchors: Anchors = ()
     measured_strides: bool = False  # see `Backbone`
     trained_scale: TrainedScale | None = None
+    top_down_neck: bool = False  # `anchor-free` models of the first release have a plain FPN
 
     def __post_init__(self) -> None:
         sides = [side for level in self.anchors for shape in level for side in shape]
@@ -34,7 +35,7 @@ class NetworkConfig(msgspec.Struct, frozen=True):
 class DetectionNetwork(nn.Module, ABC):
     """A backbone and a head. A method defines its layers, `loss` and `predict`."""
 
-    STRIDES: ClassVar[tuple[int, ...]] = (8, 16, 32)  # of the backbone's features that it reads
+    STRIDES: ClassVar[tuple[int, ...]] = (8, 16, 32)
     TRAINS_ON_CROPS: ClassVar[bool] = True  # it can learn from crops smaller than its input
     SCALE_JITTER: ClassVar[float] = 0.5  # how far training rescales images, as a power of two
     SIZE_JITTER: ClassVar[int] = 0  # multi-scale training: a batch's side varies by 32 times this
@@ -47,6 +48,11 @@ class DetectionNetwork(nn.Module, ABC):
     ) -> None:
         super().__init__()
         self.backbone, self.config, self.settings = backbone, config, settings
+
+    @classmethod
+    def backbone_strides(cls, settings: Any) -> tuple[int, ...]:
+        """The strides of the backbone's features that the network reads."""
+        return cls.STRIDES
 
     @staticmethod
     def choose_anchors(sizes: Sizes) -> Anchors:

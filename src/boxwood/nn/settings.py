@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
@@ -86,8 +86,12 @@ class NeuralSettings(DetectorSettings):
 @dataclass(frozen=True, slots=True)
 class AnchorFreeSettings(NeuralSettings):
     overlap: Overlap = 0.6
-    width: Width = 48
-    tower: Tower = 2
+    backbone: BackboneName = "mobilenetv4_conv_small.e2400_r224_in1k"
+    width: Width = 64
+    tower: Tower = 1
+    stride: Annotated[
+        Literal[8, 16], Meta(description="The finest level's stride. 16 makes a faster network.")
+    ] = 8
 
 
 @dataclass(frozen=True, slots=True)

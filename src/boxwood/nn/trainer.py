@@ -78,13 +78,20 @@ class Trainer:
         validation: Validation,
         context: TrainContext,
         run_id: str,
+        *,
+        cpu_bfloat16: bool = False,
     ) -> None:
-        """`run_id` is a digest of the data, the settings and the seed, for checkpoints."""
+        """Set up the optimizers, and load the checkpoint if the run resumes.
+
+        Args:
+            run_id: A digest of the data, the settings and the seed, for checkpoints.
+            cpu_bfloat16: The network trains faster in mixed precision on a CPU that has it.
+        """
         self.network, self.loader = network, loader
         self.validation, self.context = validation, context
         self.optimizers = build_optimizers(network.param_groups())
         self.device = next(network.parameters()).device
-        self.amp_dtype = half_precision(self.device)
+        self.amp_dtype = half_precision(self.device, on_cpu=cpu_bfloat16)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.amp_dtype == torch.float16)
         self.state = state = TrainState(run_id)
         if context.resume and context.checkpoint:

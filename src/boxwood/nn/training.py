@@ -82,6 +82,7 @@ def prepare_network(
         letterbox,
         network_type.choose_anchors(sizes),
         measured_strides=True,
+        top_down_neck=True,
         trained_scale=None if tile else TrainedScale.of(train, letterbox),
     )
     with seeded(context.seed), torch_threads(context.threads):
@@ -99,6 +100,8 @@ def prepare_network(
         size_jitter=network_type.SIZE_JITTER,
         scale_jitter=network_type.SCALE_JITTER,
         flip=flip,
+        mosaic=0.0,
+        mosaic_scale=1.0,
         class_weights=1 / np.maximum(train.object_counts(), 1),
         proposals=proposals,
     )
@@ -125,7 +128,7 @@ def fit_network(
     final_images = [*scored, *calibration_images(train, val)]
     validation = Validation(
         "mAP",
-        partial(_mean_ap, backend, val.subset(scored)),
+        partial(mean_ap, backend, val.subset(scored)),
         partial(seconds_to_search, backend, final_images, context.threads),
     )
     name = type(network).__name__
@@ -173,7 +176,8 @@ def _validation_subset(backend: DetectorBackend, val: Dataset, max_tiles: int) -
     return [positive[n * len(positive) // count] for n in range(count)] + negative[: count // 4]
 
 
-def _mean_ap(backend: DetectorBackend, data: Dataset) -> float:
+def mean_ap(backend: DetectorBackend, data: Dataset) -> float:
+    """The COCO mAP of a backend, or its mask mAP if it predicts masks."""
     found = [predict_tiled(backend, sample.read()) for sample in data]
     figures = score([sample.truth for sample in data], found, data.classes).figures
     return round(figures.get("mask_ap", figures["ap"]) or 0.0, 4)

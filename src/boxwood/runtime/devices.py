@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from llvmlite.binding import get_host_cpu_features
 
 from boxwood.errors import UsageError
 
@@ -27,8 +28,14 @@ def get_device(name: str | None) -> torch.device:
     return device
 
 
-def half_precision(device: torch.device) -> torch.dtype | None:
-    """The dtype for mixed precision, or None on devices that gain nothing from it."""
+def half_precision(device: torch.device, *, on_cpu: bool = False) -> torch.dtype | None:
+    """The type for mixed precision, or None for float32 throughout.
+
+    Args:
+        on_cpu: Use bfloat16 on a CPU too, if it has instructions for that.
+    """
+    if device.type == "cpu" and on_cpu and get_host_cpu_features().get("avx512bf16"):
+        return torch.bfloat16
     if device.type != "cuda":
         return None
     return torch.bfloat16 if torch.cuda.is_bf16_supported(False) else torch.float16
