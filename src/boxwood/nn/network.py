@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any, ClassVar
 
 import msgspec
@@ -35,11 +36,14 @@ class NetworkConfig(msgspec.Struct, frozen=True):
 class DetectionNetwork(nn.Module, ABC):
     """A backbone and a head. A method defines its layers, `loss` and `predict`."""
 
+    # Weights with one class, objectness, that fit the default settings. See `load_pretrained`.
+    PRETRAINED: ClassVar[Path | None] = None
     STRIDES: ClassVar[tuple[int, ...]] = (8, 16, 32)
     TRAINS_ON_CROPS: ClassVar[bool] = True  # it can learn from crops smaller than its input
     SCALE_JITTER: ClassVar[float] = 0.5  # how far training rescales images, as a power of two
     SIZE_JITTER: ClassVar[int] = 0  # multi-scale training: a batch's side varies by 32 times this
     HAS_MASKS: ClassVar[bool] = False
+    CPU_BFLOAT16: ClassVar[bool] = False  # it trains in mixed precision on CPUs that have it
 
     selective_search: SelectiveSearch | None = None  # for two-stage networks without an RPN
 

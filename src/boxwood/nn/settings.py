@@ -32,6 +32,7 @@ ARCHITECTURE_SETTINGS = [
     "pretrained",
     "width",
     "tower",
+    "stride",
     "hidden",
     "fpn",
     "grid",

@@ -28,7 +28,7 @@ from boxwood.nn.loader import CropSampler, DetectionLoader
 from boxwood.nn.network import DetectionNetwork, NetworkConfig
 from boxwood.nn.settings import MIN_PROPOSALS, NeuralSettings, RpnSettings, without_paths
 from boxwood.nn.trainer import Trainer, Validation
-from boxwood.nn.transfer import StartModel
+from boxwood.nn.transfer import StartModel, fits_pretrained, load_pretrained
 from boxwood.runtime.devices import get_device, seeded, torch_threads
 from boxwood.runtime.text import plural
 
@@ -76,19 +76,22 @@ def prepare_network(
         settings = replace(settings, proposals=min(max(5 * most_objects, MIN_PROPOSALS), 10_000))
 
     sizes, weights = object_sizes(train, letterbox, tile), None
-    if settings.pretrained and not start:
+    is_pretrained_detector = fits_pretrained(network_type, settings)
+    if settings.pretrained and not (start or is_pretrained_detector):
         weights = find_weights(settings.backbone, settings.weights)
     config = NetworkConfig(
         letterbox,
         network_type.choose_anchors(sizes),
         measured_strides=True,
-        top_down_neck=True,
+        top_down_neck=start is None or start.has_top_down_neck,
         trained_scale=None if tile else TrainedScale.of(train, letterbox),
     )
     with seeded(context.seed), torch_threads(context.threads):
         network = build_network(network_type, config, settings, len(train.classes), weights)
         if start:
             start.copy_weights(network, train.classes)
+        if is_pretrained_detector:
+            load_pretrained(network)
     proposals = {}
     if network.selective_search:
         proposals = network.selective_search.precompute(cache, context.threads, context.deadline)
@@ -138,7 +141,8 @@ def fit_network(
         closing(DetectionLoader(network, batches)) as loader,
         network.selective_search.caching() if network.selective_search else nullcontext(),
     ):
-        return Trainer(network, loader, validation, context, run_id).fit()
+        bfloat16 = settings.pretrained and network.CPU_BFLOAT16
+        return Trainer(network, loader, validation, context, run_id, cpu_bfloat16=bfloat16).fit()
 
 
 def _frozen_share(settings: NeuralSettings, context: TrainContext) -> float:

@@ -1,12 +1,14 @@
-"""Transfer learning from an earlier model, which the setting `start` names."""
+"""Transfer learning: from the detector that comes with Boxwood, or from the model of `start`."""
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
 from boxwood.data.dataset import Dataset
@@ -14,10 +16,32 @@ from boxwood.errors import DataError, ModelError
 from boxwood.io.model_file import Arrays, read_model_file
 from boxwood.nn.checkpoint import saved_weights
 from boxwood.nn.layers import ClassPredictor
+from boxwood.nn.network import DetectionNetwork
 from boxwood.nn.settings import ARCHITECTURE_SETTINGS, NeuralSettings
 from boxwood.runtime.text import abbreviate
 
 log = logging.getLogger(__name__)
+
+_PRETRAINED_SETTINGS = "backbone", "width", "tower"
+
+
+def fits_pretrained(network_type: type[DetectionNetwork], settings: NeuralSettings) -> bool:
+    """Whether the method comes with pretrained weights, and these settings can use them."""
+    if not (network_type.PRETRAINED and settings.pretrained) or settings.start or settings.weights:
+        return False
+    defaults = type(settings)()
+    return all(getattr(settings, key) == getattr(defaults, key) for key in _PRETRAINED_SETTINGS)
+
+
+def load_pretrained(network: DetectionNetwork) -> None:
+    """Give a network its `PRETRAINED` weights. Every class starts from the learnt objectness."""
+    assert network.PRETRAINED
+    saved = load_file(network.PRETRAINED)
+    for name, tensor in network.state_dict().items():
+        tensor.copy_(saved[name])  # the one class is broadcast to all
+    for layer in network.modules():
+        if isinstance(layer, ClassPredictor):  # the classes share an object's probability
+            layer.get_parameter("bias").data -= math.log(layer.values)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -40,6 +64,11 @@ class StartModel:
         counts = card["training"].get("objects", {})
         trained = [name for name in card["classes"] if counts.get(name) != 0]
         return cls(path, card["classes"], trained, metadata["settings"], saved_weights(arrays))
+
+    @property
+    def has_top_down_neck(self) -> bool:
+        """See `NetworkConfig`."""
+        return any(name.startswith("pyramid.project.") for name in self.weights)
 
     def require_classes(self, data: Dataset) -> None:
         """Refuse data without boxes of one of this model's classes, which it would forget."""

@@ -32,6 +32,7 @@ class AnchorFree(DetectionNetwork):
     """A neck, a tower that all levels share, and class and box predictors."""
 
     PRETRAINED = Path(__file__).with_name("anchor_free.safetensors")
+    CPU_BFLOAT16 = True
 
     def __init__(
         self,
