@@ -47,7 +47,7 @@ class TorchDetector:
     def trained_scale(self) -> TrainedScale | None:
         return self.network.config.trained_scale
 
-    def predict(self, rgb: Rgb, scope: SizeRange) -> Detections:
+    def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
         return self.letterbox.predict(self._run, rgb, self.settings)
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:

@@ -64,7 +64,7 @@ def choose_crop(letterbox: Letterbox, sizes: Sizes) -> tuple[int, int]:
     longest = float(np.quantile(sizes.max(axis=1), 0.98))
     side = _round_size(max(2 * scale_range(sizes)[1], 1.5 * longest, _MIN_CROP))
     if min(side, letterbox.width) * min(side, letterbox.height) > _COSTLY_CROP**2:
-        side = _round_size(max(longest, _CHEAP_CROP), 0)  # more steps teach more than context does
+        side = _round_size(max(longest, _CHEAP_CROP), 0)  # more steps help more than context does
     return min(side, letterbox.width), min(side, letterbox.height)
 
 

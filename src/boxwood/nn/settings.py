@@ -1,4 +1,4 @@
-"""The settings of the neural methods. Each class is named after the methods that use it."""
+"""The settings of the neural methods."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,19 +27,10 @@ BackboneRate = Annotated[
 
 MIN_PROPOSALS = 100
 # These shape a network's layers, so they are taken from the model that `start` names.
-ARCHITECTURE_SETTINGS = [
-    "backbone",
-    "pretrained",
-    "width",
-    "tower",
-    "stride",
-    "hidden",
-    "fpn",
-    "grid",
-    "boxes",
-    "bins",
-    "crop",
-]
+ARCHITECTURE_SETTINGS = (
+    *("backbone", "pretrained", "width", "tower", "stride"),
+    *("hidden", "fpn", "grid", "boxes", "bins", "crop"),
+)
 _BACKBONE = "mobilenetv3_large_100.ra_in1k"
 
 
@@ -51,6 +42,8 @@ def without_paths(settings: Any) -> Any:
 
 @dataclass(frozen=True, slots=True)
 class CnnSettings(ClassifierSettings):
+    """The settings of `cnn`."""
+
     backbone: BackboneName = _BACKBONE
     pretrained: Pretrained = True
     weights: Weights = None
@@ -65,6 +58,8 @@ class CnnSettings(ClassifierSettings):
 
 @dataclass(frozen=True, slots=True)
 class NeuralSettings(DetectorSettings):
+    """The settings that every neural detector has."""
+
     overlap: Overlap = 0.5
     backbone: BackboneName = _BACKBONE
     pretrained: Pretrained = True
@@ -86,6 +81,8 @@ class NeuralSettings(DetectorSettings):
 
 @dataclass(frozen=True, slots=True)
 class AnchorFreeSettings(NeuralSettings):
+    """The settings of `anchor-free`."""
+
     overlap: Overlap = 0.6
     backbone: BackboneName = "mobilenetv4_conv_small.e2400_r224_in1k"
     width: Width = 64
@@ -97,12 +94,16 @@ class AnchorFreeSettings(NeuralSettings):
 
 @dataclass(frozen=True, slots=True)
 class RetinaNetSettings(NeuralSettings):
+    """The settings of `retinanet`."""
+
     width: Width = 64
     tower: Tower = 2
 
 
 @dataclass(frozen=True, slots=True)
 class SsdSettings(NeuralSettings):
+    """The settings of `ssd`."""
+
     overlap: Overlap = 0.45
     width: Width = 128
     rate: Rate = 1e-3
@@ -110,12 +111,16 @@ class SsdSettings(NeuralSettings):
 
 @dataclass(frozen=True, slots=True)
 class YoloSettings(NeuralSettings):
+    """The settings of `yolo-v2` and `yolo-v3`."""
+
     overlap: Overlap = 0.45
     width: Width = 192
 
 
 @dataclass(frozen=True, slots=True)
 class YoloV1Settings(YoloSettings):
+    """The settings of `yolo-v1`."""
+
     grid: Annotated[int, Meta(ge=1, le=32, description="Cells along each side: S.")] = 7
     boxes: Annotated[int, Meta(ge=1, le=8, description="Boxes that a cell predicts: B.")] = 2
 
@@ -126,6 +131,8 @@ Proposals = Annotated[int, Meta(ge=1, le=10_000, description="Region proposals p
 
 @dataclass(frozen=True, slots=True)
 class RcnnSettings(NeuralSettings):
+    """The settings of `rcnn`."""
+
     AT_LOAD: ClassVar[tuple[str, ...]] = (*NeuralSettings.AT_LOAD, "proposals")
 
     overlap: Overlap = 0.3
@@ -138,6 +145,8 @@ class RcnnSettings(NeuralSettings):
 
 @dataclass(frozen=True, slots=True)
 class RoiSettings(NeuralSettings):
+    """The settings of the methods that pool regions from a feature map."""
+
     AT_LOAD: ClassVar[tuple[str, ...]] = (*NeuralSettings.AT_LOAD, "proposals")
 
     proposals: Annotated[
@@ -149,6 +158,8 @@ class RoiSettings(NeuralSettings):
 
 @dataclass(frozen=True, slots=True)
 class FastRcnnSettings(RoiSettings):
+    """The settings of `fast-rcnn`."""
+
     overlap: Overlap = 0.3
     batch: Batch = 2
     proposals: Proposals = 1000
@@ -162,12 +173,16 @@ class RpnSettings(RoiSettings):
 
 @dataclass(frozen=True, slots=True)
 class FasterRcnnSettings(RpnSettings):
+    """The settings of `faster-rcnn`."""
+
     hidden: Hidden = 128
     fpn: Annotated[bool, Meta(description="Use a feature pyramid, and not one level.")] = True
 
 
 @dataclass(frozen=True, slots=True)
 class RfcnSettings(RpnSettings):
+    """The settings of `rfcn`."""
+
     overlap: Overlap = 0.4
     width: Width = 96
     bins: Annotated[int, Meta(ge=1, le=9, description="Along each side of a region: k.")] = 5
@@ -175,6 +190,8 @@ class RfcnSettings(RpnSettings):
 
 @dataclass(frozen=True, slots=True)
 class MaskRcnnSettings(FasterRcnnSettings):
+    """The settings of `mask-rcnn`."""
+
     tower: Tower = 3
 
 

@@ -80,7 +80,7 @@ class Ssd(DetectionNetwork):
         rows = [match_by_iou(anchors, t, positive_iou=0.5, negative_iou=0.5) for t in targets]
         matches = Matches.gather(rows, targets)
         losses = softmax_cross_entropy(logits, matches.labels)
-        # Mined over the batch, so that an image without objects teaches too.
+        # Mined over the batch, so that an image without objects contributes too.
         background = losses[matches.labels == BACKGROUND]
         hardest = background.topk(
             min(_NEGATIVES_PER_POSITIVE * int(matches.num_positives), len(background))
