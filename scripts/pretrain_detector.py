@@ -39,10 +39,10 @@ SETTINGS = AnchorFreeSettings(rate=1.5e-3, backbone_rate=0.1, frozen=0.01, tile=
 
 
 class WithObjectness(AnchorFree):
-    """Its first output learns every object, whatever the class."""
+    """A sigmoid for each class, the first of which learns every object."""
 
-    def class_targets(self, matches):
-        targets = super().class_targets(matches)
+    def score_targets(self, matches):
+        targets = super().score_targets(matches)
         targets[..., 0] = matches.is_positive
         return targets
 
@@ -119,8 +119,9 @@ def main(folder, out, steps, resume, threads):
 
 
 def save_weights(weights, out):
-    """Write the weights in half precision, with objectness as the only class."""
-    weights = weights | {name: weights[name][:1] for name in ("classes.weight", "classes.bias")}
+    """Write the weights in half precision, with the first class as objectness."""
+    for part in "weight", "bias":
+        weights[f"objectness.{part}"] = weights.pop(f"classes.{part}")[:1]
     halved = {k: v.half() if v.dim() == 4 and "gain" not in k else v for k, v in weights.items()}
     save_file({name: tensor.contiguous() for name, tensor in halved.items()}, out)
 

@@ -155,9 +155,13 @@ class Predictor(nn.Conv2d):
         nn.init.normal_(self.weight, std=0.1 / math.sqrt(inputs * kernel_size * kernel_size))
         nn.init.constant_(self.bias, math.log(prior / (1 - prior)))
 
+    def feature_map(self, level: Tensor) -> Tensor:
+        """(B, values * anchors, H, W) in float32."""
+        return super().forward(level).float()
+
     def forward(self, level: Tensor) -> Tensor:
         """(B, H * W * anchors, values), by row, then column, then anchor."""
-        maps = super().forward(level).float().unflatten(1, (self.values, -1))
+        maps = self.feature_map(level).unflatten(1, (self.values, -1))
         return maps.permute(0, 3, 4, 2, 1).flatten(1, 3)
 
     def on_rows(self, rows: Tensor) -> Tensor:

@@ -25,7 +25,9 @@ class NetworkConfig(msgspec.Struct, frozen=True):
     anchors: Anchors = ()
     measured_strides: bool = False  # see `Backbone`
     trained_scale: TrainedScale | None = None
-    top_down_neck: bool = False  # `anchor-free` models of the first release have a plain FPN
+    # Of `anchor-free`, whose first release had a plain FPN and a sigmoid for each class.
+    top_down_neck: bool = False
+    has_objectness: bool = False
 
     def __post_init__(self) -> None:
         sides = [side for level in self.anchors for shape in level for side in shape]
@@ -36,7 +38,7 @@ class NetworkConfig(msgspec.Struct, frozen=True):
 class DetectionNetwork(nn.Module, ABC):
     """A backbone and a head. A method defines its layers, `loss` and `predict`."""
 
-    # Weights with one class, objectness, that fit the default settings. See `load_pretrained`.
+    # Weights for the default settings, of all layers but the class predictors.
     PRETRAINED: ClassVar[Path | None] = None
     STRIDES: ClassVar[tuple[int, ...]] = (8, 16, 32)
     TRAINS_ON_CROPS: ClassVar[bool] = True  # it can learn from crops smaller than its input

@@ -83,7 +83,8 @@ def prepare_network(
         letterbox,
         network_type.choose_anchors(sizes),
         measured_strides=True,
-        top_down_neck=start is None or start.has_top_down_neck,
+        top_down_neck=start is None or start.has_objectness,
+        has_objectness=start is None or start.has_objectness,
         trained_scale=None if tile else TrainedScale.of(train, letterbox),
     )
     with seeded(context.seed), torch_threads(context.threads):

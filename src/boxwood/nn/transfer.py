@@ -1,7 +1,6 @@
 """Transfer learning: from the detector that comes with Boxwood, or from the model of `start`."""
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,14 +33,12 @@ def fits_pretrained(network_type: type[DetectionNetwork], settings: NeuralSettin
 
 
 def load_pretrained(network: DetectionNetwork) -> None:
-    """Give a network its `PRETRAINED` weights. Every class starts from the learnt objectness."""
+    """Give a network its `PRETRAINED` weights. Only its class predictors stay random."""
     assert network.PRETRAINED
     saved = load_file(network.PRETRAINED)
     for name, tensor in network.state_dict().items():
-        tensor.copy_(saved[name])  # the one class is broadcast to all
-    for layer in network.modules():
-        if isinstance(layer, ClassPredictor):  # the classes share an object's probability
-            layer.get_parameter("bias").data -= math.log(layer.values)
+        if not isinstance(network.get_submodule(name.rpartition(".")[0]), ClassPredictor):
+            tensor.copy_(saved[name])
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -53,6 +50,7 @@ class StartModel:
     trained_classes: list[str]  # those that it saw objects of
     settings: dict[str, Any]
     weights: Arrays
+    has_objectness: bool  # see `NetworkConfig`
 
     @classmethod
     def read(cls, path: str) -> Self:
@@ -63,12 +61,9 @@ class StartModel:
         card = metadata["card"]
         counts = card["training"].get("objects", {})
         trained = [name for name in card["classes"] if counts.get(name) != 0]
-        return cls(path, card["classes"], trained, metadata["settings"], saved_weights(arrays))
-
-    @property
-    def has_top_down_neck(self) -> bool:
-        """See `NetworkConfig`."""
-        return any(name.startswith("pyramid.project.") for name in self.weights)
+        weights = saved_weights(arrays)
+        has_objectness = "context_classes.weight" in weights
+        return cls(path, card["classes"], trained, metadata["settings"], weights, has_objectness)
 
     def require_classes(self, data: Dataset) -> None:
         """Refuse data without boxes of one of this model's classes, which it would forget."""

@@ -7,9 +7,11 @@ learns how well.
 
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 from torchvision.ops import box_iou, complete_box_iou_loss
 
 from boxwood.nn.anchors import cell_grid
@@ -17,7 +19,7 @@ from boxwood.nn.backbone import Backbone
 from boxwood.nn.backend import load_network
 from boxwood.nn.box_coding import centres, scale_by_exp, sizes
 from boxwood.nn.layers import ClassPredictor, FeaturePyramid, Predictor, TopDownNeck, Tower
-from boxwood.nn.losses import binary_cross_entropy
+from boxwood.nn.losses import binary_cross_entropy, softmax_cross_entropy
 from boxwood.nn.matching import BACKGROUND, IGNORED, Matches, Targets
 from boxwood.nn.network import DetectionNetwork, NetworkConfig
 from boxwood.nn.postprocess import Predictions, postprocess
@@ -25,11 +27,34 @@ from boxwood.nn.settings import AnchorFreeSettings
 from boxwood.nn.training import train_network
 
 _TOP_K = 10  # positive cells an object
-_BOX_LOSS_WEIGHT = 5
+_BOX_LOSS_WEIGHT, _CLASS_LOSS_WEIGHT = 5, 0.5
+_CONTEXT_SCALE = 0.25  # so many inputs would otherwise learn too fast
+_MIN_SCORE = 0.02
+
+
+class DenseOutput(NamedTuple):
+    """The predictions for every cell of a batch."""
+
+    logits: Tensor  # (B, A, 1) objectness; or (B, A, classes) in a network without objectness
+    class_logits: Tensor | None  # (B, A, classes) for a softmax, given that there is an object
+    boxes: Tensor  # (B, A, 4)
+    cells: Tensor  # (A, 4)
+
+    @property
+    def scores(self) -> Tensor:
+        """(B, A, classes) probabilities."""
+        if self.class_logits is None:
+            return self.logits.sigmoid()
+        return self.logits.sigmoid() * self.class_logits.softmax(dim=2)
 
 
 class AnchorFree(DetectionNetwork):
-    """A neck, a tower that all levels share, and class and box predictors."""
+    """A neck, a tower that all levels share, and predictors of objectness, class and box.
+
+    All classes learn one objectness together, which pretraining has begun. The classes are told
+    apart by a softmax, which also reads the backbone's last features: those know far more kinds of
+    things than the neck has seen.
+    """
 
     PRETRAINED = Path(__file__).with_name("anchor_free.safetensors")
     CPU_BFLOAT16 = True
@@ -48,43 +73,58 @@ class AnchorFree(DetectionNetwork):
         self.tower = Tower(settings.width, settings.tower, len(self.strides))
         self.classes = ClassPredictor(settings.width, num_classes, prior=0.01)
         self.sides = Predictor(settings.width, 4, kernel_size=3)
+        if config.has_objectness:
+            self.objectness = Predictor(settings.width, 1, prior=0.01)
+            self.context_classes = ClassPredictor(backbone.channels[-1], num_classes)
 
     @classmethod
     def backbone_strides(cls, settings: AnchorFreeSettings) -> tuple[int, ...]:
         return tuple(stride for stride in cls.STRIDES if stride >= settings.stride)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """(B, A, classes) logits, (B, A, 4) boxes, and the (A, 4) cells that they come from."""
-        levels = self.tower(self.pyramid(self.backbone(images)))
+    def forward(self, images: Tensor) -> DenseOutput:
+        features = self.backbone(images)
+        levels = self.tower(self.pyramid(features))
         cells = cell_grid(levels, self.strides)
         outwards = 2 * sizes(cells).repeat(1, 2) * cells.new_tensor([-1, -1, 1, 1])
         boxes = centres(cells).repeat(1, 2) + scale_by_exp(outwards, self.sides.on_levels(levels))
-        return self.classes.on_levels(levels), boxes, cells
+        class_logits = self.classes.on_levels(levels)
+        if not self.config.has_objectness:
+            return DenseOutput(class_logits, None, boxes, cells)
+        context = _CONTEXT_SCALE * self.context_classes.feature_map(features[-1])
+        resized = [interpolate(context, level.shape[2:], mode="bilinear") for level in levels]
+        class_logits = class_logits + torch.cat([one.flatten(2) for one in resized], dim=2).mT
+        return DenseOutput(self.objectness.on_levels(levels), class_logits, boxes, cells)
 
     def loss(self, images: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
-        """The quality focal loss of the classes, and the CIoU loss of the boxes."""
-        logits, boxes, cells = self(images)
-        per_image = zip(logits.detach().sigmoid(), boxes.detach(), targets, strict=True)
-        assigned = [self._task_aligned_assign(cells, *image) for image in per_image]
+        """Quality focal loss, CIoU loss and cross-entropy, each weighted by a match's quality."""
+        output = self.forward(images)
+        per_image = zip(output.scores.detach(), output.boxes.detach(), targets, strict=True)
+        assigned = [self._task_aligned_assign(output.cells, *image) for image in per_image]
         matches = Matches.gather([rows for rows, _ in assigned], targets)
         quality = torch.stack([quality for _, quality in assigned])
-        positive, total = matches.is_positive, quality.sum().clamp(min=1)
+        positive = matches.is_positive
 
-        expected = self.class_targets(matches) * quality[..., None]
+        logits, expected = output.logits, self.score_targets(matches) * quality[..., None]
         focal = binary_cross_entropy(logits, expected) * (expected - logits.sigmoid()) ** 2
-        box_losses = complete_box_iou_loss(boxes[positive], matches.boxes[positive])
-        return {
-            "class": (focal.sum(dim=2) * (matches.labels != IGNORED)).sum() / total,
-            "box": _BOX_LOSS_WEIGHT * (box_losses * quality[positive]).sum() / total,
+        ciou = complete_box_iou_loss(output.boxes[positive], matches.boxes[positive])
+        sums = {
+            "score": (focal.sum(dim=2) * (matches.labels != IGNORED)).sum(),
+            "box": _BOX_LOSS_WEIGHT * (ciou * quality[positive]).sum(),
         }
+        if output.class_logits is not None:
+            losses = softmax_cross_entropy(output.class_logits, matches.labels.where(positive, IGNORED))
+            sums["class"] = _CLASS_LOSS_WEIGHT * (losses * quality).sum()
+        return {name: total / quality.sum().clamp(min=1) for name, total in sums.items()}
 
-    def class_targets(self, matches: Matches) -> Tensor:
-        """(B, A, classes) 1 for each class that a cell should predict."""
+    def score_targets(self, matches: Matches) -> Tensor:
+        """1 for each of `DenseOutput.logits` that should be high, and otherwise 0."""
+        if self.config.has_objectness:
+            return matches.is_positive[..., None]
         return matches.one_hot(self.classes.values)
 
     def predict(self, image: Tensor) -> Predictions:
-        logits, boxes, _ = self(image)
-        return postprocess(boxes[0], logits[0].sigmoid(), self.settings.overlap, min_score=0.05)
+        output = self.forward(image)
+        return postprocess(output.boxes[0], output.scores[0], self.settings.overlap, _MIN_SCORE)
 
     def _task_aligned_assign(
         self, cells: Tensor, scores: Tensor, boxes: Tensor, target: Targets

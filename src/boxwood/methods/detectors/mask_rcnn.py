@@ -47,7 +47,7 @@ class MaskRcnn(FasterRcnn):
         """(R, 28, 28) logits of each region's own class."""
         hidden = self.mask_head(multi_scale_roi_align(levels, self.strides, rois, _MASK_SIZE // 2))
         index = labels[:, None, None, None].expand(-1, 1, _MASK_SIZE, _MASK_SIZE)
-        return nn.Conv2d.forward(self.masks, hidden).float().gather(1, index)[:, 0]
+        return self.masks.feature_map(hidden).gather(1, index)[:, 0]
 
     def roi_loss(self, levels: Sequence[Tensor], sample: RoiSample) -> dict[str, Tensor]:
         rois, labels, expected = [], [], []

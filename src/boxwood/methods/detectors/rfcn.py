@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from boxwood.nn.backbone import Backbone
 from boxwood.nn.backend import load_network
@@ -40,7 +40,7 @@ class Rfcn(RpnNetwork):
         [hidden] = self.head(levels)
         logits, offsets = (
             position_sensitive_pool(
-                nn.Conv2d.forward(maps, hidden), self.strides[0], rois, self.bins
+                maps.feature_map(hidden), self.strides[0], rois, self.bins
             )
             for maps in (self.classes, self.offsets)
         )
