@@ -42,6 +42,7 @@ class DetectionNetwork(nn.Module, ABC):
     PRETRAINED: ClassVar[Path | None] = None
     STRIDES: ClassVar[tuple[int, ...]] = (8, 16, 32)
     TRAINS_ON_CROPS: ClassVar[bool] = True  # it can learn from crops smaller than its input
+    MIN_CROP: ClassVar[int] = 224  # pixels a side
     SCALE_JITTER: ClassVar[float] = 0.5  # how far training rescales images, as a power of two
     SIZE_JITTER: ClassVar[int] = 0  # multi-scale training: a batch's side varies by 32 times this
     HAS_MASKS: ClassVar[bool] = False

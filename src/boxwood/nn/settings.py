@@ -75,7 +75,7 @@ class NeuralSettings(DetectorSettings):
     backbone_rate: BackboneRate = 0.125
     frozen: Annotated[
         Annotated[float, Meta(ge=0, le=1)] | None,
-        Meta(description="The share of training before the backbone learns. Unset: 0.15 to 0.6."),
+        Meta(description="The share of training before the backbone learns. Unset: up to 0.6."),
     ] = None
 
 
@@ -85,6 +85,11 @@ class AnchorFreeSettings(NeuralSettings):
 
     overlap: Overlap = 0.6
     backbone: BackboneName = "mobilenetv4_conv_small.e2400_r224_in1k"
+    batch: Annotated[
+        Annotated[int, Meta(ge=2, le=1024)] | None,
+        Meta(description="The batch size. Unset: 4, or 8 if the crops are small."),
+    ] = None  # type: ignore[assignment]
+    backbone_rate: BackboneRate = 0.1
     width: Width = 64
     tower: Tower = 1
     stride: Annotated[

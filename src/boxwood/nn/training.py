@@ -37,6 +37,9 @@ log = logging.getLogger(__name__)
 _VALIDATION_TILES = 12, 64  # the fewest and the most that are scored while training
 _SECONDS_PER_VALIDATION_TILE = 4  # of the training
 _FROZEN_SECONDS = 30
+_PRETRAINED_FROZEN_SHARE = 0.05  # only the class predictors have to catch up
+_SHORT_SECONDS, _SHORT_STEPS = 700, 4000
+_SMALL_CROP = 224  # pixels a side
 
 
 def train_network(
@@ -64,7 +67,9 @@ def prepare_network(
         if not settings.drop_classes:
             start.require_classes(train)
         settings = start.with_architecture(settings)
-    letterbox, tile = choose_input(train, settings.size, settings.tile)
+    is_pretrained_detector = fits_pretrained(network_type, settings)
+    is_short = is_pretrained_detector and _is_short(context)
+    letterbox, tile = choose_input(train, settings.size, settings.tile, is_short=is_short)
     log.info("The network's input is %d x %d pixels.", *letterbox.size)
     cache, flip = _cache_images(train, letterbox, tile, network_type.HAS_MASKS), settings.mirror
     if flip is None:
@@ -76,7 +81,14 @@ def prepare_network(
         settings = replace(settings, proposals=min(max(5 * most_objects, MIN_PROPOSALS), 10_000))
 
     sizes, weights = object_sizes(train, letterbox, tile), None
-    is_pretrained_detector = fits_pretrained(network_type, settings)
+    crop = letterbox.size
+    if network_type.TRAINS_ON_CROPS:
+        crop = choose_crop(letterbox, sizes, network_type.MIN_CROP)
+    if not settings.batch:
+        is_small = max(crop) < min(_SMALL_CROP, *letterbox.size)
+        settings = replace(settings, batch=8 if is_small else 4)
+    if is_pretrained_detector and settings.frozen is None and settings.backbone_rate:
+        settings = replace(settings, frozen=_PRETRAINED_FROZEN_SHARE)
     if settings.pretrained and not (start or is_pretrained_detector):
         weights = find_weights(settings.backbone, settings.weights)
     config = NetworkConfig(
@@ -100,7 +112,7 @@ def prepare_network(
         cache,
         letterbox,
         is_tiled=bool(tile),
-        crop=choose_crop(letterbox, sizes) if network_type.TRAINS_ON_CROPS else letterbox.size,
+        crop=crop,
         size_jitter=network_type.SIZE_JITTER,
         scale_jitter=network_type.SCALE_JITTER,
         flip=flip,
@@ -144,6 +156,12 @@ def fit_network(
     ):
         bfloat16 = settings.pretrained and network.CPU_BFLOAT16
         return Trainer(network, loader, validation, context, run_id, cpu_bfloat16=bfloat16).fit()
+
+
+def _is_short(context: TrainContext) -> bool:
+    if context.steps:
+        return context.steps < _SHORT_STEPS
+    return all_reduce_mean(context.distributed, context.deadline.left) < _SHORT_SECONDS
 
 
 def _frozen_share(settings: NeuralSettings, context: TrainContext) -> float:

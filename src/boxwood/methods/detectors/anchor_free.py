@@ -22,13 +22,15 @@ from boxwood.nn.layers import ClassPredictor, FeaturePyramid, Predictor, TopDown
 from boxwood.nn.losses import binary_cross_entropy, softmax_cross_entropy
 from boxwood.nn.matching import BACKGROUND, IGNORED, Matches, Targets
 from boxwood.nn.network import DetectionNetwork, NetworkConfig
+from boxwood.nn.optimizer import ParamGroup
 from boxwood.nn.postprocess import Predictions, postprocess
 from boxwood.nn.settings import AnchorFreeSettings
 from boxwood.nn.training import train_network
 
 _TOP_K = 10  # positive cells an object
-_BOX_LOSS_WEIGHT, _CLASS_LOSS_WEIGHT = 5, 0.5
-_CONTEXT_SCALE = 0.25  # so many inputs would otherwise learn too fast
+_BOX_LOSS_WEIGHT = 5
+_CLASS_LR_FACTOR = 10  # it starts from nothing, on layers that are trained already
+_CONTEXT_SCALE = 0.5  # so many inputs would otherwise learn too fast
 _MIN_SCORE = 0.02
 
 
@@ -58,6 +60,7 @@ class AnchorFree(DetectionNetwork):
 
     PRETRAINED = Path(__file__).with_name("anchor_free.safetensors")
     CPU_BFLOAT16 = True
+    MIN_CROP = 160
 
     def __init__(
         self,
@@ -80,6 +83,15 @@ class AnchorFree(DetectionNetwork):
     @classmethod
     def backbone_strides(cls, settings: AnchorFreeSettings) -> tuple[int, ...]:
         return tuple(stride for stride in cls.STRIDES if stride >= settings.stride)
+
+    def param_groups(self) -> list[ParamGroup]:
+        head, backbone = super().param_groups()
+        if not (self.config.has_objectness and self.settings.pretrained):
+            return [head, backbone]
+        fast = {*self.classes.parameters()}
+        rest = head._replace(parameters=[one for one in head.parameters if one not in fast])
+        classes = ParamGroup([*self.classes.parameters()], _CLASS_LR_FACTOR * head.peak_lr)
+        return [rest, backbone, classes]
 
     def forward(self, images: Tensor) -> DenseOutput:
         features = self.backbone(images)
@@ -113,7 +125,7 @@ class AnchorFree(DetectionNetwork):
         }
         if output.class_logits is not None:
             losses = softmax_cross_entropy(output.class_logits, matches.labels.where(positive, IGNORED))
-            sums["class"] = _CLASS_LOSS_WEIGHT * (losses * quality).sum()
+            sums["class"] = (losses * quality).sum()
         return {name: total / quality.sum().clamp(min=1) for name, total in sums.items()}
 
     def score_targets(self, matches: Matches) -> Tensor:
