@@ -92,4 +92,6 @@ if __name__ == "__main__":
     means = {name: fmean(results[name, seed] for seed in given.seeds) for name in given.sets}
     for name, mean in means.items():
         print(f"{name:20} {mean:.3f}  YOLOv5n {SETS[name][3]:.3f}")
-    print(f"{'mean':20} {fmean(means.values()):.3f}  YOLOv5n {fmean(SETS[n][3] for n in means):.3f}")
+    print(
+        f"{'mean':20} {fmean(means.values()):.3f}  YOLOv5n {fmean(SETS[n][3] for n in means):.3f}"
+    )

@@ -110,7 +110,9 @@ def main(folder, out, steps, resume, threads):
     backend = TorchDetector(network, SETTINGS, threads)
     validation = Validation("objectness AP", lambda: mean_ap(backend, as_objects))
     checkpoint = out.with_suffix(".resume")
-    context = TrainContext(hardware=Hardware(threads), steps=steps, checkpoint=checkpoint, resume=resume)
+    context = TrainContext(
+        hardware=Hardware(threads), steps=steps, checkpoint=checkpoint, resume=resume
+    )
     loader = MixedLoader(sampler, scenes)
     trainer = Trainer(network, loader, validation, context, "pretraining", cpu_bfloat16=True)
     with listening(lambda event: trainer.state.step % 100 or print(event, flush=True)):

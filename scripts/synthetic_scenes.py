@@ -145,7 +145,9 @@ class SceneGenerator:
             canvas = contrast * canvas + (1 - contrast) * random_colour(rng)
         else:
             canvas = random_colour(rng) + smooth_noise(rng, self.side, 3, 3) * rng.uniform(0, 12)
-            canvas += smooth_noise(rng, self.side, int(log_uniform(rng, 8, 128))) * rng.uniform(0, 14)
+            canvas += smooth_noise(rng, self.side, int(log_uniform(rng, 8, 128))) * rng.uniform(
+                0, 14
+            )
         canvas = np.ascontiguousarray(canvas.clip(0, 255), np.float32)
         colour = random_colour(rng).tolist()
         for _ in range(rng.choice([0, 0, 2, 8])):  # edges that belong to no object
@@ -159,7 +161,9 @@ class SceneGenerator:
         """(S, S, 4) float RGB from 0 to 255, and alpha from 0 to 1."""
         if rng.random() < 0.35:
             return self.sprites[rng.integers(len(self.sprites))] / np.float32([1, 1, 1, 255])
-        shape = rng.choice([blob_mask, polygon_mask, limbed_mask, stroke_mask], p=[0.5, 0.2, 0.2, 0.1])
+        shape = rng.choice(
+            [blob_mask, polygon_mask, limbed_mask, stroke_mask], p=[0.5, 0.2, 0.2, 0.1]
+        )
         mask = shape(rng)
         colour = random_colour(rng)
         while np.abs(colour - canvas[::16, ::16].mean(axis=(0, 1))).max() < 25:

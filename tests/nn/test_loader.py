@@ -1,6 +1,7 @@
 """The input size, the data loader, and the cache of a frozen backbone's features."""
 
 import itertools
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -49,7 +50,7 @@ def test_the_input_suits_the_objects(image, side, frame, tile):
 
 def test_a_crop_holds_long_thin_objects_whole():
     sizes = np.array([(20.0, 20)] * 50 + [(400, 10)] * 50)
-    assert choose_crop(Letterbox(640, 640), sizes) == (416, 416)
+    assert choose_crop(Letterbox(640, 640), sizes, 224) == (416, 416)
 
 
 @given(
@@ -69,9 +70,11 @@ def test_boxes_move_with_their_pixels(scale_x, scale_y, x, y, mirrored):
         assert moved.truth.is_object[0] == (share > 0.45) or 0.35 < share < 0.55
 
 
-def test_batches_show_each_object_where_its_box_is(shapes):
+@pytest.mark.parametrize("mosaic", [0, 1])
+def test_batches_show_each_object_where_its_box_is(shapes, mosaic):
     data = boxwood.read_dataset(shapes)
     _, sampler = prepare_network(AnchorFree, data, AnchorFreeSettings(**TINY), TrainContext())
+    sampler = replace(sampler, mosaic=mosaic)
     (images, targets), (again, _) = (next(sampler.batches(16, [0], n)) for n in (1, 2))
     assert torch.equal(images, again)
     for image, own in zip(images, targets, strict=True):
@@ -102,4 +105,13 @@ def test_a_frozen_backbone_runs_once_for_each_batch_and_the_cache_keeps_its_cap(
 
 @pytest.mark.parametrize(("longest", "side"), [(60, 224), (180, 352), (250, 320), (500, 512)])
 def test_a_crop_stays_cheap_and_still_holds_the_large_objects(longest, side):
-    assert choose_crop(Letterbox(640, 640), np.full((50, 2), longest)) == (side, side)
+    assert choose_crop(Letterbox(640, 640), np.full((50, 2), longest), 224) == (side, side)
+
+
+def test_a_short_training_shrinks_the_input_only_where_large_objects_make_crops_costly():
+    small = images_of(640, 480, 24)
+    boxes = [(0, 0, 24, 24)] * 30 + [(0, 0, 480, 480)] * 10
+    mixed = small.subset([Sample("a", Path("a"), 640, 480, Truth.of(boxes))])
+    assert choose_input(mixed, None, None)[0].width == 576
+    assert choose_input(mixed, None, None, is_short=True)[0].width == 416
+    assert choose_input(small, None, None, is_short=True)[0].width == 576

@@ -38,10 +38,9 @@ from boxwood.methods.detectors import (
 )
 from boxwood.models.context import TrainContext
 from boxwood.nn import backbone, trainer
-from boxwood.nn.backbone import find_weights
 from boxwood.nn.backend import CalibratedDetector
 from boxwood.nn.matching import Targets
-from boxwood.nn.training import prepare_network
+from boxwood.nn.training import mean_ap, prepare_network
 from boxwood.runtime import extras
 
 NETWORKS = {
@@ -161,11 +160,12 @@ def test_a_resumed_run_equals_the_unbroken_one(
     np.testing.assert_equal(resumed.backend.export(), whole.backend.export())
 
 
-def test_the_default_pretrained_recipe_learns_coins_and_counts_them_in_a_mosaic(tmp_path):
-    try:
-        find_weights(METHODS["anchor-free"].defaults.backbone, None)
-    except ModelError as error:
-        pytest.skip(f"the default backbone cannot be downloaded: {error}")
+def test_the_default_pretrained_recipe_learns_coins_and_counts_them_in_a_mosaic(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        huggingface_hub, "snapshot_download", None
+    )  # its weights are in the package
     data = boxwood.read_dataset(write_demo_set(tmp_path))
     model = boxwood.train(data, steps=200, threads=1)
     assert (model.method, model.settings.pretrained) == ("anchor-free", True)
@@ -175,6 +175,23 @@ def test_the_default_pretrained_recipe_learns_coins_and_counts_them_in_a_mosaic(
     mosaic = np.vstack([np.hstack([one.read() for one in scenes[n::3]]) for n in range(3)])
     coins = sum(len(sample.truth) for sample in scenes)
     assert len(model.detect(mosaic)) == pytest.approx(coins, rel=0.15)
+
+
+@pytest.mark.parametrize("stride", [8, 16])
+def test_the_pretrained_detector_finds_objects_before_any_training(shapes, stride):
+    data = boxwood.read_dataset(shapes).rename_classes({"disc": "thing", "bar": "thing"})
+    settings = replace(METHODS["anchor-free"].defaults, stride=stride)
+    backend, _ = prepare_network(anchor_free.AnchorFree, data, settings, TrainContext())
+    backend.network.eval()
+    assert mean_ap(backend, data) > 0.5
+    assert anchor_free.AnchorFree.PRETRAINED.stat().st_size < 8e6
+
+
+def test_a_released_anchor_free_model_can_be_trained_further(shapes):
+    start = Path(__file__).parents[1] / "golden" / "v1" / "anchor-free.boxwood"
+    continued = boxwood.train(shapes, "anchor-free", start=start, steps=1, size=96, rate=1e-9)
+    released = boxwood.evaluate(boxwood.load(start), shapes).ap50
+    assert boxwood.evaluate(continued, shapes).ap50 == pytest.approx(released, abs=0.05)
 
 
 def test_an_export_tiles_a_mosaic_as_its_model_does(network, files):

@@ -58,7 +58,7 @@ class HuggingFaceDetector:
         """Tiles of the `tile` setting, if it is set."""
         return network_tiling(self.settings.tile)
 
-    def predict(self, rgb: Rgb, scope: SizeRange) -> Detections:
+    def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
         """Every query's box in pixels, with the logit of its score."""
         min_side = math.ceil(max(rgb.shape[:2]) / _MAX_ASPECT_RATIO)
         image = Image.new("RGB", tuple(np.maximum(rgb.shape[1::-1], min_side)), (PAD_VALUE,) * 3)

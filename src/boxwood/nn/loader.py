@@ -90,7 +90,11 @@ class CropSampler:
         return view.rgb, as_targets(view, geometry.clip(proposals, *canvas))
 
     def _mosaic(
-        self, items: list[TileSample], canvas: tuple[int, int], scale: float, rng: np.random.Generator
+        self,
+        items: list[TileSample],
+        canvas: tuple[int, int],
+        scale: float,
+        rng: np.random.Generator,
     ) -> View:
         width, height = canvas
         x, y = (rng.uniform(0.35, 0.65, 2) * canvas).astype(int).tolist()

@@ -5,12 +5,13 @@ import math
 import signal
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import fmean
 from types import FrameType
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,23 +40,24 @@ _MIN_TRAINING_SHARE = 0.5  # of the time, however long the work after training t
 _STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
-class DataLoader(Protocol):
+class DataLoader(ABC):
     """An endless iterator of `(images, targets)`.
 
     PyTorch's generators are seeded anew for each step. So a loader that draws from them alone has
     no state, and needs only `__next__`.
     """
 
+    @abstractmethod
     def __next__(self) -> tuple[Any, Any]: ...
 
-    def set_progress(self, progress: float) -> None:
+    def set_progress(self, progress: float) -> None:  # noqa: B027 - optional
         """Called before each step, with the fraction of the training that is done."""
 
     def state_dict(self) -> dict[str, int]:
         """The loader's position, for a checkpoint."""
         return {}
 
-    def load_state_dict(self, state: dict[str, int]) -> None:
+    def load_state_dict(self, state: dict[str, int]) -> None:  # noqa: B027 - optional
         """Return to a position."""
 
 

@@ -50,7 +50,6 @@ class StartModel:
     trained_classes: list[str]  # those that it saw objects of
     settings: dict[str, Any]
     weights: Arrays
-    has_objectness: bool  # see `NetworkConfig`
 
     @classmethod
     def read(cls, path: str) -> Self:
@@ -61,9 +60,12 @@ class StartModel:
         card = metadata["card"]
         counts = card["training"].get("objects", {})
         trained = [name for name in card["classes"] if counts.get(name) != 0]
-        weights = saved_weights(arrays)
-        has_objectness = "context_classes.weight" in weights
-        return cls(path, card["classes"], trained, metadata["settings"], weights, has_objectness)
+        return cls(path, card["classes"], trained, metadata["settings"], saved_weights(arrays))
+
+    @property
+    def has_objectness(self) -> bool:
+        """See `NetworkConfig`."""
+        return "context_classes.weight" in self.weights
 
     def require_classes(self, data: Dataset) -> None:
         """Refuse data without boxes of one of this model's classes, which it would forget."""

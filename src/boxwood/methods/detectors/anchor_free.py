@@ -124,7 +124,9 @@ class AnchorFree(DetectionNetwork):
             "box": _BOX_LOSS_WEIGHT * (ciou * quality[positive]).sum(),
         }
         if output.class_logits is not None:
-            losses = softmax_cross_entropy(output.class_logits, matches.labels.where(positive, IGNORED))
+            losses = softmax_cross_entropy(
+                output.class_logits, matches.labels.where(positive, IGNORED)
+            )
             sums["class"] = (losses * quality).sum()
         return {name: total / quality.sum().clamp(min=1) for name, total in sums.items()}
 

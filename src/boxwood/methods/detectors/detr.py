@@ -74,7 +74,7 @@ class DetrDetector:
     def tiling(self) -> Tiling:
         return network_tiling(self.settings.tile)
 
-    def predict(self, rgb: Rgb, scope: SizeRange) -> Detections:
+    def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
         return self.network.config.letterbox.predict(self._run, rgb, self.settings)
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:

@@ -39,9 +39,7 @@ class Rfcn(RpnNetwork):
     def box_head(self, levels: Sequence[Tensor], rois: list[Tensor]) -> BoxHeadOutput:
         [hidden] = self.head(levels)
         logits, offsets = (
-            position_sensitive_pool(
-                maps.feature_map(hidden), self.strides[0], rois, self.bins
-            )
+            position_sensitive_pool(maps.feature_map(hidden), self.strides[0], rois, self.bins)
             for maps in (self.classes, self.offsets)
         )
         return BoxHeadOutput(
