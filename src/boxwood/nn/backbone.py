@@ -217,7 +217,7 @@ class _FoldedConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         dilation = [max(one, training_dilation(x, self.weight)) for one in self.dilation]
         weight = self.weight * self.gain
-        geometry = self.stride, self.padding, dilation, self.groups
+        geometry: Any = self.stride, self.padding, dilation, self.groups
         if x.is_cpu and x.dtype == torch.bfloat16 and self.groups > 1 and self.stride[0] > 1:
             # In bfloat16, oneDNN has no fast gradient of a strided depthwise convolution.
             with torch.autocast("cpu", enabled=False):

@@ -91,7 +91,7 @@ def build_network(
         measured_strides=config.measured_strides,
     )
     network = network_type(backbone, config, settings, num_classes)
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
 
 
 def load_network(

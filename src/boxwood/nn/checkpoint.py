@@ -72,7 +72,7 @@ def save_checkpoint(
 ) -> None:
     """Write the weights, the optimizers' moments and `state` to one file."""
     arrays = {**export_weights(network), **add_prefix("best", _as_arrays(state.best))}
-    names = {parameter: name for name, parameter in network.named_parameters()}
+    names: dict[Tensor, str] = {parameter: name for name, parameter in network.named_parameters()}
     for optimizer in optimizers:
         for parameter, moments in optimizer.state.items():
             arrays |= add_prefix(f"moments.{names[parameter]}", _as_arrays(moments))

@@ -29,7 +29,7 @@ from boxwood.nn.training import train_network
 
 _TOP_K = 10  # positive cells an object
 _BOX_LOSS_WEIGHT = 5
-_CLASS_LR_FACTOR = 10  # it starts from nothing, on layers that are trained already
+_CLASS_LR_FACTOR = 10  # with so few inputs, the class predictor would learn too slowly
 _CONTEXT_SCALE = 0.5  # so many inputs would otherwise learn too fast
 _MIN_SCORE = 0.02
 
@@ -86,7 +86,7 @@ class AnchorFree(DetectionNetwork):
 
     def param_groups(self) -> list[ParamGroup]:
         head, backbone = super().param_groups()
-        if not (self.config.has_objectness and self.settings.pretrained):
+        if not self.config.has_objectness:
             return [head, backbone]
         fast = {*self.classes.parameters()}
         rest = head._replace(parameters=[one for one in head.parameters if one not in fast])
