@@ -262,7 +262,9 @@ def _calibrate(
 ) -> tuple[Calibration, ...]:
     """Calibrate each class on `val`; else on training images; else on all other classes."""
     counts, val_matches = val.object_counts(), _match(val, raw)
-    fitted = {label: _fit_calibration(val_matches, [label]) for label in np.flatnonzero(counts)}
+    fitted = {
+        label: _fit_calibration(val_matches, [label]) for label in np.flatnonzero(counts).tolist()
+    }
     absent = np.flatnonzero((counts == 0) & (train.object_counts() > 0))
     if len(absent):
         names = abbreviate(model.classes[label] for label in absent)
