@@ -106,12 +106,3 @@ def test_a_frozen_backbone_runs_once_for_each_batch_and_the_cache_keeps_its_cap(
 @pytest.mark.parametrize(("longest", "side"), [(60, 224), (180, 352), (250, 320), (500, 512)])
 def test_a_crop_stays_cheap_and_still_holds_the_large_objects(longest, side):
     assert choose_crop(Letterbox(640, 640), np.full((50, 2), longest), 224) == (side, side)
-
-
-def test_a_short_training_shrinks_the_input_only_where_large_objects_make_crops_costly():
-    small = images_of(640, 480, 24)
-    boxes = [(0, 0, 24, 24)] * 30 + [(0, 0, 480, 480)] * 10
-    mixed = small.subset([Sample("a", Path("a"), 640, 480, Truth.of(boxes))])
-    assert choose_input(mixed, None, None)[0].width == 576
-    assert choose_input(mixed, None, None, is_short=True)[0].width == 416
-    assert choose_input(small, None, None, is_short=True)[0].width == 576

@@ -13,19 +13,13 @@ from boxwood.structures import boxes as geometry
 log = logging.getLogger(__name__)
 
 _SMALL_QUANTILE = 0.1  # of object sizes: the input is chosen for such an object
-_TARGET_SIDE, _QUICK_SIDE, _MIN_SIDE = 22, 16, 10  # its side in the input, in pixels
+_TARGET_SIDE, _MIN_SIDE = 22, 10  # its side in the input, in pixels
 _MIN_SIZE, _MAX_SIZE, _TILE_SIZE = 256, 640, 512
 _CHEAP_CROP, _COSTLY_CROP = 320, 384
 
 
-def choose_input(
-    data: Dataset, size: int | None, tile: int | None, *, is_short: bool = False
-) -> tuple[Letterbox, int]:
-    """The input, and the side of a tile in the images' own pixels or 0. Given ones are kept.
-
-    Args:
-        is_short: The training is short, so the input shrinks if large objects make crops costly.
-    """
+def choose_input(data: Dataset, size: int | None, tile: int | None) -> tuple[Letterbox, int]:
+    """The input, and the side of a tile in the images' own pixels or 0. Given ones are kept."""
     images = np.array([(s.width, s.height) for s in data if s.truth.is_object.any()])
     image_side = float(np.median(images.max(axis=1)))
     relative_sizes = object_sizes(data, Letterbox(1, 1), 0)  # of the image's longer side
@@ -39,9 +33,6 @@ def choose_input(
         size = size or _round_size(min(ideal, 2 * tile, _MAX_SIZE))
         return Letterbox(size, size), tile
     ideal = max(min(_TARGET_SIDE / small, 2 * image_side), min(_MIN_SIZE, image_side))
-    if is_short:
-        fits_cheap_crop = _CHEAP_CROP / _longest_side(relative_sizes)
-        ideal = min(ideal, max(fits_cheap_crop, _QUICK_SIDE / small))
     size = size or _round_size(min(ideal, _MAX_SIZE))
     shape = np.quantile(images / images.max(axis=1, keepdims=True), 0.9, axis=0)
     width, height = (_round_size(size * side / shape.max(), 0.2) for side in shape)
@@ -70,15 +61,11 @@ def object_sizes(data: Dataset, letterbox: Letterbox, tile: int, count: int = 30
 
 def choose_crop(letterbox: Letterbox, sizes: Sizes, min_side: int) -> tuple[int, int]:
     """The width and height of a training crop. Small objects need less than the whole input."""
-    longest = _longest_side(sizes)
+    longest = float(np.quantile(sizes.max(axis=1), 0.98))
     side = _round_size(max(2 * scale_range(sizes)[1], 1.5 * longest, min_side))
     if min(side, letterbox.width) * min(side, letterbox.height) > _COSTLY_CROP**2:
         side = _round_size(max(longest, _CHEAP_CROP), 0)  # more steps help more than context does
     return min(side, letterbox.width), min(side, letterbox.height)
-
-
-def _longest_side(sizes: Sizes) -> float:
-    return float(np.quantile(sizes.max(axis=1), 0.98))
 
 
 def _round_size(pixels: float, slack: float = 0.5) -> int:

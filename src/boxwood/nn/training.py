@@ -38,7 +38,8 @@ _VALIDATION_TILES = 12, 64  # the fewest and the most that are scored while trai
 _SECONDS_PER_VALIDATION_TILE = 4  # of the training
 _FROZEN_SECONDS = 30
 _PRETRAINED_FROZEN_SHARE = 0.05  # only the class predictors have to catch up
-_SHORT_SECONDS, _SHORT_STEPS = 700, 4000
+_MOSAIC_SHARE = 0.5
+_MOSAIC_OBJECT = 1 / 3  # of the crop; larger objects would mostly be cut
 _SMALL_CROP = 224  # pixels a side
 
 
@@ -68,8 +69,7 @@ def prepare_network(
             start.require_classes(train)
         settings = start.with_architecture(settings)
     is_pretrained_detector = fits_pretrained(network_type, settings)
-    is_short = is_pretrained_detector and _is_short(context)
-    letterbox, tile = choose_input(train, settings.size, settings.tile, is_short=is_short)
+    letterbox, tile = choose_input(train, settings.size, settings.tile)
     log.info("The network's input is %d x %d pixels.", *letterbox.size)
     cache, flip = _cache_images(train, letterbox, tile, network_type.HAS_MASKS), settings.mirror
     if flip is None:
@@ -108,6 +108,7 @@ def prepare_network(
     proposals = {}
     if network.selective_search:
         proposals = network.selective_search.precompute(cache, context.threads, context.deadline)
+    suits_mosaics = np.median(sizes.max(axis=1)) < _MOSAIC_OBJECT * max(crop)
     sampler = CropSampler(
         cache,
         letterbox,
@@ -116,7 +117,7 @@ def prepare_network(
         size_jitter=network_type.SIZE_JITTER,
         scale_jitter=network_type.SCALE_JITTER,
         flip=flip,
-        mosaic=0.0,
+        mosaic=_MOSAIC_SHARE if is_pretrained_detector and suits_mosaics else 0.0,
         mosaic_scale=1.0,
         class_weights=1 / np.maximum(train.object_counts(), 1),
         proposals=proposals,
@@ -156,12 +157,6 @@ def fit_network(
     ):
         bfloat16 = settings.pretrained and network.CPU_BFLOAT16
         return Trainer(network, loader, validation, context, run_id, cpu_bfloat16=bfloat16).fit()
-
-
-def _is_short(context: TrainContext) -> bool:
-    if context.steps:
-        return context.steps < _SHORT_STEPS
-    return all_reduce_mean(context.distributed, context.deadline.left) < _SHORT_SECONDS
 
 
 def _frozen_share(settings: NeuralSettings, context: TrainContext) -> float:
