@@ -31,6 +31,8 @@ from .results import ClassificationResult as ClassificationResult
 from .results import DetectionResult as DetectionResult
 from .runtime.events import Failure as Failure
 from .runtime.events import Progress as Progress
+from .server.serving import asgi_app as asgi_app
+from .server.serving import serve as serve
 from .structures.detections import Detection as Detection
 from .structures.detections import Detections as Detections
 

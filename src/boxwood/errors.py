@@ -16,6 +16,10 @@ class PictureError(BoxwoodError, ValueError):
     """An image, or an array given as one, that cannot be read."""
 
 
+class ImageTooLargeError(PictureError):
+    """An image with more pixels than a stated limit."""
+
+
 class LabelError(BoxwoodError):
     """A label or predictions file that is damaged, ambiguous or not recognised."""
 
@@ -46,6 +50,10 @@ class ModelError(BoxwoodError):
 
 class ClusterError(BoxwoodError):
     """A cluster that cannot be reached, or cannot do the work."""
+
+
+class ServerError(BoxwoodError):
+    """A server that cannot listen where it was asked to."""
 
 
 class OutputError(BoxwoodError):

@@ -8,10 +8,18 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from boxwood.errors import BoxwoodError, NothingLearntError, OutputError, UsageError
+from boxwood.errors import (
+    BoxwoodError,
+    ImageTooLargeError,
+    NothingLearntError,
+    OutputError,
+    ServerError,
+    UsageError,
+)
 from boxwood.runtime.events import Event, Failure, listening
+from boxwood.runtime.extras import require_extra
 from boxwood.runtime.scratch import restore_archive_paths
-from boxwood.runtime.signals import termination_signals
+from boxwood.runtime.signals import handling_stop_signals, termination_signals
 from boxwood.runtime.text import list_counts, plural
 
 if TYPE_CHECKING:
@@ -22,15 +30,19 @@ __all__ = [
     "BoxwoodError",
     "Event",
     "Failure",
+    "ImageTooLargeError",
     "NothingLearntError",
     "OutputError",
+    "ServerError",
     "UsageError",
     "describe_method",
+    "handling_stop_signals",
     "list_counts",
     "list_methods",
     "listening",
     "log_dataset_summary",
     "plural",
+    "require_extra",
     "restore_archive_paths",
     "score_table",
     "termination_signals",

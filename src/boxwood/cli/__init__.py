@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import boxwood
-from boxwood.cli import data, models, prediction, retrieval, training
+from boxwood.cli import data, models, prediction, retrieval, serving, training
 from boxwood.cli.process import run_process
 from boxwood.cli.terminal import with_display
 
@@ -30,6 +30,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "eval": training.evaluate,
     "compare": training.compare,
     "export": models.export,
+    "serve": serving.serve,
     "index": retrieval.index,
     "search": retrieval.search,
     "methods": models.methods,

@@ -78,6 +78,7 @@ class ImageFile:
         ):
             image.info["exif"] = exif
         self.orientation = read_orientation(image)
+        self.bands = len(image.getbands())
         self.is_16_bit = is_16_bit_mode(image) or _is_16_bit_colour(image)
 
     def decode(self) -> Samples:

@@ -64,10 +64,25 @@ def read_image(path: Path, *, white: int | None = None) -> Rgb:
     return to_rgb(samples, white)
 
 
+class EncodedImage:
+    """The bytes of an image file, of which only the header is read. Errors call it `name`."""
+
+    def __init__(self, contents: bytes, name: str) -> None:
+        self.name = name
+        with _naming_errors(name):
+            self._file = open_image(io.BytesIO(contents))
+        self.stored_size = self._file.stored_size  # width and height, before any rotation
+        self.bands = self._file.bands
+
+    def decode(self, white: int | None = None) -> Rgb:
+        """Its upright pixels. Call it once."""
+        with _naming_errors(self.name):
+            return to_rgb(self._file.decode(), white)
+
+
 def decode_image(contents: bytes, name: str, *, white: int | None = None) -> Rgb:
     """Decode the bytes of an image file. Errors call it `name`."""
-    with _naming_errors(name):
-        return to_rgb(open_image(io.BytesIO(contents)).decode(), white)
+    return EncodedImage(contents, name).decode(white)
 
 
 def read_header(path: Path) -> tuple[int, int, int]:
@@ -206,7 +221,7 @@ def _naming_errors(name: object) -> Iterator[None]:
     try:
         yield
     except PictureError as error:
-        raise PictureError(f"{name}: {error}") from None
+        raise type(error)(f"{name}: {error}") from None
     except (Image.DecompressionBombError, MemoryError) as error:
         cause = str(error) or "out of memory"
         raise PictureError(f"{name}: is too large to decode ({cause}). Shrink it.") from error

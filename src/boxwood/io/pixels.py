@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from boxwood.errors import PictureError, UsageError
+from boxwood.errors import ImageTooLargeError, PictureError, UsageError
 
 Rgb = NDArray[np.uint8]  # (H, W, 3), C-contiguous
 Samples = NDArray[Any]  # (H, W, C) uint8 or uint16; C = 1 grey, 2 grey and alpha, 3 RGB, 4 RGBA
@@ -33,7 +33,7 @@ _TRANSPOSES = {
 def check_size(width: int, height: int) -> None:
     """Refuse an image of more than `MAX_PIXELS`."""
     if width * height > MAX_PIXELS:
-        raise PictureError(
+        raise ImageTooLargeError(
             f"{width} x {height} pixels is over the limit of {MAX_PIXELS // 10**6} megapixels. "
             "Shrink the image, or cut it into tiles."
         )

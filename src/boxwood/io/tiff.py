@@ -73,6 +73,7 @@ class MultibandTiff:
         _check_samples(page)
         orientation = page.tags.valueof(Tag.Orientation)
         self.orientation = int(orientation) if orientation in range(1, 9) else 1
+        self.bands = page.samplesperpixel
         self.is_16_bit = page.bitspersample == 16
 
     def decode(self) -> Samples:

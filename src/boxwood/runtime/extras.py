@@ -11,6 +11,7 @@ _MODULES = {
     "sift": ("cv2",),
     "onnx": ("onnxruntime",),
     "hub": ("torch", "torchvision", "timm", "transformers"),
+    "serve": ("fastapi", "uvicorn", "httptools", "python_multipart"),
     "cluster": ("ray", "pyarrow", "pandas"),
 }
 

@@ -76,6 +76,7 @@ class Task(ABC):
     few_shot_method: ClassVar[str | None] = None  # "auto" measures it where images are few
     compared_methods: ClassVar[tuple[str, ...]]  # the default of `compare`
     metrics: ClassVar[Mapping[str, str]]  # the titles of those that rank models, the default first
+    record_fields: ClassVar[Mapping[str, Any]]  # the JSON Schema of `predict_record`'s own keys
     folders_are_classes: ClassVar[bool] = False  # if so, no output may go inside the data set
 
     @abstractmethod
@@ -108,6 +109,12 @@ class Task(ABC):
     @abstractmethod
     def chance_level_score(self, model: Model) -> str | None:
         """The model's validation score in words if it is no better than chance, else None."""
+
+    @abstractmethod
+    def predict_record(
+        self, model: Model, rgb: Rgb, file_name: str | None, threshold: float | None
+    ) -> dict[str, Any]:
+        """Run a model on one image, and give the line that its command writes to a `.jsonl`."""
 
     @abstractmethod
     def evaluate_model(self, model: Model, data: Dataset) -> Evaluation:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from boxwood.catalog import Method
 from boxwood.data.dataset import Dataset
-from boxwood.data.formats.class_results import read_class_results
+from boxwood.data.formats.class_results import CLASS_FIELDS, read_class_results
 from boxwood.data.groups import group_related
 from boxwood.data.splits import stratified_folds
 from boxwood.errors import DataError, UsageError
@@ -81,6 +81,7 @@ class ClassificationTask(Task):
     model_type = Classifier
     model_noun = "classifier"
     command = "classify"
+    record_fields = CLASS_FIELDS
     label_noun = "one class for each image"
     wrong_data_remedy = "Use a detector or, if the folders are the classes, --format folders."
     default_methods = "cnn", "bow"
@@ -152,6 +153,13 @@ class ClassificationTask(Task):
         accuracy = model.card.validation["balanced_accuracy"]
         is_at_chance = accuracy <= 1 / len(model.classes)
         return f"balanced accuracy is {accuracy:.3f}" if is_at_chance else None
+
+    def predict_record(
+        self, model: Model, rgb: Rgb, file_name: str | None, threshold: float | None
+    ) -> dict[str, Any]:
+        """The record holds every probability, so the threshold does not change it."""
+        assert isinstance(model, Classifier)
+        return replace(model.classify(rgb), source=file_name).to_dict()
 
     def evaluate_model(self, model: Model, data: Dataset) -> ClassificationEvaluation:
         assert isinstance(model, Classifier)

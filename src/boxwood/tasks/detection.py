@@ -17,6 +17,7 @@ from boxwood.data.dataset import Dataset
 from boxwood.data.formats.caltech.subsets import CaltechDataset
 from boxwood.data.formats.crops import read_backgrounds
 from boxwood.data.formats.predictions import read_predictions
+from boxwood.data.formats.writing import DETECTION_FIELDS, detection_record
 from boxwood.data.loading import map_readable
 from boxwood.data.phash import no_hashes, phash
 from boxwood.errors import DataError
@@ -103,6 +104,7 @@ class DetectionTask(Task):
     model_type = Detector
     model_noun = "detector"
     command = "detect"
+    record_fields = DETECTION_FIELDS
     label_noun = "boxes"
     wrong_data_remedy = "Use a classifier, or draw boxes and export them."
     default_methods = "anchor-free", "acf"
@@ -149,6 +151,13 @@ class DetectionTask(Task):
     def chance_level_score(self, model: Model) -> str | None:
         ap50 = model.card.validation["ap50"]
         return f"AP50 is {ap50:.3f}" if ap50 < _CHANCE_AP50 else None
+
+    def predict_record(
+        self, model: Model, rgb: Rgb, file_name: str | None, threshold: float | None
+    ) -> dict[str, Any]:
+        assert isinstance(model, Detector)
+        found = model.detect(rgb, threshold=threshold)
+        return detection_record(model.classes, file_name, found, position={})
 
     def evaluate_model(self, model: Model, data: Dataset) -> DetectionEvaluation:
         assert isinstance(model, Detector)

@@ -14,6 +14,17 @@ from boxwood.io.files import OutputKind
 
 _COLUMNS = "file_name", "class", "probability"
 
+# The JSON Schema of each key of a JSON row, other than the file's name.
+CLASS_FIELDS = {
+    "class": {"type": "string", "description": "The name of the most probable class."},
+    "probability": {"type": "number", "description": "Its probability, from 0 to 1."},
+    "probabilities": {
+        "type": "object",
+        "additionalProperties": {"type": "number"},
+        "description": "Every class's probability, by name.",
+    },
+}
+
 
 def _is_class_results(path: Path) -> bool:
     if path.suffix.lower() == ".csv":

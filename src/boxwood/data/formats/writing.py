@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -22,6 +22,28 @@ _COCO_KEYS = ["image_id", "category_id", "bbox", "score", "file_name", "category
 _VIDEO_COLUMNS = ["frame", "time"]
 _CSV_SCORE_DIGITS = 6  # significant digits; fewer would create ties that change the ranking
 
+_DETECTION_SCHEMA = {
+    "type": "object",
+    "required": ["class", "score", "box"],
+    "properties": {
+        "class": {"type": "string", "description": "The class's name."},
+        "score": {"type": "number", "description": "The confidence, from 0 to 1."},
+        "box": {
+            "type": "array",
+            "items": {"type": "number"},
+            "description": "x0, y0, x1, y1, in pixels of the upright image.",
+        },
+        "segmentation": {"type": "object", "description": "Any mask, in COCO's RLE."},
+    },
+}
+# The JSON Schema of each key of `detection_record`, other than the file's name and the position.
+DETECTION_FIELDS = {
+    "detections": {
+        "type": "array",
+        "items": _DETECTION_SCHEMA,
+        "description": "The objects that were found, best first.",
+    }
+}
 
 _Position = dict[str, float]  # a video frame's number and time; empty for a still image
 
@@ -186,4 +208,11 @@ def _csv_records(
 def _jsonl_records(
     classes: Sequence[str], name: str, found: Detections, position: _Position
 ) -> Iterator[object]:
-    yield {"file_name": name, **position, "detections": found.as_rows(classes)}
+    yield detection_record(classes, name, found, position)
+
+
+def detection_record(
+    classes: Sequence[str], name: str | None, found: Detections, position: _Position
+) -> dict[str, Any]:
+    """One image's line of a `.jsonl` file."""
+    return {"file_name": name, **position, "detections": found.as_rows(classes)}

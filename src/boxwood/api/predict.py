@@ -1,0 +1,108 @@
+"""Running a model of any task on image files that arrive one at a time, as a server's do."""
+
+import io
+import math
+import threading
+from concurrent.futures import Future
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from boxwood.errors import ImageTooLargeError, PictureError, UsageError
+from boxwood.io.images import EncodedImage
+from boxwood.io.pixels import MAX_PIXELS
+from boxwood.models.model import Model
+from boxwood.runtime.events import Failure
+from boxwood.runtime.threads import thread_pool
+from boxwood.tasks import TASKS
+
+Record = dict[str, Any]  # one line of `--out FILE.jsonl`
+
+_LARGE_MEGAPIXELS = 16  # larger images are decoded and run one at a time, to bound memory
+_BANDS_PER_PIXEL = 4  # a TIFF with more bands counts as several images of its size
+_WARM_UP_SIZE = 640, 480
+
+
+class Predictor:
+    """Turns the bytes of image files into records, with one image on each of a model's threads."""
+
+    def __init__(self, model: Model, max_megapixels: float) -> None:
+        if not 0 < max_megapixels <= MAX_PIXELS / 1e6:
+            raise UsageError(
+                f"max_megapixels must be above 0 and at most {MAX_PIXELS // 10**6}; "
+                f"got {max_megapixels:g}."
+            )
+        self.model = model
+        self.max_megapixels = max_megapixels
+        self._task = TASKS[model.card.task]
+        self._pool = thread_pool(model.threads)
+        self._large_image_lock = threading.Lock()
+
+    @property
+    def record_schema(self) -> dict[str, Any]:
+        """The JSON Schema of this model's records."""
+        name = {"type": ["string", "null"], "description": "The file's name, if it came with one."}
+        fields = {"file_name": name, **self._task.record_fields}
+        return {"type": "object", "required": list(fields), "properties": fields}
+
+    def warm_up(self) -> None:
+        """Run the model once, which compiles its kernels and builds its sessions."""
+        rgb = EncodedImage(_warm_up_jpeg(), "The warm-up image").decode()
+        # In a pool of its own, since threads do not survive if a host server forks after this.
+        with thread_pool(1) as pool:
+            pool.submit(self._task.predict_record, self.model, rgb, None, None).result()
+
+    def submit(
+        self, contents: bytes, file_name: str | None = None, threshold: float | None = None
+    ) -> Future[Record | Failure]:
+        """Queue an image. One that cannot be read, or is too large, gives a `Failure`.
+
+        Args:
+            file_name: Only a label for the record and for errors. It is never opened.
+            threshold: As for the task's own command.
+        """
+        return self._pool.submit(self._predict, contents, file_name, threshold)
+
+    def _predict(
+        self, contents: bytes, file_name: str | None, threshold: float | None
+    ) -> Record | Failure:
+        name = file_name or "The upload"
+        try:
+            image = EncodedImage(contents, name)
+            is_large = self._checked_megapixels(image) > _LARGE_MEGAPIXELS
+            with self._large_image_lock if is_large else nullcontext():
+                return self._task.predict_record(
+                    self.model, image.decode(self.model.card.white), file_name, threshold
+                )
+        except PictureError as error:
+            # A new error has no traceback, which would keep the decoder's pixels alive.
+            return Failure(name, type(error)(str(error)))
+
+    def _checked_megapixels(self, image: EncodedImage) -> float:
+        """The size that the header states, so a decompression bomb is refused before decoding."""
+        width, height = image.stored_size
+        megapixels: float = width * height * math.ceil(image.bands / _BANDS_PER_PIXEL) / 1e6
+        if megapixels > self.max_megapixels:
+            bands = f" in {image.bands} bands" if image.bands > _BANDS_PER_PIXEL else ""
+            raise ImageTooLargeError(
+                f"{image.name}: {width} x {height} pixels{bands} is over this server's limit of "
+                f"{self.max_megapixels:g} megapixels. Shrink it, or raise --max-megapixels."
+            )
+        return megapixels
+
+
+def _warm_up_jpeg() -> bytes:
+    """Shapes of many sizes. On a blank image, a detector would never get as far as NMS."""
+    random = np.random.default_rng(0)
+    image = Image.new("RGB", _WARM_UP_SIZE, "grey")
+    canvas = ImageDraw.Draw(image)
+    for size in np.geomspace(200, 8, 400):
+        corner = random.uniform(0, _WARM_UP_SIZE)
+        box = [*corner, *(corner + random.uniform(0.2, 1, 2) * size)]
+        shape = canvas.ellipse if random.random() < 0.5 else canvas.rectangle
+        shape(box, fill=tuple(random.integers(0, 256, 3).tolist()))
+    jpeg = io.BytesIO()
+    image.save(jpeg, "JPEG")
+    return jpeg.getvalue()

@@ -1,0 +1,149 @@
+"""The routes that serve one model, and their OpenAPI description."""
+
+import asyncio
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+
+import boxwood
+from boxwood.api.frontend import Failure, ImageTooLargeError
+from boxwood.api.predict import Predictor
+from boxwood.server.hosting import error_response
+from boxwood.server.uploads import UploadQueue
+
+# Each path's file in static/. No part of a request ever becomes a file's name.
+_PAGES = {
+    "/": "index.html",
+    "/docs": "docs.html",
+    "/static/page.css": "page.css",
+    "/static/elements.js": "elements.js",
+    "/static/index.js": "index.js",
+    "/static/docs.js": "docs.js",
+}
+_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src blob: data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+# These need no token, since they say nothing of the model but its task.
+PUBLIC_PATHS = frozenset({*_PAGES, "/health", "/openapi.json"})
+
+_DESCRIPTION = (
+    "A server that has a token needs the header `Authorization: Bearer TOKEN` on `/predict` and "
+    "`/model`, and answers 401 without it. Every refusal gives its cause in `error`."
+)
+_OPTIONAL_TOKEN: dict[str, Any] = {"security": [{}, {"token": []}]}
+_BINARY = {"type": "string", "format": "binary"}
+_IMAGE_BODY = {
+    "required": True,
+    "description": "One JPEG, PNG, TIFF, WebP, AVIF, HEIC, BMP, GIF or PNM file.",
+    "content": {
+        "application/octet-stream": {"schema": _BINARY},
+        "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _BINARY}}},
+    },
+}
+_ERROR_SCHEMA = {
+    "type": "object",
+    "required": ["error"],
+    "properties": {"error": {"type": "string", "description": "The cause and the remedy."}},
+}
+
+Threshold = Annotated[
+    float | None,
+    Query(ge=0, le=1, description="A detector's lowest score, from 0 to 1. By default its own."),
+]
+
+
+def build_app(predictor: Predictor, queue: UploadQueue) -> FastAPI:
+    """The application for a model that is already warmed up."""
+    app = FastAPI(
+        title="Boxwood",
+        version=boxwood.__version__,
+        description=_DESCRIPTION,
+        docs_url=None,  # FastAPI's own viewers load their scripts from the internet
+        redoc_url=None,
+        telemetry={"auto_configure": False},
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={
+            HTTPException: _refuse,
+            RequestValidationError: _refuse_parameter,
+            Exception: _report_crash,
+        },
+    )
+
+    @app.post(
+        "/predict",
+        responses=_predict_responses(predictor, queue),
+        openapi_extra={"requestBody": _IMAGE_BODY, **_OPTIONAL_TOKEN},
+    )
+    async def predict(request: Request, threshold: Threshold = None) -> Response:
+        """Run the model on one image, sent as the body itself or as the one file of a form."""
+        async with queue.receive(request) as upload:
+            work = predictor.submit(upload.contents, upload.file_name, threshold)
+            record = await asyncio.wrap_future(work)
+        if isinstance(record, Failure):
+            status = 413 if isinstance(record.error, ImageTooLargeError) else 400
+            return error_response(status, str(record))
+        return JSONResponse(record)
+
+    @app.get("/health", response_description="The model is loaded and warmed up.")
+    async def health() -> Response:
+        """Whether the server is ready. `images` counts those that are running or waiting."""
+        return JSONResponse({"status": "ok", "images": queue.images})
+
+    @app.get("/model", response_description="The model's card.", openapi_extra=_OPTIONAL_TOKEN)
+    async def model_card() -> Response:
+        """The model's `name`, and all that `boxwood info --json` prints."""
+        return JSONResponse({"name": predictor.model.name, **predictor.model.describe()})
+
+    for path, name in _PAGES.items():
+        _add_page(app, path, name)
+    schemes = {"token": {"type": "http", "scheme": "bearer"}}
+    app.openapi().setdefault("components", {})["securitySchemes"] = schemes
+    return app
+
+
+def _add_page(app: FastAPI, path: str, name: str) -> None:
+    contents = files("boxwood.server").joinpath("static", name).read_bytes()
+
+    async def page(_: Request) -> Response:
+        return Response(contents, 200, _PAGE_HEADERS, _MEDIA_TYPES[PurePath(name).suffix])
+
+    app.add_route(path, page, include_in_schema=False)
+
+
+def _predict_responses(predictor: Predictor, queue: UploadQueue) -> dict[int | str, dict[str, Any]]:
+    def response(description: str, schema: object = _ERROR_SCHEMA) -> dict[str, Any]:
+        return {"description": description, "content": {"application/json": {"schema": schema}}}
+
+    limits = f"{queue.max_megabytes:g} MB or {predictor.max_megapixels:g} megapixels"
+    return {
+        200: response("The same JSON as one line of `--out FILE.jsonl`.", predictor.record_schema),
+        400: response("The body is not an image, or the threshold is wrong."),
+        408: response("The upload was too slow."),
+        413: response(f"The image is over {limits}."),
+        503: response("The queue is full. `Retry-After` says when to try again."),
+        "default": response("Any other failure."),
+    }
+
+
+async def _refuse(_: Request, error: HTTPException) -> Response:
+    return error_response(error.status_code, error.detail, error.headers)
+
+
+async def _refuse_parameter(_: Request, error: RequestValidationError) -> Response:
+    problem = error.errors()[0]
+    return error_response(400, f"{problem['loc'][-1]}: {problem['msg']}.")
+
+
+async def _report_crash(_: Request, error: Exception) -> Response:
+    """Starlette raises the error again, so Uvicorn logs it and closes the connection."""
+    message = f"The server failed with {type(error).__name__}. Its log has the details."
+    return error_response(500, message, {"Connection": "close"})

@@ -1,0 +1,282 @@
+"""Hosting any ASGI application: binding, access control, slow connections and shutdown.
+
+On loopback, the danger is a web page that makes the user's browser call the server, so the Host and
+Origin headers are checked. Beyond loopback, or wherever a token is set, the token is checked.
+"""
+
+import asyncio
+import errno
+import hmac
+import ipaddress
+import os
+import re
+import secrets
+import socket
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from typing import Any, Self
+
+import uvicorn
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from boxwood.api.frontend import ServerError, UsageError, handling_stop_signals
+
+TOKEN_VARIABLE = "BOXWOOD_TOKEN"
+
+_MIN_TOKEN_LENGTH = 16
+_MAX_HEADER_BYTES = 64 * 1024
+_HEADER_SECONDS = 30.0  # for a connection to send its next request's headers
+_LINGER_SECONDS = 5.0  # for a refused client to finish sending
+
+
+def error_response(
+    status: int, message: str, headers: Mapping[str, str] | None = None
+) -> JSONResponse:
+    """The one form of every refusal: `{"error": MESSAGE}`."""
+    return JSONResponse({"error": message}, status, headers)
+
+
+def is_loopback(host: str) -> bool:
+    """Whether a name or an IP address can only mean this machine. No name is looked up."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Listener:
+    """A listening socket, and the server that runs on it. Connections wait until `run`."""
+
+    def __init__(self, host: str, port: int, token: str | None = None) -> None:
+        given = _checked_token(token)
+        self._socket = _listen(host, port)
+        address, port = self._socket.getsockname()[:2]
+        self._is_token_generated = given is None and not is_loopback(address)
+        self.token = secrets.token_urlsafe(24) if self._is_token_generated else given
+        self.url = _url(address, port)
+        self._server: _Server | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._socket.close()
+
+    def describe(self) -> str:
+        """How to reach the server. A token is shown only if the user has no other way to it."""
+        if self._is_token_generated:
+            # A browser does not send a URL's fragment, so the token reaches no proxy's log.
+            return (
+                f"Open {self.url}/#token={self.token}\n"
+                f'Requests need the header "Authorization: Bearer {self.token}". '
+                f"Set {TOKEN_VARIABLE} to keep one token across restarts."
+            )
+        if self.token:
+            return f'Open {self.url}/\nRequests need the header "Authorization: Bearer TOKEN".'
+        return f"Open {self.url}/"
+
+    def run(
+        self, app: ASGIApp, public_paths: Collection[str], on_ready: Callable[[], object]
+    ) -> None:
+        """Serve until `stop` or a stop signal, and then finish the requests in flight.
+
+        Args:
+            public_paths: The paths that need no token, such as a health check.
+        """
+        config = uvicorn.Config(
+            _LingeringClose(AccessControl(app, self.token, public_paths)),
+            http=_BoundedProtocol,
+            ws="none",
+            lifespan="off",
+            log_config=None,  # logging is the host program's to configure
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+        )
+        self._server = _Server(config, on_ready)
+        # Uvicorn raises its signal again after shutting down, which these handlers absorb.
+        with handling_stop_signals(self.stop):
+            self._server.run([self._socket])
+
+    def stop(self) -> None:
+        """Ask a running server to stop. It may be called from any thread."""
+        if self._server:
+            self._server.should_exit = True
+
+
+def _checked_token(token: str | None) -> str | None:
+    source = "token" if token else TOKEN_VARIABLE
+    token = token or os.environ.get(TOKEN_VARIABLE)
+    if token and not (len(token) >= _MIN_TOKEN_LENGTH and re.fullmatch(r"[!-~]+", token)):
+        raise UsageError(
+            f"{source} must be {_MIN_TOKEN_LENGTH} or more ASCII characters, without spaces. "
+            'Make one with: python -c "import secrets; print(secrets.token_urlsafe())"'
+        )
+    return token or None
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    if not 0 <= port <= 65535:
+        raise UsageError(f"port must be from 0 to 65535; got {port}.")
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, *_, address = min(found, key=lambda one: one[0] != socket.AF_INET)  # IPv4 first
+        listener = socket.create_server(address, family=family)
+    except (socket.gaierror, UnicodeError) as error:
+        raise ServerError(
+            f"The host {host!r} is not known. Give an address of this machine, such as 127.0.0.1."
+        ) from error
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise ServerError(
+                f"Port {port} is in use on {host}. Stop the program that has it, "
+                "or choose another with --port."
+            ) from error
+        raise ServerError(
+            f"Cannot listen on port {port} of {host} ({os.strerror(error.errno or 0)}). "
+            "Choose another --host or --port."
+        ) from error
+    # Connections inherit this. Without it, each answer's body waits 40 ms for a delayed ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _url(address: str, port: int) -> str:
+    if ipaddress.ip_address(address).is_unspecified:
+        return f"http://{socket.gethostname()}:{port}"
+    return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+
+
+class AccessControl:
+    """ASGI middleware that requires the token or, if there is none, a caller on this machine."""
+
+    def __init__(self, app: ASGIApp, token: str | None, public_paths: Collection[str]) -> None:
+        self._app, self._token, self._public_paths = app, token, public_paths
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        if self._token is None:
+            refusal = _check_host_and_origin(headers)
+        elif scope["path"] in self._public_paths:
+            refusal = None
+        else:
+            refusal = _check_token(headers, self._token)
+        await (refusal or self._app)(scope, receive, send)
+
+
+def _check_token(headers: Headers, token: str) -> Response | None:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode()):
+        return None
+    message = 'The token is missing or wrong. Send it as "Authorization: Bearer TOKEN".'
+    return error_response(401, message, {"WWW-Authenticate": "Bearer"})
+
+
+def _check_host_and_origin(headers: Headers) -> Response | None:
+    """Host stops DNS rebinding, and Origin stops another site's forms and scripts."""
+    host = headers.get("host", "")
+    name = re.sub(r":\d+$", "", host).strip("[]")  # any port, since a tunnel may change it
+    if not is_loopback(name):
+        message = (
+            "Without a token, this server answers only to localhost. "
+            f"To reach it under another name, start it with {TOKEN_VARIABLE} set."
+        )
+        return error_response(403, message)
+    if headers.get("origin") not in (None, f"http://{host}"):
+        return error_response(403, "A page from another origin may not use this server.")
+    return None
+
+
+class _LingeringClose:
+    """ASGI middleware that ends a connection cleanly when its request's body was not read.
+
+    Closing a socket with unread data resets it, and a client that is still sending would then see a
+    broken pipe in place of the refusal. So the rest of the body is discarded for a moment first.
+    """
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = Headers(scope=scope)
+        has_unread_body = (
+            "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
+        )
+
+        async def tracking_receive() -> Message:
+            nonlocal has_unread_body
+            message = await receive()
+            has_unread_body = message.get("more_body", False)
+            return message
+
+        async def lingering_send(message: Message) -> None:
+            if has_unread_body and message["type"] == "http.response.start":
+                message = {**message, "headers": [*message["headers"], (b"connection", b"close")]}
+            elif has_unread_body and not message.get("more_body"):
+                await send({**message, "more_body": True})
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LINGER_SECONDS):
+                        while has_unread_body:
+                            await tracking_receive()
+                message = {"type": "http.response.body"}
+            await send(message)
+
+        await self._app(scope, tracking_receive, lingering_send)
+
+
+class _BoundedProtocol(HttpToolsProtocol):
+    """Drops a connection whose headers are too slow or too long. Uvicorn bounds neither."""
+
+    _header_timer: asyncio.TimerHandle | None = None
+    _header_bytes = 0  # received since the last complete headers or piece of a body
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._restart_header_timer()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self._header_timer:
+            self._header_timer.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        self._header_bytes += len(data)
+        super().data_received(data)
+        if self._header_bytes > _MAX_HEADER_BYTES:
+            self.transport.abort()
+
+    def on_headers_complete(self) -> None:
+        self._header_bytes = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._header_bytes = 0
+        super().on_body(body)
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        self._restart_header_timer()
+
+    def _restart_header_timer(self) -> None:
+        if self._header_timer:
+            self._header_timer.cancel()
+        self._header_timer = self.loop.call_later(_HEADER_SECONDS, self._drop_if_idle)
+
+    def _drop_if_idle(self) -> None:
+        if self.cycle is None or self.cycle.response_complete or self.flow.write_paused:
+            self.transport.abort()
+
+
+class _Server(uvicorn.Server):
+    """Uvicorn's server, which also says when it has begun to accept requests."""
+
+    def __init__(self, config: uvicorn.Config, on_ready: Callable[[], object]) -> None:
+        super().__init__(config)
+        self._on_ready = on_ready
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._on_ready()

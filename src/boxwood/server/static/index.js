@@ -1,0 +1,234 @@
+// Sends an image to /predict, and draws whatever the answer holds: boxes, masks or probabilities.
+
+import { byId, element } from "./elements.js";
+
+const COLOURS = ["#00e070", "#ff6eb4", "#00b8ff", "#ffd600", "#b08cff", "#ff9633", "#96fff0"];
+const MAX_ROWS = 100;
+const MAX_BOXES = 1000;
+const MAX_CAPTIONS = 30;
+const MAX_LISTED_CLASSES = 12;
+const MASK_SIDE = 1600; // pixels; masks are drawn no larger
+
+let card; // the answer of /model
+let file; // the image on show
+let threshold = null; // null takes the model's own
+let latestRequest = 0;
+
+const colourOf = (name) => COLOURS[card.classes.indexOf(name) % COLOURS.length];
+const plural = (count, one, many) => `${count} ${count === 1 ? one : many}`;
+
+async function call(path, options = {}) {
+  const token = sessionStorage.getItem("token");
+  const headers = token ? { Authorization: `Bearer ${token}` } : {};
+  const response = await fetch(path, { ...options, headers }).catch(() => {
+    throw new Error("The server does not answer. Check that it is still running.");
+  });
+  byId("login").hidden = response.status !== 401;
+  const answer = await response.json();
+  if (!response.ok) throw new Error(answer.error);
+  return answer;
+}
+
+function showError(message) {
+  byId("error").textContent = message;
+  byId("error").hidden = !message;
+}
+
+async function loadCard() {
+  try {
+    card = await call("model");
+  } catch (error) {
+    const needsFirstToken = !byId("login").hidden && !sessionStorage.getItem("token");
+    showError(needsFirstToken ? "" : error.message);
+    return;
+  }
+  const names = card.classes.slice(0, MAX_LISTED_CLASSES);
+  if (card.classes.length > names.length) names.push("…");
+  const classes = plural(card.classes.length, "class", "classes");
+  document.title = `${card.name} · Boxwood`;
+  byId("name").textContent = card.name;
+  byId("about").textContent = `${card.method} · ${classes}: ${names.join(", ")}`;
+  byId("workspace").hidden = false;
+  showError("");
+  showThreshold();
+}
+
+function showThreshold() {
+  if (!card.thresholds) return;
+  byId("threshold-row").hidden = false;
+  byId("threshold").value = threshold ?? Math.min(...Object.values(card.thresholds));
+  byId("threshold-value").value = threshold?.toFixed(2) ?? "own";
+  byId("reset").disabled = threshold === null;
+}
+
+function chooseFile(chosen) {
+  if (!chosen || !card) return;
+  file = chosen;
+  URL.revokeObjectURL(byId("image").src);
+  byId("image").src = URL.createObjectURL(file);
+  predict();
+}
+
+async function predict() {
+  if (!file) return;
+  const request = ++latestRequest;
+  const body = new FormData();
+  body.append("file", file);
+  clearResult("Working…");
+  const started = performance.now();
+  try {
+    const query = threshold === null ? "" : `?threshold=${threshold}`;
+    const record = await call(`predict${query}`, { method: "POST", body });
+    const milliseconds = Math.round(performance.now() - started);
+    const isVisible = await byId("image").decode().then(() => true, () => false);
+    if (request !== latestRequest) return;
+    byId("timing").textContent = `${file.name} · ${milliseconds} ms`;
+    showRecord(record, isVisible);
+  } catch (error) {
+    if (request !== latestRequest) return;
+    clearResult("No answer");
+    showError(error.message);
+  }
+}
+
+function clearResult(summary) {
+  showError("");
+  byId("summary").textContent = summary;
+  byId("timing").textContent = file.name;
+  byId("scores").replaceChildren();
+  byId("boxes").replaceChildren();
+  byId("masks").width = 0;
+  byId("raw").hidden = true;
+}
+
+function showRecord(record, isVisible) {
+  byId("json").textContent = JSON.stringify(record, null, 2);
+  byId("raw").hidden = false;
+  byId("summary").textContent = record.class ?? "Done";
+  if (record.probabilities) {
+    showScores(Object.entries(record.probabilities).sort((a, b) => b[1] - a[1]));
+  }
+  if (record.detections) {
+    const { detections } = record;
+    const objects = plural(detections.length, "object", "objects");
+    byId("summary").textContent = detections.length ? objects : "Nothing found";
+    showScores(detections.map((found) => [found.class, found.score]));
+    if (isVisible) drawDetections(detections.slice(0, MAX_BOXES));
+  }
+}
+
+function showScores(scores) {
+  const rows = scores.slice(0, MAX_ROWS).map(([name, score]) => {
+    const bar = element("span", "bar", element("i", ""));
+    const row = element("li", "", element("span", "name", name), bar, score.toFixed(2));
+    row.style.setProperty("--colour", colourOf(name));
+    row.style.setProperty("--score", score);
+    return row;
+  });
+  if (scores.length > MAX_ROWS) rows.push(element("li", "soft", `${scores.length - MAX_ROWS} more`));
+  byId("scores").replaceChildren(...rows);
+}
+
+function drawDetections(detections) {
+  const { naturalWidth: width, naturalHeight: height } = byId("image"); // upright, as the boxes are
+  const percent = (share) => `${100 * share}%`;
+  const boxes = detections.map((found, rank) => {
+    const [x0, y0, x1, y1] = found.box;
+    const box = element("span", "box");
+    box.style.inset = [y0 / height, 1 - x1 / width, 1 - y1 / height, x0 / width].map(percent).join(" ");
+    box.style.setProperty("--colour", colourOf(found.class));
+    box.title = `${found.class} ${found.score.toFixed(2)}`;
+    if (rank < MAX_CAPTIONS) box.append(element("span", "caption", box.title));
+    return box;
+  });
+  byId("boxes").replaceChildren(...boxes.reverse()); // the best on top
+  drawMasks(detections.filter((found) => found.segmentation), width, height);
+}
+
+function drawMasks(detections, width, height) {
+  if (!detections.length) return;
+  const canvas = byId("masks");
+  const scale = Math.min(1, MASK_SIDE / Math.max(width, height));
+  canvas.width = width * scale;
+  canvas.height = height * scale;
+  const context = canvas.getContext("2d");
+  context.scale(scale, scale);
+  for (const found of detections) {
+    context.beginPath();
+    let position = 0; // runs go down each column in turn, and the first is background
+    decodeRle(found.segmentation.counts).forEach((length, index) => {
+      const end = position + length;
+      while (index % 2 && position < end) {
+        const y = position % height;
+        const rows = Math.min(height - y, end - position);
+        context.rect(Math.floor(position / height), y, 1, rows);
+        position += rows;
+      }
+      position = end;
+    });
+    context.fillStyle = colourOf(found.class);
+    context.fill();
+  }
+}
+
+/** COCO's compressed run lengths: five bits a character, each relative to the last run but one. */
+function decodeRle(text) {
+  const runs = [];
+  let value = 0;
+  let weight = 1;
+  for (const character of text) {
+    const bits = character.charCodeAt(0) - 48;
+    value += (bits & 31) * weight;
+    weight *= 32;
+    if (bits & 32) continue;
+    if (bits & 16) value -= weight;
+    runs.push(runs.length > 2 ? value + runs.at(-2) : value);
+    [value, weight] = [0, 1];
+  }
+  return runs;
+}
+
+function showImage(isVisible) {
+  byId("view").hidden = !isVisible;
+  byId("prompt").hidden = isVisible;
+  byId("prompt-title").textContent = "This browser cannot show that file";
+}
+
+byId("image").addEventListener("load", () => showImage(true));
+byId("image").addEventListener("error", () => showImage(false));
+byId("file").addEventListener("change", ({ target }) => {
+  chooseFile(target.files[0]);
+  target.value = ""; // so that the same file can be chosen again
+});
+addEventListener("paste", (event) => chooseFile(event.clipboardData.files[0]));
+addEventListener("dragover", (event) => {
+  event.preventDefault();
+  byId("stage").classList.add("dragging");
+});
+addEventListener("dragleave", () => byId("stage").classList.remove("dragging"));
+addEventListener("drop", (event) => {
+  event.preventDefault();
+  byId("stage").classList.remove("dragging");
+  chooseFile(event.dataTransfer.files[0]);
+});
+byId("threshold").addEventListener("input", ({ target }) => {
+  threshold = target.valueAsNumber;
+  showThreshold();
+});
+byId("threshold").addEventListener("change", predict);
+byId("reset").addEventListener("click", () => {
+  threshold = null;
+  showThreshold();
+  predict();
+});
+byId("login").addEventListener("submit", (event) => {
+  event.preventDefault();
+  sessionStorage.setItem("token", byId("token").value.trim());
+  loadCard();
+});
+
+if (location.hash.startsWith("#token=")) {
+  sessionStorage.setItem("token", location.hash.slice("#token=".length));
+  history.replaceState(null, "", location.pathname);
+}
+await loadCard();
