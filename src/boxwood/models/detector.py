@@ -1,7 +1,7 @@
 """A trained detector."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -69,7 +69,20 @@ class Detector(Model):
 
     def predict_raw(self, rgb: Rgb) -> Detections:
         """Every detection, clipped to the image, with the method's uncalibrated scores."""
-        return predict_tiled(self.backend, rgb, partial(self.apply_calibration, threshold=None))
+        return predict_tiled(self.backend, rgb, self._relative_confidence)
+
+    def _relative_confidence(self, raw: Detections) -> Detections:
+        """The detections that pass their thresholds, scored against the most that a class can get.
+
+        Platt scaling on n objects aims at (n + 1) / (n + 2), however sure the network is.
+        """
+        found, validated = (
+            self.apply_calibration(raw, None),
+            self.card.validation.get("classes", {}),
+        )
+        objects = np.array([validated.get(name, {}).get("objects", 0) for name in self.classes])
+        ceilings = np.where(objects > 0, (objects + 1) / (objects + 2), 1)
+        return replace(found, scores=found.scores / ceilings[found.labels])
 
     def apply_calibration(
         self, raw: Detections, threshold: float | None, source: str | None = None

@@ -65,7 +65,7 @@ class StartModel:
     @property
     def has_objectness(self) -> bool:
         """See `NetworkConfig`."""
-        return "context_classes.weight" in self.weights
+        return "objectness.weight" in self.weights
 
     def require_classes(self, data: Dataset) -> None:
         """Refuse data without boxes of one of this model's classes, which it would forget."""

@@ -54,8 +54,8 @@ class AnchorFree(DetectionNetwork):
     """A neck, a tower that all levels share, and predictors of objectness, class and box.
 
     All classes learn one objectness together, which pretraining has begun. The classes are told
-    apart by a softmax, which also reads the backbone's last features: those know far more kinds of
-    things than the neck has seen.
+    apart by a softmax, which also reads a pretrained backbone's last features: those know far more
+    kinds of things than the neck has seen.
     """
 
     PRETRAINED = Path(__file__).with_name("anchor_free.safetensors")
@@ -78,6 +78,7 @@ class AnchorFree(DetectionNetwork):
         self.sides = Predictor(settings.width, 4, kernel_size=3)
         if config.has_objectness:
             self.objectness = Predictor(settings.width, 1, prior=0.01)
+        if config.has_objectness and settings.pretrained:
             self.context_classes = ClassPredictor(backbone.channels[-1], num_classes)
 
     @classmethod
@@ -102,9 +103,10 @@ class AnchorFree(DetectionNetwork):
         class_logits = self.classes.on_levels(levels)
         if not self.config.has_objectness:
             return DenseOutput(class_logits, None, boxes, cells)
-        context = _CONTEXT_SCALE * self.context_classes.feature_map(features[-1])
-        resized = [interpolate(context, level.shape[2:], mode="bilinear") for level in levels]
-        class_logits = class_logits + torch.cat([one.flatten(2) for one in resized], dim=2).mT
+        if self.settings.pretrained:
+            context = _CONTEXT_SCALE * self.context_classes.feature_map(features[-1])
+            resized = [interpolate(context, level.shape[2:], mode="bilinear") for level in levels]
+            class_logits = class_logits + torch.cat([one.flatten(2) for one in resized], dim=2).mT
         return DenseOutput(self.objectness.on_levels(levels), class_logits, boxes, cells)
 
     def loss(self, images: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
