@@ -16,7 +16,8 @@ from accuracy import SETS
 from common import milliseconds
 
 import boxwood
-from boxwood.backends.onnx import Graph
+from boxwood.runtime.onnx_sessions import Sessions
+from boxwood.tasks.loading import on_pytorch
 
 
 def test_images(name):
@@ -26,11 +27,12 @@ def test_images(name):
 
 
 def export(name, *paths):
-    """Print each model's AP and latency in PyTorch and in ONNX Runtime."""
+    """Print each model's AP and latency from its stored graph, in PyTorch, and exported."""
     data = test_images(name)
     images = [sample.read() for sample in data.samples[:6]]
     for path in map(Path, paths):
-        models = {"PyTorch": boxwood.load(path, threads=1)}
+        models = {"as loaded": boxwood.load(path, threads=1, device="cpu")}
+        models["PyTorch"] = on_pytorch(models["as loaded"])
         boxwood.export(models["PyTorch"], path.with_suffix(".onnx"))
         models["ONNX"] = boxwood.load(path.with_suffix(".onnx"), threads=1)
         times = milliseconds({key: one.detect for key, one in models.items()}, images, rounds=3)
@@ -44,12 +46,12 @@ def yolo(ours, theirs):
     """Each graph alone. Ours also normalises and applies NMS, which YOLO's leaves to its caller."""
     backend, peer = (
         boxwood.load(ours, threads=1).backend,
-        Graph(Path(theirs).read_bytes()).session(1),
+        Sessions(Path(theirs).read_bytes).get(1),
     )
     inputs = [backend.letterbox.apply(s.read())[0][None] for s in test_images("bccd").samples[:10]]
     floats = [np.ascontiguousarray(one.transpose(0, 3, 1, 2) / 255, np.float32) for one in inputs]
     graphs = {
-        "Boxwood": lambda n: backend.graph.session(1).run(None, {"picture": inputs[n]}),
+        "Boxwood": lambda n: backend.sessions.get(1).run(None, {"picture": inputs[n]}),
         "YOLO11n": lambda n: peer.run(None, {"images": floats[n]}),
     }
     show(backend.letterbox, milliseconds(graphs, range(len(inputs))))
@@ -63,7 +65,7 @@ def torchvision(path):
     from torchvision.ops import FeaturePyramidNetwork, MultiScaleRoIAlign
 
     torch.set_num_threads(1)
-    model = boxwood.load(path, threads=1)
+    model = on_pytorch(boxwood.load(path, threads=1))
     settings, frame = model.settings, model.backend.letterbox
 
     class Pyramid(torch.nn.Module):

@@ -122,7 +122,9 @@ def tiled(path):
     """A saved tiny network that searches tiles of 480 pixels, at the scale that it learnt."""
     arrays, metadata = read_model_file(path)
     metadata["structure"]["plan"]["frame"] = {"width": 288, "height": 288}
+    del metadata["graph"]  # it has the earlier input size, so it is traced again
     write_model_file(path.with_stem("tiled"), arrays, metadata)
+    boxwood.load(path.with_stem("tiled")).save(path.with_stem("tiled"))
     return boxwood.load(path.with_stem("tiled"), tile=480)
 
 
@@ -137,6 +139,18 @@ def train_briefly(data, method, **options):
 def rows_of(found):
     """Detections as plain values, to compare with ==."""
     return found.boxes.tolist(), found.scores.tolist(), found.labels.tolist()
+
+
+def assert_same_detections(found, expected):
+    """Two runtimes round differently, which may also swap detections of nearly equal scores."""
+    assert len(found) == len(expected) > 0
+    is_same = found.labels[:, None] == expected.labels
+    is_same &= np.abs(found.scores[:, None] - expected.scores) < 1e-3
+    is_same &= np.abs(found.boxes[:, None] - expected.boxes).max(axis=2) < 0.02
+    assert is_same.any(axis=0).all()
+    assert is_same.any(axis=1).all()
+    areas = (sorted(np.asarray(m).sum() for m in one.masks or ()) for one in (found, expected))
+    np.testing.assert_allclose(*areas, atol=2)
 
 
 def as_options(settings):

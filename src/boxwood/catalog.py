@@ -53,6 +53,7 @@ class Method:
     is_network: bool = False  # it trains by steps, keeps checkpoints and can use a cluster
     is_single_machine: bool = False  # a network that cannot use a cluster after all
     unexportable: str | None = "it runs without PyTorch as it is"  # None if it exports to ONNX
+    runs_on_torch: bool = False  # a network whose model file holds no graph for ONNX Runtime
 
     @property
     def module(self) -> MethodModule:
@@ -143,6 +144,7 @@ METHODS = {
             neural.RcnnSettings(),
             "detectors.rcnn",
             unexportable=_USES_SELECTIVE_SEARCH,
+            runs_on_torch=True,
         ),
         _network(
             "fast-rcnn",
@@ -151,6 +153,7 @@ METHODS = {
             neural.FastRcnnSettings(),
             "detectors.fast_rcnn",
             unexportable=_USES_SELECTIVE_SEARCH,
+            runs_on_torch=True,
         ),
         _network(
             "faster-rcnn",
@@ -181,6 +184,7 @@ METHODS = {
             "detectors.detr",
             extra="hub",
             is_single_machine=True,
+            runs_on_torch=True,  # its graph takes half a minute to make, which `export` does
         ),
         _network(
             "cnn",

@@ -90,6 +90,14 @@ def test_importing_and_help_load_no_heavy_library(arguments):
     assert loaded.isdisjoint({"numpy", "numba", "PIL", "scipy", "skimage", "sklearn"})
 
 
+def test_a_network_loads_neither_pytorch_nor_numba():
+    golden = Path(__file__).parents[1] / "golden"
+    options = "--model", golden / "v2" / "anchor-free.boxwood", "--device", "cpu"
+    loaded = imported_by("-m", "boxwood", "detect", golden / "v1" / "scene.png", *options)
+    assert "onnxruntime" in loaded
+    assert loaded.isdisjoint({"torch", "timm", "onnx", "numba", "scipy", "sklearn", "matplotlib"})
+
+
 def test_detect_loads_no_training_library(shapes, model_file):
     loaded = imported_by("-m", "boxwood", "detect", shapes / "images/test", "--model", model_file)
     assert "numba" in loaded

@@ -12,10 +12,16 @@ FOLDER = Path(__file__).parent / "v1"
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
 
 
-@pytest.mark.parametrize("name", ANSWERS["detectors"])
+def files_of(kind):
+    """A file of format 2 has the weights, and so the answers, of its namesake of format 1."""
+    names = [f"{version}/{name}" for version in ("v1", "v2") for name in ANSWERS[kind]]
+    return [name for name in names if name.startswith("v1") or (FOLDER.parent / name).exists()]
+
+
+@pytest.mark.parametrize("name", files_of("detectors"))
 def test_a_released_detector_gives_its_answers(name):
-    expected = ANSWERS["detectors"][name]
-    model = boxwood.load(FOLDER / name, threads=1)
+    expected = ANSWERS["detectors"][Path(name).name]
+    model = boxwood.load(FOLDER.parent / name, threads=1)
     found = model.detect(FOLDER / "scene.png", threshold=0)[:2]
     assert list(model.classes) == expected["classes"]
     assert model.thresholds == expected["thresholds"]
@@ -26,10 +32,10 @@ def test_a_released_detector_gives_its_answers(name):
     np.testing.assert_allclose(areas, expected.get("mask_areas", []), atol=2)
 
 
-@pytest.mark.parametrize("name", ANSWERS["classifiers"])
+@pytest.mark.parametrize("name", files_of("classifiers"))
 def test_a_released_classifier_gives_its_answers(name):
-    expected = ANSWERS["classifiers"][name]
-    model = boxwood.load(FOLDER / name, threads=1)
+    expected = ANSWERS["classifiers"][Path(name).name]
+    model = boxwood.load(FOLDER.parent / name, threads=1)
     probabilities = model.classify(FOLDER / "portrait.png").probabilities
     assert list(model.classes) == expected["classes"]
     np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-3)

@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 from damage import DAMAGE, check_that_damage_is_refused
-from generated import CLASSES, QUICK, rows_of, scene, train_briefly
+from generated import CLASSES, QUICK, assert_same_detections, rows_of, scene, train_briefly
 
 import boxwood
+from boxwood.backends.stored_graph import GraphBackend
 from boxwood.catalog import METHODS
 from boxwood.errors import UsageError
+from boxwood.tasks.loading import on_pytorch
 
 
 @pytest.fixture(scope="module")
@@ -41,10 +43,15 @@ def test_detections_are_ranked_scored_and_inside_the_image(trained):
 
 def test_survives_saving(trained, tmp_path):
     trained.save(tmp_path / "model.boxwood")
-    loaded = boxwood.load(tmp_path / "model.boxwood", threads=1)
+    loaded = boxwood.load(tmp_path / "model.boxwood", threads=1, device="cpu")
     image, _ = scene(np.random.default_rng(1))
-    before, after = (rows_of(one.detect(image, threshold=0)) for one in (trained, loaded))
+    before, after = (
+        rows_of(one.detect(image, threshold=0)) for one in (trained, on_pytorch(loaded))
+    )
     assert before == after
+    has_graph = is_network(trained) and not METHODS[trained.method].runs_on_torch
+    assert isinstance(loaded.backend, GraphBackend) == has_graph
+    assert_same_detections(*(one.detect(image, threshold=0) for one in (loaded, trained)))
     assert loaded.thresholds == trained.thresholds
 
 

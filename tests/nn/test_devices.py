@@ -11,6 +11,7 @@ from generated import QUICK, train_briefly
 import boxwood
 from boxwood.errors import UsageError
 from boxwood.runtime.devices import get_device, seeded
+from boxwood.tasks.loading import on_pytorch
 
 
 @pytest.fixture
@@ -60,6 +61,6 @@ def test_training_and_loading_leave_the_hosts_generators_alone(
     monkeypatch.setattr(torch.mps, "manual_seed", gpu_seeds.append)
     data = portraits if method == "cnn" else shapes
     train_briefly(data, method, threads=1, **QUICK[method] | {"steps": 2}).save(tmp_path / "m")
-    boxwood.load(tmp_path / "m")
+    on_pytorch(boxwood.load(tmp_path / "m"))
     np.testing.assert_equal(states(), before)
     assert not gpu_seeds

@@ -42,6 +42,7 @@ from boxwood.nn.backend import CalibratedDetector
 from boxwood.nn.matching import Targets
 from boxwood.nn.training import mean_ap, prepare_network
 from boxwood.runtime import extras
+from boxwood.tasks.loading import on_pytorch
 
 NETWORKS = {
     "anchor-free": anchor_free.AnchorFree,
@@ -231,7 +232,9 @@ def test_weights_that_cannot_be_fetched_can_come_from_a_folder(shapes, tmp_path,
     save_file(given, tmp_path / "model.safetensors")
     train_briefly(shapes, "anchor-free", weights=tmp_path, **how).save(tmp_path / "m.boxwood")
     (tmp_path / "model.safetensors").unlink()
-    loaded = boxwood.load(tmp_path / "m.boxwood").backend.network.backbone.body.state_dict()
+    loaded = on_pytorch(
+        boxwood.load(tmp_path / "m.boxwood")
+    ).backend.network.backbone.body.state_dict()
     assert torch.equal(loaded["layer4.0.conv1.weight"], given["layer4.0.conv1.weight"])
 
 
@@ -259,9 +262,10 @@ def test_ctrl_c_saves_a_model_and_resume_finishes_it(run, shapes, monkeypatch):
 
 
 def test_without_the_extra_the_install_command_is_given(run, shapes, files, monkeypatch):
-    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    absent, find_spec = {"torch", "onnxruntime"}, extras.find_spec
+    monkeypatch.setattr(extras, "find_spec", lambda n: None if n in absent else find_spec(n))
     assert "boxwood[neural]" in run("train", shapes, "--method", "ssd", status=1).stderr
-    assert "boxwood[onnx]" in run("info", files / "model.onnx", status=1).stderr
+    assert "pip install onnxruntime" in run("info", files / "model.onnx", status=1).stderr
     assert "Method: acf" in run("train", shapes, "--set=trees=8", "--set=samples=100").stderr
 
 
@@ -329,7 +333,7 @@ def test_the_report_has_the_training_curve(network, shapes, tmp_path):
 
 
 def test_a_released_model_on_misread_strides_opens_with_them(shapes, tmp_path, monkeypatch):
-    """The first release read DLA's strides 4, 8 and 16, and wrote no `measured_strides`."""
+    """The first release read DLA's strides 4, 8 and 16. It wrote no `measured_strides` or graph."""
     extractor, path = backbone._feature_extractor, tmp_path / "old.boxwood"
     with monkeypatch.context() as patch:
         patch.setattr(backbone, "_feature_extractor", lambda *given: extractor(*given[:3], False))
@@ -337,7 +341,7 @@ def test_a_released_model_on_misread_strides_opens_with_them(shapes, tmp_path, m
         old = train_briefly(shapes, "anchor-free", **how)
     old.save(path)
     arrays, metadata = read_model_file(path)
-    del metadata["structure"]["plan"]["measured_strides"]
+    del metadata["structure"]["plan"]["measured_strides"], metadata["graph"]
     write_model_file(path, arrays, metadata)
 
     loaded, image = boxwood.load(path, threads=1), scene(np.random.default_rng(1))[0]

@@ -13,7 +13,7 @@ from boxwood.models.model import Model
 from boxwood.models.source import ModelSource
 from boxwood.runtime.extras import require_extra
 from boxwood.tasks import TASKS
-from boxwood.tasks.loading import load_model
+from boxwood.tasks.loading import load_model, on_pytorch
 
 _MIN_AGREEMENT = 0.97  # the share of results that must match; rounding can change a few
 
@@ -57,7 +57,7 @@ def export(
 
     check_outputs([(path, export_kind(method.task))], model.files, force=force)
     images = [as_rgb(one, white=model.card.white) for one in (*(pictures or ()), *_stock_images())]
-    original, task = copy_to_cpu(model), TASKS[method.task]
+    original, task = copy_to_cpu(on_pytorch(model)), TASKS[method.task]
     with atomic_write(path) as temporary:
         temporary.write_bytes(with_checksum(to_onnx(original, metadata_of(model))))
         exported = load_model(ModelSource(temporary), model.threads)

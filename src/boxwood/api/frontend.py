@@ -4,8 +4,9 @@ Importing this loads no heavy library, so that `boxwood --help` stays quick.
 """
 
 import logging
+import os
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from boxwood.errors import (
@@ -17,7 +18,7 @@ from boxwood.errors import (
     UsageError,
 )
 from boxwood.runtime.events import Event, Failure, listening
-from boxwood.runtime.extras import require_extra
+from boxwood.runtime.extras import explain_missing, require_extra
 from boxwood.runtime.scratch import restore_archive_paths
 from boxwood.runtime.signals import handling_stop_signals, termination_signals
 from boxwood.runtime.text import list_counts, plural
@@ -35,7 +36,10 @@ __all__ = [
     "OutputError",
     "ServerError",
     "UsageError",
+    "check_inputs",
     "describe_method",
+    "describe_model",
+    "explain_missing",
     "handling_stop_signals",
     "list_counts",
     "list_methods",
@@ -73,6 +77,26 @@ def describe_method(name: str) -> dict[str, Any]:
         for key, value in settings_as_dict(method.defaults).items()
     }
     return {"name": method.name, "summary": method.summary, "settings": settings}
+
+
+def describe_model(model: str, changes: Mapping[str, object]) -> dict[str, Any]:
+    """`load(model, **changes).describe()`, without building the model where it has a card."""
+    from boxwood.models.source import ModelSource
+    from boxwood.tasks import loading
+
+    return loading.describe_model(ModelSource(model, changes))
+
+
+def check_inputs(inputs: Sequence[str], *, videos: bool = True) -> None:
+    """Refuse inputs that give no file at all, before time is spent on loading a model."""
+    from boxwood.io.inputs import find_inputs
+    from boxwood.io.source import find_files
+    from boxwood.io.video.sources import is_camera_or_stream
+
+    if any(os.path.isfile(name) or is_camera_or_stream(name) for name in inputs):  # noqa: PTH113
+        return
+    if not find_inputs(inputs, videos=videos).files:
+        find_files(inputs, videos=videos)  # raises the error that names each cause
 
 
 def score_table(

@@ -23,9 +23,10 @@ def load(
 
     Args:
         model: A `.boxwood` or `.onnx` file, a `.mat` detector of Dollár's toolbox, "people",
-            or a pretrained detector as "hf:OWNER/NAME" or a folder.
+            or a pretrained detector as "coco", "hf:OWNER/NAME" or a folder.
         threads: Cores to use; all of them if not given.
         device: Where a network runs, such as "cpu" or "cuda:1". By default a GPU if there is one.
+            On the CPU, a model file that holds a graph runs on ONNX Runtime, without PyTorch.
         settings: Changes to the settings that training does not fix; see `boxwood methods NAME`.
     """
     return cast(AnyModel, load_model(ModelSource(model, settings, device), threads))

@@ -1,1 +1,1 @@
-"""Backends for models that Boxwood runs but does not train: ONNX and Hugging Face."""
+"""Backends that only run a model: its stored graph, an ONNX export, or a Hugging Face detector."""

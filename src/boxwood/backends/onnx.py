@@ -3,20 +3,18 @@
 import base64
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NoReturn
 
 import msgspec
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
 from boxwood.backends.onnx_file import verify_checksum
 from boxwood.data.phash import HASH_BYTES, Hashes
 from boxwood.errors import ModelError, UsageError
 from boxwood.io.images import Rgb
-from boxwood.io.model_file import FORMAT_VERSION
 from boxwood.learning.calibration import Calibration
 from boxwood.models.card import ModelCard
 from boxwood.models.context import Hardware
@@ -29,10 +27,12 @@ from boxwood.models.settings import (
     apply_changes,
     settings_as_dict,
 )
+from boxwood.runtime.onnx_sessions import Sessions
 from boxwood.runtime.threads import threads_for_call
 from boxwood.structures.detections import Detections
 from boxwood.structures.tiling import SizeRange, Tiling
 
+_EXPORT_VERSION = 1
 _NO_SAVING = "A model from an .onnx file cannot be saved again. Copy that file."
 
 
@@ -65,7 +65,7 @@ def metadata_of(model: Model) -> dict[str, str]:
     }
     hashes = base64.b64encode(model.train_hashes.tobytes()).decode()
     scale = model.backend.trained_scale if isinstance(model.backend, FixedInput) else None
-    metadata = _Metadata(FORMAT_VERSION, card, settings, hashes, scale)
+    metadata = _Metadata(_EXPORT_VERSION, card, settings, hashes, scale)
     return {
         "classes": json.dumps(model.classes),
         "thresholds": json.dumps(thresholds),
@@ -74,29 +74,10 @@ def metadata_of(model: Model) -> dict[str, str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
-    """An ONNX file's contents. It keeps one ONNX Runtime session for each thread count."""
-
-    contents: bytes
-    _sessions: dict[int, Any] = field(default_factory=dict)
-
-    def session(self, threads: int) -> Any:
-        """The session that runs on this many threads, created on first use."""
-        if threads not in self._sessions:
-            onnxruntime.disable_telemetry_events()
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads, options.log_severity_level = threads, 3
-            self._sessions[threads] = onnxruntime.InferenceSession(
-                self.contents, options, ["CPUExecutionProvider"]
-            )
-        return self._sessions[threads]
-
-
-@dataclass(frozen=True, eq=False)
 class OnnxDetector:
     """A detector backend on ONNX Runtime."""
 
-    graph: Graph
+    sessions: Sessions
     letterbox: Letterbox
     settings: DetectorSettings
     threads: int
@@ -107,7 +88,7 @@ class OnnxDetector:
         return network_tiling(self.settings.tile)
 
     def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
-        session = self.graph.session(threads_for_call(self.threads))
+        session = self.sessions.get(threads_for_call(self.threads))
         return self.letterbox.predict(
             lambda image: session.run(None, {"picture": image}), rgb, self.settings
         )
@@ -120,7 +101,7 @@ class OnnxDetector:
 class OnnxClassifier:
     """A classifier backend on ONNX Runtime."""
 
-    graph: Graph
+    sessions: Sessions
     side: int
     settings: ClassifierSettings
     threads: int
@@ -135,7 +116,7 @@ class OnnxClassifier:
         raise UsageError(_NO_SAVING)
 
     def _run(self, output: str, rgb: Rgb) -> Any:
-        session = self.graph.session(threads_for_call(self.threads))
+        session = self.sessions.get(threads_for_call(self.threads))
         return session.run([output], {"picture": resize_to_square(rgb, self.side)[None]})[0]
 
 
@@ -143,7 +124,7 @@ class OnnxClassifier:
 class OnnxExport:
     """An exported model's graph and metadata. Its task chooses the backend that runs it."""
 
-    graph: Graph
+    sessions: Sessions
     card: ModelCard
     train_hashes: Hashes
     letterbox: Letterbox  # the graph's input
@@ -154,12 +135,14 @@ class OnnxExport:
     def detector_backend(self, changes: Mapping[str, object]) -> OnnxDetector:
         """The graph as a detector's backend, with `changes` to its settings."""
         settings = apply_changes(self.settings, changes, allowed=OnnxSettings.AT_LOAD)
-        return OnnxDetector(self.graph, self.letterbox, settings, self.threads, self.trained_scale)
+        return OnnxDetector(
+            self.sessions, self.letterbox, settings, self.threads, self.trained_scale
+        )
 
     def classifier_backend(self, changes: Mapping[str, object]) -> OnnxClassifier:
         """The graph as a classifier's backend. It has no settings, so any change is refused."""
         settings = apply_changes(ClassifierSettings(), changes)
-        return OnnxClassifier(self.graph, self.letterbox.width, settings, self.threads)
+        return OnnxClassifier(self.sessions, self.letterbox.width, settings, self.threads)
 
 
 def read_export(path: Path, hardware: Hardware) -> OnnxExport:
@@ -167,16 +150,17 @@ def read_export(path: Path, hardware: Hardware) -> OnnxExport:
     if hardware.device not in (None, "cpu"):
         raise UsageError(f"{path}: Boxwood runs an .onnx file on the CPU. Leave out --device.")
     try:
-        graph = Graph(path.read_bytes())
-        session = graph.session(hardware.threads)
+        contents = path.read_bytes()
+        sessions = Sessions(lambda: contents)
+        session = sessions.get(1)  # a pool's threads reuse this one
     except Exception as error:  # ONNX Runtime's errors share no other base
         raise ModelError(
             f"{path}: is not a whole ONNX file ({error}). Copy it again, or export it again."
         ) from error
-    verify_checksum(path, graph.contents)
+    verify_checksum(path, contents)
     try:
         saved = json.loads(session.get_modelmeta().custom_metadata_map["boxwood"])
-        if saved["format_version"] > FORMAT_VERSION:
+        if saved["format_version"] > _EXPORT_VERSION:
             raise ModelError(f"{path}: was exported by a later Boxwood. Upgrade Boxwood.")
         metadata = msgspec.convert(saved, _Metadata)
         if metadata.trained_scale:
@@ -192,5 +176,11 @@ def read_export(path: Path, hardware: Hardware) -> OnnxExport:
             "Boxwood runs only its own exports. Score another tool's results with --predictions."
         ) from error
     return OnnxExport(
-        graph, metadata.card, hashes, letterbox, settings, metadata.trained_scale, hardware.threads
+        sessions,
+        metadata.card,
+        hashes,
+        letterbox,
+        settings,
+        metadata.trained_scale,
+        hardware.threads,
     )

@@ -8,7 +8,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 import boxwood
-from boxwood.api.frontend import describe_method, list_counts, list_methods, plural
+from boxwood.api.frontend import describe_method, describe_model, list_counts, list_methods, plural
 from boxwood.cli import options
 from boxwood.cli.terminal import echo, echo_json, echo_scores, echo_table
 
@@ -40,7 +40,7 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """Show a model's classes, method, settings, training data and scores."""
-    facts = options.load_model(model, settings, None, "cpu").describe()
+    facts = describe_model(model, options.parse_settings(settings, boxwood.load))
     if as_json:
         echo_json(facts)
         return

@@ -1,7 +1,10 @@
 """The commands that run a model over images: `detect` and `classify`."""
 
 import json
+import logging
+import shlex
 import shutil
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
@@ -11,10 +14,15 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import boxwood
-from boxwood.api.frontend import OutputError, list_counts, plural
+from boxwood.api.frontend import OutputError, check_inputs, list_counts, plural
 from boxwood.cli import options
 from boxwood.cli.process import stdout_has_failed
 from boxwood.cli.terminal import echo, echo_json
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_MODEL = "people"
+_MAX_REPEATED_INPUTS = 3  # in a suggested command
 
 
 def detect(
@@ -25,7 +33,10 @@ def detect(
             help="Images, videos, folders or patterns; or camera:0, or a stream's URL.",
         ),
     ],
-    model: Annotated[str, Option("--model", metavar="MODEL", help=options.MODEL_HELP)] = "people",
+    model: Annotated[
+        str | None,
+        Option("--model", metavar="MODEL", help=f"{options.MODEL_HELP}  [default: people]"),
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write every box: .json (COCO), .csv or .jsonl.")
     ] = None,
@@ -61,9 +72,12 @@ def detect(
 ) -> None:
     """Find objects in images and video."""
     wanted_frames = options.parse_frames(frames, every)
+    check_inputs(inputs)
+    if model is None:
+        log.info("Model: people, which finds only upright, whole people. --model chooses another.")
     run = boxwood.detect(
         inputs,
-        options.load_model(model, settings, threads, device),
+        options.load_model(_DEFAULT_MODEL if model is None else model, settings, threads, device),
         out=out,
         counts=counts,
         draw=draw,
@@ -81,10 +95,33 @@ def detect(
             run.finish()
         elif as_json:
             _echo_all_detections(run)
-            return
         else:
             _echo_each_image(run, has_outputs=bool(draw or crop))
-    _echo_summary(run, _describe_totals(run), as_json=as_json, is_quiet=bool(out or counts))
+    if out or counts or not as_json:
+        _echo_summary(run, _describe_totals(run), as_json=as_json, is_quiet=bool(out or counts))
+    if not run.counts.total():
+        _suggest_next_command(inputs, model, threshold)
+
+
+def _suggest_next_command(inputs: list[str], model: str | None, threshold: float | None) -> None:
+    """After a run that found nothing. A URL is not repeated, since it may hold a password."""
+    sys.stdout.flush()  # so that the advice follows the results where both go to one pipe
+    if len(inputs) > _MAX_REPEATED_INPUTS or any(":/" in name or "@" in name for name in inputs):
+        inputs = ["INPUT"]
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    command = ["boxwood", "detect", *inputs, "--model"]
+    if model is None:
+        log.info(
+            "No people were found. To look for 80 kinds of everyday object, with a detector that "
+            "needs the [hub] extra and is downloaded once (167 MB):\n  %s\n"
+            "To detect objects of your own, label some images and run:\n  boxwood train FOLDER",
+            join([*command, "coco"]),
+        )
+    elif threshold is None:
+        log.info(
+            "Nothing passed the model's thresholds. To see weaker detections:\n  %s",
+            join([*command, model, "--threshold", "0.1"]),
+        )
 
 
 def _echo_each_image(run: "boxwood.Run[boxwood.DetectionResult]", *, has_outputs: bool) -> None:
@@ -153,6 +190,7 @@ def classify(
     as_json: options.Json = False,
 ) -> None:
     """Give each image a class."""
+    check_inputs(inputs, videos=False)
     classifier = options.load_model(model, settings, threads, device)
     run = boxwood.classify(
         inputs, classifier, out=out, sort=sort, draw=draw, threshold=threshold, force=force

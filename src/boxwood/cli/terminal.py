@@ -136,6 +136,9 @@ def with_display(command: Callable[Arguments, None]) -> Callable[Arguments, None
         except BoxwoodError as error:
             log.error("%s", error)
             raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
+        except ModuleNotFoundError as error:
+            log.error("%s", frontend.explain_missing(error, "This command"))
+            raise typer.Exit(1) from None
         except KeyboardInterrupt:
             log.info("Interrupted.")
             raise typer.Exit(INTERRUPTED) from None

@@ -140,14 +140,10 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Score a model, or a file of results, against labelled images."""
-    subject: boxwood.Model | Path
-    if model and not predictions:
-        subject = options.load_model(model, settings, threads, device)
-    elif predictions and not model and not settings:
-        subject = predictions
-    else:
+    if bool(model) == bool(predictions) or (predictions and settings):
         raise UsageError("Give either --model MODEL, with any --set, or --predictions FILE.")
     dataset = options.open_data(data, format, read, need_pictures=not predictions)
+    subject = predictions or options.load_model(str(model), settings, threads, device)
     scores = boxwood.evaluate(
         subject, dataset, split=split, protocol=protocol, iou=iou, report=report, force=force
     )

@@ -26,6 +26,7 @@ from boxwood.io.pixels import (
 )
 from boxwood.io.pixels import Rgb as Rgb
 from boxwood.runtime.events import track
+from boxwood.runtime.extras import explain_missing, has_module
 
 if TYPE_CHECKING:
     from boxwood.io.tiff import MultibandTiff
@@ -133,6 +134,8 @@ def as_rgb(image: ImageLike, *, bgr: bool = False, white: int | None = None) -> 
         rgb = to_rgb(samples, white)
         if not bgr:
             return rgb
+        if not has_module("numba"):
+            return np.ascontiguousarray(rgb[..., ::-1])
         from boxwood.io.bgr import swap_red_and_blue  # loads Numba
 
         return swap_red_and_blue(rgb)
@@ -225,6 +228,8 @@ def _naming_errors(name: object) -> Iterator[None]:
     except (Image.DecompressionBombError, MemoryError) as error:
         cause = str(error) or "out of memory"
         raise PictureError(f"{name}: is too large to decode ({cause}). Shrink it.") from error
+    except ModuleNotFoundError as error:
+        raise PictureError(f"{name}: {explain_missing(error, 'its format')}") from error
     except Exception as error:  # damaged data surfaces as almost any type
         raise PictureError(
             f"{name}: is truncated, damaged or of a rare variant ({str(error).strip()}). "

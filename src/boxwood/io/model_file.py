@@ -15,7 +15,8 @@ from safetensors.numpy import save
 from boxwood.errors import ModelError
 from boxwood.io.files import OutputKind, atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest that can be read
+GRAPH_KEY = "graph"  # of the metadata; all that version 2 added
 _METADATA_KEY = "boxwood"
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -44,9 +45,12 @@ CHECKPOINT = OutputKind("a checkpoint", lambda path: "state" in _read_metadata(p
 
 
 def write_model_file(path: Path, arrays: Arrays, metadata: Mapping[str, Any]) -> None:
-    """Write arrays and JSON metadata as one safetensors file, with a checksum of both."""
+    """Write arrays and JSON metadata as one safetensors file, with a checksum of both.
+
+    The file gets the earliest format version that can hold it, so that earlier releases open it.
+    """
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    versioned = {"format_version": FORMAT_VERSION, **metadata}
+    versioned = {"format_version": 2 if GRAPH_KEY in metadata else 1, **metadata}
     header = json.dumps({**versioned, "checksum": _checksum(contiguous, versioned)})
     with atomic_write(path) as temporary, temporary.open("wb") as file:
         file.write(save(contiguous, metadata={_METADATA_KEY: header}))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
+from boxwood.io.onnx_graph import Graph
 from boxwood.models.settings import DetectorSettings
 from boxwood.structures.detections import Detections
 from boxwood.structures.tiling import SizeRange, Tiling
@@ -25,6 +26,14 @@ class Backend(Protocol):
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         """The arrays and JSON values from which the method's `load` builds this backend again."""
+
+
+@runtime_checkable
+class HasGraph(Protocol):
+    """A network's backend, whose model file can hold a graph that runs without PyTorch."""
+
+    def export_graph(self) -> tuple[Graph, Arrays] | None:
+        """The graph over the arrays of `export`, and its own constants; None if it has none."""
 
 
 class DetectorBackend(Backend, Protocol):

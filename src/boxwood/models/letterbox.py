@@ -16,7 +16,7 @@ from boxwood.learning.calibration import logit
 from boxwood.models.settings import DetectorSettings
 from boxwood.structures.detections import Detections
 from boxwood.structures.masks import BoxMask
-from boxwood.structures.nms import batched_nms
+from boxwood.structures.numpy_nms import batched_nms
 from boxwood.structures.tiling import Tiling
 
 log = logging.getLogger(__name__)

@@ -15,9 +15,9 @@ from boxwood.data.phash import Hashes, no_hashes
 from boxwood.errors import UsageError
 from boxwood.io.files import check_outputs
 from boxwood.io.images import ImageLike, is_single_image
-from boxwood.io.model_file import model_kind, write_model_file
+from boxwood.io.model_file import GRAPH_KEY, model_kind, write_model_file
 from boxwood.io.source import PathLike, open_source
-from boxwood.models.backends import Backend
+from boxwood.models.backends import Backend, HasGraph
 from boxwood.models.card import ModelCard
 from boxwood.models.source import ModelSource
 from boxwood.results import Result, with_source
@@ -98,8 +98,15 @@ class Model(ABC):
         arrays, structure = self.backend.export()
         check_outputs([(path, model_kind(self.card.task))], force=force)
         check_model_name(path, force=force)
-        metadata = {"card": self.card, "settings": self.settings, "structure": structure}
+        metadata: dict[str, object] = {
+            "card": self.card,
+            "settings": self.settings,
+            "structure": structure,
+        }
         arrays = {**arrays, HASHES_KEY: self.train_hashes}
+        if isinstance(self.backend, HasGraph) and (exported := self.backend.export_graph()):
+            metadata[GRAPH_KEY], constants = exported
+            arrays = {**arrays, **constants}
         write_model_file(path, arrays, msgspec.to_builtins(metadata))
 
     def _predict_many(

@@ -25,7 +25,7 @@ from boxwood.models.backends import DetectorBackend
 from boxwood.models.letterbox import Letterbox
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Boxes, Detections
-from boxwood.structures.nms import batched_nms
+from boxwood.structures.numpy_nms import batched_nms
 from boxwood.structures.tiling import ANY_SIZE
 
 # From raw detections to those that pass their thresholds, with calibrated scores.

@@ -9,6 +9,7 @@ from pathlib import Path
 from boxwood.errors import ModelError, UsageError
 
 BUILT_IN = {"people": Path(__file__).parent / "people.boxwood"}
+HUB_NAMES = {"coco": "facebook/detr-resnet-50"}  # short names for detectors that are downloaded
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,12 +23,16 @@ class ModelSource:
     @property
     def name(self) -> str:
         """A name to show and to store, without this machine's folders."""
-        return os.fspath(self.model) if self.repository else Path(self.model).resolve().name
+        return f"hf:{self.repository}" if self.repository else Path(self.model).resolve().name
 
     @property
     def repository(self) -> str | None:
         """OWNER/NAME for a model on the hub, and None for any other."""
-        if not (isinstance(self.model, str) and self.model.startswith("hf:")):
+        if not isinstance(self.model, str):
+            return None
+        if self.model in HUB_NAMES and not self._is_on_disk:
+            return HUB_NAMES[self.model]
+        if not self.model.startswith("hf:"):
             return None
         if Path(self.model.removeprefix("hf:"), "config.json").is_file():
             return None
@@ -51,8 +56,13 @@ class ModelSource:
 
     def check_exists(self) -> None:
         """Raise a `ModelError` if there is no such file or folder. The hub is not asked."""
-        if not (self.repository or self.path.is_file() or (self.path / "config.json").is_file()):
+        if not (self.repository or self._is_on_disk):
             raise ModelError(
                 f"{self.model}: there is no such model file. Give one that `boxwood train` wrote, "
-                f"{', '.join(BUILT_IN)}, hf:OWNER/NAME, or a folder with a pretrained config.json."
+                f"{', '.join([*BUILT_IN, *HUB_NAMES])}, hf:OWNER/NAME, or a folder with a "
+                "pretrained config.json."
             )
+
+    @property
+    def _is_on_disk(self) -> bool:
+        return self.path.is_file() or (self.path / "config.json").is_file()

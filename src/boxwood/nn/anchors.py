@@ -18,7 +18,7 @@ def anchor_grid(
     """(A, 4) anchors for (B, C, H, W) levels, ordered by level, row, column and shape."""
     grids = []
     for level, stride, level_shapes in zip(levels, strides, shapes, strict=True):
-        y, x = (np.indices(tuple(level.shape[2:])) + 0.5) * stride
+        y, x = (np.indices([int(side) for side in level.shape[2:]]) + 0.5) * stride
         centres, half = np.stack([x, y], axis=-1)[:, :, None], np.array(level_shapes) / 2
         grids.append(np.concatenate([centres - half, centres + half], axis=-1).reshape(-1, 4))
     return torch.tensor(np.concatenate(grids), dtype=torch.float32, device=levels[0].device)

@@ -1,7 +1,8 @@
 """The detector backend that runs a network in PyTorch, and building and loading such networks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
+from boxwood.io.onnx_graph import Graph
 from boxwood.learning.calibration import NEAR_ONE, NEAR_ZERO, Calibration
 from boxwood.models.context import Hardware
 from boxwood.models.letterbox import Letterbox, network_tiling
@@ -20,7 +22,8 @@ from boxwood.nn.backbone import Backbone
 from boxwood.nn.checkpoint import export_weights, load_weights, saved_weights
 from boxwood.nn.network import DetectionNetwork, NetworkConfig
 from boxwood.nn.onnx_export import CalibratedNetwork, OnnxSpec
-from boxwood.nn.settings import NeuralSettings
+from boxwood.nn.settings import MIN_PROPOSALS, NeuralSettings, RpnSettings
+from boxwood.nn.tracing import trace_graph
 from boxwood.runtime.devices import get_device, seeded, torch_threads
 from boxwood.runtime.threads import threads_for_call
 from boxwood.structures.detections import Detections
@@ -54,15 +57,42 @@ class TorchDetector:
         return export_weights(self.network), {"plan": self.network.config}
 
     def onnx_spec(self, calibrations: Sequence[Calibration]) -> OnnxSpec:
-        outputs = ["boxes", "scores", "labels"]
-        if self.network.HAS_MASKS:
-            outputs.append("masks")
-        return OnnxSpec(CalibratedDetector(self.network, calibrations), self.letterbox, outputs)
+        module = CalibratedDetector(self.network, calibrations)
+        return OnnxSpec(module, self.letterbox, self._output_names)
+
+    def export_graph(self) -> tuple[Graph, Arrays] | None:
+        return None if self.network.selective_search else self._graph
+
+    @cached_property
+    def _graph(self) -> tuple[Graph, Arrays] | None:
+        settings = {"overlap": float(self.settings.overlap)}
+        if isinstance(self.settings, RpnSettings):
+            settings["proposals"] = self.settings.proposals or MIN_PROPOSALS
+        return trace_graph(
+            self.network,
+            _predict_with,
+            input_size=self.letterbox,
+            num_classes=self.network.num_classes,
+            outputs=self._output_names,
+            checked_output="scores",
+            settings=settings,
+        )
+
+    @property
+    def _output_names(self) -> list[str]:
+        names = ["boxes", "scores", "labels"]
+        return [*names, "masks"] if self.network.HAS_MASKS else names
 
     def _run(self, image: Rgb) -> list[NDArray[Any]]:
         with torch.inference_mode(), torch_threads(threads_for_call(self.threads)):
             found = self.network.predict(torch.from_numpy(image).to(self.network.backbone.device))
             return [part.cpu().numpy() for part in found if part is not None]
+
+
+def _predict_with(network: DetectionNetwork, image: Tensor, **settings: Tensor) -> list[Tensor]:
+    """`predict` of a network's copy, with some settings as tensors, which a trace follows."""
+    network.settings = replace(network.settings, **settings)
+    return [part for part in network.predict(image) if part is not None]
 
 
 class CalibratedDetector(CalibratedNetwork):

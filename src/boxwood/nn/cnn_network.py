@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch.nn import functional
 
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
+from boxwood.io.onnx_graph import Graph
 from boxwood.learning.calibration import Calibration
 from boxwood.learning.selection import Floats
 from boxwood.models.context import Hardware
@@ -20,6 +22,7 @@ from boxwood.nn.checkpoint import export_weights
 from boxwood.nn.onnx_export import CalibratedNetwork, OnnxSpec
 from boxwood.nn.optimizer import ParamGroup
 from boxwood.nn.settings import CnnSettings, without_paths
+from boxwood.nn.tracing import trace_graph
 from boxwood.runtime.devices import get_device, torch_threads
 from boxwood.runtime.threads import threads_for_call
 
@@ -100,6 +103,21 @@ class TorchClassifier:
     def onnx_spec(self, calibrations: Sequence[Calibration]) -> OnnxSpec:
         module, side = _CalibratedClassifier(self.network, calibrations), self.settings.size
         return OnnxSpec(module, Letterbox(side, side), ["probabilities", "heat"])
+
+    def export_graph(self) -> tuple[Graph, Arrays] | None:
+        return self._graph
+
+    @cached_property
+    def _graph(self) -> tuple[Graph, Arrays] | None:
+        return trace_graph(
+            self.network,
+            Cnn.forward,
+            input_size=Letterbox(self.settings.size, self.settings.size),
+            num_classes=self.network.head.out_features,
+            outputs=["logits", "maps"],
+            checked_output="logits",
+            settings={},
+        )
 
     def _run(self, forward: Any, rgb: Rgb) -> list[Floats]:
         with torch.inference_mode(), torch_threads(threads_for_call(self.threads)):

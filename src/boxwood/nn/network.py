@@ -55,6 +55,7 @@ class DetectionNetwork(nn.Module, ABC):
     ) -> None:
         super().__init__()
         self.backbone, self.config, self.settings = backbone, config, settings
+        self.num_classes = num_classes
 
     @classmethod
     def backbone_strides(cls, settings: Any) -> tuple[int, ...]:

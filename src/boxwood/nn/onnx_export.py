@@ -54,7 +54,7 @@ def copy_to_cpu(model: Model) -> Model:
 def to_onnx(model: Model, metadata: Mapping[str, str]) -> bytes:
     """The contents of an ONNX file. The model must be on the CPU."""
     spec = cast(Exportable, model.backend).onnx_spec(model.card.calibrations)
-    with _silenced(), torch.no_grad():
+    with silenced(), torch.no_grad():
         program = torch.onnx.export(
             spec.module.eval(),
             (torch.zeros(1, spec.input_size.height, spec.input_size.width, 3, dtype=torch.uint8),),
@@ -75,7 +75,7 @@ def to_onnx(model: Model, metadata: Mapping[str, str]) -> bytes:
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
+def silenced() -> Iterator[None]:
     """The exporter warns about its own internals. Its output is checked by running it."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)

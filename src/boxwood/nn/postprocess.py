@@ -1,10 +1,11 @@
 """From scored anchors to detections, by a score threshold and NMS. All of it exports to ONNX."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torchvision.ops import nms
+from torch.nn import functional
+from torchvision import ops
 
 _CLASS_OFFSET = 8192.0  # pixels; twice the largest input
 _PRE_NMS_TOP_K = 3000  # the cost of NMS is quadratic
@@ -20,15 +21,38 @@ class Predictions(NamedTuple):
     masks: Tensor | None = None  # (N, S, S) probabilities, each over its box
 
 
+class _OnnxNms(torch.autograd.Function):
+    """ONNX's NonMaxSuppression. torchvision's own `nms` would fix its threshold in a trace."""
+
+    @staticmethod
+    def forward(_: Any, boxes: Tensor, scores: Tensor, limit: Tensor, iou: Tensor) -> Tensor:
+        kept = ops.nms(boxes[0], scores[0, 0], float(iou))
+        return functional.pad(kept[:, None], (2, 0))  # rows of image, class and box
+
+    @staticmethod
+    def symbolic(graph: Any, *inputs: Any) -> Any:
+        return graph.op("NonMaxSuppression", *inputs)
+
+
+def nms(boxes: Tensor, scores: Tensor, iou: float | Tensor) -> Tensor:
+    """The rows of the (N, 4) boxes that are kept, best first. In a trace `iou` may be a scalar."""
+    if not torch.jit.is_tracing():
+        return ops.nms(boxes, scores, float(iou))
+    no_limit, threshold = torch.tensor([2**31 - 1]), (torch.zeros(1) + iou)
+    return _OnnxNms.apply(boxes[None], scores[None, None], no_limit, threshold)[:, 2]
+
+
 def top_k_threshold(scores: Tensor, k: int) -> Tensor:
     """The score that only `k` exceed, or a lower one if that would drop likely objects."""
-    if scores.numel() <= k:
+    if torch.jit.is_tracing():  # the number of scores may change with the number of proposals
+        scores = torch.cat([scores.flatten(), scores.new_zeros(k + 1)])
+    elif scores.numel() <= k:
         return scores.new_zeros(())
     return scores.flatten().topk(k + 1, sorted=False).values.min().clamp(max=_ALWAYS_KEPT)
 
 
 def postprocess(
-    boxes: Tensor, scores: Tensor, nms_iou: float, min_score: float | Tensor = 0.02
+    boxes: Tensor, scores: Tensor, nms_iou: float | Tensor, min_score: float | Tensor = 0.02
 ) -> Predictions:
     """Drop weak boxes, and apply NMS within each class.
 
@@ -39,8 +63,12 @@ def postprocess(
             tensor is ever empty, and an export always has a result to be checked by.
     """
     is_likely = (scores > min_score) & (scores > top_k_threshold(scores, _PRE_NMS_TOP_K))
-    is_best = torch.arange(scores.numel(), device=scores.device).view_as(scores) == scores.argmax()
-    rows, labels = torch.nonzero(is_likely | is_best).unbind(dim=1)
+    # Nothing here reads the number of rows, which would become a constant in a trace.
+    best, classes = scores.argmax()[None], int(scores.shape[1])
+    is_kept = is_likely.flatten().scatter(0, best, torch.ones_like(best, dtype=torch.bool))
+    positions = torch.nonzero(is_kept)[:, 0]
+    rows = positions.div(classes, rounding_mode="trunc")
+    labels = positions - rows * classes
     boxes = boxes[rows] if boxes.dim() == 2 else boxes[rows, labels]
     scores = scores[rows, labels]
     # With an offset for each class, boxes of different classes cannot overlap.

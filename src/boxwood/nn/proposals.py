@@ -3,11 +3,10 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import nms
 
 from boxwood.data.tile_cache import TileCache, TileSample
 from boxwood.errors import TrainingError
@@ -18,6 +17,7 @@ from boxwood.nn.box_coding import decode_deltas
 from boxwood.nn.layers import Predictor, Tower
 from boxwood.nn.losses import binary_cross_entropy, smooth_l1_box_loss
 from boxwood.nn.matching import BACKGROUND, IGNORED, Matches, Targets, match_by_iou, random_subset
+from boxwood.nn.postprocess import nms
 from boxwood.runtime.events import track
 from boxwood.runtime.threads import ordered_map
 from boxwood.structures.detections import Boxes
@@ -50,8 +50,10 @@ class RPNOutput(NamedTuple):
     def proposals(self, count: int) -> list[Tensor]:
         """(count, 4) for each image, the likeliest first. Too few are padded with repeats."""
         proposals = []
+        smaller: Any = torch.clamp_max if isinstance(count, Tensor) else min  # a tensor in a trace
+        candidates = smaller(_PRE_NMS_FACTOR * count, len(self.anchors))
         for logits, deltas in zip(self.logits.detach(), self.deltas.detach(), strict=True):
-            scores, rows = logits.topk(min(_PRE_NMS_FACTOR * count, len(logits)))
+            scores, rows = logits.topk(candidates)
             boxes = decode_deltas(deltas[rows], self.anchors[rows]).clamp(min=0)
             boxes = torch.minimum(boxes, boxes.new_tensor(self.size * 2))
             kept = torch.cat([nms(boxes, scores, _NMS_IOU), rows.new_zeros(count)])
@@ -77,7 +79,7 @@ class RegionProposalNetwork(nn.Module):
         self.offsets = Predictor(width, 4, len(shapes[0]))
 
     def forward(self, levels: Sequence[Tensor]) -> RPNOutput:
-        hidden, (height, width) = self.tower(levels), levels[0].shape[2:]
+        hidden, (height, width) = self.tower(levels), map(int, levels[0].shape[2:])
         return RPNOutput(
             self.objectness.on_levels(hidden)[..., 0],
             self.offsets.on_levels(hidden),

@@ -63,10 +63,12 @@ def multi_scale_roi_align(
 
     The levels are laid side by side, so one call serves all, and no shape depends on the regions.
     """
-    height = levels[0].shape[2]
+    height = int(levels[0].shape[2])
     padded = [functional.pad(level.float(), (1, 1, 1, 1), "replicate") for level in levels]
-    canvas = torch.cat([functional.pad(p, (0, 0, 0, height + 2 - p.shape[2])) for p in padded], 3)
-    lefts = np.cumsum([1, *(level.shape[3] for level in padded[:-1])]).tolist()
+    canvas = torch.cat(
+        [functional.pad(p, (0, 0, 0, height + 2 - int(p.shape[2]))) for p in padded], 3
+    )
+    lefts = np.cumsum([1, *(int(level.shape[3]) for level in padded[:-1])]).tolist()
     boxes = torch.cat([*rois])
     limits = boxes.new_tensor(_LEVEL_LIMITS[: len(levels) - 1] or [torch.inf]) ** 2
     level = (ops.box_area(boxes)[:, None] >= limits).sum(dim=1)
@@ -79,7 +81,8 @@ def multi_scale_roi_align(
 
 def position_sensitive_pool(maps: Tensor, stride: int, rois: Sequence[Tensor], side: int) -> Tensor:
     """(R, values) from (B, values * side * side, H, W): the mean of bins that each read one map."""
-    if torch.compiler.is_exporting():  # ONNX has no such operator: pool all, and select the bins
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():
+        # ONNX has no such operator: pool all, and select the bins.
         pooled = ops.roi_align(maps, list(rois), side, 1 / stride, 2, aligned=True)
         selection = torch.eye(side * side).view(-1, side, side) / side**2
         return (pooled.unflatten(1, (-1, side * side)) * selection).sum(dim=(2, 3, 4))
@@ -120,4 +123,5 @@ class BoxHead(nn.Module):
 
     def forward(self, pooled: Tensor) -> BoxHeadOutput:
         hidden = self.hidden(pooled)
-        return BoxHeadOutput(self.classes.on_rows(hidden)[:, 0], self.offsets.on_rows(hidden).mT)
+        deltas = self.offsets.on_rows(hidden).transpose(1, 2)
+        return BoxHeadOutput(self.classes.on_rows(hidden)[:, 0], deltas)

@@ -36,11 +36,15 @@ class RoiNetwork(DetectionNetwork):
         fpn: bool,
     ) -> None:
         super().__init__(backbone, config, settings, num_classes)
-        self.num_proposals = settings.proposals or MIN_PROPOSALS
         if fpn:
             self.neck, self.strides = FeaturePyramid(backbone.channels, settings.width), [8, 16, 32]
         else:
             self.neck, self.strides = SingleLevelNeck(backbone.channels[-2:], settings.width), [16]
+
+    @property
+    def num_proposals(self) -> int:
+        """How many regions of an image are classified."""
+        return MIN_PROPOSALS if self.settings.proposals is None else self.settings.proposals
 
     @abstractmethod
     def box_head(self, levels: Sequence[Tensor], rois: list[Tensor]) -> BoxHeadOutput:

@@ -9,19 +9,37 @@ from boxwood.errors import MissingExtraError
 _MODULES = {
     "neural": ("torch", "torchvision", "timm", "onnxscript", "onnxruntime"),
     "sift": ("cv2",),
-    "onnx": ("onnxruntime",),
     "hub": ("torch", "torchvision", "timm", "transformers"),
     "serve": ("fastapi", "uvicorn", "httptools", "python_multipart"),
     "cluster": ("ray", "pyarrow", "pandas"),
+}
+_RUN_ONLY_EXTRAS = ("serve",)  # those of them that the run-only install has too
+# The libraries of the base install that a run-only install may lack: the package of each module.
+_BASE_PACKAGES = {
+    "av": "av",
+    "filelock": "filelock",
+    "jinja2": "jinja2",
+    "llvmlite": "numba",
+    "matplotlib": "matplotlib",
+    "numba": "numba",
+    "onnxruntime": "onnxruntime",
+    "pi_heif": "pi-heif",
+    "scipy": "scipy",
+    "skimage": "scikit-image",
+    "sklearn": "scikit-learn",
+    "threadpoolctl": "threadpoolctl",
+    "tifffile": "tifffile",
+    "yaml": "pyyaml",
 }
 
 
 def is_installed(extra: str | None) -> bool:
     """Whether all packages of an extra are installed. None stands for the base install."""
-    return extra is None or all(map(_can_import, _MODULES[extra]))
+    return extra is None or all(map(has_module, _MODULES[extra]))
 
 
-def _can_import(module: str) -> bool:
+def has_module(module: str) -> bool:
+    """Whether a top-level module is installed. It is not imported."""
     try:
         return find_spec(module) is not None
     except ValueError:  # loaded but without a spec, as cv2 is while another thread imports it
@@ -30,10 +48,36 @@ def _can_import(module: str) -> bool:
 
 def require_extra(extra: str | None, job: str) -> None:
     """Raise `MissingExtraError` unless the extra is installed. `job` starts the message."""
-    if not is_installed(extra):
-        raise MissingExtraError(
-            f'{job} needs the [{extra}] extra. Install it with: pip install "boxwood[{extra}]"'
-        )
+    if is_installed(extra):
+        return
+    from importlib.metadata import distributions
+
+    is_run_only = extra in _RUN_ONLY_EXTRAS and any(distributions(name="boxwood-run"))
+    package = "./run-only" if is_run_only else "boxwood"
+    raise MissingExtraError(
+        f'{job} needs the [{extra}] extra. Install it with: pip install "{package}[{extra}]"'
+    )
+
+
+def require_modules(job: str, *modules: str) -> None:
+    """Raise `MissingExtraError` if a run-only install lacks any of these modules."""
+    if missing := [_BASE_PACKAGES[module] for module in modules if not has_module(module)]:
+        raise MissingExtraError(_describe_missing(job, missing))
+
+
+def explain_missing(error: ModuleNotFoundError, job: str) -> str:
+    """What to install for `job`. An error about no library of the base install is raised again."""
+    module = (error.name or "").partition(".")[0]
+    if module not in _BASE_PACKAGES:
+        raise error
+    return _describe_missing(job, [_BASE_PACKAGES[module]])
+
+
+def _describe_missing(job: str, packages: list[str]) -> str:
+    return (
+        f"{job} needs {', '.join(packages)}, which this install lacks. "
+        f"Run: pip install {' '.join(packages)}"
+    )
 
 
 def import_optional(package: str, job: str) -> ModuleType:

@@ -26,6 +26,7 @@ from boxwood.tasks.splits import SplitRequest, Splits
 
 if TYPE_CHECKING:
     from boxwood.backends.onnx import OnnxExport
+    from boxwood.backends.stored_graph import StoredNetwork
 
 _FIT_SHARE = 0.95  # of the time; the rest is for calibration
 
@@ -143,6 +144,10 @@ class Task(ABC):
     @abstractmethod
     def onnx_backend(self, export: "OnnxExport", changes: Mapping[str, object]) -> Backend:
         """The backend that runs an exported model of this task."""
+
+    @abstractmethod
+    def graph_backend(self, network: "StoredNetwork") -> Backend:
+        """The backend that runs the graph in a model file of this task."""
 
     @abstractmethod
     def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:

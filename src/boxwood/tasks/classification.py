@@ -37,6 +37,7 @@ from boxwood.tasks.splits import (
 
 if TYPE_CHECKING:
     from boxwood.backends.onnx import OnnxExport
+    from boxwood.backends.stored_graph import StoredNetwork
 
 log = logging.getLogger(__name__)
 
@@ -219,6 +220,9 @@ class ClassificationTask(Task):
 
     def onnx_backend(self, export: "OnnxExport", changes: Mapping[str, object]) -> Backend:
         return export.classifier_backend(changes)
+
+    def graph_backend(self, network: "StoredNetwork") -> Backend:
+        return network.classifier_backend()
 
     def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:
         assert isinstance(original, Classifier)

@@ -42,6 +42,7 @@ from boxwood.tasks.splits import SplitRequest, Splits, named_splits, split_with_
 
 if TYPE_CHECKING:
     from boxwood.backends.onnx import OnnxExport
+    from boxwood.backends.stored_graph import StoredNetwork
 
 log = logging.getLogger(__name__)
 
@@ -224,6 +225,9 @@ class DetectionTask(Task):
 
     def onnx_backend(self, export: "OnnxExport", changes: Mapping[str, object]) -> Backend:
         return export.detector_backend(changes)
+
+    def graph_backend(self, network: "StoredNetwork") -> Backend:
+        return network.detector_backend()
 
     def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:
         assert isinstance(original, Detector)

@@ -1,18 +1,21 @@
 """Opening a model of any task from a model file, an ONNX export or a pretrained detector."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 
-from boxwood.catalog import METHODS
+from boxwood.catalog import METHODS, Method
 from boxwood.data.phash import HASH_BYTES, no_hashes
-from boxwood.errors import ModelError, UsageError
-from boxwood.io.model_file import Arrays, read_model_file
+from boxwood.errors import MissingExtraError, ModelError, UsageError
+from boxwood.io.model_file import GRAPH_KEY, Arrays, read_model_file
+from boxwood.io.onnx_graph import Graph
 from boxwood.learning.calibration import Calibration
+from boxwood.models.backends import Backend
 from boxwood.models.card import ModelCard
 from boxwood.models.classifier import Classifier
 from boxwood.models.context import Hardware
@@ -20,7 +23,9 @@ from boxwood.models.detector import Detector
 from boxwood.models.model import HASHES_KEY, Model
 from boxwood.models.settings import apply_changes
 from boxwood.models.source import ModelSource
-from boxwood.runtime.extras import require_extra
+from boxwood.nn.settings import MIN_PROPOSALS, RpnSettings
+from boxwood.runtime.extras import require_extra, require_modules
+from boxwood.runtime.gpu import uses_gpu
 from boxwood.runtime.threads import thread_count
 from boxwood.tasks import TASKS
 
@@ -38,6 +43,40 @@ def load_model(source: ModelSource, threads: int | None = None) -> Model:
         read = _read_toolbox_detector if suffix == ".mat" else read_model_file
         model = _build_model(source.path, *read(source.path), source.changes, hardware)
     return replace(model, source=source)
+
+
+def describe_model(source: ModelSource) -> dict[str, Any]:
+    """`Model.describe`. Of a model file this builds nothing, so it needs none of the extras."""
+    source.check_exists()
+    path = source.path
+    if source.repository or path.is_dir() or path.suffix.lower() in (".onnx", ".mat"):
+        return load_model(replace(source, device="cpu"), threads=1).describe()
+    with _refusing_unfit_parts(path):
+        card, settings = _read_card(path, read_model_file(path)[1], source.changes)
+    return TASKS[card.task].model_type(_SettingsOnly(settings), card).describe()
+
+
+@dataclass(frozen=True, slots=True)
+class _SettingsOnly:
+    """The backend of a model that is only described."""
+
+    settings: Any
+
+    def export(self) -> NoReturn:
+        raise TypeError("the model's arrays were not loaded")
+
+
+def on_pytorch(model: Model) -> Model:
+    """A network's model on its PyTorch backend, if it runs from its stored graph now."""
+    from boxwood.backends.stored_graph import GraphBackend  # loads ONNX Runtime
+
+    if not isinstance(model.backend, GraphBackend):
+        return model
+    arrays, structure = model.backend.export()
+    load, hardware = METHODS[model.method].module.load, Hardware(model.threads, "cpu")
+    with _refusing_unfit_parts(Path(model.name)):
+        backend = load(arrays, structure, model.settings, len(model.classes), hardware)
+    return replace(model, backend=backend)
 
 
 def as_detector(model: Model) -> Detector:
@@ -65,11 +104,12 @@ def _load_pretrained(source: ModelSource, hardware: Hardware) -> Model:
     from boxwood.nn.pretrained import download
 
     folder = download(source.repository) if source.repository else source.path
-    return load_pretrained(folder, os.fspath(source.model), source.changes, hardware)
+    name = source.name if source.repository else os.fspath(source.model)
+    return load_pretrained(folder, name, source.changes, hardware)
 
 
 def _load_onnx(path: Path, changes: Mapping[str, object], hardware: Hardware) -> Model:
-    require_extra("onnx", f"{path}:")
+    require_modules(f"{path}: a network", "onnxruntime")
     from boxwood.backends.onnx import read_export  # loads ONNX Runtime
 
     export = read_export(path, hardware)
@@ -85,29 +125,83 @@ def _build_model(
     changes: Mapping[str, object],
     hardware: Hardware,
 ) -> Model:
-    if "index" in metadata:
-        raise ModelError(f"{path}: is an index, not a model. Use it with `boxwood search`.")
-    try:
-        card = msgspec.convert(metadata["card"], ModelCard)
-        if card.method not in METHODS:
-            raise ModelError(f"{path}: needs the method {card.method!r}. Upgrade Boxwood.")
-        method = METHODS[card.method]
-        if card.task != method.task:
-            raise ValueError(f"{method.name} is not a method for the task '{card.task}'")
-        saved = msgspec.convert(metadata["settings"], type(method.defaults))
-        settings = apply_changes(saved, changes, allowed=saved.AT_LOAD)
-        hashes = arrays[HASHES_KEY]
+    with _refusing_unfit_parts(path):
+        card, settings = _read_card(path, metadata, changes)
+        method, hashes = METHODS[card.method], arrays[HASHES_KEY]
         if hashes.shape[1:] != (HASH_BYTES,) or hashes.dtype != "uint8":
             raise ValueError(f"the array {HASHES_KEY} has the wrong shape")
-        structure = metadata["structure"]
-        backend = method.module.load(arrays, structure, settings, len(card.classes), hardware)
+        structure, classes = metadata["structure"], len(card.classes)
+        if GRAPH_KEY in metadata and not uses_gpu(hardware.device):
+            backend = _load_graph(path, arrays, metadata, card, settings, hardware.threads)
+        else:
+            _require_method(path, method, has_graph=GRAPH_KEY in metadata)
+            backend = method.module.load(arrays, structure, settings, classes, hardware)
+    return TASKS[method.task].model_type(backend, card, hardware.threads, hashes)
+
+
+@contextmanager
+def _refusing_unfit_parts(path: Path) -> Iterator[None]:
+    try:
+        yield
     except UsageError:
         raise
     except (LookupError, TypeError, ValueError) as error:
         raise ModelError(
             f"{path}: its parts do not fit together ({error}). Copy it again, or train it again."
         ) from error
-    return TASKS[method.task].model_type(backend, card, hardware.threads, hashes)
+
+
+def _read_card(
+    path: Path, metadata: dict[str, Any], changes: Mapping[str, object]
+) -> tuple[ModelCard, Any]:
+    """A model file's card, and its settings with `changes`."""
+    if "index" in metadata:
+        raise ModelError(f"{path}: is an index, not a model. Use it with `boxwood search`.")
+    card = msgspec.convert(metadata["card"], ModelCard)
+    if card.method not in METHODS:
+        raise ModelError(f"{path}: needs the method {card.method!r}. Upgrade Boxwood.")
+    method = METHODS[card.method]
+    if card.task != method.task:
+        raise ValueError(f"{method.name} is not a method for the task '{card.task}'")
+    saved = msgspec.convert(metadata["settings"], type(method.defaults))
+    return card, apply_changes(saved, changes, allowed=saved.AT_LOAD)
+
+
+def _load_graph(
+    path: Path,
+    arrays: Arrays,
+    metadata: dict[str, Any],
+    card: ModelCard,
+    settings: Any,
+    threads: int,
+) -> Backend:
+    require_modules(f"{path}: a network", "onnxruntime")
+    from boxwood.backends.stored_graph import StoredNetwork  # loads ONNX Runtime
+
+    graph = msgspec.convert(metadata[GRAPH_KEY], Graph)
+    graph.check(arrays)
+    if graph.num_classes != len(card.classes):
+        raise ValueError("the graph was made for another number of classes")
+    if isinstance(settings, RpnSettings) and settings.proposals is None:
+        settings = replace(settings, proposals=MIN_PROPOSALS)
+    network = StoredNetwork(path, graph, arrays, metadata["structure"], settings, threads)
+    return TASKS[card.task].graph_backend(network)
+
+
+def _require_method(path: Path, method: Method, *, has_graph: bool) -> None:
+    """Say why a network that could run on ONNX Runtime needs PyTorch after all."""
+    if not method.is_network or method.runs_on_torch:
+        return
+    if has_graph:
+        require_extra(method.extra, f"{path}: a device other than the CPU")
+        return
+    try:
+        require_extra(method.extra, f"{path}: holds no ONNX graph, so it")
+    except MissingExtraError as error:
+        raise MissingExtraError(
+            f"{error}\nOr add the graph on a machine that has the extra: "
+            f"boxwood.load({path.name!r}).save({path.name!r})"
+        ) from None
 
 
 def _read_toolbox_detector(path: Path) -> tuple[Arrays, dict[str, Any]]:

@@ -9,7 +9,7 @@ from boxwood.data.dataset import Dataset, TaskName
 from boxwood.errors import DataError, NothingLearntError, TrainingError, UsageError
 from boxwood.models.context import Deadline, Hardware, TrainContext
 from boxwood.models.model import Model
-from boxwood.runtime.extras import is_installed, require_extra
+from boxwood.runtime.extras import is_installed, require_extra, require_modules
 from boxwood.runtime.text import abbreviate
 from boxwood.runtime.threads import thread_count
 from boxwood.tasks import TASKS
@@ -56,6 +56,8 @@ class TrainOptions:
 
 def choose_method(name: str, data: Dataset) -> Method:
     """The method of this name, or the default for "auto", if it is installed and suits the data."""
+    # Some are first imported for the calibration, when the training would be lost.
+    require_modules("Training", "numba", "scipy", "sklearn", "threadpoolctl")
     if name == "auto":
         task = TASKS[data.task]
         name = next(name for name in task.default_methods if is_installed(METHODS[name].extra))

@@ -20,6 +20,7 @@ from boxwood.io.images import Frame, is_image
 from boxwood.io.pixels import MAX_PIXELS, Rgb
 from boxwood.io.video.colour import frame_to_rgb
 from boxwood.io.video.sources import FILE_FORMATS, Source, is_video
+from boxwood.runtime.extras import has_module
 
 log = logging.getLogger(__name__)
 
@@ -315,8 +316,11 @@ def _upright_rgb(frame: av.VideoFrame, orientation: _Orientation, source: Source
         ) from None
     if orientation == _Orientation():
         return np.ascontiguousarray(rgb)
-    from boxwood.io.bgr import contiguous_copy  # loads Numba
-
     if orientation.is_transposed:
         rgb = rgb.swapaxes(0, 1)
-    return contiguous_copy(rgb[:: orientation.row_step, :: orientation.column_step])
+    upright = rgb[:: orientation.row_step, :: orientation.column_step]
+    if not has_module("numba"):
+        return np.ascontiguousarray(upright)
+    from boxwood.io.bgr import contiguous_copy  # loads Numba
+
+    return contiguous_copy(upright)

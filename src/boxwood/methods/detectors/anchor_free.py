@@ -106,7 +106,8 @@ class AnchorFree(DetectionNetwork):
         if self.settings.pretrained:
             context = _CONTEXT_SCALE * self.context_classes.feature_map(features[-1])
             resized = [interpolate(context, level.shape[2:], mode="bilinear") for level in levels]
-            class_logits = class_logits + torch.cat([one.flatten(2) for one in resized], dim=2).mT
+            by_cell = torch.cat([one.flatten(2) for one in resized], dim=2).transpose(1, 2)
+            class_logits = class_logits + by_cell
         return DenseOutput(self.objectness.on_levels(levels), class_logits, boxes, cells)
 
     def loss(self, images: Tensor, targets: list[Targets]) -> dict[str, Tensor]:

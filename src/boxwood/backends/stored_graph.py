@@ -1,0 +1,134 @@
+"""Running a network from the graph in its model file, with ONNX Runtime in place of PyTorch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.errors import ModelError
+from boxwood.io.images import Rgb
+from boxwood.io.model_file import Arrays
+from boxwood.io.onnx_graph import INPUT_NAME, Graph
+from boxwood.models.letterbox import Letterbox, network_tiling, resize_to_square
+from boxwood.models.scale_search import TrainedScale
+from boxwood.runtime.onnx_sessions import Sessions
+from boxwood.runtime.threads import threads_for_call
+from boxwood.structures.detections import Detections
+from boxwood.structures.tiling import SizeRange, Tiling
+
+
+@dataclass(frozen=True, eq=False)
+class StoredNetwork:
+    """The parts of a model file that has a graph. Its task chooses the backend that runs it."""
+
+    path: Path
+    graph: Graph
+    arrays: Arrays
+    structure: dict[str, Any]
+    settings: Any
+    threads: int
+
+    def detector_backend(self) -> "GraphDetector":
+        """The graph as a detector's backend."""
+        return GraphDetector(self)
+
+    def classifier_backend(self) -> "GraphClassifier":
+        """The graph as a classifier's backend."""
+        return GraphClassifier(self)
+
+
+class _Runner:
+    """Computes some of a graph's outputs, and skips the nodes that only the others need."""
+
+    def __init__(self, network: StoredNetwork, outputs: Sequence[str]) -> None:
+        to_onnx = partial(network.graph.to_onnx, network.arrays, network.settings, outputs)
+        self._network, self._sessions = network, Sessions(to_onnx)
+
+    def __call__(self, image: Rgb) -> Sequence[NDArray[Any]]:
+        """The outputs for (1, H, W, 3) RGB bytes."""
+        try:
+            session = self._sessions.get(threads_for_call(self._network.threads))
+            return list(session.run(None, {INPUT_NAME: image}))
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            raise self._error(error) from error
+
+    def check(self) -> None:
+        """Refuse a graph that ONNX Runtime cannot open. A pool's threads reuse this session."""
+        try:
+            self._sessions.get(1)
+        except Exception as error:
+            raise self._error(error) from error
+
+    def _error(self, cause: Exception) -> ModelError:
+        return ModelError(
+            f"{self._network.path}: ONNX Runtime cannot run its graph ({cause}). "
+            "Upgrade onnxruntime, or copy the file again."
+        )
+
+
+class GraphBackend:
+    """What the backends of all tasks share. They can be saved again without PyTorch."""
+
+    def __init__(self, network: StoredNetwork, outputs: Sequence[str]) -> None:
+        self._network, self.settings = network, network.settings
+        self._run = _Runner(network, outputs)
+        self._run.check()
+
+    def export(self) -> tuple[Arrays, dict[str, Any]]:
+        return self._arrays(self._network.graph.weights), self._network.structure
+
+    def export_graph(self) -> tuple[Graph, Arrays]:
+        return self._network.graph, self._arrays(self._network.graph.constants)
+
+    def _arrays(self, names: dict[str, Any]) -> Arrays:
+        return {name: self._network.arrays[name] for name in names}
+
+
+class _Plan(msgspec.Struct):
+    """The part of a `NetworkConfig` that is needed outside the graph."""
+
+    frame: Letterbox
+    trained_scale: TrainedScale | None = None
+
+
+class GraphDetector(GraphBackend):
+    """A `DetectorBackend` on a stored graph, which ends with NMS."""
+
+    def __init__(self, network: StoredNetwork) -> None:
+        graph, plan = network.graph, msgspec.convert(network.structure["plan"], _Plan)
+        if plan.frame.size != (graph.width, graph.height):
+            raise ValueError("the graph was made for another input size")
+        if plan.trained_scale:
+            plan.trained_scale.check(graph.num_classes)
+        super().__init__(network, graph.outputs)
+        self.letterbox, self.trained_scale = plan.frame, plan.trained_scale
+
+    @property
+    def tiling(self) -> Tiling:
+        return network_tiling(self.settings.tile)
+
+    def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
+        return self.letterbox.predict(self._run, rgb, self.settings)
+
+
+class GraphClassifier(GraphBackend):
+    """A `ClassifierBackend` on a stored graph."""
+
+    def __init__(self, network: StoredNetwork) -> None:
+        if not network.settings.size == network.graph.width == network.graph.height:
+            raise ValueError("the graph was made for another input size")
+        super().__init__(network, ["logits"])
+        self._run_maps = _Runner(network, ["maps"])
+
+    def logits(self, rgb: Rgb) -> NDArray[np.float32]:
+        (logits,) = self._run(resize_to_square(rgb, self.settings.size)[None])
+        return np.asarray(logits[0])
+
+    def heat(self, rgb: Rgb, label: int) -> NDArray[np.float32]:
+        (maps,) = self._run_maps(resize_to_square(rgb, self.settings.size)[None])
+        return np.asarray(maps[0, label] - maps[0].mean(axis=0))
