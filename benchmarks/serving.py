@@ -113,6 +113,7 @@ def timed(work, *arguments):
 def rate(options):
     """Interleaved rounds. Neither side is charged for starting or for loading the model."""
     images, model = jpegs(), boxwood.load(options.model)
+    boxwood.asgi_app(model)  # the server's warm-up saves page faults, so `detect` has it too
     with tempfile.TemporaryDirectory() as scratch, serving(options.model) as server:
         folder = Path(scratch, "images")
         folder.mkdir()

@@ -1,13 +1,12 @@
 import html
 import json
-import os
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
+from chromium import body_as_json
 from generated import ground
 from PIL import Image
 
@@ -19,10 +18,6 @@ from boxwood.report import gallery, views
 from boxwood.structures.detections import Truth
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "_x", "$a$", "猫", '"><img src=x>']
-QUIET = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
 
 
 @pytest.fixture
@@ -60,19 +55,10 @@ def text_of(path):
 
 def in_browser(page, script):
     """What a function body returns when it is run in the loaded page."""
-    browser = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not browser:
-        pytest.skip("needs Chromium on the PATH")
     driven = page.with_name("driven.html")
     probe = f"document.body.textContent = JSON.stringify((() => {{ {script} }})())"
     driven.write_text(f"{page.read_text('utf-8')}<script>{probe}</script>", "utf-8")
-    flags = [*QUIET.split(), f"--user-data-dir={page.parent / 'profile'}", "--dump-dom"]
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        flags.append("--no-sandbox")
-    done = subprocess.run(
-        [browser, *flags, driven.as_uri()], capture_output=True, check=True, timeout=120
-    )
-    return json.loads(html.unescape(re.search(r"(?s)<body>(.*)</body>", done.stdout.decode())[1]))
+    return body_as_json(driven.as_uri(), page.parent / "profile")
 
 
 def test_filters_legend_and_sorting_work_in_a_browser(labelled, tmp_path):

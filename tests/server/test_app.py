@@ -6,6 +6,7 @@ import sys
 import jsonschema
 import pytest
 from fastapi import FastAPI
+from fastapi.openapi.models import OpenAPI
 from fastapi.testclient import TestClient
 from PIL import Image
 from served import GOLDEN, SCENE, serving
@@ -138,8 +139,11 @@ print(sorted(compiled() - before))
 
 def test_the_app_can_be_mounted(gated):
     site = FastAPI()
-    site.mount("/vision", boxwood.asgi_app(gated))
+    app = boxwood.asgi_app(gated)
+    app.get("/added")(lambda: "by the user")
+    site.mount("/vision", app)
     client = TestClient(site)
+    assert "/predict" in client.get("/vision/openapi.json").json()["paths"]
     assert (
         client.post("/vision/predict", content=SCENE).json()["class"] == gated.classify(SCENE).name
     )
@@ -160,6 +164,13 @@ def test_without_the_extra_it_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     with pytest.raises(MissingExtraError, match=r"boxwood\[serve\]"):
         boxwood.serve("people")
+
+
+def test_the_description_is_valid_openapi(client):
+    api = client.get("/openapi.json").body
+    OpenAPI.model_validate(api)
+    assert list(api["paths"]) == ["/predict", "/health", "/model"]
+    assert api["components"]["securitySchemes"]["token"]["scheme"] == "bearer"
 
 
 def test_the_pages_load_nothing_from_elsewhere(client):

@@ -23,6 +23,7 @@ Record = dict[str, Any]  # one line of `--out FILE.jsonl`
 _LARGE_MEGAPIXELS = 16  # larger images are decoded and run one at a time, to bound memory
 _BANDS_PER_PIXEL = 4  # a TIFF with more bands counts as several images of its size
 _WARM_UP_SIZE = 640, 480
+_REUSED_BYTES = 16 * 2**20
 
 
 class Predictor:
@@ -49,6 +50,9 @@ class Predictor:
 
     def warm_up(self) -> None:
         """Run the model once, which compiles its kernels and builds its sessions."""
+        # glibc returns freed memory to the system, to be faulted in again for the next image,
+        # until a larger block has been freed once: see M_MMAP_THRESHOLD in `man mallopt`.
+        np.empty(_REUSED_BYTES, np.uint8)
         rgb = EncodedImage(_warm_up_jpeg(), "The warm-up image").decode()
         # In a pool of its own, since threads do not survive if a host server forks after this.
         with thread_pool(1) as pool:

@@ -1,12 +1,12 @@
 """The routes that serve one model, and their OpenAPI description."""
 
 import asyncio
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import PurePath
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import FastAPI, Query, Request, Response
-from fastapi.exceptions import RequestValidationError
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
@@ -54,11 +54,12 @@ _ERROR_SCHEMA = {
     "required": ["error"],
     "properties": {"error": {"type": "string", "description": "The cause and the remedy."}},
 }
-
-Threshold = Annotated[
-    float | None,
-    Query(ge=0, le=1, description="A detector's lowest score, from 0 to 1. By default its own."),
-]
+_THRESHOLD = {
+    "name": "threshold",
+    "in": "query",
+    "description": "A detector's lowest score, from 0 to 1. By default the model's own.",
+    "schema": {"type": "number", "minimum": 0, "maximum": 1},
+}
 
 
 def build_app(predictor: Predictor, queue: UploadQueue) -> FastAPI:
@@ -69,22 +70,13 @@ def build_app(predictor: Predictor, queue: UploadQueue) -> FastAPI:
         description=_DESCRIPTION,
         docs_url=None,  # FastAPI's own viewers load their scripts from the internet
         redoc_url=None,
-        telemetry={"auto_configure": False},
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={
-            HTTPException: _refuse,
-            RequestValidationError: _refuse_parameter,
-            Exception: _report_crash,
-        },
+        exception_handlers={HTTPException: _refuse, Exception: _report_crash},
     )
 
-    @app.post(
-        "/predict",
-        responses=_predict_responses(predictor, queue),
-        openapi_extra={"requestBody": _IMAGE_BODY, **_OPTIONAL_TOKEN},
-    )
-    async def predict(request: Request, threshold: Threshold = None) -> Response:
-        """Run the model on one image, sent as the body itself or as the one file of a form."""
+    async def predict(request: Request) -> Response:
+        threshold = _parse_threshold(request)
         async with queue.receive(request) as upload:
             work = predictor.submit(upload.contents, upload.file_name, threshold)
             record = await asyncio.wrap_future(work)
@@ -92,6 +84,10 @@ def build_app(predictor: Predictor, queue: UploadQueue) -> FastAPI:
             status = 413 if isinstance(record.error, ImageTooLargeError) else 400
             return error_response(status, str(record))
         return JSONResponse(record)
+
+    # A plain route, described by hand: resolving a FastAPI route's parameters is a large share of
+    # the cost of a request to a fast model.
+    app.add_route("/predict", predict, methods=["POST"])
 
     @app.get("/health", response_description="The model is loaded and warmed up.")
     async def health() -> Response:
@@ -105,9 +101,23 @@ def build_app(predictor: Predictor, queue: UploadQueue) -> FastAPI:
 
     for path, name in _PAGES.items():
         _add_page(app, path, name)
-    schemes = {"token": {"type": "http", "scheme": "bearer"}}
-    app.openapi().setdefault("components", {})["securitySchemes"] = schemes
+    generated = app.openapi()
+    description = generated | {
+        "paths": {"/predict": {"post": _describe_predict(predictor, queue)}, **generated["paths"]},
+        "components": {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    }
+    app.openapi = lambda: description  # type: ignore[method-assign]  # FastAPI's documented way
     return app
+
+
+def _parse_threshold(request: Request) -> float | None:
+    text = request.query_params.get("threshold")
+    if text is None:
+        return None
+    with suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise HTTPException(400, f"threshold must be a score from 0 to 1; got {text!r}.")
 
 
 def _add_page(app: FastAPI, path: str, name: str) -> None:
@@ -119,28 +129,36 @@ def _add_page(app: FastAPI, path: str, name: str) -> None:
     app.add_route(path, page, include_in_schema=False)
 
 
-def _predict_responses(predictor: Predictor, queue: UploadQueue) -> dict[int | str, dict[str, Any]]:
+def _describe_predict(predictor: Predictor, queue: UploadQueue) -> dict[str, Any]:
+    """The OpenAPI operation of `POST /predict`, for this model and these limits."""
+
     def response(description: str, schema: object = _ERROR_SCHEMA) -> dict[str, Any]:
         return {"description": description, "content": {"application/json": {"schema": schema}}}
 
     limits = f"{queue.max_megabytes:g} MB or {predictor.max_megapixels:g} megapixels"
-    return {
-        200: response("The same JSON as one line of `--out FILE.jsonl`.", predictor.record_schema),
-        400: response("The body is not an image, or the threshold is wrong."),
-        408: response("The upload was too slow."),
-        413: response(f"The image is over {limits}."),
-        503: response("The queue is full. `Retry-After` says when to try again."),
+    responses = {
+        "200": response(
+            "The same JSON as one line of `--out FILE.jsonl`.", predictor.record_schema
+        ),
+        "400": response("The body is not an image, or the threshold is wrong."),
+        "408": response("The upload was too slow."),
+        "413": response(f"The image is over {limits}."),
+        "503": response("The queue is full. `Retry-After` says when to try again."),
         "default": response("Any other failure."),
+    }
+    return {
+        "operationId": "predict",
+        "summary": "Predict",
+        "description": "Run the model on one image, sent as the body or as the one file of a form.",
+        "parameters": [_THRESHOLD],
+        "requestBody": _IMAGE_BODY,
+        "responses": responses,
+        **_OPTIONAL_TOKEN,
     }
 
 
 async def _refuse(_: Request, error: HTTPException) -> Response:
     return error_response(error.status_code, error.detail, error.headers)
-
-
-async def _refuse_parameter(_: Request, error: RequestValidationError) -> Response:
-    problem = error.errors()[0]
-    return error_response(400, f"{problem['loc'][-1]}: {problem['msg']}.")
 
 
 async def _report_crash(_: Request, error: Exception) -> Response:

@@ -14,6 +14,7 @@ import secrets
 import socket
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Self
 
 import uvicorn
@@ -39,6 +40,7 @@ def error_response(
     return JSONResponse({"error": message}, status, headers)
 
 
+@lru_cache(maxsize=16)  # it is asked of every request's Host
 def is_loopback(host: str) -> bool:
     """Whether a name or an IP address can only mean this machine. No name is looked up."""
     try:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException, MultiPartParser
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from boxwood.api.frontend import UsageError, plural
 
@@ -86,8 +86,6 @@ class UploadQueue:
         except TimeoutError:
             rate = f"{_MIN_BYTES_PER_SECOND // 1000} kB a second"
             raise HTTPException(408, f"The upload was slower than {rate}. Try again.") from None
-        except ClientDisconnect:
-            raise HTTPException(400, "The upload was broken off.") from None
         if not upload.contents:
             raise HTTPException(400, f"The request holds no image. {_HOW_TO_SEND}")
 
@@ -95,16 +93,20 @@ class UploadQueue:
         self, request: Request, upload: Upload, deadline: asyncio.Timeout
     ) -> AsyncGenerator[bytes, None]:
         """The body as it arrives. A chunked body declares no length, so every piece is counted."""
-        async with aclosing(request.stream()) as chunks:
-            async for chunk in chunks:
-                upload.received += len(chunk)
-                self._held_bytes += len(chunk)
-                self._check_size(upload.received)
-                if self._held_bytes > self._max_held_bytes:
-                    raise _busy(f"it holds {self._max_held_bytes / 1e6:g} MB of uploads")
-                if chunk and not deadline.expired():
-                    _extend(deadline, len(chunk) / _MIN_BYTES_PER_SECOND)
-                yield chunk
+        while True:
+            message = await request.receive()
+            if message["type"] == "http.disconnect":
+                raise HTTPException(400, "The upload was broken off.")
+            chunk = message.get("body", b"")
+            upload.received += len(chunk)
+            self._held_bytes += len(chunk)
+            self._check_size(upload.received)
+            if self._held_bytes > self._max_held_bytes:
+                raise _busy(f"it holds {self._max_held_bytes / 1e6:g} MB of uploads")
+            yield chunk
+            if not message.get("more_body"):
+                return
+            _extend(deadline, len(chunk) / _MIN_BYTES_PER_SECOND)
 
     def _check_size(self, size: int) -> None:
         if size > self._max_upload_bytes:

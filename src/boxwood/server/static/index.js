@@ -11,6 +11,7 @@ const MASK_SIDE = 1600; // pixels; masks are drawn no larger
 
 let card; // the answer of /model
 let file; // the image on show
+let isImageShown; // a promise: false for a format that this browser cannot show
 let threshold = null; // null takes the model's own
 let latestRequest = 0;
 
@@ -64,8 +65,7 @@ function showThreshold() {
 function chooseFile(chosen) {
   if (!chosen || !card) return;
   file = chosen;
-  URL.revokeObjectURL(byId("image").src);
-  byId("image").src = URL.createObjectURL(file);
+  isImageShown = showImage();
   predict();
 }
 
@@ -80,7 +80,7 @@ async function predict() {
     const query = threshold === null ? "" : `?threshold=${threshold}`;
     const record = await call(`predict${query}`, { method: "POST", body });
     const milliseconds = Math.round(performance.now() - started);
-    const isVisible = await byId("image").decode().then(() => true, () => false);
+    const isVisible = await isImageShown;
     if (request !== latestRequest) return;
     byId("timing").textContent = `${file.name} · ${milliseconds} ms`;
     showRecord(record, isVisible);
@@ -188,14 +188,18 @@ function decodeRle(text) {
   return runs;
 }
 
-function showImage(isVisible) {
+async function showImage() {
+  const image = byId("image");
+  URL.revokeObjectURL(image.src);
+  image.src = URL.createObjectURL(file);
+  const event = await new Promise((resolve) => (image.onload = image.onerror = resolve));
+  const isVisible = event.type === "load";
   byId("view").hidden = !isVisible;
   byId("prompt").hidden = isVisible;
   byId("prompt-title").textContent = "This browser cannot show that file";
+  return isVisible;
 }
 
-byId("image").addEventListener("load", () => showImage(true));
-byId("image").addEventListener("error", () => showImage(false));
 byId("file").addEventListener("change", ({ target }) => {
   chooseFile(target.files[0]);
   target.value = ""; // so that the same file can be chosen again

@@ -1,0 +1,67 @@
+import base64
+from importlib.resources import files
+
+import numpy as np
+from chromium import body_as_json
+from fastapi import Response
+from PIL import Image
+from pycocotools import mask as coco_mask
+from served import GOLDEN, SCENE, serving
+
+from boxwood.server import serving as serving_module
+from boxwood.server.app import PUBLIC_PATHS
+from boxwood.tasks import TASKS
+
+TOKEN = "correct-horse-battery"
+MARKUP = "<img src=x> & co"
+
+# Drops an image on the page, and reports what the page then shows.
+DRIVER = """
+const byId = (id) => document.getElementById(id);
+const until = async (test) => { while (!test()) await fetch("health"); };
+await until(() => !byId("workspace").hidden);
+const dataTransfer = new DataTransfer();
+dataTransfer.items.add(new File([Uint8Array.from(atob("%s"), (c) => c.charCodeAt(0))], "a.png"));
+dispatchEvent(new DragEvent("drop", { dataTransfer }));
+await until(() => !byId("raw").hidden || !byId("error").hidden);
+const image = byId("image").getBoundingClientRect();
+const box = document.querySelector(".box").getBoundingClientRect();
+const { width, height } = byId("masks");
+const pixels = byId("masks").getContext("2d").getImageData(0, 0, width, height).data;
+document.body.textContent = JSON.stringify({
+  url: location.href,
+  caption: byId("boxes").textContent,
+  box: [box.left - image.left, box.top - image.top, box.right - image.left, box.bottom - image.top],
+  mask: [...pixels.filter((_, index) => index %% 4 === 3)],
+});
+"""
+
+
+def test_the_page_takes_its_token_and_draws_a_dropped_images_answer(tmp_path, monkeypatch):
+    width, height = Image.open(GOLDEN / "scene.png").size
+    rows, columns = np.indices((height, width))
+    mask = (np.hypot(rows - 40, columns - 50) < 25) | (columns < 3)
+    rle = coco_mask.encode(np.asfortranarray(mask, np.uint8))
+    found = {"class": MARKUP, "score": 0.5, "box": [25, 15, 75, 65]}
+    found["segmentation"] = {"size": rle["size"], "counts": rle["counts"].decode()}
+    monkeypatch.setattr(TASKS["classify"], "predict_record", lambda *_: {"detections": [found]})
+
+    page = files("boxwood.server").joinpath("static", "index.html").read_text("utf-8")
+    page = page.replace("</head>", '<script type="module" src="driver.js"></script></head>')
+    driver = DRIVER % base64.b64encode(SCENE).decode()
+
+    def with_driver(*arguments, build=serving_module.asgi_app, **options):
+        app = build(*arguments, **options)
+        app.add_route("/driven", lambda _: Response(page, media_type="text/html"))
+        app.add_route("/driver.js", lambda _: Response(driver, media_type="text/javascript"))
+        return app
+
+    monkeypatch.setattr(serving_module, "asgi_app", with_driver)
+    monkeypatch.setattr("boxwood.server.app.PUBLIC_PATHS", PUBLIC_PATHS | {"/driven", "/driver.js"})
+    with serving(GOLDEN / "cnn.onnx", token=TOKEN) as client:
+        url = f"{client.server.url}/driven"
+        seen = body_as_json(f"{url}#token={TOKEN}", tmp_path, "--virtual-time-budget=60000")
+    assert seen["url"] == url
+    assert seen["caption"] == f"{MARKUP} 0.50"
+    assert np.allclose(seen["box"], found["box"], atol=0.5)
+    assert np.array_equal(np.reshape(seen["mask"], mask.shape) > 127, mask)
