@@ -51,21 +51,33 @@ def test_a_declared_size_is_refused_before_the_body_is_sent(gated):
         assert socket.recv(12) == b"HTTP/1.1 413"
 
 
+def zipped_tiff(shape, **options):
+    file = io.BytesIO()
+    options |= {"photometric": "minisblack", "compression": "zlib"}
+    if len(shape) == 3:
+        options["planarconfig"] = "contig"
+    tifffile.imwrite(file, np.zeros(shape, np.uint8), **options)
+    return file.getvalue()
+
+
+def test_a_tiff_that_inflates_beyond_its_header_is_refused(gated):
+    file = io.BytesIO(zipped_tiff((1000, 16, 5), rowsperstrip=1000))
+    with tifffile.TiffFile(file, mode="r+") as tiff:
+        tiff.pages.first.tags["ImageWidth"].overwrite(2)
+    with serving(gated) as client:
+        assert client.predict(zipped_tiff((1000, 2, 5))).status == 200
+        assert "larger than its header" in client.predict(file.getvalue()).body["error"]
+
+
 def test_decompression_bombs_are_refused_by_their_header(gated):
-    bands = io.BytesIO()
-    tifffile.imwrite(
-        bands,
-        np.zeros((400, 400, 40), np.uint8),
-        photometric="minisblack",
-        planarconfig="contig",
-        compression="zlib",
-    )
     with serving(gated, max_megapixels=1) as client:
         assert client.predict(png(1000, 1000)).status == 200
         for body, cause in [
             (png_that_claims(1001, 1000), "limit of 1 megapixels"),
             (png_that_claims(100_000, 100_000), "100000 x 100000"),
-            (bands.getvalue(), "40 bands"),
+            (zipped_tiff((400, 400, 40)), "40 bands"),
+            (zipped_tiff((16, 16), tile=(2048, 1024)), "1024 x 2048"),
+            (zipped_tiff((16, 16, 2), tile=(2048, 1024)), "1024 x 2048"),
         ]:
             answer = client.predict(body)
             assert answer.status == 413

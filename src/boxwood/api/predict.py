@@ -86,7 +86,7 @@ class Predictor:
 
     def _checked_megapixels(self, image: EncodedImage) -> float:
         """The size that the header states, so a decompression bomb is refused before decoding."""
-        width, height = image.stored_size
+        width, height = image.padded_size
         megapixels: float = width * height * math.ceil(image.bands / _BANDS_PER_PIXEL) / 1e6
         if megapixels > self.max_megapixels:
             bands = f" in {image.bands} bands" if image.bands > _BANDS_PER_PIXEL else ""

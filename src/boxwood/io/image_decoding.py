@@ -78,6 +78,7 @@ class ImageFile:
         ):
             image.info["exif"] = exif
         self.orientation = read_orientation(image)
+        self.tile_size = self._tags.get(Tag.TileWidth) or 1, self._tags.get(Tag.TileLength) or 1
         self.bands = len(image.getbands())
         self.is_16_bit = is_16_bit_mode(image) or _is_16_bit_colour(image)
 

@@ -1,6 +1,7 @@
 """Reading images: any file, bytes, array or video frame becomes upright 8-bit RGB."""
 
 import io
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -72,7 +73,9 @@ class EncodedImage:
         self.name = name
         with _naming_errors(name):
             self._file = open_image(io.BytesIO(contents))
-        self.stored_size = self._file.stored_size  # width and height, before any rotation
+            sides = zip(self._file.stored_size, self._file.tile_size, strict=True)
+            # The width and height that the decoder fills: before any rotation, in whole tiles.
+            self.padded_size = tuple(math.ceil(side / tile) * tile for side, tile in sides)
         self.bands = self._file.bands
 
     def decode(self, white: int | None = None) -> Rgb:

@@ -1,6 +1,8 @@
 """TIFF layouts that Pillow refuses or misreads: several bands, separate planes, 16-bit colour."""
 
 import io
+import math
+import zlib
 from itertools import accumulate, compress
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -26,7 +28,8 @@ _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2  # photometric interpretations
 _PREMULTIPLIED_ALPHA, _ALPHA = 1, 2  # kinds of extra sample
 _SEPARATE_PLANES, _HORIZONTAL_PREDICTOR = 2, 2
 _JPEG_COMPRESSIONS = (6, 7)
-_TIFFFILE_COMPRESSIONS = (1, 8, 32946)  # none and ZIP; its other decoders are a separate package
+_ZIP_COMPRESSIONS = (8, 32946)
+_TIFFFILE_COMPRESSIONS = (1, *_ZIP_COMPRESSIONS)  # its other decoders are a separate package
 _MAX_BYTES = 2 * 10**9  # of all bands together, which is four 16-bit bands at the pixel limit
 
 
@@ -73,12 +76,15 @@ class MultibandTiff:
         _check_samples(page)
         orientation = page.tags.valueof(Tag.Orientation)
         self.orientation = int(orientation) if orientation in range(1, 9) else 1
+        self.tile_size = page.tilewidth or 1, page.tilelength or 1
         self.bands = page.samplesperpixel
         self.is_16_bit = page.bitspersample == 16
 
     def decode(self) -> Samples:
         """Upright samples at the file's own bit depth."""
         page = self._page
+        if page.compression in _ZIP_COMPRESSIONS:
+            _check_zip_sizes(page)
         if page.compression in _TIFFFILE_COMPRESSIONS:
             planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]
         else:
@@ -112,6 +118,15 @@ def _check_samples(page: "TiffPage") -> None:
             f"its {page.samplesperpixel} bands are over the limit of {_MAX_BYTES // 10**9} GB. "
             "Keep three of them, or cut it into tiles."
         )
+
+
+def _check_zip_sizes(page: "TiffPage") -> None:
+    """tifffile inflates a strip or a tile in full, however far that exceeds its stated size."""
+    file, limit = page.parent.filehandle, math.prod(page.chunks) * page.bitspersample // 8
+    for offset, count in zip(page.dataoffsets, page.databytecounts, strict=True):
+        file.seek(offset)
+        if len(zlib.decompressobj().decompress(file.read(count), 2 * limit + 1)) > 2 * limit:
+            raise ValueError("its compressed data is far larger than its header says")
 
 
 def _visible_bands(page: "TiffPage", bands: list[Samples]) -> list[Samples]:
