@@ -21,6 +21,12 @@ class Predictions(NamedTuple):
     masks: Tensor | None = None  # (N, S, S) probabilities, each over its box
 
 
+def is_tracing() -> bool:
+    """Whether this thread is tracing a network for the graph in its model file."""
+    jit: Any = torch.jit  # which does not declare this function's type
+    return bool(jit.is_tracing())
+
+
 class _OnnxNms(torch.autograd.Function):
     """ONNX's NonMaxSuppression. torchvision's own `nms` would fix its threshold in a trace."""
 
@@ -36,15 +42,15 @@ class _OnnxNms(torch.autograd.Function):
 
 def nms(boxes: Tensor, scores: Tensor, iou: float | Tensor) -> Tensor:
     """The rows of the (N, 4) boxes that are kept, best first. In a trace `iou` may be a scalar."""
-    if not torch.jit.is_tracing():
+    if not is_tracing():
         return ops.nms(boxes, scores, float(iou))
-    no_limit, threshold = torch.tensor([2**31 - 1]), (torch.zeros(1) + iou)
+    no_limit, threshold = torch.tensor([2**31 - 1]), torch.zeros(1) + iou
     return _OnnxNms.apply(boxes[None], scores[None, None], no_limit, threshold)[:, 2]
 
 
 def top_k_threshold(scores: Tensor, k: int) -> Tensor:
     """The score that only `k` exceed, or a lower one if that would drop likely objects."""
-    if torch.jit.is_tracing():  # the number of scores may change with the number of proposals
+    if is_tracing():  # the number of scores may change with the number of proposals
         scores = torch.cat([scores.flatten(), scores.new_zeros(k + 1)])
     elif scores.numel() <= k:
         return scores.new_zeros(())

@@ -118,7 +118,8 @@ def _trace(
     traced = onnx.load_from_string(file.getvalue()).graph
     names = {value.name: value.name for value in (*traced.input, *traced.output)} | {"": ""}
     constant_names: dict[bytes, str] = {}  # by content, so that equal constants are stored once
-    nodes, constants = [], {}
+    constants: dict[str, NDArray[Any]] = {}
+    nodes = []
     for node in traced.node:
         if node.op_type == "Constant":
             tensor = node.attribute[0].t

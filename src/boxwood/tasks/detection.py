@@ -288,10 +288,10 @@ def _calibrate(
         matches = _match(examples, found)
         for label in absent[examples.object_counts()[absent] > 0]:
             fitted[label] = _fit_calibration(matches, [label])
-    if remaining := [label for label in absent if label not in fitted]:
+    if remaining := [label for label in absent.tolist() if label not in fitted]:
         others = np.setdiff1d(np.arange(len(counts)), remaining).tolist()
         fitted |= dict.fromkeys(remaining, _fit_calibration(val_matches, others))
-    return tuple(fitted.get(label, Calibration()) for label in np.arange(len(counts)))
+    return tuple(fitted.get(label, Calibration()) for label in range(len(counts)))
 
 
 def _match(data: Dataset, found: list[Detections]) -> Matches:
