@@ -16,7 +16,6 @@ from common import DATA, TOOLBOX, frames, milliseconds, opencv_hog
 import boxwood
 from boxwood.features.pyramid import BYTES_PER_UNIT, build_pyramid
 from boxwood.io.images import read_image
-from boxwood.methods.sliding.detector import scan
 from boxwood.report.scatter import save_scatter
 from boxwood.structures.boxes import centres, from_centres, sizes
 from boxwood.structures.nms import batched_nms
@@ -44,15 +43,16 @@ def hog_detections(hog, rgb):
 def stages(model, images):
     """Milliseconds for the pyramid, its filters and the scan."""
     detector = model.backend
-    plan = detector.plan
-    window, classifier = plan.windows[0], detector.models[0].classifier
+    smallest = model.settings.min_size
+    plan = detector.plan.with_min_size(smallest) if smallest else detector.plan
+    window = plan.windows[0]
     steps = plan.steps(window, images[0])
     plain = [build_pyramid(rgb, plan.spec, steps) for rgb in images]
     ready = [plan.pyramid(rgb) for rgb in images]
     parts = {
         "pyramid": lambda n: build_pyramid(images[n], plan.spec, steps),
         "filters": lambda n: plan.transform and plan.transform(plain[n]),
-        "scan": lambda n: scan(classifier, window, ready[n], window.runs(ready[n], steps)),
+        "scan": lambda n: detector.models[0].scan(window, ready[n], steps),
     }
     times = milliseconds(parts, range(len(images)), rounds=4)
     return "  ".join(f"{name} {value:.2f}" for name, value in times.items())
@@ -68,6 +68,7 @@ if __name__ == "__main__":
         "toolbox ACF": boxwood.load(TOOLBOX / "AcfInriaDetector.mat", leaf_offset=0.01),
         "toolbox LDCF": boxwood.load(TOOLBOX / "LdcfInriaDetector.mat", leaf_offset=0.01),
         "people": boxwood.load("people"),
+        "people, 100 px": boxwood.load("people", min_size=100),
     } | {model.method: model for model in map(boxwood.load, given.models)}
     print(f"Pyramid against the toolbox's: mean error {pyramid_error(models['toolbox ACF']):.4f}")
 

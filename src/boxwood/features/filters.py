@@ -19,7 +19,7 @@ from boxwood.features.resampling import Bytes, Ints
 from boxwood.io.model_file import Arrays
 from boxwood.runtime import simd
 from boxwood.runtime.jit import kernel, step
-from boxwood.runtime.simd import LANES, WIDE, load, load_wide, store, zeros, zeros_wide
+from boxwood.runtime.simd import BLOCK, LANES, WIDE, load, load_block, store, zeros, zeros_block
 
 MAX_FILTER_SIDE = 16  # cells a side
 
@@ -53,11 +53,11 @@ def _filter_row(
     last = len(biases) - 1
     for k0 in range(0, last + 1, 4):
         k1, k2, k3 = min(k0 + 1, last), min(k0 + 2, last), min(k0 + 3, last)
-        for x in range(0, width, WIDE):
-            a0, a1 = zeros_wide() + biases[k0], zeros_wide() + biases[k1]
-            a2, a3 = zeros_wide() + biases[k2], zeros_wide() + biases[k3]
+        for x in range(0, width, BLOCK):
+            a0, a1 = zeros_block() + biases[k0], zeros_block() + biases[k1]
+            a2, a3 = zeros_block() + biases[k2], zeros_block() + biases[k3]
             for t in range(len(taps)):
-                values = load_wide(ring, (0, 0, taps[t] + x))
+                values = load_block(ring, (0, 0, taps[t] + x))
                 a0 += values * weights[k0, t]
                 a1 += values * weights[k1, t]
                 a2 += values * weights[k2, t]

@@ -7,6 +7,7 @@ enlarge it. Every eighth step is an octave, where channels are computed from pix
 import functools
 import itertools
 import math
+from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -62,6 +63,11 @@ class Pyramid:
     steps: Ints  # (L,) rising
     cell_sizes: NDArray[np.float64]  # (L, 2) width and height of a cell in the image's pixels
     pad: tuple[float, float]  # cells between a level's corner and the image's, along x and y
+
+    def levels_at(self, steps: range) -> slice:
+        """The indices of the levels at those of `steps` that the pyramid has."""
+        own = self.steps.tolist()
+        return slice(bisect_left(own, steps.start), bisect_left(own, steps.stop))
 
     def level(self, index: int) -> Bytes:
         """(height, width, planes) a view of one level."""

@@ -2,7 +2,7 @@
 
 A value of type `Lanes` is a short vector held in registers. It takes Python's operators, and a
 scalar operand is converted to the lanes' own type, so float32 stays float32. LLVM maps the vectors
-onto whatever the CPU has (SSE, AVX2, AVX-512 or NEON): nothing here names an instruction set.
+onto whatever the CPU has (SSE, AVX2, AVX-512 or NEON): nothing here names an instruction.
 
 Loads and stores are unchecked and touch whole vectors, so rows need slack at their end.
 """
@@ -15,12 +15,22 @@ from typing import Any, TypeVar
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
 LANES = 16  # floats in the vectors of `load`
 WIDE = 32  # values in the vectors of `load_wide`
+
+
+def _has_wide_registers() -> bool:
+    features = config.CPU_FEATURES or get_host_cpu_features()
+    return "+avx512f" in features.split(",")
+
+
+# Floats in the vectors of `load_block`: as many as let four sums stay in the CPU's registers.
+BLOCK = WIDE if _has_wide_registers() else LANES
 
 Vector = Any  # in a kernel's annotations: a value of type `Lanes`, which only Numba can see
 
@@ -43,9 +53,9 @@ class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _shuffle(builder: Any, vector: Any, order: list[int]) -> Any:
+def _shuffle(builder: Any, vector: Any, order: list[int], second: Any = None) -> Any:
     picks = ir.Constant(ir.VectorType(_INT32, len(order)), order)
-    return builder.shuffle_vector(vector, vector, picks)
+    return builder.shuffle_vector(vector, second or vector, picks)
 
 
 def _broadcast(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
@@ -154,6 +164,12 @@ def bits(typing: Any, mask: Any) -> Any:
     return types.int64(mask), lower
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def count_bits(typing: Any, integer: Any) -> Any:
+    """The number of bits that are set."""
+    return integer(integer), lambda context, builder, _, values: builder.ctpop(values[0])
+
+
 def _pointer(context: Any, builder: Any, signature: Any, values: Any, count: int) -> Any:
     """The address of `array[index]` as that of `count` values; `index` is one int or a tuple."""
     array_type, index_type = signature.args[:2]
@@ -240,11 +256,13 @@ def _zeros(count: int, dtype: Any = types.float32) -> Any:
 # Each load takes a C-contiguous uint8 or float32 array and the index of the first value.
 load = _loader(LANES, as_float=True)
 load_wide = _loader(WIDE, as_float=True)
+load_block = _loader(BLOCK, as_float=True)
 load_bytes = _loader(WIDE, as_float=False)
 load_pairs = _deinterleaver(2)  # the values at even indices, and those at odd ones
 load_triples = _deinterleaver(3)  # such as R, G and B from interleaved pixels
 zeros = _zeros(LANES)
 zeros_wide = _zeros(WIDE)
+zeros_block = _zeros(BLOCK)
 zero_shorts = _zeros(WIDE, types.int16)
 
 # These fill a vector from one uint32 that holds the value four times, or twice. Spreading a whole
@@ -271,6 +289,38 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
         builder.store(vector, _pointer(context, builder, signature, values, lanes.count), align=1)
 
     return types.none(array, index, lanes), lower
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def transpose_bytes(typing: Any, source: Any, starts: Any, out: Any) -> Any:
+    """Set `out[WIDE * k + n] = source[starts[n] + k]`, for `WIDE` starts and k below `LANES`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        source, starts, out = (
+            context.make_array(kind)(context, builder, value).data
+            for kind, value in zip(signature.args, values, strict=True)
+        )
+
+        def address(data: Any, index: Any, count: int) -> Any:
+            vector = ir.VectorType(_BYTE, count)
+            return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
+
+        def row(n: int) -> Any:
+            start = builder.load(builder.gep(starts, [_INT32(n)]))
+            return builder.load(address(source, start, LANES), align=1)
+
+        # Each half of the vectors is a square, which four rounds of interleaving transpose.
+        rows = [_shuffle(builder, row(n), [*range(WIDE)], row(n + LANES)) for n in range(LANES)]
+        half = LANES // 2
+        low = [at + k + side for at in (0, LANES) for k in range(half) for side in (0, WIDE)]
+        high = [index + half for index in low]
+        for _ in range(4):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [_shuffle(builder, a, order, b) for a, b in pairs for order in (low, high)]
+        for k, vector in enumerate(rows):
+            builder.store(vector, address(out, _INT32(WIDE * k), WIDE), align=1)
+
+    return types.none(source, starts, out), lower
 
 
 Scalar = TypeVar("Scalar", bound=np.generic)

@@ -9,6 +9,7 @@ from boxwood.features.pyramid import PyramidSpec, build_pyramid
 from boxwood.learning.boosting import Forest
 from boxwood.methods.sliding.box_regression import BoxRegressor, regression_features
 from boxwood.methods.sliding.cascade import Cascade
+from boxwood.methods.sliding.crosstalk import coarse_runs, neighbour_runs
 from boxwood.methods.sliding.detector import scan
 from boxwood.methods.sliding.hog_svm import LinearScorer
 from boxwood.methods.sliding.sampling import PyramidView
@@ -49,6 +50,62 @@ def test_the_cascade_passes_the_windows_that_plain_sums_pass(pyramid, depth, str
     assert np.array_equal(found, positions[passing])
     assert np.array_equal(scores, running[passing, -1])
     assert np.array_equal(window.features(pyramid, found), features[passing])
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(2, 5), (3, 16), (3, 19)])
+def test_windows_that_are_packed_keep_their_scores(pyramid, depth, columns, monkeypatch):
+    window = Window(0, columns, 4, (3.5, 3.0))
+    positions, features = oracle.all_windows(pyramid, window)
+    rng = np.random.default_rng(depth)
+    chosen = rng.integers(features.shape[1], size=(400, 2**depth - 1), dtype=np.int32)
+    leaves = rng.integers(-127, 128, (400, 2**depth)).astype(np.float32) / 64
+    leaves[::8, 0] = 127 / 64
+    forest = Forest(chosen, features[len(features) // 3][chosen], leaves)
+    running = np.cumsum(forest.votes(features), axis=1)
+    floors = np.quantile(running, 0.4, axis=0, method="lower").astype(np.float32) - 1 / 64
+    passing = (running > floors).all(axis=1)
+
+    packed, score_packed = [], Cascade._score_packed
+
+    def record(*arguments):
+        packed.append(score_packed(*arguments))
+        return packed[-1]
+
+    monkeypatch.setattr(Cascade, "_score_packed", record)
+    cascade = Cascade(forest, floors, floors)
+    found, scores = scan(cascade, window, pyramid, window.runs(pyramid, STEPS))
+    assert 0 < np.isfinite(packed[0]).sum() < len(packed[0])  # some pass, and some are rejected
+    assert np.array_equal(found, positions[passing])
+    assert np.array_equal(scores, running[passing, -1])
+
+
+def positions_of(runs):
+    run, lane = np.nonzero(runs[:, 1:] >> np.arange(32) & 1)
+    return runs[run, 0] + lane
+
+
+def test_the_neighbours_of_seeds_are_the_windows_with_nearby_centres(pyramid):
+    positions, _ = oracle.all_windows(pyramid, WINDOW)
+    seeds = np.unique([0, len(positions) - 1, *np.random.default_rng(0).choice(len(positions), 60)])
+    centres = geometry.centres(WINDOW.boxes(pyramid, positions))
+    levels = np.searchsorted(pyramid.levels[:, 0], positions // pyramid.cells.strides[0], "right")
+    cells = np.abs(centres[:, None] - centres[seeds]) / pyramid.cell_sizes[levels - 1, None]
+    is_adjacent = np.abs(levels[:, None] - levels[seeds]) <= 1
+    distances = np.where(is_adjacent, (cells / (2.5, 1.25)).max(axis=2), np.inf).min(axis=1)
+    found = positions_of(neighbour_runs(WINDOW, pyramid, STEPS, positions[seeds]))
+    assert (np.diff(found) > 0).all()
+    # Rounding decides about a window at exactly the limit.
+    assert (
+        set(positions[distances < 1 - 1e-9]) <= set(found) <= set(positions[distances < 1 + 1e-9])
+    )
+
+
+@pytest.mark.parametrize("steps", [STEPS, range(8), range(3, 4), range(20, 30)])
+def test_every_window_is_a_neighbour_of_the_coarse_grid(pyramid, steps):
+    every = positions_of(WINDOW.runs(pyramid, steps))
+    coarse = positions_of(coarse_runs(WINDOW, pyramid, steps))
+    assert len(coarse) <= (0.3 if len(steps) > 1 else 0.55) * len(every)
+    assert np.array_equal(positions_of(neighbour_runs(WINDOW, pyramid, steps, coarse)), every)
 
 
 def test_rounded_leaves_give_nearly_the_exact_scores(pyramid):

@@ -85,3 +85,26 @@ def test_more_speed_passes_fewer_windows(model_file):
         for speed in (0, 0.5, 0.9)
     ]
     assert counts[0] > counts[1] > counts[2]
+
+
+def test_crosstalk_is_on_in_a_new_model_and_finds_what_the_dense_scan_finds(model_file):
+    model, dense = boxwood.load(model_file), boxwood.load(model_file, crosstalk=False)
+    assert model.settings.crosstalk
+    for seed in range(8):
+        image, boxes = scene(np.random.default_rng(seed))
+        expected = dense.detect(image).boxes
+        hits = expected[geometry.iou(np.array(boxes), expected).argmax(axis=1)]
+        assert geometry.iou(hits, model.detect(image).boxes).max(axis=1).min() > 0.9
+
+
+def test_a_large_image_skips_its_smallest_objects_unless_min_size_asks_for_them(model_file):
+    image, boxes = scene(np.random.default_rng(3))  # 0.015 megapixels
+
+    def fit(image, boxes, **settings):
+        found = boxwood.load(model_file, **settings).detect(image, threshold=0)
+        return geometry.iou(np.array(boxes), found.boxes).max(axis=1, initial=0)
+
+    assert fit(image, boxes, skip_octave_above=0.02).min() > 0.7
+    assert fit(image, boxes, skip_octave_above=0.01).max() < 0.7
+    assert fit(image, boxes, skip_octave_above=0.01, min_size=20).min() > 0.7
+    assert fit(image.resize((320, 192)), np.multiply(boxes, 2), skip_octave_above=0.01).min() > 0.7

@@ -5,7 +5,7 @@ Dollár, Appel, Belongie and Perona, "Fast Feature Pyramids for Object Detection
 
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,15 @@ from boxwood.features.resampling import Bytes
 from boxwood.io.model_file import Arrays
 from boxwood.learning.boosting import Forest, boost, stack_trees
 from boxwood.methods.sliding.cascade import Cascade
-from boxwood.methods.sliding.detector import SlidingDetector, load_detector
+from boxwood.methods.sliding.detector import SlidingDetector, WindowModel, load_detector
 from boxwood.methods.sliding.settings import BoostedSettings, CheckerboardsSettings, LdcfSettings
 from boxwood.methods.sliding.training import train_sliding
 from boxwood.models.context import Deadline, Hardware, History, TrainContext
 from boxwood.runtime.events import track
 
 _MIN_TREES = 16
+_EXCITER_TREES = 64  # a window of the coarse grid that passes these excites its neighbours
+_EXCITER_SPEED = 0.15  # added for them: an object has many windows, and one is enough
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +67,8 @@ def train(
     train: Dataset, val: Dataset, settings: BoostedSettings, context: TrainContext
 ) -> tuple[SlidingDetector, History]:
     """Train `acf`, `ldcf` or `checkerboards`, as the type of `settings` selects."""
+    if settings.crosstalk is None:
+        settings = replace(settings, crosstalk=True)
     booster = _Booster(settings, np.random.default_rng([context.seed, 1]), context.threads)
     detector = train_sliding(train, val, settings, context, booster)
     assert isinstance(detector.settings, BoostedSettings)
@@ -92,4 +96,13 @@ def load(
     if isinstance(settings, LdcfSettings | CheckerboardsSettings):
         weights, biases = arrays["transform.weights"], arrays["transform.biases"]
         bank = filters.FilterBank.of(weights, biases, structure["stride"])
-    return load_detector(arrays, structure, settings, classes, bank, load_cascade)
+    detector = load_detector(arrays, structure, settings, classes, bank, load_cascade)
+    if not settings.crosstalk:
+        return detector
+    return replace(detector, models=tuple(map(_with_exciter, detector.models)))
+
+
+def _with_exciter(model: WindowModel) -> WindowModel:
+    assert isinstance(model.classifier, Cascade)
+    head = model.classifier.head(_EXCITER_TREES)
+    return replace(model, exciter=replace(head, speed=head.speed + _EXCITER_SPEED))

@@ -17,17 +17,20 @@ from boxwood.io.model_file import Arrays
 from boxwood.learning.linear import fit_ridge
 from boxwood.methods.sliding.window import Window, gather
 from boxwood.runtime.jit import kernel
-from boxwood.runtime.simd import LANES, load, store, zeros
-from boxwood.structures import boxes as geometry
+from boxwood.runtime.simd import LANES, aligned_empty, load, store, zeros
 from boxwood.structures.detections import Boxes
 
 _MAX_FEATURES = 2000
-_PENALTY = 1.0
 _MAX_DELTA = 0.7  # no window with an IoU of 0.5 or more needs a larger delta
 
 
 @kernel
-def _predict(cells: Bytes, positions: Ints, starts: Ints, weights: Floats, sums: Floats) -> None:
+def _refine(
+    cells: Bytes, positions: Ints, starts: Ints, weights: Floats, intercepts: Floats, boxes: Boxes
+) -> Boxes:
+    """Predict each box's deltas, and apply them as `boxes.decode_deltas` does."""
+    sums, deltas = np.empty((4, LANES), np.float32), np.empty(4)
+    refined = np.empty_like(boxes)
     for n in range(len(positions)):
         x = y = width = height = zeros()
         for vector in range(len(starts)):
@@ -36,10 +39,21 @@ def _predict(cells: Bytes, positions: Ints, starts: Ints, weights: Floats, sums:
             y += values * load(weights, (vector, 1, 0))
             width += values * load(weights, (vector, 2, 0))
             height += values * load(weights, (vector, 3, 0))
-        store(sums, (n, 0, 0), x)
-        store(sums, (n, 1, 0), y)
-        store(sums, (n, 2, 0), width)
-        store(sums, (n, 3, 0), height)
+        store(sums, (0, 0), x)
+        store(sums, (1, 0), y)
+        store(sums, (2, 0), width)
+        store(sums, (3, 0), height)
+        for k in range(4):
+            delta = intercepts[k]
+            for lane in range(LANES):
+                delta += sums[k, lane]
+            deltas[k] = min(max(delta, -_MAX_DELTA), _MAX_DELTA)
+        for axis in range(2):
+            size = boxes[n, axis + 2] - boxes[n, axis]
+            centre = boxes[n, axis] + (0.5 + deltas[axis]) * size
+            half = 0.5 * size * math.exp(deltas[axis + 2])
+            refined[n, axis], refined[n, axis + 2] = centre - half, centre + half
+    return refined
 
 
 def regression_lines(window: Window, planes: int) -> Ints:
@@ -69,9 +83,11 @@ class BoxRegressor:
     intercepts: Floats  # (4,)
 
     @classmethod
-    def fit(cls, window: Window, planes: int, features: Bytes, deltas: Boxes) -> Self:
+    def fit(
+        cls, window: Window, planes: int, features: Bytes, deltas: Boxes, penalty: float = 1.0
+    ) -> Self:
         """Fit (N, F) `regression_features` to (N, 4) box deltas."""
-        slopes, intercepts = fit_ridge(features, deltas, _PENALTY)
+        slopes, intercepts = fit_ridge(features, deltas, penalty)
         slopes = slopes.reshape(-1, window.columns, 4)
         return cls(regression_lines(window, planes), slopes, intercepts)
 
@@ -81,7 +97,7 @@ class BoxRegressor:
         shapes = lines.shape, slopes.shape, intercepts.shape
         if not (
             shapes == ((lines.size,), (lines.size, window.columns, 4), (4,))
-            and lines.dtype == np.int64
+            and (lines.dtype, intercepts.dtype) == (np.int64, np.float32)
             and 0 <= lines.min() <= lines.max() < window.rows * planes
             and np.isfinite(slopes.sum() + intercepts.sum())
         ):
@@ -91,10 +107,8 @@ class BoxRegressor:
         """The (N, 4) boxes of the windows at `positions`, moved onto their objects."""
         columns = np.arange(0, self.slopes.shape[1], LANES)
         starts = (self.lines[:, None] * pyramid.cells.shape[2] + columns).ravel()
-        sums = np.empty((len(positions), 4, LANES), np.float32)
-        _predict(pyramid.cells.ravel(), positions, starts, self._weights, sums)
-        deltas = sums @ np.ones(LANES, np.float32) + self.intercepts
-        return geometry.decode_deltas(deltas.clip(-_MAX_DELTA, _MAX_DELTA), boxes)
+        cells = pyramid.cells.ravel()
+        return _refine(cells, positions, starts, self._weights, self.intercepts, boxes)
 
     def arrays(self) -> Arrays:
         """The arrays to save."""
@@ -104,4 +118,6 @@ class BoxRegressor:
     def _weights(self) -> Floats:
         """(vectors, 4, 16) the slopes for each vector of a line."""
         padded = np.pad(self.slopes, ((0, 0), (0, -self.slopes.shape[1] % LANES), (0, 0)))
-        return np.ascontiguousarray(padded.reshape(-1, LANES, 4).transpose(0, 2, 1), np.float32)
+        weights = aligned_empty((padded.size // (4 * LANES), 4, LANES), np.float32)
+        weights[:] = padded.reshape(-1, LANES, 4).transpose(0, 2, 1)
+        return weights

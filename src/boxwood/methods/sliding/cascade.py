@@ -6,10 +6,13 @@ A run of 32 neighbouring windows goes through the trees together, one in each la
 been dropped. Every node is tested for every lane, which costs less than branching, and the windows
 that last long come in clusters, so they share their trees. Trees are grouped in blocks of eight.
 A block's leaves are quantised to int8 with one scale, and summed as int16.
+
+Late in the cascade most lanes of a run are idle. The few windows that are left are then deferred,
+and packed: the features of any 32 are transposed into one full run. Their scores stay the same.
 """
 
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from dataclasses import asdict, astuple, dataclass, replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -22,15 +25,18 @@ from boxwood.learning.boosting import Forest
 from boxwood.methods.sliding.window import Offsets
 from boxwood.runtime import simd
 from boxwood.runtime.jit import kernel, step
-from boxwood.runtime.simd import WIDE, Vector, load_bytes, repeat_byte, store, where
+from boxwood.runtime.simd import LANES, WIDE, Vector, load_bytes, repeat_byte, store, where
 
 Words = NDArray[np.uint32]  # each holds one byte four times, or one short twice
 
 _BLOCK_TREES = 8
+_DEFERRED = np.inf  # stands for the score of a window that is to be packed
+_PACKING_COST = 1.2  # the time to pack one feature, over a tree's time for each of its leaves
 
 
 class _TreeBlocks(NamedTuple):
     features: NDArray[np.int32]  # (trees, nodes)
+    packed_offsets: Offsets  # (trees, nodes) where `_pack` puts those features
     words: Words  # (trees, 2 * nodes + 2) thresholds, leaves, and the rise over the block's floor
     units: Floats  # (blocks,) the quantisation step of the leaves
     floors: Floats  # (blocks,) the rejection threshold of each block's first tree
@@ -76,7 +82,7 @@ def _tree_leaves(
 @step
 def _scan_run(
     cells: Bytes, alive: int, offsets: Offsets, words: Words, units: Floats, floors: Floats,
-    nodes: int, scratch: Bytes,
+    defer_at: Ints, nodes: int, scratch: Bytes,
 ) -> tuple[int, Vector]:  # fmt: skip
     total = simd.zeros_wide()
     for block in range(len(units)):
@@ -87,8 +93,8 @@ def _scan_run(
             rise = simd.repeat_short(words, (tree, 2 * nodes + 1))
             min_margin = min(min_margin, block_sum - rise)
         alive &= simd.bits(total + simd.floats(min_margin) * units[block] > floors[block])
-        if not alive:
-            break
+        if simd.count_bits(alive) <= defer_at[block]:
+            return alive, simd.zeros_wide() + _DEFERRED
         total += simd.floats(block_sum) * units[block]
     return alive, total
 
@@ -96,8 +102,9 @@ def _scan_run(
 @kernel
 def _scan(
     cells: Bytes, runs: Ints, offsets: Offsets, words: Words, units: Floats, floors: Floats,
-    positions: Ints, scores: Floats,
+    defer_at: Ints, positions: Ints, scores: Floats,
 ) -> int:  # fmt: skip
+    """A run that is down to `defer_at[block]` windows stops, and gives them as `_DEFERRED`."""
     found, nodes = 0, offsets.shape[1]
     scratch, totals = np.zeros(WIDE, np.uint8), np.zeros(WIDE, np.float32)
     for run in range(len(runs)):
@@ -105,18 +112,72 @@ def _scan(
         corner = cells[start:]
         # A constant count of nodes gives each common depth a loop of its own, without branches.
         if nodes == 3:
-            alive, total = _scan_run(corner, alive, offsets, words, units, floors, 3, scratch)
+            ended = _scan_run(corner, alive, offsets, words, units, floors, defer_at, 3, scratch)
         elif nodes == 7:
-            alive, total = _scan_run(corner, alive, offsets, words, units, floors, 7, scratch)
+            ended = _scan_run(corner, alive, offsets, words, units, floors, defer_at, 7, scratch)
         else:
-            alive, total = _scan_run(corner, alive, offsets, words, units, floors, nodes, scratch)
+            ended = _scan_run(
+                corner, alive, offsets, words, units, floors, defer_at, nodes, scratch
+            )
+        alive, total = ended
         if alive:
             store(totals, 0, total)
-            for lane in range(WIDE):
-                if alive >> lane & 1:
-                    positions[found], scores[found] = start + lane, totals[lane]
-                    found += 1
+        while alive:
+            lane = simd.count_bits((alive & -alive) - 1)
+            positions[found], scores[found] = start + lane, totals[lane]
+            found, alive = found + 1, alive & alive - 1
     return found
+
+
+@step
+def _find_segments(offsets: Offsets, segments: Ints) -> int:
+    """Write the first feature of each segment: up to `LANES` features at adjacent offsets."""
+    count, first = 0, -LANES
+    for feature in range(len(offsets)):
+        if feature - first == LANES or offsets[feature] != offsets[feature - 1] + 1:
+            segments[count] = first = feature
+            count += 1
+    return count
+
+
+@step
+def _pack(cells: Bytes, positions: Ints, offsets: Offsets, segments: Ints, packed: Bytes) -> None:
+    """Set `packed[WIDE * f + n]` to feature f of the window at `positions[n]`."""
+    for first in segments:  # what is written beyond a short segment is overwritten by the next
+        simd.transpose_bytes(cells[offsets[first] :], positions, packed[WIDE * first :])
+
+
+@kernel
+def _scan_packed(
+    cells: Bytes, positions: Ints, offsets: Offsets, packed_offsets: Offsets, words: Words,
+    units: Floats, floors: Floats, packed: Bytes, scores: Floats,
+) -> None:  # fmt: skip
+    group, lanes = np.zeros(WIDE, np.int64), np.empty(WIDE, np.int64)
+    run, totals = np.zeros((1, 2), np.int64), np.empty(WIDE, np.float32)
+    never, segments = np.zeros(len(units), np.int64), np.empty(len(offsets), np.int64)
+    segments = segments[: _find_segments(offsets, segments)]
+    for first in range(0, len(positions), WIDE):
+        count = min(len(positions) - first, WIDE)
+        for lane in range(count):
+            group[lane] = positions[first + lane]
+        _pack(cells, group, offsets, segments, packed)
+        run[0, 1] = (1 << count) - 1
+        found = _scan(packed, run, packed_offsets, words, units, floors, never, lanes, totals)
+        for n in range(found):
+            scores[first + lanes[n]] = totals[n]
+
+
+@lru_cache(maxsize=512)
+def _deferral_limits(blocks: int, depth: int, features: int) -> Ints:
+    """(blocks,) with how few windows left a run is cheaper to finish packed, after each block.
+
+    How long a window will last is unknown, so it is packed once its run has cost as much.
+    """
+    if depth not in (2, 3):  # other trees are walked window by window anyway
+        return np.zeros(blocks, np.int64)
+    trees, done = blocks * _BLOCK_TREES, np.arange(1, blocks + 1) * _BLOCK_TREES
+    window_cost = (trees + features * _PACKING_COST / 2**depth) / WIDE  # in trees of a run
+    return np.asarray(np.minimum(done, trees - done) / window_cost, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,12 +203,31 @@ class Cascade:
 
     def scan(self, cells: Bytes, runs: Ints, offsets: Offsets) -> tuple[Ints, Floats]:
         """See `WindowClassifier.scan`."""
-        features, words, units, floors = self._blocks
-        capacity = len(runs) * WIDE
+        blocks, capacity = self._blocks, len(runs) * WIDE
         positions, scores = np.empty(capacity, np.int64), np.empty(capacity, np.float32)
-        node_offsets = offsets.take(features)
-        found = _scan(cells, runs, node_offsets, words, units, floors, positions, scores)
-        return positions[:found].copy(), scores[:found].copy()
+        trees = offsets.take(blocks.features), blocks.words, blocks.units, blocks.floors
+        defer_at = _deferral_limits(len(blocks.units), self.forest.depth, len(offsets))
+        found = _scan(cells, runs, *trees, defer_at, positions, scores)
+        positions, scores = positions[:found], scores[:found]
+        deferred = np.flatnonzero(scores == _DEFERRED)
+        if len(deferred):
+            scores[deferred] = self._score_packed(cells, positions[deferred], offsets)
+        passed = scores > -np.inf
+        return positions[passed], scores[passed]
+
+    def _score_packed(self, cells: Bytes, positions: Ints, offsets: Offsets) -> Floats:
+        """(N,) the scores of windows anywhere, or minus infinity where they are rejected."""
+        blocks, scores = self._blocks, np.full(len(positions), -np.inf, np.float32)
+        packed = simd.aligned_empty(((len(offsets) + LANES) * WIDE,), np.uint8)
+        trees = blocks.packed_offsets, blocks.words, blocks.units, blocks.floors
+        _scan_packed(cells, positions, offsets, *trees, packed, scores)
+        return scores
+
+    def head(self, trees: int) -> Self:
+        """The cascade of only the first trees."""
+        forest = Forest(*(array[:trees] for array in astuple(self.forest)))
+        weakest, typical = self.weakest[:trees], self.typical[:trees]
+        return replace(self, forest=forest, weakest=weakest, typical=typical)
 
     def prune(self, best: Bytes, objects: int, false_positives: int) -> Self:
         """Fit the rejection thresholds by direct backward pruning.
@@ -185,4 +265,5 @@ class Cascade:
         rise = rises.reshape(-1, 1).astype(np.int16).repeat(2, axis=1).view(np.uint32)
         features, words = np.pad(forest.features, (rows, (0, 0))), np.hstack([heap, rise])
         first_floors = floors[:, 0].astype(np.float32)
-        return _TreeBlocks(features, words, units.astype(np.float32), first_floors)
+        packed_offsets = features.astype(np.uint32) * WIDE
+        return _TreeBlocks(features, packed_offsets, words, units.astype(np.float32), first_floors)

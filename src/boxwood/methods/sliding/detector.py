@@ -9,11 +9,12 @@ import msgspec
 import numpy as np
 
 from boxwood.features.channels import Floats
-from boxwood.features.pyramid import Pyramid, PyramidSpec, nearest_octave
+from boxwood.features.pyramid import STEPS_PER_OCTAVE, Pyramid, PyramidSpec, nearest_octave
 from boxwood.features.resampling import Bytes, Ints
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
 from boxwood.methods.sliding.box_regression import BoxRegressor
+from boxwood.methods.sliding.crosstalk import coarse_runs, neighbour_runs
 from boxwood.methods.sliding.scan_plan import ScanPlan, Transform
 from boxwood.methods.sliding.settings import SlidingSettings
 from boxwood.methods.sliding.window import Offsets, Window
@@ -68,6 +69,16 @@ class WindowModel:
 
     classifier: WindowClassifier
     regressor: BoxRegressor | None = None
+    exciter: WindowClassifier | None = None  # passes the windows whose neighbours are to be scored
+
+    def scan(self, window: Window, pyramid: Pyramid, steps: range) -> tuple[Ints, Floats]:
+        """The (N,) positions and (N,) scores of the windows that pass, on the levels at `steps`."""
+        if self.exciter and window.stride == 1:
+            seeds, _ = scan(self.exciter, window, pyramid, coarse_runs(window, pyramid, steps))
+            runs = neighbour_runs(window, pyramid, steps, seeds)
+        else:
+            runs = window.runs(pyramid, steps)
+        return scan(self.classifier, window, pyramid, runs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,17 +99,22 @@ class SlidingDetector:
         smallest = self.settings.min_size
         return self.plan.with_min_size(smallest) if smallest else self.plan
 
+    def _plan_for(self, rgb: Rgb) -> ScanPlan:
+        limit, megapixels = self.settings.skip_octave_above, rgb.shape[0] * rgb.shape[1] / 1e6
+        if limit and megapixels > limit and not self.settings.min_size:
+            return self.plan.shift_steps(STEPS_PER_OCTAVE)
+        return self._active_plan
+
     def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
         """Detect objects in `size_range` in an (H, W, 3) image. Gives raw scores, after NMS."""
-        plan, settings = self._active_plan, self.settings
+        plan, settings = self._plan_for(rgb), self.settings
         if settings.max_size:
             largest = settings.max_size / 2**size_range.halvings
             size_range = replace(size_range, largest=min(size_range.largest, largest))
         pyramid = plan.pyramid(rgb, size_range)
         parts = []
         for window, model in zip(plan.windows, self.models, strict=True):
-            runs = window.runs(pyramid, plan.steps(window, rgb, size_range))
-            positions, scores = scan(model.classifier, window, pyramid, runs)
+            positions, scores = model.scan(window, pyramid, plan.steps(window, rgb, size_range))
             if len(positions):
                 boxes = window.boxes(pyramid, positions)
                 if model.regressor:

@@ -12,10 +12,14 @@ from boxwood.models.settings import DetectorSettings, Mirror
 class SlidingSettings(DetectorSettings):
     """Settings that all sliding-window methods share."""
 
-    AT_LOAD: ClassVar[tuple[str, ...]] = (*DetectorSettings.AT_LOAD, "voting")
+    AT_LOAD: ClassVar[tuple[str, ...]] = (*DetectorSettings.AT_LOAD, "voting", "skip_octave_above")
 
     mirror: Mirror = None
     voting: Annotated[bool, Meta(description="Box voting: average overlapping boxes.")] = True
+    skip_octave_above: Annotated[
+        Annotated[float, Meta(gt=0, le=1000)] | None,
+        Meta(description="Megapixels above which objects must be twice as large, if no min_size."),
+    ] = None
     window: Annotated[
         int, Meta(ge=16, le=192, description="The largest window size in pixels: sqrt(area).")
     ] = 48
@@ -31,13 +35,21 @@ class SlidingSettings(DetectorSettings):
     samples: Annotated[
         int, Meta(ge=100, le=10**5, description="The most positives, and new negatives per stage.")
     ] = 6000
+    box_penalty: Annotated[
+        float, Meta(ge=0.001, le=1000, description="The ridge penalty of the box regression.")
+    ] = 1.0
+    match_height: Annotated[
+        bool, Meta(description="Fit windows to objects by height, not area, as for pedestrians.")
+    ] = False
 
 
 @dataclass(frozen=True, slots=True)
 class BoostedSettings(SlidingSettings):
     """Settings of `acf`."""
 
-    AT_LOAD: ClassVar[tuple[str, ...]] = (*SlidingSettings.AT_LOAD, "speed", "leaf_offset")
+    AT_LOAD: ClassVar[tuple[str, ...]] = (
+        *SlidingSettings.AT_LOAD, "speed", "crosstalk", "leaf_offset",
+    )  # fmt: skip
 
     trees: Annotated[int, Meta(ge=1, le=16384, description="Trees in the last stage.")] = 1024
     depth: Annotated[int, Meta(ge=1, le=12, description="The depth of each tree.")] = 3
@@ -48,6 +60,10 @@ class BoostedSettings(SlidingSettings):
     speed: Annotated[
         float, Meta(ge=0, le=1, description="Higher rejects windows sooner, and loses recall.")
     ] = 0.4
+    crosstalk: Annotated[
+        bool | None,
+        Meta(description="Scan a coarse grid, then only near its best. Unset: on in new models."),
+    ] = None
     leaf_offset: Annotated[
         float, Meta(ge=-1, le=1, description="Added to every leaf; a .mat detector's calibration.")
     ] = 0.0

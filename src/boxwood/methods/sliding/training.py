@@ -83,7 +83,7 @@ def train_sliding(
     plan = sampler.plan
     vector_bytes = sum(window.feature_count(plan.planes) for window in plan.windows)
     quota = max(min(settings.samples, SAMPLE_BYTES // vector_bytes // (1 + _KEPT_STAGES)), 1)
-    states = _collect_positives(sampler, quota, train, context.deadline)
+    states = _collect_positives(sampler, quota, settings.box_penalty, train, context.deadline)
     plan = replace(plan, windows=tuple(state.window for state in states))
     backgrounds = [t for t in sampler.tiles if not (t.sample.is_crop and len(t.truth))]
     sampler = replace(sampler, plan=plan, tiles=backgrounds or sampler.tiles)
@@ -154,12 +154,14 @@ def _make_samplers(
     transform = learner.transform(plain.pyramid(cache.view(tile).rgb) for tile in tiles)
     plan = replace(plain, transform=transform)
     mirror = may_mirror(cache, train.classes, rng) if settings.mirror is None else settings.mirror
-    sampler = WindowSampler(cache, cache.tiles, plan, mirror, rng, context.threads)
+    sampler = WindowSampler(
+        cache, cache.tiles, plan, mirror, rng, context.threads, settings.match_height
+    )
     return sampler, replace(sampler, cache=held_out, tiles=held_out.tiles), octave
 
 
 def _collect_positives(
-    sampler: WindowSampler, quota: int, data: Dataset, deadline: Deadline
+    sampler: WindowSampler, quota: int, penalty: float, data: Dataset, deadline: Deadline
 ) -> list[_WindowState]:
     """Collect positives and fit the box regressors. A window that no object fits is dropped."""
     windows, planes = sampler.plan.windows, sampler.plan.planes
@@ -175,7 +177,9 @@ def _collect_positives(
 
     def fit_regressor(window: Window, samples: Samples) -> _WindowState:
         positives, features, deltas = samples
-        regressor = BoxRegressor.fit(window, planes, features, deltas) if len(deltas) else None
+        regressor = None
+        if len(deltas):
+            regressor = BoxRegressor.fit(window, planes, features, deltas, penalty)
         return _WindowState(window, positives, regressor)
 
     soft_deadline, hard_deadline = deadline.share(0.2), deadline.share(0.4)

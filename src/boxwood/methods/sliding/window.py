@@ -29,7 +29,9 @@ Extent = Annotated[float, Meta(ge=0.25, le=256)]
 
 
 @kernel
-def _runs(levels: Ints, columns: int, rows: int, stride: int, row_bytes: int) -> Ints:
+def _runs(
+    levels: Ints, columns: int, rows: int, stride: int, row_stride: int, row_bytes: int
+) -> Ints:
     lanes = 0
     for lane in range(0, WIDE, stride):
         lanes |= 1 << lane
@@ -39,7 +41,7 @@ def _runs(levels: Ints, columns: int, rows: int, stride: int, row_bytes: int) ->
     runs, count = np.empty((capacity, 2), np.int64), 0
     for n in range(len(levels)):
         across = levels[n, 2] - columns + 1
-        for y in range(0, levels[n, 1] - rows + 1, stride):
+        for y in range(0, levels[n, 1] - rows + 1, row_stride):
             for x in range(0, across, WIDE):
                 runs[count, 0] = (levels[n, 0] + y) * row_bytes + x
                 runs[count, 1] = lanes & (1 << min(across - x, WIDE)) - 1
@@ -119,9 +121,12 @@ class Window:
 
     def runs(self, pyramid: Pyramid, steps: range) -> Ints:
         """(R, 2) the runs on the levels at `steps`: a first position, and a mask of lanes."""
-        first, stop = np.searchsorted(pyramid.steps, (steps.start, steps.stop))
-        levels = pyramid.levels[first:stop]
-        return _runs(levels, self.columns, self.rows, self.stride, pyramid.cells.strides[0])
+        return self.runs_on(pyramid.levels[pyramid.levels_at(steps)], pyramid, self.stride)
+
+    def runs_on(self, levels: Ints, pyramid: Pyramid, row_stride: int) -> Ints:
+        """(R, 2) the runs on some (L, 3) of the pyramid's levels, in rows `row_stride` apart."""
+        row_bytes = pyramid.cells.strides[0]
+        return _runs(levels, self.columns, self.rows, self.stride, row_stride, row_bytes)
 
     def features(self, pyramid: Pyramid, positions: Ints) -> Bytes:
         """(N, F) the features at `positions`."""
