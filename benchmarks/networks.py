@@ -4,8 +4,8 @@
     python benchmarks/networks.py yolo FILE.onnx YOLO.onnx
     python benchmarks/networks.py torchvision MODEL     a faster-rcnn model
 
-YOLO.onnx is YOLO11n at the same input size, exported in an environment of its own, since
-Ultralytics is AGPL:  YOLO("yolo11n.yaml").export(format="onnx", imgsz=(HEIGHT, WIDTH))
+YOLO.onnx is YOLO26n at the same input size, exported in an environment of its own, since
+Ultralytics is AGPL:  YOLO("yolo26n.yaml").export(format="onnx", imgsz=(HEIGHT, WIDTH))
 """
 
 import sys
@@ -52,7 +52,7 @@ def yolo(ours, theirs):
     floats = [np.ascontiguousarray(one.transpose(0, 3, 1, 2) / 255, np.float32) for one in inputs]
     graphs = {
         "Boxwood": lambda n: backend.sessions.get(1).run(None, {"picture": inputs[n]}),
-        "YOLO11n": lambda n: peer.run(None, {"images": floats[n]}),
+        "YOLO26n": lambda n: peer.run(None, {"images": floats[n]}),
     }
     show(backend.letterbox, milliseconds(graphs, range(len(inputs))))
 
