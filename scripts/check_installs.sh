@@ -8,7 +8,7 @@ python=${PYTHON:-python3}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE  # the sizes after use include compiled modules
 
 # Installs a requirement, with any further options of pip, into a new environment without pip itself.
 install() {
