@@ -21,7 +21,7 @@ QUICK = {
     "ldcf": _TREES,
     "checkerboards": _TREES,
     "hog-svm": {"samples": 1000},
-    "anchor-free": TINY | {"steps": 120},
+    "anchor-free": TINY | {"steps": 200},
     "retinanet": TINY | {"steps": 120},
     "ssd": TINY | {"steps": 120},
     "yolo-v1": TINY | {"steps": 300, "grid": 3, "batch": 8, "rate": 2e-3},

@@ -62,7 +62,7 @@ def test_the_papers_other_forms_learn_too(shapes, method, change):
 
 
 def test_mining_keeps_the_rare_hard_negatives():
-    rng, svm = np.random.default_rng(0), HardNegativeSvm(0, peers=100)
+    rng, svm = np.random.default_rng(0), HardNegativeSvm(0, svm_count=100)
     positive, easy, hard = (2, 2), (-4, -4), (2, -1)
     for _ in range(40):
         negatives = np.vstack([rng.normal(easy, 0.3, (100, 2)), rng.normal(hard, 0.3, (2, 2))])

@@ -46,6 +46,7 @@ class CropSampler:
     mosaic_scale: float  # shrinks the images of a mosaic, so that their objects fit
     class_weights: np.ndarray  # how often a crop aims at an object of each class
     proposals: Mapping[TileSample, Boxes]  # empty unless the network uses selective search
+    blank: float = 0.0  # the probability that a crop is only its image's median colour
 
     def batches(self, batch_size: int, seed: list[int], threads: int, skip: int = 0) -> Batches:
         """Endless batches from number `skip` on, which do not depend on `threads`."""
@@ -81,6 +82,10 @@ class CropSampler:
     def _example(
         self, items: list[TileSample], canvas: tuple[int, int], rng: np.random.Generator
     ) -> tuple[Rgb, Targets]:
+        if self.blank and rng.random() < self.blank:
+            colour = np.median(self.cache.view(items[0]).rgb[::8, ::8], axis=(0, 1))
+            rgb = np.full((*canvas[::-1], 3), colour, np.uint8)
+            return rgb, as_targets(View(rgb, Truth.of()), np.empty((0, 4)))
         scale = max(canvas) / max(self.crop)
         if len(items) > 1:
             view = self._mosaic(items, canvas, scale * self.mosaic_scale, rng)

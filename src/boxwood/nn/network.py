@@ -44,6 +44,7 @@ class DetectionNetwork(nn.Module, ABC):
     TRAINS_ON_CROPS: ClassVar[bool] = True  # it can learn from crops smaller than its input
     MIN_CROP: ClassVar[int] = 224  # pixels a side
     SCALE_JITTER: ClassVar[float] = 0.5  # how far training rescales images, as a power of two
+    BLANK_SHARE: ClassVar[float] = 0.0  # of its crops, if it is trained from random weights
     SIZE_JITTER: ClassVar[int] = 0  # multi-scale training: a batch's side varies by 32 times this
     HAS_MASKS: ClassVar[bool] = False
     CPU_BFLOAT16: ClassVar[bool] = False  # it trains in mixed precision on CPUs that have it

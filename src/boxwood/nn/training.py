@@ -121,6 +121,7 @@ def prepare_network(
         mosaic_scale=1.0,
         class_weights=1 / np.maximum(train.object_counts(), 1),
         proposals=proposals,
+        blank=0.0 if settings.pretrained else network_type.BLANK_SHARE,
     )
     return TorchDetector(network.to(device), without_paths(settings), context.threads), sampler
 

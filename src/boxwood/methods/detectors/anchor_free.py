@@ -61,6 +61,7 @@ class AnchorFree(DetectionNetwork):
     PRETRAINED = Path(__file__).with_name("anchor_free.safetensors")
     CPU_BFLOAT16 = True
     MIN_CROP = 160
+    BLANK_SHARE = 0.05  # or its objectness may take any flat area for an object
 
     def __init__(
         self,
