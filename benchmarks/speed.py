@@ -64,9 +64,10 @@ if __name__ == "__main__":
     parser.add_argument("--chart", type=Path)
     parser.add_argument("--rounds", type=int, default=12)
     given = parser.parse_args()
+    toolbox = {"leaf_offset": 0.01, "crosstalk": True}
     models = {
-        "toolbox ACF": boxwood.load(TOOLBOX / "AcfInriaDetector.mat", leaf_offset=0.01),
-        "toolbox LDCF": boxwood.load(TOOLBOX / "LdcfInriaDetector.mat", leaf_offset=0.01),
+        "toolbox ACF": boxwood.load(TOOLBOX / "AcfInriaDetector.mat", **toolbox),
+        "toolbox LDCF": boxwood.load(TOOLBOX / "LdcfInriaDetector.mat", **toolbox),
         "people": boxwood.load("people"),
         "people, 100 px": boxwood.load("people", min_size=100),
     } | {model.method: model for model in map(boxwood.load, given.models)}

@@ -1,8 +1,9 @@
 """Train the built-in `people` model. docs/reference/people.md lists the data and their terms.
 
-    python scripts/train_people.py DATA_FOLDER [--out MODEL] [KEY=VALUE...]
+    python scripts/train_people.py DATA_FOLDER [--out MODEL] [--cache DIR] [KEY=VALUE...]
 
-Penn-Fudan and PETS are the model's tests, so nothing here reads them.
+It needs the [hub] extra, for DETR. Penn-Fudan and PETS are the model's tests, so nothing here
+reads them.
 """
 
 import argparse
@@ -19,29 +20,40 @@ import boxwood
 from boxwood.data.dataset import Sample
 from boxwood.data.formats.crops import read_backgrounds
 from boxwood.models.source import BUILT_IN
-from boxwood.structures.boxes import sizes
+from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import BoxFlag, Truth
 
-# In a window of this size a person of 100 pixels is found in the halved image, which is fast.
+# In a window of this size a person of 50 pixels is found without enlarging the image, and one of
+# 100 pixels in the halved image.
 SETTINGS = {
-    "window": 43,
-    "min_size": 100,
-    "context": 0.15,
+    "window": 41,
+    "min_size": 50,
+    "context": 0.25,
     "shapes": 1,
     "overlap": 0.65,
     "overlap_of": "smaller",
     "mirror": True,
     "stages": 4,
-    "samples": 8000,
-    "trees": 768,
+    "samples": 10000,
+    "trees": 2048,
     "rate": 0.1,
+    "box_penalty": 0.2,
+    "speed": 0.45,
+}
+SETTINGS_AT_LOAD = {"min_size": None, "skip_octave_above": 1.5}
+CARD = {
+    "data": "INRIA Person (model-labelled boxes), VOC 2007 (no terms stated) and others",
+    "notes": [
+        "The boxes of the INRIA windows are model-labelled, by facebook/detr-resnet-50.",
+        "The photographs of PASCAL VOC 2007 and INRIA Person state no terms of use.",
+    ],
 }
 
+LABELLER = "hf:facebook/detr-resnet-50"
+CROP = np.array([64, 128])
+PERSON_IN_CROP = np.array([[11.5, 14, 52.5, 114]])  # where INRIA centres a person
+BESIDE = np.array([[-43.5, 0, 11.5, 128], [52.5, 0, 107.5, 128]])  # up to the next crop's person
 MARGIN = 16  # pixels of its own mirror image around each crop, which hide the seams
-TILE = np.array([64, 128]) + 2 * MARGIN
-PERSON_IN_TILE = np.array([11.5, 14, 52.5, 114]) + MARGIN  # 41 x 100 pixels, in the middle
-BESIDE = np.array([41, -14, 55, 14])  # from a person to the gap where companions stand, unlabelled
-ROWS, COLUMNS = 3, 5
 FREE_COCO_LICENCES = {4, 5, 7, 8}  # CC BY, CC BY-SA, no known restrictions, US government
 SCENES = "Street InsideCity Suburb Forest Industrial Office TallBuilding Store Kitchen"
 BACKGROUNDS = [
@@ -52,45 +64,116 @@ BACKGROUNDS = [
 ]
 
 
-def mosaics(crops, scratch, rng):
-    """Lay the crops side by side in enlarged images.
+def paste_grid(tiles, columns):
+    """One image of equal (H, W, 3) tiles, and the (N, 4) offsets that move their boxes into it."""
+    height, width = tiles[0].shape[:2]
+    corners = [(n % columns * width, n // columns * height) for n in range(len(tiles))]
+    image = Image.new("RGB", (columns * width, corners[-1][1] + height))
+    for tile, corner in zip(tiles, corners, strict=True):
+        image.paste(Image.fromarray(tile), corner)
+    return image, np.tile(corners, 2)
+
+
+def detect_in_crops(crops, columns=7, rows=3, gap=8):
+    """DETR's boxes of people in each crop, by name. One input holds many crops, which is quick."""
+    detr, boxes = boxwood.load(LABELLER, size=704), {}
+    for start in range(0, len(crops), columns * rows):
+        batch = crops[start : start + columns * rows]
+        tiles = [np.pad(c.read(), ((gap,), (gap,), (0,)), constant_values=128) for c in batch]
+        image, offsets = paste_grid(tiles, columns)
+        found = detr.detect(image)
+        people = found.boxes[np.isin(found.names, "person")]
+        for crop, offset in zip(batch, offsets + gap, strict=True):
+            centres = geometry.centres(people - offset)
+            is_inside = ((centres > 0) & (centres < CROP)).all(axis=1)
+            boxes[crop.name] = geometry.clip(people[is_inside] - offset, *CROP).round(1).tolist()
+    return boxes
+
+
+def with_model_label(crop, boxes):
+    """The crop with the box of its central person. DETR misses many of those who stand beside."""
+    boxes = np.reshape(boxes, (-1, 4))
+    overlaps = geometry.iou(boxes, PERSON_IN_CROP)[:, 0]
+    is_whole = np.abs(geometry.sizes(boxes)[:, 1] - 98) < 15
+    is_central = is_whole & (overlaps > 0.45) & (overlaps == overlaps.max(initial=0))
+    person, flag = PERSON_IN_CROP, BoxFlag.REGION
+    if is_central.any():
+        person, flag = boxes[is_central][:1], BoxFlag.OBJECT
+    flags = [flag, BoxFlag.REGION, BoxFlag.REGION]
+    return replace(crop, truth=Truth.of(np.vstack([person, BESIDE]), 0, flags))
+
+
+def mosaics(crops, name, cache, rng, columns=5, rows=3):
+    """Lay the crops side by side in larger images.
 
     A crop alone cannot show a window that is too large or too small, or that stands between two
     people. In a mosaic those become negatives.
     """
     crops = rng.permutation(crops)
-    corners = np.array([TILE * (x, y) for y in range(ROWS) for x in range(COLUMNS)])
-    for start in range(0, len(crops) - len(corners) + 1, len(corners)):
-        batch = crops[start : start + len(corners)]
-        image = Image.new("RGB", (TILE * (COLUMNS, ROWS)).tolist())
-        for crop, corner in zip(batch, corners.tolist(), strict=True):
-            tile = np.pad(crop.read(), ((MARGIN,), (MARGIN,), (0,)), "reflect")
-            image.paste(Image.fromarray(tile), corner)
+    for start in range(0, len(crops), columns * rows):
+        batch = crops[start : start + columns * rows]
+        tiles = [np.pad(crop.read(), ((MARGIN,), (MARGIN,), (0,)), "reflect") for crop in batch]
+        image, offsets = paste_grid(tiles, columns)
         if rng.random() < 0.1:  # some backgrounds are grey, which must not give them away
             image = image.convert("L")
-        boxes = np.tile(corners, 2)[[len(crop.truth) > 0 for crop in batch]] + PERSON_IN_TILE
-        beside = [boxes + BESIDE, boxes + BESIDE - (TILE[0], 0, TILE[0], 0)]
-        flags = np.repeat([BoxFlag.OBJECT, BoxFlag.REGION, BoxFlag.REGION], len(boxes))
-        truth = Truth.of(np.vstack([boxes, *beside]).clip(0, image.size * 2), 0, flags)
-        yield save_enlarged(image, truth, rng.uniform(1.4, 2.0), scratch)
+        boxes = [c.truth.boxes + at for c, at in zip(batch, offsets + MARGIN, strict=True)]
+        flags = np.concatenate([crop.truth.flags for crop in batch])
+        truth = Truth.of(geometry.clip(np.vstack(boxes), *image.size), 0, flags)
+        path = cache / f"{name}-{start}.bmp"
+        image.save(path)
+        yield Sample(path.name, path, *image.size, truth)
 
 
-def save_enlarged(image, truth, scale, scratch):
-    """Save the image resized by `scale`, and return it as a sample with scaled boxes."""
-    size = [round(side * scale) for side in image.size]
-    path = scratch / f"{len(list(scratch.iterdir()))}.bmp"
-    image.resize(size, Image.Resampling.LANCZOS).save(path)
-    return Sample(path.name, path, *size, replace(truth, boxes=truth.boxes * scale))
+def inria_mosaics(folder, cache):
+    """Mosaics of the INRIA windows: those to train on, and those of every tenth photograph."""
+    crops = boxwood.read_dataset(folder / "inria_crops")
+    people = [crop for crop in crops if len(crop.truth)][::2]  # they come in mirror pairs
+    labels = cache / "inria_boxes.json"
+    if not labels.exists():
+        labels.write_text(json.dumps(detect_in_crops(people)))
+    boxes = json.loads(labels.read_text())
+    people = [with_model_label(crop, boxes[crop.name]) for crop in people]
+    held_out = sorted({crop.path.stem[:-1] for crop in people})[::10]
+    parts = {
+        "train": [crop for crop in people if crop.path.stem[:-1] not in held_out],
+        "background": [crop for crop in crops if not len(crop.truth)],
+        "val": [crop for crop in people if crop.path.stem[:-1] in held_out],
+    }
+    rng = np.random.default_rng(0)
+    train, background, val = (list(mosaics(part, name, cache, rng)) for name, part in parts.items())
+    return train + background, val
 
 
-def upright_people(sample):
-    """Keep as objects the people who have the size and shape of a whole, standing person."""
-    truth = sample.truth
-    width, height = sizes(truth.boxes).T
-    whole = (truth.boxes[:, 1] > 1) & (truth.boxes[:, 3] < sample.height - 2)
-    upright = truth.is_object & whole & (height >= 90) & (width < 0.55 * height)
-    flags = np.where(upright, BoxFlag.OBJECT, BoxFlag.REGION)
-    return replace(sample, name=str(sample.path), truth=Truth.of(truth.boxes, 0, flags))
+def resized(sample, scale, name, cache):
+    """The sample at `scale` times its size."""
+    size, path = [round(scale * sample.width), round(scale * sample.height)], cache / f"{name}.bmp"
+    if not path.exists():
+        Image.fromarray(sample.read()).resize(size, Image.Resampling.LANCZOS).save(path)
+    return Sample(path.name, path, *size, replace(sample.truth, boxes=sample.truth.boxes * scale))
+
+
+def close_ups(photographs, cache):
+    """Those with a person of 90 pixels or more, resized so that the tallest has 250."""
+    for n, sample in enumerate(photographs):
+        heights = geometry.sizes(sample.truth.boxes)[:, 1] * sample.truth.is_object
+        if heights.max(initial=0) >= 90:
+            scale = 250 / heights.max()
+            is_large = (heights >= 90) & (heights * scale > 130)
+            truth = Truth.of(
+                sample.truth.boxes, 0, np.where(is_large, BoxFlag.OBJECT, BoxFlag.REGION)
+            )
+            yield resized(replace(sample, truth=truth), scale, f"close-up-{n}", cache)
+
+
+def upright_people(folder):
+    """A data set's images, in which only whole, standing people of 50 pixels are objects."""
+    for sample in boxwood.read_dataset(folder).with_classes(["person"]):
+        truth = sample.truth
+        width, height = geometry.sizes(truth.boxes).T
+        whole = (truth.boxes[:, 1] > 1) & (truth.boxes[:, 3] < sample.height - 2)
+        upright = truth.is_object & whole & (height >= 50) & (width < 0.55 * height)
+        flags = np.where(upright, BoxFlag.OBJECT, BoxFlag.REGION)
+        yield replace(sample, name=str(sample.path), truth=Truth.of(truth.boxes, 0, flags))
 
 
 def coco_images(folder):
@@ -100,9 +183,8 @@ def coco_images(folder):
         for file in (folder / "coco_mini/annotations").glob("*.json")
         for image in json.loads(file.read_bytes())["images"]
     }
-    coco = boxwood.read_dataset(folder / "coco_mini").with_classes(["person"])
     free, restricted = [], []
-    for sample in map(upright_people, coco):
+    for sample in upright_people(folder / "coco_mini"):
         if licences[sample.source_id] in FREE_COCO_LICENCES:
             free.append(sample)
         else:
@@ -110,28 +192,27 @@ def coco_images(folder):
     return free, restricted
 
 
-def people_sets(folder, scratch):
-    """The training set, held-out mosaics, and whole images for validation."""
-    rng = np.random.default_rng(0)
-    crops = boxwood.read_dataset(folder / "inria_crops")
-    people = [crop for crop in crops if len(crop.truth)][::2]  # they come in mirror pairs
-    photographs = sorted({crop.path.stem[:-1] for crop in people})
-    held_out = [crop for crop in people if crop.path.stem[:-1] in photographs[::18]]
-    free, restricted = coco_images(folder)
-    scenes = [
-        *free,
-        *(sample for name in BACKGROUNDS for sample in read_backgrounds(folder / name)),
+def voc_images(folder):
+    """Training and validation images. Validation gets half of those with upright people."""
+    images = list(upright_people(folder / "voc2007_part"))
+    with_people = [sample for sample in images if sample.truth.is_object.any()]
+    without = [sample for sample in images if not sample.truth.is_object.any()]
+    val = with_people[::2] + without[::10]
+    return [sample for sample in images if sample not in val], val
+
+
+def people_sets(folder, cache):
+    """The training set, and the parts of the validation set by name."""
+    crops, val_crops = inria_mosaics(folder, cache)
+    coco, val_coco = coco_images(folder)
+    voc, val_voc = voc_images(folder)
+    backgrounds = [sample for name in BACKGROUNDS for sample in read_backgrounds(folder / name)]
+    scenes = [  # enlarged, so that a person of 50 pixels fills the window
+        resized(scene, min(1.5, 640 / max(scene.width, scene.height)), f"scene-{n}", cache)
+        for n, scene in enumerate([*voc, *coco, *backgrounds])
     ]
-    samples = [
-        *mosaics([crop for crop in people if crop not in held_out], scratch, rng),
-        *mosaics([crop for crop in crops if not len(crop.truth)], scratch, rng),
-    ]
-    for scene in scenes:
-        scale = min(2, 900 / max(scene.width, scene.height))
-        samples.append(save_enlarged(Image.fromarray(scene.read()), scene.truth, scale, scratch))
-    train = boxwood.Dataset(Path("INRIA Person and COCO"), "mixed", ("person",), tuple(samples))
-    voc = map(upright_people, boxwood.read_dataset(folder / "voc100").with_classes(["person"]))
-    return train, list(mosaics(held_out, scratch, rng)), [*restricted, *voc]
+    train = boxwood.Dataset(cache, "mixed", ("person",), (*crops, *scenes))
+    return train, {"INRIA windows": val_crops, "photographs": [*val_voc, *val_coco]}
 
 
 if __name__ == "__main__":
@@ -140,12 +221,20 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("changes", nargs="*")
     parser.add_argument("--out", type=Path, default=BUILT_IN["people"])
+    parser.add_argument("--cache", type=Path, help="a folder that keeps labels and resized images")
     given = parser.parse_intermixed_args()
     changes = dict(change.split("=") for change in given.changes)
     with tempfile.TemporaryDirectory() as scratch:
-        train, crops, whole = people_sets(given.data, Path(scratch))
-        val = train.subset([*crops, *whole])
+        cache = given.cache or Path(scratch)
+        cache.mkdir(exist_ok=True)
+        train, parts = people_sets(given.data, cache)
+        val = train.subset(sample for part in parts.values() for sample in part)
         model = boxwood.train(train, "acf", val=val, **(SETTINGS | changes))
-        for name, part in ("held-out crops", crops), ("whole images", whole):
-            print(f"AP50 on {name}: {boxwood.evaluate(model, train.subset(part)).ap50:.3f}")
-    model.save(given.out)
+        model = replace(model, card=replace(model.card, training=model.card.training | CARD))
+        model.save(given.out)
+        model = boxwood.load(given.out, **SETTINGS_AT_LOAD)
+        model.save(given.out)
+        parts["close-ups"] = list(close_ups(parts["photographs"], cache))
+        for name, part in parts.items():
+            scores = boxwood.evaluate(model, train.subset(part))
+            print(f"On {name}: AP50 {scores.ap50:.3f}, AP {scores.ap:.3f}")

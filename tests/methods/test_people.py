@@ -27,7 +27,7 @@ def draw_pedestrian(image, centre, top, height):
     return centre - 0.2 * height, top, centre + 0.2 * height, top + height
 
 
-@pytest.mark.parametrize("height", [120, 200])
+@pytest.mark.parametrize("height", [56, 120, 200])
 def test_it_finds_a_drawn_pedestrian_and_nothing_in_the_empty_scene(height):
     people = boxwood.load("people")
     image = ground(np.random.default_rng(0), 320, 280).filter(ImageFilter.GaussianBlur(8))
@@ -41,3 +41,11 @@ def test_it_finds_a_drawn_pedestrian_and_nothing_in_the_empty_scene(height):
 def test_it_holds_its_score_on_penn_fudan(shared_data):
     data = boxwood.read_dataset(shared_data / "pennfudan")
     assert boxwood.evaluate(boxwood.load("people"), data).ap50 > 0.75
+
+
+def test_small_people_are_found_in_a_large_image_only_on_request():
+    image = ground(np.random.default_rng(0), 320, 280).filter(ImageFilter.GaussianBlur(8))
+    image = image.resize((1920, 1080))
+    box = np.array([draw_pedestrian(image, 140, 40, 60)])
+    assert len(boxwood.load("people").detect(image)) == 0
+    assert iou(boxwood.load("people", min_size=50).detect(image).boxes, box).max() > 0.6

@@ -24,7 +24,8 @@ from boxwood.models.context import Deadline, Hardware, History, TrainContext
 from boxwood.runtime.events import track
 
 _MIN_TREES = 16
-_EXCITER_TREES = 64  # a window of the coarse grid that passes these excites its neighbours
+# A window of the coarse grid excites its neighbours if it passes the first trees.
+_EXCITER_SHARE, _MIN_EXCITER_TREES = 1 / 16, 64
 _EXCITER_SPEED = 0.15  # added for them: an object has many windows, and one is enough
 
 
@@ -104,5 +105,6 @@ def load(
 
 def _with_exciter(model: WindowModel) -> WindowModel:
     assert isinstance(model.classifier, Cascade)
-    head = model.classifier.head(_EXCITER_TREES)
+    trees = max(round(_EXCITER_SHARE * len(model.classifier.forest)), _MIN_EXCITER_TREES)
+    head = model.classifier.head(trees)
     return replace(model, exciter=replace(head, speed=head.speed + _EXCITER_SPEED))

@@ -35,7 +35,7 @@ _PACKING_COST = 1.2  # the time to pack one feature, over a tree's time for each
 
 
 class _TreeBlocks(NamedTuple):
-    features: NDArray[np.int32]  # (trees, nodes)
+    features: Ints  # (trees, nodes)
     packed_offsets: Offsets  # (trees, nodes) where `_pack` puts those features
     words: Words  # (trees, 2 * nodes + 2) thresholds, leaves, and the rise over the block's floor
     units: Floats  # (blocks,) the quantisation step of the leaves
@@ -263,7 +263,8 @@ class Cascade:
         # Leaf n is node `nodes + n` of the heap, so the leaves simply follow the thresholds.
         heap = np.hstack([thresholds, steps.view(np.uint8)]).repeat(4, axis=1).view(np.uint32)
         rise = rises.reshape(-1, 1).astype(np.int16).repeat(2, axis=1).view(np.uint32)
-        features, words = np.pad(forest.features, (rows, (0, 0))), np.hstack([heap, rise])
+        features = np.pad(forest.features, (rows, (0, 0))).astype(np.int64)
+        words = np.hstack([heap, rise])
         first_floors = floors[:, 0].astype(np.float32)
         packed_offsets = features.astype(np.uint32) * WIDE
         return _TreeBlocks(features, packed_offsets, words, units.astype(np.float32), first_floors)

@@ -53,7 +53,6 @@ class PyramidView:
     view: View
     plan: ScanPlan
     pyramid: Pyramid
-    match_height: bool = False  # a positive has its object's height, rather than its area
 
     @cached_property
     def labels(self) -> set[int]:
@@ -124,9 +123,6 @@ class PyramidView:
 
     def _match(self, window: Window, targets: Boxes, objects: Boxes) -> tuple[Ints, Boxes]:
         """The positions nearest to `targets` whose windows overlap `objects`, and those objects."""
-        if self.match_height:
-            sizes = geometry.sizes(targets)[:, 1:] * window.box / window.box[1]
-            targets = geometry.from_centres(geometry.centres(targets), sizes)
         positions = window.nearest_positions(self.pyramid, targets)
         objects = objects[: len(positions)]
         fits = geometry.paired_iou(self._boxes(window, positions), objects) >= _POSITIVE_IOU
@@ -166,7 +162,6 @@ class WindowSampler:
     mirror: bool
     rng: np.random.Generator
     threads: int
-    match_height: bool
 
     def view_count(self, frames: float, max_epochs: int) -> int:
         """How many views have as many pixels, at the largest scale, as `frames` VGA frames."""
@@ -218,8 +213,7 @@ class WindowSampler:
         def run(job: tuple[int, TileSample]) -> Result:
             rng = np.random.default_rng([seed, job[0]])
             view = self._augment(job[1], rng)
-            pyramid = self.plan.pyramid(view.rgb)
-            return function(PyramidView(view, self.plan, pyramid, self.match_height), rng)
+            return function(PyramidView(view, self.plan, self.plan.pyramid(view.rgb)), rng)
 
         jobs = enumerate(itertools.islice(shuffled_epochs(self.tiles, order), count))
         return track(ordered_map(run, jobs, self.threads), stage, count)

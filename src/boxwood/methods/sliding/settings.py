@@ -38,9 +38,6 @@ class SlidingSettings(DetectorSettings):
     box_penalty: Annotated[
         float, Meta(ge=0.001, le=1000, description="The ridge penalty of the box regression.")
     ] = 1.0
-    match_height: Annotated[
-        bool, Meta(description="Fit windows to objects by height, not area, as for pedestrians.")
-    ] = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -118,7 +118,6 @@ def _convert(opts: dict[str, Any], trees: dict[str, Any]) -> ToolboxDetector:
         overlap=float(opts["pNms"]["overlap"]),
         overlap_of="smaller" if opts["pNms"].get("ovrDnm") == "min" else "union",
         voting=False,
-        crosstalk=True,
     )
     model = WindowModel(Cascade(forest, floor, floor))
     detector = SlidingDetector(ScanPlan(spec, (window,), bank), (model,), settings)

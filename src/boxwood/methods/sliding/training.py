@@ -154,9 +154,7 @@ def _make_samplers(
     transform = learner.transform(plain.pyramid(cache.view(tile).rgb) for tile in tiles)
     plan = replace(plain, transform=transform)
     mirror = may_mirror(cache, train.classes, rng) if settings.mirror is None else settings.mirror
-    sampler = WindowSampler(
-        cache, cache.tiles, plan, mirror, rng, context.threads, settings.match_height
-    )
+    sampler = WindowSampler(cache, cache.tiles, plan, mirror, rng, context.threads)
     return sampler, replace(sampler, cache=held_out, tiles=held_out.tiles), octave
 
 

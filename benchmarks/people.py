@@ -1,0 +1,41 @@
+"""The built-in `people` model on the two sets that it never saw: Penn-Fudan and PETS 2009 S2.L1.
+
+python benchmarks/people.py [MODEL] [--every N]
+"""
+
+import argparse
+from xml.etree import ElementTree
+
+import numpy as np
+from common import DATA
+
+import boxwood
+from boxwood.metrics import match
+from boxwood.structures.boxes import from_centres
+from boxwood.structures.detections import Truth
+
+PETS = DATA / "video" / "pets09_s2l1"
+
+
+def pets_truths():
+    """The annotations of each frame. People who are wholly hidden keep their boxes."""
+    for frame in ElementTree.parse(PETS / "PETS2009-S2L1.xml").getroot():
+        rows = [[box.get(key) for key in ("xc", "yc", "w", "h")] for box in frame.iter("box")]
+        yield Truth.of(from_centres(*np.hsplit(np.array(rows, float).reshape(-1, 4), 2)))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", default="people")
+    parser.add_argument("--every", type=int, default=8, help="score every Nth frame of PETS")
+    given = parser.parse_args()
+    model, data = boxwood.load(given.model), boxwood.read_dataset(DATA / "pennfudan")
+    for name, one in ("default", model), ("min_size=100", boxwood.load(given.model, min_size=100)):
+        scores = boxwood.evaluate(one, data)
+        print(f"Penn-Fudan, {name}: AP50 {scores.ap50:.3f}  AP {scores.ap:.3f}")
+
+    frames = boxwood.read_video(PETS / "vtest.avi", every=given.every)
+    found = [model.detect(frame) for frame in frames]
+    matches = match(list(pets_truths())[:: given.every], found, 1)
+    recall, precision = matches.hits.sum() / matches.objects.sum(), matches.hits.mean()
+    print(f"PETS, {len(found)} frames: recall {recall:.3f}  precision {precision:.3f}")
