@@ -97,7 +97,8 @@ class BoxRegressor:
         shapes = lines.shape, slopes.shape, intercepts.shape
         if not (
             shapes == ((lines.size,), (lines.size, window.columns, 4), (4,))
-            and (lines.dtype, intercepts.dtype) == (np.int64, np.float32)
+            and lines.dtype == np.int64
+            and intercepts.dtype == np.float32
             and 0 <= lines.min() <= lines.max() < window.rows * planes
             and np.isfinite(slopes.sum() + intercepts.sum())
         ):
