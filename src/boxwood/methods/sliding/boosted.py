@@ -68,8 +68,6 @@ def train(
     train: Dataset, val: Dataset, settings: BoostedSettings, context: TrainContext
 ) -> tuple[SlidingDetector, History]:
     """Train `acf`, `ldcf` or `checkerboards`, as the type of `settings` selects."""
-    if settings.crosstalk is None:
-        settings = replace(settings, crosstalk=True)
     booster = _Booster(settings, np.random.default_rng([context.seed, 1]), context.threads)
     detector = train_sliding(train, val, settings, context, booster)
     assert isinstance(detector.settings, BoostedSettings)

@@ -58,9 +58,9 @@ class BoostedSettings(SlidingSettings):
         float, Meta(ge=0, le=1, description="Higher rejects windows sooner, and loses recall.")
     ] = 0.4
     crosstalk: Annotated[
-        bool | None,
-        Meta(description="Scan a coarse grid, then only near its best. Unset: on in new models."),
-    ] = None
+        bool,
+        Meta(description="Scan a coarse grid, then only near its best. May miss weak objects."),
+    ] = False
     leaf_offset: Annotated[
         float, Meta(ge=-1, le=1, description="Added to every leaf; a .mat detector's calibration.")
     ] = 0.0
