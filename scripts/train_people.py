@@ -39,6 +39,7 @@ SETTINGS = {
     "rate": 0.1,
     "box_penalty": 0.2,
     "speed": 0.45,
+    "crosstalk": True,
 }
 SETTINGS_AT_LOAD = {"min_size": None, "skip_octave_above": 1.5}
 CARD = {

@@ -87,9 +87,9 @@ def test_more_speed_passes_fewer_windows(model_file):
     assert counts[0] > counts[1] > counts[2]
 
 
-def test_crosstalk_is_on_in_a_new_model_and_finds_what_the_dense_scan_finds(model_file):
-    model, dense = boxwood.load(model_file), boxwood.load(model_file, crosstalk=False)
-    assert model.settings.crosstalk
+def test_crosstalk_is_optional_and_finds_the_clear_objects_that_the_dense_scan_finds(model_file):
+    model, dense = boxwood.load(model_file, crosstalk=True), boxwood.load(model_file)
+    assert not dense.settings.crosstalk
     for seed in range(8):
         image, boxes = scene(np.random.default_rng(seed))
         expected = dense.detect(image).boxes
