@@ -1,7 +1,8 @@
 """Training a detection network: building it and its data loader, and validating it by mAP."""
 
 import logging
-from contextlib import closing, nullcontext
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -52,7 +53,8 @@ def train_network(
 ) -> tuple[TorchDetector, History]:
     """Build a network for the data, and train it."""
     backend, sampler = prepare_network(network_type, train, settings, context)
-    return backend, fit_network(backend, sampler, train, val, context)
+    with open_trainer(backend, sampler, train, val, context) as trainer:
+        return backend, trainer.fit()
 
 
 def prepare_network(
@@ -126,14 +128,15 @@ def prepare_network(
     return TorchDetector(network.to(device), without_paths(settings), context.threads), sampler
 
 
-def fit_network(
+@contextmanager
+def open_trainer(
     backend: TorchDetector,
     sampler: CropSampler,
     train: Dataset,
     val: Dataset,
     context: TrainContext,
-) -> History:
-    """Train the backend's network in place."""
+) -> Iterator[Trainer]:
+    """The trainer of the backend's network, with its data loader open."""
     network, settings = backend.network, backend.settings
     frozen = all_reduce_mean(context.distributed, _frozen_share(settings, context))
     network.settings = replace(settings, frozen=frozen)
@@ -157,7 +160,7 @@ def fit_network(
         network.selective_search.caching() if network.selective_search else nullcontext(),
     ):
         bfloat16 = settings.pretrained and network.CPU_BFLOAT16
-        return Trainer(network, loader, validation, context, run_id, cpu_bfloat16=bfloat16).fit()
+        yield Trainer(network, loader, validation, context, run_id, cpu_bfloat16=bfloat16)
 
 
 def _frozen_share(settings: NeuralSettings, context: TrainContext) -> float:

@@ -33,7 +33,7 @@ from boxwood.nn.postprocess import Predictions, postprocess
 from boxwood.nn.proposals import SelectiveSearch
 from boxwood.nn.roi_heads import sample_rois
 from boxwood.nn.settings import RcnnSettings
-from boxwood.nn.training import fit_network, prepare_network
+from boxwood.nn.training import open_trainer, prepare_network
 from boxwood.runtime.devices import seeded, torch_threads
 from boxwood.runtime.events import track
 
@@ -112,7 +112,8 @@ def train(
     history = History()
     if settings.backbone_rate:
         fine_tuning = replace(context, deadline=context.deadline.share(0.6))
-        history = fit_network(backend, sampler, train, val, fine_tuning)
+        with open_trainer(backend, sampler, train, val, fine_tuning) as trainer:
+            history = trainer.fit()
     if history.cut_short:  # the softmax layer stays in place of the SVMs
         return backend, history
     try:
