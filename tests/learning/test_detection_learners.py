@@ -120,6 +120,12 @@ def test_a_threshold_from_five_objects_misses_few_easy_ones():
     assert np.mean(false_positive_rates) < 0.005
 
 
+def test_four_sure_objects_do_not_let_improbable_detections_in():
+    scores = np.append([1.7, 1.8, 1.8, 2.0], np.linspace(-3, -2.1, 150))
+    fitted = calibrate(scores, np.arange(154) < 4, 4)
+    assert 0.25 < fitted.threshold < 0.5
+
+
 def test_with_many_objects_the_threshold_has_the_best_f1():
     rng = np.random.default_rng(0)
     scores = rng.normal(size=20000)

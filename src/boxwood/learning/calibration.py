@@ -14,6 +14,7 @@ NEAR_ZERO, NEAR_ONE = 1e-12, 1e-8  # probabilities are clipped this far from 0 a
 _THRESHOLD_COUNT = 400
 _BANDWIDTH = 1.5  # for a single hit, in standard deviations of the hits' scores
 _FALSE_POSITIVE_SHARE = 0.3  # of the hits' bandwidth
+_LOWEST_THRESHOLD = 0.3  # a probability, as a share of the F1 that the class reaches
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,5 +110,10 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
     bias = float(fit.intercept_[0]) - slope * centre
     if not hits.any():
         return Calibration(slope, bias)
-    threshold = np.float64(smoothed_f1_threshold(scores, hits, objects))
-    return Calibration(slope, bias, float(logistic(np.array(slope * threshold + bias))))
+    raw_threshold = smoothed_f1_threshold(scores, hits, objects)
+    threshold = float(logistic(np.array(slope * raw_threshold + bias)))
+    # A detection adds to F1 only if its probability is over half of that F1. Smoothing a few hits
+    # can put the threshold far below that, just above the false positives that happened to be seen.
+    kept = scores >= raw_threshold
+    f1 = 2 * hits[kept].sum() / (objects + kept.sum())
+    return Calibration(slope, bias, max(threshold, float(_LOWEST_THRESHOLD * f1)))
