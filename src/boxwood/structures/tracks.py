@@ -1,0 +1,32 @@
+"""Objects with identities: those of one frame, and those of a whole sequence."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.structures.detections import Boxes, Detections, Rows
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class TrackedObjects:
+    """The tracked objects of one frame, one row each, in ascending order of id."""
+
+    ids: NDArray[np.int64]  # (N,) from 1; an id is never used again
+    found: Detections  # the box, score and class of each
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tracks:
+    """The boxes of a sequence, one row for each object in each frame."""
+
+    frames: NDArray[np.int64]  # (N,) from 0
+    ids: NDArray[np.int64]  # (N,)
+    boxes: Boxes  # (N, 4) x0, y0, x1, y1; pixels
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: Rows) -> Self:
+        return type(self)(self.frames[rows], self.ids[rows], self.boxes[rows])

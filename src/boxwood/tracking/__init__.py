@@ -1,0 +1,1 @@
+"""Multi-object tracking, and counting tracks across lines and zones."""
