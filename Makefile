@@ -24,6 +24,8 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
+# TrackEval asks for the desktop OpenCV wheel, which would overwrite the headless one.
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-deps trackeval==1.3.0
 	touch .venv/.base $@

@@ -30,3 +30,15 @@ class Tracks:
 
     def __getitem__(self, rows: Rows) -> Self:
         return type(self)(self.frames[rows], self.ids[rows], self.boxes[rows])
+
+    def rows_by_frame(self) -> dict[int, NDArray[np.intp]]:
+        """The rows of each frame that has any, in order of frame and then of row."""
+        order = np.argsort(self.frames, kind="stable")
+        frames, starts = np.unique(self.frames[order], return_index=True)
+        return dict(zip(frames.tolist(), np.split(order, starts)[1:], strict=True))
+
+    def first_repeat(self) -> int | None:
+        """The first row whose frame and id an earlier row has too, if there is one."""
+        order = np.lexsort((self.ids, self.frames))
+        repeats = order[1:][(np.diff(self.frames[order]) == 0) & (np.diff(self.ids[order]) == 0)]
+        return int(repeats.min()) if len(repeats) else None
