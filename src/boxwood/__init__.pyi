@@ -7,6 +7,7 @@ from .api.convert import convert as convert
 from .api.demo import demo as demo
 from .api.detect import detect as detect
 from .api.evaluate import evaluate as evaluate
+from .api.evaluate_tracks import evaluate_tracks as evaluate_tracks
 from .api.export import export as export
 from .api.index import index as index
 from .api.index import load_index as load_index
@@ -23,6 +24,7 @@ from .errors import NothingLearntError as NothingLearntError
 from .io.video.reader import frame_range as frame_range
 from .io.video.reader import read_video as read_video
 from .metrics import Scores as Scores
+from .metrics.tracking import TrackingScores as TrackingScores
 from .models.classifier import Classifier as Classifier
 from .models.detector import Detector as Detector
 from .models.model import Model as Model

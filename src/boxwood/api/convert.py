@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from boxwood.data.dataset import Dataset, Sample
-from boxwood.data.formats import box_table, coco, cvat, voc, yolo
+from boxwood.data.formats import box_table, coco, cvat_writing, mot, voc, yolo
 from boxwood.data.formats.exporting import (
     NO_SPLIT,
     ExportFormat,
@@ -19,6 +19,7 @@ from boxwood.data.formats.exporting import (
     fit_to_format,
 )
 from boxwood.data.formats.reading import as_dataset
+from boxwood.data.formats.sequences import split_sequences
 from boxwood.data.label_checks import UNREAD_KINDS
 from boxwood.data.merging import merge
 from boxwood.errors import DataError, OutputError, UsageError
@@ -36,8 +37,9 @@ _EXPORT_FORMATS = {
     "coco": coco.EXPORT,
     "voc": voc.EXPORT,
     "yolo": yolo.EXPORT,
-    "cvat": cvat.EXPORT,
+    "cvat": cvat_writing.EXPORT,
     "csv": box_table.EXPORT,
+    "mot": mot.EXPORT,
 }
 _Data = Dataset | str | os.PathLike[str]
 _RESERVED = re.compile(r"(classes|labels|train|val|valid|validation|test)$|readme", re.IGNORECASE)
@@ -58,7 +60,7 @@ def convert(
 
     Args:
         data: A data set or its path; or several, which are merged.
-        to: "coco", "voc", "yolo", "cvat" or "csv".
+        to: "coco", "voc", "yolo", "cvat", "csv" or "mot".
         rename: Maps old class names to new ones. Classes that get the same name are joined.
         classes: The classes to keep, in this order, by their new names. By default all.
         force: Write into `out` even if it holds files, replacing those of the same names.
@@ -194,19 +196,40 @@ def _fit_splits(data: Dataset, export: ExportFormat, lost: LostCounts) -> Datase
 
 
 def _with_output_names(data: Dataset, export: ExportFormat, copyable: list[bool]) -> Dataset:
-    """Name each sample by its output path. Names that clash are prefixed with their folders."""
+    """Name each sample by its output path."""
+    stems = export.name_images(data) if export.name_images else _unique_paths(data, export)
+    samples = {}
+    for sample, copied in zip(data, copyable, strict=True):
+        suffix = sample.path.suffix if copied else portable_suffix(sample.path)
+        samples[sample.name] = replace(sample, name=f"{stems[sample]}{suffix}")
+    return data.with_samples(samples)
+
+
+def _unique_paths(data: Dataset, export: ExportFormat) -> dict[Sample, str]:
+    """Paths without suffixes. Names that clash are prefixed with their folders."""
     split_of = {sample: split for split, samples in data.splits.items() for sample in samples}
     folders = [export.images.format(split=split_of.get(sample, NO_SPLIT)) for sample in data]
-    stems = [_output_stem(sample, Path(sample.path.name)) for sample in data]
+    frame_stems = _frame_stems(data)
+    stems = [frame_stems.get(s) or _output_stem(s, Path(s.path.name)) for s in data]
     name_counts = Counter(name_key(f"{f}/{stem}") for f, stem in zip(folders, stems, strict=True))
-    names, samples = UniqueNames(), {}
-    for sample, folder, stem, copied in zip(data, folders, stems, copyable, strict=True):
+    names, paths = UniqueNames(), {}
+    for sample, folder, stem in zip(data, folders, stems, strict=True):
         if name_counts[name_key(f"{folder}/{stem}")] > 1:
             stem = _output_stem(sample, Path(sample.name if sample.frame is None else sample.path))
-        unique = names.take(f"{folder}/{stem}")
-        suffix = sample.path.suffix if copied else portable_suffix(sample.path)
-        samples[sample.name] = replace(sample, name=f"{unique}{suffix}")
-    return data.with_samples(samples)
+        paths[sample] = names.take(f"{folder}/{stem}")
+    return paths
+
+
+def _frame_stems(data: Dataset) -> dict[Sample, str]:
+    """Names that tell several tracked sequences apart, since each has track ids of its own."""
+    sequences = split_sequences(data) if data.has_tracks else {}
+    if len(sequences) < 2:
+        return {}
+    return {
+        sample: f"{name}_{frame + 1:06d}"
+        for name, frames in sequences.items()
+        for frame, sample in frames.items()
+    }
 
 
 def _output_stem(sample: Sample, path: Path) -> str:

@@ -116,6 +116,10 @@ def evaluate(
     predictions: Annotated[
         Path | None, Option(metavar="FILE", help="Results to score: .json, .csv or .jsonl.")
     ] = None,
+    tracks: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Tracks to score: .txt, .csv or .jsonl; or a folder of them."),
+    ] = None,
     split: Annotated[
         str | None,
         Option(
@@ -139,9 +143,16 @@ def evaluate(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Score a model, or a file of results, against labelled images."""
+    """Score a model, a file of results or a file of tracks against labels."""
+    if tracks:
+        if model or predictions or split or iou or report or settings or read or protocol != "coco":
+            raise UsageError("--tracks goes only with --format and --json. Remove the others.")
+        _echo_tracking_scores(boxwood.evaluate_tracks(tracks, data, format=format), as_json)
+        return
     if bool(model) == bool(predictions) or (predictions and settings):
-        raise UsageError("Give either --model MODEL, with any --set, or --predictions FILE.")
+        raise UsageError(
+            "Give either --model MODEL, with any --set, or --predictions FILE, or --tracks FILE."
+        )
     dataset = options.open_data(data, format, read, need_pictures=not predictions)
     subject = predictions or options.load_model(str(model), settings, threads, device)
     scores = boxwood.evaluate(
@@ -151,6 +162,20 @@ def evaluate(
         echo_json(scores.as_dict())
     else:
         echo_scores(dataset.task, scores.as_dict(), "image")
+
+
+def _echo_tracking_scores(scores: "boxwood.TrackingScores", as_json: bool) -> None:
+    if as_json:
+        echo_json(scores.as_dict())
+        return
+    header = ["", "HOTA", "MOTA", "IDF1", "DetA", "AssA", "id switches", "FP", "FN"]
+    rows = []
+    for name, one in [*scores.sequences.items(), ("all", scores)]:
+        fractions = (f"{value:.3f}" for value in (one.hota, one.mota, one.idf1, one.deta, one.assa))
+        rows.append([name, *fractions, one.id_switches, one.false_positives, one.false_negatives])
+    truth = f"{plural(scores.true_tracks, 'true track')} of {plural(scores.true_boxes, 'box')}"
+    echo(f"{plural(scores.predicted_tracks, 'track')}, against {truth}")
+    echo_table(header, rows)
 
 
 def compare(

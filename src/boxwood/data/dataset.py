@@ -122,6 +122,11 @@ class Dataset:
         return sum(len(sample.truth) for sample in self)
 
     @property
+    def has_tracks(self) -> bool:
+        """Whether any box has a track id."""
+        return any(sample.truth.tracks is not None for sample in self)
+
+    @property
     def files(self) -> list[Path]:
         """Every file of the data set. No output may overwrite one of them."""
         return [*self.label_files, *self.notices, *(sample.path for sample in self)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from boxwood.data.dataset import Dataset, Sample
-from boxwood.data.formats import cvat, label_studio
+from boxwood.data.formats import cvat_writing, label_studio
 from boxwood.data.formats.exporting import NO_SPLIT
 from boxwood.data.formats.parsing import escape_cell
 from boxwood.data.formats.side_files import NOTICE, write_notice
@@ -16,7 +16,7 @@ from boxwood.errors import OutputError
 from boxwood.labelling.selection import SelectedImage
 from boxwood.learning.pseudo_labels import PseudoLabels
 
-_IMAGES = cvat.EXPORT.images.format(split=NO_SPLIT)
+_IMAGES = cvat_writing.EXPORT.images.format(split=NO_SPLIT)
 
 
 def write_labelled_set(
@@ -38,7 +38,9 @@ def write_labelled_set(
         with TemporaryDirectory(dir=saved.parent) as scratch:
             staging = Path(scratch)
             write_notice(staging, teacher)
-            cvat.write(Dataset(out, "cvat", classes, (*samples.values(),)), staging, Counter())
+            cvat_writing.write(
+                Dataset(out, "cvat", classes, (*samples.values(),)), staging, Counter()
+            )
             tasks = [samples[image] for image in review_order]
             label_studio.write_tasks(staging / "label-studio.json", tasks, classes, teacher)
             label_studio.write_interface(staging / "label-studio.xml", classes)

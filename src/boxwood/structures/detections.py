@@ -15,6 +15,7 @@ Rows = slice | NDArray[np.bool_] | NDArray[np.intp]
 
 BOX_DECIMALS = 3  # of a pixel, in files
 EVERY_CLASS = -1  # the label of a region that is ignored whatever the class
+NO_TRACK = -1  # the track id of a box that belongs to no track
 
 
 class Detection(NamedTuple):
@@ -136,6 +137,7 @@ class Truth:
     flags: NDArray[np.uint8]  # (N,) values of BoxFlag
     areas: NDArray[np.float64] | None = None  # (N,) square pixels, where the labels state them
     outlines: tuple[Outline | None, ...] | None = None  # (N,) where the labels hold any
+    tracks: NDArray[np.int64] | None = None  # (N,) ids or NO_TRACK, where the labels hold any
 
     def __post_init__(self) -> None:
         n = self.labels.size
@@ -158,6 +160,11 @@ class Truth:
         """(N,) which rows are objects that must be found."""
         return np.equal(self.flags, BoxFlag.OBJECT)
 
+    @property
+    def track_ids(self) -> NDArray[np.int64]:
+        """(N,) `tracks`, or NO_TRACK for every row where there are none."""
+        return np.full(len(self), NO_TRACK, np.int64) if self.tracks is None else self.tracks
+
     def __len__(self) -> int:
         return len(self.labels)
 
@@ -166,4 +173,6 @@ class Truth:
         if outlines is not None:
             outlines = tuple(outlines[row] for row in np.arange(len(self))[rows])
         areas = None if self.areas is None else self.areas[rows]
-        return type(self)(self.boxes[rows], self.labels[rows], self.flags[rows], areas, outlines)
+        tracks = None if self.tracks is None else self.tracks[rows]
+        boxes, labels, flags = self.boxes[rows], self.labels[rows], self.flags[rows]
+        return type(self)(boxes, labels, flags, areas, outlines, tracks)

@@ -38,10 +38,10 @@ from boxwood.data.formats.parsing import (
     number,
     read_rows,
 )
-from boxwood.data.formats.shapes import box_flag, class_name
+from boxwood.data.formats.shapes import box_flag, class_name, track_id
 from boxwood.data.formats.tree import Tree
 from boxwood.errors import LabelError, PictureError
-from boxwood.structures.detections import BoxFlag
+from boxwood.structures.detections import NO_TRACK, BoxFlag
 
 _DEFAULT_COLUMNS = ("filename", "xmin", "ymin", "xmax", "ymax", "class")  # RetinaNet's order
 _MAX_FRACTION = 1.5  # if no coordinate is larger, the file is in fractions, not pixels
@@ -81,6 +81,7 @@ class _Box(NamedTuple):
     values: list[float]
     place: int
     flag: BoxFlag
+    track: int
 
 
 def find(tree: Tree) -> list[Path]:
@@ -142,6 +143,7 @@ def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
     if not (columns := _box_columns(table)):
         raise LabelError("has no header with box columns, such as xmin, ymin, xmax, ymax.")
     class_column = _class_column(draft, table)
+    track_column = table.column(("trackid", "track"))
     commas = has_decimal_commas(row.get(name, "") for _, row in rows for name in columns.names)
     images: dict[str, int] = {}
     boxes = []
@@ -158,7 +160,8 @@ def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
             if label or any(cells):  # otherwise an image without objects
                 label = class_name(label) if class_column else "object"
                 values = _values(cells, columns.names, commas)
-                boxes.append(_Box(images[name], label, values, place, box_flag(row)))
+                track = track_id(row.get(track_column)) if track_column else NO_TRACK
+                boxes.append(_Box(images[name], label, values, place, box_flag(row), track))
     written = np.array([box.values for box in boxes]).reshape(-1, 4)
     if boxes and 0 < written.max() <= _MAX_FRACTION:
         draft.note("fractions", file, "", "its boxes were taken as fractions of their images.")
@@ -166,7 +169,7 @@ def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
             draft.entries[image].fractions = True
     layout = _infer_layout(draft, columns, boxes, written)
     for box, corners in zip(boxes, _corners(written, layout).tolist(), strict=True):
-        draft.add_box(box.image, box.name, corners, box.place, box.flag)
+        draft.add_box(box.image, box.name, corners, box.place, box.flag, track=box.track)
 
 
 def _class_column(draft: Draft, table: Table) -> str | None:
@@ -262,20 +265,29 @@ def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
     """Write TensorFlow's CSV, with a row per box, as `annotations.csv`."""
     with (folder / "annotations.csv").open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file)
-        table.writerow([*_WRITTEN_COLUMNS, "difficult", "iscrowd"])
+        header = [*_WRITTEN_COLUMNS, "difficult", "iscrowd"]
+        if data.has_tracks:
+            header.append("track_id")
+        table.writerow(header)
         for name, samples in by_split(data).items():
             split = "" if name == NO_SPLIT else name
             for sample in samples:
                 image = sample.name, sample.width, sample.height
                 if not len(sample.truth):
-                    table.writerow([*image, *[""] * 5, split, "", ""])
-                for label, box, flag, outline in box_rows(sample):
+                    table.writerow([*image, *[""] * 5, split, "", "", ""][: len(header)])
+                rows = zip(box_rows(sample), sample.truth.track_ids.tolist(), strict=True)
+                for (label, box, flag, outline), track in rows:
                     lost["outlines; only their boxes written"] += outline is not None
                     flags = int(flag == BoxFlag.DIFFICULT), int(flag == BoxFlag.REGION)
                     class_cell = escape_cell(data.classes[label])
-                    table.writerow([*image, class_cell, *map(format_number, box), split, *flags])
+                    cells = [*image, class_cell, *map(format_number, box), split, *flags]
+                    table.writerow([*cells, "" if track == NO_TRACK else track][: len(header)])
 
 
 EXPORT = ExportFormat(
-    write, "images/{split}", (BoxFlag.DIFFICULT, BoxFlag.REGION), lists_classes=False
+    write,
+    "images/{split}",
+    (BoxFlag.DIFFICULT, BoxFlag.REGION),
+    keeps_tracks=True,
+    lists_classes=False,
 )

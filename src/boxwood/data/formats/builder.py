@@ -16,7 +16,7 @@ from boxwood.data.formats.side_files import notices_for, unread_files
 from boxwood.data.names import standard_split
 from boxwood.errors import DataError, LabelError, PictureError
 from boxwood.runtime.events import track
-from boxwood.structures.detections import Boxes, BoxFlag, Truth
+from boxwood.structures.detections import NO_TRACK, Boxes, BoxFlag, Truth
 from boxwood.structures.outlines import Outline, Polygons
 
 _Floats = NDArray[np.float64]
@@ -251,6 +251,8 @@ def _annotations(draft: Draft, geometries: list[_Geometry | None]) -> list[Truth
     derived = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
     areas = np.where(declared < 0, derived, declared * scales[owners[rows]])
     has_areas = bool((declared >= 0).any())
+    tracks = np.array(draft.tracks, np.int64)[rows]
+    has_tracks = bool((tracks != NO_TRACK).any())
     all_outlines = [draft.outlines[row] for row in rows.tolist()]
     bounds = np.searchsorted(owners[rows], np.arange(len(geometries) + 1)).tolist()
     annotations = []
@@ -261,7 +263,8 @@ def _annotations(draft: Draft, geometries: list[_Geometry | None]) -> list[Truth
             outlines = [_outline_to_upright(outline, geometry) for outline in outlines]
         image_areas = areas[span] if has_areas else None
         shapes = tuple(outlines) if any(outlines) else None
-        annotations.append(Truth(boxes[span], labels[span], flags[span], image_areas, shapes))
+        ids = tracks[span] if has_tracks else None
+        annotations.append(Truth(boxes[span], labels[span], flags[span], image_areas, shapes, ids))
     return annotations
 
 

@@ -29,7 +29,7 @@ from boxwood.errors import LabelError
 from boxwood.runtime.text import plural
 from boxwood.structures import masks
 from boxwood.structures.boxes import areas
-from boxwood.structures.detections import BoxFlag
+from boxwood.structures.detections import NO_TRACK, BoxFlag
 from boxwood.structures.outlines import Outline, Polygons, Rings, RunLengths
 
 Id = int | str
@@ -77,6 +77,7 @@ class _Annotation(msgspec.Struct, gc=False):
     ignore: bool | float | None = None
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
     attributes: Any = None  # CVAT's
+    track_id: Any = None
 
 
 _decode_shape = msgspec.json.Decoder(
@@ -214,9 +215,15 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
             flag = BoxFlag.OBJECT
             if annotation.iscrowd or annotation.ignore:
                 flag = BoxFlag.REGION if annotation.iscrowd else BoxFlag.DIFFICULT
-            draft.add_box(image, name, corners, place, flag, annotation.area, outline)
+            track = _track_id(annotation)
+            draft.add_box(image, name, corners, place, flag, annotation.area, outline, track)
             used.add(name)
     return used
+
+
+def _track_id(annotation: _Annotation) -> int:
+    attributes = annotation.attributes if isinstance(annotation.attributes, dict) else {}
+    return shapes.track_id(attributes.get("track_id", annotation.track_id))
 
 
 def _apply_cvat_rules(annotation: _Annotation, shape: shapes.Shape) -> shapes.Shape:
@@ -306,7 +313,8 @@ def _ids_to_write(source_ids: Sequence[Id | None], what: str, lost: LostCounts) 
 def _annotations(sample: Sample, class_ids: list[Id]) -> Iterator[dict[str, Any]]:
     truth = sample.truth
     box_areas = (areas(truth.boxes) if truth.areas is None else truth.areas).tolist()
-    for (label, box, flag, outline), area in zip(box_rows(sample), box_areas, strict=True):
+    rows = zip(box_rows(sample), box_areas, truth.track_ids.tolist(), strict=True)
+    for (label, box, flag, outline), area, track in rows:
         x0, y0, x1, y1 = box
         yield {
             "category_id": class_ids[label],
@@ -315,6 +323,7 @@ def _annotations(sample: Sample, class_ids: list[Id]) -> Iterator[dict[str, Any]
             "iscrowd": int(flag == BoxFlag.REGION),
             "segmentation": _segmentation(outline),
             **({"ignore": 1} if flag == BoxFlag.DIFFICULT else {}),
+            **({} if track == NO_TRACK else {"track_id": track, "attributes": {"track_id": track}}),
         }
 
 
@@ -326,4 +335,6 @@ def _segmentation(outline: Outline | None) -> object:
     return {"size": [outline.height, outline.width], "counts": outline.counts}
 
 
-EXPORT = ExportFormat(write, "images/{split}", (BoxFlag.DIFFICULT, BoxFlag.REGION), keeps_ids=True)
+EXPORT = ExportFormat(
+    write, "images/{split}", (BoxFlag.DIFFICULT, BoxFlag.REGION), keeps_ids=True, keeps_tracks=True
+)

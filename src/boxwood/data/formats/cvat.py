@@ -3,25 +3,15 @@
 import posixpath
 import re
 from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement
+from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats import frames, shapes
 from boxwood.data.formats.draft import Draft, Entry, splits_in
-from boxwood.data.formats.exporting import (
-    ExportFormat,
-    LostCounts,
-    add_texts,
-    box_rows,
-    by_split,
-    format_number,
-    ring_for_box,
-    write_xml,
-)
 from boxwood.data.formats.matching import by_folder
 from boxwood.data.formats.parsing import attributes, declared_size, number, read_xml
 from boxwood.data.formats.shapes import LabelledShape, Mask, Shape
@@ -33,7 +23,6 @@ from boxwood.structures.detections import BoxFlag
 _FRAME = re.compile(r"frame_(\d{1,9})", re.IGNORECASE)
 
 _ShapeElements = list[tuple[Element, dict[str, str]]]  # shapes, with the attributes of their tracks
-_FLAGS = {BoxFlag.DIFFICULT: "difficult", BoxFlag.REGION: "iscrowd"}
 
 
 def find(tree: Tree) -> list[Path]:
@@ -68,7 +57,7 @@ def _source_video(draft: Draft, file: Path, root: Element) -> Path | None:
     return frames.find_video(draft, file.parent, root.findtext("meta//source") or file.name)
 
 
-def _labelled_frames(root: Element) -> range | None:
+def labelled_frames(root: Element) -> range | None:
     """The video's frames that the task covers, if the file says."""
     start, stop = (root.findtext(f"meta//{end}_frame", "").strip() for end in ("start", "stop"))
     step = re.search(r"step\s*=\s*([1-9]\d*)", root.findtext("meta//frame_filter", ""))
@@ -84,7 +73,7 @@ def _read_video(draft: Draft, file: Path, root: Element, video: Path) -> None:
         if named := _FRAME.match(attributes(element).get("name", "")):
             by_frame.setdefault(int(named[1]), []).extend(_image_shapes(element))
             tags[int(named[1])] = _tags(element)
-    covered = _labelled_frames(root) or range(max([0, *by_frame]) + 1)
+    covered = labelled_frames(root) or range(max([0, *by_frame]) + 1)
     images = frames.add_video_frames(draft, file, video, covered)
     for frame, image in images.items():
         entry = draft.entries[image]
@@ -120,14 +109,37 @@ def _track_shapes(draft: Draft, file: Path, root: Element) -> dict[tuple[str, in
     for place, track in enumerate(root.iterfind("track"), 1):
         declared = attributes(track)
         inherited = {key: value for key, value in declared.items() if key in ("label", "group_id")}
+        inherited["track_id"] = str(_track_id(track, place))
         for element in track:
             with draft.reading(file, f"track {place}"):
                 fields = attributes(element)
                 frame = round(number(fields.get("frame"), "frame"))
                 present = by_frame[declared.get("subset", ""), frame]
-                if fields.get("outside", "0").lower() not in ("1", "true"):
+                if not _is_outside(fields):
                     present.append((element, inherited))
     return by_frame
+
+
+def _track_id(track: Element, place: int) -> int:
+    return shapes.track_id(attributes(track).get("id", place - 1))
+
+
+def _is_outside(declared: dict[str, str]) -> bool:
+    return declared.get("outside", "0").lower() in ("1", "true")
+
+
+def _custom_attributes(element: Element) -> dict[str, str | None]:
+    return {attributes(e).get("name", ""): e.text for e in element.iterfind("attribute")}
+
+
+def track_boxes(track: Element, place: int) -> Iterator[tuple[int, int, Sequence[float], BoxFlag]]:
+    """The frame, id, corners and flag of each box of a file's track number `place`, from 1."""
+    for element in track:
+        declared = attributes(element)
+        if not _is_outside(declared) and (shape := _shape(element.tag, declared, None)):
+            frame = round(number(declared.get("frame"), "frame"))
+            flag = shapes.box_flag(_custom_attributes(element))
+            yield frame, _track_id(track, place), shape.corners, flag
 
 
 def _original_size(root: Element) -> tuple[int, int] | None:
@@ -138,7 +150,7 @@ def _original_size(root: Element) -> tuple[int, int] | None:
 
 def _frames_by_order(draft: Draft, root: Element) -> dict[int, Path]:
     """Frames that another program extracted, if exactly one folder has an image for each."""
-    covered = _labelled_frames(root) or range(0)
+    covered = labelled_frames(root) or range(0)
     folders = [paths for paths in by_folder(draft.images).values() if len(paths) == len(covered)]
     if len(folders) != 1:
         return {}
@@ -162,7 +174,7 @@ def _read_tracks(draft: Draft, file: Path, root: Element) -> None:
     # The whole video was labelled, so a frame that no track crosses holds no objects.
     known = {entry.path for entry in draft.entries if entry.path}
     folders = {path.parent: draft.entries[p] for p in images if (path := draft.entries[p].path)}
-    covered = _labelled_frames(root) if root.find("meta/project") is None else None
+    covered = labelled_frames(root) if root.find("meta/project") is None else None
     for path in draft.images:
         named = _FRAME.fullmatch(path.stem)
         is_covered = named and (covered is None or int(named[1]) in covered)
@@ -187,25 +199,39 @@ def _add_shapes(draft: Draft, entry_index: int, elements: _ShapeElements) -> Non
         with draft.reading(entry.file, f"{entry.unit} {place}"):
             declared = inherited | attributes(element)
             name = shapes.class_name(declared.get("label"))
-            flags = {attributes(e).get("name", ""): e.text for e in element.iterfind("attribute")}
+            custom = _custom_attributes(element)
+            track = shapes.track_id(declared.get("track_id", custom.get("track_id")))
             group = None if declared.get("group_id", "0") == "0" else declared["group_id"]
             for shape in _shapes(draft, entry_index, place, element.tag, declared):
-                labelled.append(LabelledShape(name, shape, place, shapes.box_flag(flags), group))
+                labelled.append(
+                    LabelledShape(name, shape, place, shapes.box_flag(custom), group, track)
+                )
     shapes.add_shapes(draft, entry_index, labelled)
 
 
 def _shapes(
     draft: Draft, entry_index: int, place: int, kind: str, declared: dict[str, str]
 ) -> list[Shape]:
+    if kind == "points":
+        return shapes.points(draft, entry_index, place, _points(declared))
+    if shape := _shape(kind, declared, draft.entries[entry_index].size):
+        return [shape]
+    shapes.skip(draft, entry_index, place, kind)
+    return []
+
+
+def _shape(kind: str, declared: dict[str, str], size: tuple[int, int] | None) -> Shape | None:
+    """A shape in an image of this width and height, or None for a kind that has no area."""
+
     def values(*names: str) -> list[float]:
         return [number(declared.get(name), name) for name in names]
 
     degrees = number(declared.get("rotation") or "0", "rotation")
     if kind == "box":
-        return [shapes.rectangle(values("xtl", "ytl", "xbr", "ybr"), degrees)]
+        return shapes.rectangle(values("xtl", "ytl", "xbr", "ybr"), degrees)
     if kind == "ellipse":
         x, y, radius_x, radius_y = values("cx", "cy", "rx", "ry")
-        return [shapes.ellipse(x, y, radius_x, radius_y, degrees)]
+        return shapes.ellipse(x, y, radius_x, radius_y, degrees)
     if kind == "mask":
         left, top, width, height = map(round, values("left", "top", "width", "height"))
         runs = [round(number(run, "the run")) for run in declared.get("rle", "").split(",")]
@@ -213,18 +239,15 @@ def _shapes(
             raise ValueError("the runs of its mask do not fit the mask's size. Export it again.")
         check_size(width, height)
         box = left, top, left + width, top + height
-        decode = partial(_decode_mask, runs, height, width)
-        return [shapes.patch(box, draft.entries[entry_index].size, decode)]
-    if kind in ("polygon", "points"):
-        pairs = [pair.split(",") for pair in declared.get("points", "").split(";") if pair.strip()]
-        if any(len(pair) != 2 for pair in pairs):
-            raise ValueError("its points are not like x,y;x,y. Use decimal points.")
-        points = [number(value, "the coordinate") for pair in pairs for value in pair]
-        if kind == "polygon":
-            return [shapes.polygon(points)]
-        return shapes.points(draft, entry_index, place, points)
-    shapes.skip(draft, entry_index, place, kind)
-    return []
+        return shapes.patch(box, size, partial(_decode_mask, runs, height, width))
+    return shapes.polygon(_points(declared)) if kind == "polygon" else None
+
+
+def _points(declared: dict[str, str]) -> list[float]:
+    pairs = [pair.split(",") for pair in declared.get("points", "").split(";") if pair.strip()]
+    if any(len(pair) != 2 for pair in pairs):
+        raise ValueError("its points are not like x,y;x,y. Use decimal points.")
+    return [number(value, "the coordinate") for pair in pairs for value in pair]
 
 
 def _decode_mask(runs: list[int], height: int, width: int) -> Mask:
@@ -234,52 +257,3 @@ def _decode_mask(runs: list[int], height: int, width: int) -> Mask:
 
 def _source_id(text: str | None) -> int | str | None:
     return int(text) if text and text.isdecimal() else text
-
-
-def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
-    """Write `annotations.xml` in CVAT for images 1.1, as a project exports it."""
-    parts = by_split(data)
-    root = Element("annotations")
-    add_texts(root, version="1.1")
-    project = SubElement(SubElement(root, "meta"), "project")
-    add_texts(project, subsets="\n".join(parts))
-    tasks = SubElement(project, "tasks")
-    for task_id, (split, samples) in enumerate(parts.items(), 1):
-        task = SubElement(tasks, "task")
-        add_texts(task, id=task_id, name=split, size=len(samples), mode="annotation", subset=split)
-    labels = SubElement(project, "labels")
-    flags = {flag for sample in data for flag in sample.truth.flags.tolist()}
-    flag_names = [name for flag, name in _FLAGS.items() if flag in flags]
-    for name in data.classes:
-        label = SubElement(labels, "label")
-        add_texts(label, name=name, type="any")
-        attributes = SubElement(label, "attributes")
-        for title in flag_names:
-            checkbox = {"input_type": "checkbox", "default_value": "false", "values": "false"}
-            add_texts(SubElement(attributes, "attribute"), name=title, mutable="False", **checkbox)
-    for split, samples in parts.items():
-        for frame, sample in enumerate(samples):  # CVAT's id is the frame's number
-            lost["image ids; numbered from 0"] += sample.source_id not in (None, frame)
-            image = SubElement(root, "image", id=str(frame), name=Path(sample.name).name)
-            image.attrib.update(subset=split, width=str(sample.width), height=str(sample.height))
-            _write_shapes(image, sample, data.classes, lost)
-    write_xml(folder / "annotations.xml", root)
-
-
-def _write_shapes(
-    image: Element, sample: Sample, classes: tuple[str, ...], lost: LostCounts
-) -> None:
-    for label, box, flag, outline in box_rows(sample):
-        common = {"label": classes[label], "occluded": "0", "z_order": "0"}
-        if ring := ring_for_box(outline, box):
-            pairs = zip(map(format_number, ring[::2]), map(format_number, ring[1::2]), strict=True)
-            shape = SubElement(image, "polygon", common, points=";".join(map(",".join, pairs)))
-        else:
-            lost["masks, split or ill-fitting polygons; only boxes written"] += bool(outline)
-            xtl, ytl, xbr, ybr = map(format_number, box)
-            shape = SubElement(image, "box", common, xtl=xtl, ytl=ytl, xbr=xbr, ybr=ybr)
-        if flag in _FLAGS:
-            SubElement(shape, "attribute", name=_FLAGS[flag]).text = "true"
-
-
-EXPORT = ExportFormat(write, "images/{split}", tuple(_FLAGS), keeps_ids=True)

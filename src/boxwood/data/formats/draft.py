@@ -17,7 +17,7 @@ from boxwood.data.names import PathIndex, clean_class_name, split_in_name, stand
 from boxwood.errors import LabelError, PictureError
 from boxwood.runtime.scratch import scratch_folder
 from boxwood.runtime.text import abbreviate
-from boxwood.structures.detections import EVERY_CLASS, BoxFlag
+from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, BoxFlag
 from boxwood.structures.outlines import Outline
 
 _CLASS_WORDS = ("class", "label", "labels", "category", "choice")
@@ -87,6 +87,7 @@ class Draft:
         self.errors: list[Problem] = []  # bad labels, which stop a strict reading
         self.corners = array("d")
         self.areas = array("d")
+        self.tracks = array("q")
         self.keys = array("q")  # four values per box: entry, label, flag, place
         self.outlines: list[Outline | None] = []
         self.left_out: set[Path] = set()  # images that are reported as unlabelled
@@ -154,6 +155,7 @@ class Draft:
         flag: BoxFlag = BoxFlag.OBJECT,
         area: float | None = None,
         outline: Outline | None = None,
+        track: int = NO_TRACK,
     ) -> None:
         """Add x0, y0, x1, y1 in edge coordinates. With no `name`, it applies to every class."""
         label = EVERY_CLASS if name is None else self.classes.setdefault(name, len(self.classes))
@@ -161,6 +163,7 @@ class Draft:
         self.keys.fromlist([image, label, flag, place])
         self.areas.append(-1 if area is None else area)
         self.outlines.append(outline)
+        self.tracks.append(track)
 
     def add_split(self, split: str, file: Path, lines: Iterable[tuple[int, str]]) -> None:
         """Put the images that `file` lists, by line number, into a split."""

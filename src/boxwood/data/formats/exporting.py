@@ -12,7 +12,7 @@ import numpy as np
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats.draft import enclosing
 from boxwood.errors import DataError
-from boxwood.structures.detections import EVERY_CLASS, BoxFlag
+from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, BoxFlag
 from boxwood.structures.outlines import Outline, Polygons
 
 DECIMALS = 9  # of a pixel: keeps every digit that a tool wrote, and drops rounding noise
@@ -31,8 +31,11 @@ class ExportFormat:
     images: str  # their folder; {split} stands for a split's name
     flags: tuple[BoxFlag, ...] = ()  # those that it can express
     keeps_ids: bool = False
+    keeps_tracks: bool = False
     lists_classes: bool = True  # so that one without boxes is kept
     lists_splits: bool = False  # so that they may overlap, and have any names
+    # Each image's path without a suffix, for a format that prescribes them in place of `images`.
+    name_images: Callable[[Dataset], dict[Sample, str]] | None = None
 
 
 def fit_to_format(data: Dataset, export: ExportFormat, lost: LostCounts) -> Dataset:
@@ -54,6 +57,8 @@ def fit_to_format(data: Dataset, export: ExportFormat, lost: LostCounts) -> Data
         if BoxFlag.DIFFICULT not in export.flags:
             difficult = int((truth.flags == BoxFlag.DIFFICULT).sum())
             lost["difficult flags; written as ordinary objects"] += difficult
+        if not export.keeps_tracks:
+            lost["track ids; left out"] += int((truth.track_ids != NO_TRACK).sum())
         return replace(sample, truth=truth[~dropped])
 
     if not export.keeps_ids:

@@ -1,23 +1,34 @@
 """MOTChallenge: one `gt.txt` per sequence, with its frames in `img1`."""
 
 import math
-import re
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats import frames
 from boxwood.data.formats.draft import Draft, Entry
+from boxwood.data.formats.exporting import (
+    NO_SPLIT,
+    ExportFormat,
+    LostCounts,
+    box_rows,
+    by_split,
+    write_text,
+)
 from boxwood.data.formats.matching import by_folder
-from boxwood.data.formats.parsing import has_decimal_commas, is_number, number, read_rows
+from boxwood.data.formats.mot_rows import format_mot_row, read_mot_rows
+from boxwood.data.formats.sequences import number_frames, split_sequences
 from boxwood.data.formats.tree import Tree, starts_like
 from boxwood.data.text import read_lines
 from boxwood.runtime.text import plural
-from boxwood.structures.detections import BoxFlag
+from boxwood.structures.detections import NO_TRACK, BoxFlag
 
-_FIELDS = ("frame", "track", "left", "top", "width", "height", "flag", "class")
-_PEDESTRIAN, _CROWD = 1, 13
-_DISTRACTORS = (2, 7, 8, 12)  # a person on a vehicle, a static person, a distractor, a reflection
+PEDESTRIAN, _CROWD = 1, 13
+DISTRACTORS = (2, 7, 8, 12)  # a person on a vehicle, a static person, a distractor, a reflection
+MOT20_DISTRACTORS = (*DISTRACTORS, 6)  # and a vehicle without a motor, such as a pram
+_CLASS_LIST, _SEQUENCE_INFO = "labels.txt", "seqinfo.ini"
 
 
 class _Row(NamedTuple):
@@ -25,13 +36,34 @@ class _Row(NamedTuple):
     name: str
     corners: tuple[float, ...]
     flag: BoxFlag
+    track: int
 
 
 def find(tree: Tree) -> list[Path]:
     """The `gt.txt` files in a tree, if any of them has MOT's rows."""
-    pattern = r'^[ \t"]*\d+(\.0+)?([ \t,;|"]+-?\d[\d.e+]*){5}'
     files = [file for file in tree.ending("gt.txt") if file.name.lower() == "gt.txt"]
-    return files if any(starts_like(file, pattern) for file in files) else []
+    return files if any(map(has_rows, files)) else []
+
+
+def has_rows(file: Path) -> bool:
+    """Whether a file has a row like MOT's near its start."""
+    return starts_like(file, r'^[ \t"]*\d+(\.0+)?([ \t,;|"]+-?\d[\d.e+]*){5}')
+
+
+def sequence_folder(file: Path) -> Path:
+    """The folder of the sequence that a `gt.txt` labels."""
+    return file.parent.parent if file.parent.name.lower() == "gt" else file.parent
+
+
+def class_names(file: Path) -> list[str]:
+    """The names of the classes from 1, which CVAT lists beside a `gt.txt`."""
+    return _lines(file.parent, _CLASS_LIST)
+
+
+def sequence_info(file: Path) -> dict[str, int]:
+    """The whole numbers in the `seqinfo.ini` of a `gt.txt`, by their lower-case keys."""
+    pairs = (line.lower().partition("=") for line in _lines(sequence_folder(file), _SEQUENCE_INFO))
+    return {key.strip(): int(value) for key, _, value in pairs if value.strip().isdecimal()}
 
 
 def read(draft: Draft, files: list[Path]) -> None:
@@ -39,7 +71,8 @@ def read(draft: Draft, files: list[Path]) -> None:
     folders = by_folder(draft.images)
     for file in files:
         with draft.reading(file):
-            sequence = file.parent.parent if file.parent.name.lower() == "gt" else file.parent
+            sequence = sequence_folder(file)
+            draft.label_files += _named(file.parent, _CLASS_LIST) + _named(sequence, _SEQUENCE_INFO)
             matches = [f for f in folders if sequence.name in (f.name, f.parent.name)]
             matches = [f for f in matches if f.is_relative_to(sequence)] or matches
             matches = [f for f in matches if f.name.lower() == "img1"] or matches
@@ -54,7 +87,7 @@ def read(draft: Draft, files: list[Path]) -> None:
 
 
 def _read_video(draft: Draft, file: Path, video: Path) -> None:
-    rows = {frame - 1: frame_rows for frame, frame_rows in _rows(draft, file).items()}
+    rows = _rows(draft, file)
     images = frames.add_video_frames(draft, file, video, range(max(rows, default=0) + 1))
     for frame, image in images.items():
         _add_rows(draft, image, rows.get(frame, []))
@@ -63,24 +96,12 @@ def _read_video(draft: Draft, file: Path, video: Path) -> None:
 
 def _add_rows(draft: Draft, image: int, rows: list[_Row]) -> None:
     for row in rows:
-        draft.add_box(image, row.name, row.corners, row.place, row.flag)
-
-
-def _by_frame(images: list[Path]) -> dict[int, Path]:
-    """Images by frame, from 1: by the numbers in their names if those are frames, else in order."""
-    images = frames.in_natural_order(images)
-    numbers = [int(found[0]) for path in images if (found := re.search(r"\d+$", path.stem))]
-    if images and len(set(numbers)) == len(images):
-        if min(numbers) == 0:
-            return {number + 1: path for number, path in zip(numbers, images, strict=True)}
-        if min(numbers) == 1 or all(path.stem.isdecimal() for path in images):
-            return dict(zip(numbers, images, strict=True))
-    return dict(enumerate(images, 1))
+        draft.add_box(image, row.name, row.corners, row.place, row.flag, track=row.track)
 
 
 def _read_sequence(draft: Draft, file: Path, sequence: Path, images: list[Path]) -> None:
-    rows, paths = _rows(draft, file), _by_frame(images)
-    size = _declared_size(draft, sequence)
+    rows, paths = _rows(draft, file), number_frames(images)
+    size = _declared_size(file)
     if not (size or paths or draft.options.need_pictures):
         boxes = [row.corners for frame_rows in rows.values() for row in frame_rows]
         width, height = (math.ceil(max((box[n] for box in boxes), default=0)) for n in (2, 3))
@@ -93,36 +114,34 @@ def _read_sequence(draft: Draft, file: Path, sequence: Path, images: list[Path])
         sequence.relative_to(draft.tree.root) if draft.tree.root in sequence.parents else Path()
     )
     for frame in sorted(rows.keys() | paths.keys()):
-        name = (folder / "img1" / f"{frame:06d}.jpg").as_posix()
+        name = (folder / "img1" / f"{frame + 1:06d}.jpg").as_posix()
         image = draft.add_image(Entry(file, name, paths.get(frame), size))
         _add_rows(draft, image, rows.get(frame, []))
 
 
 def _rows(draft: Draft, file: Path) -> dict[int, list[_Row]]:
-    names = [line for _, line in _lines(draft, file.parent, "labels.txt")]  # CVAT adds this
+    """The rows by frame, from 0."""
+    names = class_names(file)
     for label, name in enumerate(names, 1):
         draft.add_class(name, label)
-    table = list(read_rows(file, lambda cells: len(cells) > 5 and all(map(is_number, cells[:6]))))
-    commas = has_decimal_commas(cell for _, cells in table for cell in cells)
+
+    def refuse(line: int, message: str) -> None:
+        draft.refuse(file, f"line {line}", message)
+
+    table = read_mot_rows(file, has_classes=bool(names), refuse=refuse)
+    tracks = table.tracks
+    ids = tracks.ids.clip(min=NO_TRACK)
+    columns = table.lines, tracks.frames, ids, tracks.boxes, table.scores, table.classes
     rows: dict[int, list[_Row]] = defaultdict(list)
     skipped = 0
-    for place, cells in table:
+    for place, frame, track, box, scored, class_id in zip(
+        *(column.tolist() for column in columns), strict=True
+    ):
         with draft.reading(file, f"line {place}"):
-            cells = cells[: max(n for n, cell in enumerate(cells, 1) if cell)]
-            # The 2015 edition has ten fields, and world coordinates in place of the class.
-            cells = cells[:7] if len(cells) == 10 and not names else cells
-            cells += ["", "", "", "", "", "", "1", "1"][len(cells) :]
-            frame, _, left, top, width, height, scored, class_id = (
-                number(cell, field, decimal_comma=commas)
-                for cell, field in zip(cells, _FIELDS, strict=False)
-            )
-            if not frame.is_integer() or frame < 1:
-                raise ValueError(f"frame {frame:g} is not a whole number from 1. Correct it.")
-            frame_rows = rows[int(frame)]
-            if resolved := _class_and_flag(round(class_id), scored != 0, names):
-                x, y = left - 1, top - 1
+            frame_rows = rows[frame]
+            if resolved := _class_and_flag(class_id, scored != 0, names):
                 name, flag = resolved
-                frame_rows.append(_Row(place, name, (x, y, x + width, y + height), flag))
+                frame_rows.append(_Row(place, name, tuple(box), flag, track))
             else:
                 skipped += 1
     if skipped:
@@ -137,22 +156,66 @@ def _class_and_flag(class_id: int, is_scored: bool, names: list[str]) -> tuple[s
         if not 1 <= class_id <= len(names):
             raise ValueError(f"class {class_id} is not in labels.txt, which ends at {len(names)}.")
         return names[class_id - 1], flag
-    if class_id <= _PEDESTRIAN or (class_id in _DISTRACTORS and not is_scored):
+    if class_id <= PEDESTRIAN or (class_id in DISTRACTORS and not is_scored):
         return "person", flag
     if is_scored:
         return str(class_id), flag  # the benchmark itself counts no other class
     return ("person", BoxFlag.REGION) if class_id == _CROWD else None
 
 
-def _declared_size(draft: Draft, sequence: Path) -> tuple[int, int] | None:
-    pairs = (line.lower().partition("=") for _, line in _lines(draft, sequence, "seqinfo.ini"))
-    values = {key.strip(): value.strip() for key, _, value in pairs}
-    width, height = values.get("imwidth", ""), values.get("imheight", "")
-    return (int(width), int(height)) if width.isdecimal() and height.isdecimal() else None
+def _declared_size(file: Path) -> tuple[int, int] | None:
+    info = sequence_info(file)
+    return (info["imwidth"], info["imheight"]) if {"imwidth", "imheight"} <= info.keys() else None
 
 
-def _lines(draft: Draft, folder: Path, name: str) -> list[tuple[int, str]]:
-    """The lines of the file with this name, in any letter case, or none if it is absent."""
-    files = [file for file in folder.glob("*") if file.name.lower() == name]
-    draft.label_files += files
-    return read_lines(files[0]) if files else []
+def _named(folder: Path, name: str) -> list[Path]:
+    """The files with this name, in any letter case."""
+    return [file for file in folder.glob("*") if file.name.lower() == name]
+
+
+def _lines(folder: Path, name: str) -> list[str]:
+    """The lines of the file with this name, or none if it is absent."""
+    files = _named(folder, name)
+    return [line for _, line in read_lines(files[0])] if files else []
+
+
+def _name_images(data: Dataset) -> dict[Sample, str]:
+    names = {}
+    for split, samples in by_split(data).items():
+        folder = "" if split == NO_SPLIT else f"{split}/"
+        for sequence, by_frame in split_sequences(samples).items():
+            for frame, sample in by_frame.items():
+                names[sample] = f"{folder}{sequence}/img1/{frame + 1:06d}"
+    return names
+
+
+def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
+    """Write `gt/gt.txt`, `gt/labels.txt` and `seqinfo.ini` for each sequence."""
+    lost["outlines; only their boxes written"] += sum(
+        outline is not None for sample in data for outline in sample.truth.outlines or ()
+    )
+    for by_frame in split_sequences(data).values():
+        first = Path(next(iter(by_frame.values())).name)
+        sequence = folder / first.parent.parent
+        write_text(sequence / "gt" / "gt.txt", "".join(_format_rows(by_frame)))
+        write_text(sequence / "gt" / _CLASS_LIST, "".join(f"{name}\n" for name in data.classes))
+        info = {"name": sequence.name, "imDir": "img1", "seqLength": max(by_frame) + 1}
+        sizes = {(sample.width, sample.height) for sample in by_frame.values()}
+        if len(sizes) == 1:
+            info["imWidth"], info["imHeight"] = sizes.pop()
+        info["imExt"] = first.suffix
+        lines = "".join(f"{key}={value}\n" for key, value in info.items())
+        write_text(sequence / _SEQUENCE_INFO, f"[Sequence]\n{lines}")
+
+
+def _format_rows(by_frame: dict[int, Sample]) -> Iterator[str]:
+    for frame, sample in by_frame.items():
+        rows = zip(box_rows(sample), sample.truth.track_ids.tolist(), strict=True)
+        for (label, box, flag, _), track in rows:
+            is_scored, visibility = flag == BoxFlag.OBJECT, 1
+            yield format_mot_row(frame, track, box, is_scored, label + 1, visibility)
+
+
+EXPORT = ExportFormat(
+    write, "img1", (BoxFlag.DIFFICULT,), keeps_tracks=True, name_images=_name_images
+)

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from boxwood.data.formats.exporting import format_number
 from boxwood.data.formats.parsing import has_decimal_commas, is_number, number, read_rows
+from boxwood.data.formats.sequences import MAX_FRAME
 from boxwood.data.text import read_text
 from boxwood.errors import LabelError
 from boxwood.structures.boxes import sizes
@@ -24,11 +25,9 @@ from boxwood.structures.tracks import Tracks
 
 _Table = NDArray[np.float64]  # (N, 9) the values of `_FIELDS`, then the line's number
 
-NO_ID = -1  # of a detection
 _FIELDS = ("frame", "track", "left", "top", "width", "height", "flag or confidence", "class")
 _REQUIRED_FIELDS = 6  # the others are 1 where they are missing
 _FIELDS_WITHOUT_CLASS = 10  # results and the 2015 edition have world coordinates after field 7
-_MAX_FRAME = 2**31
 _MAX_ID = 2**53  # larger ones are not exact as floats
 _SAMPLED_ROWS = 1000
 
@@ -37,7 +36,7 @@ _SAMPLED_ROWS = 1000
 class MotRows:
     """The rows of a file, in its order."""
 
-    tracks: Tracks  # ids are NO_ID in a file of detections
+    tracks: Tracks  # ids are NO_TRACK in a file of detections
     scores: NDArray[np.float64]  # (N,) field 7: a confidence; in ground truth, 0 if ignored
     classes: NDArray[np.int64]  # (N,) field 8 of ground truth since 2016, and otherwise 1
     lines: NDArray[np.int64]  # (N,) from 1
@@ -78,7 +77,7 @@ def read_mot_rows(
         values = array("d", chain.from_iterable(_parse_rows(path, has_classes, refuse)))
         table = np.array(values).reshape(-1, len(_FIELDS) + 1)
     frames, ids = table[:, 0], table[:, 1]
-    bad_frame = (frames % 1 != 0) | (frames < 1) | (frames > _MAX_FRAME)
+    bad_frame = (frames % 1 != 0) | (frames < 1) | (frames > MAX_FRAME)
     is_bad = bad_frame | (ids % 1 != 0) | (np.abs(ids) > _MAX_ID)
     for row in np.flatnonzero(is_bad):
         if bad_frame[row]:

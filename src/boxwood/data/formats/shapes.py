@@ -2,6 +2,7 @@
 
 import cmath
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial
@@ -15,13 +16,14 @@ from boxwood.data.formats.draft import Draft, enclosing
 from boxwood.data.names import clean_class_name
 from boxwood.errors import LabelError
 from boxwood.io.pixels import check_size
-from boxwood.structures.detections import BoxFlag
+from boxwood.structures.detections import NO_TRACK, BoxFlag
 from boxwood.structures.outlines import Outline, Polygons, RunLengths
 
 _Point = tuple[float, float]
 Mask = NDArray[np.bool_]  # (height, width)
 
 _ELLIPSE_POINTS = 32
+_TRACK_ID = re.compile(r"(\d{1,15})(\.0*)?")
 _TRUE = ("1", "1.0", "true", "yes")
 
 
@@ -40,6 +42,7 @@ class LabelledShape(NamedTuple):
     place: int
     flag: BoxFlag = BoxFlag.OBJECT
     group: Hashable = None
+    track: int = NO_TRACK
 
 
 class LazyMask(RunLengths):
@@ -140,6 +143,12 @@ def box_flag(flags: Mapping[str, object]) -> BoxFlag:
     return BoxFlag.DIFFICULT if set_flags & {"difficult", "ignore", "ignored"} else BoxFlag.OBJECT
 
 
+def track_id(value: object) -> int:
+    """The track id that a tool's free-form attribute holds, or NO_TRACK."""
+    found = None if value is None else _TRACK_ID.fullmatch(str(value).strip())
+    return int(found[1]) if found else NO_TRACK
+
+
 def class_name(text: object) -> str:
     """A cleaned class name. Raises ValueError if it is empty."""
     name = "" if text is None else clean_class_name(str(text))
@@ -154,8 +163,10 @@ def add_shapes(draft: Draft, image: int, labelled: Iterable[LabelledShape]) -> N
     for row, part in enumerate(labelled):
         groups[row if part.group is None else (part.name, part.group)].append(part)
     for group in groups.values():
-        for name, shape, place, flag, _ in _join_group(group):
-            draft.add_box(image, name, shape.corners, place, flag, outline=shape.outline)
+        for name, shape, place, flag, _, track in _join_group(group):
+            draft.add_box(
+                image, name, shape.corners, place, flag, outline=shape.outline, track=track
+            )
 
 
 def _join_group(group: list[LabelledShape]) -> list[LabelledShape]:

@@ -23,7 +23,7 @@ from boxwood.data.formats.tree import Tree
 from boxwood.data.text import read_lines
 from boxwood.runtime.events import track
 from boxwood.structures.boxes import iou
-from boxwood.structures.detections import BoxFlag
+from boxwood.structures.detections import NO_TRACK, BoxFlag
 from boxwood.structures.outlines import Polygons
 
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
@@ -121,23 +121,28 @@ def _read_object(draft: Draft, image: int, element: Element, place: int) -> None
     polygon, boxes = element.find("polygon"), element.findall("bndbox")
     points = () if polygon is None else _points(polygon)
     outline = Polygons((points,)) if len(points) >= 6 and len(boxes) < 2 else None
+    track_id = shapes.track_id(_attribute(element, "track_id") or _text(element, "trackid"))
+    degrees = number(_attribute(element, "rotation") or "0", "rotation")  # clockwise
     for box in boxes:
         corners = [number(box.findtext(tag), tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
-        shape = shapes.rectangle(edges(draft, corners), _rotation(element))
-        draft.add_box(image, name, shape.corners, place, flag, outline=outline or shape.outline)
+        shape = shapes.rectangle(edges(draft, corners), degrees)
+        draft.add_box(
+            image, name, shape.corners, place, flag, None, outline or shape.outline, track_id
+        )
     if not boxes:
         if outline is None:
             raise ValueError("has neither <bndbox> nor <polygon>. Give it a box, or remove it.")
-        draft.add_box(image, name, edges(draft, [*enclosing(points)]), place, flag, None, outline)
+        draft.add_box(
+            image, name, edges(draft, [*enclosing(points)]), place, flag, None, outline, track_id
+        )
 
 
-def _rotation(element: Element) -> float:
-    """Degrees clockwise about the box's centre, which CVAT writes as an attribute."""
-    for attributes in element.findall("attributes"):
-        for attribute in attributes:
-            if _text(attribute, "name") == "rotation":
-                return number(_text(attribute, "value") or "0", "rotation")
-    return 0
+def _attribute(element: Element, name: str) -> str:
+    """The value of one of the attributes that CVAT adds to an object; empty if it is absent."""
+    for attribute in element.iterfind("attributes/*"):
+        if _text(attribute, "name") == name:
+            return _text(attribute, "value")
+    return ""
 
 
 def _points(polygon: Element) -> tuple[float, ...]:
@@ -169,7 +174,8 @@ def _annotation(sample: Sample, classes: tuple[str, ...], lost: LostCounts) -> E
     root = Element("annotation")
     add_texts(root, folder=EXPORT.images, filename=Path(sample.name).name)
     add_texts(SubElement(root, "size"), width=sample.width, height=sample.height, depth=3)
-    for label, (x0, y0, x1, y1), flag, outline in box_rows(sample):
+    rows = zip(box_rows(sample), sample.truth.track_ids.tolist(), strict=True)
+    for (label, (x0, y0, x1, y1), flag, outline), track_id in rows:
         # Pixels count from 1, and both ends are included.
         xmin, ymin, xmax, ymax = map(format_number, (x0 + 1, y0 + 1, x1, y1))
         if float(xmin) > float(xmax) or float(ymin) > float(ymax) or (xmin, ymin) == (xmax, ymax):
@@ -179,6 +185,9 @@ def _annotation(sample: Sample, classes: tuple[str, ...], lost: LostCounts) -> E
         name, difficult = classes[label], int(flag != BoxFlag.OBJECT)
         add_texts(element, name=name, pose="Unspecified", truncated=0, difficult=difficult)
         add_texts(SubElement(element, "bndbox"), xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
+        if track_id != NO_TRACK:
+            attribute = SubElement(SubElement(element, "attributes"), "attribute")
+            add_texts(attribute, name="track_id", value=track_id)
         if ring := single_ring(outline):
             polygon = SubElement(element, "polygon")
             for n, (x, y) in enumerate(zip(ring[::2], ring[1::2], strict=True), 1):
@@ -189,5 +198,10 @@ def _annotation(sample: Sample, classes: tuple[str, ...], lost: LostCounts) -> E
 
 
 EXPORT = ExportFormat(
-    write, "JPEGImages", (BoxFlag.DIFFICULT,), lists_classes=False, lists_splits=True
+    write,
+    "JPEGImages",
+    (BoxFlag.DIFFICULT,),
+    keeps_tracks=True,
+    lists_classes=False,
+    lists_splits=True,
 )
