@@ -9,6 +9,7 @@ from tracked import generate_rows, trackeval_scores, write_rows
 import boxwood
 
 GT = "1,5,11,11,20,20,1,1,1\n2,5,13,11,20,20,1,1,1\n2,0,51,21,10,20,1,1,1\n4,5,17,11,20,20,1,1,1\n"
+CSV_HEADER = "file_name,class,score,x0,y0,x1,y1,frame,time,track\n"
 CVAT = """<annotations><version>1.1</version>
 <meta><task><start_frame>0</start_frame><stop_frame>3</stop_frame></task></meta>
 <track id="5" label="person">
@@ -72,7 +73,7 @@ def test_every_kind_of_file_gives_the_same_scores(run, tmp_path, labels, tracks)
         "walk.xml": CVAT,
         "cvat/annotations.xml": CVAT,
         "out.txt": "1,1,11,11,20,20\n2,1,13,11,20,20\n4,2,17,11,20,20\n",
-        "out.csv": "file_name,class,score,x0,y0,x1,y1,frame,time,track\n" + "".join(table),
+        "out.csv": CSV_HEADER + "".join(table),
         "out.jsonl": "\n".join(map(json.dumps, lines)),
     }
     shutil.make_archive("cvat", "zip", lay_out(tmp_path, files) / "cvat")
@@ -80,6 +81,21 @@ def test_every_kind_of_file_gives_the_same_scores(run, tmp_path, labels, tracks)
     expected = (3 / 4 * 5 / 9) ** 0.5, 2 / 4, 4 / 7
     assert (scores["hota"], scores["mota"], scores["idf1"]) == pytest.approx(expected)
     assert "all  0.645  0.500  0.571" in run("eval", labels, "--tracks", tracks).stdout
+
+
+def test_cvml_boxes_are_centres_and_sizes(tmp_path):
+    cvml = """<dataset><frame number="0"><objectlist>
+    <object id="9"><box h="20" w="10" xc="16" yc="31"/></object></objectlist></frame></dataset>"""
+    lay_out(tmp_path, {"walk.xml": cvml, "out.txt": "1,1,11,21,10,20"})
+    assert boxwood.evaluate_tracks(tmp_path / "out.txt", tmp_path / "walk.xml").motp == 1
+
+
+@pytest.mark.parametrize(("label", "false_positives"), [(1, 1), (3, 1), (7, 0), (12, 0)])
+def test_only_a_distractor_excuses_a_box_on_an_ignored_row(tmp_path, label, false_positives):
+    ignored = f"1,9,61,11,20,20,0,{label},1\n"
+    lay_out(tmp_path, {"gt.txt": GT + ignored, "out.txt": GT + ignored})
+    scores = boxwood.evaluate_tracks(tmp_path / "out.txt", tmp_path / "gt.txt")
+    assert (scores.false_positives, scores.true_boxes) == (false_positives, 4)
 
 
 def test_frames_that_a_cvat_task_does_not_cover_are_left_out(run, tmp_path):
@@ -95,6 +111,8 @@ def test_frames_that_a_cvat_task_does_not_cover_are_left_out(run, tmp_path):
         ({"out.txt": "1,-1,1,1,5,5,0.9"}, "out.txt: holds detections without track ids"),
         ({"out.txt": "1,1,1,1,5,5\n1,-1,1,1,5,5"}, "out.txt: line 2: a box has no track id"),
         ({"out.txt": "1,1,1,1,5,5\n1,1,9,1,5,5"}, "out.txt: line 2: track 1 has a second box"),
+        ({"out.txt": CSV_HEADER + "Total,,1,1,1,5,5,0,0,1"}, "line 2: class is missing"),
+        ({"out.txt": CSV_HEADER + "a.mp4,car,1,1,1,5,5,0,0,"}, "detections without track ids"),
         ({"data/gt.txt": GT + GT}, "gt.txt: line 5: track 5 has a second box"),
         ({"data/gt.txt": "1,-1,1,1,5,5,1"}, "gt.txt: line 1: a box has no track id"),
         ({"data/gt.txt": "1,1,1,1,5,5,0"}, "has no boxes to score"),

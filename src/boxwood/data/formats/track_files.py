@@ -90,6 +90,8 @@ def _csv_rows(path: Path) -> Iterator[_Row]:
         row["track"] = row.get("track") or str(NO_TRACK)
         commas = "," in row.get("score", "")  # which settles what 12,345 means in a box
         try:
+            if row.get("class") == "":  # as in a spreadsheet's row of totals
+                raise ValueError("class is missing. Fill it in, or remove the row.")
             keys = ("frame", "track", *_CORNERS)
             yield line, *(number(row[key], key, decimal_comma=commas) for key in keys)
         except ValueError as error:
