@@ -1,4 +1,5 @@
 import os
+import signal
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +14,9 @@ from boxwood.cli import app
 
 # Tests' networks are tiny, and a pool of threads that spin for a busy core only slows them.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

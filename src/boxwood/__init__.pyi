@@ -37,5 +37,6 @@ from .server.serving import asgi_app as asgi_app
 from .server.serving import serve as serve
 from .structures.detections import Detection as Detection
 from .structures.detections import Detections as Detections
+from .tracking.sequence import Tracker as Tracker
 
 __version__: str

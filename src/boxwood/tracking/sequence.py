@@ -1,0 +1,107 @@
+"""Tracking a sequence of frames, live or recorded, or one frame at a time."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.errors import UsageError
+from boxwood.io.images import ImageLike, as_rgb
+from boxwood.models.settings import apply_changes
+from boxwood.structures.detections import Detections
+from boxwood.structures.tracks import TrackedObjects
+from boxwood.tracking.appearance import describe
+from boxwood.tracking.refinement import OfflineTracker
+from boxwood.tracking.settings import TrackerSettings
+from boxwood.tracking.tracker import FrameDetections, OnlineTracker
+
+__all__ = ["FrameDetections", "Tracker", "default_threshold", "track_frames"]
+
+_FIRST_STEP = 0.04  # seconds, until two frames have shown their own
+
+
+def track_frames(
+    frames: Iterable[FrameDetections], settings: TrackerSettings
+) -> Iterator[TrackedObjects]:
+    """Yield the objects of each frame, in order, about `settings.lookahead` seconds behind."""
+    frames = _with_rising_times(frames)
+    if not settings.lookahead:
+        online = OnlineTracker(settings.max_gap)
+        for frame in frames:
+            online.update(frame)
+            yield online.visible()
+        return
+    offline = OfflineTracker(settings)
+    for frame in frames:
+        yield from offline.update(frame)
+    yield from offline.finish()
+
+
+def _with_rising_times(frames: Iterable[FrameDetections]) -> Iterator[FrameDetections]:
+    """Joined or damaged recordings can repeat a time, or go back. That is one more step."""
+    previous, offset, seconds = -math.inf, 0.0, _FIRST_STEP
+    for frame in frames:
+        if frame.time + offset <= previous:
+            offset = previous + seconds - frame.time
+        elif math.isfinite(previous):
+            seconds = frame.time + offset - previous
+        previous = frame.time + offset
+        yield frame._replace(time=previous) if offset else frame
+
+
+def default_threshold(scores: NDArray[np.float64]) -> float:
+    """The score from which another tool's detections count as confident: 0.5, on most scales.
+
+    Where no score is near 1, it is half of the highest. Where none is positive, the file has no
+    scores, and all count.
+    """
+    best = float(scores.max(initial=-np.inf))
+    return min(best, 1.0) / 2 if best > 0 else -np.inf
+
+
+class Tracker:
+    """Gives ids to the detections of one frame after another, in a loop of your own.
+
+        tracker = boxwood.Tracker()
+        for frame in boxwood.read_video("street.mp4"):
+            rgb = frame.read()
+            tracked = tracker.update(model.detect(rgb), frame.time, rgb)
+
+    It answers at once, as `boxwood.track` does on a live source.
+    """
+
+    def __init__(self, *, threshold: float = -np.inf, max_gap: float | None = None) -> None:
+        """Start with no tracks.
+
+        Args:
+            threshold: Detections that score less are weak: they continue tracks, but start none.
+            max_gap: Seconds for which a lost object keeps its id.
+        """
+        settings = apply_changes(TrackerSettings(), {} if max_gap is None else {"max_gap": max_gap})
+        self._online = OnlineTracker(settings.max_gap)
+        self._threshold, self._time = threshold, -np.inf
+
+    def update(
+        self, found: Detections, time: float, image: ImageLike | None = None
+    ) -> TrackedObjects:
+        """The confirmed objects of the next frame, with filtered boxes and majority classes.
+
+        Args:
+            found: The frame's detections. Give empty ones too.
+            time: Of the frame, in seconds.
+            image: The frame, to tell objects apart by colour. Give it always or never.
+        """
+        if not (math.isfinite(time) and time >= self._time):
+            raise UsageError(
+                f"time={time} does not follow the last frame's, {self._time}. "
+                "Give the frames in order, and make a new Tracker for each video."
+            )
+        is_finite = np.isfinite(found.boxes).all() and np.isfinite(found.scores).all()
+        if not is_finite or (found.labels < 0).any():
+            raise UsageError("Boxes and scores must be finite, and labels must not be negative.")
+        self._time = time
+        descriptors = None if image is None else describe(as_rgb(image), found.boxes)
+        is_confident = found.scores >= self._threshold
+        self._online.update(FrameDetections(found, time, is_confident, descriptors))
+        return self._online.visible()
