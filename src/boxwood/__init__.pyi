@@ -14,6 +14,9 @@ from .api.index import load_index as load_index
 from .api.label import label as label
 from .api.load import load as load
 from .api.search import search as search
+from .api.track import TrackRun as TrackRun
+from .api.track import draw_grid as draw_grid
+from .api.track import track as track
 from .api.train import train as train
 from .data.dataset import Dataset as Dataset
 from .data.formats.reading import read_dataset as read_dataset
@@ -31,6 +34,8 @@ from .models.model import Model as Model
 from .pipeline.run import Run as Run
 from .results import ClassificationResult as ClassificationResult
 from .results import DetectionResult as DetectionResult
+from .results import TrackEvent as TrackEvent
+from .results import TrackResult as TrackResult
 from .runtime.events import Failure as Failure
 from .runtime.events import Progress as Progress
 from .server.serving import asgi_app as asgi_app

@@ -1,4 +1,4 @@
-"""The results that `detect` and `classify` return for one image.
+"""The results that `detect`, `track` and `classify` return for one image.
 
 A model's result knows its class names and where it came from. `Detections` and `Truth` are the
 plain arrays that `boxwood.metrics` scores against each other.
@@ -9,27 +9,38 @@ import html
 import io
 import os
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from boxwood.errors import PictureError, UsageError
-from boxwood.io.drawing import blur_boxes, crop_boxes, draw_detections
+from boxwood.io.drawing import blur_boxes, crop_boxes, draw_detections, draw_tracks
 from boxwood.io.files import expand_home
 from boxwood.io.images import ImageLike, Rgb, as_rgb
 from boxwood.io.source import SourceImage
 from boxwood.runtime.extras import import_optional
 from boxwood.runtime.text import list_counts
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Detection, Detections, Rows, Truth
 
 if TYPE_CHECKING:
     import pandas as pd
     import supervision
 
-__all__ = ["ClassificationResult", "DetectionResult", "Detections", "Location", "Truth"]
+__all__ = [
+    "ClassificationResult",
+    "DetectionResult",
+    "Detections",
+    "Direction",
+    "Location",
+    "TrackEvent",
+    "TrackResult",
+    "Truth",
+]
 
 UNSURE = "unsure"  # stands for the class of an image whose probability is under the threshold
 
@@ -60,7 +71,7 @@ class DetectionResult(Detections):
             parts.append(f"in {self.source}")
         if self.frame is not None:
             parts.append(f"at frame {self.frame}")
-        return f"<DetectionResult: {' '.join(parts)}>"
+        return f"<{type(self).__name__}: {' '.join(parts)}>"
 
     def draw(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
         """A copy of the image with the boxes, masks and captions on it.
@@ -131,6 +142,95 @@ class DetectionResult(Detections):
                 raise UsageError("This result is not from an image file. Pass the image or frame.")
             image = expand_home(self.source)
         return as_rgb(image, bgr=bgr, white=self.white)
+
+
+class Direction(StrEnum):
+    """What a tracked object did at a line or a zone."""
+
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    ENTER = "enter"
+    EXIT = "exit"
+    END = "end"  # its track, or the input, ended while it was in the zone
+
+
+@dataclass(frozen=True, slots=True)
+class TrackEvent:
+    """An object crossed a line, or began or ended a visit to a zone."""
+
+    time: float  # seconds since the first frame
+    frame: int  # from 0
+    track: int  # the object's id
+    class_name: str
+    name: str  # of the line or the zone
+    direction: Direction
+    seconds: float | None = None  # the length of the visit that it ends
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, under the names of the columns of `boxwood track --events`."""
+        is_line = self.direction in (Direction.FORWARD, Direction.BACKWARD)
+        return {
+            "time": self.time,
+            "frame": self.frame,
+            "track": self.track,
+            "class": self.class_name,
+            "kind": "line" if is_line else "zone",
+            "name": self.name,
+            "direction": self.direction.value,
+            "seconds": self.seconds,
+        }
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False, kw_only=True)
+class TrackResult(DetectionResult):
+    """The tracked objects of one frame, in ascending order of id, and the totals so far."""
+
+    ids: NDArray[np.int64]  # (N,) from 1
+    events: tuple[TrackEvent, ...] = ()  # those that this frame settles; they may lie a little back
+    # By the line's name, its crossings `forward` and `backward`.
+    crossings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    entered: Mapping[str, int] = field(default_factory=dict)  # by the zone's name
+    occupancy: Mapping[str, int] = field(default_factory=dict)  # objects in each zone now
+
+    @overload
+    def __getitem__(self, rows: int | np.integer) -> Detection: ...
+
+    @overload
+    def __getitem__(self, rows: Rows) -> Self: ...
+
+    def __getitem__(self, rows: int | np.integer | Rows) -> Detection | Self:
+        if isinstance(rows, int | np.integer):
+            return DetectionResult.__getitem__(self, rows)
+        return replace(DetectionResult.__getitem__(self, rows), ids=self.ids[rows])
+
+    def as_rows(self, classes: Sequence[str]) -> list[dict[str, Any]]:
+        """Each row as JSON values: `class`, `score`, `box` and `track`."""
+        rows = zip(DetectionResult.as_rows(self, classes), self.ids.tolist(), strict=True)
+        return [row | {"track": track} for row, track in rows]
+
+    def to_record(self) -> dict[str, Any]:
+        """The frame as one line of `boxwood track --out FILE.jsonl`."""
+        return {
+            "file_name": self.source,
+            "frame": self.frame,
+            "time": self.time,
+            "detections": self.as_rows(self.classes),
+            "events": [event.to_dict() for event in self.events],
+        }
+
+    def draw(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
+        """A copy of the frame, which must be passed in, with each object's box and id."""
+        return draw_tracks(self._read_image(image, bgr), self, self.ids, self.classes)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A table with a row for each object and the columns of `boxwood track --out FILE.csv`."""
+        return DetectionResult.to_pandas(self).assign(track=self.ids)
+
+    def to_supervision(self) -> "supervision.Detections":
+        """The same objects for the supervision library, with their ids as `tracker_id`."""
+        converted = DetectionResult.to_supervision(self)
+        converted.tracker_id = self.ids.copy()
+        return converted
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)

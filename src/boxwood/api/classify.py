@@ -23,7 +23,7 @@ from boxwood.models.classifier import Classifier
 from boxwood.models.model import Model
 from boxwood.pipeline.run import Run
 from boxwood.pipeline.sinks import DrawingSink, ImageSink, RowSink, SortSink
-from boxwood.pipeline.stream import Pipeline, check_sinks, write_rows
+from boxwood.pipeline.stream import Pipeline, check_sinks, for_each, from_pixels, write_rows
 from boxwood.results import ClassificationResult
 from boxwood.runtime.events import EventHandler
 from boxwood.tasks.loading import as_classifier
@@ -68,8 +68,8 @@ def classify(
         image_sinks.append(DrawingSink(Path(draw), partial(_draw_heat_map, classifier)))
     row_sinks = [_results_sink(Path(out), classifier)] if out else []
     sinks = [*row_sinks, *image_sinks]
-    stages = [partial(_apply_threshold, threshold)]
-    pipeline = Pipeline("Classifying", classifier.classify, stages, image_sinks)
+    stages = [for_each(partial(_apply_threshold, threshold))]
+    pipeline = Pipeline("Classifying", from_pixels(classifier.classify), stages, image_sinks)
 
     def results() -> Generator[ClassificationResult, None, None]:
         white = classifier.card.white

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import boxwood
-from boxwood.cli import data, models, prediction, retrieval, serving, training
+from boxwood.cli import data, models, prediction, retrieval, serving, tracking, training
 from boxwood.cli.process import run_process
 from boxwood.cli.terminal import with_display
 
@@ -26,6 +26,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "label": data.label,
     "train": training.train,
     "detect": prediction.detect,
+    "track": tracking.track,
     "classify": prediction.classify,
     "eval": training.evaluate,
     "compare": training.compare,

@@ -48,6 +48,11 @@ def class_colour(label: int) -> Colour:
     return _extended_palette(2 ** int(label).bit_length())[label]
 
 
+def track_colour(track: int) -> Colour:
+    """The colour of a track id. Colours repeat, but not among ids that are close."""
+    return _PALETTE[track % len(_PALETTE)]
+
+
 @cache
 def _extended_palette(count: int) -> list[Colour]:
     """`_PALETTE`, continued by farthest-point sampling in RGB, away from black, grey and white."""
@@ -74,6 +79,19 @@ def draw_detections(rgb: Rgb, found: Detections, classes: Sequence[str]) -> Imag
     ]
     colours = [class_colour(label) for label in labels]
     return draw_boxes(_tint_masks(rgb, found.masks or ()), found.boxes, colours, captions)
+
+
+def draw_tracks(
+    rgb: Rgb, found: Detections, ids: NDArray[np.int64], classes: Sequence[str]
+) -> Image.Image:
+    """A copy of the image with each object's box and id, and its class if there are several."""
+    tracks = ids.tolist()
+    if len(classes) > 1:
+        names = [drawable_name(classes[label], f"class {label}") for label in found.labels.tolist()]
+        captions = [Caption(name, f" {track}") for name, track in zip(names, tracks, strict=True)]
+    else:
+        captions = [Caption(str(track)) for track in tracks]
+    return draw_boxes(rgb, found.boxes, [*map(track_colour, tracks)], captions)
 
 
 def _tint_masks(rgb: Rgb, outlines: Sequence[RunLengths]) -> Rgb:
@@ -105,19 +123,28 @@ def draw_boxes(
     """A copy of the image with (N, 4) boxes, earlier ones on top, and the captions that fit."""
     image = Image.fromarray(rgb)
     pen = ImageDraw.Draw(image)
-    side = math.sqrt(image.width * image.height)
-    line_width, font_size = max(2, round(side / 300)), max(11, round(side / 45))
+    widest = line_width(image)
     corners = np.clip(np.reshape(boxes, (-1, 4)), 0, image.size * 2).round()
     for (x0, y0, x1, y1), colour in zip(corners[::-1].tolist(), colours[::-1], strict=True):
-        width = int(max(1, min(line_width, (x1 - x0) / 8, (y1 - y0) / 8)))  # spares a small object
+        width = int(max(1, min(widest, (x1 - x0) / 8, (y1 - y0) / 8)))  # spares a small object
         # Pillow includes the last row and column; box edges do not.
         pen.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=colour, width=width)
     rendered = (
-        render_caption(caption, colour, font_size, image.width)
+        render_caption(caption, colour, font_size(image), image.width)
         for caption, colour in zip(captions, colours, strict=False)
     )
     paste_captions(image, corners, rendered)
     return image
+
+
+def line_width(image: Image.Image) -> int:
+    """The width of the lines that are drawn on an image, in pixels."""
+    return max(2, round(math.sqrt(image.width * image.height) / 300))
+
+
+def font_size(image: Image.Image) -> int:
+    """The size of the captions that are drawn on an image, in pixels."""
+    return max(11, round(math.sqrt(image.width * image.height) / 45))
 
 
 def crop_boxes(rgb: Rgb, boxes: Boxes) -> list[Image.Image]:

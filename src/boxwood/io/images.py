@@ -44,6 +44,7 @@ class Frame:
     time: float  # seconds since the first frame, by the frame's timestamp
     read: Callable[[], Rgb] = field(repr=False)
     pixel_aspect: Fraction = Fraction(1)  # an upright pixel's width over its height, as played
+    connection: int = 0  # how often a live source had been connected again before this frame
 
 
 ImageLike = str | os.PathLike[str] | bytes | BinaryIO | Frame | Image.Image | NDArray[np.generic]

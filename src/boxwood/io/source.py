@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
@@ -91,6 +91,7 @@ class ImageSource:
     frames: range = EVERY_FRAME  # those to take from each video
     white: int | None = None  # the white level of 16-bit images
     threads: int = 1
+    reports_progress: bool = True
 
     @property
     def has_video(self) -> bool:
@@ -116,13 +117,27 @@ class ImageSource:
             raise UsageError("--every and --frames choose frames of a video, and no input is one.")
 
     def map(
-        self, function: Callable[[Rgb], Result], pool: Executor | None = None
+        self, function: Callable[[Rgb], Result]
     ) -> Generator[tuple[SourceImage, Result | Failure], None, None]:
         """`map_images` on this source. A live source drops frames while all threads are busy."""
-        work = partial(_read_and_apply, function)
+        return self.map_with_origin(lambda _, rgb: function(rgb))
+
+    def map_with_origin(
+        self, function: Callable[[SourceImage, Rgb], Result], pool: Executor | None = None
+    ) -> Generator[tuple[SourceImage, Result | Failure], None, None]:
+        """`map`, for a function that also needs to know which image or frame it has."""
+
+        def work(image: SourceImage) -> tuple[SourceImage, Result | Failure]:
+            return _read_and_apply(partial(function, image), image)
+
         if self.stream and self.is_live:
             return live_map(work, self, self.threads, 1 / self.stream.rate)
         return ordered_map(work, self, self.threads, pool)
+
+    def read_again(self) -> Generator[SourceImage, None, None]:
+        """A second pass over a source that is not live, without reports of progress."""
+        stream = self.stream.reopen() if self.stream else None
+        yield from replace(self, stream=stream, reports_progress=False)
 
     def __iter__(self) -> Iterator[SourceImage]:
         """A video that cannot be opened, or breaks off, is reported as a failure."""
@@ -144,12 +159,15 @@ class ImageSource:
         rate = video.rate / self.frames.step
         with video:
             try:
-                for frame in track(video, "Frames", video.expected):
+                for frame in self._with_progress(video, video.expected):
                     yield SourceImage(video.name, output, frame.read, path, frame, rate)
             except PictureError as error:
                 if video.is_live:
                     raise
                 report_failure(Failure(video.name, error))
+
+    def _with_progress(self, frames: Iterable[Item], total: int | None) -> Iterable[Item]:
+        return track(frames, "Frames", total) if self.reports_progress else frames
 
 
 def input_names(inputs: Inputs) -> list[str]:

@@ -99,17 +99,7 @@ class Detector(Model):
 
     def labels_of(self, names: Sequence[str]) -> list[int]:
         """The label of each class name, once each. Case is ignored where that is unambiguous."""
-        if isinstance(names, str) or not names:
-            raise UsageError("classes must be a list of one or more names, or be left out.")
-        exact = {name: label for label, name in enumerate(self.classes)}
-        known = {name.casefold(): label for name, label in exact.items()} | exact
-        keys = [name if name in known else name.casefold() for name in names]
-        if unknown := [name for name, key in zip(names, keys, strict=True) if key not in known]:
-            raise UsageError(
-                f"{self.name} does not know {', '.join(unknown)}. "
-                f"Choose from: {', '.join(sorted(self.classes))}."
-            )
-        return list(dict.fromkeys(known[key] for key in keys))
+        return labels_of(names, self.classes, self.name)
 
     def describe(self) -> dict[str, Any]:
         """The model's description, with its thresholds."""
@@ -118,3 +108,18 @@ class Detector(Model):
     def classify(self, *_: object, **__: object) -> NoReturn:
         """Raise an error that names the right method."""
         raise UsageError(f"This {self.method} model is a detector, which finds boxes. Use detect.")
+
+
+def labels_of(names: Sequence[str], classes: Sequence[str], owner: object) -> list[int]:
+    """The index of each of `names` in `classes`, which are those of a model or a file, `owner`."""
+    if isinstance(names, str) or not names:
+        raise UsageError("classes must be a list of one or more names, or be left out.")
+    exact = {name: label for label, name in enumerate(classes)}
+    known = {name.casefold(): label for name, label in exact.items()} | exact
+    keys = [name if name in known else name.casefold() for name in names]
+    if unknown := [name for name, key in zip(names, keys, strict=True) if key not in known]:
+        raise UsageError(
+            f"{owner} does not know {', '.join(unknown)}. "
+            f"Choose from: {', '.join(sorted(classes))}."
+        )
+    return list(dict.fromkeys(known[key] for key in keys))

@@ -1,6 +1,6 @@
 """The pipeline that runs a detector, for `detect` and `label`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from boxwood.errors import UsageError
 from boxwood.io.images import Rgb
 from boxwood.models.detector import Detector
 from boxwood.pipeline.sinks import CropSink, DrawingSink, ImageSink
-from boxwood.pipeline.stream import Pipeline
+from boxwood.pipeline.stream import Pipeline, Stage, for_each, from_pixels
 from boxwood.results import DetectionResult
 
 
@@ -32,16 +32,16 @@ class DetectOptions:
 
     def pipeline(self, detector: Detector) -> Pipeline[DetectionResult]:
         """Build the pipeline that applies these options with a detector."""
-        stages: list[Callable[[DetectionResult], DetectionResult]] = []
+        stages: list[Stage] = []
         if self.classes is not None:
-            stages.append(partial(_keep_labels, detector.labels_of(self.classes)))
+            stages.append(for_each(partial(_keep_labels, detector.labels_of(self.classes))))
         sinks: list[ImageSink[DetectionResult]] = []
         if self.draw:
             sinks.append(DrawingSink(self.draw, self._draw))
         if self.crop:
             sinks.append(CropSink(self.crop, detector.classes))
         predict = partial(detector.detect, threshold=self.threshold)
-        return Pipeline("Detecting", predict, stages, sinks)
+        return Pipeline("Detecting", from_pixels(predict), stages, sinks)
 
     def _draw(self, rgb: Rgb, found: DetectionResult) -> Image.Image:
         return found.blur(rgb) if self.blur else found.draw(rgb)

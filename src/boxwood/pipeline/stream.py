@@ -1,12 +1,16 @@
 """Streaming a source through parallel prediction, ordered stages and sinks."""
 
 import logging
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Generic, NamedTuple
+
+import numpy as np
 
 from boxwood.errors import OutputError, PictureError
 from boxwood.io.files import check_outputs
@@ -21,10 +25,23 @@ from boxwood.runtime.threads import ordered_map, thread_pool
 log = logging.getLogger(__name__)
 
 
+# Takes one item for each image and yields one for each, in order. It may keep state.
+Stage = Callable[[Iterator[Any]], Iterator[Any]]
+
+
 class _Prediction(NamedTuple, Generic[Result]):
     image: SourceImage
-    rgb: Rgb
     result: Result
+
+
+def from_pixels(predict: Callable[[Rgb], Result]) -> Callable[[SourceImage, Rgb], Result]:
+    """A pipeline's `predict`, for a model whose result depends only on the pixels."""
+    return lambda image, rgb: with_source(predict(rgb), image)
+
+
+def for_each(change: Callable[[Result], Result]) -> Stage:
+    """A stage that changes each result by itself."""
+    return partial(map, change)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +49,11 @@ class Pipeline(Generic[Result]):
     """The work on each image. A cluster's worker runs the same on its share of the files."""
 
     name: str  # the stage under which progress is reported
-    predict: Callable[[Rgb], Result]  # runs on several threads at once
-    stages: Sequence[Callable[[Result], Result]] = ()  # in order, on one thread; may keep state
+    predict: Callable[[SourceImage, Rgb], Any]  # runs on several threads at once
+    stages: Sequence[Stage] = ()  # in order, on one thread; the last gives the results
     sinks: Sequence[ImageSink[Result]] = ()
+    # Whether a stage holds many frames back. The sinks then get their pixels from a second pass.
+    reads_ahead: bool = False
 
     def run(self, source: ImageSource) -> Generator[Result, None, None]:
         """Yield the results in the order of the source. Only a few images are in memory at once."""
@@ -42,38 +61,53 @@ class Pipeline(Generic[Result]):
             for sink in self.sinks:
                 stack.enter_context(sink.open(source))
             pool = stack.enter_context(thread_pool(source.threads))
-            predicted = stack.enter_context(closing(source.map(self._predict, pool)))
-            staged = self._apply_stages(skip_failures(predicted))
-            # Rendering in the pool would hold a live frame's result back until more frames came.
-            threads = source.threads if self.sinks and not source.is_live else 1
-            rendered: Iterator[tuple[_Prediction[Result], list[Any]]]
-            rendered = stack.enter_context(
-                closing(ordered_map(self._render, staged, threads, pool))
-            )
+            mapped = stack.enter_context(closing(source.map_with_origin(self._predict, pool)))
+            predicted: Iterator[tuple[SourceImage, tuple[Rgb, Any]]] = skip_failures(mapped)
             if not source.has_video:  # a video reports the progress of its own frames
-                rendered = track(rendered, self.name, len(source.files))
-            for prediction, outputs in rendered:
+                predicted = track(predicted, self.name, len(source.files))
+            if not self.sinks:
+                yield from self._apply_stages(value for _, (_, value) in predicted)
+                return
+            if self.reads_ahead:
+                results = self._apply_stages(value for _, (_, value) in predicted)
+                staged = _match_frames(results, stack.enter_context(closing(source.read_again())))
+            else:
+                staged = self._apply_stages_keeping_pixels(predicted)
+            # Rendering in the pool would hold a live frame's result back until more frames came.
+            threads = 1 if source.is_live else source.threads
+            rendered = closing(ordered_map(self._render, staged, threads, pool))
+            for prediction, outputs in stack.enter_context(rendered):
                 self._write(prediction, outputs)
                 yield prediction.result
 
-    def _predict(self, rgb: Rgb) -> tuple[Rgb, Result]:
-        return rgb, self.predict(rgb)
+    def _predict(self, image: SourceImage, rgb: Rgb) -> tuple[Rgb, Any]:
+        return rgb, self.predict(image, rgb)
 
-    def _apply_stages(
-        self, predicted: Iterable[tuple[SourceImage, tuple[Rgb, Result]]]
+    def _apply_stages(self, items: Iterator[Any]) -> Iterator[Result]:
+        for stage in self.stages:
+            items = stage(items)
+        return items
+
+    def _apply_stages_keeping_pixels(
+        self, predicted: Iterable[tuple[SourceImage, tuple[Rgb, Any]]]
     ) -> Iterator[_Prediction[Result]]:
-        for image, (rgb, result) in predicted:
-            result = with_source(result, image)
-            for stage in self.stages:
-                result = stage(result)
-            yield _Prediction(image, rgb, result)
+        waiting: deque[SourceImage] = deque()
+
+        def values() -> Iterator[Any]:
+            for image, (rgb, value) in predicted:
+                waiting.append(replace(image, read=partial(np.asarray, rgb)))
+                yield value
+
+        for result in self._apply_stages(values()):
+            yield _Prediction(waiting.popleft(), result)
 
     def _render(self, prediction: _Prediction[Result]) -> tuple[_Prediction[Result], list[Any]]:
         """What each sink rendered. A failure is returned, since only the caller's thread emits."""
-        outputs = []
+        image, result = prediction
+        rgb, outputs = image.read(), []
         for sink in self.sinks:
             try:
-                outputs.append(sink.render(*prediction))
+                outputs.append(sink.render(image, rgb, result))
             except OutputError as error:
                 outputs.append(Failure(str(sink.destination), error))
         return prediction, outputs
@@ -84,6 +118,19 @@ class Pipeline(Generic[Result]):
                 report_failure(output)
             else:
                 sink.write(prediction.image, prediction.result, output)
+
+
+def _match_frames(
+    results: Iterable[Result], images: Iterator[SourceImage]
+) -> Iterator[_Prediction[Result]]:
+    """Pair each result with its frame of a second pass. Frames without a result are skipped."""
+    for result in results:
+        image = next(
+            (one for one in images if one.frame and one.frame.number == result.frame), None
+        )
+        if image is None:
+            raise PictureError(f"{result.source}: changed while it was being read. Run it again.")
+        yield _Prediction(image, result)
 
 
 def check_sinks(

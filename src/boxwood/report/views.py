@@ -47,16 +47,20 @@ def view(rgb: Rgb, outlines: Iterable[Outline] = (), around: Boxes | None = None
     start, stop = (size * 0, size) if around is None else _crop_around(around, size)
     image = Image.fromarray(rgb[start[1] : stop[1], start[0] : stop[0]])
     image.thumbnail((WIDTH, HEIGHT))
-    encoded = io.BytesIO()
-    image.save(encoded, "JPEG", quality=72, optimize=True)
     scale = image.size / (stop - start)
     rectangles = []
     for outline in outlines:
         low, high = np.clip((np.reshape(outline.box, (2, 2)) - start) * scale, 0, image.size)
         if (high > low).all():
             rectangles.append((np.round([*low, *(high - low)], 1).tolist(), outline))
-    source = "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
-    return View(source, *image.size, rectangles[-MAX_BOXES:])
+    return View(data_url(image), *image.size, rectangles[-MAX_BOXES:])
+
+
+def data_url(image: Image.Image, quality: int = 72) -> str:
+    """The image as a JPEG that a page can hold."""
+    encoded = io.BytesIO()
+    image.save(encoded, "JPEG", quality=quality, optimize=True)
+    return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
 
 
 def _crop_around(boxes: Boxes, size: Boxes) -> Boxes:

@@ -145,13 +145,13 @@ def _csv_text(rows: Iterable[Iterable[object]]) -> str:
 
 def first_csv_rows(path: Path) -> list[list[str]]:
     """The header and first rows of a CSV file, or nothing if its line endings are not ours."""
-    lines = _first_lines(path)
+    lines = first_lines(path)
     return list(csv.reader(lines)) if lines[0].endswith("\r\n") else []
 
 
 def first_json_rows(path: Path) -> list[dict[str, Any]]:
     """The first objects of a `.jsonl` file, or of a `.json` list with one object a line."""
-    lines = [line.strip() for line in _first_lines(path)]
+    lines = [line.strip() for line in first_lines(path)]
     if path.suffix.lower() == ".json":
         if lines[0] not in ("[", "[]"):
             raise ValueError("not a list with one object a line")
@@ -159,7 +159,8 @@ def first_json_rows(path: Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in lines]
 
 
-def _first_lines(path: Path) -> list[str]:
+def first_lines(path: Path) -> list[str]:
+    """The first lines of a file, with their line endings as they are."""
     with path.open(encoding="utf-8", newline="") as file:
         lines = iter(lambda: file.readline(_MAX_LINE_LENGTH), "")
         return list(itertools.islice(lines, _ROWS_TO_RECOGNISE))

@@ -27,7 +27,7 @@ class LiveReader:
         self._newest: Queue[Frame] = Queue()
         self._closed = threading.Event()
         self._error: Exception | None = None
-        self._received = self._dropped = 0
+        self._received = self._dropped = self._connection = 0
         self._start_time = self._time = 0.0
         self._previous_first_packet = b""
         self._is_replay = False
@@ -71,13 +71,18 @@ class LiveReader:
             elif not frame.number:
                 if self._detect_replay(decoder):
                     return
+                self._connection += 1
                 offset = max(time.monotonic() - self._start_time, self._time + 1 / decoder.rate)
             self._time = round(offset + frame.time, 6)
             if self._received in self._wanted:
                 with suppress(Empty):
                     self._newest.get_nowait()
                     self._dropped += 1
-                self._newest.put(replace(frame, number=self._received, time=self._time))
+                self._newest.put(
+                    replace(
+                        frame, number=self._received, time=self._time, connection=self._connection
+                    )
+                )
             self._received += 1
             if self._is_done():
                 return

@@ -66,6 +66,7 @@ class Video:
 
     def __init__(self, source: Source, wanted: range, threads: int = 1) -> None:
         self.name, self._wanted, self._stopped = source.name, wanted, False
+        self._source, self._threads = source, threads
         self._idle_decoder: Decoder | None = None
         if source.path and is_seq(source.path):
             seq = open_seq(source.path)
@@ -90,6 +91,10 @@ class Video:
         self._frames.close()
         if self._idle_decoder:
             self._idle_decoder.close()
+
+    def reopen(self) -> "Video":
+        """The same frames of a recording, from the start."""
+        return Video(self._source, self._wanted, self._threads)
 
     def stop(self) -> None:
         """End a live source's frames. Another thread or a signal handler may call this."""

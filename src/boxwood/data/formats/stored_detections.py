@@ -1,0 +1,189 @@
+"""Reading the detections of one sequence, for tracking: MOTChallenge rows, or `detect`'s output."""
+
+import io
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.data.formats.mot_rows import read_mot_rows
+from boxwood.data.formats.parsing import number, read_csv, read_json
+from boxwood.data.formats.writing import CSV_COLUMNS
+from boxwood.data.text import read_text
+from boxwood.errors import LabelError
+from boxwood.runtime.text import abbreviate
+from boxwood.structures.boxes import sizes
+from boxwood.structures.detections import Detections
+
+MAX_FRAMES = 10_000_000  # from the first to the last; four days at 30 frames a second
+
+_MOT_CLASS = "object"  # its rows of detections name no class
+_FRAMES_TO_SHOW_A_STEP = 10  # fewer could be evenly spaced by chance
+_Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class StoredDetections:
+    """The detections in a file, by frame number from 0."""
+
+    path: Path
+    classes: tuple[str, ...]
+    by_frame: dict[int, Detections]
+    times: dict[int, float] = field(default_factory=dict)  # seconds, where the file has them
+
+    @property
+    def scores(self) -> NDArray[np.float64]:
+        """(N,) the score of every detection."""
+        return Detections.join(list(self.by_frame.values())).scores
+
+    @property
+    def frames(self) -> range:
+        """The frames that the detector saw, which may be every Nth, from the first with a row."""
+        numbers = sorted(self.by_frame)
+        is_regular = len(numbers) >= _FRAMES_TO_SHOW_A_STEP
+        step = math.gcd(*np.diff(numbers).tolist()) if is_regular else 1
+        return range(numbers[0], numbers[-1] + 1, step)
+
+
+class _Row(NamedTuple):
+    file_name: str
+    frame: int | None
+    time: float | None
+    name: str
+    values: Sequence[float]  # x0, y0, x1, y1 and the score
+
+
+class _Detection(msgspec.Struct, gc=False):
+    name: str = msgspec.field(name="class")
+    score: float
+    box: _Box
+
+
+class _Line(msgspec.Struct):
+    file_name: str
+    detections: list[_Detection]
+    frame: int | None = None
+    time: float | None = None
+
+
+class _CocoResult(msgspec.Struct, gc=False):
+    file_name: str
+    category_name: str
+    bbox: _Box
+    score: float
+    frame: int | None = None
+    time: float | None = None
+
+
+def read_stored_detections(path: Path, inputs: Sequence[Path] = ()) -> StoredDetections:
+    """Read a file of detections.
+
+    Args:
+        inputs: The video, or the frames in order, that they belong to. Rows of image files are
+            matched to these by name, and so are those of a file that covers several videos.
+    """
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        stored = _collect(path, _coco_rows(path), inputs)
+    elif suffix == ".jsonl":
+        stored = _collect(path, _jsonl_rows(path), inputs)
+    elif suffix == ".csv" and "score" in read_text(path)[:10_000].lower():
+        stored = _collect(path, _csv_rows(path), inputs)
+    else:
+        stored = StoredDetections(path, (_MOT_CLASS,), read_mot_rows(path).detections_by_frame())
+    if not stored.by_frame:
+        raise LabelError(f"{path}: holds no detections, so there is nothing to track.")
+    if min(stored.by_frame) < 0:
+        raise LabelError(f"{path}: has the frame {min(stored.by_frame)}. Number frames from 0.")
+    if max(stored.by_frame) - min(stored.by_frame) >= MAX_FRAMES:
+        raise LabelError(
+            f"{path}: spans more than the limit of {MAX_FRAMES:,} frames. "
+            "Correct its frame numbers, or split it."
+        )
+    return stored
+
+
+def _collect(path: Path, rows: Iterator[_Row], inputs: Sequence[Path]) -> StoredDetections:
+    labels: dict[str, int] = {}
+    tables: dict[tuple[str, int | None], array[float]] = defaultdict(lambda: array("d"))
+    times = {}
+    for row in rows:
+        key = row.file_name, row.frame
+        tables[key].extend((*row.values, labels.setdefault(row.name, len(labels))))
+        if row.time is not None:
+            times[key] = row.time
+    numbers = _frame_numbers(path, list(tables), inputs)
+    by_frame = {}
+    for key, frame in numbers.items():
+        table = np.reshape(tables[key], (-1, 6))
+        found = Detections(table[:, :4], table[:, 4], table[:, 5].astype(np.int64))
+        by_frame[frame] = found[(sizes(found.boxes) > 0).all(axis=1)]
+    frame_times = {frame: times[key] for key, frame in numbers.items() if key in times}
+    if (np.diff([time for _, time in sorted(frame_times.items())]) < 0).any():
+        raise LabelError(f"{path}: a later frame has an earlier time. Correct it.")
+    return StoredDetections(path, tuple(labels), by_frame, frame_times)
+
+
+def _frame_numbers(
+    path: Path, keys: list[tuple[str, int | None]], inputs: Sequence[Path]
+) -> dict[tuple[str, int | None], int]:
+    """The frame of each file name and frame that belongs to the inputs."""
+    names = list(dict.fromkeys(name for name, _ in keys))
+    if len(names) <= 1 and all(frame is not None for _, frame in keys):
+        return {key: key[1] or 0 for key in keys}
+    places = {file.name: place for place, file in enumerate(inputs)}
+    base_names = {name: PureWindowsPath(name).name for name in names}  # splits at / and at \
+    matched = [name for name in names if base_names[name] in places]
+    if not matched:
+        raise LabelError(
+            f"{path}: has the detections of {abbreviate(names, 3)}. "
+            "Give the video, or the folder of these frames, as INPUT."
+        )
+    if len({base_names[name] for name in matched}) < len(matched):
+        raise LabelError(f"{path}: has files of one name in several folders. Keep one sequence.")
+    return {
+        (name, frame): places[base_names[name]] if frame is None else frame
+        for name, frame in keys
+        if base_names[name] in places
+    }
+
+
+def _csv_rows(path: Path) -> Iterator[_Row]:
+    for line, row in read_csv(path, CSV_COLUMNS):
+        commas = any("," in row[key] for key in ("score", "time") if key in row)
+        try:
+            if not (row["file_name"] and row["class"]):
+                raise ValueError("file_name or class is missing. Fill it in.")
+            score, *box = (number(row[key], key, decimal_comma=commas) for key in CSV_COLUMNS[2:])
+            frame = int(number(row["frame"], "frame")) if row.get("frame") else None
+            time = number(row["time"], "time", decimal_comma=commas) if row.get("time") else None
+        except ValueError as error:
+            raise LabelError(f"{path}: line {line}: {error}") from None
+        yield _Row(row["file_name"], frame, time, row["class"], (*box, score))
+
+
+def _jsonl_rows(path: Path) -> Iterator[_Row]:
+    decode = msgspec.json.Decoder(_Line, strict=False).decode
+    for place, text in enumerate(io.StringIO(read_text(path), newline=None), 1):
+        if not text.strip():
+            continue
+        try:
+            line = decode(text)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise LabelError(f"{path}: line {place}: {error}. Correct it.") from None
+        for found in line.detections:
+            yield _Row(line.file_name, line.frame, line.time, found.name, (*found.box, found.score))
+
+
+def _coco_rows(path: Path) -> Iterator[_Row]:
+    for row in read_json(path, list[_CocoResult]):
+        left, top, width, height = row.bbox
+        values = left, top, left + width, top + height, row.score
+        yield _Row(row.file_name, row.frame, row.time, row.category_name, values)

@@ -1,0 +1,131 @@
+"""Opening the one sequence that `track` follows: a video, a stream, or a folder of frames."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from boxwood.data.formats.frames import in_natural_order
+from boxwood.data.text import read_lines
+from boxwood.errors import UsageError
+from boxwood.io.files import expand_home
+from boxwood.io.images import Frame, read_image
+from boxwood.io.source import (
+    ImageSource,
+    PathLike,
+    SourceImage,
+    find_files,
+    input_names,
+    open_source,
+)
+from boxwood.io.video.sources import is_camera_or_stream, is_video
+from boxwood.runtime.text import abbreviate, plural
+from boxwood.tracking.regions import Size
+
+log = logging.getLogger(__name__)
+
+ASSUMED_RATE = 25.0  # frames a second
+
+_INFO_FILE, _MOT_FRAMES = "seqinfo.ini", "img1"
+
+
+@dataclass(frozen=True, slots=True)
+class SequenceInfo:
+    """What a MOTChallenge sequence's `seqinfo.ini` states."""
+
+    rate: float | None = None  # frames a second
+    size: Size | None = None
+
+
+def read_sequence_info(folder: Path) -> SequenceInfo:
+    """Read the `seqinfo.ini` in a folder, or above a sequence's `img1` or `det` folder."""
+    folder = folder.resolve()
+    file = (folder.parent if folder.name in (_MOT_FRAMES, "det", "gt") else folder) / _INFO_FILE
+    if not file.is_file():
+        return SequenceInfo()
+    values = {}
+    for _, line in read_lines(file):
+        key, _, text = line.lower().partition("=")
+        with suppress(ValueError):
+            if 0 < (value := float(text.replace(",", "."))) < 1e6:
+                values[key.strip()] = value
+    width, height = int(values.get("imwidth", 0)), int(values.get("imheight", 0))
+    return SequenceInfo(values.get("framerate"), (width, height) if width and height else None)
+
+
+def assume_rate(name: object) -> float:
+    """The frame rate of an input that states none. The user is told."""
+    log.info("%s: taken as %g frames a second. --fps gives the true rate.", name, ASSUMED_RATE)
+    return ASSUMED_RATE
+
+
+@dataclass(frozen=True, eq=False)
+class FrameFolder(ImageSource):
+    """Image files as the frames of one video, numbered from 0 in the order of `files`."""
+
+    rate: float = ASSUMED_RATE  # frames a second
+
+    @property
+    def has_video(self) -> bool:
+        """True, since its images have frame numbers and times."""
+        return True
+
+    @property
+    def output_names(self) -> list[Path]:
+        """One video, named after the folder."""
+        folder = self.files[0].path.absolute().parent
+        name = folder.parent.name if folder.name == _MOT_FRAMES else folder.name
+        return [Path(f"{name or 'frames'}.mp4")]
+
+    def __iter__(self) -> Iterator[SourceImage]:
+        numbers = range(len(self.files))[self.frames.start : self.frames.stop : self.frames.step]
+        output, rate = self.output_names[0], self.rate / self.frames.step
+        for number in self._with_progress(numbers, len(numbers)):
+            file = self.files[number]
+            read = partial(read_image, file.path, white=self.white)
+            frame = Frame(number, round(number / self.rate, 6), read)
+            yield SourceImage(file.name, output, read, file.path, frame, rate)
+
+
+@contextmanager
+def open_sequence(
+    given: PathLike,
+    frames: range,
+    rate: float | None = None,
+    white: int | None = None,
+    threads: int = 1,
+) -> Iterator[ImageSource]:
+    """Open a video, a camera or a stream; or a folder or a pattern of frames, at `rate`."""
+    names = input_names(given)
+    if len(names) != 1:
+        raise UsageError("track follows one video, stream or folder of frames at a time.")
+    name = names[0]
+    if is_camera_or_stream(name):
+        with open_source(name, frames=frames, white=white, threads=threads) as source:
+            if rate and source.is_live:
+                raise UsageError("A live source keeps its own time. Leave out --fps.")
+            yield source
+        return
+    mot_frames = expand_home(name) / _MOT_FRAMES
+    files = find_files(mot_frames if mot_frames.is_dir() else name)
+    videos = [file.name for file in files if is_video(file.path)]
+    if videos and len(files) == 1:
+        yield ImageSource(files, None, frames, white, threads)
+        return
+    if videos:
+        raise UsageError(
+            f"{name}: holds {plural(len(videos), 'video')} ({abbreviate(videos, 3)}) among "
+            f"{len(files)} files. Give one video, or a folder that holds only frames."
+        )
+    folders = sorted({file.path.parent for file in files})
+    if len(folders) > 1:
+        raise UsageError(
+            f"{name}: has images in {len(folders)} folders ({abbreviate(folders, 3)}). "
+            'Give the frames of one sequence, as a folder or as a pattern such as "frames/*.jpg".'
+        )
+    by_path = {file.path: file for file in files}
+    ordered = [by_path[path] for path in in_natural_order(by_path)]
+    rate = rate or read_sequence_info(folders[0]).rate or assume_rate(name)
+    yield FrameFolder(ordered, None, frames, white, threads, rate=rate)

@@ -1,0 +1,165 @@
+"""One run of `track`: its source of detections, its stage and its output files."""
+
+import logging
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boxwood.data.formats import track_writing
+from boxwood.data.formats.stored_detections import StoredDetections
+from boxwood.errors import UsageError
+from boxwood.io.source import ImageSource
+from boxwood.pipeline.sinks import ImageSink, RowSink, Sink
+from boxwood.pipeline.stream import Pipeline, check_sinks, write_rows
+from boxwood.pipeline.tracking import Observer, StoredObserver, TrackDrawingSink, TrackingStage
+from boxwood.results import TrackResult
+from boxwood.runtime.events import track
+from boxwood.structures.detections import Detections
+from boxwood.tracking.counting import RegionCounter
+from boxwood.tracking.regions import Regions, Size
+
+log = logging.getLogger(__name__)
+
+Results = Generator[TrackResult, None, None]
+_RowSink = RowSink[TrackResult, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class TrackOutputs:
+    """The files and the folder that a run writes."""
+
+    tracks: Path | None = None
+    events: Path | None = None
+    draw: Path | None = None
+    report: Path | None = None
+    force: bool = False
+
+
+class TrackJob:
+    """Tracks one source, or one file of detections, and writes the outputs."""
+
+    def __init__(self, regions: Regions, outputs: TrackOutputs) -> None:
+        if outputs.events and not (regions.lines or regions.zones):
+            raise UsageError("--events needs a --line or a --zone, at which events happen.")
+        self.regions, self._outputs = regions, outputs
+        self._frames = 0
+        self._counter = RegionCounter(regions, (), 0)  # replaced once the classes are known
+        self._stage: TrackingStage
+        self._extent: Size = 1, 1  # of the detections, where there are no frames
+        self._events = _events_sink(outputs.events) if outputs.events else None
+        self._drawings: list[ImageSink[TrackResult]] = []
+        self.sinks: list[Sink] = [_tracks_sink(outputs.tracks)] if outputs.tracks else []
+        if self._events:
+            self.sinks.append(self._events)
+        if outputs.report:
+            self.sinks.append(self._report_sink(outputs.report))
+        if outputs.draw:
+            self._drawings.append(TrackDrawingSink(outputs.draw, regions))
+        self.sinks += self._drawings
+
+    def summary(self) -> dict[str, Any]:
+        """The totals so far, as plain values."""
+        return {"frames": self._frames} | self._counter.as_dict()
+
+    def run(self, source: ImageSource, observer: Observer, protected: Sequence[Path]) -> Results:
+        """Track the frames of a source. `protected` are other inputs, such as the model's file."""
+        stage = self._start(source, observer, protected)
+        pipeline = Pipeline(
+            "Tracking", observer.observe, [stage], self._drawings, stage.reads_ahead
+        )
+        return write_rows(self._until_end(pipeline.run(source)), self.sinks, source)
+
+    def run_without_frames(
+        self, observer: StoredObserver, numbers: range, size: Size | None
+    ) -> Results:
+        """Track stored detections, in frames of `size` if that is known."""
+        source = ImageSource()
+        stage = self._start(source, observer, [observer.stored.path])
+        self._extent = _extent(observer.stored)
+        self.regions.check(size)
+        if size is None:
+            self._check_reach(observer.stored)
+        observations = observer.observe_without_frames(track(numbers, "Frames", len(numbers)), size)
+        return write_rows(self._until_end(stage(observations)), self.sinks, source)
+
+    def _start(
+        self, source: ImageSource, observer: Observer, protected: Sequence[Path]
+    ) -> TrackingStage:
+        outputs = self._outputs
+        check_sinks(self.sinks, source, protected, force=outputs.force)
+        track_writing.check_track_names(outputs.tracks, outputs.events)
+        if outputs.report:
+            from boxwood.report.page import check_report_path
+
+            check_report_path(outputs.report, protected, force=outputs.force)
+        self._counter = RegionCounter(self.regions, observer.classes, observer.settings.max_gap)
+        self._stage = TrackingStage(self._counter, observer.settings, is_live=source.is_live)
+        return self._stage
+
+    def _until_end(self, results: Results) -> Results:
+        """Pass the results on. The end of a live source settles events that no frame carries."""
+        result = None
+        with closing(results):
+            for result in results:
+                self._frames += 1
+                yield result
+        events = self._counter.end_all()
+        if self._events and result is not None:
+            self._events.write(replace(result, events=tuple(events)))
+
+    def _check_reach(self, stored: StoredDetections) -> None:
+        for region in self.regions.lines + self.regions.zones:
+            low, high = region.points.min(axis=0), region.points.max(axis=0)
+            if (low > self._extent).any() or (high < 0).any():
+                raise UsageError(
+                    f"{stored.path}: its boxes all lie within {self._extent[0]} x "
+                    f"{self._extent[1]} pixels, and {region.name} is outside that. Move it."
+                )
+
+    def _report_sink(self, path: Path) -> _RowSink:
+        from boxwood.report.page import REPORT  # loads Jinja
+        from boxwood.report.tracking import TrackReport  # loads Matplotlib
+
+        @contextmanager
+        def open_report(file: Path, source: ImageSource) -> Iterator[TrackReport]:
+            first = self._stage.first
+            assert first is not None
+            report = TrackReport(self.regions, first.frame.size or self._extent, first.rgb)
+            yield report
+            name = first.frame.source
+            if len(source.files) > 1:
+                name = source.output_names[0].stem
+            elif not source.stream:
+                name = Path(name).name
+            report.write(file, f"Tracks in {name}", self.summary())
+
+        return RowSink(path, REPORT, open_report, TrackReport.add)
+
+
+def _tracks_sink(path: Path) -> _RowSink:
+    def write(append: Callable[[Any], None], result: TrackResult) -> None:
+        append(result.to_record())
+
+    return RowSink(
+        path,
+        track_writing.TRACKS,
+        lambda file, source: track_writing.open_tracks(file, live=source.is_live),
+        write,
+    )
+
+
+def _events_sink(path: Path) -> _RowSink:
+    def write(append: Callable[[Any], None], result: TrackResult) -> None:
+        append([event.to_dict() for event in result.events])
+
+    return RowSink(path, track_writing.EVENTS, lambda file, _: track_writing.open_events(file), write)
+
+
+def _extent(stored: StoredDetections) -> Size:
+    boxes = Detections.join(list(stored.by_frame.values())).boxes
+    width, height = np.ceil(boxes[:, 2:].max(axis=0, initial=1))
+    return int(width), int(height)
