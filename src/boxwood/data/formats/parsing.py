@@ -110,6 +110,17 @@ def read_json(path: Path, schema: type[Schema] | UnionType) -> Schema | Any:
         raise LabelError(f"{path}: {error}. Correct it or export it again.") from error
 
 
+def read_json_lines(path: Path, schema: type[Schema]) -> Iterator[tuple[int, Schema]]:
+    """Line numbers and values of a JSON Lines file, each as `schema`. Blank lines are skipped."""
+    decode = msgspec.json.Decoder(schema, strict=False).decode
+    for place, text in enumerate(io.StringIO(read_text(path), newline=None), 1):
+        try:
+            if text.strip():
+                yield place, decode(text)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise LabelError(f"{path}: line {place}: {error}. Correct it.") from error
+
+
 def read_yaml(path: Path) -> Any:
     """Lists, dictionaries and strings only, so that a class called `no` or `007` keeps its name."""
     import yaml

@@ -1,6 +1,5 @@
 """Reading the detections of one sequence, for tracking: MOTChallenge rows, or `detect`'s output."""
 
-import io
 import math
 from array import array
 from collections import defaultdict
@@ -14,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.formats.mot_rows import read_mot_rows
-from boxwood.data.formats.parsing import number, read_csv, read_json
+from boxwood.data.formats.parsing import number, read_csv, read_json, read_json_lines
+from boxwood.data.formats.tree import starts_like
 from boxwood.data.formats.writing import CSV_COLUMNS
-from boxwood.data.text import read_text
 from boxwood.errors import LabelError
 from boxwood.runtime.text import abbreviate
 from boxwood.structures.boxes import sizes
@@ -94,7 +93,7 @@ def read_stored_detections(path: Path, inputs: Sequence[Path] = ()) -> StoredDet
         stored = _collect(path, _coco_rows(path), inputs)
     elif suffix == ".jsonl":
         stored = _collect(path, _jsonl_rows(path), inputs)
-    elif suffix == ".csv" and "score" in read_text(path)[:10_000].lower():
+    elif starts_like(path, r"\bfile[_ ]name\b"):
         stored = _collect(path, _csv_rows(path), inputs)
     else:
         stored = StoredDetections(path, (_MOT_CLASS,), read_mot_rows(path).detections_by_frame())
@@ -170,14 +169,7 @@ def _csv_rows(path: Path) -> Iterator[_Row]:
 
 
 def _jsonl_rows(path: Path) -> Iterator[_Row]:
-    decode = msgspec.json.Decoder(_Line, strict=False).decode
-    for place, text in enumerate(io.StringIO(read_text(path), newline=None), 1):
-        if not text.strip():
-            continue
-        try:
-            line = decode(text)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise LabelError(f"{path}: line {place}: {error}. Correct it.") from None
+    for _, line in read_json_lines(path, _Line):
         for found in line.detections:
             yield _Row(line.file_name, line.frame, line.time, found.name, (*found.box, found.score))
 

@@ -1,6 +1,5 @@
 """Reading a tracker's results: MOTChallenge rows, or the CSV and JSON Lines of `track`."""
 
-import io
 from array import array
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.formats.mot_rows import read_mot_rows
-from boxwood.data.formats.parsing import number, read_csv
+from boxwood.data.formats.parsing import number, read_csv, read_json_lines
 from boxwood.data.formats.sequences import MAX_FRAME
 from boxwood.data.formats.tree import starts_like
-from boxwood.data.text import read_text
 from boxwood.errors import LabelError
 from boxwood.structures.detections import NO_TRACK
 from boxwood.structures.tracks import Tracks
@@ -99,13 +97,6 @@ def _csv_rows(path: Path) -> Iterator[_Row]:
 
 
 def _jsonl_rows(path: Path) -> Iterator[_Row]:
-    decode = msgspec.json.Decoder(_Line, strict=False).decode
-    for place, text in enumerate(io.StringIO(read_text(path), newline=None), 1):
-        if not text.strip():
-            continue
-        try:
-            line = decode(text)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise LabelError(f"{path}: line {place}: {error}. Correct it.") from error
+    for place, line in read_json_lines(path, _Line):
         for found in line.detections:
             yield place, line.frame, found.track, *found.box
