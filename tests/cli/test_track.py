@@ -87,8 +87,11 @@ def test_mot_detections_with_and_without_frames(track, inputs):
 @pytest.mark.parametrize("name", ["d.csv", "d.jsonl", "d.json"])
 @pytest.mark.parametrize(
     ("detected", "inputs"),
-    [(("clip.mov", "--every", 2), ()), (("clip.mov", "--every", 2), ("clip.mov",))]
-    + [(("frames",), ("frames",))],
+    [
+        (("clip.mov", "--every", 2), ()),
+        (("clip.mov", "--every", 2), ("clip.mov",)),
+        (("frames",), ("frames",)),
+    ],
 )
 def test_the_output_of_detect(track, run, model_file, name, detected, inputs):
     run("detect", *detected, "--model", model_file, "--out", name)
@@ -197,3 +200,10 @@ def test_refusals_write_nothing(track, arguments, message):
     before = set(Path().iterdir())
     assert message in track(*arguments.split(), "--out", "t.txt", status=2).stderr
     assert set(Path().iterdir()) == before
+
+
+def test_the_guide_runs_in_python(track, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "guides" / "tracking.md").read_text("utf-8")
+    shutil.copy("clip.mov", "street.mp4")
+    exec(page.split("```python")[1].split("```")[0], {})
+    assert capsys.readouterr().out.count("'forward'") == COUNT + 1

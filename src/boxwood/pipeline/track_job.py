@@ -156,7 +156,9 @@ def _events_sink(path: Path) -> _RowSink:
     def write(append: Callable[[Any], None], result: TrackResult) -> None:
         append([event.to_dict() for event in result.events])
 
-    return RowSink(path, track_writing.EVENTS, lambda file, _: track_writing.open_events(file), write)
+    return RowSink(
+        path, track_writing.EVENTS, lambda file, _: track_writing.open_events(file), write
+    )
 
 
 def _extent(stored: StoredDetections) -> Size:

@@ -158,7 +158,7 @@ class TrackingStage:
             is_restart = previous is not None and self._is_restart(previous, frame)
             self._waiting.append(_Waiting(frame, is_restart, is_last))
             previous = frame
-            yield replace(observation.detections, is_restart=is_restart)
+            yield observation.detections._replace(is_restart=is_restart)
 
     def _mark_last(self, observations: Iterator[Observation]) -> Iterator[tuple[Observation, bool]]:
         if self._is_live:  # waiting for the next frame would delay every result

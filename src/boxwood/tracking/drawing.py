@@ -29,12 +29,12 @@ class TrackPainter:
     def draw(self, rgb: Rgb, result: TrackResult) -> Image.Image:
         """A copy of the frame with ids, trails, lines, zones and the totals so far."""
         self._extend_trails(result)
-        image = result.draw(rgb)
+        image = Image.fromarray(rgb)
+        draw_regions(image, self._regions)
         pen, width = ImageDraw.Draw(image), line_width(image)
         for track in result.ids.tolist():
             pen.line([(x, y) for _, x, y in self._trails[track]], track_colour(track), width)
-        draw_regions(image, self._regions)
-        top = 0
+        image, top = result.draw(image), 0
         for caption in self._totals(result):
             label = render_caption(caption, _DARK, font_size(image), image.width)
             image.paste(label, (0, top))

@@ -32,7 +32,7 @@ class Line:
     def forward(self) -> Points:
         """(2,) the unit vector of a forward crossing."""
         dx, dy = self.points[1] - self.points[0]
-        return np.array([dy, -dx]) / float(np.hypot(dx, dy))
+        return np.asarray([dy, -dx] / np.hypot(dx, dy))
 
     @property
     def direction_words(self) -> tuple[str, str]:

@@ -17,6 +17,7 @@ from boxwood.data.formats.parsing import number, read_csv, read_json, read_json_
 from boxwood.data.formats.tree import starts_like
 from boxwood.data.formats.writing import CSV_COLUMNS
 from boxwood.errors import LabelError
+from boxwood.io.names import name_key
 from boxwood.runtime.text import abbreviate
 from boxwood.structures.boxes import sizes
 from boxwood.structures.detections import Detections
@@ -111,11 +112,15 @@ def read_stored_detections(path: Path, inputs: Sequence[Path] = ()) -> StoredDet
 
 def _collect(path: Path, rows: Iterator[_Row], inputs: Sequence[Path]) -> StoredDetections:
     labels: dict[str, int] = {}
+    classes: dict[str, str] = {}  # the first spelling of each
     tables: dict[tuple[str, int | None], array[float]] = defaultdict(lambda: array("d"))
     times = {}
     for row in rows:
         key = row.file_name, row.frame
-        tables[key].extend((*row.values, labels.setdefault(row.name, len(labels))))
+        if row.name not in labels:
+            classes.setdefault(class_key := name_key(row.name.strip()), row.name.strip())
+            labels[row.name] = list(classes).index(class_key)
+        tables[key].extend((*row.values, labels[row.name]))
         if row.time is not None:
             times[key] = row.time
     numbers = _frame_numbers(path, list(tables), inputs)
@@ -123,11 +128,11 @@ def _collect(path: Path, rows: Iterator[_Row], inputs: Sequence[Path]) -> Stored
     for key, frame in numbers.items():
         table = np.reshape(tables[key], (-1, 6))
         found = Detections(table[:, :4], table[:, 4], table[:, 5].astype(np.int64))
-        by_frame[frame] = found[(sizes(found.boxes) > 0).all(axis=1)]
+        by_frame[frame] = found[sizes(found.boxes).min(axis=1) > 0]
     frame_times = {frame: times[key] for key, frame in numbers.items() if key in times}
     if (np.diff([time for _, time in sorted(frame_times.items())]) < 0).any():
         raise LabelError(f"{path}: a later frame has an earlier time. Correct it.")
-    return StoredDetections(path, tuple(labels), by_frame, frame_times)
+    return StoredDetections(path, tuple(classes.values()), by_frame, frame_times)
 
 
 def _frame_numbers(
