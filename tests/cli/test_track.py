@@ -207,3 +207,11 @@ def test_the_guide_runs_in_python(track, capsys):
     shutil.copy("clip.mov", "street.mp4")
     exec(page.split("```python")[1].split("```")[0], {})
     assert capsys.readouterr().out.count("'forward'") == COUNT + 1
+
+
+def test_a_file_without_detections(track):
+    Path("none.txt").touch()
+    result = track("clip.mov", "--detections", "none.txt", *LINE, "--report", "r.html")
+    assert "0 tracks in 36 frames." in result.stdout
+    assert "holds no detections" in result.stderr
+    assert "holds no detections" in track("--detections", "none.txt", status=1).stderr

@@ -1,5 +1,6 @@
 """Reading the detections of one sequence, for tracking: MOTChallenge rows, or `detect`'s output."""
 
+import logging
 import math
 from array import array
 from collections import defaultdict
@@ -21,6 +22,8 @@ from boxwood.io.names import name_key
 from boxwood.runtime.text import abbreviate
 from boxwood.structures.boxes import sizes
 from boxwood.structures.detections import Detections
+
+log = logging.getLogger(__name__)
 
 MAX_FRAMES = 10_000_000  # from the first to the last; four days at 30 frames a second
 
@@ -46,7 +49,7 @@ class StoredDetections:
     @property
     def frames(self) -> range:
         """The frames that the detector saw, which may be every Nth, from the first with a row."""
-        numbers = sorted(self.by_frame)
+        numbers = sorted(self.by_frame) or [0]
         is_regular = len(numbers) >= _FRAMES_TO_SHOW_A_STEP
         step = math.gcd(*np.diff(numbers).tolist()) if is_regular else 1
         return range(numbers[0], numbers[-1] + 1, step)
@@ -99,7 +102,10 @@ def read_stored_detections(path: Path, inputs: Sequence[Path] = ()) -> StoredDet
     else:
         stored = StoredDetections(path, (_MOT_CLASS,), read_mot_rows(path).detections_by_frame())
     if not stored.by_frame:
-        raise LabelError(f"{path}: holds no detections, so there is nothing to track.")
+        if not inputs:
+            raise LabelError(f"{path}: holds no detections, so there is nothing to track.")
+        log.warning("%s: holds no detections.", path)
+        return stored
     if min(stored.by_frame) < 0:
         raise LabelError(f"{path}: has the frame {min(stored.by_frame)}. Number frames from 0.")
     if max(stored.by_frame) - min(stored.by_frame) >= MAX_FRAMES:
