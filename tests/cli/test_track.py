@@ -140,9 +140,10 @@ def test_a_reconnection_is_not_a_crossing(track, model):
     frames = [frame_at(15)] * 20 + [frame_at(20)] * 20
     with camera("http", frames) as url:
         lines, zones = [(80, 0, 80, 96)], [ZONE[1].replace("100", "10")]
-        run = boxwood.track(url, model, lines=lines, zones=zones, frames=range(120), events="e.csv")
+        outputs = {"events": "e.csv", "draw": "drawn", "report": "r.html"}
+        run = boxwood.track(url, model, lines=lines, zones=zones, frames=range(120), **outputs)
         ids = {int(track) for result in run for track in result.ids}
-    assert len(ids) >= 3
+    assert (len(ids) >= 3, len(run.written)) == (True, 3)
     assert run.lines["line1"]["backward"] == 0 < run.lines["line1"]["forward"]
     ways = [row["direction"] for row in table("e.csv")]
     assert ways.count("enter") == ways.count("end") == len(ids)
@@ -215,3 +216,10 @@ def test_a_file_without_detections(track):
     assert "0 tracks in 36 frames." in result.stdout
     assert "holds no detections" in result.stderr
     assert "holds no detections" in track("--detections", "none.txt", status=1).stderr
+
+
+def test_a_recording_on_a_server_is_drawn_from_a_second_pass(track, model):
+    with camera("http", [], recording=Path("clip.mov").read_bytes()) as url:
+        run = boxwood.track(url, model, lines=[LINE[1]], draw="drawn").finish()
+    (drawing,) = Path("drawn").iterdir()
+    assert (run.lines, len(list(boxwood.read_video(drawing)))) == (GATE, COUNT)

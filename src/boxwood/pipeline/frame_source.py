@@ -2,13 +2,13 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from boxwood.data.formats.frames import in_natural_order
-from boxwood.data.text import read_lines
+from boxwood.data.formats.mot import sequence_numbers
 from boxwood.errors import UsageError
 from boxwood.io.files import expand_home
 from boxwood.io.images import Frame, read_image
@@ -28,7 +28,8 @@ log = logging.getLogger(__name__)
 
 ASSUMED_RATE = 25.0  # frames a second
 
-_INFO_FILE, _MOT_FRAMES = "seqinfo.ini", "img1"
+_MOT_FRAMES = "img1"
+_MOT_SUBFOLDERS = _MOT_FRAMES, "det", "gt"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,15 +43,8 @@ class SequenceInfo:
 def read_sequence_info(folder: Path) -> SequenceInfo:
     """Read the `seqinfo.ini` in a folder, or above a sequence's `img1` or `det` folder."""
     folder = folder.resolve()
-    file = (folder.parent if folder.name in (_MOT_FRAMES, "det", "gt") else folder) / _INFO_FILE
-    if not file.is_file():
-        return SequenceInfo()
-    values = {}
-    for _, line in read_lines(file):
-        key, _, text = line.lower().partition("=")
-        with suppress(ValueError):
-            if 0 < (value := float(text.replace(",", "."))) < 1e6:
-                values[key.strip()] = value
+    numbers = sequence_numbers(folder.parent if folder.name in _MOT_SUBFOLDERS else folder)
+    values = {key: value for key, value in numbers.items() if 0 < value < 1e6}
     width, height = int(values.get("imwidth", 0)), int(values.get("imheight", 0))
     return SequenceInfo(values.get("framerate"), (width, height) if width and height else None)
 

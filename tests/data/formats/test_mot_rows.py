@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from boxwood.data.formats.mot_rows import format_mot_rows, read_mot_rows
+from boxwood.data.formats.mot_rows import format_mot_row, read_mot_rows
 from boxwood.errors import LabelError
 
 ROWS = "2,7,11.5,21,30,40.25,0.9,-1,-1,-1\n1,3,1,-4,5,6,0.5,-1,-1,-1\n"
@@ -61,4 +61,5 @@ def test_reading_then_writing_gives_the_same_numbers(tmp_path):
         f"5,{n},{x},{y},{w},{h},0.25,-1,-1,-1\n" for n, (x, y, w, h) in enumerate(values)
     )
     rows = read(tmp_path, text)
-    assert format_mot_rows(4, rows.tracks.ids, rows.tracks.boxes, rows.scores) == text
+    fields = zip(rows.tracks.ids.tolist(), rows.tracks.boxes.tolist(), rows.scores, strict=True)
+    assert "".join(format_mot_row(4, *row, -1, -1, -1) for row in fields) == text

@@ -19,6 +19,7 @@ from boxwood.data.formats.exporting import (
 )
 from boxwood.data.formats.matching import by_folder
 from boxwood.data.formats.mot_rows import format_mot_row, read_mot_rows
+from boxwood.data.formats.parsing import is_number
 from boxwood.data.formats.sequences import number_frames, split_sequences
 from boxwood.data.formats.tree import Tree, starts_like
 from boxwood.data.text import read_lines
@@ -62,8 +63,15 @@ def class_names(file: Path) -> list[str]:
 
 def sequence_info(file: Path) -> dict[str, int]:
     """The whole numbers in the `seqinfo.ini` of a `gt.txt`, by their lower-case keys."""
-    pairs = (line.lower().partition("=") for line in _lines(sequence_folder(file), _SEQUENCE_INFO))
-    return {key.strip(): int(value) for key, _, value in pairs if value.strip().isdecimal()}
+    values = sequence_numbers(sequence_folder(file))
+    return {key: int(value) for key, value in values.items() if value.is_integer() and value >= 0}
+
+
+def sequence_numbers(folder: Path) -> dict[str, float]:
+    """The numbers in a folder's `seqinfo.ini`, if it has one, by their lower-case keys."""
+    pairs = (line.lower().partition("=") for line in _lines(folder, _SEQUENCE_INFO))
+    texts = {key.strip(): value.strip() for key, _, value in pairs}
+    return {key: float(text.replace(",", ".")) for key, text in texts.items() if is_number(text)}
 
 
 def read(draft: Draft, files: list[Path]) -> None:

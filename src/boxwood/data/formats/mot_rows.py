@@ -20,7 +20,7 @@ from boxwood.data.formats.sequences import MAX_FRAME
 from boxwood.data.text import read_text
 from boxwood.errors import LabelError
 from boxwood.structures.boxes import sizes
-from boxwood.structures.detections import Boxes, Detections
+from boxwood.structures.detections import Detections
 from boxwood.structures.tracks import Tracks
 
 _Table = NDArray[np.float64]  # (N, 9) the values of `_FIELDS`, then the line's number
@@ -139,13 +139,3 @@ def format_mot_row(frame: int, track: int, box: list[float], *fields: float) -> 
     x0, y0, x1, y1 = box
     values = map(format_number, (x0 + 1, y0 + 1, x1 - x0, y1 - y0, *fields))
     return f"{frame + 1},{track},{','.join(values)}\n"
-
-
-def format_mot_rows(
-    frame: int, ids: NDArray[np.int64], boxes: Boxes, scores: NDArray[np.float64]
-) -> str:
-    """The lines of a tracker's results for one frame, from 0. Round first for short numbers."""
-    rows = zip(ids.tolist(), boxes.tolist(), scores.tolist(), strict=True)
-    return "".join(
-        format_mot_row(frame, track, box, score, -1, -1, -1) for track, box, score in rows
-    )
