@@ -24,6 +24,22 @@ class LabelError(BoxwoodError):
     """A label or predictions file that is damaged, ambiguous or not recognised."""
 
 
+class NoLabelsError(LabelError):
+    """A folder or file in which nothing looks like labels."""
+
+
+class NotFoundError(BoxwoodError, LookupError):
+    """An id or a name that a studio project does not have."""
+
+
+class ConflictError(BoxwoodError):
+    """An edit to labels that have changed since they were read."""
+
+    def __init__(self, message: str, image: Any = None) -> None:
+        super().__init__(message)
+        self.image = image  # as it is now, if the conflict is over one image
+
+
 class DataError(BoxwoodError):
     """A data set that can be read but does not suit the job, such as one with too few boxes."""
 

@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from boxwood.errors import (
     BoxwoodError,
+    ConflictError,
     ImageTooLargeError,
+    NotFoundError,
     NothingLearntError,
     OutputError,
+    PictureError,
     ServerError,
     UsageError,
 )
@@ -29,11 +32,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BoxwoodError",
+    "ConflictError",
     "Event",
     "Failure",
     "ImageTooLargeError",
+    "NotFoundError",
     "NothingLearntError",
     "OutputError",
+    "PictureError",
     "ServerError",
     "UsageError",
     "check_inputs",

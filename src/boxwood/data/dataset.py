@@ -22,6 +22,7 @@ from boxwood.structures.detections import EVERY_CLASS, Truth
 
 TaskName = Literal["detect", "classify"]
 
+NOTICE = "MODEL-LABELLED.md"  # the file that marks a data set as labelled by a model
 _MODEL_LABELLED = (
     "These images are model-labelled, so a score measures agreement with the model that "
     "labelled them, not with the ground truth."

@@ -82,6 +82,12 @@ class ImageFile:
         self.bands = len(image.getbands())
         self.is_16_bit = is_16_bit_mode(image) or _is_16_bit_colour(image)
 
+    def allow_reduction(self, side: int) -> None:
+        """Let a JPEG be decoded at 1/2, 1/4 or 1/8 scale, if its longer side stays `side` long."""
+        if self._image.format == "JPEG":
+            longer = max(self.stored_size)
+            self._image.draft(None, [max(1, one * side // longer) for one in self.stored_size])
+
     def decode(self) -> Samples:
         """Upright samples at the file's own bit depth. Call it once."""
         if _is_16_bit_colour(self._image):

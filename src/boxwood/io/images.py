@@ -67,6 +67,15 @@ def read_image(path: Path, *, white: int | None = None) -> Rgb:
     return to_rgb(samples, white)
 
 
+def read_reduced(path: Path, side: int) -> Rgb:
+    """`read_image`, but a large JPEG is scaled down, to a longer side of no less than `side`."""
+    with _open_file(path) as file:
+        if isinstance(file, ImageFile):
+            file.allow_reduction(side)
+        samples = file.decode()
+    return to_rgb(samples, None)
+
+
 class EncodedImage:
     """The bytes of an image file, of which only the header is read. Errors call it `name`."""
 

@@ -46,7 +46,10 @@ from boxwood.data.formats.side_files import label_like_files
 from boxwood.data.formats.tree import Tree, images_near
 from boxwood.data.label_checks import repeated_rows
 from boxwood.data.names import split_in_name, standard_split
-from boxwood.errors import BoxwoodError, LabelError, UsageError
+from boxwood.data.project import dataset as studio
+from boxwood.data.project.location import as_project, edited_project
+from boxwood.data.project.store import Store
+from boxwood.errors import BoxwoodError, DataError, LabelError, NoLabelsError, UsageError
 from boxwood.runtime.events import track
 from boxwood.runtime.scratch import restore_archive_paths
 from boxwood.runtime.text import abbreviate, plural
@@ -149,7 +152,7 @@ def read_dataset(
     yolo_rows: Literal["auto", "boxes", "polygons"] = "auto",
     mask_values: Literal["auto", "classes", "instances"] = "auto",
 ) -> Dataset:
-    """Read a labelled folder, a zip or a label file. Repairs and skips are in `problems`.
+    """Read a labelled folder, zip, label file or studio project. Repairs are in `problems`.
 
     Args:
         format: One of FORMATS; recognised if not given.
@@ -194,6 +197,38 @@ def read_dataset(
             raise LabelError(f"{given}: there is no such file or folder. Check the path.")
     requested = Path(os.path.abspath(path))  # noqa: PTH100 - folds "..", and keeps links
     folder = Path(pictures).resolve() if pictures else None
+    if project := as_project(requested):
+        return _read_project(project, need_pictures, strict)
+    if format == studio.FORMAT:
+        raise LabelError(f"{path}: is not a studio project. Give the folder that the studio made.")
+    edited = edited_project(requested)
+    try:
+        data = _read_files(requested, format, folder, options, strict)
+    except NoLabelsError:
+        if edited:
+            message = f"{path}: has no labels itself. Give its studio project, {edited}."
+            raise NoLabelsError(message) from None
+        raise
+    if edited:
+        log.warning("%s: is read without your edits in the studio. They are in %s.", path, edited)
+    return data
+
+
+def _read_project(folder: Path, need_pictures: bool, strict: bool) -> Dataset:
+    with Store(folder) as store:
+        data = studio.labelled_dataset(store, check_images=need_pictures)
+    if strict and not any(len(sample.labels) for sample in data):
+        causes = "".join(f"\n  {problem}" for problem in data.problems[:5])
+        raise DataError(
+            f"{folder}: has no finished image with a label. "
+            f"Finish some in `boxwood studio`.{causes}"
+        )
+    return data
+
+
+def _read_files(
+    requested: Path, format: str | None, folder: Path | None, options: ReadOptions, strict: bool
+) -> Dataset:
     if not (requested.suffix.lower() == ".zip" and requested.is_file()):
         return _read(requested, None, format, folder, options, strict)
     unpacked = archives.unpack(requested)
@@ -278,7 +313,7 @@ def _parse_point_size(size: float | str) -> float:
 
 
 def _check_options(format: str | None, options: ReadOptions) -> None:
-    if format and format not in FORMATS:
+    if format and format not in (*FORMATS, studio.FORMAT):
         raise UsageError(f"There is no format '{format}'. Choose from {', '.join(FORMATS)}.")
     choices = {f.name: get_args(f.type) for f in fields(options) if get_origin(f.type) is Literal}
     choices["subset"] = SUBSET_CHOICES
@@ -298,7 +333,7 @@ def _recognise(tree: Tree, format: str | None) -> _Candidate:
                 _refuse_unknown_labels(tree)
             candidates = _candidates(tree, name)
     if not candidates:
-        raise LabelError(_no_labels_message(tree, names))
+        raise NoLabelsError(_no_labels_message(tree, names))
     outer = [c for c in candidates if not any(o.root in c.root.parents for o in candidates)]
     if len(outer) > 1:
         raise LabelError(

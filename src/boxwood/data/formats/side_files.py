@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
+from boxwood.data.dataset import NOTICE as NOTICE
 from boxwood.data.formats.columns import TABLE_SUFFIXES, is_image_name
 from boxwood.data.formats.draft import Draft
 from boxwood.data.formats.exporting import write_text
@@ -12,7 +13,6 @@ from boxwood.data.formats.mask_images import suspected_masks
 from boxwood.data.formats.matching import UNSUPPORTED_IMAGE_SUFFIXES
 from boxwood.data.formats.tree import Tree, ascii_start
 
-NOTICE = "MODEL-LABELLED.md"
 _TEXT_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".ndjson", ".geojson", ".xml", ".txt", ".dat")
 _BINARY_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".mat", ".tfrecord", ".record")
 _LABEL_FOLDERS = {"ann", "annotation", "annotations", "label", "labels", "labeltxt"}

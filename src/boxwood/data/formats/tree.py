@@ -13,6 +13,7 @@ import msgspec
 
 from boxwood.data.formats.matching import by_folder
 from boxwood.data.names import standard_split
+from boxwood.data.project.database import FILE_NAME as PROJECT_FILE
 from boxwood.data.text import read_text
 from boxwood.errors import LabelError
 from boxwood.io.images import is_image
@@ -30,7 +31,7 @@ class Tree:
     """A folder and every file below it."""
 
     root: Path
-    files: list[Path]  # sorted; without dot files, dot folders and __MACOSX
+    files: list[Path]  # sorted; without dot files, dot folders, __MACOSX and studio projects
 
     @classmethod
     def scan(cls, root: Path) -> Self:
@@ -148,6 +149,8 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
     except OSError:
         return
     if real in above:  # a link back to a folder that holds it
+        return
+    if any(entry.name == PROJECT_FILE for entry in entries):  # a studio project is no part of it
         return
     for entry in entries:
         if entry.name.startswith(".") or entry.name == "__MACOSX":

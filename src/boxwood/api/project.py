@@ -1,0 +1,254 @@
+"""Opening a studio project, and editing its labels."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from boxwood.data.dataset import TaskName
+from boxwood.data.project.dataset import size_problem
+from boxwood.data.project.location import (
+    as_project,
+    find_project,
+    new_project_folder,
+    source_of,
+)
+from boxwood.data.project.records import Edit as Edit
+from boxwood.data.project.records import ImageRecord
+from boxwood.data.project.records import Whole as Whole
+from boxwood.data.project.store import Store, as_text
+from boxwood.errors import DataError, OutputError, PictureError, UsageError
+from boxwood.io.files import expand_home, reporting_write_errors
+from boxwood.io.images import Rgb, read_header, read_image
+from boxwood.labelling import importing
+from boxwood.labelling.previews import Previews, media_type
+from boxwood.labelling.previews import PreviewSize as PreviewSize
+from boxwood.runtime.events import EventHandler, listening
+
+log = logging.getLogger(__name__)
+
+MAX_PAGE = 500  # images in one answer
+
+
+class Project:
+    """An open studio project. Any thread may use it, and each edit is saved before it returns."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.on_edit: list[Callable[[], object]] = []
+        self.on_close: list[Callable[[], object]] = []
+        self._previews = Previews()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop the background work, and close the file."""
+        with ExitStack() as stack:
+            stack.callback(self.store.close)
+            while self.on_close:
+                stack.callback(self.on_close.pop(0))
+
+    def lock(self) -> None:
+        """Keep a second studio from training in this project, until it is closed."""
+        lock = FileLock(self.store.folder / ".lock", timeout=0, thread_local=False)
+        with reporting_write_errors(self.store.folder):
+            try:
+                lock.acquire()
+            except Timeout:
+                raise OutputError(
+                    f"{self.store.folder}: is open in another studio. Use that one, or stop it."
+                ) from None
+        self.on_close.insert(0, lock.release)
+
+    def describe(self) -> dict[str, Any]:
+        """Its name, task, classes and progress."""
+        store = self.store
+        with store.reading():
+            source = source_of(store) or store.folder
+            return {
+                "name": as_text(source.name),
+                "folder": as_text(str(store.folder)),
+                "source": as_text(str(source)),
+                "task": store.task,
+                "classes": store.classes(),
+                "counts": store.counts(),
+                "notes": store.get_value("notes", []),
+                "changes": store.changes,
+            }
+
+    def page(
+        self, state: str | None, class_id: int | None, order: str, offset: int, limit: int
+    ) -> dict[str, Any]:
+        """The `total` of images that fit the filters of `Store.images`, and some of the `images`."""
+        _check_page(limit)
+        with self.store.reading():
+            images = self.store.images(state, class_id, order, offset, limit, outlines=False)
+            return {"total": self.store.count(state, class_id), "images": images}
+
+    def next_images(self, after: int | None = None, count: int = 1) -> list[ImageRecord]:
+        """Unfinished images other than `after`: the most instructive, or else those next by name."""
+        _check_page(count)
+        name = "" if after is None else self.store.image(after).name
+        while True:
+            found = self.store.images("unfinished", order="priority", limit=count + 1, after=name)
+            opened = [self.image(image.id) for image in found if image.id != after][:count]
+            if not any(image.problem for image in opened):  # those that have one are now marked
+                return opened
+
+    def image(self, image_id: int) -> ImageRecord:
+        """An image with its size and labels. One that cannot be opened has a `problem`."""
+        image, path = self.store.image(image_id), self.store.path(image_id)
+        with suppress(PictureError), self._marking_problems(image_id, path):
+            size = read_header(path)[:2]
+            if problem := size_problem(image, size):
+                raise PictureError(problem)
+            if image.problem:
+                read_image(path)  # a truncated file has a good header
+            if size != (image.width, image.height):
+                self.store.set_size(image_id, *size)
+            if image.problem:
+                self.store.set_problem(image_id, None)
+        return self.store.image(image_id)
+
+    def read(self, image_id: int) -> Rgb:
+        """An image's upright (H, W, 3) pixels."""
+        path = self.store.path(image_id)
+        with self._marking_problems(image_id, path):
+            return read_image(path)
+
+    def preview(self, image_id: int, size: PreviewSize) -> tuple[bytes, str]:
+        """An image as a file that a browser shows, and that file's media type."""
+        path = self.store.path(image_id)
+        with self._marking_problems(image_id, path):
+            encoded = self._previews.get(path, size)
+        return encoded, media_type(encoded)
+
+    @contextmanager
+    def _marking_problems(self, image_id: int, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except PictureError as error:
+            cause = str(error).removeprefix(f"{path}: ")
+            exists = os.path.exists(path)  # noqa: PTH110 - Path.exists may raise
+            self.store.set_problem(image_id, cause if exists else importing.REMOVED)
+            raise
+
+    def save(self, image_id: int, edit: Edit) -> ImageRecord:
+        """Replace an image's labels, as `Store.save` does."""
+        image = self.store.image(image_id)
+        if image.width is None and (problem := self.image(image_id).problem):
+            raise PictureError(f"{image.name}: {problem}")
+        with self._editing():
+            return self.store.save(image_id, edit)
+
+    def set_task(self, task: TaskName) -> None:
+        """Choose between boxes and whole-image classes, before any image is labelled."""
+        with self._editing():
+            self.store.set_task(task)
+
+    def add_class(self, name: str) -> int:
+        """Add a class, and return its id."""
+        with self._editing():
+            return self.store.add_class(name)
+
+    def rename_class(self, class_id: int, name: str) -> None:
+        """Give a class a name that no other has."""
+        with self._editing():
+            self.store.rename_class(class_id, name)
+
+    def merge_class(self, class_id: int, into: int) -> None:
+        """Give all labels of a class to another, and remove it."""
+        with self._editing():
+            self.store.merge_class(class_id, into)
+
+    def delete_class(self, class_id: int) -> None:
+        """Remove a class that has no labels."""
+        with self._editing():
+            self.store.delete_class(class_id)
+
+    def rescan(self) -> None:
+        """Take in the images and videos that are new in its folder, and mark those that are gone."""
+        with self._editing():
+            importing.rescan(self.store)
+
+    @contextmanager
+    def _editing(self) -> Iterator[None]:
+        yield
+        for callback in self.on_edit:
+            try:
+                callback()
+            except Exception:  # the edit is saved, and must be acknowledged
+                log.exception("A task that follows edits failed.")
+
+
+def _check_page(count: int) -> None:
+    if not 0 <= count <= MAX_PAGE:
+        raise UsageError(f"Ask for 0 to {MAX_PAGE} images at a time; got {count}.")
+
+
+def open_project(
+    data: str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str] | None = None,
+    labels: bool = True,
+    most: int = 150,
+    on_event: EventHandler | None = None,
+    **read_options: Any,
+) -> Project:
+    """Open the studio project of some data, and make it if there is none. The data is not changed.
+
+    Args:
+        data: A folder or zip of images and videos, a video, a labelled data set, or a project.
+        out: The project's folder. By default it is NAME-studio, beside the data.
+        labels: False starts a new project without the labels that the data has.
+        most: The largest number of frames to take from each video.
+        on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
+        read_options: As for `read_dataset`.
+    """
+    if most < 1:
+        raise UsageError(f"most must be at least 1; got {most}.")
+    if not os.path.exists(given := expand_home(os.fspath(data))):  # noqa: PTH110
+        raise DataError(f"{data}: there is no such file or folder. Check the path.")
+    path = given.resolve()
+    own = as_project(path)
+    if own and out is not None:
+        raise UsageError(f"{data}: is a studio project already. Leave out --out.")
+    folder = own or (find_project(path) if out is None else _checked_out(path, Path(out)))
+    with listening(on_event), ExitStack() as on_failure:
+        store = None
+        if folder and as_project(folder):
+            store = on_failure.enter_context(Store(folder, create=True))
+        if store and store.count():
+            if not own and source_of(store) != path:
+                raise OutputError(
+                    f"{folder}: is the project of {source_of(store)}. Choose another."
+                )
+            importing.rescan(store)
+        elif own:
+            raise DataError(f"{own}: its import did not finish. Open its images or video again.")
+        else:
+            source = importing.Source.read(path, labels=labels, options=read_options)
+            folder = folder or new_project_folder(path)
+            with reporting_write_errors(folder):
+                folder.mkdir(parents=True, exist_ok=True)
+            store = store or on_failure.enter_context(Store(folder, create=True))
+            importing.import_source(store, source, most)
+        on_failure.pop_all()
+    return Project(store)
+
+
+def _checked_out(source: Path, out: Path) -> Path:
+    with reporting_write_errors(out):
+        folder = out.resolve()
+        is_free = not folder.exists() or (folder.is_dir() and not any(folder.glob("[!.]*")))
+    if folder == source or not (is_free or as_project(folder)):
+        raise OutputError(f"{out}: holds other files. Choose a new or empty folder.")
+    return folder

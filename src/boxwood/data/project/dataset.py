@@ -1,0 +1,118 @@
+"""Converting between a `Dataset` and the records of a studio project."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from boxwood.data.dataset import NOTICE, Dataset, Problem, Sample
+from boxwood.data.project.database import FILE_NAME
+from boxwood.data.project.records import Box, BoxKind, ImageRecord, ImageState, Origin, Outline
+from boxwood.data.project.store import Store
+from boxwood.errors import PictureError
+from boxwood.io.images import read_header
+from boxwood.runtime.text import plural
+from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, BoxFlag, Truth
+
+FORMAT = "studio"
+
+
+def labelled_dataset(store: Store, *, check_images: bool = True) -> Dataset:
+    """The images that a person finished, and the imported ones. Proposals are never among them."""
+    with store.reading():
+        classes, task = store.classes(), store.task
+        images = [image for state in ("labelled", "problem") for image in store.images(state)]
+        labelled = {store.path(i.id): i for i in images if i.state.is_labelled}
+        started, class_ids = store.count(ImageState.STARTED), store.get_value("class_ids", {})
+        source_ids = store.get_value("image_ids", {})
+    label_of = {None: EVERY_CLASS, **{one.id: label for label, one in enumerate(classes)}}
+    has_splits = any(image.splits for image in labelled.values())
+    samples, problems = [], []
+    splits: dict[str, list[Sample]] = defaultdict(list)
+    for path, image in sorted(labelled.items(), key=lambda pair: pair[1].id):
+        if check_images and (cause := _problem_with(image, path)):
+            problems.append(Problem("unreadable picture", str(path), "", cause))
+            continue
+        size = image.width or 0, image.height or 0
+        truth = _truth(image.boxes, label_of, size)
+        label = None if image.class_id is None else label_of[image.class_id]
+        sample = Sample(image.name, path, *size, truth, source_ids.get(image.name), label=label)
+        samples.append(sample)
+        # In a set with splits, a newly labelled image would otherwise never be trained on.
+        default = ["train"] if has_splits and image.state is ImageState.DONE else []
+        for split in image.splits or default:
+            splits[split].append(sample)
+    file = store.folder / FILE_NAME
+    if started:
+        message = f"{plural(started, 'image')} edited but not finished in the studio; left out."
+        problems.append(Problem("unfinished image", str(file), "", message))
+    is_model_labelled = any(image.model_labelled for image in labelled.values())
+    notice = store.folder / NOTICE
+    return Dataset(
+        store.folder,
+        FORMAT,
+        tuple(one.name for one in classes),
+        tuple(samples),
+        {split: tuple(members) for split, members in splits.items()},
+        tuple(problems),
+        {one.name: class_ids[str(one.id)] for one in classes if str(one.id) in class_ids},
+        (file,),
+        task=task,
+        notices=(notice,) if is_model_labelled and notice.is_file() else (),
+    )
+
+
+def size_problem(image: ImageRecord, size: tuple[int, int]) -> str | None:
+    """Why an image's boxes do not fit its file, if that has been replaced by one of this size."""
+    if image.state is ImageState.TODO or not image.boxes or size == (image.width, image.height):
+        return None
+    return (
+        f"is now {size[0]} x {size[1]}, but was labelled at {image.width} x {image.height}. "
+        "Restore the original file."
+    )
+
+
+def _problem_with(image: ImageRecord, path: Path) -> str | None:
+    try:
+        return size_problem(image, read_header(path)[:2])
+    except PictureError as error:
+        return str(error).removeprefix(f"{path}: ")
+
+
+def _truth(
+    boxes: Sequence[Box], label_of: Mapping[int | None, int], size: tuple[int, int]
+) -> Truth:
+    corners = np.array([box.box for box in boxes], np.float64).reshape(-1, 4)
+    derived = (corners[:, 2:] - corners[:, :2]).prod(axis=1)
+    stated = np.array([box.area for box in boxes], np.float64)  # NaN where there is none
+    outlines = tuple(box.outline.shape(size) if box.outline else None for box in boxes)
+    tracks = np.array([NO_TRACK if box.track is None else box.track for box in boxes], np.int64)
+    return Truth(
+        corners,
+        np.array([label_of[box.class_id] for box in boxes], np.int64),
+        np.array([box.kind.flag for box in boxes], np.uint8),
+        None if np.isnan(stated).all() else np.where(np.isnan(stated), derived, stated),
+        outlines if any(box.outline for box in boxes) else None,
+        tracks if (tracks != NO_TRACK).any() else None,
+    )
+
+
+def imported_boxes(truth: Truth, class_ids: Sequence[int]) -> tuple[Box, ...]:
+    """A sample's annotations as records. `class_ids` has the id of each label."""
+    boxes = []
+    for row, (x0, y0, x1, y1) in enumerate(truth.boxes.tolist()):
+        corners = x0, y0, x1, y1
+        label, track = int(truth.labels[row]), int(truth.track_ids[row])
+        shape = truth.outlines[row] if truth.outlines else None
+        box = Box(
+            corners,
+            None if label == EVERY_CLASS else class_ids[label],
+            BoxKind[BoxFlag(truth.flags[row]).name],
+            Origin.IMPORTED,
+            outline=None if shape is None else Outline.of(shape, corners),
+            track=None if track < 0 else track,
+            area=None if truth.areas is None else float(truth.areas[row]),
+        )
+        boxes.append(box)
+    return tuple(boxes)

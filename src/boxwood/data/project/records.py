@@ -1,0 +1,169 @@
+"""What a studio project holds: images, their boxes, and where each label came from."""
+
+import math
+from enum import StrEnum
+from typing import Annotated, Self
+
+import numpy as np
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from boxwood.errors import UsageError
+from boxwood.structures import outlines
+from boxwood.structures.detections import BoxFlag
+from boxwood.structures.masks import BoxMask, Size
+
+MAX_BOXES = 50_000  # in one image
+
+Corners = tuple[float, float, float, float]  # x0, y0, x1, y1; pixel edges in the upright image
+Whole = Annotated[int, Meta(ge=0, le=2**63 - 1)]  # what SQLite and NumPy can hold
+
+
+class ImageState(StrEnum):
+    """How far an image's labelling has come. Only the last two are ground truth."""
+
+    TODO = "todo"  # no person has touched it, so whatever it has is a proposal
+    STARTED = "started"
+    DONE = "done"
+    IMPORTED = "imported"
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether its labels may be trained on."""
+        return self in (ImageState.DONE, ImageState.IMPORTED)
+
+
+class Origin(StrEnum):
+    """Who made a box."""
+
+    DRAWN = "drawn"
+    ACCEPTED = "accepted"  # a model proposed it, and a person kept it
+    PROPOSED = "proposed"  # a model proposed it, and no person has confirmed it
+    IMPORTED = "imported"
+
+
+class BoxKind(StrEnum):
+    """`BoxFlag` by name."""
+
+    OBJECT = "object"
+    DIFFICULT = "difficult"
+    REGION = "region"
+
+    @property
+    def flag(self) -> BoxFlag:
+        """The flag of the same name."""
+        return BoxFlag[self.name]
+
+
+class Outline(Struct, frozen=True):
+    """An object's polygons or run-length mask, and the box that it had when they were made."""
+
+    box: Corners
+    polygons: outlines.Rings = ()
+    runs: tuple[Whole, ...] | None = None  # as in COCO: down the columns, background first
+
+    @classmethod
+    def of(cls, shape: outlines.Outline, box: Corners) -> Self:
+        """The record of a data set's outline."""
+        if isinstance(shape, outlines.Polygons):
+            return cls(box, tuple(tuple(map(float, ring)) for ring in shape.rings))
+        return cls(box, runs=tuple(shape.runs.tolist()))
+
+    def shape(self, size: Size) -> outlines.Outline:
+        """The outline as a data set holds it, in an image of this width and height."""
+        if self.runs is None:
+            return outlines.Polygons(self.polygons)
+        return outlines.RunLengths(size[1], size[0], self.runs)
+
+    def fit(self, box: Corners, size: Size) -> Self:
+        """The outline, moved and stretched as its box was."""
+        if box == self.box:
+            return self
+        old, new = np.array(self.box), np.array(box)
+        scale = (new[2:] - new[:2]) / (old[2:] - old[:2])
+        shift = new[:2] - old[:2] * scale
+        if self.runs is not None:
+            return self.of(BoxMask(BoxMask.of(self.shape(size), old, size).grey, new, size), box)
+        rings = (np.reshape(ring, (-1, 2)) * scale + shift for ring in self.polygons)
+        return type(self)(box, tuple(tuple(ring.ravel().tolist()) for ring in rings))
+
+
+class Box(Struct, frozen=True):
+    """One object or ignore region."""
+
+    box: Corners
+    class_id: Whole | None  # None on a region that is ignored whatever the class
+    kind: BoxKind = BoxKind.OBJECT
+    origin: Origin = Origin.DRAWN
+    score: float | None = None  # of the model that proposed it
+    outline: Outline | None = None
+    track: Whole | None = None
+    area: float | None = None  # square pixels, where imported labels state it
+
+    def checked(self, size: Size) -> Self:
+        """This box clipped to an image of this width and height, with its outline fitted to it."""
+        width, height = size
+        x0, y0, x1, y1 = map(float, self.box)
+        corners = max(x0, 0.0), max(y0, 0.0), min(x1, float(width)), min(y1, float(height))
+        if not _has_area(corners):
+            raise UsageError(
+                f"The box {list(self.box)} has no area inside the image, which is {width} x "
+                f"{height}. Give x0, y0, x1, y1 in pixels."
+            )
+        if self.class_id is None and self.kind is not BoxKind.REGION:
+            raise UsageError("A box needs a class. Only an ignore region may have none.")
+        if self.outline is None:
+            return replace(self, box=corners)
+        try:
+            if not _has_area(self.outline.box) or any(len(r) % 2 for r in self.outline.polygons):
+                raise ValueError("it needs a box with an area, and x, y pairs")
+            outline = self.outline.fit(corners, size)
+        except (OverflowError, ValueError) as error:
+            raise UsageError(f"The outline of {list(self.box)} is not valid: {error}.") from error
+        area = self.area if outline is self.outline else None
+        return replace(self, box=corners, outline=outline, area=area)
+
+
+def _has_area(corners: Corners) -> bool:
+    x0, y0, x1, y1 = corners
+    return all(map(math.isfinite, corners)) and x0 < x1 and y0 < y1
+
+
+class ImageRecord(Struct, frozen=True):
+    """An image and its labels."""
+
+    id: int
+    name: str  # unique in its project, with forward slashes
+    state: ImageState = ImageState.TODO
+    revision: int = 0  # grows with each edit, and not with proposals
+    width: int | None = None  # None until the image is first opened
+    height: int | None = None
+    problem: str | None = None  # why it cannot be shown or trained on
+    model_labelled: bool = False  # imported from a model's labels, and not finished by a person
+    splits: tuple[str, ...] = ()
+    class_id: int | None = None  # of the whole image; a proposal while the state is TODO
+    score: float | None = None  # of that proposal
+    boxes: tuple[Box, ...] = ()
+
+
+class Edit(Struct, frozen=True, forbid_unknown_fields=True):
+    """All the labels that an image is to have."""
+
+    revision: Whole  # the one that was edited
+    boxes: Annotated[tuple[Box, ...], Meta(max_length=MAX_BOXES)] = ()
+    class_id: Whole | None = None
+    done: bool | None = None  # None leaves a labelled image labelled, and any other unfinished
+
+    def next_state(self, state: ImageState) -> ImageState:
+        """The state of an image after this edit."""
+        if self.done:
+            return ImageState.DONE
+        return state if self.done is None and state.is_labelled else ImageState.STARTED
+
+
+class ClassRecord(Struct, frozen=True):
+    """A class. Its id stays the same when it is renamed, and is never used again."""
+
+    id: int
+    name: str
+    count: int  # of its objects or images, among the labelled images

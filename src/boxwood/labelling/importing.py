@@ -1,0 +1,218 @@
+"""Filling a studio project from images, videos or a labelled set, and following its folder."""
+
+import logging
+import os
+import shutil
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from boxwood.data.dataset import NOTICE, Dataset, Sample
+from boxwood.data.formats import archives
+from boxwood.data.formats.reading import read_dataset
+from boxwood.data.formats.tree import Tree
+from boxwood.data.names import standard_split
+from boxwood.data.project.dataset import imported_boxes
+from boxwood.data.project.location import set_source, source_of
+from boxwood.data.project.records import ImageRecord, ImageState
+from boxwood.data.project.store import Store, as_text
+from boxwood.errors import DataError, LabelError, NoLabelsError, PictureError
+from boxwood.io.files import reporting_write_errors, unused_name
+from boxwood.io.images import is_image
+from boxwood.io.inputs import InputFile
+from boxwood.io.names import safe_name
+from boxwood.io.portable import save_portable
+from boxwood.io.source import ImageSource
+from boxwood.io.video.sources import is_video
+from boxwood.runtime.events import track
+from boxwood.runtime.scratch import is_scratch
+
+log = logging.getLogger(__name__)
+
+REMOVED = "has been removed. Put it back to go on with it; its labels are kept."
+_COPIES = "images"  # in the project: frames, and images that have no file of their own
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """What the user opened, read before anything is written."""
+
+    path: Path
+    root: Path  # what the names of images start from
+    files: list[Path]  # images and videos, labelled or not
+    labelled: Dataset | None
+
+    @classmethod
+    def read(cls, path: Path, *, labels: bool, options: Mapping[str, Any]) -> Self:
+        """Find the images and videos, and read any labels. `options` are `read_dataset`'s."""
+        if path.is_file() and (is_image(path) or is_video(path)):
+            return cls(path, path.parent, [path], None)
+        is_zip = path.is_file() and path.suffix.lower() == ".zip"
+        opened = archives.unpack(path) if is_zip else path
+        labelled = _read_labels(opened, options) if labels else None
+        files = _media(opened) if opened.is_dir() else []
+        if not (files or labelled):
+            raise DataError(
+                f"{path}: holds no images and no video. Give a folder of images, a video, or a "
+                "labelled data set."
+            )
+        return cls(path, labelled.root if labelled else opened, files, labelled)
+
+
+def _read_labels(path: Path, options: Mapping[str, Any]) -> Dataset | None:
+    try:
+        return read_dataset(path, **options)
+    except NoLabelsError:
+        if options or path.is_file():
+            raise
+        return None
+    except (DataError, LabelError) as error:
+        remedy = "To label its images afresh, add --no-labels."
+        raise type(error)(f"{error}\n{remedy}") from None
+
+
+def _media(folder: Path) -> list[Path]:
+    return [file for file in Tree.scan(folder).files if is_image(file) or is_video(file)]
+
+
+def import_source(store: Store, source: Source, frames: int) -> None:
+    """Fill an empty project, in one transaction. Each video gives up to `frames` frames."""
+    with reporting_write_errors(store.folder), store.writing():
+        set_source(store, source.path)
+        if source.labelled:
+            _import_labels(store, source.labelled)
+            skipped = _label_image_folders(source.labelled, source.files)
+            store.set_value("skipped_folders", [_name(one, source.root) for one in skipped])
+        store.set_value("root", as_text(store.relative(source.root)))
+        store.set_value("frames", 0 if source.labelled else frames)
+        _add_files(store, source.root, source.files)
+        if not store.count():
+            raise DataError(f"{source.path}: no image or frame of it could be read.")
+
+
+def rescan(store: Store) -> None:
+    """Add what is new in the project's folder, and mark the images that have gone or are back."""
+    source = source_of(store)
+    if source and source.is_dir():
+        with reporting_write_errors(store.folder):
+            _add_files(store, Path(store.resolve(store.get_value("root"))), _media(source))
+    files = store.files()
+    absent = {id for id, _, path, _ in files if not os.path.isfile(path)}  # noqa: PTH113
+    with store.writing():
+        for image_id, _, _, problem in files:
+            if image_id in absent and problem != REMOVED:
+                store.set_problem(image_id, REMOVED)
+            elif image_id not in absent and problem == REMOVED:
+                store.set_problem(image_id, None)
+
+
+def _import_labels(store: Store, data: Dataset) -> None:
+    class_ids = [store.import_class(as_text(name)) for name in data.classes]
+    splits = defaultdict(list)
+    for split, samples in data.splits.items():
+        for sample in samples:
+            splits[sample.name].append(split)
+    for sample in track(data, "Importing", len(data)):
+        image = ImageRecord(
+            0,
+            as_text(sample.name),
+            ImageState.IMPORTED,
+            width=sample.width,
+            height=sample.height,
+            model_labelled=bool(data.notices),
+            splits=tuple(splits[sample.name]),
+            class_id=None if sample.label is None else class_ids[sample.label],
+            boxes=imported_boxes(sample.truth, class_ids),
+        )
+        store.add_image(image, _file_of(store, sample))
+    if data.notices:
+        shutil.copyfile(data.notices[0], store.folder / NOTICE)
+    given_ids = zip(class_ids, map(data.class_ids.get, data.classes), strict=True)
+    store.set_value("class_ids", {str(ours): id for ours, id in given_ids if id is not None})
+    image_ids = {as_text(one.name): one.source_id for one in data if one.source_id is not None}
+    store.set_value("image_ids", image_ids)
+    store.set_value("task", data.task)
+    store.set_value("notes", _summarise_problems(data))
+
+
+def _summarise_problems(data: Dataset) -> list[str]:
+    problems = [one for one in data.problems if one.kind != "unlabelled picture"]
+    examples = {problem.kind: problem for problem in reversed(problems)}
+    counts = Counter(problem.kind for problem in problems)
+    return [as_text(f"{kind} ({n}), such as {examples[kind]}") for kind, n in counts.items()]
+
+
+def _label_image_folders(data: Dataset, files: Iterable[Path]) -> set[Path]:
+    """Folders of masks or previews: none of their images is labelled, and most are counterparts."""
+    labelled = {sample.path.parent for sample in data}
+    stems, label_files = {sample.path.stem for sample in data}, set(data.label_files)
+    votes: Counter[Path] = Counter()
+    for file in files:
+        if file.parent not in labelled:
+            is_counterpart = file.stem in stems or file.stem.rpartition("_")[0] in stems
+            votes[file.parent] += 1 if is_counterpart or file in label_files else -1
+    masks = {file.parent for file in label_files if is_image(file)} - labelled
+    return masks | {folder for folder, count in votes.items() if count > 0}
+
+
+def _file_of(store: Store, sample: Sample) -> Path:
+    if sample.frame is None:
+        return _lasting(store, sample.path)
+    copy = _new_copy(store, f"{Path(sample.name).stem}.png")
+    save_portable(sample.read(), copy)
+    return copy
+
+
+def _lasting(store: Store, path: Path) -> Path:
+    """`path` or, if it is a temporary file such as one from a zip, a copy in the project."""
+    return Path(shutil.copyfile(path, _new_copy(store, path.name))) if is_scratch(path) else path
+
+
+def _new_copy(store: Store, name: str) -> Path:
+    (store.folder / _COPIES).mkdir(exist_ok=True)
+    return unused_name(store.folder / _COPIES / f"{safe_name(Path(name).stem)}{Path(name).suffix}")
+
+
+def _name(path: Path, root: Path) -> str:
+    inside = str(path).removeprefix(f"{root}{os.sep}")
+    relative = inside if inside != str(path) else os.path.relpath(path, root)
+    return as_text(relative.replace(os.sep, "/"))
+
+
+def _add_files(store: Store, root: Path, files: list[Path]) -> None:
+    """Add the images and videos that the project lacks. No image file is opened."""
+    skipped = set(store.get_value("skipped_folders", []))
+    with store.writing():
+        known = {text for _, name, path, _ in store.files() for text in (name, path)}
+        for file in filter(is_image, files):
+            name = _name(file, root)
+            folder = name.rpartition("/")[0] or "."
+            if not (name in known or str(file) in known or folder in skipped):
+                splits = tuple(filter(None, map(standard_split, folder.split("/"))))[:1]
+                store.add_image(ImageRecord(0, name, splits=splits), _lasting(store, file))
+    if count := store.get_value("frames"):
+        for video in filter(is_video, files):
+            _add_frames(store, video, _name(video, root), count)
+
+
+def _add_frames(store: Store, video: Path, name: str, count: int) -> None:
+    from boxwood.labelling.selection import save_diverse_images  # slow to import
+
+    if name in store.get_value("videos", []):
+        return
+    folder = _new_copy(store, video.stem)
+    folder.mkdir()
+    source = ImageSource([InputFile(video, name, Path(video.name))])
+    try:
+        frames = save_diverse_images(source, count, folder)
+    except PictureError:
+        log.warning("%s: no frame could be read; left out.", video)
+        shutil.rmtree(folder)
+        return
+    with store.writing():
+        if name not in (videos := store.get_value("videos", [])):
+            for frame in frames:
+                store.add_image(ImageRecord(0, f"{name}/{frame.file}"), folder / frame.file)
+            store.set_value("videos", [*videos, name])
