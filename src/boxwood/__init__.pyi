@@ -42,6 +42,7 @@ from .server.serving import asgi_app as asgi_app
 from .server.serving import serve as serve
 from .structures.detections import Detection as Detection
 from .structures.detections import Detections as Detections
+from .studio.running import run_studio as run_studio
 from .tracking.sequence import Tracker as Tracker
 
 __version__: str

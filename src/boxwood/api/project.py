@@ -20,7 +20,8 @@ from boxwood.data.project.location import (
 from boxwood.data.project.records import Edit as Edit
 from boxwood.data.project.records import ImageRecord
 from boxwood.data.project.records import Whole as Whole
-from boxwood.data.project.store import Store, as_text
+from boxwood.data.project.store import Store
+from boxwood.data.project.store import as_text as as_text
 from boxwood.errors import DataError, OutputError, PictureError, UsageError
 from boxwood.io.files import expand_home, reporting_write_errors
 from boxwood.io.images import Rgb, read_header, read_image
@@ -87,14 +88,14 @@ class Project:
     def page(
         self, state: str | None, class_id: int | None, order: str, offset: int, limit: int
     ) -> dict[str, Any]:
-        """The `total` of images that fit the filters of `Store.images`, and some of the `images`."""
+        """A page of the `images` that fit the filters of `Store.images`, and their `total`."""
         _check_page(limit)
         with self.store.reading():
             images = self.store.images(state, class_id, order, offset, limit, outlines=False)
             return {"total": self.store.count(state, class_id), "images": images}
 
     def next_images(self, after: int | None = None, count: int = 1) -> list[ImageRecord]:
-        """Unfinished images other than `after`: the most instructive, or else those next by name."""
+        """Unfinished images other than `after`: the most instructive, or else the next by name."""
         _check_page(count)
         name = "" if after is None else self.store.image(after).name
         while True:
@@ -175,7 +176,7 @@ class Project:
             self.store.delete_class(class_id)
 
     def rescan(self) -> None:
-        """Take in the images and videos that are new in its folder, and mark those that are gone."""
+        """Add the images and videos that are new in its folder, and mark those that are gone."""
         with self._editing():
             importing.rescan(self.store)
 

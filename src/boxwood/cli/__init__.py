@@ -24,6 +24,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "check": data.check,
     "convert": data.convert,
     "label": data.label,
+    "studio": serving.studio,
     "train": training.train,
     "detect": prediction.detect,
     "track": tracking.track,

@@ -118,12 +118,17 @@ def read_data(
     path: Path, format: str | None, read: list[str] | None, **fixed: Any
 ) -> "boxwood.Dataset":
     """Read a data set as the options say."""
+    return boxwood.read_dataset(path, format=format, **parse_read_options(read), **fixed)
+
+
+def parse_read_options(read: list[str] | None) -> dict[str, Any]:
+    """The --read options, as keywords for `read_dataset`."""
     parameters = inspect.signature(boxwood.read_dataset).parameters
     keys = [key for key in parameters if key not in _NOT_READ_OPTIONS]
     choices = parse_pairs(read)
     if unknown := choices.keys() - keys:
         raise UsageError(f"--read has no {min(unknown)}. Choose from: {', '.join(keys)}.")
-    return boxwood.read_dataset(path, format=format, **choices, **fixed)
+    return choices
 
 
 def open_data(

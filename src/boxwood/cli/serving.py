@@ -1,6 +1,7 @@
-"""The command that serves a model over HTTP: `serve`."""
+"""The commands that answer over HTTP: `serve` and `studio`."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -44,6 +45,46 @@ def serve(
         device=device,
         on_ready=_echo_at_once,
         **options.parse_settings(settings, boxwood.serve),
+    )
+
+
+def studio(
+    data: Annotated[
+        Path,
+        Argument(metavar="FOLDER", help="Images, a video, a labelled data set, or a project."),
+    ],
+    out: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="The project's folder.  [default: FOLDER-studio]"),
+    ] = None,
+    port: Annotated[
+        int, Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")
+    ] = 0,
+    no_browser: Annotated[
+        bool, Option("--no-browser", help="Print the address, and do not open it.")
+    ] = False,
+    no_labels: Annotated[
+        bool, Option("--no-labels", help="Start a new project without the data's labels.")
+    ] = False,
+    most: Annotated[
+        int, Option(min=1, metavar="N", help="The most frames to take from each video.")
+    ] = 150,
+    format: options.Format = None,
+    read: options.ReadOptions = None,
+) -> None:
+    """Label images in the browser, while a model learns from you and proposes the rest."""
+    read_options = options.parse_read_options(read)
+    if format:
+        read_options["format"] = format
+    boxwood.run_studio(
+        data,
+        out=out,
+        port=port,
+        browser=not no_browser,
+        labels=not no_labels,
+        most=most,
+        on_ready=_echo_at_once,
+        **read_options,
     )
 
 

@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 from importlib.resources import files
-from pathlib import PurePath
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -13,7 +12,7 @@ from starlette.exceptions import HTTPException
 import boxwood
 from boxwood.api.frontend import Failure, ImageTooLargeError
 from boxwood.api.predict import Predictor
-from boxwood.server.hosting import error_response
+from boxwood.server.hosting import error_response, new_application, page_route
 from boxwood.server.uploads import UploadQueue
 
 # Each path's file in static/. No part of a request ever becomes a file's name.
@@ -25,7 +24,6 @@ _PAGES = {
     "/static/index.js": "index.js",
     "/static/docs.js": "docs.js",
 }
-_MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src blob: data:; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -64,15 +62,11 @@ _THRESHOLD = {
 
 def build_app(predictor: Predictor, queue: UploadQueue) -> FastAPI:
     """The application for a model that is already warmed up."""
-    app = FastAPI(
+    app = new_application(
         title="Boxwood",
         version=boxwood.__version__,
         description=_DESCRIPTION,
-        docs_url=None,  # FastAPI's own viewers load their scripts from the internet
-        redoc_url=None,
-        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={HTTPException: _refuse, Exception: _report_crash},
     )
 
     async def predict(request: Request) -> Response:
@@ -122,11 +116,7 @@ def _parse_threshold(request: Request) -> float | None:
 
 def _add_page(app: FastAPI, path: str, name: str) -> None:
     contents = files("boxwood.server").joinpath("static", name).read_bytes()
-
-    async def page(_: Request) -> Response:
-        return Response(contents, 200, _PAGE_HEADERS, _MEDIA_TYPES[PurePath(name).suffix])
-
-    app.add_route(path, page, include_in_schema=False)
+    app.add_route(path, page_route(name, contents, _PAGE_HEADERS), include_in_schema=False)
 
 
 def _describe_predict(predictor: Predictor, queue: UploadQueue) -> dict[str, Any]:
@@ -155,13 +145,3 @@ def _describe_predict(predictor: Predictor, queue: UploadQueue) -> dict[str, Any
         "responses": responses,
         **_OPTIONAL_TOKEN,
     }
-
-
-async def _refuse(_: Request, error: HTTPException) -> Response:
-    return error_response(error.status_code, error.detail, error.headers)
-
-
-async def _report_crash(_: Request, error: Exception) -> Response:
-    """Starlette raises the error again, so Uvicorn logs it and closes the connection."""
-    message = f"The server failed with {type(error).__name__}. Its log has the details."
-    return error_response(500, message, {"Connection": "close"})

@@ -1,7 +1,8 @@
 """Hosting any ASGI application: binding, access control, slow connections and shutdown.
 
 On loopback, the danger is a web page that makes the user's browser call the server, so the Host and
-Origin headers are checked. Beyond loopback, or wherever a token is set, the token is checked.
+Origin headers are checked. Beyond loopback, or wherever a token is set, the token is checked. A
+local page that edits the user's data has both checks.
 """
 
 import asyncio
@@ -12,13 +13,16 @@ import os
 import re
 import secrets
 import socket
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import PurePath
 from typing import Any, Self
 
 import uvicorn
-from starlette.datastructures import Headers
+from fastapi import FastAPI, Request
+from starlette.datastructures import Headers, QueryParams
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -31,6 +35,17 @@ _MIN_TOKEN_LENGTH = 16
 _MAX_HEADER_BYTES = 64 * 1024
 _HEADER_SECONDS = 30.0  # for a connection to send its next request's headers
 _LINGER_SECONDS = 5.0  # for a refused client to finish sending
+_NO_TOKEN_HOST_ERROR = (
+    "Without a token, this server answers only to localhost. "
+    f"To reach it under another name, start it with {TOKEN_VARIABLE} set."
+)
+_LOCAL_HOST_ERROR = "This page answers only to localhost. From another machine, use an SSH tunnel."
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
 
 
 def error_response(
@@ -38,6 +53,38 @@ def error_response(
 ) -> JSONResponse:
     """The one form of every refusal: `{"error": MESSAGE}`."""
     return JSONResponse({"error": message}, status, headers)
+
+
+def new_application(**options: Any) -> FastAPI:
+    """A FastAPI application that uses no network itself, and refuses with `error_response`."""
+    return FastAPI(
+        docs_url=None,  # FastAPI's own viewers load their scripts from the internet
+        redoc_url=None,
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+        exception_handlers={HTTPException: _refuse, Exception: _report_crash},
+        **options,
+    )
+
+
+async def _refuse(_: Request, error: HTTPException) -> Response:
+    return error_response(error.status_code, error.detail, error.headers)
+
+
+async def _report_crash(_: Request, error: Exception) -> Response:
+    """Starlette raises the error again, so Uvicorn logs it and closes the connection."""
+    message = f"The server failed with {type(error).__name__}. Its log has the details."
+    return error_response(500, message, {"Connection": "close"})
+
+
+def page_route(
+    name: str, contents: bytes, headers: Mapping[str, str]
+) -> Callable[[Request], Awaitable[Response]]:
+    """The route that answers with one fixed file."""
+
+    async def page(_: Request) -> Response:
+        return Response(contents, 200, headers, _MEDIA_TYPES.get(PurePath(name).suffix))
+
+    return page
 
 
 @lru_cache(maxsize=16)  # it is asked of every request's Host
@@ -81,15 +128,22 @@ class Listener:
         return f"Open {self.url}/"
 
     def run(
-        self, app: ASGIApp, public_paths: Collection[str], on_ready: Callable[[], object]
+        self,
+        app: ASGIApp,
+        public_paths: Collection[str],
+        on_ready: Callable[[], object],
+        *,
+        is_local_page: bool = False,
     ) -> None:
         """Serve until `stop` or a stop signal, and then finish the requests in flight.
 
         Args:
             public_paths: The paths that need no token, such as a health check.
+            is_local_page: Check Host and Origin as well as the token, and let a GET carry the
+                token as `?token=`, since an <img> cannot send a header.
         """
         config = uvicorn.Config(
-            _LingeringClose(AccessControl(app, self.token, public_paths)),
+            _LingeringClose(AccessControl(app, self.token, public_paths, is_local_page)),
             http=_BoundedProtocol,
             ws="none",
             lifespan="off",
@@ -155,38 +209,47 @@ def _url(address: str, port: int) -> str:
 class AccessControl:
     """ASGI middleware that requires the token or, if there is none, a caller on this machine."""
 
-    def __init__(self, app: ASGIApp, token: str | None, public_paths: Collection[str]) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        token: str | None,
+        public_paths: Collection[str],
+        is_local_page: bool = False,
+    ) -> None:
         self._app, self._token, self._public_paths = app, token, public_paths
+        self._is_local_page = is_local_page
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._refusal(scope) or self._app)(scope, receive, send)
+
+    def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         if self._token is None:
-            refusal = _check_host_and_origin(headers)
-        elif scope["path"] in self._public_paths:
-            refusal = None
-        else:
-            refusal = _check_token(headers, self._token)
-        await (refusal or self._app)(scope, receive, send)
+            return _check_host_and_origin(headers, _NO_TOKEN_HOST_ERROR)
+        if self._is_local_page and (refusal := _check_host_and_origin(headers, _LOCAL_HOST_ERROR)):
+            return refusal
+        if scope["path"] in self._public_paths:
+            return None
+        scheme, _, given = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            is_in_query = self._is_local_page and scope["method"] == "GET"
+            given = QueryParams(scope["query_string"]).get("token", "") if is_in_query else ""
+        return _check_token(given, self._token)
 
 
-def _check_token(headers: Headers, token: str) -> Response | None:
-    scheme, _, given = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode()):
+def _check_token(given: str, token: str) -> Response | None:
+    if hmac.compare_digest(given.strip().encode(), token.encode()):
         return None
     message = 'The token is missing or wrong. Send it as "Authorization: Bearer TOKEN".'
     return error_response(401, message, {"WWW-Authenticate": "Bearer"})
 
 
-def _check_host_and_origin(headers: Headers) -> Response | None:
+def _check_host_and_origin(headers: Headers, host_error: str) -> Response | None:
     """Host stops DNS rebinding, and Origin stops another site's forms and scripts."""
     host = headers.get("host", "")
     name = re.sub(r":\d+$", "", host).strip("[]")  # any port, since a tunnel may change it
     if not is_loopback(name):
-        message = (
-            "Without a token, this server answers only to localhost. "
-            f"To reach it under another name, start it with {TOKEN_VARIABLE} set."
-        )
-        return error_response(403, message)
+        return error_response(403, host_error)
     if headers.get("origin") not in (None, f"http://{host}"):
         return error_response(403, "A page from another origin may not use this server.")
     return None

@@ -18,7 +18,7 @@ MAX_QUEUE = 64
 MAX_MEGABYTES = 32
 MAX_MEGAPIXELS = 64
 
-_print_at_once = partial(print, flush=True)
+print_at_once = partial(print, flush=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +45,7 @@ def serve(
     max_megapixels: float = MAX_MEGAPIXELS,
     threads: int | None = None,
     device: str | None = None,
-    on_ready: Callable[[RunningServer], object] = _print_at_once,
+    on_ready: Callable[[RunningServer], object] = print_at_once,
     **settings: Any,
 ) -> None:
     """Answer HTTP requests with a model, as `boxwood serve` does.

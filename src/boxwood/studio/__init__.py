@@ -1,0 +1,1 @@
+"""The studio: a web application for labelling. It parses requests, and calls the api."""

@@ -1,0 +1,105 @@
+"""The routes that show a project's images, and edit its labels and classes."""
+
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from msgspec import Struct
+from starlette.concurrency import run_in_threadpool
+
+from boxwood.api.project import Edit, PreviewSize, Project, Whole
+from boxwood.studio.bodies import json_response, parse_body
+
+_Number = Query(ge=0, le=2**63 - 1)
+
+
+class _Task(Struct):
+    task: Literal["detect", "classify"]
+
+
+class _Name(Struct):
+    name: str
+
+
+class _Merge(Struct):
+    into: Whole
+
+
+def router(project: Project) -> APIRouter:
+    """The routes of one project. All work runs on threads, so a slow disk stalls no other."""
+    routes = APIRouter(prefix="/api")
+    _add_project_routes(routes, project)
+    _add_image_routes(routes, project)
+    return routes
+
+
+def _add_project_routes(routes: APIRouter, project: Project) -> None:
+    @routes.get("/project")
+    def describe() -> Response:
+        return json_response(project.describe())
+
+    @routes.put("/task")
+    async def set_task(request: Request) -> Response:
+        await run_in_threadpool(project.set_task, (await parse_body(request, _Task)).task)
+        return await run_in_threadpool(describe)
+
+    @routes.post("/rescan")
+    def rescan() -> Response:
+        project.rescan()
+        return describe()
+
+    @routes.post("/classes")
+    async def add_class(request: Request) -> Response:
+        await run_in_threadpool(project.add_class, (await parse_body(request, _Name)).name)
+        return await run_in_threadpool(describe)
+
+    @routes.put("/classes/{class_id}")
+    async def rename_class(class_id: int, request: Request) -> Response:
+        name = (await parse_body(request, _Name)).name
+        await run_in_threadpool(project.rename_class, class_id, name)
+        return await run_in_threadpool(describe)
+
+    @routes.post("/classes/{class_id}/merge")
+    async def merge_class(class_id: int, request: Request) -> Response:
+        into = (await parse_body(request, _Merge)).into
+        await run_in_threadpool(project.merge_class, class_id, into)
+        return await run_in_threadpool(describe)
+
+    @routes.delete("/classes/{class_id}")
+    def delete_class(class_id: int) -> Response:
+        project.delete_class(class_id)
+        return describe()
+
+
+def _add_image_routes(routes: APIRouter, project: Project) -> None:
+    @routes.get("/images")
+    def list_images(
+        state: str | None = None,
+        class_id: Annotated[int | None, _Number] = None,
+        order: str = "name",
+        offset: Annotated[int, _Number] = 0,
+        limit: int = 100,
+    ) -> Response:
+        return json_response(project.page(state, class_id, order, offset, limit))
+
+    @routes.get("/next")
+    def next_images(after: int | None = None, count: int = 3) -> Response:
+        return json_response({"images": project.next_images(after, count)})
+
+    @routes.get("/images/{image_id}")
+    def get_image(image_id: int) -> Response:
+        return json_response(project.image(image_id))
+
+    @routes.put("/images/{image_id}")
+    async def save_image(image_id: int, request: Request) -> Response:
+        edit = await parse_body(request, Edit)
+        return json_response(await run_in_threadpool(project.save, image_id, edit))
+
+    for size in PreviewSize:
+        _add_preview_route(routes, project, size)
+
+
+def _add_preview_route(routes: APIRouter, project: Project, size: PreviewSize) -> None:
+    @routes.get(f"/images/{{image_id}}/{size}")
+    def preview(image_id: int) -> Response:
+        encoded, media_type = project.preview(image_id, size)
+        return Response(encoded, media_type=media_type)
