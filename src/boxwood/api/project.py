@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -232,12 +233,16 @@ def open_project(
                 raise OutputError(
                     f"{folder}: is the project of {source_of(store)}. Choose another."
                 )
+            if read_options or not labels:
+                log.warning("%s: exists, so the labels are not read again. Try --out DIR.", folder)
             importing.rescan(store)
         elif own:
             raise DataError(f"{own}: its import did not finish. Open its images or video again.")
         else:
             source = importing.Source.read(path, labels=labels, options=read_options)
             folder = folder or new_project_folder(path)
+            if not folder.exists():
+                on_failure.callback(shutil.rmtree, folder, ignore_errors=True)
             with reporting_write_errors(folder):
                 folder.mkdir(parents=True, exist_ok=True)
             store = store or on_failure.enter_context(Store(folder, create=True))

@@ -27,7 +27,8 @@ _ROUTERS: list[Callable[[Project], APIRouter]] = [
 _STATIC = Path(__file__).with_name("static")
 # Each path's file. No part of a request ever becomes a file's name.
 _PAGES = {f"/static/{file.name}": file for file in _STATIC.glob("[!.]*.*")}
-_PAGES |= {"/": file for file in _STATIC.glob("index.html")}
+if "/static/index.html" in _PAGES:
+    _PAGES["/"] = _PAGES["/static/index.html"]
 PUBLIC_PATHS = frozenset(_PAGES)  # they hold nothing of the user's, and so need no token
 
 _STATUSES = {NotFoundError: 404, ConflictError: 409, PictureError: 422, OutputError: 507}
