@@ -55,7 +55,7 @@ def read_pretrained(folder: Path, name: str, threads: int) -> tuple[Any, Any]:
         raise ModelError(f"{name}: has no {missing_file}")
     safe_options = {"local_files_only": True, "trust_remote_code": False}
     try:
-        with _silence_transformers(), offline(), torch_threads(threads):
+        with silence_transformers(), offline(), torch_threads(threads):
             processor = transformers.AutoImageProcessor.from_pretrained(folder, **safe_options)
             network, loaded = transformers.AutoModelForObjectDetection.from_pretrained(
                 folder,
@@ -84,7 +84,7 @@ def export_pretrained(network: Any) -> tuple[Arrays, dict[str, Any]]:
     They are in the format of the hub's files, which every later transformers reads. The names in
     a state dict change between its releases.
     """
-    with TemporaryDirectory() as temporary, _silence_transformers():
+    with TemporaryDirectory() as temporary, silence_transformers():
         folder = Path(temporary)
         with reporting_write_errors(folder):
             network.save_pretrained(folder)
@@ -101,7 +101,7 @@ def restore_pretrained(weights: Arrays, stored_config: Mapping[str, Any]) -> Any
         is_scalar = name.endswith("num_batches_tracked")  # a model file stores it as one element
         state[name] = torch.tensor(array).squeeze(0) if is_scalar else torch.tensor(array)
     try:
-        with _silence_transformers(), offline():
+        with silence_transformers(), offline():
             config = _build_config(_without_references(stored_config))
             network_type = transformers.MODEL_FOR_OBJECT_DETECTION_MAPPING[type(config)]
             with torch.device("meta"):  # allocates nothing, whatever sizes the file states
@@ -187,7 +187,7 @@ def _find_missing_file(folder: Path) -> str | None:
 
 
 @contextmanager
-def _silence_transformers() -> Iterator[None]:
+def silence_transformers() -> Iterator[None]:
     """Hide progress bars, and the report of an old checkpoint's unused weights."""
     logging = transformers.logging
     verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -23,11 +23,9 @@ def fetch(
     import huggingface_hub.constants
     from huggingface_hub import snapshot_download
 
-    with suppress(OSError, ValueError):
-        cached = Path(snapshot_download(repository, allow_patterns=patterns, local_files_only=True))
-        if is_whole(cached):
-            return cached
-    log.info("Downloading %s from Hugging Face.", repository)
+    if cached := find_cached(repository, patterns, is_whole):
+        return cached
+    announce(repository)
     huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
         return Path(snapshot_download(repository, allow_patterns=patterns))
@@ -35,6 +33,24 @@ def fetch(
         raise ModelError(
             f"{repository} cannot be downloaded ({type(error).__name__}). {or_else}"
         ) from error
+
+
+def find_cached(
+    repository: str, patterns: list[str], is_whole: Callable[[Path], bool]
+) -> Path | None:
+    """The folder that `fetch` would give without the network, if there is one."""
+    from huggingface_hub import snapshot_download
+
+    with suppress(OSError, ValueError):
+        cached = Path(snapshot_download(repository, allow_patterns=patterns, local_files_only=True))
+        if is_whole(cached):
+            return cached
+    return None
+
+
+def announce(repository: str) -> None:
+    """Tell the user of a download, before it starts."""
+    log.info("Downloading %s from Hugging Face.", repository)
 
 
 @contextmanager

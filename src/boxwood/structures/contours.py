@@ -1,0 +1,45 @@
+"""From a mask's logits to polygons, at a cost that does not depend on the image's size."""
+
+import numpy as np
+from numpy.typing import NDArray
+from skimage.measure import approximate_polygon, find_contours, points_in_poly
+
+from boxwood.structures.masks import Size
+
+Ring = NDArray[np.float64]  # (N, 2) x and y of a polygon's corners; the first is not repeated
+
+
+def outer_contours(logits: NDArray[np.floating], size: Size) -> list[Ring]:
+    """The outline of each region of positive logits, in pixels, the largest first.
+
+    Args:
+        logits: (rows, columns) spanning an image of this size. An outline passes where they cross
+            zero, interpolated linearly. Holes are filled.
+    """
+    # The first margin carries a region to the image's edge, and the second closes its outline.
+    padded = np.pad(np.pad(logits, 1, "edge"), 1, constant_values=-1)
+    pixels_per_cell = np.divide(size, logits.shape[::-1])
+    contours = find_contours(padded, 0, fully_connected="high", positive_orientation="low")
+    rings = [((contour[:-1, ::-1] - 1.5) * pixels_per_cell).clip(0, size) for contour in contours]
+    # A hole's outline runs the other way round.
+    return sorted((ring for ring in rings if signed_area(ring) > 0), key=signed_area, reverse=True)
+
+
+def signed_area(ring: Ring) -> float:
+    """Square pixels; positive if the corners run clockwise on the screen."""
+    x, y = ring.T
+    return float(np.sum(x * np.roll(y, -1) - y * np.roll(x, -1)) / 2)
+
+
+def contains(ring: Ring, points: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """(N,) whether each of the (N, 2) points lies in the polygon."""
+    return np.asarray(points_in_poly(points, ring))
+
+
+def simplify(ring: Ring, tolerance: float) -> Ring:
+    """Douglas-Peucker: some of the corners, whose sides stay within `tolerance` pixels of all."""
+    # The first corner is always kept, so start from one that is a true corner.
+    start = np.linalg.norm(ring - ring.mean(axis=0), axis=1).argmax()
+    closed = np.vstack([ring[start:], ring[: start + 1]])
+    corners: Ring = approximate_polygon(closed, tolerance)[:-1]
+    return corners if len(corners) >= 3 else ring
