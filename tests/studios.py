@@ -10,8 +10,9 @@ import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 
-import boxwood
 from served import PATIENCE, Answer, wait_until
+
+import boxwood
 
 
 @dataclass

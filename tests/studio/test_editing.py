@@ -3,11 +3,11 @@ import threading
 
 import pytest
 from PIL import Image
+from served import wait_until
+from studios import running_studio, studio_command
 
 import boxwood
 from boxwood.errors import OutputError
-from served import wait_until
-from studios import running_studio, studio_command
 
 
 def make_images(folder, count=4):

@@ -43,6 +43,11 @@ class Status:
     state: State
     message: str | None = None
 
+    @property
+    def is_ready(self) -> bool:
+        """Whether a prompt would be answered now."""
+        return self.state is State.READY
+
 
 _OFF, _READY = Status(State.OFF), Status(State.READY)
 _LOADING = Status(State.LOADING, "Loading the outlining model.")

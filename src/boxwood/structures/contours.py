@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from skimage.measure import approximate_polygon, find_contours, points_in_poly
+from skimage.measure import find_contours, points_in_poly
 
 from boxwood.structures.masks import Size
 
@@ -37,9 +37,28 @@ def contains(ring: Ring, points: NDArray[np.float64]) -> NDArray[np.bool_]:
 
 
 def simplify(ring: Ring, tolerance: float) -> Ring:
-    """Douglas-Peucker: some of the corners, whose sides stay within `tolerance` pixels of all."""
+    """Douglas-Peucker: some of the corners, whose sides stay within `tolerance` pixels of all.
+
+    scikit-image's version imports `scipy.signal`, which would delay the studio by a second.
+    """
     # The first corner is always kept, so start from one that is a true corner.
     start = np.linalg.norm(ring - ring.mean(axis=0), axis=1).argmax()
     closed = np.vstack([ring[start:], ring[: start + 1]])
-    corners: Ring = approximate_polygon(closed, tolerance)[:-1]
-    return corners if len(corners) >= 3 else ring
+    kept, spans = [0], [(0, len(ring))]
+    while spans:
+        first, last = spans.pop()
+        distances = _distances_to_side(closed[first:last], closed[first], closed[last])
+        if distances.max() > tolerance:
+            farthest = first + int(distances.argmax())
+            kept.append(farthest)
+            spans += [(first, farthest), (farthest, last)]
+    return closed[sorted(kept)] if len(kept) >= 3 else ring
+
+
+def _distances_to_side(
+    points: NDArray[np.float64], start: NDArray[np.float64], end: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """(N,) from each of the (N, 2) points to a line segment, which may have no length."""
+    offsets, side = points - start, end - start
+    along = (offsets @ side / max(float(side @ side), 1e-12)).clip(0, 1)
+    return np.asarray(np.linalg.norm(offsets - along[:, None] * side, axis=1))

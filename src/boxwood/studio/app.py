@@ -17,11 +17,12 @@ from boxwood.api.frontend import (
 )
 from boxwood.api.project import Project, as_text
 from boxwood.server.hosting import error_response, new_application, page_route
-from boxwood.studio import editing
+from boxwood.studio import editing, outlining
 from boxwood.studio.bodies import json_response
 
 _ROUTERS: list[Callable[[Project], APIRouter]] = [
     editing.router,
+    outlining.router,
 ]
 
 _STATIC = Path(__file__).with_name("static")

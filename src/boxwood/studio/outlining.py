@@ -1,0 +1,52 @@
+"""The routes of click to outline. None of them waits for a download or for the encoder."""
+
+from fastapi import APIRouter, Request, Response
+from msgspec import Struct
+from starlette.concurrency import run_in_threadpool
+
+from boxwood.api.outline import Click, OutlineTool, Prompt, Status
+from boxwood.api.project import Project, Whole, as_text
+from boxwood.studio.bodies import json_response, parse_body
+
+
+class _Images(Struct):
+    images: list[Whole]
+
+
+class _Prompt(Struct):
+    clicks: tuple[Click, ...] = ()
+    box: tuple[float, float, float, float] | None = None
+    label: str | None = None
+
+
+def router(project: Project) -> APIRouter:
+    """The routes of one project."""
+    routes, tool = APIRouter(prefix="/api/outline"), OutlineTool(project)
+
+    @routes.get("")
+    def model_status() -> Response:
+        return _answer(tool.status())
+
+    @routes.post("/prepare")
+    async def prepare(request: Request) -> Response:
+        images = (await parse_body(request, _Images)).images
+        return _answer(await run_in_threadpool(tool.prepare, images))
+
+    @routes.get("/images/{image_id}")
+    def image_status(image_id: int) -> Response:
+        return _answer(tool.status(image_id))
+
+    @routes.post("/images/{image_id}")
+    async def outline(image_id: int, request: Request) -> Response:
+        body = await parse_body(request, _Prompt)
+        prompt = Prompt(body.clicks, body.box)
+        status, outlines = await run_in_threadpool(tool.outline, image_id, prompt, body.label)
+        return _answer(status, outlines=outlines)
+
+    return routes
+
+
+def _answer(status: Status, **more: object) -> Response:
+    message = status.message and as_text(status.message)
+    answer = {"state": status.state, "message": message, "ready": status.is_ready}
+    return json_response(answer | more)
