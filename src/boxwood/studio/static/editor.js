@@ -1,0 +1,160 @@
+// The open image, the selection, the tool and the class in hand, and the edits that can be made.
+
+import { draftChanged, loadDraft } from "./drafts.js";
+import { byId, Signal, toast } from "./elements.js";
+import { area, contains, shortSide } from "./geometry.js";
+import { isProposal, project, projectChanged } from "./project.js";
+import { loadView, Viewport } from "./viewport.js";
+
+export const Tool = Object.freeze({ BOX: Symbol("box"), REGION: Symbol("region"), OUTLINE: Symbol("outline") });
+
+const MIN_SIDE = 1; // image pixels
+
+const accepted = (box) => (isProposal(box) ? { ...box, origin: "accepted" } : box);
+const rounded = (corners) => corners.map((value) => Math.round(value * 100) / 100);
+
+class Editor {
+  changed = new Signal();
+  opened = new Signal();
+  viewport = new Viewport(byId("stage"));
+  draft = null;
+  /** Why the open image cannot be shown, or null. */
+  problem = null;
+  isLoading = false;
+  isDragging = false;
+  /** An index into `boxes`, or -1. */
+  selected = -1;
+  tool = Tool.BOX;
+  classId = null;
+  hidesBoxes = false;
+  #openings = 0;
+
+  get boxes() {
+    return this.draft?.labels.boxes ?? [];
+  }
+
+  get selectedBox() {
+    return this.boxes[this.selected];
+  }
+
+  /** Whether the user is looking at the image that an edit would change. */
+  get isReady() {
+    return this.draft !== null && !this.problem && !this.isLoading;
+  }
+
+  set(changes) {
+    Object.assign(this, changes);
+    this.changed.emit();
+  }
+
+  async open(id, prefetched) {
+    const opening = ++this.#openings;
+    this.set({ isLoading: true });
+    try {
+      const draft = await loadDraft(id, prefetched);
+      const view = draft.image.problem ? null : await loadView(id);
+      if (!view) await draft.refresh();
+      if (opening !== this.#openings) return;
+      const problem = view ? null : (draft.image.problem ?? "The browser could not load it.");
+      this.viewport.show(draft.image, view);
+      this.set({ draft, problem, selected: -1, hidesBoxes: false, isLoading: false });
+      this.opened.emit();
+    } finally {
+      if (opening === this.#openings) this.set({ isLoading: false });
+    }
+  }
+
+  close() {
+    this.#openings++;
+    this.viewport.show(null, null);
+    this.set({ draft: null, problem: null, selected: -1, isLoading: false });
+    this.opened.emit();
+  }
+
+  /** The index of the smallest box at a point, so that one inside another can be reached. */
+  boxAt(point, margin) {
+    const hits = [...this.boxes.entries()].filter(([, one]) => contains(one.box, point, margin));
+    hits.sort(([, a], [, b]) => area(a.box) - area(b.box));
+    return hits[0]?.[0] ?? -1;
+  }
+
+  selectNext(step) {
+    const first = step > 0 ? 0 : -1;
+    const index = this.selected < 0 ? first : this.selected + step;
+    this.set({ selected: (index + this.boxes.length) % this.boxes.length });
+  }
+
+  /** A box that the tool in hand would make. */
+  newBox(corners) {
+    const isRegion = this.tool === Tool.REGION;
+    return {
+      box: rounded(corners),
+      class_id: isRegion ? null : this.classId,
+      kind: isRegion ? "region" : "object",
+      origin: "drawn",
+    };
+  }
+
+  add(box) {
+    if (shortSide(box.box) < MIN_SIDE) return;
+    this.selected = this.boxes.length;
+    this.draft.edit({ boxes: [...this.boxes, box] });
+  }
+
+  #changeSelected(changes) {
+    const box = { ...this.selectedBox, origin: "drawn", score: null, ...changes };
+    this.draft.edit({ boxes: this.boxes.with(this.selected, box) });
+  }
+
+  reshapeSelected(corners) {
+    if (shortSide(corners) >= MIN_SIDE) this.#changeSelected({ box: rounded(corners) });
+  }
+
+  /** Draw with this class from now on, and give it to the selected box. */
+  chooseClass(classId) {
+    this.set({ classId });
+    const box = this.selectedBox;
+    if (!this.isReady || !box || box.class_id === classId) return;
+    this.#changeSelected({ class_id: classId, kind: box.kind === "region" ? "object" : box.kind });
+  }
+
+  keepSelected() {
+    this.draft.edit({ boxes: this.boxes.with(this.selected, accepted(this.selectedBox)) });
+  }
+
+  removeBoxes(shouldGo) {
+    const boxes = this.boxes.filter((box) => !shouldGo(box));
+    this.selected = -1;
+    this.draft.edit({ boxes });
+  }
+
+  /** Mark the image as done, which accepts the proposals that are on it. */
+  finish(changes = {}) {
+    const { state, boxes } = this.draft.labels;
+    if (state === "done" && !Object.keys(changes).length && !boxes.some(isProposal)) return;
+    this.draft.edit({ state: "done", boxes: boxes.map(accepted), score: null, ...changes });
+  }
+
+  markEmpty() {
+    const count = this.boxes.filter((box) => !isProposal(box)).length;
+    if (count) toast(`Removed every box from ${this.draft.image.name}. Undo brings them back.`);
+    this.finish({ boxes: [] });
+  }
+}
+
+export const editor = new Editor();
+
+let shownLabels = null;
+
+draftChanged.listen((draft) => {
+  if (draft !== editor.draft) return;
+  // An index means another box once undo or the server has changed the list's length.
+  const isStale = editor.selected >= editor.boxes.length || editor.boxes.length < shownLabels?.boxes.length;
+  editor.set({ selected: isStale ? -1 : editor.selected });
+});
+editor.changed.listen(() => (shownLabels = editor.draft?.labels));
+
+projectChanged.listen(() => {
+  const exists = project.classes.some((one) => one.id === editor.classId);
+  editor.set({ classId: exists ? editor.classId : (project.classes[0]?.id ?? null) });
+});

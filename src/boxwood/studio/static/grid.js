@@ -1,0 +1,207 @@
+// The Images screen. Only the rows in view exist in the page, and only their records are fetched.
+
+import { get, RequestError, withToken } from "./client.js";
+import { addCommands } from "./commands.js";
+import { button, byId, element, number, plural, showNotice, span, svgElement, swatch } from "./elements.js";
+import { clamp } from "./geometry.js";
+import { rescan } from "./labelling.js";
+import { boxColour, classColour, className, isFinished, isProposal, project, projectChanged, stateName } from "./project.js";
+import { queue } from "./queue.js";
+import { isShowing, screenChanged, showScreen } from "./screens.js";
+
+const MIN_CELL_WIDTH = 190;
+const CELL_HEIGHT = 186;
+const GAP = 12;
+const PAGE_SIZE = 100;
+const MAX_PAGES = 12;
+const BROWSED = 500; // the most images that one request lists
+const SETTLE_MILLISECONDS = 60;
+const FILTERS = [
+  ["", "All", (counts) => counts.all],
+  ["unfinished", "To do", (counts) => counts.todo + counts.started],
+  ["started", "Started", (counts) => counts.started],
+  ["labelled", "Labelled", (counts) => counts.done + counts.imported],
+  ["empty", "Nothing here", () => null],
+  ["problem", "Unreadable", (counts) => counts.problem],
+];
+
+const scroller = byId("grid-scroller");
+const sheet = byId("grid");
+
+let state = "";
+let total = null;
+let cursor = 0;
+let pages = new Map(); // by number: the images, or null while they are being fetched
+let cells = new Map(); // by position in the list
+let fetchTimer;
+
+const imageAt = (index) => pages.get(Math.floor(index / PAGE_SIZE))?.[index % PAGE_SIZE];
+const columnCount = () => Math.max(1, Math.floor((sheet.clientWidth + GAP) / (MIN_CELL_WIDTH + GAP)));
+
+function query(offset, limit) {
+  const filters = Object.entries({ state, class_id: byId("grid-class").value }).filter(([, value]) => value);
+  return { ...Object.fromEntries(filters), order: byId("grid-order").value, offset, limit };
+}
+
+async function fetchPage(page) {
+  const into = pages;
+  into.set(page, null);
+  try {
+    const answer = await get("images", query(page * PAGE_SIZE, PAGE_SIZE));
+    if (into !== pages) return;
+    pages.set(page, answer.images);
+    if (pages.size > MAX_PAGES) pages.delete(pages.keys().next().value);
+    total = answer.total;
+    render();
+  } catch (error) {
+    if (!(error instanceof RequestError)) throw error;
+    showNotice(byId("grid-notice"), "The images cannot be listed", error.message, button("primary", reload, "Try again"));
+  }
+}
+
+function visibleRange() {
+  const rowAt = (y) => Math.floor(y / (CELL_HEIGHT + GAP));
+  const first = Math.max(rowAt(scroller.scrollTop) - 1, 0) * columnCount();
+  const end = (rowAt(scroller.scrollTop + scroller.clientHeight) + 2) * columnCount();
+  return [first, Math.min(end, total ?? end)];
+}
+
+function fetchVisible() {
+  const [first, end] = visibleRange();
+  for (let page = Math.floor(first / PAGE_SIZE); page <= Math.floor(end / PAGE_SIZE); page++) {
+    if (!pages.has(page)) fetchPage(page);
+  }
+}
+
+function thumbnail(image) {
+  if (image.problem) return span("thumbnail unreadable", "Cannot be read");
+  const picture = element("img", { src: withToken(`images/${image.id}/thumbnail`), alt: "", decoding: "async" });
+  const frame = span("thumbnail", picture);
+  picture.onerror = () => frame.replaceWith(thumbnail({ problem: true }));
+  if (!image.width) return frame;
+  const rectangles = image.boxes.map((one) => {
+    const [x, y, x1, y1] = one.box;
+    const dashes = isProposal(one) ? "4 3" : "none";
+    return svgElement("rect", { x, y, width: x1 - x, height: y1 - y, stroke: boxColour(one), "stroke-dasharray": dashes });
+  });
+  frame.append(svgElement("svg", { viewBox: `0 0 ${image.width} ${image.height}` }, ...rectangles));
+  if (image.class_id !== null) {
+    const style = isFinished(image.state) ? "chip" : "chip proposed";
+    frame.append(span(style, swatch(classColour(image.class_id)), span("name", className(image.class_id))));
+  }
+  return frame;
+}
+
+function makeCell(image, index) {
+  if (!image) return span("cell placeholder");
+  const tag = span("tag", image.problem ? "Unreadable" : stateName(image.state));
+  tag.dataset.state = image.problem ? "problem" : image.state;
+  const cell = button("cell", () => open(index), thumbnail(image), span("caption", span("name", image.name), tag));
+  cell.title = image.problem ?? image.name;
+  return cell;
+}
+
+function render() {
+  const columns = columnCount();
+  const width = (sheet.clientWidth + GAP) / columns;
+  const [first, end] = visibleRange();
+  const kept = new Map();
+  for (let index = first; index < end; index++) {
+    const image = imageAt(index);
+    const old = cells.get(index);
+    // While a page is fetched again, its old cells stay, so that nothing flickers.
+    const contents = image ? JSON.stringify([image, className(image.class_id)]) : old?.contents;
+    const cell = old && old.contents === contents ? old : { contents, node: sheet.appendChild(makeCell(image, index)) };
+    cell.node.ariaCurrent = index === cursor;
+    Object.assign(cell.node.style, {
+      width: `${width - GAP}px`,
+      height: `${CELL_HEIGHT}px`,
+      left: `${(index % columns) * width}px`,
+      top: `${Math.floor(index / columns) * (CELL_HEIGHT + GAP)}px`,
+    });
+    kept.set(index, cell);
+  }
+  for (const [index, cell] of cells) if (kept.get(index) !== cell) cell.node.remove();
+  cells = kept;
+  if (total === null) return;
+  sheet.style.height = `${Math.ceil(total / columns) * (CELL_HEIGHT + GAP)}px`;
+  byId("grid-total").textContent = plural(total, "image");
+  byId("grid-notice").hidden = true;
+  if (total === 0) showNotice(byId("grid-notice"), "No images match", "Choose another state or class.");
+}
+
+function renderFilters() {
+  const chip = ([value, name, countOf]) => {
+    const count = countOf(project.counts);
+    const node = button("", () => filterBy(value), name, count === null ? null : span("soft", number(count)));
+    node.ariaPressed = value === state;
+    return node;
+  };
+  byId("grid-states").replaceChildren(...FILTERS.map(chip));
+  const select = byId("grid-class");
+  const chosen = select.value;
+  select.replaceChildren(new Option("Any class", ""), ...project.classes.map((one) => new Option(one.name, one.id)));
+  select.value = project.classes.some((one) => String(one.id) === chosen) ? chosen : "";
+}
+
+function reload() {
+  if (!isShowing("images")) return;
+  pages = new Map();
+  renderFilters();
+  render();
+  fetchVisible();
+}
+
+function filterBy(value) {
+  state = value;
+  total = null;
+  cursor = scroller.scrollTop = 0;
+  document.activeElement.blur();
+  reload();
+}
+
+async function open(index) {
+  const { id } = imageAt(index) ?? {};
+  if (id === undefined) return;
+  cursor = index;
+  const { images } = await get("images", query(Math.max(index - PAGE_SIZE, 0), BROWSED));
+  const ids = images.map((image) => image.id);
+  const title = `From the grid: ${FILTERS.find(([value]) => value === state)[1]}`;
+  const onEnd = () => {
+    showScreen("images");
+    return queue.start();
+  };
+  await queue.browse({ title, ids: ids.includes(id) ? ids : [id], onEnd }, id);
+  showScreen("label");
+}
+
+function moveCursor(key) {
+  const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columnCount(), ArrowDown: columnCount() }[key];
+  cursor = clamp(cursor + step, 0, total - 1);
+  const top = Math.floor(cursor / columnCount()) * (CELL_HEIGHT + GAP);
+  scroller.scrollTop = clamp(scroller.scrollTop, top + CELL_HEIGHT + 2 * GAP - scroller.clientHeight, top);
+  render();
+}
+
+function nextFilter() {
+  const position = FILTERS.findIndex(([value]) => value === state);
+  filterBy(FILTERS[(position + 1) % FILTERS.length][0]);
+}
+
+addCommands("Grid", () => isShowing("images"), [
+  { keys: ["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"], shown: "arrows", label: "Choose an image", repeats: true, when: () => total > 0, run: moveCursor },
+  { keys: ["Enter"], label: "Open it", run: () => open(cursor) },
+  { keys: ["F"], label: "Next filter", run: nextFilter },
+  { id: "rescan", keys: ["Shift+R"], label: "Look for new images", run: rescan },
+]);
+
+scroller.onscroll = () => {
+  render();
+  // Dragging the scroll bar passes many pages, and only the last is wanted.
+  clearTimeout(fetchTimer);
+  fetchTimer = setTimeout(fetchVisible, SETTLE_MILLISECONDS);
+};
+new ResizeObserver(() => isShowing("images") && scroller.onscroll()).observe(scroller);
+byId("grid-class").onchange = byId("grid-order").onchange = () => filterBy(state);
+screenChanged.listen(reload);
+projectChanged.listen(reload);

@@ -1,0 +1,261 @@
+// The Label screen: its commands, its side panel, and what it shows in place of an image.
+
+import { ignoreRequestError, post, put } from "./client.js";
+import { addCommands, updateButtons } from "./commands.js";
+import { canRedo, canUndo, redo, undo } from "./drafts.js";
+import { editor, Tool } from "./editor.js";
+import { button, byId, element, percent, plural, showNotice, span, swatch, toast } from "./elements.js";
+import { moved, resized } from "./geometry.js";
+import { outliner } from "./outliner.js";
+import {
+  boxColour, boxName, classColour, className, isClassifying, isProposal,
+  labelledCount, project, projectChanged, setProject, stateName,
+} from "./project.js";
+import { queue } from "./queue.js";
+import { isShowing, screenChanged, showScreen } from "./screens.js";
+import { cancelDrag } from "./stage.js";
+import { loopRevised } from "./training.js";
+
+const ZOOM_STEP = 1.4;
+const PAN_STEP = 80; // screen pixels
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const PANS = { W: [0, 1], A: [1, 0], S: [0, -1], D: [-1, 0] };
+const ORIGIN_NAMES = { drawn: "", accepted: "accepted", imported: "imported" };
+
+const { viewport } = editor;
+
+const needsSetup = () => project.classes.length === 0;
+const isLabelling = () => isShowing("label") && !needsSetup();
+const isIdle = () => isLabelling() && !editor.isLoading && !editor.isDragging;
+const canEdit = () => isIdle() && editor.isReady;
+const canEditBoxes = () => canEdit() && !isClassifying();
+const hasSelection = () => editor.selectedBox !== undefined;
+const hasOutline = () => outliner.outlines.length > 0;
+const withArrows = (prefix) => Object.keys(ARROWS).map((arrow) => prefix + arrow);
+
+/** An arrow key moves one pixel of the screen, and at least one of the image. */
+const nudge = (key) => ARROWS[key.split("+").at(-1)].map((step) => step * Math.max(1, 1 / viewport.scale));
+
+function useTool(tool) {
+  editor.set({ tool, selected: -1 });
+  outliner.prepare();
+}
+
+function finishAndGoOn(changes) {
+  editor.finish(changes);
+  return queue.next();
+}
+
+/** What choosing a class means: the next boxes' class, or the whole image's. */
+export function applyClass(classId) {
+  if (!isClassifying()) editor.chooseClass(classId);
+  else if (canEdit()) finishAndGoOn({ class_id: classId });
+}
+
+const show = (draft) => (draft === editor.draft ? editor.set({ selected: -1 }) : queue.revisit(draft.id));
+
+addCommands("Click to outline", canEditBoxes, [
+  { id: "keep-outline", keys: ["Enter"], label: "Keep the outline", when: () => outliner.hasPrompt, run: () => outliner.keep() },
+  {
+    id: "other-outline", keys: ["ArrowDown", "ArrowUp"], shown: "↓", label: "Try another outline",
+    when: hasOutline, run: (key) => outliner.chooseNext(key === "ArrowUp" ? -1 : 1),
+  },
+  { id: "drop-outline", keys: ["Escape", "Ctrl+Z"], label: "Start again", when: () => outliner.hasPrompt, run: () => outliner.clear() },
+  { keys: [], shown: "Shift+click", label: "Leave a part out" },
+]);
+
+addCommands("Images", isIdle, [
+  {
+    id: "accept", keys: ["Enter"], label: "Accept and go on", run: () => finishAndGoOn(),
+    when: () => editor.isReady && !outliner.hasPrompt && (!isClassifying() || editor.draft.labels.class_id !== null),
+  },
+  {
+    id: "nothing", keys: ["N"], label: "Nothing here, and go on", when: canEditBoxes,
+    run() {
+      editor.markEmpty();
+      queue.next();
+    },
+  },
+  { id: "skip", keys: ["ArrowRight"], label: "Next image, without accepting", when: () => editor.draft !== null, run: () => queue.next() },
+  { id: "previous", keys: ["ArrowLeft"], label: "Previous image", when: () => queue.hasPrevious, run: () => queue.previous() },
+  { id: "undo", keys: ["Ctrl+Z"], label: "Undo", when: canUndo, run: () => show(undo()) },
+  { id: "redo", keys: ["Ctrl+Shift+Z", "Ctrl+Y"], label: "Redo", when: canRedo, run: () => show(redo()) },
+]);
+
+const toolCommand = (id, key, label, tool) =>
+  ({ id, keys: [key], label, isOn: () => editor.tool === tool, run: () => useTool(tool) });
+
+addCommands("Tools", () => isLabelling() && editor.draft !== null && !isClassifying(), [
+  toolCommand("box", "B", "Draw boxes", Tool.BOX),
+  toolCommand("outline", "O", "Click to outline", Tool.OUTLINE),
+  toolCommand("region", "I", "Draw regions to ignore", Tool.REGION),
+  { keys: [], shown: "Shift+drag", label: "Draw over the selected box" },
+  {
+    keys: ["Escape"], label: "Deselect, or cancel a drag",
+    run() {
+      editor.selected = -1;
+      cancelDrag();
+    },
+  },
+]);
+
+addCommands("Boxes", canEditBoxes, [
+  {
+    keys: ["ArrowDown", "ArrowUp"], shown: "↓ ↑", label: "Select the next or previous box", repeats: true,
+    when: () => editor.boxes.length > 0, run: (key) => editor.selectNext(ARROWS[key][1]),
+  },
+  {
+    id: "delete", keys: ["Delete", "Backspace"], label: "Delete the box", when: hasSelection,
+    run: () => editor.removeBoxes((box) => box === editor.selectedBox),
+  },
+  {
+    keys: withArrows("Shift+"), shown: "Shift+arrows", label: "Move the box", repeats: true, when: hasSelection,
+    run: (key) => editor.reshapeSelected(moved(editor.selectedBox.box, nudge(key), editor.draft.image)),
+  },
+  {
+    keys: withArrows("Alt+Shift+"), shown: "Alt+Shift+arrows", label: "Resize the box", repeats: true, when: hasSelection,
+    run: (key) => editor.reshapeSelected(resized(editor.selectedBox.box, [2, 3], nudge(key), editor.draft.image)),
+  },
+  {
+    id: "keep", keys: ["K"], label: "Keep the selected proposal",
+    when: () => hasSelection() && isProposal(editor.selectedBox), run: () => editor.keepSelected(),
+  },
+  {
+    id: "drop", keys: ["X"], label: "Drop all proposals",
+    when: () => editor.boxes.some(isProposal), run: () => editor.removeBoxes(isProposal),
+  },
+]);
+
+addCommands("View", () => isLabelling() && editor.draft !== null && !editor.problem, [
+  { id: "zoom-in", keys: ["+", "="], label: "Zoom in (or scroll)", repeats: true, run: () => viewport.zoom(ZOOM_STEP) },
+  { id: "zoom-out", keys: ["-"], label: "Zoom out", repeats: true, run: () => viewport.zoom(1 / ZOOM_STEP) },
+  { id: "fit", keys: ["F"], label: "Fit the image", run: () => viewport.fit() },
+  { keys: ["Z"], label: "Zoom to the selected box", when: hasSelection, run: () => viewport.focus(editor.selectedBox.box) },
+  {
+    keys: Object.keys(PANS), shown: "W A S D", label: "Pan (or Space+drag)", repeats: true,
+    run: (key) => viewport.pan(PANS[key].map((step) => step * PAN_STEP)),
+  },
+  {
+    id: "hide", keys: ["H"], label: "Hide the boxes", isOn: () => editor.hidesBoxes,
+    run: () => editor.set({ hidesBoxes: !editor.hidesBoxes }),
+  },
+]);
+
+function boxRow(box, index) {
+  const note = isProposal(box) ? `proposed ${box.score ? percent(box.score) : ""}` : ORIGIN_NAMES[box.origin];
+  const row = button(
+    isProposal(box) ? "item proposed" : "item",
+    () => editor.set({ selected: index }),
+    swatch(boxColour(box)), span("name", boxName(box)), span("soft", note),
+  );
+  row.ariaCurrent = index === editor.selected;
+  return element("li", {}, row);
+}
+
+function renderBoxes() {
+  const proposals = editor.boxes.filter(isProposal).length;
+  byId("box-count").textContent = proposals ? `${editor.boxes.length}, with ${proposals} proposed` : editor.boxes.length;
+  byId("box-list").replaceChildren(...editor.boxes.map(boxRow));
+  byId("box-list").children[editor.selected]?.scrollIntoView({ block: "nearest" });
+  byId("box-hint").hidden = editor.boxes.length > 0 || !editor.draft || editor.problem !== null;
+  byId("proposal-actions").hidden = proposals === 0;
+}
+
+function renderImageClass() {
+  const { class_id: classId = null, state, score } = editor.draft?.labels ?? {};
+  const node = byId("image-class");
+  node.hidden = !isClassifying() || classId === null;
+  node.classList.toggle("proposed", state === "todo");
+  const note = state === "todo" ? `proposed ${score ? percent(score) : ""}` : "";
+  node.replaceChildren(swatch(classColour(classId)), span("name", className(classId)), span("soft", note));
+}
+
+function renderOutliner() {
+  byId("outline-bar").hidden = editor.tool !== Tool.OUTLINE || !editor.draft || editor.problem !== null;
+  byId("outline-summary").textContent = outliner.summary;
+  byId("outline-spinner").hidden = !outliner.isBusy;
+  byId("outline-actions").hidden = !outliner.hasPrompt;
+  updateButtons();
+}
+
+export async function rescan() {
+  const before = project.counts.all;
+  setProject(await post("rescan"));
+  toast(`Found ${plural(Math.max(project.counts.all - before, 0), "new image")}.`);
+  if (!editor.draft) await queue.start();
+}
+
+function renderNotice() {
+  const notice = byId("label-notice");
+  const lookAgain = button("", rescan, "Look for new images");
+  if (editor.problem) {
+    showNotice(notice, "This image cannot be read", editor.problem, button("primary", () => queue.next(), "Go on to the next"));
+  } else if (editor.draft || editor.isLoading) {
+    notice.hidden = true;
+  } else if (labelledCount() === 0) {
+    showNotice(notice, "There are no images to label", `Put images in ${project.source}.`, lookAgain);
+  } else {
+    showNotice(
+      notice, "Every image is labelled", `${plural(labelledCount(), "image")} can be trained on.`,
+      button("primary", () => showScreen("model"), "Train the final model"),
+      button("", () => showScreen("review"), "Find wrong labels"),
+      lookAgain,
+    );
+  }
+}
+
+function render() {
+  const { draft } = editor;
+  byId("setup").hidden = !needsSetup();
+  byId("workspace").hidden = needsSetup();
+  byId("stage").ariaBusy = editor.isLoading;
+  byId("image-name").textContent = draft?.image.name ?? "";
+  byId("image-state").hidden = !draft;
+  byId("image-state").textContent = stateName(draft?.labels.state);
+  byId("image-state").dataset.state = draft?.labels.state;
+  byId("image-place").textContent = draft && queue.list ? queue.list.title : "";
+  renderBoxes();
+  renderImageClass();
+  renderNotice();
+  renderOutliner();
+}
+
+/** Show the model's newest proposals, unless the user has begun to work on the image. */
+async function refreshProposals() {
+  const isUntouched = () => editor.isReady && !editor.isDragging && !hasSelection() && !outliner.hasPrompt;
+  if (isUntouched()) await editor.draft.refresh();
+}
+
+async function askForProposals() {
+  const isNew = editor.draft?.labels.state === "todo" && !editor.problem;
+  if (!isNew) return;
+  await post(`loop/propose/${editor.draft.id}`);
+  await refreshProposals();
+}
+
+byId("setup-form").onsubmit = async (event) => {
+  event.preventDefault();
+  const form = new FormData(event.target);
+  const names = new Set(form.get("classes").split(/[,，]/).map((name) => name.trim()).filter(Boolean));
+  const least = form.get("task") === "classify" ? 2 : 1;
+  if (names.size < least) return toast(`Name at least ${plural(least, "class", "classes")}, with commas between.`);
+  if (form.get("task") !== project.task) setProject(await put("task", { task: form.get("task") }));
+  let answer;
+  for (const name of names) answer = await post("classes", { name });
+  document.activeElement.blur();
+  setProject(answer);
+};
+
+editor.changed.listen(render);
+screenChanged.listen(render);
+outliner.changed.listen(renderOutliner);
+viewport.changed.listen(() => (byId("zoom").textContent = percent(viewport.scale)));
+editor.opened.listen(() => {
+  outliner.prepare();
+  askForProposals().catch(ignoreRequestError);
+});
+queue.planned.listen(() => outliner.encodeAhead().catch(ignoreRequestError));
+loopRevised.listen(() => Promise.all([refreshProposals(), queue.plan()]).catch(ignoreRequestError));
+for (const signal of [screenChanged, projectChanged]) {
+  signal.listen(() => isShowing("label") && refreshProposals().catch(ignoreRequestError));
+}

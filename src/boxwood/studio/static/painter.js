@@ -1,0 +1,125 @@
+// Draws boxes on a canvas over the image. A person's box is solid with a filled caption, and a
+// proposal is dashed with a dark one, so the two differ without relying on colour.
+
+import { percent } from "./elements.js";
+import { fittedPolygons } from "./geometry.js";
+import { boxColour, boxName, isProposal } from "./project.js";
+
+const INK = "#10140f";
+const HALO = "#0009";
+const CAPTION_HEIGHT = 17;
+const HANDLE_SIZE = 7;
+const MIN_CAPTIONED_WIDTH = 28;
+const MAX_CAPTION_LENGTH = 24;
+
+export class Painter {
+  #context;
+  #viewport;
+
+  constructor(canvas, viewport) {
+    this.#context = canvas.getContext("2d");
+    this.#viewport = viewport;
+  }
+
+  clear() {
+    const { canvas } = this.#context;
+    const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((side) => Math.round(side * devicePixelRatio));
+    if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
+    this.#context.reset();
+    this.#context.scale(devicePixelRatio, devicePixelRatio);
+    this.#context.font = "600 12px system-ui, sans-serif";
+  }
+
+  box(box, { isSelected = false, isHovered = false, colour = boxColour(box), caption } = {}) {
+    const [x0, y0, x1, y1] = this.#viewport.toScreen(box.box);
+    const path = new Path2D();
+    path.rect(x0, y0, x1 - x0, y1 - y0);
+    if (box.kind === "region") this.#hatch(path, [x0, y0, x1, y1], colour);
+    if (box.outline) this.#outline(fittedPolygons(box.outline, box.box), colour);
+    if (isHovered) this.#fill(path, colour, 0.15);
+    this.#stroke(path, colour, isSelected ? 2.5 : 2, isProposal(box) ? [6, 5] : []);
+    if (caption || isSelected || isHovered || x1 - x0 >= MIN_CAPTIONED_WIDTH) {
+      this.#caption(caption ?? captionOf(box), x0, y0, colour, isProposal(box));
+    }
+    if (isSelected) this.#handles([x0, (x0 + x1) / 2, x1], [y0, (y0 + y1) / 2, y1]);
+  }
+
+  /** Guides through the pointer, for lining a corner up with an object's edges. */
+  crosshair(point) {
+    const [x, y] = this.#viewport.toScreen(point).map((value) => Math.round(value) + 0.5);
+    const { clientWidth, clientHeight } = this.#context.canvas;
+    this.#context.globalAlpha = 0.4;
+    this.#stroke(new Path2D(`M0 ${y}H${clientWidth}M${x} 0V${clientHeight}`), "#fff", 1);
+    this.#context.globalAlpha = 1;
+  }
+
+  click({ x, y, positive }) {
+    const path = new Path2D();
+    path.arc(...this.#viewport.toScreen([x, y]), 5, 0, 2 * Math.PI);
+    this.#fill(path, positive ? "#19e07f" : "#ff3b30");
+    this.#stroke(path, "#fff", 1.5);
+  }
+
+  #fill(path, colour, alpha = 1) {
+    Object.assign(this.#context, { fillStyle: colour, globalAlpha: alpha });
+    this.#context.fill(path);
+    this.#context.globalAlpha = 1;
+  }
+
+  /** A dark halo keeps the line visible on any background. */
+  #stroke(path, colour, width, dashes = []) {
+    this.#context.setLineDash(dashes);
+    for (const [strokeStyle, lineWidth] of [[HALO, width + 1.5], [colour, width]]) {
+      Object.assign(this.#context, { strokeStyle, lineWidth });
+      this.#context.stroke(path);
+    }
+  }
+
+  #outline(polygons, colour) {
+    const outlines = polygons.map((polygon) => `M${this.#viewport.toScreen(polygon).join(" ")}Z`);
+    this.#fill(new Path2D(outlines.join("")), colour, 0.35);
+  }
+
+  #hatch(path, [x0, , x1], colour) {
+    const { clientWidth, clientHeight } = this.#context.canvas;
+    const lines = new Path2D();
+    for (let x = Math.max(x0, 0) - clientHeight; x < Math.min(x1, clientWidth); x += 12) {
+      lines.moveTo(x, clientHeight);
+      lines.lineTo(x + clientHeight, 0);
+    }
+    this.#fill(path, INK, 0.4);
+    this.#context.save();
+    this.#context.clip(path);
+    this.#context.globalAlpha = 0.6;
+    this.#stroke(lines, colour, 1);
+    this.#context.restore();
+  }
+
+  #caption(text, left, boxTop, colour, isDark) {
+    const context = this.#context;
+    const top = boxTop < CAPTION_HEIGHT ? boxTop : boxTop - CAPTION_HEIGHT;
+    const path = new Path2D();
+    path.roundRect(left - 1, top, context.measureText(text).width + 10, CAPTION_HEIGHT, [3, 3, 0, 0]);
+    this.#fill(path, isDark ? INK : colour, isDark ? 0.85 : 1);
+    context.fillStyle = isDark ? colour : INK;
+    context.fillText(text, left + 4, top + 13);
+  }
+
+  #handles(xs, ys) {
+    const path = new Path2D();
+    for (const [column, x] of xs.entries()) {
+      for (const [row, y] of ys.entries()) {
+        if (column === 1 && row === 1) continue;
+        path.rect(x - HANDLE_SIZE / 2, y - HANDLE_SIZE / 2, HANDLE_SIZE, HANDLE_SIZE);
+      }
+    }
+    this.#stroke(path, INK, 1);
+    this.#fill(path, "#fff");
+  }
+}
+
+function captionOf(box) {
+  const letters = [...boxName(box)];
+  const name = letters.length > MAX_CAPTION_LENGTH ? `${letters.slice(0, MAX_CAPTION_LENGTH).join("")}…` : letters.join("");
+  return isProposal(box) && box.score ? `${name} ${percent(box.score)}` : name;
+}

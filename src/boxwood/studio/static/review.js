@@ -1,0 +1,201 @@
+// The Review screen: labels that the audit doubts, one at a time, each fixed or kept with one key.
+
+import { get, ignoreRequestError, post, put } from "./client.js";
+import { addCommands, updateButtons } from "./commands.js";
+import { button, byId, element, percent, plural, setProgress, showNotice, span } from "./elements.js";
+import { Painter } from "./painter.js";
+import { refreshProject } from "./project.js";
+import { queue } from "./queue.js";
+import { saver } from "./saver.js";
+import { isShowing, screenChanged, showScreen } from "./screens.js";
+import { loadView, Viewport } from "./viewport.js";
+
+const DOUBTED_COLOUR = "#ff5c9f";
+const FIX_COLOUR = "#19e07f";
+const OTHER_COLOUR = "#ffffff99";
+const LISTED = 200;
+
+const viewport = new Viewport(byId("review-stage"));
+const painter = new Painter(byId("review-overlay"), viewport);
+
+let review = null;
+let position = 0;
+let shown = null; // {suspect, image}, once its image is on the stage
+let isBusy = false;
+const undoSteps = [];
+
+const isRunning = () => review?.state === "running";
+const suspects = () => review?.suspects ?? [];
+const current = () => suspects()[position];
+const canDecide = () => !isBusy && shown !== null && shown.suspect.id === current()?.id;
+
+function paint() {
+  painter.clear();
+  if (!shown?.suspect.box) return;
+  const { box, class: name, fix } = shown.suspect;
+  for (const other of shown.image.boxes) {
+    const isDoubted = other.box.every((value, edge) => Math.abs(value - box[edge]) < 0.5);
+    if (!isDoubted) painter.box({ ...other, outline: null }, { colour: OTHER_COLOUR });
+  }
+  const caption = name === null || name === fix.class ? fix.class : `${name} → ${fix.class}`;
+  const hasNewBox = fix.box !== null && (name === null || String(fix.box) !== String(box));
+  if (name !== null) painter.box({ box }, { colour: DOUBTED_COLOUR, caption: hasNewBox ? name : caption });
+  if (hasNewBox) painter.box({ box: fix.box, origin: "proposed" }, { colour: FIX_COLOUR, caption });
+}
+
+async function showCurrent() {
+  const suspect = current();
+  if (!suspect) {
+    shown = null;
+    return;
+  }
+  const [image, view] = await Promise.all([get(`images/${suspect.image}`), loadView(suspect.image)]);
+  if (suspect.id !== current()?.id) return;
+  shown = { suspect, image };
+  viewport.show(image, view);
+  if (view && suspect.box) viewport.focus(suspect.box);
+  byId("review-advice").textContent = suspect.advice;
+  byId("review-file").textContent = suspect.box ? suspect.file : `${suspect.file}, labelled ${suspect.class}`;
+  byId("review-key").hidden = !suspect.box;
+  updateButtons();
+  if (suspects()[position + 1]) await loadView(suspects()[position + 1].image);
+}
+
+function suspectRow(suspect, index) {
+  const row = button(
+    "item suspect", () => select(index),
+    span("name", element("b", {}, suspect.kind), span("soft", suspect.file)), span("soft", percent(suspect.score)),
+  );
+  row.ariaCurrent = index === position;
+  return element("li", {}, row);
+}
+
+function renderNotice() {
+  const notice = byId("review-notice");
+  if (isRunning()) {
+    const bar = element("progress", {});
+    setProgress(bar, review.progress?.fraction);
+    showNotice(notice, "Looking for wrong labels", review.message, bar);
+  } else if (review.state === "failed") {
+    showNotice(notice, "The audit failed", review.message);
+  } else if (review.state === "done") {
+    showNotice(notice, "Nothing left to review", review.message);
+  } else {
+    const about = "Models are trained on parts of your labelled images, and checked against the rest. " +
+      "Where they disagree with a label, it is listed here. It takes a few minutes, and you can go on labelling.";
+    showNotice(notice, "Find wrong labels", about);
+  }
+}
+
+function render() {
+  const hasQueue = suspects().length > 0 && !isRunning();
+  byId("review-start").hidden = hasQueue;
+  byId("review-queue").hidden = !hasQueue;
+  byId("audit-start").hidden = isRunning();
+  byId("audit-cancel").hidden = !isRunning();
+  byId("audit-undo").hidden = undoSteps.length === 0 || isRunning();
+  byId("review-count").hidden = suspects().length === 0;
+  byId("review-count").textContent = suspects().length;
+  byId("review-tally").textContent = `${plural(suspects().length, "suspect")} · ${review.fixed} fixed · ${review.dismissed} kept`;
+  byId("review-notes").textContent = review.notes.join(" ");
+  const first = Math.max(position - LISTED / 2, 0);
+  const rows = suspects().slice(first, first + LISTED).map((suspect, index) => suspectRow(suspect, first + index));
+  byId("review-list").replaceChildren(...rows);
+  rows[position - first]?.scrollIntoView({ block: "nearest" });
+  renderNotice();
+  updateButtons();
+}
+
+function select(index) {
+  position = Math.max(Math.min(index, suspects().length - 1), 0);
+  render();
+  return isShowing("review") ? showCurrent() : undefined;
+}
+
+function setReview(answer, suspectId = current()?.id) {
+  review = answer;
+  const index = suspects().findIndex((suspect) => suspect.id === suspectId);
+  return select(index < 0 ? position : index);
+}
+
+export async function refreshReview() {
+  if (review === null || isRunning()) await setReview(await get("audit"));
+}
+
+/** Run one decision at a time, after the editor's own edits have been saved. */
+async function decide(request, suspectId) {
+  isBusy = true;
+  try {
+    await saver.flush();
+    await setReview(await request(), suspectId);
+    await refreshProject();
+  } finally {
+    isBusy = false;
+    updateButtons();
+  }
+}
+
+async function fix() {
+  const { suspect } = shown;
+  const before = await get(`images/${suspect.image}`);
+  const answer = await post(`audit/suspects/${suspect.id}/fix`);
+  undoSteps.push({ suspect, before });
+  return answer;
+}
+
+async function dismiss() {
+  const { suspect } = shown;
+  const answer = await post(`audit/suspects/${suspect.id}/dismiss`);
+  undoSteps.push({ suspect, before: null });
+  return answer;
+}
+
+async function undoDecision() {
+  const { suspect, before } = undoSteps.pop();
+  if (before) {
+    // The fix was one edit. If there has been another, the server refuses this one.
+    const revision = before.revision + 1;
+    const saved = await put(`images/${before.id}`, { revision, boxes: before.boxes, class_id: before.class_id });
+    const earlier = undoSteps.findLast((step) => step.before?.id === before.id);
+    if (earlier?.before.revision === before.revision - 1) earlier.before.revision = saved.revision - 1;
+  }
+  return post(`audit/suspects/${suspect.id}/reopen`);
+}
+
+async function openInEditor() {
+  const { image } = current();
+  const onEnd = () => {
+    showScreen("review");
+    return queue.start();
+  };
+  await queue.browse({ title: "From the review", ids: [image], onEnd }, image);
+  showScreen("label");
+}
+
+addCommands("Review", () => isShowing("review") && review !== null, [
+  { id: "fix", keys: ["Enter"], label: "Make the fix", when: canDecide, run: () => decide(fix) },
+  { id: "dismiss", keys: ["K"], label: "Keep the label as it is", when: canDecide, run: () => decide(dismiss) },
+  { id: "edit-suspect", keys: ["E"], label: "Open in the editor", when: canDecide, run: openInEditor },
+  {
+    keys: ["ArrowDown", "ArrowUp"], shown: "↓ ↑", label: "Next or previous suspect", repeats: true,
+    run: (key) => select(position + (key === "ArrowDown" ? 1 : -1)),
+  },
+  { keys: ["F"], label: "Show the whole image", when: canDecide, run: () => viewport.fit() },
+  {
+    id: "undo-decision", keys: ["Ctrl+Z"], label: "Undo", when: () => !isBusy && undoSteps.length > 0,
+    run: () => decide(undoDecision, undoSteps.at(-1).suspect.id),
+  },
+  {
+    id: "audit", keys: ["Shift+A"], label: "Start an audit", when: () => !isRunning(),
+    run() {
+      undoSteps.length = 0;
+      decide(() => post("audit"));
+    },
+  },
+  { id: "cancel-audit", keys: ["Escape"], label: "Cancel the audit", when: isRunning, run: () => decide(() => post("audit/cancel")) },
+]);
+
+viewport.changed.listen(paint);
+screenChanged.listen(() => {
+  if (isShowing("review")) saver.flush().then(() => get("audit")).then(setReview).catch(ignoreRequestError);
+});

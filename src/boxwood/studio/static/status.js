@@ -1,0 +1,75 @@
+// The top bar, and what the user is told when an edit is not saved.
+
+import { connection } from "./client.js";
+import { byId, number, plural } from "./elements.js";
+import { className, isClassifying, labelledCount, project, projectChanged } from "./project.js";
+import { saver } from "./saver.js";
+import { isShowing, screenChanged } from "./screens.js";
+
+const dialog = byId("conflict-dialog");
+
+function saveState() {
+  if (saver.refusal) return ["failed", "Conflict"];
+  const problem = connection.problem ?? saver.failure;
+  if (problem && saver.unsavedCount) return ["failed", `${plural(saver.unsavedCount, "image")} not saved`];
+  if (problem) return ["failed", "Offline"];
+  return saver.unsavedCount ? ["saving", "Saving…"] : ["saved", "Saved"];
+}
+
+function renderSaving() {
+  [byId("save-state").dataset.state, byId("save-state").textContent] = saveState();
+  const problem = connection.problem ?? saver.failure?.message;
+  const promise = saver.unsavedCount ? " Your edits are kept in this tab, and are sent as soon as they can be." : "";
+  byId("banner").hidden = !problem;
+  byId("banner").textContent = problem + promise;
+  if (saver.refusal && !dialog.open) showRefusal(saver.refusal);
+}
+
+const describe = ({ boxes, class_id }) => (isClassifying() ? className(class_id) : plural(boxes.length, "box", "boxes"));
+
+function showRefusal({ draft, error, settle }) {
+  const theirs = error.body.image;
+  byId("conflict-title").textContent = theirs ? "This image was changed elsewhere" : "This edit cannot be saved";
+  byId("conflict-text").textContent = theirs
+    ? `${draft.image.name} was edited in another tab after you opened it. Choose which version to keep. The other is lost.`
+    : `${draft.image.name}: ${error.message}`;
+  byId("conflict-mine").textContent = theirs ? `Keep mine (${describe(draft.labels)})` : "Try again";
+  byId("conflict-theirs").textContent = theirs ? `Use the other (${describe(theirs)})` : "Drop my edit";
+  for (const [id, keepMine] of [["conflict-mine", true], ["conflict-theirs", false]]) {
+    byId(id).onclick = () => {
+      saver.refusal = null;
+      dialog.close();
+      settle(keepMine);
+    };
+  }
+  dialog.showModal();
+  dialog.focus(); // not a button, or the Enter that was meant for the next image would choose
+}
+
+function renderProject() {
+  const readable = project.counts.all - project.counts.problem;
+  document.title = `${project.name} · Boxwood studio`;
+  document.body.dataset.task = project.task;
+  byId("project-name").textContent = project.name;
+  byId("project-name").title = `Your work is kept in ${project.folder}`;
+  byId("labelled").textContent = `${number(labelledCount())} of ${number(readable)} labelled`;
+  byId("labelled-bar").value = labelledCount() / Math.max(readable, 1);
+  byId("setup-count").textContent = plural(readable, "image");
+  byId("setup-folder").textContent = project.folder;
+  byId("import-notes").hidden = project.notes.length === 0;
+  byId("import-notes").textContent = project.notes.join(" ");
+}
+
+// Escape closes any dialog, but this question has to be answered.
+dialog.onclose = renderSaving;
+
+addEventListener("beforeunload", (event) => {
+  if (saver.unsavedCount) event.preventDefault();
+});
+
+saver.changed.listen(renderSaving);
+connection.changed.listen(renderSaving);
+projectChanged.listen(renderProject);
+screenChanged.listen(() => {
+  for (const tab of document.querySelectorAll("nav [data-screen]")) tab.ariaCurrent = isShowing(tab.dataset.screen);
+});
