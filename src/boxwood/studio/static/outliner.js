@@ -115,9 +115,9 @@ class Outliner {
   }
 
   #candidate() {
-    const { box, polygon } = this.outlines[this.#choice];
+    const { box, polygons } = this.outlines[this.#choice];
     const made = editor.newBox(box);
-    return { ...made, outline: { box: made.box, polygons: [polygon.flat()] } };
+    return { ...made, outline: { box: made.box, polygons } };
   }
 
   async #ask() {
