@@ -1,12 +1,14 @@
 """Files saved by a release open in every later one, and give the answers that they gave then."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import boxwood
+from boxwood.api.project import Edit, open_project
 
 FOLDER = Path(__file__).parent / "v1"
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
@@ -48,3 +50,28 @@ def test_a_released_index_gives_its_answers():
     # The query's key points come from whichever OpenCV is installed.
     assert match.score == pytest.approx(expected["score"], rel=0.1)
     np.testing.assert_allclose(match.outline, expected["outline"], atol=1)
+
+
+def test_a_released_studio_project_opens_and_can_be_edited(tmp_path):
+    folder = shutil.copytree(FOLDER.with_name("studio_v1"), tmp_path / "project")
+    data = boxwood.read_dataset(folder)
+    imported, done = (sample.truth for sample in data)
+    assert data.classes == ("coin", "clé")
+    assert {k: [s.name for s in v] for k, v in data.splits.items()} == {
+        "val": ["a.png"],
+        "train": ["b.png"],
+    }
+    assert (imported.labels[0], imported.tracks[0], imported.areas[0]) == (1, 7, 52.5)
+    assert imported.outlines[0].rings == ((1, 2, 11.5, 2, 11.5, 12),)
+    assert done.boxes.tolist() == [[1, 2, 11.5, 12], [0, 0, 4, 4]]
+    assert (done.labels.tolist(), done.flags.tolist()) == ([0, -1], [0, 2])
+    with open_project(folder) as project:
+        images = project.store.images()
+        assert [(image.state, image.boxes[0].origin) for image in images] == [
+            ("imported", "imported"),
+            ("done", "accepted"),
+            ("started", "drawn"),
+            ("todo", "proposed"),
+        ]
+        project.save(4, Edit(0, images[3].boxes, done=True))
+    assert len(boxwood.read_dataset(folder)) == 3
