@@ -69,7 +69,7 @@ def labels_of(data):
             one and (getattr(one, "rings", 0) or one.runs.tolist()) for one in truth.outlines or ()
         ]
         lists = [column.tolist() for column in columns]
-        return sample.name, sample.label, sample.source_id, lists, areas, outlines
+        return sample.name, sample.label, sample.source_id, sample.is_crop, lists, areas, outlines
 
     splits = {split: sorted(s.name for s in samples) for split, samples in data.splits.items()}
     return data.task, data.classes, dict(data.class_ids), splits, [row(sample) for sample in data]
@@ -99,6 +99,12 @@ def write_coco(photos):
     return photos
 
 
+def write_crops(photos):
+    for name in "pos", "neg":
+        shutil.copytree(photos, photos.parent / "crops" / name)
+    return photos.parent / "crops"
+
+
 def write_mot(photos):
     sequence = photos.parent / "sequence"
     (sequence / "gt").mkdir(parents=True)
@@ -115,6 +121,7 @@ def write_mot(photos):
     [
         write_coco,
         write_mot,
+        write_crops,
         lambda photos: write_shapes(photos.parent / "yolo", polygons=True, train=3, val=2),
         lambda photos: write_portraits(photos.parent / "parts", target=2, stripes=2),
     ],
@@ -238,8 +245,8 @@ def test_a_set_stays_model_labelled_until_every_image_is_finished(photos):
         folder = project.store.folder
         finish(project, 1)
         assert boxwood.read_dataset(folder).caveats
-        (folder / "MODEL-LABELLED.md").unlink()
-        assert boxwood.read_dataset(folder).caveats
+        boxwood.convert(folder, photos.parent / "exported", to="coco")
+        assert boxwood.read_dataset(photos.parent / "exported").caveats
         finish(project, 2)
         assert not boxwood.read_dataset(folder).caveats
 
@@ -330,7 +337,7 @@ def test_the_original_folder_names_its_project(project, photos, caplog):
     with pytest.raises(DataError, match="no finished image"):
         boxwood.read_dataset(project.store.folder)
     finish(project, 1)
-    with pytest.raises(LabelError, match="Give its studio project, .*photos-studio"):
+    with pytest.raises(LabelError, match=r"Give its studio project, .*photos-studio"):
         boxwood.read_dataset(photos)
     with caplog.at_level(logging.WARNING):
         assert len(boxwood.read_dataset(write_coco(photos))) == 2

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from PIL import Image
 
-from boxwood.data.project.location import set_source
 from boxwood.data.project.records import (
     Box,
     BoxKind,
@@ -20,7 +19,7 @@ folder = Path(__file__).resolve().parent / "studio_v1"
 (folder / "images").mkdir(parents=True)
 corners = (1.0, 2.0, 11.5, 12.0)
 with Store(folder, create=True) as store:
-    set_source(store, folder.with_name("clip.mp4"))
+    store.set_path("source", folder.with_name("clip.mp4"))
     coin, key = store.add_class("coin"), store.add_class("clé")
     triangle = Outline(corners, ((1, 2, 11.5, 2, 11.5, 12),))
     imported = Box(corners, key, origin=Origin.IMPORTED, outline=triangle, track=7, area=52.5)

@@ -16,7 +16,6 @@ from boxwood.data.project.location import (
     as_project,
     find_project,
     new_project_folder,
-    source_of,
 )
 from boxwood.data.project.records import Edit as Edit
 from boxwood.data.project.records import ImageRecord
@@ -74,7 +73,7 @@ class Project:
         """Its name, task, classes and progress."""
         store = self.store
         with store.reading():
-            source = source_of(store) or store.folder
+            source = store.source or store.folder
             return {
                 "name": as_text(source.name),
                 "folder": as_text(str(store.folder)),
@@ -229,10 +228,8 @@ def open_project(
         if folder and as_project(folder):
             store = on_failure.enter_context(Store(folder, create=True))
         if store and store.count():
-            if not own and source_of(store) != path:
-                raise OutputError(
-                    f"{folder}: is the project of {source_of(store)}. Choose another."
-                )
+            if not own and store.source != path:
+                raise OutputError(f"{folder}: is the project of {store.source}. Choose another.")
             if read_options or not labels:
                 log.warning("%s: exists, so the labels are not read again. Try --out DIR.", folder)
             importing.rescan(store)

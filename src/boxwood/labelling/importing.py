@@ -15,7 +15,6 @@ from boxwood.data.formats.reading import read_dataset
 from boxwood.data.formats.tree import Tree
 from boxwood.data.names import standard_split
 from boxwood.data.project.dataset import imported_boxes
-from boxwood.data.project.location import set_source, source_of
 from boxwood.data.project.records import ImageRecord, ImageState
 from boxwood.data.project.store import Store, as_text
 from boxwood.errors import DataError, LabelError, NoLabelsError, PictureError
@@ -80,12 +79,12 @@ def _media(folder: Path) -> list[Path]:
 def import_source(store: Store, source: Source, frames: int) -> None:
     """Fill an empty project, in one transaction. Each video gives up to `frames` frames."""
     with reporting_write_errors(store.folder), store.writing():
-        set_source(store, source.path)
+        store.set_path("source", source.path)
         if source.labelled:
             _import_labels(store, source.labelled)
             skipped = _label_image_folders(source.labelled, source.files)
             store.set_value("skipped_folders", [_name(one, source.root) for one in skipped])
-        store.set_value("root", as_text(store.relative(source.root)))
+        store.set_path("root", source.root)
         store.set_value("frames", 0 if source.labelled else frames)
         _add_files(store, source.root, source.files)
         if not store.count():
@@ -94,10 +93,10 @@ def import_source(store: Store, source: Source, frames: int) -> None:
 
 def rescan(store: Store) -> None:
     """Add what is new in the project's folder, and mark the images that have gone or are back."""
-    source = source_of(store)
+    source = store.source
     if source and source.is_dir():
         with reporting_write_errors(store.folder):
-            _add_files(store, Path(store.resolve(store.get_value("root"))), _media(source))
+            _add_files(store, store.get_path("root") or source, _media(source))
     files = store.files()
     absent = {id for id, _, path, _ in files if not os.path.isfile(path)}  # noqa: PTH113
     with store.writing():
@@ -133,6 +132,7 @@ def _import_labels(store: Store, data: Dataset) -> None:
     store.set_value("class_ids", {str(ours): id for ours, id in given_ids if id is not None})
     image_ids = {as_text(one.name): one.source_id for one in data if one.source_id is not None}
     store.set_value("image_ids", image_ids)
+    store.set_value("crops", [as_text(sample.name) for sample in data if sample.is_crop])
     store.set_value("task", data.task)
     store.set_value("notes", _summarise_problems(data))
 

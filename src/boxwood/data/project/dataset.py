@@ -25,7 +25,7 @@ def labelled_dataset(store: Store, *, check_images: bool = True) -> Dataset:
         images = [image for state in ("labelled", "problem") for image in store.images(state)]
         labelled = {store.path(i.id): i for i in images if i.state.is_labelled}
         started, class_ids = store.count(ImageState.STARTED), store.get_value("class_ids", {})
-        source_ids = store.get_value("image_ids", {})
+        source_ids, crops = store.get_value("image_ids", {}), set(store.get_value("crops", []))
     label_of: dict[int | None, int] = {one.id: label for label, one in enumerate(classes)}
     label_of[None] = EVERY_CLASS
     has_splits = any(image.splits for image in labelled.values())
@@ -38,7 +38,8 @@ def labelled_dataset(store: Store, *, check_images: bool = True) -> Dataset:
         size = image.width or 0, image.height or 0
         truth = _truth(image.boxes, label_of, size)
         label = None if image.class_id is None else label_of[image.class_id]
-        sample = Sample(image.name, path, *size, truth, source_ids.get(image.name), label=label)
+        source_id, is_crop = source_ids.get(image.name), image.name in crops
+        sample = Sample(image.name, path, *size, truth, source_id, is_crop, label=label)
         samples.append(sample)
         # In a set with splits, a newly labelled image would otherwise never be trained on.
         default = ["train"] if has_splits and image.state is ImageState.DONE else []

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote, unquote
 
 from boxwood.data.project.database import FILE_NAME, is_project
 from boxwood.data.project.store import Store
@@ -20,23 +19,12 @@ def as_project(path: Path) -> Path | None:
     return folder if is_project(folder) else None
 
 
-def source_of(store: Store) -> Path | None:
-    """The folder or file that a project was made from."""
-    stored = store.get_value("source")
-    return Path(store.resolve(unquote(stored, errors="surrogateescape"))) if stored else None
-
-
-def set_source(store: Store, source: Path) -> None:
-    """Record the folder or file that a project is made from. Its name need not be UTF-8."""
-    store.set_value("source", quote(store.relative(source), errors="surrogateescape"))
-
-
 def find_project(source: Path) -> Path | None:
     """The project that was made from `source` in one of the default places."""
     source = source.resolve()
     for folder in filter(is_project, _places(source)):
         with Store(folder) as store:
-            if source_of(store) in (source, None):
+            if store.source in (source, None):
                 return folder
     return None
 

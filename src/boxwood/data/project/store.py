@@ -4,8 +4,10 @@ import os
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
+from urllib.parse import quote, unquote
 
 import msgspec
 from msgspec.structs import replace
@@ -93,6 +95,20 @@ class Store:
         """Store anything that can be written as JSON."""
         with self.writing() as db:
             db.execute("REPLACE INTO settings VALUES (?, ?)", (key, _json(value)))
+
+    def get_path(self, key: str) -> Path | None:
+        """What `set_path` stored."""
+        stored = self.get_value(key)
+        return Path(self._resolve(unquote(stored, errors="surrogateescape"))) if stored else None
+
+    def set_path(self, key: str, path: Path) -> None:
+        """Store an absolute path, whose name need not be UTF-8."""
+        self.set_value(key, quote(self._relative(path), errors="surrogateescape"))
+
+    @property
+    def source(self) -> Path | None:
+        """The folder or file that the project was made from."""
+        return self.get_path("source")
 
     @property
     def task(self) -> TaskName:
@@ -258,28 +274,28 @@ class Store:
 
     def path(self, image_id: int) -> Path:
         """An image's file."""
-        return Path(self.resolve(os.fsdecode(self._image_row("path", image_id)[0])))
+        return Path(self._resolve(os.fsdecode(self._image_row("path", image_id)[0])))
 
     def files(self) -> list[tuple[int, str, str, str | None]]:
         """Every image's id, name, absolute path and problem."""
         rows = self._rows("SELECT id, name, path, problem FROM images")
-        return [(id, name, self.resolve(os.fsdecode(path)), why) for id, name, path, why in rows]
+        return [(id, name, self._resolve(os.fsdecode(path)), why) for id, name, path, why in rows]
 
-    def relative(self, path: Path) -> str:
+    def _relative(self, path: Path) -> str:
         """An absolute path as it is stored, so that a project can move together with its data."""
         with suppress(ValueError):  # on Windows no relative path leads to another drive
-            return os.path.relpath(path, self.folder).replace(os.sep, "/")
+            return f"{_relative_folder(os.path.dirname(path), self.folder)}/{path.name}"  # noqa: PTH120
         return path.as_posix()
 
-    def resolve(self, stored: str) -> str:
-        """The inverse of `relative`."""
+    def _resolve(self, stored: str) -> str:
+        """The inverse of `_relative`."""
         return os.path.normpath(f"{self.folder}/{stored}" if _is_relative(stored) else stored)
 
     def add_image(self, image: ImageRecord, path: Path) -> None:
         """Add an image, whose `id` is chosen here."""
         columns = "name, path, state, width, height, model_labelled, splits, class_id"
         values = (
-            *(image.name, os.fsencode(self.relative(path)), image.state, image.width),
+            *(image.name, os.fsencode(self._relative(path)), image.state, image.width),
             *(image.height, image.model_labelled, _json(image.splits), image.class_id),
         )
         with self.writing() as db:
@@ -404,6 +420,11 @@ class Store:
 def as_text(name: str) -> str:
     """A file's name with any bytes that are not UTF-8 written as escapes."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+@lru_cache(maxsize=256)  # called for every image
+def _relative_folder(folder: str, start: Path) -> str:
+    return os.path.relpath(folder, start).replace(os.sep, "/")
 
 
 def _is_relative(path: str) -> bool:
