@@ -25,6 +25,7 @@ from boxwood.errors import (
     PictureError,
     UsageError,
 )
+from boxwood.io.images import read_image
 from boxwood.labelling import previews
 
 CORNERS = (2.0, 4.0, 20.0, 30.0)
@@ -306,6 +307,7 @@ def test_previews_have_the_pixels_that_boxwood_reads(photos):
     Image.fromarray(noise()).save(photos / "scan.tif")
     twelve_bits = np.linspace(0, 4095, 2400).astype(np.uint16).reshape(40, 60)
     Image.fromarray(twelve_bits).save(photos / "deep.png")
+    shutil.copy(Path(__file__).parents[1] / "io" / "quadrants_turned.heic", photos / "phone.heic")
     large = Image.new("RGB", (4000, 3000))
     large.paste("white", (0, 0, 2000, 1500))
     large.save(photos / "large.jpg", exif=exif)
@@ -315,6 +317,8 @@ def test_previews_have_the_pixels_that_boxwood_reads(photos):
             assert np.array_equal(decoded(project, "scan.tif", size), noise())
             grey = decoded(project, "deep.png", size)[..., 0]
             assert np.array_equal(grey, (twelve_bits / 4095 * 255).round())
+        phone = decoded(project, "phone.heic", PreviewSize.VIEW)
+        assert np.array_equal(phone, read_image(photos / "phone.heic"))
         view = decoded(project, "large.jpg", PreviewSize.VIEW)
         assert (view.shape, view[0, -1, 0], view[0, 0, 0]) == ((2000, 1500, 3), 255, 0)
         assert max(decoded(project, "large.jpg", PreviewSize.THUMBNAIL).shape) <= 320
@@ -361,6 +365,17 @@ def test_a_project_moves_with_its_data(photos, tmp_path):
         (tmp_path / name).rename(tmp_path / "moved" / name)
     with open_project(tmp_path / "moved" / "photos") as project:
         assert project.store.counts()["done"] == 1
+
+
+def test_a_project_finds_its_renamed_data_but_takes_no_other(project, photos, tmp_path):
+    finish(project, 1)
+    renamed = photos.rename(tmp_path / "renamed")
+    other = write_portraits(tmp_path / "other", target=2)
+    with pytest.raises(OutputError, match="is the project of"):
+        open_project(other, out=project.store.folder)
+    open_project(renamed, out=project.store.folder).close()
+    assert project.store.counts()["all"] == 4
+    assert [one.path for one in boxwood.read_dataset(project.store.folder)] == [renamed / "0.png"]
 
 
 def test_other_folders_are_left_alone(photos, tmp_path):

@@ -229,10 +229,13 @@ def open_project(
             store = on_failure.enter_context(Store(folder, create=True))
         if store and store.count():
             if not own and store.source != path:
-                raise OutputError(f"{folder}: is the project of {store.source}. Choose another.")
+                importing.relink(store, path)
             if read_options or not labels:
                 log.warning("%s: exists, so the labels are not read again. Try --out DIR.", folder)
             importing.rescan(store)
+            if store.count("problem") and store.source and not store.source.exists():
+                message = "%s: is gone. If it has moved, give its new place, with --out %s."
+                log.warning(message, store.source, folder)
         elif own:
             raise DataError(f"{own}: its import did not finish. Open its images or video again.")
         else:

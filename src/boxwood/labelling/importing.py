@@ -17,7 +17,7 @@ from boxwood.data.names import standard_split
 from boxwood.data.project.dataset import imported_boxes
 from boxwood.data.project.records import ImageRecord, ImageState
 from boxwood.data.project.store import Store, as_text
-from boxwood.errors import DataError, LabelError, NoLabelsError, PictureError
+from boxwood.errors import DataError, LabelError, NoLabelsError, OutputError, PictureError
 from boxwood.io.files import reporting_write_errors, unused_name
 from boxwood.io.images import is_image
 from boxwood.io.inputs import InputFile
@@ -105,6 +105,29 @@ def rescan(store: Store) -> None:
                 store.set_problem(image_id, REMOVED)
             elif image_id not in absent and problem == REMOVED:
                 store.set_problem(image_id, None)
+
+
+def relink(store: Store, source: Path) -> None:
+    """Point a project at its data's new place, after either of the two was moved or renamed."""
+    old = store.source
+    refusal = OutputError(f"{store.folder}: is the project of {old}. Choose another folder.")
+    if old is None or old.exists():
+        raise refusal
+
+    def moved(path: Path) -> Path:
+        return Path(os.path.normpath(source / os.path.relpath(path, old)))
+
+    files = {image_id: Path(path) for image_id, _, path, _ in store.files()}
+    places = {
+        id: moved(path) for id, path in files.items() if not path.is_relative_to(store.folder)
+    }
+    if 2 * sum(path.is_file() for path in places.values()) <= len(places):  # other data
+        raise refusal
+    with store.writing():
+        for image_id, path in places.items():
+            store.set_file(image_id, path)
+        store.set_path("root", moved(store.get_path("root") or old))
+        store.set_path("source", source)
 
 
 def _import_labels(store: Store, data: Dataset) -> None:

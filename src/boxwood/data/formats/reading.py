@@ -365,7 +365,8 @@ def _no_labels_message(tree: Tree, formats: list[str]) -> str:
         return (
             f"{where}: no labels were recognised, and all its images are in "
             f"'{parents.pop().resolve().name}'. A classifier needs two folders or more, one per "
-            "class. For boxes, give the folder that the labelling tool exported."
+            "class. For boxes, give the folder that the labelling tool exported. To label "
+            "these images, run `boxwood studio` on them."
         )
     others = sorted(set(tree.files) - set(images))
     names = abbreviate(file.relative_to(tree.root).as_posix() for file in others)

@@ -303,6 +303,12 @@ class Store:
             if image.boxes:
                 self._set_boxes(added.lastrowid or 0, image.boxes)
 
+    def set_file(self, image_id: int, path: Path) -> None:
+        """Record where an image's file has moved to."""
+        with self.writing() as db:
+            stored = os.fsencode(self._relative(path))
+            db.execute("UPDATE images SET path = ? WHERE id = ?", (stored, image_id))
+
     def set_size(self, image_id: int, width: int, height: int) -> None:
         """Record an image's upright size in pixels."""
         with self.writing() as db:
