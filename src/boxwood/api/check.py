@@ -1,9 +1,9 @@
-"""`check`: count a data set and list all of its problems, in one pass."""
+"""`check`: count a data set and list all of its problems, in one pass; and audit its labels."""
 
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -21,9 +21,12 @@ from boxwood.data.label_checks import (
     label_problems,
 )
 from boxwood.data.loading import map_samples
-from boxwood.data.phash import HASH_BYTES, nearest_duplicates, phash
-from boxwood.errors import DataError
+from boxwood.data.phash import HASH_BYTES, Hashes, nearest_duplicates, phash
+from boxwood.errors import DataError, UsageError
 from boxwood.io.images import white_level
+from boxwood.metrics.suspects import Suspect
+from boxwood.models.context import Deadline, Hardware, TrainContext
+from boxwood.models.settings import apply_changes
 from boxwood.runtime.events import (
     EventHandler,
     Failure,
@@ -32,10 +35,16 @@ from boxwood.runtime.events import (
     reporting_output_failure,
 )
 from boxwood.runtime.scratch import restore_archive_paths
-from boxwood.runtime.threads import thread_count
+from boxwood.runtime.threads import limit_blas_threads, thread_count
 from boxwood.structures.boxes import sizes
+from boxwood.tasks import TASKS
+from boxwood.tasks.audit import Audit, AuditRequest, too_few_images
+from boxwood.tasks.training import choose_method
 
 log = logging.getLogger(__name__)
+
+AUDIT_MINUTES = 5.0
+_AUDIT_SHARE = 0.97  # of the time; the rest is for ranking the suspects and drawing them
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -58,6 +67,12 @@ class Findings:
     sizes: Mapping[str, NDArray[np.float64]]  # by class, (N, 2) width and height in pixels
     problems: tuple[Problem, ...]
     duplicates: tuple[Duplicate, ...]  # each is among the problems too
+    audit: Audit | None = None  # where one was asked for
+
+    @property
+    def suspects(self) -> tuple[Suspect, ...]:
+        """The labels that the audit thinks are wrong, the likeliest first."""
+        return self.audit.suspects if self.audit else ()
 
     @property
     def unread_summary(self) -> str | None:
@@ -66,7 +81,7 @@ class Findings:
 
     def as_dict(self) -> dict[str, Any]:
         """Plain values, as `boxwood check --json` prints them."""
-        return {
+        found: dict[str, Any] = {
             "format": self.data.format,
             "model_labelled": bool(self.data.notices),
             "images": len(self.data),
@@ -84,25 +99,43 @@ class Findings:
             "unread_files": [restore_archive_paths(file) for file in self.data.unread_files],
             "problems": [asdict(problem) for problem in self.problems],
         }
+        if audit := self.audit:
+            found["audit"] = {"method": audit.method, "images": audit.images, "notes": [*audit.notes]}
+            found["suspects"] = [suspect.as_dict() for suspect in audit.suspects]
+        return found
 
 
 def check(
     data: Dataset | str | os.PathLike[str],
     threads: int | None = None,
     *,
+    audit: bool = False,
+    minutes: float | None = None,
+    method: str = "auto",
+    seed: int = 0,
     report: str | os.PathLike[str] | None = None,
     force: bool = False,
     on_event: EventHandler | None = None,
+    **settings: object,
 ) -> Findings:
     """Count a data set, decode every image, and list every problem.
 
     Args:
         data: A path, or a data set; `read_dataset(path, strict=False)` keeps its bad labels.
         threads: Cores to use; all of them if not given.
+        audit: Also look for wrong labels. Models are trained on parts of the data, and the
+            labels of the other part that they disagree with become the `suspects`.
+        minutes: The wall-clock time limit of a check with an audit; 5 by default.
+        method: The method of the audit's models, from `boxwood methods`.
         report: An HTML file to write, with charts, the problems and sample images.
         force: Replace that file even if it is not a report.
         on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
+        settings: Changes to that method's settings.
     """
+    if not audit and (minutes is not None or method != "auto" or seed or settings):
+        raise UsageError("--minutes, --method, --seed and settings are for an audit. Add --audit.")
+    deadline = Deadline.after(AUDIT_MINUTES if minutes is None else minutes).share(_AUDIT_SHARE)
+    context = TrainContext(seed, Hardware(thread_count(threads)), deadline)
     with listening(on_event):
         if not isinstance(data, Dataset):
             data = read_dataset(data, strict=False)
@@ -110,7 +143,13 @@ def check(
             from boxwood.report.page import check_report_path
 
             check_report_path(Path(report), data.files, force=force)
-        findings = _find_problems(data, thread_count(threads))
+        if audit:  # a wrong method or setting is refused before any image is read
+            chosen = choose_method(method, data)
+            chosen_settings = apply_changes(chosen.defaults, settings)
+        findings, readable, hashes = _find_problems(data, context.threads)
+        if audit:
+            request = AuditRequest(readable, hashes, chosen, chosen_settings, context)
+            findings = replace(findings, audit=_audit(request))
         if report:
             with reporting_output_failure(report):
                 _write_report(Path(report), findings)
@@ -118,6 +157,15 @@ def check(
             error = DataError(f"{data.root}: {unread} of its images or labels could not be read.")
             report_failure(Failure(str(data.root), error))
     return findings
+
+
+def _audit(request: AuditRequest) -> Audit:
+    if cause := too_few_images(request.data):
+        return Audit(notes=(cause,))
+    if request.context.deadline.passed:
+        return Audit(notes=("Reading the images left no time to audit. Give more --minutes.",))
+    with limit_blas_threads(1):
+        return TASKS[request.data.task].audit(request)
 
 
 def _write_report(path: Path, findings: Findings) -> None:
@@ -132,11 +180,14 @@ def _write_report(path: Path, findings: Findings) -> None:
         sizes=findings.sizes,
         problems=findings.problems,
         pairs=[((d.original, d.original_split), (d.sample, d.split)) for d in findings.duplicates],
+        suspects=findings.suspects if findings.audit else None,
+        audit_notes=findings.audit.notes if findings.audit else (),
     )
     log.info("Wrote %s.", path)
 
 
-def _find_problems(data: Dataset, threads: int) -> Findings:
+def _find_problems(data: Dataset, threads: int) -> tuple[Findings, Dataset, Hashes]:
+    """The findings, the images that can be read, and the perceptual hash of each of those."""
     problems = label_problems(data)
     hashes = {}
     scaled = data.with_white(white_level({sample.path for sample in data}))
@@ -147,7 +198,7 @@ def _find_problems(data: Dataset, threads: int) -> Findings:
         else:
             hashes[sample.name] = result
     duplicates = tuple(_find_duplicates(data, hashes))
-    return Findings(
+    findings = Findings(
         data,
         class_counts(data),
         {split: class_counts(data.subset(samples)) for split, samples in data.splits.items()},
@@ -155,6 +206,8 @@ def _find_problems(data: Dataset, threads: int) -> Findings:
         (*problems, *map(_duplicate_problem, duplicates)),
         duplicates,
     )
+    readable = scaled.subset(sample for sample in scaled if sample.name in hashes)
+    return findings, readable, np.array([*hashes.values()], np.uint8).reshape(-1, HASH_BYTES)
 
 
 def _find_duplicates(data: Dataset, hashes: Mapping[str, NDArray[np.uint8]]) -> Iterator[Duplicate]:

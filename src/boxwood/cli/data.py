@@ -9,19 +9,29 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import boxwood
-from boxwood.api.frontend import plural
+from boxwood.api.frontend import format_box, plural
 from boxwood.cli import options
 from boxwood.cli.terminal import echo, echo_json, echo_table
 
 _PROBLEMS_SHOWN = 20  # of each kind
+_SUSPECTS_SHOWN = 30
 
 
 def check(
     data: options.Data,
     show_all: Annotated[
         bool,
-        Option("--all", help=f"List every problem, not the first {_PROBLEMS_SHOWN} of each kind."),
+        Option("--all", help="List every problem and suspect, not only the first."),
     ] = False,
+    audit: Annotated[
+        bool, Option("--audit", help="Also train models to find wrong and missing labels.")
+    ] = False,
+    minutes: Annotated[
+        float | None, Option(metavar="N", help="The time limit with --audit.  [default: 5]")
+    ] = None,
+    method: Annotated[str, Option(metavar="NAME", help="The method of --audit.")] = "auto",
+    seed: options.Seed = 0,
+    settings: options.Settings = None,
     report: options.Report = None,
     format: options.Format = None,
     read: options.ReadOptions = None,
@@ -31,7 +41,17 @@ def check(
 ) -> None:
     """Count a data set, and list what is wrong with it."""
     dataset = options.read_data(data, format, read, strict=False)
-    findings = boxwood.check(dataset, threads, report=report, force=force)
+    findings = boxwood.check(
+        dataset,
+        threads,
+        audit=audit,
+        minutes=minutes,
+        method=method,
+        seed=seed,
+        report=report,
+        force=force,
+        **options.parse_settings(settings, boxwood.check),
+    )
     if as_json:
         echo_json(findings.as_dict())
         return
@@ -39,6 +59,8 @@ def check(
     if findings.unread_summary:
         echo(f"\n{findings.unread_summary}")
     _echo_problems(findings.problems, None if show_all else _PROBLEMS_SHOWN)
+    if findings.audit:
+        _echo_audit(findings.as_dict(), None if show_all else _SUSPECTS_SHOWN)
 
 
 def _echo_counts(found: dict[str, Any]) -> None:
@@ -71,6 +93,25 @@ def _echo_problems(problems: Sequence[Any], limit: int | None) -> None:
             echo(f"  ... and {len(of_kind) - limit} more; --all lists them.")
     if not problems:
         echo("\nNo problems found.")
+
+
+def _echo_audit(found: dict[str, Any], limit: int | None) -> None:
+    audit, suspects = found["audit"], found["suspects"]
+    if audit["images"]:
+        count, images = plural(len(suspects), "suspect label"), plural(audit["images"], "image")
+        echo(f"\nAudit: {count} in {images}, by {audit['method']}.")
+    else:
+        echo("\nNo image was audited.")
+    if suspects:
+        rows = [
+            [one["file"], f"{one['score']:.2f}", one["kind"], one["class"] or "", format_box(one["box"]), one["advice"]]
+            for one in suspects[:limit]
+        ]
+        echo_table(["file", "score", "kind", "labelled", "box", "fix"], rows)
+    if limit and len(suspects) > limit:
+        echo(f"... and {len(suspects) - limit} more; --all lists them, and --report draws them.")
+    for note in audit["notes"]:
+        echo(f"Note: {note}")
 
 
 def convert(

@@ -52,6 +52,7 @@ class ClassifierData:
     labels: Labels  # (N,)
     folds: Labels  # (N,) from 0; every class is still there when any one fold is taken away
     validation_count: int = 0  # images that are classified after training, within its time
+    needs_every_logit: bool = False  # out-of-fold logits for all images matter more than the model
 
     @property
     def classes(self) -> int:
@@ -79,7 +80,7 @@ class ClassifierData:
         by_fold = _round_robin(groups, np.arange(len(self.labels)))
         rows = np.sort(_round_robin(self.labels, by_fold)[:count])
         data = self.data.subset(self.data.samples[row] for row in rows)
-        result = train(type(self)(data, self.labels[rows], self.folds[rows]), context)
+        result = train(replace(self, data=data, labels=self.labels[rows], folds=self.folds[rows]), context)
         logits = np.full((len(self.labels), self.classes), np.nan, np.float32)
         logits[rows] = result.logits
         history = replace(result.history, chosen={**result.history.chosen, "images": count})

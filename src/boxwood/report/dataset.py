@@ -12,13 +12,16 @@ import numpy as np
 from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.errors import PictureError
 from boxwood.io.drawing import class_colour
+from boxwood.metrics.suspects import Suspect
 from boxwood.report.charts import Axis, Series, Values, colour, dot_chart
 from boxwood.report.page import write_page
 from boxwood.report.views import Outline, View, pixels, view
+from boxwood.structures.detections import Boxes
 
 MAX_PROBLEMS = 200  # of one kind
 MAX_PAIRS = 40
 MAX_SAMPLES = 16
+MAX_SUSPECTS = 100
 _SPLIT_ORDER = {"train": 0, "val": 1, "test": 2}
 
 _SampleInSplit = tuple[Sample, str]  # an image and its split
@@ -34,8 +37,13 @@ def write_dataset_page(
     sizes: Mapping[str, Values],
     problems: Sequence[Problem],
     pairs: Sequence[tuple[_SampleInSplit, _SampleInSplit]],
+    suspects: Sequence[Suspect] | None = None,
+    audit_notes: Sequence[str] = (),
 ) -> None:
-    """Write the page. Counts and (N, 2) box sizes are by class; `pairs` are near-duplicates."""
+    """Write the page. Counts and (N, 2) box sizes are by class; `pairs` are near-duplicates.
+
+    `suspects` is None where there was no audit.
+    """
     names = sorted(counts, key=lambda name: -counts[name])
     splits = sorted(split_counts, key=lambda split: _SPLIT_ORDER.get(split, len(_SPLIT_ORDER)))
     if not data.box_count:
@@ -59,6 +67,10 @@ def write_dataset_page(
         folder=f"{data.root}{os.sep}",
         n_pairs=len(pairs),
         pairs=[[(s, split, _view(s)) for s, split in pair] for pair in pairs[:MAX_PAIRS]],
+        n_suspects=None if suspects is None else len(suspects),
+        suspects=_suspect_cards(data, (suspects or ())[:MAX_SUSPECTS]),
+        suspect_kinds={one.kind.name: one.kind for one in suspects or ()}.items(),
+        audit_notes=audit_notes,
         samples=[_sample_card(sample, data.classes) for sample in _pick_samples(data, names)],
     )
 
@@ -109,8 +121,24 @@ def _sample_card(sample: Sample, classes: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _view(sample: Sample, outlines: Sequence[Outline] = ()) -> View | None:
+def _suspect_cards(data: Dataset, suspects: Sequence[Suspect]) -> list[tuple[Suspect, View]]:
+    """A close-up of each suspect, with the label in question, the suggestion and other labels."""
+    samples, cards = {sample.name: sample for sample in data}, []
+    for suspect in suspects:
+        sample, involved = samples[suspect.file], []
+        if suspect.box and suspect.name is not None:
+            involved.append(Outline(suspect.box, "truth"))
+        if suspect.suggested_box and (not involved or suspect.suggested_box != suspect.box):
+            involved.append(Outline(suspect.suggested_box, "found"))
+        others = [Outline(box, "other") for box in sample.truth.boxes]
+        around = np.array([outline.box for outline in involved]) if involved else None
+        if close_up := _view(sample, others + involved, around):
+            cards.append((suspect, close_up))
+    return cards
+
+
+def _view(sample: Sample, outlines: Sequence[Outline] = (), around: Boxes | None = None) -> View | None:
     try:
-        return view(pixels(sample), outlines)
+        return view(pixels(sample), outlines, around)
     except PictureError:
         return None  # it is among the problems

@@ -22,13 +22,14 @@ from boxwood.models.context import History, TrainContext
 from boxwood.models.model import Model
 from boxwood.runtime.threads import limit_blas_threads
 from boxwood.structures.detections import Detections
+from boxwood.tasks.audit import Audit, AuditRequest
 from boxwood.tasks.splits import SplitRequest, Splits
 
 if TYPE_CHECKING:
     from boxwood.backends.onnx import OnnxExport
     from boxwood.backends.stored_graph import StoredNetwork
 
-_FIT_SHARE = 0.95  # of the time; the rest is for calibration
+FIT_SHARE = 0.95  # of the time; the rest is for calibration
 
 # Another tool's results: a file or, for detection, the detections of each image by its path.
 Predictions = str | os.PathLike[str] | Mapping[str, Detections] | Mapping[Path, Detections]
@@ -98,7 +99,7 @@ class Task(ABC):
     def train(self, splits: Splits, method: Method, settings: Any, context: TrainContext) -> Model:
         """`fit` a model, and record its training and its validation scores in its card."""
         started = time.monotonic()
-        fit_context = replace(context, deadline=context.deadline.share(_FIT_SHARE))
+        fit_context = replace(context, deadline=context.deadline.share(FIT_SHARE))
         with limit_blas_threads(1):  # the work is spread over images and trees instead
             model, history, evaluation = self.fit(splits, method, settings, context, fit_context)
         scores = evaluation.scores()
@@ -106,6 +107,10 @@ class Task(ABC):
             scores = replace(scores, notes=(history.cut_short, *scores.notes))
         facts = training_facts(splits.train, context, history, started)
         return replace(model, card=replace(model.card, training=facts, validation=scores.as_dict()))
+
+    @abstractmethod
+    def audit(self, request: AuditRequest) -> Audit:
+        """Find the labels that out-of-fold predictions disagree with."""
 
     @abstractmethod
     def chance_level_score(self, model: Model) -> str | None:

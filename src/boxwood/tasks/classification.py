@@ -19,12 +19,14 @@ from boxwood.data.splits import stratified_folds
 from boxwood.errors import DataError, UsageError
 from boxwood.io.images import Rgb
 from boxwood.metrics.classification import ClassificationScores
+from boxwood.metrics.suspects import class_suspects
 from boxwood.models.backends import Backend
 from boxwood.models.card import ModelCard
 from boxwood.models.classifier import Classifier
 from boxwood.models.context import History, TrainContext
 from boxwood.models.model import Model
 from boxwood.runtime.text import abbreviate, plural
+from boxwood.tasks.audit import MIN_EXAMPLES, Audit, AuditRequest, coverage_notes, weak_model_note
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
 from boxwood.tasks.class_mapping import map_classes, predict_dataset
 from boxwood.tasks.splits import (
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _THREE_FOLDS_FROM = 2000  # images; with that many, three folds are as reliable as five
+_RELIABLE_ACCURACY = 0.7  # balanced, of the models of an audit
 _TOLERATED_OVERRUN = 5.0  # seconds
 _CROSS_VALIDATED = (
     "These are cross-validated scores on the training images. Those images also chose the settings "
@@ -122,8 +125,7 @@ class ClassificationTask(Task):
 
         train = splits.train
         labels, groups = _labels(train), group_related(train, splits.train_hashes)
-        fold_count = 5 if len(train) < _THREE_FOLDS_FROM else 3
-        folds = stratified_folds(labels, groups, fold_count, context.seed)
+        folds = stratified_folds(labels, groups, _fold_count(train), context.seed)
         log.info("Training on %d images of %d classes.", len(train), len(train.classes))
         data = ClassifierData(train, labels, folds, len(splits.val))
         backend, logits, history, note = method.module.train(data, settings, fit_context)
@@ -149,6 +151,31 @@ class ClassificationTask(Task):
                 -context.deadline.left,
             )
         return model, history, evaluation
+
+    def audit(self, request: AuditRequest) -> Audit:
+        from boxwood.learning.selection import calibrate_classes
+        from boxwood.models.classifier_data import ClassifierData
+
+        whole, method = request.data, request.method
+        is_common = whole.object_counts() >= MIN_EXAMPLES
+        if is_common.sum() < 2:
+            return Audit(notes=(f"An audit needs two classes of {MIN_EXAMPLES} images or more.",))
+        data = whole.with_classes(compress(whole.classes, is_common))
+        hashes = request.hashes[is_common[_labels(whole)]]
+        folds, notes = replace(request, data=data, hashes=hashes).folds(_fold_count(data))
+        labels = _labels(data)
+        examples = ClassifierData(data, labels, folds, needs_every_logit=True)
+        backend, logits, _, _ = method.module.train(examples, request.settings, request.context)
+        has_logits = ~np.isnan(logits[:, 0])
+        logits, labels = logits[has_logits], labels[has_logits]
+        card = ModelCard(method.name, data.classes, calibrate_classes(logits, labels), "classify")
+        probabilities = Classifier(backend, card).apply_calibration(logits)
+        suspects = class_suspects(data.subset(compress(data, has_logits)), probabilities)
+        notes += coverage_notes(whole, left_out=len(data) - len(labels))
+        scores = ClassificationScores.of(labels, probabilities.argmax(axis=1), data.classes)
+        if (accuracy := scores.as_dict()["balanced_accuracy"]) < _RELIABLE_ACCURACY:
+            notes.append(weak_model_note(f"a balanced accuracy of only {accuracy:.2f}"))
+        return Audit(tuple(suspects), len(labels), method.name, tuple(notes))
 
     def chance_level_score(self, model: Model) -> str | None:
         accuracy = model.card.validation["balanced_accuracy"]
@@ -233,6 +260,10 @@ class ClassificationTask(Task):
 
 def _labels(data: Dataset) -> NDArray[np.int64]:
     return np.array([sample.label for sample in data], np.int64)
+
+
+def _fold_count(data: Dataset) -> int:
+    return 5 if len(data) < _THREE_FOLDS_FROM else 3
 
 
 def _normalise(name: str) -> str:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,13 +21,14 @@ from boxwood.data.formats.predictions import read_predictions
 from boxwood.data.formats.writing import DETECTION_FIELDS, detection_record
 from boxwood.data.loading import map_readable
 from boxwood.data.phash import no_hashes, phash
-from boxwood.errors import DataError
+from boxwood.errors import Cancelled, DataError, TrainingError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import read_model_file
 from boxwood.learning.calibration import Calibration, calibrate
 from boxwood.metrics import Matches, Scores, match, score
 from boxwood.metrics.caltech import PEDESTRIAN_ASPECT, apply_caltech_rules, score_caltech
 from boxwood.metrics.matching import Matcher
+from boxwood.metrics.suspects import MIN_SCORE, box_suspects
 from boxwood.models.backends import Backend
 from boxwood.models.card import ModelCard
 from boxwood.models.context import History, TrainContext
@@ -34,9 +36,11 @@ from boxwood.models.detector import Detector
 from boxwood.models.model import HASHES_KEY, Model
 from boxwood.models.settings import settings_as_dict
 from boxwood.models.timing import subset_within_deadline
+from boxwood.runtime.events import track
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.structures.detections import Detections
-from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
+from boxwood.tasks.audit import Audit, AuditRequest, coverage_notes, rare_classes, weak_model_note
+from boxwood.tasks.base import FIT_SHARE, Evaluation, Predictions, ScoreTable, Task, format_score
 from boxwood.tasks.class_mapping import predict_dataset, seen_in_training_notes
 from boxwood.tasks.splits import SplitRequest, Splits, named_splits, split_with_validation
 
@@ -47,6 +51,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _CHANCE_AP50 = 0.01
+_AUDIT_FOLDS = 3  # more would leave each training too little time
+_RELIABLE_AP50 = 0.5  # of the models of an audit
 _SCORE_TOLERANCE, _BOX_TOLERANCE = 0.005, 0.5  # for ONNX exports; boxes in pixels
 
 
@@ -148,6 +154,46 @@ class DetectionTask(Task):
         model = replace(model, card=replace(card, calibrations=calibrations))
         found = [model.apply_calibration(detections, threshold=0) for detections in raw]
         return model, history, DetectionEvaluation(val, found, tuple(notes))
+
+    def audit(self, request: AuditRequest) -> Audit:
+        data = request.data
+        folds, notes = request.folds(_AUDIT_FOLDS)
+        unseen = self._out_of_fold(request, folds)
+        rare = rare_classes(data)
+        suspects = tuple(
+            suspect
+            for suspect in box_suspects(unseen.data, unseen.found)
+            if suspect.name not in rare and suspect.suggested_name not in rare
+        )
+        notes += coverage_notes(data, left_out=len(data) - len(unseen.data))
+        if unseen.data and (ap50 := unseen.scores().figures["ap50"] or 0) < _RELIABLE_AP50:
+            notes.append(weak_model_note(f"an AP50 of only {ap50:.2f}"))
+        return Audit(suspects, len(unseen.data), request.method.name, tuple(notes))
+
+    def _out_of_fold(self, request: AuditRequest, folds: NDArray[np.int64]) -> DetectionEvaluation:
+        """Detect in each fold with a model of the others, for as many images as time allows."""
+        data, samples, found = request.data, [], []
+        for fold in track(range(_AUDIT_FOLDS), "Auditing", _AUDIT_FOLDS):
+            deadline = request.context.deadline.share(1 / (_AUDIT_FOLDS - fold))
+            context = replace(request.context, deadline=deadline)
+            train, val = (data.subset(compress(data, rows)) for rows in (folds != fold, folds == fold))
+            if deadline.passed or not (train.object_counts().any() and val.object_counts().any()):
+                continue
+            splits = Splits(train, val, no_hashes(), data.samples[0].white)
+            fit_context = replace(context, deadline=deadline.share(FIT_SHARE))
+            try:
+                _, history, evaluation = self.fit(
+                    splits, request.method, request.settings, context, fit_context
+                )
+            except TrainingError:
+                if not fit_context.deadline.passed:
+                    raise
+                continue
+            if history.is_interrupted:
+                raise Cancelled
+            samples += evaluation.data.samples
+            found += [one[one.scores >= MIN_SCORE / 2] for one in evaluation.found]
+        return DetectionEvaluation(data.subset(samples), found)
 
     def chance_level_score(self, model: Model) -> str | None:
         ap50 = model.card.validation["ap50"]

@@ -62,6 +62,8 @@ def _fit(model: TorchClassifier, examples: ClassifierData, context: TrainContext
     probe = _linear_probe(model, examples, context)
     probe_seconds, head = time.monotonic() - started, probe.fit(EVERY_ROW)
     frozen = FitResult(_with_head(model, head), probe.logits, History(chosen=probe.choice))
+    if examples.needs_every_logit:  # tuning holds out only one fold
+        return frozen
     why = _why_not_to_tune(examples, probe, context.deadline.left / probe_seconds)
     if all_reduce_mean(context.distributed, bool(why)) and pretrained and not context.resume:
         log.info("Only the last layer is trained, since %s.", why or "a worker is short of time")

@@ -1,0 +1,199 @@
+"""Labels that are probably wrong, ranked by how far out-of-fold predictions disagree with them.
+
+Every kind of mistake is scored by a rough probability, so that they rank on one scale: that the
+prediction is right, times that it contradicts the label. The idea is that of confident learning
+(Northcutt and others, JAIR 2021).
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.data.dataset import Dataset, Sample
+from boxwood.learning.calibration import logistic
+from boxwood.structures.boxes import ioa, iou
+from boxwood.structures.detections import Detections
+
+Box = tuple[float, float, float, float]
+
+MIN_SCORE = 0.1  # of a suspect
+_SAME_OBJECT_IOU = 0.5
+_LOOSEST_IOU = 0.2  # with less, a label and a detection are taken for two objects
+_MIN_MISFIT = 0.02  # of 1 - IoU; a box is not drawn more exactly than that
+_LOOSE_DEVIATIONS = 1.5  # from the usual misfit; there a box is as likely loose as not
+_MIN_LOOSE_MISFIT = 0.2  # however exact the model is, such a box is good enough
+
+
+class SuspectKind(StrEnum):
+    """What is thought to be wrong."""
+
+    MISSING = "missing object"
+    WRONG_CLASS = "wrong class"
+    LOOSE = "loose box"
+    MISFILED = "misfiled image"
+
+
+@dataclass(frozen=True, slots=True)
+class Suspect:
+    """A label that is probably wrong or missing, and what a model would put in its place."""
+
+    file: str  # the image's name in its data set
+    kind: SuspectKind
+    score: float  # from 0 to 1; higher is likelier to be a mistake
+    box: Box | None  # as labelled, or where the missing object is; None for a whole image
+    name: str | None  # the class as labelled; None for a missing object
+    suggested_name: str
+    suggested_box: Box | None
+
+    @property
+    def advice(self) -> str:
+        """The suggested fix, as a sentence."""
+        match self.kind:
+            case SuspectKind.MISSING:
+                return f"Add a box of {self.suggested_name}."
+            case SuspectKind.LOOSE:
+                return f"Move the box to {format_box(self.suggested_box)}."
+            case _:
+                return f"Change the class to {self.suggested_name}."
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain values, as `boxwood check --audit --json` prints them."""
+        return {
+            "file": self.file,
+            "kind": str(self.kind),
+            "score": round(self.score, 4),
+            "box": self.box and list(self.box),
+            "class": self.name,
+            "fix": {
+                "class": self.suggested_name,
+                "box": self.suggested_box and list(self.suggested_box),
+            },
+            "advice": self.advice,
+        }
+
+
+def format_box(box: Box | None) -> str:
+    """A box in whole pixels, as x0,y0,x1,y1."""
+    return ",".join(f"{edge:.0f}" for edge in box or ())
+
+
+def class_suspects(data: Dataset, probabilities: NDArray[np.float64]) -> list[Suspect]:
+    """Images that seem to be of another class, from their (N, classes) probabilities."""
+    suspects = []
+    for sample, row in zip(data, probabilities, strict=True):
+        label, predicted = int(sample.labels[0]), int(row.argmax())
+        score = float(row[predicted] - row[label])
+        name, suggested = data.classes[label], data.classes[predicted]
+        suspects.append(
+            Suspect(sample.name, SuspectKind.MISFILED, score, None, name, suggested, None)
+        )
+    return _ranked(suspects)
+
+
+def box_suspects(data: Dataset, found: Sequence[Detections]) -> list[Suspect]:
+    """Missing objects, wrong classes and loose boxes. The detections' scores are probabilities."""
+    pairings = [_Pairing.of(sample, one) for sample, one in zip(data, found, strict=True)]
+    usual = _UsualMisfit.of(pairings)
+    suspects: list[Suspect] = []
+    for pairing in pairings:
+        suspects += _label_suspects(pairing, usual, data.classes)
+        suspects += _missing_objects(pairing, data.classes)
+    return _ranked(suspects)
+
+
+def _ranked(suspects: list[Suspect]) -> list[Suspect]:
+    likely = [suspect for suspect in suspects if suspect.score >= MIN_SCORE]
+    return sorted(likely, key=lambda suspect: -suspect.score)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Pairing:
+    """One image's labels and detections, paired one to one whatever their classes."""
+
+    sample: Sample
+    found: Detections
+    ious: NDArray[np.float64]  # (labels, detections)
+    pairs: dict[int, int]  # the row of a label's detection, by the label's row
+
+    @staticmethod
+    def of(sample: Sample, found: Detections) -> "_Pairing":
+        from scipy.optimize import linear_sum_assignment
+
+        ious = iou(sample.truth.boxes, found.boxes)
+        # Among many weak detections one fits any label, so confidence counts as much as overlap.
+        gains = ious * found.scores * (ious >= _LOOSEST_IOU) * sample.truth.is_object[:, None]
+        rows, columns = linear_sum_assignment(gains, maximize=True)
+        pairs = {int(r): int(c) for r, c in zip(rows, columns, strict=True) if gains[r, c] > 0}
+        return _Pairing(sample, found, ious, pairs)
+
+
+@dataclass(frozen=True, slots=True)
+class _UsualMisfit:
+    """The distribution of 1 - IoU between labels and their detections, which is near log-normal.
+
+    It is fitted by medians, so the loose boxes among them do not matter. A model that places boxes
+    roughly thus suspects only those that are far off.
+    """
+
+    log_median: float
+    log_deviation: float
+
+    @staticmethod
+    def of(pairings: Sequence[_Pairing]) -> "_UsualMisfit":
+        ious = np.array([one.ious[pair] for one in pairings for pair in one.pairs.items()] or [0])
+        logs = np.log(np.maximum(1 - ious, _MIN_MISFIT))
+        median = float(np.median(logs))
+        deviation = 1.4826 * float(np.median(np.abs(logs - median)))  # as for a normal distribution
+        return _UsualMisfit(median, max(deviation, 0.2))
+
+    def loose_probability(self, overlap: float) -> float:
+        """How likely it is that the label is at fault for an IoU this low, and not the model."""
+        even_odds = self.log_median + _LOOSE_DEVIATIONS * self.log_deviation
+        excess = np.log(max(1 - overlap, _MIN_MISFIT)) - max(even_odds, np.log(_MIN_LOOSE_MISFIT))
+        return float(logistic(3 * excess / self.log_deviation))
+
+
+def _label_suspects(
+    pairing: _Pairing, usual: _UsualMisfit, classes: Sequence[str]
+) -> Iterator[Suspect]:
+    """For each label that has a detection, the likelier of a wrong class and a loose box."""
+    sample, found = pairing.sample, pairing.found
+    for row, column in pairing.pairs.items():
+        label, overlap = int(sample.truth.labels[row]), float(pairing.ious[row, column])
+        box, name, detection = _as_box(sample.truth.boxes[row]), classes[label], found[column]
+        if detection.label == label:
+            score = detection.score * usual.loose_probability(overlap)
+            suggested = _as_box(found.boxes[column])
+            yield Suspect(sample.name, SuspectKind.LOOSE, score, box, name, name, suggested)
+        else:
+            agrees = (found.labels == label) & (pairing.ious[row] >= _SAME_OBJECT_IOU)
+            support = float(found.scores[agrees].max(initial=0))
+            score = detection.score * (1 - support) * min(overlap / _SAME_OBJECT_IOU, 1) ** 2
+            other = classes[detection.label]
+            yield Suspect(sample.name, SuspectKind.WRONG_CLASS, score, box, name, other, box)
+
+
+def _missing_objects(pairing: _Pairing, classes: Sequence[str]) -> Iterator[Suspect]:
+    """Detections without a label, less those that repeat a label or a better detection."""
+    sample, found = pairing.sample, pairing.found
+    truth, paired = sample.truth, list(pairing.pairs.values())
+    is_ignored = (ioa(found.boxes, truth.boxes[~truth.is_object]) >= 0.5).any(axis=1)
+    explained = np.vstack([truth.boxes[truth.is_object], found.boxes[paired]])
+    for column in np.argsort(-found.scores, kind="stable").tolist():
+        if column in paired or is_ignored[column] or found.scores[column] < MIN_SCORE:
+            continue
+        box = found.boxes[column : column + 1]
+        overlap = float(iou(box, explained).max(initial=0))
+        score = float(found.scores[column]) * max(1 - (overlap / _SAME_OBJECT_IOU) ** 2, 0)
+        explained = np.vstack([explained, box])
+        name, place = classes[found.labels[column]], _as_box(box[0])
+        yield Suspect(sample.name, SuspectKind.MISSING, score, place, None, name, place)
+
+
+def _as_box(edges: NDArray[np.float64]) -> Box:
+    x0, y0, x1, y1 = edges.round(1).tolist()
+    return x0, y0, x1, y1
