@@ -157,3 +157,18 @@ def as_options(settings):
     """Keywords of `train`, as a command line gives them."""
     pairs = (("--steps", v) if k == "steps" else ("--set", f"{k}={v}") for k, v in settings.items())
     return [str(word) for pair in pairs for word in pair]
+
+
+def write_mistakes(folder):
+    """`write_shapes`, with one mistake of each kind. Gives each file's mistake and its true box."""
+    write_shapes(folder, train=36)
+    planted = {}
+    for number, kind in enumerate(["missing object", "wrong class", "loose box"]):
+        path = folder / "labels" / "train" / f"{number}.txt"
+        disc, bar = path.read_text().splitlines()
+        x, y, width, height = map(float, disc.split()[1:])
+        wrong = ["", f"1{disc[1:]}", f"0 {x} {y} {0.75 * width} {0.75 * height}"][number]
+        path.write_text(f"{wrong}\n{bar}\n")
+        box = np.array([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
+        planted[f"images/train/{number}.png"] = kind, box * (WIDTH, HEIGHT, WIDTH, HEIGHT)
+    return planted

@@ -25,7 +25,6 @@ from boxwood.data.phash import HASH_BYTES, Hashes, nearest_duplicates, phash
 from boxwood.errors import DataError, UsageError
 from boxwood.io.images import white_level
 from boxwood.metrics.suspects import Suspect
-from boxwood.models.context import Deadline, Hardware, TrainContext
 from boxwood.models.settings import apply_changes
 from boxwood.runtime.events import (
     EventHandler,
@@ -39,12 +38,11 @@ from boxwood.runtime.threads import limit_blas_threads, thread_count
 from boxwood.structures.boxes import sizes
 from boxwood.tasks import TASKS
 from boxwood.tasks.audit import Audit, AuditRequest, too_few_images
-from boxwood.tasks.training import choose_method
+from boxwood.tasks.training import TrainOptions, choose_method
 
 log = logging.getLogger(__name__)
 
 AUDIT_MINUTES = 5.0
-_AUDIT_SHARE = 0.97  # of the time; the rest is for ranking the suspects and drawing them
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -100,7 +98,11 @@ class Findings:
             "problems": [asdict(problem) for problem in self.problems],
         }
         if audit := self.audit:
-            found["audit"] = {"method": audit.method, "images": audit.images, "notes": [*audit.notes]}
+            found["audit"] = {
+                "method": audit.method,
+                "images": audit.images,
+                "notes": [*audit.notes],
+            }
             found["suspects"] = [suspect.as_dict() for suspect in audit.suspects]
         return found
 
@@ -134,8 +136,6 @@ def check(
     """
     if not audit and (minutes is not None or method != "auto" or seed or settings):
         raise UsageError("--minutes, --method, --seed and settings are for an audit. Add --audit.")
-    deadline = Deadline.after(AUDIT_MINUTES if minutes is None else minutes).share(_AUDIT_SHARE)
-    context = TrainContext(seed, Hardware(thread_count(threads)), deadline)
     with listening(on_event):
         if not isinstance(data, Dataset):
             data = read_dataset(data, strict=False)
@@ -143,10 +143,12 @@ def check(
             from boxwood.report.page import check_report_path
 
             check_report_path(Path(report), data.files, force=force)
-        if audit:  # a wrong method or setting is refused before any image is read
+        if audit:  # the clock starts, and bad options are refused, before any image is read
             chosen = choose_method(method, data)
             chosen_settings = apply_changes(chosen.defaults, settings)
-        findings, readable, hashes = _find_problems(data, context.threads)
+            minutes = AUDIT_MINUTES if minutes is None else minutes
+            context = TrainOptions(seed, minutes, threads=threads).start(chosen)
+        findings, readable, hashes = _find_problems(data, thread_count(threads))
         if audit:
             request = AuditRequest(readable, hashes, chosen, chosen_settings, context)
             findings = replace(findings, audit=_audit(request))

@@ -24,7 +24,7 @@ from boxwood.runtime.events import Event, Failure, listening
 from boxwood.runtime.extras import explain_missing, require_extra
 from boxwood.runtime.scratch import restore_archive_paths
 from boxwood.runtime.signals import handling_stop_signals, termination_signals
-from boxwood.runtime.text import list_counts, plural
+from boxwood.runtime.text import format_box, list_counts, plural
 
 if TYPE_CHECKING:
     from boxwood.data.dataset import Dataset, TaskName
@@ -46,6 +46,7 @@ __all__ = [
     "describe_method",
     "describe_model",
     "explain_missing",
+    "format_box",
     "handling_stop_signals",
     "list_counts",
     "list_methods",

@@ -104,10 +104,17 @@ def _echo_audit(found: dict[str, Any], limit: int | None) -> None:
         echo("\nNo image was audited.")
     if suspects:
         rows = [
-            [one["file"], f"{one['score']:.2f}", one["kind"], one["class"] or "", format_box(one["box"]), one["advice"]]
+            [
+                f"{one['score']:.2f}",
+                one["kind"],
+                one["class"] or "",
+                format_box(one["box"]),
+                one["advice"],
+                one["file"],
+            ]
             for one in suspects[:limit]
         ]
-        echo_table(["file", "score", "kind", "labelled", "box", "fix"], rows)
+        echo_table(["score", "kind", "labelled", "box", "fix", "file"], rows, left=6)
     if limit and len(suspects) > limit:
         echo(f"... and {len(suspects) - limit} more; --all lists them, and --report draws them.")
     for note in audit["notes"]:

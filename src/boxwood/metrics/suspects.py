@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset, Sample
-from boxwood.learning.calibration import logistic
+from boxwood.runtime.text import format_box
 from boxwood.structures.boxes import ioa, iou
 from boxwood.structures.detections import Detections
 
@@ -25,6 +25,7 @@ _SAME_OBJECT_IOU = 0.5
 _LOOSEST_IOU = 0.2  # with less, a label and a detection are taken for two objects
 _MIN_MISFIT = 0.02  # of 1 - IoU; a box is not drawn more exactly than that
 _LOOSE_DEVIATIONS = 1.5  # from the usual misfit; there a box is as likely loose as not
+_LOOSE_STEEPNESS = 3  # log odds for each further deviation
 _MIN_LOOSE_MISFIT = 0.2  # however exact the model is, such a box is good enough
 
 
@@ -74,11 +75,6 @@ class Suspect:
             },
             "advice": self.advice,
         }
-
-
-def format_box(box: Box | None) -> str:
-    """A box in whole pixels, as x0,y0,x1,y1."""
-    return ",".join(f"{edge:.0f}" for edge in box or ())
 
 
 def class_suspects(data: Dataset, probabilities: NDArray[np.float64]) -> list[Suspect]:
@@ -154,7 +150,7 @@ class _UsualMisfit:
         """How likely it is that the label is at fault for an IoU this low, and not the model."""
         even_odds = self.log_median + _LOOSE_DEVIATIONS * self.log_deviation
         excess = np.log(max(1 - overlap, _MIN_MISFIT)) - max(even_odds, np.log(_MIN_LOOSE_MISFIT))
-        return float(logistic(3 * excess / self.log_deviation))
+        return float(1 / (1 + np.exp(-_LOOSE_STEEPNESS * excess / self.log_deviation)))
 
 
 def _label_suspects(
@@ -181,7 +177,7 @@ def _missing_objects(pairing: _Pairing, classes: Sequence[str]) -> Iterator[Susp
     """Detections without a label, less those that repeat a label or a better detection."""
     sample, found = pairing.sample, pairing.found
     truth, paired = sample.truth, list(pairing.pairs.values())
-    is_ignored = (ioa(found.boxes, truth.boxes[~truth.is_object]) >= 0.5).any(axis=1)
+    is_ignored = ioa(found.boxes, truth.boxes[~truth.is_object]).max(axis=1, initial=0) >= 0.5
     explained = np.vstack([truth.boxes[truth.is_object], found.boxes[paired]])
     for column in np.argsort(-found.scores, kind="stable").tolist():
         if column in paired or is_ignored[column] or found.scores[column] < MIN_SCORE:

@@ -80,7 +80,9 @@ class ClassifierData:
         by_fold = _round_robin(groups, np.arange(len(self.labels)))
         rows = np.sort(_round_robin(self.labels, by_fold)[:count])
         data = self.data.subset(self.data.samples[row] for row in rows)
-        result = train(replace(self, data=data, labels=self.labels[rows], folds=self.folds[rows]), context)
+        result = train(
+            replace(self, data=data, labels=self.labels[rows], folds=self.folds[rows]), context
+        )
         logits = np.full((len(self.labels), self.classes), np.nan, np.float32)
         logits[rows] = result.logits
         history = replace(result.history, chosen={**result.history.chosen, "images": count})

@@ -137,7 +137,9 @@ def _suspect_cards(data: Dataset, suspects: Sequence[Suspect]) -> list[tuple[Sus
     return cards
 
 
-def _view(sample: Sample, outlines: Sequence[Outline] = (), around: Boxes | None = None) -> View | None:
+def _view(
+    sample: Sample, outlines: Sequence[Outline] = (), around: Boxes | None = None
+) -> View | None:
     try:
         return view(pixels(sample), outlines, around)
     except PictureError:

@@ -20,3 +20,8 @@ def abbreviate(names: Iterable[object], limit: int = 5) -> str:
 def list_counts(counts: Iterable[tuple[str, int]]) -> str:
     """Counts by class, without the zeros: "person (2), car (1)". Class names have no plural."""
     return ", ".join(f"{name} ({count})" for name, count in counts if count)
+
+
+def format_box(box: Iterable[float] | None) -> str:
+    """A box in whole pixels, as x0,y0,x1,y1; nothing for None."""
+    return ",".join(f"{edge:.0f}" for edge in box or ())

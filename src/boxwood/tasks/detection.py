@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.catalog import Method
-from boxwood.data.dataset import Dataset
+from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats.caltech.subsets import CaltechDataset
 from boxwood.data.formats.crops import read_backgrounds
 from boxwood.data.formats.predictions import read_predictions
@@ -172,11 +172,14 @@ class DetectionTask(Task):
 
     def _out_of_fold(self, request: AuditRequest, folds: NDArray[np.int64]) -> DetectionEvaluation:
         """Detect in each fold with a model of the others, for as many images as time allows."""
-        data, samples, found = request.data, [], []
+        data = request.data
+        unseen: dict[Sample, Detections] = {}
         for fold in track(range(_AUDIT_FOLDS), "Auditing", _AUDIT_FOLDS):
             deadline = request.context.deadline.share(1 / (_AUDIT_FOLDS - fold))
             context = replace(request.context, deadline=deadline)
-            train, val = (data.subset(compress(data, rows)) for rows in (folds != fold, folds == fold))
+            train, val = (
+                data.subset(compress(data, rows)) for rows in (folds != fold, folds == fold)
+            )
             if deadline.passed or not (train.object_counts().any() and val.object_counts().any()):
                 continue
             splits = Splits(train, val, no_hashes(), data.samples[0].white)
@@ -191,9 +194,9 @@ class DetectionTask(Task):
                 continue
             if history.is_interrupted:
                 raise Cancelled
-            samples += evaluation.data.samples
-            found += [one[one.scores >= MIN_SCORE / 2] for one in evaluation.found]
-        return DetectionEvaluation(data.subset(samples), found)
+            for sample, found in zip(evaluation.data, evaluation.found, strict=True):
+                unseen[sample] = found[found.scores >= MIN_SCORE / 2]
+        return DetectionEvaluation(data.subset(unseen), list(unseen.values()))
 
     def chance_level_score(self, model: Model) -> str | None:
         ap50 = model.card.validation["ap50"]
