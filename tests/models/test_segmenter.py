@@ -43,6 +43,11 @@ def test_masks_that_contradict_a_click_come_last():
     assert boxes_of(rank(prompt, [CLUSTER]))[0] == OBJECT
 
 
+def test_a_click_just_off_an_edge_does_not_rule_the_object_out():
+    assert boxes_of(rank(Prompt((Click(41, 30),)), [OBJECT]))[0] == OBJECT
+    assert boxes_of(rank(Prompt((Click(45, 30),)), [OBJECT]))[0] == CLUSTER
+
+
 def test_empty_and_repeated_masks_are_left_out():
     assert boxes_of(rank(Prompt((CLICK,)), regions=([], [OBJECT], [OBJECT]))) == [OBJECT]
 

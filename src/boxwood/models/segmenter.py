@@ -138,7 +138,14 @@ def _prior(box: Boxes, prompt: Prompt, known_boxes: Boxes) -> float:
 
 
 def _count_contradictions(logits: NDArray[np.float32], size: Size, prompt: Prompt) -> int:
-    """How many positive clicks lie off the mask, and negative ones on it."""
+    """How many positive clicks lie off the mask, and negative ones on it, by more than a cell.
+
+    Without that margin a click on an object's edge would rule the object out.
+    """
     grid = np.array(logits.shape[::-1])
-    columns, rows = (prompt.points / size * grid).clip(0, grid - 1).astype(int).T
-    return int(np.sum((logits[rows, columns] > 0) != prompt.is_positive))
+    cells = (prompt.points / size * grid).clip(0, grid - 1).astype(int)
+    is_inside = np.pad(logits > 0, 1, "edge")
+    return sum(
+        is_positive not in is_inside[row : row + 3, column : column + 3]
+        for (column, row), is_positive in zip(cells, prompt.is_positive, strict=True)
+    )
