@@ -78,7 +78,6 @@ class OutlineTool:
 def _describe(candidate: Candidate) -> dict[str, Any]:
     return {
         "box": candidate.box.round(2).tolist(),
-        "polygon": candidate.polygons[0].round(2).tolist(),
         "polygons": [ring.round(2).ravel().tolist() for ring in candidate.polygons],
         "score": round(candidate.score, 3),
     }
