@@ -1,134 +1,158 @@
-"""The studio's speed, over HTTP against the real command: python benchmarks/studio.py
+"""How many edits the studio's proposals save: a scripted user labels 100 images over HTTP.
 
-- From a cold start on 10,000 images to the first screen: the page and its files, the project, a
-  grid of 60 thumbnails and the first image.
-- The next 12-megapixel JPEG, never asked for before, while the model trains.
-- kill -9 during that training, amid edits.
+The user takes the image that the studio offers next, and corrects it to the true boxes. Drawing,
+deleting or changing a box is one edit. A proposal is kept as it is from IoU 0.7, and so later
+rounds learn from it and not from the true box. One with IoU 0.3 or more is moved, and the others
+are deleted. A wrong class is a further edit.
+
+The user waits for a round that is running, so the result does not depend on the machine's speed.
+With --pace, they take that many seconds for each edit and each image, and never wait.
 """
 
-import http.client
+import argparse
 import json
 import os
-import re
-import subprocess
-import sys
+import shutil
 import tempfile
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from collections import Counter
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
-from PIL import Image, ImageDraw
-from skimage import data
+from common import DATA
+from scipy.optimize import linear_sum_assignment
 
 import boxwood
+from boxwood.structures.boxes import iou
 
-CONNECTIONS = 6  # as a browser has
-STATIC = Path(boxwood.__file__).parent / "studio" / "static"
+SETS = "bccd", "pennfudan", "thermal_dogs_people"
+KEPT_IOU, MOVED_IOU = 0.7, 0.3
+
+
+def correct(proposals, true_boxes, true_ids):
+    """The boxes that the user saves, and a count of what they did."""
+    proposed = np.array([one["box"] for one in proposals], float).reshape(-1, 4)
+    overlaps = iou(true_boxes, proposed)
+    gains = (overlaps >= KEPT_IOU) + (overlaps >= MOVED_IOU) * (1 + overlaps / 100)
+    pairs = zip(*linear_sum_assignment(gains, maximize=True), strict=True)
+    matched = {row: column for row, column in pairs if overlaps[row, column] >= MOVED_IOU}
+    boxes, tally = [], Counter(boxes=len(true_boxes), deleted=len(proposals) - len(matched))
+    for row, (box, class_id) in enumerate(zip(true_boxes.tolist(), true_ids, strict=True)):
+        drawn = {"box": box, "class_id": class_id}
+        if row not in matched:
+            tally["drawn"] += 1
+            boxes.append(drawn)
+            continue
+        proposal, is_kept = proposals[matched[row]], overlaps[row, matched[row]] >= KEPT_IOU
+        tally["moved"] += int(not is_kept)
+        tally["reclassified"] += proposal["class_id"] != class_id
+        boxes.append(proposal | {"class_id": class_id} if is_kept else drawn)
+    return boxes, tally
+
+
+def edits(tally):
+    return sum(tally[kind] for kind in ("drawn", "deleted", "moved", "reclassified"))
+
+
+def true_labels(name, count, folder):
+    """Copy `count` evenly spaced images into `folder`, and return the classes and their truth."""
+    data, truths = boxwood.read_dataset(DATA / name), {}
+    for number in range(count):
+        sample = data.samples[number * len(data) // count]
+        shutil.copyfile(sample.path, folder / sample.path.name)
+        truths[sample.path.name] = sample.truth[sample.truth.is_object]
+    return data.classes, truths
 
 
 @contextmanager
-def studio(folder):
-    """Yield a function that makes a request, and the process. It ends with kill -9."""
-    command = [sys.executable, "-m", "boxwood", "studio", str(folder), "--no-browser"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        address = next(line for line in process.stdout if "#token=" in line)
-        port, token = re.search(r":(\d+)/#token=(\S+)", address).groups()
+def open_studio(folder, training):
+    """Run a studio on `folder`, and yield a function that calls its routes."""
+    ready = Future()
+    options = {"browser": False, "training": training, "on_ready": ready.set_result}
+    thread = threading.Thread(target=boxwood.run_studio, args=[folder], kwargs=options, daemon=True)
+    thread.start()
+    server = ready.result(timeout=120)
 
-        def call(path, method="GET", body=None):
-            with closing(http.client.HTTPConnection("127.0.0.1", int(port))) as connection:
-                headers = {"Authorization": f"Bearer {token}"}
-                connection.request(method, path, body and json.dumps(body), headers)
-                answer = connection.getresponse()
-                contents = answer.read()
-            assert answer.status == 200, contents
-            return json.loads(contents) if "json" in answer.headers["Content-Type"] else contents
+    def call(method, path, body=None):
+        with closing(HTTPConnection(urlsplit(server.url).netloc, timeout=60)) as connection:
+            headers = {"Authorization": f"Bearer {server.token}"}
+            connection.request(method, path, body and json.dumps(body), headers)
+            response = connection.getresponse()
+            answer = json.load(response)
+        assert response.status == 200, answer
+        return answer
 
-        try:
-            yield call, process
-        finally:
-            process.kill()
-
-
-def photograph(width, height, seed):
-    """A photograph with sensor noise and three red discs, and their boxes."""
-    rng = np.random.default_rng(seed)
-    image = Image.fromarray(data.astronaut()).resize((width, height), Image.Resampling.BICUBIC)
-    side = width // 10
-    corners = rng.integers(0, (width - side, height - side), (3, 2)).tolist()
-    boxes = [[x, y, x + side, y + side] for x, y in corners]
-    for box in boxes:
-        ImageDraw.Draw(image).ellipse(box, "red", "white", side // 10)
-    noise = rng.integers(0, 12, (height, width, 1), np.uint8)
-    return Image.fromarray(np.minimum(image, 243) + noise), boxes
+    try:
+        yield call
+    finally:
+        server.stop()
+        thread.join()
 
 
-def first_screen(folder):
-    folder.mkdir()
-    photograph(1280, 960, 0)[0].save(folder / "0.jpg", quality=90)
-    for number in range(1, 10_000):
-        os.link(folder / "0.jpg", folder / f"{number}.jpg")
-    for name in "new project", "reopened":
-        started, before = time.perf_counter(), os.times()
-        with studio(folder) as (call, _), ThreadPoolExecutor(CONNECTIONS) as pool:
-            list(pool.map(call, (f"/static/{file.name}" for file in STATIC.glob("*.*"))))
-            assert call("/api/project")["counts"]["all"] == 10_000
-            images = call("/api/images?limit=60")["images"]
-            list(pool.map(call, (f"/api/images/{image['id']}/thumbnail" for image in images)))
-            call(f"/api/images/{call('/api/next')['images'][0]['id']}/view")
-            seconds = time.perf_counter() - started
-        cpu = sum(os.times()[2:4]) - sum(before[2:4])
-        print(f"first screen of 10,000 images, {name}: {seconds:.2f} s ({cpu:.2f} s of CPU)")
+def wait_for_model(call):
+    while (status := call("GET", "/api/loop"))["state"] in ("training", "proposing"):
+        time.sleep(0.1)
+    return status
 
 
-def while_training(folder, labelled=10, unseen=20):
-    folder.mkdir()
-    edits = []
-    for number in range(labelled):
-        image, boxes = photograph(4000, 3000, number)
-        image.save(folder / f"{number:02}.jpg", quality=92)
-        edits.append({"done": True, "boxes": [{"box": box, "class_id": 1} for box in boxes]})
-    for number in range(labelled, labelled + unseen):
-        os.link(folder / "00.jpg", folder / f"{number:02}.jpg")
-    print(f"each image has {(folder / '00.jpg').stat().st_size / 1e6:.1f} MB")
-    acknowledged = []
+def label_all(call, classes, truths, pace):
+    """Label every image, and return a count of the edits for each."""
+    for name in classes:
+        project = call("POST", "/api/classes", {"name": name})
+    class_ids, tallies = [one["id"] for one in project["classes"]], []
+    while offered := call("GET", "/api/next?count=1")["images"]:
+        address = f"/api/images/{offered[0]['id']}"
+        call("POST", f"/api/loop/propose/{offered[0]['id']}")
+        if pace:
+            time.sleep(pace)
+        else:
+            wait_for_model(call)
+        image = call("GET", address)
+        truth = truths[image["name"]]
+        boxes, tally = correct(image["boxes"], truth.boxes, [class_ids[n] for n in truth.labels])
+        time.sleep(pace * edits(tally))
+        call("PUT", address, {"revision": image["revision"], "boxes": boxes, "done": True})
+        tallies.append(tally)
+        if not pace:
+            wait_for_model(call)
+    return tallies
 
-    def keep_editing():
-        with suppress(OSError, http.client.HTTPException):
-            while True:
-                edit = {"revision": len(acknowledged) + 1, **edits[0]}
-                acknowledged.append(call("/api/images/1", "PUT", edit)["revision"])
 
-    with studio(folder) as (call, process):
-        call("/api/classes", "POST", {"name": "disc"})
-        for image_id, edit in enumerate(edits, 1):
-            call(f"/api/images/{image_id}", "PUT", {"revision": 0, **edit})
-        while (status := call("/api/loop"))["state"] != "training":
-            assert not status["error"], status
-            time.sleep(0.2)
-        time.sleep(5)
-        times = []
-        for image_id in range(labelled + 1, labelled + unseen + 1):
-            started = time.perf_counter()
-            call(f"/api/images/{image_id}")
-            call(f"/api/images/{image_id}/view")
-            times.append(time.perf_counter() - started)
-        print(f"next 12-megapixel image: median {np.median(times):.3f} s, worst {max(times):.3f} s")
-        editor = threading.Thread(target=keep_editing)
-        editor.start()
-        time.sleep(1)
-        assert call("/api/loop")["state"] == "training"
-        process.kill()
-        editor.join()
-    with studio(folder) as (call, _):
-        lost = max(0, acknowledged[-1] - call("/api/images/1")["revision"])
-        assert call("/api/project")["counts"]["done"] == labelled
-        print(f"kill -9 during training: {lost} of {len(acknowledged)} acknowledged edits lost")
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*", default=SETS)
+    parser.add_argument("--images", type=int, default=100)
+    parser.add_argument("--method", default="auto")
+    parser.add_argument("--pace", type=float, default=0, metavar="SECONDS")
+    arguments = parser.parse_args()
+    training = {"method": arguments.method, "threads": 1, "niceness": 0}
+    shares = []
+    for name in arguments.sets:
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch) / name
+            folder.mkdir()
+            classes, truths = true_labels(name, arguments.images, folder)
+            started, cpu = time.monotonic(), sum(os.times()[2:4])
+            with open_studio(folder, training) as call:
+                tallies = label_all(call, classes, truths, arguments.pace)
+                status = wait_for_model(call)
+        total, late = sum(tallies, Counter()), sum(tallies[len(tallies) // 2 :], Counter())
+        shares.append(edits(total) / total["boxes"])
+        print(
+            f"{name}: {edits(total)} edits, {shares[-1]:.3f} of drawing; "
+            f"{edits(late) / late['boxes']:.3f} in the second half; {dict(total)}; "
+            f"{time.monotonic() - started:.0f} s, and {sum(os.times()[2:4]) - cpu:.0f} s of CPU "
+            f"in the background; error: {status['error']}"
+        )
+        for point in status["curve"]:
+            print(f"  {point}", flush=True)
+    print(f"Mean: {np.mean(shares):.3f}")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        first_screen(Path(scratch) / "many")
-        while_training(Path(scratch) / "large")
+    main()

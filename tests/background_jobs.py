@@ -14,10 +14,3 @@ def work_for_ever():
 
 def refuse():
     raise DataError("too few boxes")
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)

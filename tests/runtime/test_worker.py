@@ -6,7 +6,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from background_jobs import refuse, wait_until, work_for_ever
+from background_jobs import refuse, work_for_ever
+from served import wait_until
 
 from boxwood.errors import BoxwoodError, Cancelled, DataError
 from boxwood.runtime.worker import Worker

@@ -29,6 +29,7 @@ from boxwood.labelling import importing
 from boxwood.labelling.previews import Previews, media_type
 from boxwood.labelling.previews import PreviewSize as PreviewSize
 from boxwood.runtime.events import EventHandler, listening
+from boxwood.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,8 @@ class Project:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.on_edit: list[Callable[[], object]] = []
-        self.on_close: list[Callable[[], object]] = []
+        self.worker = Worker()  # runs trainings and audits in turn
+        self.on_close: list[Callable[[], object]] = [self.worker.close]
         self._previews = Previews()
 
     def __enter__(self) -> Self:

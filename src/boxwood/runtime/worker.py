@@ -56,7 +56,8 @@ class Worker:
 
     def __init__(self, niceness: int = NICENESS) -> None:
         self.running: Job[Any] | None = None
-        self._niceness, self._is_closed = niceness, False
+        self.niceness = niceness  # of the next process that starts
+        self._is_closed = False
         self._process: _Process | None = None
         self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
         self._lock = threading.Lock()
@@ -121,7 +122,7 @@ class Worker:
             with self._lock:
                 if job.is_cancelled or self._is_closed:
                     return _Outcome(error=Cancelled())
-                process = self._process = self._process or _Process(self._niceness)
+                process = self._process = self._process or _Process(self.niceness)
             return process.run(job)
         except Exception as error:
             self._end_process()

@@ -15,9 +15,10 @@ from boxwood.api.frontend import (
     OutputError,
     PictureError,
 )
+from boxwood.api.loop import Loop, LoopSettings
 from boxwood.api.project import Project, as_text
 from boxwood.server.hosting import error_response, new_application, page_route
-from boxwood.studio import editing, outlining
+from boxwood.studio import editing, loop, outlining
 from boxwood.studio.bodies import json_response
 
 _ROUTERS: list[Callable[[Project], APIRouter]] = [
@@ -46,7 +47,7 @@ _HEADERS = {
 }
 
 
-def build_app(project: Project) -> FastAPI:
+def build_app(project: Project, training: LoopSettings | None = None) -> FastAPI:
     """The application for an open project. Access control is the listener's."""
     app = new_application(openapi_url=None)
     app.exception_handler(BoxwoodError)(_report_error)
@@ -56,6 +57,7 @@ def build_app(project: Project) -> FastAPI:
         app.add_route(path, page_route(file.name, file.read_bytes(), {}))
     for router in _ROUTERS:
         app.include_router(router(project))
+    app.include_router(loop.router(Loop(project, training)))
     return app
 
 

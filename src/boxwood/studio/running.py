@@ -4,7 +4,7 @@ import os
 import secrets
 import threading
 import webbrowser
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from boxwood.api.frontend import Event, plural, require_extra
@@ -19,6 +19,7 @@ def run_studio(
     browser: bool = True,
     labels: bool = True,
     most: int = 150,
+    training: Mapping[str, Any] | None = None,
     on_ready: Callable[[RunningServer], object] = print_at_once,
     on_event: Callable[[Event], None] | None = None,
     **read_options: Any,
@@ -34,15 +35,19 @@ def run_studio(
         browser: Whether to open the studio in the default browser.
         labels: False starts a new project without the labels that the data has.
         most: The largest number of frames to take from each video.
+        training: Changes to when and how it trains, such as `{"automatic": False}`. The keys are
+            the fields of `boxwood.api.loop.LoopSettings`.
         on_ready: Is called once it answers. By default its address is printed.
         on_event: Is called with each `Progress` and `Failure` of the import.
         read_options: As for `read_dataset`.
     """
     require_extra("serve", "The studio")
+    from boxwood.api.loop import LoopSettings
     from boxwood.api.project import open_project
     from boxwood.server.hosting import Listener
     from boxwood.studio.app import PUBLIC_PATHS, build_app
 
+    loop_settings = LoopSettings(**training or {})
     token = secrets.token_urlsafe(24)
     with (
         Listener("127.0.0.1", port, token) as listener,  # first, so a port in use fails at once
@@ -64,4 +69,5 @@ def run_studio(
             if browser:  # on a thread, since some browsers do not return until they are closed
                 threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
-        listener.run(build_app(project), PUBLIC_PATHS, announce, is_local_page=True)
+        app = build_app(project, loop_settings)
+        listener.run(app, PUBLIC_PATHS, announce, is_local_page=True)

@@ -76,6 +76,7 @@ class Task(ABC):
     wrong_data_remedy: ClassVar[str]  # for a user who gave it another task's data
     default_methods: ClassVar[tuple[str, ...]]  # "auto" takes the first that is installed
     few_shot_method: ClassVar[str | None] = None  # "auto" measures it where images are few
+    fewest_examples: ClassVar[int] = 1  # of a class, to train on it and hold some out
     compared_methods: ClassVar[tuple[str, ...]]  # the default of `compare`
     metrics: ClassVar[Mapping[str, str]]  # the titles of those that rank models, the default first
     record_fields: ClassVar[Mapping[str, Any]]  # the JSON Schema of `predict_record`'s own keys

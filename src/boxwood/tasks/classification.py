@@ -89,6 +89,7 @@ class ClassificationTask(Task):
     label_noun = "one class for each image"
     wrong_data_remedy = "Use a detector or, if the folders are the classes, --format folders."
     default_methods = "cnn", "bow"
+    fewest_examples = 3
     compared_methods = "knn", "svm", "mlp", "bow", "gmm", "cnn"
     metrics: ClassVar[Mapping[str, str]] = {
         "balanced_accuracy": "balanced accuracy",

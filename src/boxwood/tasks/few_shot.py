@@ -25,6 +25,8 @@ from boxwood.tasks.splits import Splits
 
 log = logging.getLogger(__name__)
 
+PROBE_SETTINGS = {"views": 1, "fine_tune": False}  # one pass over the images
+
 _FEW_IMAGES = 40  # training images with objects
 _MIN_SECONDS = 20.0  # less is not worth dividing
 _PROBE_SHARE, _TRIAL_SHARE = 0.3, 0.35  # of the time that is left
@@ -51,7 +53,29 @@ def is_few_shot(splits: Splits, default: Method, context: TrainContext) -> bool:
     if not (name and default.is_network and is_installed(METHODS[name].extra)):
         return False
     has_time = not context.steps and context.deadline.left >= _MIN_SECONDS
-    return has_time and len(_with_objects(splits.train)) <= _FEW_IMAGES
+    return has_time and has_few_images(splits.train)
+
+
+def has_few_images(train: Dataset) -> bool:
+    """Whether there are few enough training images to try the few-shot method."""
+    return len(_with_objects(train)) <= _FEW_IMAGES
+
+
+def is_favourite(probe: Model) -> bool:
+    """Whether the pretrained detector did well enough in cross-validation to be preferred."""
+    return _cross_validated_ap(probe) >= _FAVOURITE_AP
+
+
+def probe_wins(probe: Model, default_ap: float) -> bool:
+    """Whether to take the probe over a default model with this AP on the same held-out images."""
+    scores = float(probe.card.validation["ap"]), _cross_validated_ap(probe)
+    if is_favourite(probe):
+        return default_ap < max(scores)
+    return default_ap + _MARGIN < min(scores)
+
+
+def _cross_validated_ap(probe: Model) -> float:
+    return float(probe.card.training["chosen"].get("cross_validated_ap") or 0.0)
 
 
 def train_few_shot(splits: Splits, default: Method, context: TrainContext) -> Model:
@@ -80,12 +104,12 @@ def _train_better_method(
     log.info("With only %s, %s is measured against %s.", images, rival.name, default.name)
     try:
         context = _after_download(rival, context)
-        probe = train(rival, _PROBE_SHARE, views=1, fine_tune=False)
+        probe = train(rival, _PROBE_SHARE, **PROBE_SETTINGS)
     except ModelError as error:
         log.warning("Taking %s, since %s is not available: %s", default.name, rival.name, error)
         return train(default)
     held_out_ap = probe.card.validation["ap"]
-    cross_validated_ap = probe.card.training["chosen"].get("cross_validated_ap") or 0.0
+    cross_validated_ap = _cross_validated_ap(probe)
 
     def announce(winner: Method, default_ap: float, trial: str) -> None:
         log.info(
@@ -101,11 +125,11 @@ def _train_better_method(
                 default.name,
             )
 
-    if cross_validated_ap >= _FAVOURITE_AP:
+    if is_favourite(probe):
         trial = train(default, _TRIAL_SHARE)
         if trial.card.is_interrupted:
             raise KeyboardInterrupt  # neither model is the one that was asked for
-        if trial.card.validation["ap"] < max(held_out_ap, cross_validated_ap):
+        if probe_wins(probe, trial.card.validation["ap"]):
             announce(rival, trial.card.validation["ap"], " after a short trial")
             has_time = context.deadline.left > 1.5 * probe.card.training["seconds"]
             return train(rival) if has_time else probe

@@ -266,6 +266,12 @@ class Store:
         counts = {str(name): found.get(name, 0) for name in (*ImageState, "problem")}
         return {"all": sum(counts.values()), **counts}
 
+    def is_untouched(self, image_id: int) -> bool:
+        """Whether an image can take proposals: no person has edited it, and it has no problem."""
+        return bool(
+            self._rows(f"SELECT 1 FROM images WHERE id = ? AND {_FILTERS['todo']}", image_id)
+        )
+
     def id_of(self, name: str) -> int:
         """The id of the image with this name."""
         if rows := self._rows("SELECT id FROM images WHERE name = ?", name):

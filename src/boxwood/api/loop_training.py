@@ -1,0 +1,271 @@
+"""What the studio's background process does: short rounds of training, proposals and scores."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boxwood.api.evaluate import evaluate
+from boxwood.api.load import AnyModel, load
+from boxwood.api.train import train
+from boxwood.catalog import METHODS, Method
+from boxwood.data.dataset import Dataset, TaskName
+from boxwood.data.loading import map_readable
+from boxwood.data.phash import phash
+from boxwood.data.project.dataset import labelled_dataset
+from boxwood.data.project.store import Store
+from boxwood.errors import DataError, ModelError, NothingLearntError, PictureError, TrainingError
+from boxwood.io.files import reporting_write_errors
+from boxwood.io.images import read_image
+from boxwood.labelling.active_learning import Proposal, propose
+from boxwood.labelling.held_out import Sides, assign_sides
+from boxwood.runtime.extras import is_installed
+from boxwood.runtime.text import plural
+from boxwood.runtime.threads import thread_count
+from boxwood.runtime.worker import NICENESS
+from boxwood.tasks import TASKS
+from boxwood.tasks.few_shot import PROBE_SETTINGS, has_few_images, is_favourite, probe_wins
+from boxwood.tasks.training import choose_method
+
+log = logging.getLogger(__name__)
+
+FOLDER = "models"  # within the project's
+
+_MAX_STEPS = 1000  # of a round, unless the settings ask for more
+_ROUND_MINUTES = 0.5  # for methods without steps
+_PROBE_MINUTES = 2.0  # only a limit: a probe ends when it has seen each image once
+_COMPARISON_GROWTH = 4  # methods are compared again when the images have grown this many times
+
+
+@dataclass(frozen=True, slots=True)
+class LoopSettings:
+    """When and how the studio trains."""
+
+    automatic: bool = True  # if not, a round starts only when it is asked for
+    first_round: int = 5  # finished images
+    growth: float = 1.6  # the next round starts with this many times the images of the last
+    method: str = "auto"
+    steps: int = 200  # of a network's round, which gets one more for each training image
+    settings: Mapping[str, Any] = field(default_factory=dict)  # of a method that is named
+    threads: int = max(thread_count(None) - 1, 1)
+    niceness: int = NICENESS  # of the background process; 0 is the normal priority
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """One training, and its model."""
+
+    number: int  # from 1
+    images: int  # finished ones, the held-out ones included
+    method: str
+    class_ids: dict[str, int]  # by the names that the classes had then
+    score: float | None
+    held_out: int  # the images that `score` is from
+    seconds: float
+    compared_at: int  # `images` when the method was last chosen by measuring
+
+    def model_path(self, folder: Path) -> Path:
+        return folder / f"round-{self.number}.boxwood"
+
+    def describe(self) -> dict[str, Any]:
+        """Its point on the curve of scores."""
+        keys = "images", "score", "held_out", "method", "seconds"
+        return {"round": self.number} | {key: getattr(self, key) for key in keys}
+
+
+@dataclass(frozen=True, slots=True)
+class FinalModel:
+    """The model that the user takes away."""
+
+    number: int  # from 1
+    images: int
+    method: str
+    score: float | None
+    changes: int  # the project's count of edits when it was trained
+
+    def model_path(self, folder: Path) -> Path:
+        return folder / f"final-{self.number}.boxwood"
+
+    def report_path(self, folder: Path) -> Path:
+        return folder / f"final-{self.number}.html"
+
+
+def train_round(
+    project: Path, sides: Sides, last: Round | None, settings: LoopSettings
+) -> tuple[Round, Sides]:
+    """Train on the finished images, continuing from the last round, and save the model."""
+    started, folder = time.monotonic(), _models_folder(project)
+    data, class_ids, _ = _read_labels(project)
+    sides, training, held_out = _split(data, sides, settings.threads)
+    start = last.model_path(folder) if last else None
+    trainer = _RoundTrainer(training, held_out, settings, last, start)
+    is_comparing = not last or len(data) >= _COMPARISON_GROWTH * last.compared_at
+    try:
+        model = trainer.train_best(is_comparing)
+    except NothingLearntError:
+        raise TrainingError(
+            f"The model learnt nothing from {plural(len(training), 'image')}: it does no better "
+            "than chance on the held-out ones. Label more, and check that the labels agree."
+        ) from None
+    done = Round(
+        number=last.number + 1 if last else 1,
+        images=len(data),
+        method=model.method,
+        class_ids={name: class_ids[name] for name in model.classes},
+        score=model.card.validation[metric_of(model.card.task)],
+        held_out=len(held_out),
+        seconds=round(time.monotonic() - started, 1),
+        compared_at=last.compared_at if last and not is_comparing else len(data),
+    )
+    model.save(done.model_path(folder), force=True)
+    return done, sides
+
+
+def train_final(
+    project: Path, sides: Sides, number: int, minutes: float, settings: LoopSettings
+) -> tuple[FinalModel, Sides]:
+    """Train a model anew as `boxwood train` does, and write its report on the held-out images."""
+    folder = _models_folder(project)
+    data, _, changes = _read_labels(project)
+    sides, training, held_out = _split(data, sides, settings.threads)
+    options = {"minutes": minutes, "threads": settings.threads, **settings.settings}
+    model = train(training, settings.method, val=held_out, **options)
+    score = model.card.validation[metric_of(data.task)]
+    final = FinalModel(number, len(data), model.method, score, changes)
+    model.save(final.model_path(folder), force=True)
+    evaluate(model, held_out, split="all", report=final.report_path(folder), force=True)
+    return final, sides
+
+
+def rescore(project: Path, sides: Sides, earlier: Round, threads: int) -> Round:
+    """An earlier round with its score on today's held-out images, for the classes that it knew."""
+    data, class_ids, _ = _read_labels(project)
+    _, data = sides.divide(data)
+    old_names = {class_id: name for name, class_id in earlier.class_ids.items()}
+    data = data.with_classes(name for name in data.classes if class_ids[name] in old_names)
+    data = data.rename_classes({name: old_names[class_ids[name]] for name in data.classes})
+    model = load(earlier.model_path(project / FOLDER), threads=threads)
+    scores = evaluate(model, data, split="all").as_dict()
+    return replace(earlier, score=scores[metric_of(data.task)], held_out=len(data))
+
+
+def propose_images(
+    model_path: Path, paths: Sequence[Path], threads: int
+) -> list[Proposal | PictureError]:
+    """The model's proposal for each image, or the reason that it cannot be read."""
+    model = _load_once(model_path, threads)
+    results: list[Proposal | PictureError] = []
+    for path in paths:
+        try:
+            results.append(propose(model, read_image(path, white=model.card.white)))
+        except PictureError as error:
+            results.append(error)
+    return results
+
+
+def metric_of(task: TaskName) -> str:
+    """The key of the score that the rounds of a task are judged by."""
+    return next(iter(TASKS[task].metrics))
+
+
+@lru_cache(maxsize=1)
+def _load_once(path: Path, threads: int) -> AnyModel:
+    return load(path, threads=threads)
+
+
+def _models_folder(project: Path) -> Path:
+    folder = project / FOLDER
+    with reporting_write_errors(folder):
+        folder.mkdir(exist_ok=True)
+    return folder
+
+
+def _read_labels(project: Path) -> tuple[Dataset, dict[str, int], int]:
+    """One snapshot of the finished images, each class's id by name, and the count of edits."""
+    with Store(project) as store, store.reading():
+        class_ids = {one.name: one.id for one in store.classes()}
+        return labelled_dataset(store), class_ids, store.changes
+
+
+def _split(data: Dataset, sides: Sides, threads: int) -> tuple[Sides, Dataset, Dataset]:
+    """The sides with the new images, then the training images and the held-out ones."""
+    if data.splits.get("train"):  # an imported set's own splits are respected
+        tested = {sample.name for sample in data.splits.get("test", ())}
+        validated = {sample.name for sample in data.splits.get("val", ())}
+        sides = replace(sides, held_out=sides.held_out | (validated - sides.trained))
+        data = data.subset(sample for sample in data if sample.name not in tested)
+    least = TASKS[data.task].fewest_examples
+    data = data.with_classes(name for name, n in data.counts_by_name().items() if n >= least)
+    if not data.classes:
+        raise DataError(f"No class has {plural(least, 'example')} yet. Label more images.")
+    data, hashes = map_readable(data, phash, "Reading", threads)
+    sides = assign_sides(sides, data, np.stack(hashes))
+    return sides, *sides.divide(data)
+
+
+@dataclass(frozen=True, slots=True)
+class _RoundTrainer:
+    training: Dataset
+    held_out: Dataset
+    settings: LoopSettings
+    last: Round | None
+    start: Path | None  # the last round's model
+
+    def train_best(self, is_comparing: bool) -> AnyModel:
+        """Train the last round's method or, if `is_comparing`, the one that measures better."""
+        default = choose_method(self.settings.method, self.training)
+        name = TASKS[self.training.task].few_shot_method
+        if self.settings.method != "auto":
+            return self._train(default)
+        if not (name and default.is_network and is_installed(METHODS[name].extra)):
+            return self._train_available(default)
+        is_incumbent = self.last is not None and self.last.method == name
+        if not (is_incumbent or (is_comparing and has_few_images(self.training))):
+            return self._train_available(default)
+        try:
+            probe = self._fit(name, minutes=_PROBE_MINUTES, **PROBE_SETTINGS)
+        except (ModelError, NothingLearntError) as error:
+            log.info("Taking %s, since %s failed: %s", default.name, name, error)
+            return self._train_available(default)
+        if not is_comparing or (not self.last and is_favourite(probe)):
+            return probe
+        try:
+            model = self._train(default)
+        except NothingLearntError:
+            return probe
+        return probe if probe_wins(probe, model.card.validation["ap"]) else model
+
+    def _train_available(self, method: Method) -> AnyModel:
+        """Without a connection a network may lack its weights, and the base install takes over."""
+        fallback = METHODS[TASKS[method.task].default_methods[-1]]
+        try:
+            return self._train(method)
+        except ModelError as error:
+            if method is fallback:
+                raise
+            log.warning("Taking %s, since %s failed: %s", fallback.name, method.name, error)
+            return self._train(fallback)
+
+    def _train(self, method: Method) -> AnyModel:
+        changes = dict(self.settings.settings)
+        if not method.is_network:
+            return self._fit(method.name, minutes=_ROUND_MINUTES, **changes)
+        steps = self.settings.steps + len(self.training)
+        if self.last and self.last.method != method.name:
+            steps *= 2  # it has the earlier rounds to catch up with
+        elif self.start and self.start.is_file() and hasattr(method.defaults, "start"):
+            changes |= {"start": self.start, "drop_classes": True}
+        steps = min(steps, max(_MAX_STEPS, self.settings.steps))
+        return self._fit(method.name, steps=steps, **changes)
+
+    def _fit(self, method: str, **options: Any) -> AnyModel:
+        seed = self.last.number if self.last else 0
+        threads = self.settings.threads
+        return train(
+            self.training, method, val=self.held_out, seed=seed, threads=threads, **options
+        )

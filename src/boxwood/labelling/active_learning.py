@@ -1,0 +1,92 @@
+"""Active learning: a model's proposals for an image, and which images would teach it most."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.data.phash import HASH_BYTES, Hashes, hamming_distances, phash
+from boxwood.io.images import Rgb
+from boxwood.models.classifier import Classifier
+from boxwood.models.detector import Detector
+from boxwood.structures.detections import Detections
+from boxwood.structures.nms import nms
+
+_MIN_SCORE = 0.1  # weaker detections are background that the model is sure of
+_MIN_PROPOSED = 0.5  # a right proposal saves one edit, and a wrong one costs one
+_SAME_OBJECT_IOU = 0.6
+_BASE_VALUE = 0.25  # a model can be sure and wrong, so variety counts even without uncertainty
+_UNRELATED_BITS = 4 * HASH_BYTES  # the hashes of unrelated images differ in half of their bits
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Proposal:
+    """What a model makes of one image. Labels index the model's classes."""
+
+    found: Detections  # those that pass the thresholds; none from a classifier
+    label: int | None  # a classifier's class, and its probability
+    score: float | None
+    uncertainty: float  # from 0 to 1
+    hash: NDArray[np.uint8]  # (32,) the image's perceptual hash
+    novelty: float  # from 0 for a copy of a training image, to 1 for one unlike any
+
+
+def propose(model: Detector | Classifier, rgb: Rgb) -> Proposal:
+    """Run the model on one image."""
+    image_hash = phash(rgb)
+    novelty = float(_dissimilarity(model.train_hashes, image_hash).min(initial=1))
+    if isinstance(model, Classifier):
+        probabilities, uncertainty = classify_with_uncertainty(model, rgb)
+        label, score = int(probabilities.argmax()), float(probabilities.max())
+        return Proposal(Detections.empty(), label, score, uncertainty, image_hash, novelty)
+    found, uncertainty = detect_with_uncertainty(model, rgb)
+    return Proposal(found, None, None, uncertainty, image_hash, novelty)
+
+
+def classify_with_uncertainty(model: Classifier, rgb: Rgb) -> tuple[NDArray[np.float64], float]:
+    """The (classes,) probabilities, and the classifier's uncertainty: their normalised entropy."""
+    probabilities = model.classify(rgb).probabilities
+    return probabilities, float(normalised_entropy(probabilities))
+
+
+def detect_with_uncertainty(model: Detector, rgb: Rgb) -> tuple[Detections, float]:
+    """The detections to propose, and the mean entropy of their scores and of weaker ones.
+
+    A sum would favour crowded images, which also take the longest to label.
+    """
+    raw = model.predict_raw(rgb)
+    scores = model.apply_calibration(raw, _MIN_SCORE).scores.astype(np.float64)
+    entropies = normalised_entropy(np.stack([scores, 1 - scores], axis=1))
+    found = model.apply_calibration(raw, None)
+    found = found[found.scores >= _MIN_PROPOSED]
+    found = found[nms(found.boxes, found.scores, _SAME_OBJECT_IOU)]  # whatever the class
+    uncertainty = float(entropies.mean()) if len(scores) else 0.0
+    return Detections(found.boxes, found.scores, found.labels), uncertainty
+
+
+def normalised_entropy(probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The entropy along the last axis: 0 where one outcome is certain, 1 where all are alike."""
+    terms = probabilities * np.log(np.where(probabilities > 0, probabilities, 1))
+    return np.asarray(-terms.sum(axis=-1) / np.log(probabilities.shape[-1]))
+
+
+def teaching_order(proposals: Sequence[Proposal]) -> list[int]:
+    """The indices of `proposals`, greedily by uncertainty times novelty.
+
+    An image is novel if it is unlike the training images and those that come before it.
+    """
+    hashes = np.array([proposal.hash for proposal in proposals])
+    values = np.array([_BASE_VALUE + proposal.uncertainty for proposal in proposals])
+    novelties = np.array([proposal.novelty for proposal in proposals])
+    order = []
+    for _ in proposals:
+        best = int((values * novelties).argmax())
+        order.append(best)
+        novelties = np.minimum(novelties, _dissimilarity(hashes, hashes[best]))
+        novelties[best] = -1
+    return order
+
+
+def _dissimilarity(hashes: Hashes, one: NDArray[np.uint8]) -> NDArray[np.float64]:
+    return np.minimum(hamming_distances(hashes, one[None]) / _UNRELATED_BITS, 1)

@@ -1,0 +1,88 @@
+"""Which images of a project get one model's proposals, and the order in which they are offered."""
+
+import random
+from collections.abc import Mapping, Sequence
+
+from boxwood.data.project.records import Box
+from boxwood.data.project.store import Store
+from boxwood.errors import PictureError
+from boxwood.labelling.active_learning import Proposal, teaching_order
+
+_BATCH = 4  # images; few, so that an image that is opened does not wait long
+_FIRST_IMAGES, _SPREAD_FROM = 20, 50
+
+
+def spread_first_images(store: Store) -> None:
+    """Before there is a model, offer images from all over a large project: neighbours are alike."""
+    files = sorted(store.files(), key=lambda file: file[1])
+    if len(files) >= _SPREAD_FROM:
+        spread = [files[n * len(files) // _FIRST_IMAGES][0] for n in range(_FIRST_IMAGES)]
+        # A stride that is coprime with their number spreads the first few of them too.
+        store.prioritise({spread[7 * n % _FIRST_IMAGES]: -n for n in range(_FIRST_IMAGES)})
+
+
+class ProposalQueue:
+    """A bounded pool of untouched images with one model's proposals, refilled at random."""
+
+    def __init__(self, store: Store, class_ids: Sequence[int], number: int) -> None:
+        """Start an empty pool.
+
+        Args:
+            class_ids: The project's id for each of the model's classes.
+            number: The model's round. Its images are offered before those of earlier rounds.
+        """
+        self._store, self._class_ids, self._number = store, class_ids, number
+        self._pool: dict[int, Proposal] = {}
+        self._seen: set[int] = set()
+        self._listed = 0
+        self._candidates: list[int] = []  # the next is the last
+
+    def next_batch(self, size: int, opened: int | None) -> list[int]:
+        """The ids to run the model on next, for a pool of `size`; none if that is full."""
+        if opened is not None and opened not in self._seen and self._store.is_untouched(opened):
+            return [opened]
+        self._pool = {id: one for id, one in self._pool.items() if self._store.is_untouched(id)}
+        if self._listed != self._store.count():
+            self._list_candidates()
+        count, batch = min(size - len(self._pool), _BATCH), list[int]()
+        while len(batch) < count and self._candidates:
+            id = self._candidates[-1]
+            if id in batch or id in self._seen or not self._store.is_untouched(id):
+                self._candidates.pop()
+            else:
+                batch.append(id)
+        return batch
+
+    def record(self, results: Mapping[int, Proposal | PictureError]) -> None:
+        """Write proposals, mark unreadable images, and order the pool anew."""
+        self._seen.update(results)
+        with self._store.writing():
+            for id, result in results.items():
+                if isinstance(result, PictureError):
+                    cause = str(result).removeprefix(f"{self._store.path(id)}: ")
+                    self._store.set_problem(id, cause)
+                elif self._write(id, result):
+                    self._pool[id] = result
+            ids, order = list(self._pool), teaching_order(list(self._pool.values()))
+            self._store.prioritise(
+                {ids[row]: self._number - rank / len(ids) for rank, row in enumerate(order)}
+            )
+
+    def _write(self, image_id: int, proposal: Proposal) -> bool:
+        found = proposal.found
+        rows = zip(found.boxes.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True)
+        boxes = [
+            Box((x0, y0, x1, y1), self._class_ids[label], score=score)
+            for (x0, y0, x1, y1), label, score in rows
+            if x0 < x1 and y0 < y1
+        ]
+        class_id = None if proposal.label is None else self._class_ids[proposal.label]
+        return self._store.propose(image_id, boxes, class_id=class_id, score=proposal.score)
+
+    def _list_candidates(self) -> None:
+        """The images that the studio offers next come first, since they are on their way."""
+        self._candidates = sorted(file[0] for file in self._store.files())
+        self._listed = len(self._candidates)
+        random.Random(self._number).shuffle(self._candidates)
+        upcoming = self._store.images("todo", order="priority", limit=_BATCH, outlines=False)
+        self._candidates += [image.id for image in reversed(upcoming)]

@@ -1,0 +1,41 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from scipy.stats import entropy
+
+from boxwood.labelling.active_learning import Proposal, normalised_entropy, propose, teaching_order
+from boxwood.learning.calibration import Calibration, logit
+from boxwood.models.card import ModelCard
+from boxwood.models.detector import Detector
+from boxwood.structures.detections import Detections
+
+
+def proposal(uncertainty, seed, novelty=1.0):
+    image_hash = np.random.default_rng(seed).integers(0, 256, 32, np.uint8)
+    return Proposal(Detections.empty(), None, None, uncertainty, image_hash, novelty)
+
+
+def test_entropy_is_scipys():
+    probabilities = np.vstack([np.random.default_rng(0).dirichlet([1] * 4, 9), np.eye(4)])
+    assert normalised_entropy(probabilities) == pytest.approx(
+        entropy(probabilities, base=4, axis=1)
+    )
+
+
+def test_uncertain_images_come_first_and_copies_last():
+    sure, unsure, copy = proposal(0.1, seed=0), proposal(0.9, seed=1), proposal(0.8, seed=1)
+    trained_on = proposal(1.0, seed=2, novelty=0.05)
+    assert teaching_order([copy, sure, trained_on, unsure]) == [3, 1, 2, 0]
+    assert teaching_order([]) == []
+
+
+def test_an_object_gets_one_proposal_and_only_a_likely_one(monkeypatch):
+    boxes = np.array([[0, 0, 10, 10], [0, 0, 10, 11], [20, 20, 30, 30.0]])
+    raw = Detections(boxes, logit(np.array([0.8, 0.9, 0.2])), np.array([0, 1, 0]))
+    monkeypatch.setattr(Detector, "predict_raw", lambda *_: raw)
+    card = ModelCard("acf", ("cat", "dog"), (Calibration(threshold=0.1),) * 2)
+    result = propose(Detector(SimpleNamespace(), card), np.zeros((40, 40, 3), np.uint8))
+    assert result.found.labels.tolist() == [1]
+    expected = entropy([[0.8, 0.9, 0.2], [0.2, 0.1, 0.8]], base=2).mean()
+    assert result.uncertainty == pytest.approx(expected)
