@@ -42,7 +42,7 @@ class Studio:
         return answer.body
 
 
-def _studio_at(announcement):
+def studio_at(announcement):
     port, token = re.search(r"http://127.0.0.1:(\d+)/#token=(\S+)", announcement).groups()
     return Studio(int(port), token)
 
@@ -56,7 +56,7 @@ def running_studio(data, **options):
     wait_until(lambda: not ready.empty() or not thread.is_alive())
     server = ready.get_nowait()
     try:
-        yield _studio_at(str(server))
+        yield studio_at(str(server))
     finally:
         server.stop()
         thread.join(PATIENCE)
@@ -69,6 +69,6 @@ def studio_command(data):
     command = [sys.executable, "-m", "boxwood", "studio", str(data), "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            yield _studio_at(next(line for line in process.stdout if "#token=" in line)), process
+            yield studio_at(next(line for line in process.stdout if "#token=" in line)), process
         finally:
             process.kill()

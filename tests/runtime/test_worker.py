@@ -10,6 +10,7 @@ from background_jobs import refuse, work_for_ever
 from served import wait_until
 
 from boxwood.errors import BoxwoodError, Cancelled, DataError
+from boxwood.runtime.downloads import announce
 from boxwood.runtime.worker import Worker
 
 
@@ -29,6 +30,11 @@ def test_jobs_share_one_other_process_and_may_print(worker):
 def test_the_process_has_a_lower_priority():
     with closing(Worker(niceness=1)) as worker:
         assert worker.submit("nice", os.nice, 0).future.result() == min(os.nice(0) + 1, 19)
+
+
+def test_a_download_is_announced(capfd, worker):
+    worker.submit("a", announce, "owner/name").future.result()
+    assert "Downloading owner/name" in capfd.readouterr().err
 
 
 def test_a_failure_gives_its_cause_and_the_next_job_runs(worker):

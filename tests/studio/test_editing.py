@@ -105,7 +105,7 @@ def test_lists_come_in_pages(studio):
     assert [image["name"] for image in following] == ["3.png", "0.png"]
 
 
-def test_a_project_has_one_studio_at_a_time(studio, folder):
+def test_a_project_has_onestudio_at_a_time(studio, folder):
     with pytest.raises(OutputError, match="open in another studio"):
         boxwood.run_studio(folder, browser=False)
 

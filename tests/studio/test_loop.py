@@ -1,12 +1,14 @@
 """The model in the loop, over HTTP."""
 
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 from generated import CLASSES, QUICK, TINY, portrait, scene
 from served import wait_until
-from studios import running_studio
+from studios import running_studio, studio_at
 
 import boxwood
 from boxwood.structures.boxes import iou
@@ -130,16 +132,37 @@ def test_a_failure_says_why_and_more_labels_mend_it(open_studio):
         assert (status["state"], status["error"], status["method"]) == ("idle", None, "acf")
 
 
-def test_cancelling_pauses_and_a_closed_studio_takes_its_round_up_again(open_studio):
-    endless = NETWORK | {"steps": 10**9}
-    with open_studio(endless) as user:
+def test_cancelling_pauses_until_a_round_is_asked_for(open_studio):
+    with open_studio(NETWORK | {"steps": 10**9}) as user:
         user.add_classes()
         user.finish(5)
         wait_until(lambda: user.status()["progress"])
         user.call("POST", "/api/loop/cancel")
         user.finish(3)
         assert user.wait()["state"] == "paused"
-        assert user.call("POST", "/api/loop/train")["state"] == "training"
+        assert user.call("POST", "/api/loop/train")["job"] == "round"
+        assert user.call("POST", "/api/loop/final")["job"] == "final"
+        user.call("POST", "/api/loop/cancel")
+        status = user.wait()
+        assert (status["state"], status["error"], status["final"]) == ("paused", None, None)
+
+
+def test_a_studio_that_is_killed_in_training_loses_nothing(open_studio, tmp_path):
+    with open_studio(TREES | {"automatic": False}) as user:
+        user.add_classes()
+    endless = NETWORK | {"steps": 10**9}
+    program = f"import boxwood; boxwood.run_studio('shapes', browser=False, training={endless})"
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, **pipes) as process:
+        try:
+            address = next(line for line in process.stdout if "#token=" in line)
+            user = User(studio_at(address), user.truths)
+            user.finish(5)
+            wait_until(lambda: (user.status()["progress"] or {}).get("stage") == "Training")
+            user.finish(3)
+        finally:
+            process.kill()
+        process.communicate(timeout=60)  # the training process holds stderr open while it lives
     with open_studio(TREES) as user:
         assert [point["images"] for point in user.wait()["curve"]] == [8]
 

@@ -67,7 +67,8 @@ class Loop:
         stored = self._store.get_value(_HISTORY_KEY, {"task": self._store.task})
         self._history = msgspec.convert(stored, _History)
         self._queue: ProposalQueue | None = None
-        self._to_rescore: list[Round] = []
+        rounds = self._history.rounds
+        self._to_rescore = [one for one in rounds if one.held_out != rounds[-1].held_out]
         self._tried_classes: set[int] | None = None
         self._revision = 0
         self._changed = threading.Condition()  # guards the fields below

@@ -158,7 +158,7 @@ def propose_images(
     model_path: Path, paths: Sequence[Path], threads: int
 ) -> list[Proposal | PictureError]:
     """The model's proposal for each image, or the reason that it cannot be read."""
-    model = _load_once(model_path, threads)
+    model = _load_once(model_path, model_path.stat().st_mtime_ns, threads)
     results: list[Proposal | PictureError] = []
     for path in paths:
         try:
@@ -174,7 +174,8 @@ def metric_of(task: TaskName) -> str:
 
 
 @lru_cache(maxsize=1)
-def _load_once(path: Path, threads: int) -> AnyModel:
+def _load_once(path: Path, modified: int, threads: int) -> AnyModel:
+    """`modified` keeps the cache from answering for a file that has been replaced."""
     return load(path, threads=threads)
 
 
@@ -182,6 +183,8 @@ def _models_folder(project: Path) -> Path:
     folder = project / FOLDER
     with reporting_write_errors(folder):
         folder.mkdir(exist_ok=True)
+        for unfinished in folder.glob(".boxwood-*"):  # left by a training that was killed
+            unfinished.unlink()
     return folder
 
 

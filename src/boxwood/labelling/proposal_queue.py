@@ -39,11 +39,11 @@ class ProposalQueue:
 
     def next_batch(self, size: int, opened: int | None) -> list[int]:
         """The ids to run the model on next, for a pool of `size`; none if that is full."""
+        if self._listed != self._store.count():
+            self._list_candidates()
         if opened is not None and opened not in self._seen and self._store.is_untouched(opened):
             return [opened]
         self._pool = {id: one for id, one in self._pool.items() if self._store.is_untouched(id)}
-        if self._listed != self._store.count():
-            self._list_candidates()
         count, batch = min(size - len(self._pool), _BATCH), list[int]()
         while len(batch) < count and self._candidates:
             id = self._candidates[-1]

@@ -4,6 +4,7 @@ Jobs and their replies are pickled over the process's own pipes. `multiprocessin
 user's script again in the child, and its children outlive a parent that is killed.
 """
 
+import logging
 import os
 import pickle
 import shutil
@@ -21,6 +22,7 @@ from queue import SimpleQueue
 from typing import IO, Any, Generic, NamedTuple, TypeVar
 
 from boxwood.errors import BoxwoodError, Cancelled, TrainingError
+from boxwood.runtime import downloads
 from boxwood.runtime.events import Event, Progress, listening
 
 Result = TypeVar("Result")
@@ -194,6 +196,8 @@ def serve(niceness: str, scratch: str) -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # a library's prints must not mix with the replies
+    downloads.log.setLevel(logging.INFO)  # a download is announced, as in any command
+    downloads.log.addHandler(logging.StreamHandler())
     calls: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_receive, args=(requests, calls, scratch), daemon=True).start()
 
