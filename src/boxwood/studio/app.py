@@ -18,12 +18,13 @@ from boxwood.api.frontend import (
 from boxwood.api.loop import Loop, LoopSettings
 from boxwood.api.project import Project, as_text
 from boxwood.server.hosting import error_response, new_application, page_route
-from boxwood.studio import editing, loop, outlining
+from boxwood.studio import editing, loop, outlining, reviewing
 from boxwood.studio.bodies import json_response
 
 _ROUTERS: list[Callable[[Project], APIRouter]] = [
     editing.router,
     outlining.router,
+    reviewing.router,
 ]
 
 _STATIC = Path(__file__).with_name("static")

@@ -1,0 +1,256 @@
+"""A studio project's review queue: the suspects of an audit, for a person to fix or dismiss.
+
+Only dismissals are recorded. A suspect counts as fixed for as long as its image's labels no longer
+show the mistake, so a correction by hand takes it off the queue, and undoing that puts it back.
+"""
+
+import threading
+from collections.abc import Mapping
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from boxwood.api.check import AUDIT_MINUTES as AUDIT_MINUTES
+from boxwood.api.check import check
+from boxwood.api.project import Project, as_text
+from boxwood.data.project.dataset import labelled_dataset
+from boxwood.data.project.records import Box, BoxKind, Corners, Edit, ImageRecord, Origin
+from boxwood.data.project.store import Store
+from boxwood.errors import BoxwoodError, Cancelled, DataError, NotFoundError, UsageError
+from boxwood.metrics.suspects import Suspect, SuspectKind
+from boxwood.models.context import Deadline
+from boxwood.runtime.text import plural
+from boxwood.runtime.worker import Job
+from boxwood.structures.boxes import ioa, iou
+from boxwood.tasks.audit import too_few_images
+
+MAX_SUSPECTS = 500  # of one audit
+_KEY = "audit"  # of the queue among the store's values
+_SAME_OBJECT = 0.5  # IoU, or the share of a box that lies in an ignore region
+_SAME_EDGE = 0.1  # pixels; a suspect's box is rounded
+
+
+class _Entry(Struct, frozen=True):
+    """A suspect, by the ids of its image and classes, which renaming does not change."""
+
+    id: int
+    image: int
+    kind: SuspectKind
+    score: float
+    box: Corners | None
+    class_id: int | None
+    suggested_class_id: int
+    suggested_box: Corners | None
+    is_dismissed: bool = False
+
+    def repeats(self, other: Self) -> bool:
+        """Whether two audits raised the same doubt, though their models' boxes differ a little."""
+        if (self.image, self.kind, self.class_id) != (other.image, other.kind, other.class_id):
+            return False
+        return (
+            not self.box or iou(np.array([self.box]), np.array([other.box])).item() >= _SAME_OBJECT
+        )
+
+    def fix(self, image: ImageRecord) -> Edit | None:
+        """The edit that corrects the image; None if its labels no longer show this mistake."""
+        if not (self.box and self.suggested_box):
+            is_unchanged = image.class_id == self.class_id
+            return Edit(image.revision, class_id=self.suggested_class_id) if is_unchanged else None
+        boxes = list(image.boxes)
+        if self.kind is SuspectKind.MISSING:
+            if any(_covers(box, self.box) for box in boxes):
+                return None
+            added = Box(self.suggested_box, self.suggested_class_id, origin=Origin.ACCEPTED)
+            return Edit(image.revision, (*boxes, added))
+        for row, box in enumerate(boxes):
+            is_in_place = np.allclose(box.box, self.box, rtol=0, atol=_SAME_EDGE)
+            if is_in_place and (box.class_id, box.kind) == (self.class_id, BoxKind.OBJECT):
+                corners = self.suggested_box if self.kind is SuspectKind.LOOSE else box.box
+                boxes[row] = replace(
+                    box, box=corners, class_id=self.suggested_class_id, origin=Origin.ACCEPTED
+                )
+                return Edit(image.revision, tuple(boxes))
+        return None
+
+
+class _Queue(Struct, frozen=True):
+    """What the project keeps of its audits."""
+
+    entries: tuple[_Entry, ...] = ()  # the last audit's, the likeliest first
+    earlier: tuple[_Entry, ...] = ()  # dismissed in audits before that
+    images: int = 0  # that the last audit examined
+    notes: tuple[str, ...] = ()
+    next_id: int = 1  # so that a stale page cannot act on another audit's suspect
+
+
+class Review:
+    """Audits a project's finished images in the background, and keeps the suspects in it."""
+
+    def __init__(self, project: Project) -> None:
+        self._project, self._store = project, project.store
+        self._job: Job[_Queue] | None = None
+        self._error: str | None = None
+        self._lock = threading.RLock()
+
+    def start(self, minutes: float = AUDIT_MINUTES, **options: Any) -> None:
+        """Start an audit, unless one is running. Its suspects replace the queue's when it ends.
+
+        Args:
+            options: As for `check`, such as `method` and its settings.
+        """
+        Deadline.after(minutes)  # refuses a bad number here, and not in the background
+        if cause := too_few_images(labelled_dataset(self._store, check_images=False)):
+            raise UsageError(cause)
+        with self._lock:
+            if self._job is None:
+                options["minutes"] = minutes
+                job = self._project.worker.submit(
+                    "audit", _audit_project, self._store.folder, options
+                )
+                self._job, self._error = job, None
+                job.future.add_done_callback(self._finish)
+
+    def cancel(self) -> None:
+        """Stop a running audit. The queue stays as it was."""
+        if job := self._job:
+            job.cancel()
+
+    def status(self) -> dict[str, Any]:
+        """The audit's state and the open suspects, the likeliest first, as plain values."""
+        with self._lock, self._store.reading():
+            job, error, queue = self._job, self._error, self._load()
+            names = self._class_names()
+            entries = [entry for entry in queue.entries if not entry.is_dismissed]
+            images = {id: self._store.image(id) for id in {entry.image for entry in entries}}
+        suspects = [
+            _describe(entry, images[entry.image], names)
+            for entry in entries
+            if _open_fix(entry, images[entry.image], names)
+        ]
+        if job:
+            state, message = "running", "Looking for wrong labels. You can go on labelling."
+        elif error:
+            state, message = "failed", error
+        elif queue.images:
+            count, examined = plural(len(suspects), "label"), plural(queue.images, "image")
+            state, message = "done", f"{count} to review in {examined}."
+        else:
+            state, message = "idle", "An audit looks for missing objects and wrong labels."
+        return {
+            "state": state,
+            "message": message,
+            "progress": _describe_progress(job),
+            "notes": list(queue.notes),
+            "fixed": len(entries) - len(suspects),
+            "dismissed": len(queue.entries) - len(entries),
+            "suspects": suspects,
+        }
+
+    def fix(self, suspect_id: int) -> None:
+        """Apply a suspect's suggested fix, as an edit of its image."""
+        entry = _find(self._load(), suspect_id)
+        image = self._store.image(entry.image)
+        edit = _open_fix(entry, image, self._class_names())
+        if edit is None:
+            raise UsageError(f"{image.name}: has changed since the audit, so it was left as it is.")
+        self._project.save(image.id, edit)
+
+    def set_dismissed(self, suspect_id: int, is_dismissed: bool) -> None:
+        """Record that a label is right, so that no audit raises it again; or take that back."""
+        with self._store.writing():
+            queue = self._load()
+            changed = replace(_find(queue, suspect_id), is_dismissed=is_dismissed)
+            entries = tuple(changed if one.id == suspect_id else one for one in queue.entries)
+            self._store.set_value(_KEY, replace(queue, entries=entries))
+
+    def _load(self) -> _Queue:
+        return msgspec.convert(self._store.get_value(_KEY, {}), _Queue)
+
+    def _class_names(self) -> dict[int, str]:
+        return {one.id: one.name for one in self._store.classes()}
+
+    def _finish(self, future: Future[_Queue]) -> None:
+        with self._lock:
+            try:
+                found = future.result()
+                with self._store.writing():
+                    self._store.set_value(_KEY, _after(self._load(), found))
+            except Cancelled:
+                pass
+            except BoxwoodError as error:
+                self._error = as_text(str(error))
+            finally:
+                self._job = None
+
+
+def _audit_project(folder: Path, options: Mapping[str, Any]) -> _Queue:
+    """Audit a project's labelled images. This runs in the background process."""
+    with Store(folder) as store:
+        with store.reading():
+            data = labelled_dataset(store)
+            class_ids = {one.name: one.id for one in store.classes()}
+        audit = check(data, audit=True, **options).audit
+        assert audit
+        if not audit.images:
+            raise DataError(" ".join(audit.notes))
+        entries = tuple(
+            _Entry(
+                id=rank,
+                image=store.id_of(suspect.file),
+                kind=suspect.kind,
+                score=suspect.score,
+                box=suspect.box,
+                class_id=None if suspect.name is None else class_ids[suspect.name],
+                suggested_class_id=class_ids[suspect.suggested_name],
+                suggested_box=suspect.suggested_box,
+            )
+            for rank, suspect in enumerate(audit.suspects[:MAX_SUSPECTS])
+        )
+    notes = list(audit.notes)
+    if len(audit.suspects) > MAX_SUSPECTS:
+        notes.append(f"These are the first {MAX_SUSPECTS} suspects. Audit again after fixing them.")
+    return _Queue(entries, images=audit.images, notes=tuple(notes))
+
+
+def _after(last: _Queue, found: _Queue) -> _Queue:
+    """A new audit's queue, with fresh ids and without the suspects that were dismissed before."""
+    earlier = (*last.earlier, *(entry for entry in last.entries if entry.is_dismissed))
+    new = [entry for entry in found.entries if not any(map(entry.repeats, earlier))]
+    entries = tuple(replace(entry, id=id) for id, entry in enumerate(new, last.next_id))
+    return replace(found, entries=entries, earlier=earlier, next_id=last.next_id + len(entries))
+
+
+def _find(queue: _Queue, suspect_id: int) -> _Entry:
+    for entry in queue.entries:
+        if entry.id == suspect_id:
+            return entry
+    raise NotFoundError(f"There is no suspect {suspect_id}. A newer audit may have replaced it.")
+
+
+def _open_fix(entry: _Entry, image: ImageRecord, names: Mapping[int, str]) -> Edit | None:
+    """The entry's fix, unless the label has changed or the suggested class was merged away."""
+    return entry.fix(image) if entry.suggested_class_id in names else None
+
+
+def _covers(label: Box, place: Corners) -> bool:
+    overlap = iou if label.kind is BoxKind.OBJECT else ioa
+    return bool(overlap(np.array([place]), np.array([label.box])).item() >= _SAME_OBJECT)
+
+
+def _describe(entry: _Entry, image: ImageRecord, names: Mapping[int, str]) -> dict[str, Any]:
+    name = None if entry.class_id is None else names[entry.class_id]
+    suggested = names[entry.suggested_class_id], entry.suggested_box
+    suspect = Suspect(image.name, entry.kind, entry.score, entry.box, name, *suggested)
+    return {"id": entry.id, "image": image.id, **suspect.as_dict()}
+
+
+def _describe_progress(job: Job[_Queue] | None) -> dict[str, Any] | None:
+    if not (progress := job and job.progress):
+        return None
+    fraction = progress.done / progress.total if progress.total else None
+    return {"stage": progress.stage, "fraction": fraction}
