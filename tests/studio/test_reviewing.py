@@ -12,7 +12,7 @@ def audit(studio, method):
 def test_a_misfiled_image_is_found_dismissed_reopened_and_fixed(tmp_path):
     folder = write_portraits(tmp_path / "parts", stripes=20, target=20)
     (folder / "target" / "7.png").rename(folder / "stripes" / "misfiled.png")
-    with running_studio(folder) as studio:
+    with running_studio(folder, training={"automatic": False}) as studio:
         failed = audit(studio, "acf")
         assert failed["state"] == "failed"
         assert "detectors need boxes" in failed["message"]
