@@ -317,7 +317,10 @@ class Loop:
     def _train_final(self, minutes: float) -> None:
         history = self._history
         number = history.final.number + 1 if history.final else 1
-        arguments = self._store.folder, history.sides, number, minutes, self.settings
+        settings = self.settings
+        if history.last and self._is_few_shot():  # with many images, "auto" would not try it
+            settings = replace(settings, method=history.last.method)
+        arguments = self._store.folder, history.sides, number, minutes, settings
         try:
             final, sides = self._call("final", training.train_final, *arguments)
         except BoxwoodError as error:
@@ -330,9 +333,12 @@ class Loop:
         self._save(history)
         self._remove_old_models()
 
-    def _pool(self) -> int:
+    def _is_few_shot(self) -> bool:
         last = self._history.last
-        if not last or last.method != TASKS[self._history.task].few_shot_method:
+        return last is not None and last.method == TASKS[self._history.task].few_shot_method
+
+    def _pool(self) -> int:
+        if not self._is_few_shot():
             return _POOL
         until_round = max(self._next_round_at() - self._store.count("labelled"), 0)
         return min(until_round + _SPARE_IMAGES, _SLOW_POOL)

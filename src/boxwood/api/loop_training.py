@@ -211,6 +211,14 @@ def _split(data: Dataset, sides: Sides, threads: int) -> tuple[Sides, Dataset, D
     return sides, *sides.divide(data)
 
 
+def _better_of(probe: AnyModel, default: AnyModel) -> AnyModel:
+    """With many images a probe is not cross-validated, and the held-out ones decide alone."""
+    default_ap = default.card.validation["ap"]
+    if probe.card.training["chosen"].get("cross_validated_ap") is None:
+        return probe if probe.card.validation["ap"] > default_ap else default
+    return probe if probe_wins(probe, default_ap) else default
+
+
 @dataclass(frozen=True, slots=True)
 class _RoundTrainer:
     training: Dataset
@@ -241,7 +249,7 @@ class _RoundTrainer:
             model = self._train(default)
         except NothingLearntError:
             return probe
-        return probe if probe_wins(probe, model.card.validation["ap"]) else model
+        return _better_of(probe, model)
 
     def _train_available(self, method: Method) -> AnyModel:
         """Without a connection a network may lack its weights, and the base install takes over."""

@@ -1,0 +1,53 @@
+"""Which method a round takes, given each method's scores."""
+
+from types import SimpleNamespace
+
+import pytest
+from generated import write_shapes
+
+import boxwood
+from boxwood.api import loop_training
+from boxwood.api.loop_training import LoopSettings, Round, _RoundTrainer
+from boxwood.errors import ModelError
+
+
+@pytest.fixture(scope="module")
+def shapes(tmp_path_factory):
+    return boxwood.read_dataset(write_shapes(tmp_path_factory.mktemp("shapes"), train=4))
+
+
+@pytest.mark.parametrize(
+    ("last", "is_comparing", "scores", "cross_validated", "trained", "taken"),
+    [
+        (None, True, {"detr": 0.7}, 0.7, ["detr"], "detr"),
+        (
+            None,
+            True,
+            {"detr": 0.1, "anchor-free": 0.5},
+            0.1,
+            ["detr", "anchor-free"],
+            "anchor-free",
+        ),
+        ("detr", False, {"detr": 0.1}, 0.1, ["detr"], "detr"),
+        ("anchor-free", False, {"anchor-free": 0.1}, None, ["anchor-free"], "anchor-free"),
+        ("detr", True, {"detr": 0.9, "anchor-free": 0.5}, None, ["detr", "anchor-free"], "detr"),
+        (None, True, {"acf": 0.3}, None, ["detr", "anchor-free", "acf"], "acf"),  # offline
+    ],
+)
+def test_methods_are_compared_only_when_due_and_the_better_is_taken(
+    shapes, monkeypatch, last, is_comparing, scores, cross_validated, trained, taken
+):
+    calls = []
+
+    def train(_, method, **__):
+        calls.append(method)
+        if method not in scores:
+            raise ModelError("cannot be downloaded")
+        facts = {"chosen": {"cross_validated_ap": cross_validated}}
+        card = SimpleNamespace(validation={"ap": scores[method]}, training=facts)
+        return SimpleNamespace(method=method, card=card)
+
+    monkeypatch.setattr(loop_training, "train", train)
+    earlier = last and Round(1, 5, last, {}, 0.5, 1, 1.0, 5)
+    model = _RoundTrainer(shapes, shapes, LoopSettings(), earlier, None).train_best(is_comparing)
+    assert (calls, model.method) == (trained, taken)
