@@ -1,0 +1,110 @@
+"""Running the studio, and driving its page in Chromium with the mouse and the keyboard."""
+
+import json
+import queue
+import shutil
+import threading
+import urllib.request
+from contextlib import contextmanager
+
+import pytest
+from chromium import QUIET
+
+import boxwood
+
+sync_api = pytest.importorskip("playwright.sync_api")
+expect = sync_api.expect
+expect.set_options(timeout=20_000)
+
+
+@contextmanager
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not path:
+        pytest.skip("needs Chromium on the PATH")
+    with sync_api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET.split())
+
+
+class Studio:
+    """The real server on a thread, and what it has saved."""
+
+    def __init__(self, data):
+        ready = queue.Queue()
+        options = {"browser": False, "on_ready": ready.put}
+        self._thread = threading.Thread(target=boxwood.run_studio, args=[data], kwargs=options)
+        self._thread.start()
+        self._server = ready.get(timeout=60)
+        self.address = f"{self._server.url}/#token={self._server.token}"
+
+    def stop(self):
+        self._server.stop()
+        self._thread.join()
+
+    def call(self, method, path, body=None):
+        request = urllib.request.Request(
+            f"{self._server.url}/api/{path}",
+            None if body is None else json.dumps(body).encode(),
+            {"Authorization": f"Bearer {self._server.token}", "Content-Type": "application/json"},
+            method=method,
+        )
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(request) as answer:
+            return json.load(answer)
+
+    def image(self, name):
+        images = self.call("GET", "images?limit=500")["images"]
+        return self.call("GET", f"images/{next(i['id'] for i in images if i['name'] == name)}")
+
+
+class Tab:
+    """One tab of the studio. Points are in the image's pixels."""
+
+    def __init__(self, context, studio, image_width):
+        self.image_width = image_width
+        self.studio = studio
+        self.errors = []
+        self.page = context.new_page()
+        self.page.on("pageerror", lambda error: self.errors.append(str(error)))
+        self.page.on("console", self._note)
+
+    def _note(self, message):
+        if message.type in ("error", "warning"):
+            self.errors.append(f"{message.text} at {message.location['url']}")
+
+    def expect_failed_requests(self, cause):
+        """Chromium logs each failed request as an error. Allow those that the test caused."""
+        others = [e for e in self.errors if not (e.startswith("Failed to load") and cause in e)]
+        assert len(others) < len(self.errors)
+        self.errors[:] = others
+
+    def __call__(self, selector):
+        return self.page.locator(selector)
+
+    def press(self, *keys):
+        for key in keys:
+            self.page.keyboard.press(key)
+
+    def wait_for_image(self, name):
+        expect(self("#image-name")).to_have_text(name)
+        expect(self("#stage")).to_have_attribute("aria-busy", "false")
+
+    def saved(self, name=None):
+        """An image as the server has it, once the page says that all is saved."""
+        expect(self("#save-state")).to_have_text("Saved")
+        return self.studio.image(name or self("#image-name").text_content())
+
+    def on_screen(self, x, y):
+        shown = self("#stage img").bounding_box()
+        scale = shown["width"] / self.image_width
+        return shown["x"] + x * scale, shown["y"] + y * scale
+
+    def click(self, x, y):
+        self.page.mouse.click(*self.on_screen(x, y))
+
+    def drag(self, x0, y0, x1, y1):
+        start, end = self.on_screen(x0, y0), self.on_screen(x1, y1)
+        self.page.mouse.move(*start)
+        self.page.mouse.down()
+        self.page.mouse.move(*end, steps=2)
+        self.page.mouse.up()
