@@ -1,16 +1,10 @@
-"""Running the studio, and driving its page in Chromium with the mouse and the keyboard."""
+"""Driving the studio's page in Chromium with the mouse and the keyboard."""
 
-import json
-import queue
 import shutil
-import threading
-import urllib.request
 from contextlib import contextmanager
 
 import pytest
 from chromium import QUIET
-
-import boxwood
 
 sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
@@ -26,35 +20,13 @@ def chromium():
         yield playwright.chromium.launch(executable_path=path, args=QUIET.split())
 
 
-class Studio:
-    """The real server on a thread, and what it has saved."""
+def address_of(studio):
+    return f"http://127.0.0.1:{studio.port}/#token={studio.token}"
 
-    def __init__(self, data):
-        ready = queue.Queue()
-        options = {"browser": False, "on_ready": ready.put}
-        self._thread = threading.Thread(target=boxwood.run_studio, args=[data], kwargs=options)
-        self._thread.start()
-        self._server = ready.get(timeout=60)
-        self.address = f"{self._server.url}/#token={self._server.token}"
 
-    def stop(self):
-        self._server.stop()
-        self._thread.join()
-
-    def call(self, method, path, body=None):
-        request = urllib.request.Request(
-            f"{self._server.url}/api/{path}",
-            None if body is None else json.dumps(body).encode(),
-            {"Authorization": f"Bearer {self._server.token}", "Content-Type": "application/json"},
-            method=method,
-        )
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(request) as answer:
-            return json.load(answer)
-
-    def image(self, name):
-        images = self.call("GET", "images?limit=500")["images"]
-        return self.call("GET", f"images/{next(i['id'] for i in images if i['name'] == name)}")
+def image_named(studio, name):
+    images = studio.call("GET", "/api/images?limit=500")["images"]
+    return studio.call("GET", f"/api/images/{next(i['id'] for i in images if i['name'] == name)}")
 
 
 class Tab:
@@ -92,7 +64,7 @@ class Tab:
     def saved(self, name=None):
         """An image as the server has it, once the page says that all is saved."""
         expect(self("#save-state")).to_have_text("Saved")
-        return self.studio.image(name or self("#image-name").text_content())
+        return image_named(self.studio, name or self("#image-name").text_content())
 
     def on_screen(self, x, y):
         shown = self("#stage img").bounding_box()

@@ -4,9 +4,12 @@ from contextlib import ExitStack
 
 import pytest
 import tiny_sam
+from generated import write_portraits
 from PIL import Image, ImageDraw
-from studio_browser import Studio, Tab, chromium, expect
+from studio_browser import Tab, address_of, chromium, expect
+from studios import running_studio
 
+import boxwood
 from boxwood.data.project.records import Box
 from boxwood.data.project.store import Store
 
@@ -40,11 +43,11 @@ def cleanup():
 
 @pytest.fixture
 def start(cleanup):
-    def start(data, *classes):
-        studio = Studio(data)
-        cleanup.callback(studio.stop)
+    def start(data, *classes, **training):
+        training = {"automatic": False, **training}
+        studio = cleanup.enter_context(running_studio(data, training=training))
         for name in classes:
-            studio.call("POST", "classes", {"name": name})
+            studio.call("POST", "/api/classes", {"name": name})
         return studio
 
     return start
@@ -57,12 +60,11 @@ def open_tab(context, cleanup):
         tab.page.close()
         assert errors == []
 
-    def open_tab(studio, first="a.png", image_width=WIDTH, routes=None):
+    def open_tab(studio, first="a.png", image_width=WIDTH, has_token=True):
         tab = Tab(context, studio, image_width)
         cleanup.callback(close, tab)
-        for pattern, handler in (routes or {}).items():
-            tab.page.route(pattern, handler)
-        tab.page.goto(studio.address)
+        address = address_of(studio)
+        tab.page.goto(address if has_token else address.split("#")[0])
         if first:
             tab.wait_for_image(first)
         return tab
@@ -80,7 +82,7 @@ def corners(image):
 
 
 def class_ids(studio):
-    return {one["name"]: one["id"] for one in studio.call("GET", "project")["classes"]}
+    return {one["name"]: one["id"] for one in studio.call("GET", "/api/project")["classes"]}
 
 
 def test_a_new_user_names_a_class_and_labels_every_image(start, open_tab, photos):
@@ -230,12 +232,15 @@ def test_edits_made_offline_are_shown_as_unsaved_and_survive_a_reload(tab):
 
 
 def test_an_edit_whose_answer_was_lost_is_not_a_conflict(tab):
-    def lose_the_answer(route):
-        route.fetch()
-        route.abort()
+    lost = []
 
-    tab.page.wait_for_load_state("networkidle")
-    tab.page.route(f"**/api/images/{tab.saved()['id']}", lose_the_answer, times=1)
+    def lose_the_answer(route):
+        if route.request.method != "PUT" or lost:
+            return route.fallback()
+        lost.append(route.fetch())
+        return route.abort()
+
+    tab.page.route("**/api/images/*", lose_the_answer)
     tab.drag(*RED_BOX)
     tab.drag(250, 200, 300, 250)
     assert corners(tab.saved()) == [RED_BOX, [250, 200, 300, 250]]
@@ -248,7 +253,7 @@ def test_the_user_settles_a_conflict_between_two_tabs(tab):
         tab.page.mouse.down()
         image = tab.saved()
         edit = {"revision": image["revision"], "boxes": [{"box": box, "class_id": cat}]}
-        tab.studio.call("PUT", f"images/{image['id']}", edit)
+        tab.studio.call("PUT", f"/api/images/{image['id']}", edit)
         tab.page.mouse.move(*tab.on_screen(300, 250))
         tab.page.mouse.up()
         expect(tab("#save-state")).to_have_text("Conflict")
@@ -305,9 +310,54 @@ def test_the_grid_holds_only_the_rows_in_view_and_marks_a_broken_image(start, op
 
 def test_a_page_without_the_token_says_what_to_do(start, open_tab, photos):
     studio = start(photos, "cat")
-    address, studio.address = studio.address, studio.address.split("#")[0]
-    tab = open_tab(studio, first=None)
+    tab = open_tab(studio, first=None, has_token=False)
     expect(tab("#start-notice")).to_contain_text("no valid token")
-    tab.page.goto(address)
+    tab.page.goto(address_of(studio))
     tab.wait_for_image("a.png")
     tab.expect_failed_requests("401")
+
+
+def test_a_model_is_trained_cancelled_charted_and_downloaded(start, open_tab, tmp_path):
+    parts = write_portraits(tmp_path / "parts", stripes=12, target=12)
+    tab = open_tab(start(parts, method="svm", niceness=0), first=None)
+    expect(tab("#label-notice")).to_contain_text("Every image is labelled")
+    tab.page.get_by_role("button", name="Train the final model").click()
+    tab.page.get_by_role("button", name="Train now").click()
+    tab.page.get_by_role("button", name="Cancel").click()
+    expect(tab("#model-screen .tag")).to_have_text("Paused")
+    tab.press("t")
+    expect(tab("#chart circle")).to_have_count(1, timeout=60_000)
+    score = tab.studio.call("GET", "/api/loop")["curve"][0]["score"]
+    expect(tab("#chart .value")).to_have_text(f"{score:.2f}")
+
+    tab("#train-final").click()
+    expect(tab("#final-name")).to_have_text("parts.boxwood", timeout=60_000)
+    with tab.page.expect_download() as download:
+        tab.press("Shift+D")
+    download.value.save_as(tmp_path / "got.boxwood")
+    assert list(boxwood.load(tmp_path / "got.boxwood").classes) == ["stripes", "target"]
+    with tab.page.context.expect_page() as report:
+        tab("#final-report").click()
+    expect(report.value.locator("body")).to_contain_text("stripes")
+    report.value.close()
+
+
+def test_a_misfiled_image_is_kept_or_fixed_with_one_key(start, open_tab, tmp_path):
+    parts = write_portraits(tmp_path / "parts", stripes=20, target=20)
+    (parts / "target" / "7.png").rename(parts / "stripes" / "misfiled.png")
+    studio = start(parts, niceness=0)
+    studio.call("POST", "/api/audit", {"method": "svm"})
+    tab = open_tab(studio, first=None)
+    tab.page.get_by_role("button", name="Review").click()
+    expect(tab("#review-file")).to_contain_text("misfiled.png", timeout=60_000)
+    ids = class_ids(studio)
+    for key, tally, name in [
+        ("k", "0 fixed · 1 kept", "stripes"),
+        ("Control+z", "0 fixed · 0 kept", "stripes"),
+        ("Enter", "1 fixed · 0 kept", "target"),
+        ("Control+z", "0 fixed · 0 kept", "stripes"),
+    ]:
+        tab.press(key)
+        expect(tab("#review-tally")).to_contain_text(tally)
+        expect(tab("#review-screen")).to_have_attribute("aria-busy", "false")
+        assert tab.saved("stripes/misfiled.png")["class_id"] == ids[name]

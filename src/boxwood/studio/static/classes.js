@@ -146,7 +146,7 @@ function showDialog() {
 const classOfDigit = (digit) => project.classes[DIGITS.indexOf(digit)];
 
 addCommands("Classes", () => isShowing("label") && project.classes.length > 0, [
-  { keys: DIGITS, shown: "1 … 0", label: "Choose a class, or change the box's", run: (key) => classOfDigit(key) && applyClass(classOfDigit(key).id) },
+  { keys: DIGITS, shown: "1 … 0", label: "Choose or change the class", run: (key) => classOfDigit(key) && applyClass(classOfDigit(key).id) },
   { keys: ["C"], label: "Find or add a class", run: () => search.focus() },
   { id: "classes", keys: ["Shift+C"], label: "Rename, merge or delete", run: showDialog },
 ]);

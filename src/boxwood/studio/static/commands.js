@@ -8,6 +8,8 @@ const KEY_SYMBOLS = {
   Escape: "Esc", Delete: "Del", Ctrl: IS_MAC ? "⌘" : "Ctrl",
 };
 
+const GROUP_ORDER = ["Images", "Classes", "Tools", "Boxes", "Click to outline", "View", "Screens", "Grid", "Model", "Review"];
+
 const commands = [];
 
 /**
@@ -85,9 +87,10 @@ addEventListener("mousedown", (event) => {
 
 export function showKeys() {
   const line = (one) => element("li", {}, span("", one.label), kbd(keyText(one)));
-  const sections = [...Map.groupBy(commands, (one) => one.group)].map(([group, rows]) =>
-    element("section", {}, element("h3", {}, group), element("ul", {}, ...rows.map(line))),
-  );
+  const sections = GROUP_ORDER.map((group) => {
+    const lines = commands.filter((one) => one.group === group).map(line);
+    return element("section", {}, element("h3", {}, group), element("ul", {}, ...lines));
+  });
   byId("key-list").replaceChildren(...sections);
   byId("keys-dialog").showModal();
 }

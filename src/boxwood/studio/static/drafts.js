@@ -50,7 +50,7 @@ export class Draft {
     this.labels = labels.state === "todo" ? { ...labels, state: "started" } : labels;
     edited.set(this.id, this);
     saver.save(this);
-    draftChanged.emit(this);
+    draftChanged.emit(this, { isReplaced: false });
   }
 
   /** Take the server's version: new proposals, or an edit made elsewhere. */
@@ -59,7 +59,8 @@ export class Draft {
     const labels = this.labels;
     const image = await get(`images/${this.id}`);
     if (this.labels !== labels) return;
-    const hasNewProposals = image.state === "todo" && JSON.stringify(new Draft(image).labels) !== JSON.stringify(labels);
+    const isSame = JSON.stringify(new Draft(image).labels) === JSON.stringify(labels);
+    const hasNewProposals = image.state === "todo" && !isSame;
     if (image.revision !== this.revision || hasNewProposals || image.problem !== this.image.problem) {
       this.discard(image);
     }
@@ -71,7 +72,7 @@ export class Draft {
     redoSteps = redoSteps.filter((step) => step.draft !== this);
     // No image has a negative revision, so the next refresh reloads the labels.
     this.#load(image ?? { ...this.record(), ...this.#loaded, revision: -1 });
-    draftChanged.emit(this);
+    draftChanged.emit(this, { isReplaced: true });
   }
 }
 

@@ -144,15 +144,9 @@ class Editor {
 
 export const editor = new Editor();
 
-let shownLabels = null;
-
-draftChanged.listen((draft) => {
-  if (draft !== editor.draft) return;
-  // An index means another box once undo or the server has changed the list's length.
-  const isStale = editor.selected >= editor.boxes.length || editor.boxes.length < shownLabels?.boxes.length;
-  editor.set({ selected: isStale ? -1 : editor.selected });
+draftChanged.listen((draft, { isReplaced }) => {
+  if (draft === editor.draft) editor.set({ selected: isReplaced ? -1 : editor.selected });
 });
-editor.changed.listen(() => (shownLabels = editor.draft?.labels));
 
 projectChanged.listen(() => {
   const exists = project.classes.some((one) => one.id === editor.classId);

@@ -172,7 +172,7 @@ function renderImageClass() {
 
 function renderOutliner() {
   byId("outline-bar").hidden = editor.tool !== Tool.OUTLINE || !editor.draft || editor.problem !== null;
-  byId("outline-summary").textContent = outliner.summary;
+  byId("outline-summary").textContent = byId("outline-summary").title = outliner.summary;
   byId("outline-spinner").hidden = !outliner.isBusy;
   byId("outline-actions").hidden = !outliner.hasPrompt;
   updateButtons();
@@ -220,17 +220,17 @@ function render() {
   renderOutliner();
 }
 
-/** Show the model's newest proposals, unless the user has begun to work on the image. */
-async function refreshProposals() {
-  const isUntouched = () => editor.isReady && !editor.isDragging && !hasSelection() && !outliner.hasPrompt;
-  if (isUntouched()) await editor.draft.refresh();
+/** Show new proposals and edits made elsewhere, but change nothing under the user's hand. */
+async function refreshImage() {
+  if (!editor.isReady || editor.isDragging || outliner.hasPrompt) return;
+  if (editor.draft.labels.state !== "todo" || !hasSelection()) await editor.draft.refresh();
 }
 
 async function askForProposals() {
   const isNew = editor.draft?.labels.state === "todo" && !editor.problem;
   if (!isNew) return;
   await post(`loop/propose/${editor.draft.id}`);
-  await refreshProposals();
+  await refreshImage();
 }
 
 byId("setup-form").onsubmit = async (event) => {
@@ -255,7 +255,7 @@ editor.opened.listen(() => {
   askForProposals().catch(ignoreRequestError);
 });
 queue.planned.listen(() => outliner.encodeAhead().catch(ignoreRequestError));
-loopRevised.listen(() => Promise.all([refreshProposals(), queue.plan()]).catch(ignoreRequestError));
+loopRevised.listen(() => Promise.all([refreshImage(), queue.plan()]).catch(ignoreRequestError));
 for (const signal of [screenChanged, projectChanged]) {
-  signal.listen(() => isShowing("label") && refreshProposals().catch(ignoreRequestError));
+  signal.listen(() => isShowing("label") && refreshImage().catch(ignoreRequestError));
 }

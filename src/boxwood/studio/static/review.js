@@ -4,7 +4,6 @@ import { get, ignoreRequestError, post, put } from "./client.js";
 import { addCommands, updateButtons } from "./commands.js";
 import { button, byId, element, percent, plural, setProgress, showNotice, span } from "./elements.js";
 import { Painter } from "./painter.js";
-import { refreshProject } from "./project.js";
 import { queue } from "./queue.js";
 import { saver } from "./saver.js";
 import { isShowing, screenChanged, showScreen } from "./screens.js";
@@ -124,13 +123,12 @@ export async function refreshReview() {
 
 /** Run one decision at a time, after the editor's own edits have been saved. */
 async function decide(request, suspectId) {
-  isBusy = true;
+  byId("review-screen").ariaBusy = isBusy = true;
   try {
     await saver.flush();
     await setReview(await request(), suspectId);
-    await refreshProject();
   } finally {
-    isBusy = false;
+    byId("review-screen").ariaBusy = isBusy = false;
     updateButtons();
   }
 }

@@ -74,6 +74,8 @@ function setLoop(answer) {
   if (old && old.revision !== loop.revision) loopRevised.emit();
 }
 
+byId("final-minutes").onchange = (event) => event.target.blur(); // gives the keys back
+
 export const refreshLoop = async () => setLoop(await get("loop"));
 
 async function ask(action, body) {
