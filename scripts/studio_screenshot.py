@@ -60,7 +60,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         demo = write_demo_set(Path(temporary, "demo"))
         truth = {
-            Path(sample.name).name: sample.annotations.boxes.tolist()
+            Path(sample.name).name: sample.truth.boxes.tolist()
             for sample in read_dataset(demo).samples
         }
         coins = shutil.copytree(demo / "images" / "train", Path(temporary, "coins"))

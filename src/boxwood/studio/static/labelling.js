@@ -8,7 +8,7 @@ import { button, byId, element, percent, plural, showNotice, span, swatch, toast
 import { moved, resized } from "./geometry.js";
 import { outliner } from "./outliner.js";
 import {
-  boxColour, boxName, classColour, className, isClassifying, isProposal,
+  boxColour, boxName, classColour, className, isClassifying, isFinished, isProposal,
   labelledCount, project, projectChanged, setProject, stateName,
 } from "./project.js";
 import { queue } from "./queue.js";
@@ -46,6 +46,13 @@ function finishAndGoOn(changes) {
   return queue.next();
 }
 
+/** An image with no boxes may only be waiting for its proposals, so Enter never calls it empty. */
+function accept() {
+  const isBlank = !isClassifying() && editor.boxes.length === 0 && !isFinished(editor.draft.labels.state);
+  if (isBlank) toast("This image has no boxes. Press N if there is nothing in it, or → to skip it.");
+  else finishAndGoOn();
+}
+
 /** What choosing a class means: the next boxes' class, or the whole image's. */
 export function applyClass(classId) {
   if (!isClassifying()) editor.chooseClass(classId);
@@ -66,7 +73,7 @@ addCommands("Click to outline", canEditBoxes, [
 
 addCommands("Images", isIdle, [
   {
-    id: "accept", keys: ["Enter"], label: "Accept and go on", run: () => finishAndGoOn(),
+    id: "accept", keys: ["Enter"], label: "Accept and go on", run: accept,
     when: () => editor.isReady && !outliner.hasPrompt && (!isClassifying() || editor.draft.labels.class_id !== null),
   },
   {
