@@ -20,7 +20,6 @@ const ZOOM_STEP = 1.4;
 const PAN_STEP = 80; // screen pixels
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const PANS = { W: [0, 1], A: [1, 0], S: [0, -1], D: [-1, 0] };
-const ORIGIN_NAMES = { drawn: "", accepted: "accepted", imported: "imported" };
 
 const { viewport } = editor;
 
@@ -148,12 +147,19 @@ addCommands("View", () => isLabelling() && editor.draft !== null && !editor.prob
   },
 ]);
 
+const proposalNote = (score) => (score ? `proposed ${percent(score)}` : "proposed");
+
+function boxNote(box) {
+  if (isProposal(box)) return proposalNote(box.score);
+  if (box.kind === "difficult") return "difficult";
+  return box.origin === "drawn" ? "" : box.origin;
+}
+
 function boxRow(box, index) {
-  const note = isProposal(box) ? `proposed ${box.score ? percent(box.score) : ""}` : ORIGIN_NAMES[box.origin];
   const row = button(
     isProposal(box) ? "item proposed" : "item",
     () => editor.set({ selected: index }),
-    swatch(boxColour(box)), span("name", boxName(box)), span("soft", note),
+    swatch(boxColour(box)), span("name", boxName(box)), span("soft", boxNote(box)),
   );
   row.ariaCurrent = index === editor.selected;
   return element("li", {}, row);
@@ -172,8 +178,8 @@ function renderImageClass() {
   const { class_id: classId = null, state, score } = editor.draft?.labels ?? {};
   const node = byId("image-class");
   node.hidden = !isClassifying() || classId === null;
-  node.classList.toggle("proposed", state === "todo");
-  const note = state === "todo" ? `proposed ${score ? percent(score) : ""}` : "";
+  node.classList.toggle("proposed", !isFinished(state));
+  const note = isFinished(state) ? "" : proposalNote(score);
   node.replaceChildren(swatch(classColour(classId)), span("name", className(classId)), span("soft", note));
 }
 
@@ -199,6 +205,8 @@ function renderNotice() {
     showNotice(notice, "This image cannot be read", editor.problem, button("primary", () => queue.next(), "Go on to the next"));
   } else if (editor.draft || editor.isLoading) {
     notice.hidden = true;
+  } else if (project.counts.todo + project.counts.started > 0) {
+    showNotice(notice, "No image is open", "Some images are not labelled yet.", button("primary", () => queue.start(), "Open the next"));
   } else if (labelledCount() === 0) {
     showNotice(notice, "There are no images to label", `Put images in ${project.source}.`, lookAgain);
   } else {

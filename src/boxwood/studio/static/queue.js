@@ -3,6 +3,7 @@
 import { get, ignoreRequestError, sleep } from "./client.js";
 import { editor } from "./editor.js";
 import { Signal } from "./elements.js";
+import { refreshProject } from "./project.js";
 import { saver } from "./saver.js";
 import { loadView } from "./viewport.js";
 
@@ -61,6 +62,7 @@ class Queue {
     try {
       const image = this.#upcoming.shift() ?? (await this.#findNext());
       if (image) return await this.#go(this.#ids.push(image.id) - 1, image);
+      await refreshProject(); // so that the counts agree that none is left
       this.#position = this.#ids.length;
       editor.close();
     } finally {

@@ -81,7 +81,8 @@ class Saver {
     const labels = draft.labels;
     const { boxes, class_id, state } = labels;
     try {
-      const edit = { revision: draft.revision, boxes, class_id, done: isFinished(state) };
+      const done = state === "imported" ? null : state === "done";
+      const edit = { revision: draft.revision, boxes, class_id, done };
       draft.revision = (await put(`images/${draft.id}`, edit)).revision;
       draft.unanswered = [];
       this.failure = null;

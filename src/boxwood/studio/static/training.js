@@ -29,7 +29,7 @@ function renderCurve() {
   const last = rounds.at(-1);
   setText("score", last?.score.toFixed(2) ?? "–");
   setText("metric", `Held-out ${loop.metric}`);
-  setText("held-out", last ? `on ${plural(last.held_out, "image")} that it did not learn from` : "after the first rounds");
+  setText("held-out", last ? `on ${plural(last.held_out, "image")} that it did not learn from` : "once there are images to hold out");
   byId("chart-empty").hidden = rounds.length > 0;
   byId("side-score").hidden = rounds.length === 0;
   byId("chart").replaceChildren(last ? scoreChart(rounds, { width: 640, height: 290, hasAxes: true }) : "");
