@@ -363,3 +363,8 @@ def test_a_misfiled_image_is_kept_or_fixed_with_one_key(start, open_tab, tmp_pat
         expect(tab("#review-tally")).to_contain_text(tally)
         expect(tab("#review-screen")).to_have_attribute("aria-busy", "false")
         assert tab.saved("stripes/misfiled.png")["class_id"] == ids[name]
+
+    tab.press("e")  # the editor shows its own copy of the image, fitted to its own stage
+    tab.wait_for_image("stripes/misfiled.png")
+    expect(tab("#stage img")).to_be_in_viewport(ratio=1)
+    expect(tab("#review-stage img")).to_have_count(1)

@@ -4,7 +4,7 @@ import { draftChanged, loadDraft } from "./drafts.js";
 import { byId, Signal, toast } from "./elements.js";
 import { area, contains, shortSide } from "./geometry.js";
 import { isProposal, project, projectChanged } from "./project.js";
-import { loadView, Viewport } from "./viewport.js";
+import { Viewport } from "./viewport.js";
 
 export const Tool = Object.freeze({ BOX: Symbol("box"), REGION: Symbol("region"), OUTLINE: Symbol("outline") });
 
@@ -52,7 +52,7 @@ class Editor {
     this.set({ isLoading: true });
     try {
       const draft = await loadDraft(id, prefetched);
-      const view = draft.image.problem ? null : await loadView(id);
+      const view = draft.image.problem ? null : await this.viewport.load(id);
       if (!view) await draft.refresh();
       if (opening !== this.#openings) return;
       const problem = view ? null : (draft.image.problem ?? "The browser could not load it.");

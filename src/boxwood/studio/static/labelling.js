@@ -213,6 +213,7 @@ function renderNotice() {
     showNotice(
       notice, "Every image is labelled", `${plural(labelledCount(), "image")} can be trained on.`,
       button("primary", () => showScreen("model"), "Train the final model"),
+      button("", () => showScreen("images"), "Browse the images"),
       button("", () => showScreen("review"), "Find wrong labels"),
       lookAgain,
     );
@@ -229,6 +230,7 @@ function render() {
   byId("image-state").textContent = stateName(draft?.labels.state);
   byId("image-state").dataset.state = draft?.labels.state;
   byId("image-place").textContent = draft && queue.list ? queue.list.title : "";
+  byId("zoom").hidden = !draft || editor.problem !== null;
   renderBoxes();
   renderImageClass();
   renderNotice();

@@ -5,7 +5,6 @@ import { editor } from "./editor.js";
 import { Signal } from "./elements.js";
 import { refreshProject } from "./project.js";
 import { saver } from "./saver.js";
-import { loadView } from "./viewport.js";
 
 const PREFETCHED = 2;
 const MAX_SKIPPED = 90;
@@ -82,7 +81,7 @@ class Queue {
       this.#upcoming = upcoming.filter((image) => !image.problem);
     }
     this.planned.emit();
-    for (const id of this.upcomingIds) await loadView(id);
+    for (const id of this.upcomingIds) await editor.viewport.load(id);
   }
 
   async #go(position, prefetched) {

@@ -7,7 +7,7 @@ import { Painter } from "./painter.js";
 import { queue } from "./queue.js";
 import { saver } from "./saver.js";
 import { isShowing, screenChanged, showScreen } from "./screens.js";
-import { loadView, Viewport } from "./viewport.js";
+import { Viewport } from "./viewport.js";
 
 const DOUBTED_COLOUR = "#ff5c9f";
 const FIX_COLOUR = "#19e07f";
@@ -48,7 +48,7 @@ async function showCurrent() {
     shown = null;
     return;
   }
-  const [image, view] = await Promise.all([get(`images/${suspect.image}`), loadView(suspect.image)]);
+  const [image, view] = await Promise.all([get(`images/${suspect.image}`), viewport.load(suspect.image)]);
   if (suspect.id !== current()?.id) return;
   shown = { suspect, image };
   viewport.show(image, view);
@@ -57,7 +57,7 @@ async function showCurrent() {
   byId("review-file").textContent = suspect.box ? suspect.file : `${suspect.file}, labelled ${suspect.class}`;
   byId("review-key").hidden = !suspect.box;
   updateButtons();
-  if (suspects()[position + 1]) await loadView(suspects()[position + 1].image);
+  if (suspects()[position + 1]) await viewport.load(suspects()[position + 1].image);
 }
 
 function suspectRow(suspect, index) {
@@ -74,7 +74,7 @@ function renderNotice() {
   if (isRunning()) {
     const bar = element("progress", {});
     setProgress(bar, review.progress?.fraction);
-    showNotice(notice, "Looking for wrong labels", review.message, bar);
+    showNotice(notice, "The audit is running", review.message, bar);
   } else if (review.state === "failed") {
     showNotice(notice, "The audit failed", review.message);
   } else if (review.state === "done") {

@@ -9,22 +9,10 @@ const MAX_SCALE = 40;
 const PIXELATED_FROM_SCALE = 5;
 const CACHED_VIEWS = 6;
 
-const views = new Map();
-
 /** Resolves to the decoded image, or to null if it cannot be loaded. */
 function decode(path) {
   const node = element("img", { src: withToken(path), alt: "", draggable: false });
   return node.decode().then(() => node, () => null);
-}
-
-/** The reduced copy of an image. Calling this early prefetches it. */
-export async function loadView(id) {
-  const view = views.get(id) ?? decode(`images/${id}/view`);
-  views.delete(id);
-  views.set(id, view);
-  if (views.size > CACHED_VIEWS) views.delete(views.keys().next().value);
-  if (!(await view)) views.delete(id);
-  return view;
 }
 
 export class Viewport {
@@ -34,12 +22,24 @@ export class Viewport {
   #origin = [0, 0];
   #image = null;
   #node = null;
+  #views = new Map(); // an element can be on one stage only, so each stage has its own
   #isFitted = true;
   #hasAskedForFull = false;
 
   constructor(stage) {
     this.stage = stage;
     new ResizeObserver(() => (this.#isFitted ? this.fit() : this.#update())).observe(stage);
+  }
+
+  /** The reduced copy of an image, or null. Calling this early prefetches it. */
+  async load(id) {
+    const views = this.#views;
+    const view = views.get(id) ?? decode(`images/${id}/view`);
+    views.delete(id);
+    views.set(id, view);
+    if (views.size > CACHED_VIEWS) views.delete(views.keys().next().value);
+    if (!(await view)) views.delete(id);
+    return view;
   }
 
   show(image, node) {
