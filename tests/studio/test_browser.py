@@ -102,7 +102,7 @@ def test_a_new_user_names_a_class_and_labels_every_image(start, open_tab, photos
     tab.wait_for_image("b.png")  # the skipped one comes round again
     tab.page.get_by_role("button", name="Nothing here").click()
     expect(tab("#label-notice")).to_contain_text("Every image is labelled")
-    assert [RED_BOX] == corners(tab.saved("a.png"))
+    assert corners(tab.saved("a.png")) == [RED_BOX]
     assert [tab.saved(f"{name}.png")["state"] for name in "abc"] == ["done"] * 3
 
     tab.press("Control+z")

@@ -3,12 +3,13 @@
 import { number, plural, svgElement } from "./elements.js";
 
 const TICKS = [0, 0.25, 0.5, 0.75, 1];
+const MIN_IMAGES = 20; // so that the first rounds leave room for those to come
 const MIN_LABEL_GAP = 34;
 
 /** Rounds are {images, score, held_out, method}, with scores from 0 to 1. */
 export function scoreChart(rounds, { width, height, hasAxes }) {
   const [left, right, top, bottom] = hasAxes ? [40, 24, 20, 44] : [5, 5, 5, 5];
-  const most = Math.max(...rounds.map((round) => round.images));
+  const most = Math.max(MIN_IMAGES, ...rounds.map((round) => round.images));
   const x = (images) => left + (images / most) * (width - left - right);
   const y = (score) => top + (1 - score) * (height - top - bottom);
   const text = (content, at, anchor, style = "") =>

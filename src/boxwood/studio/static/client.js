@@ -3,8 +3,8 @@
 import { Signal } from "./elements.js";
 
 const TIMEOUT_MILLISECONDS = 30_000;
-const OFFLINE = "The studio is not answering. Check that `boxwood studio` is still running.";
-const LOCKED = "This page has no valid token. Open the whole address that `boxwood studio` printed.";
+const OFFLINE = "The studio is not answering. Check that “boxwood studio” is still running.";
+const LOCKED = "This page has no valid token. Open the whole address that “boxwood studio” printed.";
 
 export class RequestError extends Error {
   /** The status is 0 if no answer came. */

@@ -55,7 +55,7 @@ class Editor {
       const view = draft.image.problem ? null : await this.viewport.load(id);
       if (!view) await draft.refresh();
       if (opening !== this.#openings) return;
-      const problem = view ? null : (draft.image.problem ?? "The browser could not load it.");
+      const problem = view ? null : (draft.image.problem ?? "could not be loaded by the browser.");
       this.viewport.show(draft.image, view);
       this.set({ draft, problem, selected: -1, hidesBoxes: false, isLoading: false });
       this.opened.emit();

@@ -97,7 +97,7 @@ function makeCell(image, index) {
   const tag = span("tag", image.problem ? "Unreadable" : stateName(image.state));
   tag.dataset.state = image.problem ? "problem" : image.state;
   const cell = button("cell", () => open(index), thumbnail(image), span("caption", span("name", image.name), tag));
-  cell.title = image.problem ?? image.name;
+  cell.title = image.problem ? `${image.name}: ${image.problem}` : image.name;
   return cell;
 }
 

@@ -202,7 +202,8 @@ function renderNotice() {
   const notice = byId("label-notice");
   const lookAgain = button("", rescan, "Look for new images");
   if (editor.problem) {
-    showNotice(notice, "This image cannot be read", editor.problem, button("primary", () => queue.next(), "Go on to the next"));
+    const cause = `${editor.draft.image.name}: ${editor.problem}`;
+    showNotice(notice, "This image cannot be read", cause, button("primary", () => queue.next(), "Go on to the next"));
   } else if (editor.draft || editor.isLoading) {
     notice.hidden = true;
   } else if (project.counts.todo + project.counts.started > 0) {

@@ -6,7 +6,7 @@ import { fittedPolygons } from "./geometry.js";
 import { boxColour, boxName, isProposal } from "./project.js";
 
 const INK = "#10140f";
-const HALO = "#0009";
+const HALO = "#000b";
 const CAPTION_HEIGHT = 17;
 const HANDLE_SIZE = 7;
 const MIN_CAPTIONED_WIDTH = 28;
@@ -68,11 +68,13 @@ export class Painter {
 
   /** A dark halo keeps the line visible on any background. */
   #stroke(path, colour, width, dashes = []) {
-    this.#context.setLineDash(dashes);
-    for (const [strokeStyle, lineWidth] of [[HALO, width + 1.5], [colour, width]]) {
-      Object.assign(this.#context, { strokeStyle, lineWidth });
-      this.#context.stroke(path);
-    }
+    const context = this.#context;
+    Object.assign(context, { strokeStyle: HALO, lineWidth: width + 2 });
+    context.stroke(path);
+    Object.assign(context, { strokeStyle: colour, lineWidth: width });
+    context.setLineDash(dashes);
+    context.stroke(path);
+    context.setLineDash([]);
   }
 
   #outline(polygons, colour) {

@@ -19,7 +19,7 @@ function saveState() {
 function renderSaving() {
   [byId("save-state").dataset.state, byId("save-state").textContent] = saveState();
   const problem = connection.problem ?? saver.failure?.message;
-  const promise = saver.unsavedCount ? " Your edits are kept in this tab, and are sent as soon as they can be." : "";
+  const promise = saver.unsavedCount ? " Your edits are kept in this browser, and are sent as soon as they can be." : "";
   byId("banner").hidden = !problem;
   byId("banner").textContent = problem + promise;
   if (saver.refusal && !dialog.open) showRefusal(saver.refusal);
