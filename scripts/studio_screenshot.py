@@ -19,7 +19,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 from studio_browser import address_of, chromium, expect, image_named  # noqa: E402
 from studios import Studio, running_studio  # noqa: E402
 
-ROUNDS = (8, 14, 20)  # the numbers of labelled images at which to train
+ROUNDS = (5, 8, 13)  # the numbers of labelled images at which a round starts
 SHOWN = "train_25.jpg"
 
 
@@ -30,13 +30,12 @@ def label(studio: Studio, name: str, boxes: list[list[float]], class_id: int) ->
     studio.call("PUT", f"/api/images/{image['id']}", edit)
 
 
-def train(studio: Studio, images: int) -> None:
-    studio.call("POST", "/api/loop/train", {})
+def wait_for_training(studio: Studio) -> None:
     while True:
         loop = studio.call("GET", "/api/loop")
         if loop["error"]:
             raise SystemExit(loop["error"])
-        if loop["state"] == "idle" and loop["curve"][-1]["images"] >= images:
+        if loop["state"] not in ("training", "proposing"):
             return
         time.sleep(1)
 
@@ -70,7 +69,7 @@ def main() -> None:
             for count, name in enumerate(names[: ROUNDS[-1]], start=1):
                 label(studio, name, truth[name], class_id)
                 if count in ROUNDS:
-                    train(studio, count)
+                    wait_for_training(studio)
             photograph(studio)
 
 
