@@ -27,6 +27,7 @@ class MethodModule(Protocol):
         - detect: `(train, val, settings, context)` gives a `DetectorBackend` and a `History`.
           `val` may steer choices, but is never trained on.
         - classify: `(data, settings, context)` gives a `FitResult` for the `ClassifierData`.
+        - inspect: `(data, settings, context)` gives an `AnomalyFit` for the `AnomalyData`.
         """
 
     def load(

@@ -4,7 +4,7 @@ Tiling, calibration, thresholds and saving are done for it, by `Detector` and `C
 threads may call a backend at once.
 """
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import Graph
-from boxwood.models.settings import DetectorSettings
+from boxwood.models.settings import AnomalySettings, DetectorSettings
 from boxwood.structures.detections import Detections
 from boxwood.structures.tiling import SizeRange, Tiling
+
+ANOMALY_OUTPUTS = "scores", "maps"  # of an anomaly network's graph
 
 
 class Backend(Protocol):
@@ -67,3 +69,32 @@ class HeatMapBackend(Protocol):
 
     def heat(self, rgb: Rgb, label: int) -> NDArray[np.float32]:
         """(rows, columns) over the whole image: how much each cell supports the class."""
+
+
+class AnomalyMap(NamedTuple):
+    """How unlike the good images one image is. Both parts are on one scale, of any origin."""
+
+    score: float  # of the whole image: at most the peak of `cells`, such as the mean of the worst
+    cells: NDArray[np.float32]  # (rows, columns) evenly over the whole image, smoothed already
+
+
+class AnomalyBackend(Backend, Protocol):
+    """The trained part of an anomaly detector."""
+
+    @property
+    def settings(self) -> AnomalySettings:
+        """The method's settings, which include the input size and the tile size."""
+
+    def anomaly_map(self, rgb: Rgb) -> AnomalyMap:
+        """Score one (size, size, 3) image or tile."""
+
+
+@runtime_checkable
+class GenerativeBackend(Protocol):
+    """An anomaly detector's backend that can draw images. It runs on PyTorch."""
+
+    def sample(self, count: int, seed: int) -> Rgb:
+        """(count, H, W, 3) new images, drawn from the prior."""
+
+    def reconstruct(self, rgb: Rgb) -> Rgb:
+        """(H, W, 3) the model's nearest good image to one (size, size, 3) image or tile."""

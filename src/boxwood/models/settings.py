@@ -64,6 +64,33 @@ class ClassifierSettings:
     AT_LOAD: ClassVar[tuple[str, ...]] = ()
 
 
+AnomalySize = Annotated[
+    int, Meta(ge=32, le=1024, multiple_of=32, description="The side of the square input.")
+]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class AnomalySettings:
+    """The settings of every anomaly detector. None of them can change after training."""
+
+    AT_LOAD: ClassVar[tuple[str, ...]] = ()
+    # Whether `train` scores each image as if it were unseen, so that none need be held out.
+    CROSS_VALIDATES: ClassVar[bool] = False
+
+    false_positive_rate: Annotated[
+        float, Meta(gt=0, le=0.5, description="The share of good images that may be rejected.")
+    ] = 0.05
+    size: AnomalySize = 256
+    tile: Annotated[
+        Annotated[int, Meta(ge=0, le=2**20)] | None,
+        Meta(description="The tile size in pixels; 0 turns tiling off. Unset: as needed."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.tile and self.tile < 64:
+            raise UsageError(f"tile={self.tile} is too small. Give 64 or more, or 0 for no tiles.")
+
+
 def settings_as_dict(settings: Any) -> dict[str, Any]:
     """Each setting's value, by name."""
     return {field.name: getattr(settings, field.name) for field in dataclasses.fields(settings)}

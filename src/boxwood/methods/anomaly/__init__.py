@@ -1,0 +1,1 @@
+"""Methods that learn from good images only, and score how unlike them an image is."""

@@ -1,0 +1,1 @@
+"""The settings of the anomaly methods. Each extends `AnomalySettings`."""
