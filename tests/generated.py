@@ -41,6 +41,8 @@ QUICK = {
     "svm": {"features": "hue"},
     "softmax": {"features": "hue+lbp"},
     "mlp": {"features": "hue", "hidden": 32},
+    "patchcore": {"backbone": "test_resnet", "pretrained": False, "size": 128, "patches": 128},
+    "flow": {"backbone": "test_resnet", "pretrained": False, "size": 128, "steps": 40},
 }
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from boxwood.errors import UsageError
+from boxwood.methods.anomaly import settings as anomaly
 from boxwood.methods.classifiers import settings as classifiers
 from boxwood.methods.sliding import settings as sliding
 from boxwood.nn import settings as neural
@@ -236,6 +237,23 @@ METHODS = {
             "A network with one hidden layer.",
             classifiers.MlpSettings(),
             "classifiers.global_features",
+        ),
+        Method(
+            "patchcore",
+            "inspect",
+            "The distance of each patch to a coreset of good ones. The quick default.",
+            anomaly.PatchCoreSettings(),
+            "anomaly.patchcore",
+            extra="neural",
+            unexportable=None,
+        ),
+        _network(
+            "flow",
+            "inspect",
+            "The likelihood of each patch under a normalising flow.",
+            anomaly.FlowSettings(),
+            "anomaly.flow",
+            is_single_machine=True,
         ),
     ]
 }

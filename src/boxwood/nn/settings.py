@@ -31,7 +31,7 @@ ARCHITECTURE_SETTINGS = (
     *("backbone", "pretrained", "width", "tower", "stride"),
     *("hidden", "fpn", "grid", "boxes", "bins", "crop"),
 )
-_BACKBONE = "mobilenetv3_large_100.ra_in1k"
+DEFAULT_BACKBONE = "mobilenetv3_large_100.ra_in1k"
 
 
 def without_paths(settings: Any) -> Any:
@@ -44,7 +44,7 @@ def without_paths(settings: Any) -> Any:
 class CnnSettings(ClassifierSettings):
     """The settings of `cnn`."""
 
-    backbone: BackboneName = _BACKBONE
+    backbone: BackboneName = DEFAULT_BACKBONE
     pretrained: Pretrained = True
     weights: Weights = None
     size: Annotated[
@@ -61,7 +61,7 @@ class NeuralSettings(DetectorSettings):
     """The settings that every neural detector has."""
 
     overlap: Overlap = 0.5
-    backbone: BackboneName = _BACKBONE
+    backbone: BackboneName = DEFAULT_BACKBONE
     pretrained: Pretrained = True
     weights: Weights = None
     start: Annotated[str | None, Meta(description="An earlier model to continue from.")] = None
