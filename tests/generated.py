@@ -43,6 +43,8 @@ QUICK = {
     "mlp": {"features": "hue", "hidden": 32},
     "patchcore": {"backbone": "test_resnet", "pretrained": False, "size": 128, "patches": 128},
     "flow": {"backbone": "test_resnet", "pretrained": False, "size": 128, "steps": 40},
+    "vae": {"size": 64, "width": 8, "latent": 8, "steps": 40},
+    "gan": {"size": 64, "width": 8, "latent": 8, "steps": 40},
 }
 
 

@@ -255,6 +255,22 @@ METHODS = {
             "anomaly.flow",
             is_single_machine=True,
         ),
+        _network(
+            "vae",
+            "inspect",
+            "What a variational autoencoder fails to reconstruct. For aligned parts.",
+            anomaly.VaeSettings(),
+            "anomaly.vae",
+            is_single_machine=True,
+        ),
+        _network(
+            "gan",
+            "inspect",
+            "What a GAN with an encoder fails to reconstruct. For aligned parts.",
+            anomaly.GanSettings(),
+            "anomaly.gan",
+            is_single_machine=True,
+        ),
     ]
 }
 

@@ -28,6 +28,7 @@ class ParamGroup(NamedTuple):
     peak_lr: float
     start: float = 0.0  # the fraction of the training at which their warm-up begins
     use_muon: bool = False
+    momentum: float = _MOMENTUM  # AdamW's first beta
 
 
 def lr_factor(progress: float, start: float = 0.0) -> float:
@@ -52,11 +53,12 @@ def build_optimizers(groups: Sequence[ParamGroup]) -> list[torch.optim.Optimizer
             else:
                 matrices.append(parameter)
         schedule = {"peak_lr": group.peak_lr, "start": group.start}
-        adamw.append({"params": vectors, "weight_decay": 0.0, **schedule})
-        adamw.append({"params": matrices, "weight_decay": _WEIGHT_DECAY, **schedule})
+        options = {"betas": (group.momentum, 0.99), **schedule}
+        adamw.append({"params": vectors, "weight_decay": 0.0, **options})
+        adamw.append({"params": matrices, "weight_decay": _WEIGHT_DECAY, **options})
         if hidden:
             muon.append({"params": hidden, "weight_decay": _WEIGHT_DECAY, **schedule})
-    optimizer = torch.optim.AdamW(adamw, betas=(_MOMENTUM, 0.99), fused=True)
+    optimizer = torch.optim.AdamW(adamw, fused=True)
     return [optimizer, Muon(muon, {})] if muon else [optimizer]
 
 

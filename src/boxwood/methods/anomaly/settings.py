@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar
 from msgspec import Meta
 
 from boxwood.models.settings import AnomalySettings
-from boxwood.nn.settings import DEFAULT_BACKBONE, BackboneName, Pretrained, Rate, Weights
+from boxwood.nn.settings import DEFAULT_BACKBONE, BackboneName, Batch, Pretrained, Rate, Weights
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,3 +40,30 @@ class FlowSettings(PatchSettings):
     hidden: Annotated[int, Meta(ge=8, le=1024, description="Hidden units of each layer.")] = 128
     batch: Annotated[int, Meta(ge=16, le=65536, description="Patches of each scale a step.")] = 256
     rate: Rate = 2e-3
+
+
+@dataclass(frozen=True, slots=True)
+class GenerativeSettings(AnomalySettings):
+    """The settings that `vae` and `gan` share."""
+
+    size: Annotated[
+        int, Meta(ge=32, le=256, multiple_of=32, description="The side of the square input.")
+    ] = 128
+    latent: Annotated[int, Meta(ge=1, le=256, description="The length of the latent code.")] = 32
+    width: Annotated[int, Meta(ge=4, le=64, description="Channels of the finest layers.")] = 16
+    batch: Batch = 8
+    rate: Rate = 2e-3
+
+
+@dataclass(frozen=True, slots=True)
+class VaeSettings(GenerativeSettings):
+    """The settings of `vae`."""
+
+    beta: Annotated[
+        float, Meta(gt=0, le=1e4, description="The weight of the KL term; 1 gives the plain ELBO.")
+    ] = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class GanSettings(GenerativeSettings):
+    """The settings of `gan`."""
