@@ -11,6 +11,7 @@ from .api.evaluate_tracks import evaluate_tracks as evaluate_tracks
 from .api.export import export as export
 from .api.index import index as index
 from .api.index import load_index as load_index
+from .api.inspect import inspect as inspect
 from .api.label import label as label
 from .api.load import load as load
 from .api.search import search as search
@@ -27,13 +28,16 @@ from .errors import NothingLearntError as NothingLearntError
 from .io.video.reader import frame_range as frame_range
 from .io.video.reader import read_video as read_video
 from .metrics import Scores as Scores
+from .metrics.anomaly import AnomalyScores as AnomalyScores
 from .metrics.tracking import TrackingScores as TrackingScores
+from .models.anomaly_detector import AnomalyDetector as AnomalyDetector
 from .models.classifier import Classifier as Classifier
 from .models.detector import Detector as Detector
 from .models.model import Model as Model
 from .pipeline.run import Run as Run
 from .results import ClassificationResult as ClassificationResult
 from .results import DetectionResult as DetectionResult
+from .results import InspectionResult as InspectionResult
 from .results import TrackEvent as TrackEvent
 from .results import TrackResult as TrackResult
 from .runtime.events import Failure as Failure

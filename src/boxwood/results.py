@@ -1,4 +1,4 @@
-"""The results that `detect`, `track` and `classify` return for one image.
+"""The results that `detect`, `track`, `classify` and `inspect` return for one image.
 
 A model's result knows its class names and where it came from. `Detections` and `Truth` are the
 plain arrays that `boxwood.metrics` scores against each other.
@@ -19,7 +19,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from boxwood.errors import PictureError, UsageError
-from boxwood.io.drawing import blur_boxes, crop_boxes, draw_detections, draw_tracks
+from boxwood.io.drawing import (
+    blur_boxes,
+    crop_boxes,
+    draw_detections,
+    draw_inspection,
+    draw_tracks,
+    resize_heat,
+)
 from boxwood.io.files import expand_home
 from boxwood.io.images import ImageLike, Rgb, as_rgb
 from boxwood.io.source import SourceImage
@@ -36,10 +43,12 @@ __all__ = [
     "DetectionResult",
     "Detections",
     "Direction",
+    "InspectionResult",
     "Location",
     "TrackEvent",
     "TrackResult",
     "Truth",
+    "Verdict",
 ]
 
 UNSURE = "unsure"  # stands for the class of an image whose probability is under the threshold
@@ -80,15 +89,15 @@ class DetectionResult(Detections):
             image: The image that was searched. By default it is read again from `source`.
             bgr: The array is in OpenCV's channel order.
         """
-        return draw_detections(self._read_image(image, bgr), self, self.classes)
+        return draw_detections(_read_image(self, image, bgr), self, self.classes)
 
     def crop(self, image: ImageLike | None = None, *, bgr: bool = False) -> list[Image.Image]:
         """Each object, cut out of the image along its box. The arguments are those of `draw`."""
-        return crop_boxes(self._read_image(image, bgr), self.boxes)
+        return crop_boxes(_read_image(self, image, bgr), self.boxes)
 
     def blur(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
         """A copy of the image with every object blurred. The arguments are those of `draw`."""
-        return blur_boxes(self._read_image(image, bgr), self.boxes)
+        return blur_boxes(_read_image(self, image, bgr), self.boxes)
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """A dictionary of plain values for each object, as `boxwood detect --json` prints it."""
@@ -135,13 +144,6 @@ class DetectionResult(Detections):
         jpeg = io.BytesIO()
         drawing.save(jpeg, "JPEG", quality=90)
         return f'<img src="data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}">'
-
-    def _read_image(self, image: ImageLike | None, bgr: bool) -> Rgb:
-        if image is None:
-            if self.source is None or self.frame is not None:
-                raise UsageError("This result is not from an image file. Pass the image or frame.")
-            image = expand_home(self.source)
-        return as_rgb(image, bgr=bgr, white=self.white)
 
 
 class Direction(StrEnum):
@@ -220,7 +222,7 @@ class TrackResult(DetectionResult):
 
     def draw(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
         """A copy of the frame, which must be passed in, with each object's box and id."""
-        return draw_tracks(self._read_image(image, bgr), self, self.ids, self.classes)
+        return draw_tracks(_read_image(self, image, bgr), self, self.ids, self.classes)
 
     def to_pandas(self) -> "pd.DataFrame":
         """A table with a row for each object and the columns of `boxwood track --out FILE.csv`."""
@@ -283,7 +285,87 @@ class Location:
     box: tuple[float, float, float, float]  # x0, y0, x1, y1
 
 
-Result = TypeVar("Result", bound=DetectionResult | ClassificationResult)
+class Verdict(StrEnum):
+    """What an anomaly detector makes of an image."""
+
+    GOOD = "good"
+    DEFECTIVE = "defective"
+    UNUSABLE = "unusable"  # blank, or badly exposed
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class InspectionResult:
+    """An anomaly detector's verdict on one image. Scores of all images share one scale."""
+
+    verdict: Verdict
+    score: float  # from 0 to 1; a typical good image has 0.25, and an unusable one 1
+    heat: NDArray[np.float32]  # (rows, columns) scores, evenly over the whole image
+    defects: Detections  # the regions that reach the threshold, the worst first
+    size: tuple[int, int]  # of the image: width and height in pixels
+    reason: str | None = None  # why it is unusable: "blank", "too dark" or "too bright"
+    source: str | None = None  # the file or stream; None for pixels that were passed in
+    frame: int | None = None  # from 0, in a video
+    time: float | None = None  # seconds since the video's first frame
+    white: int | None = None  # the model's white level for 16-bit images
+
+    @property
+    def is_good(self) -> bool:
+        """Whether the part passes. An unusable image does not."""
+        return self.verdict is Verdict.GOOD
+
+    @property
+    def names(self) -> list[str]:
+        """The verdict, as a list like `DetectionResult.names`."""
+        return [self.verdict.value]
+
+    @property
+    def summary(self) -> str:
+        """The verdict with its score or its reason, such as "defective 0.83"."""
+        detail = f"({self.reason})" if self.reason else f"{self.score:.2f}"
+        return f"{self.verdict} {detail}"
+
+    def __repr__(self) -> str:
+        origin = f" for {self.source}" if self.source else ""
+        return f"<InspectionResult: {self.summary}{origin}>"
+
+    def full_heat(self) -> NDArray[np.float32]:
+        """(height, width) the score of each pixel."""
+        return resize_heat(self.heat, *self.size)
+
+    def draw(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
+        """A copy of the image with the heat map, the boxes and the verdict on it.
+
+        Args:
+            image: The image that was inspected. By default it is read again from `source`.
+            bgr: The array is in OpenCV's channel order.
+        """
+        rgb = _read_image(self, image, bgr)
+        return draw_inspection(rgb, self.heat, self.defects.boxes, self.summary, self.is_good)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as one line of `boxwood inspect --out FILE.jsonl`."""
+        rows = self.defects.as_rows(list(Verdict))
+        record = {
+            "file_name": self.source,
+            "verdict": self.verdict.value,
+            "score": self.score,
+            "reason": self.reason,
+            "defects": [{"score": row["score"], "box": row["box"]} for row in rows],
+        }
+        return record if self.frame is None else record | {"frame": self.frame, "time": self.time}
+
+
+def _read_image(
+    result: DetectionResult | InspectionResult, image: ImageLike | None, bgr: bool
+) -> Rgb:
+    if image is None:
+        if result.source is None or result.frame is not None:
+            raise UsageError("This result is not from an image file. Pass the image or frame.")
+        image = expand_home(result.source)
+    return as_rgb(image, bgr=bgr, white=result.white)
+
+
+Result = TypeVar("Result", bound=DetectionResult | ClassificationResult | InspectionResult)
 
 
 def with_source(result: Result, image: SourceImage) -> Result:

@@ -19,7 +19,6 @@ from boxwood.comparison.scoring import (
     score_files,
 )
 from boxwood.data.dataset import Dataset
-from boxwood.data.formats.reading import as_dataset
 from boxwood.data.formats.writing import text_file
 from boxwood.errors import OutputError, TrainingError, UsageError
 from boxwood.io.files import OutputKind, check_outputs
@@ -31,7 +30,7 @@ from boxwood.runtime.text import plural
 from boxwood.runtime.threads import thread_count
 from boxwood.tasks import TASKS
 from boxwood.tasks.splits import SplitName
-from boxwood.tasks.training import TrainOptions
+from boxwood.tasks.training import TrainOptions, read_for_method
 
 _SCORES_FILE, _CHART_FILE = "comparison.json", "comparison.png"
 _KEYS = {"recommended", "advice", "metric", "max_ms", "methods", "failures", "val", "test", "notes"}
@@ -71,7 +70,8 @@ def compare(
             image ids or names, "NAME@val" or "NAME@test" says which split a file is for.
         split, val: The images to train on and to validate on, as for `train`.
         test: Images that are scored too, but do not affect the choice. By default the split `test`.
-        metric: What ranks them: "ap" (COCO mAP) or "ap50"; "balanced_accuracy" or "accuracy".
+        metric: What ranks them: "ap" (COCO mAP) or "ap50"; "balanced_accuracy" or "accuracy";
+            or "auroc".
         max_ms: Recommend only a method that takes no longer per image on one thread.
         minutes: The longest time to train each method for.
         steps: Train the networks for this many steps, in place of `minutes`.
@@ -81,7 +81,9 @@ def compare(
         settings: Changes for every method that has the setting; "METHOD.KEY" is for one.
     """
     with listening(on_event):
-        data = as_dataset(data)
+        data = read_for_method(
+            data, methods[0] if isinstance(methods, list | tuple) and methods else "auto"
+        )
         task, folder = TASKS[data.task], _output_folder(out, data)
         metric = metric or next(iter(task.metrics))
         if metric not in task.metrics:

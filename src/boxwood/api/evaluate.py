@@ -8,6 +8,7 @@ from pathlib import Path
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.reading import as_dataset
 from boxwood.metrics import Scores, check_protocol
+from boxwood.metrics.anomaly import AnomalyScores
 from boxwood.metrics.classification import ClassificationScores
 from boxwood.models.model import Model
 from boxwood.runtime.events import EventHandler, listening, reporting_output_failure
@@ -29,8 +30,8 @@ def evaluate(
     report: str | os.PathLike[str] | None = None,
     force: bool = False,
     on_event: EventHandler | None = None,
-) -> Scores | ClassificationScores:
-    """Score a classifier by accuracy, or a detector by mAP over all its detections.
+) -> Scores | ClassificationScores | AnomalyScores:
+    """Score a classifier by accuracy, a detector by mAP, or an anomaly detector by AUROC.
 
     Args:
         model: A model, a predictions file, or detections by image path. The labels of the last
@@ -47,6 +48,8 @@ def evaluate(
     trained = model if isinstance(model, Model) else None
     with listening(on_event):
         data = as_dataset(data)
+        if trained:
+            data = TASKS[trained.card.task].adapt(data)
         task = TASKS[data.task]
         if report:
             from boxwood.report.page import check_report_path

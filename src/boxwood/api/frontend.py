@@ -53,6 +53,7 @@ __all__ = [
     "listening",
     "log_dataset_summary",
     "plural",
+    "read_training_data",
     "require_extra",
     "restore_archive_paths",
     "score_table",
@@ -116,6 +117,13 @@ def score_table(
     from boxwood.tasks import TASKS
 
     return TASKS[task].score_table(scores, plural(scores["images"], image_noun), thresholds)
+
+
+def read_training_data(path: "os.PathLike[str]", **options: Any) -> "Dataset":
+    """`read_dataset`, except that images without labels are read as `train` reads them."""
+    from boxwood.data.formats.reading import as_training_data
+
+    return as_training_data(path, **options)
 
 
 def log_dataset_summary(data: "Dataset", name: object) -> None:

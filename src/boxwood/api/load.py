@@ -3,13 +3,14 @@
 from typing import cast
 
 from boxwood.io.source import PathLike
+from boxwood.models.anomaly_detector import AnomalyDetector
 from boxwood.models.classifier import Classifier
 from boxwood.models.detector import Detector
 from boxwood.models.model import Model
 from boxwood.models.source import ModelSource
 from boxwood.tasks.loading import load_model
 
-AnyModel = Detector | Classifier
+AnyModel = Detector | Classifier | AnomalyDetector
 
 
 def load(

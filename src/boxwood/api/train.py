@@ -12,7 +12,6 @@ from boxwood.api.load import AnyModel
 from boxwood.catalog import Method
 from boxwood.cluster import connect, temporary_folder_near
 from boxwood.data.dataset import Dataset
-from boxwood.data.formats.reading import as_dataset
 from boxwood.errors import NothingLearntError, OutputError, UsageError
 from boxwood.io.files import check_outputs, save_or_rescue, unused_name
 from boxwood.io.model_file import CHECKPOINT, model_kind
@@ -23,7 +22,7 @@ from boxwood.runtime.events import EventHandler, Failure, listening, report_fail
 from boxwood.tasks import TASKS
 from boxwood.tasks.few_shot import is_few_shot, method_of_start, train_few_shot
 from boxwood.tasks.splits import SplitName, SplitRequest
-from boxwood.tasks.training import TrainOptions, check_learnt, choose_method
+from boxwood.tasks.training import TrainOptions, check_learnt, choose_method, read_for_method
 
 _OptionalPath = str | os.PathLike[str] | None
 
@@ -49,7 +48,7 @@ def train(
     on_event: EventHandler | None = None,
     **settings: object,
 ) -> AnyModel:
-    """Train a detector on boxes, or a classifier on images with one class each.
+    """Train a detector on boxes, a classifier on classes, or an anomaly detector on good images.
 
     After Ctrl-C or `Cancelled`, a network returns its best weights so far, and its card says
     `is_interrupted`. Other methods have no partial result, and let the exception through.
@@ -85,7 +84,7 @@ def train(
         NothingLearntError: If the model scores no better than chance. Its `model` is that model.
     """
     with listening(on_event), ExitStack() as cleanup:
-        data = as_dataset(data)
+        data = read_for_method(data, method)
         is_unconstrained = method == "auto" and not (settings or resume or checkpoint or cluster)
         if method == "auto":
             method = method_of_start(settings.get("start"), data) or method

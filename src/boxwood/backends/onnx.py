@@ -16,12 +16,15 @@ from boxwood.data.phash import HASH_BYTES, Hashes
 from boxwood.errors import ModelError, UsageError
 from boxwood.io.images import Rgb
 from boxwood.learning.calibration import Calibration
+from boxwood.learning.thresholds import from_unit_scale
+from boxwood.models.backends import ANOMALY_OUTPUTS, AnomalyMap
 from boxwood.models.card import ModelCard
 from boxwood.models.context import Hardware
 from boxwood.models.letterbox import Letterbox, network_tiling, resize_to_square
 from boxwood.models.model import Model
 from boxwood.models.scale_search import FixedInput, TrainedScale
 from boxwood.models.settings import (
+    AnomalySettings,
     ClassifierSettings,
     DetectorSettings,
     apply_changes,
@@ -60,9 +63,8 @@ def metadata_of(model: Model) -> dict[str, str]:
     """An export's metadata. The graph's scores are calibrated already."""
     thresholds = [fit.threshold for fit in model.card.calibrations]
     card = replace(model.card, calibrations=tuple(Calibration(threshold=t) for t in thresholds))
-    settings = {
-        k: v for k, v in settings_as_dict(model.settings).items() if hasattr(OnnxSettings(), k)
-    }
+    kept = {*settings_as_dict(OnnxSettings()), "false_positive_rate"}
+    settings = {k: v for k, v in settings_as_dict(model.settings).items() if k in kept}
     hashes = base64.b64encode(model.train_hashes.tobytes()).decode()
     scale = model.backend.trained_scale if isinstance(model.backend, FixedInput) else None
     metadata = _Metadata(_EXPORT_VERSION, card, settings, hashes, scale)
@@ -121,6 +123,23 @@ class OnnxClassifier:
 
 
 @dataclass(frozen=True, eq=False)
+class OnnxAnomalyDetector:
+    """An anomaly detector's backend on ONNX Runtime."""
+
+    sessions: Sessions
+    settings: AnomalySettings
+    threads: int
+
+    def anomaly_map(self, rgb: Rgb) -> AnomalyMap:
+        session = self.sessions.get(threads_for_call(self.threads))
+        scores, maps = map(from_unit_scale, session.run(ANOMALY_OUTPUTS, {"picture": rgb[None]}))
+        return AnomalyMap(float(scores[0]), maps[0].astype(np.float32))
+
+    def export(self) -> NoReturn:
+        raise UsageError(_NO_SAVING)
+
+
+@dataclass(frozen=True, eq=False)
 class OnnxExport:
     """An exported model's graph and metadata. Its task chooses the backend that runs it."""
 
@@ -131,6 +150,7 @@ class OnnxExport:
     settings: OnnxSettings
     trained_scale: TrainedScale | None
     threads: int
+    false_positive_rate: float  # of an anomaly detector
 
     def detector_backend(self, changes: Mapping[str, object]) -> OnnxDetector:
         """The graph as a detector's backend, with `changes` to its settings."""
@@ -143,6 +163,14 @@ class OnnxExport:
         """The graph as a classifier's backend. It has no settings, so any change is refused."""
         settings = apply_changes(ClassifierSettings(), changes)
         return OnnxClassifier(self.sessions, self.letterbox.width, settings, self.threads)
+
+    def anomaly_backend(self, changes: Mapping[str, object]) -> OnnxAnomalyDetector:
+        """The graph as an anomaly detector's backend. Its settings cannot change."""
+        settings = AnomalySettings(
+            self.false_positive_rate, self.letterbox.width, self.settings.tile
+        )
+        settings = apply_changes(settings, changes, allowed=())
+        return OnnxAnomalyDetector(self.sessions, settings, self.threads)
 
 
 def read_export(path: Path, hardware: Hardware) -> OnnxExport:
@@ -183,4 +211,5 @@ def read_export(path: Path, hardware: Hardware) -> OnnxExport:
         settings,
         metadata.trained_scale,
         hardware.threads,
+        metadata.settings.get("false_positive_rate", 0.0),
     )

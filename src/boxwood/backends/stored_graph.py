@@ -1,6 +1,6 @@
 """Running a network from the graph in its model file, with ONNX Runtime in place of PyTorch."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from boxwood.errors import ModelError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import INPUT_NAME, Graph
+from boxwood.models.backends import ANOMALY_OUTPUTS, AnomalyMap, Backend
 from boxwood.models.letterbox import Letterbox, network_tiling, resize_to_square
 from boxwood.models.scale_search import TrainedScale
 from boxwood.runtime.onnx_sessions import Sessions
@@ -32,6 +33,7 @@ class StoredNetwork:
     structure: dict[str, Any]
     settings: Any
     threads: int
+    load_on_pytorch: Callable[[], Backend]
 
     def detector_backend(self) -> "GraphDetector":
         """The graph as a detector's backend."""
@@ -40,6 +42,10 @@ class StoredNetwork:
     def classifier_backend(self) -> "GraphClassifier":
         """The graph as a classifier's backend."""
         return GraphClassifier(self)
+
+    def anomaly_backend(self) -> "GraphAnomalyDetector":
+        """The graph as an anomaly detector's backend."""
+        return GraphAnomalyDetector(self)
 
 
 class _Runner:
@@ -84,6 +90,9 @@ class GraphBackend:
 
     def export_graph(self) -> tuple[Graph, Arrays]:
         return self._network.graph, self._arrays(self._network.graph.constants)
+
+    def on_pytorch(self) -> Backend:
+        return self._network.load_on_pytorch()
 
     def _arrays(self, names: dict[str, Any]) -> Arrays:
         return {name: self._network.arrays[name] for name in names}
@@ -132,3 +141,16 @@ class GraphClassifier(GraphBackend):
     def heat(self, rgb: Rgb, label: int) -> NDArray[np.float32]:
         (maps,) = self._run_maps(resize_to_square(rgb, self.settings.size)[None])
         return np.asarray(maps[0, label] - maps[0].mean(axis=0))
+
+
+class GraphAnomalyDetector(GraphBackend):
+    """An `AnomalyBackend` on a stored graph."""
+
+    def __init__(self, network: StoredNetwork) -> None:
+        if not network.settings.size == network.graph.width == network.graph.height:
+            raise ValueError("the graph was made for another input size")
+        super().__init__(network, ANOMALY_OUTPUTS)
+
+    def anomaly_map(self, rgb: Rgb) -> AnomalyMap:
+        scores, maps = self._run(rgb[None])
+        return AnomalyMap(float(scores[0]), maps[0])

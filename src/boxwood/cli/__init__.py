@@ -29,6 +29,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "detect": prediction.detect,
     "track": tracking.track,
     "classify": prediction.classify,
+    "inspect": prediction.inspect,
     "eval": training.evaluate,
     "compare": training.compare,
     "export": models.export,

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import boxwood
-from boxwood.api.frontend import UsageError, log_dataset_summary
+from boxwood.api.frontend import UsageError, log_dataset_summary, read_training_data
 
 Data = Annotated[Path, Argument(metavar="DATA", help="A labelled folder, or a label file.")]
 Format = Annotated[
@@ -129,6 +129,13 @@ def parse_read_options(read: list[str] | None) -> dict[str, Any]:
     if unknown := choices.keys() - keys:
         raise UsageError(f"--read has no {min(unknown)}. Choose from: {', '.join(keys)}.")
     return choices
+
+
+def open_training_data(path: Path, format: str | None, read: list[str] | None) -> "boxwood.Dataset":
+    """As `open_data`, but images without labels are taken to be good ones."""
+    data = read_training_data(path, format=format, **parse_read_options(read))
+    log_dataset_summary(data, path)
+    return data
 
 
 def open_data(

@@ -1,4 +1,4 @@
-"""The commands that run a model over images: `detect` and `classify`."""
+"""The commands that run a model over images: `detect`, `classify` and `inspect`."""
 
 import json
 import logging
@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
 from typing import Annotated, Any
@@ -24,15 +25,17 @@ log = logging.getLogger(__name__)
 _DEFAULT_MODEL = "people"
 _MAX_REPEATED_INPUTS = 3  # in a suggested command
 
+_Inputs = Annotated[
+    list[str],
+    Argument(
+        metavar="INPUT...",
+        help="Images, videos, folders or patterns; or camera:0, or a stream's URL.",
+    ),
+]
+
 
 def detect(
-    inputs: Annotated[
-        list[str],
-        Argument(
-            metavar="INPUT...",
-            help="Images, videos, folders or patterns; or camera:0, or a stream's URL.",
-        ),
-    ],
+    inputs: _Inputs,
     model: Annotated[
         str | None,
         Option("--model", metavar="MODEL", help=f"{options.MODEL_HELP}  [default: people]"),
@@ -94,9 +97,9 @@ def detect(
         if out or counts:
             run.finish()
         elif as_json:
-            _echo_all_detections(run)
+            _echo_all_rows(run, "detections", boxwood.DetectionResult.to_dicts)
         else:
-            _echo_each_image(run, has_outputs=bool(draw or crop))
+            _echo_each_image(run, _describe_objects, has_outputs=bool(draw or crop))
     if out or counts or not as_json:
         _echo_summary(run, _describe_totals(run), as_json=as_json, is_quiet=bool(out or counts))
     if not run.counts.total():
@@ -124,28 +127,34 @@ def _suggest_next_command(inputs: list[str], model: str | None, threshold: float
         )
 
 
-def _echo_each_image(run: "boxwood.Run[boxwood.DetectionResult]", *, has_outputs: bool) -> None:
-    for found in run:
-        origin = found.source
-        if found.frame is not None:
-            origin = f"{origin}, frame {found.frame} at {found.time:.2f} s"
-        echo(f"{origin}: {list_counts(Counter(found.names).items()) or 'nothing'}")
+def _describe_objects(found: "boxwood.DetectionResult") -> str:
+    return list_counts(Counter(found.names).items()) or "nothing"
+
+
+def _echo_each_image(
+    run: "boxwood.Run[Any]", describe: Callable[[Any], str], *, has_outputs: bool
+) -> None:
+    for result in run:
+        origin = result.source
+        if result.frame is not None:
+            origin = f"{origin}, frame {result.frame} at {result.time:.2f} s"
+        echo(f"{origin}: {describe(result)}")
         sys.stdout.flush()  # another program may be following a camera through a pipe
         if stdout_has_failed() and not has_outputs:
             return
 
 
-def _echo_all_detections(run: "boxwood.Run[boxwood.DetectionResult]") -> None:
+def _echo_all_rows(run: "boxwood.Run[Any]", key: str, rows_of: Callable[[Any], list[Any]]) -> None:
     """The rows wait on disk, so that memory stays flat and a failure prints no partial JSON."""
     try:
         with TemporaryFile("w+", encoding="ascii") as rows:
             separator = "\n"
-            for found in run:
-                for row in found.to_dicts():
+            for result in run:
+                for row in rows_of(result):
                     rows.write(f"{separator}  {json.dumps(row)}")
                     separator = ",\n"
             rows.seek(0)
-            sys.stdout.write(json.dumps(_summary(run)).removesuffix("}") + ', "detections": [')
+            sys.stdout.write(json.dumps(_summary(run)).removesuffix("}") + f', "{key}": [')
             shutil.copyfileobj(rows, sys.stdout)
             sys.stdout.write("\n]}\n")
     except OSError as error:
@@ -207,6 +216,57 @@ def classify(
                 note = "" if result.is_sure else ", unsure"
                 echo(f"{result.source}: {result.name} {result.probability:.2f}{note}")
     totals = f"Classified {plural(run.images, 'image')}: {list_counts(run.counts.items())}."
+    _echo_summary(run, totals, as_json=as_json, is_quiet=bool(out))
+
+
+def inspect(
+    inputs: _Inputs,
+    model: Annotated[
+        str, Option("--model", metavar="MODEL", help="A .boxwood or .onnx anomaly detector.")
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write every verdict: .csv, .json or .jsonl.")
+    ] = None,
+    sort: Annotated[
+        Path | None, Option(metavar="DIR", help="Copy each image here, into its verdict's folder.")
+    ] = None,
+    draw: Annotated[
+        Path | None, Option(metavar="DIR", help="Draw heat maps and boxes into this folder.")
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        Option(min=0, max=1, metavar="X", help="The lowest defective score.  [default: 0.5]"),
+    ] = None,
+    every: options.Every = 1,
+    frames: options.Frames = None,
+    threads: options.Threads = None,
+    device: options.Device = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Find defects in images and video, with a model that was trained on good images."""
+    wanted_frames = options.parse_frames(frames, every)
+    check_inputs(inputs)
+    run = boxwood.inspect(
+        inputs,
+        options.load_model(model, None, threads, device),
+        out=out,
+        sort=sort,
+        draw=draw,
+        threshold=threshold,
+        frames=wanted_frames,
+        force=force,
+    )
+    with run:
+        if out:
+            run.finish()
+        elif as_json:
+            _echo_all_rows(run, "pictures", lambda result: [result.to_dict()])
+            return
+        else:
+            _echo_each_image(run, lambda result: result.summary, has_outputs=bool(draw or sort))
+    images = plural(run.images + run.frames, "frame" if run.frames and not run.images else "image")
+    totals = f"Inspected {images}: {list_counts(run.counts.items())}."
     _echo_summary(run, totals, as_json=as_json, is_quiet=bool(out))
 
 

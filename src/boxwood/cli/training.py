@@ -70,10 +70,10 @@ def train(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Train a detector or a classifier on labelled images."""
+    """Train a detector or a classifier on labels, or an anomaly detector on good images."""
     try:
         model = boxwood.train(
-            options.open_data(data, format, read),
+            options.open_training_data(data, format, read),
             method,
             out=out or Path(),
             split=split,
@@ -161,7 +161,8 @@ def evaluate(
     if as_json:
         echo_json(scores.as_dict())
     else:
-        echo_scores(dataset.task, scores.as_dict(), "image")
+        task = dataset.task if isinstance(subject, Path) else subject.card.task
+        echo_scores(task, scores.as_dict(), "image")
 
 
 def _echo_tracking_scores(scores: "boxwood.TrackingScores", as_json: bool) -> None:
@@ -216,7 +217,7 @@ def compare(
     """Train several methods on the same images, and recommend one."""
     files = options.parse_named(predictions, "--predictions", "NAME=FILE")
     result = boxwood.compare(
-        options.open_data(data, format, read),
+        options.open_training_data(data, format, read),
         out,
         options.parse_names(methods),
         predictions={name: Path(file).expanduser() for name, file in files.items()},

@@ -43,6 +43,7 @@ class Sample:
     white: int | None = None  # the 16-bit value that is read as 255
     label: int | None = None  # the whole image's class, in a set for classification
     frame: int | None = None  # from 0, where `path` is a .seq video and not an image
+    masks: tuple[Path, ...] = ()  # images that mark its defective pixels
 
     def __repr__(self) -> str:
         labels = plural(len(self.truth), "box") if self.label is None else f"label {self.label}"

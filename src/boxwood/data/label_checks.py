@@ -62,6 +62,8 @@ def _similar_names(data: Dataset) -> Iterable[Problem]:
 
 
 def _absent_classes(data: Dataset) -> Iterable[Problem]:
+    if data.task == "inspect":  # defects are not learnt, so no split needs them
+        return
     used = [name for name, count in class_counts(data).items() if count]
     for split, samples in data.splits.items():
         counts = class_counts(data.subset(samples))

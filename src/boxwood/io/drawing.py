@@ -39,6 +39,18 @@ _PALETTE: tuple[Colour, ...] = (
     (240, 190, 255),
 )
 _COLOUR_LEVELS = 32  # for each channel of the further colours
+# An anomaly score, and its red, green, blue and opacity. The default threshold is 0.5.
+_ANOMALY_COLOURS = np.array(
+    [
+        (0.0, 30, 60, 200, 50),
+        (0.35, 30, 110, 230, 50),
+        (0.45, 0, 200, 220, 70),
+        (0.5, 255, 224, 48, 100),
+        (0.65, 255, 130, 20, 120),
+        (0.85, 224, 20, 32, 140),
+    ]
+)
+_REJECTED: Colour = 255, 80, 80
 
 
 def class_colour(label: int) -> Colour:
@@ -115,6 +127,31 @@ def draw_heat(
     blended = np.asarray(Image.blend(Image.fromarray(rgb), overlay, 0.45))
     caption = Caption(drawable_name(name, "class"), f": {probability:.2f}")
     return draw_boxes(blended, box, [class_colour(0)], [caption])
+
+
+def resize_heat(heat: NDArray[np.float32], width: int, height: int) -> NDArray[np.float32]:
+    """A (rows, columns) map, interpolated to (height, width)."""
+    return np.asarray(Image.fromarray(heat).resize((width, height), Image.Resampling.BILINEAR))
+
+
+def tint_anomalies(rgb: Rgb, heat: NDArray[np.float32]) -> Rgb:
+    """The image under a (rows, columns) map of anomaly scores. A score always has one colour."""
+    scores, *channels = _ANOMALY_COLOURS.T
+    palette = np.column_stack([np.interp(np.arange(256) / 255, scores, one) for one in channels])
+    levels = (255 * resize_heat(heat, rgb.shape[1], rgb.shape[0])).clip(0, 255).astype(np.uint8)
+    image, overlay = Image.fromarray(rgb), Image.fromarray(palette.astype(np.uint8)[levels])
+    image.paste(overlay, mask=overlay)
+    return np.asarray(image)
+
+
+def draw_inspection(
+    rgb: Rgb, heat: NDArray[np.float32], boxes: Boxes, verdict: str, is_good: bool
+) -> Image.Image:
+    """A copy of the image under its anomaly map, with (N, 4) boxes and the verdict in a corner."""
+    image = draw_boxes(tint_anomalies(rgb, heat), boxes, [_REJECTED] * len(boxes))
+    colour = class_colour(0) if is_good else _REJECTED
+    image.paste(render_caption(Caption(verdict), colour, font_size(image), image.width))
+    return image
 
 
 def draw_boxes(

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -62,7 +62,7 @@ class Source:
 
 def _read_labels(path: Path, options: Mapping[str, Any]) -> Dataset | None:
     try:
-        return read_dataset(path, **options)
+        data = read_dataset(path, **options)
     except NoLabelsError:
         if options or path.is_file():
             raise
@@ -70,6 +70,9 @@ def _read_labels(path: Path, options: Mapping[str, Any]) -> Dataset | None:
     except (DataError, LabelError) as error:
         remedy = "To label its images afresh, add --no-labels."
         raise type(error)(f"{error}\n{remedy}") from None
+    if data.task == "inspect":  # to the studio, good and each kind of defect are classes
+        return replace(data, task="classify") if len(data.classes) > 1 else None
+    return data
 
 
 def _media(folder: Path) -> list[Path]:

@@ -98,3 +98,11 @@ class GenerativeBackend(Protocol):
 
     def reconstruct(self, rgb: Rgb) -> Rgb:
         """(H, W, 3) the model's nearest good image to one (size, size, 3) image or tile."""
+
+
+@runtime_checkable
+class RunsOnGraph(Protocol):
+    """A backend that runs a stored graph, and can load the network that the graph came from."""
+
+    def on_pytorch(self) -> Backend:
+        """The method's own backend, on the CPU."""

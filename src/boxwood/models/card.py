@@ -10,6 +10,7 @@ from msgspec import Meta
 from boxwood.data.dataset import Dataset, TaskName
 from boxwood.learning.calibration import Calibration
 from boxwood.models.context import History, TrainContext
+from boxwood.models.exposure import ExposureRange
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +28,7 @@ class ModelCard:
     held_out: dict[str, Annotated[bytes, Meta(min_length=32, max_length=32)]] = field(
         default_factory=dict
     )
+    exposure: ExposureRange | None = None  # of the images that an anomaly detector accepts
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):

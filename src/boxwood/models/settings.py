@@ -76,6 +76,7 @@ class AnomalySettings:
     AT_LOAD: ClassVar[tuple[str, ...]] = ()
     # Whether `train` scores each image as if it were unseen, so that none need be held out.
     CROSS_VALIDATES: ClassVar[bool] = False
+    GENERATES: ClassVar[bool] = False  # whether its PyTorch backend is a `GenerativeBackend`
 
     false_positive_rate: Annotated[
         float, Meta(gt=0, le=0.5, description="The share of good images that may be rejected.")

@@ -11,6 +11,7 @@ from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import Graph
 from boxwood.learning.calibration import Calibration
+from boxwood.learning.thresholds import to_unit_scale
 from boxwood.models.backends import ANOMALY_OUTPUTS, AnomalyMap
 from boxwood.models.letterbox import Letterbox
 from boxwood.models.settings import AnomalySettings
@@ -70,8 +71,8 @@ class _Calibrated(nn.Module):
 
     def __init__(self, network: Any, calibration: Calibration) -> None:
         super().__init__()
-        self.network, self.slope, self.bias = network, calibration.slope, calibration.bias
+        self.network, self.calibration = network, calibration
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
         scores, maps = self.network.predict(images)
-        return self.slope * scores + self.bias, self.slope * maps + self.bias
+        return to_unit_scale(scores, self.calibration), to_unit_scale(maps, self.calibration)

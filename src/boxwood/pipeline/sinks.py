@@ -26,7 +26,7 @@ from boxwood.io.files import (
 from boxwood.io.images import Rgb
 from boxwood.io.names import class_folder_names
 from boxwood.io.source import ImageSource, SourceImage
-from boxwood.results import UNSURE, ClassificationResult, DetectionResult, Result
+from boxwood.results import UNSURE, ClassificationResult, DetectionResult, InspectionResult, Result
 from boxwood.runtime.events import reporting_output_failure
 
 if TYPE_CHECKING:
@@ -200,7 +200,7 @@ class CropSink(ImageSink[DetectionResult]):
         """Save an image's crops, and delete those that an earlier run left over."""
         name = self._output_name(image.output_name)
         if image.frame:
-            name = name.with_name(f"{name.stem}_frame{image.frame.number:06}.jpg")
+            name = _frame_name(name, image.frame.number)
         crops = result.crop(rgb)
         for label, folder in enumerate(self._folders):
             paths = (folder / name.with_stem(f"{name.stem}_{number}") for number in count(1))
@@ -211,12 +211,8 @@ class CropSink(ImageSink[DetectionResult]):
                     stale.unlink()
 
 
-class SortSink(ImageSink[ClassificationResult]):
-    """A copy of each image in the folder of its class. Nothing there is ever replaced."""
-
-    def __init__(self, folder: Path, classes: Sequence[str]) -> None:
-        super().__init__(folder)
-        self._folder_names = class_folder_names(classes, reserved=[UNSURE])
+class _CopySink(ImageSink[Result]):
+    """A copy of each image in one of several subfolders. Nothing there is ever replaced."""
 
     def planned_files(self, source: ImageSource) -> PlannedFiles:
         """None. A folder that holds the inputs is refused."""
@@ -225,10 +221,9 @@ class SortSink(ImageSink[ClassificationResult]):
             raise OutputError(f"{self.path}: holds some of the input images. Sort elsewhere.")
         return []
 
-    def write(self, image: SourceImage, result: ClassificationResult, rendered: None) -> None:
-        """Copy an image into its class's folder, unless a class's folder already has it."""
+    def _copy(self, image: SourceImage, folder: Path) -> None:
+        """Copy an image into a subfolder, unless a subfolder already has it."""
         assert image.path is not None
-        folder = self.path / (self._folder_names[result.label] if result.is_sure else UNSURE)
         # The user may have moved it by hand, and an image in two classes would mislead training.
         for class_folder in self.path.glob("*/"):
             if (earlier := _path_for_copy(image.path, class_folder)).exists():
@@ -240,6 +235,40 @@ class SortSink(ImageSink[ClassificationResult]):
                 return
         with self._writing(), atomic_write(_path_for_copy(image.path, folder)) as temporary:
             shutil.copy2(image.path, temporary)
+
+
+class SortSink(_CopySink[ClassificationResult]):
+    """A copy of each image in the folder of its class."""
+
+    def __init__(self, folder: Path, classes: Sequence[str]) -> None:
+        super().__init__(folder)
+        self._folder_names = class_folder_names(classes, reserved=[UNSURE])
+
+    def write(self, image: SourceImage, result: ClassificationResult, rendered: None) -> None:
+        """Copy an image into its class's folder."""
+        folder = self.path / (self._folder_names[result.label] if result.is_sure else UNSURE)
+        self._copy(image, folder)
+
+
+class VerdictSink(_CopySink[InspectionResult]):
+    """A copy of each image, and a JPEG of each frame, in the folder of its verdict."""
+
+    def render(self, image: SourceImage, rgb: Rgb, result: InspectionResult) -> None:
+        """Save a video's frame."""
+        if image.frame:
+            path = unused_name(
+                self.path / result.verdict / _frame_name(image.output_name, image.frame.number)
+            )
+            save_crop(Image.fromarray(rgb), path)
+
+    def write(self, image: SourceImage, result: InspectionResult, rendered: None) -> None:
+        """Copy an image file."""
+        if image.frame is None:
+            self._copy(image, self.path / result.verdict)
+
+
+def _frame_name(video: Path, number: int) -> Path:
+    return video.with_name(f"{video.stem}_frame{number:06}.jpg")
 
 
 def _path_for_copy(file: Path, folder: Path) -> Path:

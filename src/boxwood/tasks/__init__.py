@@ -1,8 +1,13 @@
 """The table of tasks. A task is one file and one row here; no other layer asks which it has."""
 
 from boxwood.data.dataset import TaskName
+from boxwood.tasks.anomaly import AnomalyTask
 from boxwood.tasks.base import Task
 from boxwood.tasks.classification import ClassificationTask
 from boxwood.tasks.detection import DetectionTask
 
-TASKS: dict[TaskName, Task] = {"detect": DetectionTask(), "classify": ClassificationTask()}
+TASKS: dict[TaskName, Task] = {
+    "detect": DetectionTask(),
+    "classify": ClassificationTask(),
+    "inspect": AnomalyTask(),
+}

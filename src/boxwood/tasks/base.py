@@ -15,6 +15,7 @@ from boxwood.catalog import Method
 from boxwood.data.dataset import Dataset
 from boxwood.io.images import Rgb
 from boxwood.metrics import Scores
+from boxwood.metrics.anomaly import AnomalyScores
 from boxwood.metrics.classification import ClassificationScores
 from boxwood.models.backends import Backend
 from boxwood.models.card import training_facts
@@ -54,7 +55,7 @@ class Evaluation(ABC):
     @abstractmethod
     def scores(
         self, protocol: str = "coco", iou: float | None = None
-    ) -> Scores | ClassificationScores:
+    ) -> Scores | ClassificationScores | AnomalyScores:
         """The task's metrics. `protocol` and `iou` apply where boxes are matched."""
 
     @abstractmethod
@@ -81,6 +82,10 @@ class Task(ABC):
     metrics: ClassVar[Mapping[str, str]]  # the titles of those that rank models, the default first
     record_fields: ClassVar[Mapping[str, Any]]  # the JSON Schema of `predict_record`'s own keys
     folders_are_classes: ClassVar[bool] = False  # if so, no output may go inside the data set
+
+    def adapt(self, data: Dataset) -> Dataset:
+        """Another task's data set as one of this task, where its labels allow that."""
+        return data
 
     @abstractmethod
     def split(self, request: SplitRequest, context: TrainContext) -> Splits:

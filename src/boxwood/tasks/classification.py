@@ -97,6 +97,11 @@ class ClassificationTask(Task):
     }
     folders_are_classes = True
 
+    def adapt(self, data: Dataset) -> Dataset:
+        """Good images and each kind of defect are classes."""
+        has_defects = data.task == "inspect" and len(data.classes) > 1
+        return replace(data, task="classify") if has_defects else data
+
     def split(self, request: SplitRequest, context: TrainContext) -> Splits:
         """No image is held out unless that is asked for, since training cross-validates."""
         if request.negatives is not None:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,7 +16,8 @@ from boxwood.errors import MissingExtraError, ModelError, UsageError
 from boxwood.io.model_file import GRAPH_KEY, Arrays, read_model_file
 from boxwood.io.onnx_graph import Graph
 from boxwood.learning.calibration import Calibration
-from boxwood.models.backends import Backend
+from boxwood.models.anomaly_detector import AnomalyDetector
+from boxwood.models.backends import Backend, RunsOnGraph
 from boxwood.models.card import ModelCard
 from boxwood.models.classifier import Classifier
 from boxwood.models.context import Hardware
@@ -68,15 +70,9 @@ class _SettingsOnly:
 
 def on_pytorch(model: Model) -> Model:
     """A network's model on its PyTorch backend, if it runs from its stored graph now."""
-    from boxwood.backends.stored_graph import GraphBackend  # loads ONNX Runtime
-
-    if not isinstance(model.backend, GraphBackend):
-        return model
-    arrays, structure = model.backend.export()
-    load, hardware = METHODS[model.method].module.load, Hardware(model.threads, "cpu")
-    with _refusing_unfit_parts(Path(model.name)):
-        backend = load(arrays, structure, model.settings, len(model.classes), hardware)
-    return replace(model, backend=backend)
+    if isinstance(model.backend, RunsOnGraph):
+        return replace(model, backend=model.backend.on_pytorch())
+    return model
 
 
 def as_detector(model: Model) -> Detector:
@@ -93,9 +89,19 @@ def as_classifier(model: Model) -> Classifier:
     return model
 
 
+def as_anomaly_detector(model: Model) -> AnomalyDetector:
+    """`model`, if it finds anomalies; otherwise a `UsageError` that names the right command."""
+    if not isinstance(model, AnomalyDetector):
+        raise _wrong_task_error(model)
+    return model
+
+
 def _wrong_task_error(model: Model) -> UsageError:
     task = TASKS[model.card.task]
-    return UsageError(f"{model.name}: is a {task.model_noun}. Use `boxwood {task.command}`.")
+    article = "an" if task.model_noun[0] in "aeiou" else "a"
+    return UsageError(
+        f"{model.name}: is {article} {task.model_noun}. Use `boxwood {task.command}`."
+    )
 
 
 def _load_pretrained(source: ModelSource, hardware: Hardware) -> Model:
@@ -184,8 +190,24 @@ def _load_graph(
         raise ValueError("the graph was made for another number of classes")
     if isinstance(settings, RpnSettings) and settings.proposals is None:
         settings = replace(settings, proposals=MIN_PROPOSALS)
-    network = StoredNetwork(path, graph, arrays, metadata["structure"], settings, threads)
+    structure = metadata["structure"]
+    weights = {name: arrays[name] for name in graph.weights}
+    load = partial(_load_on_pytorch, path, card, weights, structure, settings, threads)
+    network = StoredNetwork(path, graph, arrays, structure, settings, threads, cache(load))
     return TASKS[card.task].graph_backend(network)
+
+
+def _load_on_pytorch(
+    path: Path,
+    card: ModelCard,
+    arrays: Arrays,
+    structure: dict[str, Any],
+    settings: Any,
+    threads: int,
+) -> Backend:
+    load = METHODS[card.method].module.load
+    with _refusing_unfit_parts(path):
+        return load(arrays, structure, settings, len(card.classes), Hardware(threads, "cpu"))
 
 
 def _require_method(path: Path, method: Method, *, has_graph: bool) -> None:

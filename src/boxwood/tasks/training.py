@@ -1,11 +1,13 @@
 """What `train` and `compare` share: choosing a method, its options, and checking the outcome."""
 
 import logging
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from boxwood.catalog import METHODS, Method, get_method
 from boxwood.data.dataset import Dataset, TaskName
+from boxwood.data.formats.reading import as_training_data
 from boxwood.errors import DataError, NothingLearntError, TrainingError, UsageError
 from boxwood.models.context import Deadline, Hardware, TrainContext
 from boxwood.models.model import Model
@@ -54,14 +56,21 @@ class TrainOptions:
         return TrainContext(self.seed, hardware, deadline, self.steps, checkpoint, resume)
 
 
+def read_for_method(data: Dataset | str | os.PathLike[str], name: str) -> Dataset:
+    """A data set, as the task of the named method sees it. For "auto", the data decides."""
+    data = as_training_data(data)
+    return data if name == "auto" else TASKS[get_method(name).task].adapt(data)
+
+
 def choose_method(name: str, data: Dataset) -> Method:
     """The method of this name, or the default for "auto", if it is installed and suits the data."""
     # Some are first imported for the calibration, when the training would be lost.
     require_modules("Training", "numba", "scipy", "sklearn", "threadpoolctl")
     if name == "auto":
         task = TASKS[data.task]
-        name = next(name for name in task.default_methods if is_installed(METHODS[name].extra))
         best = METHODS[task.default_methods[0]]
+        installed = (name for name in task.default_methods if is_installed(METHODS[name].extra))
+        name = next(installed, best.name)
         reason = "" if name == best.name else f" without the [{best.extra}] extra"
         log.info("Method: %s, the default %s%s.", name, task.model_noun, reason)
     method = get_method(name)

@@ -60,6 +60,7 @@ def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool 
             entry.is_crop,
             label=entry.label,
             frame=entry.frame,
+            masks=entry.masks,
         )
         known = samples.setdefault(name, sample)
         other = first_file.setdefault(name, entry.file)

@@ -58,6 +58,7 @@ class Entry:
     label: int | None = None  # of the whole image
     frame: int | None = None  # if `path` is a video; `name` and `size` are then the frame's
     tags: tuple[tuple[str, str], ...] = ()  # field and value, of what may be the image's class
+    masks: tuple[Path, ...] = ()  # images that mark its defective pixels
 
 
 class Draft:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from boxwood.data.formats import (
     labelme,
     mask_images,
     mot,
+    mvtec,
     open_images,
     pascal_text,
     supervisely,
@@ -72,6 +73,7 @@ class Format:
     fallback: bool = False
     spans_folder: bool = False  # its files do not show where the data set's root is
     by_folders: bool = False  # recognised by folder names, so any label-like file rules it out
+    is_recognised: bool = True  # if not, it is read only when it is asked for
 
 
 def _each_file(read_file: Callable[[Draft, Path], None]) -> _Reader:
@@ -109,8 +111,16 @@ FORMATS = {
     "class-table": Format(
         class_table.find, _each_file(class_table.read_file), task="classify", fallback=True
     ),
+    "mvtec": Format(mvtec.find, mvtec.read, task="inspect", fallback=True, by_folders=True),
     "crops": Format(crops.find, crops.read, per_image=True, fallback=True, by_folders=True),
     "folders": Format(folders.find, folders.read, task="classify", fallback=True, by_folders=True),
+    "good-images": Format(
+        mvtec.find_unlabelled,
+        mvtec.read_unlabelled,
+        task="inspect",
+        spans_folder=True,
+        is_recognised=False,
+    ),
 }
 
 # Folders that are a part of a data set, and never a data set themselves. Splits are too.
@@ -131,6 +141,29 @@ class _Candidate:
 def as_dataset(data: Dataset | str | os.PathLike[str]) -> Dataset:
     """Return a `Dataset` unchanged, or read one from a path."""
     return data if isinstance(data, Dataset) else read_dataset(data)
+
+
+def as_training_data(data: Dataset | str | os.PathLike[str], **options: Any) -> Dataset:
+    """As `as_dataset`, but images without any labels are taken to be good ones, with a warning."""
+    if isinstance(data, Dataset):
+        return data
+    try:
+        return read_dataset(data, **options)
+    except NoLabelsError as error:
+        if options.get("format") or edited_project(Path(data).absolute()):
+            raise
+        try:
+            good = read_dataset(data, **options | {"format": "good-images"})
+        except DataError:
+            raise error from None
+    log.warning(
+        "%s: has no labels, so its %s taken to be good, for an anomaly detector that finds "
+        "whatever is unlike them. To detect or classify objects instead, label them first with "
+        "`boxwood studio`. A classifier needs two folders or more, one per class.",
+        data,
+        "image is" if len(good) == 1 else f"{len(good)} images are",
+    )
+    return good
 
 
 def read_dataset(
@@ -325,7 +358,7 @@ def _check_options(format: str | None, options: ReadOptions) -> None:
 
 def _recognise(tree: Tree, format: str | None) -> _Candidate:
     """Find the data set in a tree. If they nest, as conversions often do, take the outermost."""
-    names = [format] if format else list(FORMATS)
+    names = [format] if format else [name for name in FORMATS if FORMATS[name].is_recognised]
     candidates = [c for n in names if not FORMATS[n].fallback for c in _candidates(tree, n)]
     for name in names:
         if FORMATS[name].fallback and not candidates:
@@ -366,7 +399,8 @@ def _no_labels_message(tree: Tree, formats: list[str]) -> str:
             f"{where}: no labels were recognised, and all its images are in "
             f"'{parents.pop().resolve().name}'. A classifier needs two folders or more, one per "
             "class. For boxes, give the folder that the labelling tool exported. To label "
-            "these images, run `boxwood studio` on them."
+            "these images, run `boxwood studio` on them. If they all show good parts, "
+            "`boxwood train` makes an anomaly detector of them."
         )
     others = sorted(set(tree.files) - set(images))
     names = abbreviate(file.relative_to(tree.root).as_posix() for file in others)

@@ -15,7 +15,7 @@ let isImageShown; // a promise: false for a format that this browser cannot show
 let threshold = null; // null takes the model's own
 let latestRequest = 0;
 
-const colourOf = (name) => COLOURS[card.classes.indexOf(name) % COLOURS.length];
+const colourOf = (name) => COLOURS[Math.max(card.classes.indexOf(name), 0) % COLOURS.length];
 const plural = (count, one, many) => `${count} ${count === 1 ? one : many}`;
 
 async function call(path, options = {}) {
@@ -107,6 +107,12 @@ function showRecord(record, isVisible) {
   byId("summary").textContent = record.class ?? "Done";
   if (record.probabilities) {
     showScores(Object.entries(record.probabilities).sort((a, b) => b[1] - a[1]));
+  }
+  if (record.verdict) {
+    const { verdict, reason, score, defects } = record;
+    byId("summary").textContent = reason ? `${verdict} (${reason})` : verdict;
+    showScores([["score", score]]);
+    if (isVisible) drawDetections(defects.map((defect) => ({ ...defect, class: verdict })));
   }
   if (record.detections) {
     const { detections } = record;

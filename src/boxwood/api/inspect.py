@@ -1,0 +1,78 @@
+"""Running an anomaly detector over images, videos or a live source."""
+
+from collections.abc import Generator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from boxwood.api.load import as_model
+from boxwood.data.formats.class_results import check_class_results_name
+from boxwood.data.formats.inspection_results import INSPECTION_RESULTS, open_inspection_results
+from boxwood.io.source import EVERY_FRAME, Inputs, PathLike, open_source
+from boxwood.models.model import Model
+from boxwood.pipeline.run import Run
+from boxwood.pipeline.sinks import DrawingSink, ImageSink, RowSink, VerdictSink
+from boxwood.pipeline.stream import Pipeline, check_sinks, from_pixels, write_rows
+from boxwood.results import InspectionResult
+from boxwood.runtime.events import EventHandler
+from boxwood.tasks.loading import as_anomaly_detector
+
+
+def inspect(
+    inputs: Inputs,
+    model: Model | PathLike,
+    *,
+    out: PathLike | None = None,
+    sort: PathLike | None = None,
+    draw: PathLike | None = None,
+    threshold: float | None = None,
+    frames: range = EVERY_FRAME,
+    threads: int | None = None,
+    force: bool = False,
+    on_event: EventHandler | None = None,
+) -> Run[InspectionResult]:
+    """Find defects in images and video, as `boxwood inspect` does.
+
+    Nothing is read until you iterate over the returned `Run`, or call its `finish`. Inputs that
+    cannot be read are skipped, and listed in its `failures`.
+
+    Args:
+        inputs: Images, videos, folders or patterns; or one camera or stream.
+        model: An anomaly detector, or a path that `load` opens.
+        out: A file for every verdict and score: `.csv`, or with the boxes `.json` or `.jsonl`.
+        sort: A folder to copy the images and frames into, with a subfolder for each verdict.
+        draw: A folder for copies of the inputs with their heat maps and boxes.
+        threshold: From 0 to 1, in place of the model's own 0.5. A lower one rejects more.
+        frames: The frames to take from each video, such as `range(0, 1000, 5)`.
+        threads: Cores for a model that is loaded here; all of them if not given.
+        force: Replace files that are not Boxwood's earlier output of the same kind.
+        on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
+    """
+    detector = as_anomaly_detector(as_model(model, threads))
+    predict = partial(detector.inspect, threshold=detector.checked_threshold(threshold))
+    image_sinks: list[ImageSink[InspectionResult]] = []
+    if sort:
+        image_sinks.append(VerdictSink(Path(sort)))
+    if draw:
+        image_sinks.append(DrawingSink(Path(draw), lambda rgb, result: result.draw(rgb)))
+    sinks = [*([_results_sink(Path(out))] if out else []), *image_sinks]
+    pipeline = Pipeline("Inspecting", from_pixels(predict), (), image_sinks)
+
+    def results() -> Generator[InspectionResult, None, None]:
+        white = detector.card.white
+        with open_source(inputs, frames=frames, white=white, threads=detector.threads) as source:
+            check_sinks(sinks, source, detector.files, force=force)
+            if out:
+                check_class_results_name(Path(out))
+            yield from write_rows(pipeline.run(source), sinks, source)
+
+    return Run(results(), detector.classes, sinks, on_event)
+
+
+def _results_sink(path: Path) -> RowSink[InspectionResult, Any]:
+    return RowSink(
+        path,
+        INSPECTION_RESULTS,
+        open_writer=lambda file, source: open_inspection_results(file, live=source.is_live),
+        write_rows=lambda write, result: write(result.to_dict()),
+    )

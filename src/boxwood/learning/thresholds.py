@@ -1,0 +1,59 @@
+"""An anomaly detector's threshold, and the scale from 0 to 1 on which its scores are reported."""
+
+import math
+from typing import Any, TypeVar
+
+import numpy as np
+
+from boxwood.learning.calibration import Calibration, Flags, Values
+
+Array = TypeVar("Array")
+
+_FENCE = 3.0  # in distances from the median to the 90th percentile, beyond that percentile
+_MIN_DEFECTIVE = 5  # examples; fewer say too little about the weakest defect
+
+
+def images_needed(false_positive_rate: float) -> int:
+    """The fewest good images of which a new one exceeds the highest at most this often."""
+    return math.ceil(round(1 / false_positive_rate, 9)) - 1
+
+
+def find_outliers(scores: Values) -> Flags:
+    """(N,) which scores lie far beyond the rest: five standard deviations, if they are normal."""
+    median, high = np.quantile(scores, [0.5, 0.9], method="lower")
+    return np.asarray((scores > high + _FENCE * (high - median)) & (high > median))
+
+
+def calibrate_anomalies(good: Values, defective: Values, false_positive_rate: float) -> Calibration:
+    """Map raw scores so that the threshold becomes 0, and the median good image -1.
+
+    Args:
+        good: The scores of good images that the model has not seen, without outliers.
+        defective: Those of any defective examples. Where they leave room, the threshold rises
+            halfway to the weakest that it catches, but not above every good image.
+    """
+    # A new score exceeds the k-th highest of n with probability k / (n + 1), as Weibull's rule has.
+    threshold = float(np.quantile(good, 1 - false_positive_rate, method="weibull"))
+    caught = defective[defective > threshold]
+    if len(caught) >= _MIN_DEFECTIVE:
+        threshold = float(min((threshold + caught.min()) / 2, good.max()))
+    spread = max(threshold - float(np.median(good)), 1e-3 * abs(threshold), 1e-9)
+    threshold += 1e-3 * spread  # so that a good image which ties with it passes
+    return Calibration(slope=1 / spread, bias=-threshold / spread, threshold=0.5)
+
+
+def to_unit_scale(raw: Array, calibration: Calibration) -> Array:
+    """Raw scores, as a number, an array or a tensor, on the reported scale.
+
+    The softsign function is used, since the logistic would give every clear defect 1.00.
+    """
+    values: Any = raw
+    centred = calibration.slope * values + calibration.bias
+    scaled: Array = 0.5 + 0.5 * centred / (1 + abs(centred))
+    return scaled
+
+
+def from_unit_scale(scores: Values) -> Values:
+    """The inverse of `to_unit_scale` with a slope of 1 and no bias."""
+    signed = 2 * scores - 1
+    return np.asarray(signed / np.maximum(1 - np.abs(signed), 1e-9))

@@ -1,0 +1,151 @@
+"""A trained anomaly detector."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from boxwood.errors import UsageError
+from boxwood.io.drawing import resize_heat
+from boxwood.io.images import ImageLike, Rgb, as_rgb
+from boxwood.io.source import PathLike
+from boxwood.learning.thresholds import to_unit_scale
+from boxwood.models.anomaly_tiles import cut_tiles, join_maps, tile_areas
+from boxwood.models.backends import AnomalyBackend, AnomalyMap, GenerativeBackend, RunsOnGraph
+from boxwood.models.exposure import Exposure, ExposureRange
+from boxwood.models.model import Model
+from boxwood.results import InspectionResult, Verdict, source_name
+from boxwood.structures.detections import Detections
+
+CLASSES = Verdict.GOOD.value, Verdict.DEFECTIVE.value
+
+_BOX_GRID = 256  # a coarser map is enlarged to about this side before boxes are taken from it
+_MAX_DEFECTS = 100  # boxes of one image
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AnomalyDetector(Model):
+    """Finds what is unlike its good images. Get one from `boxwood.train` or `boxwood.load`."""
+
+    backend: AnomalyBackend
+
+    @property
+    def threshold(self) -> float:
+        """The lowest score of a defective image."""
+        return self.card.calibrations[-1].threshold
+
+    def inspect(
+        self, image: ImageLike, *, threshold: float | None = None, bgr: bool = False
+    ) -> InspectionResult:
+        """Give one image a score, a verdict, a heat map and boxes around its defects.
+
+        Args:
+            image: A path, an image file's bytes, a binary file object, a Pillow image, or an
+                (H, W, 3) RGB array.
+            threshold: From 0 to 1, in place of the model's own 0.5. A lower one rejects more.
+            bgr: The array is in OpenCV's channel order.
+        """
+        threshold = self.checked_threshold(threshold)
+        rgb = as_rgb(image, bgr=bgr, white=self.card.white)
+        raw, calibration = score_image(self.backend, rgb), self.card.calibrations[-1]
+        score, heat = to_unit_scale(raw.score, calibration), to_unit_scale(raw.cells, calibration)
+        size = rgb.shape[1], rgb.shape[0]
+        defects = Detections(np.empty((0, 4)), np.empty(0), np.empty(0, np.int64))
+        reason = (self.card.exposure or ExposureRange()).fault(Exposure.of(rgb))
+        if reason or math.isnan(score):
+            verdict, score = Verdict.UNUSABLE, 1.0
+        elif score >= threshold:
+            verdict, defects = Verdict.DEFECTIVE, _find_defects(heat, threshold, size)
+        else:
+            verdict = Verdict.GOOD
+        origin = source_name(image)
+        return InspectionResult(
+            verdict, score, heat, defects, size, reason, origin, white=self.card.white
+        )
+
+    def inspect_many(
+        self,
+        images: Iterable[ImageLike] | PathLike,
+        *,
+        threshold: float | None = None,
+        bgr: bool = False,
+    ) -> Iterator[InspectionResult]:
+        """Yield `inspect` of each image, in order, using `threads` cores.
+
+        Args:
+            images: An iterable of images; or one folder, pattern, video, camera or stream.
+        """
+        return self._predict_many(partial(self.inspect, threshold=threshold), images, bgr)
+
+    def predict(self, image: ImageLike) -> InspectionResult:
+        """`inspect`, under the name that the models of all tasks share."""
+        return self.inspect(image)
+
+    def checked_threshold(self, threshold: float | None) -> float:
+        """A caller's threshold, or the model's own."""
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise UsageError(f"threshold must be a score from 0 to 1; got {threshold}.")
+        return self.threshold if threshold is None else threshold
+
+    def sample(self, count: int = 1, *, seed: int = 0) -> list[Image.Image]:
+        """New images, or tiles, like the good ones. For `vae` and `gan`; needs PyTorch."""
+        if count < 1:
+            raise UsageError(f"count must be 1 or more; got {count}.")
+        return [Image.fromarray(rgb) for rgb in self._generator().sample(count, seed)]
+
+    def reconstruct(self, image: ImageLike, *, bgr: bool = False) -> Image.Image:
+        """The image as the model would draw it if it were good. For `vae` and `gan`."""
+        generator, rgb = self._generator(), as_rgb(image, bgr=bgr, white=self.card.white)
+        whole = Image.new("RGB", rgb.shape[1::-1])
+        areas = tile_areas(*whole.size, self.settings.tile)
+        tiles = cut_tiles(rgb, areas, self.settings.size)
+        for (x0, y0, x1, y1), tile in zip(areas, tiles, strict=True):
+            drawn = Image.fromarray(generator.reconstruct(tile))
+            whole.paste(drawn.resize((x1 - x0, y1 - y0), Image.Resampling.BICUBIC), (x0, y0))
+        return whole
+
+    def describe(self) -> dict[str, Any]:
+        """The model's description, with its threshold."""
+        return super().describe() | {"thresholds": {Verdict.DEFECTIVE.value: self.threshold}}
+
+    def detect(self, *_: object, **__: object) -> NoReturn:
+        """Raise an error that names the right method."""
+        raise UsageError(f"This {self.method} model is an anomaly detector. Use inspect.")
+
+    classify = detect
+
+    def _generator(self) -> GenerativeBackend:
+        backend: object = self.backend
+        if isinstance(backend, RunsOnGraph) and self.settings.GENERATES:
+            backend = backend.on_pytorch()
+        if not isinstance(backend, GenerativeBackend):
+            raise UsageError(f"{self.name} cannot draw images. A vae or gan .boxwood file can.")
+        return backend
+
+
+def score_image(backend: AnomalyBackend, rgb: Rgb) -> AnomalyMap:
+    """The raw score and map of an image of any size. The score is that of its worst tile."""
+    areas = tile_areas(rgb.shape[1], rgb.shape[0], backend.settings.tile)
+    maps = [backend.anomaly_map(tile) for tile in cut_tiles(rgb, areas, backend.settings.size)]
+    score = float(np.max([one.score for one in maps]))
+    return AnomalyMap(score, join_maps([one.cells for one in maps], areas))
+
+
+def _find_defects(heat: NDArray[np.float32], threshold: float, size: tuple[int, int]) -> Detections:
+    """A box around each connected region that reaches the threshold, the worst first."""
+    from scipy import ndimage
+
+    zoom = max(_BOX_GRID // max(heat.shape), 1)
+    heat = resize_heat(heat, zoom * heat.shape[1], zoom * heat.shape[0])
+    regions, _ = ndimage.label(heat >= min(threshold, heat.max()), np.ones((3, 3)))
+    spans = ndimage.find_objects(regions)
+    peaks = np.array([heat[s][regions[s] == n].max() for n, s in enumerate(spans, 1)], np.float64)
+    boxes = np.array([(xs.start, ys.start, xs.stop, ys.stop) for ys, xs in spans])
+    boxes = boxes * np.tile(np.divide(size, heat.shape[::-1]), 2)
+    worst = np.argsort(-peaks, kind="stable")[:_MAX_DEFECTS]
+    return Detections(boxes[worst], peaks[worst], np.ones(len(worst), np.int64))

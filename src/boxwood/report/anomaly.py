@@ -1,0 +1,129 @@
+"""The HTML report on an anomaly detector's results."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from markupsafe import Markup
+from numpy.typing import NDArray
+
+from boxwood.data.dataset import Dataset
+from boxwood.data.formats.mvtec import read_defect_mask
+from boxwood.errors import BoxwoodError, PictureError
+from boxwood.io.drawing import tint_anomalies
+from boxwood.metrics.anomaly import AnomalyScores
+from boxwood.models.anomaly_detector import AnomalyDetector
+from boxwood.report.charts import Axis, Series, colour, line_chart
+from boxwood.report.gallery import read_images
+from boxwood.report.page import write_page
+from boxwood.report.views import Outline, View, view
+
+log = logging.getLogger(__name__)
+
+_MAX_CARDS = 24  # of each gallery
+_GENERATED = 4  # samples; and reconstructions of good images, and of defective ones
+_BINS = 40
+
+
+@dataclass(frozen=True, slots=True)
+class _Card:
+    view: View
+    title: str
+    detail: str = ""
+    file: str = ""
+
+
+def write_anomaly_page(
+    path: Path,
+    title: str,
+    data: Dataset,
+    image_scores: NDArray[np.float64],
+    is_rejected: NDArray[np.bool_],
+    scores: AnomalyScores,
+    model: AnomalyDetector | None,
+) -> None:
+    """Write the report, from each image's (N,) score and (N,) verdict."""
+    is_good = np.array([sample.label == 0 for sample in data])
+    rising = np.argsort(image_scores, kind="stable")
+    missed = rising[(~is_good & ~is_rejected)[rising]]
+    false_positives = rising[(is_good & is_rejected)[rising]][::-1]
+    suspects = model.card.validation.get("suspects", []) if model else []
+    by_name = {sample.name: sample for sample in data.whole or data.samples}
+    suspected = data.subset(by_name[name] for name in suspects[:_MAX_CARDS] if name in by_name)
+    write_page(
+        path,
+        "anomaly.html",
+        title=title,
+        scores=scores,
+        chart=_distributions(image_scores, is_good, model.threshold if model else None),
+        legend=[
+            {"name": name, "colour": colour(number)}
+            for number, name in enumerate(["good", "defective", "threshold"][: 3 if model else 2])
+        ],
+        missed=_cards(data, missed, image_scores, model),
+        false_positives=_cards(data, false_positives, image_scores, model),
+        suspects=suspects,
+        suspect_cards=[
+            _Card(view(rgb), "labelled good", file=sample.name)
+            for _, sample, rgb in read_images(suspected, range(len(suspected)))
+        ],
+        generated=_generated(data, is_good, model) if model and model.settings.GENERATES else [],
+    )
+
+
+def _distributions(
+    scores: NDArray[np.float64], is_good: NDArray[np.bool_], threshold: float | None
+) -> Markup:
+    """A histogram of each side's scores, as shares of that side."""
+    edges = np.histogram_bin_edges(scores, _BINS, (min(scores.min(), 0), max(scores.max(), 1)))
+    lines = []
+    for number, side in enumerate([scores[is_good], scores[~is_good]]):
+        shares = np.histogram(side, edges)[0] / max(len(side), 1)
+        lines.append(Series(number, edges.repeat(2), np.r_[0, shares.repeat(2), 0]))
+    top = 1.05 * max(line.y.max() for line in lines)
+    if threshold is not None:
+        lines.append(Series(2, np.full(2, threshold), np.array([0, top])))
+    x = Axis("Score", (edges[0], edges[-1]))
+    return line_chart("scores", lines, x, Axis("Share of images", (0, top)))
+
+
+def _cards(
+    data: Dataset,
+    rows: NDArray[np.intp],
+    scores: NDArray[np.float64],
+    model: AnomalyDetector | None,
+) -> list[_Card]:
+    """These images under their heat maps, with the boxes found and a box around the true mask."""
+    cards = []
+    for row, sample, rgb in read_images(data, rows[:_MAX_CARDS].tolist()):
+        outlines, detail = [], f"score {scores[row]:.2f}"
+        try:
+            ys, xs = read_defect_mask(sample).nonzero()
+        except PictureError:  # scoring has reported it
+            ys = xs = np.empty(0, np.intp)
+        if len(xs):
+            outlines.append(Outline((xs.min(), ys.min(), xs.max() + 1, ys.max() + 1), "truth"))
+        if model:
+            result = model.inspect(rgb)
+            outlines += [Outline(box, "found") for box in result.defects.boxes]
+            rgb, detail = tint_anomalies(rgb, result.heat), result.reason or detail
+        kind = data.classes[sample.label or 0]
+        cards.append(_Card(view(rgb, outlines), kind, detail, sample.name))
+    return cards
+
+
+def _generated(data: Dataset, is_good: NDArray[np.bool_], model: AnomalyDetector) -> list[_Card]:
+    """Samples, and then pairs of an image and its reconstruction."""
+    try:
+        cards = [_Card(view(np.asarray(image)), "sample") for image in model.sample(_GENERATED)]
+    except BoxwoodError as error:
+        log.info("The report has no samples: %s", error)
+        return []
+    rows = []
+    for side in np.flatnonzero(is_good), np.flatnonzero(~is_good):
+        rows += side[:: max(len(side) // _GENERATED, 1)][:_GENERATED].tolist()
+    for _, sample, rgb in read_images(data, rows):
+        cards.append(_Card(view(rgb), data.classes[sample.label or 0], file=sample.name))
+        cards.append(_Card(view(np.asarray(model.reconstruct(rgb))), "its reconstruction"))
+    return cards
