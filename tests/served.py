@@ -105,10 +105,10 @@ class GatedBackend:
         self.gate.set()
         self.shapes = []  # of the images that it has been given
 
-    def logits(self, rgb):
+    def predict(self, rgb):
         self.shapes.append(rgb.shape)
         assert self.gate.wait(PATIENCE)
-        return self._backend.logits(rgb)
+        return self._backend.predict(rgb)
 
 
 def gated_model(threads=1):

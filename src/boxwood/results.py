@@ -30,6 +30,7 @@ from boxwood.io.drawing import (
 from boxwood.io.files import expand_home
 from boxwood.io.images import ImageLike, Rgb, as_rgb
 from boxwood.io.source import SourceImage
+from boxwood.learning.calibration import normalised_entropy
 from boxwood.runtime.extras import import_optional
 from boxwood.runtime.text import list_counts
 from boxwood.structures.detections import Detection, Detections, Rows, Truth
@@ -51,7 +52,7 @@ __all__ = [
     "Verdict",
 ]
 
-UNSURE = "unsure"  # stands for the class of an image whose probability is under the threshold
+UNSURE = "unsure"  # stands for the class of an image that is novel, or under the threshold
 
 _NOTEBOOK_ROWS = 20
 _NOTEBOOK_SIDE = 800  # pixels
@@ -245,12 +246,31 @@ class ClassificationResult:
     source: str | None = None  # the file; None for pixels that were passed in
     frame: int | None = None  # from 0, in a video
     time: float | None = None  # seconds since the video's first frame
-    is_sure: bool = True  # False under the threshold of `boxwood.classify`
+    is_sure: bool = True  # False if it is novel, or under the threshold of `boxwood.classify`
+    is_novel: bool = False  # unlike the training images: `novelty` is above `max_novelty`
+    novelty: float | None = None  # None from a model that cannot tell
+    samples: NDArray[np.float64] | None = None  # (passes, classes) of Monte Carlo dropout
 
     @property
     def name(self) -> str:
-        """The name of the predicted class."""
+        """The most probable class's name, or `unsure` for an image unlike the training images."""
+        return UNSURE if self.is_novel else self.best_name
+
+    @property
+    def best_name(self) -> str:
+        """The most probable class's name, even for an image unlike the training images."""
         return self.classes[self.label]
+
+    @property
+    def uncertainty(self) -> float:
+        """From 0 to 1: the entropy of the probabilities, averaged over any dropout passes."""
+        probabilities = self.probabilities if self.samples is None else self.samples.mean(axis=0)
+        return float(normalised_entropy(probabilities))
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation of `probability` over the dropout passes, if there were any."""
+        return None if self.samples is None else float(self.samples[:, self.label].std())
 
     @property
     def probability(self) -> float:
@@ -268,12 +288,18 @@ class ClassificationResult:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as `boxwood classify --json` prints them."""
-        return {
+        row = {
             "file_name": self.source,
             "class": self.name,
             "probability": self.probability,
             "probabilities": dict(zip(self.classes, self.probabilities.tolist(), strict=True)),
+            "best_class": self.best_name,
+            "sure": self.is_sure,
+            "novelty": self.novelty,
         }
+        if self.samples is None:
+            return row
+        return row | {"uncertainty": self.uncertainty, "spread": self.spread}
 
 
 @dataclass(frozen=True, slots=True, eq=False)

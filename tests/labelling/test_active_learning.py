@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import entropy
 
-from boxwood.labelling.active_learning import Proposal, normalised_entropy, propose, teaching_order
-from boxwood.learning.calibration import Calibration, logit
+from boxwood.labelling.active_learning import Proposal, propose, teaching_order
+from boxwood.learning.calibration import Calibration, logit, normalised_entropy
 from boxwood.models.card import ModelCard
 from boxwood.models.detector import Detector
 from boxwood.structures.detections import Detections

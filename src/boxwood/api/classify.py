@@ -44,7 +44,8 @@ def classify(
     """Give each image a class, as `boxwood classify` does.
 
     Nothing is read until you iterate over the returned `Run`, or call its `finish`. Inputs that
-    cannot be read are skipped, and listed in its `failures`.
+    cannot be read are skipped, and listed in its `failures`. An image unlike the training images
+    is `unsure`, unless the model was loaded with `max_novelty=None`.
 
     Args:
         inputs: Images, folders or patterns.
@@ -83,16 +84,17 @@ def classify(
 
 
 def _results_sink(path: Path, classifier: Classifier) -> RowSink[ClassificationResult, Any]:
+    has_dropout = classifier.passes > 0
     return RowSink(
         path,
         CLASS_RESULTS,
-        open_writer=lambda file, _: open_class_results(file, classifier.classes),
+        open_writer=lambda file, _: open_class_results(file, classifier.classes, has_dropout),
         write_rows=lambda write, result: write(result.to_dict()),
     )
 
 
 def _apply_threshold(threshold: float, result: ClassificationResult) -> ClassificationResult:
-    return replace(result, is_sure=result.probability >= threshold)
+    return replace(result, is_sure=result.is_sure and result.probability >= threshold)
 
 
 def _draw_heat_map(classifier: Classifier, rgb: Rgb, result: ClassificationResult) -> Image.Image:

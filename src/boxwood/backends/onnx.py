@@ -17,7 +17,7 @@ from boxwood.errors import ModelError, UsageError
 from boxwood.io.images import Rgb
 from boxwood.learning.calibration import Calibration
 from boxwood.learning.thresholds import from_unit_scale
-from boxwood.models.backends import ANOMALY_OUTPUTS, AnomalyMap
+from boxwood.models.backends import ANOMALY_OUTPUTS, AnomalyMap, ClassifierOutput
 from boxwood.models.card import ModelCard
 from boxwood.models.context import Hardware
 from boxwood.models.letterbox import Letterbox, network_tiling, resize_to_square
@@ -63,7 +63,7 @@ def metadata_of(model: Model) -> dict[str, str]:
     """An export's metadata. The graph's scores are calibrated already."""
     thresholds = [fit.threshold for fit in model.card.calibrations]
     card = replace(model.card, calibrations=tuple(Calibration(threshold=t) for t in thresholds))
-    kept = {*settings_as_dict(OnnxSettings()), "false_positive_rate"}
+    kept = {*settings_as_dict(OnnxSettings()), "max_novelty", "false_positive_rate"}
     settings = {k: v for k, v in settings_as_dict(model.settings).items() if k in kept}
     hashes = base64.b64encode(model.train_hashes.tobytes()).decode()
     scale = model.backend.trained_scale if isinstance(model.backend, FixedInput) else None
@@ -107,19 +107,24 @@ class OnnxClassifier:
     side: int
     settings: ClassifierSettings
     threads: int
+    has_novelty: bool  # whether the graph has that output
 
-    def logits(self, rgb: Rgb) -> NDArray[np.float32]:
-        return np.asarray(np.log(self._run("probabilities", rgb) + 1e-30))
+    def predict(self, rgb: Rgb) -> ClassifierOutput:
+        names = ["probabilities", "novelty"] if self.has_novelty else ["probabilities"]
+        probabilities, *novelty = self._run(names, rgb)
+        return ClassifierOutput(
+            np.log(probabilities + 1e-30), novelty[0].item() if novelty else None
+        )
 
     def heat(self, rgb: Rgb, label: int) -> NDArray[np.float32]:
-        return np.asarray(self._run("heat", rgb)[label])
+        return np.asarray(self._run(["heat"], rgb)[0][label])
 
     def export(self) -> NoReturn:
         raise UsageError(_NO_SAVING)
 
-    def _run(self, output: str, rgb: Rgb) -> Any:
+    def _run(self, outputs: list[str], rgb: Rgb) -> Any:
         session = self.sessions.get(threads_for_call(self.threads))
-        return session.run([output], {"picture": resize_to_square(rgb, self.side)[None]})[0]
+        return session.run(outputs, {"picture": resize_to_square(rgb, self.side)[None]})
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +153,7 @@ class OnnxExport:
     train_hashes: Hashes
     letterbox: Letterbox  # the graph's input
     settings: OnnxSettings
+    classifier_settings: ClassifierSettings
     trained_scale: TrainedScale | None
     threads: int
     false_positive_rate: float  # of an anomaly detector
@@ -160,9 +166,12 @@ class OnnxExport:
         )
 
     def classifier_backend(self, changes: Mapping[str, object]) -> OnnxClassifier:
-        """The graph as a classifier's backend. It has no settings, so any change is refused."""
-        settings = apply_changes(ClassifierSettings(), changes)
-        return OnnxClassifier(self.sessions, self.letterbox.width, settings, self.threads)
+        """The graph as a classifier's backend, with `changes` to its settings."""
+        settings = apply_changes(self.classifier_settings, changes)
+        has_novelty = any(one.name == "novelty" for one in self.sessions.get(1).get_outputs())
+        return OnnxClassifier(
+            self.sessions, self.letterbox.width, settings, self.threads, has_novelty
+        )
 
     def anomaly_backend(self, changes: Mapping[str, object]) -> OnnxAnomalyDetector:
         """The graph as an anomaly detector's backend. Its settings cannot change."""
@@ -194,6 +203,7 @@ def read_export(path: Path, hardware: Hardware) -> OnnxExport:
         if metadata.trained_scale:
             metadata.trained_scale.check(len(metadata.card.classes))
         settings = msgspec.convert(metadata.settings, OnnxSettings)
+        classifier_settings = msgspec.convert(metadata.settings, ClassifierSettings)
         _, height, width, _ = session.get_inputs()[0].shape
         letterbox = msgspec.convert({"width": width, "height": height}, Letterbox)
         hashes = np.frombuffer(base64.b64decode(metadata.fingerprints), np.uint8)
@@ -209,6 +219,7 @@ def read_export(path: Path, hardware: Hardware) -> OnnxExport:
         hashes,
         letterbox,
         settings,
+        classifier_settings,
         metadata.trained_scale,
         hardware.threads,
         metadata.settings.get("false_positive_rate", 0.0),

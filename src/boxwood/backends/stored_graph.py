@@ -14,7 +14,9 @@ from boxwood.errors import ModelError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import INPUT_NAME, Graph
-from boxwood.models.backends import ANOMALY_OUTPUTS, AnomalyMap, Backend
+from boxwood.learning.layers import Layers
+from boxwood.learning.novelty import NoveltyDetector, novelty_arrays
+from boxwood.models.backends import ANOMALY_OUTPUTS, AnomalyMap, Backend, ClassifierOutput
 from boxwood.models.letterbox import Letterbox, network_tiling, resize_to_square
 from boxwood.models.scale_search import TrainedScale
 from boxwood.runtime.onnx_sessions import Sessions
@@ -131,12 +133,22 @@ class GraphClassifier(GraphBackend):
     def __init__(self, network: StoredNetwork) -> None:
         if not network.settings.size == network.graph.width == network.graph.height:
             raise ValueError("the graph was made for another input size")
-        super().__init__(network, ["logits"])
+        self._has_features = "features" in network.graph.outputs  # the earliest graphs do not
+        super().__init__(network, ["features" if self._has_features else "logits"])
         self._run_maps = _Runner(network, ["maps"])
+        weight, bias = network.arrays["network.head.weight"], network.arrays["network.head.bias"]
+        self._head = Layers((weight.T,), (bias,))
+        self._novelty = NoveltyDetector.from_arrays(network.arrays, len(weight.T), normalise=True)
 
-    def logits(self, rgb: Rgb) -> NDArray[np.float32]:
-        (logits,) = self._run(resize_to_square(rgb, self.settings.size)[None])
-        return np.asarray(logits[0])
+    def predict(self, rgb: Rgb) -> ClassifierOutput:
+        (output,) = self._run(resize_to_square(rgb, self.settings.size)[None])
+        if not self._has_features:
+            return ClassifierOutput(output[0])
+        return ClassifierOutput.with_dropout(output[0], self._head, self._novelty)
+
+    def export(self) -> tuple[Arrays, dict[str, Any]]:
+        arrays, structure = super().export()
+        return arrays | novelty_arrays(self._novelty), structure
 
     def heat(self, rgb: Rgb, label: int) -> NDArray[np.float32]:
         (maps,) = self._run_maps(resize_to_square(rgb, self.settings.size)[None])

@@ -198,7 +198,7 @@ def classify(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Give each image a class."""
+    """Give each image a class, or unsure if it is unlike the training images."""
     check_inputs(inputs, videos=False)
     classifier = options.load_model(model, settings, threads, device)
     run = boxwood.classify(
@@ -213,8 +213,7 @@ def classify(
             return
         else:
             for result in run:
-                note = "" if result.is_sure else ", unsure"
-                echo(f"{result.source}: {result.name} {result.probability:.2f}{note}")
+                echo(f"{result.source}: {_describe_class(result)}")
     totals = f"Classified {plural(run.images, 'image')}: {list_counts(run.counts.items())}."
     _echo_summary(run, totals, as_json=as_json, is_quiet=bool(out))
 
@@ -268,6 +267,15 @@ def inspect(
     images = plural(run.images + run.frames, "frame" if run.frames and not run.images else "image")
     totals = f"Inspected {images}: {list_counts(run.counts.items())}."
     _echo_summary(run, totals, as_json=as_json, is_quiet=bool(out))
+
+
+def _describe_class(result: "boxwood.ClassificationResult") -> str:
+    if result.is_novel:
+        return f"{result.name}, unlike the training images (novelty {result.novelty:.2f})"
+    words = f"{result.name} {result.probability:.2f}"
+    if result.spread is not None:
+        words += f", spread {result.spread:.2f}, uncertainty {result.uncertainty:.2f}"
+    return words if result.is_sure else f"{words}, unsure"
 
 
 def _echo_summary(run: "boxwood.Run[Any]", totals: str, *, as_json: bool, is_quiet: bool) -> None:

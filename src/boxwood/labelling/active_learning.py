@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from boxwood.data.phash import HASH_BYTES, Hashes, hamming_distances, phash
 from boxwood.io.images import Rgb
+from boxwood.learning.calibration import normalised_entropy
 from boxwood.models.classifier import Classifier
 from boxwood.models.detector import Detector
 from boxwood.structures.detections import Detections
@@ -16,6 +17,7 @@ from boxwood.structures.nms import nms
 _MIN_SCORE = 0.1  # weaker detections are background that the model is sure of
 _MIN_PROPOSED = 0.5  # a right proposal saves one edit, and a wrong one costs one
 _SAME_OBJECT_IOU = 0.6
+_DROPOUT_PASSES = 30
 _BASE_VALUE = 0.25  # a model can be sure and wrong, so variety counts even without uncertainty
 _UNRELATED_BITS = 4 * HASH_BYTES  # the hashes of unrelated images differ in half of their bits
 
@@ -45,9 +47,12 @@ def propose(model: Detector | Classifier, rgb: Rgb) -> Proposal:
 
 
 def classify_with_uncertainty(model: Classifier, rgb: Rgb) -> tuple[NDArray[np.float64], float]:
-    """The (classes,) probabilities, and the classifier's uncertainty: their normalised entropy."""
-    probabilities = model.classify(rgb).probabilities
-    return probabilities, float(normalised_entropy(probabilities))
+    """The (classes,) probabilities, and the uncertainty: by Monte Carlo dropout, where offered.
+
+    The probabilities of an image unlike the training images mean little, so its uncertainty is 1.
+    """
+    result = model.result_of(model.backend.predict(rgb), _DROPOUT_PASSES)
+    return result.probabilities, 1.0 if result.is_novel else result.uncertainty
 
 
 def detect_with_uncertainty(model: Detector, rgb: Rgb) -> tuple[Detections, float]:
@@ -63,12 +68,6 @@ def detect_with_uncertainty(model: Detector, rgb: Rgb) -> tuple[Detections, floa
     found = found[nms(found.boxes, found.scores, _SAME_OBJECT_IOU)]  # whatever the class
     uncertainty = float(entropies.mean()) if len(scores) else 0.0
     return Detections(found.boxes, found.scores, found.labels), uncertainty
-
-
-def normalised_entropy(probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The entropy along the last axis: 0 where one outcome is certain, 1 where all are alike."""
-    terms = probabilities * np.log(np.where(probabilities > 0, probabilities, 1))
-    return np.asarray(-terms.sum(axis=-1) / np.log(probabilities.shape[-1]))
 
 
 def teaching_order(proposals: Sequence[Proposal]) -> list[int]:

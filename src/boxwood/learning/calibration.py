@@ -117,3 +117,9 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
     kept = scores >= raw_threshold
     f1 = 2 * hits[kept].sum() / (objects + kept.sum())
     return Calibration(slope, bias, max(threshold, float(_LOWEST_THRESHOLD * f1)))
+
+
+def normalised_entropy(probabilities: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The entropy along the last axis: 0 where one outcome is certain, 1 where all are alike."""
+    terms = probabilities * np.log(np.where(probabilities > 0, probabilities, 1))
+    return np.asarray(-terms.sum(axis=-1) / np.log(probabilities.shape[-1]))

@@ -25,6 +25,7 @@ _MAX_COMPONENTS = {"svm": 768, "softmax": 768, "mlp": 160}
 _TIMED_ITERATIONS = 3  # of a solver; no fit has fewer
 _USEFUL_ITERATIONS = 15  # components are dropped before iterations fall below this
 _MIN_COMPONENTS = 96
+_DROPOUT = 0.5  # the probability that a unit is dropped
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -52,6 +53,13 @@ class Layers:
         for n, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             samples = (np.maximum(samples, 0) if n else samples) @ weight + bias
         return samples
+
+    def with_dropout(self, sample: Floats, passes: int, seed: int) -> Floats:
+        """(passes, classes) logits, each with a random half of the last layer's inputs dropped."""
+        if len(self.weights) > 1:
+            sample = np.maximum(Layers(self.weights[:-1], self.biases[:-1])(sample), 0)
+        is_kept = np.random.default_rng(seed).random((passes, len(sample))) >= _DROPOUT
+        return np.asarray((is_kept * sample / (1 - _DROPOUT)) @ self.weights[-1] + self.biases[-1])
 
     def input_gradient(self, sample: Floats, label: int) -> Floats:
         """(inputs,) the gradient of a class's logit minus the mean logit, at `sample`."""

@@ -81,3 +81,11 @@ def selection_score(logits: Floats, labels: Labels) -> tuple[float, float]:
     log_likelihoods = np.log(probabilities[np.arange(len(labels)), labels] + 1e-9)
     accuracy = np.average(probabilities.argmax(axis=1) == labels, weights=weights)
     return round(float(accuracy), 6), float(np.average(log_likelihoods, weights=weights))
+
+
+def round_robin(groups: Labels, rows: Labels) -> Labels:
+    """`rows`, ordered so that the first of each group comes before the second of any, and so on."""
+    by_group = rows[np.argsort(groups[rows], kind="stable")]
+    ordered = groups[by_group]
+    ranks = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
+    return by_group[np.argsort(ranks, kind="stable")]

@@ -6,6 +6,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+FEW_IMAGES = 20  # with fewer than these in some class, a score is shown with its interval
+_Z = 1.959964  # for 95% intervals
+
+
+def wilson_interval(right: int, count: int) -> tuple[float, float]:
+    """The 95% Wilson interval of a proportion. Unlike a bootstrap's, it is wide for 3 of 3."""
+    centre = (right + _Z**2 / 2) / (count + _Z**2)
+    margin = _Z * (right * (count - right) / count + _Z**2 / 4) ** 0.5 / (count + _Z**2)
+    return 0.0 if right == 0 else centre - margin, 1.0 if right == count else centre + margin
+
 
 @dataclass(frozen=True, eq=False)
 class ClassificationScores:
@@ -14,6 +24,7 @@ class ClassificationScores:
     names: tuple[str, ...]
     confusion: NDArray[np.int64]  # (classes, classes) a row for each true class
     notes: tuple[str, ...] = ()
+    unsure: int | None = None  # images unlike the training images; None if that was not tested
 
     @classmethod
     def of(
@@ -39,6 +50,24 @@ class ClassificationScores:
         return float(np.mean([row["recall"] for row in self.classes.values() if row["images"]]))
 
     @property
+    def accuracy_interval(self) -> tuple[float, float]:
+        """The 95% interval of `accuracy`."""
+        return wilson_interval(int(self.confusion.trace()), self.images)
+
+    @property
+    def balanced_accuracy_interval(self) -> tuple[float, float]:
+        """Its 95% interval: the recalls' margins added in squares, as in Newcombe's method."""
+        rows = [row for row in self.classes.values() if row["images"]]
+        margins = np.array([np.subtract(row["recall_interval"], row["recall"]) for row in rows])
+        below, above = (np.linalg.norm(margins, axis=0) / len(rows)).tolist()
+        return max(self.balanced_accuracy - below, 0), min(self.balanced_accuracy + above, 1)
+
+    @property
+    def small_classes(self) -> list[str]:
+        """The classes with so few images that the scores are shown with their intervals."""
+        return [name for name, row in self.classes.items() if 0 < row["images"] < FEW_IMAGES]
+
+    @property
     def classes(self) -> dict[str, dict[str, Any]]:
         """By class name: its images, how many were right, its recall and its errors."""
         rows = {}
@@ -48,6 +77,7 @@ class ClassificationScores:
                 "images": images,
                 "right": right,
                 "recall": right / images if images else None,
+                "recall_interval": list(wilson_interval(right, images)) if images else None,
                 "false_positives": int(self.confusion[:, label].sum()) - right,
                 "false_negatives": images - right,
             }
@@ -60,6 +90,10 @@ class ClassificationScores:
             "images": self.images,
             "accuracy": self.accuracy,
             "balanced_accuracy": self.balanced_accuracy,
+            "accuracy_interval": list(self.accuracy_interval),
+            "balanced_accuracy_interval": list(self.balanced_accuracy_interval),
+            "small_classes": self.small_classes,
+            "unsure": self.unsure,
             "classes": self.classes,
             "notes": list(self.notes),
         }

@@ -4,6 +4,8 @@ Tiling, calibration, thresholds and saving are done for it, by `Detector` and `C
 threads may call a backend at once.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import Graph
+from boxwood.learning.layers import Layers
 from boxwood.models.settings import AnomalySettings, DetectorSettings
 from boxwood.structures.detections import Detections
 from boxwood.structures.tiling import SizeRange, Tiling
@@ -56,11 +59,41 @@ class DetectorBackend(Backend, Protocol):
         """
 
 
+class ClassifierOutput(NamedTuple):
+    """What a classifier's backend makes of one image."""
+
+    logits: NDArray[np.float32]  # (classes,) raw scores that rise with confidence
+    novelty: float | None = None  # above 1 is unlike the training images; None if it cannot tell
+    # From a number of passes and a seed, to the (passes, classes) logits of Monte Carlo dropout.
+    dropout: Callable[[int, int], NDArray[np.float32]] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        features: NDArray[np.float32],
+        head: Callable[[NDArray[np.float32]], NDArray[np.float32]],
+        detector: Callable[[NDArray[np.float32]], float] | None,
+    ) -> "ClassifierOutput":
+        """Apply a head, and a novelty detector if there is one, to (F,) features."""
+        return cls(head(features), detector(features) if detector else None)
+
+    @classmethod
+    def with_dropout(
+        cls,
+        features: NDArray[np.float32],
+        head: Layers,
+        detector: Callable[[NDArray[np.float32]], float] | None,
+    ) -> "ClassifierOutput":
+        """The same as `of`, for a method that offers Monte Carlo dropout."""
+        output = cls.of(features, head, detector)
+        return output._replace(dropout=partial(head.with_dropout, features))
+
+
 class ClassifierBackend(Backend, Protocol):
     """The trained part of a classifier."""
 
-    def logits(self, rgb: Rgb) -> NDArray[np.float32]:
-        """(classes,) raw scores that rise with confidence."""
+    def predict(self, rgb: Rgb) -> ClassifierOutput:
+        """The raw scores of an (H, W, 3) image."""
 
 
 @runtime_checkable

@@ -1,7 +1,7 @@
 """A trained image classifier."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import numpy as np
@@ -11,10 +11,11 @@ from boxwood.errors import UsageError
 from boxwood.io.images import ImageLike, as_rgb
 from boxwood.io.source import PathLike
 from boxwood.learning.calibration import softmax
-from boxwood.models.backends import ClassifierBackend, HeatMapBackend
+from boxwood.models.backends import ClassifierBackend, ClassifierOutput, HeatMapBackend
 from boxwood.models.model import Model
 from boxwood.results import ClassificationResult, Location, source_name
 
+_DROPOUT_SEED = 0  # every image gets the same masks, whatever its place in a run
 _BOX_HEAT = 0.3  # of the peak: the box holds the connected cells that are at least this hot
 
 
@@ -24,18 +25,40 @@ class Classifier(Model):
 
     backend: ClassifierBackend
 
+    @property
+    def passes(self) -> int:
+        """The passes of Monte Carlo dropout that `classify` makes: the setting of that name."""
+        return getattr(self.settings, "passes", 0)
+
     def classify(self, image: ImageLike, *, bgr: bool = False) -> ClassificationResult:
-        """Classify one image.
+        """Classify one image. One that is unlike the training images gets the name `unsure`.
 
         Args:
             image: A path, an image file's bytes, a binary file object, a Pillow image, or an
                 (H, W, 3) RGB array.
             bgr: The array is in OpenCV's channel order.
         """
-        logits = self.backend.logits(as_rgb(image, bgr=bgr, white=self.card.white))
-        probabilities = self.apply_calibration(logits)
-        label = int(probabilities.argmax())
-        return ClassificationResult(label, probabilities, self.classes, source_name(image))
+        output = self.backend.predict(as_rgb(image, bgr=bgr, white=self.card.white))
+        if self.passes and not output.dropout:
+            raise UsageError(f"{self.name}: is too old for Monte Carlo dropout. Train it again.")
+        return replace(self.result_of(output, self.passes), source=source_name(image))
+
+    def result_of(self, output: ClassifierOutput, passes: int = 0) -> ClassificationResult:
+        """Calibrate a backend's output, with `passes` of Monte Carlo dropout if it offers that."""
+        probabilities, samples = self.apply_calibration(output.logits), None
+        if passes and output.dropout:
+            samples = self.apply_calibration(output.dropout(passes, _DROPOUT_SEED))
+        limit = self.settings.max_novelty
+        is_novel = output.novelty is not None and limit is not None and output.novelty > limit
+        return ClassificationResult(
+            int(probabilities.argmax()),
+            probabilities,
+            self.classes,
+            is_sure=not is_novel,
+            is_novel=is_novel,
+            novelty=output.novelty,
+            samples=samples,
+        )
 
     def classify_many(
         self, images: Iterable[ImageLike] | PathLike, *, bgr: bool = False

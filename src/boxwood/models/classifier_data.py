@@ -18,6 +18,7 @@ from boxwood.learning.selection import (
     Floats,
     Head,
     Labels,
+    round_robin,
     selection_score,
 )
 from boxwood.models.backends import ClassifierBackend
@@ -77,8 +78,8 @@ class ClassifierData:
         log.warning(message, count, len(self.labels))
         # A class's first two images come from different folds, so that each can be held out.
         groups = self.labels * (self.folds.max() + 1) + self.folds
-        by_fold = _round_robin(groups, np.arange(len(self.labels)))
-        rows = np.sort(_round_robin(self.labels, by_fold)[:count])
+        by_fold = round_robin(groups, np.arange(len(self.labels)))
+        rows = np.sort(round_robin(self.labels, by_fold)[:count])
         data = self.data.subset(self.data.samples[row] for row in rows)
         result = train(
             replace(self, data=data, labels=self.labels[rows], folds=self.folds[rows]), context
@@ -102,7 +103,7 @@ class ClassifierData:
     ) -> dict[int, Descriptors]:
         """Describe images, balanced over classes, until the cache is full. Keys are indices."""
         shuffled = np.random.default_rng(context.seed).permutation(len(self.labels))
-        rows = _round_robin(self.labels, shuffled).tolist()
+        rows = round_robin(self.labels, shuffled).tolist()
         cache, bytes_left = {}, CACHE_BYTES
         samples = self.data.samples
         results = ordered_map(lambda row: describe(samples[row].read()), rows, context.threads)
@@ -145,11 +146,3 @@ class ClassifierData:
         """The candidate with the best cross-validated score."""
         tried = list(track(candidates, "Cross-validating", None))
         return max(tried, key=lambda candidate: selection_score(candidate.logits, self.labels))
-
-
-def _round_robin(groups: Labels, rows: Labels) -> Labels:
-    """`rows`, ordered so that the first of each group comes before the second of any, and so on."""
-    by_group = rows[np.argsort(groups[rows], kind="stable")]
-    ordered = groups[by_group]
-    ranks = np.arange(len(ordered)) - np.searchsorted(ordered, ordered)
-    return by_group[np.argsort(ranks, kind="stable")]

@@ -21,6 +21,13 @@ Mirror = Annotated[
     bool | None,
     Meta(description="Augment with horizontal flips. Unset: on, unless all objects face one way."),
 ]
+MaxNovelty = Annotated[
+    Annotated[float, Meta(gt=0, le=1e6)] | None,
+    Meta(description="An image that is more unlike the training images is unsure. none: never."),
+]
+Passes = Annotated[
+    int, Meta(ge=0, le=1000, description="Passes of Monte Carlo dropout, such as 30; 0 for none.")
+]
 _Pixels = Annotated[float, Meta(ge=1, le=1e6)]
 
 
@@ -59,9 +66,11 @@ class DetectorSettings:
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class ClassifierSettings:
-    """The base of every classifier's settings. None of them can change after training."""
+    """The settings of every classifier. `AT_LOAD` names those that can change after training."""
 
-    AT_LOAD: ClassVar[tuple[str, ...]] = ()
+    AT_LOAD: ClassVar[tuple[str, ...]] = ("max_novelty",)
+
+    max_novelty: MaxNovelty = dataclasses.field(default=1.0, kw_only=True)
 
 
 AnomalySize = Annotated[

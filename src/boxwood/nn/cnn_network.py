@@ -14,7 +14,10 @@ from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import Graph
 from boxwood.learning.calibration import Calibration
+from boxwood.learning.layers import Layers
+from boxwood.learning.novelty import SKETCH_LENGTH, NoveltyDetector, novelty_arrays
 from boxwood.learning.selection import Floats
+from boxwood.models.backends import ClassifierOutput
 from boxwood.models.context import Hardware
 from boxwood.models.letterbox import Letterbox, resize_to_square
 from boxwood.nn.backbone import Backbone, find_weights, pre_logits_layer
@@ -42,11 +45,12 @@ class Cnn(nn.Module):
         """(B, F) the head's input, for (B, H, W, 3) RGB bytes."""
         return self._append_hidden(self._feature_map(images).mean(dim=(1, 2)))
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, classes) logits, and the (B, classes, rows, columns) class activation maps."""
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """(B, classes) logits, (B, classes, rows, columns) class activation maps, and `embed`."""
         cells = self._feature_map(images)
         maps = self.head(self._append_hidden(cells)).permute(0, 3, 1, 2)
-        return self.head(self._append_hidden(cells.mean(dim=(1, 2)))), maps
+        features = self._append_hidden(cells.mean(dim=(1, 2)))
+        return self.head(features), maps, features
 
     def loss(self, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
         """Cross-entropy with label smoothing."""
@@ -70,11 +74,37 @@ class Cnn(nn.Module):
         return torch.cat([features, self.hidden(features)], -1) if len(self.hidden) else features
 
 
+class _Novelty(nn.Module):
+    """A normalising `NoveltyDetector`, for an export."""
+
+    signs: Tensor
+    references: Tensor
+    radii: Tensor
+
+    def __init__(self, detector: NoveltyDetector) -> None:
+        super().__init__()
+        for name in "signs", "references", "radii":
+            self.register_buffer(name, torch.tensor(getattr(detector, name)))
+
+    def forward(self, features: Tensor) -> Tensor:
+        padded = functional.pad(features * self.signs, (0, -len(self.signs) % SKETCH_LENGTH))
+        sketch = functional.normalize(padded.reshape(-1, SKETCH_LENGTH).sum(dim=0), dim=0)
+        distances = (self.references - sketch).square().sum(dim=1).sqrt()
+        return (distances / self.radii).amin(dim=0, keepdim=True)
+
+
 class _CalibratedClassifier(CalibratedNetwork):
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        logits, maps = self.network(image)
+    def __init__(
+        self, network: Cnn, calibrations: Sequence[Calibration], novelty: NoveltyDetector | None
+    ) -> None:
+        super().__init__(network, calibrations)
+        self.novelty = _Novelty(novelty) if novelty else None
+
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
+        logits, maps, features = self.network(image)
         probabilities = (self.slopes * logits[0] + self.biases).softmax(dim=0)
-        return probabilities, maps[0] - maps[0].mean(dim=0)
+        outputs = probabilities, maps[0] - maps[0].mean(dim=0)
+        return (*outputs, self.novelty(features[0])) if self.novelty else outputs
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +114,15 @@ class TorchClassifier:
     network: Cnn
     settings: CnnSettings
     threads: int
+    novelty: NoveltyDetector | None = None
+
+    def predict(self, rgb: Rgb) -> ClassifierOutput:
+        weight, bias = (part.detach().cpu().numpy() for part in self.network.head.parameters())
+        head = Layers((weight.T,), (bias,))
+        return ClassifierOutput.with_dropout(self.embed(rgb), head, self.novelty)
 
     def logits(self, rgb: Rgb) -> Floats:
+        """(classes,) raw scores."""
         return self._run(lambda image: [self.network.head(self.network.embed(image))], rgb)[0]
 
     def heat(self, rgb: Rgb, label: int) -> Floats:
@@ -98,11 +135,12 @@ class TorchClassifier:
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         structure = {"measured_strides": self.network.backbone.measured_strides}
-        return export_weights(self.network), structure
+        return export_weights(self.network) | novelty_arrays(self.novelty), structure
 
     def onnx_spec(self, calibrations: Sequence[Calibration]) -> OnnxSpec:
-        module, side = _CalibratedClassifier(self.network, calibrations), self.settings.size
-        return OnnxSpec(module, Letterbox(side, side), ["probabilities", "heat"])
+        module = _CalibratedClassifier(self.network, calibrations, self.novelty)
+        names = ["probabilities", "heat", "novelty"] if self.novelty else ["probabilities", "heat"]
+        return OnnxSpec(module, Letterbox(self.settings.size, self.settings.size), names)
 
     def export_graph(self) -> tuple[Graph, Arrays] | None:
         return self._graph
@@ -114,7 +152,7 @@ class TorchClassifier:
             Cnn.forward,
             input_size=Letterbox(self.settings.size, self.settings.size),
             num_classes=self.network.head.out_features,
-            outputs=["logits", "maps"],
+            outputs=["logits", "maps", "features"],
             checked_output="logits",
             settings={},
         )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
-from boxwood.models.settings import ClassifierSettings, DetectorSettings, Mirror, Overlap
+from boxwood.models.settings import ClassifierSettings, DetectorSettings, Mirror, Overlap, Passes
 
 Size = Annotated[
     Annotated[int, Meta(ge=64, le=2048, multiple_of=32)] | None,
@@ -44,6 +44,8 @@ def without_paths(settings: Any) -> Any:
 class CnnSettings(ClassifierSettings):
     """The settings of `cnn`."""
 
+    AT_LOAD: ClassVar[tuple[str, ...]] = (*ClassifierSettings.AT_LOAD, "passes")
+
     backbone: BackboneName = DEFAULT_BACKBONE
     pretrained: Pretrained = True
     weights: Weights = None
@@ -54,6 +56,7 @@ class CnnSettings(ClassifierSettings):
     batch: Batch = 8
     rate: Rate = 1e-3
     backbone_rate: BackboneRate = 0.1
+    passes: Passes = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,8 @@
 """The classification task: from images with one class each to a calibrated classifier."""
 
 import logging
+import os
+import shlex
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -18,13 +20,14 @@ from boxwood.data.groups import group_related
 from boxwood.data.splits import stratified_folds
 from boxwood.errors import DataError, UsageError
 from boxwood.io.images import Rgb
-from boxwood.metrics.classification import ClassificationScores
+from boxwood.metrics.classification import FEW_IMAGES, ClassificationScores
 from boxwood.metrics.suspects import class_suspects
 from boxwood.models.backends import Backend
 from boxwood.models.card import ModelCard
 from boxwood.models.classifier import Classifier
 from boxwood.models.context import History, TrainContext
 from boxwood.models.model import Model
+from boxwood.results import UNSURE
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.tasks.audit import MIN_EXAMPLES, Audit, AuditRequest, coverage_notes, weak_model_note
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
@@ -45,6 +48,7 @@ log = logging.getLogger(__name__)
 
 _THREE_FOLDS_FROM = 2000  # images; with that many, three folds are as reliable as five
 _RELIABLE_ACCURACY = 0.7  # balanced, of the models of an audit
+_IMBALANCE = 5  # times the images of any other class, for a class to look like the good one
 _TOLERATED_OVERRUN = 5.0  # seconds
 _CROSS_VALIDATED = (
     "These are cross-validated scores on the training images. Those images also chose the settings "
@@ -60,10 +64,21 @@ class ClassificationEvaluation(Evaluation):
     predicted: NDArray[np.int64]  # (N,) labels
     probabilities: NDArray[np.float64]  # (N,) of the predicted classes
     notes: tuple[str, ...] = ()
+    is_unsure: NDArray[np.bool_] | None = None  # (N,) unlike the training images
 
     def scores(self, protocol: str = "coco", iou: float | None = None) -> ClassificationScores:
         scores = ClassificationScores.of(_labels(self.data), self.predicted, self.data.classes)
-        return replace(scores, notes=(*self.data.caveats, *self.notes))
+        notes = [*self.data.caveats, *self.notes]
+        if self.is_unsure is None:
+            return replace(scores, notes=tuple(notes))
+        if unsure := int(self.is_unsure.sum()):
+            is_right = (self.predicted == _labels(self.data)) & ~self.is_unsure
+            notes.append(
+                f"classify answers unsure for {unsure} of the {plural(scores.images, 'image')}, as "
+                "unlike the training images. They are scored by their most probable class; "
+                f"counted as wrong, they leave an accuracy of {is_right.mean():.3f}."
+            )
+        return replace(scores, notes=tuple(notes), unsure=unsure)
 
     def bootstrap(self, weights: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
         from boxwood.metrics.bootstrap import resampled_accuracies
@@ -113,6 +128,7 @@ class ClassificationTask(Task):
             train, val = _keep_classes_trainable(splits, was_held_out=val is None)
             notes = splits.notes
         train, hashes, white = read_training_images(train, context.threads)
+        _suggest_anomaly_detection(train)
         train = _drop_absent_classes(train)
         if val:
             map_classes(train.classes, val)  # refuses a mismatch before training
@@ -200,7 +216,8 @@ class ClassificationTask(Task):
         readable, results, notes = predict_dataset(model, data, model.classify, "Classifying")
         predicted = np.array([result.label for result in results])
         probabilities = np.array([result.probability for result in results])
-        return ClassificationEvaluation(readable, predicted, probabilities, notes)
+        is_unsure = np.array([result.is_novel for result in results])
+        return ClassificationEvaluation(readable, predicted, probabilities, notes, is_unsure)
 
     def evaluate_predictions(
         self, predictions: Predictions, data: Dataset
@@ -210,14 +227,14 @@ class ClassificationTask(Task):
                 f"{data.root}: is labelled with {self.label_noun}, and detections need boxes to be "
                 "scored against. Give a CSV file with file_name and class."
             )
-        by_name = read_class_results(Path(predictions), data)
+        by_name = read_class_results(Path(predictions), data, UNSURE)
         if missing := [sample.name for sample in data if sample.name not in by_name]:
             raise DataError(
                 f"{predictions}: has no row for {len(missing)} of the "
                 f"{plural(len(data), 'image')}, such as {missing[0]}. Classify them all, or name "
                 "the others with --split."
             )
-        given, probabilities = zip(*(by_name[sample.name] for sample in data), strict=True)
+        given, probabilities, is_unsure = zip(*(by_name[s.name] for s in data), strict=True)
         spellings = {_normalise(name): name for name in data.classes}
         names = [n if n in data.classes else spellings.get(_normalise(n), n) for n in given]
         notes = []
@@ -225,12 +242,14 @@ class ClassificationTask(Task):
             notes.append(f"Counted as wrong, since no image has the class {abbreviate(unknown)}.")
         data = data.with_classes([*data.classes, *unknown])
         predicted = np.array([data.classes.index(name) for name in names])
-        return ClassificationEvaluation(data, predicted, np.array(probabilities), tuple(notes))
+        return ClassificationEvaluation(
+            data, predicted, np.array(probabilities), tuple(notes), np.array(is_unsure)
+        )
 
     def evaluate_covered_splits(
         self, file: Path, data: Dataset, splits: Mapping[str, Dataset]
     ) -> dict[str, ClassificationEvaluation]:
-        by_name = read_class_results(file, data)
+        by_name = read_class_results(file, data, UNSURE)
         covered = [name for name, split in splits.items() if any(s.name in by_name for s in split)]
         return {name: self.evaluate_predictions(file, splits[name]) for name in covered or splits}
 
@@ -240,16 +259,30 @@ class ClassificationTask(Task):
     def score_table(
         self, scores: Mapping[str, Any], images: str, thresholds: Mapping[str, float] | None
     ) -> ScoreTable:
+        small = scores.get("small_classes")  # an older model's card has no intervals
+
+        def cell(values: Mapping[str, Any], key: str) -> str:
+            if not small or values[key] is None:
+                return format_score(values[key])
+            low, high = values[f"{key}_interval"]
+            return f"{values[key]:.3f} ({low:.2f} to {high:.2f})"
+
         title = (
-            f"Balanced accuracy {scores['balanced_accuracy']:.3f} and accuracy "
-            f"{scores['accuracy']:.3f} on {images}"
+            f"Balanced accuracy {cell(scores, 'balanced_accuracy')} and accuracy "
+            f"{cell(scores, 'accuracy')} on {images}"
         )
         header = ["class", "images", "right", "recall", "false positives", "false negatives"]
         rows = []
         for name, row in scores["classes"].items():
             errors = row["false_positives"], row["false_negatives"]
-            rows.append([name, row["images"], row["right"], format_score(row["recall"]), *errors])
-        return ScoreTable(title, header, rows, scores["notes"])
+            rows.append([name, row["images"], row["right"], cell(row, "recall"), *errors])
+        notes = list(scores["notes"])
+        if small:
+            notes.append(
+                f"In brackets are 95% intervals, since fewer than {FEW_IMAGES} images were scored "
+                f"of {abbreviate(small)}."
+            )
+        return ScoreTable(title, header, rows, notes)
 
     def onnx_backend(self, export: "OnnxExport", changes: Mapping[str, object]) -> Backend:
         return export.classifier_backend(changes)
@@ -260,7 +293,10 @@ class ClassificationTask(Task):
     def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:
         assert isinstance(original, Classifier)
         assert isinstance(exported, Classifier)
-        first, second = original.classify(rgb).probabilities, exported.classify(rgb).probabilities
+        first, second = (
+            np.append(result.probabilities, [] if result.novelty is None else result.novelty)
+            for result in (original.classify(rgb), exported.classify(rgb))
+        )
         return len(first), int(np.isclose(first, second, rtol=0.02, atol=1e-6).sum())
 
 
@@ -288,6 +324,26 @@ def _keep_classes_trainable(splits: Splits, *, was_held_out: bool) -> tuple[Data
     if not val:
         raise DataError(f"{train.root}: has too few images to validate on. Add some to each class.")
     return train, val
+
+
+def _suggest_anomaly_detection(data: Dataset) -> None:
+    """Warn where one class is large and all the others are tiny, as good and bad parts are."""
+    counts = data.object_counts()
+    largest = int(counts.argmax())
+    others = np.delete(counts, largest)
+    if not 0 < others.max(initial=0) < FEW_IMAGES or counts[largest] < _IMBALANCE * others.max():
+        return
+    folder = os.path.commonpath([s.path.parent for s in data if s.label == largest])
+    has_own_folder = not any(s.path.is_relative_to(folder) for s in data if s.label != largest)
+    log.warning(
+        "%s has %d images, and no other class has more than %d. If those are defects, a classifier "
+        "learns only their kinds, and may pass new ones. Anomaly detection learns from the good "
+        "images alone: boxwood train %s",
+        data.classes[largest],
+        counts[largest],
+        others.max(),
+        shlex.quote(folder) if has_own_folder else "GOOD_FOLDER",
+    )
 
 
 def _drop_absent_classes(data: Dataset) -> Dataset:

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 from damage import DAMAGE, check_that_damage_is_refused
 from generated import QUICK, portrait
+from skimage.data import astronaut
 
 import boxwood
 from boxwood.catalog import METHODS
 from boxwood.errors import UsageError
 
 IMAGE, _ = portrait(np.random.default_rng(99), "target")
+STRANGER = astronaut()
 
 
 @pytest.fixture(scope="module", params=[n for n, m in METHODS.items() if m.task == "classify"])
@@ -28,6 +30,29 @@ def test_survives_saving(trained, tmp_path):
     before, after = (m.classify(IMAGE) for m in (trained, boxwood.load(tmp_path / "model.boxwood")))
     np.testing.assert_allclose(after.probabilities, before.probabilities, rtol=1e-3)
     assert (after.name, after.probabilities.sum()) == ("target", pytest.approx(1))
+
+
+def test_is_unsure_of_a_stranger_and_of_few_of_its_own(trained, portraits, tmp_path):
+    trained.save(tmp_path / "model.boxwood")
+    before, after = (
+        m.classify(STRANGER) for m in (trained, boxwood.load(tmp_path / "model.boxwood"))
+    )
+    assert (before.name, after.name, after.is_sure) == ("unsure", "unsure", False)
+    assert after.novelty == pytest.approx(before.novelty, rel=1e-3)
+    assert boxwood.evaluate(trained, portraits).unsure <= 2
+    assert boxwood.load(tmp_path / "model.boxwood", max_novelty=None).classify(STRANGER).is_sure
+
+
+def test_offers_dropout_or_says_that_it_does_not(trained, tmp_path):
+    trained.save(tmp_path / "model.boxwood")
+    if trained.method not in ("cnn", "mlp"):
+        with pytest.raises(UsageError, match="passes is not a setting"):
+            boxwood.load(tmp_path / "model.boxwood", passes=20)
+        return
+    result = boxwood.load(tmp_path / "model.boxwood", passes=20).classify(IMAGE)
+    again = trained.result_of(trained.backend.predict(IMAGE), 20)
+    np.testing.assert_allclose(result.samples, again.samples, atol=1e-3)
+    assert result.spread > 0
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -67,4 +92,6 @@ def test_exports_whole_or_says_why_not(trained, tmp_path):
     boxwood.export(trained, tmp_path / "model.onnx")
     both = trained, boxwood.load(tmp_path / "model.onnx")
     np.testing.assert_allclose(*(m.classify(IMAGE).probabilities for m in both), atol=1e-4)
+    np.testing.assert_allclose(*(m.classify(STRANGER).novelty for m in both), rtol=1e-3)
+    assert both[1].classify(STRANGER).name == "unsure"
     np.testing.assert_allclose(*(m.locate(IMAGE, 2).heat for m in both), atol=1e-3)

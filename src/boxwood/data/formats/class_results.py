@@ -3,40 +3,59 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from boxwood.data.dataset import Dataset
-from boxwood.data.formats.parsing import escape_cell, number, read_csv
+from boxwood.data.formats.parsing import escape_cell, number, read_csv, snake_case
 from boxwood.data.formats.rows import first_csv_rows, first_json_rows, open_records
 from boxwood.data.formats.writing import RESULT_SUFFIXES, csv_score
 from boxwood.errors import LabelError, UsageError
 from boxwood.io.files import OutputKind
 
 _COLUMNS = "file_name", "class", "probability"
+_DROPOUT_COLUMNS = "uncertainty", "spread"
 
 # The JSON Schema of each key of a JSON row, other than the file's name.
 CLASS_FIELDS = {
-    "class": {"type": "string", "description": "The name of the most probable class."},
-    "probability": {"type": "number", "description": "Its probability, from 0 to 1."},
+    "class": {
+        "type": "string",
+        "description": "The most probable class, or unsure if it is unlike the training images.",
+    },
+    "probability": {"type": "number", "description": "The highest probability, from 0 to 1."},
     "probabilities": {
         "type": "object",
         "additionalProperties": {"type": "number"},
         "description": "Every class's probability, by name.",
     },
+    "best_class": {"type": "string", "description": "The most probable class, even if unsure."},
+    "sure": {"type": "boolean", "description": "False for an image that is unsure."},
+    "novelty": {
+        "type": ["number", "null"],
+        "description": "Above 1, the image is unlike the training images. Null for an old model.",
+    },
 }
+
+
+class ClassRow(NamedTuple):
+    """One image's row of a CSV file."""
+
+    name: str  # of its most probable class
+    probability: float
+    is_unsure: bool
 
 
 def _is_class_results(path: Path) -> bool:
     if path.suffix.lower() == ".csv":
         header = first_csv_rows(path)[0]
-        probabilities = header[len(_COLUMNS) :]
+        probabilities = [name for name in header[len(_COLUMNS) :] if name not in _DROPOUT_COLUMNS]
         return (
             tuple(header[: len(_COLUMNS)]) == _COLUMNS
             and bool(probabilities)
             and all(column.startswith("p(") for column in probabilities)
         )
     rows = first_json_rows(path)
-    return bool(rows) and all(tuple(row) == (*_COLUMNS, "probabilities") for row in rows)
+    required, optional = {*_COLUMNS, "probabilities"}, {*CLASS_FIELDS, *_DROPOUT_COLUMNS}
+    return bool(rows) and all(required <= set(row) <= required | optional for row in rows)
 
 
 CLASS_RESULTS = OutputKind("a file of class probabilities", _is_class_results)
@@ -50,26 +69,28 @@ def check_class_results_name(path: Path) -> None:
 
 @contextmanager
 def open_class_results(
-    path: Path, classes: Sequence[str]
+    path: Path, classes: Sequence[str], has_dropout: bool = False
 ) -> Iterator[Callable[[Mapping[str, Any]], None]]:
     """Yield a function that writes a `ClassificationResult.to_dict()`."""
     check_class_results_name(path)
     is_csv = path.suffix.lower() == ".csv"
-    with open_records(path, [*_COLUMNS, *(f"p({name})" for name in classes)]) as write:
-        yield lambda result: write([_csv_row(result) if is_csv else result])
+    extra = _DROPOUT_COLUMNS if has_dropout else ()
+    with open_records(path, [*_COLUMNS, *(f"p({name})" for name in classes), *extra]) as write:
+        yield lambda result: write([_csv_row(result, extra) if is_csv else result])
 
 
-def _csv_row(result: Mapping[str, Any]) -> list[str]:
-    scores = map(csv_score, [result["probability"], *result["probabilities"].values()])
+def _csv_row(result: Mapping[str, Any], extra: Sequence[str]) -> list[str]:
+    values = [result["probability"], *result["probabilities"].values()]
+    scores = map(csv_score, [*values, *(result[key] for key in extra)])
     return [escape_cell(result["file_name"]), escape_cell(result["class"]), *scores]
 
 
-def read_class_results(path: Path, data: Dataset) -> dict[str, tuple[str, float]]:
-    """The class and its probability by sample name, from a CSV file with those two columns."""
+def read_class_results(path: Path, data: Dataset, unsure: str) -> dict[str, ClassRow]:
+    """The rows by sample name. One whose class is `unsure` gets that of its highest `p(CLASS)`."""
     if path.suffix.lower() != ".csv":
         raise LabelError(f"{path}: classes are scored from a .csv file with file_name and class.")
     results = {}
-    for line, row in read_csv(path, _COLUMNS[:2]):
+    for line, row in read_csv(path, _COLUMNS[:2], _column_name):
         try:
             if not (row["file_name"] and row["class"]):
                 raise ValueError("file_name or class is missing. Fill it in.")
@@ -77,7 +98,22 @@ def read_class_results(path: Path, data: Dataset) -> dict[str, tuple[str, float]
                 if sample.name in results:
                     raise ValueError(f"{sample.name} appears twice. Keep one row.")
                 score = number(row.get("probability") or "1", "probability", decimal_comma=True)
-                results[sample.name] = row["class"], score
+                is_unsure = row["class"] == unsure and unsure not in data.classes
+                name = _most_probable(row) if is_unsure else None
+                results[sample.name] = ClassRow(name or row["class"], score, is_unsure)
         except ValueError as error:
             raise LabelError(f"{path}: line {line}: {error}") from error
     return results
+
+
+def _column_name(title: str) -> str:
+    return title if title.startswith("p(") else snake_case(title)
+
+
+def _most_probable(row: Mapping[str, str]) -> str | None:
+    scores = {
+        column[2:-1]: number(cell, column, decimal_comma=True)
+        for column, cell in row.items()
+        if cell and column.startswith("p(")
+    }
+    return max(scores, key=scores.__getitem__, default=None)

@@ -143,12 +143,12 @@ def read_yaml(path: Path) -> Any:
     return document
 
 
-def _snake_case(title: str) -> str:
+def snake_case(title: str) -> str:
     return "_".join(title.lower().split())
 
 
 def read_csv(
-    path: Path, columns: Collection[str], key: Callable[[str], str] = _snake_case
+    path: Path, columns: Collection[str], key: Callable[[str], str] = snake_case
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """Line numbers and rows under the first header that has all these `columns`.
 

@@ -14,9 +14,11 @@ from boxwood.features.local_features import LocalFeatures, PatchExtractor
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
 from boxwood.learning.layers import Layers, layer_candidates
+from boxwood.learning.novelty import NoveltyDetector, novelty_arrays
 from boxwood.learning.selection import EVERY_ROW
 from boxwood.learning.vocabulary import fit_vocabulary, k_smallest, squared_distances
 from boxwood.methods.classifiers.settings import BowSettings
+from boxwood.models.backends import ClassifierOutput
 from boxwood.models.classifier_data import ClassifierData, FitResult
 from boxwood.models.context import Hardware, History, TrainContext
 
@@ -33,14 +35,17 @@ class BowClassifier:
     settings: BowSettings
     words: Floats  # (W, D)
     head: Layers
+    novelty: NoveltyDetector | None
 
-    def logits(self, rgb: Rgb) -> Floats:
-        """(classes,) logits of an (H, W, 3) image."""
-        return self.head(histogram(_extractor(self.settings)(rgb), self.words, self.settings))
+    def predict(self, rgb: Rgb) -> ClassifierOutput:
+        """The logits and the novelty of an (H, W, 3) image."""
+        features = histogram(_extractor(self.settings)(rgb), self.words, self.settings)
+        return ClassifierOutput.of(features, self.head, self.novelty)
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         """The arrays and metadata to save."""
-        return {"words": self.words, **add_prefix("head", self.head.arrays())}, {}
+        arrays = {"words": self.words, **add_prefix("head", self.head.arrays())}
+        return arrays | novelty_arrays(self.novelty), {}
 
 
 def _extractor(s: BowSettings) -> PatchExtractor:
@@ -92,7 +97,9 @@ def _fit(settings: BowSettings, data: ClassifierData, context: TrainContext) -> 
     best = data.best_candidate(
         layer_candidates("svm", table, context.seed, seconds_left=lambda: context.deadline.left)
     )
-    model = BowClassifier(settings, words, best.fit(EVERY_ROW))
+    model = BowClassifier(
+        settings, words, best.fit(EVERY_ROW), NoveltyDetector.fit(table, context.seed)
+    )
     return FitResult(model, best.logits, History(chosen=best.choice))
 
 
@@ -105,4 +112,4 @@ def load(
         raise ValueError("the words do not fit the descriptor")
     inputs = len(histogram(blank, words, settings))
     head = Layers.from_arrays(strip_prefix(arrays, "head"), inputs, classes)
-    return BowClassifier(settings, words, head)
+    return BowClassifier(settings, words, head, NoveltyDetector.from_arrays(arrays, inputs))

@@ -19,9 +19,11 @@ from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.resuming import run_identity
 from boxwood.learning.layers import Layers, layer_candidates
+from boxwood.learning.novelty import NoveltyDetector
 from boxwood.learning.selection import (
     EVERY_ROW,
     Candidate,
+    FeatureTable,
     Labels,
     balanced_weights,
     selection_score,
@@ -59,7 +61,9 @@ def train(examples: ClassifierData, settings: CnnSettings, context: TrainContext
 
 def _fit(model: TorchClassifier, examples: ClassifierData, context: TrainContext) -> FitResult:
     started, pretrained = time.monotonic(), model.settings.pretrained
-    probe = _linear_probe(model, examples, context)
+    table = _embeddings(model, examples, context)
+    model = replace(model, novelty=NoveltyDetector.fit(table, context.seed, normalise=True))
+    probe = _linear_probe(table, examples, context)
     probe_seconds, head = time.monotonic() - started, probe.fit(EVERY_ROW)
     frozen = FitResult(_with_head(model, head), probe.logits, History(chosen=probe.choice))
     if examples.needs_every_logit:  # tuning holds out only one fold
@@ -91,7 +95,8 @@ def _fine_tune(
     """
     tuning = replace(context, deadline=context.deadline.less(1.3 * probe_seconds))
     history, held = _fit_network(model, examples, tuning), examples.folds == 0
-    probe = _linear_probe(model, examples, context)
+    table = _embeddings(model, examples, context)
+    probe = _linear_probe(table, examples, context)
     before, after = (
         selection_score(one.logits[held], examples.labels[held]) for one in (frozen, probe)
     )
@@ -101,13 +106,20 @@ def _fine_tune(
         return frozen._replace(history=replace(history, chosen=chosen))
     unseen = np.where(held[:, None], probe.logits, np.float32(np.nan))
     history = replace(history, chosen={**probe.choice, "tuned": True})
+    novelty = NoveltyDetector.fit(table, context.seed, normalise=True, unseen=held)
+    model = replace(model, novelty=novelty)
     return FitResult(_with_head(model, probe.fit(EVERY_ROW)), unseen, history)
 
 
-def _linear_probe(
+def _embeddings(
     model: TorchClassifier, examples: ClassifierData, context: TrainContext
+) -> FeatureTable:
+    return examples.feature_table(examples.feature_vectors(model.embed, context))
+
+
+def _linear_probe(
+    data: FeatureTable, examples: ClassifierData, context: TrainContext
 ) -> Candidate[Layers]:
-    data = examples.feature_table(examples.feature_vectors(model.embed, context))
     std = data.samples.std(axis=0)
     scales = 1 / (std + 0.1 * std.mean() + 1e-12)
     scaled = data._replace(samples=data.samples * scales)
@@ -203,4 +215,5 @@ def load(
             settings, num_classes, hardware, load_pretrained=False, measured_strides=measured
         )
         load_weights(model.network, saved_weights(arrays))
-    return model
+    inputs = model.network.head.in_features
+    return replace(model, novelty=NoveltyDetector.from_arrays(arrays, inputs, normalise=True))

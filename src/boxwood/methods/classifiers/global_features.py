@@ -13,9 +13,11 @@ from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
 from boxwood.learning.layers import Layers, layer_candidates
 from boxwood.learning.neighbours import Neighbours, neighbour_candidates
+from boxwood.learning.novelty import NoveltyDetector, novelty_arrays
 from boxwood.learning.selection import EVERY_ROW, Candidate, FeatureTable
 from boxwood.methods.classifiers import settings as kinds
 from boxwood.methods.classifiers.settings import GlobalFeatureSettings
+from boxwood.models.backends import ClassifierOutput
 from boxwood.models.classifier_data import ClassifierData, FitResult
 from boxwood.models.context import Hardware, History, TrainContext
 
@@ -27,14 +29,19 @@ class GlobalFeatureClassifier:
     settings: GlobalFeatureSettings
     scales: Floats  # (F,) give each descriptor the same total variance
     head: Layers | Neighbours
+    novelty: NoveltyDetector | None
 
-    def logits(self, rgb: Rgb) -> Floats:
-        """(classes,) logits of an (H, W, 3) image."""
-        return self.head(np.concatenate(_descriptors(self.settings, rgb)) * self.scales)
+    def predict(self, rgb: Rgb) -> ClassifierOutput:
+        """The logits and the novelty of an (H, W, 3) image."""
+        features = np.concatenate(_descriptors(self.settings, rgb)) * self.scales
+        if isinstance(self.settings, kinds.MlpSettings) and isinstance(self.head, Layers):
+            return ClassifierOutput.with_dropout(features, self.head, self.novelty)
+        return ClassifierOutput.of(features, self.head, self.novelty)
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         """The arrays and metadata to save."""
-        return {"scales": self.scales, **add_prefix("head", self.head.arrays())}, {}
+        arrays = {"scales": self.scales, **add_prefix("head", self.head.arrays())}
+        return arrays | novelty_arrays(self.novelty), {}
 
 
 def _descriptors(settings: GlobalFeatureSettings, rgb: Rgb) -> list[Floats]:
@@ -60,9 +67,10 @@ def _fit(settings: GlobalFeatureSettings, data: ClassifierData, context: TrainCo
     table = data.feature_table(vectors)
     deviations = np.add.reduceat(table.samples.var(axis=0), np.cumsum([0, *lengths[:-1]])) ** 0.5
     scales = np.repeat(1 / np.maximum(deviations, 1e-3), lengths).astype(np.float32)
-    candidates = _candidates(table._replace(samples=table.samples * scales), settings, context)
-    best = data.best_candidate(candidates)
-    model = GlobalFeatureClassifier(settings, scales, best.fit(EVERY_ROW))
+    table = table._replace(samples=table.samples * scales)
+    novelty = NoveltyDetector.fit(table, context.seed)
+    best = data.best_candidate(_candidates(table, settings, context))
+    model = GlobalFeatureClassifier(settings, scales, best.fit(EVERY_ROW), novelty)
     return FitResult(model, best.logits, History(chosen=best.choice))
 
 
@@ -95,4 +103,5 @@ def load(
         raise ValueError("the scales do not fit the features")
     kind = Neighbours if isinstance(settings, kinds.KnnSettings) else Layers
     head = kind.from_arrays(strip_prefix(arrays, "head"), inputs, classes)
-    return GlobalFeatureClassifier(settings, scales, head)
+    novelty = NoveltyDetector.from_arrays(arrays, inputs)
+    return GlobalFeatureClassifier(settings, scales, head, novelty)

@@ -22,8 +22,10 @@ from boxwood.features.segmentation import region_features
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
 from boxwood.learning.layers import Layers, layer_candidates
+from boxwood.learning.novelty import NoveltyDetector, novelty_arrays
 from boxwood.learning.selection import EVERY_ROW
 from boxwood.methods.classifiers.settings import GmmSettings
+from boxwood.models.backends import ClassifierOutput
 from boxwood.models.classifier_data import ClassifierData, FitResult
 from boxwood.models.context import Hardware, History, TrainContext
 from boxwood.models.timing import seconds_per_image
@@ -110,11 +112,12 @@ class GmmClassifier:
     mixtures: list[Mixtures]  # one for each kind of feature
     mean_std: Floats  # (2, F) each input's mean and standard deviation
     head: Layers
+    novelty: NoveltyDetector | None
 
-    def logits(self, rgb: Rgb) -> Floats:
-        """(classes,) logits of an (H, W, 3) image."""
+    def predict(self, rgb: Rgb) -> ClassifierOutput:
+        """The logits and the novelty of an (H, W, 3) image."""
         inputs, _ = _best_matches(_extract(self.settings, rgb), self.mixtures)
-        return self.head(_standardise(inputs, self.mean_std))
+        return ClassifierOutput.of(_standardise(inputs, self.mean_std), self.head, self.novelty)
 
     def heat(self, rgb: Rgb, label: int) -> Floats:
         """A (48, 48) map of the evidence for a class, which spans the whole image."""
@@ -131,7 +134,7 @@ class GmmClassifier:
         arrays = {"standard": self.mean_std, **add_prefix("head", self.head.arrays())}
         for n, mixture in enumerate(self.mixtures):
             arrays |= add_prefix(str(n), asdict(mixture))
-        return arrays, {}
+        return arrays | novelty_arrays(self.novelty), {}
 
 
 def _extract(settings: GmmSettings, rgb: Rgb) -> list[LocalFeatures]:
@@ -199,7 +202,8 @@ def _fit(settings: GmmSettings, data: ClassifierData, context: TrainContext) -> 
     table = table._replace(samples=_standardise(table.samples, mean_std))
     candidates = partial(layer_candidates, seconds_left=lambda: context.deadline.left)
     best = data.best_candidate(candidates("mlp", table, context.seed, hidden=settings.hidden))
-    model = GmmClassifier(settings, mixtures, mean_std, best.fit(EVERY_ROW))
+    novelty = NoveltyDetector.fit(table, context.seed)
+    model = GmmClassifier(settings, mixtures, mean_std, best.fit(EVERY_ROW), novelty)
     note = "The mixtures were fitted on all the images, so a small data set scores too high."
     return FitResult(model, best.logits, History(chosen=best.choice), note)
 
@@ -219,4 +223,5 @@ def load(
     if mean_std.shape != (2, inputs) or not np.isfinite(mean_std).all():
         raise ValueError("the means and deviations of the inputs do not fit the mixtures")
     head = Layers.from_arrays(strip_prefix(arrays, "head"), inputs, classes)
-    return GmmClassifier(settings, mixtures, mean_std, head)
+    novelty = NoveltyDetector.from_arrays(arrays, inputs)
+    return GmmClassifier(settings, mixtures, mean_std, head, novelty)

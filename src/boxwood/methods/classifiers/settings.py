@@ -1,11 +1,11 @@
 """Settings of the classifiers on hand-crafted features."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from boxwood.models.settings import ClassifierSettings
+from boxwood.models.settings import ClassifierSettings, Passes
 
 Features = Annotated[
     str,
@@ -60,7 +60,10 @@ class SvmSettings(SoftmaxSettings):
 class MlpSettings(GlobalFeatureSettings):
     """Settings of `mlp`."""
 
+    AT_LOAD: ClassVar[tuple[str, ...]] = (*ClassifierSettings.AT_LOAD, "passes")
+
     hidden: HiddenUnits = 256
+    passes: Passes = 0
 
 
 @dataclass(frozen=True, slots=True)

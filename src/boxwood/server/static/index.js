@@ -105,6 +105,7 @@ function showRecord(record, isVisible) {
   byId("json").textContent = JSON.stringify(record, null, 2);
   byId("raw").hidden = false;
   byId("summary").textContent = record.class ?? "Done";
+  if (record.sure === false) byId("summary").textContent += ": unlike the training images";
   if (record.probabilities) {
     showScores(Object.entries(record.probabilities).sort((a, b) => b[1] - a[1]));
   }
