@@ -27,14 +27,16 @@ def test_few_new_samples_of_the_same_kind_are_novel(count, most):
     assert len(detector.references) == min(count, 1000)
 
 
-def test_novelty_is_the_nearest_distance_in_radii(rng):
+def test_novelty_is_the_nearest_distance_in_radii():
+    rng = np.random.default_rng(0)
     own, new = rng.normal(size=(200, 30)), rng.normal(size=(9, 30)).astype(np.float32)
     detector = NoveltyDetector.fit(table_of(own, np.zeros(200, int)), seed=0)
     expected = cdist(new, own).min(axis=1) / detector.radii[0]
     assert [detector(sample) for sample in new] == pytest.approx(expected, rel=1e-4)
 
 
-def test_a_rare_and_varied_class_is_not_rejected(rng):
+def test_a_rare_and_varied_class_is_not_rejected():
+    rng = np.random.default_rng(0)
     common, rare = rng.normal(size=(900, 40)), 20 + 3 * rng.normal(size=(105, 40))
     table = table_of(np.vstack([common, rare[:5]]), np.repeat([0, 1], [900, 5]))
     detector = NoveltyDetector.fit(table, seed=0)
@@ -47,7 +49,8 @@ def test_identical_samples_are_familiar():
     assert novel_share(detector, np.full((1, 700), 3.3)) == 0
 
 
-def test_dropout_has_the_mean_and_the_variance_of_its_formula(rng):
+def test_dropout_has_the_mean_and_the_variance_of_its_formula():
+    rng = np.random.default_rng(0)
     first, last, sample = rng.normal(size=(5, 8)), rng.normal(size=(8, 3)), rng.normal(size=5)
     layers = Layers((first, last), (np.zeros(8), np.ones(3)))
     logits = layers.with_dropout(sample, 50_000, seed=0)

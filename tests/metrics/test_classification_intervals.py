@@ -12,7 +12,8 @@ def test_the_interval_is_scipys(right, count):
 
 
 @pytest.mark.parametrize("counts", [(200, 3), (10, 10), (50, 8, 5)])
-def test_the_balanced_interval_covers_the_true_score(rng, counts):
+def test_the_balanced_interval_covers_the_true_score(counts):
+    rng = np.random.default_rng(0)
     recalls, covered = np.array([0.95, 0.6, 0.8])[: len(counts)], []
     for _ in range(400):
         right = rng.binomial(counts, recalls)

@@ -148,7 +148,7 @@ class GraphClassifier(GraphBackend):
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         arrays, structure = super().export()
-        return arrays | novelty_arrays(self._novelty), structure
+        return {**arrays, **novelty_arrays(self._novelty)}, structure
 
     def heat(self, rgb: Rgb, label: int) -> NDArray[np.float32]:
         (maps,) = self._run_maps(resize_to_square(rgb, self.settings.size)[None])

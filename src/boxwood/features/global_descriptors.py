@@ -8,12 +8,27 @@ from skimage.feature import hog, local_binary_pattern
 from boxwood.features.channels import Floats
 
 _HUES = 12
+STATISTICS = 18  # the length of `image_statistics`
 
 
 def global_descriptors(rgb: NDArray[np.uint8], names: list[str], size: int) -> list[Floats]:
     """A flat descriptor for each name, from the image stretched to `size` pixels a side."""
     image = Image.fromarray(rgb).resize((size, size), Image.Resampling.BILINEAR)
     return [np.asarray(_describe(image, name), np.float32).ravel() for name in names]
+
+
+def image_statistics(rgb: NDArray[np.uint8]) -> Floats:
+    """(STATISTICS,) mean colour, contrast, and edge strength in four directions at three scales."""
+    image = Image.fromarray(rgb).resize((64, 64), Image.Resampling.BILINEAR, reducing_gap=2)
+    red, green, blue = np.asarray(image, np.float32).transpose(2, 0, 1) / 255
+    grey = (red + green + blue) / 3
+    opponent = np.stack([grey, red - green, blue - grey])
+    parts = [opponent.mean(axis=(1, 2)), np.log1p(opponent.std(axis=(1, 2)) / 0.02)]
+    for factor in 1, 2, 4:
+        dy, dx = np.gradient(np.asarray(Image.fromarray(grey).reduce(factor)))
+        edges = np.abs([dx, dy, (dx + dy) / 2**0.5, (dx - dy) / 2**0.5])
+        parts.append(np.log1p(edges.mean(axis=(1, 2)) / 0.004))
+    return np.concatenate(parts, dtype=np.float32)
 
 
 def _describe(image: Image.Image, name: str) -> ArrayLike:

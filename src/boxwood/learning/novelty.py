@@ -14,12 +14,12 @@ from numpy.typing import NDArray
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
 from boxwood.learning.selection import FeatureTable, Floats, round_robin
 
-SKETCH_LENGTH = 512
+_SKETCH_LENGTH = 512
 _MAX_REFERENCES = 1000
 _MAX_QUERIES = 4000  # held-out samples that set the radii
 _COVERAGE = 0.99  # the share of held-out samples within the radius
 _CLASS_COVERAGE = 0.9  # and of each class's, so that a rare or varied class is not rejected whole
-_MIN_RADIUS = 0.01  # of a sketch's length, for training samples that are all alike
+_MIN_RADIUS = 0.002  # of a sketch's length, for training samples that are all alike
 _PREFIX = "novelty"
 
 
@@ -27,8 +27,8 @@ _PREFIX = "novelty"
 class NoveltyDetector:
     """Sketches of training samples, each with the radius within which a sample is familiar."""
 
-    signs: Floats  # (F,) random, each 1 or -1
-    references: Floats  # (R, SKETCH_LENGTH)
+    weights: Floats  # (F,) the scale of each feature, with a random sign
+    references: Floats  # (R, S) sketches
     radii: Floats  # (R,)
     normalise: bool  # compare only the directions of feature vectors
 
@@ -39,16 +39,18 @@ class NoveltyDetector:
         seed: int,
         *,
         normalise: bool = False,
+        scales: Floats | float = 1.0,
         unseen: NDArray[np.bool_] | None = None,
     ) -> Self:
         """Set the radii from each sample's distance to the nearest reference of another fold.
 
         Args:
+            scales: (F,) factors for the features.
             unseen: (N,) the samples that the feature extractor was not trained on, if not all.
         """
         rng = np.random.default_rng(seed)
-        signs = rng.choice(np.array([-1, 1], np.float32), table.samples.shape[1])
-        sketches = np.array([_sketch(sample, signs, normalise) for sample in table.samples])
+        weights = scales * rng.choice(np.array([-1, 1], np.float32), table.samples.shape[1])
+        sketches = np.array([_sketch(sample, weights, normalise) for sample in table.samples])
         shuffled = rng.permutation(len(sketches))
         kept = round_robin(table.labels, round_robin(table.folds, shuffled))[:_MAX_REFERENCES]
         queries = (shuffled if unseen is None else shuffled[unseen[shuffled]])[:_MAX_QUERIES]
@@ -62,23 +64,23 @@ class NoveltyDetector:
         radii = np.full(table.classes, max(_prediction_bound(nearest), smallest), np.float32)
         for label in np.unique(labels):
             radii[label] = max(radii[label], np.quantile(nearest[labels == label], _CLASS_COVERAGE))
-        return cls(signs, references, radii[table.labels[kept]], normalise)
+        return cls(weights, references, radii[table.labels[kept]], normalise)
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, inputs: int, *, normalise: bool = False) -> Self | None:
         """Validate and load what `novelty_arrays` saved; None for a model that has no detector."""
         if not (own := strip_prefix(arrays, _PREFIX)):
             return None
-        signs, references, radii = parts = own["signs"], own["references"], own["radii"]
-        shapes = [(inputs,), (radii.size, SKETCH_LENGTH), (radii.size,)]
+        weights, references, radii = parts = own["weights"], own["references"], own["radii"]
+        shapes = [(inputs,), (radii.size, min(inputs, _SKETCH_LENGTH)), (radii.size,)]
         is_finite = all(np.isfinite(part).all() for part in parts)
         if [part.shape for part in parts] != shapes or not is_finite or radii.min() <= 0:
             raise ValueError("the novelty references do not fit the features")
-        return cls(signs, references, radii, normalise)
+        return cls(weights, references, radii, normalise)
 
     def __call__(self, features: Floats) -> float:
         """The distance of (F,) features to the nearest reference, in radii: above 1 is novel."""
-        sketch = _sketch(features, self.signs, self.normalise)
+        sketch = _sketch(features, self.weights, self.normalise)
         distances = _distances(sketch[None], self.references, self._squared_lengths)[0]
         return float((distances / self.radii).min())
 
@@ -91,15 +93,20 @@ def novelty_arrays(detector: NoveltyDetector | None) -> Arrays:
     """The arrays to save beside a backend's own."""
     if detector is None:
         return {}
-    arrays = {"signs": detector.signs, "references": detector.references, "radii": detector.radii}
+    arrays = {
+        "weights": detector.weights,
+        "references": detector.references,
+        "radii": detector.radii,
+    }
     return add_prefix(_PREFIX, arrays)
 
 
-def _sketch(features: Floats, signs: Floats, normalise: bool) -> Floats:
-    """(SKETCH_LENGTH,) sums of randomly signed features, which keep distances about the same."""
-    padded = np.zeros(math.ceil(len(signs) / SKETCH_LENGTH) * SKETCH_LENGTH, np.float32)
-    padded[: len(signs)] = features * signs
-    sketch = padded.reshape(-1, SKETCH_LENGTH).sum(axis=0)
+def _sketch(features: Floats, weights: Floats, normalise: bool) -> Floats:
+    """(S,) sums of randomly signed features, which keep distances about the same."""
+    length = min(len(weights), _SKETCH_LENGTH)
+    padded = np.zeros(math.ceil(len(weights) / length) * length, np.float32)
+    padded[: len(weights)] = features * weights
+    sketch = padded.reshape(-1, length).sum(axis=0)
     return np.asarray(sketch / (np.linalg.norm(sketch) + 1e-12) if normalise else sketch)
 
 

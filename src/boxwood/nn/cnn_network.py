@@ -15,7 +15,7 @@ from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import Graph
 from boxwood.learning.calibration import Calibration
 from boxwood.learning.layers import Layers
-from boxwood.learning.novelty import SKETCH_LENGTH, NoveltyDetector, novelty_arrays
+from boxwood.learning.novelty import NoveltyDetector, novelty_arrays
 from boxwood.learning.selection import Floats
 from boxwood.models.backends import ClassifierOutput
 from boxwood.models.context import Hardware
@@ -77,18 +77,19 @@ class Cnn(nn.Module):
 class _Novelty(nn.Module):
     """A normalising `NoveltyDetector`, for an export."""
 
-    signs: Tensor
+    weights: Tensor
     references: Tensor
     radii: Tensor
 
     def __init__(self, detector: NoveltyDetector) -> None:
         super().__init__()
-        for name in "signs", "references", "radii":
+        for name in "weights", "references", "radii":
             self.register_buffer(name, torch.tensor(getattr(detector, name)))
 
     def forward(self, features: Tensor) -> Tensor:
-        padded = functional.pad(features * self.signs, (0, -len(self.signs) % SKETCH_LENGTH))
-        sketch = functional.normalize(padded.reshape(-1, SKETCH_LENGTH).sum(dim=0), dim=0)
+        length = self.references.shape[1]
+        padded = functional.pad(features * self.weights, (0, -len(self.weights) % length))
+        sketch = functional.normalize(padded.reshape(-1, length).sum(dim=0), dim=0)
         distances = (self.references - sketch).square().sum(dim=1).sqrt()
         return (distances / self.radii).amin(dim=0, keepdim=True)
 
@@ -135,7 +136,7 @@ class TorchClassifier:
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         structure = {"measured_strides": self.network.backbone.measured_strides}
-        return export_weights(self.network) | novelty_arrays(self.novelty), structure
+        return {**export_weights(self.network), **novelty_arrays(self.novelty)}, structure
 
     def onnx_spec(self, calibrations: Sequence[Calibration]) -> OnnxSpec:
         module = _CalibratedClassifier(self.network, calibrations, self.novelty)

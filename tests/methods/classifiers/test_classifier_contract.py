@@ -50,7 +50,7 @@ def test_offers_dropout_or_says_that_it_does_not(trained, tmp_path):
             boxwood.load(tmp_path / "model.boxwood", passes=20)
         return
     result = boxwood.load(tmp_path / "model.boxwood", passes=20).classify(IMAGE)
-    again = trained.result_of(trained.backend.predict(IMAGE), 20)
+    again = trained.result_of(trained.backend.predict(np.asarray(IMAGE)), 20)
     np.testing.assert_allclose(result.samples, again.samples, atol=1e-3)
     assert result.spread > 0
 

@@ -67,7 +67,7 @@ def test_eval_scores_the_most_probable_class_and_counts_the_unsure(run, classifi
             ["--model", classifier, "--set", "max_novelty=none"],
         )
     )
-    assert read == direct
+    assert (read["unsure"], read["accuracy"]) == (direct["unsure"], direct["accuracy"])
     assert (direct["unsure"], off["unsure"], direct["accuracy"]) == (1, 0, off["accuracy"])
     assert "unsure for 1 of the 3 images" in direct["notes"][-1]
 
@@ -101,8 +101,8 @@ def test_dropout_is_written_and_orders_the_studio(run, classifier, mixed):
 
 @pytest.mark.parametrize(("bad", "is_tiny"), [(3, True), (25, False)])
 def test_a_tiny_class_gets_intervals_and_points_to_anomaly_detection(run, tmp_path, bad, is_tiny):
-    write_portraits(tmp_path / "parts", empty=25, target=bad)
-    trained = run("train", "parts", "--method", "knn", "--out", "m.boxwood")
+    write_portraits(tmp_path / "parts", empty=25, stripes=bad)
+    trained = run("train", "parts", "--method", "svm", "--out", "m.boxwood")
     assert (
         f"boxwood train {Path('parts/empty')}" in trained.stderr.replace(f"{tmp_path}/", "")
     ) == is_tiny

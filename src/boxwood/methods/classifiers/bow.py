@@ -45,7 +45,7 @@ class BowClassifier:
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         """The arrays and metadata to save."""
         arrays = {"words": self.words, **add_prefix("head", self.head.arrays())}
-        return arrays | novelty_arrays(self.novelty), {}
+        return {**arrays, **novelty_arrays(self.novelty)}, {}
 
 
 def _extractor(s: BowSettings) -> PatchExtractor:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from boxwood.features.channels import Floats
-from boxwood.features.global_descriptors import global_descriptors
+from boxwood.features.global_descriptors import STATISTICS, global_descriptors, image_statistics
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
 from boxwood.learning.layers import Layers, layer_candidates
@@ -21,6 +21,8 @@ from boxwood.models.backends import ClassifierOutput
 from boxwood.models.classifier_data import ClassifierData, FitResult
 from boxwood.models.context import Hardware, History, TrainContext
 
+_MIN_DEVIATION = 0.01  # so that a statistic that hardly varies does not decide alone
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class GlobalFeatureClassifier:
@@ -29,23 +31,30 @@ class GlobalFeatureClassifier:
     settings: GlobalFeatureSettings
     scales: Floats  # (F,) give each descriptor the same total variance
     head: Layers | Neighbours
+    # On `image_statistics`, which tell other kinds of image far better than the descriptors do.
     novelty: NoveltyDetector | None
 
     def predict(self, rgb: Rgb) -> ClassifierOutput:
         """The logits and the novelty of an (H, W, 3) image."""
         features = np.concatenate(_descriptors(self.settings, rgb)) * self.scales
+        novelty = self.novelty(image_statistics(rgb)) if self.novelty else None
+        dropout = None
         if isinstance(self.settings, kinds.MlpSettings) and isinstance(self.head, Layers):
-            return ClassifierOutput.with_dropout(features, self.head, self.novelty)
-        return ClassifierOutput.of(features, self.head, self.novelty)
+            dropout = partial(self.head.with_dropout, features)
+        return ClassifierOutput(self.head(features), novelty, dropout)
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         """The arrays and metadata to save."""
         arrays = {"scales": self.scales, **add_prefix("head", self.head.arrays())}
-        return arrays | novelty_arrays(self.novelty), {}
+        return {**arrays, **novelty_arrays(self.novelty)}, {}
 
 
 def _descriptors(settings: GlobalFeatureSettings, rgb: Rgb) -> list[Floats]:
     return global_descriptors(rgb, settings.features.split("+"), settings.size or 0)
+
+
+def _descriptors_and_statistics(settings: GlobalFeatureSettings, rgb: Rgb) -> Floats:
+    return np.concatenate([*_descriptors(settings, rgb), image_statistics(rgb)])
 
 
 def _lengths(settings: GlobalFeatureSettings) -> list[int]:
@@ -58,17 +67,23 @@ def train(
     """Fit the classifier that the type of `settings` selects, with cross-validation."""
     median_side = int(np.median([max(sample.width, sample.height) for sample in data.data]))
     settings = replace(settings, size=settings.size or min(max(median_side, 16), 64))
-    return data.within_deadline(partial(_descriptors, settings), partial(_fit, settings), context)
+    describe = partial(_descriptors_and_statistics, settings)
+    return data.within_deadline(describe, partial(_fit, settings), context)
 
 
 def _fit(settings: GlobalFeatureSettings, data: ClassifierData, context: TrainContext) -> FitResult:
     lengths = _lengths(settings)
-    vectors = data.feature_vectors(lambda rgb: np.concatenate(_descriptors(settings, rgb)), context)
+    vectors = data.feature_vectors(partial(_descriptors_and_statistics, settings), context)
     table = data.feature_table(vectors)
-    deviations = np.add.reduceat(table.samples.var(axis=0), np.cumsum([0, *lengths[:-1]])) ** 0.5
+    descriptors, statistics = np.split(table.samples, [-STATISTICS], axis=1)
+    novelty = NoveltyDetector.fit(
+        table._replace(samples=statistics),
+        context.seed,
+        scales=1 / (statistics.std(axis=0) + _MIN_DEVIATION),
+    )
+    deviations = np.add.reduceat(descriptors.var(axis=0), np.cumsum([0, *lengths[:-1]])) ** 0.5
     scales = np.repeat(1 / np.maximum(deviations, 1e-3), lengths).astype(np.float32)
-    table = table._replace(samples=table.samples * scales)
-    novelty = NoveltyDetector.fit(table, context.seed)
+    table = table._replace(samples=descriptors * scales)
     best = data.best_candidate(_candidates(table, settings, context))
     model = GlobalFeatureClassifier(settings, scales, best.fit(EVERY_ROW), novelty)
     return FitResult(model, best.logits, History(chosen=best.choice))
@@ -103,5 +118,5 @@ def load(
         raise ValueError("the scales do not fit the features")
     kind = Neighbours if isinstance(settings, kinds.KnnSettings) else Layers
     head = kind.from_arrays(strip_prefix(arrays, "head"), inputs, classes)
-    novelty = NoveltyDetector.from_arrays(arrays, inputs)
+    novelty = NoveltyDetector.from_arrays(arrays, STATISTICS)
     return GlobalFeatureClassifier(settings, scales, head, novelty)

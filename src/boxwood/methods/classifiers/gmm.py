@@ -134,7 +134,7 @@ class GmmClassifier:
         arrays = {"standard": self.mean_std, **add_prefix("head", self.head.arrays())}
         for n, mixture in enumerate(self.mixtures):
             arrays |= add_prefix(str(n), asdict(mixture))
-        return arrays | novelty_arrays(self.novelty), {}
+        return {**arrays, **novelty_arrays(self.novelty)}, {}
 
 
 def _extract(settings: GmmSettings, rgb: Rgb) -> list[LocalFeatures]:
