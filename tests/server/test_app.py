@@ -45,7 +45,8 @@ def test_an_answer_is_the_line_that_the_command_writes(task, run, tmp_path):
             lines.append(line)
         card = json.loads(run("info", model, "--json").stdout)
         assert client.get("/model").body == {"name": model.name, **card}
-    assert all(all(line.values()) for line in lines)
+    # The released classifier cannot tell novelty, which is therefore null.
+    assert all(value or key == "novelty" for line in lines for key, value in line.items())
 
 
 def test_the_threshold_replaces_the_models_own(client):
@@ -104,7 +105,7 @@ def test_a_path_in_a_request_is_never_opened(client):
 def test_a_crash_is_answered_in_json_and_frees_its_place(gated, monkeypatch):
     with serving(gated, max_queue=0) as client:
         with monkeypatch.context() as patch:
-            patch.setattr(gated.backend, "logits", lambda rgb: 1 / 0)
+            patch.setattr(gated.backend, "predict", lambda rgb: 1 / 0)
             answer = client.predict()
         assert answer.status == 500
         assert "ZeroDivisionError" in answer.body["error"]
