@@ -28,9 +28,15 @@ class Scale(NamedTuple):
     stride: int  # of the backbone's level
     window: int  # the side of the local average, in cells
     whitening: float  # 0 keeps the principal components' variances, and 1 makes them equal
+    weight: float  # of its scores in the anomaly map
 
 
-SCALES = Scale(8, 3, 0.5), Scale(16, 1, 1.0), Scale(16, 3, 0.0), Scale(32, 1, 0.0)
+SCALES = (
+    Scale(8, 3, 0.5, 0.1),  # sharpens outlines
+    Scale(16, 1, 1.0, 0.3),  # spots and holes
+    Scale(16, 3, 0.0, 0.5),  # stains, and small parts
+    Scale(32, 3, 0.5, 0.1),  # the arrangement of parts
+)
 STRIDES = sorted({scale.stride for scale in SCALES})
 
 
@@ -125,10 +131,10 @@ class PatchNetwork(nn.Module):
     def fuse(self, scores: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """From (B, P) scores at each scale to (B,) image scores and (B, rows, columns) maps."""
         side, maps = self.scales[0].side, []
-        for scale, norm, values in zip(self.scales, self.norms, scores, strict=True):
-            cells = norm(values).reshape(-1, 1, scale.side, scale.side)
+        for one, norm, values in zip(self.scales, self.norms, scores, strict=True):
+            cells = one.scale.weight * norm(values).reshape(-1, 1, one.side, one.side)
             maps.append(functional.interpolate(cells, (side, side), mode="bilinear"))
-        fused = torch.cat(maps, dim=1).mean(dim=1)
+        fused = torch.cat(maps, dim=1).sum(dim=1)
         return fused.flatten(1).topk(_WORST_CELLS).values.mean(dim=1), fused
 
     def predict(self, images: Tensor) -> tuple[Tensor, Tensor]:

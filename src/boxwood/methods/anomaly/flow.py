@@ -18,6 +18,7 @@ from boxwood.methods.anomaly.patches import (
     build_network,
     extract_patches,
     find_suspects,
+    sample_patches,
 )
 from boxwood.methods.anomaly.settings import FlowSettings
 from boxwood.models.anomaly_data import AnomalyData, AnomalyFit
@@ -32,7 +33,6 @@ from boxwood.runtime.devices import seeded, torch_threads
 
 _MAX_LOG_SCALE = 1.0  # of one layer, which keeps the flow from collapsing onto its data
 _NOISE = 0.25  # added to training patches, whose own standard deviation is 1
-_HELD_OUT_EVERY = 8  # groups
 _VALIDATION_PATCHES = 4096
 _EXTRACTION_SHARE = 0.35  # of the time
 _SECONDS_AN_IMAGE = 0.03  # kept for scoring each image after training
@@ -124,11 +124,9 @@ class _PatchLoader(DataLoader):
     batch_size: int
 
     def __next__(self) -> tuple[list[Tensor], None]:
-        rows, batches = self.is_chosen.nonzero()[:, 0], []
+        batches = []
         for scale, patches in zip(self.network.scales, self.patches.scales, strict=True):
-            images = rows[torch.randint(len(rows), (self.batch_size,))]
-            positions = torch.randint(patches.shape[1], (self.batch_size,))
-            batch = patches[images, positions] - scale.mean.cpu()[positions]
+            batch = sample_patches(patches, scale.mean.cpu(), self.is_chosen, self.batch_size)
             batches.append(batch + _NOISE * torch.randn_like(batch))
         return batches, None
 
@@ -142,7 +140,7 @@ def train(data: AnomalyData, settings: FlowSettings, context: TrainContext) -> A
             deadline = Deadline() if context.resume else context.deadline.share(_EXTRACTION_SHARE)
             patches = extract_patches(network, data, settings, context, deadline)
             is_trusted = patches.screen(network)
-        is_held = is_trusted & (patches.groups % _HELD_OUT_EVERY == 0)
+        is_held = is_trusted & (patches.folds == 0)
         is_trained = is_trusted & ~is_held
         if not (is_held.any() and is_trained.any()):
             is_held = is_trained = is_trusted

@@ -1,20 +1,22 @@
 """PatchCore (Roth et al., 2022): a patch scores its distance to a coreset of good patches."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from boxwood.io.model_file import Arrays
 from boxwood.learning.coreset import greedy_coreset
 from boxwood.methods.anomaly.patches import (
     MemoryBank,
-    TrainingPatches,
     build_network,
     extract_patches,
     find_suspects,
     read_images,
+    sample_patches,
 )
 from boxwood.methods.anomaly.settings import PatchCoreSettings
 from boxwood.models.anomaly_data import AnomalyData, AnomalyFit
@@ -27,7 +29,7 @@ from boxwood.runtime.devices import seeded, torch_threads
 from boxwood.runtime.events import track
 from boxwood.runtime.threads import limit_blas_threads
 
-_CANDIDATES = 40  # random patches for each one that the coreset keeps
+_CANDIDATES = 32  # random patches for each one that the coreset keeps
 _EXTRACTION_SHARE = 0.45  # of the time
 
 
@@ -43,40 +45,36 @@ def train(data: AnomalyData, settings: PatchCoreSettings, context: TrainContext)
         deadline = context.deadline.share(_EXTRACTION_SHARE)
         patches = extract_patches(network, data, settings, context, deadline)
         is_trusted = patches.screen(network)
-        scales = track(range(len(patches.scales)), "Choosing patches", len(patches.scales))
-        banks = [_coreset(network, patches, one, is_trusted, settings.patches) for one in scales]
-        network.heads.extend(MemoryBank(kept.to(network.backbone.device)) for kept, _ in banks)
+        choose = partial(_coreset, count=settings.patches)
+        for scale, images in zip(network.scales, patches.scales, strict=True):
+            kept = choose(images, scale.mean.cpu(), is_trusted)
+            network.heads.append(MemoryBank(kept.to(scale.mean)))
 
         scores = np.full(len(data.images), np.nan, np.float32)
-        scores[patches.rows] = patches.cross_validate(network, banks, is_trusted).numpy()
-        unread = np.flatnonzero(np.isnan(scores)).tolist()
-        images = track(read_images(data, unread, context.threads), "Scoring", len(unread))
-        deadline = context.deadline.share(0.7)
-        for row, image in zip(unread, images, strict=True):
-            if deadline.passed:
-                break
-            excluded = [groups == int(data.groups[row]) for _, groups in banks]
-            scores[row] = _score_without(network, image, excluded)
+        scores[patches.rows] = patches.cross_validate(network, choose, is_trusted).numpy()
+        _score_unread_images(network, data, scores, context)
     backend = TorchAnomalyBackend(network, without_paths(settings), context.threads)
     return AnomalyFit(backend, History(), scores, find_suspects(scores))
 
 
-def _coreset(
-    network: PatchNetwork, patches: TrainingPatches, scale: int, is_trusted: Tensor, count: int
-) -> tuple[Tensor, Tensor]:
-    """(count, D) patches that cover those of one scale, and their (count,) groups."""
-    available = int(is_trusted.sum()) * patches.scales[scale].shape[1]
-    drawn = max(min(_CANDIDATES * count, available), count)
-    candidates, groups = patches.sample(network, scale, is_trusted, drawn)
-    rows = torch.from_numpy(greedy_coreset(candidates.numpy(), count))
-    return candidates[rows], groups[rows]
+def _coreset(patches: Tensor, mean: Tensor, is_chosen: Tensor, count: int) -> Tensor:
+    """(count, D) centred patches that cover those of the chosen images."""
+    candidates = sample_patches(patches, mean, is_chosen, _CANDIDATES * count)
+    return candidates[torch.from_numpy(greedy_coreset(candidates.numpy(), count))]
 
 
-def _score_without(network: PatchNetwork, image: Tensor, excluded: list[Tensor]) -> float:
-    """An image's score without the (M,) `excluded` patches of each bank."""
-    parts = zip(network.heads, network.embed(image), excluded, strict=True)
-    distances = [bank(patches, mask.to(patches.device)) for bank, patches, mask in parts]
-    return float(network.fuse(distances)[0])
+def _score_unread_images(
+    network: PatchNetwork, data: AnomalyData, scores: NDArray[np.float32], context: TrainContext
+) -> None:
+    """Fill in the (N,) scores that are NaN while time allows, so that defects there are named."""
+    rows, deadline = np.flatnonzero(np.isnan(scores)).tolist(), context.deadline.share(0.7)
+    if not rows:
+        return
+    images = track(read_images(data, rows, context.threads), "Scoring", len(rows))
+    for row, image in zip(rows, images, strict=True):
+        if deadline.passed:
+            break
+        scores[row] = float(network.predict(image)[0])
 
 
 def load(

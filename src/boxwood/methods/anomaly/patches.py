@@ -1,8 +1,9 @@
 """The training patches of `patchcore` and `flow`, and the search for bad images among them."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -20,7 +21,11 @@ from boxwood.runtime.threads import ordered_map
 
 log = logging.getLogger(__name__)
 
+# From (N, P, D) patches, their (P, D) means and an (N,) mask of images to an (M, D) bank.
+BankChoice = Callable[[Tensor, Tensor, Tensor], Tensor]
+
 NEIGHBOURS = 8
+_FOLDS = 6
 _PCA_PIXELS = 96 * 256**2  # of the images from which the projections are learnt
 _MIN_IMAGES = 32  # that are read, however little time there is
 _SCREENING_PATCHES = 512
@@ -38,15 +43,12 @@ class MemoryBank(nn.Module):
         super().__init__()
         self.register_buffer("patches", patches)
 
-    def forward(self, queries: Tensor, excluded: Tensor | None = None) -> Tensor:
-        """From (B, P, D) to (B, P): the RMS distance to the nearest, but for the (M,) `excluded`.
+    def forward(self, queries: Tensor) -> Tensor:
+        """From (B, P, D) to (B, P): the RMS distance to the nearest few.
 
         With several neighbours, one stray patch in the bank cannot vouch for a defect.
         """
-        offsets = self.patches.square().sum(dim=1) / 2
-        if excluded is not None and (~excluded).sum() >= NEIGHBOURS:
-            offsets = offsets.masked_fill(excluded, torch.inf)
-        closeness = queries @ self.patches.t() - offsets
+        closeness = queries @ self.patches.t() - self.patches.square().sum(dim=1) / 2
         nearest = closeness.topk(NEIGHBOURS, sorted=False).values.mean(dim=2)
         return (queries.square().sum(dim=2) - 2 * nearest).clamp(min=0).sqrt()
 
@@ -56,96 +58,65 @@ class TrainingPatches:
     """The embedded patches of as many training images as memory and time allow."""
 
     rows: NDArray[np.intp]  # (N,) of the data's images
-    groups: Tensor  # (N,)
+    folds: Tensor  # (N,) the images of one group share a fold
     scales: list[Tensor]  # (N, P, D) at each scale, in half precision, before centring
 
-    def centre(self, network: PatchNetwork, is_trusted: Tensor) -> None:
-        """Give the network each position's mean over the (N,) trusted images."""
-        for embedding, patches in zip(network.scales, self.scales, strict=True):
-            embedding.mean.copy_(_sum_images(patches, is_trusted) / is_trusted.sum())
-
-    def sample(
-        self, network: PatchNetwork, scale: int, is_trusted: Tensor, count: int
-    ) -> tuple[Tensor, Tensor]:
-        """(count, D) random centred patches of trusted images, and their (count,) groups.
-
-        They repeat only if there are too few.
-        """
-        patches, mean = self.scales[scale], network.scales[scale].mean.cpu()
-        trusted, per_image = is_trusted.nonzero()[:, 0], len(mean)
-        order = torch.randperm(len(trusted) * per_image)
-        drawn = order[torch.arange(count) % len(order)]
-        images, positions = trusted[drawn // per_image], drawn % per_image
-        return patches[images, positions] - mean[positions], self.groups[images]
-
     def cross_validate(
-        self, network: PatchNetwork, banks: Sequence[tuple[Tensor, Tensor]], is_trusted: Tensor
+        self, network: PatchNetwork, choose: BankChoice, is_trusted: Tensor
     ) -> Tensor:
         """Fit the network's norms, and give (N,) scores of the images as if they were unseen.
 
-        Args:
-            banks: At each scale, (M, D) centred patches and their (M,) groups.
+        Each fold has banks of its own. Taking its patches out of one coreset would leave holes
+        just where they lie, and so raise their scores.
         """
-        distances = [
-            self._distances(patches, *bank, is_trusted)
-            for patches, bank in zip(self.scales, banks, strict=True)
-        ]
-        device, scores = network.backbone.device, torch.empty(len(self.rows))
+        folds = [self.folds == fold for fold in self.folds.unique()]
+        others = [is_trusted & ~one if (is_trusted & ~one).any() else is_trusted for one in folds]
+        distances = [torch.empty(patches.shape[:2]) for patches in self.scales]
+        splits = zip(folds, others, strict=True)
+        for is_held, is_other in track(splits, "Cross-validating", len(folds)):
+            for patches, found in zip(self.scales, distances, strict=True):
+                mean = position_means(patches, is_other)
+                bank = MemoryBank(choose(patches, mean, is_other))
+                for rows in is_held.nonzero()[:, 0].split(4):
+                    found[rows] = bank(patches[rows] - mean)
+
+        scores = torch.empty(len(self.rows))
+        for is_held, is_other in zip(folds, others, strict=True):
+            network.fit_norms([one[is_other] for one in distances])
+            held = [one[is_held].to(network.backbone.device) for one in distances]
+            scores[is_held] = network.fuse(held)[0].cpu()
         network.fit_norms([one[is_trusted] for one in distances])
-        means = [one[is_trusted].mean(dim=0) for one in distances]
-        for is_held, is_other in self._folds(is_trusted):
-            # The shift stands in for norms whose means were taken without this group.
-            shifted = [
-                (one[is_held] + mean - one[is_other].mean(dim=0)).to(device)
-                for one, mean in zip(distances, means, strict=True)
-            ]
-            scores[is_held] = network.fuse(shifted)[0].cpu()
         return scores
 
     def screen(self, network: PatchNetwork) -> Tensor:
-        """(N,) whether each image can be trusted to be good.
+        """(N,) whether each image can be trusted to be good. The network is centred on those.
 
         They are scored against a random sample of patches. Unlike a coreset, that holds next to
         nothing of rare defects, so these cannot vouch for each other.
         """
         everything = torch.ones(len(self.rows), dtype=torch.bool)
-        self.centre(network, everything)
-        banks = [
-            self.sample(network, scale, everything, _SCREENING_PATCHES)
-            for scale in range(len(self.scales))
-        ]
-        scores = self.cross_validate(network, banks, everything)
+        sample = partial(sample_patches, count=_SCREENING_PATCHES)
+        scores = self.cross_validate(network, sample, everything)
         limit = _outlier_limit(scores.numpy(), _SCREENING_DEVIATIONS)
         is_trusted = scores <= max(limit, float(scores.quantile(1 - _MAX_SCREENED_OUT)))
-        self.centre(network, is_trusted)
+        for embedding, patches in zip(network.scales, self.scales, strict=True):
+            embedding.mean.copy_(position_means(patches, is_trusted))
         return is_trusted
 
-    def _distances(
-        self, patches: Tensor, kept: Tensor, kept_groups: Tensor, is_trusted: Tensor
-    ) -> Tensor:
-        """(N, P) distances to the bank, with each image's own group out of it and of the mean."""
-        bank, total = MemoryBank(kept), _sum_images(patches, is_trusted)
-        distances = torch.empty(patches.shape[:2])
-        for is_held, is_other in self._folds(is_trusted):
-            mean = (total - _sum_images(patches, is_trusted & ~is_other)) / is_other.sum()
-            for row in is_held.nonzero()[:, 0]:
-                distances[row] = bank(patches[row][None] - mean, kept_groups == self.groups[row])
-        return distances
 
-    def _folds(self, is_trusted: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """For each group, (N,) masks of its images and of the trusted ones outside it."""
-        for group in self.groups.unique():
-            is_held = self.groups == group
-            is_other = is_trusted & ~is_held
-            yield is_held, is_other if is_other.any() else is_trusted
-
-
-def _sum_images(patches: Tensor, is_chosen: Tensor) -> Tensor:
-    """(P, D) the sum in single precision, with no copy of all the images."""
+def position_means(patches: Tensor, is_chosen: Tensor) -> Tensor:
+    """(P, D) the mean of the chosen images of (N, P, D), with no copy of them all."""
     total = torch.zeros(patches.shape[1:])
     for row in is_chosen.nonzero()[:, 0].tolist():
         total += patches[row]
-    return total
+    return total / is_chosen.sum()
+
+
+def sample_patches(patches: Tensor, mean: Tensor, is_chosen: Tensor, count: int) -> Tensor:
+    """(count, D) centred patches, drawn with replacement from the chosen images of (N, P, D)."""
+    rows = is_chosen.nonzero()[:, 0]
+    images, positions = rows[torch.randint(len(rows), (count,))], torch.randint(len(mean), (count,))
+    return patches[images, positions] - mean[positions]
 
 
 def build_network(settings: PatchSettings, hardware: Hardware, *, load: bool) -> PatchNetwork:
@@ -193,7 +164,8 @@ def extract_patches(
         remedy = "Give more --minutes" if count < len(rows) else "Raise the setting `memory`"
         log.info("Learning from %d of %d images. %s for more.", count, len(data.images), remedy)
     rows = rows[:count]
-    return TrainingPatches(rows, torch.tensor(data.groups[rows]), [one[:count] for one in scales])
+    folds = np.unique(data.groups[rows], return_inverse=True)[1] % _FOLDS
+    return TrainingPatches(rows, torch.tensor(folds), [one[:count] for one in scales])
 
 
 def find_suspects(scores: NDArray[np.float32]) -> list[int]:

@@ -1,0 +1,118 @@
+"""Accuracy, robustness and speed of the anomaly methods, through the command line on one thread.
+
+    python benchmarks/anomalies.py accuracy SET [options of `train`]
+    python benchmarks/anomalies.py hidden SET    # 2% of the training images are defective
+    python benchmarks/anomalies.py tenfold SET   # ten times the training images
+    python benchmarks/anomalies.py speed SET     # beside anomalib's PatchCore on ResNet-18
+
+For `speed`, ANOMALIB_PYTHON names the Python of an environment that has anomalib. Linux only.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+from subprocess import PIPE, Popen
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from accuracy import run, show
+from common import DATA
+from PIL import Image, ImageEnhance
+
+import boxwood
+
+
+def train(folder, model, options):
+    """Train a model, and return what `train` printed and what it cost."""
+    facts, usage = run("train", folder, "--out", model, *options)
+    return facts, {
+        "CPU s": usage.ru_utime + usage.ru_stime,
+        "GB": usage.ru_maxrss * 1024 / 1e9,
+        "MB on disk": model.stat().st_size / 1e6,
+    }
+
+
+def evaluate(folder, model):
+    """A model's scores on the test images."""
+    scores, _ = run("eval", folder, "--split", "test", "--model", model)
+    return {key: scores[key] for key in ("auroc", "pixel_auroc", "false_positive_rate", "recall")}
+
+
+def accuracy(folder, model, options):
+    """Train on the data set as it is."""
+    _, costs = train(folder, model, options)
+    show(folder.name, evaluate(folder, model) | costs)
+
+
+def hidden(folder, model, options):
+    """Move defective test images among the good, and score both models on the other test images."""
+    copy = shutil.copytree(folder, model.parent / "data", copy_function=shutil.copyfile)
+    for one in [copy, *copy.rglob("*/")]:
+        one.chmod(0o700)
+    good = copy / "train" / "good"
+    defective = sorted(path for path in copy.glob("test/*/*") if path.parent.name != "good")
+    count = round(0.02 * len([*good.iterdir()]))
+    moved = np.random.default_rng(0).choice(defective, count, replace=False)
+    for path in moved:
+        path.rename(good / f"hidden_{path.parent.name}_{path.name}")
+        for mask in copy.glob(f"ground_truth/{path.parent.name}/{path.stem}[._]*"):
+            mask.unlink()
+    train(folder, model, options)
+    show("clean", evaluate(copy, model))
+    facts, _ = train(copy, model, options)
+    show(f"{count} hidden", evaluate(copy, model))
+    suspects = facts["validation"]["suspects"]
+    print(f"{sum('hidden_' in name for name in suspects)} named, among {len(suspects)} suspects")
+
+
+def tenfold(folder, model, options):
+    """Train on ten copies of each good image, each slightly turned, moved and relit."""
+    good, rng = model.parent / "data" / "good", np.random.default_rng(0)
+    good.mkdir(parents=True)
+    for path in sorted(folder.glob("train/good/*")):
+        image = Image.open(path).convert("RGB")
+        for number in range(10):
+            moved = image.rotate(
+                rng.normal(0, 1),
+                Image.Resampling.BICUBIC,
+                translate=tuple(rng.normal(0, 1, 2)),
+                fillcolor=image.getpixel((0, 0)),
+            )
+            relit = ImageEnhance.Brightness(moved).enhance(rng.uniform(0.95, 1.05))
+            relit.save(good / f"{path.stem}_{number}.jpg", quality=92)
+    _, costs = train(good.parent, model, options)
+    show(f"{folder.name} x 10", evaluate(folder, model) | costs)
+
+
+def speed(folder, model, options):
+    """CPU milliseconds from a decoded image to its score and full-size map, turn about."""
+    train(folder, model, options)
+    detector = boxwood.load(model, threads=1)
+    paths = sorted(folder.glob("test/*/*"))
+    paths = paths[:: len(paths) // 10][:10]
+    script = Path(__file__).with_name("anomalib_peer.py")
+    command = [os.environ.get("ANOMALIB_PYTHON", sys.executable), script, folder]
+    best = np.full((len(paths), 3), np.inf)
+    with Popen(command, stdin=PIPE, stdout=PIPE, text=True) as peer:
+        for row, path in [*enumerate(paths)] * 3:
+            print(path, file=peer.stdin, flush=True)
+            theirs = [float(seconds) for seconds in peer.stdout.readline().split()]
+            rgb = np.array(Image.open(path).convert("RGB"))
+            started = time.process_time()
+            detector.inspect(rgb).full_heat()
+            best[row] = np.minimum(best[row], [time.process_time() - started, *theirs])
+    names = "boxwood", "anomalib", "anomalib with 4,000 patches"
+    show("ms an image:", dict(zip(names, 1000 * best.mean(axis=0), strict=True)))
+
+
+if __name__ == "__main__":
+    benchmarks = {one.__name__: one for one in (accuracy, hidden, tenfold, speed)}
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("name", choices=["mvtec_bottle", "magnetic_tile"])
+    given, options = parser.parse_known_args()
+    with TemporaryDirectory() as scratch:
+        benchmarks[given.benchmark](DATA / given.name, Path(scratch) / "model.boxwood", options)
