@@ -110,3 +110,12 @@ def test_a_tiny_class_gets_intervals_and_points_to_anomaly_detection(run, tmp_pa
     for text in trained.stdout + trained.stderr, scored.stdout + scored.stderr:
         assert ("95% intervals" in " ".join(text.split())) == is_tiny
     assert ("95% interval" in Path("r.html").read_text(encoding="utf-8")) == is_tiny
+
+
+@pytest.mark.parametrize("title", ["p(target)", " p(target) ", "p\uff08target\uff09"])
+def test_an_unsure_row_is_read_as_its_most_probable_class(tmp_path, title):
+    write_portraits(tmp_path / "data", target=1, stripes=1)
+    rows = "target/0.png,unsure,0.1,0.9\nstripes/0.png,stripes,0.8,0.2\n"
+    (tmp_path / "a.csv").write_text(f"file_name,class,p(stripes),{title}\n{rows}", encoding="utf-8")
+    scores = boxwood.evaluate(tmp_path / "a.csv", tmp_path / "data")
+    assert (scores.accuracy, scores.unsure) == (1, 1)

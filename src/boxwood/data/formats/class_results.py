@@ -1,5 +1,6 @@
 """Files of classification results: writing them one image at a time, and reading them back."""
 
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -107,7 +108,8 @@ def read_class_results(path: Path, data: Dataset, unsure: str) -> dict[str, Clas
 
 
 def _column_name(title: str) -> str:
-    return title if title.startswith("p(") else snake_case(title)
+    plain = unicodedata.normalize("NFKC", title).strip()
+    return plain if plain.startswith("p(") else snake_case(title)
 
 
 def _most_probable(row: Mapping[str, str]) -> str | None:
