@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from defects import write_mvtec
 from generated import QUICK, write_portraits, write_shapes
 from hypothesis import settings
 from typer.testing import CliRunner
@@ -43,6 +44,11 @@ def shapes(tmp_path_factory):
 def outlined(tmp_path_factory):
     """The same images, labelled with polygons."""
     return write_shapes(tmp_path_factory.mktemp("outlined"), polygons=True, train=16, val=4, test=4)
+
+
+@pytest.fixture(scope="session")
+def plates(tmp_path_factory):
+    return write_mvtec(tmp_path_factory.mktemp("plates"))
 
 
 @pytest.fixture(scope="session")

@@ -219,9 +219,10 @@ def _find_duplicates(data: Dataset, hashes: Mapping[str, NDArray[np.uint8]]) -> 
         split: np.array([hashes[s.name] for s in samples], np.uint8).reshape(-1, HASH_BYTES)
         for split, samples in members.items()
     }
+    max_distance = TASKS[data.task].duplicate_distance
     for earlier, later in combinations(names, 2):
         shared = set(members[earlier])
-        rows = nearest_duplicates(stacks[later], stacks[earlier]).tolist()
+        rows = nearest_duplicates(stacks[later], stacks[earlier], max_distance).tolist()
         for sample, row in zip(members[later], rows, strict=True):
             if sample in shared:
                 yield Duplicate(sample, later, sample, earlier)

@@ -194,7 +194,7 @@ def compare(
     ] = None,
     metric: Annotated[
         str | None,
-        Option(metavar="NAME", help="ap or ap50; balanced_accuracy or accuracy.  [default: first]"),
+        Option(metavar="NAME", help="ap or ap50; balanced_accuracy or accuracy; auroc."),
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The output folder.  [default: DATA-comparison]")

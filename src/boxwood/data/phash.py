@@ -49,9 +49,9 @@ def hamming_distances(first: Hashes, second: Hashes) -> NDArray[np.int64]:
     return np.asarray(a.astype(np.int64) + b + c + d)
 
 
-def nearest_duplicates(hashes: Hashes, known: Hashes) -> Indices:
+def nearest_duplicates(hashes: Hashes, known: Hashes, max_distance: int = MAX_DISTANCE) -> Indices:
     """(N,) for each hash, the index of its closest near-duplicate in `known`, or -1."""
-    found, best = np.full(len(hashes), -1), np.full(len(hashes), MAX_DISTANCE + 1)
+    found, best = np.full(len(hashes), -1), np.full(len(hashes), max_distance + 1)
     for rows, others, distances in _near_pairs(hashes, known):
         closer = distances < best[rows]
         found[rows[closer]], best[rows[closer]] = others[closer], distances[closer]

@@ -24,7 +24,8 @@ class Exposure(NamedTuple):
     def of(cls, rgb: Rgb) -> "Exposure":
         """Measure an image."""
         grey = Image.fromarray(rgb).convert("F").resize((_SIDE, _SIDE), Image.Resampling.BOX)
-        return cls(float(np.mean(grey)), float(np.std(grey)))
+        levels = np.asarray(grey)
+        return cls(float(levels.mean()), float(levels.std()))
 
 
 @dataclass(frozen=True, slots=True)

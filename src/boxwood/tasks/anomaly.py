@@ -15,7 +15,7 @@ from boxwood.data.dataset import Dataset
 from boxwood.data.formats.inspection_results import INSPECTION_FIELDS, read_inspection_scores
 from boxwood.data.formats.mvtec import GOOD, is_good_name, read_defect_mask
 from boxwood.data.loading import map_samples
-from boxwood.data.phash import Hashes, hamming_distances, nearest_duplicates, phash
+from boxwood.data.phash import nearest_duplicates, phash
 from boxwood.data.shots import group_shots, hold_out_groups
 from boxwood.data.synthetic_defects import with_synthetic_defects
 from boxwood.errors import DataError, PictureError, UsageError
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_MAX_COPY_DISTANCE = 4  # bits; different parts of one kind are often near-duplicates
 _NO_DEFECTS = "There are no defective images, so recall is not known."
 _SYNTHETIC = (
     "There are no defective images outside `test`, so methods are ranked on patches pasted into "
@@ -91,6 +90,7 @@ class AnomalyTask(Task):
     compared_methods = "patchcore", "flow", "vae", "gan"
     metrics: ClassVar[Mapping[str, str]] = {"auroc": "image AUROC"}
     folders_are_classes = True
+    duplicate_distance = 2  # different parts of one design are often as alike as edited copies
 
     def adapt(self, data: Dataset) -> Dataset:
         """Of classified images with a good class, every other class is a kind of defect."""
@@ -145,6 +145,7 @@ class AnomalyTask(Task):
                 f"{plural(len(suspects), 'image')} among the good ones may be defective: "
                 f"{abbreviate(suspects, 10)}. Remove any that are, and train again."
             )
+            log.warning("%s", notes[-1])
         is_rejected = trained.scores >= trained.model.threshold
         evaluation = AnomalyEvaluation(
             trained.scored, trained.scores, is_rejected, tuple(notes), suspects=suspects
@@ -182,7 +183,8 @@ class AnomalyTask(Task):
             raise DataError(f"{data.root}: no image can be read, of {len(data)}. Check the files.")
         samples, scores, is_rejected, hashes = zip(*rows, strict=True)
         notes = []
-        if seen := _count_copies(np.stack(hashes), model.train_hashes):
+        copies = nearest_duplicates(np.stack(hashes), model.train_hashes, self.duplicate_distance)
+        if seen := (copies >= 0).sum():
             notes.append(f"The model was trained on {seen} of these images, which flatters it.")
         if unreadable := len(data) - len(samples):
             notes.append(f"{plural(unreadable, 'image')} could not be read, and did not count.")
@@ -252,9 +254,3 @@ class AnomalyTask(Task):
 
 def _labels(data: Dataset) -> NDArray[np.int64]:
     return np.array([sample.label for sample in data], np.int64)
-
-
-def _count_copies(hashes: Hashes, known: Hashes) -> int:
-    rows = nearest_duplicates(hashes, known)
-    distances = hamming_distances(hashes[rows >= 0], known[rows[rows >= 0]])
-    return int((distances <= _MAX_COPY_DISTANCE).sum())

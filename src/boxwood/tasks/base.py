@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from boxwood.catalog import Method
 from boxwood.data.dataset import Dataset
+from boxwood.data.phash import MAX_DISTANCE
 from boxwood.io.images import Rgb
 from boxwood.metrics import Scores
 from boxwood.metrics.anomaly import AnomalyScores
@@ -82,6 +83,7 @@ class Task(ABC):
     metrics: ClassVar[Mapping[str, str]]  # the titles of those that rank models, the default first
     record_fields: ClassVar[Mapping[str, Any]]  # the JSON Schema of `predict_record`'s own keys
     folders_are_classes: ClassVar[bool] = False  # if so, no output may go inside the data set
+    duplicate_distance: ClassVar[int] = MAX_DISTANCE  # the most bits between two copies' hashes
 
     def adapt(self, data: Dataset) -> Dataset:
         """Another task's data set as one of this task, where its labels allow that."""

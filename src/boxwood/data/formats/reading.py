@@ -152,8 +152,9 @@ def as_training_data(data: Dataset | str | os.PathLike[str], **options: Any) -> 
     except NoLabelsError as error:
         if options.get("format") or edited_project(Path(data).absolute()):
             raise
+        options["format"] = "good-images"
         try:
-            good = read_dataset(data, **options | {"format": "good-images"})
+            good = read_dataset(data, **options)
         except DataError:
             raise error from None
     log.warning(

@@ -46,6 +46,8 @@ class FlowSettings(PatchSettings):
 class GenerativeSettings(AnomalySettings):
     """The settings that `vae` and `gan` share."""
 
+    GENERATES: ClassVar[bool] = True
+
     size: Annotated[
         int, Meta(ge=32, le=256, multiple_of=32, description="The side of the square input.")
     ] = 128
