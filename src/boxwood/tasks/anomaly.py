@@ -137,7 +137,7 @@ class AnomalyTask(Task):
     ) -> tuple[AnomalyDetector, History, AnomalyEvaluation]:
         trained = train_detector(splits, method, settings, fit_context)
         notes = [
-            "These images set the threshold, for a false-positive rate of at most "
+            "These images set the threshold, for a false-positive rate of "
             f"{100 * settings.false_positive_rate:g}%. Each was scored as a part not seen before."
         ]
         if suspects := trained.suspects:

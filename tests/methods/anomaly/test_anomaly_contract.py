@@ -60,7 +60,7 @@ def test_draws_images_or_says_that_it_cannot(loaded, plates, tmp_path):
     red, green, _ = repaired[BOX[1] : BOX[3], BOX[0] : BOX[2]].mean(axis=(0, 1))
     assert red - green < 60  # the stain has 255
     boxwood.evaluate(loaded, plates, report=tmp_path / "report.html")
-    assert (tmp_path / "report.html").read_text().count("its reconstruction") == 8
+    assert (tmp_path / "report.html").read_text().count(">its reconstruction<") == 8
 
 
 def test_exports_whole(loaded, tmp_path):
