@@ -37,7 +37,7 @@ def write_plates(folder, count, rng, *, masks=None, **options):
 
 def write_mvtec(root):
     rng = np.random.default_rng(0)
-    write_plates(root / "train" / "good", 44, rng)
+    write_plates(root / "train" / "good", 90, rng)
     write_plates(root / "test" / "good", 10, rng)
     write_plates(root / "test" / "stain", 8, rng, stained=True, masks=root / "ground_truth/stain")
     return root

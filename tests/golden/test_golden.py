@@ -43,6 +43,15 @@ def test_a_released_classifier_gives_its_answers(name):
     np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-3)
 
 
+def test_a_released_anomaly_detector_gives_its_answer():
+    folder = FOLDER.with_name("v2")
+    expected = json.loads((folder / "plate.json").read_text())
+    result = boxwood.load(folder / "patchcore.boxwood", threads=1).inspect(folder / "plate.png")
+    assert result.verdict == expected["verdict"]
+    assert result.score == pytest.approx(expected["score"], abs=1e-3)
+    np.testing.assert_allclose(result.defects.boxes[0], expected["defects"][0]["box"], atol=1)
+
+
 def test_a_released_index_gives_its_answers():
     (expected,) = ANSWERS["matches"]
     (match,) = boxwood.load_index(FOLDER / "textures.index").search(FOLDER / "query.jpg")

@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 
-from boxwood.learning.thresholds import calibrate_anomalies, find_outliers, to_unit_scale
+from boxwood.learning.thresholds import (
+    calibrate_anomalies,
+    find_outliers,
+    highest_likely_rate,
+    to_unit_scale,
+)
 
 NONE = np.empty(0)
 
@@ -15,7 +20,9 @@ def threshold_of(good, defective=NONE):
 def test_new_good_scores_are_rejected_at_the_stated_rate(count):
     """Uniform scores exceed a threshold t with probability 1 - t."""
     samples = np.random.default_rng(0).random((1000, count))
-    assert 1 - np.mean([threshold_of(good) for good in samples]) == pytest.approx(0.05, abs=0.005)
+    rates = 1 - np.array([threshold_of(good) for good in samples])
+    assert rates.mean() == pytest.approx(0.05, abs=0.005)
+    assert np.quantile(rates, 0.95) == pytest.approx(highest_likely_rate(0.05, count), rel=0.12)
 
 
 def test_only_far_scores_are_outliers():

@@ -24,12 +24,15 @@ from boxwood.io.files import reporting_write_errors
 from boxwood.io.images import read_image
 from boxwood.labelling.active_learning import Proposal, propose
 from boxwood.labelling.held_out import Sides, assign_sides
+from boxwood.models.classifier import Classifier
+from boxwood.models.detector import Detector
 from boxwood.runtime.extras import is_installed
 from boxwood.runtime.text import plural
 from boxwood.runtime.threads import thread_count
 from boxwood.runtime.worker import NICENESS
 from boxwood.tasks import TASKS
 from boxwood.tasks.few_shot import PROBE_SETTINGS, has_few_images, is_favourite, probe_wins
+from boxwood.tasks.loading import as_detector
 from boxwood.tasks.training import choose_method
 
 log = logging.getLogger(__name__)
@@ -174,9 +177,10 @@ def metric_of(task: TaskName) -> str:
 
 
 @lru_cache(maxsize=1)
-def _load_once(path: Path, modified: int, threads: int) -> AnyModel:
+def _load_once(path: Path, modified: int, threads: int) -> Detector | Classifier:
     """`modified` keeps the cache from answering for a file that has been replaced."""
-    return load(path, threads=threads)
+    model = load(path, threads=threads)
+    return model if isinstance(model, Classifier) else as_detector(model)
 
 
 def _models_folder(project: Path) -> Path:

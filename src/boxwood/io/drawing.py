@@ -150,7 +150,9 @@ def draw_inspection(
     """A copy of the image under its anomaly map, with (N, 4) boxes and the verdict in a corner."""
     image = draw_boxes(tint_anomalies(rgb, heat), boxes, [_REJECTED] * len(boxes))
     colour = class_colour(0) if is_good else _REJECTED
-    image.paste(render_caption(Caption(verdict), colour, font_size(image), image.width))
+    caption = render_caption(Caption(verdict), colour, font_size(image), image.width)
+    hides_a_box = (boxes[:, :2] < caption.size).all(axis=1).any()
+    image.paste(caption, (0, image.height - caption.height if hides_a_box else 0))
     return image
 
 

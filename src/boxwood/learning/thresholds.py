@@ -18,6 +18,14 @@ def images_needed(false_positive_rate: float) -> int:
     return math.ceil(round(1 / false_positive_rate, 9)) - 1
 
 
+def highest_likely_rate(false_positive_rate: float, images: int) -> float:
+    """The true rate stays under this 95 times in 100, if this many good images set the threshold."""
+    from scipy.special import betaincinv
+
+    rank = false_positive_rate * (images + 1)
+    return float(betaincinv(rank, images + 1 - rank, 0.95))
+
+
 def find_outliers(scores: Values) -> Flags:
     """(N,) which scores lie far beyond the rest: five standard deviations, if they are normal."""
     median, high = np.quantile(scores, [0.5, 0.9], method="lower")

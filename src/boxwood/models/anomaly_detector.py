@@ -14,7 +14,7 @@ from boxwood.errors import UsageError
 from boxwood.io.drawing import resize_heat
 from boxwood.io.images import ImageLike, Rgb, as_rgb
 from boxwood.io.source import PathLike
-from boxwood.learning.thresholds import to_unit_scale
+from boxwood.learning.thresholds import from_unit_scale, to_unit_scale
 from boxwood.models.anomaly_tiles import cut_tiles, join_maps, tile_areas
 from boxwood.models.backends import AnomalyBackend, AnomalyMap, GenerativeBackend, RunsOnGraph
 from boxwood.models.exposure import Exposure, ExposureRange
@@ -25,6 +25,7 @@ from boxwood.structures.detections import Detections
 CLASSES = Verdict.GOOD.value, Verdict.DEFECTIVE.value
 
 _BOX_GRID = 256  # a coarser map is enlarged to about this side before boxes are taken from it
+_BOX_LEVEL = 0.3  # of the way from the threshold to a region's peak
 _MAX_DEFECTS = 100  # boxes of one image
 
 
@@ -143,9 +144,15 @@ def _find_defects(heat: NDArray[np.float32], threshold: float, size: tuple[int, 
     zoom = max(_BOX_GRID // max(heat.shape), 1)
     heat = resize_heat(heat, zoom * heat.shape[1], zoom * heat.shape[0])
     regions, _ = ndimage.label(heat >= min(threshold, heat.max()), np.ones((3, 3)))
-    spans = ndimage.find_objects(regions)
-    peaks = np.array([heat[s][regions[s] == n].max() for n, s in enumerate(spans, 1)], np.float64)
-    boxes = np.array([(xs.start, ys.start, xs.stop, ys.stop) for ys, xs in spans])
-    boxes = boxes * np.tile(np.divide(size, heat.shape[::-1]), 2)
-    worst = np.argsort(-peaks, kind="stable")[:_MAX_DEFECTS]
-    return Detections(boxes[worst], peaks[worst], np.ones(len(worst), np.int64))
+    linear, floor = from_unit_scale(heat.astype(np.float64)), from_unit_scale(np.array(threshold))
+    boxes, peaks = [], []
+    for number, span in enumerate(ndimage.find_objects(regions), 1):
+        values = np.where(regions[span] == number, linear[span], -np.inf)
+        # A strong defect raises the map far around itself, so only its upper part is boxed.
+        level = min(floor + _BOX_LEVEL * (values.max() - floor), values.max())
+        ys, xs = np.argwhere(values >= level).T + np.array([[span[0].start], [span[1].start]])
+        boxes.append((xs.min(), ys.min(), xs.max() + 1, ys.max() + 1))
+        peaks.append(float(heat[ys, xs].max()))
+    scale = np.tile(np.divide(size, heat.shape[::-1]), 2)
+    found = Detections(np.array(boxes) * scale, np.array(peaks), np.ones(len(peaks), np.int64))
+    return found[np.argsort(-found.scores, kind="stable")[:_MAX_DEFECTS]]

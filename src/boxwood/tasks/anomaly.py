@@ -21,6 +21,7 @@ from boxwood.data.synthetic_defects import with_synthetic_defects
 from boxwood.errors import DataError, PictureError, UsageError
 from boxwood.io.images import Rgb
 from boxwood.io.source import skip_failures
+from boxwood.learning.thresholds import highest_likely_rate
 from boxwood.metrics.anomaly import AnomalyScores, PixelCounts, resampled_auroc
 from boxwood.models.anomaly_detector import AnomalyDetector
 from boxwood.models.backends import Backend
@@ -136,9 +137,10 @@ class AnomalyTask(Task):
         fit_context: TrainContext,
     ) -> tuple[AnomalyDetector, History, AnomalyEvaluation]:
         trained = train_detector(splits, method, settings, fit_context)
+        rate, good = settings.false_positive_rate, int(trained.scored.object_counts()[0])
         notes = [
-            "These images set the threshold, for a false-positive rate of "
-            f"{100 * settings.false_positive_rate:g}%. Each was scored as a part not seen before."
+            f"These images set the threshold, to reject {100 * rate:g}% of good parts. With {good} "
+            f"good ones, the true rate may be up to {highest_likely_rate(rate, good):.0%}."
         ]
         if suspects := trained.suspects:
             notes.append(

@@ -159,7 +159,8 @@ def _count_to_hold_out(good: Dataset, in_val: int, settings: AnomalySettings) ->
         )
     if settings.CROSS_VALIDATES or not missing:
         return 0
-    return max(missing, min(round(HELD_OUT_SHARE * len(good)), _MAX_HELD_OUT))
+    steadier = min(2 * missing, len(good) // 3)  # the fewest give the rate only on average
+    return max(missing, steadier, min(round(HELD_OUT_SHARE * len(good)), _MAX_HELD_OUT))
 
 
 def _fit(
