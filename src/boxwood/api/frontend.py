@@ -119,11 +119,11 @@ def score_table(
     return TASKS[task].score_table(scores, plural(scores["images"], image_noun), thresholds)
 
 
-def read_training_data(path: "os.PathLike[str]", **options: Any) -> "Dataset":
-    """`read_dataset`, except that images without labels are read as `train` reads them."""
-    from boxwood.data.formats.reading import as_training_data
+def read_training_data(path: "os.PathLike[str]", method: str, **options: Any) -> "Dataset":
+    """`read_dataset`, as `train` calls it for this method, which may need no labels."""
+    from boxwood.tasks.training import read_for_method
 
-    return as_training_data(path, **options)
+    return read_for_method(path, method, **options)
 
 
 def log_dataset_summary(data: "Dataset", name: object) -> None:

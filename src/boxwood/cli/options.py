@@ -131,9 +131,11 @@ def parse_read_options(read: list[str] | None) -> dict[str, Any]:
     return choices
 
 
-def open_training_data(path: Path, format: str | None, read: list[str] | None) -> "boxwood.Dataset":
-    """As `open_data`, but images without labels are taken to be good ones."""
-    data = read_training_data(path, format=format, **parse_read_options(read))
+def open_training_data(
+    path: Path, method: str, format: str | None, read: list[str] | None
+) -> "boxwood.Dataset":
+    """As `open_data`, but for a method that may need no labels."""
+    data = read_training_data(path, method, format=format, **parse_read_options(read))
     log_dataset_summary(data, path)
     return data
 

@@ -73,7 +73,7 @@ def train(
     """Train a detector or a classifier on labels, or an anomaly detector on good images."""
     try:
         model = boxwood.train(
-            options.open_training_data(data, format, read),
+            options.open_training_data(data, method, format, read),
             method,
             out=out or Path(),
             split=split,
@@ -216,10 +216,11 @@ def compare(
 ) -> None:
     """Train several methods on the same images, and recommend one."""
     files = options.parse_named(predictions, "--predictions", "NAME=FILE")
+    names = options.parse_names(methods)
     result = boxwood.compare(
-        options.open_training_data(data, format, read),
+        options.open_training_data(data, names[0] if names else "auto", format, read),
         out,
-        options.parse_names(methods),
+        names,
         predictions={name: Path(file).expanduser() for name, file in files.items()},
         split=split,
         val=val,

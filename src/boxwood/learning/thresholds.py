@@ -19,7 +19,7 @@ def images_needed(false_positive_rate: float) -> int:
 
 
 def highest_likely_rate(false_positive_rate: float, images: int) -> float:
-    """The true rate stays under this 95 times in 100, if this many good images set the threshold."""
+    """The 95% upper bound of the true rate, if this many good images set the threshold."""
     from scipy.special import betaincinv
 
     rank = false_positive_rate * (images + 1)

@@ -91,6 +91,7 @@ class AnomalyTask(Task):
     compared_methods = "patchcore", "flow", "vae", "gan"
     metrics: ClassVar[Mapping[str, str]] = {"auroc": "image AUROC"}
     folders_are_classes = True
+    needs_labels = False
     duplicate_distance = 2  # different parts of one design are often as alike as edited copies
 
     def adapt(self, data: Dataset) -> Dataset:

@@ -83,6 +83,7 @@ class Task(ABC):
     metrics: ClassVar[Mapping[str, str]]  # the titles of those that rank models, the default first
     record_fields: ClassVar[Mapping[str, Any]]  # the JSON Schema of `predict_record`'s own keys
     folders_are_classes: ClassVar[bool] = False  # if so, no output may go inside the data set
+    needs_labels: ClassVar[bool] = True  # if not, it trains on a bare folder of images
     duplicate_distance: ClassVar[int] = MAX_DISTANCE  # the most bits between two copies' hashes
 
     def adapt(self, data: Dataset) -> Dataset:

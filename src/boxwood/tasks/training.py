@@ -4,10 +4,11 @@ import logging
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from boxwood.catalog import METHODS, Method, get_method
 from boxwood.data.dataset import Dataset, TaskName
-from boxwood.data.formats.reading import as_training_data
+from boxwood.data.formats.reading import read_dataset, read_training_data
 from boxwood.errors import DataError, NothingLearntError, TrainingError, UsageError
 from boxwood.models.context import Deadline, Hardware, TrainContext
 from boxwood.models.model import Model
@@ -56,10 +57,13 @@ class TrainOptions:
         return TrainContext(self.seed, hardware, deadline, self.steps, checkpoint, resume)
 
 
-def read_for_method(data: Dataset | str | os.PathLike[str], name: str) -> Dataset:
-    """A data set, as the task of the named method sees it. For "auto", the data decides."""
-    data = as_training_data(data)
-    return data if name == "auto" else TASKS[get_method(name).task].adapt(data)
+def read_for_method(data: Dataset | str | os.PathLike[str], name: str, **options: Any) -> Dataset:
+    """A data set as the named method's task sees it. `options` are those of `read_dataset`."""
+    task = None if name == "auto" else TASKS[get_method(name).task]
+    if not isinstance(data, Dataset):
+        read = read_dataset if task and task.needs_labels else read_training_data
+        data = read(data, **options)
+    return task.adapt(data) if task else data
 
 
 def choose_method(name: str, data: Dataset) -> Method:

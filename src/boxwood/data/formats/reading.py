@@ -143,10 +143,8 @@ def as_dataset(data: Dataset | str | os.PathLike[str]) -> Dataset:
     return data if isinstance(data, Dataset) else read_dataset(data)
 
 
-def as_training_data(data: Dataset | str | os.PathLike[str], **options: Any) -> Dataset:
-    """As `as_dataset`, but images without any labels are taken to be good ones, with a warning."""
-    if isinstance(data, Dataset):
-        return data
+def read_training_data(data: str | os.PathLike[str], **options: Any) -> Dataset:
+    """As `read_dataset`, but images without any labels are taken to be good, with a warning."""
     try:
         return read_dataset(data, **options)
     except NoLabelsError as error:
