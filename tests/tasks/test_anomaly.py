@@ -111,6 +111,8 @@ def test_inspect_writes_sorts_and_draws_and_eval_reads_its_file(run, plates, det
     )
     for key in "auroc", "recall", "false_positive_rate":
         assert of_file[key] == of_model[key]
+    Path("other.csv").write_text("file_name,score,verdict\ntest/good/000.png,0.1,pass\n")
+    assert "no verdict" in run("eval", plates, "--predictions", "other.csv", status=1).stderr
     assert "false-positive rate" in run("info", detector_file).stdout
     lenient = run("inspect", plates / "test", "--model", detector_file, "--threshold", 1, "--json")
     assert json.loads(lenient.stdout)["counts"] == {"good": 18, "defective": 0}

@@ -205,7 +205,7 @@ class AnomalyTask(Task):
                 f"{missing[0]}. Inspect them all, or name the others with --split."
             )
         rows = [by_name[sample.name] for sample in data]
-        is_rejected = [not is_good_name(said) if said else score >= 0.5 for score, said in rows]
+        is_rejected = [said != GOOD if said else score >= 0.5 for score, said in rows]
         notes = (
             [] if all(said for _, said in rows) else ["Without a verdict, 0.5 is the threshold."]
         )

@@ -73,7 +73,10 @@ def read_inspection_scores(path: Path, data: Dataset) -> dict[str, tuple[float, 
                 if sample.name in results:
                     raise ValueError(f"{sample.name} appears twice. Keep one row.")
                 score = number(row["score"], "score", decimal_comma=True)
-                results[sample.name] = score, row.get("verdict")
+                verdict = (row.get("verdict") or "").casefold()
+                if verdict not in ("", "good", "defective", "unusable"):
+                    raise ValueError(f"{verdict!r} is no verdict. Write good or defective.")
+                results[sample.name] = score, verdict or None
         except ValueError as error:
             raise LabelError(f"{path}: line {line}: {error}") from error
     return results
