@@ -18,6 +18,7 @@ from videos import write_video
 import boxwood
 from boxwood.errors import DataError, UsageError
 from boxwood.labelling.importing import _read_labels
+from boxwood.models.anomaly_tiles import choose_size, choose_tile
 
 PATCHCORE = QUICK["patchcore"] | {"threads": 1}
 
@@ -156,3 +157,29 @@ def test_compare_ranks_without_the_test_images(plates, tmp_path):
     assert result.recommended in ("patchcore", "flow")
     assert any("pasted" in note for note in result.notes)
     assert (result.test.images, result.test.score("patchcore")) == (18, 1)
+
+
+@pytest.mark.parametrize(
+    ("longer", "size", "tile"),
+    [(256, 256, 0), (640, 256, 0), (1024, 512, 0), (1920, 832, 0), (2400, 256, 512)],
+)
+def test_the_input_grows_before_images_are_tiled(longer, size, tile):
+    assert choose_size(longer, longer // 2, 256, 832) == size
+    assert choose_tile(longer, longer // 2, size) == tile
+
+
+def test_a_missing_part_of_a_large_image_is_found(tmp_path, rng):
+    def board(places):
+        rgb = rng.normal(120, 3, (700, 700, 3)).astype(np.uint8)
+        for x, y in places + rng.integers(-3, 4, places.shape):
+            rgb[y : y + 100, x : x + 100] = 30
+        return rgb
+
+    places = np.array([(60, 60), (500, 60), (60, 500), (500, 500)])
+    for number in range(22):
+        Image.fromarray(board(places)).save(tmp_path / f"{number}.bmp")
+    settings = {key: value for key, value in QUICK["patchcore"].items() if key != "size"}
+    model = boxwood.train(tmp_path, "patchcore", threads=1, **settings)
+    result = model.inspect(board(places[:3]))
+    assert (model.settings.size, model.settings.tile, result.verdict) == (352, 0, "defective")
+    assert (result.defects.boxes[0, :2] > 400).all()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from boxwood.io.drawing import resize_heat
 from boxwood.io.images import Rgb
-from boxwood.models.letterbox import resize_to_square
+from boxwood.models.letterbox import SIZE_DIVISOR, resize_to_square
 
 Area = tuple[int, int, int, int]  # x0, y0, x1, y1 in pixels
 
@@ -16,6 +16,17 @@ _OVERLAP = 1 / 8  # of a tile's side, at least
 _MAX_SHRINK = 2.5  # of an image that is left whole
 _TILE_SHRINK = 2
 _MAX_TILES = 64  # of a typical training image
+
+
+def choose_size(width: int, height: int, size: int, largest: int) -> int:
+    """An input side from `size` to `largest` that keeps such images whole; or else `size`.
+
+    That is better than tiles, in which a missing part looks like any other piece of background.
+    """
+    longer = max(width, height)
+    if not _MAX_SHRINK * size < longer <= _MAX_SHRINK * largest:
+        return size
+    return min(SIZE_DIVISOR * math.ceil(longer / _TILE_SHRINK / SIZE_DIVISOR), largest)
 
 
 def choose_tile(width: int, height: int, size: int) -> int:

@@ -74,7 +74,13 @@ class ClassifierSettings:
 
 
 AnomalySize = Annotated[
-    int, Meta(ge=32, le=1024, multiple_of=32, description="The side of the square input.")
+    int,
+    Meta(
+        ge=32,
+        le=1024,
+        multiple_of=32,
+        description="The side of the square input. The default grows for large images.",
+    ),
 ]
 
 
@@ -86,6 +92,7 @@ class AnomalySettings:
     # Whether `train` scores each image as if it were unseen, so that none need be held out.
     CROSS_VALIDATES: ClassVar[bool] = False
     GENERATES: ClassVar[bool] = False  # whether its PyTorch backend is a `GenerativeBackend`
+    LARGEST_CHOSEN_SIZE: ClassVar[int] = 832  # to which the default `size` grows for large images
 
     false_positive_rate: Annotated[
         float, Meta(gt=0, le=0.5, description="The share of good images that may be rejected.")

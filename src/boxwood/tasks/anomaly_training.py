@@ -30,7 +30,7 @@ from boxwood.learning.thresholds import (
 )
 from boxwood.models.anomaly_data import AnomalyData, AnomalyFit
 from boxwood.models.anomaly_detector import CLASSES, AnomalyDetector, score_image
-from boxwood.models.anomaly_tiles import choose_tile, cut_tiles, tile_areas
+from boxwood.models.anomaly_tiles import choose_size, choose_tile, cut_tiles, tile_areas
 from boxwood.models.card import ModelCard
 from boxwood.models.context import History, TrainContext
 from boxwood.models.exposure import Exposure, ExposureRange
@@ -109,8 +109,11 @@ def train_detector(
     is_held = hold_out_groups(groups, count, context.seed)
     train, val = good.subset(compress(good, ~is_held)), val.subset([*compress(good, is_held), *val])
     if settings.tile is None:
-        width, height = np.median([(one.width, one.height) for one in good], axis=0).astype(int)
-        settings = replace(settings, tile=choose_tile(int(width), int(height), settings.size))
+        width, height = map(int, np.median([(one.width, one.height) for one in good], axis=0))
+        size = settings.size
+        if size == method.defaults.size:
+            size = choose_size(width, height, size, settings.LARGEST_CHOSEN_SIZE)
+        settings = replace(settings, size=size, tile=choose_tile(width, height, size))
     tiles = f", in tiles of {settings.tile} pixels" if settings.tile else ""
     held = f", holding out {is_held.sum()} for the threshold" if count else ""
     log.info("Training on %s%s%s.", plural(len(train), "good image"), tiles, held)

@@ -47,6 +47,7 @@ class GenerativeSettings(AnomalySettings):
     """The settings that `vae` and `gan` share."""
 
     GENERATES: ClassVar[bool] = True
+    LARGEST_CHOSEN_SIZE: ClassVar[int] = 256
 
     size: Annotated[
         int, Meta(ge=32, le=256, multiple_of=32, description="The side of the square input.")
