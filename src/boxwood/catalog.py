@@ -29,6 +29,7 @@ class MethodModule(Protocol):
           `val` may steer choices, but is never trained on.
         - classify: `(data, settings, context)` gives a `FitResult` for the `ClassifierData`.
         - inspect: `(data, settings, context)` gives an `AnomalyFit` for the `AnomalyData`.
+        - actions: `(data, settings, context)` gives a `ClipFit` for the `ClipData`.
         """
 
     def load(

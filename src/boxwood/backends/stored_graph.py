@@ -16,7 +16,13 @@ from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import INPUT_NAME, Graph
 from boxwood.learning.layers import Layers
 from boxwood.learning.novelty import NoveltyDetector, novelty_arrays
-from boxwood.models.backends import ANOMALY_OUTPUTS, AnomalyMap, Backend, ClassifierOutput
+from boxwood.models.backends import (
+    ANOMALY_OUTPUTS,
+    WINDOW_INPUT,
+    AnomalyMap,
+    Backend,
+    ClassifierOutput,
+)
 from boxwood.models.letterbox import Letterbox, network_tiling, resize_to_square
 from boxwood.models.scale_search import TrainedScale
 from boxwood.runtime.onnx_sessions import Sessions
@@ -49,6 +55,10 @@ class StoredNetwork:
         """The graph as an anomaly detector's backend."""
         return GraphAnomalyDetector(self)
 
+    def clip_backend(self) -> "GraphClipClassifier":
+        """The graph as a clip classifier's backend."""
+        return GraphClipClassifier(self)
+
 
 class _Runner:
     """Computes some of a graph's outputs, and skips the nodes that only the others need."""
@@ -57,11 +67,11 @@ class _Runner:
         to_onnx = partial(network.graph.to_onnx, network.arrays, network.settings, outputs)
         self._network, self._sessions = network, Sessions(to_onnx)
 
-    def __call__(self, image: Rgb) -> Sequence[NDArray[Any]]:
-        """The outputs for (1, H, W, 3) RGB bytes."""
+    def __call__(self, value: NDArray[Any], name: str = INPUT_NAME) -> Sequence[NDArray[Any]]:
+        """The outputs for (1, H, W, 3) RGB bytes, or for the input of another name."""
         try:
             session = self._sessions.get(threads_for_call(self._network.threads))
-            return list(session.run(None, {INPUT_NAME: image}))
+            return list(session.run(None, {name: value}))
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise self._error(error) from error
 
@@ -166,3 +176,22 @@ class GraphAnomalyDetector(GraphBackend):
     def anomaly_map(self, rgb: Rgb) -> AnomalyMap:
         scores, maps = self._run(rgb[None])
         return AnomalyMap(float(scores[0]), maps[0])
+
+
+class GraphClipClassifier(GraphBackend):
+    """A `ClipBackend` on a stored graph, which has one part for a frame and one for a window."""
+
+    def __init__(self, network: StoredNetwork) -> None:
+        graph, settings = network.graph, network.settings
+        made_for = graph.width, graph.inputs[WINDOW_INPUT].shape[1]
+        if made_for != (settings.size, settings.window):
+            raise ValueError("the graph was made for another input size")
+        super().__init__(network, ["features"])
+        self._run_window = _Runner(network, ["logits"])
+        self._run_window.check()
+
+    def embed(self, frame: NDArray[np.uint8]) -> NDArray[Any]:
+        return np.asarray(self._run(frame[None])[0][0])
+
+    def classify(self, window: NDArray[Any]) -> NDArray[np.float32]:
+        return np.asarray(self._run_window(window[None], WINDOW_INPUT)[0][0])

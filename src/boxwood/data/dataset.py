@@ -20,7 +20,7 @@ from boxwood.runtime.scratch import restore_archive_paths
 from boxwood.runtime.text import abbreviate, list_counts, plural
 from boxwood.structures.detections import EVERY_CLASS, Truth
 
-TaskName = Literal["detect", "classify", "inspect"]
+TaskName = Literal["detect", "classify", "inspect", "actions"]
 
 NOTICE = "MODEL-LABELLED.md"  # the file that marks a data set as labelled by a model
 _MODEL_LABELLED = (

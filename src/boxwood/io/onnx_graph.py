@@ -6,7 +6,7 @@ custom operator, a subgraph or a path to external data, so a file cannot ask for
 """
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -52,7 +52,7 @@ class TensorType(msgspec.Struct, frozen=True, array_like=True):
     shape: tuple[int, ...]
 
 
-class Graph(msgspec.Struct, frozen=True):
+class Graph(msgspec.Struct, frozen=True, omit_defaults=True):
     """A network from (1, height, width, 3) RGB bytes to results that are not yet calibrated."""
 
     width: int
@@ -63,6 +63,7 @@ class Graph(msgspec.Struct, frozen=True):
     constants: dict[str, TensorType]  # the arrays that only the graph has, such as anchors
     settings: dict[str, DataType]  # scalars that take their values from the model's settings
     nodes: list[Node]  # each after those that it reads
+    inputs: dict[str, TensorType] = {}  # what it takes in place of one RGB image, if anything
 
     def check(self, arrays: Arrays) -> None:
         """Raise a `ValueError` if one of the graph's arrays is missing or unfit."""
@@ -88,7 +89,9 @@ class Graph(msgspec.Struct, frozen=True):
         for name, dtype in self.settings.items():
             tensors[name] = np.array(getattr(settings, name), dtype)
         used = {name: tensor for name, tensor in tensors.items() if name in needed}
-        return _model_proto(nodes[::-1], used, (1, self.height, self.width, 3), outputs)
+        inputs = {name: kind for name, kind in self.inputs.items() if name in needed}
+        image = {INPUT_NAME: TensorType("uint8", (1, self.height, self.width, 3))}
+        return _model_proto(nodes[::-1], used, inputs or image, outputs)
 
 
 # The messages of onnx.proto, by their field numbers. The onnx package could write them too, but it
@@ -96,18 +99,22 @@ class Graph(msgspec.Struct, frozen=True):
 
 
 def _model_proto(
-    nodes: Iterable[Node], tensors: Arrays, input_shape: Iterable[int], outputs: Iterable[str]
+    nodes: Iterable[Node], tensors: Arrays, inputs: Mapping[str, TensorType], outputs: Iterable[str]
 ) -> bytes:
-    shape = b"".join(_field(1, _field(1, side)) for side in input_shape)
-    input_type = _field(1, _field(1, _ONNX_TYPES["uint8"]) + _field(2, shape))
     graph = [
         _repeated(1, map(_node_proto, nodes)),
         _field(2, "boxwood"),
         _repeated(5, map(_tensor_proto, tensors, tensors.values())),
-        _field(11, _field(1, INPUT_NAME) + _field(2, input_type)),
+        _repeated(11, map(_input_proto, inputs, inputs.values())),
         _repeated(12, (_field(1, name) for name in outputs)),
     ]
     return _field(1, _IR_VERSION) + _field(8, _field(2, OPSET)) + _field(7, b"".join(graph))
+
+
+def _input_proto(name: str, kind: TensorType) -> bytes:
+    shape = b"".join(_field(1, _field(1, side)) for side in kind.shape)
+    tensor_type = _field(1, _ONNX_TYPES[kind.dtype]) + _field(2, shape)
+    return _field(1, name) + _field(2, _field(1, tensor_type))
 
 
 def _node_proto(node: Node) -> bytes:

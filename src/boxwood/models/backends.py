@@ -15,11 +15,12 @@ from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import Graph
 from boxwood.learning.layers import Layers
-from boxwood.models.settings import AnomalySettings, DetectorSettings
+from boxwood.models.settings import AnomalySettings, ClipSettings, DetectorSettings
 from boxwood.structures.detections import Detections
 from boxwood.structures.tiling import SizeRange, Tiling
 
 ANOMALY_OUTPUTS = "scores", "maps"  # of an anomaly network's graph
+WINDOW_INPUT = "window"  # the input of a clip network's graph that takes the frames' features
 
 
 class Backend(Protocol):
@@ -131,6 +132,20 @@ class GenerativeBackend(Protocol):
 
     def reconstruct(self, rgb: Rgb) -> Rgb:
         """(H, W, 3) the model's nearest good image to one (size, size, 3) image or tile."""
+
+
+class ClipBackend(Backend, Protocol):
+    """The trained part of a clip classifier. Overlapping windows share each frame's features."""
+
+    @property
+    def settings(self) -> ClipSettings:
+        """The method's settings, which say how frames are sampled and preprocessed."""
+
+    def embed(self, frame: NDArray[np.uint8]) -> NDArray[Any]:
+        """The features, of any fixed shape, of one (H, W, C) frame from `settings.preprocess`."""
+
+    def classify(self, window: NDArray[Any]) -> NDArray[np.float32]:
+        """The (classes,) logits of (settings.window, ...) features of consecutive frames."""
 
 
 @runtime_checkable

@@ -4,13 +4,17 @@ import dataclasses
 import difflib
 import os
 import re
-from collections.abc import Collection, Mapping
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_type_hints
+from collections.abc import Collection, Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar, get_type_hints
 
 import msgspec
 from msgspec import Meta
 
 from boxwood.errors import UsageError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 Settings = TypeVar("Settings")
 
@@ -106,6 +110,39 @@ class AnomalySettings:
     def __post_init__(self) -> None:
         if self.tile and self.tile < 64:
             raise UsageError(f"tile={self.tile} is too small. Give 64 or more, or 0 for no tiles.")
+
+
+ClipSize = Annotated[
+    int, Meta(ge=16, le=512, description="The side of the square that frames are stretched to.")
+]
+ClipRate = Annotated[
+    float, Meta(ge=0.01, le=240, description="The frames a second that video is resampled to.")
+]
+ClipWindow = Annotated[
+    int, Meta(ge=1, le=256, description="The frames that the network sees at once, at that rate.")
+]
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class ClipSettings:
+    """The settings of every clip classifier. None of them can change after training."""
+
+    AT_LOAD: ClassVar[tuple[str, ...]] = ()
+
+    size: ClipSize = 112
+    fps: ClipRate = 15.0
+    window: ClipWindow = 16
+    memory: Annotated[
+        int, Meta(ge=1, le=2**20, description="Megabytes of frames and features to cache, at most.")
+    ] = 1024
+
+    def preprocess(self, frames: "Iterator[NDArray[np.uint8]]") -> "Iterator[NDArray[np.uint8]]":
+        """Yield (H, W, C) bytes for each (size, size, 3) RGB frame of one clip or stream.
+
+        Training and prediction both call this, so it must not use PyTorch. A stream may have no
+        end, so it may remember or read ahead only a few frames.
+        """
+        return frames
 
 
 def settings_as_dict(settings: Any) -> dict[str, Any]:

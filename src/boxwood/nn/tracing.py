@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 _EXPORTER_LOCK = threading.Lock()  # the exporter keeps its state in globals
 _TOLERANCE = 1e-3  # of a probability or a logit
 
-# From a network, (1, H, W, 3) RGB bytes, and each setting as a scalar keyword, to the outputs.
+# From a network, (1, H, W, 3) RGB bytes or other inputs, and each setting by keyword, to outputs.
 Forward = Callable[..., Sequence[Tensor]]
 
 
@@ -42,9 +42,10 @@ class _Traced(nn.Module):
         super().__init__()
         self.network, self._forward, self._settings = network, forward, settings
 
-    def forward(self, image: Tensor, *values: Tensor) -> tuple[Tensor, ...]:
-        settings = dict(zip(self._settings, values, strict=True))
-        return tuple(self._forward(self.network, image, **settings))
+    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        count = len(values) - len(self._settings)
+        settings = dict(zip(self._settings, values[count:], strict=True))
+        return tuple(self._forward(self.network, *values[:count], **settings))
 
 
 def trace_graph(
@@ -56,25 +57,28 @@ def trace_graph(
     outputs: Sequence[str],
     checked_output: str,
     settings: Mapping[str, float],
+    inputs: Arrays | None = None,
 ) -> tuple[Graph, Arrays] | None:
     """The graph of `forward`, and its constants; or None, with a warning, if it cannot be made.
 
     Args:
         checked_output: The output whose maximum ONNX Runtime must reproduce.
         settings: Those that stay changeable in the graph, with their present values.
+        inputs: An example of each input, for a network that does not take one RGB image.
     """
     module = _Traced(deepcopy(network).cpu(), forward, list(settings)).eval()
     shape = 1, input_size.height, input_size.width, 3
-    image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    feed = inputs or {INPUT_NAME: np.random.default_rng(0).integers(0, 256, shape, np.uint8)}
+    tensors = {name: torch.from_numpy(array) for name, array in feed.items()}
     scalars = {name: torch.tensor(value) for name, value in settings.items()}
     # Tracing with another image and other settings lets the check find any that became fixed.
     example = {name: v / 2 if v.is_floating_point() else v + 1 for name, v in scalars.items()}
-    example = {INPUT_NAME: torch.zeros(shape, dtype=torch.uint8), **example}
+    example = {name: torch.zeros_like(tensor) for name, tensor in tensors.items()} | example
     weights = export_weights(module.network)
     try:
         with _EXPORTER_LOCK, silenced(), torch.no_grad(), torch_threads(1):
             nodes, constants = _trace(module, example, outputs)
-            results = module(torch.from_numpy(image), *scalars.values())
+            results = module(*tensors.values(), *scalars.values())
         expected = results[outputs.index(checked_output)].numpy()
         graph = Graph(
             *input_size.size,
@@ -84,10 +88,11 @@ def trace_graph(
             constants={name: _type_of(array) for name, array in constants.items()},
             settings={name: _type_of(value.numpy()).dtype for name, value in scalars.items()},
             nodes=nodes,
+            inputs={name: _type_of(array) for name, array in (inputs or {}).items()},
         )
         graph = msgspec.json.decode(msgspec.json.encode(graph), type=Graph)  # as `load` will see it
         contents = graph.to_onnx({**weights, **constants}, SimpleNamespace(**settings), outputs)
-        _check_output(contents, image, checked_output, expected)
+        _check_output(contents, feed, checked_output, expected)
     except Exception as error:  # neither library's errors share another base
         cause = str(error).strip().partition("\n")[0]
         log.warning("This model will need PyTorch to run, since it cannot be traced (%s).", cause)
@@ -151,10 +156,10 @@ def _type_of(array: NDArray[Any]) -> TensorType:
     return TensorType(cast(DataType, array.dtype.name), array.shape)
 
 
-def _check_output(contents: bytes, image: NDArray[Any], name: str, expected: NDArray[Any]) -> None:
+def _check_output(contents: bytes, feed: Arrays, name: str, expected: NDArray[Any]) -> None:
     """Only the maximum is compared, since rounding may change which weak boxes pass NMS."""
     from boxwood.runtime.onnx_sessions import Sessions
 
-    (output,) = Sessions(lambda: contents).get(1).run([name], {INPUT_NAME: image})
+    (output,) = Sessions(lambda: contents).get(1).run([name], dict(feed))
     if not np.isclose(output.max(), expected.max(), rtol=_TOLERANCE, atol=_TOLERANCE):
         raise ValueError("ONNX Runtime gives other results")
