@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from boxwood.errors import UsageError
+from boxwood.methods.actions import settings as actions
 from boxwood.methods.anomaly import settings as anomaly
 from boxwood.methods.classifiers import settings as classifiers
 from boxwood.methods.sliding import settings as sliding
@@ -66,6 +67,7 @@ class Method:
 
 _network = partial(Method, extra="neural", is_network=True, unexportable=None)
 _USES_SELECTIVE_SEARCH = "its regions come from selective search, which ONNX cannot express"
+_TAKES_CLIPS = "a clip model needs Boxwood to sample and preprocess its frames"
 
 METHODS = {
     method.name: method
@@ -209,7 +211,7 @@ METHODS = {
             "Mixtures of local features and a small network. Shows where the object is.",
             classifiers.GmmSettings(),
             "classifiers.gmm",
-            extra="sift",
+            extra="opencv",
         ),
         Method(
             "knn",
@@ -271,6 +273,33 @@ METHODS = {
             anomaly.GanSettings(),
             "anomaly.gan",
             is_single_machine=True,
+        ),
+        Method(
+            "frame-pool",
+            "actions",
+            "A 2D network on frames, averaged. The baseline: it cannot see their order.",
+            actions.FramePoolSettings(),
+            "actions.frame_pool",
+            extra="neural",
+            unexportable=_TAKES_CLIPS,
+        ),
+        _network(
+            "lstm",
+            "actions",
+            "The same features, and how they move, through an LSTM.",
+            actions.LstmSettings(),
+            "actions.lstm",
+            is_single_machine=True,
+            unexportable=_TAKES_CLIPS,
+        ),
+        _network(
+            "two-stream",
+            "actions",
+            "One network on frames and one on optical flow, fused late. The default.",
+            actions.TwoStreamSettings(),
+            "actions.two_stream",
+            is_single_machine=True,
+            unexportable=_TAKES_CLIPS,
         ),
     ]
 }

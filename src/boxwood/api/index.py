@@ -43,7 +43,7 @@ def index(
         force: Replace `out` even if it is another kind of file, or a damaged index.
         on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
     """
-    require_extra("sift", "Indexing")
+    require_extra("opencv", "Indexing")
     from boxwood.retrieval.index import Index  # loads SciPy
 
     folder, out = Path(folder), Path(out)
@@ -61,7 +61,7 @@ def load_index(
     path: str | os.PathLike[str], *, folder: str | os.PathLike[str] | None = None
 ) -> "Index":
     """Open an index. `folder` is where its images are now, if they have moved without it."""
-    require_extra("sift", "Searching")
+    require_extra("opencv", "Searching")
     from boxwood.retrieval.index import Index  # loads SciPy
 
     collection = Collection.load(Path(path))

@@ -73,7 +73,7 @@ class KeyPoints(NamedTuple):
 
 def key_points(rgb: Rgb, longest: int, limit: int = 800) -> KeyPoints:
     """Up to `limit` SIFT key points, found after shrinking the image to `longest` pixels."""
-    require_extra("sift", "Finding key points")
+    require_extra("opencv", "Finding key points")
     import cv2
 
     image = Image.fromarray(rgb).convert("L")

@@ -41,7 +41,7 @@ class ClipCache:
     def __init__(
         self, count: int, compute: Callable[[int], NDArray[Any]], budget: CacheBudget
     ) -> None:
-        self._count, self._compute, self._budget = count, compute, budget
+        self._count, self._compute, self.budget = count, compute, budget
         self._kept: dict[int, NDArray[Any]] = {}
 
     def __len__(self) -> int:
@@ -53,18 +53,18 @@ class ClipCache:
     def __getitem__(self, row: int) -> NDArray[Any]:
         if (array := self._kept.get(row)) is None:
             array = self._compute(row)
-            if self._budget.take(array.nbytes):
+            if self.budget.take(array.nbytes):
                 self._kept[row] = array
         return array
 
     def map(self, function: Callable[[NDArray[Any]], NDArray[Any]]) -> "ClipCache":
         """`function` of each clip, such as its features, cached under the same budget."""
-        return ClipCache(self._count, lambda row: function(self[row]), self._budget)
+        return ClipCache(self._count, lambda row: function(self[row]), self.budget)
 
     def clear(self) -> None:
         """Free the budget for other caches. Clips are computed again if they are asked for."""
         kept, self._kept = self._kept, {}
-        self._budget.release(sum(array.nbytes for array in kept.values()))
+        self.budget.release(sum(array.nbytes for array in kept.values()))
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -82,15 +82,17 @@ class Trainer:
         run_id: str,
         *,
         cpu_bfloat16: bool = False,
+        max_steps: float = math.inf,
     ) -> None:
         """Set up the optimizers, and load the checkpoint if the run resumes.
 
         Args:
             run_id: A digest of the data, the settings and the seed, for checkpoints.
             cpu_bfloat16: The network trains faster in mixed precision on a CPU that has it.
+            max_steps: A run by the clock ends after this many, since more would add nothing.
         """
         self.network, self.loader = network, loader
-        self.validation, self.context = validation, context
+        self.validation, self.context, self.max_steps = validation, context, max_steps
         self.optimizers = build_optimizers(network.param_groups())
         self.device = next(network.parameters()).device
         self.amp_dtype = half_precision(self.device, on_cpu=cpu_bfloat16)
@@ -185,7 +187,8 @@ class Trainer:
         else:
             duration = state.duration or math.inf
             usable = max(duration - self._reserve(), _MIN_TRAINING_SHARE * duration)
-            state.progress = self._earlier_progress + elapsed / usable
+            by_clock = self._earlier_progress + elapsed / usable
+            state.progress = max(by_clock, state.step / self.max_steps)
 
         index = int(state.progress * _CURVE_POINTS)
         if state.curve_index < index < _CURVE_POINTS:

@@ -8,7 +8,7 @@ from boxwood.errors import MissingExtraError
 
 _MODULES = {
     "neural": ("torch", "torchvision", "timm", "onnxscript", "onnxruntime"),
-    "sift": ("cv2",),
+    "opencv": ("cv2",),
     "hub": ("torch", "torchvision", "timm", "transformers"),
     "serve": ("fastapi", "uvicorn", "httptools", "python_multipart"),
     "cluster": ("ray", "pyarrow", "pandas"),

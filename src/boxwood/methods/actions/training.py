@@ -1,0 +1,224 @@
+"""What `lstm` and `two-stream` share: motion networks, fused late with the appearance stream.
+
+A few small motion networks train side by side, each without one fold. Together they have seen every
+clip, and each gives honest logits for its fold, so nothing has to be trained twice.
+"""
+
+import logging
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from boxwood.io.resuming import run_identity
+from boxwood.methods.actions.augmentation import augment_flow, flips_are_safe, random_window
+from boxwood.methods.actions.frame_pool import Floats, FramePool, build, out_of_fold_logits
+from boxwood.methods.actions.settings import MotionSettings
+from boxwood.models.clip_data import ClipCache, ClipData, ClipFit, window_rows
+from boxwood.models.context import History, TrainContext
+from boxwood.nn.clip_backend import TorchClipBackend
+from boxwood.nn.optimizer import ParamGroup
+from boxwood.nn.settings import without_paths
+from boxwood.nn.trainer import DataLoader, Trainer, Validation
+from boxwood.runtime.devices import seeded, torch_threads
+from boxwood.runtime.events import track
+from boxwood.runtime.threads import limit_blas_threads
+
+log = logging.getLogger(__name__)
+
+_LABEL_SMOOTHING = 0.1
+_MIN_STEPS, _EPOCHS = 300, 50  # training ends after the longer of these, if there is time
+_APPEARANCE_WEIGHTS = 0.0, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0
+_SECONDS_A_CLIP, _SECONDS_TO_SAVE = 0.03, 4.0  # kept for the work after training
+_SECONDS_A_VALIDATION_CLIP = 0.3
+_FRAMES_AT_ONCE = 32
+
+Batch = tuple[Tensor, Tensor]  # (B, T, 2, side, side) motion fields, and (B, T, D) other features
+
+
+class MotionNetwork(FramePool, ABC):
+    """`FramePool`, plus the mean logits of several members that see motion."""
+
+    def __init__(
+        self, settings: MotionSettings, classes: int, weights: Path | None, side: int
+    ) -> None:
+        """`side` is that of the motion field, in cells."""
+        super().__init__(settings, classes, weights)
+        self.side = side
+        self.members = nn.ModuleList()  # each from the two tensors of a `Batch` to logits
+
+    @abstractmethod
+    def motion(self, frames: Tensor) -> Tensor:
+        """(B, F) for (B, H, W, C) frames: the flattened motion field, and any other features."""
+
+    def unpack(self, motion: Tensor) -> Batch:
+        """Split (B, T, F) motion features into the fields and the rest."""
+        count = 2 * self.side**2
+        fields = motion[..., :count].reshape(-1, motion.shape[1], 2, self.side, self.side)
+        return fields, motion[..., count:]
+
+    def embed(self, frames: Tensor) -> Tensor:
+        return torch.cat([self.appearance(frames), self.motion(frames)], dim=1)
+
+    def classify(self, windows: Tensor) -> Tensor:
+        count = self.head.in_features
+        batch = self.unpack(windows[..., count:])
+        logits = torch.stack([member(*batch) for member in self.members]).mean(dim=0)
+        return logits + super().classify(windows[..., :count])
+
+
+class _Members(nn.Module):
+    """The members as the `Trainer` sees them. Each has a batch of its own."""
+
+    def __init__(self, members: nn.ModuleList, rate: float) -> None:
+        super().__init__()
+        self.members, self.rate = members, rate
+
+    def loss(self, batches: list[Batch], labels: list[Tensor]) -> dict[str, Tensor]:
+        terms = [
+            functional.cross_entropy(member(*batch), truth, label_smoothing=_LABEL_SMOOTHING)
+            for member, batch, truth in zip(self.members, batches, labels, strict=True)
+        ]
+        return {"class": torch.stack(terms).mean()}
+
+    def param_groups(self) -> list[ParamGroup]:
+        return [ParamGroup([*self.parameters()], self.rate)]
+
+
+@dataclass(frozen=True, eq=False)
+class _WindowLoader(DataLoader):
+    """Augmented windows for each member, from outside its fold, with every class equally likely."""
+
+    network: MotionNetwork
+    motions: ClipCache
+    data: ClipData
+    settings: MotionSettings
+
+    def __next__(self) -> tuple[list[Batch], list[Tensor]]:
+        batches, labels, device = [], [], self.network.backbone.device
+        for fold in range(len(self.network.members)):
+            is_seen = self.data.folds != fold
+            counts = np.bincount(self.data.labels[is_seen], minlength=self.data.classes)
+            chances = torch.tensor(is_seen / counts.clip(min=1)[self.data.labels])
+            rows = torch.multinomial(chances, self.settings.batch, replacement=True).tolist()
+            fields, others = self._windows(rows)
+            batches.append((fields.to(device), others.to(device)))
+            labels.append(torch.tensor(self.data.labels[rows], device=device))
+        return batches, labels
+
+    def _windows(self, rows: list[int]) -> Batch:
+        windows, speeds = [], []
+        for row in rows:
+            motion = self.motions[row]
+            frames, speed = random_window(len(motion), self.settings.window)
+            windows.append(motion[frames])
+            speeds.append(speed)
+        fields, others = self.network.unpack(torch.from_numpy(np.stack(windows)).float())
+        fields *= torch.tensor(speeds).view(-1, 1, 1, 1, 1)
+        return augment_flow(fields, mirror=bool(self.settings.mirror)), others
+
+
+def train_fused(
+    kind: type[MotionNetwork], data: ClipData, settings: MotionSettings, context: TrainContext
+) -> ClipFit:
+    """Train the motion networks, and add as much of the appearance stream as helps."""
+    with seeded(context.seed), torch_threads(context.threads), limit_blas_threads(context.threads):
+        network = build(kind, settings, data.classes, context.hardware)
+        appearances, motions = _extract(network, data)
+        if settings.mirror is None:
+            fields = (network.unpack(torch.tensor(one[None]).float())[0][0] for one in motions)
+            settings = replace(settings, mirror=flips_are_safe(fields, data.labels, data.groups))
+            if not settings.mirror:
+                log.info("Some classes are mirror images of others, so clips are not flipped.")
+        history = _fit_members(_WindowLoader(network, motions, data, settings), context)
+
+        logits = _out_of_fold_motion(network, motions, data, settings.window)
+        elsewhere = out_of_fold_logits(appearances, data, scene_folds(appearances, data.labels))
+        weight = appearance_weight(logits, elsewhere, data.labels)
+        network.fit_head(appearances, data, weight)
+        logits += weight * out_of_fold_logits(appearances, data, data.folds)
+    backend = TorchClipBackend(network.eval(), without_paths(settings), context.threads)
+    return ClipFit(backend, logits, replace(history, chosen={"appearance_weight": weight}))
+
+
+def _extract(network: MotionNetwork, data: ClipData) -> tuple[Floats, ClipCache]:
+    """Each clip's mean appearance and its (T, F) motion features, from one decoding of it."""
+    appearances = {}
+
+    @torch.no_grad()
+    def motion(row: int) -> NDArray[np.float16]:
+        clip = data.clips[row]
+        data.clips.clear()  # the features are smaller, and are all that is read again
+        if row not in appearances:
+            appearances[row] = network.describe(clip)
+        parts = torch.tensor(clip, device=network.backbone.device).split(_FRAMES_AT_ONCE)
+        return torch.cat([network.motion(part) for part in parts]).half().cpu().numpy()
+
+    motions = ClipCache(len(data.clips), motion, data.clips.budget)
+    for _ in track(motions, "Extracting features", len(motions)):
+        pass
+    return np.stack([*appearances.values()]), motions
+
+
+def _fit_members(loader: _WindowLoader, context: TrainContext) -> History:
+    data, settings = loader.data, loader.settings
+    members = _Members(loader.network.members, settings.rate)
+    # Choosing weights by the held-out clips would flatter the scores that are reported for them.
+    probe = next(loader)
+
+    @torch.no_grad()
+    def log_likelihood() -> float:
+        return round(-float(members.loss(*probe)["class"]), 4)
+
+    reserve = _SECONDS_TO_SAVE + _SECONDS_A_CLIP * len(data.labels)
+    reserve += _SECONDS_A_VALIDATION_CLIP * data.validation_count
+    validation = Validation("log-likelihood", log_likelihood, lambda: reserve)
+    run_id = run_identity(data.digest, settings, context.seed)
+    enough = max(_MIN_STEPS, _EPOCHS * len(data.labels) // settings.batch)
+    return Trainer(members, loader, validation, context, run_id, max_steps=enough).fit()
+
+
+@torch.no_grad()
+def _out_of_fold_motion(
+    network: MotionNetwork, motions: ClipCache, data: ClipData, window: int
+) -> Floats:
+    """(N, classes) logits from the member that did not see each clip; NaN if all did."""
+    logits = np.full((len(motions), data.classes), np.nan, np.float32)
+    for row in np.flatnonzero(data.folds < len(network.members)).tolist():
+        motion, member = motions[row], network.members[int(data.folds[row])]
+        windows = torch.tensor(motion[window_rows(len(motion), window)]).to(network.head.weight)
+        logits[row] = member(*network.unpack(windows)).mean(dim=0).cpu().numpy()
+    return logits
+
+
+def scene_folds(features: Floats, labels: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Two folds that look as unlike as can be: each class is cut across its principal axis.
+
+    Clips of one scene look alike, so random folds would reward knowing each class's backgrounds.
+    """
+    folds = np.zeros(len(labels), np.int64)
+    for label in np.unique(labels):
+        centred = features[labels == label] - features[labels == label].mean(axis=0)
+        folds[labels == label] = np.linalg.svd(centred, full_matrices=False).U[:, 0] > 0
+    return folds
+
+
+def appearance_weight(motion: Floats, appearance: Floats, labels: NDArray[Any]) -> float:
+    """The least weight whose cross-entropy is within a standard error of the lowest.
+
+    Args:
+        motion: (N, classes) held-out logits. Rows of NaN are left out.
+        appearance: (N, classes) held-out logits, which the weight multiplies.
+    """
+    rows = ~np.isnan(motion[:, 0])
+    fused = np.stack([motion[rows] + one * appearance[rows] for one in _APPEARANCE_WEIGHTS])
+    losses = -torch.tensor(fused).log_softmax(dim=2).numpy()[:, np.arange(rows.sum()), labels[rows]]
+    excess = losses - losses[losses.mean(axis=1).argmin()]
+    is_as_good = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(rows.sum())
+    return _APPEARANCE_WEIGHTS[int(is_as_good.argmax())]

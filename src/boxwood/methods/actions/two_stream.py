@@ -1,0 +1,76 @@
+"""`two-stream`: one network on frames and one on stacked optical flow, fused late.
+
+Simonyan and Zisserman, "Two-Stream Convolutional Networks for Action Recognition in Videos", 2014;
+Wang et al., "Temporal Segment Networks", 2016, for the mean over snippets.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from boxwood.features.optical_flow import FLOW_LEVELS, FLOW_STRIDE, FLOW_ZERO
+from boxwood.io.model_file import Arrays
+from boxwood.methods.actions.frame_pool import restore
+from boxwood.methods.actions.layers import conv_stack, crop_to_motion, encode_fields
+from boxwood.methods.actions.settings import TwoStreamSettings
+from boxwood.methods.actions.training import MotionNetwork, train_fused
+from boxwood.models.clip_data import ClipData, ClipFit
+from boxwood.models.context import Hardware, TrainContext
+from boxwood.nn.clip_backend import TorchClipBackend
+
+_CROP = 24  # cells a side
+_DROPOUT = 0.3
+
+
+class FlowStream(nn.Module):
+    """A small network on snippets of stacked flow, each cropped to where the motion is."""
+
+    def __init__(self, settings: TwoStreamSettings, classes: int) -> None:
+        super().__init__()
+        self.stack, width = settings.stack, settings.width
+        self.convs = conv_stack(
+            (2 * self.stack, width, 2),
+            (width, 2 * width, 2),
+            (2 * width, 2 * width, 1),
+            (2 * width, 4 * width, 2),
+        )
+        self.head = nn.Sequential(nn.Dropout(_DROPOUT), nn.Linear(8 * width, classes))
+
+    def forward(self, flow: Tensor, others: Tensor) -> Tensor:
+        """From (B, T, 2, H, W) flow to (B, classes) logits."""
+        snippets = flow.reshape(-1, 2 * self.stack, *flow.shape[3:])
+        crops = crop_to_motion(snippets, _CROP, jitter=self.training)
+        features = encode_fields(self.convs, crops)
+        features = features.view(-1, flow.shape[1] // self.stack, features.shape[1])
+        return torch.as_tensor(self.head(features.mean(dim=1)))
+
+
+class TwoStream(MotionNetwork):
+    """Its frames are those of `with_flow`."""
+
+    def __init__(self, settings: TwoStreamSettings, classes: int, weights: Path | None) -> None:
+        super().__init__(settings, classes, weights, settings.size // FLOW_STRIDE)
+        self.members.extend(FlowStream(settings, classes) for _ in range(settings.members))
+
+    def motion(self, frames: Tensor) -> Tensor:
+        levels = frames[:, ::FLOW_STRIDE, ::FLOW_STRIDE, 3:].permute(0, 3, 1, 2).flatten(1)
+        growth = ((levels.float() - FLOW_ZERO) / FLOW_LEVELS).exp()
+        return (growth - 1 / growth) / 2  # sinh, which the exporter lacks
+
+
+def train(data: ClipData, settings: TwoStreamSettings, context: TrainContext) -> ClipFit:
+    """Train the flow stream from scratch, and the frame stream on a frozen backbone."""
+    return train_fused(TwoStream, data, settings, context)
+
+
+def load(
+    arrays: Arrays,
+    structure: dict[str, Any],
+    settings: TwoStreamSettings,
+    num_classes: int,
+    hardware: Hardware,
+) -> TorchClipBackend:
+    """Undo `TorchClipBackend.export`."""
+    return restore(TwoStream, arrays, settings, num_classes, hardware)
