@@ -36,7 +36,7 @@ DEFAULT_BACKBONE = "mobilenetv3_large_100.ra_in1k"
 
 def without_paths(settings: Any) -> Any:
     """The settings as a model keeps them, with file names in place of the user's paths."""
-    paths = {key: getattr(settings, key, None) for key in ("weights", "start")}
+    paths = {key: getattr(settings, key, None) for key in ("weights", "start", "unlabelled")}
     return replace(settings, **{key: Path(path).name for key, path in paths.items() if path})
 
 

@@ -4,9 +4,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from boxwood.features.optical_flow import FLOW_LEVELS, FLOW_STRIDE, FLOW_ZERO
+
 _CROP_DEVIATIONS = 2.5  # of the motion's position, from the crop's centre to its edge
 _MIN_CROP = 0.2  # of the frame's side
 _CROP_ZOOM, _CROP_SHIFT = 0.2, 0.1  # deviations of the crop's jitter in training
+
+
+def decode_flow(frames: Tensor) -> Tensor:
+    """The (B, 2, rows, columns) flow in (B, H, W, 5) frames from `with_flow`."""
+    levels = frames[:, ::FLOW_STRIDE, ::FLOW_STRIDE, 3:].permute(0, 3, 1, 2)
+    growth = ((levels.float() - FLOW_ZERO) / FLOW_LEVELS).exp()
+    return (growth - 1 / growth) / 2  # sinh, which the exporter lacks
 
 
 def conv_stack(*layers: tuple[int, int, int]) -> nn.Sequential:

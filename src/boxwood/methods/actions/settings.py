@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta
 
@@ -18,6 +18,9 @@ Side = Annotated[
     Meta(ge=64, le=512, multiple_of=32, description="The side that frames are stretched to."),
 ]
 Width = Annotated[int, Meta(ge=4, le=128, description="Channels of the first motion layer.")]
+Members = Annotated[
+    int, Meta(ge=1, le=16, description="Motion networks to average; each leaves out a fold.")
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,16 +41,13 @@ class FramePoolSettings(ClipSettings):
 
 @dataclass(frozen=True, slots=True)
 class MotionSettings(FramePoolSettings):
-    """The settings that `lstm` and `two-stream` share."""
+    """The settings that `lstm`, `two-stream` and `i3d` share."""
 
     mirror: Annotated[
         bool | None,
         Meta(description="Augment by horizontal flips. Unset: unless they confuse your classes."),
     ] = None
-    members: Annotated[
-        int, Meta(ge=1, le=16, description="Motion networks to average; each leaves out a fold.")
-    ] = 4
-    width: Width = 24
+    members: Members = 4
     batch: Batch = 16
     rate: Rate = 4e-3
 
@@ -70,8 +70,8 @@ class LstmSettings(MotionSettings):
 
 
 @dataclass(frozen=True, slots=True)
-class TwoStreamSettings(MotionSettings):
-    """The settings of `two-stream`."""
+class FlowSettings(MotionSettings):
+    """The settings of the methods that see optical flow."""
 
     size: Side = 160
     stack: Annotated[int, Meta(ge=1, le=64, description="Flow fields in each snippet.")] = 8
@@ -86,3 +86,36 @@ class TwoStreamSettings(MotionSettings):
         from boxwood.features.optical_flow import with_flow
 
         return with_flow(frames)
+
+
+@dataclass(frozen=True, slots=True)
+class TwoStreamSettings(FlowSettings):
+    """The settings of `two-stream`."""
+
+    width: Width = 24
+
+
+@dataclass(frozen=True, slots=True)
+class I3dSettings(FlowSettings):
+    """The settings of `i3d`."""
+
+    backbone: BackboneName = "resnet18.a1_in1k"
+    members: Members = 2
+    batch: Batch = 8
+    rate: Rate = 1e-3
+    stack: Annotated[
+        int, Meta(ge=1, le=64, description="Flow fields that are averaged into each input frame.")
+    ] = 3
+    crop: Annotated[
+        int, Meta(ge=16, le=224, multiple_of=8, description="The side of the network's input.")
+    ] = 24
+    convolution: Annotated[
+        Literal["full", "pseudo", "depthwise"],
+        Meta(description="The kind of 3D convolution. pseudo: 2D, and then 1D in time."),
+    ] = "pseudo"
+    inflate: Annotated[
+        Literal["all", "top", "bottom"], Meta(description="The layers that are 3D, by halves.")
+    ] = "all"
+    unlabelled: Annotated[
+        str | None, Meta(description="A folder of clips for self-supervised pretraining.")
+    ] = None

@@ -1,4 +1,4 @@
-"""What `lstm` and `two-stream` share: motion networks, fused late with the appearance stream.
+"""What `lstm`, `two-stream` and `i3d` share: motion networks, fused late with appearance.
 
 A few small motion networks train side by side, each without one fold. Together they have seen every
 clip, and each gives honest logits for its fold, so nothing has to be trained twice.
@@ -6,6 +6,7 @@ clip, and each gives honest logits for its fold, so nothing has to be trained tw
 
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -125,9 +126,16 @@ class _WindowLoader(DataLoader):
 
 
 def train_fused(
-    kind: type[MotionNetwork], data: ClipData, settings: MotionSettings, context: TrainContext
+    kind: type[MotionNetwork],
+    data: ClipData,
+    settings: MotionSettings,
+    context: TrainContext,
+    pretrain: Callable[[nn.ModuleList, Any], None] | None = None,
 ) -> ClipFit:
-    """Train the motion networks, and add as much of the appearance stream as helps."""
+    """Train the motion networks, and add as much of the appearance stream as helps.
+
+    `pretrain` is first given the members, and the settings with `mirror` decided.
+    """
     with seeded(context.seed), torch_threads(context.threads), limit_blas_threads(context.threads):
         network = build(kind, settings, data.classes, context.hardware)
         appearances, motions = _extract(network, data)
@@ -136,6 +144,8 @@ def train_fused(
             settings = replace(settings, mirror=flips_are_safe(fields, data.labels, data.groups))
             if not settings.mirror:
                 log.info("Some classes are mirror images of others, so clips are not flipped.")
+        if pretrain:
+            pretrain(network.members, settings)
         history = _fit_members(_WindowLoader(network, motions, data, settings), context)
 
         logits = _out_of_fold_motion(network, motions, data, settings.window)

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from boxwood.features.optical_flow import FLOW_LEVELS, FLOW_STRIDE, FLOW_ZERO
+from boxwood.features.optical_flow import FLOW_STRIDE
 from boxwood.io.model_file import Arrays
 from boxwood.methods.actions.frame_pool import restore
-from boxwood.methods.actions.layers import conv_stack, crop_to_motion, encode_fields
+from boxwood.methods.actions.layers import conv_stack, crop_to_motion, decode_flow, encode_fields
 from boxwood.methods.actions.settings import TwoStreamSettings
 from boxwood.methods.actions.training import MotionNetwork, train_fused
 from boxwood.models.clip_data import ClipData, ClipFit
@@ -55,9 +55,7 @@ class TwoStream(MotionNetwork):
         self.members.extend(FlowStream(settings, classes) for _ in range(settings.members))
 
     def motion(self, frames: Tensor) -> Tensor:
-        levels = frames[:, ::FLOW_STRIDE, ::FLOW_STRIDE, 3:].permute(0, 3, 1, 2).flatten(1)
-        growth = ((levels.float() - FLOW_ZERO) / FLOW_LEVELS).exp()
-        return (growth - 1 / growth) / 2  # sinh, which the exporter lacks
+        return decode_flow(frames).flatten(1)
 
 
 def train(data: ClipData, settings: TwoStreamSettings, context: TrainContext) -> ClipFit:
