@@ -46,6 +46,7 @@ __all__ = [
     "Direction",
     "InspectionResult",
     "Location",
+    "Segment",
     "TrackEvent",
     "TrackResult",
     "Truth",
@@ -300,6 +301,25 @@ class ClassificationResult:
         if self.samples is None:
             return row
         return row | {"uncertainty": self.uncertainty, "spread": self.spread}
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False, kw_only=True)
+class Segment(ClassificationResult):
+    """The class of a clip, or of a stretch of a video."""
+
+    start: float  # seconds since the video's first frame
+    end: float
+
+    def __repr__(self) -> str:
+        times = f"{self.start:.2f} to {self.end:.2f} s"
+        return f"<Segment: {self.name} {self.probability:.2f} from {times}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `boxwood classify --json` prints them."""
+        row = ClassificationResult.to_dict(self)
+        del row["novelty"]
+        times = {"start": round(self.start, 3), "end": round(self.end, 3)}
+        return {"file_name": self.source} | times | row
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -48,6 +48,7 @@ __all__ = [
     "explain_missing",
     "format_box",
     "handling_stop_signals",
+    "item_noun",
     "list_counts",
     "list_methods",
     "listening",
@@ -116,7 +117,15 @@ def score_table(
     """Lay out the `as_dict()` of some scores. `image_noun` is, say, "validation image"."""
     from boxwood.tasks import TASKS
 
-    return TASKS[task].score_table(scores, plural(scores["images"], image_noun), thresholds)
+    noun = image_noun.replace("image", item_noun(task))
+    return TASKS[task].score_table(scores, plural(scores["images"], noun), thresholds)
+
+
+def item_noun(task: "TaskName") -> str:
+    """What a task's models are given: "image" or "clip"."""
+    from boxwood.tasks import TASKS
+
+    return TASKS[task].item_noun
 
 
 def read_training_data(path: "os.PathLike[str]", method: str, **options: Any) -> "Dataset":
@@ -131,7 +140,7 @@ def log_dataset_summary(data: "Dataset", name: object) -> None:
     from boxwood.data.label_checks import describe_unread, label_problems
     from boxwood.tasks import TASKS
 
-    facts = [data.format, plural(len(data), "image"), TASKS[data.task].describe_labels(data)]
+    facts = [data.format, plural(len(data), data.noun), TASKS[data.task].describe_labels(data)]
     if data.notices:
         facts.append("model-labelled")
     log.info("%s: %s.", name, ", ".join(facts))

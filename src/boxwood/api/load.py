@@ -5,12 +5,13 @@ from typing import cast
 from boxwood.io.source import PathLike
 from boxwood.models.anomaly_detector import AnomalyDetector
 from boxwood.models.classifier import Classifier
+from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.detector import Detector
 from boxwood.models.model import Model
 from boxwood.models.source import ModelSource
 from boxwood.tasks.loading import load_model
 
-AnyModel = Detector | Classifier | AnomalyDetector
+AnyModel = Detector | Classifier | AnomalyDetector | ClipClassifier
 
 
 def load(

@@ -74,11 +74,11 @@ def measure_latency(models: Mapping[str, Model], data: Dataset) -> dict[str, flo
     best = np.full((len(samples), len(models)), math.inf)
     with limit_blas_threads(1):
         for row, sample in enumerate(track(samples, "Timing", len(samples))):
-            rgb = sample.read()
+            inputs = [model.read_input(sample) for model in models.values()]
             for _ in range(_TIMED_ROUNDS):
                 for column, model in enumerate(models.values()):
                     started = time.perf_counter()
-                    model.predict(rgb)
+                    model.predict(inputs[column])
                     best[row, column] = min(best[row, column], time.perf_counter() - started)
     return dict(zip(models, (1000 * best.mean(axis=0)).tolist(), strict=True))
 
@@ -123,6 +123,6 @@ def make_splits(
     if test_data.object_counts().any():
         scored["test"], _ = map_readable(test_data, lambda _: None, "Reading", context.threads)
     if len(training.val) < _FEW_IMAGES:
-        count = plural(len(training.val), "validation image")
+        count = plural(len(training.val), f"validation {data.noun}")
         notes.append(f"With only {count}, a tie may hide a real difference.")
     return EvalSplits(training, scored, val is None and not data.splits.get("val"), tuple(notes))

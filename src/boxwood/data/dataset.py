@@ -15,6 +15,7 @@ from boxwood.data.names import PathIndex, standard_split
 from boxwood.data.text import read_lines
 from boxwood.errors import DataError, UsageError
 from boxwood.io.images import Rgb, read_image
+from boxwood.io.video.clips import Span, contact_sheet
 from boxwood.io.video.seq import open_seq
 from boxwood.runtime.scratch import restore_archive_paths
 from boxwood.runtime.text import abbreviate, list_counts, plural
@@ -31,7 +32,7 @@ _MODEL_LABELLED = (
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
 class Sample:
-    """One image and its labels. The pixels stay on disk until `read`."""
+    """One image or clip, and its labels. The pixels stay on disk until `read`."""
 
     name: str  # unique in its data set: the path from the root, with forward slashes
     path: Path
@@ -44,6 +45,7 @@ class Sample:
     label: int | None = None  # the whole image's class, in a set for classification
     frame: int | None = None  # from 0, where `path` is a .seq video and not an image
     masks: tuple[Path, ...] = ()  # images that mark its defective pixels
+    span: Span | None = None  # for a clip, its part of the video at `path`
 
     def __repr__(self) -> str:
         labels = plural(len(self.truth), "box") if self.label is None else f"label {self.label}"
@@ -60,7 +62,9 @@ class Sample:
         return self.labels[self.truth.is_object] if self.label is None else self.labels
 
     def read(self) -> Rgb:
-        """Decode the image as (height, width, 3) RGB."""
+        """Decode the image as (height, width, 3) RGB; or a clip, as a sheet of a few frames."""
+        if self.span:
+            return contact_sheet(self.path, self.span)
         if self.frame is not None:
             return open_seq(self.path).read(self.frame)
         return read_image(self.path, white=self.white)
@@ -107,7 +111,7 @@ class Dataset:
         return iter(self.samples)
 
     def __repr__(self) -> str:
-        parts = [f"{self.format} in {self.root}", plural(len(self), "image")]
+        parts = [f"{self.format} in {self.root}", plural(len(self), self.noun)]
         parts.append(f"classes {abbreviate(self.classes, 10)}")
         if self.splits:
             parts.append(f"splits {list_counts((k, len(v)) for k, v in self.splits.items())}")
@@ -117,6 +121,11 @@ class Dataset:
     def name(self) -> str:
         """The name of its folder or zip file, without any extension."""
         return self.root.resolve().stem
+
+    @property
+    def noun(self) -> str:
+        """What messages call one of its samples."""
+        return "clip" if self.task == "actions" else "image"
 
     @property
     def box_count(self) -> int:

@@ -62,9 +62,6 @@ def sequence_ranks(data: Dataset) -> Indices:
 
 def group_related(data: Dataset, hashes: Hashes) -> Indices:
     """(N,) group ids. Copies, frames of one video and similar numbered images share an id."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     positions = [_position(sample) for sample in data]
     order = np.array(sorted(range(len(data)), key=positions.__getitem__), np.intp)
     distances = hamming_distances(hashes[order[:-1]], hashes[order[1:]])
@@ -79,6 +76,14 @@ def group_related(data: Dataset, hashes: Hashes) -> Indices:
     for row, sample in enumerate(data):
         if video := video_of(sample):
             links.append((row, first_frames.setdefault(video, row)))
-    edges = np.vstack([np.array(links, np.intp).reshape(-1, 2), duplicate_pairs(hashes)]).T
-    graph = coo_array((np.ones(edges.shape[1]), tuple(edges)), shape=(len(data), len(data)))
+    edges = np.vstack([np.array(links, np.intp).reshape(-1, 2), duplicate_pairs(hashes)])
+    return connected_groups(edges, len(data))
+
+
+def connected_groups(edges: Indices, count: int) -> Indices:
+    """(count,) group ids, which the two rows of each of (M, 2) edges share."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(count, count))
     return np.asarray(connected_components(graph, directed=False)[1], np.intp)

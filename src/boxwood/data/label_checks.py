@@ -2,13 +2,15 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.data.groups import original_of, video_of
+from boxwood.data.recordings import recording_of
 from boxwood.runtime.text import abbreviate
 
 SPLITS = ("train", "val", "test")  # others, such as VOC's trainval, overlap these by design
@@ -76,10 +78,14 @@ def _absent_classes(data: Dataset) -> Iterable[Problem]:
 
 
 def _leaked_sources(data: Dataset) -> Iterable[Problem]:
-    for kind, source_of, what in [
+    checks: list[tuple[str, Callable[[Sample], str | None], str]] = [
         ("video across splits", video_of, "frames of the video"),
         ("copies across splits", original_of, "images named as copies of"),
-    ]:
+    ]
+    if data.task == "actions":
+        recording = partial(recording_of, classes=data.classes)
+        checks = [("recording across splits", recording, "clips of the recording")]
+    for kind, source_of, what in checks:
         sources: dict[str, dict[str, Sample]] = defaultdict(dict)
         for split in SPLITS:
             for sample in data.splits.get(split, ()):

@@ -29,5 +29,7 @@ def map_readable(
     """The images that can be read, and `function` of each. The others are reported as failures."""
     results = dict(skip_failures(map_samples(data, function, stage, threads)))
     if not results:
-        raise DataError(f"{data.root}: no image can be read, of {len(data)}. Check the files.")
+        raise DataError(
+            f"{data.root}: no {data.noun} can be read, of {len(data)}. Check the files."
+        )
     return data.subset(results), list(results.values())

@@ -89,17 +89,23 @@ def _held_out_share(data: Dataset) -> float:
 
 
 def stratified_folds(
-    labels: NDArray[np.int64], groups: NDArray[np.intp], count: int, seed: int
+    labels: NDArray[np.int64],
+    groups: NDArray[np.intp],
+    count: int,
+    seed: int,
+    *,
+    keep_groups: bool = False,
 ) -> NDArray[np.int64]:
     """(N,) a fold for each image, so that each class is spread evenly over at least two folds.
 
-    A group stays in one fold, unless it holds most of a class.
+    A group stays in one fold, unless it holds most of a class or, with `keep_groups`, all of one.
     """
     groups = groups.copy()
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         members = rows[groups[rows] == np.bincount(groups[rows]).argmax()]
-        if 2 * len(members) > len(rows):  # cut into contiguous segments, as neighbours are similar
+        is_too_large = len(members) == len(rows) if keep_groups else 2 * len(members) > len(rows)
+        if is_too_large:  # cut into contiguous segments, as neighbours are similar
             groups[members] = groups.max() + 1 + np.arange(len(members)) * count // len(members)
     _, group_of = np.unique(groups, return_inverse=True)
     shares = np.zeros((group_of.max() + 1, labels.max() + 1))  # of each class, by group

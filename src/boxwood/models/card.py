@@ -5,10 +5,12 @@ import time
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
+import numpy as np
 from msgspec import Meta
+from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset, TaskName
-from boxwood.learning.calibration import Calibration
+from boxwood.learning.calibration import Calibration, softmax
 from boxwood.models.context import History, TrainContext
 from boxwood.models.exposure import ExposureRange
 
@@ -29,12 +31,19 @@ class ModelCard:
         default_factory=dict
     )
     exposure: ExposureRange | None = None  # of the images that an anomaly detector accepts
+    # The longest video to which a clip classifier gives one answer, and not a timeline.
+    clip_seconds: Annotated[float, Meta(ge=0, le=3600)] | None = None
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):
             raise ValueError("each class must have a name of its own and one calibration")
         if not all(math.isfinite(fit.slope + fit.bias) for fit in self.calibrations):
             raise ValueError("a calibration is not finite")
+
+    def class_probabilities(self, logits: NDArray[np.floating]) -> NDArray[np.float64]:
+        """Turn a classifier's (..., classes) raw scores into probabilities."""
+        slopes, biases = np.array([(fit.slope, fit.bias) for fit in self.calibrations]).T
+        return softmax(slopes * logits + biases)
 
     @property
     def is_interrupted(self) -> bool:

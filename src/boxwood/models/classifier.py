@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from boxwood.errors import UsageError
 from boxwood.io.images import ImageLike, as_rgb
 from boxwood.io.source import PathLike
-from boxwood.learning.calibration import softmax
 from boxwood.models.backends import ClassifierBackend, ClassifierOutput, HeatMapBackend
 from boxwood.models.model import Model
 from boxwood.results import ClassificationResult, Location, source_name
@@ -76,8 +75,7 @@ class Classifier(Model):
 
     def apply_calibration(self, logits: NDArray[np.floating]) -> NDArray[np.float64]:
         """Turn (..., classes) raw scores into probabilities."""
-        slopes, biases = np.array([(fit.slope, fit.bias) for fit in self.card.calibrations]).T
-        return softmax(slopes * logits + biases)
+        return self.card.class_probabilities(logits)
 
     def locate(self, image: ImageLike, label: int, *, bgr: bool = False) -> Location:
         """A heat map of the evidence for a class, with its peak and a box around the peak."""

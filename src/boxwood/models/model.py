@@ -11,10 +11,11 @@ from typing import Any
 
 import msgspec
 
+from boxwood.data.dataset import Sample
 from boxwood.data.phash import Hashes, no_hashes
 from boxwood.errors import UsageError
 from boxwood.io.files import check_outputs
-from boxwood.io.images import ImageLike, is_single_image
+from boxwood.io.images import ImageLike, Rgb, is_single_image
 from boxwood.io.model_file import GRAPH_KEY, model_kind, write_model_file
 from boxwood.io.source import PathLike, open_source
 from boxwood.models.backends import Backend, HasGraph
@@ -43,6 +44,10 @@ class Model(ABC):
     @abstractmethod
     def predict(self, image: ImageLike) -> object:
         """The result for one image, with the model's own thresholds."""
+
+    def read_input(self, sample: Sample) -> Rgb:
+        """Decode a data set's sample as `predict` takes it."""
+        return sample.read()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(method={self.method!r}, classes={self.classes})"

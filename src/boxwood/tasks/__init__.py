@@ -1,6 +1,7 @@
 """The table of tasks. A task is one file and one row here; no other layer asks which it has."""
 
 from boxwood.data.dataset import TaskName
+from boxwood.tasks.actions import ActionTask
 from boxwood.tasks.anomaly import AnomalyTask
 from boxwood.tasks.base import Task
 from boxwood.tasks.classification import ClassificationTask
@@ -10,4 +11,5 @@ TASKS: dict[TaskName, Task] = {
     "detect": DetectionTask(),
     "classify": ClassificationTask(),
     "inspect": AnomalyTask(),
+    "actions": ActionTask(),
 }

@@ -73,6 +73,7 @@ class Task(ABC):
 
     model_type: ClassVar[type[Model]]
     model_noun: ClassVar[str]  # such as "detector"
+    item_noun: ClassVar[str] = "image"  # what such a model is given
     command: ClassVar[str]  # the command that runs such a model
     label_noun: ClassVar[str]  # what its data is labelled with, such as "boxes"
     wrong_data_remedy: ClassVar[str]  # for a user who gave it another task's data

@@ -67,12 +67,12 @@ class ClassificationEvaluation(Evaluation):
     is_unsure: NDArray[np.bool_] | None = None  # (N,) unlike the training images
 
     def scores(self, protocol: str = "coco", iou: float | None = None) -> ClassificationScores:
-        scores = ClassificationScores.of(_labels(self.data), self.predicted, self.data.classes)
+        scores = ClassificationScores.of(labels_of(self.data), self.predicted, self.data.classes)
         notes = [*self.data.caveats, *self.notes]
         if self.is_unsure is None:
             return replace(scores, notes=tuple(notes))
         if unsure := int(self.is_unsure.sum()):
-            is_right = (self.predicted == _labels(self.data)) & ~self.is_unsure
+            is_right = (self.predicted == labels_of(self.data)) & ~self.is_unsure
             notes.append(
                 f"classify answers unsure for {unsure} of the {plural(scores.images, 'image')}, as "
                 "unlike the training images. They are scored by their most probable class; "
@@ -83,7 +83,7 @@ class ClassificationEvaluation(Evaluation):
     def bootstrap(self, weights: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
         from boxwood.metrics.bootstrap import resampled_accuracies
 
-        return resampled_accuracies(_labels(self.data), self.predicted, weights)
+        return resampled_accuracies(labels_of(self.data), self.predicted, weights)
 
     def write_report(self, path: Path, title: str, model: Model | None, scores: Any) -> None:
         from boxwood.report.classification import write_classification_page  # loads Matplotlib
@@ -97,15 +97,15 @@ class ClassificationEvaluation(Evaluation):
 class ClassificationTask(Task):
     """Give each whole image one class."""
 
-    model_type = Classifier
+    model_type: ClassVar[type[Model]] = Classifier
     model_noun = "classifier"
     command = "classify"
     record_fields = CLASS_FIELDS
     label_noun = "one class for each image"
     wrong_data_remedy = "Use a detector or, if the folders are the classes, --format folders."
-    default_methods = "cnn", "bow"
+    default_methods: ClassVar[tuple[str, ...]] = "cnn", "bow"
     fewest_examples = 3
-    compared_methods = "knn", "svm", "mlp", "bow", "gmm", "cnn"
+    compared_methods: ClassVar[tuple[str, ...]] = "knn", "svm", "mlp", "bow", "gmm", "cnn"
     metrics: ClassVar[Mapping[str, str]] = {
         "balanced_accuracy": "balanced accuracy",
         "accuracy": "accuracy",
@@ -129,7 +129,7 @@ class ClassificationTask(Task):
             notes = splits.notes
         train, hashes, white = read_training_images(train, context.threads)
         _suggest_anomaly_detection(train)
-        train = _drop_absent_classes(train)
+        train = drop_absent_classes(train)
         if val:
             map_classes(train.classes, val)  # refuses a mismatch before training
         return Splits(train, val or train.subset(()), hashes, white, notes)
@@ -141,12 +141,12 @@ class ClassificationTask(Task):
         settings: Any,
         context: TrainContext,
         fit_context: TrainContext,
-    ) -> tuple[Classifier, History, ClassificationEvaluation]:
+    ) -> tuple[Model, History, ClassificationEvaluation]:
         from boxwood.learning.selection import calibrate_classes
         from boxwood.models.classifier_data import ClassifierData
 
         train = splits.train
-        labels, groups = _labels(train), group_related(train, splits.train_hashes)
+        labels, groups = labels_of(train), group_related(train, splits.train_hashes)
         folds = stratified_folds(labels, groups, _fold_count(train), context.seed)
         log.info("Training on %d images of %d classes.", len(train), len(train.classes))
         data = ClassifierData(train, labels, folds, len(splits.val))
@@ -183,9 +183,9 @@ class ClassificationTask(Task):
         if is_common.sum() < 2:
             return Audit(notes=(f"An audit needs two classes of {MIN_EXAMPLES} images or more.",))
         data = whole.with_classes(compress(whole.classes, is_common))
-        hashes = request.hashes[is_common[_labels(whole)]]
+        hashes = request.hashes[is_common[labels_of(whole)]]
         folds, notes = replace(request, data=data, hashes=hashes).folds(_fold_count(data))
-        labels = _labels(data)
+        labels = labels_of(data)
         examples = ClassifierData(data, labels, folds, needs_every_logit=True)
         backend, logits, _, _ = method.module.train(examples, request.settings, request.context)
         has_logits = ~np.isnan(logits[:, 0])
@@ -271,7 +271,14 @@ class ClassificationTask(Task):
             f"Balanced accuracy {cell(scores, 'balanced_accuracy')} and accuracy "
             f"{cell(scores, 'accuracy')} on {images}"
         )
-        header = ["class", "images", "right", "recall", "false positives", "false negatives"]
+        header = [
+            "class",
+            f"{self.item_noun}s",
+            "right",
+            "recall",
+            "false positives",
+            "false negatives",
+        ]
         rows = []
         for name, row in scores["classes"].items():
             errors = row["false_positives"], row["false_negatives"]
@@ -279,8 +286,8 @@ class ClassificationTask(Task):
         notes = list(scores["notes"])
         if small:
             notes.append(
-                f"In brackets are 95% intervals, since fewer than {FEW_IMAGES} images were scored "
-                f"of {abbreviate(small)}."
+                f"In brackets are 95% intervals, since fewer than {FEW_IMAGES} {self.item_noun}s "
+                f"were scored of {abbreviate(small)}."
             )
         return ScoreTable(title, header, rows, notes)
 
@@ -300,7 +307,8 @@ class ClassificationTask(Task):
         return len(first), int(np.isclose(first, second, rtol=0.02, atol=1e-6).sum())
 
 
-def _labels(data: Dataset) -> NDArray[np.int64]:
+def labels_of(data: Dataset) -> NDArray[np.int64]:
+    """(N,) the class of each sample."""
     return np.array([sample.label for sample in data], np.int64)
 
 
@@ -317,7 +325,7 @@ def _keep_classes_trainable(splits: Splits, *, was_held_out: bool) -> tuple[Data
     counts = splits.train.object_counts()
     returned = []
     if was_held_out:
-        returned = list(compress(splits.val, counts[_labels(splits.val)] < 2))
+        returned = list(compress(splits.val, counts[labels_of(splits.val)] < 2))
     train = splits.train.subset([*splits.train, *returned])
     val = splits.val.subset(sample for sample in splits.val if sample not in returned)
     val = val.with_classes(compress(train.classes, train.object_counts()))
@@ -346,19 +354,20 @@ def _suggest_anomaly_detection(data: Dataset) -> None:
     )
 
 
-def _drop_absent_classes(data: Dataset) -> Dataset:
-    counts = data.counts_by_name()
+def drop_absent_classes(data: Dataset) -> Dataset:
+    """Keep the classes that have samples, and refuse data that is too little to train on."""
+    counts, noun = data.counts_by_name(), data.noun
     if single := [name for name, count in counts.items() if count == 1]:
         raise DataError(
-            f"{data.root}: {abbreviate(single)} has only one image to train on, so none is left to "
-            "validate on. Add images (10 or more is a start), or remove the class."
+            f"{data.root}: {abbreviate(single)} has only one {noun} to train on, so none is left to "
+            f"validate on. Add {noun}s (10 or more is a start), or remove the class."
         )
     present = [name for name, count in counts.items() if count]
     if len(present) < 2:
         raise DataError(
-            f"{data.root}: only {present[0]} has images to train on, and a classifier needs two "
-            "classes. Add a folder of images of another class."
+            f"{data.root}: only {present[0]} has {noun}s to train on, and a classifier needs two "
+            f"classes. Add a folder of {noun}s of another class."
         )
     if absent := [name for name in counts if name not in present]:
-        log.warning("Not learnt, for lack of training images: %s.", abbreviate(absent))
+        log.warning("Not learnt, for lack of training %ss: %s.", noun, abbreviate(absent))
     return data.with_classes(present)

@@ -15,6 +15,7 @@ from boxwood.data.formats.matching import folder_split, read_size
 from boxwood.data.formats.side_files import notices_for, unread_files
 from boxwood.data.names import standard_split
 from boxwood.errors import DataError, LabelError, PictureError
+from boxwood.io.video.clips import WHOLE
 from boxwood.runtime.events import track
 from boxwood.structures.detections import NO_TRACK, Boxes, BoxFlag, Truth
 from boxwood.structures.outlines import Outline, Polygons
@@ -49,6 +50,8 @@ def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool 
         if geometry is None:
             continue
         name = _sample_name(entry, root, draft.origin)
+        if entry.span and entry.span != WHOLE:
+            name += f"#t={entry.span.start:.10g},{entry.span.end:.10g}"  # as a media fragment URI
         path = entry.path or root / name
         sample = Sample(
             name,
@@ -61,6 +64,7 @@ def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool 
             label=entry.label,
             frame=entry.frame,
             masks=entry.masks,
+            span=entry.span,
         )
         known = samples.setdefault(name, sample)
         other = first_file.setdefault(name, entry.file)
@@ -82,6 +86,8 @@ def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool 
         raise LabelError(_summary(f"{root}: the labels cannot be read as they are.", draft.errors))
     if strict and not any(len(sample.labels) for sample in samples.values()):
         missing = "boxes or image classes" if samples else "usable images"
+        if draft.task == "actions":
+            missing = "usable clips"
         headline = f"{root}: no {missing} were found in its {format} labels. Check the export."
         raise DataError(_summary(headline, draft.problems))
     return draft.dataset_type(
@@ -101,7 +107,7 @@ def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool 
 
 def _resolve_shared_images(draft: Draft) -> None:
     """Where several labels matched one image, keep it only for those that match it best."""
-    entries = [entry for entry in draft.entries if entry.path and entry.frame is None]
+    entries = [e for e in draft.entries if e.path and e.frame is None and e.span is None]
     if len({str(entry.path) for entry in entries}) == len(entries):
         return
     entries_by_path = defaultdict(list)
@@ -149,7 +155,7 @@ def _geometry(draft: Draft, entry: Entry) -> _Geometry | None:
         )
         draft.note("missing picture", entry.file, "", message)
         return None
-    if declared and entry.frame is not None:
+    if declared and (entry.frame is not None or entry.span):
         return _Geometry(*declared)
     try:
         width, height, orientation = read_size(entry.path)

@@ -14,6 +14,7 @@ from boxwood.errors import LabelError, UsageError
 from boxwood.io.files import OutputKind
 
 _COLUMNS = "file_name", "class", "probability"
+_SEGMENT_COLUMNS = "file_name", "start", "end", "class", "probability"
 _DROPOUT_COLUMNS = "uncertainty", "spread"
 
 # The JSON Schema of each key of a JSON row, other than the file's name.
@@ -34,6 +35,11 @@ CLASS_FIELDS = {
         "type": ["number", "null"],
         "description": "Above 1, the image is unlike the training images. Null for an old model.",
     },
+}
+SEGMENT_FIELDS = {
+    "start": {"type": "number", "description": "Seconds since the video's first frame."},
+    "end": {"type": "number", "description": "Seconds since the video's first frame."},
+    **{key: schema for key, schema in CLASS_FIELDS.items() if key != "novelty"},
 }
 
 
@@ -62,6 +68,21 @@ def _is_class_results(path: Path) -> bool:
 CLASS_RESULTS = OutputKind("a file of class probabilities", _is_class_results)
 
 
+def _is_timeline(path: Path) -> bool:
+    if path.suffix.lower() == ".csv":
+        header, count = first_csv_rows(path)[0], len(_SEGMENT_COLUMNS)
+        return (
+            tuple(header[:count]) == _SEGMENT_COLUMNS
+            and bool(header[count:])
+            and all(column.startswith("p(") for column in header[count:])
+        )
+    rows = first_json_rows(path)
+    return bool(rows) and all(set(row) == {"file_name", *SEGMENT_FIELDS} for row in rows)
+
+
+TIMELINE = OutputKind("a timeline of classes", _is_timeline)
+
+
 def check_class_results_name(path: Path) -> None:
     """Raise a UsageError unless the extension is one that results can be written as."""
     if path.suffix.lower() not in RESULT_SUFFIXES:
@@ -78,6 +99,22 @@ def open_class_results(
     extra = _DROPOUT_COLUMNS if has_dropout else ()
     with open_records(path, [*_COLUMNS, *(f"p({name})" for name in classes), *extra]) as write:
         yield lambda result: write([_csv_row(result, extra) if is_csv else result])
+
+
+@contextmanager
+def open_timeline(
+    path: Path, classes: Sequence[str], *, live: bool
+) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+    """Yield a function that writes a `Segment.to_dict()`."""
+
+    def csv_row(segment: Mapping[str, Any]) -> list[str]:
+        file_name, *answer = _csv_row(segment, ())
+        return [file_name, segment["start"], segment["end"], *answer]
+
+    is_csv = path.suffix.lower() == ".csv"
+    header = [*_SEGMENT_COLUMNS, *(f"p({name})" for name in classes)]
+    with open_records(path, header, live=live) as write:
+        yield lambda segment: write([csv_row(segment) if is_csv else segment])
 
 
 def _csv_row(result: Mapping[str, Any], extra: Sequence[str]) -> list[str]:

@@ -15,6 +15,7 @@ from boxwood.data.formats.matching import ImageMatcher, folder_split
 from boxwood.data.formats.tree import Tree
 from boxwood.data.names import PathIndex, clean_class_name, split_in_name, standard_split
 from boxwood.errors import LabelError, PictureError
+from boxwood.io.video.clips import Span
 from boxwood.runtime.scratch import scratch_folder
 from boxwood.runtime.text import abbreviate
 from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, BoxFlag
@@ -39,6 +40,7 @@ class ReadOptions:
     box_layout: Literal["auto", "xywh", "xyxy", "cxcywh"]
     yolo_rows: Literal["auto", "boxes", "polygons"]
     mask_values: Literal["auto", "classes", "instances"]
+    clips: Literal["auto", "skip"] = "auto"
 
 
 @dataclass(slots=True, eq=False)
@@ -59,6 +61,7 @@ class Entry:
     frame: int | None = None  # if `path` is a video; `name` and `size` are then the frame's
     tags: tuple[tuple[str, str], ...] = ()  # field and value, of what may be the image's class
     masks: tuple[Path, ...] = ()  # images that mark its defective pixels
+    span: Span | None = None  # if it is a clip; `size` is then that of its frames
 
 
 class Draft:

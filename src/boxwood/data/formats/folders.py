@@ -6,6 +6,7 @@ from pathlib import Path
 from boxwood.data.formats.draft import Draft, Entry
 from boxwood.data.formats.tree import IMAGE_FOLDERS, Tree
 from boxwood.data.names import split_in_name, standard_split
+from boxwood.runtime.text import plural
 
 _NOT_CLASSES = {"annotation", "annotations", "labels", "masks", "previews"}
 _SPLITS_OR_CLASSES = {"train", "valid"}  # these count as classes when they lie among class folders
@@ -14,14 +15,19 @@ _Children = dict[Path, set[Path]]  # the subfolders that have images somewhere b
 
 
 def find(tree: Tree) -> list[Path]:
-    """The class folders in a tree: the outermost level that has two or more."""
+    """The class folders of a tree's images."""
+    return class_folders(tree.root, tree.images)
+
+
+def class_folders(root: Path, files: list[Path]) -> list[Path]:
+    """The folders that sort these files into classes: the outermost level that has two or more."""
     children: _Children = defaultdict(set)
-    for folder in {path.parent for path in tree.images}:
-        while folder != tree.root:
+    for folder in {path.parent for path in files}:
+        while folder != root:
             if folder.name.lower() not in _NOT_CLASSES:
                 children[folder.parent].add(folder)
             folder = folder.parent
-    classes = _classes_in(tree.root, children)
+    classes = _classes_in(root, children)
     # A lone folder in a split, such as `test/unknown`, is a class only if another split has it.
     names = {folder.name for folder in classes}
     in_splits = [found for parent, found in children.items() if standard_split(parent.name)]
@@ -49,22 +55,37 @@ def _classes_in(folder: Path, children: _Children) -> list[Path]:
 
 def read(draft: Draft, files: list[Path]) -> None:
     """Label each image with the class folder that it is in."""
-    classes = set(files)
+    for entry in label_by_folder(draft, files, draft.tree.images, "image"):
+        draft.add_image(entry)
+    note_other_kind(draft, files, draft.tree.videos, "clip")
+
+
+def note_other_kind(draft: Draft, folders: list[Path], paths: list[Path], noun: str) -> None:
+    """Report clips that lie in class folders of images, or images in those of clips."""
+    classes = set(folders)
+    if strays := [path for path in paths if not classes.isdisjoint(path.parents)]:
+        message = f"the class folders mix images and clips; {plural(len(strays), noun)} left out."
+        draft.note("images and clips", strays[0], "", message)
+
+
+def label_by_folder(draft: Draft, folders: list[Path], paths: list[Path], noun: str) -> list[Entry]:
+    """Add the folders as classes, and give an entry for each of the files that is in one."""
+    classes, entries = set(folders), []
     for name in sorted({folder.name for folder in classes}):
         draft.add_class(name)
     for parent in sorted({folder.parent for folder in classes}):
         for other in sorted(set(parent.iterdir()) - classes):
             if other.is_dir() and other.name[0] != "." and not any(other.glob("[!.]*")):
-                draft.note("empty class", other, "", "holds no images; left out.")
+                draft.note("empty class", other, "", f"holds no {noun}s; left out.")
     splits = {folder.parent: split_in_name(folder.parent.name) for folder in classes}
     if len(set(splits.values()) - {None}) < 2:
         splits.clear()
     merged = set()
-    for path in draft.tree.images:
+    for path in paths:
         if folder := next((up for up in path.parents if up in classes), None):
             entry = Entry(path, path.name, path, label=draft.classes[folder.name])
             entry.splits += filter(None, [splits.get(folder.parent)])
-            draft.add_image(entry)
+            entries.append(entry)
             inner = path.parent.relative_to(folder).parts
             if any(not standard_split(p) and p.lower() not in IMAGE_FOLDERS for p in inner):
                 merged.add(folder)
@@ -72,3 +93,4 @@ def read(draft: Draft, files: list[Path]) -> None:
             draft.leave_out(path, "is in no class's folder")
     for folder in sorted(merged):
         draft.note("subfolders in class", folder, "", "all its subfolders count as this one class.")
+    return entries

@@ -19,6 +19,7 @@ from boxwood.data.formats import (
     archives,
     box_table,
     class_table,
+    clips,
     coco,
     create_ml,
     crops,
@@ -33,6 +34,7 @@ from boxwood.data.formats import (
     mvtec,
     open_images,
     pascal_text,
+    segments,
     supervisely,
     via,
     voc,
@@ -108,9 +110,17 @@ FORMATS = {
     "dota": Format(aerial.find_dota, aerial.read_dota, per_image=True, fallback=True),
     "visdrone": Format(aerial.find_visdrone, aerial.read_visdrone, per_image=True, fallback=True),
     "masks": Format(mask_images.find, mask_images.read, fallback=True, spans_folder=True),
+    "segments": Format(
+        segments.find,
+        _each_file(segments.read_file),
+        task="actions",
+        sorts_classes=True,
+        fallback=True,
+    ),
     "class-table": Format(
         class_table.find, _each_file(class_table.read_file), task="classify", fallback=True
     ),
+    "clips": Format(clips.find, clips.read, task="actions", fallback=True, by_folders=True),
     "mvtec": Format(mvtec.find, mvtec.read, task="inspect", fallback=True, by_folders=True),
     "crops": Format(crops.find, crops.read, per_image=True, fallback=True, by_folders=True),
     "folders": Format(folders.find, folders.read, task="classify", fallback=True, by_folders=True),
@@ -183,6 +193,7 @@ def read_dataset(
     box_layout: Literal["auto", "xywh", "xyxy", "cxcywh"] = "auto",
     yolo_rows: Literal["auto", "boxes", "polygons"] = "auto",
     mask_values: Literal["auto", "classes", "instances"] = "auto",
+    clips: Literal["auto", "skip"] = "auto",
 ) -> Dataset:
     """Read a labelled folder, zip, label file or studio project. Repairs are in `problems`.
 
@@ -204,6 +215,7 @@ def read_dataset(
         box_layout: What a table's four box values are, where its header does not say.
         yolo_rows: Whether long YOLO rows are `polygons`, or `boxes` followed by key points.
         mask_values: Whether the values of mask images number `classes` or `instances`.
+        clips: `skip` never takes videos for labelled clips.
     """
     if every is not None and not (str(every).isdecimal() and int(every) > 0):
         raise UsageError(f"every cannot be '{every}'. Give a whole number from 1.")
@@ -221,6 +233,7 @@ def read_dataset(
         box_layout=box_layout,
         yolo_rows=yolo_rows,
         mask_values=mask_values,
+        clips=clips,
     )
     format = format and format.lower()
     _check_options(format, options)
@@ -284,21 +297,28 @@ def _read(
     if requested.is_dir() or yolo.is_project(requested):
         tree = Tree.scan(requested if requested.is_dir() else requested.parent)
         given = tree.files
-        chosen = _recognise(tree, format if requested.is_dir() else format or "yolo")
-        tree = _dataset_tree(tree, chosen.root)
+        chosen = _recognise(tree, format if requested.is_dir() else format or "yolo", options)
+        is_clips = chosen.format == "clips"
+        tree = tree.under(chosen.root) if is_clips else _dataset_tree(tree, chosen.root)
     else:
         tree, given = Tree(requested.parent, [requested]), []
-        chosen = _Candidate(format, tree.root, [requested]) if format else _recognise(tree, None)
+        chosen = (
+            _Candidate(format, tree.root, [requested])
+            if format
+            else _recognise(tree, None, options)
+        )
         tree = _dataset_tree(Tree.scan(tree.root), tree.root)
     found = Tree.scan(folder) if folder else tree
-    if not (folder or tree.images) and (folder := images_near(archive or tree.root)):
+    label_format = FORMATS[chosen.format]
+    has_clips = label_format.task == "actions"
+    if not (folder or tree.images or has_clips) and (folder := images_near(archive or tree.root)):
         log.info("The labels have no images with them; looking in %s.", folder)
         found = Tree.scan(folder)
     draft = Draft(requested, tree, found.images, options)
     if archive:
         draft.origin = archive / tree.root.relative_to(requested)
-    label_format = FORMATS[chosen.format]
-    draft.task, draft.videos = label_format.task, found.ending(".seq")
+    draft.task = label_format.task
+    draft.videos = found.videos if has_clips else found.ending(".seq")
     with _gc_paused():
         label_format.read(draft, chosen.files)
         if label_format.sorts_classes:
@@ -355,14 +375,20 @@ def _check_options(format: str | None, options: ReadOptions) -> None:
             raise UsageError(f"{name} cannot be '{value}'. Choose from {allowed}.")
 
 
-def _recognise(tree: Tree, format: str | None) -> _Candidate:
+def _recognise(tree: Tree, format: str | None, options: ReadOptions) -> _Candidate:
     """Find the data set in a tree. If they nest, as conversions often do, take the outermost."""
     names = [format] if format else [name for name in FORMATS if FORMATS[name].is_recognised]
+    if not format and options.clips == "skip":
+        names = [name for name in names if FORMATS[name].task != "actions"]
     candidates = [c for n in names if not FORMATS[n].fallback for c in _candidates(tree, n)]
     for name in names:
         if FORMATS[name].fallback and not candidates:
             if FORMATS[name].by_folders and not format:
                 _refuse_unknown_labels(tree)
+            if name == "clips" and not format:
+                clips.refuse_mixed(tree)
+                if not clips.are_likely(tree):
+                    continue
             candidates = _candidates(tree, name)
     if not candidates:
         raise NoLabelsError(_no_labels_message(tree, names))
@@ -392,6 +418,13 @@ def _refuse_unknown_labels(tree: Tree) -> None:
 def _no_labels_message(tree: Tree, formats: list[str]) -> str:
     where = tree.files[0] if len(tree.files) == 1 else tree.root
     images = tree.images
+    if tree.videos and not images:
+        return (
+            f"{where}: no labels were recognised for its {plural(len(tree.videos), 'video')}. To "
+            "recognise actions, put clips in a folder for each class (--format clips), or list "
+            "them in a CSV file with video, start, end and class. To label objects in their "
+            "frames, run `boxwood studio` on them."
+        )
     parents = {path.parent for path in images}
     if len(parents) == 1 and len(images) == len(tree.files):
         return (

@@ -17,6 +17,7 @@ from boxwood.data.project.database import FILE_NAME as PROJECT_FILE
 from boxwood.data.text import read_text
 from boxwood.errors import LabelError
 from boxwood.io.images import is_image
+from boxwood.io.video.sources import is_video
 
 IMAGE_FOLDERS = frozenset(
     {"images", "imgs", "img", "img1", "image_2", "image_02", "jpegimages", "pngimages"}
@@ -73,6 +74,11 @@ class Tree:
     def images(self) -> list[Path]:
         """The image files, in order."""
         return list(filter(is_image, self.files))
+
+    @cached_property
+    def videos(self) -> list[Path]:
+        """The video files, in order."""
+        return [file for _, file in self._named if is_video(file)]
 
     @cached_property
     def _named(self) -> list[tuple[str, Path]]:

@@ -1,6 +1,7 @@
 """Decoding video with FFmpeg, through PyAV: upright frames with timestamps, and damage reports."""
 
 import errno
+import io
 import logging
 import math
 import struct
@@ -30,6 +31,9 @@ _REORDER_FRAMES = 4  # a timestamp at most this far back is out of order, and no
 _LONGEST_GAP = 3600  # seconds; in formats that can be joined, a longer one is a restart
 _READ_AHEAD = 1.0  # seconds spent on telling a file from a stream, where no length is stated
 _LONGEST_BURST = 30  # seconds of video; a live server sends less than this at once
+_SEEKABLE_FORMATS = ("mov", "matroska")  # their index and timestamps are exact
+_SHORTEST_SEEK = 64  # frames; more than a decoder holds back
+_SEEK_MARGIN = 0.5  # seconds, since an index may go by decoding times
 _FORMATS_WITH_DURATION = ("mov", "matroska", "avi", "flv", "asf")
 _FORMATS_WITHOUT_TIMESTAMPS = (
     "mpjpeg",
@@ -49,7 +53,7 @@ class _Orientation(NamedTuple):
 class Decoder:
     """One pass over a file, or one connection to a camera or a stream."""
 
-    def __init__(self, source: Source, threads: int = 1) -> None:
+    def __init__(self, source: Source, threads: int = 1, max_pixels: int = MAX_PIXELS) -> None:
         self._source, self._opened_at = source, time.monotonic()
         self._container = container = _open(source)
         if not (stream := container.streams.best("video")) or not stream.codec_context:
@@ -66,7 +70,7 @@ class Decoder:
         self._server_closed = False
         self.is_live = not self._is_recording()
         self.count = stream.frames or None
-        stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+        stream.codec_context.options = {"max_pixels": str(max_pixels)}
         stream.codec_context.thread_count = threads
         # Each thread that works on a frame of its own delays the image by one.
         stream.codec_context.thread_type = "SLICE" if self.is_live else "AUTO"
@@ -79,13 +83,30 @@ class Decoder:
         name = self._source.name
         return name.startswith("http") and is_video(Path(name)) and self._format in FILE_FORMATS
 
+    @property
+    def size(self) -> tuple[int, int]:
+        """The stored width and height of the latest frame, or those that the header states."""
+        return self._stream.codec_context.width, self._stream.codec_context.height
+
+    @property
+    def seconds(self) -> float | None:
+        """The video's length, if its header can be trusted with that. Sound may last longer."""
+        if self._format == "mov" and self._stream.duration and self._stream.time_base:
+            return float(self._stream.duration * self._stream.time_base)
+        has_sound = len(self._container.streams) > 1 and self._format != "avi"
+        return None if has_sound else self._stated_seconds() or None
+
     def close(self) -> None:
         """Close the file or the connection."""
         self._packets.close()
         self._container.close()
 
-    def frames(self) -> Iterator[Frame]:
-        """Every frame that can be decoded; then a PictureError if some could not."""
+    def frames(self, skip_to: float = 0.0) -> Iterator[Frame]:
+        """Every frame that can be decoded; then a PictureError if some could not.
+
+        Args:
+            skip_to: Frames before this many seconds may be left out, and are then not counted.
+        """
         uses_wall_clock = self.is_live and self._format in _FORMATS_WITHOUT_TIMESTAMPS
         is_joinable = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
         timeline = _Timeline(1 / self.rate, is_joinable)
@@ -98,6 +119,8 @@ class Decoder:
             self._time = timeline.advance(
                 time.monotonic() if uses_wall_clock else self._timestamp(decoded)
             )
+            if not self._number and self._seek(decoded, skip_to):
+                continue
             read = partial(_upright_rgb, decoded, orientation, self._source)
             yield Frame(self._number, round(self._time, 6), read, pixel_aspect)
         if self._number < 0:
@@ -115,9 +138,21 @@ class Decoder:
                 "later frames may be smeared, missing or numbered too low. Copy it again."
             )
 
+    def _seek(self, first: av.VideoFrame, seconds: float) -> bool:
+        """Jump to a key frame before this long after the first frame, where that is safe."""
+        time_base, ahead = self._stream.time_base, seconds - _SEEK_MARGIN
+        is_worthwhile = self._format in _SEEKABLE_FORMATS and ahead * self.rate >= _SHORTEST_SEEK
+        if not is_worthwhile or first.pts is None or not time_base:
+            return False
+        try:
+            self._container.seek(first.pts + int(ahead / time_base), stream=self._stream)
+        except av.FFmpegError:
+            return False
+        return True
+
     def _is_recording(self) -> bool:
         name = Path(self._source.name)
-        if self._source.path or self._container.duration:
+        if self._source.is_file or self._container.duration:
             return True
         if self._format != "mpjpeg" and is_image(name):
             return True
@@ -235,7 +270,9 @@ class Decoder:
         return f"after frame {self._number}, at {self._time:.2f} s"
 
     def _truncation_error(self, cause: str) -> PictureError:
-        remedy = "Copy it again." if self._source.path else "Check the source and the connection."
+        remedy = (
+            "Copy it again." if self._source.is_file else "Check the source and the connection."
+        )
         name = self._source.name
         return PictureError(f"{name}: breaks off {self._position()} ({cause}). {remedy}")
 
@@ -275,19 +312,20 @@ def _open(source: Source) -> av.container.InputContainer:
         )
     try:
         return av.open(
-            source.target,
+            source.target if source.contents is None else io.BytesIO(source.contents),
+            "r",
             format=source.device,
             container_options=source.options,
             metadata_errors="replace",
-            timeout=None if source.path else TIMEOUT,
+            timeout=None if source.is_file else TIMEOUT,
         )
     except av.FFmpegError as error:
         cause = "no answer" if isinstance(error, av.ExitError) else error.strerror
         if source.device:
             remedy = "Check that the camera is plugged in, allowed, and not in use."
-        elif not source.path:
+        elif not source.is_file:
             remedy = "Check the address, the user and the password."
-        elif isinstance(error, OSError):
+        elif source.path and isinstance(error, OSError):
             remedy = "Check the path and its permissions."
         else:
             remedy = "It is damaged, unfinished or not a video; playlists are not followed."

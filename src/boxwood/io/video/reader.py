@@ -63,6 +63,7 @@ class Video:
     rate: float  # frames a second, on average
     is_live: bool
     expected: int | None  # how many frames it will give, if its header says
+    seconds: float | None = None  # the whole recording's length, if its header says
 
     def __init__(self, source: Source, wanted: range, threads: int = 1) -> None:
         self.name, self._wanted, self._stopped = source.name, wanted, False
@@ -77,6 +78,7 @@ class Video:
 
             self._idle_decoder = decoder = ffmpeg.Decoder(source, threads)
             self.rate, self.is_live, count = decoder.rate, decoder.is_live, decoder.count
+            self.seconds = decoder.seconds
             self._frames = self._from_ffmpeg(source, decoder)
         self.expected = count and len(range(wanted.start, min(wanted.stop, count), wanted.step))
 

@@ -41,6 +41,11 @@ class Source:
     options: dict[str, str] = field(default_factory=dict)
     device: str | None = None  # FFmpeg's driver, for a camera
     path: Path | None = None  # for a file
+    contents: bytes | None = field(default=None, repr=False)  # of a file that is in memory
+
+    @property
+    def is_file(self) -> bool:
+        return self.path is not None or self.contents is not None
 
 
 def is_video(path: Path) -> bool:
@@ -74,6 +79,11 @@ def source_of(given: str | os.PathLike[str]) -> Source:
             f"{name}: is not a valid URL. In a password, write / ? # [ ] as %2F %3F %23 %5B %5D."
         ) from None
     return Source(name, url, _STREAM_OPTIONS)
+
+
+def source_of_bytes(contents: bytes, name: str) -> Source:
+    """A video file in memory. With no protocol allowed, it cannot refer to a file or a URL."""
+    return Source(name, "", _FILE_OPTIONS | {"protocol_whitelist": "none"}, contents=contents)
 
 
 def without_secrets(url: str) -> str:
