@@ -22,6 +22,7 @@ from boxwood.data.label_checks import (
 )
 from boxwood.data.loading import map_samples
 from boxwood.data.phash import HASH_BYTES, Hashes, nearest_duplicates, phash
+from boxwood.data.recordings import clip_hashes, shared_scenes
 from boxwood.errors import DataError, UsageError
 from boxwood.io.images import white_level
 from boxwood.metrics.suspects import Suspect
@@ -156,7 +157,9 @@ def check(
             with reporting_output_failure(report):
                 _write_report(Path(report), findings)
         if unread := sum(problem.kind in UNREAD_KINDS for problem in findings.problems):
-            error = DataError(f"{data.root}: {unread} of its images or labels could not be read.")
+            error = DataError(
+                f"{data.root}: {unread} of its {data.noun}s or labels could not be read."
+            )
             report_failure(Failure(str(data.root), error))
     return findings
 
@@ -192,14 +195,21 @@ def _find_problems(data: Dataset, threads: int) -> tuple[Findings, Dataset, Hash
     """The findings, the images that can be read, and the perceptual hash of each of those."""
     problems = label_problems(data)
     hashes = {}
-    scaled = data.with_white(white_level({sample.path for sample in data}))
-    for sample, result in map_samples(scaled, phash, "Checking images", threads):
+    scenes = {}
+    scaled = data.with_white(white_level({sample.path for sample in data if not sample.span}))
+    hash_rows = clip_hashes if any(sample.span for sample in data) else lambda rgb: phash(rgb)[None]
+    for sample, result in map_samples(scaled, hash_rows, f"Checking {data.noun}s", threads):
         if isinstance(result, Failure):
             cause = str(result).removeprefix(f"{sample.path}: ")
             problems.append(Problem("unreadable picture", str(sample.path), "", cause))
         else:
-            hashes[sample.name] = result
+            hashes[sample.name] = result[0]
+            if sample.span:
+                scenes[sample.name] = result[1]
     duplicates = tuple(_find_duplicates(data, hashes))
+    for found in duplicates:  # each is reported once
+        scenes.pop(found.sample.name, None)
+    problems += shared_scenes(*_by_split(data, scenes)) if scenes else ()
     findings = Findings(
         data,
         class_counts(data),
@@ -212,15 +222,23 @@ def _find_problems(data: Dataset, threads: int) -> tuple[Findings, Dataset, Hash
     return findings, readable, np.array([*hashes.values()], np.uint8).reshape(-1, HASH_BYTES)
 
 
-def _find_duplicates(data: Dataset, hashes: Mapping[str, NDArray[np.uint8]]) -> Iterator[Duplicate]:
+def _by_split(
+    data: Dataset, hashes: Mapping[str, NDArray[np.uint8]]
+) -> tuple[dict[str, list[Sample]], dict[str, Hashes]]:
+    """The samples of each split that have a hash, and those hashes."""
     names = [split for split in SPLITS if split in data.splits]
     members = {split: [s for s in data.splits[split] if s.name in hashes] for split in names}
     stacks = {
         split: np.array([hashes[s.name] for s in samples], np.uint8).reshape(-1, HASH_BYTES)
         for split, samples in members.items()
     }
+    return members, stacks
+
+
+def _find_duplicates(data: Dataset, hashes: Mapping[str, NDArray[np.uint8]]) -> Iterator[Duplicate]:
+    members, stacks = _by_split(data, hashes)
     max_distance = TASKS[data.task].duplicate_distance
-    for earlier, later in combinations(names, 2):
+    for earlier, later in combinations(members, 2):
         shared = set(members[earlier])
         rows = nearest_duplicates(stacks[later], stacks[earlier], max_distance).tolist()
         for sample, row in zip(members[later], rows, strict=True):

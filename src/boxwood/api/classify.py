@@ -1,5 +1,6 @@
-"""Running a classifier over images, and writing, sorting and drawing them."""
+"""Running a classifier over images or video, and writing, sorting and drawing the results."""
 
+import logging
 from collections.abc import Generator
 from dataclasses import replace
 from functools import partial
@@ -13,20 +14,27 @@ from boxwood.data.formats.class_results import (
     CLASS_RESULTS,
     check_class_results_name,
     open_class_results,
+    open_timeline,
 )
 from boxwood.errors import UsageError
 from boxwood.io.drawing import draw_heat
 from boxwood.io.images import Rgb
-from boxwood.io.source import Inputs, PathLike, input_names, open_source
+from boxwood.io.inputs import find_inputs
+from boxwood.io.source import EVERY_FRAME, Inputs, PathLike, input_names, open_source
 from boxwood.io.video.sources import is_camera_or_stream, is_video
 from boxwood.models.classifier import Classifier
+from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.model import Model
 from boxwood.pipeline.run import Run
-from boxwood.pipeline.sinks import DrawingSink, ImageSink, RowSink, SortSink
+from boxwood.pipeline.sinks import DrawingSink, ImageSink, RowSink, Sink, SortSink
 from boxwood.pipeline.stream import Pipeline, check_sinks, for_each, from_pixels, write_rows
+from boxwood.pipeline.timeline import TimelinePipeline, draw_caption
 from boxwood.results import ClassificationResult
 from boxwood.runtime.events import EventHandler
+from boxwood.runtime.text import plural
 from boxwood.tasks.loading import as_classifier
+
+log = logging.getLogger(__name__)
 
 
 def classify(
@@ -37,30 +45,42 @@ def classify(
     sort: PathLike | None = None,
     draw: PathLike | None = None,
     threshold: float = 0.0,
+    frames: range = EVERY_FRAME,
     threads: int | None = None,
     force: bool = False,
     on_event: EventHandler | None = None,
 ) -> Run[ClassificationResult]:
-    """Give each image a class, as `boxwood classify` does.
+    """Give each image a class, or each video a timeline, as `boxwood classify` does.
+
+    The results for video are `Segment`s. A clip model gives a short clip a single one.
 
     Nothing is read until you iterate over the returned `Run`, or call its `finish`. Inputs that
     cannot be read are skipped, and listed in its `failures`. An image unlike the training images
     is `unsure`, unless the model was loaded with `max_novelty=None`.
 
     Args:
-        inputs: Images, folders or patterns.
-        model: A classifier, or a path that `load` opens.
+        inputs: Images or videos, as files, folders or patterns; or one camera or stream.
+        model: A classifier of images or of clips, or a path that `load` opens.
         out: A file for every probability: `.csv`, `.json` or `.jsonl`.
-        sort: A folder to copy the images into, with a subfolder for each class.
-        draw: A folder for heat maps of the evidence for each image's class.
-        threshold: The probability under which an image is `unsure`.
+        sort: A folder to copy the images into, with a subfolder for each class. A video is
+            copied if it has one class throughout.
+        draw: A folder for heat maps of the evidence for each image's class, or captioned videos.
+        threshold: The probability under which an image or a segment is `unsure`.
+        frames: Those to take from each video, as from `frame_range`.
         threads: Cores for a model that is loaded here; all of them if not given.
         force: Replace files that are not Boxwood's earlier output of the same kind.
         on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
     """
-    classifier = as_classifier(as_model(model, threads))
-    if any(is_camera_or_stream(name) or is_video(Path(name)) for name in input_names(inputs)):
-        raise UsageError("classify takes no video. In Python, use the model's classify_many.")
+    loaded = as_model(model, threads)
+    classifier = loaded if isinstance(loaded, ClipClassifier) else as_classifier(loaded)
+    if isinstance(classifier, ClipClassifier) or _are_videos(input_names(inputs)):
+        pipeline = TimelinePipeline(
+            classifier,
+            threshold,
+            DrawingSink(Path(draw), draw_caption) if draw else None,
+            SortSink(Path(sort), classifier.classes) if sort else None,
+        )
+        return _classify_videos(inputs, pipeline, out, frames, force, on_event)
     image_sinks: list[ImageSink[ClassificationResult]] = []
     if sort:
         image_sinks.append(SortSink(Path(sort), classifier.classes))
@@ -70,17 +90,75 @@ def classify(
     row_sinks = [_results_sink(Path(out), classifier)] if out else []
     sinks = [*row_sinks, *image_sinks]
     stages = [for_each(partial(_apply_threshold, threshold))]
-    pipeline = Pipeline("Classifying", from_pixels(classifier.classify), stages, image_sinks)
+    images = Pipeline("Classifying", from_pixels(classifier.classify), stages, image_sinks)
 
     def results() -> Generator[ClassificationResult, None, None]:
         white = classifier.card.white
-        with open_source(inputs, white=white, threads=classifier.threads, videos=False) as source:
+        with open_source(
+            inputs, frames=frames, white=white, threads=classifier.threads, videos=False
+        ) as source:
             check_sinks(sinks, source, classifier.files, force=force)
+            if out:
+                check_class_results_name(Path(out))
+            yield from write_rows(images.run(source), sinks, source)
+
+    return Run(results(), classifier.classes, sinks, on_event)
+
+
+def _are_videos(names: list[str]) -> bool:
+    """Whether an image classifier is given video. A folder that has images gives only those."""
+    if any(map(is_camera_or_stream, names)):
+        return True
+    paths = [file.path for file in find_inputs(names, videos=True).files]
+    videos = sum(map(is_video, paths))
+    if videos in (0, len(paths)):
+        return videos > 0
+    if any(is_video(Path(name)) for name in names):
+        raise UsageError("The inputs mix images and videos. Classify each kind by itself.")
+    log.info("Left out: %s among the images. Classify them by themselves.", plural(videos, "video"))
+    return False
+
+
+def _classify_videos(
+    inputs: Inputs,
+    pipeline: TimelinePipeline,
+    out: PathLike | None,
+    frames: range,
+    force: bool,
+    on_event: EventHandler | None,
+) -> Run[ClassificationResult]:
+    model = pipeline.model
+    rows = _timeline_sink(Path(out), model.classes) if out else None
+    sinks: list[Sink] = [sink for sink in (rows, pipeline.sorting, pipeline.drawing) if sink]
+
+    def results() -> Generator[ClassificationResult, None, None]:
+        with open_source(inputs, frames=frames, threads=model.threads) as found:
+            source = replace(found, files=[file for file in found.files if is_video(file.path)])
+            if not source.has_video:
+                raise UsageError(f"{model.name}: classifies clips, and no input is a video.")
+            if images := len(found.files) - len(source.files):
+                log.warning(
+                    "The inputs mix images and clips; %s left out.", plural(images, "image")
+                )
+            if source.stream and pipeline.sorting:
+                raise UsageError(
+                    "--sort copies files, and a camera or a stream is none. Use --out."
+                )
+            check_sinks(sinks, source, [*model.files, *(f.path for f in found.files)], force=force)
             if out:
                 check_class_results_name(Path(out))
             yield from write_rows(pipeline.run(source), sinks, source)
 
-    return Run(results(), classifier.classes, sinks, on_event)
+    return Run(results(), model.classes, sinks, on_event)
+
+
+def _timeline_sink(path: Path, classes: tuple[str, ...]) -> RowSink[ClassificationResult, Any]:
+    return RowSink(
+        path,
+        TIMELINE,
+        open_writer=lambda file, source: open_timeline(file, classes, live=source.is_live),
+        write_rows=lambda write, segment: write(segment.to_dict()),
+    )
 
 
 def _results_sink(path: Path, classifier: Classifier) -> RowSink[ClassificationResult, Any]:

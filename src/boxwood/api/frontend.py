@@ -96,7 +96,7 @@ def describe_model(model: str, changes: Mapping[str, object]) -> dict[str, Any]:
     return loading.describe_model(ModelSource(model, changes))
 
 
-def check_inputs(inputs: Sequence[str], *, videos: bool = True) -> None:
+def check_inputs(inputs: Sequence[str]) -> None:
     """Refuse inputs that give no file at all, before time is spent on loading a model."""
     from boxwood.io.inputs import find_inputs
     from boxwood.io.source import find_files
@@ -104,8 +104,8 @@ def check_inputs(inputs: Sequence[str], *, videos: bool = True) -> None:
 
     if any(os.path.isfile(name) or is_camera_or_stream(name) for name in inputs):  # noqa: PTH113
         return
-    if not find_inputs(inputs, videos=videos).files:
-        find_files(inputs, videos=videos)  # raises the error that names each cause
+    if not find_inputs(inputs, videos=True).files:
+        find_files(inputs)  # raises the error that names each cause
 
 
 def score_table(

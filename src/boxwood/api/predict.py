@@ -1,10 +1,11 @@
-"""Running a model of any task on image files that arrive one at a time, as a server's do."""
+"""Running a model of any task on image or clip files that arrive one at a time, as a server's do."""
 
 import io
 import math
 import threading
 from concurrent.futures import Future
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from PIL import Image, ImageDraw
 from boxwood.errors import ImageTooLargeError, PictureError, UsageError
 from boxwood.io.images import EncodedImage
 from boxwood.io.pixels import MAX_PIXELS
+from boxwood.io.video.clips import upload_frames
+from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.model import Model
 from boxwood.runtime.events import Failure
 from boxwood.runtime.threads import thread_pool
@@ -37,6 +40,8 @@ class Predictor:
             )
         self.model = model
         self.max_megapixels = max_megapixels
+        # A decoder holds many frames at once, so a clip's may not be large.
+        self._max_frame_pixels = round(1e6 * min(max_megapixels, _LARGE_MEGAPIXELS))
         self._task = TASKS[model.card.task]
         self._pool = thread_pool(model.threads)
         self._large_image_lock = threading.Lock()
@@ -56,7 +61,10 @@ class Predictor:
         rgb = EncodedImage(_warm_up_jpeg(), "The warm-up image").decode()
         # In a pool of its own, since threads do not survive if a host server forks after this.
         with thread_pool(1) as pool:
-            pool.submit(self._task.predict_record, self.model, rgb, None, None).result()
+            if isinstance(self.model, ClipClassifier):
+                pool.submit(self.model.predict, [rgb, rgb]).result()
+            else:
+                pool.submit(self._task.predict_record, self.model, rgb, None, None).result()
 
     def submit(
         self, contents: bytes, file_name: str | None = None, threshold: float | None = None
@@ -74,6 +82,9 @@ class Predictor:
     ) -> Record | Failure:
         name = file_name or "The upload"
         try:
+            if isinstance(self.model, ClipClassifier):
+                frames = upload_frames(contents, name, self._max_frame_pixels)
+                return replace(self.model.classify(frames), source=file_name).to_dict()
             image = EncodedImage(contents, name)
             is_large = self._checked_megapixels(image) > _LARGE_MEGAPIXELS
             with self._large_image_lock if is_large else nullcontext():

@@ -55,7 +55,7 @@ def check(
     if as_json:
         echo_json(findings.as_dict())
         return
-    _echo_counts(findings.as_dict())
+    _echo_counts(findings.as_dict(), findings.data.noun)
     if findings.unread_summary:
         echo(f"\n{findings.unread_summary}")
     _echo_problems(findings.problems, None if show_all else _PROBLEMS_SHOWN)
@@ -63,7 +63,7 @@ def check(
         _echo_audit(findings.as_dict(), None if show_all else _SUSPECTS_SHOWN)
 
 
-def _echo_counts(found: dict[str, Any]) -> None:
+def _echo_counts(found: dict[str, Any], noun: str) -> None:
     splits, sizes = found["splits"], found["sizes"]
     size_names = ["smallest", "median", "largest"] if sizes else []
     rows = []
@@ -73,8 +73,10 @@ def _echo_counts(found: dict[str, Any]) -> None:
             row.append("{:.0f} x {:.0f}".format(*sizes[name][key]) if name in sizes else "")
         rows.append(row)
     images = [part["images"] for part in (found, *splits.values())]
-    rows.append(["(images)", *images, *("" for _ in size_names)])
-    facts = [plural(found["images"], "image"), plural(found["boxes"], "box")]
+    rows.append([f"({noun}s)", *images, *("" for _ in size_names)])
+    facts = [plural(found["images"], noun)]
+    if noun == "image":
+        facts.append(plural(found["boxes"], "box"))
     if found["model_labelled"]:
         facts.append("model-labelled")
     echo(f"{found['format']}: {', '.join(facts)}\n")

@@ -8,7 +8,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 import boxwood
-from boxwood.api.frontend import describe_method, describe_model, list_counts, list_methods, plural
+from boxwood.api.frontend import (
+    describe_method,
+    describe_model,
+    item_noun,
+    list_counts,
+    list_methods,
+    plural,
+)
 from boxwood.cli import options
 from boxwood.cli.terminal import echo, echo_json, echo_scores, echo_table
 
@@ -48,7 +55,8 @@ def info(
     echo(f"Classes:  {', '.join(facts['classes'])}")
     echo(f"Settings: {_format_pairs(facts['settings'])}")
     if training := facts["training"]:
-        noun = "model-labelled image" if training.get("model_labelled") else "image"
+        noun = item_noun(facts["task"])
+        noun = f"model-labelled {noun}" if training.get("model_labelled") else noun
         objects = list_counts(training["objects"].items())
         echo(f"Data:     {training['data']}: {plural(training['images'], noun)} with {objects}")
         steps = f", {plural(training['steps'], 'step')}" if "steps" in training else ""

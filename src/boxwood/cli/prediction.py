@@ -7,7 +7,8 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
 from typing import Annotated, Any
@@ -136,7 +137,9 @@ def _echo_each_image(
 ) -> None:
     for result in run:
         origin = result.source
-        if result.frame is not None:
+        if isinstance(result, boxwood.Segment):
+            origin = f"{origin}, {result.start:.2f} to {result.end:.2f} s"
+        elif result.frame is not None:
             origin = f"{origin}, frame {result.frame} at {result.time:.2f} s"
         echo(f"{origin}: {describe(result)}")
         sys.stdout.flush()  # another program may be following a camera through a pipe
@@ -144,12 +147,17 @@ def _echo_each_image(
             return
 
 
-def _echo_all_rows(run: "boxwood.Run[Any]", key: str, rows_of: Callable[[Any], list[Any]]) -> None:
+def _echo_all_rows(
+    run: "boxwood.Run[Any]",
+    key: str,
+    rows_of: Callable[[Any], list[Any]],
+    results: Iterable[Any] | None = None,
+) -> None:
     """The rows wait on disk, so that memory stays flat and a failure prints no partial JSON."""
     try:
         with TemporaryFile("w+", encoding="ascii") as rows:
             separator = "\n"
-            for result in run:
+            for result in results or run:
                 for row in rows_of(result):
                     rows.write(f"{separator}  {json.dumps(row)}")
                     separator = ",\n"
@@ -176,7 +184,7 @@ def _describe_totals(run: "boxwood.Run[Any]") -> str:
 
 
 def classify(
-    inputs: Annotated[list[str], Argument(metavar="INPUT...", help="Images, folders or patterns.")],
+    inputs: _Inputs,
     model: Annotated[
         str, Option("--model", metavar="MODEL", help="A .boxwood or .onnx classifier.")
     ],
@@ -184,37 +192,47 @@ def classify(
         Path | None, Option(metavar="FILE", help="Write every probability: .csv, .json or .jsonl.")
     ] = None,
     sort: Annotated[
-        Path | None, Option(metavar="DIR", help="Copy each image here, into its class's folder.")
+        Path | None, Option(metavar="DIR", help="Copy each file here, into its class's folder.")
     ] = None,
     draw: Annotated[
-        Path | None, Option(metavar="DIR", help="Draw a heat map and a box into this folder.")
+        Path | None, Option(metavar="DIR", help="Draw heat maps, or captioned videos, here.")
     ] = None,
     threshold: Annotated[
-        float, Option(min=0, max=1, metavar="X", help="Under this probability, an image is unsure.")
+        float, Option(min=0, max=1, metavar="X", help="Under this probability, answer unsure.")
     ] = 0.0,
+    every: options.Every = 1,
+    frames: options.Frames = None,
     settings: options.Settings = None,
     threads: options.Threads = None,
     device: options.Device = None,
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Give each image a class, or unsure if it is unlike the training images."""
-    check_inputs(inputs, videos=False)
-    classifier = options.load_model(model, settings, threads, device)
+    """Give each image or short clip a class, and a longer video a timeline of classes."""
+    wanted_frames = options.parse_frames(frames, every)
+    check_inputs(inputs)
     run = boxwood.classify(
-        inputs, classifier, out=out, sort=sort, draw=draw, threshold=threshold, force=force
+        inputs,
+        options.load_model(model, settings, threads, device),
+        out=out,
+        sort=sort,
+        draw=draw,
+        threshold=threshold,
+        frames=wanted_frames,
+        force=force,
     )
     with run:
         if out:
             run.finish()
         elif as_json:
-            rows = [result.to_dict() for result in run]
-            echo_json(_summary(run) | {"pictures": rows})
+            results = chain([next(run)], run)  # the first result shows what kind they are
+            key = "segments" if run.segments else "pictures"
+            _echo_all_rows(run, key, lambda result: [result.to_dict()], results)
             return
         else:
-            for result in run:
-                echo(f"{result.source}: {_describe_class(result)}")
-    totals = f"Classified {plural(run.images, 'image')}: {list_counts(run.counts.items())}."
+            _echo_each_image(run, _describe_class, has_outputs=bool(draw or sort))
+    count = plural(run.segments, "segment") if run.segments else plural(run.images, "image")
+    totals = f"Classified {count}: {list_counts(run.counts.items())}."
     _echo_summary(run, totals, as_json=as_json, is_quiet=bool(out))
 
 
@@ -271,7 +289,8 @@ def inspect(
 
 def _describe_class(result: "boxwood.ClassificationResult") -> str:
     if result.is_novel:
-        return f"{result.name}, unlike the training images (novelty {result.novelty:.2f})"
+        novelty = "" if result.novelty is None else f" (novelty {result.novelty:.2f})"
+        return f"{result.name}, unlike the training images{novelty}"
     words = f"{result.name} {result.probability:.2f}"
     if result.spread is not None:
         words += f", spread {result.spread:.2f}, uncertainty {result.uncertainty:.2f}"
@@ -283,7 +302,7 @@ def _echo_summary(run: "boxwood.Run[Any]", totals: str, *, as_json: bool, is_qui
     if as_json:
         echo_json(_summary(run))
         return
-    if is_quiet or run.images + run.frames > 1:
+    if is_quiet or run.images + run.frames + run.segments > 1:
         echo(totals)
     for path in run.written:
         echo(f"Wrote {path}")

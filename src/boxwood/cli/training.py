@@ -70,7 +70,7 @@ def train(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Train a detector or a classifier on labels, or an anomaly detector on good images."""
+    """Train a detector or a classifier of images or clips, or an anomaly detector."""
     try:
         model = boxwood.train(
             options.open_training_data(data, method, format, read),

@@ -50,6 +50,7 @@ _ANOMALY_COLOURS = np.array(
         (0.85, 224, 20, 32, 140),
     ]
 )
+_NO_CLASS = 200, 200, 200
 _REJECTED: Colour = 255, 80, 80
 
 
@@ -153,6 +154,16 @@ def draw_inspection(
     caption = render_caption(Caption(verdict), colour, font_size(image), image.width)
     hides_a_box = (boxes[:, :2] < caption.size).all(axis=1).any()
     image.paste(caption, (0, image.height - caption.height if hides_a_box else 0))
+    return image
+
+
+def draw_class(rgb: Rgb, name: str, label: int | None, probability: float | None) -> Image.Image:
+    """A copy of the image with its class in a corner: in the label's colour, or grey for None."""
+    image = Image.fromarray(rgb)
+    suffix = "" if probability is None else f": {probability:.2f}"
+    colour = _NO_CLASS if label is None else class_colour(label)
+    caption = Caption(drawable_name(name, f"class {label}"), suffix)
+    image.paste(render_caption(caption, colour, round(1.5 * font_size(image)), image.width))
     return image
 
 

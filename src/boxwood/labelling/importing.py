@@ -62,7 +62,7 @@ class Source:
 
 def _read_labels(path: Path, options: Mapping[str, Any]) -> Dataset | None:
     try:
-        data = read_dataset(path, **options)
+        data = read_dataset(path, **{"clips": "skip", **options})  # the studio labels frames
     except NoLabelsError:
         if options or path.is_file():
             raise

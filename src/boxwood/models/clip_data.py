@@ -106,4 +106,4 @@ def window_rows(length: int, window: int) -> NDArray[np.intp]:
         return (np.arange(window) * length // window)[None]
     last = length - window
     starts = np.array([*range(0, last, window_stride(window)), last])
-    return starts[:, None] + np.arange(window)
+    return np.asarray(starts[:, None] + np.arange(window))

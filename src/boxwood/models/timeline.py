@@ -19,14 +19,14 @@ class VideoClock:
 
     def __init__(self, rate: float | None = None) -> None:
         self.start = self.end = 0.0
-        self._period = 1 / rate if rate else 0.0
-        self._last: float | None = None
+        self.period = 1 / rate if rate else 0.0
+        self.latest: float | None = None  # the time of the latest frame
 
     def advance(self, time: float) -> None:
         """Count a frame. Without a rate, it is taken to last as long as the one before."""
-        if self._last is None:
-            self.start = self._last = time
-        self.end, self._last = time + (self._period or time - self._last), time
+        if self.latest is None:
+            self.start = self.latest = time
+        self.end, self.latest = time + (self.period or time - self.latest), time
 
     def watch(self, frames: Iterable[Frame]) -> Iterator[Frame]:
         """Count each frame, and pass it on."""

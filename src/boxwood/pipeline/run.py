@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Generic, Self
 
 from boxwood.pipeline.sinks import Sink
-from boxwood.results import Result
+from boxwood.results import Result, Segment
 from boxwood.runtime.events import Event, EventHandler, Failure, listening
 from boxwood.runtime.text import list_counts, plural
 
@@ -29,6 +29,7 @@ class Run(Generic[Result]):
         self.counts = Counter(dict.fromkeys(classes, 0))  # objects or images so far, by class
         self.images = 0  # image files so far
         self.frames = 0  # video frames so far
+        self.segments = 0  # of videos so far, from `classify`, which counts no frames
         self.failures: list[Failure] = []  # inputs that could not be read, and outputs that failed
         self._results, self._sinks, self._on_event = results, sinks, on_event
         self._has_started = False
@@ -59,7 +60,9 @@ class Run(Generic[Result]):
         with listening(self._handle):
             result = next(self._results)
         self.counts.update(result.names)
-        if result.frame is None:
+        if isinstance(result, Segment):
+            self.segments += 1
+        elif result.frame is None:
             self.images += 1
         else:
             self.frames += 1
@@ -76,6 +79,8 @@ class Run(Generic[Result]):
             return "<Run: not started; iterate over it, or call finish()>"
         counts = list_counts(self.counts.items()) or "nothing"
         images = plural(self.images + self.frames, "image")
+        if self.segments:
+            images = plural(self.segments, "segment")
         return f"<Run: {counts} in {images}, {plural(len(self.failures), 'failure')}>"
 
     def __del__(self) -> None:

@@ -36,6 +36,7 @@ def write_classification_page(
         path,
         "classification.html",
         title=title,
+        noun=data.noun,
         scores=scores,
         wrong=len(wrong),
         cards=cards,

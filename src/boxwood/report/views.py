@@ -15,6 +15,7 @@ from boxwood.structures.detections import Boxes
 
 WIDTH, HEIGHT = 360, 270  # the largest thumbnail, in pixels
 MAX_BOXES = 200  # of one view
+_LEAST_MEAN = 0.25  # of white; the brightness that dark footage is raised to
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,14 @@ class View:
 
 
 def pixels(sample: Sample) -> Rgb:
-    """The image, with a 16-bit one scaled to its camera's depth so that it is not black."""
+    """The image, with a 16-bit one scaled to its camera's depth so that it is not black.
+
+    A clip gives a sheet of frames, which is brightened if it is dark.
+    """
+    if sample.span:
+        sheet = sample.read()
+        gamma = np.log(_LEAST_MEAN) / np.log(np.clip(sheet.mean() / 255, 0.005, _LEAST_MEAN))
+        return np.asarray((255 * np.linspace(0, 1, 256) ** gamma).round().astype(np.uint8)[sheet])
     return replace(sample, white=sample.white or white_level([sample.path])).read()
 
 

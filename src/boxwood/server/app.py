@@ -25,7 +25,9 @@ _PAGES = {
     "/static/docs.js": "docs.js",
 }
 _PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src blob: data:; frame-ancestors 'none'",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src blob: data:; media-src blob:; frame-ancestors 'none'"
+    ),
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
@@ -41,7 +43,7 @@ _OPTIONAL_TOKEN: dict[str, Any] = {"security": [{}, {"token": []}]}
 _BINARY = {"type": "string", "format": "binary"}
 _IMAGE_BODY = {
     "required": True,
-    "description": "One JPEG, PNG, TIFF, WebP, AVIF, HEIC, BMP, GIF or PNM file.",
+    "description": "One JPEG, PNG, TIFF, WebP, AVIF, HEIC, BMP, GIF or PNM file; or a clip.",
     "content": {
         "application/octet-stream": {"schema": _BINARY},
         "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _BINARY}}},
@@ -130,7 +132,7 @@ def _describe_predict(predictor: Predictor, queue: UploadQueue) -> dict[str, Any
         "200": response(
             "The same JSON as one line of `--out FILE.jsonl`.", predictor.record_schema
         ),
-        "400": response("The body is not an image, or the threshold is wrong."),
+        "400": response("The body is not what the model takes, or the threshold is wrong."),
         "408": response("The upload was too slow."),
         "413": response(f"The image is over {limits}."),
         "503": response("The queue is full. `Retry-After` says when to try again."),
@@ -139,7 +141,7 @@ def _describe_predict(predictor: Predictor, queue: UploadQueue) -> dict[str, Any
     return {
         "operationId": "predict",
         "summary": "Predict",
-        "description": "Run the model on one image, sent as the body or as the one file of a form.",
+        "description": "Run the model on one image or clip: the body, or the one file of a form.",
         "parameters": [_THRESHOLD],
         "requestBody": _IMAGE_BODY,
         "responses": responses,

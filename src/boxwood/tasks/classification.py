@@ -359,8 +359,8 @@ def drop_absent_classes(data: Dataset) -> Dataset:
     counts, noun = data.counts_by_name(), data.noun
     if single := [name for name, count in counts.items() if count == 1]:
         raise DataError(
-            f"{data.root}: {abbreviate(single)} has only one {noun} to train on, so none is left to "
-            f"validate on. Add {noun}s (10 or more is a start), or remove the class."
+            f"{data.root}: {abbreviate(single)} has only one {noun} to train on, so none is left "
+            f"to validate on. Add {noun}s (10 or more is a start), or remove the class."
         )
     present = [name for name, count in counts.items() if count]
     if len(present) < 2:

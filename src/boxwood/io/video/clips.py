@@ -94,7 +94,7 @@ def upload_frames(contents: bytes, name: str, max_pixels: int) -> Generator[Fram
         if width * height > max_pixels:
             raise ImageTooLargeError(
                 f"{name}: {width} x {height} pixels is over this server's limit of "
-                f"{max_pixels / 1e6:g} megapixels. Shrink it, or raise --max-megapixels."
+                f"{max_pixels / 1e6:g} megapixels a frame. Shrink it."
             )
         if (decoder.seconds or 0) > MAX_UPLOAD_SECONDS + 1:
             raise too_long

@@ -50,8 +50,17 @@ async function loadCard() {
   byId("name").textContent = card.name;
   byId("about").textContent = `${card.method} · ${classes}: ${names.join(", ")}`;
   byId("workspace").hidden = false;
+  if (card.task === "actions") askForClips();
   showError("");
   showThreshold();
+}
+
+function askForClips() {
+  byId("file").accept = "video/*,.mkv,.ts,.dav";
+  byId("prompt-title").textContent = "Drop a video clip here";
+  byId("summary").textContent = "No clip yet";
+  byId("image").hidden = true;
+  byId("video").hidden = false;
 }
 
 function showThreshold() {
@@ -196,11 +205,13 @@ function decodeRle(text) {
 }
 
 async function showImage() {
-  const image = byId("image");
+  const image = byId(byId("video").hidden ? "image" : "video");
   URL.revokeObjectURL(image.src);
   image.src = URL.createObjectURL(file);
-  const event = await new Promise((resolve) => (image.onload = image.onerror = resolve));
-  const isVisible = event.type === "load";
+  const event = await new Promise((resolve) => {
+    image.onload = image.onloadedmetadata = image.onerror = resolve;
+  });
+  const isVisible = event.type !== "error";
   byId("view").hidden = !isVisible;
   byId("prompt").hidden = isVisible;
   byId("prompt-title").textContent = "This browser cannot show that file";

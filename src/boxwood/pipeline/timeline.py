@@ -1,0 +1,145 @@
+"""Streaming videos through a classifier of images or of clips, into segments and captions."""
+
+import logging
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from boxwood.errors import PictureError
+from boxwood.io.drawing import draw_class
+from boxwood.io.images import Frame, Rgb
+from boxwood.io.source import ImageSource, SourceImage, skip_failures
+from boxwood.learning.smoothing import Step
+from boxwood.models.classifier import Classifier
+from boxwood.models.clip_classifier import ClipClassifier
+from boxwood.models.timeline import VideoClock, segments_of
+from boxwood.pipeline.sinks import DrawingSink, SortSink
+from boxwood.results import ClassificationResult, Segment
+from boxwood.runtime.events import Failure, report_failure
+
+log = logging.getLogger(__name__)
+
+
+def draw_caption(rgb: Rgb, result: ClassificationResult) -> Image.Image:
+    """A copy of a frame, captioned with a result's class."""
+    (name,) = result.names
+    if not result.is_sure:
+        return draw_class(rgb, name, None, None)
+    return draw_class(rgb, name, result.label, result.probability)
+
+
+@dataclass(frozen=True, eq=False)
+class TimelinePipeline:
+    """The work on each video. It holds a few seconds of scores, and none of their pixels."""
+
+    model: Classifier | ClipClassifier
+    threshold: float  # the probability under which a segment is unsure
+    drawing: DrawingSink[ClassificationResult] | None
+    sorting: SortSink | None
+
+    def run(self, source: ImageSource) -> Generator[Segment, None, None]:
+        """Yield the segments of each video in turn."""
+        videos = [replace(source, files=[file]) for file in source.files] or [source]
+        with ExitStack() as stack:
+            for sink in filter(None, [self.drawing, self.sorting]):
+                stack.enter_context(sink.open(source))
+            for video in videos:
+                run = _VideoRun(self, video)
+                try:
+                    yield from run.segments()
+                except PictureError as error:
+                    if source.is_live:
+                        raise
+                    report_failure(Failure(run.name, error))
+
+
+class _VideoRun:
+    """One video's pass through a `TimelinePipeline`."""
+
+    def __init__(self, pipeline: TimelinePipeline, video: ImageSource) -> None:
+        self.name = video.stream.name if video.stream else video.files[0].name
+        self._pipeline, self._model, self._video = pipeline, pipeline.model, video
+        self._clock = VideoClock()
+        self._image: SourceImage | None = None  # the latest frame
+        self._latest: Step | None = None
+
+    def segments(self) -> Iterator[Segment]:
+        segments = (replace(self._with_threshold(one), source=self.name) for one in self._predict())
+        if self._pipeline.drawing and not self._video.is_live:
+            segments = self._draw_second_pass(segments)
+        count, last = 0, None
+        for segment in segments:
+            count, last = count + 1, segment
+            yield segment
+        if not (self._pipeline.sorting and last and self._image):
+            return
+        if count == 1:
+            self._pipeline.sorting.write(self._image, last, None)
+        else:
+            log.warning("%s: is not sorted, since its class changes.", self.name)
+
+    def _predict(self) -> Iterator[Segment]:
+        model, is_live = self._model, self._video.is_live
+        if isinstance(model, Classifier):
+            steps = self._image_steps(model)
+        else:
+            windows = model.windows(self._watch(image) for image in self._video)
+            if not is_live:
+                return model.segments(windows, self._clock)
+            steps = (self._remember(model.step_of(window)) for window in windows)
+        return segments_of(steps, model.classes, self._clock, is_live=is_live)
+
+    def _image_steps(self, model: Classifier) -> Iterator[Step]:
+        with closing(self._video.map(model.classify)) as results:
+            for image, result in skip_failures(results):
+                assert image.frame is not None
+                step = self._remember(Step(image.frame.time, result.probabilities, result.is_novel))
+                self._watch(image)
+                yield step
+
+    def _remember(self, step: Step) -> Step:
+        self._latest = step
+        return step
+
+    def _watch(self, image: SourceImage) -> Frame:
+        """Count a frame. A live one cannot wait for its segment, so it shows the latest step."""
+        assert image.frame is not None
+        if self._image is None:
+            self._clock.period = 1 / image.frame_rate
+        self._image = image
+        self._clock.advance(image.frame.time)
+        if self._pipeline.drawing and self._video.is_live and (step := self._latest):
+            rgb = image.read()
+            label, classes = int(step.probabilities.argmax()), self._model.classes
+            is_sure = not step.is_novel and step.probabilities[label] >= self._pipeline.threshold
+            self._draw(
+                image,
+                rgb,
+                ClassificationResult(label, step.probabilities, classes, is_sure=is_sure),
+            )
+            return replace(image.frame, read=partial(np.asarray, rgb))
+        return image.frame
+
+    def _with_threshold(self, segment: Segment) -> Segment:
+        is_sure = segment.is_sure and segment.probability >= self._pipeline.threshold
+        return replace(segment, is_sure=is_sure)
+
+    def _draw_second_pass(self, segments: Iterator[Segment]) -> Generator[Segment, None, None]:
+        with closing(self._video.read_again()) as images:
+            image = None
+            for segment in segments:
+                image = image or next(images, None)
+                while image and image.frame and image.frame.time < segment.end:
+                    self._draw(image, image.read(), segment)
+                    # Reading past the last frame would report the video's damage a second time.
+                    is_last = image.frame.time == self._clock.latest
+                    image = None if is_last else next(images, None)
+                yield segment
+
+    def _draw(self, image: SourceImage, rgb: Rgb, result: ClassificationResult) -> None:
+        if sink := self._pipeline.drawing:
+            sink.write(image, result, sink.render(image, rgb, result))
