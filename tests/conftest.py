@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from clips import write_clips
 from defects import write_mvtec
 from generated import QUICK, write_portraits, write_shapes
 from hypothesis import settings
@@ -49,6 +50,11 @@ def outlined(tmp_path_factory):
 @pytest.fixture(scope="session")
 def plates(tmp_path_factory):
     return write_mvtec(tmp_path_factory.mktemp("plates"))
+
+
+@pytest.fixture(scope="session")
+def moves(tmp_path_factory):
+    return write_clips(tmp_path_factory.mktemp("moves"))
 
 
 @pytest.fixture(scope="session")

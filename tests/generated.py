@@ -15,6 +15,8 @@ WIDTH, HEIGHT = 160, 96
 # For each method, settings that learn these images in a moment.
 _TREES = {"trees": 32, "stages": 2, "samples": 1000}
 TINY = {"backbone": "test_resnet", "pretrained": False, "width": 32, "size": 96, "rate": 5e-3}
+_CLIPS = {"backbone": "test_resnet", "pretrained": False, "size": 64, "window": 8}
+_MOTION = _CLIPS | {"members": 1, "batch": 8, "steps": 60}
 TINY_DETR = str(Path(__file__).parent / "tiny_detr")
 QUICK = {
     "acf": _TREES,
@@ -45,6 +47,10 @@ QUICK = {
     "flow": {"backbone": "test_resnet", "pretrained": False, "size": 128, "steps": 40},
     "vae": {"size": 64, "width": 8, "latent": 8, "steps": 40},
     "gan": {"size": 64, "width": 8, "latent": 8, "steps": 40},
+    "frame-pool": _CLIPS,
+    "lstm": _MOTION | {"width": 8, "hidden": 16, "steps": 120},
+    "two-stream": _MOTION | {"width": 8, "stack": 4},
+    "i3d": _MOTION | {"stack": 2, "crop": 16},
 }
 
 

@@ -12,6 +12,7 @@ from PIL import Image
 from boxwood.api.load import as_model
 from boxwood.data.formats.class_results import (
     CLASS_RESULTS,
+    TIMELINE,
     check_class_results_name,
     open_class_results,
     open_timeline,
@@ -128,6 +129,10 @@ def _classify_videos(
     on_event: EventHandler | None,
 ) -> Run[ClassificationResult]:
     model = pipeline.model
+    if isinstance(model, ClipClassifier) and frames.step > 1:
+        # Fewer frames would change the motion that it sees, and so its answers.
+        log.info("--every is not used: this model takes %g frames a second.", model.settings.fps)
+        frames = range(frames.start, frames.stop)
     rows = _timeline_sink(Path(out), model.classes) if out else None
     sinks: list[Sink] = [sink for sink in (rows, pipeline.sorting, pipeline.drawing) if sink]
 

@@ -1,4 +1,4 @@
-"""Running a model of any task on image or clip files that arrive one at a time, as a server's do."""
+"""Running a model of any task on files that arrive one at a time, as a server's do."""
 
 import io
 import math

@@ -50,7 +50,7 @@ _ANOMALY_COLOURS = np.array(
         (0.85, 224, 20, 32, 140),
     ]
 )
-_NO_CLASS = 200, 200, 200
+_NO_CLASS: Colour = 200, 200, 200
 _REJECTED: Colour = 255, 80, 80
 
 
