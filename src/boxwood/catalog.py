@@ -301,6 +301,15 @@ METHODS = {
             is_single_machine=True,
             unexportable=_TAKES_CLIPS,
         ),
+        _network(
+            "i3d",
+            "actions",
+            "A 2D network inflated in time, on optical flow. Can pretrain on unlabelled clips.",
+            actions.I3dSettings(),
+            "actions.i3d",
+            is_single_machine=True,
+            unexportable=_TAKES_CLIPS,
+        ),
     ]
 }
 
