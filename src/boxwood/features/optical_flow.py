@@ -21,7 +21,7 @@ FLOW_ZERO, FLOW_LEVELS = 128, 32  # a byte holds FLOW_ZERO + FLOW_LEVELS * asinh
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _BLUR = 0.7  # the deviation of the Gaussian against noise, in pixels or cells
-_HALF_TRUSTED_GAIN = 2.0  # grey levels of photometric error that flow must explain to count half
+_MIN_NOISE = 0.25  # grey levels
 _CAMERA_SHARE = 0.1  # of its motion is kept, since a conveyor belt that fills the frame looks alike
 _REWEIGHTINGS = 4
 
@@ -53,8 +53,8 @@ class FlowEstimator:
         import cv2
 
         self._dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
-        self._dis.setFinestScale(1)
-        self._dis.setPatchStride(3)
+        self._dis.setFinestScale(0)  # at half size, a distant person's limbs are lost
+        self._dis.setVariationalRefinementIterations(2)
         self._previous: Bytes | None = None
 
     def update(self, frame: Rgb) -> Floats:
@@ -72,9 +72,10 @@ class FlowEstimator:
         camera = camera_motion(flow)
         dense_camera = np.asarray(cv2.resize(camera, (width, height)), np.float32)
         # In flat or noisy regions any flow fits. It counts as far as it beats the camera's.
-        gain = _warp_error(previous, grey, dense_camera) - _warp_error(previous, grey, dense)
-        gain = gain.clip(min=0)[..., None]
-        motion = (flow - camera) * gain / (gain + _HALF_TRUSTED_GAIN) + _CAMERA_SHARE * camera
+        error = _warp_error(previous, grey, dense_camera)
+        gain = (error - _warp_error(previous, grey, dense)).clip(min=0)[..., None]
+        noise = np.median(error) + _MIN_NOISE
+        motion = (flow - camera) * gain / (gain + noise) + _CAMERA_SHARE * camera
         return np.asarray(motion * FLOW_UNITS / (width, height), np.float32)
 
 

@@ -11,7 +11,8 @@ from torch.nn import functional
 # Each is the largest change, as a natural logarithm.
 _SPEED, _ZOOM, _ASPECT, _MAGNITUDE = 0.25, 0.4, 0.15, 0.3
 _SHIFT = 0.25  # of half the frame
-_NOISE, _NOISE_CELLS = 0.3, 4  # smooth false motion: its largest deviation, and its cells a side
+_NOISE = 0.7  # the largest deviation of smooth false motion, over that of the clip's own
+_NOISE_CELLS = 4
 _CHECKED_CLIPS = 2000
 _FLIP_DEVIATIONS = 1.5  # of a sign test
 
@@ -37,7 +38,7 @@ def augment_flow(flow: Tensor, *, mirror: bool) -> Tensor:
     warped = functional.grid_sample(flow.flatten(1, 2), grid, "bilinear", "border", False)
     gains = (_log_uniform(_MAGNITUDE, count, 1) / scales).repeat(1, length)
     noise = torch.randn(count, 2 * length, _NOISE_CELLS, _NOISE_CELLS)
-    noise *= _NOISE * torch.rand(count, 1, 1, 1)
+    noise *= (_NOISE * torch.rand(count) * flow.flatten(1).square().mean(dim=1).sqrt()).view(-1, 1, 1, 1)
     noise = functional.interpolate(noise, (height, width), mode="bilinear")
     return noise.addcmul_(warped, gains[..., None, None]).view(flow.shape)
 

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from boxwood.features.optical_flow import FLOW_LEVELS, FLOW_STRIDE, FLOW_ZERO
 
-_CROP_DEVIATIONS = 2.5  # of the motion's position, from the crop's centre to its edge
+_CROP_DEVIATIONS = 3.5  # of the motion's position, from the crop's centre to its edge
 _MIN_CROP = 0.2  # of the frame's side
 _CROP_ZOOM, _CROP_SHIFT = 0.2, 0.1  # deviations of the crop's jitter in training
 
@@ -41,7 +41,8 @@ def crop_to_motion(snippets: Tensor, size: int, *, jitter: bool = False) -> Tens
 
     Where there is motion all over the frame, or none, the crop is the whole frame.
     """
-    energy = snippets.square().sum(dim=1)[..., None] + 1e-4
+    # Squared again, so that weak motion all over the frame does not outweigh the actor's.
+    energy = (snippets.square().sum(dim=1)[..., None] + 1e-3).square()
     shares = energy / energy.sum(dim=(1, 2), keepdim=True)
     cells = _cell_centres(int(snippets.shape[-1]), snippets.device)
     centres = (shares * cells).sum(dim=(1, 2), keepdim=True)
