@@ -21,8 +21,10 @@ FLOW_ZERO, FLOW_LEVELS = 128, 32  # a byte holds FLOW_ZERO + FLOW_LEVELS * asinh
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _BLUR = 0.7  # the deviation of the Gaussian against noise, in pixels or cells
+_NOISE_MARGIN = 2.5  # flow counts half where it explains this many times the median error
 _MIN_NOISE = 0.25  # grey levels
-_CAMERA_SHARE = 0.1  # of its motion is kept, since a conveyor belt that fills the frame looks alike
+_SMOOTHNESS = 40.0  # twice OpenCV's
+_CAMERA_SHARE = 0.05  # of its motion is kept: a conveyor belt that fills the frame looks the same
 _REWEIGHTINGS = 4
 
 
@@ -54,7 +56,8 @@ class FlowEstimator:
 
         self._dis = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
         self._dis.setFinestScale(0)  # at half size, a distant person's limbs are lost
-        self._dis.setVariationalRefinementIterations(2)
+        self._dis.setVariationalRefinementIterations(3)
+        self._dis.setVariationalRefinementAlpha(_SMOOTHNESS)
         self._previous: Bytes | None = None
 
     def update(self, frame: Rgb) -> Floats:
@@ -74,7 +77,7 @@ class FlowEstimator:
         # In flat or noisy regions any flow fits. It counts as far as it beats the camera's.
         error = _warp_error(previous, grey, dense_camera)
         gain = (error - _warp_error(previous, grey, dense)).clip(min=0)[..., None]
-        noise = np.median(error) + _MIN_NOISE
+        noise = _NOISE_MARGIN * np.median(error) + _MIN_NOISE
         motion = (flow - camera) * gain / (gain + noise) + _CAMERA_SHARE * camera
         return np.asarray(motion * FLOW_UNITS / (width, height), np.float32)
 
