@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
@@ -57,3 +58,12 @@ def test_black_video_has_no_flow():
     frames = np.stack([*with_flow(iter(np.zeros((3, 64, 64, 3), np.uint8)))])
     assert frames.shape == (3, 64, 64, 5)
     assert (frames[..., 3:] == FLOW_ZERO).all()
+
+
+def test_the_host_programs_opencv_threads_are_restored():
+    before = cv2.getNumThreads()
+    cv2.setNumThreads(3)
+    next(with_flow(iter([frame(9, 9)])))
+    after = cv2.getNumThreads()
+    cv2.setNumThreads(before)
+    assert after == 3

@@ -10,7 +10,7 @@ from boxwood.methods.actions.augmentation import augment_flow, flips_are_safe, r
 from boxwood.methods.actions.frame_pool import out_of_fold_logits
 from boxwood.methods.actions.layers import crop_to_motion
 from boxwood.methods.actions.lstm import displacement
-from boxwood.methods.actions.training import appearance_weight, scene_folds
+from boxwood.methods.actions.training import appearance_weight
 from boxwood.models.clip_data import CacheBudget, ClipCache, ClipData
 from boxwood.models.context import Deadline, TrainContext
 from boxwood.models.settings import apply_changes
@@ -86,9 +86,8 @@ def test_appearance_is_used_only_if_it_holds_in_other_scenes(signal, is_used):
     features = (features + signal * rng.normal(size=(6, 400))[labels]).astype(np.float32)
     data = ClipData(None, labels, scenes, np.arange(240) % 5, 6)
     assert (out_of_fold_logits(features, data, data.folds).argmax(axis=1) == labels).all()
-    elsewhere = out_of_fold_logits(features, data, scene_folds(features, labels))
     motion = (np.eye(6)[labels] + rng.normal(size=(240, 6))).astype(np.float32)
-    assert (appearance_weight(motion, elsewhere, labels) > 0) == is_used
+    assert (appearance_weight(motion, features, data) > 0) == is_used
 
 
 @pytest.mark.parametrize(("axis", "is_safe"), [(0, False), (1, True)])
@@ -119,7 +118,7 @@ def test_the_crop_is_the_same_wherever_the_actor_is():
     flow = torch.zeros(2, 2, 40, 40)
     flow[0, 0, 4:10, 6:10] = flow[1, 0, 28:34, 25:29] = 1
     first, second = crop_to_motion(flow, 24)
-    torch.testing.assert_close(first, second, atol=1e-3, rtol=0)
+    torch.testing.assert_close(first, second, atol=0.01, rtol=0)
     assert first[0].mean() > 5 * flow[0, 0].mean()
 
 

@@ -38,7 +38,8 @@ def augment_flow(flow: Tensor, *, mirror: bool) -> Tensor:
     warped = functional.grid_sample(flow.flatten(1, 2), grid, "bilinear", "border", False)
     gains = (_log_uniform(_MAGNITUDE, count, 1) / scales).repeat(1, length)
     noise = torch.randn(count, 2 * length, _NOISE_CELLS, _NOISE_CELLS)
-    noise *= (_NOISE * torch.rand(count) * flow.flatten(1).square().mean(dim=1).sqrt()).view(-1, 1, 1, 1)
+    strengths = flow.square().mean(dim=(1, 2, 3, 4)).sqrt()
+    noise *= (_NOISE * torch.rand(count) * strengths).view(-1, 1, 1, 1)
     noise = functional.interpolate(noise, (height, width), mode="bilinear")
     return noise.addcmul_(warped, gains[..., None, None]).view(flow.shape)
 

@@ -36,6 +36,7 @@ log = logging.getLogger(__name__)
 _LABEL_SMOOTHING = 0.1
 _MIN_STEPS, _EPOCHS = 300, 50  # training ends after the longer of these, if there is time
 _APPEARANCE_WEIGHTS = 0.0, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0
+_STANDARD_ERRORS = 2.0  # by which a higher weight must do better
 _SECONDS_A_CLIP, _SECONDS_TO_SAVE = 0.03, 4.0  # kept for the work after training
 _SECONDS_A_VALIDATION_CLIP = 0.3
 _FRAMES_AT_ONCE = 32
@@ -149,8 +150,7 @@ def train_fused(
         history = _fit_members(_WindowLoader(network, motions, data, settings), context)
 
         logits = _out_of_fold_motion(network, motions, data, settings.window)
-        elsewhere = out_of_fold_logits(appearances, data, scene_folds(appearances, data.labels))
-        weight = appearance_weight(logits, elsewhere, data.labels)
+        weight = appearance_weight(logits, appearances, data)
         network.fit_head(appearances, data, weight)
         logits += weight * out_of_fold_logits(appearances, data, data.folds)
     backend = TorchClipBackend(network.eval(), without_paths(settings), context.threads)
@@ -207,7 +207,7 @@ def _out_of_fold_motion(
     return logits
 
 
-def scene_folds(features: Floats, labels: NDArray[np.int64]) -> NDArray[np.int64]:
+def _scene_folds(features: Floats, labels: NDArray[np.int64]) -> NDArray[np.int64]:
     """Two folds that look as unlike as can be: each class is cut across its principal axis.
 
     Clips of one scene look alike, so random folds would reward knowing each class's backgrounds.
@@ -219,16 +219,22 @@ def scene_folds(features: Floats, labels: NDArray[np.int64]) -> NDArray[np.int64
     return folds
 
 
-def appearance_weight(motion: Floats, appearance: Floats, labels: NDArray[Any]) -> float:
-    """The least weight whose cross-entropy is within a standard error of the lowest.
+def appearance_weight(motion: Floats, appearances: Floats, data: ClipData) -> float:
+    """The least weight whose cross-entropy in unseen scenes is near the lowest.
+
+    The standard error is taken over scenes, since the clips of one scene fail together.
 
     Args:
-        motion: (N, classes) held-out logits. Rows of NaN are left out.
-        appearance: (N, classes) held-out logits, which the weight multiplies.
+        motion: (N, classes) out-of-fold logits. Rows of NaN are left out.
+        appearances: (N, D) the features whose logits the weight multiplies.
     """
-    rows = ~np.isnan(motion[:, 0])
-    fused = np.stack([motion[rows] + one * appearance[rows] for one in _APPEARANCE_WEIGHTS])
-    losses = -torch.tensor(fused).log_softmax(dim=2).numpy()[:, np.arange(rows.sum()), labels[rows]]
-    excess = losses - losses[losses.mean(axis=1).argmin()]
-    is_as_good = excess.mean(axis=1) <= excess.std(axis=1) / np.sqrt(rows.sum())
-    return _APPEARANCE_WEIGHTS[int(is_as_good.argmax())]
+    folds, rows = _scene_folds(appearances, data.labels), ~np.isnan(motion[:, 0])
+    logits = out_of_fold_logits(appearances, data, folds)
+    fused = torch.tensor(np.stack([motion + one * logits for one in _APPEARANCE_WEIGHTS], axis=2))
+    truth = torch.tensor(data.labels)[:, None].expand(-1, len(_APPEARANCE_WEIGHTS))
+    by_clip = functional.cross_entropy(fused, truth, reduction="none").numpy()[rows]
+    scenes = (2 * data.labels + folds)[rows]
+    losses = np.stack([by_clip[scenes == scene].mean(axis=0) for scene in np.unique(scenes)])
+    excess = losses - losses[:, [losses.mean(axis=0).argmin()]]
+    errors = excess.std(axis=0) / np.sqrt(max(len(excess) - 1, 1))
+    return _APPEARANCE_WEIGHTS[int(np.argmax(excess.mean(axis=0) <= _STANDARD_ERRORS * errors))]
