@@ -63,13 +63,14 @@ def network_file(shapes, tmp_path_factory):
 
 
 @pytest.fixture
-def stage(run, shapes, portraits, plates, model, network_file, monkeypatch):
+def stage(run, shapes, portraits, plates, moves, model, network_file, monkeypatch):
     """Generated files under the names that the manual uses, and methods that learn in a moment."""
     for name in "my-images", "blood-cells", "cells":
         shutil.copytree(shapes, name)
     for name in "new-images", "slides":
         shutil.copytree(shapes / "images" / "test", name)
     shutil.copytree(portraits, "parts")
+    shutil.copytree(moves, "moves")
     for name, part in ("plates", ""), ("good-plates", "train/good"), ("new-plates", "test"):
         shutil.copytree(plates / part, name)
     for name in "new", "photos":

@@ -52,6 +52,16 @@ def test_a_released_anomaly_detector_gives_its_answer():
     np.testing.assert_allclose(result.defects.boxes[0], expected["defects"][0]["box"], atol=1)
 
 
+def test_a_released_clip_classifier_gives_its_answer():
+    folder = FOLDER.with_name("v2")
+    expected = json.loads((folder / "square.json").read_text())
+    model = boxwood.load(folder / "two-stream.boxwood", threads=1)
+    assert model.classify(folder / "square.mp4").name == expected["class"]
+    # Its optical flow comes from whichever OpenCV is installed.
+    window, *_ = model.windows(boxwood.read_video(folder / "square.mp4"))
+    np.testing.assert_allclose(window.logits, expected["logits"], rtol=0.05, atol=0.05)
+
+
 def test_a_released_index_gives_its_answers():
     (expected,) = ANSWERS["matches"]
     (match,) = boxwood.load_index(FOLDER / "textures.index").search(FOLDER / "query.jpg")
