@@ -48,7 +48,9 @@ def main(path: str, folder: str, scratch: Path) -> None:
     model, test = boxwood.load(path, threads=1), boxwood.read_dataset(folder).split("test")
     samples = [test.samples[row] for row in np.random.default_rng(0).permutation(len(test))]
     assert isinstance(model, boxwood.ClipClassifier)
-    accuracy = np.mean([model.classify(one.path).name == test.classes[one.label] for one in samples])
+    accuracy = np.mean(
+        [model.classify(one.path).name == test.classes[one.label] for one in samples]
+    )
     truth = np.array(test.classes)[join(samples, scratch / "joined.mp4")]
     segments = list(model.timeline(scratch / "joined.mp4"))
     rows = np.searchsorted([one.end for one in segments], (np.arange(len(truth)) + 0.5) / RATE)

@@ -79,7 +79,7 @@ def test_an_image_classifier_gives_a_timeline_that_keeps_unsure(portraits, tmp_p
     images = [Image.open(portraits / "train" / name / "0.png") for name in model.classes[:2]]
     frames = [np.asarray(image.convert("RGB")) for image in images]
     frames.append(np.full_like(frames[0], (255, 0, 255)))
-    video = write_video(tmp_path / "a.mkv", np.repeat(frames, 25, axis=0), "png")
+    video = write_video(tmp_path / "a.mov", np.repeat(frames, 25, axis=0), "png")
     found = [(one.name, one.start, one.end) for one in boxwood.classify(video, model)]
     assert found == [(model.classes[0], 0, 1), (model.classes[1], 1, 2), ("unsure", 2, 3)]
     with pytest.raises(UsageError, match="mix images and videos"):
@@ -116,6 +116,7 @@ def test_info_and_the_report_speak_of_clips(mover, moves, run, tmp_path):
 
 def test_compare_holds_clips_out_and_scores_the_test_split(moves, tmp_path):
     settings = {key: value for key, value in QUICK["two-stream"].items() if key != "steps"}
+    settings["members"] = 3  # one fold is too few clips to weigh the two streams on
     methods = ["two-stream"]
     result = boxwood.compare(moves, methods=methods, out=tmp_path, steps=60, threads=1, **settings)
     assert (result.recommended, result.test.images) == ("two-stream", 6)
@@ -126,7 +127,7 @@ def test_the_server_takes_a_bounded_clip_and_follows_no_path(mover, moves, tmp_p
     long = write_video(tmp_path / "long.mp4", greys(2), milliseconds=[0, 90_000])
     with serving(mover, max_megapixels=0.01) as client:
         answer = client.predict(clip.read_bytes())
-        assert answer.json == mover.classify(clip).to_dict() | {"file_name": None}
+        assert answer.body == mover.classify(clip).to_dict() | {"file_name": None}
         for body in str(clip), f"ffconcat version 1.0\nfile '{clip}'\n":
             assert client.predict(body.encode()).status == 400
         assert client.predict(long.read_bytes()).status == 413

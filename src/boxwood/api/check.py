@@ -205,7 +205,7 @@ def _find_problems(data: Dataset, threads: int) -> tuple[Findings, Dataset, Hash
         else:
             hashes[sample.name] = result[0]
             if sample.span:
-                scenes[sample.name] = result[1]
+                scenes[sample.name] = result[1:]
     duplicates = tuple(_find_duplicates(data, hashes))
     for found in duplicates:  # each is reported once
         scenes.pop(found.sample.name, None)

@@ -8,11 +8,19 @@ import numpy as np
 
 from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.data.groups import connected_groups, video_of
-from boxwood.data.phash import Hashes, Indices, duplicate_pairs, nearest_duplicates, phash
+from boxwood.data.phash import (
+    HASH_BYTES,
+    Hashes,
+    Indices,
+    duplicate_pairs,
+    nearest_duplicates,
+    phash,
+)
 from boxwood.io.images import Rgb
-from boxwood.io.video.clips import WHOLE, mean_frame
+from boxwood.io.video.clips import WHOLE, sheet_frames
 from boxwood.runtime.text import plural
 
+SCENE_VIEWS = 3
 _PART = re.compile(r"[-_ .]+(?:clip|part|seg|segment|scene|cut|chunk|c)[-_ ]?\d{1,4}$")
 _TIME_RANGE = re.compile(r"_\d{6}_\d{6}$")  # Kinetics names a clip VIDEO_START_END
 _NUMBER = re.compile(r"[-_ .]+\d{1,3}$")
@@ -20,8 +28,14 @@ _LETTER_AND_DIGIT = re.compile(r"[^\W\d_].*\d|\d.*[^\W\d_]")
 
 
 def clip_hashes(sheet: Rgb) -> Hashes:
-    """(2, 32) the perceptual hashes of a contact sheet, which a copy shares, and of its scene."""
-    return np.stack([phash(sheet), phash(mean_frame(sheet))])
+    """(1 + SCENE_VIEWS, 32) the perceptual hashes of a contact sheet and of views of its scene.
+
+    A copy shares the first. The median frame shows a still background, and the first and the last
+    frame match the clips that were cut before and after this one, even by a moving camera.
+    """
+    frames = sheet_frames(sheet)
+    background = np.median(frames, axis=0).astype(np.uint8)
+    return np.stack([phash(view) for view in (sheet, background, frames[0], frames[-1])])
 
 
 def recording_of(sample: Sample, classes: Sequence[str]) -> str | None:
@@ -57,7 +71,10 @@ def group_recordings(data: Dataset, copies: Hashes, scenes: Hashes) -> Indices:
     ]
     links = np.vstack([np.array(named, np.intp).reshape(-1, 2), duplicate_pairs(copies)])
     labels = np.array([sample.label for sample in data])
-    for edges in np.vstack([links, duplicate_pairs(scenes)]), links:
+    for edges in (
+        np.vstack([links, duplicate_pairs(scenes.reshape(-1, HASH_BYTES)) // SCENE_VIEWS]),
+        links,
+    ):
         groups = connected_groups(edges, len(data))
         if all(len(set(groups[labels == label])) > 1 for label in set(labels)):
             return groups
@@ -70,13 +87,14 @@ def shared_scenes(
     """A problem for each split that has clips which look like those of the first split.
 
     Args:
-        scenes: By split, the (N, 32) hashes of its clips' mean frames.
+        scenes: By split, the (N * SCENE_VIEWS, 32) hashes of its clips' scenes.
     """
     first, *others = splits or [""]
     for split in others:
         matches = defaultdict(list)
-        rows = nearest_duplicates(scenes[split], scenes[first]).tolist()
-        for sample, row in zip(splits[split], rows, strict=True):
+        rows = nearest_duplicates(scenes[split], scenes[first])
+        rows = rows.reshape(-1, SCENE_VIEWS).max(axis=1) // SCENE_VIEWS
+        for sample, row in zip(splits[split], rows.tolist(), strict=True):
             if row >= 0:
                 matches[splits[first][row]].append(sample)
         for original, samples in matches.items():

@@ -14,7 +14,7 @@ from boxwood.catalog import Method
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats.class_results import SEGMENT_FIELDS
 from boxwood.data.loading import map_readable
-from boxwood.data.phash import Hashes, Indices, has_near_duplicate
+from boxwood.data.phash import Hashes, Indices, has_near_duplicate, phash
 from boxwood.data.recordings import clip_hashes, group_recordings, recording_of
 from boxwood.data.splits import stratified_folds
 from boxwood.errors import DataError, PictureError, UsageError
@@ -87,7 +87,8 @@ class ActionTask(ClassificationTask):
         train, val = named_splits(request)
         train, rows = map_readable(train, clip_hashes, "Reading", context.threads)
         train = drop_absent_classes(train)
-        hashes, scenes = np.stack(rows, axis=1)
+        stacked = np.stack(rows)
+        hashes, scenes = stacked[:, 0].copy(), stacked[:, 1:].copy()
         groups = group_recordings(train, hashes, scenes)
         if val:
             map_classes(train.classes, val)  # refuses a mismatch before training
@@ -98,7 +99,7 @@ class ActionTask(ClassificationTask):
             hashes, groups = hashes[~is_val], groups[~is_val]
         val = val or train.subset(())
         notes = _shared_recording_notes(train, val)
-        return ClipSplits(train, val, np.ascontiguousarray(hashes), None, notes, groups=groups)
+        return ClipSplits(train, val, hashes, None, notes, groups=groups)
 
     def fit(
         self,
@@ -159,7 +160,7 @@ class ActionTask(ClassificationTask):
         def classify(sample: Sample) -> tuple[Sample, tuple[Segment, Hashes] | Failure]:
             try:
                 result = model.classify(span_frames(sample.path, sample.span or WHOLE))
-                return sample, (result, clip_hashes(sample.read())[0])
+                return sample, (result, phash(sample.read()))
             except PictureError as error:
                 return sample, Failure(sample.name, PictureError(str(error)))
 

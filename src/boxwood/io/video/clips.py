@@ -141,6 +141,7 @@ def contact_sheet(path: Path, span: Span) -> Rgb:
             kept.append(frame)
         if len(kept) > _SHEET_CANDIDATES:
             kept, step = kept[::2], 2 * step
+    kept[-1] = frame  # the last one
     rows = np.linspace(0, len(kept) - 1, SHEET_SIDE**2).round().astype(int)
     images = [Image.fromarray(kept[row].read()) for row in rows]
     images[0].thumbnail(_TILE_SIZE)
@@ -148,7 +149,8 @@ def contact_sheet(path: Path, span: Span) -> Rgb:
     return np.vstack([np.hstack(list(row)) for row in np.split(tiles, SHEET_SIDE)])
 
 
-def mean_frame(sheet: Rgb) -> Rgb:
-    """The mean of a contact sheet's frames, which shows the scene and little of the action."""
-    tiles = sheet.reshape(SHEET_SIDE, len(sheet) // SHEET_SIDE, SHEET_SIDE, -1, 3)
-    return np.asarray(tiles.mean(axis=(0, 2), dtype=np.float32).round(), np.uint8)
+def sheet_frames(sheet: Rgb) -> Rgb:
+    """(frames, H, W, 3) the frames of a contact sheet, in order."""
+    return np.array(
+        [tile for row in np.vsplit(sheet, SHEET_SIDE) for tile in np.hsplit(row, SHEET_SIDE)]
+    )
