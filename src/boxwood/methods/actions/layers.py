@@ -7,6 +7,7 @@ from torch.nn import functional
 from boxwood.features.optical_flow import FLOW_LEVELS, FLOW_STRIDE, FLOW_ZERO
 
 _CROP_DEVIATIONS = 3.5  # of the motion's position, from the crop's centre to its edge
+_NORMALISING_POWER, _FAINTEST_MOTION = 0.6, 0.02
 _MIN_CROP = 0.2  # of the frame's side
 _CROP_ZOOM, _CROP_SHIFT = 0.2, 0.1  # deviations of the crop's jitter in training
 
@@ -53,6 +54,16 @@ def crop_to_motion(snippets: Tensor, size: int, *, jitter: bool = False) -> Tens
         centres = centres + _CROP_SHIFT * sides * torch.randn_like(centres)
     grid = centres + sides * _cell_centres(size, snippets.device)
     return functional.grid_sample(snippets, grid, align_corners=False)
+
+
+def normalise_motion(motion: Tensor) -> Tensor:
+    """Bring (B, ...) windows of motion part of the way to one strength.
+
+    A distant actor's motion is faint, but speed is also what tells running from walking.
+    """
+    flat = motion.flatten(1)
+    strengths = flat.square().mean(dim=1, keepdim=True).sqrt() + _FAINTEST_MOTION
+    return torch.as_tensor(flat / strengths**_NORMALISING_POWER).view(motion.shape)
 
 
 def _cell_centres(side: int, device: torch.device) -> Tensor:

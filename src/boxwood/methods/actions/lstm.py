@@ -16,7 +16,12 @@ from torch.nn import functional
 from boxwood.features.optical_flow import FLOW_STRIDE, FLOW_UNITS
 from boxwood.io.model_file import Arrays
 from boxwood.methods.actions.frame_pool import restore
-from boxwood.methods.actions.layers import conv_stack, crop_to_motion, encode_fields
+from boxwood.methods.actions.layers import (
+    conv_stack,
+    crop_to_motion,
+    encode_fields,
+    normalise_motion,
+)
 from boxwood.methods.actions.settings import LstmSettings
 from boxwood.methods.actions.training import MotionNetwork, train_fused
 from boxwood.models.clip_data import ClipData, ClipFit
@@ -47,7 +52,7 @@ class LstmStream(nn.Module):
     def forward(self, fields: Tensor, pooled: Tensor) -> Tensor:
         """From (B, T, 2, H, W) displacements and (B, T, D) features to (B, classes) logits."""
         crops = crop_to_motion(fields.flatten(1, 2), _CROP, jitter=self.training)
-        motion = encode_fields(self.convs, crops.view(-1, 2, _CROP, _CROP))
+        motion = encode_fields(self.convs, normalise_motion(crops).view(-1, 2, _CROP, _CROP))
         changes = _POOLED_GAIN * self.project(pooled - pooled.mean(dim=1, keepdim=True))
         steps = torch.cat([motion.view(-1, fields.shape[1], motion.shape[1]), changes], dim=2)
         states, _ = self.lstm(steps.transpose(0, 1))
@@ -83,6 +88,7 @@ class Lstm(MotionNetwork):
     """Each of its frames comes with the one before it."""
 
     STRIDES = FLOW_STRIDE, 32
+    USES_MUON = True
 
     def __init__(self, settings: LstmSettings, classes: int, weights: Path | None) -> None:
         super().__init__(settings, classes, weights, settings.size // FLOW_STRIDE)

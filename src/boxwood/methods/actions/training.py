@@ -47,6 +47,8 @@ Batch = tuple[Tensor, Tensor]  # (B, T, 2, side, side) motion fields, and (B, T,
 class MotionNetwork(FramePool, ABC):
     """`FramePool`, plus the mean logits of several members that see motion."""
 
+    USES_MUON = False  # members that start from scratch learn far sooner with it
+
     def __init__(
         self, settings: MotionSettings, classes: int, weights: Path | None, side: int
     ) -> None:
@@ -78,9 +80,9 @@ class MotionNetwork(FramePool, ABC):
 class _Members(nn.Module):
     """The members as the `Trainer` sees them. Each has a batch of its own."""
 
-    def __init__(self, members: nn.ModuleList, rate: float) -> None:
+    def __init__(self, members: nn.ModuleList, rate: float, *, use_muon: bool) -> None:
         super().__init__()
-        self.members, self.rate = members, rate
+        self.members, self.rate, self.use_muon = members, rate, use_muon
 
     def loss(self, batches: list[Batch], labels: list[Tensor]) -> dict[str, Tensor]:
         terms = [
@@ -90,7 +92,7 @@ class _Members(nn.Module):
         return {"class": torch.stack(terms).mean()}
 
     def param_groups(self) -> list[ParamGroup]:
-        return [ParamGroup([*self.parameters()], self.rate)]
+        return [ParamGroup([*self.parameters()], self.rate, use_muon=self.use_muon)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +180,7 @@ def _extract(network: MotionNetwork, data: ClipData) -> tuple[Floats, ClipCache]
 
 def _fit_members(loader: _WindowLoader, context: TrainContext) -> History:
     data, settings = loader.data, loader.settings
-    members = _Members(loader.network.members, settings.rate)
+    members = _Members(loader.network.members, settings.rate, use_muon=loader.network.USES_MUON)
     # Choosing weights by the held-out clips would flatter the scores that are reported for them.
     probe = next(loader)
 

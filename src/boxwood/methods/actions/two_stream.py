@@ -13,7 +13,13 @@ from torch import Tensor, nn
 from boxwood.features.optical_flow import FLOW_STRIDE
 from boxwood.io.model_file import Arrays
 from boxwood.methods.actions.frame_pool import restore
-from boxwood.methods.actions.layers import conv_stack, crop_to_motion, decode_flow, encode_fields
+from boxwood.methods.actions.layers import (
+    conv_stack,
+    crop_to_motion,
+    decode_flow,
+    encode_fields,
+    normalise_motion,
+)
 from boxwood.methods.actions.settings import TwoStreamSettings
 from boxwood.methods.actions.training import MotionNetwork, train_fused
 from boxwood.models.clip_data import ClipData, ClipFit
@@ -42,13 +48,16 @@ class FlowStream(nn.Module):
         """From (B, T, 2, H, W) flow to (B, classes) logits."""
         snippets = flow.reshape(-1, 2 * self.stack, *flow.shape[3:])
         crops = crop_to_motion(snippets, _CROP, jitter=self.training)
-        features = encode_fields(self.convs, crops)
+        windows = normalise_motion(crops.view(flow.shape[0], -1))
+        features = encode_fields(self.convs, windows.view(crops.shape))
         features = features.view(-1, flow.shape[1] // self.stack, features.shape[1])
         return torch.as_tensor(self.head(features.mean(dim=1)))
 
 
 class TwoStream(MotionNetwork):
     """Its frames are those of `with_flow`."""
+
+    USES_MUON = True
 
     def __init__(self, settings: TwoStreamSettings, classes: int, weights: Path | None) -> None:
         super().__init__(settings, classes, weights, settings.size // FLOW_STRIDE)
