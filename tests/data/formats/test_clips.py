@@ -30,7 +30,8 @@ def table(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", ["83.5", "83,5", "1:23.5", "00:01:23,500", "1m 23.5s", "83500 ms", "00:01:23:10"]
+    "text",
+    ["83.5", "83,5", "8.35E+01", "1:23.5", "00:01:23,500", "1m 23.5s", "83500 ms", "00:01:23:10"],
 )
 def test_times_as_people_type_them(text):
     assert parse_time(text, "start", 20) == 83.5

@@ -109,6 +109,8 @@ def _read_table(draft: Draft, file: Path) -> tuple[dict[str, str], Iterator[tupl
 
 def _read_span(row: Row, titles: dict[str, str], rate: float) -> Span:
     start, end = row.get("start", "").strip(), row.get("end", "").strip()
+    if end and not start:
+        raise ValueError("its start is missing. Fill it in, with 0 for the start of the video.")
     span = Span(
         parse_time(start, titles.get("start", "start"), rate) if start else 0.0,
         math.inf if end.lower() in ("", "end") else parse_time(end, titles.get("end", "end"), rate),
@@ -142,7 +144,7 @@ def parse_time(text: str, title: str, rate: float) -> float:
     """
     plain = re.sub(r"(?<!\d)\s+|\s+(?!\d)", "", unicodedata.normalize("NFKC", text).lower())
     seconds = partial(number, what=title, decimal_comma=True)
-    if re.fullmatch(_DECIMAL, plain):
+    if re.fullmatch(rf"({_DECIMAL})(e[+-]?\d+)?", plain):
         unit = _unit_seconds(column_key(title), rate)
         return unit * number(plain, title, decimal_comma=unit >= 1)
     if milliseconds := re.fullmatch(rf"({_DECIMAL})ms", plain):
