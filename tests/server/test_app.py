@@ -15,7 +15,17 @@ import boxwood
 from boxwood.errors import MissingExtraError, UsageError
 from boxwood.tasks import TASKS
 
-MODELS = {"detect": "acf.boxwood", "classify": "cnn.onnx"}
+# For each task, a model, the name of an upload and its contents.
+CASES = {
+    "detect": ("acf.boxwood", "scène.png", SCENE),
+    "classify": ("cnn.onnx", "scène.png", SCENE),
+    "inspect": ("../v2/patchcore.boxwood", "scène.png", (GOLDEN / "../v2/plate.png").read_bytes()),
+    "actions": (
+        "../v2/two-stream.boxwood",
+        "scène.mp4",
+        (GOLDEN / "../v2/square.mp4").read_bytes(),
+    ),
+}
 
 
 @pytest.fixture(scope="module")
@@ -26,27 +36,30 @@ def client():
 
 @pytest.mark.parametrize("task", TASKS)
 def test_an_answer_is_the_line_that_the_command_writes(task, run, tmp_path):
-    model = GOLDEN / MODELS[task]
-    (tmp_path / "scène.png").write_bytes(SCENE)
+    file, name, contents = CASES[task]
+    model = GOLDEN / file
+    (tmp_path / name).write_bytes(contents)
     lines = []
     with serving(model) as client:
         responses = client.get("/openapi.json").body["paths"]["/predict"]["post"]["responses"]
         schema = responses["200"]["content"]["application/json"]["schema"]
         for query, options in ("", []), ("?threshold=0", ["--threshold", 0]):
-            run(TASKS[task].command, "scène.png", "--model", model, "--out", "a.jsonl", *options)
+            run(TASKS[task].command, name, "--model", model, "--out", "a.jsonl", *options)
             line = json.loads((tmp_path / "a.jsonl").read_text("utf-8"))
             assert (
-                client.upload(('name="any"; filename="scène.png"', SCENE), query=query).body == line
+                client.upload((f'name="any"; filename="{name}"', contents), query=query).body
+                == line
             )
-            raw = client.predict(SCENE, query).body
+            raw = client.predict(contents, query).body
             assert raw == line | {"file_name": None}
             jsonschema.validate(raw, schema)
             assert list(raw) == schema["required"]
             lines.append(line)
         card = json.loads(run("info", model, "--json").stdout)
         assert client.get("/model").body == {"name": model.name, **card}
-    # The released classifier cannot tell novelty, which is therefore null.
-    assert all(value or key == "novelty" for line in lines for key, value in line.items())
+    # A released classifier has no novelty, a usable image has no reason, and clips start at 0.
+    may_be_empty = "novelty", "reason", "start"
+    assert all(value or key in may_be_empty for line in lines for key, value in line.items())
 
 
 def test_the_threshold_replaces_the_models_own(client):
