@@ -73,7 +73,7 @@ def forms(seed):
 
 def pretraining(seed):
     """A few random labelled clips, with and without all training clips as unlabelled ones."""
-    data, rng = boxwood.read_dataset(ARID, split="train"), np.random.default_rng(seed)
+    data, rng = boxwood.read_dataset(ARID).split("train"), np.random.default_rng(seed)
     chosen = []
     for name in data.classes:
         clips = [sample for sample in data if sample.path.parent.name == name]
