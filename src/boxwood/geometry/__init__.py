@@ -1,0 +1,1 @@
+"""Cameras, the ground plane, stitching and photometric stereo."""
