@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import boxwood
+from boxwood.cli import app
 
 QUICK_OPTIONS = "--method acf --set trees=16 --set stages=1"
 
@@ -88,6 +89,14 @@ def test_importing_and_help_load_no_heavy_library(arguments):
     loaded = imported_by(*arguments)
     assert "boxwood" in loaded
     assert loaded.isdisjoint({"numpy", "numba", "PIL", "scipy", "skimage", "sklearn"})
+
+
+def test_help_lists_every_command_in_a_group_with_a_whole_sentence(run):
+    groups = run("--help").stdout.partition("Start here:")[2]
+    assert "Run a model:\n  detect " in groups
+    assert "..." not in groups
+    for command in app.registered_commands:
+        assert groups.count(f"\n  {command.name} ") == 1
 
 
 def test_a_network_loads_neither_pytorch_nor_numba():

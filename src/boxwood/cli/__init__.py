@@ -1,46 +1,77 @@
 """The `boxwood` command. It parses options, calls the public functions and shows their results."""
 
 import gc
+import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import boxwood
 from boxwood.cli import data, models, prediction, retrieval, serving, tracking, training
 from boxwood.cli.process import run_process
 from boxwood.cli.terminal import with_display
 
+_GROUPS: dict[str, dict[str, Callable[..., None]]] = {
+    "Start here": {
+        "demo": training.demo,
+    },
+    "Prepare data": {
+        "studio": serving.studio,
+        "label": data.label,
+        "check": data.check,
+        "convert": data.convert,
+    },
+    "Train and score": {
+        "train": training.train,
+        "eval": training.evaluate,
+        "compare": training.compare,
+        "methods": models.methods,
+    },
+    "Run a model": {
+        "detect": prediction.detect,
+        "track": tracking.track,
+        "classify": prediction.classify,
+        "inspect": prediction.inspect,
+    },
+    "Ship a model": {
+        "info": models.info,
+        "export": models.export,
+        "serve": serving.serve,
+    },
+    "Tools that need no training": {
+        "index": retrieval.index,
+        "search": retrieval.search,
+    },
+}
+
+
+class _GroupedHelp(TyperGroup):
+    """Lists the commands under the titles of `_GROUPS`, each with its whole first sentence."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, names in _GROUPS.items():
+            rows = [
+                (name.ljust(width), self.commands[name].get_short_help_str(sys.maxsize))
+                for name in names
+            ]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
 app = typer.Typer(
+    cls=_GroupedHelp,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": training.demo,
-    "check": data.check,
-    "convert": data.convert,
-    "label": data.label,
-    "studio": serving.studio,
-    "train": training.train,
-    "detect": prediction.detect,
-    "track": tracking.track,
-    "classify": prediction.classify,
-    "inspect": prediction.inspect,
-    "eval": training.evaluate,
-    "compare": training.compare,
-    "export": models.export,
-    "serve": serving.serve,
-    "index": retrieval.index,
-    "search": retrieval.search,
-    "methods": models.methods,
-    "info": models.info,
-}
-for name, command in _COMMANDS.items():
-    app.command(name)(with_display(command))
+for group in _GROUPS.values():
+    for name, command in group.items():
+        app.command(name)(with_display(command))
 
 
 def _show_version(asked: bool) -> None:
@@ -55,7 +86,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Train detectors and classifiers on your own images, on a CPU. Start with: boxwood demo"""
+    """Label, train, detect, track and inspect, with your own images, on a CPU."""
 
 
 def main() -> None:

@@ -142,7 +142,7 @@ def convert(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write data sets, with their images and splits, as one in another format."""
+    """Merge data sets, or change their format. Images and splits are kept."""
     renames = options.parse_named(rename, "--rename", "OLD=NEW")
     datasets = [options.open_data(path, format, read) for path in data]
     kept = options.parse_names(classes)
@@ -179,7 +179,7 @@ def label(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Pseudo-label images or video with a slow, accurate model, to train a fast one on."""
+    """Pseudo-label images or video with a slow, accurate model. Then train a fast one on them."""
     data = boxwood.label(
         inputs,
         model,

@@ -208,7 +208,7 @@ def classify(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Give each image or short clip a class, and a longer video a timeline of classes."""
+    """Give an image or a clip a class, and a longer video a timeline."""
     wanted_frames = options.parse_frames(frames, every)
     check_inputs(inputs)
     run = boxwood.classify(
@@ -261,7 +261,7 @@ def inspect(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Find defects in images and video, with a model that was trained on good images."""
+    """Find defects, with a model that has seen only good images."""
     wanted_frames = options.parse_frames(frames, every)
     check_inputs(inputs)
     run = boxwood.inspect(

@@ -72,7 +72,7 @@ def studio(
     format: options.Format = None,
     read: options.ReadOptions = None,
 ) -> None:
-    """Label images in the browser, while a model learns from you and proposes the rest."""
+    """Label images in the browser, while a model proposes the rest."""
     read_options = options.parse_read_options(read)
     if format:
         read_options["format"] = format

@@ -92,7 +92,7 @@ def track(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Follow objects through a video, and count them across lines and in zones."""
+    """Follow objects in video, and count them at lines and in zones."""
     wanted, lines, zones = options.parse_frames(frames, every), line or [], zone or []
     if input is not None:
         check_inputs([input])

@@ -70,7 +70,7 @@ def train(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Train a detector or a classifier of images or clips, or an anomaly detector."""
+    """Train a detector, a classifier or an anomaly detector. The data decides which."""
     try:
         model = boxwood.train(
             options.open_training_data(data, method, format, read),
@@ -143,7 +143,7 @@ def evaluate(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Score a model, a file of results or a file of tracks against labels."""
+    """Score a model, or a file of results or tracks, against labels."""
     if tracks:
         if model or predictions or split or iou or report or settings or read or protocol != "coco":
             raise UsageError("--tracks goes only with --format and --json. Remove the others.")
