@@ -119,7 +119,19 @@ def test_compare_holds_clips_out_and_scores_the_test_split(moves, tmp_path):
     settings["members"] = 3  # one fold is too few clips to weigh the two streams on
     methods = ["two-stream"]
     result = boxwood.compare(moves, methods=methods, out=tmp_path, steps=60, threads=1, **settings)
-    assert (result.recommended, result.test.images) == ("two-stream", 6)
+    assert (result.recommended, result.test.images, result.noun) == ("two-stream", 6, "clip")
+
+
+def test_compare_names_the_extra_when_no_method_is_installed(moves, run, monkeypatch):
+    monkeypatch.setattr("boxwood.runtime.extras.has_module", lambda name: name != "torch")
+    assert "needs the [neural] extra" in run("compare", moves, "--out", "out", status=1).stderr
+
+
+def test_check_calls_clips_clips(moves, run, tmp_path):
+    assert "No clip was audited" in run("check", moves, "--audit", "--report", "r.html").stdout
+    page = (tmp_path / "r.html").read_text()
+    assert "Clips by class" in page
+    assert "Images" not in page
 
 
 def test_the_server_takes_a_bounded_clip_and_follows_no_path(mover, moves, tmp_path):

@@ -13,13 +13,7 @@ from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.data.formats.reading import read_dataset
-from boxwood.data.label_checks import (
-    SPLITS,
-    UNREAD_KINDS,
-    class_counts,
-    describe_unread,
-    label_problems,
-)
+from boxwood.data.label_checks import SPLITS, UNREAD_KINDS, class_counts, describe_unread
 from boxwood.data.loading import map_samples
 from boxwood.data.phash import HASH_BYTES, Hashes, nearest_duplicates, phash
 from boxwood.data.recordings import clip_hashes, shared_scenes
@@ -168,7 +162,8 @@ def _audit(request: AuditRequest) -> Audit:
     if cause := too_few_images(request.data):
         return Audit(notes=(cause,))
     if request.context.deadline.passed:
-        return Audit(notes=("Reading the images left no time to audit. Give more --minutes.",))
+        note = f"Reading the {request.data.noun}s left no time to audit. Give more --minutes."
+        return Audit(notes=(note,))
     with limit_blas_threads(1):
         return TASKS[request.data.task].audit(request)
 
@@ -193,7 +188,7 @@ def _write_report(path: Path, findings: Findings) -> None:
 
 def _find_problems(data: Dataset, threads: int) -> tuple[Findings, Dataset, Hashes]:
     """The findings, the images that can be read, and the perceptual hash of each of those."""
-    problems = label_problems(data)
+    problems = TASKS[data.task].label_problems(data)
     hashes = {}
     scenes = {}
     scaled = data.with_white(white_level({sample.path for sample in data if not sample.span}))

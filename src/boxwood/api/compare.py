@@ -119,7 +119,9 @@ def compare(
             on_split = {name: own[split_name] for name, own in scores.items() if split_name in own}
             rankings[split_name] = Ranking(len(images), metric, task.metrics, on_split)
         notes = _notes(splits, scores, costs.keys())
-        result = Comparison(rankings["val"], rankings.get("test"), costs, failures, max_ms, notes)
+        result = Comparison(
+            rankings["val"], rankings.get("test"), costs, failures, max_ms, notes, noun=data.noun
+        )
         return _write_files(result, folder, is_model_labelled=bool(data.notices))
 
 
@@ -153,12 +155,12 @@ def _notes(
     scores: Mapping[str, Mapping[str, BootstrapScores]],
     trained: Collection[str],
 ) -> tuple[str, ...]:
-    notes = [*splits.training.val.caveats, *splits.notes]
+    notes, noun = [*splits.training.val.caveats, *splits.notes], splits.training.val.noun
     for name, by_split in scores.items():
         if "val" not in by_split:
-            notes.append(f"{name} has no results for the validation images.")
+            notes.append(f"{name} has no results for the validation {noun}s.")
         elif name not in trained and splits.is_held_out:
-            notes.append(f"{name} may have been trained on the images that were held out here.")
+            notes.append(f"{name} may have been trained on the {noun}s that were held out here.")
         for split, of_model in by_split.items():
             if name not in trained:
                 notes += [f"{name}, {split}: {note}" for note in of_model.notes]
@@ -176,13 +178,15 @@ def _write_files(result: Comparison, out: Path, *, is_model_labelled: bool) -> C
         f"{name} (recommended)" if name == chosen else name: (cost.milliseconds, val.score(name))
         for name, cost in result.costs.items()
     }
-    noun = "model-labelled validation image" if is_model_labelled else "validation image"
+    noun = f"validation {result.noun}"
+    if is_model_labelled:
+        noun = f"model-labelled {noun}"
     y_title = f"{val.titles[val.metric]} on {plural(val.images, noun)}"
     with reporting_output_failure(chart):
         save_scatter(
             chart,
             points,
-            ("Milliseconds per image, one thread", y_title),
+            (f"Milliseconds per {result.noun}, one thread", y_title),
             others=result.costs.keys() - {chosen},
             levels={name: val.score(name) for name in val.names if name not in result.costs},
             limit=result.max_ms,

@@ -137,16 +137,17 @@ def read_training_data(path: "os.PathLike[str]", method: str, **options: Any) ->
 
 def log_dataset_summary(data: "Dataset", name: object) -> None:
     """Log the short form of `check`, which decodes no image."""
-    from boxwood.data.label_checks import describe_unread, label_problems
+    from boxwood.data.label_checks import describe_unread
     from boxwood.tasks import TASKS
 
-    facts = [data.format, plural(len(data), data.noun), TASKS[data.task].describe_labels(data)]
+    task = TASKS[data.task]
+    facts = [data.format, plural(len(data), data.noun), task.describe_labels(data)]
     if data.notices:
         facts.append("model-labelled")
     log.info("%s: %s.", name, ", ".join(facts))
     if data.unread_files:
         log.info("%s", describe_unread(data))
-    problems = label_problems(data)
+    problems = task.label_problems(data)
     for kind, count in Counter(problem.kind for problem in problems).items():
         example = next(problem for problem in problems if problem.kind == kind)
         log.warning("%s (%d), such as %s", kind, count, example)

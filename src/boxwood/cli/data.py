@@ -60,7 +60,7 @@ def check(
         echo(f"\n{findings.unread_summary}")
     _echo_problems(findings.problems, None if show_all else _PROBLEMS_SHOWN)
     if findings.audit:
-        _echo_audit(findings.as_dict(), None if show_all else _SUSPECTS_SHOWN)
+        _echo_audit(findings.as_dict(), findings.data.noun, None if show_all else _SUSPECTS_SHOWN)
 
 
 def _echo_counts(found: dict[str, Any], noun: str) -> None:
@@ -97,13 +97,13 @@ def _echo_problems(problems: Sequence[Any], limit: int | None) -> None:
         echo("\nNo problems found.")
 
 
-def _echo_audit(found: dict[str, Any], limit: int | None) -> None:
+def _echo_audit(found: dict[str, Any], noun: str, limit: int | None) -> None:
     audit, suspects = found["audit"], found["suspects"]
     if audit["images"]:
-        count, images = plural(len(suspects), "suspect label"), plural(audit["images"], "image")
+        count, images = plural(len(suspects), "suspect label"), plural(audit["images"], noun)
         echo(f"\nAudit: {count} in {images}, by {audit['method']}.")
     else:
-        echo("\nNo image was audited.")
+        echo(f"\nNo {noun} was audited.")
     if suspects:
         rows = [
             [

@@ -46,7 +46,7 @@ def info(
     settings: options.Settings = None,
     as_json: options.Json = False,
 ) -> None:
-    """Show a model's classes, method, settings, training data and scores."""
+    """Show a model's classes, settings, training data and scores."""
     facts = describe_model(model, options.parse_settings(settings, boxwood.load))
     if as_json:
         echo_json(facts)

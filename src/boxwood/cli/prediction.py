@@ -8,7 +8,7 @@ import subprocess
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
 from typing import Annotated, Any
@@ -221,19 +221,14 @@ def classify(
         frames=wanted_frames,
         force=force,
     )
-    with run:
-        if out:
-            run.finish()
-        elif as_json:
-            results = chain([next(run)], run)  # the first result shows what kind they are
-            key = "segments" if run.segments else "pictures"
-            _echo_all_rows(run, key, lambda result: [result.to_dict()], results)
-            return
-        else:
-            _echo_each_image(run, _describe_class, has_outputs=bool(draw or sort))
-    count = plural(run.segments, "segment") if run.segments else plural(run.images, "image")
-    totals = f"Classified {count}: {list_counts(run.counts.items())}."
-    _echo_summary(run, totals, as_json=as_json, is_quiet=bool(out))
+    _echo_answers(
+        run,
+        "Classified",
+        _describe_class,
+        as_json=as_json,
+        is_quiet=bool(out),
+        has_outputs=bool(draw or sort),
+    )
 
 
 def inspect(
@@ -274,17 +269,43 @@ def inspect(
         frames=wanted_frames,
         force=force,
     )
+    _echo_answers(
+        run,
+        "Inspected",
+        lambda result: result.summary,
+        as_json=as_json,
+        is_quiet=bool(out),
+        has_outputs=bool(draw or sort),
+    )
+
+
+def _echo_answers(
+    run: "boxwood.Run[Any]",
+    verb: str,
+    describe: Callable[[Any], str],
+    *,
+    as_json: bool,
+    is_quiet: bool,
+    has_outputs: bool,
+) -> None:
+    """Show a run that gives one answer to each image, frame or segment, and then its totals."""
     with run:
-        if out:
+        if is_quiet:
             run.finish()
         elif as_json:
-            _echo_all_rows(run, "pictures", lambda result: [result.to_dict()])
+            results = chain([*islice(run, 1)], run)  # the first result shows what kind they are
+            key = "segments" if run.segments else "pictures"
+            _echo_all_rows(run, key, lambda result: [result.to_dict()], results)
             return
         else:
-            _echo_each_image(run, lambda result: result.summary, has_outputs=bool(draw or sort))
-    images = plural(run.images + run.frames, "frame" if run.frames and not run.images else "image")
-    totals = f"Inspected {images}: {list_counts(run.counts.items())}."
-    _echo_summary(run, totals, as_json=as_json, is_quiet=bool(out))
+            _echo_each_image(run, describe, has_outputs=has_outputs)
+    if run.segments:
+        count = plural(run.segments, "segment")
+    else:
+        noun = "frame" if run.frames and not run.images else "image"
+        count = plural(run.images + run.frames, noun)
+    totals = f"{verb} {count}: {list_counts(run.counts.items())}."
+    _echo_summary(run, totals, as_json=as_json, is_quiet=is_quiet)
 
 
 def _describe_class(result: "boxwood.ClassificationResult") -> str:

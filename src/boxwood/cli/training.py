@@ -239,10 +239,11 @@ def compare(
     if as_json:
         echo_json(result.as_dict())
         return
-    echo(f"On {plural(result.val.images, 'validation image')}")
+    echo(f"On {plural(result.val.images, f'validation {result.noun}')}")
     _echo_ranking(result.val, result.costs)
     if result.test:
-        echo(f"\nOn {plural(result.test.images, 'test image')}, which did not affect the choice")
+        tested = plural(result.test.images, f"test {result.noun}")
+        echo(f"\nOn {tested}, which did not affect the choice")
         _echo_ranking(result.test, {})
     echo()
     for note in result.notes:

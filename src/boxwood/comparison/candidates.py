@@ -16,7 +16,7 @@ from boxwood.io.model_file import CHECKPOINT, model_kind
 from boxwood.io.resuming import can_resume, run_identity
 from boxwood.models.settings import apply_changes, settings_as_dict
 from boxwood.runtime.events import Failure, report_failure
-from boxwood.runtime.extras import is_installed
+from boxwood.runtime.extras import is_installed, require_extra
 from boxwood.runtime.text import plural
 from boxwood.tasks import TASKS
 from boxwood.tasks.splits import Splits
@@ -57,6 +57,8 @@ def make_candidates(
     if names is None:
         defaults = TASKS[data.task].compared_methods
         names = [name for name in defaults if is_installed(METHODS[name].extra)]
+        if not names:
+            require_extra(METHODS[defaults[0]].extra, f"Comparing {TASKS[data.task].model_noun}s")
         if absent := [name for name in defaults if name not in names]:
             log.info("Left out, since their extras are not installed: %s.", ", ".join(absent))
     if isinstance(names, str) or not names:

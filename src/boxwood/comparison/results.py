@@ -66,6 +66,7 @@ class Comparison:
     max_ms: float | None
     notes: tuple[str, ...]
     chart: Path | None = None  # of accuracy against time
+    noun: str = "image"  # what was scored: "image" or "clip"
 
     @property
     def recommended(self) -> str | None:

@@ -117,7 +117,7 @@ def make_splits(
     test_data = data.subset(sample for sample in test_samples if sample.name not in val_names)
     if shared := len(test_samples) - len(test_data):
         notes.append(
-            f"The test scores leave out {plural(shared, 'image')} that validation also has."
+            f"The test scores leave out {plural(shared, data.noun)} that validation also has."
         )
     test_data = test_data.with_classes(training.val.classes).with_white(training.white)
     if test_data.object_counts().any():

@@ -24,11 +24,6 @@ def class_counts(data: Dataset) -> dict[str, int]:
     return dict(zip(data.classes, counts.tolist(), strict=True))
 
 
-def label_problems(data: Dataset) -> list[Problem]:
-    """The reader's problems, followed by those that only show across the whole data set."""
-    return [*data.problems, *_similar_names(data), *_absent_classes(data), *_leaked_sources(data)]
-
-
 def describe_unread(data: Dataset) -> str:
     """How many files in the data set's folder were not read, by extension, and the first few."""
     counts = Counter(file.suffix.lower() or "no extension" for file in data.unread_files)
@@ -49,7 +44,8 @@ def repeated_rows(table: NDArray[np.float64]) -> NDArray[np.intp]:
     return np.asarray(pairs[pairs[:, 0] != pairs[:, 1]])
 
 
-def _similar_names(data: Dataset) -> Iterable[Problem]:
+def similar_names(data: Dataset) -> Iterable[Problem]:
+    """Classes whose names differ only in case or spaces."""
     spellings = defaultdict(list)
     for name in data.classes:
         words = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split()
@@ -63,9 +59,8 @@ def _similar_names(data: Dataset) -> Iterable[Problem]:
             yield Problem("similar classes", str(data.root), "", message)
 
 
-def _absent_classes(data: Dataset) -> Iterable[Problem]:
-    if data.task == "inspect":  # defects are not learnt, so no split needs them
-        return
+def absent_classes(data: Dataset) -> Iterable[Problem]:
+    """Splits that lack a class which the data set has."""
     used = [name for name, count in class_counts(data).items() if count]
     for split, samples in data.splits.items():
         counts = class_counts(data.subset(samples))
@@ -77,24 +72,30 @@ def _absent_classes(data: Dataset) -> Iterable[Problem]:
             yield Problem("class absent from split", str(data.root), f"split {split}", message)
 
 
-def _leaked_sources(data: Dataset) -> Iterable[Problem]:
-    checks: list[tuple[str, Callable[[Sample], str | None], str]] = [
-        ("video across splits", video_of, "frames of the video"),
-        ("copies across splits", original_of, "images named as copies of"),
-    ]
-    if data.task == "actions":
-        recording = partial(recording_of, classes=data.classes)
-        checks = [("recording across splits", recording, "clips of the recording")]
-    for kind, source_of, what in checks:
-        sources: dict[str, dict[str, Sample]] = defaultdict(dict)
-        for split in SPLITS:
-            for sample in data.splits.get(split, ()):
-                if source := source_of(sample):
-                    sources[source].setdefault(split, sample)
-        for source, first in sources.items():
-            if len(first) > 1:
-                message = (
-                    f"{what} {source} are in {' and '.join(first)}, which inflates scores. "
-                    "Keep them in one split."
-                )
-                yield Problem(kind, str([*first.values()][-1].path), "", message)
+def leaked_images(data: Dataset) -> Iterable[Problem]:
+    """Frames of one video, or copies of one image, that their names show to be in two splits."""
+    yield from _leaks(data, video_of, "video across splits", "frames of the video")
+    yield from _leaks(data, original_of, "copies across splits", "images named as copies of")
+
+
+def leaked_recordings(data: Dataset) -> Iterable[Problem]:
+    """Clips of one recording that are in two splits."""
+    recording = partial(recording_of, classes=data.classes)
+    return _leaks(data, recording, "recording across splits", "clips of the recording")
+
+
+def _leaks(
+    data: Dataset, source_of: Callable[[Sample], str | None], kind: str, what: str
+) -> Iterable[Problem]:
+    sources: dict[str, dict[str, Sample]] = defaultdict(dict)
+    for split in SPLITS:
+        for sample in data.splits.get(split, ()):
+            if source := source_of(sample):
+                sources[source].setdefault(split, sample)
+    for source, first in sources.items():
+        if len(first) > 1:
+            message = (
+                f"{what} {source} are in {' and '.join(first)}, which inflates scores. "
+                "Keep them in one split."
+            )
+            yield Problem(kind, str([*first.values()][-1].path), "", message)

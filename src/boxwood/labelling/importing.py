@@ -5,7 +5,7 @@ import os
 import shutil
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -27,6 +27,7 @@ from boxwood.io.source import ImageSource
 from boxwood.io.video.sources import is_video
 from boxwood.runtime.events import track
 from boxwood.runtime.scratch import is_scratch
+from boxwood.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +71,8 @@ def _read_labels(path: Path, options: Mapping[str, Any]) -> Dataset | None:
     except (DataError, LabelError) as error:
         remedy = "To label its images afresh, add --no-labels."
         raise type(error)(f"{error}\n{remedy}") from None
-    if data.task == "inspect":  # to the studio, good and each kind of defect are classes
-        return replace(data, task="classify") if len(data.classes) > 1 else None
-    return data
+    data = TASKS["classify"].adapt(data)  # to the studio, good and each kind of defect are classes
+    return data if TASKS[data.task].needs_labels else None
 
 
 def _media(folder: Path) -> list[Path]:

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.catalog import Method
-from boxwood.data.dataset import Dataset, Sample
+from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.data.formats.class_results import SEGMENT_FIELDS
+from boxwood.data.label_checks import absent_classes, leaked_recordings
 from boxwood.data.loading import map_readable
 from boxwood.data.phash import Hashes, Indices, has_near_duplicate, phash
 from boxwood.data.recordings import clip_hashes, group_recordings, recording_of
@@ -79,6 +80,9 @@ class ActionTask(ClassificationTask):
 
     def adapt(self, data: Dataset) -> Dataset:
         return data
+
+    def split_problems(self, data: Dataset) -> list[Problem]:
+        return [*absent_classes(data), *leaked_recordings(data)]
 
     def split(self, request: SplitRequest, context: TrainContext) -> ClipSplits:
         """No clip is held out unless that is asked for, since the methods hold out folds."""

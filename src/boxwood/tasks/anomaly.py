@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.catalog import Method
-from boxwood.data.dataset import Dataset
+from boxwood.data.dataset import Dataset, Problem
 from boxwood.data.formats.inspection_results import INSPECTION_FIELDS, read_inspection_scores
 from boxwood.data.formats.mvtec import GOOD, is_good_name, read_defect_mask
+from boxwood.data.label_checks import leaked_images
 from boxwood.data.loading import map_samples
 from boxwood.data.phash import nearest_duplicates, phash
 from boxwood.data.shots import group_shots, hold_out_groups
@@ -102,6 +103,10 @@ class AnomalyTask(Task):
         data = data.rename_classes(dict.fromkeys(good, GOOD))
         classes = [GOOD, *(name for name in data.classes if name != GOOD)]
         return replace(data.with_classes(classes), task="inspect")
+
+    def split_problems(self, data: Dataset) -> list[Problem]:
+        """Defects are not learnt, so no split needs every kind."""
+        return [*leaked_images(data)]
 
     def split(self, request: SplitRequest, context: TrainContext) -> Splits:
         """Only good images are trained on. Defective ones outside `test` join the validation."""

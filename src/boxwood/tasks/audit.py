@@ -61,11 +61,13 @@ def too_few_images(data: Dataset) -> str | None:
     labelled = sum(bool(len(sample.object_labels)) for sample in data)
     if labelled < MIN_IMAGES:
         return (
-            f"An audit needs at least {MIN_IMAGES} labelled images to learn from, and there "
+            f"An audit needs at least {MIN_IMAGES} labelled {data.noun}s to learn from, and there "
             f"{'is' if labelled == 1 else 'are'} {labelled}. Label more; 100 is a good start."
         )
     if data.object_counts().max() < MIN_EXAMPLES:
-        return f"An audit needs {MIN_EXAMPLES} labels of a class to learn it. Label more images."
+        return (
+            f"An audit needs {MIN_EXAMPLES} labels of a class to learn it. Label more {data.noun}s."
+        )
     return None
 
 

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.catalog import Method
-from boxwood.data.dataset import Dataset
+from boxwood.data.dataset import Dataset, Problem
+from boxwood.data.label_checks import absent_classes, leaked_images, similar_names
 from boxwood.data.phash import MAX_DISTANCE
 from boxwood.io.images import Rgb
 from boxwood.metrics import Scores
@@ -90,6 +91,14 @@ class Task(ABC):
     def adapt(self, data: Dataset) -> Dataset:
         """Another task's data set as one of this task, where its labels allow that."""
         return data
+
+    def label_problems(self, data: Dataset) -> list[Problem]:
+        """The reader's problems, and those that show across the data set. No image is decoded."""
+        return [*data.problems, *similar_names(data), *self.split_problems(data)]
+
+    def split_problems(self, data: Dataset) -> list[Problem]:
+        """What the labels and the names show to be wrong with a data set's splits."""
+        return [*absent_classes(data), *leaked_images(data)]
 
     @abstractmethod
     def split(self, request: SplitRequest, context: TrainContext) -> Splits:
