@@ -16,6 +16,7 @@ from boxwood.cli.terminal import with_display
 _GROUPS: dict[str, dict[str, Callable[..., None]]] = {
     "Start here": {
         "demo": training.demo,
+        "methods": models.methods,
     },
     "Prepare data": {
         "studio": serving.studio,
@@ -27,7 +28,6 @@ _GROUPS: dict[str, dict[str, Callable[..., None]]] = {
         "train": training.train,
         "eval": training.evaluate,
         "compare": training.compare,
-        "methods": models.methods,
     },
     "Run a model": {
         "detect": prediction.detect,
