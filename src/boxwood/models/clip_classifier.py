@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from boxwood.errors import UsageError
 from boxwood.io.images import Frame, Rgb, as_rgb, is_image
 from boxwood.io.video.clips import read_clip, resample, square_pixels
 from boxwood.io.video.reader import read_video
+from boxwood.io.video.shots import ShotCounter
 from boxwood.io.video.sources import is_camera_or_stream, source_of
 from boxwood.learning.smoothing import Step
 from boxwood.models.backends import ClipBackend
@@ -34,7 +35,7 @@ _TIMED_FRAMES = 256
 class Window(NamedTuple):
     """What the network made of some consecutive frames."""
 
-    time: float  # seconds: the start of the stride in its middle
+    time: float  # seconds: the start of the stride in its middle, or of the shot that it opens
     logits: NDArray[np.float32]  # (classes,)
 
 
@@ -91,37 +92,45 @@ class ClipClassifier(Model):
         return np.stack(list(islice(frames, _TIMED_FRAMES)))
 
     def windows(self, frames: Iterable[Frame]) -> Iterator[Window]:
-        """Run the network over the `window_rows` of a stream, holding one window at a time."""
+        """Run the network over each shot of a stream. Motion across a cut would mean nothing."""
+        settings, shots = self.settings, ShotCounter()
+        taken = resample(frames, settings.fps)
+        timed = ((frame.time, square_pixels(frame, settings.size)) for frame in taken)
+        for _, shot in groupby(timed, lambda one: shots.shot_of(one[1])):
+            yield from self._shot_windows(shot)
+
+    def _shot_windows(self, shot: Iterable[tuple[float, Rgb]]) -> Iterator[Window]:
+        """Run the network over the `window_rows` of a shot, holding one window at a time."""
         length = self.settings.window
         stride = window_stride(length)
         held: deque[tuple[float, NDArray[Any]]] = deque(maxlen=length)
 
-        def classify_held() -> Window:
+        def classify_held(is_first: bool) -> Window:
             rows = window_rows(len(held), length)[0]
-            time, _ = held[rows[(length - stride) // 2]]
+            time, _ = held[0 if is_first else rows[(length - stride) // 2]]
             return Window(time, self.backend.classify(np.stack([held[row][1] for row in rows])))
 
         is_classified = True
-        for count, timed_features in enumerate(self._features(frames), 1):
+        for count, timed_features in enumerate(self._features(shot), 1):
             held.append(timed_features)
             is_classified = count >= length and (count - length) % stride == 0
             if is_classified:
-                yield classify_held()
+                yield classify_held(count == length)
         if not is_classified:
-            yield classify_held()
+            yield classify_held(count < length)
 
     def step_of(self, window: Window) -> Step:
         """A window's calibrated evidence, for smoothing."""
         return Step(window.time, self.card.class_probabilities(window.logits))
 
-    def _features(self, frames: Iterable[Frame]) -> Iterator[tuple[float, NDArray[Any]]]:
-        """The time and the features of each frame at the model's rate."""
+    def _features(self, shot: Iterable[tuple[float, Rgb]]) -> Iterator[tuple[float, NDArray[Any]]]:
+        """The time and the features of each frame."""
         times: deque[float] = deque()
 
         def pixels() -> Iterator[Rgb]:
-            for frame in resample(frames, self.settings.fps):
-                times.append(frame.time)
-                yield square_pixels(frame, self.settings.size)
+            for time, rgb in shot:
+                times.append(time)
+                yield rgb
 
         for prepared in self.settings.preprocess(pixels()):
             yield times.popleft(), self.backend.embed(prepared)
