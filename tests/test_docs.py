@@ -23,7 +23,9 @@ from boxwood.tasks.training import TrainOptions
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These need a camera, a stream, a cluster or others' files, or take long. Other tests run them.
-TESTED_ELSEWHERE = re.compile(r"camera:|://|--cluster|\.mat |\busa\b|^demo|^serve|^studio")
+TESTED_ELSEWHERE = re.compile(
+    r"camera:|--camera|^calibrate|^normals|://|--cluster|\.mat |\busa\b|^demo|^serve|^studio"
+)
 
 
 def blocks(page, language):

@@ -1,5 +1,8 @@
 # The public names. `__init__.py` reads this file to import each on first use.
 
+from .api.calibrate import Calibration as Calibration
+from .api.calibrate import calibrate as calibrate
+from .api.calibrate import load_camera as load_camera
 from .api.check import check as check
 from .api.classify import classify as classify
 from .api.compare import compare as compare
@@ -14,6 +17,7 @@ from .api.index import load_index as load_index
 from .api.inspect import inspect as inspect
 from .api.label import label as label
 from .api.load import load as load
+from .api.normals import normals as normals
 from .api.search import search as search
 from .api.track import TrackRun as TrackRun
 from .api.track import draw_grid as draw_grid
@@ -25,6 +29,8 @@ from .data.merging import merge as merge
 from .errors import BoxwoodError as BoxwoodError
 from .errors import Cancelled as Cancelled
 from .errors import NothingLearntError as NothingLearntError
+from .geometry.camera import Camera as Camera
+from .geometry.photometric import Surface as Surface
 from .io.video.reader import frame_range as frame_range
 from .io.video.reader import read_video as read_video
 from .metrics import Scores as Scores

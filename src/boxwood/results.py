@@ -169,11 +169,12 @@ class TrackEvent:
     name: str  # of the line or the zone
     direction: Direction
     seconds: float | None = None  # the length of the visit that it ends
+    speed: float | None = None  # metres a second, with a camera; NaN where it is not known
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, under the names of the columns of `boxwood track --events`."""
         is_line = self.direction in (Direction.FORWARD, Direction.BACKWARD)
-        return {
+        row = {
             "time": self.time,
             "frame": self.frame,
             "track": self.track,
@@ -183,6 +184,12 @@ class TrackEvent:
             "direction": self.direction.value,
             "seconds": self.seconds,
         }
+        return row if self.speed is None else row | {"speed": _measurement(self.speed)}
+
+
+def _measurement(value: float) -> float | None:
+    """Metres, or metres a second, as a JSON value."""
+    return None if np.isnan(value) else round(float(value), 5)
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False, kw_only=True)
@@ -195,6 +202,9 @@ class TrackResult(DetectionResult):
     crossings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     entered: Mapping[str, int] = field(default_factory=dict)  # by the zone's name
     occupancy: Mapping[str, int] = field(default_factory=dict)  # objects in each zone now
+    # These two need a camera, and are NaN where they are not known.
+    positions: NDArray[np.float64] | None = None  # (N, 2) of the feet, in metres
+    speeds: NDArray[np.float64] | None = None  # (N,) metres a second
 
     @overload
     def __getitem__(self, rows: int | np.integer) -> Detection: ...
@@ -205,12 +215,26 @@ class TrackResult(DetectionResult):
     def __getitem__(self, rows: int | np.integer | Rows) -> Detection | Self:
         if isinstance(rows, int | np.integer):
             return DetectionResult.__getitem__(self, rows)
-        return replace(DetectionResult.__getitem__(self, rows), ids=self.ids[rows])
+        selected = replace(DetectionResult.__getitem__(self, rows), ids=self.ids[rows])
+        if self.positions is None or self.speeds is None:
+            return selected
+        return replace(selected, positions=self.positions[rows], speeds=self.speeds[rows])
 
     def as_rows(self, classes: Sequence[str]) -> list[dict[str, Any]]:
-        """Each row as JSON values: `class`, `score`, `box` and `track`."""
-        rows = zip(DetectionResult.as_rows(self, classes), self.ids.tolist(), strict=True)
-        return [row | {"track": track} for row, track in rows]
+        """Each row as JSON values: `class`, `score`, `box`, `track`, and a camera's columns."""
+        rows = DetectionResult.as_rows(self, classes)
+        for row, track in zip(rows, self.ids.tolist(), strict=True):
+            row["track"] = track
+        for column, values in self._ground_columns().items():
+            for row, value in zip(rows, values, strict=True):
+                row[column] = _measurement(value)
+        return rows
+
+    def _ground_columns(self) -> dict[str, NDArray[np.float64]]:
+        if self.positions is None or self.speeds is None:
+            return {}
+        x, y = self.positions.T
+        return {"ground_x": x, "ground_y": y, "speed": self.speeds}
 
     def to_record(self) -> dict[str, Any]:
         """The frame as one line of `boxwood track --out FILE.jsonl`."""
@@ -224,11 +248,12 @@ class TrackResult(DetectionResult):
 
     def draw(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
         """A copy of the frame, which must be passed in, with each object's box and id."""
-        return draw_tracks(_read_image(self, image, bgr), self, self.ids, self.classes)
+        rgb = _read_image(self, image, bgr)
+        return draw_tracks(rgb, self, self.ids, self.classes, self.speeds)
 
     def to_pandas(self) -> "pd.DataFrame":
         """A table with a row for each object and the columns of `boxwood track --out FILE.csv`."""
-        return DetectionResult.to_pandas(self).assign(track=self.ids)
+        return DetectionResult.to_pandas(self).assign(track=self.ids, **self._ground_columns())
 
     def to_supervision(self) -> "supervision.Detections":
         """The same objects for the supervision library, with their ids as `tracker_id`."""

@@ -4,7 +4,7 @@ import difflib
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from boxwood.api.calibrate import load_camera
 from boxwood.api.load import load
 from boxwood.data.formats.stored_detections import StoredDetections, read_stored_detections
 from boxwood.errors import PictureError, UsageError
+from boxwood.geometry.camera import Camera
 from boxwood.io.drawing import DRAWING, save_drawing
 from boxwood.io.files import check_outputs, expand_home, optional_path
-from boxwood.io.source import EVERY_FRAME, PathLike
+from boxwood.io.source import EVERY_FRAME, ImageSource, PathLike
 from boxwood.models.detector import Detector, labels_of
 from boxwood.models.model import Model
 from boxwood.models.settings import apply_changes, settings_as_dict
@@ -79,6 +81,7 @@ def track(
     detections: PathLike | None = None,
     lines: RegionSpecs = (),
     zones: RegionSpecs = (),
+    camera: Camera | PathLike | None = None,
     out: PathLike | None = None,
     events: PathLike | None = None,
     draw: PathLike | None = None,
@@ -108,6 +111,7 @@ def track(
         lines: Segments as x0, y0, x1, y1 in pixels: in a dictionary by name, or in a list. For
             one that runs from top to bottom, forward is from left to right.
         zones: Polygons as x, y, x, y and so on, or as a list of points; likewise.
+        camera: A camera with a ground plane, or its file. It adds positions and speeds.
         out: A file for every box and its id: `.txt` (MOTChallenge), `.csv` or `.jsonl`.
         events: A CSV file with a row for each crossing, entry and exit, written as it happens.
         draw: A folder for a video with the ids, trails, lines, zones and totals drawn on it.
@@ -132,10 +136,13 @@ def track(
     if fps is not None and not _MIN_RATE <= fps <= _MAX_RATE:
         raise UsageError(f"fps must be from {_MIN_RATE} to {_MAX_RATE}; got {fps:g}.")
     paths = optional_path(out), optional_path(events), optional_path(draw), optional_path(report)
-    job = TrackJob(Regions.parse(lines, zones), TrackOutputs(*paths, force))
+    protected: tuple[Path, ...] = ()
+    if camera is not None and not isinstance(camera, Camera):
+        protected, camera = (expand_home(str(camera)),), load_camera(camera)
+    job = TrackJob(Regions.parse(lines, zones), TrackOutputs(*paths, force, protected), camera)
     loads_model = detections is None and not isinstance(model, Model)
     tracker_settings, model_settings = _split_settings(settings, loads_model)
-    options = _Options(classes, threshold, frames, fps, tracker_settings)
+    options = _Options(classes, threshold, frames, fps, tracker_settings, camera is not None)
     if detections is not None:
         file = expand_home(str(detections))
         if input is None:
@@ -184,6 +191,14 @@ class _Options:
     frames: range
     rate: float | None
     settings: TrackerSettings
+    needs_true_rate: bool
+
+    def open(
+        self, input: PathLike, threads: int, white: int | None = None
+    ) -> AbstractContextManager[ImageSource]:
+        return open_sequence(
+            input, self.frames, self.rate, white, threads, needs_true_rate=self.needs_true_rate
+        )
 
     def model_observer(self, detector: Detector) -> ModelObserver:
         thresholds = np.array(list(detector.thresholds.values()))
@@ -228,15 +243,14 @@ def _track_with_model(
     job: TrackJob, input: PathLike, observer: ModelObserver, options: _Options
 ) -> Results:
     detector = observer.detector
-    white, threads = detector.card.white, detector.threads
-    with open_sequence(input, options.frames, options.rate, white, threads) as source:
+    with options.open(input, detector.threads, detector.card.white) as source:
         yield from job.run(source, observer, detector.files)
 
 
 def _track_stored(
     job: TrackJob, input: PathLike, file: Path, options: _Options, threads: int
 ) -> Results:
-    with open_sequence(input, options.frames, options.rate, threads=threads) as source:
+    with options.open(input, threads) as source:
         if source.is_live:
             raise UsageError("--detections belong to a recording. Give a live source a --model.")
         stored = read_stored_detections(file, [one.path for one in source.files])
@@ -261,7 +275,7 @@ def _track_stored(
 def _track_stored_alone(job: TrackJob, file: Path, options: _Options) -> Results:
     stored, info = read_stored_detections(file), read_sequence_info(file.parent)
     if options.rate is None and not stored.times:
-        options = replace(options, rate=info.rate or assume_rate(file))
+        options = replace(options, rate=info.rate or assume_rate(file, options.needs_true_rate))
     numbers = _common_frames(options.frames, stored.frames, file)
     yield from job.run_without_frames(options.stored_observer(stored), numbers, info.size)
 

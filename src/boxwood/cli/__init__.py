@@ -9,7 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 import boxwood
-from boxwood.cli import data, models, prediction, retrieval, serving, tracking, training
+from boxwood.cli import data, measuring, models, prediction, retrieval, serving, tracking, training
 from boxwood.cli.process import run_process
 from boxwood.cli.terminal import with_display
 
@@ -43,6 +43,8 @@ _GROUPS: dict[str, dict[str, Callable[..., None]]] = {
     "Tools that need no training": {
         "index": retrieval.index,
         "search": retrieval.search,
+        "calibrate": measuring.calibrate,
+        "normals": measuring.normals,
     },
 }
 

@@ -47,6 +47,10 @@ def track(
         list[str] | None,
         Option(metavar="[NAME=]X,Y,X,Y,...", help="Count entries and time spent in a polygon."),
     ] = None,
+    camera: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="From `calibrate --ground`: adds positions and speeds."),
+    ] = None,
     grid: Annotated[
         Path | None,
         Option(
@@ -113,6 +117,7 @@ def track(
         detections=detections,
         lines=lines,
         zones=zones,
+        camera=camera,
         out=out,
         events=events,
         draw=draw,
@@ -144,6 +149,12 @@ def _describe(run: "boxwood.TrackRun") -> Iterator[str]:
     totals = run.as_dict()
     tracks, frames = plural(totals["tracks"], "track"), plural(totals["frames"], "frame")
     yield f"{tracks} in {frames}{_by_class(totals, 'tracks')}."
+    if speeds := totals.get("speeds"):
+        if speeds["tracks"]:
+            median, fastest = (_speed(speeds[key]) for key in ("median", "max"))
+            yield f"The median track moved at {median}, and the fastest at {fastest}."
+        else:
+            yield "No speed was measured: no object was seen whole on the ground for long enough."
     for name, directions in run.directions.items():
         for way, words in zip(("forward", "backward"), directions, strict=True):
             classes = _by_class(totals, "lines", name, way)
@@ -155,6 +166,10 @@ def _describe(run: "boxwood.TrackRun") -> Iterator[str]:
             stay, most = zone["median_seconds"] or 0, zone["max_occupancy"]
             sentence += f" The median stay was {stay:.1f} s, with at most {most} inside at once."
         yield sentence
+
+
+def _speed(metres_a_second: float) -> str:
+    return f"{metres_a_second:.3g} m/s ({3.6 * metres_a_second:.3g} km/h)"
 
 
 def _by_class(totals: dict[str, Any], *keys: str) -> str:

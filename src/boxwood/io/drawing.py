@@ -95,15 +95,23 @@ def draw_detections(rgb: Rgb, found: Detections, classes: Sequence[str]) -> Imag
 
 
 def draw_tracks(
-    rgb: Rgb, found: Detections, ids: NDArray[np.int64], classes: Sequence[str]
+    rgb: Rgb,
+    found: Detections,
+    ids: NDArray[np.int64],
+    classes: Sequence[str],
+    speeds: NDArray[np.float64] | None = None,
 ) -> Image.Image:
-    """A copy of the image with each object's box and id, and its class if there are several."""
+    """A copy of the image with each object's box, id, speed, and class if there are several."""
     tracks = ids.tolist()
+    texts = [str(track) for track in tracks]
+    if speeds is not None:
+        for row in np.flatnonzero(np.isfinite(speeds)):
+            texts[row] += f": {speeds[row]:.1f} m/s"
     if len(classes) > 1:
         names = [drawable_name(classes[label], f"class {label}") for label in found.labels.tolist()]
-        captions = [Caption(name, f" {track}") for name, track in zip(names, tracks, strict=True)]
+        captions = [Caption(name, f" {text}") for name, text in zip(names, texts, strict=True)]
     else:
-        captions = [Caption(str(track)) for track in tracks]
+        captions = [Caption(text) for text in texts]
     return draw_boxes(rgb, found.boxes, [*map(track_colour, tracks)], captions)
 
 

@@ -62,9 +62,13 @@ def is_image(path: Path) -> bool:
 
 def read_image(path: Path, *, white: int | None = None) -> Rgb:
     """Decode a file. `white` is the 16-bit sample that becomes 255; None measures it."""
+    return to_rgb(read_full_depth(path), white)
+
+
+def read_full_depth(path: Path) -> Samples:
+    """A file's upright (H, W, C) samples, in its own 8 or 16 bits."""
     with _open_file(path) as file:
-        samples = file.decode()
-    return to_rgb(samples, white)
+        return file.decode()
 
 
 def read_reduced(path: Path, side: int) -> Rgb:

@@ -49,8 +49,10 @@ def read_sequence_info(folder: Path) -> SequenceInfo:
     return SequenceInfo(values.get("framerate"), (width, height) if width and height else None)
 
 
-def assume_rate(name: object) -> float:
+def assume_rate(name: object, needs_true_rate: bool) -> float:
     """The frame rate of an input that states none. The user is told."""
+    if needs_true_rate:
+        raise UsageError(f"{name}: states no frame rate, and speeds depend on it. Give --fps.")
     log.info("%s: taken as %g frames a second. --fps gives the true rate.", name, ASSUMED_RATE)
     return ASSUMED_RATE
 
@@ -90,6 +92,8 @@ def open_sequence(
     rate: float | None = None,
     white: int | None = None,
     threads: int = 1,
+    *,
+    needs_true_rate: bool = False,
 ) -> Iterator[ImageSource]:
     """Open a video, a camera or a stream; or a folder or a pattern of frames, at `rate`."""
     names = input_names(given)
@@ -121,5 +125,5 @@ def open_sequence(
         )
     by_path = {file.path: file for file in files}
     ordered = [by_path[path] for path in in_natural_order(by_path)]
-    rate = rate or read_sequence_info(folders[0]).rate or assume_rate(name)
+    rate = rate or read_sequence_info(folders[0]).rate or assume_rate(name, needs_true_rate)
     yield FrameFolder(ordered, None, frames, white, threads, rate=rate)

@@ -12,6 +12,7 @@ import numpy as np
 from boxwood.data.formats import track_writing
 from boxwood.data.formats.stored_detections import StoredDetections
 from boxwood.errors import UsageError
+from boxwood.geometry.camera import Camera
 from boxwood.io.source import ImageSource
 from boxwood.pipeline.sinks import ImageSink, RowSink, Sink
 from boxwood.pipeline.stream import Pipeline, check_sinks, write_rows
@@ -21,6 +22,7 @@ from boxwood.runtime.events import track
 from boxwood.structures.detections import Detections
 from boxwood.tracking.counting import RegionCounter
 from boxwood.tracking.regions import Regions, Size
+from boxwood.tracking.speeds import Speedometer
 
 log = logging.getLogger(__name__)
 
@@ -37,22 +39,29 @@ class TrackOutputs:
     draw: Path | None = None
     report: Path | None = None
     force: bool = False
+    protected: tuple[Path, ...] = ()  # further inputs, which none of these may replace
 
 
 class TrackJob:
     """Tracks one source, or one file of detections, and writes the outputs."""
 
-    def __init__(self, regions: Regions, outputs: TrackOutputs) -> None:
+    def __init__(
+        self, regions: Regions, outputs: TrackOutputs, camera: Camera | None = None
+    ) -> None:
         if outputs.events and not (regions.lines or regions.zones):
             raise UsageError("--events needs a --line or a --zone, at which events happen.")
         self.regions, self._outputs = regions, outputs
+        self.speedometer = Speedometer(camera) if camera else None
+        has_ground = camera is not None
         self._frames = 0
         self._counter = RegionCounter(regions, (), 0)  # replaced once the classes are known
         self._stage: TrackingStage
         self._extent: Size = 1, 1  # of the detections, where there are no frames
-        self._events = _events_sink(outputs.events) if outputs.events else None
+        self._events = _events_sink(outputs.events, has_ground) if outputs.events else None
         self._drawings: list[ImageSink[TrackResult]] = []
-        self.sinks: list[Sink] = [_tracks_sink(outputs.tracks)] if outputs.tracks else []
+        self.sinks: list[Sink] = (
+            [_tracks_sink(outputs.tracks, has_ground)] if outputs.tracks else []
+        )
         if self._events:
             self.sinks.append(self._events)
         if outputs.report:
@@ -63,7 +72,8 @@ class TrackJob:
 
     def summary(self) -> dict[str, Any]:
         """The totals so far, as plain values."""
-        return {"frames": self._frames} | self._counter.as_dict()
+        totals = {"frames": self._frames} | self._counter.as_dict()
+        return totals | {"speeds": self.speedometer.as_dict()} if self.speedometer else totals
 
     def run(self, source: ImageSource, observer: Observer, protected: Sequence[Path]) -> Results:
         """Track the frames of a source. `protected` are other inputs, such as the model's file."""
@@ -83,6 +93,8 @@ class TrackJob:
         self.regions.check(size)
         if size is None:
             self._check_reach(observer.stored)
+            if self.speedometer:
+                self.speedometer.assume_size(self._extent)
         observations = observer.observe_without_frames(track(numbers, "Frames", len(numbers)), size)
         return write_rows(self._until_end(stage(observations)), self.sinks, source)
 
@@ -90,6 +102,7 @@ class TrackJob:
         self, source: ImageSource, observer: Observer, protected: Sequence[Path]
     ) -> TrackingStage:
         outputs = self._outputs
+        protected = [*protected, *outputs.protected]
         check_sinks(self.sinks, source, protected, force=outputs.force)
         track_writing.check_track_names(outputs.tracks, outputs.events)
         if outputs.report:
@@ -97,7 +110,9 @@ class TrackJob:
 
             check_report_path(outputs.report, protected, force=outputs.force)
         self._counter = RegionCounter(self.regions, observer.classes, observer.settings.max_gap)
-        self._stage = TrackingStage(self._counter, observer.settings, is_live=source.is_live)
+        self._stage = TrackingStage(
+            self._counter, observer.settings, self.speedometer, is_live=source.is_live
+        )
         return self._stage
 
     def _until_end(self, results: Results) -> Results:
@@ -108,6 +123,8 @@ class TrackJob:
                 self._frames += 1
                 yield result
         events = self._counter.end_all()
+        if self.speedometer:
+            events = self.speedometer.with_speeds(events)
         if self._events and result is not None:
             self._events.write(replace(result, events=tuple(events)))
 
@@ -140,24 +157,29 @@ class TrackJob:
         return RowSink(path, REPORT, open_report, TrackReport.add)
 
 
-def _tracks_sink(path: Path) -> _RowSink:
+def _tracks_sink(path: Path, has_ground: bool) -> _RowSink:
     def write(append: Callable[[Any], None], result: TrackResult) -> None:
         append(result.to_record())
 
     return RowSink(
         path,
         track_writing.TRACKS,
-        lambda file, source: track_writing.open_tracks(file, live=source.is_live),
+        lambda file, source: track_writing.open_tracks(
+            file, live=source.is_live, has_ground=has_ground
+        ),
         write,
     )
 
 
-def _events_sink(path: Path) -> _RowSink:
+def _events_sink(path: Path, has_ground: bool) -> _RowSink:
     def write(append: Callable[[Any], None], result: TrackResult) -> None:
         append([event.to_dict() for event in result.events])
 
     return RowSink(
-        path, track_writing.EVENTS, lambda file, _: track_writing.open_events(file), write
+        path,
+        track_writing.EVENTS,
+        lambda file, _: track_writing.open_events(file, has_ground=has_ground),
+        write,
     )
 
 

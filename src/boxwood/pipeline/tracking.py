@@ -26,6 +26,7 @@ from boxwood.tracking.drawing import TrackPainter
 from boxwood.tracking.regions import Regions, Size
 from boxwood.tracking.sequence import FrameDetections, track_frames
 from boxwood.tracking.settings import TrackerSettings
+from boxwood.tracking.speeds import Speedometer
 
 log = logging.getLogger(__name__)
 
@@ -126,10 +127,18 @@ class _Waiting(NamedTuple):
 class TrackingStage:
     """The ordered stage that gives detections their ids, and counts them at lines and zones."""
 
-    def __init__(self, counter: RegionCounter, settings: TrackerSettings, *, is_live: bool) -> None:
+    def __init__(
+        self,
+        counter: RegionCounter,
+        settings: TrackerSettings,
+        speedometer: Speedometer | None = None,
+        *,
+        is_live: bool,
+    ) -> None:
         self.counter = counter
         self.first: Observation | None = None  # for the size and the background of a report
         self._settings = replace(settings, lookahead=0) if is_live else settings
+        self._speedometer = speedometer
         self._is_live = is_live
         self._waiting: deque[_Waiting] = deque()  # the frames that the tracker has not given back
         self._has_resized = False
@@ -146,7 +155,10 @@ class TrackingStage:
             events = self.counter.end_all() if is_restart else []
             events += self.counter.update(objects, frame.number, frame.time, frame.size)
             events += self.counter.end_all() if is_last else []
-            yield self._result(frame, objects, events)
+            result = self._result(frame, objects, events)
+            if self._speedometer:
+                result = self._speedometer.measure(result, frame.size, self._settings.max_gap)
+            yield result
 
     def _detections(self, observations: Iterator[Observation]) -> Iterator[FrameDetections]:
         previous: FrameInfo | None = None
@@ -155,6 +167,8 @@ class TrackingStage:
             if previous is None:
                 self.first = observation
                 self.counter.regions.check(frame.size)
+                if self._speedometer:
+                    self._speedometer.set_size(frame.size)
             is_restart = previous is not None and self._is_restart(previous, frame)
             self._waiting.append(_Waiting(frame, is_restart, is_last))
             previous = frame

@@ -46,6 +46,16 @@ def _state_type(lines: int, zones: int) -> np.dtype[np.void]:
     )
 
 
+def histogram_median(histogram: Counter[float]) -> float | None:
+    """The median of some counted values, if there are any."""
+    if not histogram:
+        return None
+    values, counts = np.array(sorted(histogram.items())).T
+    total = counts.sum()
+    middle = np.searchsorted(counts.cumsum(), [(total + 1) // 2, total // 2 + 1])
+    return round(float(values[middle].mean()), 6)
+
+
 @dataclass(slots=True)
 class Tally:
     """The totals of one class, or of all classes together."""
@@ -68,12 +78,7 @@ class Tally:
 
     def median_seconds(self, zone: str) -> float | None:
         """The median length of the finished visits to a zone, if there were any."""
-        if not self.visits[zone]:
-            return None
-        seconds, counts = np.array(sorted(self.visits[zone].items())).T
-        total = counts.sum()
-        middle = np.searchsorted(counts.cumsum(), [(total + 1) // 2, total // 2 + 1])
-        return round(float(seconds[middle].mean()), 6)
+        return histogram_median(self.visits[zone])
 
     def as_dict(self, regions: Regions) -> dict[str, Any]:
         """Plain values: `tracks`, and `lines` and `zones` by name."""

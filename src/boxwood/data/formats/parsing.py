@@ -121,11 +121,11 @@ def read_json_lines(path: Path, schema: type[Schema]) -> Iterator[tuple[int, Sch
             raise LabelError(f"{path}: line {place}: {error}. Correct it.") from error
 
 
-def read_yaml(path: Path) -> Any:
+def read_yaml(path: Path, preprocess: Callable[[str], str] = str) -> Any:
     """Lists, dictionaries and strings only, so that a class called `no` or `007` keeps its name."""
     import yaml
 
-    text = read_text(path)
+    text = preprocess(read_text(path))
     try:
         # Aliases share objects, so loading is cheap; it is walking the result that can blow up.
         document = yaml.load(text, yaml.BaseLoader)

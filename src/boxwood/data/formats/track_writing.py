@@ -25,17 +25,21 @@ log = logging.getLogger(__name__)
 
 TRACK_COLUMNS = [*CSV_COLUMNS, "frame", "time", "track"]
 EVENT_COLUMNS = ["time", "frame", "track", "class", "kind", "name", "direction", "seconds"]
+GROUND_COLUMNS = ["ground_x", "ground_y", "speed"]  # these follow, with a camera
+SPEED_EVENT_COLUMNS = [*EVENT_COLUMNS, "speed"]
 
 _JSONL_KEYS = ["file_name", "frame", "time", "detections", "events"]
 # The format has no place for a marker. Its decimals tell our rows from ground truth and from
 # those of other trackers, neither of which may be replaced.
-_OUR_MOT_ROW = re.compile(r"\d+,\d+,(-?\d+(\.\d\d?)?,){4}-?\d+\.\d{7},-1,-1,-1\n")
+_OUR_MOT_ROW = re.compile(
+    r"\d+,\d+,(-?\d+(\.\d\d?)?,){4}-?\d+\.\d{7},(-1,-1,-1|(-?\d+\.\d{4},){2}0)\n"
+)
 
 
 def _is_tracks(path: Path) -> bool:
     match path.suffix.lower():
         case ".csv":
-            return first_csv_rows(path)[0] == TRACK_COLUMNS
+            return first_csv_rows(path)[0] in (TRACK_COLUMNS, TRACK_COLUMNS + GROUND_COLUMNS)
         case ".jsonl":
             return all(list(row) == _JSONL_KEYS for row in first_json_rows(path))
         case _:
@@ -43,7 +47,9 @@ def _is_tracks(path: Path) -> bool:
 
 
 TRACKS = OutputKind("a file of tracks", _is_tracks)
-EVENTS = OutputKind("a file of events", lambda path: first_csv_rows(path)[0] == EVENT_COLUMNS)
+EVENTS = OutputKind(
+    "a file of events", lambda path: first_csv_rows(path)[0] in (EVENT_COLUMNS, SPEED_EVENT_COLUMNS)
+)
 
 
 def check_track_names(tracks: Path | None, events: Path | None) -> None:
@@ -55,14 +61,17 @@ def check_track_names(tracks: Path | None, events: Path | None) -> None:
 
 
 @contextmanager
-def open_tracks(path: Path, *, live: bool) -> Iterator[Callable[[Mapping[str, Any]], None]]:
+def open_tracks(
+    path: Path, *, live: bool, has_ground: bool
+) -> Iterator[Callable[[Mapping[str, Any]], None]]:
     """Yield a function that appends a frame, given as its line of a `.jsonl` file."""
     suffix = path.suffix.lower()
     if suffix == ".txt":
         with open_rows(path, live=live) as append:
             yield lambda record: append("".join(_mot_rows(record)))
         return
-    with open_records(path, TRACK_COLUMNS, live=live) as write:
+    columns = TRACK_COLUMNS + GROUND_COLUMNS if has_ground else TRACK_COLUMNS
+    with open_records(path, columns, live=live) as write:
         yield lambda record: write(_csv_rows(record) if suffix == ".csv" else [record])
 
 
@@ -70,31 +79,38 @@ def _mot_rows(record: Mapping[str, Any]) -> Iterator[str]:
     for row in record["detections"]:
         box = [round(edge, 2) for edge in row["box"]]
         start = format_mot_row(record["frame"], row["track"], box).rstrip()
-        yield f"{start},{row['score']:.7f},-1,-1,-1\n"
+        position = "-1,-1,-1"
+        if row.get("ground_x") is not None:
+            position = f"{row['ground_x']:.4f},{row['ground_y']:.4f},0"
+        yield f"{start},{row['score']:.7f},{position}\n"
 
 
 def _csv_rows(record: Mapping[str, Any]) -> Iterator[list[object]]:
     name, position = escape_cell(record["file_name"]), (record["frame"], record["time"])
     for row in record["detections"]:
         described = escape_cell(row["class"]), csv_score(row["score"]), *row["box"]
-        yield [name, *described, *position, row["track"]]
+        ground = (row[column] for column in GROUND_COLUMNS if column in row)
+        yield [name, *described, *position, row["track"], *ground]
 
 
 @contextmanager
-def open_events(path: Path) -> Iterator[Callable[[Sequence[Mapping[str, Any]]], None]]:
+def open_events(
+    path: Path, *, has_ground: bool
+) -> Iterator[Callable[[Sequence[Mapping[str, Any]]], None]]:
     """Yield a function that appends events, which are in the file as soon as it returns.
 
     The file grows in place, so a run that is killed would leave only a part of what an earlier
     run wrote there. That run's file is therefore renamed first.
     """
     _keep_earlier_events(path)
-    with open_records(path, EVENT_COLUMNS, live=True) as write:
+    columns = SPEED_EVENT_COLUMNS if has_ground else EVENT_COLUMNS
+    with open_records(path, columns, live=True) as write:
         yield lambda events: write(_event_rows(events))
 
 
 def _event_rows(events: Iterable[Mapping[str, Any]]) -> Iterator[list[object]]:
     for event in events:
-        cells = (event[column] for column in EVENT_COLUMNS)
+        cells = (event[column] for column in SPEED_EVENT_COLUMNS if column in event)
         yield [escape_cell(cell) if isinstance(cell, str) else cell for cell in cells]
 
 

@@ -1,0 +1,168 @@
+"""Camera files in the three forms of OpenCV's FileStorage: YAML, XML and JSON.
+
+They are read and written without OpenCV, so that `track` needs none.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from boxwood.data.formats.parsing import read_json, read_xml, read_yaml
+from boxwood.errors import DataError, UsageError
+from boxwood.geometry.camera import MAX_COEFFICIENTS, Camera, Floats, Lens, Size
+from boxwood.io.files import OutputKind, atomic_write
+
+Entries = Mapping[str, str | float | Floats]
+
+_MARKER = "Boxwood"  # one word, since a space would make a list of it in XML
+_MAX_BYTES = 20 * 2**20
+_MAX_SIDE = 100_000  # pixels
+# The names in OpenCV's samples, in ROS and in common scripts, as `_read_entries` spells them.
+_MATRIX_KEYS = "cameramatrix", "intrinsicmatrix", "mtx", "k"
+_DISTORTION_KEYS = "distortioncoefficients", "distcoeffs", "distcoeff", "distortion", "dist", "d"
+_SIZE_KEYS = "imagesize", "cameraresolution", "resolution"
+_YAML_DIRECTIVE = re.compile(r"\A\s*%YAML.*")  # OpenCV's "%YAML:1.0" is not valid YAML
+
+CAMERA = OutputKind("a camera file", lambda path: _read_entries(path)["generator"] == _MARKER)
+
+
+def check_camera_name(path: Path) -> None:
+    """Refuse an extension from which OpenCV could not tell the format."""
+    if path.suffix.lower() not in _WRITERS:
+        raise UsageError(f"{path}: the name must end in .yml, .yaml, .xml or .json.")
+
+
+def write_camera(camera: Camera, path: Path, facts: Entries) -> None:
+    """Write a camera and facts of its calibration, under the keys of OpenCV's own sample."""
+    width, height = camera.size
+    entries: dict[str, Any] = {"generator": _MARKER, "image_width": width, "image_height": height}
+    if camera.lens:
+        entries["camera_matrix"] = camera.lens.matrix
+        entries["distortion_coefficients"] = camera.lens.distortion[:, None]
+    if camera.ground is not None:
+        entries["ground_homography"] = camera.ground
+    with atomic_write(path) as temporary:
+        temporary.write_text(_WRITERS[path.suffix.lower()]({**entries, **facts}), "utf-8")
+
+
+def read_camera(path: Path) -> Camera:
+    """Read a file that Boxwood, OpenCV or ROS wrote."""
+    entries = _read_entries(path)
+    try:
+        lens, ground = _lens(entries), _numbers(entries, "groundhomography")
+        if lens is None and ground is None:
+            raise ValueError("has no camera_matrix")
+        if ground is not None:
+            if ground.size != 9 or not np.linalg.det(ground.reshape(3, 3)):
+                raise ValueError("its ground_homography is not an invertible 3 x 3 matrix")
+            ground = ground.reshape(3, 3)
+        return Camera(_size(entries), lens, ground, str(path))
+    except ValueError as error:
+        raise DataError(f"{path}: {error}. Correct it, or run `boxwood calibrate`.") from error
+
+
+def _read_entries(path: Path) -> dict[str, Any]:
+    """The top-level values, by their keys in lower case and without underscores."""
+    if path.is_file() and path.stat().st_size > _MAX_BYTES:
+        raise DataError(f"{path}: is over the limit of 20 MB for a camera file. Check the path.")
+    document: object
+    match path.suffix.lower():
+        case ".xml":
+            document = {element.tag: _xml_value(element) for element in read_xml(path)}
+        case ".json":
+            document = read_json(path, object)
+        case _:
+            document = read_yaml(path, lambda text: _YAML_DIRECTIVE.sub("", text))
+    if not isinstance(document, dict):
+        return {}
+    return {key.lower().replace("_", ""): value for key, value in document.items()}
+
+
+def _xml_value(element: Element) -> str:
+    return element.findtext("data", element.text or "").strip()
+
+
+def _numbers(entries: Mapping[str, Any], *keys: str) -> Floats | None:
+    """The flattened numbers under the first of `keys` that is there."""
+    key = next((key for key in keys if key in entries), None)
+    if key is None:
+        return None
+    value = entries[key].get("data") if isinstance(entries[key], dict) else entries[key]
+    try:
+        numbers = np.array(value.split() if isinstance(value, str) else value, np.float64).ravel()
+    except (TypeError, ValueError):
+        numbers = np.array([np.nan])
+    if not np.isfinite(numbers).all():
+        raise ValueError(f"its {key} holds something other than numbers")
+    return numbers
+
+
+def _lens(entries: Mapping[str, Any]) -> Lens | None:
+    matrix, distortion = _numbers(entries, *_MATRIX_KEYS), _numbers(entries, *_DISTORTION_KEYS)
+    if matrix is None:
+        return None
+    is_fisheye = entries.get("distortionmodel") in ("equidistant", "fisheye")
+    if is_fisheye or entries.get("fisheyemodel") in (1, "1", "true"):
+        raise ValueError("uses the fisheye model, which Boxwood does not have")
+    if matrix.size != 9 or min(matrix[0], matrix[4]) <= 0 or matrix[6:].tolist() != [0, 0, 1]:
+        raise ValueError("its camera_matrix is not fx, 0, cx, 0, fy, cy, 0, 0, 1")
+    if distortion is None or len(distortion) not in (4, 5, 8, 12, 14):
+        raise ValueError("needs 4, 5, 8, 12 or 14 distortion_coefficients")
+    if distortion[MAX_COEFFICIENTS:].any():
+        raise ValueError("uses the tilted sensor model, which Boxwood does not have")
+    return Lens(matrix.reshape(3, 3), distortion[:MAX_COEFFICIENTS])
+
+
+def _size(entries: Mapping[str, Any]) -> Size:
+    width, height = _numbers(entries, "imagewidth"), _numbers(entries, "imageheight")
+    size = _numbers(entries, *_SIZE_KEYS)
+    if width is not None and height is not None:
+        size = np.append(width, height)
+    if size is None or len(size) != 2 or not 1 <= size.min() <= size.max() <= _MAX_SIDE:
+        raise ValueError("needs the image_width and image_height at which it was calibrated")
+    return int(size[0]), int(size[1])
+
+
+def _matrix_fields(matrix: Floats) -> dict[str, Any]:
+    rows, columns = matrix.shape
+    return {"rows": rows, "cols": columns, "dt": "d", "data": matrix.ravel().tolist()}
+
+
+def _as_yaml(entries: Entries) -> str:
+    lines = ["%YAML:1.0", "---"]
+    for key, value in entries.items():
+        if isinstance(value, np.ndarray):
+            lines.append(f"{key}: !!opencv-matrix")
+            lines += [f"   {name}: {field}" for name, field in _matrix_fields(value).items()]
+        else:
+            lines.append(f"{key}: {value}")
+    return "\n".join([*lines, ""])
+
+
+def _as_xml(entries: Entries) -> str:
+    lines = ['<?xml version="1.0"?>', "<opencv_storage>"]
+    for key, value in entries.items():
+        if isinstance(value, np.ndarray):
+            fields = _matrix_fields(value)
+            fields["data"] = " ".join(map(str, fields["data"]))
+            lines.append(f'<{key} type_id="opencv-matrix">')
+            lines += [f"  <{name}>{field}</{name}>" for name, field in fields.items()]
+            lines.append(f"</{key}>")
+        else:
+            lines.append(f"<{key}>{value}</{key}>")
+    return "\n".join([*lines, "</opencv_storage>", ""])
+
+
+def _as_json(entries: Entries) -> str:
+    def encode(matrix: Floats) -> dict[str, Any]:
+        return {"type_id": "opencv-matrix"} | _matrix_fields(matrix)
+
+    return json.dumps(entries, indent=2, default=encode) + "\n"
+
+
+_WRITERS = {".yml": _as_yaml, ".yaml": _as_yaml, ".xml": _as_xml, ".json": _as_json}
