@@ -19,6 +19,7 @@ from .api.label import label as label
 from .api.load import load as load
 from .api.normals import normals as normals
 from .api.search import search as search
+from .api.stitch import stitch as stitch
 from .api.track import TrackRun as TrackRun
 from .api.track import draw_grid as draw_grid
 from .api.track import track as track
@@ -52,6 +53,7 @@ from .runtime.events import Failure as Failure
 from .runtime.events import Progress as Progress
 from .server.serving import asgi_app as asgi_app
 from .server.serving import serve as serve
+from .stitching.mosaic import Mosaic as Mosaic
 from .structures.detections import Detection as Detection
 from .structures.detections import Detections as Detections
 from .studio.running import run_studio as run_studio

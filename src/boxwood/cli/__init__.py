@@ -9,7 +9,17 @@ import typer
 from typer.core import TyperGroup
 
 import boxwood
-from boxwood.cli import data, measuring, models, prediction, retrieval, serving, tracking, training
+from boxwood.cli import (
+    data,
+    measuring,
+    models,
+    prediction,
+    retrieval,
+    serving,
+    stitching,
+    tracking,
+    training,
+)
 from boxwood.cli.process import run_process
 from boxwood.cli.terminal import with_display
 
@@ -45,6 +55,7 @@ _GROUPS: dict[str, dict[str, Callable[..., None]]] = {
         "search": retrieval.search,
         "calibrate": measuring.calibrate,
         "normals": measuring.normals,
+        "stitch": stitching.stitch,
     },
 }
 

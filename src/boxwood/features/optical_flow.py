@@ -4,7 +4,6 @@ Kroeger et al., "Fast Optical Flow using Dense Inverse Search", 2016; Wang and S
 Recognition with Improved Trajectories", 2013, for the removal of camera motion.
 """
 
-import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from boxwood.io.images import Rgb
 from boxwood.runtime.extras import require_extra
+from boxwood.runtime.threads import ONE_OPENCV_THREAD
 
 Bytes = NDArray[np.uint8]
 Floats = NDArray[np.float32]
@@ -29,36 +29,6 @@ _CAMERA_SHARE = 0.05  # of its motion is kept: a conveyor belt that fills the fr
 _REWEIGHTINGS = 4
 
 
-class _OneThread:
-    """Holds OpenCV to one thread while any thread is within the block.
-
-    Its pool would take every core, whatever `threads` is, and gains little on frames this small.
-    """
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._before = threading.Lock(), 0, 1
-
-    def __enter__(self) -> None:
-        import cv2
-
-        with self._lock:
-            if not self._users:
-                self._before = cv2.getNumThreads()
-                cv2.setNumThreads(1)
-            self._users += 1
-
-    def __exit__(self, *error: object) -> None:
-        import cv2
-
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                cv2.setNumThreads(self._before)
-
-
-_ONE_THREAD = _OneThread()
-
-
 def brighten(frame: NDArray[np.uint8 | np.float32]) -> Bytes:
     """Map the mean level to mid-grey and compress highlights, so that exposure hardly matters."""
     levels = frame.astype(np.float32)
@@ -72,7 +42,7 @@ def with_flow(frames: Iterator[Rgb]) -> Iterator[Bytes]:
     """
     estimator = FlowEstimator()
     for frame in frames:
-        with _ONE_THREAD:
+        with ONE_OPENCV_THREAD:
             levels = FLOW_ZERO + FLOW_LEVELS * np.arcsinh(estimator.update(frame))
         cells = levels.round().clip(0, 255).astype(np.uint8)
         pixels = cells.repeat(FLOW_STRIDE, axis=0).repeat(FLOW_STRIDE, axis=1)

@@ -17,6 +17,7 @@ from boxwood.structures import masks
 from boxwood.structures.detections import Boxes, Detections
 from boxwood.structures.outlines import RunLengths
 
+_MOSAIC_MARKER = "Boxwood mosaic"
 _CROP_MARKER = "Boxwood crop"
 _BLUR_CELLS = 6  # along a box's longer side
 _SMALLEST_BLUR_CELL = 8  # pixels
@@ -272,6 +273,7 @@ def _has_marker(marker: str, path: Path) -> bool:
 
 DRAWING = OutputKind("a drawing", partial(_has_marker, DRAWING_MARKER))
 CROP = OutputKind("a crop", partial(_has_marker, _CROP_MARKER))
+MOSAIC = OutputKind("a mosaic", partial(_has_marker, _MOSAIC_MARKER))
 
 
 def save_drawing(image: Image.Image, path: Path) -> None:
@@ -279,6 +281,11 @@ def save_drawing(image: Image.Image, path: Path) -> None:
     if path.suffix.lower() not in (".jpg", ".jpeg", ".png", ".webp", ".bmp"):
         raise OutputError(f"{path}: a drawing cannot have this extension. Use .jpg or .png.")
     _save_with_marker(image, path, DRAWING_MARKER, quality=90)
+
+
+def save_mosaic(image: Image.Image, path: Path) -> None:
+    """Write stitched images as JPEG or PNG."""
+    _save_with_marker(image, path, _MOSAIC_MARKER, quality=95)
 
 
 def save_crop(image: Image.Image, path: Path) -> None:

@@ -89,3 +89,33 @@ def limit_blas_threads(threads: int) -> AbstractContextManager[object]:
     from threadpoolctl import threadpool_limits
 
     return cast(AbstractContextManager[object], threadpool_limits(threads, "blas"))
+
+
+class _OneOpenCvThread:
+    """Holds OpenCV to one thread while any thread is within the block.
+
+    Its pool would take every core, whatever `threads` is, and gains little on small images.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._before = threading.Lock(), 0, 1
+
+    def __enter__(self) -> None:
+        import cv2
+
+        with self._lock:
+            if not self._users:
+                self._before = cv2.getNumThreads()
+                cv2.setNumThreads(1)
+            self._users += 1
+
+    def __exit__(self, *error: object) -> None:
+        import cv2
+
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                cv2.setNumThreads(self._before)
+
+
+ONE_OPENCV_THREAD = _OneOpenCvThread()

@@ -1,0 +1,1 @@
+"""Joining overlapping images: matching, bundle adjustment, projection and blending."""

@@ -1,0 +1,210 @@
+"""Finding whether two images overlap, and corresponding points in them.
+
+Key points only propose a transform. Small patches, compared across the whole overlap that it
+implies, confirm it. So a few key points are enough, and a match between two similar objects fails
+on their surroundings.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.features.local_features import key_points
+from boxwood.io.images import Rgb
+
+Array = NDArray[np.float64]
+Plane = NDArray[np.float32]
+
+_SIDE = 800  # the longest side of an image while it is matched
+_KEY_POINTS = 1500
+_RATIO = 0.85  # Lowe's ratio test
+_PATCH, _SEARCH = 8, 5  # radii in pixels: of a patch, and of the search for it
+_MAX_PATCHES = 80
+_MIN_PATCHES = 6
+_MIN_CORRELATION = 0.65
+_MIN_SHARE = 0.5  # of the overlap's texture, which must be in patches that match
+_MIN_OVERLAP = 0.03  # of an image's area, for cross-correlation
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class View:
+    """What matching needs of one image. Points are in `detail`, with pixel centres at integers."""
+
+    size: tuple[int, int]  # the full image's width and height
+    digest: bytes  # of its pixels
+    detail: Plane  # (h, w) reduced, grey and band-passed
+    points: Plane  # (N, 2)
+    descriptors: Plane  # (N, 128)
+
+    @classmethod
+    def of(cls, rgb: Rgb) -> "View":
+        """Reduce an image, and find its key points."""
+        size = rgb.shape[1], rgb.shape[0]
+        reduced = [max(round(side * min(1, _SIDE / max(size))), 2) for side in size]
+        small = cv2.resize(rgb, reduced, interpolation=cv2.INTER_AREA)
+        grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY).astype(np.float32)
+        # Local contrast normalisation spreads the key points over dark and faint regions too.
+        varying = grey - cv2.blur(grey, (41, 41))
+        contrast = cv2.blur(np.abs(varying), (41, 41))
+        even = 128 + 45 * varying / (contrast + 0.5 * contrast.mean() + 0.1)
+        found = key_points(even.clip(0, 255).astype(np.uint8), limit=_KEY_POINTS, longest=_SIDE)
+        detail = cv2.GaussianBlur(grey, (0, 0), 1.2) - cv2.GaussianBlur(grey, (0, 0), 5)
+        digest = hashlib.sha256(small.tobytes()).digest()
+        return cls(size, digest, np.asarray(detail), found.positions - 0.5, found.values)
+
+    @property
+    def centre(self) -> Array:
+        """(2,) the middle of `detail`."""
+        return (np.array(self.detail.shape[::-1], np.float64) - 1) / 2
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Overlap:
+    """Corresponding points of two views, in reduced pixels from each view's centre."""
+
+    first: int
+    second: int
+    points: Array  # (2, N, 2) in the first view, and in the second
+    matrix: Array  # (3, 3) roughly, from the first view's `detail` to the second's
+    score: float  # higher is more certain
+
+
+def transform(matrix: NDArray[np.floating], points: NDArray[np.floating]) -> Array:
+    """Apply a (3, 3) homography to (N, 2) points."""
+    mapped = points @ matrix[:, :2].T + matrix[:, 2]
+    return np.asarray(mapped[:, :2] / mapped[:, 2:], np.float64)
+
+
+def match_views(views: Sequence[View], correlate: bool, pair: tuple[int, int]) -> Overlap | None:
+    """The best overlap of two views, as proposed by key points or by cross-correlation."""
+    first, second = views[pair[0]], views[pair[1]]
+    propose = _propose_by_correlation if correlate else _propose_by_key_points
+    best = None
+    for matrix in filter(partial(_is_plausible, first), propose(first, second)):
+        points, share = _match_patches(first, second, matrix)
+        if points.shape[1] < _MIN_PATCHES or share < _MIN_SHARE:
+            continue
+        score = share**4 * points.shape[1] ** 0.5
+        if best is None or score > best.score:
+            centred = points - np.array([[first.centre], [second.centre]])
+            best = Overlap(*pair, centred, matrix, score)
+        if share > 0.9 and points.shape[1] > _MAX_PATCHES / 2:
+            break
+    return best
+
+
+def _propose_by_key_points(first: View, second: View) -> Iterator[Array]:
+    """Transforms from the first view to the second, by RANSAC on mutual nearest neighbours."""
+    if min(len(first.points), len(second.points)) < 4:
+        return
+    cosines = first.descriptors @ second.descriptors.T
+    rows, nearest = np.arange(len(cosines)), cosines.argmax(axis=1)
+    best = cosines[rows, nearest]
+    is_mutual = best >= cosines.max(axis=0)[nearest]
+    cosines[rows, nearest] = -1
+    kept = is_mutual & (1 - best < _RATIO**2 * (1 - cosines.max(axis=1)))
+    # SIFT repeats a point for each of its orientations.
+    matches = np.unique(np.hstack([first.points[kept], second.points[nearest[kept]]]), axis=0)
+    for _ in range(3):  # the largest consensus may be a repeated object, dust or a watermark
+        if len(matches) < 3:
+            return
+        source, target = matches[:, :2].copy(), matches[:, 2:].copy()
+        similarity, inliers = cv2.estimateAffinePartial2D(
+            source, target, ransacReprojThreshold=6, maxIters=1000
+        )
+        if similarity is None or inliers.sum() < 3:
+            return
+        if inliers.sum() >= 5:
+            homography, agreeing = cv2.findHomography(source, target, cv2.USAC_DEFAULT, 3)
+            if homography is not None and agreeing.sum() >= 8:
+                yield np.asarray(homography, np.float64)
+        yield np.vstack([similarity, (0, 0, 1)])
+        matches = matches[inliers.ravel() == 0]
+
+
+def _propose_by_correlation(first: View, second: View) -> Iterator[Array]:
+    """The shift of the highest normalised cross-correlation, for overlaps without key points."""
+    a, b = (cv2.pyrDown(view.detail) for view in (first, second))
+    shape = [cv2.getOptimalDFTSize(side) for side in np.add(a.shape, b.shape).tolist()]
+
+    def correlate(p: NDArray[Any], q: NDArray[Any]) -> Plane:
+        spectrum = np.fft.rfft2(p, shape, (0, 1)).conj() * np.fft.rfft2(q, shape, (0, 1))
+        return np.asarray(np.fft.irfft2(spectrum, shape, (0, 1)), np.float32)
+
+    in_a, in_b = np.ones_like(a), np.ones_like(b)
+    area = correlate(in_a, in_b).clip(1)
+    energy = correlate(np.square(a), in_b).clip(1) * correlate(in_a, np.square(b)).clip(1)
+    score = correlate(a, b) / np.sqrt(energy) * area**0.125
+    score[area < _MIN_OVERLAP * min(a.size, b.size)] = 0
+    peak = np.array(np.unravel_index(score.argmax(), score.shape))
+    dy, dx = 2 * np.where(peak < b.shape, peak, peak - shape)
+    yield np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1]], np.float64)
+
+
+def _is_plausible(view: View, matrix: Array) -> bool:
+    """Whether a transform neither mirrors a view nor changes its size beyond reason."""
+    depth = matrix[2] @ (*view.centre, 1)
+    return bool(depth and 1 / 10 < np.linalg.det(matrix) / depth**3 < 30)
+
+
+def _match_patches(first: View, second: View, matrix: Array) -> tuple[Array, float]:
+    """(2, N, 2) the patches that match near `matrix`, and their share of the overlap's texture."""
+    size, reach = first.detail.shape[::-1], _PATCH + _SEARCH
+    warp = partial(
+        cv2.warpPerspective, M=matrix, dsize=size, flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    )
+    covered = warp(np.ones(second.detail.shape, np.uint8))
+    # Filtering makes an image's outermost pixels unlike the same place in another image.
+    inside = cv2.erode(covered, np.ones((2 * _PATCH + 5,) * 2, np.uint8), borderValue=(0,))
+    if cv2.countNonZero(inside) < 100:
+        return np.empty((2, 0, 2)), 0
+    warped = warp(second.detail, borderMode=cv2.BORDER_REPLICATE)
+    centres, weights = _textured_points(first.detail, warped, inside)
+    padded = cv2.copyMakeBorder(warped, reach, reach, reach, reach, cv2.BORDER_REPLICATE)
+    shifts = np.full((len(centres), 2), np.nan)
+    for row, (x, y) in enumerate(centres):
+        patch = first.detail[y - _PATCH : y + _PATCH + 1, x - _PATCH : x + _PATCH + 1]
+        window = padded[y : y + 2 * reach + 1, x : x + 2 * reach + 1]
+        scores = cv2.matchTemplate(window, patch, cv2.TM_CCOEFF_NORMED)
+        _, peak, _, (u, v) = cv2.minMaxLoc(scores)
+        if peak > _MIN_CORRELATION and min(u, v) > 0 and max(u, v) < 2 * _SEARCH:
+            shifts[row] = u + _vertex(scores[v, u - 1 : u + 2]), v + _vertex(scores[v - 1 :, u])
+    found = np.flatnonzero(np.isfinite(shifts[:, 0]))
+    if len(found) < _MIN_PATCHES:
+        return np.empty((2, 0, 2)), 0
+    source, target = centres[found].astype(float), centres[found] + shifts[found] - _SEARCH
+    # Patches that match by chance move in all directions, and true ones move together.
+    agree = cv2.estimateAffine2D(source, target, ransacReprojThreshold=2)[1].ravel() > 0
+    points = np.stack([source[agree], transform(matrix, target[agree])])
+    return points, float(weights[found[agree]].sum() / weights.sum())
+
+
+def _textured_points(
+    first: NDArray[Any], second: NDArray[Any], inside: NDArray[Any]
+) -> tuple[NDArray[np.intp], Array]:
+    """(N, 2) the strongest corner of either image in each cell of a grid, and (N,) its contrast."""
+    left, top, width, height = cv2.boundingRect(inside)
+    box = np.s_[top : top + height, left : left + width]
+    strengths = [cv2.cornerMinEigenVal(image[box], 9) for image in (first, second)]
+    strength = np.maximum(*strengths).clip(0) * inside[box]
+    cell = max(round((cv2.countNonZero(inside) / _MAX_PATCHES) ** 0.5), _PATCH + 2)
+    strength = np.pad(strength, ((0, -height % cell), (0, -width % cell)))
+    blocks = strength.reshape(len(strength) // cell, cell, -1, cell).swapaxes(1, 2)
+    cells = blocks.reshape(*blocks.shape[:2], -1)
+    peaks = cells.max(axis=2)
+    rows, columns = np.nonzero(peaks > 1e-3)
+    y, x = np.divmod(cells.argmax(axis=2)[rows, columns], cell)
+    centres = np.column_stack([left + columns * cell + x, top + rows * cell + y])
+    return centres, np.sqrt(peaks[rows, columns], dtype=np.float64)
+
+
+def _vertex(values: NDArray[Any]) -> float:
+    """Where the parabola through the first three values peaks, from the second one."""
+    before, peak, after = values[:3].tolist()
+    return float((after - before) / (2 * (2 * peak - before - after) + 1e-9))
