@@ -7,10 +7,12 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import typer.main
 from generated import QUICK
 from PIL import Image
+from tiles import texture, write_grid
 from videos import write_scenes
 
 import boxwood
@@ -82,6 +84,8 @@ def stage(run, shapes, portraits, plates, moves, model, network_file, monkeypatc
         Image.open("new/0.png").resize((400, 400)).save(name)
     write_scenes(Path("street.mp4"), 26, each=10)
     write_scenes(Path("later.mp4"), 3)
+    rng = np.random.default_rng(0)
+    write_grid(rng, texture(rng, 300, 240), Path("tiles"), count=2, overlap=0.4)
     shutil.copy(network_file, "cells.boxwood")
     run("detect", "cells/images", "--model", "cells.boxwood", "--out", "found.json")
 

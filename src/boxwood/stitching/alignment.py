@@ -74,9 +74,8 @@ class _Turning(_Motion):
         fits = [[self._relative(overlap, focal) for overlap in tree] for focal in focals]
         best = int(np.argmin([sum(error for _, error in row) for row in fits]))
         rotations = Rotation.from_matrix(_chain(tree, [matrix for matrix, _ in fits[best]]))
-        return np.column_stack(
-            [rotations.as_rotvec(), np.full(len(tree) + 1, np.log(focals[best]))]
-        )
+        log_focals = np.full(len(tree) + 1, np.log(focals[best]))
+        return np.column_stack([rotations.as_rotvec(), log_focals])
 
     def stiffness(self) -> Array:
         return np.array([0, 0, 0, 1e5])  # the focal length seldom changes

@@ -18,6 +18,7 @@ from boxwood.stitching.matching import Array
 from boxwood.stitching.placement import Placement
 
 _SEAM_SIDE = 128  # pixels a side of an image, about, while seams are found
+_PRECISION = 16  # steps for each grey level, since OpenCV's blender truncates in every band
 _GAIN_PRIOR = 0.002  # pulls each gain towards 1, against a weight of 1 for a whole image's overlap
 
 
@@ -58,9 +59,9 @@ def blend(
     blender: Any = cv2.detail.MultiBandBlender(0, max(round(np.log2(side / 32)), 1))
     blender.prepare((0, 0, *size))
     for layer in track(ordered_map(prepare, numbers, threads), "Blending", len(numbers)):
-        blender.feed(layer.rgb.astype(np.int16), layer.mask, layer.corner)
+        blender.feed(layer.rgb * np.int16(_PRECISION), layer.mask, layer.corner)
     blended = blender.blend(None, None)[0]
-    return np.asarray(blended.clip(0, 255, out=blended), np.uint8)
+    return np.asarray(cv2.convertScaleAbs(blended.clip(0, out=blended), alpha=1 / _PRECISION))
 
 
 def _warp(rgb: NDArray[Any], placement: Placement, size: tuple[int, int], step: int = 1) -> _Layer:

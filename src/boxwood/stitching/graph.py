@@ -1,6 +1,7 @@
 """Choosing which pairs of images to match, and which of their overlaps to believe."""
 
 import itertools
+import logging
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,6 +13,8 @@ from scipy.spatial import KDTree
 from boxwood.runtime.events import track
 from boxwood.runtime.threads import ordered_map
 from boxwood.stitching.matching import Array, Overlap, View, match_views, transform
+
+log = logging.getLogger(__name__)
 
 _CANDIDATES = 12  # the images that each is matched with, in a large set
 _STRONG_PATCHES = 35  # an overlap with fewer may be one object, matched with a similar one
@@ -31,7 +34,13 @@ def largest_group(views: Sequence[View], threads: int) -> list[Overlap]:
     apart = [(i, j) for i, j in pairs if groups.labels[i] != groups.labels[j]]
     overlaps += match(apart, correlate=True)
     groups.join_strong(overlaps)
+    strong = len(groups.tree)
     groups.join_weak(overlaps)
+    if len(groups.tree) > strong and sum(map(groups.contradicts, overlaps)) >= len(views):
+        log.warning(
+            "The images show many look-alike objects and little else, so some may be misplaced. "
+            "Check the mosaic, or shoot them with more overlap."
+        )
     is_member = groups.labels == np.bincount(groups.labels).argmax()
     ordered = dict.fromkeys([*groups.tree, *overlaps])
     return [one for one in ordered if is_member[one.first] and is_member[one.second]]
@@ -82,6 +91,13 @@ class _Groups:
                 if self.labels[best.first] in self.labels[[overlap.first, overlap.second]]:
                     support[overlap] = self._support(overlap)
 
+    def contradicts(self, overlap: Overlap) -> bool:
+        """Whether the groups put an overlap's views somewhere else than it does."""
+        points = overlap.points[0] + self._centres[overlap.first]
+        joined = np.linalg.solve(self._poses[overlap.second], self._poses[overlap.first])
+        gap = np.abs(transform(joined, points) - transform(overlap.matrix, points)).mean()
+        return self._is_bridge(overlap) or bool(gap > 30)
+
     def _is_bridge(self, overlap: Overlap) -> bool:
         return bool(self.labels[overlap.first] != self.labels[overlap.second])
 
@@ -117,7 +133,8 @@ class _Groups:
             a, b = self._coarse[i][np.isfinite(b)], b[np.isfinite(b)]
             sums += np.vdot(a, b), np.vdot(a, a), np.vdot(b, b)
         energy = np.sqrt(sums[1] * sums[2]) + 1e-9
-        margin = sums[0] / energy - _MIN_CORRELATION
-        # Images of one set are seldom rotated, but round objects match at any angle.
-        prior = 1 if abs(np.arctan2(overlap.matrix[1, 0], overlap.matrix[0, 0])) < 0.1 else 0.1
-        return float(prior * margin**3 * np.sqrt(energy))
+        # Round objects match at any angle, so shifts go first. Other transforms are also less
+        # exact away from their own overlap, which lowers the correlation.
+        is_shift = np.array_equal(overlap.matrix[:, :2], np.eye(3, 2))
+        prior, lowest = (1, _MIN_CORRELATION) if is_shift else (1e-3, _MIN_CORRELATION / 2)
+        return float(prior * (sums[0] / energy - lowest) ** 3 * np.sqrt(energy))

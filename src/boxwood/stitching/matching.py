@@ -86,17 +86,27 @@ def match_views(views: Sequence[View], correlate: bool, pair: tuple[int, int]) -
     first, second = views[pair[0]], views[pair[1]]
     propose = _propose_by_correlation if correlate else _propose_by_key_points
     best = None
-    for matrix in filter(partial(_is_plausible, first), propose(first, second)):
-        points, share = _match_patches(first, second, matrix)
+    for proposed in filter(partial(_is_plausible, first), propose(first, second)):
+        points, share = _match_patches(first, second, proposed)
         if points.shape[1] < _MIN_PATCHES or share < _MIN_SHARE:
             continue
         score = share**4 * points.shape[1] ** 0.5
+        matrix = _simplest(proposed, points)
         if best is None or score > best.score:
             centred = points - np.array([[first.centre], [second.centre]])
             best = Overlap(*pair, centred, matrix, score)
         if share > 0.9 and points.shape[1] > _MAX_PATCHES / 2:
             break
     return best
+
+
+def _simplest(matrix: Array, points: Array) -> Array:
+    """A shift if that explains (2, N, 2) points, since it holds far from them too; or `matrix`."""
+    shifts = points[1] - points[0]
+    dx, dy = np.median(shifts, axis=0)
+    if np.linalg.norm(shifts - (dx, dy), axis=1).mean() > 1.2:
+        return matrix
+    return np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1]])
 
 
 def _propose_by_key_points(first: View, second: View) -> Iterator[Array]:
@@ -130,7 +140,7 @@ def _propose_by_key_points(first: View, second: View) -> Iterator[Array]:
 
 def _propose_by_correlation(first: View, second: View) -> Iterator[Array]:
     """The shift of the highest normalised cross-correlation, for overlaps without key points."""
-    a, b = (cv2.pyrDown(view.detail) for view in (first, second))
+    a, b = cv2.pyrDown(first.detail), cv2.pyrDown(second.detail)
     shape = [cv2.getOptimalDFTSize(side) for side in np.add(a.shape, b.shape).tolist()]
 
     def correlate(p: NDArray[Any], q: NDArray[Any]) -> Plane:

@@ -114,12 +114,12 @@ def _to_reduced(view: View) -> Array:
 def _level_frame(poses: Array) -> Array:
     """The rotation that levels the horizon, and puts the widest gap between views at the back."""
     rights, downs, forwards = (poses / np.linalg.norm(poses, axis=1, keepdims=True)).T.mT
-    usual = downs[(downs @ downs.T).sum(axis=1).argmax()]
-    upright = np.abs(rights @ usual) < 0.8  # a view that lies on its side says nothing
-    rights, downs = rights[upright], downs[upright]
     # People seldom roll a camera, so its x axes lie in the horizontal plane. Where they are
     # nearly parallel, the y axes decide.
     down = np.linalg.eigh(rights.T @ rights - 0.005 * downs.T @ downs)[1][:, 0]
+    axis = np.linalg.eigh(forwards.T @ forwards)[1][:, 0]
+    if np.abs(forwards @ down).max() > 0.7 and np.abs(forwards @ axis).max() < 0.2:
+        down = axis  # one row that would cross a pole, as when the images lie on their sides
     down *= np.copysign(1, down @ downs.sum(axis=0))
     right = np.linalg.svd(down[None])[2][1]
     forward = np.cross(right, down)

@@ -1,0 +1,142 @@
+"""Stitching images whose true placement is known."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+from generated import scene
+from PIL import Image
+from tiles import placement_error, texture, write_grid, write_views
+
+import boxwood
+from boxwood.errors import ImageTooLargeError
+from boxwood.stitching import mosaic as stitching
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def four(run, rng):
+    return write_grid(rng, texture(rng, 300, 240), Path("tiles"), count=2, overlap=0.4)
+
+
+def test_a_noisy_grid_is_placed_and_each_object_counts_once(run, rng, model):
+    whole = np.vstack([np.hstack([np.array(scene(rng)[0]) for _ in range(4)]) for _ in range(5)])
+    whole = np.pad(whole, ((10, 10), (10, 10), (0, 0)), constant_values=120)
+    places = write_grid(rng, whole, Path("tiles"), overlap=0.3)
+    mosaic = boxwood.stitch("tiles", model=model)
+    assert (mosaic.mode, mosaic.left_out) == ("flat", [])
+    assert placement_error(mosaic, places) < 0.5
+    assert mosaic.as_dict()["counts"] == {"disc": 20, "bar": 20}
+
+
+@pytest.mark.parametrize(
+    "grid",
+    [{"count": 3, "turn": 5, "overlap": 0.35}, {"count": 5, "overlap": 0.3}],
+    ids=["rotated", "too many to match all pairs"],
+)
+def test_other_grids_are_placed(rng, tmp_path, grid):
+    places = write_grid(rng, texture(rng, 600, 500), tmp_path / "tiles", **grid)
+    mosaic = boxwood.stitch(tmp_path / "tiles")
+    assert (mosaic.mode, mosaic.left_out) == ("flat", [])
+    assert placement_error(mosaic, places) < 0.5
+
+
+def test_identical_objects_on_a_blank_background_are_not_confused(rng, tmp_path):
+    whole = np.full((600, 700, 3), 128, np.uint8)
+    for cell in np.ndindex(14, 12):
+        centre = np.multiply(cell, 50) + rng.integers(12, 38, 2)
+        cv2.circle(whole, centre.tolist(), 11, (200, 40, 40), -1, cv2.LINE_AA)
+    places = write_grid(rng, whole, tmp_path / "tiles", count=3, overlap=0.3)
+    mosaic = boxwood.stitch(tmp_path / "tiles")
+    assert not mosaic.left_out
+    assert placement_error(mosaic, places) < 1
+
+
+def test_the_pixels_are_the_scene_with_even_exposure(rng, tmp_path):
+    whole = texture(rng, 400, 300, contrast=12)
+    places = write_grid(rng, whole, tmp_path / "tiles", count=2, overlap=0.3, noise=0)
+    mosaic = boxwood.stitch(tmp_path / "tiles")
+    name, place = next(iter(places.items()))
+    place[:, 2] -= mosaic.placements[name].corners[0]
+    flags = cv2.INTER_CUBIC | cv2.WARP_INVERSE_MAP
+    expected = cv2.warpAffine(whole, place, (mosaic.width, mosaic.height), flags=flags)
+    ratio = mosaic.image[12:-12, 12:-12] / expected[12:-12, 12:-12]
+    assert ratio.std() / ratio.mean() < 0.015
+
+
+def test_a_full_circle_is_closed_and_level(rng, tmp_path):
+    angles = [(yaw, 10) for yaw in range(0, 360, 40)]
+    write_views(rng, texture(rng, 1200, 600), tmp_path / "views", angles, 200, (220, 160))
+    mosaic = boxwood.stitch(tmp_path / "views")
+    assert (mosaic.mode, mosaic.left_out) == ("panorama", [])
+    assert mosaic.width == pytest.approx(2 * np.pi * 200, rel=0.01)
+    x, y = np.transpose([placement.centre for placement in mosaic.placements.values()])
+    assert np.diff(np.sort(x)) == pytest.approx(np.radians(40) * 200, abs=1)
+    assert np.ptp(y) < 1.5
+
+
+def test_names_order_and_threads_change_nothing(four):
+    first = boxwood.stitch(list(four), threads=1)
+    renamed = [shutil.copy(name, f"{9 - n}.png") for n, name in enumerate(four)]
+    assert np.array_equal(first.image, boxwood.stitch(renamed[::-1], threads=2).image)
+
+
+def test_copies_are_joined_and_strangers_are_named(run, rng, four):
+    shutil.copy("tiles/0.png", "tiles/copy.png")
+    Image.fromarray(texture(rng, 200, 150)).save("tiles/stranger.png")
+    Image.new("RGB", (200, 150)).save("tiles/black.png")
+    Image.new("RGB", (1, 1)).save("tiles/dot.png")
+    result = run("stitch", "tiles", "--out", "m.jpg", "--json")
+    summary = json.loads(result.stdout)
+    assert summary["used"] == [*four, "tiles/copy.png"]
+    assert summary["left_out"] == ["tiles/black.png", "tiles/dot.png", "tiles/stranger.png"]
+    assert "stranger.png" in result.stderr
+    assert [placement["file"] for placement in summary["placements"]] == summary["used"]
+    assert Image.open("m.jpg").size == (summary["width"], summary["height"])
+
+
+def test_the_mode_can_be_forced(run, four):
+    assert "panorama" in run("stitch", "tiles", "--out", "m.png", "--mode", "panorama").stdout
+    assert "flat" in run("stitch", "tiles", "--out", "m.png", "--mode", "x", status=2).stderr
+
+
+def test_images_that_do_not_overlap_are_refused(run, rng):
+    for name in "ab":
+        Image.fromarray(texture(rng, 200, 150)).save(f"{name}.png")
+    assert "do not overlap" in run("stitch", "a.png", "b.png", "--out", "m.png", status=1).stderr
+    assert "got 1" in run("stitch", "a.png", "--out", "m.png", status=1).stderr
+    assert not Path("m.png").exists()
+
+
+def test_a_mosaic_past_the_limit_is_refused_before_blending(four, monkeypatch):
+    monkeypatch.setattr(stitching, "MAX_PIXELS", 50_000)
+    monkeypatch.delattr(stitching, "blend")
+    with pytest.raises(ImageTooLargeError, match="over the limit"):
+        boxwood.stitch("tiles")
+
+
+def test_only_an_earlier_mosaic_is_replaced_and_it_is_no_input(run, four):
+    for _ in range(2):
+        assert "4 images" in run("stitch", "tiles", "--out", "tiles/mosaic.png").stdout
+    assert "an input" in run("stitch", "tiles", "--out", "tiles/0.png", "--force", status=1).stderr
+    shutil.copy("tiles/0.png", "mine.png")
+    assert "--force" in run("stitch", "tiles", "--out", "mine.png", status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["panorama_parrington", "panorama_ntua"])
+def test_real_panoramas(name):
+    data = Path(os.environ.get("BOXWOOD_DATA", "missing"))
+    if not (data / name).is_dir():
+        pytest.skip(f"needs {name} in BOXWOOD_DATA")
+    stranger = data / "matching/box/box_in_scene.png"
+    mosaic = boxwood.stitch([stranger, data / name])
+    assert (mosaic.mode, len(mosaic.used)) == ("panorama", 6)
+    assert mosaic.left_out == [stranger.as_posix()]
