@@ -18,9 +18,11 @@ Key = TypeVar("Key")
 Thumbnail = NDArray[np.uint8]  # (48, 48, 5)
 
 _SIDE = 48
+_PLANES = 5
 _PATCH = 12  # side, in pixels
 _DUPLICATE_TOLERANCE = 5  # grey levels in any cell, after subtracting the mean brightness
 _DIMENSIONS = 128  # of the random projection in which distances are taken
+_BATCH = 256  # thumbnails that are projected at once
 _MIN_BUFFER = 2000  # images, before the stream is thinned
 
 
@@ -45,19 +47,25 @@ def thumbnail(rgb: Rgb) -> Thumbnail:
 
 def farthest_point_sampling(thumbnails: Iterable[tuple[Key, Thumbnail]], count: int) -> list[Key]:
     """Choose up to `count` keys, in their original order. No two are of near-duplicates."""
-    kept: list[tuple[Key, Thumbnail]] = []
-    for pair in thumbnails:
-        kept.append(pair)
-        if len(kept) > count + max(count, _MIN_BUFFER):
-            kept = _select(kept, count)
-    return [key for key, _ in _select(kept, count)]
+    keys: list[Key] = []
+    # One buffer for all: a small array kept from each frame fragments the heap, so that the
+    # memory of the decoded frames is never used again.
+    kept = np.empty((count + max(count, _MIN_BUFFER) + 1, _SIDE, _SIDE, _PLANES), np.uint8)
+    for key, image in thumbnails:
+        kept[len(keys)] = image
+        keys.append(key)
+        if len(keys) == len(kept):
+            rows = _select(kept, count)
+            keys, kept[: len(rows)] = [keys[row] for row in rows], kept[rows]
+    return [keys[row] for row in _select(kept[: len(keys)], count)]
 
 
-def _select(items: list[tuple[Key, Thumbnail]], count: int) -> list[tuple[Key, Thumbnail]]:
-    if not items:
+def _select(thumbnails: NDArray[np.uint8], count: int) -> list[int]:
+    """The rows to keep of (N, 48, 48, 5) thumbnails, in order."""
+    if not len(thumbnails):
         return []
-    thumbnails = [image for _, image in items]
-    points = np.array([_centred(image) @ _projection() for image in thumbnails])
+    batches = (thumbnails[start : start + _BATCH] for start in range(0, len(thumbnails), _BATCH))
+    points = np.concatenate([np.stack([*map(_centred, one)]) @ _projection() for one in batches])
     min_distances = np.full(len(points), np.inf, np.float32)  # -1 once visited
     nearest, chosen = np.zeros(len(points), np.intp), list[int]()
     while len(chosen) < count and min_distances[row := int(min_distances.argmax())] >= 0:
@@ -70,7 +78,7 @@ def _select(items: list[tuple[Key, Thumbnail]], count: int) -> list[tuple[Key, T
         distances = np.einsum("nd,nd->n", offsets, offsets)
         closer = distances < min_distances
         min_distances[closer], nearest[closer] = distances[closer], row
-    return [items[row] for row in sorted(chosen)]
+    return sorted(chosen)
 
 
 def _centred(image: Thumbnail) -> NDArray[np.float32]:
@@ -80,4 +88,4 @@ def _centred(image: Thumbnail) -> NDArray[np.float32]:
 
 @functools.cache
 def _projection() -> NDArray[np.float32]:
-    return np.random.default_rng(0).standard_normal((5 * _SIDE**2, _DIMENSIONS), np.float32)
+    return np.random.default_rng(0).standard_normal((_PLANES * _SIDE**2, _DIMENSIONS), np.float32)
