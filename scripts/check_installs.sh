@@ -48,6 +48,12 @@ check_run_only() {
     asks_for onnxruntime detect "$scene" --model "$golden/v2/anchor-free.boxwood"
     echo "After use: $(megabytes) MB"
     [ "$(megabytes)" -le 350 ]
+
+    install "boxwood-run[anomalies,opencv,sliding,video] @ $source" --no-compile
+    lacks_torch
+    venv/bin/boxwood inspect "$golden/v2/plate.png" --model "$golden/v2/patchcore.boxwood" --draw heat | grep defective
+    venv/bin/boxwood classify "$golden/v2/square.mp4" --model "$golden/v2/two-stream.boxwood" | grep ': up'
+    venv/bin/boxwood track "$golden/v2/square.mp4" --line 32,0,32,63 --draw tracks | grep '24 frames'
 }
 
 check_full() {

@@ -1,4 +1,4 @@
-"""Train an object detector or an image classifier from your own images, on a CPU, in minutes.
+"""Label, train, detect, track and inspect, with your own images and video, on a CPU, in minutes.
 
     model = boxwood.train("blood-cells/")
     for found in model.detect("slide.jpg"):

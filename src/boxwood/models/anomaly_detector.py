@@ -20,6 +20,7 @@ from boxwood.models.backends import AnomalyBackend, AnomalyMap, GenerativeBacken
 from boxwood.models.exposure import Exposure, ExposureRange
 from boxwood.models.model import Model
 from boxwood.results import InspectionResult, Verdict, source_name
+from boxwood.runtime.extras import require_modules
 from boxwood.structures.detections import Detections
 
 CLASSES = Verdict.GOOD.value, Verdict.DEFECTIVE.value
@@ -51,6 +52,7 @@ class AnomalyDetector(Model):
             threshold: From 0 to 1, in place of the model's own 0.5. A lower one rejects more.
             bgr: The array is in OpenCV's channel order.
         """
+        require_modules("Inspecting", "scipy")  # at once, and not at the first defect
         threshold = self.checked_threshold(threshold)
         rgb = as_rgb(image, bgr=bgr, white=self.card.white)
         raw, calibration = score_image(self.backend, rgb), self.card.calibrations[-1]

@@ -13,7 +13,7 @@ _MODULES = {
     "serve": ("fastapi", "uvicorn", "httptools", "python_multipart"),
     "cluster": ("ray", "pyarrow", "pandas"),
 }
-_RUN_ONLY_EXTRAS = ("serve",)  # those of them that the run-only install has too
+_RUN_ONLY_EXTRAS = "opencv", "serve"  # those of them that the run-only install has too
 # The libraries of the base install that a run-only install may lack: the package of each module.
 _BASE_PACKAGES = {
     "av": "av",
@@ -52,8 +52,9 @@ def require_extra(extra: str | None, job: str) -> None:
         return
     from importlib.metadata import distributions
 
-    is_run_only = extra in _RUN_ONLY_EXTRAS and any(distributions(name="boxwood-run"))
-    package = "./run-only" if is_run_only else "boxwood"
+    package = "boxwood"
+    if any(distributions(name="boxwood-run")):  # pip would look "boxwood" up, so name the clone
+        package = "./run-only" if extra in _RUN_ONLY_EXTRAS else "."
     raise MissingExtraError(
         f'{job} needs the [{extra}] extra. Install it with: pip install "{package}[{extra}]"'
     )
