@@ -99,7 +99,7 @@ def normals(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Show a surface's scratches and dents, from images under known lights."""
+    """Show scratches and dents, from images under known lights."""
     surface = boxwood.normals(
         inputs, lights, out, name=name, gamma=gamma, threads=threads, force=force
     )
