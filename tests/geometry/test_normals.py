@@ -121,6 +121,8 @@ def test_positions_and_intensities():
         ("1 0 1\n0 l 1\n-1 0 1\n0 -1 1", "line 2"),
         ("1 0 -1\n0 1 -1\n-1 0 -1\n0 -1 -1", "behind the part"),
         ("0 45\n90 45\n180 45\n270 45", "azimuth elevation"),
+        ("1,0,1\n0,1,1\n(1),0,1\n0,(1),1", "line 3: has (1)"),
+        ("#REF!,0,1\n0,1,1", "line 1: has #REF!"),
         ("", "no rows"),
     ],
 )

@@ -26,7 +26,7 @@ _MAX_SIDE = 100_000  # pixels
 _MATRIX_KEYS = "cameramatrix", "intrinsicmatrix", "mtx", "k"
 _DISTORTION_KEYS = "distortioncoefficients", "distcoeffs", "distcoeff", "distortion", "dist", "d"
 _SIZE_KEYS = "imagesize", "cameraresolution", "resolution"
-_YAML_DIRECTIVE = re.compile(r"\A\s*%YAML.*")  # OpenCV's "%YAML:1.0" is not valid YAML
+_YAML_DIRECTIVE = re.compile(r"%YAML[: ][\d.]+")  # OpenCV's "%YAML:1.0" is not valid YAML
 
 CAMERA = OutputKind("a camera file", lambda path: _read_entries(path)["generator"] == _MARKER)
 

@@ -8,12 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from boxwood.data.formats.parsing import has_decimal_commas, is_number, number
-from boxwood.data.text import read_lines
+from boxwood.data.text import read_text
 from boxwood.errors import DataError
 from boxwood.geometry.camera import Floats
 
 _MAX_BYTES = 2**20
-_DECORATION = re.compile(r"[\[\]()°=:]|->|\s#.*")
+_DECORATION = re.compile(r"[\[\]()°=:]|->|(^|\s)#.*")
+# A spreadsheet's error would pass for a comment, and its "(0.5)" for a positive number.
+_SPREADSHEET_CELL = re.compile(r"#(N/A|[A-Z/0]+[!?])|\([\d.]+\)")
 _SEPARATORS = re.compile(r"[;\t|]")
 
 
@@ -42,7 +44,9 @@ def read_number_table(path: Path, min_columns: int) -> NumberTable:
         raise DataError(f"{path}: is over the limit of 1 MB for a table. Check the path.")
     above: list[list[str]] = []
     rows: list[tuple[int, list[str]]] = []
-    for line, text in read_lines(path):
+    for line, text in enumerate(read_text(path).splitlines(), 1):
+        if cell := _SPREADSHEET_CELL.search(text):
+            raise DataError(f"{path}: line {line}: has {cell[0]}. Write a plain number.")
         cells = _split(text, min_columns)
         if not rows and sum(map(is_number, cells)) < 2:
             above.append(cells)
@@ -70,7 +74,7 @@ def _parse_rows(path: Path, rows: list[tuple[int, list[str]]]) -> Floats:
     for line, cells in numeric:
         try:
             if len(cells) != width:
-                raise ValueError(f"has {len(cells)} numbers, and others have {width}. Correct it.")
+                raise ValueError(f"needs {width} numbers, and has {len(cells)}. Correct it.")
             values.append([number(cell, "the value", decimal_comma=commas) for cell in cells])
         except ValueError as error:
             raise DataError(f"{path}: line {line}: {error}") from None
