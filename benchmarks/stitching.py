@@ -46,6 +46,9 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         places = write_grid(rng, np.array(wall), Path(folder, "tiles"))
         compare("4 x 4 grid", list(places), cv2.Stitcher_SCANS, places)
+        for path in (DATA / "panorama_ntua").glob("*.jpg"):
+            Image.open(path).resize((1456, 2188)).save(Path(folder, path.name), quality=95)
+        compare("ntua, enlarged", sorted(Path(folder).glob("*.jpg")), cv2.Stitcher_PANORAMA)
 
 
 if __name__ == "__main__":

@@ -95,7 +95,7 @@ def match_views(views: Sequence[View], correlate: bool, pair: tuple[int, int]) -
         if best is None or score > best.score:
             centred = points - np.array([[first.centre], [second.centre]])
             best = Overlap(*pair, centred, matrix, score)
-        if share > 0.9 and points.shape[1] > _MAX_PATCHES / 2:
+        if share > 0.8 and points.shape[1] > _MAX_PATCHES / 2:
             break
     return best
 
