@@ -23,6 +23,7 @@ QUICK = {
     "ldcf": _TREES,
     "checkerboards": _TREES,
     "hog-svm": {"samples": 1000},
+    "haar": {"samples": 500, "stages": 6},
     "anchor-free": TINY | {"steps": 200},
     "retinanet": TINY | {"steps": 120},
     "ssd": TINY | {"steps": 120},

@@ -100,6 +100,13 @@ METHODS = {
             sliding.HogSvmSettings(),
             "sliding.hog_svm",
         ),
+        Method(
+            "haar",
+            "detect",
+            "Viola and Jones's cascade of Haar-like features, on grey images.",
+            sliding.HaarSettings(),
+            "sliding.haar",
+        ),
         _network(
             "anchor-free",
             "detect",

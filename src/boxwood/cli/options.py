@@ -53,7 +53,10 @@ Cluster = Annotated[
     Option(metavar="ADDRESS", help="Spread the work over a Ray cluster: HOST:PORT, auto or local."),
 ]
 
-MODEL_HELP = "A .boxwood, .onnx or .mat file; `people`; `coco`; or hf:OWNER/NAME or its folder."
+MODEL_HELP = (
+    "A .boxwood, .onnx, .mat or cascade .xml file; `people`; `faces`; `coco`; "
+    "or hf:OWNER/NAME or its folder."
+)
 
 _NOT_READ_OPTIONS = ("path", "format", "need_pictures", "strict")  # the commands set these
 

@@ -217,6 +217,7 @@ def boost(
     rate: float = 1.0,
     rng: np.random.Generator,
     threads: int,
+    features_per_node: int = _FEATURES_PER_NODE,
 ) -> Iterator[Tree]:
     """Yield boosted trees without end. Each class is given as (n, F) batches.
 
@@ -239,7 +240,7 @@ def boost(
     nodes = 2**depth - 1
 
     def grow(tree_rng: np.random.Generator) -> tuple[Indices, Bytes, Indices]:
-        blocks = tree_rng.integers(len(samples), size=(nodes, _FEATURES_PER_NODE // LANES))
+        blocks = tree_rng.integers(len(samples), size=(nodes, features_per_node // LANES))
         tree = np.empty(nodes, np.int32), np.empty(nodes, np.uint8), np.empty(count, np.int32)
         _grow_tree(
             samples, weights, positive_count, 1 / _SPLIT_SAMPLES, tree_rng.random(), blocks, *tree

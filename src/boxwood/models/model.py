@@ -27,6 +27,7 @@ from boxwood.runtime.threads import ordered_map
 
 log = logging.getLogger(__name__)
 
+FOREIGN_SUFFIXES = (".onnx", ".mat", ".xml")  # `load` reads these as other tools' formats
 HASHES_KEY = "fingerprints"  # the name of `train_hashes` among a model file's arrays
 
 
@@ -135,7 +136,7 @@ class Model(ABC):
 
 def check_model_name(path: Path, *, force: bool) -> None:
     """Refuse an extension that would make `load` mistake a model file for another format."""
-    if path.suffix.lower() not in (".onnx", ".mat"):
+    if path.suffix.lower() not in FOREIGN_SUFFIXES:
         return
     message = (
         f"{path}: a model file does not open under a name that ends in {path.suffix}. "

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from boxwood.errors import ModelError, UsageError
 
-BUILT_IN = {"people": Path(__file__).parent / "people.boxwood"}
+BUILT_IN = {name: Path(__file__).parent / f"{name}.boxwood" for name in ("people", "faces")}
 HUB_NAMES = {"coco": "facebook/detr-resnet-50"}  # short names for detectors that are downloaded
 
 

@@ -258,6 +258,7 @@ load = _loader(LANES, as_float=True)
 load_wide = _loader(WIDE, as_float=True)
 load_block = _loader(BLOCK, as_float=True)
 load_bytes = _loader(WIDE, as_float=False)
+load_integers = _loader(LANES, as_float=False)  # this one takes int32
 load_pairs = _deinterleaver(2)  # the values at even indices, and those at odd ones
 load_triples = _deinterleaver(3)  # such as R, G and B from interleaved pixels
 zeros = _zeros(LANES)
@@ -271,7 +272,7 @@ repeat_byte = _broadcaster(types.uint8)
 repeat_short = _broadcaster(types.int16)
 
 signed_shorts = _converter(types.int16, ir.IRBuilder.sext)  # from bytes, read as signed
-floats = _converter(types.float32, ir.IRBuilder.sitofp)  # from shorts
+floats = _converter(types.float32, ir.IRBuilder.sitofp)  # from signed integers
 
 
 @intrinsic  # type: ignore[untyped-decorator]

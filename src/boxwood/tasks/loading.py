@@ -22,7 +22,7 @@ from boxwood.models.card import ModelCard
 from boxwood.models.classifier import Classifier
 from boxwood.models.context import Hardware
 from boxwood.models.detector import Detector
-from boxwood.models.model import HASHES_KEY, Model
+from boxwood.models.model import FOREIGN_SUFFIXES, HASHES_KEY, Model
 from boxwood.models.settings import apply_changes
 from boxwood.models.source import ModelSource
 from boxwood.nn.settings import MIN_PROPOSALS, RpnSettings
@@ -42,7 +42,7 @@ def load_model(source: ModelSource, threads: int | None = None) -> Model:
     elif suffix == ".onnx":
         model = _load_onnx(source.path, source.changes, hardware)
     else:
-        read = _read_toolbox_detector if suffix == ".mat" else read_model_file
+        read = _CONVERTERS.get(suffix, read_model_file)
         model = _build_model(source.path, *read(source.path), source.changes, hardware)
     return replace(model, source=source)
 
@@ -51,7 +51,7 @@ def describe_model(source: ModelSource) -> dict[str, Any]:
     """`Model.describe`. Of a model file this builds nothing, so it needs none of the extras."""
     source.check_exists()
     path = source.path
-    if source.repository or path.is_dir() or path.suffix.lower() in (".onnx", ".mat"):
+    if source.repository or path.is_dir() or path.suffix.lower() in FOREIGN_SUFFIXES:
         return load_model(replace(source, device="cpu"), threads=1).describe()
     with _refusing_unfit_parts(path):
         card, settings = _read_card(path, read_model_file(path)[1], source.changes)
@@ -231,10 +231,27 @@ def _read_toolbox_detector(path: Path) -> tuple[Arrays, dict[str, Any]]:
     from boxwood.methods.sliding.toolbox import read_toolbox
 
     toolbox = read_toolbox(path)
-    arrays, structure = toolbox.detector.export()
     # There are no images to calibrate on, so scores are only mapped to 0..1, and all are kept.
     calibration = Calibration(slope=0.05, bias=-2.0, threshold=0.0)
     name = "person" if toolbox.is_of_people else "object"
     card = ModelCard(toolbox.method, (name,), (calibration,))
-    metadata = {"card": card, "settings": toolbox.detector.settings, "structure": structure}
+    return _as_model_file(toolbox.detector, card)
+
+
+def _read_opencv_cascade(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    """An `.xml` cascade as the contents of a model file. Its name may say that it finds faces."""
+    from boxwood.methods.sliding.opencv_cascade import read_cascade
+
+    is_of_faces = "frontalface" in path.stem.lower() or "profileface" in path.stem.lower()
+    calibration = Calibration(slope=1.0, bias=-5.0, threshold=0.0)
+    card = ModelCard("haar", ("face" if is_of_faces else "object",), (calibration,))
+    return _as_model_file(read_cascade(path), card)
+
+
+def _as_model_file(backend: Backend, card: ModelCard) -> tuple[Arrays, dict[str, Any]]:
+    arrays, structure = backend.export()
+    metadata = {"card": card, "settings": backend.settings, "structure": structure}
     return {**arrays, HASHES_KEY: no_hashes()}, msgspec.to_builtins(metadata)
+
+
+_CONVERTERS = {".mat": _read_toolbox_detector, ".xml": _read_opencv_cascade}

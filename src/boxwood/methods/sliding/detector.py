@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, Self
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
@@ -39,9 +39,6 @@ class WindowClassifier(Protocol):
         Returns:
             The (N,) positions of those windows, and their (N,) scores.
         """
-
-    def prune(self, best: Bytes, objects: int, false_positives: int) -> Self:
-        """Set rejection thresholds that keep this many of the (N, F) best detections."""
 
     def arrays(self) -> Arrays:
         """The arrays to save."""
@@ -114,14 +111,23 @@ class SlidingDetector:
         pyramid = plan.pyramid(rgb, size_range)
         parts = []
         for window, model in zip(plan.windows, self.models, strict=True):
-            positions, scores = model.scan(window, pyramid, plan.steps(window, rgb, size_range))
+            steps = plan.steps(window, rgb, size_range)
+            positions, scores = self._scan(window, model, pyramid, steps)
             if len(positions):
                 boxes = window.boxes(pyramid, positions)
                 if model.regressor:
                     boxes = model.regressor.refine(boxes, pyramid, positions)
                 labels = np.full(len(positions), window.label)
                 parts.append(Detections(boxes, scores.astype(float), labels))
-        found = Detections.join(parts)
+        return self._merge(Detections.join(parts))
+
+    def _scan(
+        self, window: Window, model: WindowModel, pyramid: Pyramid, steps: range
+    ) -> tuple[Ints, Floats]:
+        return model.scan(window, pyramid, steps)
+
+    def _merge(self, found: Detections) -> Detections:
+        settings = self.settings
         return batched_nms(found, settings.overlap, settings.overlap_of, voting=settings.voting)
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
@@ -143,11 +149,12 @@ def load_detector(
     classes: int,
     transform: Transform | None,
     load_classifier: Callable[[Arrays, int], WindowClassifier],
+    plan_type: type[ScanPlan] = ScanPlan,
 ) -> SlidingDetector:
     """Load what `SlidingDetector.export` saved. `load_classifier` also gets the feature count."""
     plain = msgspec.to_builtins(structure)
     windows = msgspec.convert(plain["windows"], tuple[Window, ...])
-    plan = ScanPlan(msgspec.convert(plain["spec"], PyramidSpec), windows, transform)
+    plan = plan_type(msgspec.convert(plain["spec"], PyramidSpec), windows, transform)
     if max(window.label for window in windows) >= classes:
         raise ValueError("a window has a class that does not exist")
     models = []

@@ -96,7 +96,11 @@ class ScanPlan:
         ranges = [self.steps(window, rgb, size_range) for window in self.windows]
         first = min((steps.start for steps in ranges if steps), default=0)
         stop = max((steps.stop for steps in ranges if steps), default=0)
-        pyramid = build_pyramid(rgb, self.spec, range(first, stop))
+        return self.build_levels(rgb, range(first, stop))
+
+    def build_levels(self, rgb: Rgb, steps: range) -> Pyramid:
+        """The planes that the windows see, at `steps`."""
+        pyramid = build_pyramid(rgb, self.spec, steps)
         return self.transform(pyramid) if self.transform else pyramid
 
     def _step_from(self, window: Window, size: float) -> int:

@@ -7,6 +7,10 @@ from msgspec import Meta
 
 from boxwood.models.settings import DetectorSettings, Mirror
 
+Context = Annotated[
+    float, Meta(ge=0, le=1, description="Padding on each side, as a fraction of the object.")
+]
+
 
 @dataclass(frozen=True, slots=True)
 class SlidingSettings(DetectorSettings):
@@ -23,9 +27,7 @@ class SlidingSettings(DetectorSettings):
     window: Annotated[
         int, Meta(ge=16, le=192, description="The largest window size in pixels: sqrt(area).")
     ] = 48
-    context: Annotated[
-        float, Meta(ge=0, le=1, description="Padding on each side, as a fraction of the object.")
-    ] = 0.3
+    context: Context = 0.3
     shapes: Annotated[
         int, Meta(ge=1, le=8, description="The most windows for a class whose boxes vary in shape.")
     ] = 3
@@ -90,3 +92,30 @@ class HogSvmSettings(SlidingSettings):
     cost: Annotated[
         float, Meta(gt=0, le=1000, description="The SVM's C: higher regularises less.")
     ] = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class HaarSettings(SlidingSettings):
+    """Settings of `haar`."""
+
+    AT_LOAD: ClassVar[tuple[str, ...]] = (*SlidingSettings.AT_LOAD, "neighbours", "dense")
+
+    window: Annotated[
+        int, Meta(ge=16, le=40, description="The largest window size in pixels: sqrt(area).")
+    ] = 24
+    context: Context = 0.15
+    stages: Annotated[int, Meta(ge=1, le=40, description="The most stages in the cascade.")] = 14
+    detection_rate: Annotated[
+        float, Meta(ge=0.9, le=1, description="The share of the objects that each stage passes.")
+    ] = 0.99
+    false_positive_rate: Annotated[
+        float, Meta(gt=0, lt=1, description="The share of its negatives that a stage may pass.")
+    ] = 0.4
+    neighbours: Annotated[
+        int,
+        Meta(ge=0, le=1000, description="A detection needs more hits than this: minNeighbors."),
+    ] = 0
+    dense: Annotated[
+        bool,
+        Meta(description="From half the image's size on, try every position, as OpenCV does."),
+    ] = False

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol
+from typing import Protocol, Self
 
 import numpy as np
 
@@ -24,7 +24,7 @@ from boxwood.methods.sliding.detector import (
     tiling_for,
 )
 from boxwood.methods.sliding.sampling import PyramidView, Samples, WindowSampler
-from boxwood.methods.sliding.scan_plan import Transform, plan_scan
+from boxwood.methods.sliding.scan_plan import ScanPlan, Transform, plan_scan
 from boxwood.methods.sliding.settings import SlidingSettings
 from boxwood.methods.sliding.window import Window
 from boxwood.models.context import Deadline, TrainContext
@@ -47,6 +47,13 @@ _MIN_FALSE_POSITIVES = 8  # to set rejection thresholds, however few images were
 _VALIDATION_TIME_SHARE = 0.4  # at most, reserved for validating the finished detector
 
 
+class PrunableClassifier(WindowClassifier, Protocol):
+    """A classifier whose rejection thresholds are set after it is fitted."""
+
+    def prune(self, best: Bytes, objects: int, false_positives: int) -> Self:
+        """Set rejection thresholds that keep this many of the (N, F) best detections."""
+
+
 class Learner(Protocol):
     """The parts of training that differ between boosting and the SVM."""
 
@@ -59,12 +66,12 @@ class Learner(Protocol):
 
     def fit(
         self, positives: Bytes, negatives: Sequence[Bytes], stages_left: int, deadline: Deadline
-    ) -> WindowClassifier:
+    ) -> PrunableClassifier:
         """Learn from (n, F) feature vectors."""
 
 
 @dataclass(slots=True, eq=False)
-class _WindowState:
+class WindowState:
     """One window's training samples, and its models so far."""
 
     window: Window
@@ -79,16 +86,12 @@ def train_sliding(
 ) -> SlidingDetector:
     """Plan the windows, then alternate between mining negatives and fitting classifiers."""
     max_reserve = _VALIDATION_TIME_SHARE * context.deadline.left
-    sampler, held_out, octave = _make_samplers(train, val, settings, context, learner)
+    plan = plan_scan(train, settings, learner.spacing)
+    sampler, held_out, octave = make_samplers(train, val, settings, context, plan, learner)
+    sampler, states, quota = start_windows(sampler, train, settings, context.deadline)
     plan = sampler.plan
-    vector_bytes = sum(window.feature_count(plan.planes) for window in plan.windows)
-    quota = max(min(settings.samples, SAMPLE_BYTES // vector_bytes // (1 + _KEPT_STAGES)), 1)
-    states = _collect_positives(sampler, quota, settings.box_penalty, train, context.deadline)
-    plan = replace(plan, windows=tuple(state.window for state in states))
-    backgrounds = [t for t in sampler.tiles if not (t.sample.is_crop and len(t.truth))]
-    sampler = replace(sampler, plan=plan, tiles=backgrounds or sampler.tiles)
 
-    def finish(fitted: list[WindowClassifier], sampled: BestWindows) -> SlidingDetector:
+    def finish(fitted: list[PrunableClassifier], sampled: BestWindows) -> SlidingDetector:
         pruned = _prune(fitted, sampled, _FALSE_POSITIVES_PER_IMAGE)
         models = tuple(map(WindowModel, pruned, [state.regressor for state in states]))
         full = plan.shift_steps(octave * STEPS_PER_OCTAVE)
@@ -99,12 +102,7 @@ def train_sliding(
     for left in reversed(range(settings.stages)):
         started, title = time.monotonic(), f"Stage {settings.stages - left} of {settings.stages}"
         deadline = end.share(1 / (1.5 ** np.arange(left + 1)).sum())  # later stages get more
-        _mine_negatives(sampler, states, quota, deadline.share(0.35), f"{title}: mining negatives")
-        if not all(any(map(len, state.negatives)) for state in states):
-            raise DataError(
-                f"{train.root}: the images show no background apart from their objects. "
-                "Add a folder of images without objects, with --negatives."
-            )
+        mine_negatives(sampler, states, quota, deadline.share(0.35), title, train)
         fitting, fitted = deadline.share(0.75), []
         for n, state in enumerate(states):
             if finished and end.passed:
@@ -133,12 +131,19 @@ def train_sliding(
     return finish(fitted, sampled)
 
 
-def _make_samplers(
-    train: Dataset, val: Dataset, settings: SlidingSettings, context: TrainContext, learner: Learner
+def make_samplers(
+    train: Dataset,
+    val: Dataset,
+    settings: SlidingSettings,
+    context: TrainContext,
+    plan: ScanPlan,
+    learner: Learner | None = None,
 ) -> tuple[WindowSampler, WindowSampler, int]:
-    """Samplers of the training and validation images, and how often those are halved."""
+    """Samplers of the training and validation images, and how often those are halved.
+
+    With a `learner`, the pyramid's power law and filters are fitted on a few tiles.
+    """
     rng = np.random.default_rng(context.seed)
-    plan = plan_scan(train, settings, learner.spacing)
     # Images of large objects are kept small, with an octave to spare for rescaled views.
     octave = max(plan.first_step - 2, 0) // STEPS_PER_OCTAVE
     full = tiling_for(plan, settings.tile)
@@ -147,20 +152,33 @@ def _make_samplers(
     cache = make_cache(train.samples, cache_bytes=CACHE_BYTES)
     held_out = make_cache(val.samples, cache_bytes=CACHE_BYTES // 8)
     plan = plan.shift_steps(-octave * STEPS_PER_OCTAVE)
-    # Fit the pyramid's power law and filters on a few tiles.
-    tiles = [cache.tiles[index] for index in rng.permutation(len(cache.tiles))[:16]]
-    lambdas = fit_lambdas(cache.view(tile).rgb for tile in tiles)
-    plain = replace(plan, spec=replace(plan.spec, lambdas=lambdas))
-    transform = learner.transform(plain.pyramid(cache.view(tile).rgb) for tile in tiles)
-    plan = replace(plain, transform=transform)
+    if learner:
+        tiles = [cache.tiles[index] for index in rng.permutation(len(cache.tiles))[:16]]
+        lambdas = fit_lambdas(cache.view(tile).rgb for tile in tiles)
+        plain = replace(plan, spec=replace(plan.spec, lambdas=lambdas))
+        transform = learner.transform(plain.pyramid(cache.view(tile).rgb) for tile in tiles)
+        plan = replace(plain, transform=transform)
     mirror = may_mirror(cache, train.classes, rng) if settings.mirror is None else settings.mirror
     sampler = WindowSampler(cache, cache.tiles, plan, mirror, rng, context.threads)
     return sampler, replace(sampler, cache=held_out, tiles=held_out.tiles), octave
 
 
+def start_windows(
+    sampler: WindowSampler, train: Dataset, settings: SlidingSettings, deadline: Deadline
+) -> tuple[WindowSampler, list[WindowState], int]:
+    """A sampler of negatives, the windows with their positives, and the most samples a stage."""
+    plan = sampler.plan
+    vector_bytes = sum(window.feature_count(plan.planes) for window in plan.windows)
+    quota = max(min(settings.samples, SAMPLE_BYTES // vector_bytes // (1 + _KEPT_STAGES)), 1)
+    states = _collect_positives(sampler, quota, settings.box_penalty, train, deadline)
+    plan = replace(plan, windows=tuple(state.window for state in states))
+    backgrounds = [t for t in sampler.tiles if not (t.sample.is_crop and len(t.truth))]
+    return replace(sampler, plan=plan, tiles=backgrounds or sampler.tiles), states, quota
+
+
 def _collect_positives(
     sampler: WindowSampler, quota: int, penalty: float, data: Dataset, deadline: Deadline
-) -> list[_WindowState]:
+) -> list[WindowState]:
     """Collect positives and fit the box regressors. A window that no object fits is dropped."""
     windows, planes = sampler.plan.windows, sampler.plan.planes
     with_objects = [tile for tile in sampler.tiles if tile.truth.is_object.any()]
@@ -173,12 +191,12 @@ def _collect_positives(
             return ()
         return view.positives(windows[n]), *view.jittered_positives(windows[n], rng)
 
-    def fit_regressor(window: Window, samples: Samples) -> _WindowState:
+    def fit_regressor(window: Window, samples: Samples) -> WindowState:
         positives, features, deltas = samples
         regressor = None
         if len(deltas):
             regressor = BoxRegressor.fit(window, planes, features, deltas, penalty)
-        return _WindowState(window, positives, regressor)
+        return WindowState(window, positives, regressor)
 
     soft_deadline, hard_deadline = deadline.share(0.2), deadline.share(0.4)
     collected = sampler.collect(
@@ -196,8 +214,13 @@ def _collect_positives(
     return list(ordered_map(lambda pair: fit_regressor(*pair), found, sampler.threads))
 
 
-def _mine_negatives(
-    sampler: WindowSampler, states: list[_WindowState], quota: int, deadline: Deadline, stage: str
+def mine_negatives(
+    sampler: WindowSampler,
+    states: list[WindowState],
+    quota: int,
+    deadline: Deadline,
+    title: str,
+    train: Dataset,
 ) -> None:
     """Add random negatives in the first stage, and hard negatives after it."""
 
@@ -210,18 +233,24 @@ def _mine_negatives(
     count = max(sampler.view_count(_NEGATIVE_FRAMES * quota, max_epochs=32), len(sampler.tiles))
     # Only the first stage must find negatives for every window.
     hard_deadline = None if states[0].classifier else deadline
+    stage = f"{title}: mining negatives"
     collected = sampler.collect(extract, count, quota, deadline, hard_deadline, stage)
     for state, (new,) in zip(states, collected, strict=True):
         state.negatives.append(new)
         while sum(map(len, state.negatives)) > _KEPT_STAGES * quota:
             state.negatives.pop(0)
+    if not all(state.classifier or any(map(len, state.negatives)) for state in states):
+        raise DataError(
+            f"{train.root}: the images show no background apart from their objects. "
+            "Add a folder of images without objects, with --negatives."
+        )
 
 
 def _best_windows(
     sampler: WindowSampler,
     frames: float,
     false_positives: float,
-    fitted: list[WindowClassifier],
+    fitted: list[PrunableClassifier],
     deadline: Deadline,
 ) -> BestWindows:
     """For each sampled view and each window: the number of objects, and the top detections."""
@@ -243,8 +272,8 @@ def _best_windows(
 
 
 def _prune(
-    fitted: list[WindowClassifier], sampled: BestWindows, false_positives: float
-) -> list[WindowClassifier]:
+    fitted: list[PrunableClassifier], sampled: BestWindows, false_positives: float
+) -> list[PrunableClassifier]:
     """Prune the classifiers to pass this many false positives per image."""
     allowed = max(round(false_positives * len(sampled)), _MIN_FALSE_POSITIVES)
     pruned = []
