@@ -25,8 +25,8 @@ def load(
 
     Args:
         model: A `.boxwood` or `.onnx` file, a `.mat` detector of Dollár's toolbox, an OpenCV
-            cascade's `.xml` file, "people", "faces",
-            or a pretrained detector as "coco", "hf:OWNER/NAME" or a folder.
+            cascade's `.xml` file, "people", "faces", or a pretrained detector as "coco",
+            "hf:OWNER/NAME" or a folder.
         threads: Cores to use; all of them if not given.
         device: Where a network runs, such as "cpu" or "cuda:1". By default a GPU if there is one.
             On the CPU, a model file that holds a graph runs on ONNX Runtime, without PyTorch.

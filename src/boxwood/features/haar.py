@@ -6,6 +6,7 @@ a border of one pixel, times their number. These are OpenCV's conventions.
 """
 
 import itertools
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -108,7 +109,7 @@ def _quantised_values(
             total += sums[i]
             squares += sums[i] * sums[i]
         mean = total / len(sums)
-        span = _BYTE_RANGE * np.sqrt(max(squares / len(sums) - mean * mean, 1e-8))
+        span = _BYTE_RANGE * math.sqrt(max(float(squares / len(sums) - mean * mean), 1e-8))
         low, gain, out = np.float32(mean - span / 2), np.float32(256 / span), values[n]
         ranges[n, 0], ranges[n, 1] = low, span / 256
         for i in range(len(sums)):

@@ -183,7 +183,7 @@ class HaarCascade:
             (self.min_deviation, (1,), np.float32),
         ]
         for array, shape, dtype in expected:
-            if (array.shape, array.dtype) != (shape, dtype):
+            if array.shape != shape or array.dtype != np.dtype(dtype):
                 raise ValueError("the cascade's arrays differ in shape or type")
             if not np.isfinite(array).all():
                 raise ValueError("a number of the cascade is not finite")
