@@ -9,7 +9,7 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -23,6 +23,7 @@ Plane = NDArray[np.float32]
 
 _SIDE = 800  # the longest side of an image while it is matched
 _KEY_POINTS = 1500
+_SURE_KEY_POINTS = 20
 _RATIO = 0.85  # Lowe's ratio test
 _PATCH, _SEARCH = 8, 5  # radii in pixels: of a patch, and of the search for it
 _MAX_PATCHES = 80
@@ -75,6 +76,11 @@ class Overlap:
     score: float  # higher is more certain
 
 
+class _Proposal(NamedTuple):
+    matrix: Array  # (3, 3) from the first view to the second
+    min_share: float = _MIN_SHARE
+
+
 def transform(matrix: NDArray[np.floating], points: NDArray[np.floating]) -> Array:
     """Apply a (3, 3) homography to (N, 2) points."""
     mapped = points @ matrix[:, :2].T + matrix[:, 2]
@@ -86,9 +92,11 @@ def match_views(views: Sequence[View], correlate: bool, pair: tuple[int, int]) -
     first, second = views[pair[0]], views[pair[1]]
     propose = _propose_by_correlation if correlate else _propose_by_key_points
     best = None
-    for proposed in filter(partial(_is_plausible, first), propose(first, second)):
+    for proposed, min_share in propose(first, second):
+        if not _is_plausible(first, proposed):
+            continue
         points, share = _match_patches(first, second, proposed)
-        if points.shape[1] < _MIN_PATCHES or share < _MIN_SHARE:
+        if points.shape[1] < _MIN_PATCHES or share < min_share:
             continue
         score = share**4 * points.shape[1] ** 0.5
         matrix = _simplest(proposed, points)
@@ -109,7 +117,7 @@ def _simplest(matrix: Array, points: Array) -> Array:
     return np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1]])
 
 
-def _propose_by_key_points(first: View, second: View) -> Iterator[Array]:
+def _propose_by_key_points(first: View, second: View) -> Iterator[_Proposal]:
     """Transforms from the first view to the second, by RANSAC on mutual nearest neighbours."""
     if min(len(first.points), len(second.points)) < 4:
         return
@@ -133,12 +141,17 @@ def _propose_by_key_points(first: View, second: View) -> Iterator[Array]:
         if inliers.sum() >= 5:
             homography, agreeing = cv2.findHomography(source, target, cv2.USAC_DEFAULT, 3)
             if homography is not None and agreeing.sum() >= 8:
-                yield np.asarray(homography, np.float64)
-        yield np.vstack([similarity, (0, 0, 1)])
+                # With parallax, part of a true overlap fails. Many key points make up for that,
+                # unless they stand still, as those of a watermark do.
+                motion = np.median(np.abs(target - source)[agreeing.ravel() > 0].sum(axis=1))
+                is_sure = agreeing.sum() >= _SURE_KEY_POINTS and motion > _SEARCH
+                min_share = _MIN_SHARE / 3 if is_sure else _MIN_SHARE
+                yield _Proposal(np.asarray(homography, np.float64), min_share)
+        yield _Proposal(np.vstack([similarity, (0, 0, 1)]))
         matches = matches[inliers.ravel() == 0]
 
 
-def _propose_by_correlation(first: View, second: View) -> Iterator[Array]:
+def _propose_by_correlation(first: View, second: View) -> Iterator[_Proposal]:
     """The shift of the highest normalised cross-correlation, for overlaps without key points."""
     a, b = cv2.pyrDown(first.detail), cv2.pyrDown(second.detail)
     shape = [cv2.getOptimalDFTSize(side) for side in np.add(a.shape, b.shape).tolist()]
@@ -154,7 +167,7 @@ def _propose_by_correlation(first: View, second: View) -> Iterator[Array]:
     score[area < _MIN_OVERLAP * min(a.size, b.size)] = 0
     peak = np.array(np.unravel_index(score.argmax(), score.shape))
     dy, dx = 2 * np.where(peak < b.shape, peak, peak - shape)
-    yield np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1]], np.float64)
+    yield _Proposal(np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1]], np.float64))
 
 
 def _is_plausible(view: View, matrix: Array) -> bool:
