@@ -23,8 +23,8 @@ from boxwood.models.source import BUILT_IN
 from boxwood.structures.detections import Truth
 
 METHOD = "haar"
-SETTINGS = {"context": 0, "shapes": 1, "mirror": True}
-SETTINGS_AT_LOAD = {"min_size": 24}
+SETTINGS = {"context": 0, "shapes": 1, "mirror": True, "stages": 16}
+SETTINGS_AT_LOAD = {"min_size": 24, "dense": True}
 CARD = {
     "data": "Caltech Web Faces crops, scenes without faces and VOC 2007 (no terms stated)",
     "notes": ["The training photographs state no terms of use."],
