@@ -18,13 +18,16 @@ from PIL import Image, ImageFilter
 import boxwood
 from boxwood.data.dataset import Sample
 from boxwood.data.formats.crops import read_backgrounds
+from boxwood.learning.calibration import calibrate
+from boxwood.metrics import match
 from boxwood.metrics.coco import score_coco
 from boxwood.models.source import BUILT_IN
 from boxwood.structures.detections import Truth
 
 METHOD = "haar"
 SETTINGS = {"context": 0, "shapes": 1, "mirror": True, "stages": 16}
-SETTINGS_AT_LOAD = {"min_size": 24, "dense": True}
+# The later stages' thresholds are lowered, which keeps weak faces for grouping to rank.
+STRICT_STAGES, SLACK = 3, 0.5
 CARD = {
     "data": "Caltech Web Faces crops, scenes without faces and VOC 2007 (no terms stated)",
     "notes": ["The training photographs state no terms of use."],
@@ -108,6 +111,19 @@ def face_sets(data, folder, window=CROP, *, with_voc=False):
     return [boxwood.Dataset(folder, "mixed", ("face",), tuple(part)) for part in (train, val)]
 
 
+def finished(path, val):
+    """The trained model with its final settings and stage thresholds, calibrated again on `val`."""
+    model = boxwood.load(path, threads=1, min_size=CROP)
+    if model.method != "haar":
+        return model
+    model = boxwood.load(path, threads=1, min_size=CROP, dense=True)
+    model.backend.models[0].classifier.thresholds[STRICT_STAGES:] -= SLACK
+    raw = [model.predict_raw(sample.read()) for sample in val]
+    matches = match([sample.truth for sample in val], raw, 1)
+    calibration = calibrate(matches.scores, matches.hits, int(matches.objects.sum()))
+    return replace(model, card=replace(model.card, calibrations=(calibration,), validation={}))
+
+
 def photograph_ap(model, data, mode):
     """AP at IoU 0.3 on dlib's example photographs, at four sizes, in Pillow's `mode`.
 
@@ -137,8 +153,8 @@ if __name__ == "__main__":
         model = boxwood.train(train, given.method, val=val, threads=1, **(SETTINGS | changes))
         model = replace(model, card=replace(model.card, training=model.card.training | CARD))
         model.save(given.out)
-        print(f"On pasted faces: AP50 {boxwood.evaluate(model, val).ap50:.3f}")
-        model = boxwood.load(given.out, **SETTINGS_AT_LOAD)
+        model = finished(given.out, val)
         model.save(given.out)
+        print(f"On pasted faces: AP50 {boxwood.evaluate(model, val).ap50:.3f}")
         colour, grey = (photograph_ap(model, given.data, mode) for mode in ("RGB", "L"))
         print(f"On photographs: AP30 {colour:.3f} in colour, {grey:.3f} in grey")
