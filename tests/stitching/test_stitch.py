@@ -13,7 +13,7 @@ from PIL import Image
 from tiles import placement_error, texture, write_grid, write_views
 
 import boxwood
-from boxwood.errors import ImageTooLargeError
+from boxwood.errors import DataError, ImageTooLargeError
 from boxwood.stitching import mosaic as stitching
 
 
@@ -58,6 +58,26 @@ def test_identical_objects_on_a_blank_background_are_not_confused(rng, tmp_path)
     mosaic = boxwood.stitch(tmp_path / "tiles")
     assert not mosaic.left_out
     assert placement_error(mosaic, places) < 1
+
+
+def write_discs(rng, folder, share):
+    whole = np.full((600, 700, 3), 128, np.uint8)
+    for cell in np.ndindex(14, 12):
+        if rng.random() < share:
+            centre = np.multiply(cell, 50) + rng.integers(12, 38, 2)
+            cv2.circle(whole, centre.tolist(), 11, (200, 40, 40), -1, cv2.LINE_AA)
+    return write_grid(rng, whole, folder, count=4, overlap=0.25)
+
+
+def test_a_chance_match_of_rotated_discs_gives_way_to_surer_ones(rng, tmp_path):
+    places = write_discs(rng, tmp_path / "tiles", 1)
+    assert placement_error(boxwood.stitch(tmp_path / "tiles"), places) < 1
+
+
+def test_tiles_of_a_few_identical_objects_are_refused_as_ambiguous(rng, tmp_path):
+    write_discs(rng, tmp_path / "tiles", 0.25)
+    with pytest.raises(DataError, match="look-alike"):
+        boxwood.stitch(tmp_path / "tiles")
 
 
 def test_the_pixels_are_the_scene_with_even_exposure(rng, tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
+from boxwood.errors import DataError
 from boxwood.runtime.events import track
 from boxwood.runtime.threads import ordered_map
 from boxwood.stitching.matching import Array, Overlap, View, match_views, transform
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _CANDIDATES = 12  # the images that each is matched with, in a large set
 _STRONG_PATCHES = 35  # an overlap with fewer may be one object, matched with a similar one
+_SURE_SCORE = 1.0  # below it, many of an overlap's patches disagree
 _MIN_CORRELATION = 0.6  # over all that a weak overlap makes two groups share
 
 
@@ -30,18 +32,26 @@ def largest_group(views: Sequence[View], threads: int) -> list[Overlap]:
 
     groups, pairs = _Groups(views), _candidate_pairs(views)
     overlaps = match(pairs, correlate=False)
-    groups.join_strong(overlaps)
+    groups.join_strong(overlaps, _SURE_SCORE)
     apart = [(i, j) for i, j in pairs if groups.labels[i] != groups.labels[j]]
     overlaps += match(apart, correlate=True)
-    groups.join_strong(overlaps)
+    groups.join_strong(overlaps, _SURE_SCORE)
     strong = len(groups.tree)
     groups.join_weak(overlaps)
-    if len(groups.tree) > strong and sum(map(groups.contradicts, overlaps)) >= len(views):
+    has_weak_links = len(groups.tree) > strong
+    groups.join_strong(overlaps, 0)  # last, since a chance match can look like one with parallax
+    is_member = groups.labels == np.bincount(groups.labels).argmax()
+    if has_weak_links and sum(map(groups.contradicts, overlaps)) >= len(views):
+        if (~is_member).any():
+            raise DataError(
+                "The images cannot be placed with certainty: they show look-alike objects and "
+                f"little else, and {(~is_member).sum()} fit nowhere. Remove any that do not "
+                "belong, or shoot them with more overlap or on a background with some texture."
+            )
         log.warning(
             "The images show many look-alike objects and little else, so some may be misplaced. "
             "Check the mosaic, or shoot them with more overlap."
         )
-    is_member = groups.labels == np.bincount(groups.labels).argmax()
     ordered = dict.fromkeys([*groups.tree, *overlaps])
     return [one for one in ordered if is_member[one.first] and is_member[one.second]]
 
@@ -74,10 +84,11 @@ class _Groups:
         self._centres = np.array([view.centre for view in views])
         self._coarse = [cv2.pyrDown(cv2.pyrDown(view.detail)) for view in views]
 
-    def join_strong(self, overlaps: Sequence[Overlap]) -> None:
+    def join_strong(self, overlaps: Sequence[Overlap], min_score: float) -> None:
         """Join groups by the overlaps that have many patches."""
         for overlap in sorted(overlaps, key=lambda overlap: -overlap.score):
-            if overlap.points.shape[1] >= _STRONG_PATCHES and self._is_bridge(overlap):
+            is_strong = overlap.points.shape[1] >= _STRONG_PATCHES and overlap.score >= min_score
+            if is_strong and self._is_bridge(overlap):
                 self._join(overlap)
 
     def join_weak(self, overlaps: Sequence[Overlap]) -> None:
