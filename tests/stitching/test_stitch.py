@@ -1,7 +1,6 @@
 """Stitching images whose true placement is known."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -152,11 +151,8 @@ def test_only_an_earlier_mosaic_is_replaced_and_it_is_no_input(run, four):
 
 
 @pytest.mark.parametrize("name", ["panorama_parrington", "panorama_ntua"])
-def test_real_panoramas(name):
-    data = Path(os.environ.get("BOXWOOD_DATA", "missing"))
-    if not (data / name).is_dir():
-        pytest.skip(f"needs {name} in BOXWOOD_DATA")
-    stranger = data / "matching/box/box_in_scene.png"
-    mosaic = boxwood.stitch([stranger, data / name])
+def test_real_panoramas(shared_data, name):
+    stranger = shared_data / "matching/box/box_in_scene.png"
+    mosaic = boxwood.stitch([stranger, shared_data / name])
     assert (mosaic.mode, len(mosaic.used)) == ("panorama", 6)
     assert mosaic.left_out == [stranger.as_posix()]
