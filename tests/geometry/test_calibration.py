@@ -257,3 +257,16 @@ def test_a_camera_is_scaled_to_the_video_or_refused(run, scene):
 def test_speeds_need_a_ground_plane_and_a_frame_rate(run, scene):
     assert "--fps" in run(*TRACK, status=2).stderr
     assert "no ground plane" in run(*TRACK[:-1], "lens.yml", status=1).stderr
+
+
+def test_a_ros_camera_file_is_read(tmp_path):
+    (tmp_path / "ost.yaml").write_text(
+        "image_width: 640\nimage_height: 480\ncamera_name: narrow_stereo\n"
+        "camera_matrix:\n  rows: 3\n  cols: 3\n"
+        "  data: [535.9, 0, 342.3, 0, 536.4, 235.6, 0, 0, 1]\n"
+        "distortion_model: plumb_bob\n"
+        "distortion_coefficients:\n  rows: 1\n  cols: 5\n  data: [-0.26, -0.04, 0.001, 0, 0.24]\n"
+    )
+    camera = boxwood.load_camera(tmp_path / "ost.yaml")
+    assert camera.lens.matrix.tolist() == [[535.9, 0, 342.3], [0, 536.4, 235.6], [0, 0, 1]]
+    assert camera.lens.distortion.tolist() == [-0.26, -0.04, 0.001, 0, 0.24]
