@@ -6,12 +6,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from golden_answers import camera_answer, model_answer, project_answer
 
 import boxwood
 from boxwood.api.project import Edit, open_project
 
 FOLDER = Path(__file__).parent / "v1"
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
+RELEASE_2 = FOLDER.with_name("release_2")
+ANSWERS_2 = json.loads((RELEASE_2 / "answers.json").read_text())
+TOLERANCES = {
+    "scores": {"atol": 1e-3},
+    "boxes": {"atol": 0.05},
+    "mask_areas": {"atol": 2},
+    "defects": {"atol": 1},
+    "logits": {"rtol": 0.05, "atol": 0.05},  # optical flow comes from whichever OpenCV is installed
+}
 
 
 def files_of(kind):
@@ -94,3 +104,35 @@ def test_a_released_studio_project_opens_and_can_be_edited(tmp_path):
         ]
         project.save(4, Edit(0, images[3].boxes, done=True))
     assert len(boxwood.read_dataset(folder)) == 3
+
+
+@pytest.mark.parametrize("name", ANSWERS_2["models"])
+def test_every_method_of_the_second_release_gives_its_answer(name):
+    answer = model_answer(RELEASE_2 / name)
+    for key, expected in ANSWERS_2["models"][name].items():
+        if key in TOLERANCES:
+            np.testing.assert_allclose(answer[key], expected, **TOLERANCES[key], err_msg=key)
+        else:
+            assert answer[key] == expected
+
+
+@pytest.mark.parametrize("name", ANSWERS_2["cameras"])
+def test_a_released_camera_file_gives_its_positions(name):
+    answer = camera_answer(RELEASE_2 / name)
+    for key, expected in ANSWERS_2["cameras"][name].items():
+        np.testing.assert_allclose(answer[key], expected, atol=1e-6)
+
+
+def is_part_of(old, new):
+    """Whether `new` has every value of `old`. Its dictionaries may have gained keys."""
+    if isinstance(old, dict):
+        return all(key in new and is_part_of(old[key], new[key]) for key in old)
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_part_of, old, new))
+    return old == new
+
+
+def test_a_released_project_keeps_its_labels_rounds_final_model_and_suspects(tmp_path):
+    answer = project_answer(shutil.copytree(RELEASE_2 / "studio", tmp_path / "copy") / "project")
+    for key, expected in ANSWERS_2["project"].items():
+        assert is_part_of(expected, answer[key]), key

@@ -1,0 +1,2 @@
+train: images/train
+names: [disc, bar]
