@@ -1,16 +1,22 @@
-# Each target does its own set-up, in .venv. Needs Python 3.11 or later: make test PYTHON=python3.12
+# Each target does its own set-up, in .venv. Needs Python 3.11 or later: make test PYTHON=python3.14
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint
+.PHONY: demo test test-without-torch lint
 
-demo: .venv/.base
+demo: $(VENV)/.base
 	$(BIN)/boxwood demo
 
-test: .venv/.dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+test: $(VENV)/.dev
+	$(PYTEST)
 
-lint: .venv/.dev
+# Give it an environment of its own: make test-without-torch VENV=.venv-light
+test-without-torch: $(VENV)/.test
+	$(PYTEST)
+
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -18,14 +24,14 @@ lint: .venv/.dev
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Boxwood needs Python 3.11 or later. Name one with PYTHON=...")'
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/.base: pyproject.toml | $(BIN)/pip
+$(VENV)/.base: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
 # TrackEval asks for the desktop OpenCV wheel, which would overwrite the headless one.
-.venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+$(VENV)/.dev $(VENV)/.test: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
 	$(BIN)/pip install --quiet --no-deps trackeval==1.3.0
-	touch .venv/.base $@
+	touch $(VENV)/.base $@
