@@ -31,9 +31,11 @@ def write_video(path, frames, codec="libx264", milliseconds=None, prepare=None, 
     """25 frames a second, unless `milliseconds` gives each frame's time."""
     with av.open(str(path), "w", container_options=options) as container:
         stream = container.add_stream(codec, 25)
-        stream.height, stream.width, _ = frames[0].shape
-        stream.pix_fmt = {"mjpeg": "yuvj420p", "png": "rgb24"}.get(codec, "yuv420p")
-        unit = stream.codec_context.time_base = Fraction(1, 1000 if milliseconds else 25)
+        encoder = stream.codec_context
+        encoder.height, encoder.width, _ = frames[0].shape
+        encoder.pix_fmt = {"mjpeg": "yuvj420p", "png": "rgb24"}.get(codec, "yuv420p")
+        encoder.thread_count = 1  # by default it is the machine's cores, and the bytes depend on it
+        unit = encoder.time_base = Fraction(1, 1000 if milliseconds else 25)
         if prepare:
             prepare(stream)
         for number, rgb in enumerate(frames):

@@ -53,7 +53,8 @@ def read_bars(path, codes, size=(160, 32), format="yuv420p", **tags):
     """Write vertical bars of (N, 3) codes without loss, and read each one's RGB."""
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 25, {"qp": "0", "preset": "ultrafast"})
-        stream.width, stream.height, stream.pix_fmt = *size, format
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = *size, format
         for name, value in tags.items():
             setattr(stream.codec_context, name, value)
         container.mux(stream.encode(bars_frame(codes, size, format)) + stream.encode())

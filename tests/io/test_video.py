@@ -1,5 +1,6 @@
 import errno
 import itertools
+import re
 import socket
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from videos import PASSWORD, camera, greys, number_of, write_seq, write_video
 from boxwood import BoxwoodError, read_video
 from boxwood.errors import PictureError, UsageError
 from boxwood.io.video import ffmpeg
-from boxwood.io.video.mp4 import open_mp4
+from boxwood.io.video.mp4 import open_mp4, read_comment
 from boxwood.io.video.seq import open_seq
 from boxwood.io.video.sources import source_of, without_secrets
 
@@ -49,19 +50,37 @@ def test_the_containers_rotation_is_applied(tmp_path, quarters, mirrored):
     assert np.array_equal(frame.read(), upright[:, ::-1] if mirrored else upright)
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
+def test_tags_need_not_be_utf8(tmp_path, name):
+    def tag(stream):
+        stream.container.metadata["comment"] = stream.metadata["title"] = "caf? door"
+
+    path = write_video(tmp_path / name, greys(3), prepare=tag)
+    assert b"caf? door" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"caf? door", "café door".encode("latin-1")))
+    assert [number_of(frame.read()) for frame in read_video(path)] == [0, 1, 2]
+    if name == "a.mp4":
+        assert read_comment(path).endswith(" door")
+
+
+@pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi", "a.seq"])
-def test_a_cut_file_gives_its_frames_and_then_says_where(tmp_path, name):
+def test_a_cut_file_gives_its_frames_and_then_says_where(tmp_path, name, threads):
     path = tmp_path / name
     if name == "a.seq":
         write_seq(path, NOISE)
     else:
         write_video(path, NOISE, "mjpeg", **({"movflags": "faststart"} if "mp4" in name else {}))
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
+    content = path.read_bytes()
+    image_start = b"\x89PNG" if name == "a.seq" else b"\xff\xd8\xff"
+    starts = [found.start() for found in re.finditer(image_start, content)]
+    assert len(starts) == len(NOISE)
+    path.write_bytes(content[: (starts[30] + starts[31]) // 2])
     frames = []
     with pytest.raises(PictureError) as caught:
-        frames.extend(read_video(path, threads=2))
-    assert 25 <= len(frames) <= 31
-    assert f"breaks off after frame {len(frames) - 1}," in str(caught.value)
+        frames.extend(read_video(path, threads=threads))
+    assert len(frames) == 30
+    assert "breaks off after frame 29," in str(caught.value)
     assert len(list(read_video(path, stop=10))) == 10
 
 
@@ -204,7 +223,7 @@ class PolledCamera:
 
 def test_a_camera_with_no_frame_ready_is_lost_only_after_the_timeout(tmp_path, monkeypatch):
     path = write_video(tmp_path / "a.avi", greys(10), "mjpeg")
-    monkeypatch.setattr(ffmpeg, "_open", lambda _: PolledCamera(av.open(path), frames=8))
+    monkeypatch.setattr(ffmpeg, "open_container", lambda *_: PolledCamera(av.open(path), frames=8))
     monkeypatch.setattr(ffmpeg, "TIMEOUT", 0.5)
     frames = []
     with pytest.raises(PictureError, match="breaks off after frame 7"):

@@ -129,7 +129,7 @@ def write_video(path, count):
     """Frame n is grey 40 n all over."""
     with av.open(str(path), "w") as video:
         stream = video.add_stream("mpeg4", rate=5)
-        stream.width, stream.height = IMAGE
+        stream.codec_context.width, stream.codec_context.height = IMAGE
         for number in range(count):
             pixels = np.full((50, 100, 3), 40 * number, np.uint8)
             video.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))

@@ -1,7 +1,6 @@
 """Decoding video with FFmpeg, through PyAV: upright frames with timestamps, and damage reports."""
 
 import errno
-import io
 import logging
 import math
 import struct
@@ -20,12 +19,12 @@ from boxwood.errors import PictureError
 from boxwood.io.images import Frame, is_image
 from boxwood.io.pixels import MAX_PIXELS, Rgb
 from boxwood.io.video.colour import frame_to_rgb
+from boxwood.io.video.containers import TIMEOUT, open_container
 from boxwood.io.video.sources import FILE_FORMATS, Source, is_video
 from boxwood.runtime.extras import has_module
 
 log = logging.getLogger(__name__)
 
-TIMEOUT = 10.0  # seconds of silence after which a stream counts as lost
 _POLL_INTERVAL = 0.002  # seconds between requests to a camera that has no frame ready
 _REORDER_FRAMES = 4  # a timestamp at most this far back is out of order, and not a restart
 _LONGEST_GAP = 3600  # seconds; in formats that can be joined, a longer one is a restart
@@ -55,7 +54,7 @@ class Decoder:
 
     def __init__(self, source: Source, threads: int = 1, max_pixels: int = MAX_PIXELS) -> None:
         self._source, self._opened_at = source, time.monotonic()
-        self._container = container = _open(source)
+        self._container = container = open_container(source)
         if not (stream := container.streams.best("video")) or not stream.codec_context:
             container.close()
             raise PictureError(f"{source.name}: holds no video that can be decoded. Convert it.")
@@ -302,35 +301,6 @@ class _Timeline:
         if timestamp is not None:
             self._origin = timestamp - self._time
         return self._time
-
-
-def _open(source: Source) -> av.container.InputContainer:
-    if source.device and source.device not in ",".join(av.formats_available).split(","):
-        raise PictureError(
-            f"{source.name}: this build of PyAV has no {source.device} driver for cameras. "
-            "Install one that has, or serve the camera as a stream."
-        )
-    try:
-        return av.open(
-            source.target if source.contents is None else io.BytesIO(source.contents),
-            "r",
-            format=source.device,
-            container_options=source.options,
-            metadata_errors="replace",
-            timeout=None if source.is_file else TIMEOUT,
-        )
-    except av.FFmpegError as error:
-        cause = "no answer" if isinstance(error, av.ExitError) else error.strerror
-        if source.device:
-            remedy = "Check that the camera is plugged in, allowed, and not in use."
-        elif not source.is_file:
-            remedy = "Check the address, the user and the password."
-        elif source.path and isinstance(error, OSError):
-            remedy = "Check the path and its permissions."
-        else:
-            remedy = "It is damaged, unfinished or not a video; playlists are not followed."
-    # Raised out here, so that it keeps no link to FFmpeg's error, which holds the whole URL.
-    raise PictureError(f"{source.name}: cannot be opened ({cause}). {remedy}")
 
 
 def _read_orientation(frame: av.VideoFrame) -> _Orientation:

@@ -13,6 +13,7 @@ from boxwood.errors import OutputError
 from boxwood.io.files import DRAWING_MARKER, atomic_write, reporting_write_errors
 from boxwood.io.pixels import Rgb
 from boxwood.io.video.colour import Matrix
+from boxwood.io.video.containers import open_input
 
 _TIME_BASE = Fraction(1, 90_000)  # seconds
 _FAST_START = {"movflags": "+faststart"}
@@ -70,8 +71,8 @@ class Mp4Writer:
             self._origin = time
         frame = self._converter.reformat(
             av.VideoFrame.from_ndarray(rgb, format="rgb24"),
-            self._stream.width,
-            self._stream.height,
+            self._stream.codec_context.width,
+            self._stream.codec_context.height,
             "yuv420p",
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,
@@ -122,5 +123,5 @@ class Mp4Writer:
 
 def read_comment(path: Path) -> str | None:
     """The comment in an MP4 file's metadata."""
-    with av.open(f"file:{path}", "r", "mp4") as container:
+    with open_input(f"file:{path}", {}, format="mp4") as container:
         return container.metadata.get("comment")
