@@ -4,11 +4,13 @@ import base64
 import io
 import re
 import socketserver
+import ssl
 import struct
 import threading
 import time
 from contextlib import contextmanager, suppress
 from fractions import Fraction
+from urllib.parse import urlsplit
 
 import av
 import numpy as np
@@ -16,6 +18,7 @@ from generated import scene
 from PIL import Image
 
 USER, PASSWORD = "admin", "hunter2"
+_CREDENTIALS = base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode()
 
 
 def greys(count, width=64, height=48):
@@ -84,18 +87,48 @@ def write_seq(path, frames, format="PNG", padding=0):
 
 @contextmanager
 def camera(scheme, frames, recording=None, states_length=True):
-    """The URL of a camera that wants a password, and hangs up each time it has sent `frames`.
+    """The URL of a `camera_server` without TLS."""
+    with camera_server(frames, recording, states_length) as server:
+        yield server.url(scheme)
 
-    It speaks H.264 over RTSP, or Motion JPEG over HTTP; or serves a `recording`'s bytes.
+
+@contextmanager
+def camera_server(frames, recording=None, states_length=True, certificate=None):
+    """A camera that wants a password, and hangs up each time it has sent `frames`.
+
+    It speaks H.264 over RTSP, or Motion JPEG over HTTP; or serves a `recording`'s bytes. With the
+    path of a `certificate`, whose key is beside it, it speaks TLS. Fill its `files` with bytes
+    and its `redirects` with URLs, by path. It keeps the `requests` that it got.
     """
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Camera) as server:
-        server.daemon_threads, server.frames, server.recording = True, frames, recording
-        server.states_length = states_length
+    with _Server(("127.0.0.1", 0), _Camera) as server:
+        server.frames, server.recording, server.states_length = frames, recording, states_length
+        server.certificate, server.files, server.redirects, server.requests = (
+            certificate,
+            {},
+            {},
+            [],
+        )
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
-            yield f"{scheme}://{USER}:{PASSWORD}@127.0.0.1:{server.server_address[1]}/live"
+            yield server
         finally:
             server.shutdown()
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    daemon_threads = wants_password = True
+
+    def url(self, scheme, path="/live"):
+        return f"{scheme}://{USER}:{PASSWORD}@127.0.0.1:{self.server_address[1]}{path}"
+
+    def finish_request(self, request, address):
+        if not self.certificate:
+            super().finish_request(request, address)
+            return
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(self.certificate, self.certificate.with_suffix(".key"))
+        with suppress(OSError), context.wrap_socket(request, server_side=True) as secure:
+            super().finish_request(secure, address)
 
 
 class _Camera(socketserver.StreamRequestHandler):
@@ -106,7 +139,9 @@ class _Camera(socketserver.StreamRequestHandler):
                     return
 
     def answer(self, request):
-        method, _, version = request.split()[:3]
+        self.server.requests.append(request)
+        method, target, version = request.split()[:3]
+        path = urlsplit(target).path
         sequence = "".join(re.findall(r"CSeq: \d+\r\n", request))
 
         def reply(headers="", body=b"", status="200 OK"):
@@ -115,7 +150,9 @@ class _Camera(socketserver.StreamRequestHandler):
             self.wfile.write(f"{version} {status}\r\n{sequence}{headers}{length}\r\n".encode())
             self.wfile.write(body)
 
-        if base64.b64encode(f"{USER}:{PASSWORD}".encode()).decode() not in request:
+        if path in self.server.redirects:
+            reply(f"Location: {self.server.redirects[path]}\r\n", status="302 Found")
+        elif self.server.wants_password and _CREDENTIALS not in request:
             reply('WWW-Authenticate: Basic realm="camera"\r\n', status="401 Unauthorized")
         elif method == "DESCRIBE":
             reply(body=b"v=0\r\nm=video 0 RTP/AVP 96\r\na=rtpmap:96 H264/90000\r\n")
@@ -124,6 +161,14 @@ class _Camera(socketserver.StreamRequestHandler):
         elif method == "PLAY":
             reply()
             self.send(_rtp(self.server.frames))
+        elif path in self.server.files:
+            content = self.server.files[path]
+            if span := re.search(r"Range: bytes=(\d+)-(\d+)", request):
+                first, last = map(int, span.groups())
+                header = f"Content-Range: bytes {first}-{last}/{len(content)}\r\n"
+                reply(header, content[first : last + 1], "206 Partial Content")
+            else:
+                reply(body=content)
         elif method == "GET" and self.server.recording:
             reply(body=self.server.recording)
         elif method == "GET":

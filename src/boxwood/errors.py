@@ -20,6 +20,10 @@ class ImageTooLargeError(PictureError):
     """An image with more pixels than a stated limit."""
 
 
+class CertificateError(PictureError):
+    """A stream whose server has a TLS certificate that is not trusted."""
+
+
 class LabelError(BoxwoodError):
     """A label or predictions file that is damaged, ambiguous or not recognised."""
 

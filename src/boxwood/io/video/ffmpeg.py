@@ -19,8 +19,8 @@ from boxwood.errors import PictureError
 from boxwood.io.images import Frame, is_image
 from boxwood.io.pixels import MAX_PIXELS, Rgb
 from boxwood.io.video.colour import frame_to_rgb
-from boxwood.io.video.containers import TIMEOUT, open_container
-from boxwood.io.video.sources import FILE_FORMATS, Source, is_video
+from boxwood.io.video.containers import HlsOpener, open_container
+from boxwood.io.video.sources import FILE_FORMATS, TIMEOUT, Source, is_video
 from boxwood.runtime.extras import has_module
 
 log = logging.getLogger(__name__)
@@ -188,6 +188,7 @@ class Decoder:
         while True:
             try:
                 for packet in self._container.demux():
+                    self._check_segments()
                     yield packet
                     last_seen = time.monotonic()
                 return
@@ -196,11 +197,18 @@ class Decoder:
                     raise
                 time.sleep(_POLL_INTERVAL)
             except av.FFmpegError as error:
+                self._check_segments()
                 # A server may end a body of no stated length by closing the connection.
                 if error.errno != errno.EIO or self._has_length or not self.may_be_file:
                     raise
                 self._server_closed = True
                 return
+
+    def _check_segments(self) -> None:
+        if isinstance(opener := self._container.io_open, HlsOpener):
+            opener.check()
+            if opener.has_lost_data:
+                self._record_damage()
 
     def _decode_all(self) -> Iterator[av.VideoFrame]:
         stated_seconds, seconds_read, cause = self._stated_seconds(), 0.0, None

@@ -3,12 +3,12 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from queue import Empty, Queue
 
-from boxwood.errors import PictureError
+from boxwood.errors import CertificateError, PictureError
 from boxwood.io.images import Frame
 from boxwood.io.video.ffmpeg import Decoder
 from boxwood.io.video.sources import Source
@@ -54,7 +54,7 @@ class LiveReader:
     def _run(self, decoder: Decoder | None) -> None:
         try:
             while decoder:
-                with closing(decoder), suppress(PictureError):
+                with closing(decoder), _retrying():
                     self._receive(decoder)
                 # A stalled stream may well send its last key frame again, which is not a replay.
                 self._previous_first_packet = b"" if decoder.timed_out else decoder.first_packet
@@ -106,7 +106,7 @@ class LiveReader:
         )
         pause = _FIRST_PAUSE
         while not self._closed.wait(pause):
-            with suppress(PictureError):
+            with _retrying():
                 decoder = Decoder(self._source)
                 log.info("%s: connected again.", self._source.name)
                 return decoder
@@ -115,3 +115,14 @@ class LiveReader:
 
     def _is_done(self) -> bool:
         return self._closed.is_set() or self._is_replay or self._received > self._wanted[-1]
+
+
+@contextmanager
+def _retrying() -> Iterator[None]:
+    """Suppress the errors that a new connection may cure."""
+    try:
+        yield
+    except CertificateError:
+        raise
+    except PictureError:
+        pass

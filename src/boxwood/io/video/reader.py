@@ -37,7 +37,8 @@ def read_video(
     A live source gives the newest frame each time, and reconnects when it is lost.
 
     Args:
-        source: A file, `camera:0`, or an RTSP, RTMP or HTTP URL.
+        source: A file, `camera:0`, or an RTSP, RTMP or HTTP URL. To trust a camera's own TLS
+            certificate, end the URL with `#certificate=camera.pem`.
         start, stop, every: The frames to give, as in `range(start, stop, every)`.
         threads: Cores for decoding a recording.
     """

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from boxwood.errors import UsageError
 
+TIMEOUT = 10.0  # seconds of silence after which a stream counts as lost
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".ogv"}
     | {".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mxf", ".dav", ".y4m", ".seq"}
@@ -27,6 +28,7 @@ _STREAM_OPTIONS = {
     "analyzeduration": "1000000",  # microseconds
 }
 _SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https")
+_CERTIFICATE = "#certificate="  # ends a URL, before the path of a PEM file
 _URL = re.compile(r"\s*[a-z][a-z0-9+]+://", re.IGNORECASE)
 _CAMERA = re.compile(r"camera:(.+)|(/dev/(?:video\d+|v4l/.+))|(\d{1,2})")
 _SECRET = re.compile(r"(?<=[/?&;_])(\w*?(?:pass|pwd|token|key|secret)[a-z]*=)[^&;]*", re.IGNORECASE)
@@ -42,10 +44,15 @@ class Source:
     device: str | None = None  # FFmpeg's driver, for a camera
     path: Path | None = None  # for a file
     contents: bytes | None = field(default=None, repr=False)  # of a file that is in memory
+    certificate: Path | None = None  # of a stream: trusted in place of the system's authorities
 
     @property
     def is_file(self) -> bool:
         return self.path is not None or self.contents is not None
+
+    @property
+    def is_stream(self) -> bool:
+        return not self.is_file and self.device is None
 
 
 def is_video(path: Path) -> bool:
@@ -67,7 +74,8 @@ def source_of(given: str | os.PathLike[str]) -> Source:
         return Source(path.as_posix(), f"file:{path.absolute()}", _FILE_OPTIONS, path=path)
     if camera := _CAMERA.fullmatch(given):
         return _camera_source(next(filter(None, camera.groups())))
-    scheme, _, rest = given.strip().partition("://")
+    address, has_certificate, certificate = given.strip().partition(_CERTIFICATE)
+    scheme, _, rest = address.partition("://")
     url = f"{scheme.lower()}://{rest}"
     name = without_secrets(url)
     if scheme.lower() not in _SCHEMES:
@@ -78,7 +86,10 @@ def source_of(given: str | os.PathLike[str]) -> Source:
         raise UsageError(
             f"{name}: is not a valid URL. In a password, write / ? # [ ] as %2F %3F %23 %5B %5D."
         ) from None
-    return Source(name, url, _STREAM_OPTIONS)
+    if has_certificate and not scheme.lower().endswith("s"):
+        raise UsageError(f"{name}: is not encrypted, so it has no certificate. Use {scheme}s://.")
+    trusted = Path(certificate).expanduser().absolute() if has_certificate else None
+    return Source(name, url, _STREAM_OPTIONS, certificate=trusted)
 
 
 def source_of_bytes(contents: bytes, name: str) -> Source:
