@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 _NEEDS_USER_NAMESPACE = hasattr(os, "geteuid") and os.geteuid() != 0
-_UNSHARE = ["unshare", "--net", "--mount", *(["--map-root-user"] if _NEEDS_USER_NAMESPACE else [])]
+UNSHARE = ["unshare", "--net", "--mount", *(["--map-root-user"] if _NEEDS_USER_NAMESPACE else [])]
 _ISOLATE = 'ip link set lo up && mount --bind "$HOME/nsswitch.conf" /etc/nsswitch.conf && exec "$@"'
 
 
@@ -20,7 +20,7 @@ def skip_reason():
     """Why no namespace can be made here, or None."""
     if not all(map(shutil.which, ["unshare", "nsenter", "ip"])):
         return "needs Linux's unshare, nsenter and ip, to keep Ray on loopback"
-    tried = subprocess.run([*_UNSHARE, "ip", "link", "set", "lo", "up"], capture_output=True)
+    tried = subprocess.run([*UNSHARE, "ip", "link", "set", "lo", "up"], capture_output=True)
     return f"needs a network namespace: {tried.stderr.decode()}" if tried.returncode else None
 
 
@@ -68,7 +68,7 @@ def two_nodes(home):
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
     }
-    command = [*_UNSHARE, "sh", "-c", _ISOLATE, "sh", sys.executable, __file__]
+    command = [*UNSHARE, "sh", "-c", _ISOLATE, "sh", sys.executable, __file__]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, env=environment, **pipes) as server:
         address = next(line for line in server.stdout if line.startswith("127.0.0.1:"))

@@ -10,6 +10,10 @@ loads no heavy library.
 
 import lazy_loader
 
+from boxwood.runtime import privacy as _privacy
+
 __version__ = "0.1.0"
+
+_privacy.disable_telemetry()  # before anything can import ONNX Runtime
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -22,6 +22,7 @@ from boxwood.errors import (
 )
 from boxwood.runtime.events import Event, Failure, listening
 from boxwood.runtime.extras import explain_missing, require_extra
+from boxwood.runtime.privacy import use_own_cache
 from boxwood.runtime.scratch import restore_archive_paths
 from boxwood.runtime.signals import handling_stop_signals, termination_signals
 from boxwood.runtime.text import format_box, list_counts, plural
@@ -59,6 +60,7 @@ __all__ = [
     "restore_archive_paths",
     "score_table",
     "termination_signals",
+    "use_own_cache",
 ]
 
 log = logging.getLogger(__name__)

@@ -26,7 +26,7 @@ def fetch(
     if cached := find_cached(repository, patterns, is_whole):
         return cached
     announce(repository)
-    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True
+    huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY = True  # if it was imported before boxwood
     try:
         return Path(snapshot_download(repository, allow_patterns=patterns))
     except Exception as error:  # the client lets its HTTP library's own errors through
