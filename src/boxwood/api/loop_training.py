@@ -194,7 +194,7 @@ def _models_folder(project: Path) -> Path:
 
 def _read_labels(project: Path) -> tuple[Dataset, dict[str, int], int]:
     """One snapshot of the finished images, each class's id by name, and the count of edits."""
-    with Store(project) as store, store.reading():
+    with Store(project, snapshot=True) as store:
         class_ids = {one.name: one.id for one in store.classes()}
         return labelled_dataset(store), class_ids, store.changes
 

@@ -190,10 +190,9 @@ class Review:
 
 def _audit_project(folder: Path, options: Mapping[str, Any]) -> _Queue:
     """Audit a project's labelled images. This runs in the background process."""
-    with Store(folder) as store:
-        with store.reading():
-            data = labelled_dataset(store)
-            class_ids = {one.name: one.id for one in store.classes()}
+    with Store(folder, snapshot=True) as store:
+        data = labelled_dataset(store)
+        class_ids = {one.name: one.id for one in store.classes()}
         audit = check(data, audit=True, **options).audit
         assert audit
         if not audit.images:

@@ -144,7 +144,7 @@ def read_dataset(
 
 
 def _read_project(folder: Path, need_pictures: bool, strict: bool) -> Dataset:
-    with Store(folder) as store:
+    with Store(folder, snapshot=True) as store:
         data = studio.labelled_dataset(store, check_images=need_pictures)
     if strict and not any(len(sample.labels) for sample in data):
         causes = "".join(f"\n  {problem}" for problem in data.problems[:5])

@@ -1,11 +1,17 @@
-"""The SQLite file of a studio project: its schema, its version, and durable transactions."""
+"""The SQLite file of a studio project: its schema, its version, and durable transactions.
+
+It uses a rollback journal, since WAL mode needs shared memory and is unsafe on a network share.
+A reader therefore holds up a writer, so whatever reads for long takes a snapshot.
+"""
 
 import os
+import shutil
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from boxwood.errors import LabelError, OutputError
 
@@ -14,6 +20,13 @@ FORMAT_VERSION = 1  # every later Boxwood must open it: see tests/golden
 
 _APPLICATION_ID = int.from_bytes(b"BXWD")
 _BUSY_SECONDS = 30
+_ACCESS_ERRORS = (
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_PERM,
+    sqlite3.SQLITE_READONLY,
+)
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE settings (key TEXT PRIMARY KEY, value TEXT NOT NULL);  -- each value is JSON
@@ -60,17 +73,11 @@ def is_project(folder: Path) -> bool:
 class Database:
     """One connection, which threads take in turn. Other processes may have their own."""
 
-    def __init__(self, path: Path, *, create: bool = False) -> None:
+    def __init__(self, path: Path, *, create: bool = False, snapshot: bool = False) -> None:
         self.path = path
         self._lock = threading.RLock()
         with self._reporting_errors():
-            self._connection = sqlite3.connect(
-                f"{path.absolute().as_uri()}?{_access(path, create)}",
-                timeout=_BUSY_SECONDS,
-                isolation_level=None,
-                check_same_thread=False,
-                uri=True,
-            )
+            self._connection = _connect(path) if create else _open_existing(path, snapshot)
             try:
                 self._prepare(create)
             except BaseException:
@@ -81,9 +88,9 @@ class Database:
         execute = self._connection.execute
         execute("PRAGMA trusted_schema = OFF")
         execute("PRAGMA foreign_keys = ON")
-        execute("PRAGMA synchronous = FULL")  # a commit is on the disk before it returns
+        # A commit is on the disk before it returns, and so is the removal of its journal.
+        execute("PRAGMA synchronous = EXTRA")
         if create and not execute("SELECT 1 FROM sqlite_master").fetchone():
-            execute("PRAGMA journal_mode = WAL")  # so that training reads while a person writes
             self._connection.executescript(_SCHEMA)
         if execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise sqlite3.DatabaseError("it is not a studio project")
@@ -93,10 +100,12 @@ class Database:
                 f"{self.path}: has format version {version}, and this Boxwood reads up to "
                 f"{FORMAT_VERSION}. Upgrade Boxwood."
             )
+        if create:
+            execute("PRAGMA journal_mode = DELETE")  # folds in the log of a file in WAL mode
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:
-        """All that the block reads is one snapshot, and all that it writes is kept or none is."""
+        """All that the block reads is consistent, and all that it writes is kept or none is."""
         with self._lock, self._reporting_errors(write):
             if self._connection.in_transaction:
                 yield self._connection
@@ -106,7 +115,7 @@ class Database:
                 yield self._connection
 
     def close(self) -> None:
-        """Close the connection. The last one to close folds the log into the one file."""
+        """Close the connection."""
         with self._lock:
             self._connection.close()
 
@@ -115,20 +124,65 @@ class Database:
         try:
             yield
         except sqlite3.DatabaseError as error:
+            if _primary_code(error) == sqlite3.SQLITE_BUSY:
+                remedy = (
+                    "Stop any other program that has it open. If its drive has no file locks, "
+                    "keep the project on another, with --out FOLDER."
+                )
+            elif _primary_code(error) in _ACCESS_ERRORS:
+                remedy = "Check that its drive is connected and has space, and its permissions."
+            else:
+                remedy = "If it is damaged, restore a copy of it."
             if write and isinstance(error, sqlite3.OperationalError):
-                raise OutputError(
-                    f"{self.path}: the change was not saved ({error}). "
-                    "Check the disk's free space and the folder's permissions."
-                ) from error
-            raise LabelError(
-                f"{self.path}: cannot be read ({error}). If it is damaged, restore a copy of it."
-            ) from error
+                message = f"{self.path}: the change was not saved ({error}). {remedy}"
+                raise OutputError(message) from error
+            raise LabelError(f"{self.path}: cannot be read ({error}). {remedy}") from error
 
 
-def _access(path: Path, create: bool) -> str:
-    """SQLite's URI parameter. A write-ahead log cannot be started in a read-only folder."""
-    if create:
-        return "mode=rwc"
-    if os.access(path.parent, os.W_OK) and os.access(path, os.W_OK):
-        return "mode=rw"
-    return "mode=ro" if Path(f"{path}-wal").exists() else "immutable=1"
+def _primary_code(error: sqlite3.Error) -> int:
+    """SQLite's result code, without its extension. An error that SQLite did not raise has none."""
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _connect(file: Path | str) -> sqlite3.Connection:
+    """Open a file by its plain path, since SQLite rejects the URI of a Windows share."""
+    return sqlite3.connect(
+        file, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
+
+
+def _open_existing(path: Path, snapshot: bool) -> sqlite3.Connection:
+    if not is_project(path.parent):
+        raise LabelError(f"{path}: there is no such file. Check the path.")
+    try:
+        with ExitStack() as cleanup:
+            connection = cleanup.enter_context(closing(_connect(path)))
+            connection.execute("PRAGMA schema_version")  # the first read recovers from a crash
+            if snapshot:
+                return _copy_to_memory(connection)
+            cleanup.pop_all()
+            return connection
+    except sqlite3.OperationalError as error:
+        if _primary_code(error) not in _ACCESS_ERRORS:
+            raise
+    # In a read-only folder, SQLite can neither open a file in WAL mode nor roll a journal back.
+    with TemporaryDirectory(prefix="boxwood-") as scratch:
+        try:
+            for name in (path.name, f"{path.name}-wal", f"{path.name}-journal"):
+                if path.with_name(name).exists():
+                    shutil.copyfile(path.with_name(name), Path(scratch, name))
+        except OSError as error:
+            message = f"{path}: cannot be read ({error.strerror}). Check its drive and permissions."
+            raise LabelError(message) from error
+        with closing(_connect(Path(scratch, path.name))) as connection:
+            return _copy_to_memory(connection)
+
+
+def _copy_to_memory(source: sqlite3.Connection) -> sqlite3.Connection:
+    # Take the read lock first: `backup` would wait for it without a time limit.
+    source.execute("BEGIN")
+    source.execute("PRAGMA schema_version")
+    copy = _connect(":memory:")
+    source.backup(copy)
+    copy.execute("PRAGMA query_only = ON")
+    return copy

@@ -55,9 +55,15 @@ FROM classes ORDER BY id
 class Store:
     """An open project. Each change is one transaction, which is on the disk when it returns."""
 
-    def __init__(self, folder: Path, *, create: bool = False) -> None:
+    def __init__(self, folder: Path, *, create: bool = False, snapshot: bool = False) -> None:
+        """Open the project in `folder`.
+
+        Args:
+            create: Make its file if there is none, and migrate one that is in WAL mode.
+            snapshot: Read a copy in memory, which holds up no edit and does not show later ones.
+        """
         self.folder = Path(folder).resolve()
-        self._database = Database(self.folder / FILE_NAME, create=create)
+        self._database = Database(self.folder / FILE_NAME, create=create, snapshot=snapshot)
 
     def __enter__(self) -> Self:
         return self
@@ -70,7 +76,7 @@ class Store:
         self._database.close()
 
     def reading(self) -> AbstractContextManager[sqlite3.Connection]:
-        """A block in which all calls see one snapshot."""
+        """A block in which all calls see one state. Other processes cannot save meanwhile."""
         return self._database.transaction()
 
     def writing(self) -> AbstractContextManager[sqlite3.Connection]:
