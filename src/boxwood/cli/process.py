@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from boxwood.api.frontend import termination_signals
 INTERRUPTED = 128 + signal.SIGINT
 
 _REPEAT_SECONDS = 2.0
+_EXIT_SECONDS = 1.0
 
 
 def run_process(command: Callable[[], object]) -> NoReturn:
@@ -42,6 +44,14 @@ def run_process(command: Callable[[], object]) -> NoReturn:
 def stdout_has_failed() -> bool:
     """Whether what is printed is lost, so that a command with no other output can stop."""
     return isinstance(sys.stdout, _GuardedStream) and sys.stdout.error is not None
+
+
+def limit_exit_time() -> None:
+    """End the process soon, with status 0, even if a thread is still on an abandoned request."""
+    if isinstance(sys.stdout, _GuardedStream):  # otherwise the process is another program's
+        timer = threading.Timer(_EXIT_SECONDS, os._exit, [0])
+        timer.daemon = True
+        timer.start()
 
 
 class _Termination:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import boxwood
 from boxwood.cli import options
+from boxwood.cli.process import limit_exit_time
 from boxwood.cli.terminal import echo
 
 
@@ -46,6 +47,7 @@ def serve(
         on_ready=_echo_at_once,
         **options.parse_settings(settings, boxwood.serve),
     )
+    limit_exit_time()
 
 
 def studio(
@@ -86,6 +88,7 @@ def studio(
         on_ready=_echo_at_once,
         **read_options,
     )
+    limit_exit_time()
 
 
 def _echo_at_once(announcement: object) -> None:

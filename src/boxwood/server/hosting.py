@@ -1,11 +1,10 @@
-"""Hosting any ASGI application: binding, access control, slow connections and shutdown.
+"""Hosting any ASGI application: binding, access control, and the form of a refusal.
 
 On loopback, the danger is a web page that makes the user's browser call the server, so the Host and
 Origin headers are checked. Beyond loopback, or wherever a token is set, the token is checked. A
 local page that edits the user's data has both checks.
 """
 
-import asyncio
 import errno
 import hmac
 import ipaddress
@@ -14,27 +13,23 @@ import re
 import secrets
 import socket
 from collections.abc import Awaitable, Callable, Collection, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Any, Self
 
-import uvicorn
 from fastapi import FastAPI, Request
 from starlette.datastructures import Headers, QueryParams
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from boxwood.api.frontend import ServerError, UsageError, handling_stop_signals
+from boxwood.server.connections import Server
 
 TOKEN_VARIABLE = "BOXWOOD_TOKEN"
 
 _MIN_TOKEN_LENGTH = 16
-_MAX_HEADER_BYTES = 64 * 1024
-_HEADER_SECONDS = 30.0  # for a connection to send its next request's headers
-_LINGER_SECONDS = 5.0  # for a refused client to finish sending
 _NO_TOKEN_HOST_ERROR = (
     "Without a token, this server answers only to localhost. "
     f"To reach it under another name, start it with {TOKEN_VARIABLE} set."
@@ -61,13 +56,21 @@ def new_application(**options: Any) -> FastAPI:
         docs_url=None,  # FastAPI's own viewers load their scripts from the internet
         redoc_url=None,
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
-        exception_handlers={HTTPException: _refuse, Exception: _report_crash},
+        exception_handlers={
+            HTTPException: _refuse,
+            ClientDisconnect: _refuse_broken_request,
+            Exception: _report_crash,
+        },
         **options,
     )
 
 
 async def _refuse(_: Request, error: HTTPException) -> Response:
     return error_response(error.status_code, error.detail, error.headers)
+
+
+async def _refuse_broken_request(_: Request, error: ClientDisconnect) -> Response:
+    return error_response(400, "The request was broken off.")
 
 
 async def _report_crash(_: Request, error: Exception) -> Response:
@@ -106,7 +109,7 @@ class Listener:
         self._is_token_generated = given is None and not is_loopback(address)
         self.token = secrets.token_urlsafe(24) if self._is_token_generated else given
         self.url = _url(address, port)
-        self._server: _Server | None = None
+        self._server: Server | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -137,24 +140,16 @@ class Listener:
     ) -> None:
         """Serve until `stop` or a stop signal, and then finish the requests in flight.
 
+        Slow clients are dropped after a few seconds, and a second signal drops all of them.
+
         Args:
             public_paths: The paths that need no token, such as a health check.
             is_local_page: Check Host and Origin as well as the token, and let a GET carry the
                 token as `?token=`, since an <img> cannot send a header.
         """
-        config = uvicorn.Config(
-            _LingeringClose(AccessControl(app, self.token, public_paths, is_local_page)),
-            http=_BoundedProtocol,
-            ws="none",
-            lifespan="off",
-            log_config=None,  # logging is the host program's to configure
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-        )
-        self._server = _Server(config, on_ready)
-        # Uvicorn raises its signal again after shutting down, which these handlers absorb.
-        with handling_stop_signals(self.stop):
+        guarded = AccessControl(app, self.token, public_paths, is_local_page)
+        self._server = Server(guarded, on_ready)
+        with handling_stop_signals(self._server.handle_exit):  # Uvicorn leaves out SIGHUP
             self._server.run([self._socket])
 
     def stop(self) -> None:
@@ -253,95 +248,3 @@ def _check_host_and_origin(headers: Headers, host_error: str) -> Response | None
     if headers.get("origin") not in (None, f"http://{host}"):
         return error_response(403, "A page from another origin may not use this server.")
     return None
-
-
-class _LingeringClose:
-    """ASGI middleware that ends a connection cleanly when its request's body was not read.
-
-    Closing a socket with unread data resets it, and a client that is still sending would then see a
-    broken pipe in place of the refusal. So the rest of the body is discarded for a moment first.
-    """
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
-        has_unread_body = (
-            "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
-        )
-
-        async def tracking_receive() -> Message:
-            nonlocal has_unread_body
-            message = await receive()
-            has_unread_body = message.get("more_body", False)
-            return message
-
-        async def lingering_send(message: Message) -> None:
-            if has_unread_body and message["type"] == "http.response.start":
-                message = {**message, "headers": [*message["headers"], (b"connection", b"close")]}
-            elif has_unread_body and not message.get("more_body"):
-                await send({**message, "more_body": True})
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(_LINGER_SECONDS):
-                        while has_unread_body:
-                            await tracking_receive()
-                message = {"type": "http.response.body"}
-            await send(message)
-
-        await self._app(scope, tracking_receive, lingering_send)
-
-
-class _BoundedProtocol(HttpToolsProtocol):
-    """Drops a connection whose headers are too slow or too long. Uvicorn bounds neither."""
-
-    _header_timer: asyncio.TimerHandle | None = None
-    _header_bytes = 0  # received since the last complete headers or piece of a body
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        self._restart_header_timer()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        if self._header_timer:
-            self._header_timer.cancel()
-
-    def data_received(self, data: bytes) -> None:
-        self._header_bytes += len(data)
-        super().data_received(data)
-        if self._header_bytes > _MAX_HEADER_BYTES:
-            self.transport.abort()
-
-    def on_headers_complete(self) -> None:
-        self._header_bytes = 0
-        super().on_headers_complete()
-
-    def on_body(self, body: bytes) -> None:
-        self._header_bytes = 0
-        super().on_body(body)
-
-    def on_response_complete(self) -> None:
-        super().on_response_complete()
-        self._restart_header_timer()
-
-    def _restart_header_timer(self) -> None:
-        if self._header_timer:
-            self._header_timer.cancel()
-        self._header_timer = self.loop.call_later(_HEADER_SECONDS, self._drop_if_idle)
-
-    def _drop_if_idle(self) -> None:
-        if self.cycle is None or self.cycle.response_complete or self.flow.write_paused:
-            self.transport.abort()
-
-
-class _Server(uvicorn.Server):
-    """Uvicorn's server, which also says when it has begun to accept requests."""
-
-    def __init__(self, config: uvicorn.Config, on_ready: Callable[[], object]) -> None:
-        super().__init__(config)
-        self._on_ready = on_ready
-
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
-        self._on_ready()

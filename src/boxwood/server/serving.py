@@ -59,7 +59,7 @@ def serve(
         port: The port. 0 takes a free one.
         token: What requests must carry. By default it is the environment's BOXWOOD_TOKEN.
             Without either, there is none on loopback, and one is generated beyond it.
-        threads: Cores for a model that is loaded here; all of them if not given.
+        threads: Cores for a model that is loaded here; all that it may use if not given.
         device: As for `load`.
         on_ready: Is called after the warm-up. By default the server's address is printed.
         settings: As for `load`.
