@@ -116,6 +116,12 @@ def test_classes_differ_in_colour():
     assert pdist(colours[:80]).min() > 40
 
 
+def test_a_drawing_too_long_for_jpeg_says_so(tmp_path):
+    save_drawing(Image.new("RGB", (1, 65_500)), tmp_path / "at.jpg")
+    with pytest.raises(OutputError, match="too long for JPEG"):
+        save_drawing(Image.new("RGB", (1, 65_501)), tmp_path / "over.jpg")
+
+
 def test_saving(tmp_path):
     drawing = draw_detections(grey(), Detections.empty(), [])
     for name, kind in (("a.JPG", "JPEG"), ("a.png", "PNG")):

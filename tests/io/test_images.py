@@ -272,6 +272,18 @@ def test_size_limit_is_250_megapixels(tmp_path):
         read_image(tmp_path / "over.png")
 
 
+@pytest.mark.parametrize("suffix", ["png", "tif", "bmp", "pgm"])
+@pytest.mark.parametrize("turn", [1, -1])
+def test_side_limit_is_a_million_pixels(tmp_path, suffix, turn):
+    file, at, over = tmp_path / f"a.{suffix}", (1, 1_000_000)[::turn], (1, 1_000_001)[::turn]
+    Image.new("L", at).save(file)
+    assert read_header(file)[:2] == at
+    Image.new("L", over).save(file)
+    for image in file, file.read_bytes(), Image.new("L", over), np.zeros(over, np.uint8):
+        with pytest.raises(PictureError, match="1,000,000 pixels a side"):
+            as_rgb(image)
+
+
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "bmp"])
 def test_pillows_own_limit_is_neither_used_nor_changed(tmp_path, monkeypatch, suffix):
     Image.fromarray(RGB).save(tmp_path / f"a.{suffix}")

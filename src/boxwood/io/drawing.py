@@ -17,6 +17,8 @@ from boxwood.structures import masks
 from boxwood.structures.detections import Boxes, Detections
 from boxwood.structures.outlines import RunLengths
 
+MAX_JPEG_SIDE = 65_500
+
 _MOSAIC_MARKER = "Boxwood mosaic"
 _CROP_MARKER = "Boxwood crop"
 _BLUR_CELLS = 6  # along a box's longer side
@@ -294,6 +296,11 @@ def save_crop(image: Image.Image, path: Path) -> None:
 
 
 def _save_with_marker(image: Image.Image, path: Path, marker: str, *, quality: int) -> None:
+    if path.suffix.lower() in (".jpg", ".jpeg") and max(image.size) > MAX_JPEG_SIDE:
+        raise OutputError(
+            f"{path}: {image.width} x {image.height} pixels is too long for JPEG. "
+            "Use PNG, for the image and for this file."
+        )
     exif = Image.Exif()
     exif[ExifTags.Base.Software] = marker
     with atomic_write(path) as temporary:

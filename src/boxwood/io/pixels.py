@@ -13,6 +13,7 @@ Rgb = NDArray[np.uint8]  # (H, W, 3), C-contiguous
 Samples = NDArray[Any]  # (H, W, C) uint8 or uint16; C = 1 grey, 2 grey and alpha, 3 RGB, 4 RGBA
 
 MAX_PIXELS = 250_000_000
+MAX_SIDE = 1_000_000  # as in libpng; decoding and resizing need memory for each row and column
 FULL_RANGE = 65535  # of a 16-bit sample
 _BACKGROUND = (255, 255, 255)  # what shows through transparency
 MULTI_PAGE_ERROR = "is a stack or an animation, not one image. Save each page as a file of its own."
@@ -31,11 +32,16 @@ _TRANSPOSES = {
 
 
 def check_size(width: int, height: int) -> None:
-    """Refuse an image of more than `MAX_PIXELS`."""
+    """Refuse an image of more than `MAX_PIXELS`, or with a side over `MAX_SIDE`."""
     if width * height > MAX_PIXELS:
         raise ImageTooLargeError(
             f"{width} x {height} pixels is over the limit of {MAX_PIXELS // 10**6} megapixels. "
             "Shrink the image, or cut it into tiles."
+        )
+    if max(width, height) > MAX_SIDE:
+        raise ImageTooLargeError(
+            f"{width} x {height} pixels is over the limit of {MAX_SIDE:,} pixels a side. "
+            "Cut the image into tiles."
         )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from boxwood.errors import DataError, ImageTooLargeError
+from boxwood.io.drawing import MAX_JPEG_SIDE
 from boxwood.io.images import Rgb
 from boxwood.io.pixels import MAX_PIXELS
 from boxwood.io.source import SourceImage, map_images, skip_failures
@@ -26,7 +27,6 @@ log = logging.getLogger(__name__)
 
 _MAX_ERROR = 3  # reduced pixels, above which seams show
 _MAX_WARP_SIDE = 32_000  # of one image, as OpenCV's remap allows
-_MAX_JPEG_SIDE = 65_500
 
 
 class Mode(StrEnum):
@@ -124,7 +124,7 @@ def _check_size(placements: Sequence[Placement], size: tuple[int, int], out: Pat
             f"{described}, over the limit of {MAX_PIXELS // 10**6} megapixels. "
             "Shrink the images, or stitch fewer at a time."
         )
-    if out and out.suffix.lower() != ".png" and max(size) > _MAX_JPEG_SIDE:
+    if out and out.suffix.lower() != ".png" and max(size) > MAX_JPEG_SIDE:
         raise ImageTooLargeError(f"{out}: {described}, too long for JPEG. Write a .png file.")
     for placement in placements:
         if max(*placement.size, *np.ptp(placement.box.reshape(2, 2), axis=0)) > _MAX_WARP_SIDE:
