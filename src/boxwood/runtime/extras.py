@@ -27,7 +27,6 @@ _BASE_PACKAGES = {
     "scipy": "scipy",
     "skimage": "scikit-image",
     "sklearn": "scikit-learn",
-    "threadpoolctl": "threadpoolctl",
     "tifffile": "tifffile",
     "yaml": "pyyaml",
 }

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import TypeVar, cast
 
 from boxwood.errors import UsageError
@@ -17,14 +18,31 @@ _thread_state = threading.local()
 
 
 def thread_count(threads: int | None) -> int:
-    """Validate `threads`. None gives the number of cores that this process may use."""
-    if threads is not None:
-        if threads < 1:
-            raise UsageError(f"threads must be 1 or more; got {threads}.")
-        return threads
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Validate `threads`. None gives the number of cores that this process may use.
+
+    Every job starts here, so this also holds native libraries to those cores.
+    """
+    from joblib import cpu_count  # respects the CPU affinity and a container's CPU quota
+
+    if threads is not None and threads < 1:
+        raise UsageError(f"threads must be 1 or more; got {threads}.")
+    cores: int = cpu_count()
+    if cores < (os.cpu_count() or 1):
+        _limit_library_threads(cores)
+    return threads or cores
+
+
+@cache
+def _limit_library_threads(cores: int) -> None:
+    """Lower the default of the libraries that size their pools by the host's cores."""
+    from PIL import AvifImagePlugin
+    from threadpoolctl import ThreadpoolController
+
+    # BLAS, OpenMP and PyTorch read this when they are loaded, in child processes too.
+    os.environ.setdefault("OMP_NUM_THREADS", str(cores))
+    for loaded in ThreadpoolController().lib_controllers:
+        loaded.set_num_threads(min(loaded.num_threads or cores, cores))
+    AvifImagePlugin.DEFAULT_MAX_THREADS = AvifImagePlugin.DEFAULT_MAX_THREADS or cores
 
 
 def thread_pool(threads: int) -> ThreadPoolExecutor:
