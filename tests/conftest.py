@@ -1,6 +1,8 @@
 import os
+import re
 import signal
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +21,10 @@ os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 # A shell starts a background job with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+HAS_TORCH = find_spec("torch") is not None
+ASKS_FOR_TORCH = re.compile(r"needs\s+the\s+\[(neural|hub)\]\s+extra")
+IMPORTS_TORCH = re.compile(r"No module named '(torch|timm|onnx|huggingface_hub)'")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -108,3 +114,28 @@ def clock(monkeypatch):
     clock.charge = charge
     monkeypatch.setattr(time, "monotonic", lambda: clock.now)
     return clock
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("torch") and not HAS_TORCH:
+        pytest.skip("needs PyTorch")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Without PyTorch, a test is skipped when Boxwood asks for an extra that has it."""
+    report = yield
+    if call.excinfo and not HAS_TORCH and ASKS_FOR_TORCH.search(str(call.excinfo.value)):
+        report.outcome = "skipped"
+        report.longrepr = str(item.path), item.location[1], "needs PyTorch"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    """Without PyTorch, so is a test module that imports it."""
+    report = yield
+    if report.failed and not HAS_TORCH and IMPORTS_TORCH.search(report.longreprtext):
+        report.outcome = "skipped"
+        report.longrepr = str(collector.path), 0, "needs PyTorch"
+    return report
