@@ -69,7 +69,7 @@ def read_for_method(data: Dataset | str | os.PathLike[str], name: str, **options
 def choose_method(name: str, data: Dataset) -> Method:
     """The method of this name, or the default for "auto", if it is installed and suits the data."""
     # Some are first imported for the calibration, when the training would be lost.
-    require_modules("Training", "numba", "scipy", "sklearn", "threadpoolctl")
+    require_modules("Training", "numba", "scipy", "sklearn")
     if name == "auto":
         task = TASKS[data.task]
         best = METHODS[task.default_methods[0]]
