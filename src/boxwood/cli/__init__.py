@@ -21,7 +21,7 @@ from boxwood.cli import (
     tracking,
     training,
 )
-from boxwood.cli.process import run_process
+from boxwood.cli.process import command_arguments, run_process
 from boxwood.cli.terminal import with_display
 
 _GROUPS: dict[str, dict[str, Callable[..., None]]] = {
@@ -110,6 +110,6 @@ def main() -> None:
     gc.set_threshold(50_000)
     use_own_cache()
     try:
-        run_process(lambda: app(prog_name="boxwood"))
+        run_process(lambda: app(command_arguments(), prog_name="boxwood"))
     finally:
         gc.freeze()

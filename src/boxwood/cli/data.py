@@ -1,5 +1,7 @@
 """The commands that make and check data sets: `check`, `convert` and `label`."""
 
+import glob
+import os
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
@@ -144,7 +146,7 @@ def convert(
 ) -> None:
     """Merge data sets, or change their format. Images and splits are kept."""
     renames = options.parse_named(rename, "--rename", "OLD=NEW")
-    datasets = [options.open_data(path, format, read) for path in data]
+    datasets = [options.open_data(path, format, read) for one in data for path in _matches(one)]
     kept = options.parse_names(classes)
     lost = boxwood.convert(
         datasets, out, to, rename=renames, classes=kept, threads=threads, force=force
@@ -154,6 +156,12 @@ def convert(
         echo_json({"out": str(out), "format": to.lower(), "images": images, "lost": lost})
     else:
         echo(f"Wrote {plural(images, 'image')} to {out}")
+
+
+def _matches(pattern: Path) -> list[Path]:
+    """The paths that an argument names. Windows's shells leave patterns to the program."""
+    found = [] if os.path.lexists(pattern) else glob.glob(str(pattern), recursive=True)  # noqa: PTH207
+    return sorted(map(Path, found)) or [pattern]
 
 
 def label(

@@ -1,5 +1,6 @@
 """The process around a command: signals, and standard streams that may fail."""
 
+import errno
 import os
 import signal
 import sys
@@ -35,10 +36,21 @@ def run_process(command: Callable[[], object]) -> NoReturn:
     if status == INTERRUPTED and termination.signal:
         status = 128 + termination.signal
     stdout.flush()
-    if stdout.error and not isinstance(stdout.error, BrokenPipeError):  # as after `| head`
+    if stdout.error and not _is_closed_pipe(stdout.error):  # as after `| head`
         cause = stdout.error.strerror
         print(f"error: standard output: cannot be written ({cause}).", file=sys.stderr)
     sys.exit(status or (1 if stdout.error else 0))
+
+
+def command_arguments() -> list[str]:
+    """The command's arguments. On Windows, whose shells do not, this expands a leading `~`.
+
+    Typer would expand patterns and variables there too: `track "frames/*.png"` would get many
+    inputs, and `$$` in a password would become `$`.
+    """
+    if sys.platform == "win32":
+        return [os.path.expanduser(argument) for argument in sys.argv[1:]]  # noqa: PTH111
+    return sys.argv[1:]
 
 
 def stdout_has_failed() -> bool:
@@ -52,6 +64,11 @@ def limit_exit_time() -> None:
         timer = threading.Timer(_EXIT_SECONDS, os._exit, [0])
         timer.daemon = True
         timer.start()
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    is_windows_code = sys.platform == "win32" and error.errno == errno.EINVAL
+    return isinstance(error, BrokenPipeError) or is_windows_code
 
 
 class _Termination:

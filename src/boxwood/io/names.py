@@ -8,13 +8,15 @@ from collections.abc import Iterable
 
 # What would split a path or a list, hide a file, or be refused or dropped by Windows.
 _UNSAFE = re.compile(r'[/\\<>:"|?*\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]|^[.#\s]|[.\s]$')
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com[1-9]|lpt[1-9]) *(\.|$)", re.IGNORECASE)
 _LONGEST_NAME = 200  # bytes
 
 
 def safe_name(name: str) -> str:
     """`name` as one part of a path, which cannot escape its folder. A long name keeps its end."""
     ending = name.encode(errors="replace")[-_LONGEST_NAME:].decode(errors="ignore")
-    return _UNSAFE.sub("_", ending) or "_"
+    safe = _UNSAFE.sub("_", ending) or "_"
+    return f"_{safe}" if _WINDOWS_DEVICE.match(safe) else safe
 
 
 def name_key(name: str) -> str:

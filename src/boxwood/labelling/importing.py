@@ -118,6 +118,8 @@ def relink(store: Store, source: Path) -> None:
         raise refusal
 
     def moved(path: Path) -> Path:
+        if path.anchor != old.anchor:  # on Windows no relative path leads to another drive
+            return path
         return Path(os.path.normpath(source / os.path.relpath(path, old)))
 
     files = {image_id: Path(path) for image_id, _, path, _ in store.files()}

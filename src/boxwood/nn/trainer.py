@@ -24,6 +24,7 @@ from boxwood.nn.distributed import all_reduce_mean, average_state, data_parallel
 from boxwood.nn.optimizer import build_optimizers, lr_factor
 from boxwood.runtime.devices import half_precision, seeded
 from boxwood.runtime.events import Failure, progress, report_failure
+from boxwood.runtime.signals import termination_signals
 from boxwood.runtime.text import plural
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,6 @@ _CHECKPOINT_SECONDS = 20.0
 _FEW_STEPS = 50
 _RESERVE_TIMED_AT = 0.2  # of the training; an untrained network finds too little to be timed
 _MIN_TRAINING_SHARE = 0.5  # of the time, however long the work after training takes
-_STOP_SIGNALS = [one for one in signal.Signals if one.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 class DataLoader(ABC):
@@ -274,7 +274,8 @@ def _deferring_stop_signals() -> Iterator[None]:
     A second signal is handled at once.
     """
     is_main = threading.current_thread() is threading.main_thread()
-    installed = {number: signal.getsignal(number) for number in _STOP_SIGNALS if is_main}
+    numbers = [signal.SIGINT, *termination_signals()] if is_main else []
+    installed = {number: signal.getsignal(number) for number in numbers}
     handlers = {int(number): one for number, one in installed.items() if callable(one)}
     received: list[int] = []
 

@@ -1,17 +1,19 @@
 """The signals that ask a process to end."""
 
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 
 def termination_signals() -> list[signal.Signals]:
-    """SIGTERM, and SIGHUP where the system has it and `nohup` has not turned it off."""
-    hangup = getattr(signal, "SIGHUP", None)
-    if hangup is None or signal.getsignal(hangup) == signal.SIG_IGN:
+    """SIGTERM, and SIGHUP unless `nohup` has turned it off. Windows has Ctrl-Break in its place."""
+    if sys.platform == "win32":
+        return [signal.SIGTERM, signal.SIGBREAK]
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
         return [signal.SIGTERM]
-    return [signal.SIGTERM, hangup]
+    return [signal.SIGTERM, signal.SIGHUP]
 
 
 @contextmanager

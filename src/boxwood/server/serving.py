@@ -1,6 +1,7 @@
 """The public functions that serve a model. They import FastAPI only when they are called."""
 
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,7 +19,11 @@ MAX_QUEUE = 64
 MAX_MEGABYTES = 32
 MAX_MEGAPIXELS = 64
 
-print_at_once = partial(print, flush=True)
+
+def print_at_once(announcement: object) -> None:
+    """Print and flush. Letters that a redirected output's code page lacks are escaped."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    print(str(announcement).encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
 @dataclass(frozen=True, slots=True)
