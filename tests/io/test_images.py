@@ -100,6 +100,12 @@ def test_avif_is_read_upright(tmp_path, orientation, brand):
     assert_allclose(read_image(path), expected, atol=3)
 
 
+def test_heic_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(PictureError, match=r'turned\.heic: .* pip install "boxwood\[heic\]"$'):
+        read_image(HEIC)
+
+
 def test_heic_is_rotated_once():
     # Stored 96 x 64 as red, green over blue, black, with a quarter turn in container and EXIF.
     assert read_header(HEIC)[:2] == (64, 96)
@@ -343,7 +349,7 @@ def test_a_jpeg_needs_no_heavy_library(tmp_path):
     Image.fromarray(RGB).save(tmp_path / "a.jpg")
     script = (
         "import sys; from boxwood.io.images import as_rgb; as_rgb(sys.argv[1]);"
-        "print({'pi_heif', 'tifffile', 'numba'} & set(sys.modules))"
+        "print({'pillow_heif', 'tifffile', 'numba'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.jpg"]).split() == [
         b"set()"

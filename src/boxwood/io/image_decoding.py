@@ -21,11 +21,13 @@ from boxwood.io.pixels import (
     is_16_bit_mode,
     read_samples,
 )
+from boxwood.runtime.extras import require_extra
 
 if TYPE_CHECKING:
     from boxwood.io.tiff import MultibandTiff
 
 _TIFF_SIGNATURE = rb"II[*+]\0|MM\0[*+]"
+_HEIC_SIGNATURE = rb"....ftyp(hei[cxms]|mif1)"
 # `Image.open` applies Pillow's lower size limit, which belongs to the host program, and tries
 # dozens of formats, one of which runs Ghostscript. So the readers are called directly.
 _READERS = {
@@ -38,7 +40,7 @@ _READERS = {
     rb"P[1-6]\s": ("PIL.PpmImagePlugin", "PpmImageFile"),
     # AVIF may be the major brand, or only a compatible one beside the generic "mif1".
     rb"....ftyp(....)*avi[fs]": ("PIL.AvifImagePlugin", "AvifImageFile"),
-    rb"....ftyp(hei[cxms]|mif1)": ("pi_heif.as_plugin", "HeifImageFile"),
+    _HEIC_SIGNATURE: ("pillow_heif.as_plugin", "HeifImageFile"),
 }
 _TIFF_WHITE_IS_ZERO = 0
 _JPEG_END = b"\xff\xd9"
@@ -173,6 +175,8 @@ def _open_with_pillow(file: BinaryIO) -> Any:
         raise PictureError("is empty. Copy it again.")
     for signature, (module, reader) in _READERS.items():
         if re.match(signature, start, re.DOTALL):
+            if signature == _HEIC_SIGNATURE:
+                require_extra("heic", "a HEIC image")
             return getattr(import_module(module), reader)(file)
     raise PictureError(
         "is not a JPEG, PNG, TIFF, WebP, AVIF, HEIC, BMP, GIF or PNM image. "

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from boxwood.errors import PictureError
+from boxwood.errors import MissingExtraError, PictureError
 from boxwood.io.image_decoding import ImageFile, open_image, read_orientation
 from boxwood.io.pixels import (
     FULL_RANGE,
@@ -245,6 +245,8 @@ def _naming_errors(name: object) -> Iterator[None]:
     except (Image.DecompressionBombError, MemoryError) as error:
         cause = str(error) or "out of memory"
         raise PictureError(f"{name}: is too large to decode ({cause}). Shrink it.") from error
+    except MissingExtraError as error:
+        raise PictureError(f"{name}: {error}") from None
     except ModuleNotFoundError as error:
         raise PictureError(f"{name}: {explain_missing(error, 'its format')}") from error
     except Exception as error:  # damaged data surfaces as almost any type

@@ -9,21 +9,22 @@ from boxwood.errors import MissingExtraError
 _MODULES = {
     "neural": ("torch", "torchvision", "timm", "onnxscript", "onnxruntime"),
     "opencv": ("cv2",),
+    "heic": ("pillow_heif",),
     "hub": ("torch", "torchvision", "timm", "transformers"),
     "serve": ("fastapi", "uvicorn", "httptools", "python_multipart"),
     "cluster": ("ray", "pyarrow", "pandas"),
 }
-_RUN_ONLY_EXTRAS = "opencv", "serve"  # those of them that the run-only install has too
+_RUN_ONLY_EXTRAS = "heic", "opencv", "serve"  # those of them that the run-only install has too
 # The libraries of the base install that a run-only install may lack: the package of each module.
 _BASE_PACKAGES = {
     "av": "av",
+    "certifi": "certifi",
     "filelock": "filelock",
     "jinja2": "jinja2",
     "llvmlite": "numba",
     "matplotlib": "matplotlib",
     "numba": "numba",
     "onnxruntime": "onnxruntime",
-    "pi_heif": "pi-heif",
     "scipy": "scipy",
     "skimage": "scikit-image",
     "sklearn": "scikit-learn",
