@@ -9,7 +9,6 @@ import typer
 from typer.core import TyperGroup
 
 import boxwood
-from boxwood.api.frontend import use_own_cache
 from boxwood.cli import (
     data,
     measuring,
@@ -108,7 +107,6 @@ def main() -> None:
     # Numba's import makes a great many objects that live to the end. Garbage collection would scan
     # them repeatedly during imports and again at exit, which is a large share of a short run.
     gc.set_threshold(50_000)
-    use_own_cache()
     try:
         run_process(lambda: app(command_arguments(), prog_name="boxwood"))
     finally:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
-from boxwood.api.frontend import termination_signals
+from boxwood.api.frontend import termination_signals, use_own_cache
 
 INTERRUPTED = 128 + signal.SIGINT
 
@@ -21,6 +21,7 @@ _EXIT_SECONDS = 1.0
 
 def run_process(command: Callable[[], object]) -> NoReturn:
     """Run `command`, which may raise `SystemExit`, and exit."""
+    use_own_cache()
     sys.stdout = stdout = _GuardedStream(sys.stdout)
     sys.stderr = _GuardedStream(sys.stderr)
     termination = _Termination()
