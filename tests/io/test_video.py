@@ -19,7 +19,7 @@ from videos import PASSWORD, camera, greys, number_of, write_seq, write_video
 from boxwood import BoxwoodError, read_video
 from boxwood.errors import PictureError, UsageError
 from boxwood.io.video import ffmpeg
-from boxwood.io.video.mp4 import open_mp4, read_comment
+from boxwood.io.video.mp4 import open_mp4, read_metadata
 from boxwood.io.video.seq import open_seq
 from boxwood.io.video.sources import source_of, without_secrets
 
@@ -60,7 +60,7 @@ def test_tags_need_not_be_utf8(tmp_path, name):
     path.write_bytes(path.read_bytes().replace(b"caf? door", "café door".encode("latin-1")))
     assert [number_of(frame.read()) for frame in read_video(path)] == [0, 1, 2]
     if name == "a.mp4":
-        assert read_comment(path).endswith(" door")
+        assert read_metadata(path).get("comment").endswith(" door")
 
 
 @pytest.mark.parametrize("threads", [1, 3])

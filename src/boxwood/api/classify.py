@@ -16,6 +16,7 @@ from boxwood.data.formats.class_results import (
     check_class_results_name,
     open_class_results,
     open_timeline,
+    unread_class_row,
 )
 from boxwood.errors import UsageError
 from boxwood.io.drawing import draw_heat
@@ -27,10 +28,11 @@ from boxwood.models.classifier import Classifier
 from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.model import Model
 from boxwood.pipeline.run import Run
-from boxwood.pipeline.sinks import DrawingSink, ImageSink, RowSink, Sink, SortSink
+from boxwood.pipeline.sinks import DrawingSink, ImageSink, RowSink, Sink
+from boxwood.pipeline.sorting import SortSink
 from boxwood.pipeline.stream import Pipeline, check_sinks, for_each, from_pixels, write_rows
 from boxwood.pipeline.timeline import TimelinePipeline, draw_caption
-from boxwood.results import ClassificationResult
+from boxwood.results import UNSURE, ClassificationResult
 from boxwood.runtime.events import EventHandler
 from boxwood.runtime.text import plural
 from boxwood.tasks.loading import as_classifier
@@ -62,7 +64,8 @@ def classify(
     Args:
         inputs: Images or videos, as files, folders or patterns; or one camera or stream.
         model: A classifier of images or of clips, or a path that `load` opens.
-        out: A file for every probability: `.csv`, `.json` or `.jsonl`.
+        out: A file for every probability: `.csv`, `.json` or `.jsonl`. An image that cannot be
+            read is `unsure` there, and has none.
         sort: A folder to copy the images into, with a subfolder for each class. A video is
             copied if it has one class throughout.
         draw: A folder for heat maps of the evidence for each image's class, or captioned videos.
@@ -168,11 +171,13 @@ def _timeline_sink(path: Path, classes: tuple[str, ...]) -> RowSink[Classificati
 
 def _results_sink(path: Path, classifier: Classifier) -> RowSink[ClassificationResult, Any]:
     has_dropout = classifier.passes > 0
+    unread = unread_class_row(classifier.classes, UNSURE, has_dropout)
     return RowSink(
         path,
         CLASS_RESULTS,
         open_writer=lambda file, _: open_class_results(file, classifier.classes, has_dropout),
         write_rows=lambda write, result: write(result.to_dict()),
+        write_unread=lambda write, name: write({"file_name": name} | unread),
     )
 
 

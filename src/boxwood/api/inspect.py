@@ -11,11 +11,14 @@ from boxwood.data.formats.inspection_results import INSPECTION_RESULTS, open_ins
 from boxwood.io.source import EVERY_FRAME, Inputs, PathLike, open_source
 from boxwood.models.model import Model
 from boxwood.pipeline.run import Run
-from boxwood.pipeline.sinks import DrawingSink, ImageSink, RowSink, VerdictSink
+from boxwood.pipeline.sinks import DrawingSink, ImageSink, RowSink
+from boxwood.pipeline.sorting import VerdictSink
 from boxwood.pipeline.stream import Pipeline, check_sinks, from_pixels, write_rows
-from boxwood.results import InspectionResult
+from boxwood.results import InspectionResult, Verdict
 from boxwood.runtime.events import EventHandler
 from boxwood.tasks.loading import as_anomaly_detector
+
+_UNREAD_ROW = {"verdict": Verdict.UNUSABLE, "score": 1.0, "reason": "unreadable", "defects": []}
 
 
 def inspect(
@@ -34,7 +37,8 @@ def inspect(
     """Find defects in images and video, as `boxwood inspect` does.
 
     Nothing is read until you iterate over the returned `Run`, or call its `finish`. Inputs that
-    cannot be read are skipped, and listed in its `failures`.
+    cannot be read give no result. They are listed in its `failures`, and are `unusable` in `out`
+    and `sort`.
 
     Args:
         inputs: Images, videos, folders or patterns; or one camera or stream.
@@ -75,4 +79,5 @@ def _results_sink(path: Path) -> RowSink[InspectionResult, Any]:
         INSPECTION_RESULTS,
         open_writer=lambda file, source: open_inspection_results(file, live=source.is_live),
         write_rows=lambda write, result: write(result.to_dict()),
+        write_unread=lambda write, name: write({"file_name": name} | _UNREAD_ROW),
     )

@@ -10,6 +10,7 @@ from boxwood.io.drawing import DRAWING, contact_sheet, make_thumbnail, save_draw
 from boxwood.io.files import check_outputs
 from boxwood.io.images import Rgb
 from boxwood.io.inputs import InputFile
+from boxwood.io.origin import Origin, drawing_path
 from boxwood.io.source import ImageSource, Inputs, find_files, skip_failures
 from boxwood.runtime.events import EventHandler, listening, reporting_output_failure, track
 
@@ -46,21 +47,25 @@ def search(
     opened, results = load_index(index, folder=folder), {}
     with listening(on_event):
         files = find_files(queries, videos=False)
+        targets: dict[str, tuple[Path, Origin]] = {}
         if draw:
             indexed = [opened.collection.folder / e.name for e in opened.collection.entries]
-            sheets = [(Path(draw, file.output_name), DRAWING) for file in files]
+            for file in files:
+                origin = Origin.of_files([file.path])
+                targets[file.name] = drawing_path(Path(draw, file.output_name), origin), origin
+            sheets = [(path, DRAWING) for path, _ in targets.values()]
             check_outputs(sheets, [Path(index), *indexed, *(f.path for f in files)], force=force)
         images = track(ImageSource(files).map(lambda rgb: rgb), "Searching", len(files))
         for query, rgb in skip_failures(images):
             matches = results[query.name] = opened.search(rgb, top=top, box=box)
             if draw and matches:
                 with reporting_output_failure(draw):
-                    _draw_sheet(Path(draw, query.output_name), rgb, box, matches)
+                    _draw_sheet(*targets[query.name], rgb, box, matches)
     return results
 
 
 def _draw_sheet(
-    path: Path, query: Rgb, box: Sequence[float] | None, matches: list["Match"]
+    path: Path, origin: Origin, query: Rgb, box: Sequence[float] | None, matches: list["Match"]
 ) -> None:
     x0, y0, x1, y1 = (0, 0, query.shape[1], query.shape[0]) if box is None else box
     thumbnails = [make_thumbnail(query, "Query", [(x0, y0), (x1, y0), (x1, y1), (x0, y1)])]
@@ -69,4 +74,4 @@ def _draw_sheet(
         for _, rgb in skip_failures(source.map(lambda rgb: rgb)):
             caption = f"{rank}. {match.path.name} ({match.score})"
             thumbnails.append(make_thumbnail(rgb, caption, match.outline))
-    save_drawing(contact_sheet(thumbnails), path)
+    save_drawing(contact_sheet(thumbnails), path, origin)

@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageDraw, ImageOps
 from boxwood.errors import OutputError
 from boxwood.io.captions import Caption, Colour, drawable_name, paste_captions, render_caption
 from boxwood.io.files import DRAWING_MARKER, OutputKind, atomic_write
+from boxwood.io.origin import EXIF_TAG, Origin
 from boxwood.io.pixels import Rgb
 from boxwood.structures import masks
 from boxwood.structures.detections import Boxes, Detections
@@ -266,9 +267,9 @@ def contact_sheet(thumbnails: Sequence[Image.Image]) -> Image.Image:
 
 def _has_marker(marker: str, path: Path) -> bool:
     if path.suffix.lower() == ".mp4":
-        from boxwood.io.video.mp4 import read_comment  # loads PyAV
+        from boxwood.io.video.mp4 import read_metadata  # loads PyAV
 
-        return read_comment(path) == marker
+        return read_metadata(path).get("comment") == marker
     with Image.open(path) as image:
         return image.getexif().get(ExifTags.Base.Software) == marker
 
@@ -278,11 +279,11 @@ CROP = OutputKind("a crop", partial(_has_marker, _CROP_MARKER))
 MOSAIC = OutputKind("a mosaic", partial(_has_marker, _MOSAIC_MARKER))
 
 
-def save_drawing(image: Image.Image, path: Path) -> None:
+def save_drawing(image: Image.Image, path: Path, origin: Origin | None = None) -> None:
     """Write a drawing in the format that the extension names."""
     if path.suffix.lower() not in (".jpg", ".jpeg", ".png", ".webp", ".bmp"):
         raise OutputError(f"{path}: a drawing cannot have this extension. Use .jpg or .png.")
-    _save_with_marker(image, path, DRAWING_MARKER, quality=90)
+    _save_with_marker(image, path, DRAWING_MARKER, origin, quality=90)
 
 
 def save_mosaic(image: Image.Image, path: Path) -> None:
@@ -290,12 +291,14 @@ def save_mosaic(image: Image.Image, path: Path) -> None:
     _save_with_marker(image, path, _MOSAIC_MARKER, quality=95)
 
 
-def save_crop(image: Image.Image, path: Path) -> None:
+def save_crop(image: Image.Image, path: Path, origin: Origin | None = None) -> None:
     """Write a crop as JPEG or PNG."""
-    _save_with_marker(image, path, _CROP_MARKER, quality=95)
+    _save_with_marker(image, path, _CROP_MARKER, origin, quality=95)
 
 
-def _save_with_marker(image: Image.Image, path: Path, marker: str, *, quality: int) -> None:
+def _save_with_marker(
+    image: Image.Image, path: Path, marker: str, origin: Origin | None = None, *, quality: int
+) -> None:
     if path.suffix.lower() in (".jpg", ".jpeg") and max(image.size) > MAX_JPEG_SIDE:
         raise OutputError(
             f"{path}: {image.width} x {image.height} pixels is too long for JPEG. "
@@ -303,6 +306,8 @@ def _save_with_marker(image: Image.Image, path: Path, marker: str, *, quality: i
         )
     exif = Image.Exif()
     exif[ExifTags.Base.Software] = marker
+    if origin:
+        exif[EXIF_TAG] = str(origin)
     with atomic_write(path) as temporary:
         # Without colour subsampling, thin coloured lines stay sharp.
         image.save(temporary, quality=quality, subsampling=0, compress_level=3, exif=exif)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 
 # What would split a path or a list, hide a file, or be refused or dropped by Windows.
 _UNSAFE = re.compile(r'[/\\<>:"|?*\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]|^[.#\s]|[.\s]$')
@@ -44,6 +45,11 @@ def class_folder_names(classes: Iterable[str], reserved: Iterable[str] = ()) -> 
     """A safe folder name for each class, distinct from the others and from `reserved`."""
     names = UniqueNames(reserved)
     return [names.take(safe_name(name)) for name in classes]
+
+
+def video_frame_name(video: Path, number: int) -> Path:
+    """The name under which Boxwood saves a frame: `street_frame000250.jpg`."""
+    return video.with_name(f"{video.stem}_frame{number:06}.jpg")
 
 
 def frame_name(video: str, number: int) -> str:

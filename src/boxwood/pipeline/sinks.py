@@ -1,13 +1,12 @@
 """The outputs of a pipeline. If one fails, that is reported and the others continue."""
 
-import filecmp
 import logging
+import os
 import re
-import shutil
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from itertools import count, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
@@ -18,16 +17,17 @@ from boxwood.errors import OutputError
 from boxwood.io.drawing import CROP, DRAWING, save_crop, save_drawing
 from boxwood.io.files import (
     OutputKind,
-    atomic_write,
     numbered_name,
     reporting_write_errors,
-    unused_name,
 )
 from boxwood.io.images import Rgb
-from boxwood.io.names import class_folder_names
+from boxwood.io.inputs import InputFile
+from boxwood.io.names import class_folder_names, name_key, video_frame_name
+from boxwood.io.origin import Origin, coded_name, drawing_path, read_origin
 from boxwood.io.source import ImageSource, SourceImage
-from boxwood.results import UNSURE, ClassificationResult, DetectionResult, InspectionResult, Result
+from boxwood.results import DetectionResult, Result
 from boxwood.runtime.events import reporting_output_failure
+from boxwood.runtime.text import abbreviate
 
 if TYPE_CHECKING:
     from boxwood.io.video.mp4 import Mp4Writer
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 Writer = TypeVar("Writer")
 PlannedFiles = list[tuple[Path, OutputKind]]
 
-_CROP_SUFFIX = re.compile(r"(_frame\d+)?_\d+$")
+_CROP_STEM = re.compile(r"(?P<image>(?P<input>.+?)(_frame\d{6,})?)_\d+")
 
 
 class Sink(ABC):
@@ -63,6 +63,9 @@ class Sink(ABC):
         """Bind the sink to the source whose results it will write."""
         self._source = source
         return self
+
+    def write_unread(self, file: InputFile) -> None:  # noqa: B027
+        """Account for an input that gave no result, since it could not be read."""
 
     def __enter__(self) -> Self:
         return self
@@ -101,9 +104,11 @@ class RowSink(Sink, Generic[Result, Writer]):
         kind: OutputKind,
         open_writer: Callable[[Path, ImageSource], AbstractContextManager[Writer]],
         write_rows: Callable[[Writer, Result], None],
+        write_unread: Callable[[Writer, str], None] | None = None,
     ) -> None:
         super().__init__(path)
         self._kind, self._open_writer, self._write_rows = kind, open_writer, write_rows
+        self._write_unread = write_unread
         self._writer: Writer | None = None
 
     @property
@@ -117,13 +122,21 @@ class RowSink(Sink, Generic[Result, Writer]):
 
     def write(self, result: Result) -> None:
         """Append a result's rows. After a failure it does nothing."""
+        self._append(self._write_rows, result)
+
+    def write_unread(self, file: InputFile) -> None:
+        """Append a row that says so, if the format has one."""
+        if self._write_unread:
+            self._append(self._write_unread, file.name)
+
+    def _append(self, write: Callable[[Writer, Any], None], value: object) -> None:
         if self.has_failed:
             return
         with self._writing():
             if self._writer is None:
                 writer = self._open_writer(self.destination, self._source)
                 self._writer = self._open_file.enter_context(writer)
-            self._write_rows(self._writer, result)
+            write(self._writer, value)
 
 
 class ImageSink(Sink, Generic[Result]):
@@ -139,7 +152,41 @@ class ImageSink(Sink, Generic[Result]):
         return numbered_name(name, self.run_number)
 
 
-class DrawingSink(ImageSink[Result]):
+class _OriginSink(ImageSink[Result]):
+    """A folder whose files record their input, so that a namesake's run leaves them alone."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._inputs: dict[Path, list[Path]] = {}  # files, by output name
+        self._origins: dict[Path, Origin] = {}
+
+    def open(self, source: ImageSource) -> Self:
+        """Bind the sink to the source whose results it will write."""
+        self._bind(source)
+        return super().open(source)
+
+    def _bind(self, source: ImageSource) -> None:
+        self._source = source
+        names, paths = source.output_names, [file.path for file in source.files]
+        if len(names) == 1:  # a folder of frames is one input
+            self._inputs = {names[0]: paths}
+        else:
+            self._inputs = {name: [path] for name, path in zip(names, paths, strict=True)}
+
+    def _origin(self, name: Path) -> Origin:
+        if stream := self._source.stream:
+            return Origin.of_stream(stream.name)
+        if name not in self._origins:
+            self._origins[name] = Origin.of_files(self._inputs[name])
+        return self._origins[name]
+
+    def _report_coded(self, names: list[Path]) -> None:
+        if names:
+            message = "%s: keeps the files of other inputs of the same names. New: %s."
+            log.info(message, self.path, abbreviate([name.stem for name in names], 3))
+
+
+class DrawingSink(_OriginSink[Result]):
     """A drawing for each image, and an MP4 for each video."""
 
     def __init__(self, folder: Path, draw: Callable[[Rgb, Result], Image.Image]) -> None:
@@ -150,14 +197,23 @@ class DrawingSink(ImageSink[Result]):
 
     def planned_files(self, source: ImageSource) -> PlannedFiles:
         """One file for each input."""
-        return [(self.path / self._output_name(name), DRAWING) for name in source.output_names]
+        self._bind(source)
+        paths = {name: self._path_of(name) for name in source.output_names}
+        self._report_coded([p for n, p in paths.items() if p.name != self._output_name(n).name])
+        return [(path, DRAWING) for path in paths.values()]
+
+    def _path_of(self, name: Path) -> Path:
+        path = self.path / self._output_name(name)
+        if self._source.is_live or not os.path.lexists(path.parent):
+            return path
+        return drawing_path(path, self._origin(name))
 
     def render(self, image: SourceImage, rgb: Rgb, result: Result) -> Rgb | None:
         """Draw and save an image; or draw a video's frame, and return it."""
         drawing = self._draw(rgb, result)
         if image.frame:
             return np.asarray(drawing)
-        save_drawing(drawing, self.path / self._output_name(image.output_name))
+        save_drawing(drawing, self._path_of(image.output_name), self._origin(image.output_name))
         return None
 
     def write(self, image: SourceImage, result: Result, rendered: Rgb | None) -> None:
@@ -174,103 +230,95 @@ class DrawingSink(ImageSink[Result]):
     def _open_video(self, image: SourceImage) -> "Mp4Writer":
         from boxwood.io.video.mp4 import open_mp4  # loads PyAV
 
-        path, source = self.path / self._output_name(image.output_name), self._source
-        video = open_mp4(path, image.frame_rate, source.threads, fragmented=source.is_live)
+        path, source = self._path_of(image.output_name), self._source
+        origin = self._origin(image.output_name)
+        video = open_mp4(
+            path, image.frame_rate, source.threads, fragmented=source.is_live, origin=origin
+        )
         return self._open_file.enter_context(video)
 
 
-class CropSink(ImageSink[DetectionResult]):
-    """Each detection as an image of its own: `CLASS/NAME_1.jpg`, `CLASS/NAME_2.jpg` and so on."""
+class CropSink(_OriginSink[DetectionResult]):
+    """Each detection as an image of its own: `CLASS/NAME_1.jpg`, `CLASS/NAME_2.jpg` and so on.
+
+    Crops are collected over many runs, and a camera's card has new images under the same paths
+    each day. So an input is known by its contents alone.
+    """
 
     def __init__(self, folder: Path, classes: Sequence[str]) -> None:
         super().__init__(folder)
         self._folders = [folder / name for name in class_folder_names(classes)]
+        self._names: dict[Path, Path] = {}  # for the crops of each input, by its output name
+        self._earlier: dict[str, list[Path]] = {}  # crops to replace, by their image or frame
 
     def planned_files(self, source: ImageSource) -> PlannedFiles:
         """The existing files that a crop could replace, since the crops are not yet known."""
-        stems = {self._output_name(name).with_suffix("") for name in source.output_names}
-        return [
-            (file, CROP)
-            for folder in self._folders
-            for file in folder.rglob("*_*.*")
-            if file.relative_to(folder).with_name(_CROP_SUFFIX.sub("", file.stem) or "_") in stems
-        ]
+        self._bind(source)
+        files = self._choose_names()
+        self._report_coded([new for n, new in self._names.items() if new != self._output_name(n)])
+        return [(file, CROP) for file in files]
+
+    def open(self, source: ImageSource) -> Self:
+        """Bind the sink to its source. On a cluster's worker, nothing has been planned yet."""
+        super().open(source)
+        if not self._names:
+            self._choose_names()
+        return self
+
+    def _choose_names(self) -> list[Path]:
+        """Give each input a name that no other's crops have, and return the files in its way."""
+        existing, in_the_way = self._list_crops(), []
+        self._earlier = defaultdict(list)
+        for output_name in self._source.output_names:
+            name = self._output_name(output_name)
+            files = existing.get(_stem_key(name), [])
+            if existing and not self._source.is_live:
+                contents = self._origin(output_name).contents
+                coded = coded_name(name, contents)
+                own = [file for file in files if not _is_crop_of_another(file, contents)]
+                if len(own) < len(files) or _stem_key(coded) in existing:
+                    name = coded
+                    files = [*filter(CROP.matches, own), *existing.get(_stem_key(coded), [])]
+            self._names[output_name] = name
+            in_the_way += files
+            for file in files:
+                image = file.stem.rpartition("_")[0]
+                self._earlier[name_key((name.parent / image).as_posix())].append(file)
+        return list(dict.fromkeys(in_the_way))
+
+    def _list_crops(self) -> dict[str, list[Path]]:
+        """The files that are named like crops, by the `_stem_key` of each input that would fit."""
+        crops = defaultdict(list)
+        for parent in {name.parent for name in self._source.output_names}:
+            for file in (f for folder in self._folders for f in (folder / parent).glob("*_*.*")):
+                if parts := _CROP_STEM.fullmatch(file.stem):
+                    for stem in {parts["image"], parts["input"]}:
+                        crops[name_key((parent / stem).as_posix())].append(file)
+        return crops
 
     def render(self, image: SourceImage, rgb: Rgb, result: DetectionResult) -> None:
         """Save an image's crops, and delete those that an earlier run left over."""
-        name = self._output_name(image.output_name)
+        names = self._names[image.output_name], self._output_name(image.output_name)
         if image.frame:
-            name = _frame_name(name, image.frame.number)
-        crops = result.crop(rgb)
+            number = image.frame.number
+            names = video_frame_name(names[0], number), video_frame_name(names[1], number)
+        name, crops, saved = names[0], result.crop(rgb), set()
         for label, folder in enumerate(self._folders):
-            paths = (folder / name.with_stem(f"{name.stem}_{number}") for number in count(1))
-            for row in np.flatnonzero(result.labels == label):
-                save_crop(crops[row], next(paths))
-            for stale in takewhile(CROP.matches, paths):  # an earlier run found more
-                with reporting_write_errors(stale):
-                    stale.unlink()
+            for number, row in enumerate(np.flatnonzero(result.labels == label), 1):
+                path = folder / name.with_stem(f"{name.stem}_{number}")
+                save_crop(crops[row], path, self._origin(image.output_name))
+                saved.add(name_key(str(path)))
+        for earlier in {file for one in names for file in self._earlier.get(_stem_key(one), ())}:
+            if name_key(str(earlier)) not in saved and CROP.matches(earlier):
+                with reporting_write_errors(earlier):
+                    earlier.unlink()
 
 
-class _CopySink(ImageSink[Result]):
-    """A copy of each image in one of several subfolders. Nothing there is ever replaced."""
-
-    def planned_files(self, source: ImageSource) -> PlannedFiles:
-        """None. A folder that holds the inputs is refused."""
-        folder = self.path.resolve()
-        if any(folder in file.path.resolve().parents for file in source.files):
-            raise OutputError(f"{self.path}: holds some of the input images. Sort elsewhere.")
-        return []
-
-    def _copy(self, image: SourceImage, folder: Path) -> None:
-        """Copy an image into a subfolder, unless a subfolder already has it."""
-        assert image.path is not None
-        # The user may have moved it by hand, and an image in two classes would mislead training.
-        for class_folder in self.path.glob("*/"):
-            if (earlier := _path_for_copy(image.path, class_folder)).exists():
-                if class_folder != folder:
-                    remedy = "Sort into an empty folder to start again."
-                    log.warning(
-                        "%s: stays, although it is now %s. %s", earlier, folder.name, remedy
-                    )
-                return
-        with self._writing(), atomic_write(_path_for_copy(image.path, folder)) as temporary:
-            shutil.copy2(image.path, temporary)
+def _stem_key(name: Path) -> str:
+    return name_key(name.with_suffix("").as_posix())
 
 
-class SortSink(_CopySink[ClassificationResult]):
-    """A copy of each image in the folder of its class."""
-
-    def __init__(self, folder: Path, classes: Sequence[str]) -> None:
-        super().__init__(folder)
-        self._folder_names = class_folder_names(classes, reserved=[UNSURE])
-
-    def write(self, image: SourceImage, result: ClassificationResult, rendered: None) -> None:
-        """Copy an image into its class's folder."""
-        folder = self.path / (self._folder_names[result.label] if result.is_sure else UNSURE)
-        self._copy(image, folder)
-
-
-class VerdictSink(_CopySink[InspectionResult]):
-    """A copy of each image, and a JPEG of each frame, in the folder of its verdict."""
-
-    def render(self, image: SourceImage, rgb: Rgb, result: InspectionResult) -> None:
-        """Save a video's frame."""
-        if image.frame:
-            path = unused_name(
-                self.path / result.verdict / _frame_name(image.output_name, image.frame.number)
-            )
-            save_crop(Image.fromarray(rgb), path)
-
-    def write(self, image: SourceImage, result: InspectionResult, rendered: None) -> None:
-        """Copy an image file."""
-        if image.frame is None:
-            self._copy(image, self.path / result.verdict)
-
-
-def _frame_name(video: Path, number: int) -> Path:
-    return video.with_name(f"{video.stem}_frame{number:06}.jpg")
-
-
-def _path_for_copy(file: Path, folder: Path) -> Path:
-    """The copy of `file` in `folder` if there is one, or else a free name for it."""
-    return unused_name(folder / file.name, lambda other: filecmp.cmp(file, other, shallow=False))
+def _is_crop_of_another(file: Path, contents: str) -> bool:
+    """A crop that records no origin may be anyone's, so it is kept."""
+    origin = read_origin(file)
+    return origin.contents != contents if origin else CROP.matches(file)

@@ -167,13 +167,38 @@ def write_rows(
             log.info("%s: live. Ctrl-C ends the run and keeps the results.", source.stream.name)
         for sink in row_sinks:
             stack.enter_context(sink.open(source))
-        is_empty = True
+        is_empty, unread = True, _UnreadFiles(source, sinks)
         for result in stack.enter_context(closing(results)):
             is_empty = False
+            unread.write_before(result.source)
             for sink in row_sinks:
                 sink.write(result)
             yield result
             if sinks and all(sink in row_sinks and sink.has_failed for sink in sinks):
                 return
-        if is_empty:
-            raise PictureError("No image or frame was read, so nothing was written.")
+        unread.write_rest()
+    if is_empty:
+        raise PictureError("No image or frame could be read.")
+
+
+class _UnreadFiles:
+    """Tells the sinks of the files that the results, which come in the source's order, skip."""
+
+    def __init__(self, source: ImageSource, sinks: Sequence[Sink]) -> None:
+        self._files, self._sinks = source.files, sinks
+        self._positions = {Path(file.name): row for row, file in enumerate(source.files)}
+        self._positions |= {file.path: row for row, file in enumerate(source.files)}
+        self._next = 0
+
+    def write_before(self, name: str | None) -> None:
+        if name and (position := self._positions.get(Path(name))) is not None:
+            self._write_until(position)
+
+    def write_rest(self) -> None:
+        self._write_until(len(self._files))
+
+    def _write_until(self, position: int) -> None:
+        for file in self._files[self._next : position]:
+            for sink in self._sinks:
+                sink.write_unread(file)
+        self._next = max(self._next, position + 1)

@@ -17,7 +17,8 @@ from boxwood.learning.smoothing import Step
 from boxwood.models.classifier import Classifier
 from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.timeline import VideoClock, segments_of
-from boxwood.pipeline.sinks import DrawingSink, SortSink
+from boxwood.pipeline.sinks import DrawingSink
+from boxwood.pipeline.sorting import SortSink
 from boxwood.results import ClassificationResult, Segment
 from boxwood.runtime.events import Failure, report_failure
 

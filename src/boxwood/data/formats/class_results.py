@@ -117,9 +117,17 @@ def open_timeline(
         yield lambda segment: write([csv_row(segment) if is_csv else segment])
 
 
+def unread_class_row(classes: Sequence[str], unsure: str, has_dropout: bool) -> dict[str, Any]:
+    """The row of an image that cannot be read, without its `file_name`."""
+    keys = [*CLASS_FIELDS, *(_DROPOUT_COLUMNS if has_dropout else ())]
+    known = {"class": unsure, "probabilities": dict.fromkeys(classes), "sure": False}
+    return dict.fromkeys(keys) | known
+
+
 def _csv_row(result: Mapping[str, Any], extra: Sequence[str]) -> list[str]:
     values = [result["probability"], *result["probabilities"].values()]
-    scores = map(csv_score, [*values, *(result[key] for key in extra)])
+    values += [result[key] for key in extra]
+    scores = ["" if value is None else csv_score(value) for value in values]
     return [escape_cell(result["file_name"]), escape_cell(result["class"]), *scores]
 
 
@@ -132,6 +140,8 @@ def read_class_results(path: Path, data: Dataset, unsure: str) -> dict[str, Clas
         try:
             if not (row["file_name"] and row["class"]):
                 raise ValueError("file_name or class is missing. Fill it in.")
+            if row["class"] == unsure and row.get("probability") == "" and not _most_probable(row):
+                continue  # the image could not be read
             if sample := data.find(row["file_name"]):
                 if sample.name in results:
                     raise ValueError(f"{sample.name} appears twice. Keep one row.")

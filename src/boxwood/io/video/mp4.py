@@ -11,6 +11,7 @@ from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTr
 
 from boxwood.errors import OutputError
 from boxwood.io.files import DRAWING_MARKER, atomic_write, reporting_write_errors
+from boxwood.io.origin import MP4_TAG, Origin
 from boxwood.io.pixels import Rgb
 from boxwood.io.video.colour import Matrix
 from boxwood.io.video.containers import open_input
@@ -26,7 +27,12 @@ _FRAGMENTED = {
 
 @contextmanager
 def open_mp4(
-    path: Path, rate: float, threads: int = 1, *, fragmented: bool = False
+    path: Path,
+    rate: float,
+    threads: int = 1,
+    *,
+    fragmented: bool = False,
+    origin: Origin | None = None,
 ) -> Iterator["Mp4Writer"]:
     """Yield a writer. The file is created only once a frame is written.
 
@@ -34,12 +40,15 @@ def open_mp4(
         rate: Frames a second, on average.
         fragmented: Write straight to `path` in fragments of half a second, so that the file plays
             while it grows and after a crash. Otherwise it appears only when the block succeeds.
+        origin: The input that the frames come from.
     """
     if "libx264" not in av.codecs_available:
         raise OutputError(f"{path}: this build of PyAV has no H.264 encoder. Install its wheel.")
     try:
         with ExitStack() as stack:
             writer = Mp4Writer(stack, path, rate, threads, fragmented)
+            if origin:
+                writer.metadata[MP4_TAG] = str(origin)
             yield writer
             writer.flush()
     except av.FFmpegError as error:
@@ -56,6 +65,7 @@ class Mp4Writer:
     ) -> None:
         self._stack, self._path, self._rate, self._threads = stack, path, rate, threads
         self._fragmented = fragmented
+        self.metadata = {"comment": DRAWING_MARKER}  # written with the first frame
         self._container: av.container.OutputContainer  # opened with the first frame
         self._stream: av.VideoStream | None = None
         self._converter = VideoReformatter()
@@ -103,7 +113,7 @@ class Mp4Writer:
         self._container = self._stack.enter_context(
             av.open(f"file:{target}", "w", "mp4", container_options=container_options)
         )
-        self._container.metadata["comment"] = DRAWING_MARKER
+        self._container.metadata.update(self.metadata)
         rate = Fraction(self._rate).limit_denominator(1001) or Fraction(1, 1000)
         stream = self._container.add_stream("libx264", rate, options)
         assert isinstance(stream, av.VideoStream)
@@ -121,7 +131,7 @@ class Mp4Writer:
         return stream
 
 
-def read_comment(path: Path) -> str | None:
-    """The comment in an MP4 file's metadata."""
+def read_metadata(path: Path) -> dict[str, str]:
+    """The tags in an MP4 file's metadata."""
     with open_input(f"file:{path}", {}, format="mp4") as container:
-        return container.metadata.get("comment")
+        return container.metadata
