@@ -29,6 +29,7 @@ from boxwood.io.drawing import (
 )
 from boxwood.io.files import expand_home
 from boxwood.io.images import ImageLike, Rgb, as_rgb
+from boxwood.io.kept_image import KeptImage
 from boxwood.io.source import SourceImage
 from boxwood.learning.calibration import normalised_entropy
 from boxwood.runtime.extras import import_optional
@@ -71,6 +72,7 @@ class DetectionResult(Detections):
     frame: int | None = None  # from 0, in a video
     time: float | None = None  # seconds since the video's first frame
     white: int | None = None  # the model's white level for 16-bit images
+    kept: KeptImage | None = field(default=None, kw_only=True)  # pixels that were passed in
 
     def class_name(self, label: int) -> str:
         """The name of a class index."""
@@ -88,7 +90,8 @@ class DetectionResult(Detections):
         """A copy of the image with the boxes, masks and captions on it.
 
         Args:
-            image: The image that was searched. By default it is read again from `source`.
+            image: The image that was searched. By default it is read again from `source`, or is
+                the result's own copy of an image that was passed in.
             bgr: The array is in OpenCV's channel order.
         """
         return draw_detections(_read_image(self, image, bgr), self, self.classes)
@@ -126,7 +129,7 @@ class DetectionResult(Detections):
         )
 
     def _repr_html_(self) -> str:
-        """What a notebook shows: the drawing, if the image is a file, and the best detections."""
+        """What a notebook shows: the drawing, if the image is at hand, and the best detections."""
         rows = []
         for found in self[:_NOTEBOOK_ROWS]:
             box = ", ".join(f"{edge:.0f}" for edge in found.box)
@@ -378,6 +381,7 @@ class InspectionResult:
     frame: int | None = None  # from 0, in a video
     time: float | None = None  # seconds since the video's first frame
     white: int | None = None  # the model's white level for 16-bit images
+    kept: KeptImage | None = field(default=None, kw_only=True)  # pixels that were passed in
 
     @property
     def is_good(self) -> bool:
@@ -407,7 +411,8 @@ class InspectionResult:
         """A copy of the image with the heat map, the boxes and the verdict on it.
 
         Args:
-            image: The image that was inspected. By default it is read again from `source`.
+            image: The image that was inspected. By default it is read again from `source`, or is
+                the result's own copy of an image that was passed in.
             bgr: The array is in OpenCV's channel order.
         """
         rgb = _read_image(self, image, bgr)
@@ -429,9 +434,16 @@ class InspectionResult:
 def _read_image(
     result: DetectionResult | InspectionResult, image: ImageLike | None, bgr: bool
 ) -> Rgb:
+    if image is None and result.kept:
+        if (rgb := result.kept.read()) is None:
+            raise UsageError(
+                "Only the latest results keep a copy of their image, and this one's original is "
+                "gone or has changed. Pass the image, or draw each result as it comes."
+            )
+        return rgb
     if image is None:
         if result.source is None or result.frame is not None:
-            raise UsageError("This result is not from an image file. Pass the image or frame.")
+            raise UsageError("This result has no image of its own. Pass the image or frame.")
         image = expand_home(result.source)
     return as_rgb(image, bgr=bgr, white=result.white)
 

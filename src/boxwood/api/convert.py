@@ -24,9 +24,10 @@ from boxwood.data.label_checks import UNREAD_KINDS
 from boxwood.data.merging import merge
 from boxwood.errors import DataError, OutputError, UsageError
 from boxwood.io.files import move_files, temporary_sibling
-from boxwood.io.images import white_level
+from boxwood.io.images import is_image, white_level
 from boxwood.io.names import UniqueNames, name_key, safe_name
 from boxwood.io.portable import is_portable, portable_suffix, save_portable
+from boxwood.io.video.sources import is_video
 from boxwood.runtime.events import EventHandler, Failure, listening, report_failure, track
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.runtime.threads import ordered_map, thread_count
@@ -42,6 +43,7 @@ _EXPORT_FORMATS = {
     "mot": mot.EXPORT,
 }
 _Data = Dataset | str | os.PathLike[str]
+_LABEL_SUFFIXES = ".json", ".xml", ".csv", ".yaml", ".yml", ".ini", ".names"
 _RESERVED = re.compile(r"(classes|labels|train|val|valid|validation|test)$|readme", re.IGNORECASE)
 
 
@@ -64,6 +66,7 @@ def convert(
         rename: Maps old class names to new ones. Classes that get the same name are joined.
         classes: The classes to keep, in this order, by their new names. By default all.
         force: Write into `out` even if it holds files, replacing those of the same names.
+            It is refused if images or labels of another data set would be left among the new ones.
         on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
 
     Returns:
@@ -128,6 +131,8 @@ def _write_dataset(
         export.write(data, temporary, lost)
         for notice in data.notices[:1]:
             shutil.copyfile(notice, temporary / notice.name)
+        labels = [file.relative_to(temporary) for file in temporary.rglob("*")]
+        _check_nothing_is_left(folder, {*labels, *(Path(sample.name) for sample in data)})
 
         def copy_image(job: tuple[Sample, bool]) -> None:
             sample, copied = job
@@ -177,6 +182,27 @@ def _check_output_folder(out: Path, data: Dataset, force: bool) -> Path:
     if folder == Path.cwd():
         raise OutputError(f"{out}: is the current folder, which cannot be replaced. Name another.")
     return folder
+
+
+def _check_nothing_is_left(folder: Path, written: set[Path]) -> None:
+    """Refuse to mix data sets: old labels would take the new classes, or old images lose theirs."""
+    present = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    if left := sorted(file for file in present if file not in written and _is_data(file)):
+        raise OutputError(
+            f"{folder}: holds {plural(len(left), 'file')} of another data set "
+            f"({abbreviate([file.as_posix() for file in left], 3)}), whose labels would become "
+            "wrong. To join data sets, convert them together into a new folder, as in `boxwood "
+            "convert A B NEW`. To replace this one, delete the folder first."
+        )
+
+
+def _is_data(file: Path) -> bool:
+    """Whether a reader could take a file, by its path in the folder, for an image or for labels."""
+    if any(part.startswith(".") for part in file.parts) or file.stem.lower().startswith("readme"):
+        return False
+    if file.suffix.lower() == ".txt":  # at the top, most are notes and licences
+        return len(file.parts) > 1 or bool(_RESERVED.match(file.stem))
+    return is_image(file) or is_video(file) or file.suffix.lower() in _LABEL_SUFFIXES
 
 
 def _fit_splits(data: Dataset, export: ExportFormat, lost: LostCounts) -> Dataset:

@@ -5,12 +5,15 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from boxwood.api.load import load
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.reading import as_dataset
+from boxwood.io.model_file import model_kind
 from boxwood.metrics import Scores, check_protocol
 from boxwood.metrics.anomaly import AnomalyScores
 from boxwood.metrics.classification import ClassificationScores
-from boxwood.models.model import Model
+from boxwood.models.model import FOREIGN_SUFFIXES, Model
+from boxwood.models.source import ModelSource
 from boxwood.runtime.events import EventHandler, listening, reporting_output_failure
 from boxwood.tasks import TASKS
 from boxwood.tasks.base import Predictions
@@ -34,8 +37,9 @@ def evaluate(
     """Score a classifier by accuracy, a detector by mAP, or an anomaly detector by AUROC.
 
     Args:
-        model: A model, a predictions file, or detections by image path. The labels of the last
-            index the data set's classes; the other two are matched to it by class name.
+        model: A model, or a path or name that `load` opens; a predictions file (`.json`, `.csv`
+            or `.jsonl`); or detections by image path. The labels of the last index the data
+            set's classes; the others are matched to it by class name.
         split: The images to score. By default `test`, else `val`, else those that the model's
             training held out, else all. "all" names every image.
         protocol: "coco", "voc07", "voc12" or "caltech".
@@ -45,6 +49,8 @@ def evaluate(
         on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
     """
     check_protocol(protocol)
+    if isinstance(model, str | os.PathLike) and _names_a_model(model):
+        model = load(model)
     trained = model if isinstance(model, Model) else None
     with listening(on_event):
         data = as_dataset(data)
@@ -73,3 +79,13 @@ def evaluate(
                 evaluation.write_report(Path(report), f"{subject} on {source}", trained, scores)
                 log.info("Wrote %s.", report)
         return scores
+
+
+def _names_a_model(name: str | os.PathLike[str]) -> bool:
+    """Whether a path or a name is that of a model, and not of a file of predictions."""
+    source = ModelSource(name)
+    if source.repository or (source.path / "config.json").is_file():
+        return True
+    if source.path.suffix.lower() in (".boxwood", *FOREIGN_SUFFIXES):
+        return True
+    return any(model_kind(task).matches(source.path) for task in TASKS)

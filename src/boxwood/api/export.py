@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from boxwood.api.load import as_model
 from boxwood.catalog import METHODS
 from boxwood.errors import ModelError, UsageError
 from boxwood.io.files import atomic_write, check_outputs
@@ -28,7 +29,7 @@ class Agreement:
 
 
 def export(
-    model: Model,
+    model: Model | str | os.PathLike[str],
     path: str | os.PathLike[str],
     pictures: Iterable[ImageLike] | None = None,
     *,
@@ -37,9 +38,11 @@ def export(
     """Write a network as one ONNX file, which runs without PyTorch.
 
     Args:
+        model: A network, or a path or name that `load` opens.
         pictures: Images on which the file must agree with `model`, besides a few stock ones.
         force: Replace the file even if it is not an export of a model of the same task.
     """
+    model = as_model(model)
     model.backend.export()  # refuses a model that Boxwood only runs
     path, method = Path(path), METHODS[model.method]
     if method.unexportable:

@@ -53,7 +53,9 @@ def inspect(
         on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
     """
     detector = as_anomaly_detector(as_model(model, threads))
-    predict = partial(detector.inspect, threshold=detector.checked_threshold(threshold))
+    predict = partial(
+        detector.inspect, threshold=detector.checked_threshold(threshold), keep_image=False
+    )
     image_sinks: list[ImageSink[InspectionResult]] = []
     if sort:
         image_sinks.append(VerdictSink(Path(sort)))

@@ -1,4 +1,4 @@
-"""Groups of related images: copies of one image, and frames of one video."""
+"""Groups of related images: copies and crops of one image, and frames of one video."""
 
 import re
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.phash import Hashes, Indices, duplicate_pairs, hamming_distances
+from boxwood.io.origin import read_origin
 
 _MAX_FRAME_DISTANCE = 80  # Hamming distance between the hashes of consecutive frames
 _ROBOFLOW = re.compile(r"\.rf\.[0-9a-f]{32}$")
@@ -15,7 +16,9 @@ _AUGMENTED = re.compile(
 )
 _CROP_LETTER = re.compile(r"(?<=\d)[a-z]$")  # INRIA's suffix for crops of one photograph
 _NUMBERED = re.compile(r"(.*?)(\d{1,18})(\D*)$")
-_CUT_FROM_VIDEO = re.compile(r"(.+[._](?:mov|mp4|avi|mkv|webm)(?=[-_ ])|.+(?=_frame\d{6,}$))")
+_NAMED_AFTER_VIDEO = re.compile(r".+[._](?:mov|mp4|avi|mkv|webm)(?=[-_ ])")
+_SAVED_FRAME = re.compile(r"(.+)_frame(\d{6,18})(?!\d)")  # also the start of its crops' names
+_SAVED_CROP = re.compile(r"_\d+(-\d+)?$")
 
 
 class _Position(NamedTuple):
@@ -28,6 +31,8 @@ class _Position(NamedTuple):
 def _position(sample: Sample) -> _Position:
     if sample.frame is not None:
         return _Position((str(sample.path),), sample.frame)
+    if frame := _SAVED_FRAME.match(sample.path.stem.casefold()):
+        return _Position((frame[1],), int(frame[2]))  # its crops lie in several classes' folders
     folder = str(sample.path.parent)
     stem = _AUGMENTED.sub("", _ROBOFLOW.sub("", sample.path.stem.casefold()))
     stem = _CROP_LETTER.sub("", stem) if sample.is_crop else stem
@@ -43,8 +48,17 @@ def video_of(sample: Sample) -> str | None:
         return str(sample.path)
     if sample.path.parent.name.lower() == "img1":  # MOT's folder of frames
         return str(sample.path.parents[1])
-    named = _CUT_FROM_VIDEO.match(sample.path.stem.casefold())
-    return sample.path.stem[: named.end(1)] if named else None
+    stem = sample.path.stem.casefold()
+    if named := _NAMED_AFTER_VIDEO.match(stem):
+        return sample.path.stem[: named.end()]
+    frame = _SAVED_FRAME.match(stem)
+    return sample.path.stem[: frame.end(1)] if frame else None
+
+
+def _cropped_from(sample: Sample) -> str | None:
+    """The image that `detect --crop` cut this one from. `cat_1.jpg` alone does not say so."""
+    origin = read_origin(sample.path) if _SAVED_CROP.search(sample.path.stem) else None
+    return origin.contents if origin else None
 
 
 def original_of(sample: Sample) -> str | None:
@@ -61,7 +75,7 @@ def sequence_ranks(data: Dataset) -> Indices:
 
 
 def group_related(data: Dataset, hashes: Hashes) -> Indices:
-    """(N,) group ids. Copies, frames of one video and similar numbered images share an id."""
+    """(N,) group ids. Copies, parts of one image or video, and similar numbered ones share one."""
     positions = [_position(sample) for sample in data]
     order = np.array(sorted(range(len(data)), key=positions.__getitem__), np.intp)
     distances = hamming_distances(hashes[order[:-1]], hashes[order[1:]])
@@ -72,10 +86,10 @@ def group_related(data: Dataset, hashes: Hashes) -> Indices:
         if positions[one] == positions[other]
         or (is_similar and positions[one].series == positions[other].series)
     ]
-    first_frames: dict[str, int] = {}
+    first_rows: dict[str, int] = {}
     for row, sample in enumerate(data):
-        if video := video_of(sample):
-            links.append((row, first_frames.setdefault(video, row)))
+        if source := video_of(sample) or _cropped_from(sample):
+            links.append((row, first_rows.setdefault(source, row)))
     edges = np.vstack([np.array(links, np.intp).reshape(-1, 2), duplicate_pairs(hashes)])
     return connected_groups(edges, len(data))
 

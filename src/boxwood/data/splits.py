@@ -12,6 +12,7 @@ HELD_OUT_SHARE = 0.15
 _MAX_HELD_OUT = 2000  # images
 _MIN_SEGMENT = 8  # frames; a shorter group is cut only as a last resort, and without a gap
 _MAX_GAP = 50  # frames
+_MAX_VIDEO_SHARE = 0.9  # of a class's images
 
 
 def hold_out(data: Dataset, groups: NDArray[np.intp], seed: int) -> NDArray[np.bool_]:
@@ -95,16 +96,22 @@ def stratified_folds(
     seed: int,
     *,
     keep_groups: bool = False,
+    has_videos: bool = False,
 ) -> NDArray[np.int64]:
     """(N,) a fold for each image, so that each class is spread evenly over at least two folds.
 
     A group stays in one fold, unless it holds most of a class or, with `keep_groups`, all of one.
+
+    Args:
+        has_videos: Groups are videos, so a cut inflates the score. One is cut only if it leaves
+            little else to learn from. Fold 0, which a network never trains on, is then small.
     """
-    groups = groups.copy()
+    groups, max_share = groups.copy(), _MAX_VIDEO_SHARE if has_videos else 0.5
     for label in np.unique(labels):
         rows = np.flatnonzero(labels == label)
         members = rows[groups[rows] == np.bincount(groups[rows]).argmax()]
-        is_too_large = len(members) == len(rows) if keep_groups else 2 * len(members) > len(rows)
+        share = len(members) / len(rows)
+        is_too_large = share == 1 if keep_groups else share > max_share
         if is_too_large:  # cut into contiguous segments, as neighbours are similar
             groups[members] = groups.max() + 1 + np.arange(len(members)) * count // len(members)
     _, group_of = np.unique(groups, return_inverse=True)
@@ -116,6 +123,9 @@ def stratified_folds(
         main_class = shares[group].argmax()
         folds[group] = np.lexsort((fold_sizes.sum(axis=1), fold_sizes[:, main_class]))[0]
         fold_sizes[folds[group]] += shares[group]
+    if has_videos:  # the smallest of the folds that have the most classes
+        first = np.lexsort((fold_sizes.sum(axis=1), (fold_sizes == 0).sum(axis=1)))[0]
+        folds = (folds - first) % count
     sample_folds = folds[group_of]
     for label in np.flatnonzero((fold_sizes > 0).sum(axis=0) == 1):  # all in one fold
         sample_folds[np.argmax(labels == label)] += 1

@@ -1,6 +1,7 @@
 """A trained anomaly detector."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +14,7 @@ from PIL import Image
 from boxwood.errors import UsageError
 from boxwood.io.drawing import resize_heat
 from boxwood.io.images import ImageLike, Rgb, as_rgb
+from boxwood.io.kept_image import KeptImage
 from boxwood.io.source import PathLike
 from boxwood.learning.thresholds import from_unit_scale, to_unit_scale
 from boxwood.models.anomaly_tiles import cut_tiles, join_maps, tile_areas
@@ -42,7 +44,12 @@ class AnomalyDetector(Model):
         return self.card.calibrations[-1].threshold
 
     def inspect(
-        self, image: ImageLike, *, threshold: float | None = None, bgr: bool = False
+        self,
+        image: ImageLike,
+        *,
+        threshold: float | None = None,
+        bgr: bool = False,
+        keep_image: bool = True,
     ) -> InspectionResult:
         """Give one image a score, a verdict, a heat map and boxes around its defects.
 
@@ -51,6 +58,7 @@ class AnomalyDetector(Model):
                 (H, W, 3) RGB array.
             threshold: From 0 to 1, in place of the model's own 0.5. A lower one rejects more.
             bgr: The array is in OpenCV's channel order.
+            keep_image: Keep a copy of an image that is not a file, for the result's `draw`.
         """
         require_modules("Inspecting", "scipy")  # at once, and not at the first defect
         threshold = self.checked_threshold(threshold)
@@ -66,9 +74,10 @@ class AnomalyDetector(Model):
             verdict, defects = Verdict.DEFECTIVE, _find_defects(heat, threshold, size)
         else:
             verdict = Verdict.GOOD
-        origin = source_name(image)
+        origin, white = source_name(image), self.card.white
+        kept = KeptImage(image, rgb, bgr=bgr, white=white) if keep_image and not origin else None
         return InspectionResult(
-            verdict, score, heat, defects, size, reason, origin, white=self.card.white
+            verdict, score, heat, defects, size, reason, origin, white=white, kept=kept
         )
 
     def inspect_many(
@@ -83,7 +92,9 @@ class AnomalyDetector(Model):
         Args:
             images: An iterable of images; or one folder, pattern, video, camera or stream.
         """
-        return self._predict_many(partial(self.inspect, threshold=threshold), images, bgr)
+        keep_image = not isinstance(images, str | os.PathLike)
+        inspect = partial(self.inspect, threshold=threshold, keep_image=keep_image)
+        return self._predict_many(inspect, images, bgr)
 
     def predict(self, image: ImageLike) -> InspectionResult:
         """`inspect`, under the name that the models of all tasks share."""

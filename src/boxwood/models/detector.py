@@ -1,5 +1,6 @@
 """A trained detector."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,6 +10,7 @@ import numpy as np
 
 from boxwood.errors import UsageError
 from boxwood.io.images import ImageLike, Rgb, as_rgb
+from boxwood.io.kept_image import KeptImage
 from boxwood.io.source import PathLike
 from boxwood.learning.calibration import logistic
 from boxwood.models.backends import DetectorBackend
@@ -31,7 +33,12 @@ class Detector(Model):
         return {name: calibration.threshold for name, calibration in pairs}
 
     def detect(
-        self, image: ImageLike, *, threshold: float | None = None, bgr: bool = False
+        self,
+        image: ImageLike,
+        *,
+        threshold: float | None = None,
+        bgr: bool = False,
+        keep_image: bool = True,
     ) -> DetectionResult:
         """Find the objects in one image.
 
@@ -40,11 +47,14 @@ class Detector(Model):
                 (H, W, 3) RGB array.
             threshold: The lowest score for every class, in place of `thresholds`; 0 keeps all.
             bgr: The array is in OpenCV's channel order.
+            keep_image: Keep a copy of an image that is not a file, for the result's `draw`.
         """
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise UsageError(f"threshold must be a score from 0 to 1; got {threshold}.")
-        raw = self.predict_raw(as_rgb(image, bgr=bgr, white=self.card.white))
-        return self.apply_calibration(raw, threshold, source_name(image))
+        check_threshold(threshold)
+        rgb = as_rgb(image, bgr=bgr, white=self.card.white)
+        found = self.apply_calibration(self.predict_raw(rgb), threshold, source_name(image))
+        if found.source is None and keep_image:
+            return replace(found, kept=KeptImage(image, rgb, bgr=bgr, white=self.card.white))
+        return found
 
     def detect_many(
         self,
@@ -61,7 +71,9 @@ class Detector(Model):
         Args:
             images: An iterable of images; or one folder, pattern, video, camera or stream.
         """
-        return self._predict_many(partial(self.detect, threshold=threshold), images, bgr)
+        keep_image = not isinstance(images, str | os.PathLike)
+        detect = partial(self.detect, threshold=threshold, keep_image=keep_image)
+        return self._predict_many(detect, images, bgr)
 
     def predict(self, image: ImageLike) -> DetectionResult:
         """`detect`, under the name that the models of all tasks share."""
@@ -108,6 +120,12 @@ class Detector(Model):
     def classify(self, *_: object, **__: object) -> NoReturn:
         """Raise an error that names the right method."""
         raise UsageError(f"This {self.method} model is a detector, which finds boxes. Use detect.")
+
+
+def check_threshold(threshold: float | None) -> None:
+    """Refuse a threshold that is not a score."""
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise UsageError(f"threshold must be a score from 0 to 1; got {threshold}.")
 
 
 def labels_of(names: Sequence[str], classes: Sequence[str], owner: object) -> list[int]:

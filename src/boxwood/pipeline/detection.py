@@ -9,11 +9,16 @@ import numpy as np
 from PIL import Image
 
 from boxwood.errors import UsageError
-from boxwood.io.images import Rgb
-from boxwood.models.detector import Detector
+from boxwood.io.drawing import blur_boxes
+from boxwood.io.images import Rgb, read_image
+from boxwood.io.source import SourceImage
+from boxwood.models.detector import Detector, check_threshold
+from boxwood.models.ensemble import Ensemble, merge_detections
+from boxwood.pipeline.blurring import BLUR_THRESHOLD_RATIO, BlurPipeline, BlurResult
 from boxwood.pipeline.sinks import CropSink, DrawingSink, ImageSink
-from boxwood.pipeline.stream import Pipeline, Stage, for_each, from_pixels
-from boxwood.results import DetectionResult
+from boxwood.pipeline.stream import Pipeline
+from boxwood.results import DetectionResult, with_source
+from boxwood.structures.detections import Detections
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,23 +34,52 @@ class DetectOptions:
     def __post_init__(self) -> None:
         if self.blur and not self.draw:
             raise UsageError("--blur needs --draw DIR, the folder for the blurred images.")
+        check_threshold(self.threshold)
 
-    def pipeline(self, detector: Detector) -> Pipeline[DetectionResult]:
-        """Build the pipeline that applies these options with a detector."""
-        stages: list[Stage] = []
-        if self.classes is not None:
-            stages.append(for_each(partial(_keep_labels, detector.labels_of(self.classes))))
+    def pipeline(self, *detectors: Detector) -> Pipeline[DetectionResult]:
+        """Build the pipeline that applies these options with one detector, or with several."""
+        ensemble = Ensemble(detectors)
+        labels = None if self.classes is None else ensemble.labels_of(self.classes)
         sinks: list[ImageSink[DetectionResult]] = []
         if self.draw:
-            sinks.append(DrawingSink(self.draw, self._draw))
+            sinks.append(DrawingSink(self.draw, _draw))
         if self.crop:
-            sinks.append(CropSink(self.crop, detector.classes))
-        predict = partial(detector.detect, threshold=self.threshold)
-        return Pipeline("Detecting", from_pixels(predict), stages, sinks)
+            sinks.append(CropSink(self.crop, ensemble.classes))
+        kind = BlurPipeline if self.blur else Pipeline
+        return kind("Detecting", partial(self._predict, ensemble, labels), sinks=sinks)
 
-    def _draw(self, rgb: Rgb, found: DetectionResult) -> Image.Image:
-        return found.blur(rgb) if self.blur else found.draw(rgb)
+    def _predict(
+        self, ensemble: Ensemble, labels: list[int] | None, image: SourceImage, rgb: Rgb
+    ) -> DetectionResult:
+        white = ensemble.detectors[0].card.white  # with which the source decoded `rgb`
+        reported, blurred = [], []
+        for detector in ensemble.detectors:
+            pixels = rgb
+            if detector.card.white != white and image.path and not image.frame:
+                pixels = read_image(image.path, white=detector.card.white)
+            raw = detector.predict_raw(pixels)
+            reported.append(detector.apply_calibration(raw, self.threshold))
+            if self.blur:
+                blurred.append(self._blur_candidates(detector, raw))
+        parts = [_keep_labels(part, labels) for part in ensemble.relabel(reported)]
+        found = merge_detections(parts, (rgb.shape[1], rgb.shape[0]))
+        columns = found.boxes, found.scores, found.labels, found.masks, ensemble.classes
+        if not self.blur:
+            return with_source(DetectionResult(*columns, white=white), image)
+        regions = np.vstack([_keep_labels(one, labels).boxes for one in ensemble.relabel(blurred)])
+        return with_source(BlurResult(*columns, white=white, regions=regions), image)
+
+    def _blur_candidates(self, detector: Detector, raw: Detections) -> Detections:
+        """The detections that pass the lower threshold for blurring."""
+        found = detector.apply_calibration(raw, 0.0)
+        own = np.array([calibration.threshold for calibration in detector.card.calibrations])
+        thresholds = own[found.labels] if self.threshold is None else self.threshold
+        return found[found.scores >= BLUR_THRESHOLD_RATIO * thresholds]
 
 
-def _keep_labels(labels: list[int], found: DetectionResult) -> DetectionResult:
-    return found[np.isin(found.labels, labels)]
+def _draw(rgb: Rgb, found: DetectionResult) -> Image.Image:
+    return blur_boxes(rgb, found.regions) if isinstance(found, BlurResult) else found.draw(rgb)
+
+
+def _keep_labels(found: Detections, labels: list[int] | None) -> Detections:
+    return found if labels is None else found[np.isin(found.labels, labels)]

@@ -91,7 +91,7 @@ class ModelObserver(Observer):
     def detect(self, number: int, rgb: Rgb) -> Detections:
         """The detections down to the `weak` share of each class's threshold, without masks."""
         lowest = self.settings.weak * self.thresholds
-        found = self.detector.detect(rgb, threshold=float(lowest.min()))
+        found = self.detector.detect(rgb, threshold=float(lowest.min()), keep_image=False)
         kept = found.scores >= lowest[found.labels]
         return Detections(found.boxes[kept], found.scores[kept], found.labels[kept])
 

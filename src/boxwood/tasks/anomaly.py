@@ -171,14 +171,19 @@ class AnomalyTask(Task):
         self, model: Model, rgb: Rgb, file_name: str | None, threshold: float | None
     ) -> dict[str, Any]:
         assert isinstance(model, AnomalyDetector)
-        return replace(model.inspect(rgb, threshold=threshold), source=file_name).to_dict()
+        return replace(
+            model.inspect(rgb, threshold=threshold, keep_image=False), source=file_name
+        ).to_dict()
 
     def evaluate_model(self, model: Model, data: Dataset) -> AnomalyEvaluation:
         assert isinstance(model, AnomalyDetector)
         data, pixels, rows = data.with_white(model.card.white), PixelCounts(), []
         has_masks = any(sample.masks for sample in data)
         results = map_samples(
-            data, lambda rgb: (model.inspect(rgb), phash(rgb)), "Inspecting", model.threads
+            data,
+            lambda rgb: (model.inspect(rgb, keep_image=False), phash(rgb)),
+            "Inspecting",
+            model.threads,
         )
         for sample, (result, image_hash) in skip_failures(results):
             rows.append((sample, result.score, not result.is_good, image_hash))

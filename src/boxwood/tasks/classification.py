@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from boxwood.catalog import Method
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.class_results import CLASS_FIELDS, read_class_results
-from boxwood.data.groups import group_related
+from boxwood.data.groups import group_related, video_of
 from boxwood.data.splits import stratified_folds
 from boxwood.errors import DataError, UsageError
 from boxwood.io.images import Rgb
@@ -147,7 +147,10 @@ class ClassificationTask(Task):
 
         train = splits.train
         labels, groups = labels_of(train), group_related(train, splits.train_hashes)
-        folds = stratified_folds(labels, groups, _fold_count(train), context.seed)
+        has_videos = any(map(video_of, train))
+        folds = stratified_folds(
+            labels, groups, _fold_count(train), context.seed, has_videos=has_videos
+        )
         log.info("Training on %d images of %d classes.", len(train), len(train.classes))
         data = ClassifierData(train, labels, folds, len(splits.val))
         backend, logits, history, note = method.module.train(data, settings, fit_context)

@@ -206,7 +206,7 @@ class DetectionTask(Task):
         self, model: Model, rgb: Rgb, file_name: str | None, threshold: float | None
     ) -> dict[str, Any]:
         assert isinstance(model, Detector)
-        found = model.detect(rgb, threshold=threshold)
+        found = model.detect(rgb, threshold=threshold, keep_image=False)
         return detection_record(model.classes, file_name, found, position={})
 
     def evaluate_model(self, model: Model, data: Dataset) -> DetectionEvaluation:
