@@ -22,6 +22,7 @@ from boxwood.errors import UsageError
 from boxwood.io.files import optional_path
 from boxwood.io.source import EVERY_FRAME, ImageSource, Inputs, PathLike, input_names, open_source
 from boxwood.io.video.sources import is_camera_or_stream
+from boxwood.models.ensemble import Ensemble
 from boxwood.models.model import Model
 from boxwood.pipeline.detection import DetectOptions
 from boxwood.pipeline.run import Run
@@ -36,7 +37,7 @@ _RowSink = RowSink[DetectionResult, ResultWriter]
 
 def detect(
     inputs: Inputs,
-    model: Model | PathLike = "people",
+    model: Model | PathLike | Sequence[Model | PathLike] = "people",
     *,
     out: PathLike | None = None,
     counts: PathLike | None = None,
@@ -58,12 +59,14 @@ def detect(
 
     Args:
         inputs: Images, videos, folders or patterns; or one camera or stream.
-        model: A detector, or a path or name that `load` opens.
+        model: A detector, or a path or name that `load` opens; or a list of them, whose
+            detections are merged.
         out: A file for every box: `.json` (COCO results), `.csv` or `.jsonl`.
         counts: A CSV file with a row for each image and a column for each class.
         draw: A folder for copies of the inputs with the boxes drawn on them.
         crop: A folder for each object as an image of its own, in a subfolder for its class.
-        blur: In `draw`, blur the objects and draw no boxes.
+        blur: In `draw`, blur the objects and draw no boxes. Weaker detections than those
+            reported are blurred too, and in video each box is carried through misses.
         classes: The classes to keep. By default all.
         threshold: The lowest score for every class, in place of the model's own thresholds.
         frames: The frames to take from each video, such as `range(0, 1000, 5)`.
@@ -75,27 +78,30 @@ def detect(
     options = DetectOptions(threshold, classes, optional_path(draw), optional_path(crop), blur)
     if cluster and any(map(is_camera_or_stream, input_names(inputs))):
         raise UsageError("A camera or a stream is followed on one machine. Leave out --cluster.")
-    detector = as_detector(as_model(model, threads))
-    pipeline = options.pipeline(detector)
-    labels = range(len(detector.classes)) if classes is None else detector.labels_of(classes)
-    reported = [detector.classes[label] for label in sorted(labels)]
+    models = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
+    detectors = [as_detector(as_model(one, threads)) for one in models]
+    ensemble, pipeline = Ensemble(detectors), options.pipeline(*detectors)
+    labels = range(len(ensemble.classes)) if classes is None else ensemble.labels_of(classes)
+    reported = [ensemble.classes[label] for label in sorted(labels)]
     sinks: list[Sink] = []
     if out:
-        sinks.append(_results_sink(Path(out), detector.classes))
+        sinks.append(_results_sink(Path(out), ensemble.classes))
     if counts:
-        sinks.append(_counts_sink(Path(counts), detector.classes, reported))
+        sinks.append(_counts_sink(Path(counts), ensemble.classes, reported))
     sinks += pipeline.sinks
 
     def results() -> Generator[DetectionResult, None, None]:
-        white = detector.card.white
-        with open_source(inputs, frames=frames, white=white, threads=detector.threads) as source:
-            check_sinks(sinks, source, detector.files, force=force)
+        white, cores = detectors[0].card.white, min(one.threads for one in detectors)
+        model_files = [path for one in detectors for path in one.files]
+        device = next((one.device for one in detectors if one.device), None)
+        with open_source(inputs, frames=frames, white=white, threads=cores) as source:
+            check_sinks(sinks, source, model_files, force=force)
             check_names(optional_path(out), optional_path(counts))
-            with connect(cluster, detector.device) as nodes:
+            with connect(cluster, device) as nodes:
                 if nodes is None:
                     found = pipeline.run(source)
                 else:
-                    found = detect_on_cluster(nodes, detector, options, source, threads)
+                    found = detect_on_cluster(nodes, detectors, options, source, threads)
                 yield from write_rows(found, sinks, source)
 
     return Run(results(), reported, sinks, on_event)

@@ -180,7 +180,7 @@ def _run_teacher(
         if nodes is None:
             results = options.pipeline(teacher).run(remaining)
         else:
-            results = detect_on_cluster(nodes, teacher, options, remaining, threads)
+            results = detect_on_cluster(nodes, [teacher], options, remaining, threads)
         with closing(results):
             for result in results:
                 journal.record(str(result.source), result[result.scores >= lowest[result.labels]])

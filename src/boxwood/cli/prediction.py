@@ -37,9 +37,13 @@ _Inputs = Annotated[
 
 def detect(
     inputs: _Inputs,
-    model: Annotated[
-        str | None,
-        Option("--model", metavar="MODEL", help=f"{options.MODEL_HELP}  [default: people]"),
+    models: Annotated[
+        list[str] | None,
+        Option(
+            "--model",
+            metavar="MODEL",
+            help=f"{options.MODEL_HELP} Repeat it to run several.  [default: people]",
+        ),
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write every box: .json (COCO), .csv or .jsonl.")
@@ -77,11 +81,11 @@ def detect(
     """Find objects in images and video."""
     wanted_frames = options.parse_frames(frames, every)
     check_inputs(inputs)
-    if model is None:
+    if not models:
         log.info("Model: people, which finds only upright, whole people. --model chooses another.")
     run = boxwood.detect(
         inputs,
-        options.load_model(_DEFAULT_MODEL if model is None else model, settings, threads, device),
+        [options.load_model(one, settings, threads, device) for one in models or [_DEFAULT_MODEL]],
         out=out,
         counts=counts,
         draw=draw,
@@ -104,27 +108,29 @@ def detect(
     if out or counts or not as_json:
         _echo_summary(run, _describe_totals(run), as_json=as_json, is_quiet=bool(out or counts))
     if not run.counts.total():
-        _suggest_next_command(inputs, model, threshold)
+        _suggest_next_command(inputs, models or [], threshold)
 
 
-def _suggest_next_command(inputs: list[str], model: str | None, threshold: float | None) -> None:
+def _suggest_next_command(inputs: list[str], models: list[str], threshold: float | None) -> None:
     """After a run that found nothing. A URL is not repeated, since it may hold a password."""
     sys.stdout.flush()  # so that the advice follows the results where both go to one pipe
     if len(inputs) > _MAX_REPEATED_INPUTS or any(":/" in name or "@" in name for name in inputs):
         inputs = ["INPUT"]
     join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    command = ["boxwood", "detect", *inputs, "--model"]
-    if model is None:
+    command = ["boxwood", "detect", *inputs]
+    if not models:
         log.info(
             "No people were found. To look for 80 kinds of everyday object, with a detector that "
             "needs the [hub] extra and is downloaded once (167 MB):\n  %s\n"
             "To detect objects of your own, label some images and run:\n  boxwood train FOLDER",
-            join([*command, "coco"]),
+            join([*command, "--model", "coco"]),
         )
     elif threshold is None:
+        for model in models:
+            command += ["--model", model]
         log.info(
             "Nothing passed the model's thresholds. To see weaker detections:\n  %s",
-            join([*command, model, "--threshold", "0.1"]),
+            join([*command, "--threshold", "0.1"]),
         )
 
 
@@ -140,7 +146,9 @@ def _echo_each_image(
         if isinstance(result, boxwood.Segment):
             origin = f"{origin}, {result.start:.2f} to {result.end:.2f} s"
         elif result.frame is not None:
-            origin = f"{origin}, frame {result.frame} at {result.time:.2f} s"
+            origin = f"{origin}, frame {result.frame}"
+        if result.time is not None:
+            origin = f"{origin} at {result.time:.2f} s"
         echo(f"{origin}: {describe(result)}")
         sys.stdout.flush()  # another program may be following a camera through a pipe
         if stdout_has_failed() and not has_outputs:
@@ -202,6 +210,10 @@ def classify(
     ] = 0.0,
     every: options.Every = 1,
     frames: options.Frames = None,
+    fps: Annotated[
+        float | None,
+        Option(metavar="X", help="The frame rate of videos that state none, or a wrong one."),
+    ] = None,
     settings: options.Settings = None,
     threads: options.Threads = None,
     device: options.Device = None,
@@ -219,6 +231,7 @@ def classify(
         draw=draw,
         threshold=threshold,
         frames=wanted_frames,
+        fps=fps,
         force=force,
     )
     _echo_answers(

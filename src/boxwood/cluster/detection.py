@@ -27,49 +27,51 @@ _SHARDS_PER_WORKER = 8  # at least, so that all workers finish together
 
 def detect_on_cluster(
     cluster: "Cluster",
-    detector: Detector,
+    detectors: Sequence[Detector],
     options: DetectOptions,
     source: ImageSource,
     threads: int | None,
 ) -> Generator[DetectionResult, None, None]:
-    """The results of `options.pipeline(detector).run(source)`, in the same order.
+    """The results of `options.pipeline(*detectors).run(source)`, in the same order.
 
     Args:
         threads: The cores of each worker; 1 by default.
     """
-    if detector.source is None:
+    models = [replace(one.source, device="cpu") for one in detectors if one.source]
+    if len(models) < len(detectors):
         raise UsageError("A cluster's workers open the model from its file. Save it, and load it.")
     files, threads = source.files, threads or 1
     if not files:
         return
-    model_files = [path for path in detector.files if path not in BUILT_IN.values()]
+    model_files = [path for one in models for path in one.files if path not in BUILT_IN.values()]
     examples = [file.path for file in (files[0], files[-1]) if file.path.exists()]
     cluster.require_shared([*model_files, *examples], options.draw)
     if options.crop:
         cluster.require_shared([], options.crop)
     size = len(files) * threads // (_SHARDS_PER_WORKER * cluster.cores)
     shards = list(_shards(files, min(max(size, 1), _LARGEST_SHARD)))
-    worker = _Worker(replace(detector.source, device="cpu"), options, source.frames, threads)
+    worker = _Worker(models, options, source.frames, threads)
     with closing(cluster.stream(worker, shards, threads)) as results:
         yield from track(results, "Detecting", None if source.has_video else len(files))
 
 
 @dataclass(frozen=True)
 class _Worker:
-    """Opens the model once, and runs the pipeline on each shard that it is given."""
+    """Opens the models once, and runs the pipeline on each shard that it is given."""
 
-    model: ModelSource
+    models: Sequence[ModelSource]
     options: DetectOptions
     frames: range
     threads: int
 
     def __call__(self, files: list[InputFile]) -> Iterator[DetectionResult]:
-        source = ImageSource(files, None, self.frames, self._detector.card.white, self.threads)
-        return self.options.pipeline(self._detector).run(source)
+        white = self._detectors[0].card.white
+        source = ImageSource(files, None, self.frames, white, self.threads)
+        return self.options.pipeline(*self._detectors).run(source)
 
     @cached_property
-    def _detector(self) -> Detector:
-        return as_detector(load_model(self.model, self.threads))
+    def _detectors(self) -> list[Detector]:
+        return [as_detector(load_model(model, self.threads)) for model in self.models]
 
 
 def _shards(files: Sequence[InputFile], size: int) -> Iterator[list[InputFile]]:

@@ -14,6 +14,7 @@ from boxwood.io.captions import Caption, Colour, drawable_name, paste_captions, 
 from boxwood.io.files import DRAWING_MARKER, OutputKind, atomic_write
 from boxwood.io.origin import EXIF_TAG, Origin
 from boxwood.io.pixels import Rgb
+from boxwood.structures import boxes as geometry
 from boxwood.structures import masks
 from boxwood.structures.detections import Boxes, Detections
 from boxwood.structures.outlines import RunLengths
@@ -22,6 +23,7 @@ MAX_JPEG_SIDE = 65_500
 
 _MOSAIC_MARKER = "Boxwood mosaic"
 _CROP_MARKER = "Boxwood crop"
+_BLUR_MARGIN = 0.25  # of a box's width on its left and right, and of its height above and below
 _BLUR_CELLS = 6  # along a box's longer side
 _SMALLEST_BLUR_CELL = 8  # pixels
 
@@ -215,12 +217,19 @@ def crop_boxes(rgb: Rgb, boxes: Boxes) -> list[Image.Image]:
 
 
 def blur_boxes(rgb: Rgb, boxes: Boxes) -> Image.Image:
-    """A copy of the image in which each of (N, 4) boxes is blurred beyond recognition."""
+    """A copy of the image in which each of (N, 4) boxes is blurred beyond recognition.
+
+    Each gets a margin, since a detector's box often cuts off the top of a head.
+    """
     image = Image.fromarray(rgb)
-    for box in _covering_pixels(rgb, boxes):
+    grown = geometry.from_centres(
+        geometry.centres(boxes), (1 + 2 * _BLUR_MARGIN) * geometry.sizes(boxes)
+    )
+    grown = grown[geometry.areas(geometry.clip(grown, *image.size)) > 0]
+    for box, side in zip(_covering_pixels(rgb, grown), geometry.longer_sides(grown), strict=True):
         part = image.crop(box)
         # Averaging into a few cells discards the detail, which a Gaussian blur would only hide.
-        cell = max(max(part.size) / _BLUR_CELLS, _SMALLEST_BLUR_CELL)
+        cell = max(math.ceil(side / _BLUR_CELLS), _SMALLEST_BLUR_CELL)
         cells = math.ceil(part.width / cell), math.ceil(part.height / cell)
         coarse = part.resize(cells, Image.Resampling.BOX)
         image.paste(coarse.resize(part.size, Image.Resampling.BICUBIC), box)

@@ -1,0 +1,81 @@
+"""Several detectors that run on the same images, and report under one list of classes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from boxwood.errors import UsageError
+from boxwood.models.detector import Detector, labels_of
+from boxwood.structures import boxes as geometry
+from boxwood.structures.detections import Detections
+from boxwood.structures.masks import BOX_MASK_SIZE, BoxMask
+
+_SAME_OBJECT_IOU = 0.5
+
+
+class Ensemble:
+    """One or more detectors. Classes whose names differ at most in letter case are one class."""
+
+    def __init__(self, detectors: Sequence[Detector]) -> None:
+        if not detectors:
+            raise UsageError("model must be a detector, or a list of one or more.")
+        self.detectors = tuple(detectors)
+        self._labels = []  # for each detector, the index in `classes` of each of its own
+        classes: list[str] = []
+        for detector in detectors:
+            names = [_known_spelling(name, detector.classes, classes) for name in detector.classes]
+            classes += [name for name in names if name not in classes]
+            self._labels.append(np.array([classes.index(name) for name in names], np.int64))
+        self.classes = tuple(classes)
+
+    def labels_of(self, names: Sequence[str]) -> list[int]:
+        """The label of each class name, once each. Case is ignored where that is unambiguous."""
+        return labels_of(names, self.classes, " + ".join(one.name for one in self.detectors))
+
+    def relabel(self, parts: Sequence[Detections]) -> list[Detections]:
+        """Each detector's detections, with labels that index `classes`."""
+        pairs = zip(parts, self._labels, strict=True)
+        return [replace(part, labels=labels[part.labels]) for part, labels in pairs]
+
+
+def _known_spelling(name: str, own: Sequence[str], known: Sequence[str]) -> str:
+    """An earlier model's spelling of a class. A model's `a` and `A` stay two classes."""
+    matches = [other for other in known if other.casefold() == name.casefold()]
+    is_ambiguous = sum(other.casefold() == name.casefold() for other in own) > 1
+    return matches[0] if len(matches) == 1 and not is_ambiguous else name
+
+
+def merge_detections(parts: Sequence[Detections], size: tuple[int, int]) -> Detections:
+    """The detections of several models in one image of this width and height, best first.
+
+    Where two models box the same object with the same label, the higher score stays. A model's
+    own boxes never suppress each other, since its own NMS setting has already kept them.
+    """
+    if len(parts) == 1:
+        return parts[0]
+    if any(part.masks is not None for part in parts):
+        parts = [_with_masks(part, size) for part in parts]
+    found = Detections.join(parts)
+    models = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    order = np.argsort(-found.scores, kind="stable")
+    found, models = found[order], models[order]
+    is_kept = np.ones(len(found), bool)
+    for row in range(len(found)):
+        if not is_kept[row]:
+            continue
+        overlaps = geometry.iou(found.boxes[row : row + 1], found.boxes[row:])[0]
+        is_same = (overlaps > _SAME_OBJECT_IOU) & (found.labels[row:] == found.labels[row])
+        is_same &= is_kept[row:] & (models[row:] != models[row])
+        # Only the closest box of each other model is this object. Its others are neighbours.
+        for model in np.unique(models[row:][is_same]):
+            is_kept[row + np.argmax(overlaps * (is_same & (models[row:] == model)))] = False
+    return found[is_kept]
+
+
+def _with_masks(found: Detections, size: tuple[int, int]) -> Detections:
+    """A box without a mask gets its rectangle as one, as COCO's tools give it."""
+    if found.masks is not None:
+        return found
+    filled = np.full((BOX_MASK_SIZE,) * 2, 255, np.uint8)
+    return replace(found, masks=tuple(BoxMask(filled, box, size) for box in found.boxes))
