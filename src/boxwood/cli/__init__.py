@@ -13,6 +13,7 @@ from boxwood.cli import (
     data,
     measuring,
     models,
+    options,
     prediction,
     retrieval,
     serving,
@@ -84,7 +85,7 @@ app = typer.Typer(
 )
 for group in _GROUPS.values():
     for name, command in group.items():
-        app.command(name)(with_display(command))
+        app.command(name, cls=options.StrictCommand)(with_display(command))
 
 
 def _show_version(asked: bool) -> None:

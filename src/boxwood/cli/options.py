@@ -2,11 +2,13 @@
 
 import inspect
 import re
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand, TyperOption
 
 import boxwood
 from boxwood.api.frontend import UsageError, log_dataset_summary, read_training_data
@@ -61,14 +63,31 @@ MODEL_HELP = (
 _NOT_READ_OPTIONS = ("path", "format", "need_pictures", "strict")  # the commands set these
 
 
+class StrictCommand(TyperCommand):
+    """Refuses a second value for an option that takes one. Typer would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Parse the arguments, after which `--help` has had its turn, and check for repeats."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        remaining = super().parse_args(ctx, args)
+        for option, times in Counter(given).items():
+            takes_one = isinstance(option, TyperOption) and not (option.multiple or option.is_flag)
+            if takes_one and times > 1:
+                name = option.opts[0]
+                ctx.fail(f"{name} is given {times} times, but {self.name} takes one. Give it once.")
+        return remaining
+
+
 def parse_pairs(given: list[str] | None) -> dict[str, Any]:
     """KEY=VALUE arguments, by key."""
-    values = {}
+    values: dict[str, Any] = {}
     for text in given or ():
         key, equals, value = text.partition("=")
         if not equals:
             raise UsageError(f"{text!r} must be written KEY=VALUE.")
-        values[key.strip().replace("-", "_")] = value.strip()
+        key, value = key.strip().replace("-", "_"), value.strip()
+        if values.setdefault(key, value) != value:
+            raise UsageError(f"{key} is given as {values[key]} and as {value}. Give it once.")
     return values
 
 
