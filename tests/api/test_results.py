@@ -1,6 +1,8 @@
 """Results and inputs in Python, as a new user would try them."""
 
 import io
+import pickle
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +15,7 @@ from videos import write_scenes
 
 import boxwood
 from boxwood.errors import MissingExtraError, PictureError, UsageError
+from boxwood.io import kept_image
 from boxwood.structures.boxes import iou
 
 
@@ -54,7 +57,42 @@ def test_a_result_draws_and_crops_its_own_file_or_the_image_given(model, image_f
     }
     assert centres == {"disc": (255, 0, 0), "bar": (0, 0, 255)}
     with pytest.raises(UsageError, match="Pass the image"):
-        model.detect(rgb).draw()
+        model.detect(rgb, keep_image=False).draw()
+
+
+def test_a_result_draws_an_image_in_memory_as_it_was(model, image_file):
+    expected, rgb = model.detect(image_file), np.array(Image.open(image_file))
+    bgr, pillow = rgb[..., ::-1].copy(), Image.fromarray(rgb)
+    given = rgb, pillow, image_file.read_bytes(), io.BytesIO(image_file.read_bytes())
+    results = [*map(model.detect, given), *model.detect_many([bgr], bgr=True)]
+    rgb[:], bgr[:] = 0, 0  # as a camera's loop reuses its buffer
+    pillow.paste(0, (0, 0, *pillow.size))
+    for found in results:
+        assert (found.draw(), found[:1].crop()) == (expected.draw(), expected[:1].crop())
+    assert len(pickle.dumps(results[0])) < 5000
+
+
+def test_collected_results_hold_bounded_memory_and_draw_no_other_image(
+    model, image_file, monkeypatch
+):
+    expected = model.detect(image_file).draw()
+    held, changed, dropped, *others = (np.array(Image.open(image_file)) for _ in range(5))
+    monkeypatch.setattr(kept_image, "MAX_KEPT_BYTES", 2 * held.nbytes)
+    results = [model.detect(rgb) for rgb in (held, changed, dropped, *others)]
+    changed[0, 0] += 1
+    del dropped, others
+    assert [results[row].draw() for row in (0, 3, 4)] == [expected] * 3
+    for released in results[1:3]:
+        with pytest.raises(UsageError, match="Pass the image"):
+            released.draw()
+
+
+def test_functions_take_a_model_by_its_path_or_name(model, model_file, shapes, tmp_path):
+    expected = boxwood.evaluate(model, shapes).as_dict()
+    for path in str(model_file), shutil.copy(model_file, tmp_path / "no-suffix"):
+        assert boxwood.evaluate(path, shapes).as_dict() == expected
+    with pytest.raises(UsageError, match="cannot be exported"):
+        boxwood.export("people", tmp_path / "people.onnx")
 
 
 def test_a_notebook_shows_the_drawing_and_names_as_text(image_file):

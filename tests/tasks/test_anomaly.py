@@ -119,6 +119,39 @@ def test_inspect_writes_sorts_and_draws_and_eval_reads_its_file(run, plates, det
     assert json.loads(lenient.stdout)["counts"] == {"good": 18, "defective": 0}
 
 
+def test_a_second_threshold_sorts_images_and_frames_again(detector_file, tmp_path, rng):
+    plate(rng, stained=True)[0].save(tmp_path / "part.png")
+    write_video(tmp_path / "belt.mp4", [np.asarray(plate(rng, stained=True)[0])])
+    inputs, folder = [tmp_path / "part.png", tmp_path / "belt.mp4"], tmp_path / "sorted"
+    for threshold, verdict in (1, "good"), (0.5, "defective"), (0.5, "defective"), (1, "good"):
+        boxwood.inspect(inputs, detector_file, sort=folder, threshold=threshold).finish()
+        assert sorted(folder.glob("*/*")) == [
+            folder / verdict / name for name in ("belt_frame000000.jpg", "part.png")
+        ]
+
+
+def test_every_part_has_a_row_even_if_it_cannot_be_read(run, detector_file, rng):
+    names = ["a.png", "b.png", "c.png", "d.mp4"]
+    for name in names:
+        Path(name).write_bytes(b"damaged")
+    plate(rng, stained=True)[0].save("b.png")
+    run("inspect", *names, "--model", detector_file, "--out", "v.csv", "--sort", "s", status=1)
+    rows = list(csv.DictReader(Path("v.csv").read_text().splitlines()))
+    assert [row["file_name"] for row in rows] == names
+    assert [row["reason"] for row in rows] == ["unreadable", "", "unreadable", "unreadable"]
+    assert sorted(path.name for path in Path("s/unusable").iterdir()) == ["a.png", "c.png"]
+    run("inspect", "c.png", "--model", detector_file, "--out", "v.csv", status=1)
+    assert Path("v.csv").read_text().splitlines()[1:] == ["c.png,unusable,1,unreadable,0,,"]
+
+
+def test_a_verdict_on_an_array_draws_itself(detector_file, rng):
+    rgb = np.array(plate(rng, stained=True)[0])
+    result = boxwood.load(detector_file).inspect(rgb)
+    expected = result.draw(rgb)
+    rgb[:] = 0
+    assert result.draw() == expected
+
+
 def test_inspects_the_frames_of_a_video(detector_file, tmp_path, rng):
     frames = [np.asarray(plate(rng, stained=True)[0]), np.zeros((128, 128, 3), np.uint8)]
     write_video(tmp_path / "belt.mp4", frames)

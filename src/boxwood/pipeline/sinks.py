@@ -261,7 +261,7 @@ class CropSink(_OriginSink[DetectionResult]):
     def open(self, source: ImageSource) -> Self:
         """Bind the sink to its source. On a cluster's worker, nothing has been planned yet."""
         super().open(source)
-        if not self._names:
+        if not self._names.keys() >= set(source.output_names):
             self._choose_names()
         return self
 

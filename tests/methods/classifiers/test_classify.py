@@ -21,7 +21,9 @@ def classifier(portraits, tmp_path_factory):
 
 
 def files_in(folder):
-    return sorted(p.relative_to(folder).as_posix() for p in Path(folder).rglob("*") if p.is_file())
+    return sorted(
+        p.relative_to(folder).as_posix() for p in Path(folder).rglob("[!.]*") if p.is_file()
+    )
 
 
 def test_written_answers_score_as_the_model_does(run, classifier, portraits):
@@ -55,15 +57,31 @@ def test_sorting_keeps_namesakes_and_copies_nothing_twice(run, classifier, portr
     for _ in range(2):
         run("classify", *images, "--model", classifier, "--sort", "sorted")
     assert files_in("sorted") == ["target/0-2.png", "target/0.png"]
-    again = run("classify", *images, "--model", classifier, "--sort", "sorted", "--threshold", 1)
-    assert "stays" in again.stderr
-    assert len(files_in("sorted")) == 2
+    run("classify", *images, "--model", classifier, "--sort", "sorted", "--threshold", 1)
+    assert files_in("sorted") == ["unsure/0-2.png", "unsure/0.png"]
+    Path("sorted/corrected").mkdir()
+    Path("sorted/unsure/0-2.png").rename("sorted/corrected/0-2.png")
+    assert "by hand" in run("classify", *images, "--model", classifier, "--sort", "sorted").stderr
+    assert files_in("sorted") == ["corrected/0-2.png", "target/0.png"]
     run("classify", images[0], "--model", classifier, "--sort", "other", "--threshold", 1)
     assert files_in("other") == ["unsure/0.png"]
     assert (
         "Sort elsewhere"
         in run("classify", "sorted", "--model", classifier, "--sort", "sorted", status=1).stderr
     )
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.jsonl"])
+def test_an_unreadable_image_is_unsure(run, classifier, portraits, name):
+    shutil.copytree(portraits / "test" / "target", "in")
+    Path("in/0.png").write_bytes(b"damaged")
+    for _ in range(2):
+        run("classify", "in", "--model", classifier, "--out", name, "--sort", "sorted", status=1)
+    lines = Path(name).read_text().splitlines()
+    rows = list(csv.DictReader(lines) if name == "a.csv" else map(json.loads, lines))
+    assert [row["file_name"] for row in rows] == [f"in/{file}" for file in files_in("in")]
+    assert (rows[0]["class"], rows[0]["probability"] or None) == ("unsure", None)
+    assert "unsure/0.png" in files_in("sorted")
 
 
 def test_class_names_stay_text(run, classifier, portraits):
