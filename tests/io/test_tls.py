@@ -1,4 +1,5 @@
 import re
+import shutil
 import ssl
 import subprocess
 import traceback
@@ -38,6 +39,10 @@ def certificates(tmp_path_factory):
     make("self-signed", "IP:127.0.0.1")
     make("factory", "IP:192.0.2.64")
     make("serial-1234")
+    key = shutil.copy(folder / "factory.key", folder / "expired.key")
+    paths["expired"] = folder / "expired.pem"
+    command = ["openssl", "x509", "-in", paths["factory"], "-signkey", key, "-days", "-1"]
+    subprocess.run([*command, "-out", paths["expired"]], check=True, capture_output=True)
     return paths
 
 
@@ -108,6 +113,14 @@ def test_a_cameras_own_certificate_is_trusted_whatever_it_names(certificates, sc
 def test_a_given_certificate_vouches_for_no_other(certificates, scheme, given, shown):
     with camera_server(FRAMES, certificate=certificates[shown]) as server:
         refusal(f"{server.url(scheme)}#certificate={certificates[given]}")
+    assert not server.requests
+
+
+@both_schemes
+def test_an_expired_certificate_is_named(certificates, scheme):
+    with camera_server(FRAMES, certificate=certificates["expired"]) as server:
+        message = refusal(f"{server.url(scheme)}#certificate={certificates['expired']}")
+    assert re.search("has expired.*Renew it", message)
     assert not server.requests
 
 
@@ -215,8 +228,11 @@ def test_a_lost_hls_segment_is_reported(tmp_path):
 
 
 def test_other_playlists_are_not_followed(certificates):
-    with camera_server(
-        [], b"ffconcat version 1.0\nfile a.ts\n", True, certificates["signed"]
-    ) as server, pytest.raises(PictureError, match="is a playlist"):
+    with (
+        camera_server(
+            [], b"ffconcat version 1.0\nfile a.ts\n", True, certificates["signed"]
+        ) as server,
+        pytest.raises(PictureError, match="is a playlist"),
+    ):
         read_video(server.url("https"))
     assert "a.ts" not in "".join(server.requests)

@@ -12,7 +12,7 @@ from PIL import Image
 
 from boxwood.errors import ImageTooLargeError, PictureError
 from boxwood.io.images import Frame, Rgb
-from boxwood.io.video.reader import read_video
+from boxwood.io.video.reader import read_video, require_times
 from boxwood.io.video.seq import is_seq
 from boxwood.io.video.sources import source_of, source_of_bytes
 
@@ -48,7 +48,7 @@ class VideoFacts(NamedTuple):
 def probe(path: Path) -> VideoFacts:
     """Measure a video. Only one whose header gives no length is decoded beyond its first frame."""
     with read_video(path) as video:
-        frames = iter(video)
+        frames = require_times(video, path)
         first = next(frames)
         height, width, _ = first.read().shape
         seconds = video.seconds or max((f.time for f in frames), default=0) + 1 / video.rate
@@ -59,7 +59,7 @@ def span_frames(path: Path, span: Span = WHOLE) -> Generator[Frame, None, None]:
     """The frames in a span, or the next one if it falls between two. Their numbers may be wrong."""
     is_empty = True
     with closing(_frames_from(path, span.start)) as frames:
-        for frame in frames:
+        for frame in require_times(frames, path):
             if frame.time >= span.end - _TIME_TOLERANCE and not is_empty:
                 return
             if frame.time >= span.start - _TIME_TOLERANCE:
@@ -99,7 +99,7 @@ def upload_frames(contents: bytes, name: str, max_pixels: int) -> Generator[Fram
         if (decoder.seconds or 0) > MAX_UPLOAD_SECONDS + 1:
             raise too_long
         pixels = 0
-        for frame in decoder.frames():  # a header may understate the length and the size
+        for frame in require_times(decoder.frames(), name):  # a header may understate its size
             pixels += math.prod(decoder.size)
             is_late = frame.time > MAX_UPLOAD_SECONDS or frame.number >= _MAX_UPLOAD_FRAMES
             if is_late or pixels > _MAX_UPLOAD_PIXELS:
@@ -107,11 +107,16 @@ def upload_frames(contents: bytes, name: str, max_pixels: int) -> Generator[Fram
             yield frame
 
 
+def longest_hold(fps: float) -> float:
+    """The seconds between two frames beyond which `resample` leaves a gap."""
+    return max(_LONGEST_HOLD, 2 / fps)
+
+
 def resample(frames: Iterable[Frame], fps: float) -> Iterator[Frame]:
     """The nearest frame to each tick of a clock at `fps`, with the tick's time."""
     previous, origin, ticks = None, 0.0, 0
     for frame in frames:
-        if previous is None or frame.time - previous.time > max(_LONGEST_HOLD, 2 / fps):
+        if previous is None or frame.time - previous.time > longest_hold(fps):
             previous, origin, ticks = frame, frame.time, 0
         while (time := origin + ticks / fps) <= frame.time + _TIME_TOLERANCE:
             nearest = previous if time - previous.time < frame.time - time else frame

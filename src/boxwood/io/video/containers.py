@@ -4,7 +4,7 @@ import errno
 import io
 import ssl
 import warnings
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -36,7 +36,10 @@ def open_input(
     """`av.open` for reading, with the same behaviour in every supported version of PyAV."""
     # Which options apply depends on the format and on redirects, which are not known beforehand.
     warnings.filterwarnings("ignore", "The demuxer did not use", module=__name__)
-    return av.open(target, "r", container_options=options, **_LENIENT_TAGS, **arguments)
+    container: InputContainer = av.open(
+        target, "r", container_options=options, **_LENIENT_TAGS, **arguments
+    )
+    return container
 
 
 def open_container(source: Source) -> InputContainer:
@@ -86,9 +89,7 @@ def _open_stream(source: Source) -> InputContainer:
         playlist = tls.follow_redirects(source, playlist)  # segments are relative to where it is
     opener = HlsOpener(source, options)
     with suppress(av.FFmpegError):
-        return open_input(
-            playlist, options | _HLS_OPTIONS, format="hls", timeout=TIMEOUT, io_open=opener
-        )
+        return opener.open(playlist)
     opener.check()
     raise PictureError(
         f"{source.name}: is a playlist whose video cannot be read. Check that it is HLS, and that "
@@ -103,9 +104,32 @@ class HlsOpener:
         self._source, self._options = source, options
         self.has_lost_data = False  # FFmpeg skips a segment that cannot be read
         self._error: BaseException | None = None
+        self._container: InputContainer | None = None
+
+    def __del__(self) -> None:
+        # Left open, PyAV 18's container would free its files twice when it is garbage collected.
+        if self._container:
+            self._container.close()
+
+    def open(self, playlist: str) -> InputContainer:
+        """A container that reads through this opener."""
+        options = self._options | _HLS_OPTIONS
+        self._container = open_input(playlist, options, format="hls", timeout=TIMEOUT, io_open=self)
+        return self._container
 
     def __call__(self, url: str, flags: int, options: dict[str, str]) -> "_ChunkReader":
         return _ChunkReader(self._download(url, options | self._options))
+
+    def demux(self, container: InputContainer) -> Iterator[Any]:
+        """The packets of the container that reads through this opener."""
+        try:
+            for packet in container.demux():
+                self.check()
+                yield packet
+        except av.FFmpegError:
+            self.check()
+            raise
+        self.check()
 
     def check(self) -> None:
         """Raise the error that could not pass through FFmpeg, if there was one."""
@@ -134,7 +158,7 @@ class HlsOpener:
 
 
 class _ChunkReader:
-    """The file that PyAV wants, over chunks of bytes."""
+    """The file that PyAV wants, over chunks of bytes. Dropping it closes the connection."""
 
     def __init__(self, chunks: Generator[bytes, None, None]) -> None:
         self._chunks, self._rest = chunks, b""
@@ -143,6 +167,3 @@ class _ChunkReader:
         chunk = self._rest or next(self._chunks, b"")
         self._rest = chunk[size:]
         return chunk[:size]
-
-    def close(self) -> None:
-        self._chunks.close()

@@ -109,7 +109,8 @@ class Decoder:
         uses_wall_clock = self.is_live and self._format in _FORMATS_WITHOUT_TIMESTAMPS
         is_joinable = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
         timeline = _Timeline(1 / self.rate, is_joinable)
-        orientation, pixel_aspect = _Orientation(), Fraction(self._stream.sample_aspect_ratio or 1)
+        ratio = self._stream.sample_aspect_ratio or Fraction(1)
+        orientation, pixel_aspect = _Orientation(), Fraction(ratio.numerator, ratio.denominator)
         for decoded in self._decode_all():
             self._number += 1
             if not self._number:
@@ -187,8 +188,7 @@ class Decoder:
         last_seen = time.monotonic()
         while True:
             try:
-                for packet in self._container.demux():
-                    self._check_segments()
+                for packet in self._container_packets():
                     yield packet
                     last_seen = time.monotonic()
                 return
@@ -197,18 +197,20 @@ class Decoder:
                     raise
                 time.sleep(_POLL_INTERVAL)
             except av.FFmpegError as error:
-                self._check_segments()
                 # A server may end a body of no stated length by closing the connection.
                 if error.errno != errno.EIO or self._has_length or not self.may_be_file:
                     raise
                 self._server_closed = True
                 return
 
-    def _check_segments(self) -> None:
-        if isinstance(opener := self._container.io_open, HlsOpener):
-            opener.check()
-            if opener.has_lost_data:
+    def _container_packets(self) -> Iterator[_Packet]:
+        if not isinstance(hls := self._container.io_open, HlsOpener):
+            yield from self._container.demux()
+            return
+        for packet in hls.demux(self._container):
+            if hls.has_lost_data:
                 self._record_damage()
+            yield packet
 
     def _decode_all(self) -> Iterator[av.VideoFrame]:
         stated_seconds, seconds_read, cause = self._stated_seconds(), 0.0, None

@@ -17,6 +17,7 @@ from boxwood.runtime.text import plural
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0  # seconds between attempts to reconnect
+_FIRST_REPORT, _LONGEST_SILENCE = 1.0, 60.0  # seconds between reports of dropped frames
 
 
 class LiveReader:
@@ -27,7 +28,8 @@ class LiveReader:
         self._newest: Queue[Frame] = Queue()
         self._closed = threading.Event()
         self._error: Exception | None = None
-        self._received = self._dropped = self._connection = 0
+        self.dropped = 0  # of the wanted frames
+        self._received = self._offered = self._reported = self._connection = 0
         self._start_time = self._time = 0.0
         self._previous_first_packet = b""
         self._is_replay = False
@@ -37,19 +39,33 @@ class LiveReader:
     def frames(self, is_stopped: Callable[[], bool]) -> Generator[Frame, None, None]:
         """Yield the newest frame each time, until `is_stopped()` or the last wanted frame."""
         self._thread.start()
+        pause, reported_at = _FIRST_REPORT, time.monotonic()
         try:
             while not is_stopped() and (self._thread.is_alive() or not self._newest.empty()):
                 with suppress(Empty):
                     yield self._newest.get(timeout=0.1)
+                if time.monotonic() - reported_at >= pause and self._report_dropped():
+                    pause, reported_at = min(2 * pause, _LONGEST_SILENCE), time.monotonic()
         finally:
             self._closed.set()
             self._thread.join(1)
+            self._report_dropped()
         if self._error:
             raise self._error
-        if self._dropped:
-            log.info(
-                "%s: dropped %s to keep up.", self._source.name, plural(self._dropped, "frame")
-            )
+
+    def _report_dropped(self) -> bool:
+        """Warn of the frames that were dropped so far, if there are more than at the last time."""
+        if self.dropped == self._reported:
+            return False
+        self._reported = self.dropped
+        log.warning(
+            "%s: dropped %d of %s to keep up, and what only they showed is missed. "
+            "A faster model, more --threads or a smaller stream drops fewer.",
+            self._source.name,
+            self._reported,
+            plural(self._offered, "frame"),
+        )
+        return True
 
     def _run(self, decoder: Decoder | None) -> None:
         try:
@@ -75,9 +91,10 @@ class LiveReader:
                 offset = max(time.monotonic() - self._start_time, self._time + 1 / decoder.rate)
             self._time = round(offset + frame.time, 6)
             if self._received in self._wanted:
+                self._offered += 1
                 with suppress(Empty):
                     self._newest.get_nowait()
-                    self._dropped += 1
+                    self.dropped += 1
                 self._newest.put(
                     replace(
                         frame, number=self._received, time=self._time, connection=self._connection

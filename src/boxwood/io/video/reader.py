@@ -3,8 +3,9 @@
 import logging
 import os
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
@@ -16,8 +17,12 @@ from boxwood.runtime.text import plural
 
 if TYPE_CHECKING:
     from boxwood.io.video.ffmpeg import Decoder
+    from boxwood.io.video.live import LiveReader
 
 log = logging.getLogger(__name__)
+
+_MIN_RATE, _MAX_RATE = 0.001, 100_000  # frames a second
+_CONVERT = "Convert it at its true one, as in `ffmpeg -r 10 -i FILE clip.mp4`."
 
 
 def read_video(
@@ -57,6 +62,30 @@ def frame_range(start: int = 0, stop: int | None = None, every: int = 1) -> rang
     return wanted
 
 
+def check_rate(fps: float | None) -> None:
+    """Refuse a frame rate that no video has."""
+    if fps is not None and not _MIN_RATE <= fps <= _MAX_RATE:
+        raise UsageError(f"fps must be from {_MIN_RATE} to {_MAX_RATE}; got {fps:g}.")
+
+
+def at_rate(frame: Frame, fps: float) -> Frame:
+    """The frame with the time that it has at `fps` frames a second."""
+    return replace(frame, time=round(frame.number / fps, 6), has_time=True)
+
+
+def check_time(frame: Frame, name: object, remedy: str = _CONVERT) -> None:
+    """Refuse a frame whose time is assumed."""
+    if not frame.has_time:
+        raise PictureError(f"{name}: states no frame rate, so its times are unknown. {remedy}")
+
+
+def require_times(frames: Iterable[Frame], name: object, remedy: str = _CONVERT) -> Iterator[Frame]:
+    """Pass on frames whose times are true, and refuse others."""
+    for frame in frames:
+        check_time(frame, name, remedy)
+        yield frame
+
+
 class Video:
     """An open video. Iterating to the end closes it, and so does leaving a `with` block."""
 
@@ -70,6 +99,7 @@ class Video:
         self.name, self._wanted, self._stopped = source.name, wanted, False
         self._source, self._threads = source, threads
         self._idle_decoder: Decoder | None = None
+        self._live: LiveReader | None = None
         if source.path and is_seq(source.path):
             seq = open_seq(source.path)
             self.rate, self.is_live, count = seq.rate, False, len(seq) or None
@@ -95,6 +125,11 @@ class Video:
         if self._idle_decoder:
             self._idle_decoder.close()
 
+    @property
+    def dropped(self) -> int:
+        """The frames of a live source that were dropped so far, to keep up with it."""
+        return self._live.dropped if self._live else 0
+
     def reopen(self) -> "Video":
         """The same frames of a recording, from the start."""
         return Video(self._source, self._wanted, self._threads)
@@ -106,7 +141,7 @@ class Video:
     def _from_seq(self, seq: Seq) -> Generator[Frame, None, None]:
         wanted = self._wanted
         for number in range(len(seq))[wanted.start : wanted.stop : wanted.step]:
-            yield Frame(number, seq.time(number), partial(seq.read, number))
+            yield Frame(number, seq.time(number), partial(seq.read, number), has_time=seq.has_times)
         if not len(seq):
             raise PictureError(f"{self.name}: breaks off before its first frame. Copy it again.")
         if len(seq) < min(seq.stated_count, wanted.stop):
@@ -122,7 +157,8 @@ class Video:
         if decoder.is_live:
             from boxwood.io.video.live import LiveReader
 
-            yield from LiveReader(source, decoder, self._wanted).frames(lambda: self._stopped)
+            self._live = LiveReader(source, decoder, self._wanted)
+            yield from self._live.frames(lambda: self._stopped)
             return
         last = self._wanted[-1]
         # Seeking would be quicker, but only counting from the start gives true numbers.

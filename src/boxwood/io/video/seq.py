@@ -19,6 +19,7 @@ _HEADER_BYTES = 1024
 # Width, height, bits a pixel, format, frames, distance between raw frames, frame rate.
 _HEADER = struct.Struct("<548x3I8x2I4xId")
 _TIMESTAMP = struct.Struct("<IH2x")  # seconds and milliseconds, after each frame
+_ASSUMED_RATE = 30.0  # frames a second
 _RAW, _COMPRESSED = (100, 200), (1, 2, 102, 201)
 
 
@@ -31,7 +32,7 @@ class Seq:
     height: int
     raw_channels: int  # 0 where frames are JPEG or PNG
     stated_count: int  # the header's frame count; a file that was cut short has fewer
-    stated_rate: float  # frames a second
+    stated_rate: float | None  # frames a second
     starts: "array[int]"
     sizes: "array[int]"
     timestamps: "array[int]"  # milliseconds
@@ -44,13 +45,18 @@ class Seq:
         """Frames a second, by the frames' timestamps if they have any."""
         if len(self) > 1 and (span := self.timestamps[-1] - self.timestamps[0]) > 0:
             return 1000 * (len(self) - 1) / span
-        return self.stated_rate
+        return self.stated_rate or _ASSUMED_RATE
+
+    @property
+    def has_times(self) -> bool:
+        """Whether it has timestamps or a frame rate."""
+        return bool(self.stated_rate) or self.timestamps[-1:] > self.timestamps[:1]
 
     def time(self, number: int) -> float:
         """Seconds since the first frame."""
         if self.timestamps[-1] > self.timestamps[0]:
             return (self.timestamps[number] - self.timestamps[0]) / 1000
-        return number / self.stated_rate
+        return number / self.rate
 
     def read(self, number: int) -> Rgb:
         """Decode one frame, counted from 0."""
@@ -97,7 +103,7 @@ def _build_index(path: Path, file_size: int, *_version: int) -> Seq:
             )
         if not 0 < width * height <= MAX_PIXELS or raw_stride < width * height * channels:
             raise PictureError(f"{path}: has a damaged header ({width} x {height}). Copy it again.")
-        rate = rate if 0.001 < rate < 1e6 else 30.0
+        rate = rate if 0.001 < rate < 1e6 else None
         seq = Seq(
             path, width, height, channels, stated_count, rate, array("q"), array("q"), array("q")
         )

@@ -39,6 +39,8 @@ def check_certificate(source: Source, url: str) -> None:
     server = f"the certificate of {parts.hostname}"
     try:
         if parts.scheme in _TLS_PORTS:
+            # The name comes second, so that it does not hide why a pinned certificate is refused.
+            _peer_certificate(url, _context(source, check_hostname=False))
             _peer_certificate(url, _context(source, check_hostname=not _pinned_name(source)))
         if parts.scheme in ("http", "https"):
             server = "the certificate of a server that it redirects to"
