@@ -165,7 +165,7 @@ class Direction(StrEnum):
 class TrackEvent:
     """An object crossed a line, or began or ended a visit to a zone."""
 
-    time: float  # seconds since the first frame
+    time: float | None  # seconds since the first frame; None where the frame rate is unknown
     frame: int  # from 0
     track: int  # the object's id
     class_name: str
@@ -455,7 +455,8 @@ def with_source(result: Result, image: SourceImage) -> Result:
     """`result`, with the file and the frame that it came from."""
     if image.frame is None:
         return replace(result, source=image.name)
-    return replace(result, source=image.name, frame=image.frame.number, time=image.frame.time)
+    time = image.frame.time if image.frame.has_time else None
+    return replace(result, source=image.name, frame=image.frame.number, time=time)
 
 
 def source_name(image: ImageLike) -> str | None:

@@ -77,8 +77,11 @@ def test_every_output_of_a_video(track, model_file, more):
 def test_mot_detections_with_and_without_frames(track, inputs):
     result = track(*inputs, "--detections", "det.txt", *LINE, *ZONE, "--out", "t.txt", "--json")
     assert (totals(result)["tracks"], totals(result)["lines"]) == (1, GATE)
-    assert totals(result)["zones"]["bay"]["median_seconds"] == pytest.approx(0.42, abs=0.05)
-    assert ("taken as 25 frames a second" in result.stderr) == (inputs != ("clip.mov",))
+    stay = pytest.approx(0.42, abs=0.05) if inputs == ("clip.mov",) else None
+    assert totals(result)["zones"]["bay"]["median_seconds"] == stay
+    assert ("states no frame rate" in result.stderr) == (stay is None)
+    timed = track(*inputs, "--detections", "det.txt", *ZONE, "--fps", 5, "--json")
+    assert totals(timed)["zones"]["bay"]["median_seconds"] == pytest.approx(2.1, abs=0.25)
     written, given = np.loadtxt("t.txt", delimiter=","), np.loadtxt("det.txt", delimiter=",")
     assert written[:, 0].tolist() == given[:, 0].tolist()
     assert written[:, 2:7] == pytest.approx(given[:, 2:7], abs=2)

@@ -15,9 +15,10 @@ from served import serving
 from videos import PASSWORD, camera, greys, write_video
 
 import boxwood
-from boxwood.errors import UsageError
+from boxwood.errors import PictureError, UsageError
 from boxwood.learning.smoothing import Step, smooth
 from boxwood.models.clip_data import CacheBudget, ClipCache
+from boxwood.models.timeline import VideoClock
 
 
 @pytest.fixture(scope="module")
@@ -84,6 +85,66 @@ def test_an_image_classifier_gives_a_timeline_that_keeps_unsure(portraits, tmp_p
     assert found == [(model.classes[0], 0, 1), (model.classes[1], 1, 2), ("unsure", 2, 3)]
     with pytest.raises(UsageError, match="mix images and videos"):
         boxwood.classify([video, portraits], model)
+
+
+@pytest.mark.parametrize("kind", ["black", "white", "noise", "frozen", "flicker"])
+def test_a_clip_without_action_is_unsure(mover, tmp_path, kind):
+    rng = np.random.default_rng(0)
+    still = np.repeat([moving_square(rng, "up", 30)[15]], 40, axis=0)
+    frames = {
+        "black": np.zeros_like(still),
+        "white": np.full_like(still, 255),
+        "noise": rng.integers(8, 12, still.shape),
+        "frozen": still,
+        "flicker": still // 2 + rng.integers(0, 20, (40, 1, 1, 1)),
+    }[kind].astype(np.uint8)
+    video = write_video(tmp_path / "a.mp4", frames)
+    assert (mover.classify(video).name, mover.classify(video).is_sure) == ("unsure", False)
+    assert [one.name for one in boxwood.classify(video, mover)] == ["unsure"]
+
+
+def test_a_class_that_was_trained_without_motion_keeps_its_answer(moves, tmp_path):
+    root = shutil.copytree(moves / "train", tmp_path / "moves")
+    (root / "idle").mkdir()
+    rng = np.random.default_rng(5)
+    stills = [[moving_square(rng, "up", 24)[rng.integers(24)]] * 24 for _ in range(9)]
+    for number, frames in enumerate(stills[1:]):
+        write_video(root / f"idle/{number}.mp4", frames)
+    boxwood.train(root, out=tmp_path / "m.boxwood", threads=1, **QUICK["two-stream"])
+    model = boxwood.load(tmp_path / "m.boxwood", threads=1)
+    assert model.classify(stills[0], fps=25).name == "idle"
+    assert model.classify(np.zeros_like(stills[0]), fps=25).name == "unsure"
+
+
+@pytest.mark.parametrize("gap", [3, 598])
+def test_no_action_spans_a_time_without_frames(mover, tmp_path, gap):
+    up = moving_square(np.random.default_rng(3), "up", 50)
+    times = [40 * n + 1000 * gap * (n >= 50) for n in range(100)]
+    video = write_video(tmp_path / "a.mkv", [*up, *up], milliseconds=times)
+    for segments in list(boxwood.classify(video, mover)), list(mover.timeline(video)):
+        assert [one.name for one in segments] == ["up", "unsure", "up"]
+        spans = [(one.start, one.end) for one in segments]
+        np.testing.assert_allclose(spans, [(0, 2), (2, 2 + gap), (2 + gap, 4 + gap)], atol=0.01)
+    assert mover.classify(video).name == ("up" if gap < 4 else "unsure")
+
+
+def test_slow_steady_frames_are_no_gaps_for_an_image_classifier():
+    clock = VideoClock()
+    for time in 0, 5, 10, 15, 300, 600, 605:
+        clock.advance(time)
+    assert (clock.gaps, clock.end) == ([(20, 300), (305, 600)], 610)
+
+
+def test_a_video_without_a_frame_rate_needs_one(mover, tmp_path, run):
+    up = moving_square(np.random.default_rng(3), "up", 30)
+    video = write_video(tmp_path / "a.mjpeg", up, "mjpeg")
+    arguments = "classify", video, "--model", mover.files[0]
+    assert "--fps" in run(*arguments, status=1).stderr
+    (segment,) = json.loads(run(*arguments, "--fps", 20, "--json").stdout)["segments"]
+    assert (segment["class"], segment["end"]) == ("up", 1.5)
+    with pytest.raises(PictureError, match="states no frame rate"):
+        mover.classify(video)
+    assert mover.classify(video, fps=20).end == pytest.approx(1.5)
 
 
 def test_a_live_stream_is_reported_and_drawn_as_it_goes(mover, tmp_path):

@@ -23,6 +23,7 @@ from boxwood.io.drawing import draw_heat
 from boxwood.io.images import Rgb
 from boxwood.io.inputs import find_inputs
 from boxwood.io.source import EVERY_FRAME, Inputs, PathLike, input_names, open_source
+from boxwood.io.video.reader import check_rate
 from boxwood.io.video.sources import is_camera_or_stream, is_video
 from boxwood.models.classifier import Classifier
 from boxwood.models.clip_classifier import ClipClassifier
@@ -49,6 +50,7 @@ def classify(
     draw: PathLike | None = None,
     threshold: float = 0.0,
     frames: range = EVERY_FRAME,
+    fps: float | None = None,
     threads: int | None = None,
     force: bool = False,
     on_event: EventHandler | None = None,
@@ -71,10 +73,12 @@ def classify(
         draw: A folder for heat maps of the evidence for each image's class, or captioned videos.
         threshold: The probability under which an image or a segment is `unsure`.
         frames: Those to take from each video, as from `frame_range`.
+        fps: The frame rate of videos that state none, or a wrong one.
         threads: Cores for a model that is loaded here; all of them if not given.
         force: Replace files that are not Boxwood's earlier output of the same kind.
         on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
     """
+    check_rate(fps)
     loaded = as_model(model, threads)
     classifier = loaded if isinstance(loaded, ClipClassifier) else as_classifier(loaded)
     if isinstance(classifier, ClipClassifier) or _are_videos(input_names(inputs)):
@@ -84,7 +88,7 @@ def classify(
             DrawingSink(Path(draw), draw_caption) if draw else None,
             SortSink(Path(sort), classifier.classes) if sort else None,
         )
-        return _classify_videos(inputs, pipeline, out, frames, force, on_event)
+        return _classify_videos(inputs, pipeline, out, frames, fps, force, on_event)
     image_sinks: list[ImageSink[ClassificationResult]] = []
     if sort:
         image_sinks.append(SortSink(Path(sort), classifier.classes))
@@ -128,6 +132,7 @@ def _classify_videos(
     pipeline: TimelinePipeline,
     out: PathLike | None,
     frames: range,
+    fps: float | None,
     force: bool,
     on_event: EventHandler | None,
 ) -> Run[ClassificationResult]:
@@ -141,7 +146,8 @@ def _classify_videos(
 
     def results() -> Generator[ClassificationResult, None, None]:
         with open_source(inputs, frames=frames, threads=model.threads) as found:
-            source = replace(found, files=[file for file in found.files if is_video(file.path)])
+            videos = [file for file in found.files if is_video(file.path)]
+            source = replace(found, files=videos).at_rate(fps)
             if not source.has_video:
                 raise UsageError(f"{model.name}: classifies clips, and no input is a video.")
             if images := len(found.files) - len(source.files):

@@ -4,8 +4,9 @@ import difflib
 import logging
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +22,19 @@ from boxwood.geometry.camera import Camera
 from boxwood.io.drawing import DRAWING, save_drawing
 from boxwood.io.files import check_outputs, expand_home, optional_path
 from boxwood.io.source import EVERY_FRAME, ImageSource, PathLike
+from boxwood.io.video.reader import check_rate
 from boxwood.models.detector import Detector, labels_of
 from boxwood.models.model import Model
 from boxwood.models.settings import apply_changes, settings_as_dict
-from boxwood.pipeline.frame_source import assume_rate, open_sequence, read_sequence_info
+from boxwood.pipeline.frame_source import open_sequence, read_sequence_info
 from boxwood.pipeline.run import Run
+from boxwood.pipeline.stored_checks import check_fit
 from boxwood.pipeline.track_job import Results, TrackJob, TrackOutputs
 from boxwood.pipeline.tracking import ModelObserver, StoredObserver
 from boxwood.results import TrackResult
 from boxwood.runtime.events import EventHandler
 from boxwood.runtime.threads import thread_count
+from boxwood.structures.detections import Detections
 from boxwood.tasks.loading import as_detector
 from boxwood.tracking import drawing
 from boxwood.tracking.regions import Regions, RegionSpecs
@@ -38,8 +42,6 @@ from boxwood.tracking.sequence import default_threshold
 from boxwood.tracking.settings import TrackerSettings
 
 log = logging.getLogger(__name__)
-
-_MIN_RATE, _MAX_RATE = 0.001, 100_000  # frames a second
 
 
 class TrackRun(Run[TrackResult]):
@@ -71,7 +73,8 @@ class TrackRun(Run[TrackResult]):
 
     def as_dict(self) -> dict[str, Any]:
         """The totals, also for each class, as `boxwood track --json` prints them."""
-        return self._job.summary()
+        totals = self._job.summary()
+        return totals | {"dropped": self.dropped} if self.dropped else totals
 
 
 def track(
@@ -133,8 +136,7 @@ def track(
         raise UsageError("--draw needs frames to draw on. Give the video or its frames as INPUT.")
     if model is not None and detections is not None:
         raise UsageError("Give either --model or --detections, not both.")
-    if fps is not None and not _MIN_RATE <= fps <= _MAX_RATE:
-        raise UsageError(f"fps must be from {_MIN_RATE} to {_MAX_RATE}; got {fps:g}.")
+    check_rate(fps)
     paths = optional_path(out), optional_path(events), optional_path(draw), optional_path(report)
     protected: tuple[Path, ...] = ()
     if camera is not None and not isinstance(camera, Camera):
@@ -142,7 +144,7 @@ def track(
     job = TrackJob(Regions.parse(lines, zones), TrackOutputs(*paths, force, protected), camera)
     loads_model = detections is None and not isinstance(model, Model)
     tracker_settings, model_settings = _split_settings(settings, loads_model)
-    options = _Options(classes, threshold, frames, fps, tracker_settings, camera is not None)
+    options = _Options(classes, threshold, frames, fps, tracker_settings)
     if detections is not None:
         file = expand_home(str(detections))
         if input is None:
@@ -191,14 +193,11 @@ class _Options:
     frames: range
     rate: float | None
     settings: TrackerSettings
-    needs_true_rate: bool
 
     def open(
         self, input: PathLike, threads: int, white: int | None = None
     ) -> AbstractContextManager[ImageSource]:
-        return open_sequence(
-            input, self.frames, self.rate, white, threads, needs_true_rate=self.needs_true_rate
-        )
+        return open_sequence(input, self.frames, self.rate, white, threads)
 
     def model_observer(self, detector: Detector) -> ModelObserver:
         thresholds = np.array(list(detector.thresholds.values()))
@@ -207,22 +206,34 @@ class _Options:
                 raise UsageError(f"threshold must be a score from 0 to 1; got {self.threshold}.")
             thresholds[:] = self.threshold
         names, is_wanted = detector.classes, self._is_wanted(detector.classes, detector.name)
-        return ModelObserver(names, is_wanted, thresholds, self.settings, self.rate, detector)
+        return ModelObserver(names, is_wanted, thresholds, self.settings, detector)
 
     def stored_observer(self, stored: StoredDetections) -> StoredObserver:
-        threshold, scores = self.threshold, stored.scores
-        if threshold is None:
-            threshold = default_threshold(scores)
-        elif not (scores >= threshold).any():
-            log.warning("%s: no score reaches the threshold of %g.", stored.path, threshold)
-        names, is_wanted = stored.classes, self._is_wanted(stored.classes, stored.path)
-        thresholds = np.full(len(names), threshold)
-        return StoredObserver(names, is_wanted, thresholds, self.settings, self.rate, stored)
+        found, names = stored.joined, stored.classes
+        if self.threshold is None:
+            thresholds = _default_thresholds(found, len(names))
+        else:
+            thresholds = np.full(len(names), self.threshold)
+            if not (found.scores >= self.threshold).any():
+                log.warning(
+                    "%s: no score reaches the threshold of %g.", stored.path, self.threshold
+                )
+        is_wanted = self._is_wanted(names, stored.path)
+        return StoredObserver(names, is_wanted, thresholds, self.settings, stored)
 
     def _is_wanted(self, names: Sequence[str], owner: object) -> NDArray[np.bool_]:
         if self.classes is None:
             return np.ones(len(names), bool)
         return np.isin(range(len(names)), labels_of(self.classes, names, owner))
+
+
+def _default_thresholds(found: Detections, classes: int) -> NDArray[np.float64]:
+    """(classes,) each from its own class's scores, since a detector is less sure of some classes.
+
+    A class without a positive score takes that of the whole file, where 0 may mean "ignore".
+    """
+    own = np.array([default_threshold(found.scores[found.labels == n]) for n in range(classes)])
+    return np.where(np.isfinite(own), own, default_threshold(found.scores))
 
 
 def _split_settings(
@@ -253,31 +264,21 @@ def _track_stored(
     with options.open(input, threads) as source:
         if source.is_live:
             raise UsageError("--detections belong to a recording. Give a live source a --model.")
-        stored = read_stored_detections(file, [one.path for one in source.files])
+        inputs = [Path(source.stream.name)] if source.stream else [f.path for f in source.files]
+        stored = read_stored_detections(file, inputs)
         seen = stored.frames
         if seen.step > 1 and not source.stream:  # the frames between would look like misses
             every = range(seen.start, EVERY_FRAME.stop, seen.step)
             source = replace(source, frames=_common_frames(options.frames, every, file))
-        last = 0
-        with closing(job.run(source, options.stored_observer(stored), [file])) as results:
-            for result in results:
-                last = result.frame or 0
-                yield result
-        if options.frames == EVERY_FRAME and seen[-1] > last:
-            log.warning(
-                "%s: has detections for %d frames after the last that was read. "
-                "Check that it belongs to this input.",
-                file,
-                seen[-1] - last,
-            )
+        check = partial(check_fit, stored, source, checks_times=options.rate is None)
+        yield from job.run(source, options.stored_observer(stored), [file], [check])
 
 
 def _track_stored_alone(job: TrackJob, file: Path, options: _Options) -> Results:
     stored, info = read_stored_detections(file), read_sequence_info(file.parent)
-    if options.rate is None and not stored.times:
-        options = replace(options, rate=info.rate or assume_rate(file, options.needs_true_rate))
+    rate = options.rate or (None if stored.times else info.rate)
     numbers = _common_frames(options.frames, stored.frames, file)
-    yield from job.run_without_frames(options.stored_observer(stored), numbers, info.size)
+    yield from job.run_without_frames(options.stored_observer(stored), numbers, info.size, rate)
 
 
 def _common_frames(wanted: range, seen: range, file: Path) -> range:

@@ -105,7 +105,10 @@ class _Display(logging.Handler):
             if event.stage not in self._bar_ids:
                 self._bar_ids[event.stage] = self._bars.add_task(event.stage, total=event.total)
                 self._bars.start()
-            metrics = ", ".join(f"{name} {value:.3f}" for name, value in event.metrics.items())
+            metrics = ", ".join(
+                f"{name} {value}" if isinstance(value, int) else f"{name} {value:.3f}"
+                for name, value in event.metrics.items()
+            )
             text = f"{event.stage}: {metrics}" if metrics else event.stage
             self._bars.update(self._bar_ids[event.stage], completed=event.done, description=text)
 

@@ -81,7 +81,7 @@ def track(
     frames: options.Frames = None,
     fps: Annotated[
         float | None,
-        Option(metavar="X", help="Frames a second.  [default: the input's own, or else 25]"),
+        Option(metavar="X", help="Frames a second.  [default: the input's own]"),
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -149,6 +149,8 @@ def _describe(run: "boxwood.TrackRun") -> Iterator[str]:
     totals = run.as_dict()
     tracks, frames = plural(totals["tracks"], "track"), plural(totals["frames"], "frame")
     yield f"{tracks} in {frames}{_by_class(totals, 'tracks')}."
+    if run.dropped:
+        yield f"Dropped to keep up: {plural(run.dropped, 'frame')}."
     if speeds := totals.get("speeds"):
         if speeds["tracks"]:
             median, fastest = (_speed(speeds[key]) for key in ("median", "max"))
@@ -162,8 +164,10 @@ def _describe(run: "boxwood.TrackRun") -> Iterator[str]:
     for name, zone in totals["zones"].items():
         classes = _by_class(totals, "zones", name, "entered")
         sentence = f"{name}: {zone['entered']} entered{classes}."
-        if zone["entered"]:
-            stay, most = zone["median_seconds"] or 0, zone["max_occupancy"]
+        stay, most = zone["median_seconds"], zone["max_occupancy"]
+        if zone["entered"] and stay is None:
+            sentence += f" At most {most} were inside at once. Give --fps to time the stays."
+        elif zone["entered"]:
             sentence += f" The median stay was {stay:.1f} s, with at most {most} inside at once."
         yield sentence
 

@@ -45,6 +45,7 @@ class Frame:
     read: Callable[[], Rgb] = field(repr=False)
     pixel_aspect: Fraction = Fraction(1)  # an upright pixel's width over its height, as played
     connection: int = 0  # how often a live source had been connected again before this frame
+    has_time: bool = True  # False where the video states no frame rate, and `time` assumes one
 
 
 ImageLike = str | os.PathLike[str] | bytes | BinaryIO | Frame | Image.Image | NDArray[np.generic]

@@ -5,23 +5,24 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol, Self, TypeVar
 
 from boxwood.errors import PictureError, UsageError
 from boxwood.io.images import Frame, Rgb, read_image
 from boxwood.io.inputs import InputFile, find_inputs
-from boxwood.io.video.reader import Video, frame_range
+from boxwood.io.video.reader import Video, at_rate, frame_range
 from boxwood.io.video.sources import is_camera_or_stream, is_video, source_of
-from boxwood.runtime.events import Failure, report_failure, track
+from boxwood.runtime.events import Failure, progress, report_failure, track
 from boxwood.runtime.threads import live_map, ordered_map
 
 PathLike = str | os.PathLike[str]
 Inputs = PathLike | Sequence[PathLike]
 
 EVERY_FRAME = frame_range()
+DROPPED = "dropped"  # among the metrics of a live source's progress
 
 
 class Readable(Protocol):
@@ -92,6 +93,8 @@ class ImageSource:
     white: int | None = None  # the white level of 16-bit images
     threads: int = 1
     reports_progress: bool = True
+    fps: float | None = None  # frames a second, in place of the frames' own times
+    broken_videos: set[str] = field(default_factory=set)  # those that have broken off so far
 
     @property
     def has_video(self) -> bool:
@@ -110,6 +113,12 @@ class ImageSource:
             words = re.sub(r"[\W_]+", "-", self.stream.name).strip("-")
             return [Path(f"{words[:60]}.mp4")]
         return [file.output_name for file in self.files]
+
+    def at_rate(self, fps: float | None) -> Self:
+        """The same source at its true frame rate, if that is given."""
+        if fps and self.is_live:
+            raise UsageError("A live source keeps its own time. Leave out --fps.")
+        return replace(self, fps=fps)
 
     def check_frames(self) -> None:
         """Refuse a choice of frames where there is no video."""
@@ -156,15 +165,26 @@ class ImageSource:
             yield from self._read_frames(video, file.output_name, file.path)
 
     def _read_frames(self, video: Video, output: Path, path: Path | None) -> Iterator[SourceImage]:
-        rate = video.rate / self.frames.step
+        rate = (self.fps or video.rate) / self.frames.step
         with video:
             try:
-                for frame in self._with_progress(video, video.expected):
-                    yield SourceImage(video.name, output, frame.read, path, frame, rate)
+                for frame in self._with_video_progress(video):
+                    timed = at_rate(frame, self.fps) if self.fps else frame
+                    yield SourceImage(video.name, output, frame.read, path, timed, rate)
             except PictureError as error:
                 if video.is_live:
                     raise
+                self.broken_videos.add(video.name)
                 report_failure(Failure(video.name, error))
+
+    def _with_video_progress(self, video: Video) -> Iterator[Frame]:
+        if not video.is_live:
+            yield from self._with_progress(video, video.expected)
+            return
+        with progress("Frames", None) as reporter:
+            for done, frame in enumerate(video, 1):
+                reporter.update(done, {DROPPED: video.dropped})
+                yield frame
 
     def _with_progress(self, frames: Iterable[Item], total: int | None) -> Iterable[Item]:
         return track(frames, "Frames", total) if self.reports_progress else frames

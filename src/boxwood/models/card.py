@@ -33,6 +33,8 @@ class ModelCard:
     exposure: ExposureRange | None = None  # of the images that an anomaly detector accepts
     # The longest video to which a clip classifier gives one answer, and not a timeline.
     clip_seconds: Annotated[float, Meta(ge=0, le=3600)] | None = None
+    # A clip classifier's classes whose training clips were `frozen`, such as "idle", or `blank`.
+    still_classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):

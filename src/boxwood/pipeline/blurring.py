@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from boxwood.io.source import ImageSource
 from boxwood.io.video.sources import is_video
+from boxwood.pipeline.frame_source import ASSUMED_RATE
 from boxwood.pipeline.stream import Pipeline
 from boxwood.results import DetectionResult
 from boxwood.structures import boxes as geometry
@@ -91,8 +92,10 @@ def _backward_pass(frames: list[BlurResult]) -> list[tuple[BlurResult, Boxes]]:
 
 
 def _gap(first: BlurResult, second: BlurResult) -> float:
-    """The seconds between two frames, in either order."""
-    return abs((second.time or 0.0) - (first.time or 0.0))
+    """The seconds between two frames, in either order. Raw Motion JPEG has only frame numbers."""
+    if first.time is None or second.time is None:
+        return abs((second.frame or 0) - (first.frame or 0)) / ASSUMED_RATE
+    return abs(second.time - first.time)
 
 
 @dataclass(slots=True)

@@ -1,6 +1,5 @@
 """Opening the one sequence that `track` follows: a video, a stream, or a folder of frames."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from boxwood.data.formats.frames import in_natural_order
-from boxwood.data.formats.mot import sequence_numbers
+from boxwood.data.formats.mot import sequence_numbers, sequence_rate
 from boxwood.errors import UsageError
 from boxwood.io.files import expand_home
 from boxwood.io.images import Frame, read_image
@@ -24,9 +23,7 @@ from boxwood.io.video.sources import is_camera_or_stream, is_video
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.tracking.regions import Size
 
-log = logging.getLogger(__name__)
-
-ASSUMED_RATE = 25.0  # frames a second
+ASSUMED_RATE = 25.0  # frames a second; for the tracker and drawings, and never in a result
 
 _MOT_FRAMES = "img1"
 _MOT_SUBFOLDERS = _MOT_FRAMES, "det", "gt"
@@ -43,25 +40,16 @@ class SequenceInfo:
 def read_sequence_info(folder: Path) -> SequenceInfo:
     """Read the `seqinfo.ini` in a folder, or above a sequence's `img1` or `det` folder."""
     folder = folder.resolve()
-    numbers = sequence_numbers(folder.parent if folder.name in _MOT_SUBFOLDERS else folder)
+    sequence = folder.parent if folder.name in _MOT_SUBFOLDERS else folder
+    numbers = sequence_numbers(sequence)
     values = {key: value for key, value in numbers.items() if 0 < value < 1e6}
     width, height = int(values.get("imwidth", 0)), int(values.get("imheight", 0))
-    return SequenceInfo(values.get("framerate"), (width, height) if width and height else None)
-
-
-def assume_rate(name: object, needs_true_rate: bool) -> float:
-    """The frame rate of an input that states none. The user is told."""
-    if needs_true_rate:
-        raise UsageError(f"{name}: states no frame rate, and speeds depend on it. Give --fps.")
-    log.info("%s: taken as %g frames a second. --fps gives the true rate.", name, ASSUMED_RATE)
-    return ASSUMED_RATE
+    return SequenceInfo(sequence_rate(sequence), (width, height) if width and height else None)
 
 
 @dataclass(frozen=True, eq=False)
 class FrameFolder(ImageSource):
     """Image files as the frames of one video, numbered from 0 in the order of `files`."""
-
-    rate: float = ASSUMED_RATE  # frames a second
 
     @property
     def has_video(self) -> bool:
@@ -77,12 +65,12 @@ class FrameFolder(ImageSource):
 
     def __iter__(self) -> Iterator[SourceImage]:
         numbers = range(len(self.files))[self.frames.start : self.frames.stop : self.frames.step]
-        output, rate = self.output_names[0], self.rate / self.frames.step
+        output, rate = self.output_names[0], self.fps or ASSUMED_RATE
         for number in self._with_progress(numbers, len(numbers)):
             file = self.files[number]
             read = partial(read_image, file.path, white=self.white)
-            frame = Frame(number, round(number / self.rate, 6), read)
-            yield SourceImage(file.name, output, read, file.path, frame, rate)
+            frame = Frame(number, round(number / rate, 6), read, has_time=bool(self.fps))
+            yield SourceImage(file.name, output, read, file.path, frame, rate / self.frames.step)
 
 
 @contextmanager
@@ -92,8 +80,6 @@ def open_sequence(
     rate: float | None = None,
     white: int | None = None,
     threads: int = 1,
-    *,
-    needs_true_rate: bool = False,
 ) -> Iterator[ImageSource]:
     """Open a video, a camera or a stream; or a folder or a pattern of frames, at `rate`."""
     names = input_names(given)
@@ -102,15 +88,13 @@ def open_sequence(
     name = names[0]
     if is_camera_or_stream(name):
         with open_source(name, frames=frames, white=white, threads=threads) as source:
-            if rate and source.is_live:
-                raise UsageError("A live source keeps its own time. Leave out --fps.")
-            yield source
+            yield source.at_rate(rate)
         return
     mot_frames = expand_home(name) / _MOT_FRAMES
     files = find_files(mot_frames if mot_frames.is_dir() else name)
     videos = [file.name for file in files if is_video(file.path)]
     if videos and len(files) == 1:
-        yield ImageSource(files, None, frames, white, threads)
+        yield ImageSource(files, None, frames, white, threads, fps=rate)
         return
     if videos:
         raise UsageError(
@@ -125,5 +109,5 @@ def open_sequence(
         )
     by_path = {file.path: file for file in files}
     ordered = [by_path[path] for path in in_natural_order(by_path)]
-    rate = rate or read_sequence_info(folders[0]).rate or assume_rate(name, needs_true_rate)
-    yield FrameFolder(ordered, None, frames, white, threads, rate=rate)
+    rate = rate or read_sequence_info(folders[0]).rate
+    yield FrameFolder(ordered, None, frames, white, threads, fps=rate)

@@ -6,6 +6,7 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import Generic, Self
 
+from boxwood.io.source import DROPPED
 from boxwood.pipeline.sinks import Sink
 from boxwood.results import Result, Segment
 from boxwood.runtime.events import Event, EventHandler, Failure, listening
@@ -29,6 +30,7 @@ class Run(Generic[Result]):
         self.counts = Counter(dict.fromkeys(classes, 0))  # objects or images so far, by class
         self.images = 0  # image files so far
         self.frames = 0  # video frames so far
+        self.dropped = 0  # frames of a live source that were dropped so far, to keep up
         self.segments = 0  # of videos so far, from `classify`, which counts no frames
         self.failures: list[Failure] = []  # inputs that could not be read, and outputs that failed
         self._results, self._sinks, self._on_event = results, sinks, on_event
@@ -91,5 +93,7 @@ class Run(Generic[Result]):
     def _handle(self, event: Event) -> None:
         if isinstance(event, Failure):
             self.failures.append(event)
+        elif DROPPED in event.metrics:
+            self.dropped = int(event.metrics[DROPPED])
         if self._on_event:
             self._on_event(event)

@@ -157,7 +157,7 @@ class VerdictSink(_CopySink[InspectionResult]):
         if image.frame is None:
             return None
         if self._source.is_live:
-            name = video_frame_name(image.output_name, image.frame.number)
+            name = video_frame_name(self._output_name(image.output_name), image.frame.number)
             save_crop(Image.fromarray(rgb), unused_name(self.path / result.verdict / name))
             return None
         jpeg = io.BytesIO()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any, Generic, NamedTuple
 
@@ -16,7 +15,8 @@ from boxwood.errors import OutputError, PictureError
 from boxwood.io.files import check_outputs
 from boxwood.io.images import Rgb
 from boxwood.io.source import ImageSource, SourceImage, skip_failures
-from boxwood.pipeline.sinks import ImageSink, PlannedFiles, RowSink, Sink
+from boxwood.pipeline.reservations import reserving_outputs
+from boxwood.pipeline.sinks import ImageSink, RowSink, Sink
 from boxwood.results import Result, with_source
 from boxwood.runtime.events import Failure, report_failure, track
 from boxwood.runtime.signals import handling_stop_signals
@@ -136,35 +136,32 @@ def _match_frames(
 def check_sinks(
     sinks: Sequence[Sink], source: ImageSource, protected: Iterable[Path], *, force: bool
 ) -> None:
-    """Refuse outputs that would destroy a file, and number those of a live run that is restarted.
+    """Refuse outputs that would destroy a file.
 
     Args:
         protected: Inputs other than the source's files, such as the model's file.
     """
-
-    def planned() -> PlannedFiles:
-        return [file for sink in sinks for file in sink.planned_files(source)]
-
-    check_outputs(planned(), [*protected, *(file.path for file in source.files)], force=force)
-    if not (source.is_live and any(kind.matches(path) for path, kind in planned())):
-        return
-    for number in count(2):
-        for sink in sinks:
-            sink.run_number = number
-        if not any(path.exists() for path, _ in planned()):
-            log.info("The earlier run's files are kept. This run's names end in -%d.", number)
-            return
+    planned = [file for sink in sinks for file in sink.planned_files(source)]
+    check_outputs(planned, [*protected, *(file.path for file in source.files)], force=force)
 
 
 def write_rows(
-    results: Generator[Result, None, None], sinks: Sequence[Sink], source: ImageSource
+    results: Generator[Result, None, None],
+    sinks: Sequence[Sink],
+    source: ImageSource,
+    growing: Sequence[Path] = (),
 ) -> Generator[Result, None, None]:
-    """Write each result to the row sinks and pass it on. Stop if all of `sinks` have failed."""
+    """Write each result to the row sinks and pass it on. Stop if all of `sinks` have failed.
+
+    Args:
+        growing: The files that grow in place even though the source is not live.
+    """
     row_sinks = [sink for sink in sinks if isinstance(sink, RowSink)]
     with ExitStack() as stack:
         if source.stream and source.is_live:  # first, so that a signal cannot cut a file's end off
             stack.enter_context(handling_stop_signals(source.stream.stop))
             log.info("%s: live. Ctrl-C ends the run and keeps the results.", source.stream.name)
+        stack.enter_context(reserving_outputs(sinks, source, growing))
         for sink in row_sinks:
             stack.enter_context(sink.open(source))
         is_empty, unread = True, _UnreadFiles(source, sinks)

@@ -13,6 +13,7 @@ from boxwood.errors import PictureError
 from boxwood.io.drawing import draw_class
 from boxwood.io.images import Frame, Rgb
 from boxwood.io.source import ImageSource, SourceImage, skip_failures
+from boxwood.io.video.reader import check_time
 from boxwood.learning.smoothing import Step
 from boxwood.models.classifier import Classifier
 from boxwood.models.clip_classifier import ClipClassifier
@@ -64,7 +65,10 @@ class _VideoRun:
     def __init__(self, pipeline: TimelinePipeline, video: ImageSource) -> None:
         self.name = video.stream.name if video.stream else video.files[0].name
         self._pipeline, self._model, self._video = pipeline, pipeline.model, video
-        self._clock = VideoClock()
+        model = pipeline.model
+        self._clock = VideoClock(
+            model_rate=model.settings.fps if isinstance(model, ClipClassifier) else None
+        )
         self._image: SourceImage | None = None  # the latest frame
         self._latest: Step | None = None
 
@@ -110,6 +114,7 @@ class _VideoRun:
         """Count a frame. A live one cannot wait for its segment, so it shows the latest step."""
         assert image.frame is not None
         if self._image is None:
+            check_time(image.frame, self.name, "Give the true one with --fps.")
             self._clock.period = 1 / image.frame_rate
         self._image = image
         self._clock.advance(image.frame.time)

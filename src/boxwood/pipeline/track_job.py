@@ -15,13 +15,13 @@ from boxwood.errors import UsageError
 from boxwood.geometry.camera import Camera
 from boxwood.io.source import ImageSource
 from boxwood.pipeline.sinks import ImageSink, RowSink, Sink
-from boxwood.pipeline.stream import Pipeline, check_sinks, write_rows
+from boxwood.pipeline.stream import Pipeline, Stage, check_sinks, write_rows
 from boxwood.pipeline.tracking import Observer, StoredObserver, TrackDrawingSink, TrackingStage
 from boxwood.results import TrackResult
 from boxwood.runtime.events import track
-from boxwood.structures.detections import Detections
 from boxwood.tracking.counting import RegionCounter
 from boxwood.tracking.regions import Regions, Size
+from boxwood.tracking.settings import TrackerSettings
 from boxwood.tracking.speeds import Speedometer
 
 log = logging.getLogger(__name__)
@@ -55,12 +55,12 @@ class TrackJob:
         has_ground = camera is not None
         self._frames = 0
         self._counter = RegionCounter(regions, (), 0)  # replaced once the classes are known
-        self._stage: TrackingStage
+        self._stage = TrackingStage(self._counter, TrackerSettings(), is_live=False)  # likewise
         self._extent: Size = 1, 1  # of the detections, where there are no frames
-        self._events = _events_sink(outputs.events, has_ground) if outputs.events else None
+        self._events = self._events_sink(outputs.events, has_ground) if outputs.events else None
         self._drawings: list[ImageSink[TrackResult]] = []
         self.sinks: list[Sink] = (
-            [_tracks_sink(outputs.tracks, has_ground)] if outputs.tracks else []
+            [self._tracks_sink(outputs.tracks, has_ground)] if outputs.tracks else []
         )
         if self._events:
             self.sinks.append(self._events)
@@ -73,20 +73,35 @@ class TrackJob:
     def summary(self) -> dict[str, Any]:
         """The totals so far, as plain values."""
         totals = {"frames": self._frames} | self._counter.as_dict()
+        if not self._stage.has_times:
+            for part in [totals, *totals["classes"].values()]:
+                for zone in part["zones"].values():
+                    zone["median_seconds"] = None
         return totals | {"speeds": self.speedometer.as_dict()} if self.speedometer else totals
 
-    def run(self, source: ImageSource, observer: Observer, protected: Sequence[Path]) -> Results:
-        """Track the frames of a source. `protected` are other inputs, such as the model's file."""
+    def run(
+        self,
+        source: ImageSource,
+        observer: Observer,
+        protected: Sequence[Path],
+        checks: Sequence[Stage] = (),
+    ) -> Results:
+        """Track the frames of a source.
+
+        Args:
+            protected: Other inputs, such as the model's file.
+            checks: Stages that see each `Observation` before the tracker does.
+        """
         stage = self._start(source, observer, protected)
         pipeline = Pipeline(
-            "Tracking", observer.observe, [stage], self._drawings, stage.reads_ahead
+            "Tracking", observer.observe, [*checks, stage], self._drawings, stage.reads_ahead
         )
-        return write_rows(self._until_end(pipeline.run(source)), self.sinks, source)
+        return self._write(pipeline.run(source), source)
 
     def run_without_frames(
-        self, observer: StoredObserver, numbers: range, size: Size | None
+        self, observer: StoredObserver, numbers: range, size: Size | None, rate: float | None
     ) -> Results:
-        """Track stored detections, in frames of `size` if that is known."""
+        """Track stored detections, in frames of `size` and at `rate` if those are known."""
         source = ImageSource()
         stage = self._start(source, observer, [observer.stored.path])
         self._extent = _extent(observer.stored)
@@ -95,8 +110,13 @@ class TrackJob:
             self._check_reach(observer.stored)
             if self.speedometer:
                 self.speedometer.assume_size(self._extent)
-        observations = observer.observe_without_frames(track(numbers, "Frames", len(numbers)), size)
-        return write_rows(self._until_end(stage(observations)), self.sinks, source)
+        counted = track(numbers, "Frames", len(numbers))
+        return self._write(stage(observer.observe_without_frames(counted, size, rate)), source)
+
+    def _write(self, results: Results, source: ImageSource) -> Results:
+        growing = [self._events.path] if self._events else []
+        with closing(write_rows(self._until_end(results), self.sinks, source, growing)) as written:
+            yield from map(self._stage.as_reported, written)
 
     def _start(
         self, source: ImageSource, observer: Observer, protected: Sequence[Path]
@@ -145,7 +165,12 @@ class TrackJob:
         def open_report(file: Path, source: ImageSource) -> Iterator[TrackReport]:
             first = self._stage.first
             assert first is not None
-            report = TrackReport(self.regions, first.frame.size or self._extent, first.rgb)
+            report = TrackReport(
+                self.regions,
+                first.frame.size or self._extent,
+                first.rgb,
+                has_times=self._stage.has_times,
+            )
             yield report
             name = first.frame.source
             if len(source.files) > 1:
@@ -156,34 +181,32 @@ class TrackJob:
 
         return RowSink(path, REPORT, open_report, TrackReport.add)
 
+    def _tracks_sink(self, path: Path, has_ground: bool) -> _RowSink:
+        def write(append: Callable[[Any], None], result: TrackResult) -> None:
+            append(self._stage.as_reported(result).to_record())
 
-def _tracks_sink(path: Path, has_ground: bool) -> _RowSink:
-    def write(append: Callable[[Any], None], result: TrackResult) -> None:
-        append(result.to_record())
+        return RowSink(
+            path,
+            track_writing.TRACKS,
+            lambda file, source: track_writing.open_tracks(
+                file, live=source.is_live, has_ground=has_ground
+            ),
+            write,
+        )
 
-    return RowSink(
-        path,
-        track_writing.TRACKS,
-        lambda file, source: track_writing.open_tracks(
-            file, live=source.is_live, has_ground=has_ground
-        ),
-        write,
-    )
+    def _events_sink(self, path: Path, has_ground: bool) -> _RowSink:
+        def write(append: Callable[[Any], None], result: TrackResult) -> None:
+            append([event.to_dict() for event in self._stage.as_reported(result).events])
 
-
-def _events_sink(path: Path, has_ground: bool) -> _RowSink:
-    def write(append: Callable[[Any], None], result: TrackResult) -> None:
-        append([event.to_dict() for event in result.events])
-
-    return RowSink(
-        path,
-        track_writing.EVENTS,
-        lambda file, _: track_writing.open_events(file, has_ground=has_ground),
-        write,
-    )
+        return RowSink(
+            path,
+            track_writing.EVENTS,
+            lambda file, _: track_writing.open_events(file, has_ground=has_ground),
+            write,
+        )
 
 
 def _extent(stored: StoredDetections) -> Size:
-    boxes = Detections.join(list(stored.by_frame.values())).boxes
+    boxes = stored.joined.boxes
     width, height = np.ceil(boxes[:, 2:].max(axis=0, initial=1))
     return int(width), int(height)

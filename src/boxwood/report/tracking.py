@@ -51,8 +51,14 @@ class _Timeline:
 class TrackReport:
     """Gathers counts over time, paths and time spent from each frame, and writes the page."""
 
-    def __init__(self, regions: Regions, size: Size, rgb: Rgb | None) -> None:
-        """`rgb` is a frame of `size` to show the paths on, if there is one."""
+    def __init__(
+        self, regions: Regions, size: Size, rgb: Rgb | None, *, has_times: bool = True
+    ) -> None:
+        """`rgb` is a frame of `size` to show the paths on, if there is one.
+
+        Without `has_times`, the results' times are assumed, so the charts count frames.
+        """
+        self._has_times = has_times
         self._regions, self._scale = regions, _SCENE_SIDE / max(size)
         width, height = (max(_CELL, round(side * self._scale)) for side in size)
         self._scene = Image.new("RGB", (width, height), _BLANK)
@@ -81,13 +87,16 @@ class TrackReport:
         self._time, self._frames = time, self._frames + 1
         self._object_frames += [len(result), *result.occupancy.values()]
         crossings = [count for line in result.crossings.values() for count in line.values()]
-        self._timeline.add([time, self._frames, *self._object_frames.tolist(), *crossings])
+        position = time if self._has_times else result.frame or 0
+        self._timeline.add([position, self._frames, *self._object_frames.tolist(), *crossings])
 
     def write(self, path: Path, title: str, summary: Mapping[str, Any]) -> None:
         """Write the page. `summary` is what `boxwood track --json` prints."""
         times, frames, *columns = self._timeline.columns()
         duration, places = times[-1] - times[0], len(self._object_frames)
         unit, seconds = next((u for u in _TIME_UNITS if times[-1] >= 3 * u[1]), _TIME_UNITS[-1])
+        if not self._has_times:
+            unit, seconds = "Frames", 1
         times = times / seconds
         axis = Axis(unit, (times[0], max(times[-1], times[0] + 1e-3)))
         # The mean of each interval, which a thinned series of single frames would not give.
@@ -99,7 +108,7 @@ class TrackReport:
             "tracking.html",
             title=title,
             summary=summary,
-            seconds=duration,
+            seconds=duration if self._has_times else None,
             regions=self._regions,
             crossings=_chart("crossings", times, columns[places:], axis, "Crossings so far"),
             crossings_legend=_legend(ways),

@@ -21,6 +21,7 @@ from boxwood.data.splits import stratified_folds
 from boxwood.errors import DataError, PictureError, UsageError
 from boxwood.io.source import skip_failures
 from boxwood.io.video.clips import WHOLE, Span, probe, read_clip, span_frames
+from boxwood.io.video.stillness import Stillness, stillness_of, thumbnail
 from boxwood.models.backends import Backend
 from boxwood.models.card import ModelCard
 from boxwood.models.clip_classifier import ClipClassifier
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _FEWEST_FOLDS, _MOST_FOLDS = 3, 5
+_STILL_SHARE = 0.2  # of a class's clips; fewer without motion are taken for faulty ones
 _PART_WINDOWS = 8  # a longer clip is cut into parts, so that no one array is large
 _MAX_PARTS = 16  # of one clip, evenly spaced
 _SHORT_MARGIN = 1.5  # times the longest training clip: up to this, a video gets one answer
@@ -120,7 +122,8 @@ class ActionTask(ClassificationTask):
         folds = _folds(labels, groups, context.seed)
         log.info("Training on %d clips of %d classes.", len(train), len(train.classes))
         spans = [_measured_span(sample) for sample in train]
-        clips, owners = _cache_parts(train.samples, spans, settings)
+        stillness: dict[int, Stillness | None] = {}
+        clips, owners = _cache_parts(train.samples, spans, settings, stillness)
         data = ClipData(
             clips,
             labels[owners],
@@ -137,6 +140,7 @@ class ActionTask(ClassificationTask):
         longest = max(settings.window / settings.fps, *(end - start for start, end in spans))
         seconds = round(min(_SHORT_MARGIN * longest, _LONGEST_SHORT_CLIP), 2)
         card = ModelCard(method.name, train.classes, calibrations, "actions", clip_seconds=seconds)
+        card = replace(card, still_classes=_still_classes(stillness, data.labels, train.classes))
         model = ClipClassifier(backend, card, context.threads, splits.train_hashes)
         if splits.val:
             evaluation = self.evaluate_model(model, splits.val)
@@ -226,9 +230,15 @@ def _measured_span(sample: Sample) -> Span:
 
 
 def _cache_parts(
-    samples: Sequence[Sample], spans: Sequence[Span], settings: ClipSettings
+    samples: Sequence[Sample],
+    spans: Sequence[Span],
+    settings: ClipSettings,
+    stillness: dict[int, Stillness | None],
 ) -> tuple[ClipCache, Indices]:
-    """The preprocessed frames of each part of each clip, and the row of the clip that it is of."""
+    """The preprocessed frames of each part of each clip, and the row of the clip that it is of.
+
+    Decoding a part also enters it in `stillness`.
+    """
     longest = _PART_WINDOWS * max(settings.window, 16) / settings.fps
     parts: list[tuple[int, Span]] = []
     for row, span in enumerate(spans):
@@ -238,11 +248,26 @@ def _cache_parts(
 
     def decode(index: int) -> NDArray[np.uint8]:
         row, span = parts[index]
-        frames = read_clip(samples[row].path, size=settings.size, fps=settings.fps, span=span)
+        frames = list(read_clip(samples[row].path, size=settings.size, fps=settings.fps, span=span))
+        if index not in stillness:
+            stillness[index] = stillness_of(map(thumbnail, frames))
         return np.stack(list(settings.preprocess(frames)))
 
     owners = np.array([row for row, _ in parts])
     return ClipCache(len(parts), decode, CacheBudget(settings.memory)), owners
+
+
+def _still_classes(
+    stillness: dict[int, Stillness | None], labels: NDArray[np.int64], classes: Sequence[str]
+) -> dict[str, tuple[str, ...]]:
+    """For each kind of stillness, the classes that often have it."""
+    still: dict[str, tuple[str, ...]] = {}
+    for label, name in enumerate(classes):
+        kinds = [kind for part, kind in stillness.items() if labels[part] == label]
+        for kind in sorted(filter(None, set(kinds))):
+            if kinds.count(kind) >= _STILL_SHARE * len(kinds):
+                still[kind] = (*still.get(kind, ()), name)
+    return still
 
 
 def _mean_by_owner(logits: NDArray[np.float32], owners: Indices) -> NDArray[np.float32]:

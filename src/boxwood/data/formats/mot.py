@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,18 +19,29 @@ from boxwood.data.formats.exporting import (
     write_text,
 )
 from boxwood.data.formats.matching import by_folder
-from boxwood.data.formats.mot_rows import format_mot_row, read_mot_rows
+from boxwood.data.formats.mot_rows import (
+    CLASS_LIST,
+    SEQUENCE_INFO,
+    files_named,
+    format_mot_row,
+    read_mot_rows,
+    sequence_folder,
+)
 from boxwood.data.formats.parsing import is_number
 from boxwood.data.formats.sequences import number_frames, split_sequences
 from boxwood.data.formats.tree import Tree, starts_like
 from boxwood.data.text import read_lines
+from boxwood.errors import PictureError
+from boxwood.io.video.reader import read_video
+from boxwood.io.video.sources import is_video
 from boxwood.runtime.text import plural
 from boxwood.structures.detections import NO_TRACK, BoxFlag
 
 PEDESTRIAN, _CROWD = 1, 13
 DISTRACTORS = (2, 7, 8, 12)  # a person on a vehicle, a static person, a distractor, a reflection
 MOT20_DISTRACTORS = (*DISTRACTORS, 6)  # and a vehicle without a motor, such as a pram
-_CLASS_LIST, _SEQUENCE_INFO = "labels.txt", "seqinfo.ini"
+# Other tools need a whole `frameRate`. Where that is not the true one, a comment says so.
+_RATE_COMMENT, _UNKNOWN_RATE, _PLACEHOLDER_RATE = "; true frame rate: ", "unknown", 25
 
 
 class _Row(NamedTuple):
@@ -51,14 +63,9 @@ def has_rows(file: Path) -> bool:
     return starts_like(file, r'^[ \t"]*\d+(\.0+)?([ \t,;|"]+-?\d[\d.e+]*){5}')
 
 
-def sequence_folder(file: Path) -> Path:
-    """The folder of the sequence that a `gt.txt` labels."""
-    return file.parent.parent if file.parent.name.lower() == "gt" else file.parent
-
-
 def class_names(file: Path) -> list[str]:
     """The names of the classes from 1, which CVAT lists beside a `gt.txt`."""
-    return _lines(file.parent, _CLASS_LIST)
+    return _lines(file.parent, CLASS_LIST)
 
 
 def sequence_info(file: Path) -> dict[str, int]:
@@ -69,9 +76,25 @@ def sequence_info(file: Path) -> dict[str, int]:
 
 def sequence_numbers(folder: Path) -> dict[str, float]:
     """The numbers in a folder's `seqinfo.ini`, if it has one, by their lower-case keys."""
-    pairs = (line.lower().partition("=") for line in _lines(folder, _SEQUENCE_INFO))
+    pairs = (line.lower().partition("=") for line in _lines(folder, SEQUENCE_INFO))
     texts = {key.strip(): value.strip() for key, _, value in pairs}
     return {key: float(text.replace(",", ".")) for key, text in texts.items() if is_number(text)}
+
+
+def sequence_rate(folder: Path) -> float | None:
+    """The true frames a second by a folder's `seqinfo.ini`. An edited `frameRate` overrules it."""
+    rate = sequence_numbers(folder).get("framerate", 0)
+    for line in _lines(folder, SEQUENCE_INFO):
+        if line.startswith(_RATE_COMMENT):
+            text = line.removeprefix(_RATE_COMMENT).strip()
+            true_rate = float(text.replace(",", ".")) if is_number(text) else None
+            if rate == _whole_rate(true_rate):
+                rate = true_rate or 0
+    return rate if 0 < rate < 1e6 else None
+
+
+def _whole_rate(rate: float | None) -> int:
+    return max(round(rate), 1) if rate else _PLACEHOLDER_RATE
 
 
 def read(draft: Draft, files: list[Path]) -> None:
@@ -80,7 +103,9 @@ def read(draft: Draft, files: list[Path]) -> None:
     for file in files:
         with draft.reading(file):
             sequence = sequence_folder(file)
-            draft.label_files += _named(file.parent, _CLASS_LIST) + _named(sequence, _SEQUENCE_INFO)
+            draft.label_files += files_named(file.parent, CLASS_LIST) + files_named(
+                sequence, SEQUENCE_INFO
+            )
             matches = [f for f in folders if sequence.name in (f.name, f.parent.name)]
             matches = [f for f in matches if f.is_relative_to(sequence)] or matches
             matches = [f for f in matches if f.name.lower() == "img1"] or matches
@@ -176,14 +201,9 @@ def _declared_size(file: Path) -> tuple[int, int] | None:
     return (info["imwidth"], info["imheight"]) if {"imwidth", "imheight"} <= info.keys() else None
 
 
-def _named(folder: Path, name: str) -> list[Path]:
-    """The files with this name, in any letter case."""
-    return [file for file in folder.glob("*") if file.name.lower() == name]
-
-
 def _lines(folder: Path, name: str) -> list[str]:
     """The lines of the file with this name, or none if it is absent."""
-    files = _named(folder, name)
+    files = files_named(folder, name)
     return [line for _, line in read_lines(files[0])] if files else []
 
 
@@ -206,14 +226,28 @@ def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
         first = Path(next(iter(by_frame.values())).name)
         sequence = folder / first.parent.parent
         write_text(sequence / "gt" / "gt.txt", "".join(_format_rows(by_frame)))
-        write_text(sequence / "gt" / _CLASS_LIST, "".join(f"{name}\n" for name in data.classes))
-        info = {"name": sequence.name, "imDir": "img1", "seqLength": max(by_frame) + 1}
+        write_text(sequence / "gt" / CLASS_LIST, "".join(f"{name}\n" for name in data.classes))
+        rate = _source_rate(next(iter(by_frame.values())), data)
+        info = {"name": sequence.name, "imDir": "img1", "frameRate": _whole_rate(rate)}
+        info["seqLength"] = max(by_frame) + 1
         sizes = {(sample.width, sample.height) for sample in by_frame.values()}
         if len(sizes) == 1:
             info["imWidth"], info["imHeight"] = sizes.pop()
         info["imExt"] = first.suffix
         lines = "".join(f"{key}={value}\n" for key, value in info.items())
-        write_text(sequence / _SEQUENCE_INFO, f"[Sequence]\n{lines}")
+        if rate != _whole_rate(rate):
+            lines += f"{_RATE_COMMENT}{rate or _UNKNOWN_RATE}\n"
+        write_text(sequence / SEQUENCE_INFO, f"[Sequence]\n{lines}")
+
+
+def _source_rate(sample: Sample, data: Dataset) -> float | None:
+    """The frames a second of the sequence or the video that a sample was read from."""
+    stem = sample.path.stem.rpartition("_frame")[0]  # as `add_video_frames` names them
+    videos = [sample.path, *(file for file in data.label_files if file.stem == stem)]
+    if video := next(filter(is_video, videos), None):
+        with suppress(PictureError), read_video(video) as opened:
+            return round(opened.rate, 6) if next(iter(opened)).has_time else None
+    return sequence_rate(sample.path.parent.parent) or sequence_rate(sample.path.parent)
 
 
 def _format_rows(by_frame: dict[int, Sample]) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """MOTChallenge rows: frame, id, left, top, width, height, confidence, and up to three more.
 
-Files count frames and pixels from 1. Here, frames count from 0 and boxes are pixel edges.
+Files count frames and pixels from 1, but CVAT and Datumaro count pixels from 0.
+Here, frames count from 0 and boxes are pixel edges.
 """
 
+import re
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -23,6 +25,8 @@ from boxwood.structures.boxes import sizes
 from boxwood.structures.detections import Detections
 from boxwood.structures.tracks import Tracks
 
+CLASS_LIST, SEQUENCE_INFO = "labels.txt", "seqinfo.ini"
+
 _Table = NDArray[np.float64]  # (N, 9) the values of `_FIELDS`, then the line's number
 
 _FIELDS = ("frame", "track", "left", "top", "width", "height", "flag or confidence", "class")
@@ -30,6 +34,9 @@ _REQUIRED_FIELDS = 6  # the others are 1 where they are missing
 _FIELDS_WITHOUT_CLASS = 10  # results and the 2015 edition have world coordinates after field 7
 _MAX_ID = 2**53  # larger ones are not exact as floats
 _SAMPLED_ROWS = 1000
+# Datumaro, which writes CVAT's exports, gives even a whole box or visibility a decimal point.
+_DATUMARO_ROW = re.compile(r"\d+,-?\d+,(-?\d+\.\d[\de-]*,){4}[01],-?\d+,[01]\.\d+")
+_PADDED_NUMBER = re.compile(r"\.\d+0\b")  # as in 12.50, from a program that fixes the decimals
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -49,9 +56,10 @@ class MotRows:
         """The number of frames up to the last that has a row."""
         return int(self.tracks.frames.max(initial=-1)) + 1
 
-    def detections_by_frame(self) -> dict[int, Detections]:
-        """The boxes of each frame that has rows, all of class 0, without those of no area."""
-        found = Detections(self.tracks.boxes, self.scores, np.zeros(len(self), np.int64))
+    def detections_by_frame(self, labels: NDArray[np.int64] | None = None) -> dict[int, Detections]:
+        """The boxes of each frame that has rows, without those of no area. Labels default to 0."""
+        labels = np.zeros(len(self), np.int64) if labels is None else labels
+        found = Detections(self.tracks.boxes, self.scores, labels)
         has_area = np.asarray(sizes(found.boxes).min(axis=1) > 0)
         by_frame = self.tracks.rows_by_frame()
         return {frame: found[rows[has_area[rows]]] for frame, rows in by_frame.items()}
@@ -72,7 +80,8 @@ def read_mot_rows(
         raise LabelError(f"{path}: line {line}: {message}")
 
     refuse = refuse or raise_error
-    table = _plain_table(path, has_classes)
+    lines = read_text(path).rstrip().splitlines()
+    table = _plain_table(lines, has_classes)
     if table is None:
         values = array("d", chain.from_iterable(_parse_rows(path, has_classes, refuse)))
         table = np.array(values).reshape(-1, len(_FIELDS) + 1)
@@ -86,11 +95,33 @@ def read_mot_rows(
             fault = f"track {ids[row]:g} is not a whole number of at most 15 digits"
         refuse(int(table[row, -1]), f"{fault}. Correct it.")
     table = table[~is_bad]
-    top_left = table[:, 2:4] - 1
+    top_left = table[:, 2:4] - _first_pixel(path, lines)
     boxes = np.hstack([top_left, top_left + table[:, 4:6]])
     tracks = Tracks(table[:, 0].astype(np.int64) - 1, table[:, 1].astype(np.int64), boxes)
     classes = table[:, 7].round().clip(-_MAX_ID, _MAX_ID).astype(np.int64)
     return MotRows(tracks, table[:, 6].copy(), classes, table[:, 8].astype(np.int64))
+
+
+def sequence_folder(file: Path) -> Path:
+    """The folder of the sequence that a `gt.txt` labels."""
+    return file.parent.parent if file.parent.name.lower() == "gt" else file.parent
+
+
+def files_named(folder: Path, name: str) -> list[Path]:
+    """The files with this name, in any letter case."""
+    return [file for file in folder.glob("*") if file.name.lower() == name]
+
+
+def _first_pixel(path: Path, lines: list[str]) -> int:
+    """0 for an export of CVAT or Datumaro, which has a class list and no `seqinfo.ini`; else 1.
+
+    Its rows tell it too, where it was taken out of its folder or was given a `seqinfo.ini`.
+    """
+    rows = [row for line in lines[:_SAMPLED_ROWS] if (row := line.strip())]
+    if all(_DATUMARO_ROW.fullmatch(row) and not _PADDED_NUMBER.search(row) for row in rows):
+        return 0
+    has_list = path.name.lower() == "gt.txt" and files_named(path.parent, CLASS_LIST)
+    return 0 if has_list and not files_named(sequence_folder(path.absolute()), SEQUENCE_INFO) else 1
 
 
 def _used_fields(count: int, has_classes: bool) -> int:
@@ -98,9 +129,8 @@ def _used_fields(count: int, has_classes: bool) -> int:
     return min(count, len(_FIELDS) - 1 if lacks_class else len(_FIELDS))
 
 
-def _plain_table(path: Path, has_classes: bool) -> _Table | None:
+def _plain_table(lines: list[str], has_classes: bool) -> _Table | None:
     """Parse a file of nothing but numbers and commas at once. None for any other file."""
-    lines = read_text(path).rstrip().splitlines()
     if not lines:
         return None
     with suppress(ValueError):

@@ -1,5 +1,6 @@
 """Reading the detections of one sequence, for tracking: MOTChallenge rows, or `detect`'s output."""
 
+import filecmp
 import logging
 import math
 from array import array
@@ -11,14 +12,15 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from boxwood.data.formats.mot_rows import read_mot_rows
 from boxwood.data.formats.parsing import number, read_csv, read_json, read_json_lines
 from boxwood.data.formats.tree import starts_like
 from boxwood.data.formats.writing import CSV_COLUMNS
 from boxwood.errors import LabelError
+from boxwood.io.images import is_image
 from boxwood.io.names import name_key
+from boxwood.io.video.sources import is_video
 from boxwood.runtime.text import abbreviate
 from boxwood.structures.boxes import sizes
 from boxwood.structures.detections import Detections
@@ -27,7 +29,8 @@ log = logging.getLogger(__name__)
 
 MAX_FRAMES = 10_000_000  # from the first to the last; four days at 30 frames a second
 
-_MOT_CLASS = "object"  # its rows of detections name no class
+_MOT_CLASS = "object"  # for rows that have no class, or all the same
+_CLASS_IN_TEN_FIELDS = r"^([^,\n]+,){7} *\d+, *-1, *-1\s*$"  # a position would fill all three
 _FRAMES_TO_SHOW_A_STEP = 10  # fewer could be evenly spaced by chance
 _Box = tuple[float, float, float, float]
 
@@ -42,9 +45,9 @@ class StoredDetections:
     times: dict[int, float] = field(default_factory=dict)  # seconds, where the file has them
 
     @property
-    def scores(self) -> NDArray[np.float64]:
-        """(N,) the score of every detection."""
-        return Detections.join(list(self.by_frame.values())).scores
+    def joined(self) -> Detections:
+        """The detections of all frames."""
+        return Detections.join(list(self.by_frame.values()))
 
     @property
     def frames(self) -> range:
@@ -89,8 +92,8 @@ def read_stored_detections(path: Path, inputs: Sequence[Path] = ()) -> StoredDet
     """Read a file of detections.
 
     Args:
-        inputs: The video, or the frames in order, that they belong to. Rows of image files are
-            matched to these by name, and so are those of a file that covers several videos.
+        inputs: The video, or the frames in order, that they belong to. Rows that name their
+            file are matched to these, and a file with none of theirs is refused.
     """
     suffix = path.suffix.lower()
     if suffix == ".json":
@@ -100,7 +103,7 @@ def read_stored_detections(path: Path, inputs: Sequence[Path] = ()) -> StoredDet
     elif starts_like(path, r"\bfile[_ ]name\b"):
         stored = _collect(path, _csv_rows(path), inputs)
     else:
-        stored = StoredDetections(path, (_MOT_CLASS,), read_mot_rows(path).detections_by_frame())
+        stored = _read_mot(path)
     if not stored.by_frame:
         if not inputs:
             raise LabelError(f"{path}: holds no detections, so there is nothing to track.")
@@ -114,6 +117,14 @@ def read_stored_detections(path: Path, inputs: Sequence[Path] = ()) -> StoredDet
             "Correct its frame numbers, or split it."
         )
     return stored
+
+
+def _read_mot(path: Path) -> StoredDetections:
+    """Rows of several classes, in field 8, are named by their numbers."""
+    rows = read_mot_rows(path, has_classes=starts_like(path, _CLASS_IN_TEN_FIELDS))
+    numbers, labels = np.unique(rows.classes, return_inverse=True)
+    classes = tuple(map(str, numbers.tolist())) if len(numbers) > 1 else (_MOT_CLASS,)
+    return StoredDetections(path, classes, rows.detections_by_frame(labels))
 
 
 def _collect(path: Path, rows: Iterator[_Row], inputs: Sequence[Path]) -> StoredDetections:
@@ -146,23 +157,50 @@ def _frame_numbers(
 ) -> dict[tuple[str, int | None], int]:
     """The frame of each file name and frame that belongs to the inputs."""
     names = list(dict.fromkeys(name for name, _ in keys))
-    if len(names) <= 1 and all(frame is not None for _, frame in keys):
+    is_one_video = len(names) <= 1 and all(frame is not None for _, frame in keys)
+    # Frames that were extracted from a video do not carry its name.
+    if is_one_video and all(map(is_image, inputs)):
         return {key: key[1] or 0 for key in keys}
-    places = {file.name: place for place, file in enumerate(inputs)}
-    base_names = {name: PureWindowsPath(name).name for name in names}  # splits at / and at \
-    matched = [name for name in names if base_names[name] in places]
-    if not matched:
+    places = _places(path, names, inputs)
+    if names and not places:
         raise LabelError(
             f"{path}: has the detections of {abbreviate(names, 3)}. "
-            "Give the video, or the folder of these frames, as INPUT."
+            "Give that video, or the folder of these frames, as INPUT."
         )
-    if len({base_names[name] for name in matched}) < len(matched):
+    if len(set(places.values())) < len(places):
         raise LabelError(f"{path}: has files of one name in several folders. Keep one sequence.")
     return {
-        (name, frame): places[base_names[name]] if frame is None else frame
+        (name, frame): places[name] if frame is None else frame
         for name, frame in keys
-        if base_names[name] in places
+        if name in places
     }
+
+
+def _places(path: Path, names: list[str], inputs: Sequence[Path]) -> dict[str, int]:
+    """The place among the inputs of each name that means one of them.
+
+    A name whose file still exists means that file or a copy. Any other goes by its last part, as
+    the files may have moved. A converted video keeps its stem.
+    """
+    by_name = {file.name: place for place, file in enumerate(inputs)}
+    by_stem = {file.stem: place for place, file in enumerate(inputs) if is_video(file)}
+    exact, moved = {}, {}
+    for name in names:
+        stated = PureWindowsPath(name)  # splits at / and at \
+        if (place := by_name.get(stated.name)) is not None:
+            files = [file for file in (Path(name), path.parent / name) if file.is_file()]
+            if not (files and inputs[place].is_file()):
+                moved[name] = place
+            elif any(_is_copy(file, inputs[place]) for file in files):
+                exact[name] = place
+        elif len(names) == 1 and stated.stem in by_stem:
+            moved[name] = by_stem[stated.stem]
+    taken = set(exact.values())
+    return exact | {name: place for name, place in moved.items() if place not in taken}
+
+
+def _is_copy(first: Path, second: Path) -> bool:
+    return first.samefile(second) or filecmp.cmp(first, second, shallow=False)
 
 
 def _csv_rows(path: Path) -> Iterator[_Row]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats import archives, cvat, mot
-from boxwood.data.formats.mot_rows import read_mot_rows
+from boxwood.data.formats.mot_rows import read_mot_rows, sequence_folder
 from boxwood.data.formats.parsing import attributes, number, read_xml
 from boxwood.data.formats.reading import read_dataset
 from boxwood.data.formats.sequences import MAX_FRAME, split_sequences
@@ -64,7 +64,7 @@ def read_true_tracks(data: Dataset | Path, format: str | None = None) -> dict[st
 
 def _sequence_name(file: Path) -> str:
     if file.stem.lower() in ("gt", "annotations"):
-        return mot.sequence_folder(file.absolute()).name
+        return sequence_folder(file.absolute()).name
     return file.stem
 
 

@@ -39,6 +39,7 @@ _FORMATS_WITHOUT_TIMESTAMPS = (
     "mjpeg",
     "jpeg_pipe",
 )  # FFmpeg makes up 25 frames a second for these
+_RAW_FORMATS = ("h264", "hevc", "m4v", "mpegvideo")  # and for these, unless the codec states a rate
 
 _Packet: TypeAlias = "av.Packet[av.stream.Stream]"
 
@@ -63,6 +64,9 @@ class Decoder:
         self.first_packet = b""  # of video, once it is read
         self.timed_out = False
         self.rate = float(stream.guessed_rate or stream.average_rate or 25)
+        self._has_times = self._format not in _FORMATS_WITHOUT_TIMESTAMPS and (
+            self._format not in _RAW_FORMATS or bool(stream.codec_context.framerate)
+        )
         self._has_length = (container.size or 0) > 0  # over HTTP, a Content-Length
         self._packets = self._demux()
         self._read_ahead: deque[_Packet] = deque()
@@ -106,7 +110,8 @@ class Decoder:
         Args:
             skip_to: Frames before this many seconds may be left out, and are then not counted.
         """
-        uses_wall_clock = self.is_live and self._format in _FORMATS_WITHOUT_TIMESTAMPS
+        uses_wall_clock = self.is_live and not self._has_times
+        has_time = self._has_times or uses_wall_clock
         is_joinable = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
         timeline = _Timeline(1 / self.rate, is_joinable)
         ratio = self._stream.sample_aspect_ratio or Fraction(1)
@@ -122,7 +127,7 @@ class Decoder:
             if not self._number and self._seek(decoded, skip_to):
                 continue
             read = partial(_upright_rgb, decoded, orientation, self._source)
-            yield Frame(self._number, round(self._time, 6), read, pixel_aspect)
+            yield Frame(self._number, round(self._time, 6), read, pixel_aspect, has_time=has_time)
         if self._number < 0:
             raise self._truncation_error("no frame can be decoded")
         if self._server_closed and not self.is_live:
