@@ -7,6 +7,8 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from boxwood.learning.linear import logistic_regression
+
 Values = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
@@ -90,8 +92,6 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
         hits: (N,) which of them are true positives.
         objects: How many objects those images hold.
     """
-    from sklearn.linear_model import LogisticRegression
-
     if not len(scores):
         return Calibration()
     if hits[scores.argmin()]:
@@ -101,7 +101,7 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
     centre, spread = float(scores.mean()), float(scores.std()) or 1.0
     # Softened targets keep the slope finite where hits and false positives do not overlap.
     targets = np.where(hits, (hits.sum() + 1) / (hits.sum() + 2), 1 / ((~hits).sum() + 2))
-    fit = LogisticRegression(C=100).fit(
+    fit = logistic_regression(100).fit(
         np.tile((scores - centre) / spread, 2)[:, None],
         np.repeat([1, 0], len(scores)),
         sample_weight=np.concatenate([targets, 1 - targets]),

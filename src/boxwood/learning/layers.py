@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.io.model_file import Arrays
+from boxwood.learning.linear import logistic_regression
 from boxwood.learning.selection import Candidate, FeatureTable, Floats, balanced_weights
 
 Kind = Literal["svm", "softmax", "mlp"]
@@ -161,7 +162,7 @@ def _solver_budget(
 
 
 def _estimator(kind: Kind, penalty: Penalty, strength: float, hidden: int, seed: int) -> Any:
-    from sklearn.linear_model import LogisticRegression, SGDClassifier
+    from sklearn.linear_model import SGDClassifier
     from sklearn.neural_network import MLPClassifier
     from sklearn.svm import LinearSVC
 
@@ -171,7 +172,7 @@ def _estimator(kind: Kind, penalty: Penalty, strength: float, hidden: int, seed:
         )
     if kind == "softmax":
         ratio, solver = _L1_RATIOS[penalty], "lbfgs" if penalty == "l2" else "saga"
-        return LogisticRegression(C=strength, l1_ratio=ratio, solver=solver, random_state=seed)
+        return logistic_regression(strength, l1_ratio=ratio, solver=solver, random_state=seed)
     if penalty == "elastic-net":
         return SGDClassifier(penalty="elasticnet", alpha=1e-3 / strength, random_state=seed)
     return LinearSVC(penalty, C=strength / 10, tol=1e-2, max_iter=200, random_state=seed)

@@ -1,4 +1,4 @@
-"""Linear models: a binary SVM, the same with hard-negative mining, and ridge regression."""
+"""Linear models: logistic regression, a binary SVM, hard-negative mining, and ridge regression."""
 
 import warnings
 from typing import Any
@@ -12,6 +12,16 @@ Hyperplane = tuple[Floats, float]  # (F,) weights, and the bias
 
 _MAX_SAMPLES = 6000  # of all the SVMs together, half of them negatives
 _COST = 1.0  # for samples of unit length
+
+
+def logistic_regression(cost: float, **options: Any) -> Any:
+    """An unfitted `LogisticRegression`. `cost` is C, the inverse of the penalty's weight."""
+    from sklearn.linear_model import LogisticRegression
+
+    estimator = LogisticRegression(**options)
+    # scikit-learn 1.10 deprecates C for alpha, and Python 3.11 gets no later than 1.9.
+    penalty = {"alpha": 1 / cost} if "alpha" in estimator.get_params() else {"C": cost}
+    return estimator.set_params(**penalty)
 
 
 def fit_svm(
