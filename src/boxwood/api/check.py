@@ -13,7 +13,13 @@ from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.data.formats.reading import read_dataset
-from boxwood.data.label_checks import SPLITS, UNREAD_KINDS, class_counts, describe_unread
+from boxwood.data.label_checks import (
+    SPLITS,
+    UNREAD_KINDS,
+    class_counts,
+    describe_unread,
+    unused_outlines,
+)
 from boxwood.data.loading import map_samples
 from boxwood.data.phash import HASH_BYTES, Hashes, nearest_duplicates, phash
 from boxwood.data.recordings import clip_hashes, shared_scenes
@@ -188,7 +194,7 @@ def _write_report(path: Path, findings: Findings) -> None:
 
 def _find_problems(data: Dataset, threads: int) -> tuple[Findings, Dataset, Hashes]:
     """The findings, the images that can be read, and the perceptual hash of each of those."""
-    problems = TASKS[data.task].label_problems(data)
+    problems = [*TASKS[data.task].label_problems(data), *unused_outlines(data)]
     hashes = {}
     scenes = {}
     scaled = data.with_white(white_level({sample.path for sample in data if not sample.span}))

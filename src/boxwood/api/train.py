@@ -1,5 +1,6 @@
 """Training a model of any task, and saving it."""
 
+import logging
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from boxwood.api.load import AnyModel
 from boxwood.catalog import Method
 from boxwood.cluster import connect, temporary_folder_near
 from boxwood.data.dataset import Dataset
+from boxwood.data.label_checks import unused_labels
 from boxwood.errors import NothingLearntError, OutputError, UsageError
 from boxwood.io.files import check_outputs, save_or_rescue, unused_name
 from boxwood.io.model_file import CHECKPOINT, model_kind
@@ -23,6 +25,8 @@ from boxwood.tasks import TASKS
 from boxwood.tasks.few_shot import is_few_shot, method_of_start, train_few_shot
 from boxwood.tasks.splits import SplitName, SplitRequest
 from boxwood.tasks.training import TrainOptions, check_learnt, choose_method, read_for_method
+
+log = logging.getLogger(__name__)
 
 _OptionalPath = str | os.PathLike[str] | None
 
@@ -89,6 +93,8 @@ def train(
         if method == "auto":
             method = method_of_start(settings.get("start"), data) or method
         chosen = choose_method(method, data)
+        for problem in unused_labels(data, chosen.name):
+            log.warning("%s", problem)
         task, request = TASKS[chosen.task], SplitRequest(data, split, val, negatives)
         _check_cluster_options(chosen, cluster, workers)
         output = _choose_output(data, chosen, out, checkpoint, force)

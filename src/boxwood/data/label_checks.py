@@ -1,5 +1,6 @@
 """Problems that can be found from the labels alone, without decoding an image."""
 
+import math
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -11,10 +12,12 @@ from numpy.typing import NDArray
 from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.data.groups import original_of, video_of
 from boxwood.data.recordings import recording_of
-from boxwood.runtime.text import abbreviate
+from boxwood.runtime.text import abbreviate, plural
+from boxwood.structures.outlines import Outline, Polygons
 
 SPLITS = ("train", "val", "test")  # others, such as VOC's trainval, overlap these by design
 UNREAD_KINDS = ("bad label", "missing picture", "unreadable picture")  # problems that lose data
+UNUSED_KIND = "unused labels"
 
 
 def class_counts(data: Dataset) -> dict[str, int]:
@@ -30,6 +33,43 @@ def describe_unread(data: Dataset) -> str:
     kinds = abbreviate(f"{count} {suffix}" for suffix, count in counts.most_common())
     names = abbreviate((file.name for file in data.unread_files), 3)
     return f"Files not read: {len(data.unread_files)} ({kinds}), such as {names}"
+
+
+def unused_labels(data: Dataset, method: str) -> list[Problem]:
+    """The key points, rotated boxes and masks that the data has and this method does not learn."""
+    skipped = [problem for problem in data.problems if problem.kind == UNUSED_KIND]
+    return [*skipped, *unused_outlines(data, method)]
+
+
+def unused_outlines(data: Dataset, method: str | None = None) -> Iterable[Problem]:
+    """Rotated boxes and masks, which this method or the default one reduces to upright boxes."""
+    outlines = (one for sample in data for one in sample.truth.outlines or () if one)
+    counts = Counter(map(_outline_kind, outlines))
+    if count := counts["rotated box"]:
+        message = (
+            f"has {plural(count, 'rotated box')}. The rotation is not used: a detector learns the "
+            "upright box around each."
+        )
+        yield Problem(UNUSED_KIND, str(data.root), "", message)
+    if (count := counts["mask"]) and method != "mask-rcnn":
+        message = (
+            f"has masks or polygons on {plural(count, 'object')}. They are not used, only their "
+            "boxes, unless you train with --method mask-rcnn."
+        )
+        yield Problem(UNUSED_KIND, str(data.root), "", message)
+
+
+def _outline_kind(outline: Outline) -> str:
+    # Subclasses parse their points on demand, which would be slow for all of them.
+    if type(outline) is not Polygons or [*map(len, outline.rings)] != [8]:
+        return "mask"
+    xs, ys = outline.rings[0][0::2], outline.rings[0][1::2]
+    if len(set(xs)) == len(set(ys)) == 2:
+        return "box"
+    a, b, c, d = map(complex, xs, ys)
+    # A rectangle's diagonals are equally long and halve each other. Drawn ones only nearly do.
+    is_rectangle = math.isclose(abs(a - c), abs(b - d), rel_tol=0.1)
+    return "rotated box" if is_rectangle and abs(a + c - b - d) < 0.2 * abs(a - c) else "mask"
 
 
 def repeated_rows(table: NDArray[np.float64]) -> NDArray[np.intp]:

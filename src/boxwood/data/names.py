@@ -16,7 +16,8 @@ _SPLIT_NAMES = {
 
 _CONTENTS = "(?:images?|imgs?|labels?|masks?|annotations?)"
 _SPLIT_SPELLINGS = re.compile(
-    rf"(?:{_CONTENTS}[-_ ]|visdrone.*?-det-)?([a-z]+?)(?:[-_]?\d{{4}}|[-_ ]?{_CONTENTS}|-dev)?"
+    rf"(?:{_CONTENTS}[-_ ]|visdrone.*?-(?:det|mot|vid)-)?([a-z]+?)"
+    rf"(?:[-_]?\d{{4}}|[-_ ]?{_CONTENTS}|-dev)?"
 )
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 _OTHER_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")

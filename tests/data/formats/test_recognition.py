@@ -36,7 +36,7 @@ def coco(name="a.jpg", classes=("cat",), **fields):
     ("name", "text"),
     [
         ("truth.txt", "img_1.png 1 2 3 4\nimg_2.png 1 2 3 4\n"),
-        ("train.csv", "ImageId,EncodedPixels\nimg_1.png,1 4 9 2\n"),
+        ("train.csv", "ImageId,Polygon\nimg_1.png,1 4 9 2 5 5\n"),
         ("train.csv", "image_id,PredictionString\nimg_1,cat 1 2 3 4\n"),
         ("export.ndjson", '{"data_row": {"external_id": "img_1.png"}}'),
         ("day/img_1.json", '{"asset": {}}'),

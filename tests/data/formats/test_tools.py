@@ -149,7 +149,7 @@ LAYOUTS = {
         },
     },
     "mot": {
-        "s/gt/gt.txt": "1,5,11,21,20,20,1,1,1.0\n",
+        "s/gt/gt.txt": "1,5,10,20,20,20,1,1,1.0\n",
         "s/gt/labels.txt": "café\n",
         "s/img1/000001.jpg": IMAGE,
     },
@@ -164,6 +164,8 @@ LAYOUTS = {
         "a.jpg": IMAGE,
     },
 }
+# The imglab box has a landmark, and KITTI has a second camera and test images.
+NOTES = {"imglab": ["unused labels"], "kitti": ["most images left out"]}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -175,7 +177,8 @@ def test_every_layout_gives_the_same_box_however_it_was_saved(tmp_path, layout, 
     }
     lay_out(tmp_path / "wrapper", files)
     data = read_dataset(tmp_path)
-    assert (data.format, data.classes, data.problems) == (layout.split()[0], ("café",), ())
+    assert (data.format, data.classes) == (layout.split()[0], ("café",))
+    assert kinds(data) == NOTES.get(layout, [])
     np.testing.assert_allclose(only(data).boxes, [BOX])
 
 
@@ -375,7 +378,8 @@ def test_labelme_shapes_in_an_embedded_image(tmp_path):
 def test_box_flags_are_read(tmp_path, layout, old, new, flag):
     name, text = next(iter(LAYOUTS[layout].items()))
     data = read_dataset(lay_out(tmp_path, LAYOUTS[layout] | {name: text.replace(old, new)}))
-    assert (only(data).flags.tolist(), kinds(data)) == ([flag], ["mostly ignored"])
+    assert only(data).flags.tolist() == [flag]
+    assert kinds(data) == sorted(["mostly ignored", *NOTES.get(layout, [])])
     assert only(data).labels.tolist() == [EVERY_CLASS if layout == "kitti" else 0]
 
 

@@ -3,12 +3,15 @@
 from pathlib import Path
 
 from boxwood.data.formats import shapes
-from boxwood.data.formats.draft import Draft
-from boxwood.data.formats.parsing import numbers
+from boxwood.data.formats.draft import Draft, Entry
+from boxwood.data.formats.frames import in_natural_order
+from boxwood.data.formats.matching import by_folder
+from boxwood.data.formats.parsing import numbers, split_cells
 from boxwood.data.formats.text_rows import read_text_rows
-from boxwood.data.formats.tree import Tree
+from boxwood.data.formats.tree import Tree, starts_like
+from boxwood.data.text import read_lines
 from boxwood.runtime.text import plural
-from boxwood.structures.detections import BoxFlag
+from boxwood.structures.detections import NO_TRACK, BoxFlag
 
 _DOTA_ROW = r'^[ \t"]*(-?\d+([.,]\d+)?[ \t,;"]+){8}[^\W\d]'
 _NEXT = r'(\.0+)?[ \t,;"]+'
@@ -16,6 +19,7 @@ _VISDRONE_ROW = (
     r'^[ \t"]*(-?\d+(\.\d+)?[ \t,;"]+){4}'
     rf"[01]{_NEXT}(1[01]|\d)({_NEXT}[0-2]){{2}}({_NEXT}|\.0+)?$"
 )
+_VISDRONE_MOT_ROW = _VISDRONE_ROW.replace("{4}", "{6}")  # a frame and a track id come first
 _VISDRONE_CLASSES = (
     None,  # an ignored region
     "pedestrian",
@@ -62,7 +66,49 @@ def read_visdrone(draft: Draft, files: list[Path]) -> None:
     read_text_rows(draft, files, _VISDRONE_ROW, _read_visdrone_row)
 
 
-def _read_visdrone_row(draft: Draft, image: int, place: int, cells: list[str]) -> None:
+def find_visdrone_mot(tree: Tree) -> list[Path]:
+    """The VisDrone-MOT and VisDrone-VID label files in a tree, each named after its sequence."""
+    sequences = {folder.name for folder in by_folder(tree.images)}
+    files = [file for file in tree.ending(".txt") if file.stem in sequences]
+    return files if any(starts_like(file, _VISDRONE_MOT_ROW) for file in files) else []
+
+
+def read_visdrone_mot(draft: Draft, files: list[Path]) -> None:
+    """Read rows of a frame, a track id and then the values of a VisDrone-DET row."""
+    folders = by_folder(draft.images)
+    for file in files:
+        with draft.reading(file):
+            named = [folder for folder in folders if folder.name == file.stem]
+            named = [folder for folder in named if file.parents[1] in folder.parents] or named
+            if len(named) != 1:
+                raise ValueError(f"needs one folder of frames called {file.stem}. Add it.")
+            _read_visdrone_sequence(draft, file, in_natural_order(folders[named[0]]))
+
+
+def _read_visdrone_sequence(draft: Draft, file: Path, frames: list[Path]) -> None:
+    is_numbered = all(path.stem.isdecimal() for path in frames) and int(frames[0].stem) > 0
+    images = {}
+    for number, path in enumerate(frames, 1):
+        entry = Entry(file, path.name, path)
+        images[int(path.stem) if is_numbered else number] = draft.add_image(entry)
+    for place, line in read_lines(file):
+        with draft.reading(file, f"line {place}"):
+            if not (cells := split_cells(line)):
+                continue
+            if len(cells) != 10:
+                raise ValueError(f"has {plural(len(cells), 'value')}, not 10. Correct it.")
+            frame = int(numbers(cells[:1], "the frame")[0])
+            if frame in images:
+                track = shapes.track_id(cells[1])
+                _read_visdrone_row(draft, images[frame], place, cells[2:], track)
+            else:
+                message = f"there is no frame {frame}; dropped."
+                draft.note("box without picture", file, f"line {place}", message)
+
+
+def _read_visdrone_row(
+    draft: Draft, image: int, place: int, cells: list[str], track: int = NO_TRACK
+) -> None:
     if len(cells) != 8:
         raise ValueError(
             f"has {plural(len(cells), 'value')}. A row is: left, top, width, height, score, "
@@ -74,4 +120,4 @@ def _read_visdrone_row(draft: Draft, image: int, place: int, cells: list[str]) -
     name = _VISDRONE_CLASSES[int(category)]
     flag = BoxFlag.OBJECT if score else BoxFlag.DIFFICULT
     corners = left, top, left + width, top + height
-    draft.add_box(image, name, corners, place, flag if name else BoxFlag.REGION)
+    draft.add_box(image, name, corners, place, flag if name else BoxFlag.REGION, track=track)

@@ -67,6 +67,11 @@ _POINT_COLUMNS = {
 }
 _PREFIXES = ("bbox", "box", "roi", "")
 _BOX_CELLS = ("bbox", "box", "boundingbox", "bboxes", "boxes")
+_UNUSED_COLUMNS = {
+    "key points": re.compile(r"(keypoint|landmark|kpt?)s?\d*[xy]?\d*"),
+    "the angles of rotated boxes": re.compile(r"angle|rotation|theta"),
+    "masks": re.compile(r"segmentation|polygon|mask|rle|encodedpixels"),
+}
 _WRITTEN_COLUMNS = ("filename", "width", "height", "class", "xmin", "ymin", "xmax", "ymax", "split")
 
 
@@ -167,6 +172,10 @@ def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
         draft.note("fractions", file, "", "its boxes were taken as fractions of their images.")
         for image in images.values():
             draft.entries[image].fractions = True
+    for what, pattern in _UNUSED_COLUMNS.items():
+        if extra := [*filter(pattern.fullmatch, table.columns)]:
+            filled = (any(row.get(name, "").strip("0.[]") for name in extra) for _, row in rows)
+            draft.unused[what] += sum(filled)
     layout = _infer_layout(draft, columns, boxes, written)
     for box, corners in zip(boxes, _corners(written, layout).tolist(), strict=True):
         draft.add_box(box.image, box.name, corners, box.place, box.flag, track=box.track)

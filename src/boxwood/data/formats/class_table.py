@@ -1,6 +1,7 @@
 """Tables with a class for each image: file and label, Roboflow's, Hugging Face's metadata."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from boxwood.data.formats import folders
 from boxwood.data.formats.columns import (
     CLASS_COLUMNS,
     IMAGE_COLUMNS,
+    JOINED_COLUMNS,
     SPLIT_COLUMNS,
     TABLE_SUFFIXES,
     Row,
@@ -19,9 +21,9 @@ from boxwood.data.formats.columns import (
     requested_class_column,
     row_entry,
 )
-from boxwood.data.formats.draft import Draft
+from boxwood.data.formats.draft import MULTI_LABEL, Draft
 from boxwood.data.formats.matching import ImageMatcher
-from boxwood.data.formats.parsing import read_rows, read_titles
+from boxwood.data.formats.parsing import is_number, read_rows, read_titles
 from boxwood.data.formats.tree import Tree
 from boxwood.errors import LabelError
 from boxwood.runtime.text import abbreviate
@@ -32,8 +34,11 @@ _GEOMETRY = re.compile(
 )
 _NOT_CLASSES = {*IMAGE_COLUMNS, *SPLIT_COLUMNS, "", "width", "height", "index", "fold", "unnamed0"}
 _NOT_CLASSES |= {"text", "caption"}
+_NOT_CLASSES -= {*JOINED_COLUMNS}
 _NOT_A_NAME = re.compile(r"[\[{].*|-?\d*[.,]\d*[1-9]\d*|(\d+ +){2,}\d+")  # a list or a measurement
+_TAG_SEPARATORS = (r"\s*[|;]\s*", r"\s*[,+/&]\s*", r"\s+")  # no name has one of the first
 _REMEDY = "Say with --read class_field=NAME or, if folders are the classes, --format folders."
+_FEW_TAGS = 20  # beyond which tags give more distinct cells than they have words
 _FEW_ROWS = 5  # beyond which a column whose values all differ is unlikely to hold classes
 _FLAGS = {"": False, "0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
@@ -56,7 +61,8 @@ def _is_unlabelled_test(table: Table, others: list[Table]) -> bool:
 
 def _has_classes(table: Table) -> bool:
     if not table.columns:
-        return all(not any(cells[2:]) for cells in table.sample)
+        has_numbers = any(is_number(cell) for cells in table.sample for cell in cells[2:])
+        return not has_numbers and any(any(cells[1:]) for cells in table.sample)
     if table.has_scores or _has_geometry(table):
         return False
     if table.image_column == "id" and len(table.sample) > 2:  # perhaps a list of the classes
@@ -92,7 +98,12 @@ def read_file(draft: Draft, file: Path) -> None:
         _read_rows(draft, table, list(table.rows()))
     else:
         columns = "file", "class"
-        lines = read_rows(file, lambda cells: len(cells) > 1)
+        lines = list(read_rows(file, lambda cells: len(cells) > 1))
+        if place := next((line for line, cells in lines if any(cells[2:])), None):
+            raise LabelError(
+                f"line {place}: has more than an image and a class, and {MULTI_LABEL}. "
+                "Keep one class, or add a header that names the columns."
+            )
         rows = [(line, dict(zip(columns, cells, strict=False))) for line, cells in lines]
         _read_rows(draft, Table(file, columns, []), rows)
 
@@ -102,6 +113,8 @@ def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
     # The sample that the table was recognised by has lost any letters beyond ASCII.
     table = replace(table, columns=tuple(dict.fromkeys(key for _, row in rows for key in row)))
     column = _class_column(draft, table, rows) if rows else None
+    if column and draft.options.class_cells == "auto":
+        _refuse_tags(column, {row.get(column, "") for _, row in rows})
     titles = _flag_titles(table) if rows and not column else {}
     field = draft.options.class_field or "class"
     images: dict[str, int] = {}
@@ -116,6 +129,38 @@ def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
             if name not in images:
                 images[name] = draft.add_image(row_entry(draft, table, row, name))
             draft.entries[images[name]].tags += tuple((field, value) for value in classes)
+
+
+def _refuse_tags(column: str, cells: set[str]) -> None:
+    """Refuse a column whose cells list several classes, such as `bicycle car person`."""
+    for separator in _TAG_SEPARATORS:
+        lists = {cell: [*filter(None, re.split(separator, cell))] for cell in sorted(cells)}
+        several = [cell for cell, words in lists.items() if len(words) > 1]
+        several = [cell for cell in several if not _NOT_A_NAME.fullmatch(cell)]
+        is_certain = column == "tags" or separator == _TAG_SEPARATORS[0]
+        if several and (is_certain or _are_tags([*filter(None, lists.values())])):
+            raise LabelError(
+                f"{column} '{several[0][:40]}' looks like several tags, and {MULTI_LABEL}. Keep "
+                "one class for each image or, if each cell is one, add --read class_cells=whole."
+            )
+
+
+def _are_tags(lists: list[list[str]]) -> bool:
+    """Whether the words of these distinct cells combine freely, unlike those of `red apple`."""
+    several = [words for words in lists if len(words) > 1]
+    alone = {words[0] for words in lists if len(words) == 1}
+    combined = sum(all(word in alone or word.isdecimal() for word in words) for words in several)
+    if 4 * combined >= len(several):
+        return True
+    counts = Counter(word for words in lists for word in set(words))
+    recurring = [counts[word] > 1 for words in several for word in words]
+    if 2 * sum(recurring) < len(recurring) or len(counts) > max(len(lists), _FEW_TAGS):
+        return False
+    # In names, a word is either the noun at the end or comes before it. A tag may be either.
+    ends = {words[-1] for words in lists}
+    is_unordered = any(word in ends for words in several for word in words[:-1])
+    is_alphabetical = all(words == sorted(words) for words in several)
+    return is_unordered or (is_alphabetical and max(map(len, several)) > 2)
 
 
 def _parse_class(cell: str, column: str) -> list[str]:

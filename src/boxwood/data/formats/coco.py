@@ -78,6 +78,7 @@ class _Annotation(msgspec.Struct, gc=False):
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
     attributes: Any = None  # CVAT's
     track_id: Any = None
+    keypoints: msgspec.Raw = msgspec.Raw(b"null")
 
 
 _decode_shape = msgspec.json.Decoder(
@@ -218,6 +219,8 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
             track = _track_id(annotation)
             draft.add_box(image, name, corners, place, flag, annotation.area, outline, track)
             used.add(name)
+            if len(annotation.keypoints) > len("null"):
+                draft.unused["key points"] += 1
     return used
 
 

@@ -2,9 +2,10 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice, zip_longest
+from itertools import zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -22,10 +23,12 @@ Row = dict[str, str]
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl")
 # Column names as `column_key` gives them, the most specific first.
+JOINED_COLUMNS = ("imageidclassid", "imagelabel")  # Kaggle's, with cells such as a.jpg_3
 IMAGE_COLUMNS = (
     *("filename", "filepath", "filepaths", "imagepath", "imgpath", "imagefile", "imagefilename"),
     *("imagename", "imgname", "file", "fname", "path", "image", "images", "img", "imageurl"),
     *("imageid", "imgid", "fileid", "idcode", "frame", "name", "id"),
+    *JOINED_COLUMNS,
 )
 CLASS_COLUMNS = (
     *("class", "classname", "label", "labelname", "labels", "category", "categoryname"),
@@ -34,6 +37,7 @@ CLASS_COLUMNS = (
 SPLIT_COLUMNS = ("split", "subset", "dataset", "set")
 _SCORE_COLUMNS = ("score", "confidence", "conf", "probability", "detections")
 _SAMPLED_BYTES = 1 << 16
+_SAMPLED_ROWS = 1000
 
 
 def column_key(title: str) -> str:
@@ -52,7 +56,7 @@ class Table:
 
     file: Path
     columns: tuple[str, ...]  # by `column_key`
-    sample: list[list[str]]  # the first rows, reduced to ASCII
+    sample: list[list[str]]  # the first rows, or all without a header; perhaps reduced to ASCII
 
     def column(self, spellings: Sequence[str], exclude: str | None = None) -> str | None:
         """The first of `spellings` that is a column, other than `exclude`."""
@@ -87,20 +91,13 @@ class Table:
 
 
 def peek_table(file: Path) -> Table | None:
-    """The table in a file, if it names images. Only the start of the file is read."""
-    lines = ascii_start(file, _SAMPLED_BYTES).decode().split("\n")
-    lines = [line for line in lines if line.strip()]
-    try:
-        if file.suffix.lower() == ".jsonl":
-            rows = [row for line in lines[:-1] or lines for row in _flatten_json_line(line)]
-            titles = [*dict.fromkeys(title for row in rows for title in row)]
-            cells = [[row.get(title, "") for title in titles] for row in rows]
-            table = Table(file, tuple(titles), cells)
-            return table if table.image_column else None
-        tables = [_peek_delimited(file, lines, delimiter) for delimiter in DELIMITERS]
-    except (csv.Error, msgspec.DecodeError, RecursionError):
-        return None
-    return max(filter(None, tables), key=lambda table: len(table.columns), default=None)
+    """The table in a file, if it names images. Without a header, every row tells of its columns."""
+    if file.suffix.lower() == ".jsonl":
+        return _peek_json_lines(file)
+    table = _peek_delimited(file, _SAMPLED_BYTES)
+    if table and not table.columns and file.stat().st_size > _SAMPLED_BYTES:
+        return _peek_delimited(file, file.stat().st_size)
+    return table
 
 
 def open_table(file: Path) -> Table:
@@ -126,11 +123,42 @@ def row_entry(draft: Draft, table: Table, row: Row, name: str) -> Entry:
     return Entry(table.file, name, draft.locate(table.file, name), splits=splits)
 
 
-def _peek_delimited(file: Path, lines: list[str], delimiter: str) -> Table | None:
+def _peek_json_lines(file: Path) -> Table | None:
+    def table_of(lines: Iterable[str]) -> Table:
+        titles: dict[str, str] = {}
+        rows: list[Row] = []
+        for line in lines:
+            with suppress(msgspec.DecodeError, RecursionError):  # its reader reports the line
+                for row in _flatten_json_line(line):
+                    titles |= row
+                    if len(rows) < _SAMPLED_ROWS:
+                        rows.append(row)
+        return Table(file, tuple(titles), [[row.get(key, "") for key in titles] for row in rows])
+
+    start = table_of(ascii_start(file, _SAMPLED_BYTES).decode().split("\n"))
+    if start.columns and (start.has_scores or not start.image_column):
+        return start if start.image_column else None
+    try:
+        table = table_of(line for _, line in read_lines(file))
+    except LabelError:
+        table = start
+    return table if table.image_column else None
+
+
+def _peek_delimited(file: Path, size: int) -> Table | None:
+    lines = [line for line in ascii_start(file, size).decode().split("\n") if line.strip()]
+    tables = []
+    for delimiter in DELIMITERS:
+        with suppress(csv.Error):
+            tables.append(_split_lines(file, lines, delimiter))
+    return max(filter(None, tables), key=lambda table: len(table.columns), default=None)
+
+
+def _split_lines(file: Path, lines: list[str], delimiter: str) -> Table | None:
     parsed = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    rows = [[cell.strip() for cell in row] for row in islice(parsed, 1000) if any(row)]
+    rows = [[cell.strip() for cell in row] for row in parsed if any(row)]
     for place, cells in enumerate(rows[:TITLE_ROWS]):
-        if sum(map(bool, cells)) < 2:
+        if sum(map(bool, cells)) < 2 and not (len(cells) > 1 and is_image_name(cells[0])):
             continue
         if any(map(is_image_name, cells)):
             return Table(file, (), rows[place:]) if is_image_name(cells[0]) else None

@@ -1,6 +1,7 @@
 """`Draft`: what a reader collects from label files, before it is checked against the images."""
 
 from array import array
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -22,6 +23,8 @@ from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, BoxFlag
 from boxwood.structures.outlines import Outline
 
 _CLASS_WORDS = ("class", "label", "labels", "category", "choice")
+_MULTI_LABEL_SHARE = 0.1  # beyond this, images with several classes are no slips
+MULTI_LABEL = "multi-label classification is not supported"
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +44,8 @@ class ReadOptions:
     yolo_rows: Literal["auto", "boxes", "polygons"]
     mask_values: Literal["auto", "classes", "instances"]
     clips: Literal["auto", "skip"] = "auto"
+    class_cells: Literal["auto", "whole"] = "auto"
+    rle_order: Literal["auto", "columns", "rows"] = "auto"
 
 
 @dataclass(slots=True, eq=False)
@@ -95,6 +100,7 @@ class Draft:
         self.keys = array("q")  # four values per box: entry, label, flag, place
         self.outlines: list[Outline | None] = []
         self.left_out: set[Path] = set()  # images that are reported as unlabelled
+        self.unused: Counter[str] = Counter()  # objects by what was skipped, such as "key points"
         self._matcher = ImageMatcher(images)
 
     @cached_property
@@ -252,13 +258,17 @@ def classify_by_tags(draft: Draft) -> None:
         raise LabelError(f"{tagged[0].file}: {error}") from None
     draft.task, draft.classes, draft.class_ids = "classify", {}, {}
     entries, draft.entries = draft.entries, []
+    several = []
     for entry in entries:
         names = sorted({name for key, name in entry.tags if key == field})
         if len(names) == 1:
             entry.label = draft.add_class(names[0])
             draft.add_image(entry)
         elif names:
-            message = f"has the classes {abbreviate(names)}, and a classifier learns one. Keep one."
+            message = f"has the classes {abbreviate(names)}, and {MULTI_LABEL}. Keep one."
             draft.refuse(entry.file, entry.name, message)
+            several.append(draft.errors[-1])
         else:
             draft.leave_out(entry.path or entry.file, f"has no class in {entry.file.name}")
+    if len(several) > max(1, _MULTI_LABEL_SHARE * len(tagged)):
+        raise LabelError(f"{several[0]} {len(several)} of the {len(tagged)} images have several.")

@@ -16,7 +16,7 @@ _Children = dict[Path, set[Path]]  # the subfolders that have images somewhere b
 
 def find(tree: Tree) -> list[Path]:
     """The class folders of a tree's images."""
-    return class_folders(tree.root, tree.images)
+    return class_folders(tree.root, tree.photographs)
 
 
 def class_folders(root: Path, files: list[Path]) -> list[Path]:
@@ -55,7 +55,9 @@ def _classes_in(folder: Path, children: _Children) -> list[Path]:
 
 def read(draft: Draft, files: list[Path]) -> None:
     """Label each image with the class folder that it is in."""
-    for entry in label_by_folder(draft, files, draft.tree.images, "image"):
+    if draft.tree.masks:
+        draft.exclude_images(set(draft.tree.images) - set(draft.tree.photographs))
+    for entry in label_by_folder(draft, files, draft.tree.photographs, "image"):
         draft.add_image(entry)
     note_other_kind(draft, files, draft.tree.videos, "clip")
 

@@ -51,3 +51,4 @@ def _read_image(draft: Draft, file: Path, image: Element) -> None:
             x, y, width, height = (number(fields.get(key), key) for key in _BOX_KEYS)
             label = box.findtext("label", "").strip() or "object"
             draft.add_box(index, label, (x, y, x + width, y + height), place, box_flag(fields))
+            draft.unused["key points"] += box.find("part") is not None

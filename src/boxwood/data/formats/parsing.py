@@ -22,7 +22,6 @@ Schema = TypeVar("Schema")
 
 MAX_YAML_VALUES = 1_000_000
 TITLE_ROWS = 20  # how far down a CSV header is looked for
-_SAMPLED_ROWS = 1000
 DELIMITERS = ",;\t|"
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _SEPARATORS = re.compile(r'",|[;"]|,(?=\s|$)')
@@ -213,7 +212,7 @@ def read_rows(
 
     try:
         for delimiter in DELIMITERS + " ":
-            if any(fits(cells) for _, cells in islice(rows(delimiter), _SAMPLED_ROWS)):
+            if any(fits(cells) for _, cells in rows(delimiter)):
                 yield from dropwhile(lambda row: titles and _is_title(row[1]), rows(delimiter))
                 return
     except csv.Error as error:

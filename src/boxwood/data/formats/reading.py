@@ -21,13 +21,15 @@ from boxwood.data.formats.builder import build_dataset
 from boxwood.data.formats.caltech.subsets import SUBSET_CHOICES
 from boxwood.data.formats.draft import Draft, ReadOptions, classify_by_tags
 from boxwood.data.formats.recognition import FORMATS, Candidate, dataset_tree, recognise
+from boxwood.data.formats.side_files import account_for_images
 from boxwood.data.formats.tree import Tree, images_near
-from boxwood.data.label_checks import repeated_rows
+from boxwood.data.label_checks import UNUSED_KIND, repeated_rows
 from boxwood.data.project import dataset as studio
 from boxwood.data.project.location import as_project, edited_project
 from boxwood.data.project.store import Store
 from boxwood.errors import BoxwoodError, DataError, LabelError, NoLabelsError, UsageError
 from boxwood.runtime.scratch import restore_archive_paths
+from boxwood.runtime.text import plural
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +80,8 @@ def read_dataset(
     yolo_rows: Literal["auto", "boxes", "polygons"] = "auto",
     mask_values: Literal["auto", "classes", "instances"] = "auto",
     clips: Literal["auto", "skip"] = "auto",
+    class_cells: Literal["auto", "whole"] = "auto",
+    rle_order: Literal["auto", "columns", "rows"] = "auto",
 ) -> Dataset:
     """Read a labelled folder, zip, label file or studio project. Repairs are in `problems`.
 
@@ -100,6 +104,8 @@ def read_dataset(
         yolo_rows: Whether long YOLO rows are `polygons`, or `boxes` followed by key points.
         mask_values: Whether the values of mask images number `classes` or `instances`.
         clips: `skip` never takes videos for labelled clips.
+        class_cells: `whole` takes a table's cell for one class, even if it looks like several tags.
+        rle_order: Whether the runs in a table of masks go down the `columns` or along the `rows`.
     """
     if every is not None and not (str(every).isdecimal() and int(every) > 0):
         raise UsageError(f"every cannot be '{every}'. Give a whole number from 1.")
@@ -118,6 +124,8 @@ def read_dataset(
         yolo_rows=yolo_rows,
         mask_values=mask_values,
         clips=clips,
+        class_cells=class_cells,
+        rle_order=rle_order,
     )
     format = format and format.lower()
     _check_options(format, options)
@@ -180,12 +188,12 @@ def _read(
     """`archive` is the zip that `requested` was unpacked from, and `folder` that of the images."""
     if requested.is_dir() or yolo.is_project(requested):
         tree = Tree.scan(requested if requested.is_dir() else requested.parent)
-        given = tree.files
+        given, given_images = tree.files, tree.images
         chosen = recognise(tree, format if requested.is_dir() else format or "yolo", options)
         is_clips = chosen.format == "clips"
         tree = tree.under(chosen.root) if is_clips else dataset_tree(tree, chosen.root)
     else:
-        tree, given = Tree(requested.parent, [requested]), []
+        tree, given, given_images = Tree(requested.parent, [requested]), [], []
         chosen = (
             Candidate(format, tree.root, [requested]) if format else recognise(tree, None, options)
         )
@@ -211,6 +219,10 @@ def _read(
         if is_unordered or any(entry.tags for entry in draft.entries if entry.label is not None):
             draft.order_classes(sorted(draft.classes, key=lambda name: (_as_number(name), name)))
         _note_repeated_boxes(draft)
+        _note_unused_labels(draft)
+        if not (options.every or has_clips):
+            is_guess = label_format.is_general and not format
+            account_for_images(draft, chosen.format, given_images, is_guess=is_guess)
         return build_dataset(draft, chosen.format, given, strict=strict)
 
 
@@ -233,6 +245,12 @@ def _note_repeated_boxes(draft: Draft) -> None:
         entry = draft.entries[owner]
         message = f"the box is the same as {entry.unit} {first}, so it counts twice. Remove one."
         draft.note("repeated box", entry.file, f"{entry.unit} {place}", message)
+
+
+def _note_unused_labels(draft: Draft) -> None:
+    for what, count in (+draft.unused).items():
+        message = f"has {what} on {plural(count, 'object')}. They are not used: only the boxes are."
+        draft.note(UNUSED_KIND, draft.tree.root, "", message)
 
 
 def _as_number(name: str) -> float:

@@ -27,6 +27,7 @@ from boxwood.data.formats import (
     mvtec,
     open_images,
     pascal_text,
+    rle_table,
     segments,
     supervisely,
     via,
@@ -61,6 +62,7 @@ class Format:
     fallback: bool = False
     spans_folder: bool = False  # its files do not show where the data set's root is
     by_folders: bool = False  # recognised by folder names, so any label-like file rules it out
+    is_general: bool = False  # no label file shows which of a folder's images belong to it
     is_recognised: bool = True  # if not, it is read only when it is asked for
 
 
@@ -95,7 +97,15 @@ FORMATS = {
     "via": Format(via.find, _each_file(via.read_file), per_image=True, fallback=True),
     "dota": Format(aerial.find_dota, aerial.read_dota, per_image=True, fallback=True),
     "visdrone": Format(aerial.find_visdrone, aerial.read_visdrone, per_image=True, fallback=True),
-    "masks": Format(mask_images.find, mask_images.read, fallback=True, spans_folder=True),
+    "visdrone-mot": Format(
+        aerial.find_visdrone_mot, aerial.read_visdrone_mot, per_image=True, fallback=True
+    ),
+    "rle-table": Format(
+        rle_table.find, _each_file(rle_table.read_file), sorts_classes=True, fallback=True
+    ),
+    "masks": Format(
+        mask_images.find, mask_images.read, fallback=True, spans_folder=True, is_general=True
+    ),
     "segments": Format(
         segments.find,
         _each_file(segments.read_file),
@@ -107,9 +117,15 @@ FORMATS = {
         class_table.find, _each_file(class_table.read_file), task="classify", fallback=True
     ),
     "clips": Format(clips.find, clips.read, task="actions", fallback=True, by_folders=True),
-    "mvtec": Format(mvtec.find, mvtec.read, task="inspect", fallback=True, by_folders=True),
-    "crops": Format(crops.find, crops.read, per_image=True, fallback=True, by_folders=True),
-    "folders": Format(folders.find, folders.read, task="classify", fallback=True, by_folders=True),
+    "mvtec": Format(
+        mvtec.find, mvtec.read, task="inspect", fallback=True, by_folders=True, is_general=True
+    ),
+    "crops": Format(
+        crops.find, crops.read, per_image=True, fallback=True, by_folders=True, is_general=True
+    ),
+    "folders": Format(
+        folders.find, folders.read, task="classify", fallback=True, by_folders=True, is_general=True
+    ),
     "good-images": Format(
         mvtec.find_unlabelled,
         mvtec.read_unlabelled,
@@ -166,7 +182,7 @@ def recognise(tree: Tree, format: str | None, options: ReadOptions) -> Candidate
 
 def _refuse_unknown_labels(tree: Tree) -> None:
     """Keep folders of empty, damaged or unknown labels from being read as class folders."""
-    if files := label_like_files(tree):
+    if (files := label_like_files(tree)) and not mvtec.has_defect_masks(tree):
         names = abbreviate(file.relative_to(tree.root).as_posix() for file in files)
         raise LabelError(
             f"{tree.root}: no labels were recognised, though these look like labels: {names}. "

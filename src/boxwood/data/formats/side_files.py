@@ -1,6 +1,7 @@
 """Files that no reader takes: unknown labels, unread files and the model-labelled notice."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
@@ -9,15 +10,20 @@ from boxwood.data.dataset import NOTICE as NOTICE
 from boxwood.data.formats.columns import TABLE_SUFFIXES, is_image_name
 from boxwood.data.formats.draft import Draft
 from boxwood.data.formats.exporting import write_text
+from boxwood.data.formats.mask_files import is_copy
 from boxwood.data.formats.mask_images import suspected_masks
 from boxwood.data.formats.matching import UNSUPPORTED_IMAGE_SUFFIXES
 from boxwood.data.formats.tree import Tree, ascii_start
+from boxwood.data.names import split_in_name
+from boxwood.errors import LabelError
+from boxwood.runtime.text import abbreviate
 
 _TEXT_SUFFIXES = (*TABLE_SUFFIXES, ".json", ".ndjson", ".geojson", ".xml", ".txt", ".dat")
 _BINARY_SUFFIXES = (".xlsx", ".xls", ".ods", ".parquet", ".mat", ".tfrecord", ".record")
 _LABEL_FOLDERS = {"ann", "annotation", "annotations", "label", "labels", "labeltxt"}
 _SHAPE_WORDS = re.compile(r"\b(bbox|bndbox|x_?min|polygon|segmentation|shape_attributes)\b")
 _NOTES = re.compile(r"readme|licen[cs]e|copying|citation|changelog", re.IGNORECASE)
+_UNLABELLED_FOLDER = re.compile(r"unlabell?ed|unsorted|pred", re.IGNORECASE)
 _CLUTTER = ("thumbs.db", "desktop.ini", NOTICE.lower())
 _SAMPLED_BYTES = 1 << 16
 _MAX_NAMED_FILES = 6  # label-like files, to name in a message
@@ -71,6 +77,45 @@ def unread_files(draft: Draft, given: list[Path]) -> list[Path]:
             message = "is of a type that Boxwood does not decode; left out. Save it as PNG."
             draft.note("unsupported image", file, "", message)
     return unread
+
+
+def account_for_images(draft: Draft, format: str, images: list[Path], *, is_guess: bool) -> None:
+    """Keep a reader from passing over folders of the given `images` in silence.
+
+    If the format is a guess from the images alone, leaving most of them out shows it to be wrong.
+    """
+    read = {str(entry.path) for entry in draft.entries if entry.path}
+    if draft.errors or not (passed_over := [path for path in images if str(path) not in read]):
+        return
+    folders = {
+        entry.path.parent for entry in draft.entries if entry.path
+    }  # the builder's to report
+    known = {*draft.label_files, *(draft.tree.masks if is_guess else ())}
+    top = draft.requested if draft.requested.is_dir() else draft.requested.parent
+    stems = {Path(name).stem for name in read}
+    passed_over = [p for p in passed_over if not (p in known or is_copy(p.relative_to(top), stems))]
+    silent = [p for p in passed_over if p.parent not in folders and p not in draft.left_out]
+    unexpected = [path for path in silent if not _may_lack_labels(path.relative_to(top))]
+    counts = Counter(path.parent.relative_to(top).as_posix() for path in silent)
+    where = abbreviate(f"{count} in {folder}/" for folder, count in counts.most_common())
+    summary = f"{len(passed_over)} of its {len(passed_over) + len(read)} images ({where})"
+    if is_guess and len(unexpected) > len(read):
+        raise LabelError(
+            f"{top}: reading it as {format} would leave out {summary}. If those have no defects, "
+            "name their folder good. If folders are the classes, add --format folders. To read "
+            f"only the others, add --format {format}."
+        )
+    if silent and len(passed_over) > len(read):
+        message = f"the {format} labels leave out {summary}. Label any that belong in it."
+        draft.note("most images left out", top, "", message)
+    elif is_guess and format == "masks":
+        for path in unexpected:
+            draft.leave_out(path, "has no mask", "If it has no defect, name its folder good.")
+
+
+def _may_lack_labels(image: Path) -> bool:
+    names = image.parts[:-1]
+    return any(split_in_name(name) == "test" or _UNLABELLED_FOLDER.search(name) for name in names)
 
 
 def notices_for(label_files: Iterable[Path], tree: Tree) -> list[Path]:

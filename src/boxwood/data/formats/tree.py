@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import msgspec
 
+from boxwood.data.formats.mask_files import are_photographs, find_masks
 from boxwood.data.formats.matching import by_folder
 from boxwood.data.names import standard_split
 from boxwood.data.project.database import FILE_NAME as PROJECT_FILE
@@ -74,6 +75,18 @@ class Tree:
     def images(self) -> list[Path]:
         """The image files, in order."""
         return list(filter(is_image, self.files))
+
+    @cached_property
+    def masks(self) -> list[Path]:
+        """The images that are masks of others."""
+        return find_masks(self.root, self.images)
+
+    @cached_property
+    def photographs(self) -> list[Path]:
+        """The images, less any masks. Among drawings, a flat image is not taken for a mask."""
+        masks = set(self.masks)
+        others = [path for path in self.images if path not in masks] if masks else []
+        return others if others and are_photographs(others) else self.images
 
     @cached_property
     def videos(self) -> list[Path]:

@@ -4,8 +4,9 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import cycle
 from pathlib import Path
 
@@ -82,8 +83,11 @@ def read(draft: Draft, files: list[Path]) -> None:
     project = _read_project(draft, files)
     for index, name in sorted((project.names or {}).items()):
         draft.add_class(name, index)
-    layout = infer_layout(files, "boxes" if project.key_points else draft.options.yolo_rows)
+    choice = "boxes" if project.key_points else draft.options.yolo_rows
+    layout = cache(partial(infer_layout, files, choice))  # inferred at the first long row
     read_text_rows(draft, files, _ROW, partial(_read_row, project, layout), fractions=True)
+    if layout.cache_info().currsize and layout().question:
+        raise LabelError(layout().question)
     if project.names is None:
         message = "has no class names in a data.yaml, classes.txt or .names file; numbers are used."
         draft.note("no class list", draft.tree.root, "", message)
@@ -149,12 +153,20 @@ def _add_backgrounds(draft: Draft, images: list[Path]) -> None:
 
 
 def _read_row(
-    project: _Project, layout: RowLayout, draft: Draft, image: int, place: int, cells: list[str]
+    project: _Project,
+    layout: Callable[[], RowLayout],
+    draft: Draft,
+    image: int,
+    place: int,
+    cells: list[str],
 ) -> None:
     index, *values = numbers(cells, "the value")
     if len(values) < 4:
         raise ValueError(f"has {plural(len(cells), 'value')}. A box is: class x y width height.")
-    values = layout.shape_values(values)
+    is_long = len(values) > 5
+    values = layout().shape_values(values) if is_long else values[:4]
+    if is_long and len(values) == 4 and len(cells) > 6 + layout().ends_with_track_id:
+        draft.unused["key points"] += 1
     if max(map(abs, values)) > _MAX_FRACTION:
         raise ValueError("its values are not fractions of the image. Divide pixels by its size.")
     name = _class_name(index, project)

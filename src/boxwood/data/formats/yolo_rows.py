@@ -1,7 +1,9 @@
 """Inferring from a sample of rows whether YOLO labels are boxes, polygons or key points."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +24,7 @@ class RowLayout:
 
     starts_with_box: bool = False  # even in a long row, where key points follow
     ends_with_track_id: bool = False
+    question: str = ""  # for the user, if the rows do not show their layout
 
     def shape_values(self, values: list[float]) -> list[float]:
         """Four values for a box, or the points of a polygon; without a confidence or track id."""
@@ -57,22 +60,28 @@ def infer_layout(files: list[Path], choice: str) -> RowLayout:
     if 3 in steps and all(crossings):  # a model's key points, each with its confidence
         return RowLayout(starts_with_box=True)
     if steps and (length < 8 or any(crossings)):
-        raise LabelError(
+        question = (
             f"{files[0].parent}: are its rows of {length + 1} values polygons, or boxes followed "
             "by key points? Say with --read yolo_rows=polygons or --read yolo_rows=boxes."
         )
+        return RowLayout(question=question)
     return RowLayout()
 
 
 def _long_rows(files: list[Path]) -> list[list[float]]:
     """A sample of the rows with more values than a box and one extra, without their class."""
-    rows = []
-    for file in files[:: len(files) // _SAMPLED_FILES + 1]:
-        with suppress(LabelError, ValueError):  # reported when the file is read
-            for _, line in read_lines(file)[:_SAMPLED_ROWS]:
-                if len(cells := split_cells(line)) > 6:
-                    rows.append(numbers(cells[1:], "the value"))
+    rows = [*_long_rows_in(files[:: len(files) // _SAMPLED_FILES + 1])]
+    if len(rows) < _SAMPLED_FILES:  # they are rare, so every file is searched
+        rows = [*islice(_long_rows_in(files), _SAMPLED_FILES * _SAMPLED_ROWS)]
     return rows
+
+
+def _long_rows_in(files: list[Path]) -> Iterator[list[float]]:
+    for file in files:
+        with suppress(LabelError, ValueError):  # reported when the file is read
+            rows = (split_cells(line) for _, line in read_lines(file))
+            for cells in islice((cells for cells in rows if len(cells) > 6), _SAMPLED_ROWS):
+                yield numbers(cells[1:], "the value")
 
 
 def _has_visibility_flags(values: list[float]) -> bool:
