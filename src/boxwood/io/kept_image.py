@@ -33,7 +33,8 @@ class KeptImage:
         """The (H, W, 3) pixels, or None if they are gone."""
         if (rgb := self._rgb) is not None:
             return rgb
-        if (original := self._original and self._original()) is None:
+        original = self._original() if self._original else None
+        if original is None:
             return None
         rgb = as_rgb(original, bgr=self._bgr, white=self._white)
         return rgb if zlib.crc32(rgb.data) == self._checksum else None

@@ -10,7 +10,6 @@ from typing import NamedTuple, Self
 from PIL import ExifTags, Image
 
 EXIF_TAG = ExifTags.Base.DocumentName
-MP4_TAG = "description"
 
 _HASHED_BYTES = 2**26  # with its size, this much tells a long video from any other
 _DIGITS = 16
@@ -55,7 +54,7 @@ def read_origin(path: Path) -> Origin | None:
         if path.suffix.lower() == ".mp4":
             from boxwood.io.video.mp4 import read_metadata  # loads PyAV
 
-            text = read_metadata(path)[MP4_TAG]
+            text = read_metadata(path)["description"]
         else:
             with Image.open(path) as image:
                 # A PNG's own `getexif` decodes all its pixels, to look for a tag behind them.

@@ -233,7 +233,11 @@ class DrawingSink(_OriginSink[Result]):
         path, source = self._path_of(image.output_name), self._source
         origin = self._origin(image.output_name)
         video = open_mp4(
-            path, image.frame_rate, source.threads, fragmented=source.is_live, origin=origin
+            path,
+            image.frame_rate,
+            source.threads,
+            fragmented=source.is_live,
+            description=str(origin),
         )
         return self._open_file.enter_context(video)
 

@@ -11,7 +11,6 @@ from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTr
 
 from boxwood.errors import OutputError
 from boxwood.io.files import DRAWING_MARKER, atomic_write, reporting_write_errors
-from boxwood.io.origin import MP4_TAG, Origin
 from boxwood.io.pixels import Rgb
 from boxwood.io.video.colour import Matrix
 from boxwood.io.video.containers import open_input
@@ -32,7 +31,7 @@ def open_mp4(
     threads: int = 1,
     *,
     fragmented: bool = False,
-    origin: Origin | None = None,
+    description: str = "",
 ) -> Iterator["Mp4Writer"]:
     """Yield a writer. The file is created only once a frame is written.
 
@@ -40,15 +39,15 @@ def open_mp4(
         rate: Frames a second, on average.
         fragmented: Write straight to `path` in fragments of half a second, so that the file plays
             while it grows and after a crash. Otherwise it appears only when the block succeeds.
-        origin: The input that the frames come from.
+        description: For the tag of that name.
     """
     if "libx264" not in av.codecs_available:
         raise OutputError(f"{path}: this build of PyAV has no H.264 encoder. Install its wheel.")
     try:
         with ExitStack() as stack:
             writer = Mp4Writer(stack, path, rate, threads, fragmented)
-            if origin:
-                writer.metadata[MP4_TAG] = str(origin)
+            if description:
+                writer.metadata["description"] = description
             yield writer
             writer.flush()
     except av.FFmpegError as error:
