@@ -30,7 +30,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 GOLDEN = Path(__file__).resolve().parents[1] / "tests" / "golden"
-PATIENCE = 1800  # seconds for one step, since an emulator compiles kernels slowly
+PATIENCE = 3600  # seconds for one step, since the demo trains very slowly under QEMU
 
 # Names with a space and with letters outside Windows's code page
 SCENE, CLIP, PHOTOS = "scène 图.png", "rue 图.mkv", "photos 图"
