@@ -144,6 +144,15 @@ def test_every_part_has_a_row_even_if_it_cannot_be_read(run, detector_file, rng)
     assert Path("v.csv").read_text().splitlines()[1:] == ["c.png,unusable,1,unreadable,0,,"]
 
 
+def test_a_video_without_the_chosen_frames_is_not_unreadable(run, detector_file, rng):
+    for name, count in ("short.mp4", 1), ("long.mp4", 2):
+        write_video(Path(name), [np.asarray(plate(rng)[0])] * count)
+    inputs = "short.mp4", "long.mp4"
+    boxwood.inspect(inputs, detector_file, out="v.csv", frames=range(1, 2)).finish()
+    rows = csv.DictReader(Path("v.csv").read_text().splitlines())
+    assert [row["file_name"] for row in rows] == ["long.mp4"]
+
+
 def test_a_verdict_on_an_array_draws_itself(detector_file, rng):
     rgb = np.array(plate(rng, stained=True)[0])
     result = boxwood.load(detector_file).inspect(rgb)

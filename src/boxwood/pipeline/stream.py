@@ -18,7 +18,7 @@ from boxwood.io.source import ImageSource, SourceImage, skip_failures
 from boxwood.pipeline.reservations import reserving_outputs
 from boxwood.pipeline.sinks import ImageSink, RowSink, Sink
 from boxwood.results import Result, with_source
-from boxwood.runtime.events import Failure, report_failure, track
+from boxwood.runtime.events import Event, Failure, listening, report_failure, track
 from boxwood.runtime.signals import handling_stop_signals
 from boxwood.runtime.threads import ordered_map, thread_pool
 
@@ -165,7 +165,7 @@ def write_rows(
         for sink in row_sinks:
             stack.enter_context(sink.open(source))
         is_empty, unread = True, _UnreadFiles(source, sinks)
-        for result in stack.enter_context(closing(results)):
+        for result in unread.watch(stack.enter_context(closing(results))):
             is_empty = False
             unread.write_before(result.source)
             for sink in row_sinks:
@@ -179,13 +179,26 @@ def write_rows(
 
 
 class _UnreadFiles:
-    """Tells the sinks of the files that the results, which come in the source's order, skip."""
+    """Tells the sinks of the files that failed and gave no result, in the source's order."""
 
     def __init__(self, source: ImageSource, sinks: Sequence[Sink]) -> None:
         self._files, self._sinks = source.files, sinks
         self._positions = {Path(file.name): row for row, file in enumerate(source.files)}
         self._positions |= {file.path: row for row, file in enumerate(source.files)}
+        self._failed: set[int | None] = set()  # a video may also have none of the chosen frames
         self._next = 0
+
+    def watch(self, results: Iterator[Result]) -> Iterator[Result]:
+        while True:
+            with listening(self._note_failure):
+                result = next(results, None)
+            if result is None:
+                return
+            yield result
+
+    def _note_failure(self, event: Event) -> None:
+        if isinstance(event, Failure):
+            self._failed.add(self._positions.get(Path(event.source)))
 
     def write_before(self, name: str | None) -> None:
         if name and (position := self._positions.get(Path(name))) is not None:
@@ -195,7 +208,8 @@ class _UnreadFiles:
         self._write_until(len(self._files))
 
     def _write_until(self, position: int) -> None:
-        for file in self._files[self._next : position]:
-            for sink in self._sinks:
-                sink.write_unread(file)
+        for row in range(self._next, position):
+            if row in self._failed:
+                for sink in self._sinks:
+                    sink.write_unread(self._files[row])
         self._next = max(self._next, position + 1)
