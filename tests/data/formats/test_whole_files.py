@@ -100,11 +100,11 @@ def test_runs_give_their_mask_in_either_order(tmp_path_factory, left, top, side,
 
 
 def test_runs_that_a_square_image_leaves_in_doubt(tmp_path):
-    lay_out(tmp_path, {"a.png": (10, 10), "train.csv": "id,rle\na,3 2 13 2"})
+    lay_out(tmp_path, {"a.png": (10, 10), "train.csv": "id,class,rle\na,3.0,3 2 13 2"})
     with pytest.raises(LabelError, match="rle_order=columns"):
         read_dataset(tmp_path)
-    (sample,) = read_dataset(tmp_path, rle_order="rows")
-    assert sample.truth.boxes.tolist() == [[2, 0, 4, 2]]
+    data = read_dataset(tmp_path, rle_order="rows")
+    assert (data.classes, data.samples[0].truth.boxes.tolist()) == (("3",), [[2, 0, 4, 2]])
 
 
 def test_runs_beyond_the_image_are_refused(tmp_path):

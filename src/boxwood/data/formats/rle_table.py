@@ -1,5 +1,6 @@
 """Kaggle's tables of masks: a row has an image, perhaps a class, and runs of pixels."""
 
+import re
 from collections import Counter
 from contextlib import suppress
 from itertools import islice
@@ -98,7 +99,7 @@ def _image_and_class(table: Table, row: Row, class_column: str | None) -> tuple[
         name, _, label = name.rpartition("_")
     if not name:
         raise ValueError("names no image. Fill in its file name.")
-    return name, label
+    return name, re.sub(r"^(\d+)\.0$", r"\1", label)  # as pandas writes a column with gaps
 
 
 def _parse_runs(cell: str, size: tuple[int, int]) -> NDArray[np.int64]:
