@@ -46,10 +46,11 @@ def placement_error(mosaic, places):
     return np.abs(found * np.vdot(found, true) / np.vdot(found, found) - true).max()
 
 
-def write_views(rng, sphere, folder, angles, focal=300, size=(320, 240)):
+def write_views(rng, sphere, folder, angles, focal=300, size=(320, 240), barrel=0):
     """Photograph an equirectangular image, at each yaw and pitch in degrees."""
     folder.mkdir(parents=True)
     u, v = np.meshgrid(*(np.arange(side) - (side - 1) / 2 for side in size))
+    u, v = np.array([u, v]) * (1 + barrel * (u**2 + v**2) / focal**2)
     rays, (height, width) = np.dstack([u, v, np.full_like(u, focal)]), sphere.shape[:2]
     for number, angle in enumerate(angles):
         turned = rays @ Rotation.from_euler("YX", angle, degrees=True).as_matrix().T

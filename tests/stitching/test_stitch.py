@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from generated import scene
 from PIL import Image
-from tiles import placement_error, texture, write_grid, write_views
+from tiles import placement_error, save_noisy, texture, write_grid, write_views
 
 import boxwood
 from boxwood.errors import DataError, ImageTooLargeError
@@ -100,6 +100,55 @@ def test_a_full_circle_is_closed_and_level(rng, tmp_path):
     x, y = np.transpose([placement.centre for placement in mosaic.placements.values()])
     assert np.diff(np.sort(x)) == pytest.approx(np.radians(40) * 200, abs=1)
     assert np.ptp(y) < 1.5
+
+
+@pytest.mark.parametrize(("barrel", "mode"), [(0.08, "auto"), (0.2, "panorama"), (-0.08, "auto")])
+def test_a_full_circle_closes_through_a_distorting_lens(rng, tmp_path, barrel, mode):
+    angles = [(yaw, 0) for yaw in range(0, 360, 36)]
+    write_views(rng, texture(rng, 1200, 600), tmp_path / "views", angles, 200, (220, 160), barrel)
+    mosaic = boxwood.stitch(tmp_path / "views", mode=mode)
+    x = np.sort([placement.centre[0] for placement in mosaic.placements.values()])
+    assert np.diff(x, append=x[0] + mosaic.width) == pytest.approx(mosaic.width / 10, abs=2)
+
+
+def write_panel(rng, pitch, order=range(5), numbered=False):
+    """Tiles of 200 pixels, 130 apart, of a row of identical boards. Returns their places."""
+    panel = np.tile(texture(rng, pitch, 160), (1, 720 // pitch + 1, 1))
+    for x in range(0, 720, pitch // 2) if numbered else ():
+        cv2.putText(panel, str(x + 111), (x + 10, 80), 0, 0.7, (0, 0, 0), 2)
+    Path("tiles").mkdir()
+    places = {
+        f"tiles/{8 + n}.png": np.array([[1, 0, 130 * k], [0, 1, 0]]) for n, k in enumerate(order)
+    }
+    for name, place in places.items():
+        save_noisy(rng, panel[:, place[0, 2] : place[0, 2] + 200], name)
+    return places
+
+
+@pytest.mark.parametrize("pitch", [130, 144, 390])
+def test_the_order_of_the_files_places_identical_boards(run, rng, pitch):
+    places = write_panel(rng, pitch)
+    mosaic = boxwood.stitch(sorted(places))  # as a shell does, with 10.png before 8.png
+    assert (mosaic.width, mosaic.left_out) == (720, [])
+    assert placement_error(mosaic, places) < 0.5
+
+
+@pytest.mark.parametrize("order", [(4, 3, 2, 1, 0), (2, 0, 4, 1, 3)])
+def test_boards_that_differ_in_their_numbers_are_placed_in_any_order(run, rng, order):
+    places = write_panel(rng, 144, order, numbered=True)
+    assert placement_error(boxwood.stitch("tiles"), places) < 0.5
+
+
+def test_identical_boards_out_of_order_are_refused(run, rng):
+    write_panel(rng, 144, (2, 0, 4, 1, 3))
+    assert "which repeat is which" in run("stitch", "tiles", "--out", "m.png", status=1).stderr
+    assert not Path("m.png").exists()
+
+
+def test_a_pattern_finer_than_the_step_needs_the_overlap(run, rng):
+    write_panel(rng, 80, range(3))
+    assert "--overlap" in run("stitch", "tiles", "--out", "m.png", status=1).stderr
+    assert "460 x 160" in run("stitch", "tiles", "--out", "m.png", "--overlap", 0.33).stdout
 
 
 def test_names_order_and_threads_change_nothing(four):

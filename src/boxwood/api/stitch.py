@@ -33,6 +33,7 @@ def stitch(
     out: PathLike | None = None,
     *,
     mode: str = "auto",
+    overlap: float | None = None,
     model: "Model | PathLike | None" = None,
     threshold: float | None = None,
     draw: PathLike | None = None,
@@ -47,6 +48,8 @@ def stitch(
         out: A `.png` or `.jpg` file for the mosaic.
         mode: "panorama" for a camera that turned on the spot, "flat" for one that moved over a
             plane, or "auto" to choose by which fits.
+        overlap: Roughly the share of a tile that the next one covers, such as 0.3. It is needed
+            only for a pattern that repeats exactly.
         model: A detector to run on the mosaic, or a path or name that `load` opens.
         threshold: The lowest score for every class, in place of the model's own thresholds.
         draw: A `.png` or `.jpg` file for the mosaic with the detections drawn on it.
@@ -59,6 +62,8 @@ def stitch(
     out, draw, threads = optional_path(out), optional_path(draw), thread_count(threads)
     if mode not in ("auto", *Mode):
         raise UsageError(f"mode must be auto, panorama or flat; got {mode!r}.")
+    if overlap is not None and not 0 < overlap < 1:
+        raise UsageError(f"overlap must be a share from 0 to 1, such as 0.3; got {overlap:g}.")
     if model is None and (draw or threshold is not None):
         raise UsageError("--draw and --threshold are for detections. Add --model.")
     for path in filter(None, (out, draw)):
@@ -72,7 +77,8 @@ def stitch(
         white = (detector.card.white if detector else None) or white_level(paths)
         images = list(ImageSource(files, white=white))
         with limit_blas_threads(1), ONE_OPENCV_THREAD:
-            mosaic = build_mosaic(images, None if mode == "auto" else Mode(mode), out, threads)
+            chosen = None if mode == "auto" else Mode(mode)
+            mosaic = build_mosaic(images, chosen, overlap, out, threads)
     if mosaic.left_out:
         log.warning("Left out, with no overlap found: %s", ", ".join(mosaic.left_out))
     if out:

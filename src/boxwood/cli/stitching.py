@@ -21,6 +21,10 @@ def stitch(
         str,
         Option(metavar="NAME", help="panorama if the camera turned, flat if it moved, or auto."),
     ] = "auto",
+    overlap: Annotated[
+        float | None,
+        Option(metavar="X", help="For a repeating pattern: the tiles' overlap, such as 0.3."),
+    ] = None,
     model: Annotated[
         str | None, Option("--model", metavar="MODEL", help="A detector to run on the mosaic.")
     ] = None,
@@ -42,6 +46,7 @@ def stitch(
         inputs,
         out,
         mode=mode,
+        overlap=overlap,
         model=model,
         threshold=threshold,
         draw=draw,

@@ -20,7 +20,9 @@ from scipy.spatial.transform import Rotation
 from boxwood.stitching.matching import Array, Overlap
 
 _LOSS_SCALE = 2.0  # pixels, of the Cauchy loss
+_SEAM_ERROR = 3 * _LOSS_SCALE  # above it, an overlap is not explained by the poses
 _MAX_DRIFT = 120.0  # pixels by which a chain of overlaps may miss one that closes a loop
+_MAX_FOCAL_BIAS = 1.7  # the factor by which lens distortion may mislead a fit to neighbours alone
 
 
 class _Motion(ABC):
@@ -37,6 +39,10 @@ class _Motion(ABC):
     def stiffness(self) -> Array | float:
         """(P,) the penalty on a difference in each parameter between views that overlap."""
         return 0.0
+
+    def close(self, parameters: Array, tree: list[Overlap], loops: list[Overlap]) -> Array:
+        """Estimates from which to fit the loops too, given those that fit the tree."""
+        return parameters
 
 
 @dataclass(frozen=True)
@@ -73,9 +79,26 @@ class _Turning(_Motion):
         focals = np.geomspace(150, 8000, 36)
         fits = [[self._relative(overlap, focal) for overlap in tree] for focal in focals]
         best = int(np.argmin([sum(error for _, error in row) for row in fits]))
-        rotations = Rotation.from_matrix(_chain(tree, [matrix for matrix, _ in fits[best]]))
-        log_focals = np.full(len(tree) + 1, np.log(focals[best]))
-        return np.column_stack([rotations.as_rotvec(), log_focals])
+        return self._at_focal(tree, focals[best])
+
+    def close(self, parameters: Array, tree: list[Overlap], loops: list[Overlap]) -> Array:
+        """Take the focal length at which the ends of a full circle meet, if they overlap."""
+        errors = _Bundle(self, loops).errors(parameters)
+        missed = [loop for loop, error in zip(loops, errors, strict=True) if error > _SEAM_ERROR]
+        if not missed:
+            return parameters
+        factors = np.geomspace(1 / _MAX_FOCAL_BIAS, _MAX_FOCAL_BIAS, 61)
+        trials = [self._at_focal(tree, f) for f in np.exp(parameters[:, 3].mean()) * factors]
+        ends = _Bundle(self, missed)
+        gaps = np.array([ends.errors(trial) for trial in trials])
+        best = gaps.clip(max=_MAX_DRIFT).sum(axis=1).argmin()
+        is_closed = gaps[best].min() < _MAX_DRIFT and _is_full_circle(self.poses(trials[best]))
+        return trials[best] if is_closed else parameters
+
+    def _at_focal(self, tree: Sequence[Overlap], focal: float) -> Array:
+        relative = [self._relative(overlap, focal)[0] for overlap in tree]
+        rotations = Rotation.from_matrix(_chain(tree, relative)).as_rotvec()
+        return np.column_stack([rotations, np.full(len(rotations), np.log(focal))])
 
     def stiffness(self) -> Array:
         return np.array([0, 0, 0, 1e5])  # the focal length seldom changes
@@ -88,6 +111,14 @@ class _Turning(_Motion):
         rotation = u @ np.diag([1, 1, np.linalg.det(u @ vt)]) @ vt
         errors = np.linalg.norm(source @ rotation.T - target, axis=1) / target[:, 2] ** 2
         return rotation, focal * float(errors.mean())
+
+
+def _is_full_circle(poses: Array) -> bool:
+    """Whether the views look in directions all round one axis."""
+    forwards = poses[:, :, 2]
+    plane = np.linalg.eigh(np.cov(forwards.T))[1][:, 1:]
+    angles = np.sort(np.arctan2(*(forwards @ plane).T))
+    return bool(np.diff(angles, append=angles[0] + 2 * np.pi).max() < np.pi / 2)
 
 
 def _planar(count: int) -> _Planar:
@@ -106,6 +137,7 @@ class Alignment:
     poses: Array  # (V, 3, 3)
     is_panorama: bool
     error: float  # the mean transfer error, in reduced pixels
+    rejected: list[Overlap]  # those that the poses contradict
 
 
 def align(overlaps: Sequence[Overlap], centres: Array, is_panorama: bool | None) -> Alignment:
@@ -128,6 +160,9 @@ def align(overlaps: Sequence[Overlap], centres: Array, is_panorama: bool | None)
     best = flat
     if is_panorama is None:
         turned = _fit(_Turning(), tree, loops)
+        is_circle = len(turned.rejected) < len(flat.rejected) and _is_full_circle(turned.poses)
+        if is_circle and turned.error < 3 * flat.error:
+            return turned
         if turned.error < 0.8 * flat.error - 0.02:
             best = turned
     # Homographies fit a panorama too, but stretch its ends.
@@ -167,19 +202,27 @@ def _chain(tree: Sequence[Overlap], relative: Sequence[Array]) -> Array:
 def _fit(motion: _Motion, tree: list[Overlap], loops: list[Overlap]) -> Alignment:
     """Adjust to the tree, and to those other overlaps that agree with it."""
     parameters = _Bundle(motion, tree).adjust(motion.start(tree))
-    for tolerance in _MAX_DRIFT, 3 * _LOSS_SCALE:
-        if loops:
-            errors = _Bundle(motion, loops).errors(parameters)
-            loops = [loop for loop, error in zip(loops, errors, strict=True) if error < tolerance]
-            parameters = _Bundle(motion, tree + loops).adjust(parameters)
+    kept = loops
+    if loops:
+        parameters = motion.close(parameters, tree, loops)
+    for tolerance in _MAX_DRIFT, _SEAM_ERROR:
+        if kept:
+            errors = _Bundle(motion, kept).errors(parameters)
+            limit = max(tolerance, 2 * _Bundle(motion, tree).errors(parameters).mean())
+            kept = [loop for loop, error in zip(kept, errors, strict=True) if error < limit]
+            parameters = _Bundle(motion, tree + kept).adjust(parameters)
     error = float(_Bundle(motion, tree).errors(parameters).mean())
+    rejected = [loop for loop in loops if loop not in kept]
+    if rejected:  # parallax and lens distortion explain a small miss
+        errors = _Bundle(motion, rejected).errors(parameters)
+        rejected = [loop for loop, miss in zip(rejected, errors, strict=True) if miss > 30]
     poses = motion.poses(parameters)
     if isinstance(motion, _Turning):
-        return Alignment(poses, True, error)
+        return Alignment(poses, True, error, rejected)
     # The most central view keeps its scale and direction.
     places = poses[:, :2, 2] / poses[:, 2:, 2]
     central = np.linalg.norm(places - np.median(places, axis=0), axis=1).argmin()
-    return Alignment(np.linalg.inv(poses[central]) @ poses, False, error)
+    return Alignment(np.linalg.inv(poses[central]) @ poses, False, error, rejected)
 
 
 class _Bundle:
@@ -199,6 +242,11 @@ class _Bundle:
         """The mean error of each overlap, in pixels."""
         distances = np.linalg.norm(self._residuals(parameters, parameters), axis=1)
         means = np.bincount(self.link, distances) / np.bincount(self.link)
+        # A ray and its opposite project to one pixel, and must not pass for a match.
+        poses = self.motion.poses(parameters)
+        depths = np.linalg.solve(poses[self.targets], poses[self.sources])[:, 2]
+        is_behind = (depths[self.link] * self.given).sum(axis=1) < 0
+        means[self.link[is_behind]] += 10 * _MAX_DRIFT
         return np.asarray(means.reshape(2, -1).mean(axis=0))
 
     def adjust(self, parameters: Array) -> Array:

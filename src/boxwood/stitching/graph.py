@@ -1,7 +1,6 @@
 """Choosing which pairs of images to match, and which of their overlaps to believe."""
 
 import itertools
-import logging
 from collections.abc import Sequence
 from functools import partial
 
@@ -13,12 +12,9 @@ from scipy.spatial import KDTree
 from boxwood.errors import DataError
 from boxwood.runtime.events import track
 from boxwood.runtime.threads import ordered_map
-from boxwood.stitching.matching import Array, Overlap, View, match_views, transform
-
-log = logging.getLogger(__name__)
+from boxwood.stitching.matching import STRONG_PATCHES, Array, Overlap, View, match_views, transform
 
 _CANDIDATES = 12  # the images that each is matched with, in a large set
-_STRONG_PATCHES = 35  # an overlap with fewer may be one object, matched with a similar one
 _SURE_SCORE = 1.0  # below it, many of an overlap's patches disagree
 _MIN_CORRELATION = 0.6  # over all that a weak overlap makes two groups share
 
@@ -41,16 +37,12 @@ def largest_group(views: Sequence[View], threads: int) -> list[Overlap]:
     has_weak_links = len(groups.tree) > strong
     groups.join_strong(overlaps, 0)  # last, since a chance match can look like one with parallax
     is_member = groups.labels == np.bincount(groups.labels).argmax()
-    if has_weak_links and sum(map(groups.contradicts, overlaps)) >= len(views):
-        if (~is_member).any():
-            raise DataError(
-                "The images cannot be placed with certainty: they show look-alike objects and "
-                f"little else, and {(~is_member).sum()} fit nowhere. Remove any that do not "
-                "belong, or shoot them with more overlap or on a background with some texture."
-            )
-        log.warning(
-            "The images show many look-alike objects and little else, so some may be misplaced. "
-            "Check the mosaic, or shoot them with more overlap."
+    is_doubtful = has_weak_links and sum(map(groups.contradicts, overlaps)) >= len(views)
+    if is_doubtful and not (is_member.all() and groups.agree()):
+        raise DataError(
+            "The images cannot be placed with certainty: they show look-alike objects and little "
+            "else. Remove any that do not belong, or shoot them with more overlap or on a "
+            "background with some texture."
         )
     ordered = dict.fromkeys([*groups.tree, *overlaps])
     return [one for one in ordered if is_member[one.first] and is_member[one.second]]
@@ -87,7 +79,7 @@ class _Groups:
     def join_strong(self, overlaps: Sequence[Overlap], min_score: float) -> None:
         """Join groups by the overlaps that have many patches."""
         for overlap in sorted(overlaps, key=lambda overlap: -overlap.score):
-            is_strong = overlap.points.shape[1] >= _STRONG_PATCHES and overlap.score >= min_score
+            is_strong = overlap.points.shape[1] >= STRONG_PATCHES and overlap.score >= min_score
             if is_strong and self._is_bridge(overlap):
                 self._join(overlap)
 
@@ -108,6 +100,22 @@ class _Groups:
         joined = np.linalg.solve(self._poses[overlap.second], self._poses[overlap.first])
         gap = np.abs(transform(joined, points) - transform(overlap.matrix, points)).mean()
         return self._is_bridge(overlap) or bool(gap > 30)
+
+    def agree(self) -> bool:
+        """Whether each view, where it is placed, correlates with the views that it overlaps."""
+        sums = np.zeros((len(self.labels), 3))
+        for i, j in itertools.combinations(range(len(self.labels)), 2):
+            sums[[i, j]] += self._products(self._poses, i, j)
+        return bool((sums[:, 0] >= _MIN_CORRELATION * np.sqrt(sums[:, 1] * sums[:, 2])).all())
+
+    def _products(self, poses: Array, i: int, j: int) -> Array:
+        """(3,) the sums of a * b, a * a and b * b, over what two placed views share."""
+        shrink = np.diag([0.25, 0.25, 1])
+        matrix = shrink @ np.linalg.solve(poses[i], poses[j]) @ np.linalg.inv(shrink)
+        size = self._coarse[i].shape[::-1]
+        b = cv2.warpPerspective(self._coarse[j], matrix, size, borderValue=(np.nan,))
+        a, b = self._coarse[i][np.isfinite(b)], b[np.isfinite(b)]
+        return np.array([np.vdot(a, b), np.vdot(a, a), np.vdot(b, b)], np.float64)
 
     def _is_bridge(self, overlap: Overlap) -> bool:
         return bool(self.labels[overlap.first] != self.labels[overlap.second])
@@ -136,13 +144,7 @@ class _Groups:
         is_near[overlap.second] = True
         ends = self.labels[[overlap.first, overlap.second]]
         sides = (np.flatnonzero(is_near & (self.labels == end)).tolist() for end in ends)
-        shrink, sums = np.diag([0.25, 0.25, 1]), np.zeros(3)
-        for i, j in itertools.product(*sides):
-            matrix = shrink @ np.linalg.solve(poses[i], poses[j]) @ np.linalg.inv(shrink)
-            size = self._coarse[i].shape[::-1]
-            b = cv2.warpPerspective(self._coarse[j], matrix, size, borderValue=(np.nan,))
-            a, b = self._coarse[i][np.isfinite(b)], b[np.isfinite(b)]
-            sums += np.vdot(a, b), np.vdot(a, a), np.vdot(b, b)
+        sums = np.sum([self._products(poses, i, j) for i, j in itertools.product(*sides)], axis=0)
         energy = np.sqrt(sums[1] * sums[2]) + 1e-9
         # Round objects match at any angle, so shifts go first. Other transforms are also less
         # exact away from their own overlap, which lowers the correlation.

@@ -14,12 +14,15 @@ from typing import Any, NamedTuple
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from scipy import fft
 
 from boxwood.features.local_features import key_points
 from boxwood.io.images import Rgb
 
 Array = NDArray[np.float64]
 Plane = NDArray[np.float32]
+
+STRONG_PATCHES = 35  # an overlap with fewer may be one object, matched with a similar one
 
 _SIDE = 800  # the longest side of an image while it is matched
 _KEY_POINTS = 1500
@@ -75,6 +78,19 @@ class Overlap:
     matrix: Array  # (3, 3) roughly, from the first view's `detail` to the second's
     score: float  # higher is more certain
 
+    @classmethod
+    def of(
+        cls,
+        views: Sequence[View],
+        pair: tuple[int, int],
+        points: Array,
+        matrix: Array,
+        share: float,
+    ) -> "Overlap":
+        """From the patches that match, and their share of the overlap's texture."""
+        centres = np.array([[views[end].centre] for end in pair])
+        return cls(*pair, points - centres, matrix, share**4 * points.shape[1] ** 0.5)
+
 
 class _Proposal(NamedTuple):
     matrix: Array  # (3, 3) from the first view to the second
@@ -95,14 +111,12 @@ def match_views(views: Sequence[View], correlate: bool, pair: tuple[int, int]) -
     for proposed, min_share in propose(first, second):
         if not _is_plausible(first, proposed):
             continue
-        points, share = _match_patches(first, second, proposed)
+        points, share = match_patches(first, second, proposed)
         if points.shape[1] < _MIN_PATCHES or share < min_share:
             continue
-        score = share**4 * points.shape[1] ** 0.5
-        matrix = _simplest(proposed, points)
-        if best is None or score > best.score:
-            centred = points - np.array([[first.centre], [second.centre]])
-            best = Overlap(*pair, centred, matrix, score)
+        overlap = Overlap.of(views, pair, points, _simplest(proposed, points), share)
+        if best is None or overlap.score > best.score:
+            best = overlap
         if share > 0.8 and points.shape[1] > _MAX_PATCHES / 2:
             break
     return best
@@ -153,21 +167,42 @@ def _propose_by_key_points(first: View, second: View) -> Iterator[_Proposal]:
 
 def _propose_by_correlation(first: View, second: View) -> Iterator[_Proposal]:
     """The shift of the highest normalised cross-correlation, for overlaps without key points."""
-    a, b = cv2.pyrDown(first.detail), cv2.pyrDown(second.detail)
-    shape = [cv2.getOptimalDFTSize(side) for side in np.add(a.shape, b.shape).tolist()]
+    for dx, dy in correlation_peaks(first.detail, second.detail, _MIN_OVERLAP)[0][:1]:
+        yield _Proposal(np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1]], np.float64))
 
-    def correlate(p: NDArray[Any], q: NDArray[Any]) -> Plane:
-        spectrum = np.fft.rfft2(p, shape, (0, 1)).conj() * np.fft.rfft2(q, shape, (0, 1))
-        return np.asarray(np.fft.irfft2(spectrum, shape, (0, 1)), np.float32)
 
-    in_a, in_b = np.ones_like(a), np.ones_like(b)
-    area = correlate(in_a, in_b).clip(1)
-    energy = correlate(np.square(a), in_b).clip(1) * correlate(in_a, np.square(b)).clip(1)
-    score = correlate(a, b) / np.sqrt(energy) * area**0.125
-    score[area < _MIN_OVERLAP * min(a.size, b.size)] = 0
-    peak = np.array(np.unravel_index(score.argmax(), score.shape))
-    dy, dx = 2 * np.where(peak < b.shape, peak, peak - shape)
-    yield _Proposal(np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1]], np.float64))
+def correlation_peaks(
+    first: NDArray[Any], second: NDArray[Any], min_area: float
+) -> tuple[Array, Array]:
+    """(N, 2) shifts at which normalised cross-correlation peaks, likeliest first; (N,) its values.
+
+    `min_area` is the share of the smaller image that the two must have in common.
+    """
+    a, b = cv2.pyrDown(first), cv2.pyrDown(second)
+    full = np.add(a.shape, b.shape) - 1
+    shape = [fft.next_fast_len(side, real=True) for side in full.tolist()]
+    spectrum = fft.rfft2(a[::-1, ::-1], shape) * fft.rfft2(b, shape)
+    products = fft.irfft2(spectrum, shape)[: full[0], : full[1]]
+    dy, dx = (np.arange(1 - m, n) for m, n in zip(a.shape, b.shape, strict=True))
+
+    def shared(image: NDArray[Any], ys: NDArray[Any], xs: NDArray[Any]) -> tuple[Plane, Plane]:
+        """An image's energy between each pair of rows and of columns, and the area there."""
+        (top, bottom), (left, right) = ys.clip(0, image.shape[0]), xs.clip(0, image.shape[1])
+        table = cv2.integral(np.square(image), sdepth=cv2.CV_64F)
+        rows = table[bottom] - table[top]
+        energy = (rows.take(right, axis=1) - rows.take(left, axis=1)).astype(np.float32)
+        return energy.clip(1), np.outer(np.float32(bottom - top), np.float32(right - left))
+
+    of_a, area = shared(a, np.array([-dy, len(b) - dy]), np.array([-dx, b.shape[1] - dx]))
+    of_b, _ = shared(b, np.array([dy, len(a) + dy]), np.array([dx, a.shape[1] + dx]))
+    correlation = products / np.sqrt(of_a * of_b)
+    is_peak = (correlation > 0) & (
+        correlation == cv2.dilate(correlation, np.ones((5, 5), np.uint8))
+    )
+    rows, columns = np.nonzero(is_peak & (area >= min_area * min(a.size, b.size)))
+    values = correlation[rows, columns].astype(np.float64)
+    ranks = np.argsort(-values * area[rows, columns] ** 0.125, kind="stable")
+    return 2.0 * np.column_stack([dx[columns], dy[rows]])[ranks], values[ranks]
 
 
 def _is_plausible(view: View, matrix: Array) -> bool:
@@ -176,7 +211,7 @@ def _is_plausible(view: View, matrix: Array) -> bool:
     return bool(depth and 1 / 10 < np.linalg.det(matrix) / depth**3 < 30)
 
 
-def _match_patches(first: View, second: View, matrix: Array) -> tuple[Array, float]:
+def match_patches(first: View, second: View, matrix: Array) -> tuple[Array, float]:
     """(2, N, 2) the patches that match near `matrix`, and their share of the overlap's texture."""
     size, reach = first.detail.shape[::-1], _PATCH + _SEARCH
     warp = partial(

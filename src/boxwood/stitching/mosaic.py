@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from boxwood.data.formats.frames import in_natural_order
 from boxwood.errors import DataError, ImageTooLargeError
 from boxwood.io.drawing import MAX_JPEG_SIDE
 from boxwood.io.images import Rgb
@@ -17,11 +18,12 @@ from boxwood.io.pixels import MAX_PIXELS
 from boxwood.io.source import SourceImage, map_images, skip_failures
 from boxwood.results import DetectionResult
 from boxwood.runtime.events import track
-from boxwood.stitching.alignment import align
+from boxwood.stitching.alignment import Alignment, align
 from boxwood.stitching.blending import blend
 from boxwood.stitching.graph import largest_group
-from boxwood.stitching.matching import View
+from boxwood.stitching.matching import Overlap, View
 from boxwood.stitching.placement import Placement, place
+from boxwood.stitching.repeats import has_rival, is_convincing, resolve_repeats
 
 log = logging.getLogger(__name__)
 
@@ -78,11 +80,19 @@ class Mosaic:
 
 
 def build_mosaic(
-    images: Sequence[SourceImage], mode: Mode | None, out: Path | None, threads: int
+    images: Sequence[SourceImage],
+    mode: Mode | None,
+    share: float | None,
+    out: Path | None,
+    threads: int,
 ) -> Mosaic:
-    """Join the largest group of overlapping images. `out` is where it is to be saved."""
+    """Join the largest group of overlapping images.
+
+    `share` is roughly how much of an image the next one covers, and `out` is where the mosaic is
+    to be saved.
+    """
     described = track(map_images(View.of, images, threads), "Finding key points", len(images))
-    # Sorting by contents makes the result independent of the inputs' names and order.
+    # Sorting by contents makes the result independent of the inputs' names, but for ties.
     readable = sorted(skip_failures(described), key=lambda pair: pair[1].digest)
     if len(readable) < 2:
         raise DataError("Fewer than two images can be read. Give two or more that overlap.")
@@ -99,8 +109,7 @@ def build_mosaic(
         for overlap in overlaps
     ]
     used, views = zip(*(readable[member] for member in members), strict=True)
-    is_panorama = None if mode is None else mode is Mode.PANORAMA
-    alignment = align(overlaps, np.array([view.centre for view in views]), is_panorama)
+    alignment = _align(views, overlaps, _file_order(used), mode, share)
     if alignment.error > _MAX_ERROR:
         log.warning(
             "The images fit together badly, so objects at seams may be cut or doubled. Turn the "
@@ -115,6 +124,34 @@ def build_mosaic(
         {image.name: by_name[image.name] for image in images if image.name in by_name},
         [image.name for image in images if image.name not in by_name],
     )
+
+
+def _align(
+    views: Sequence[View],
+    overlaps: Sequence[Overlap],
+    order: Sequence[int],
+    mode: Mode | None,
+    share: float | None,
+) -> Alignment:
+    """Align by each pair's best match, unless other matches show that the scene repeats."""
+    centres = np.array([view.centre for view in views])
+    is_panorama = None if mode is None else mode is Mode.PANORAMA
+    tree = filter(is_convincing, overlaps[: len(views) - 1])
+    if not any(has_rival(views, overlap) for overlap in tree):
+        alignment = align(overlaps, centres, is_panorama)
+        # A flat mosaic of a full circle has to leave its ends apart.
+        unforced = alignment
+        if mode is not None and alignment.rejected:
+            unforced = align(overlaps, centres, None)
+        if not any(map(is_convincing, unforced.rejected)):
+            return alignment
+    return align(resolve_repeats(views, overlaps, order, share), centres, is_panorama)
+
+
+def _file_order(images: Sequence[SourceImage]) -> list[int]:
+    """The images' indices in the natural order of their names, `2.png` before `10.png`."""
+    index = {Path(image.name): n for n, image in enumerate(images)}
+    return [index[path] for path in in_natural_order(list(index))]
 
 
 def _check_size(placements: Sequence[Placement], size: tuple[int, int], out: Path | None) -> None:

@@ -45,7 +45,12 @@ class Placement:
         """(4,) x0, y0, x1, y1 around the image in the mosaic."""
         # A grid, since a panorama bends the image's sides, and a pole may lie inside it.
         covered = self.to_mosaic(np.mgrid[0:1:33j, 0:1:33j].reshape(2, -1).T * self.size)
-        return np.concatenate([covered.min(axis=0), covered.max(axis=0)])
+        box = np.concatenate([covered.min(axis=0), covered.max(axis=0)])
+        if self.radius is not None:
+            half_turn = np.pi * self.radius
+            if np.abs(np.diff(covered[:, 0].reshape(33, 33), axis=0)).max() > half_turn:
+                box[::2] = self.origin[0] - half_turn, self.origin[0] + half_turn  # at both ends
+        return box
 
     def source_grid(self, xs: Array, ys: Array) -> tuple[Plane, Plane]:
         """The image's x and y, each (len(ys), len(xs)), at a grid of the mosaic's points."""
