@@ -133,6 +133,43 @@ def test_bad_lights_are_refused(run, text, message):
     assert not Path("out").exists()
 
 
+BUMPS = normals_of(0.1 * np.sin(5 * X + Y) * np.cos(4 * Y))
+DENT = normals_of(-0.02 * np.exp(-((X - 0.5) ** 2 + Y**2) / 0.02))
+
+
+@pytest.mark.parametrize("surface", [BUMPS, DENT], ids=["bumps", "dent"])
+@pytest.mark.parametrize("count", [3, 4, 8])
+def test_lights_in_a_wrong_order_are_refused_and_rough_ones_are_not(surface, count):
+    rng, lights = np.random.default_rng(count), ring(count)
+    images = render(surface, lights, gloss=0.3) + rng.normal(0, 0.002, (count, 48, 48))
+    swapped = lights[[2, 1, 0, *range(3, count)]]
+    for wrong in np.roll(lights, 1, axis=0), swapped, lights[::-1], lights * (1, -1, 1):
+        with pytest.raises(boxwood.BoxwoodError, match="rows seem"):
+            boxwood.normals(images, wrong)
+    rough = lights + rng.normal(0, 0.03, lights.shape)
+    assert degrees(boxwood.normals(images, rough).normals, surface) < 6
+
+
+def test_the_bunny_fits_its_own_lights_only(shared_data):
+    data = np.load(shared_data / "photometric_bunny/bunny_specular.npz")
+    images, lights, mask = data["images"][::4].astype(float), data["lights"][::4], data["mask"]
+    found = boxwood.normals(images, lights).normals
+    assert degrees(found[mask][None], data["normals"][mask][None]) < 4.1
+    for wrong in np.roll(lights, 1, axis=0), np.random.default_rng(0).permutation(lights):
+        with pytest.raises(boxwood.BoxwoodError, match="rows seem"):
+            boxwood.normals(images, wrong)
+
+
+@pytest.mark.parametrize(("count", "status"), [(3, 1), (4, 1), (6, 0)])
+def test_a_dead_lamp_is_left_out_if_enough_remain(run, count, status):
+    images = render(DOME, ring(count))
+    images[1] = 0.06  # stray light
+    save(images)
+    np.savetxt("lights.txt", ring(count))
+    assert "2.png: far darker" in run(*NORMALS, status=status).stderr
+    assert not Path("out").exists() if status else degrees(np.load("out/normals.npy")) < 0.1
+
+
 def test_outputs_replace_only_their_own_kind(run):
     save(render(DOME, ring(4)))
     np.savetxt("lights.txt", ring(4))

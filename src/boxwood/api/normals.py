@@ -14,7 +14,8 @@ from PIL import Image
 from boxwood.data.formats.frames import in_natural_order
 from boxwood.errors import DataError, UsageError
 from boxwood.geometry.camera import Floats
-from boxwood.geometry.lights import match_images, read_lights, split_lights
+from boxwood.geometry.light_checks import check_order, check_slopes, find_dead_lamps
+from boxwood.geometry.lights import are_coplanar, match_images, read_lights, split_lights
 from boxwood.geometry.photometric import Surface, fit_pixels
 from boxwood.io.drawing import DRAWING, save_drawing
 from boxwood.io.files import (
@@ -35,6 +36,8 @@ from boxwood.runtime.threads import limit_blas_threads, ordered_map, thread_coun
 log = logging.getLogger(__name__)
 
 _CHUNK_SAMPLES = 2**16  # pixels times lights in one fit, which then stays in the CPU's cache
+_CHECKED_SAMPLES = 2**20  # pixels times lights, against which the lights are checked
+_MIN_WORKING = 4  # lamps with which to go on, when others are dead
 _PHOTO_SUFFIXES, _PHOTO_GAMMA = (".jpg", ".jpeg", ".jfif", ".heic", ".heif"), 2.2
 _ARRAY_MARKER = b"Boxwood normals"  # after the array's data, where NumPy ignores it
 _FILES = "normals.npy", "normals.png", "albedo.png", "relief.png"
@@ -84,7 +87,7 @@ def normals(
         title, protected = str(lights), [expand_home(str(lights))]
         lights, names = read_lights(protected[0])
     directions, intensities = split_lights(np.array(lights, np.float64), title)
-    fit = partial(_fit, directions, intensities, thread_count(threads))
+    fit = partial(_fit, directions, intensities, title, thread_count(threads))
     outputs = [] if out is None else _output_paths(Path(out), name)
     planned = list(zip(outputs, (_ARRAY, DRAWING, DRAWING, DRAWING), strict=False))
     with listening(on_event):
@@ -93,7 +96,8 @@ def normals(
             check_outputs(planned, protected, force=force)
             flat = inputs.reshape(len(inputs), -1)
             white = _white(flat[..., None]) if flat.dtype in (np.uint8, np.uint16) else None
-            surface = fit(lambda pixels: flat[:, pixels], inputs.shape[1:], white, gamma or 1)
+            names = [f"image {number + 1}" for number in range(len(flat))]
+            surface = fit(names, lambda part: flat[:, part], inputs.shape[1:], white, gamma or 1)
         else:
             paths = _find_images(inputs, out)
             check_outputs(planned, [*protected, *paths], force=force)
@@ -106,7 +110,8 @@ def normals(
             scratch = Path(tempfile.gettempdir())
             with reporting_write_errors(scratch), tempfile.TemporaryFile() as file:
                 stack = _ImageStack(file, paths)
-                surface = fit(stack.read, stack.shape, stack.white, gamma or _guess_gamma(paths))
+                names, gamma = [path.name for path in paths], gamma or _guess_gamma(paths)
+                surface = fit(names, stack.read, stack.shape, stack.white, gamma)
     if outputs:
         _save(surface, *outputs)
     return surface
@@ -182,7 +187,9 @@ def _guess_gamma(paths: Sequence[Path]) -> float:
 def _fit(
     directions: Floats,
     intensities: Floats,
+    title: str,
     threads: int,
+    names: Sequence[str],
     read: _ReadPixels,
     shape: tuple[int, ...],
     white: int | None,
@@ -192,11 +199,20 @@ def _fit(
     total, step = shape[0] * shape[1], max(256, _CHUNK_SAMPLES // len(directions))
     vectors, albedo = np.empty((total, 3), np.float32), np.empty(total, np.float32)
 
+    def linear(samples: NDArray[Any]) -> Floats:
+        brightness = np.maximum(samples, 0, dtype=np.float64) / (white or 1)
+        return np.asarray(brightness**gamma / intensities[:, None])
+
+    sample = linear(_sample_rows(read, shape, len(directions)))
+    working = _working_lamps(sample, directions, names)
+    directions = directions[working]
+    check_order(sample[working], directions, [names[row] for row in working], title)
+    del sample
+
     def fit_chunk(chunk: tuple[slice, NDArray[Any]]) -> None:
         pixels, samples = chunk
-        brightness = np.maximum(samples, 0, dtype=np.float64) / (white or 1)
-        is_clipped = brightness >= (0.995 if white else np.inf)
-        fitted = fit_pixels(brightness**gamma / intensities[:, None], directions, is_clipped)
+        is_clipped = samples[working] >= (0.995 * white if white else np.inf)
+        fitted = fit_pixels(linear(samples)[working], directions, is_clipped)
         albedo[pixels] = lengths = np.linalg.norm(fitted, axis=0)
         vectors[pixels] = (fitted / np.where(lengths > 0, lengths, 1)).T
 
@@ -207,7 +223,33 @@ def _fit(
             pass
     if not albedo.any():
         raise DataError("The images are black. Check that the lights were on.")
-    return Surface(vectors.reshape(*shape, 3), albedo.reshape(shape))
+    surface = Surface(vectors.reshape(*shape, 3), albedo.reshape(shape))
+    check_slopes(surface, title)
+    return surface
+
+
+def _sample_rows(read: _ReadPixels, shape: tuple[int, ...], lights: int) -> NDArray[Any]:
+    """(N, P) the pixels of some evenly spaced rows."""
+    height, width = shape
+    step = min(height * width * lights // _CHECKED_SAMPLES + 1, height)
+    starts = range(step // 2 * width, height * width, step * width)
+    return np.hstack([read(slice(start, start + width)) for start in starts])
+
+
+def _working_lamps(sample: Floats, directions: Floats, names: Sequence[str]) -> NDArray[np.intp]:
+    """The rows of the lights whose images are lit, if enough are."""
+    is_dead = find_dead_lamps(sample, directions)
+    working = np.flatnonzero(~is_dead)
+    if is_dead.any():
+        dark = abbreviate(names[row] for row in np.flatnonzero(is_dead).tolist())
+        fault = f"{dark}: far darker than the other images, as under a dead lamp"
+        if len(working) < _MIN_WORKING or are_coplanar(directions[working]):
+            raise DataError(
+                f"{fault}, and too few lights are left. Check the lamp, and shoot again. If it is "
+                "only weak, give each light's intensity as a fourth number."
+            )
+        log.warning("%s. The other %d lights are used.", fault, len(working))
+    return working
 
 
 def _output_paths(folder: Path, name: str | None) -> list[Path]:

@@ -56,6 +56,11 @@ def match_images(names: Sequence[str], images: Sequence[Path], lights: object) -
     return [found[0] for found in matches]
 
 
+def are_coplanar(directions: Floats) -> bool:
+    """Whether (N, 3) lights lie too nearly in one plane with the part to fix its normals."""
+    return bool(np.linalg.cond(directions) > 1 / _MIN_CONDITION)
+
+
 def split_lights(lights: Floats, name: object) -> tuple[Floats, Floats]:
     """Check (N, 3) or (N, 4) lights, and return (N, 3) unit vectors and (N,) intensities."""
     if lights.ndim != 2 or lights.shape[1] not in (3, 4) or not np.isfinite(lights).all():
@@ -67,7 +72,7 @@ def split_lights(lights: Floats, name: object) -> tuple[Floats, Floats]:
     if len(dark := np.flatnonzero((lengths == 0) | (intensities <= 0))):
         raise DataError(f"{name}: light {dark[0] + 1} has no direction or intensity. Correct it.")
     directions = lights[:, :3] / lengths[:, None]
-    if np.linalg.cond(directions) > 1 / _MIN_CONDITION:
+    if are_coplanar(directions):
         raise DataError(
             f"{name}: the lights lie in one plane with the part, so slopes across that plane "
             "cannot be seen. Shoot with lights all round the camera, 30 to 60 degrees off its axis."
