@@ -3,11 +3,13 @@
 import csv
 import functools
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
+from scipy.spatial import KDTree
 from videos import write_video
 
 import boxwood
@@ -86,6 +88,76 @@ def test_a_known_lens_is_recovered_and_bad_views_are_named(run):
     assert set(found["dropped"]) == {"boards/empty.png", "boards/small.png", "boards/bent.png"}
     assert all(name in result.stderr for name in found["dropped"])
     assert "cover only" not in result.stderr
+
+
+def lens_of(camera):
+    return camera.lens.matrix[[0, 1, 0, 1], [0, 1, 2, 2]]
+
+
+@pytest.mark.parametrize("turns", [(1, 3, 1, 3, 1, 3), (6, 8, 1, 3, 6, 6), (2, 4, 5, 7, 1, 8)])
+def test_mixed_exif_turns_give_the_lens_of_the_sensor(run, turns):
+    Path("boards").mkdir()
+    for number, (pose, turn) in enumerate(zip(POSES, turns, strict=True)):
+        exif = Image.Exif()
+        exif[274] = turn
+        Image.fromarray(board_view(*pose)).save(f"boards/{number}.png", exif=exif, compress_level=1)
+    assert len(boxwood.calibrate("boards", "lens.yml", board="9x6").fit.used) == len(POSES)
+    camera = boxwood.load_camera("lens.yml")
+    assert lens_of(camera) == pytest.approx([420, 420, 245, 175], abs=3)
+    straight = Image.fromarray(camera.undistort(board_view(*POSES[1])))
+    straight.getexif()[274] = turns[1]
+    assert np.array_equal(camera.undistort("boards/1.png"), ImageOps.exif_transpose(straight))
+
+
+@pytest.mark.parametrize(
+    ("board", "is_asymmetric", "ink"),
+    [("7x5", False, 30), ("5x7", False, 230), ("4x11", True, 30), ("11x4", True, 230)],
+)
+def test_grids_of_circles_are_read(run, board, is_asymmetric, ink):
+    centres = np.array([(x - 3, y - 2) for y in range(5) for x in range(7)]) * 1.3
+    if is_asymmetric:
+        centres = (
+            np.array([(y - 5, 2 * x + y % 2 - 3.5) for y in range(11) for x in range(4)]) * 0.8
+        )
+    Path("boards").mkdir()
+    for number, (rotation, centre) in enumerate(POSES):
+        plane = np.column_stack([cv2.Rodrigues(np.array(rotation, float))[0][:, :2], centre])
+        points = rays() @ np.linalg.inv(plane).T
+        distances = KDTree(centres).query(points[:, :2] / points[:, 2:], distance_upper_bound=1)[0]
+        grey = 130 + (ink - 130) * np.tanh(25 * (0.33 - distances))
+        Image.fromarray(grey.reshape(SIZE[::-1]).astype(np.uint8)).save(f"boards/{number}.png")
+    found = boxwood.calibrate("boards", board=board)
+    assert len(found.fit.used) == len(POSES)
+    assert lens_of(found.camera) == pytest.approx([420, 420, 245, 175], abs=3)
+    with pytest.raises(DataError, match=r"about \d+ circles"):
+        boxwood.calibrate("boards/0.png", board="9x6")
+
+
+@pytest.mark.parametrize("suffix", [".yml", ".xml", ".json"])
+def test_a_lens_and_a_ground_plane_add_up_in_either_order(run, suffix):
+    save_views(POSES)
+    lens = {"inputs": "boards", "board": "9x6", "square": 25}
+    ground = {"inputs": "boards/0.png", "ground": np.hstack([project(GROUND), GROUND])}
+    for name, steps in ("a", (lens, ground)), ("b", (ground, lens)):
+        for step in steps:
+            boxwood.calibrate(out=name + suffix, **step)
+        camera = boxwood.load_camera(name + suffix)
+        assert lens_of(camera) == pytest.approx([420, 420, 245, 175], abs=3)
+        assert camera.to_ground(project(GROUND / 1.1)) == pytest.approx(GROUND / 1.1, abs=0.02)
+        assert "square_size" in Path(name + suffix).read_text()
+
+
+def test_what_cannot_be_kept_is_dropped_only_by_force(run):
+    save_views(POSES)
+    Image.new("RGB", (480, 480)).save("square.png")
+    write_with_opencv("a.yml", generator="Boxwood", ground_homography=np.eye(3))  # has no points
+    ground = {"inputs": "square.png", "ground": np.hstack([project(GROUND), GROUND])}
+    before = Path("a.yml").read_text()
+    for step in ground, {"inputs": "boards", "board": "9x6"}:
+        with pytest.raises(DataError, match="--force"):
+            boxwood.calibrate(out="a.yml", **step)
+    assert Path("a.yml").read_text() == before
+    assert boxwood.calibrate(out="a.yml", force=True, **ground).camera.lens is None
 
 
 def test_repeated_frames_of_a_video_count_once(run):
@@ -257,6 +329,44 @@ def test_a_camera_is_scaled_to_the_video_or_refused(run, scene):
 def test_speeds_need_a_ground_plane_and_a_frame_rate(run, scene):
     assert "--fps" in run(*TRACK, status=2).stderr
     assert "no ground plane" in run(*TRACK[:-1], "lens.yml", status=1).stderr
+
+
+ROS_1 = """header:
+  seq: 7
+  frame_id: "camera"
+height: 480
+width: 640
+distortion_model: "plumb_bob"
+D: [-0.26, -0.04, 0.001, 0.0, 0.24]
+K: [535.9, 0.0, 342.5, 0.0, 536.4, 235.5, 0.0, 0.0, 1.0]
+binning_x: 0
+roi:
+  x_offset: 0
+  y_offset: 0
+  height: 0
+  width: 0
+  do_rectify: False
+---
+"""
+ROS_2 = re.sub(r"\[(.*)\]", lambda found: "\n- " + found[1].replace(", ", "\n- "), ROS_1.lower())
+
+
+@pytest.mark.parametrize("text", [ROS_1, 2 * ROS_1 + "header:\n  se", ROS_2, "---\n" + 3 * ROS_2])
+def test_camera_info_dumps_are_read(tmp_path, text):
+    (tmp_path / "info.txt").write_text(text)
+    camera = boxwood.load_camera(tmp_path / "info.txt")
+    assert (camera.size, lens_of(camera).tolist()) == ((640, 480), [535.9, 536.4, 342.5, 235.5])
+    assert camera.lens.distortion.tolist() == [-0.26, -0.04, 0.001, 0, 0.24]
+
+
+def test_camera_info_of_a_cropped_or_uncalibrated_camera(tmp_path):
+    path = tmp_path / "info.yaml"
+    path.write_text(ROS_1.replace("t: 0", "t: 100").replace("h: 0", "h: 200"))
+    camera = boxwood.load_camera(path)
+    assert (camera.size, lens_of(camera).tolist()) == ((200, 100), [535.9, 536.4, 242.5, 135.5])
+    path.write_text(re.sub(r"K: .*", f"K: {[0.0] * 9}", ROS_1))
+    with pytest.raises(DataError, match="uncalibrated"):
+        boxwood.load_camera(path)
 
 
 def test_a_ros_camera_file_is_read(tmp_path):

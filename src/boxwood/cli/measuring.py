@@ -18,11 +18,11 @@ def calibrate(
         list[str] | None,
         Argument(
             metavar="INPUT...",
-            help="Images or a video of a chessboard; without --board, of the scene.",
+            help="Images or a video of a board; without --board, of the scene.",
         ),
     ] = None,
     board: Annotated[
-        str | None, Option(metavar="9x6", help="The board's inner corners, each way.")
+        str | None, Option(metavar="9x6", help="The inner corners or circles, each way.")
     ] = None,
     square: Annotated[
         float | None, Option(metavar="MM", help="The side of a square, to record in the file.")
@@ -42,7 +42,7 @@ def calibrate(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Measure a camera's lens with a chessboard, and its ground plane."""
+    """Measure a camera's lens with a board, and its ground plane."""
     if ground and point:
         raise UsageError("Give either --ground or --point, not both.")
     points = [text.replace("=", ",").split(",") for text in point] if point else None

@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from PIL import Image
 
 from boxwood.errors import DataError
-from boxwood.io.images import ImageLike, as_rgb
+from boxwood.io.files import expand_home
+from boxwood.io.images import ImageLike, as_rgb, read_header
+from boxwood.io.pixels import apply_orientation
 from boxwood.runtime.extras import require_extra
 
 Floats = NDArray[np.float64]
@@ -17,6 +21,7 @@ Size = tuple[int, int]  # width and height, in pixels
 PIXEL_CENTRE = 0.5  # OpenCV counts from the first pixel's centre, and Boxwood from its edge
 MAX_COEFFICIENTS = 12  # k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3, s4
 
+_INVERSE_ORIENTATIONS = {6: 8, 8: 6}  # each other EXIF orientation undoes itself
 _NEWTON_STEPS = 20
 _TOLERANCE = 1e-7  # focal lengths
 _ASPECT_TOLERANCE = 0.005  # allows for a side that was rounded to an even number
@@ -70,6 +75,8 @@ class Camera:
     lens: Lens | None = None
     ground: Floats | None = None  # (3, 3) from OpenCV's undistorted pixels to metres
     name: str = "The camera"  # for messages
+    ground_points: Floats | None = None  # (N, 4) pixels, then metres, to which `ground` was fitted
+    ignores_exif: bool = False  # whether it is for photographs as stored, before any EXIF turn
 
     def undistort_points(self, points: ArrayLike) -> Floats:
         """Where (N, 2) points of an image lie in the undistorted image."""
@@ -101,6 +108,11 @@ class Camera:
         import cv2
 
         pixels = image if isinstance(image, np.ndarray) else as_rgb(image)
+        if self.ignores_exif and isinstance(image, str | Path):
+            orientation = read_header(expand_home(str(image)))[2]
+            undone = _INVERSE_ORIENTATIONS.get(orientation, orientation)
+            stored = np.asarray(apply_orientation(Image.fromarray(pixels), undone))
+            return np.array(apply_orientation(Image.fromarray(self.undistort(stored)), orientation))
         camera = self.resized((pixels.shape[1], pixels.shape[0]))
         remapped = cv2.remap(np.asarray(pixels), *camera._maps, cv2.INTER_LINEAR)
         return remapped.reshape(pixels.shape)
@@ -118,7 +130,8 @@ class Camera:
         scale = np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]])
         lens = self.lens and replace(self.lens, matrix=scale @ self.lens.matrix)
         ground = None if self.ground is None else self.ground @ np.linalg.inv(scale)
-        return replace(self, size=size, lens=lens, ground=ground)
+        points = None if self.ground_points is None else self.ground_points * (x, y, 1, 1)
+        return replace(self, size=size, lens=lens, ground=ground, ground_points=points)
 
     @cached_property
     def _maps(self) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -6,6 +6,7 @@ They are read and written without OpenCV, so that `track` needs none.
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -14,7 +15,7 @@ import numpy as np
 
 from boxwood.data.formats.parsing import read_json, read_xml, read_yaml
 from boxwood.errors import DataError, UsageError
-from boxwood.geometry.camera import MAX_COEFFICIENTS, Camera, Floats, Lens, Size
+from boxwood.geometry.camera import MAX_COEFFICIENTS, PIXEL_CENTRE, Camera, Floats, Lens, Size
 from boxwood.io.files import OutputKind, atomic_write
 
 Entries = Mapping[str, str | float | Floats]
@@ -27,6 +28,9 @@ _MATRIX_KEYS = "cameramatrix", "intrinsicmatrix", "mtx", "k"
 _DISTORTION_KEYS = "distortioncoefficients", "distcoeffs", "distcoeff", "distortion", "dist", "d"
 _SIZE_KEYS = "imagesize", "cameraresolution", "resolution"
 _YAML_DIRECTIVE = re.compile(r"%YAML[: ][\d.]+")  # OpenCV's "%YAML:1.0" is not valid YAML
+_YAML_SEPARATOR, _YAML_KEY = re.compile(r"^---\s*$", re.M), re.compile(r"^\s*\w+:", re.M)
+_POINT_OFFSET = np.array([PIXEL_CENTRE, PIXEL_CENTRE, 0, 0])
+_LENS_FACTS = "square_size", "board_width", "board_height", "nframes", "avg_reprojection_error"
 
 CAMERA = OutputKind("a camera file", lambda path: _read_entries(path)["generator"] == _MARKER)
 
@@ -46,6 +50,10 @@ def write_camera(camera: Camera, path: Path, facts: Entries) -> None:
         entries["distortion_coefficients"] = camera.lens.distortion[:, None]
     if camera.ground is not None:
         entries["ground_homography"] = camera.ground
+    if camera.ground_points is not None:
+        entries["ground_points"] = camera.ground_points - _POINT_OFFSET
+    if camera.ignores_exif:
+        entries["ignores_exif"] = 1
     with atomic_write(path) as temporary:
         temporary.write_text(_WRITERS[path.suffix.lower()]({**entries, **facts}), "utf-8")
 
@@ -61,9 +69,27 @@ def read_camera(path: Path) -> Camera:
             if ground.size != 9 or not np.linalg.det(ground.reshape(3, 3)):
                 raise ValueError("its ground_homography is not an invertible 3 x 3 matrix")
             ground = ground.reshape(3, 3)
-        return Camera(_size(entries), lens, ground, str(path))
+        points = _numbers(entries, "groundpoints")
+        if points is not None:
+            if points.size % 4:
+                raise ValueError("its ground_points are not rows of four numbers")
+            points = points.reshape(-1, 4) + _POINT_OFFSET
+        ignores_exif = entries.get("ignoresexif") in (1, "1")
+        camera = Camera(_size(entries), lens, ground, str(path), points, ignores_exif)
+        return _crop_to_roi(camera, entries.get("roi"))
     except ValueError as error:
         raise DataError(f"{path}: {error}. Correct it, or run `boxwood calibrate`.") from error
+
+
+def read_lens_facts(path: Path) -> dict[str, float]:
+    """What a file of Boxwood's records of how its lens was calibrated."""
+    entries = _read_entries(path)
+    values = {key: entries.get(key.replace("_", "")) for key in _LENS_FACTS}
+    return {key: json.loads(str(value)) for key, value in values.items() if _is_number(value)}
+
+
+def _is_number(value: object) -> bool:
+    return bool(re.fullmatch(r"(0|[1-9]\d*)(\.\d+)?(e-\d+)?", str(value)))
 
 
 def _read_entries(path: Path) -> dict[str, Any]:
@@ -77,10 +103,28 @@ def _read_entries(path: Path) -> dict[str, Any]:
         case ".json":
             document = read_json(path, object)
         case _:
-            document = read_yaml(path, lambda text: _YAML_DIRECTIVE.sub("", text))
+            document = read_yaml(path, _first_document)
     if not isinstance(document, dict):
         return {}
     return {key.lower().replace("_", ""): value for key, value in document.items()}
+
+
+def _first_document(text: str) -> str:
+    """The first of the messages that `rostopic echo` prints, or all of any other file."""
+    documents = _YAML_SEPARATOR.split(_YAML_DIRECTIVE.sub("", text))
+    return next(filter(_YAML_KEY.search, documents), documents[0])
+
+
+def _crop_to_roi(camera: Camera, roi: object) -> Camera:
+    """The camera of the window to which a ROS CameraInfo says that its images are cropped."""
+    if not isinstance(roi, dict) or camera.lens is None:
+        return camera
+    window = [_numbers(roi, key) for key in ("x_offset", "y_offset", "width", "height")]
+    x, y, width, height = (0 if value is None else int(value.sum()) for value in window)
+    if min(width, height) <= 0:  # stands for the whole image
+        return camera
+    matrix = camera.lens.matrix - [[0, 0, x], [0, 0, y], [0, 0, 0]]
+    return replace(camera, size=(width, height), lens=replace(camera.lens, matrix=matrix))
 
 
 def _xml_value(element: Element) -> str:
@@ -106,6 +150,10 @@ def _lens(entries: Mapping[str, Any]) -> Lens | None:
     matrix, distortion = _numbers(entries, *_MATRIX_KEYS), _numbers(entries, *_DISTORTION_KEYS)
     if matrix is None:
         return None
+    if not matrix.any():
+        raise ValueError("its camera matrix is all zeros, as ROS gives for an uncalibrated camera")
+    if distortion is not None and not distortion.size:  # ROS, for images without distortion
+        distortion = np.zeros(5)
     is_fisheye = entries.get("distortionmodel") in ("equidistant", "fisheye")
     if is_fisheye or entries.get("fisheyemodel") in (1, "1", "true"):
         raise ValueError("uses the fisheye model, which Boxwood does not have")
@@ -119,9 +167,10 @@ def _lens(entries: Mapping[str, Any]) -> Lens | None:
 
 
 def _size(entries: Mapping[str, Any]) -> Size:
-    width, height = _numbers(entries, "imagewidth"), _numbers(entries, "imageheight")
+    width = _numbers(entries, "imagewidth", "width")
+    height = _numbers(entries, "imageheight", "height")
     size = _numbers(entries, *_SIZE_KEYS)
-    if width is not None and height is not None:
+    if width is not None and height is not None and (size is None or "imagewidth" in entries):
         size = np.append(width, height)
     if size is None or len(size) != 2 or not 1 <= size.min() <= size.max() <= _MAX_SIDE:
         raise ValueError("needs the image_width and image_height at which it was calibrated")

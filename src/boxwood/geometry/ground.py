@@ -61,7 +61,7 @@ def add_ground(camera: Camera, points: Floats, name: str) -> tuple[Camera, float
     if share > _WARN_ERROR:
         log.warning("%s", misfit)
     rms = float(np.sqrt(np.mean(errors**2))) if len(points) > 4 else None
-    return replace(camera, ground=homography), rms
+    return replace(camera, ground=homography, ground_points=points), rms
 
 
 def _check_points(camera: Camera, pixels: Floats, undistorted: Floats, metres: Floats) -> None:
