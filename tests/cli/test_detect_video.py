@@ -122,7 +122,7 @@ def test_a_killed_live_run_keeps_its_rows_and_a_restart_keeps_that_run(run, mode
             ):
                 time.sleep(0.05)
             process.kill()
-        (drawing,) = Path("drawn").iterdir()
+        (drawing,) = Path("drawn").glob("*.mp4")
         first = {path: path.read_bytes() for path in (Path("found.json"), counts, drawing)}
         restart = run(*arguments, "--frames", ":5")
     assert {row["category_name"] for row in json.loads(first[Path("found.json")])} == {

@@ -39,6 +39,7 @@ def check_fit(
         frame, found = observation.frame, observation.detections.found
         if checks_times and (fault := _time_fault(stored, frame)):
             refuse(fault)
+        assert frame.size is not None
         boxes += len(found)
         outside += int((found.boxes[:, :2] >= frame.size).any(axis=1).sum())
         if outside > max(_OUTSIDE_COUNT, _OUTSIDE_SHARE * boxes):

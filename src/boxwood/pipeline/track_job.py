@@ -72,7 +72,7 @@ class TrackJob:
 
     def summary(self) -> dict[str, Any]:
         """The totals so far, as plain values."""
-        totals = {"frames": self._frames} | self._counter.as_dict()
+        totals: dict[str, Any] = {"frames": self._frames} | self._counter.as_dict()
         if not self._stage.has_times:
             for part in [totals, *totals["classes"].values()]:
                 for zone in part["zones"].values():

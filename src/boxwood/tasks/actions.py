@@ -251,7 +251,7 @@ def _cache_parts(
         frames = list(read_clip(samples[row].path, size=settings.size, fps=settings.fps, span=span))
         if index not in stillness:
             stillness[index] = stillness_of(map(thumbnail, frames))
-        return np.stack(list(settings.preprocess(frames)))
+        return np.stack(list(settings.preprocess(iter(frames))))
 
     owners = np.array([row for row, _ in parts])
     return ClipCache(len(parts), decode, CacheBudget(settings.memory)), owners

@@ -36,6 +36,8 @@ _MAX_ID = 2**53  # larger ones are not exact as floats
 _SAMPLED_ROWS = 1000
 # Datumaro, which writes CVAT's exports, gives even a whole box or visibility a decimal point.
 _DATUMARO_ROW = re.compile(r"\d+,-?\d+,(-?\d+\.\d[\de-]*,){4}[01],-?\d+,[01]\.\d+")
+_DATUMARO_SHARE = 0.75  # of the rows; a header or some rows may have been typed in
+_SEPARATORS = re.compile(r'[\s,;"]+')
 _PADDED_NUMBER = re.compile(r"\.\d+0\b")  # as in 12.50, from a program that fixes the decimals
 
 
@@ -117,8 +119,9 @@ def _first_pixel(path: Path, lines: list[str]) -> int:
 
     Its rows tell it too, where it was taken out of its folder or was given a `seqinfo.ini`.
     """
-    rows = [row for line in lines[:_SAMPLED_ROWS] if (row := line.strip())]
-    if all(_DATUMARO_ROW.fullmatch(row) and not _PADDED_NUMBER.search(row) for row in rows):
+    rows = [_SEPARATORS.sub(",", line).strip(",") for line in lines[:_SAMPLED_ROWS] if line.strip()]
+    matches = [row for row in rows if _DATUMARO_ROW.fullmatch(row)]
+    if len(matches) >= _DATUMARO_SHARE * len(rows) and not any(map(_PADDED_NUMBER.search, matches)):
         return 0
     has_list = path.name.lower() == "gt.txt" and files_named(path.parent, CLASS_LIST)
     return 0 if has_list and not files_named(sequence_folder(path.absolute()), SEQUENCE_INFO) else 1
