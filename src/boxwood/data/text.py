@@ -1,5 +1,6 @@
 """Decoding label files and lists as text."""
 
+import re
 from math import inf
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from boxwood.errors import LabelError
 MAX_LABEL_BYTES = 2 * 1024**3
 # Strictest first. Label files are mostly digits, so scoring them as language would guess wrongly.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
+# A spreadsheet's error, such as #REF! or #N/A, and a file name, such as #12.jpg, are data.
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|[^\s,;]*\.[A-Za-z]{3,4}([\s,;]|$))")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -35,4 +38,9 @@ def read_text(path: Path) -> str:
 def read_lines(path: Path) -> list[tuple[int, str]]:
     """Line numbers, from 1, and stripped lines, without blank lines and `#` comments."""
     lines = enumerate(map(str.strip, read_text(path).splitlines()), 1)
-    return [(number, line) for number, line in lines if line and not line.startswith("#")]
+    return [(number, line) for number, line in lines if line and not is_comment(line)]
+
+
+def is_comment(text: str) -> bool:
+    """Whether a line, or a row's first cell, starts a `#` comment."""
+    return _COMMENT.match(text) is not None

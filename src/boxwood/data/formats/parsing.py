@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element, ParseError
 import msgspec
 from defusedxml import DefusedXmlException, ElementTree
 
-from boxwood.data.text import read_text
+from boxwood.data.text import is_comment, read_text
 from boxwood.errors import LabelError
 from boxwood.io.images import is_image
 
@@ -207,7 +207,7 @@ def read_rows(
         text.seek(0)
         table = csv.reader(text, delimiter=delimiter, skipinitialspace=True)
         for row in table:
-            if any(cells := [*map(unescape_cell, row)]) and not cells[0].startswith("#"):
+            if any(cells := [*map(unescape_cell, row)]) and not is_comment(cells[0]):
                 yield table.line_num, cells
 
     try:
