@@ -183,7 +183,7 @@ class TrackingStage:
             result = self._result(frame, objects, events)
             if self._speedometer:
                 result = self._speedometer.measure(
-                    result, self._sizes.first, self._settings.max_gap
+                    result, self._sizes.first, self._settings.max_gap, objects.living
                 )
             yield result
 

@@ -1,6 +1,6 @@
 """Objects with identities: those of one frame, and those of a whole sequence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -15,6 +15,9 @@ class TrackedObjects:
 
     ids: NDArray[np.int64]  # (N,) from 1; an id is never used again
     found: Detections  # the box, score and class of each
+    # The ids that may yet come back, and the first box of each id that is shown later than that.
+    living: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64), repr=False)
+    origins: dict[int, Boxes] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -12,12 +12,14 @@ from boxwood.runtime.jit import kernel, step
 from boxwood.tracking import kalman
 from boxwood.tracking.appearance import Descriptors, appearance_gain
 from boxwood.tracking.assignment import offer
-from boxwood.tracking.kalman import POSITION, Indices, Measurements, Noise, States, Values
+from boxwood.tracking.kalman import POSITION, VELOCITY, Indices, Measurements, Noise, States, Values
 
 _GATE = 6.0  # standard deviations
+_FAST_REACH, _FAST_STRAY = 0.8, 0.25  # in object sizes, and as a share of the predicted distance
 _DEGREES_OF_FREEDOM = 4.0
 _IOU_WEIGHT = 2.0
 OTHER_CLASS_COST = 3.0
+_OTHER_LOOK_GAIN = -5.0  # of appearance, below which another object has taken a held track's place
 
 
 @step
@@ -58,6 +60,7 @@ def score_pairs(
     track_labels: Indices,
     track_descriptors: Descriptors,
     priors: Values,
+    fast_seconds: Values,
     measurements: Measurements,
     labels: Indices,
     descriptors: Descriptors,
@@ -72,6 +75,7 @@ def score_pairs(
 
     Args:
         priors: (T,) added to each track's gains; minus infinity leaves the track out.
+        fast_seconds: (T,) how long ago each fast track was seen; 0 for the others.
         order: The detections to consider, from left to right.
         same, other: As for `appearance_gain`.
     """
@@ -84,6 +88,10 @@ def score_pairs(
         x_reach = _GATE * math.sqrt(kalman.innovation_variance(state, 0, size, noise))
         y_reach = _GATE * math.sqrt(kalman.innovation_variance(state, 1, size, noise))
         x_reach, y_reach = max(x_reach, size), max(y_reach, size)
+        if fast_seconds[track] > 0:  # it cannot turn round, as into what enters where it has left
+            travelled = math.hypot(state[0, VELOCITY], state[1, VELOCITY]) * fast_seconds[track]
+            reach = _FAST_REACH * size + _FAST_STRAY * travelled
+            x_reach, y_reach = min(x_reach, reach), min(y_reach, reach)
         for detection in order[_first_from(x - x_reach, measurements, order) :]:
             measurement = measurements[detection]
             if measurement[0] > x + x_reach:
@@ -95,6 +103,26 @@ def score_pairs(
             gain += appearance_gain(track_descriptors[track], descriptors[detection], same, other)
             gain -= OTHER_CLASS_COST * (labels[detection] != track_labels[track])
             offer(columns[track], gains[track], detection, gain)
+
+
+@kernel
+def score_places(
+    overlaps: Values,
+    track_descriptors: Descriptors,
+    descriptors: Descriptors,
+    same: float,
+    other: float,
+    columns: Indices,
+    gains: NDArray[np.float64],
+) -> None:
+    """Fill `columns` and `gains` with the positive (T, N) `overlaps` of pairs that look alike."""
+    for track in range(len(overlaps)):
+        for detection in range(len(descriptors)):
+            if overlaps[track, detection] <= 0:
+                continue
+            gain = appearance_gain(track_descriptors[track], descriptors[detection], same, other)
+            if gain > _OTHER_LOOK_GAIN:
+                offer(columns[track], gains[track], detection, overlaps[track, detection])
 
 
 @step

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from boxwood.results import Direction, TrackEvent
 from boxwood.structures.boxes import areas
+from boxwood.structures.detections import Boxes
 from boxwood.structures.tracks import TrackedObjects
 from boxwood.tracking.regions import Points, Regions, Size, cross, feet
 
@@ -22,6 +23,7 @@ MARGIN = 0.25  # how far "clear" is, in object sizes: the square root of the box
 _INSET = 2  # pixels; a foot beyond the frame is moved in, to meet shapes drawn up to the edge
 _EXPIRY_SLACK = 0.5  # seconds beyond the tracker's `max_gap`
 _SECONDS_DIGITS = 4  # significant digits of a visit's length, which bound the histogram's size
+_STEP_SAMPLES = np.linspace(0, 1, 65)[1:, None]  # where a long step is tested against a zone
 
 _States = NDArray[np.void]  # one record of `_state_type` for each track
 _MOMENT = [("frame", np.int64), ("time", np.float64)]
@@ -110,22 +112,20 @@ class RegionCounter:
         self, objects: TrackedObjects, frame: int, time: float, size: Size | None = None
     ) -> list[TrackEvent]:
         """Take the next frame, of `size` if that is known, and return the events it settles."""
-        boxes, events = objects.found.boxes, []
-        points = feet(boxes)
-        if size:
-            points = points.clip(_INSET, np.subtract(size, _INSET))
-        rows, is_new = self._rows_of(objects.ids)
-        states = self._states[rows]
-        states["label"], states["seen"] = objects.found.labels, (frame, time)
-        margins = MARGIN * np.sqrt(areas(boxes).clip(0))
-        for index in range(len(self.regions.lines)):
-            events += self._update_line(index, states, points, margins, is_new)
-        for index in range(len(self.regions.zones)):
-            events += self._update_zone(index, states, points, margins)
-        states["foot"] = points
-        self._states[rows] = states
-        self._count(events)
-        return events + self._end(time - self._states["seen"]["time"] > self._expiry)
+        found, events = objects.found, []
+        if objects.origins:  # a fast object may have crossed before its track was confirmed
+            rows = np.searchsorted(objects.ids, list(objects.origins))
+            origins = np.array(list(objects.origins.values()))
+            events += self._move(objects.ids[rows], origins, found.labels[rows], frame, time, size)
+        events += self._move(objects.ids, found.boxes, found.labels, frame, time, size)
+        for index, zone in enumerate(self.regions.zones):
+            shown = np.searchsorted(self._states["id"], objects.ids)
+            self.occupancy[zone.name] = count = int(self._states["is_inside"][shown, index].sum())
+            self.max_occupancy[zone.name] = max(self.max_occupancy[zone.name], count)
+        has_ended = time - self._states["seen"]["time"] > self._expiry
+        if has_ended.any():
+            has_ended &= ~np.isin(self._states["id"], objects.living)
+        return events + self._end(has_ended)
 
     def end_all(self) -> list[TrackEvent]:
         """End every track, as at the end of the input, and return the events that this settles."""
@@ -143,6 +143,36 @@ class RegionCounter:
                 totals["classes"][name] = self._by_class[name].as_dict(self.regions)
                 totals["classes"][name]["tracks"] += current[name]
         return totals
+
+    def _move(
+        self,
+        ids: NDArray[np.int64],
+        boxes: Boxes,
+        labels: NDArray[np.int64],
+        frame: int,
+        time: float,
+        size: Size | None,
+    ) -> list[TrackEvent]:
+        """Move some tracks to their next boxes, and return the events that this settles."""
+        points, events = feet(boxes), []
+        if size:
+            points = points.clip(_INSET, np.subtract(size, _INSET))
+        rows, is_new = self._rows_of(ids)
+        states = self._states[rows]
+        elapsed = time - states["seen"]["time"]
+        states["label"], states["seen"] = labels, (frame, time)
+        margins = MARGIN * np.sqrt(areas(boxes).clip(0))
+        for index in range(len(self.regions.lines)):
+            events += self._update_line(index, states, points, margins, is_new)
+        for index in range(len(self.regions.zones)):
+            steps = np.linalg.norm(points - states["foot"], axis=1)
+            for row in np.flatnonzero((steps > margins) & ~is_new):
+                events += self._pass_through(index, states[row], points[row], elapsed[row])
+            events += self._update_zone(index, states, points, margins)
+        states["foot"] = points
+        self._states[rows] = states
+        self._count(events)
+        return events
 
     def _rows_of(self, ids: NDArray[np.int64]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
         """The row of each id among the states, which stay sorted, and whether it is new."""
@@ -211,9 +241,23 @@ class RegionCounter:
             is_visiting[gone] = False
             events += [self._end_visit(index, states[row], Direction.EXIT) for row in gone]
         states["is_inside"][:, index] = is_inside
-        self.occupancy[zone.name] = count = int(is_inside.sum())
-        self.max_occupancy[zone.name] = max(self.max_occupancy[zone.name], count)
         return events
+
+    def _pass_through(
+        self, index: int, state: np.void, point: Points, elapsed: float
+    ) -> list[TrackEvent]:
+        """The entry and the exit of a foot that went right through a zone between two frames."""
+        if state["is_visiting"][index]:
+            return []
+        zone, moment = self.regions.zones[index], state["seen"]
+        is_inside = zone.contains(state["foot"] + _STEP_SAMPLES * (point - state["foot"]))
+        if is_inside[-1] or not is_inside.any():
+            return []
+        seconds = round(float(elapsed * is_inside.mean()), 6)
+        return [
+            self._event(state, moment, zone.name, Direction.ENTER),
+            self._event(state, moment, zone.name, Direction.EXIT, seconds),
+        ]
 
     def _end_visit(self, index: int, state: np.void, direction: Direction) -> TrackEvent:
         moment = state["seen"] if direction is Direction.END else state["left"][index]

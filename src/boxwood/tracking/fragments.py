@@ -45,6 +45,9 @@ def filter_rows(times: Values, measurements: Measurements, bounds: Indices, nois
     for fragment in range(len(bounds) - 1):
         first = bounds[fragment]
         kalman.initiate(states[first], measurements[first], noise)
+        if first + 1 < bounds[fragment + 1]:
+            seconds = times[first + 1] - times[first]
+            kalman.allow_for_speed(states[first], measurements[first + 1], seconds)
         for row in range(first + 1, bounds[fragment + 1]):
             _copy(states[row - 1], states[row])
             kalman.predict(states[row], times[row] - times[row - 1], noise)

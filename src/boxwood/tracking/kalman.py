@@ -25,9 +25,14 @@ ACCELERATION = 1  # of the change of velocity in one second, in object sizes a s
 MANOEUVRE = 2  # of a further such change, as a share of the speed
 
 SETTLED_HITS = 3  # measurements, after which a velocity is known
+FAST_STEP = 0.4  # object sizes a frame, from which the nearest box need not be the same object
 
 _FIRST_SPEED = 2.5, 2.5, 0.2, 0.2  # the deviation of a new object's velocity, in sizes a second
 _TURNING = 0.1  # how much of the squared speed can change an axis that the object is not moving on
+
+# A fast object's velocity changes with the distance that it covers, by perspective and by bends.
+_FAST_SPEED = 6.0  # sizes a second
+_FAST_MANOEUVRE = 0.07  # as a share of the speed, for each object size
 
 _ADAPTATION_RATES = 0.02, 0.04  # of MEASUREMENT and ACCELERATION, for each detection
 _MEDIAN_INNOVATION = 0.6  # standard deviations
@@ -62,6 +67,12 @@ def to_boxes(measurements: Measurements) -> Boxes:
     return np.concatenate([centres - half_sizes, centres + half_sizes], axis=1)
 
 
+def are_fast(first: Measurements, last: Measurements, frames: Indices) -> NDArray[np.bool_]:
+    """Whether objects that went from (..., 4) `first` to `last` in so many frames are fast."""
+    distances = np.hypot(last[..., 0] - first[..., 0], last[..., 1] - first[..., 1])
+    return np.asarray(distances > FAST_STEP * frames * np.exp((last[..., 2] + last[..., 3]) / 2))
+
+
 @step
 def object_size(state: Values) -> float:
     """The geometric mean of the width and the height of a (4, 5) state, in pixels."""
@@ -87,14 +98,28 @@ def initiate(state: Values, measurement: Values, noise: Noise) -> None:
 
 
 @step
+def allow_for_speed(state: Values, second: Values, seconds: float) -> None:
+    """Widen a new state's velocity if the second measurement shows a fast object, in place."""
+    size = object_size(state)
+    distance = math.hypot(second[0] - state[0, POSITION], second[1] - state[1, POSITION])
+    if distance > size * max(FAST_STEP, _FIRST_SPEED[0] * seconds / 2):
+        for axis in range(2):
+            state[axis, VELOCITY] = (second[axis] - state[axis, POSITION]) / seconds
+            state[axis, VELOCITY_VARIANCE] += (distance / seconds) ** 2
+
+
+@step
 def predict(state: Values, seconds: float, noise: Noise) -> None:
     """Advance a (4, 5) state in place."""
     size = object_size(state)
     squared_speed = state[0, VELOCITY] ** 2 + state[1, VELOCITY] ** 2
+    fast_manoeuvre = _FAST_MANOEUVRE**2 * max(math.sqrt(squared_speed) / size - _FAST_SPEED, 0.0)
     for axis in range(4):
         moving = state[axis, VELOCITY] ** 2 + _TURNING * squared_speed
         added = (noise[axis, ACCELERATION] * axis_unit(axis, size)) ** 2 * seconds
         added += noise[axis, MANOEUVRE] ** 2 * moving * seconds
+        if axis < 2:
+            added += fast_manoeuvre * moving * seconds
         covariance, velocity_variance = state[axis, COVARIANCE], state[axis, VELOCITY_VARIANCE]
         state[axis, POSITION] += seconds * state[axis, VELOCITY]
         state[axis, POSITION_VARIANCE] += seconds * (

@@ -5,6 +5,7 @@ any length, and results come while it is read.
 """
 
 from bisect import bisect_left
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -16,9 +17,10 @@ from boxwood.structures.tracks import TrackedObjects
 from boxwood.tracking import fragments, kalman
 from boxwood.tracking.appearance import Descriptors
 from boxwood.tracking.assignment import UNASSIGNED, Candidates, assign
+from boxwood.tracking.frames import FrameDetections
 from boxwood.tracking.kalman import Indices, Measurements, Values
 from boxwood.tracking.settings import TrackerSettings
-from boxwood.tracking.tracker import FrameDetections, OnlineTracker
+from boxwood.tracking.tracker import FAST_EVIDENCE, FAST_HITS, OnlineTracker
 
 _BATCH_SHARE = 1 / 3  # of the lookahead: how much is made final at a time
 _CONTEXT_SECONDS = 1.0  # kept beyond the longest gap, to give a fragment's end its velocity
@@ -55,7 +57,8 @@ class OfflineTracker:
 
     def __init__(self, settings: TrackerSettings) -> None:
         self._settings = settings
-        self._online = OnlineTracker(min(_ONLINE_GAP, settings.max_gap, settings.lookahead))
+        online_gap = min(_ONLINE_GAP, settings.max_gap, settings.lookahead)
+        self._online = OnlineTracker(replace(settings, max_gap=online_gap))
         self._frames: list[FrameDetections] = []
         self._keys: list[Indices] = []  # of each frame's detections
         self._final = 0  # how many frames of the window have been given out
@@ -69,6 +72,9 @@ class OfflineTracker:
         results = self.finish() if frame.is_restart else []
         self._keys.append(self._online.update(frame))
         self._frames.append(frame)
+        for age, row, key in self._online.corrections:
+            if age < len(self._keys):
+                self._keys[-1 - age][row] = key
         lookahead = self._settings.lookahead
         if frame.time - self._frames[self._final].time > lookahead * (1 + _BATCH_SHARE):
             results += self._finalise(self._count_before(frame.time - lookahead))
@@ -80,6 +86,9 @@ class OfflineTracker:
         self._frames, self._keys, self._final = [], [], 0
         return results
 
+    def _max_gap(self) -> float:
+        return self._frames[-1].gap(self._settings.max_gap)
+
     def _count_before(self, time: float) -> int:
         return bisect_left(self._frames, time, key=lambda frame: frame.time)
 
@@ -87,17 +96,26 @@ class OfflineTracker:
         """The results of the window's frames up to before `stop`."""
         rows = self._collect()
         keys, places = np.unique(rows.keys, return_inverse=True)
-        self._first_key_of = {key: self._first_key_of.get(key, key) for key in keys.tolist()}
-        rows, bounds = rows.grouped(np.array([*self._first_key_of.values()], np.int64)[places])
+        living = self._online.keys.tolist()  # a held track outlives its rows in the window
+        self._first_key_of = {
+            key: self._first_key_of.get(key, key) for key in [*keys.tolist(), *living]
+        }
+        first_keys = np.array([self._first_key_of[key] for key in keys.tolist()], np.int64)
+        rows, bounds = rows.grouped(first_keys[places])
         if len(rows.keys):
             rows, bounds = rows.grouped(self._join(rows, bounds, stop))
             rows, bounds = rows.grouped(self._identify(rows, bounds, stop))
-        results = self._results(rows, bounds, stop)
+        first_keys_living = (self._first_key_of[key] for key in living)
+        living_ids = [self._ids[key] for key in first_keys_living if key in self._ids]
+        results = self._results(rows, bounds, stop, living_ids)
 
-        context = self._settings.max_gap + _CONTEXT_SECONDS
+        context = self._max_gap() + _CONTEXT_SECONDS
         dropped = self._count_before(self._frames[stop - 1].time - context)
         votes = self._total_votes(rows, bounds, (rows.frames < dropped).astype(np.float64))
-        self._past_votes = dict(zip(rows.keys[bounds[:-1]].tolist(), votes, strict=True))
+        held_votes = {one: self._past_votes[one] for one in living_ids if one in self._past_votes}
+        self._past_votes = held_votes | dict(
+            zip(rows.keys[bounds[:-1]].tolist(), votes, strict=True)
+        )
         del self._frames[:dropped], self._keys[:dropped]
         self._final = stop - dropped
         return results
@@ -123,13 +141,16 @@ class OfflineTracker:
         """The key of each row's track. A join is kept once its gap begins in a final frame."""
         keys, lengths = rows.keys[bounds[:-1]].tolist(), np.diff(bounds)
         successors = self._successors(rows, bounds)
-        track_keys, final_keys = np.array(keys), {}
+        track_keys, final_keys, continued = np.array(keys), {}, set()
         for first in np.argsort(rows.frames[bounds[:-1]], kind="stable").tolist():
             if (second := successors[first]) == UNASSIGNED:
                 continue
             track_keys[second] = track_keys[first]
             if rows.frames[bounds[first + 1] - 1] < stop:
                 final_keys[keys[second]] = int(track_keys[first])
+                continued.add(keys[first])
+        # A held fragment that another has continued must not come back beside it.
+        self._online.end([one for one, key in self._first_key_of.items() if key in continued])
         for fragment, key in self._first_key_of.items():
             self._first_key_of[fragment] = final_keys.get(key, key)
         return np.repeat(track_keys, lengths)
@@ -146,7 +167,7 @@ class OfflineTracker:
         has_velocity = lengths > 1  # a single detection is often false, too
         later = np.flatnonzero(has_velocity & (rows.frames[firsts] >= self._final))
         later = later[np.argsort(start_times[later], kind="stable")]
-        limits = end_times[:, None] + np.outer(has_velocity, (0, self._settings.max_gap))
+        limits = end_times[:, None] + np.outer(has_velocity, (0, self._max_gap()))
         spans = np.searchsorted(start_times[later], limits, "right")
         labels = self._votes(rows, bounds).argmax(axis=1)
         descriptors = np.add.reduceat(rows.descriptors, firsts)
@@ -160,22 +181,30 @@ class OfflineTracker:
 
     def _identify(self, rows: _Rows, bounds: Indices, stop: int) -> Indices:
         """The id of each row's track; 0 if it is too short to be an object, or is not yet due."""
-        firsts = bounds[:-1]
+        firsts, lasts = bounds[:-1], bounds[1:] - 1
         keys = rows.keys[firsts].tolist()
-        self._ids = {key: self._ids[key] for key in keys if key in self._ids}
-        evidence = self._online.evidence(rows.scores) * rows.is_confident
-        is_object = np.add.reduceat(evidence, firsts) >= _OBJECT_EVIDENCE
-        is_object &= rows.times[bounds[1:] - 1] - rows.times[firsts] >= _OBJECT_SECONDS
-        for track in np.flatnonzero(is_object & (rows.frames[firsts] < stop)).tolist():
+        self._ids = {key: self._ids[key] for key in self._first_key_of.values() if key in self._ids}
+        evidence = np.add.reduceat(self._online.evidence(rows.scores) * rows.is_confident, firsts)
+        is_object = evidence >= _OBJECT_EVIDENCE
+        is_object &= rows.times[lasts] - rows.times[firsts] >= _OBJECT_SECONDS
+        hits, frames = np.diff(bounds), rows.frames[lasts] - rows.frames[firsts]
+        is_fast = kalman.are_fast(rows.measurements[firsts], rows.measurements[lasts], frames)
+        is_fast &= hits >= kalman.SETTLED_HITS
+        is_object |= is_fast & ((evidence >= FAST_EVIDENCE) | (hits >= FAST_HITS))
+        is_due = (rows.frames[firsts] < stop) & (rows.frames[lasts] >= self._final)
+        for track in np.flatnonzero(is_object & is_due).tolist():
             if keys[track] not in self._ids:
                 self._ids[keys[track]] = self._next_id
                 self._next_id += 1
         return np.repeat([self._ids.get(key, 0) for key in keys], np.diff(bounds))
 
-    def _results(self, rows: _Rows, bounds: Indices, stop: int) -> list[TrackedObjects]:
+    def _results(
+        self, rows: _Rows, bounds: Indices, stop: int, living_ids: list[int]
+    ) -> list[TrackedObjects]:
         """Each track's smoothed box in each due frame between its first and last detections."""
+        living = np.array(living_ids, np.int64)
         if not len(rows.keys):
-            return [TrackedObjects(rows.keys, Detections.empty())] * (stop - self._final)
+            return [TrackedObjects(rows.keys, Detections.empty(), living)] * (stop - self._final)
         noise = self._online.noise * _SMOOTHING_NOISE
         states = fragments.filter_rows(rows.times, rows.measurements, bounds, noise)
         fragments.smooth_rows(rows.times, states, bounds, noise)
@@ -183,6 +212,9 @@ class OfflineTracker:
 
         due = np.arange(self._final, stop)[:, None]
         is_present = (rows.frames[bounds[:-1]] <= due) & (due <= rows.frames[bounds[1:] - 1])
+        living = np.union1d(
+            living, ids[rows.frames[bounds[:-1]] > self._final]
+        )  # back after a hold
         frames, tracks = is_present.nonzero()
         # With the tracks laid end to end in time, one interpolation fills the gaps of all.
         times = np.array([frame.time for frame in self._frames], np.float64)
@@ -196,7 +228,7 @@ class OfflineTracker:
         ids, labels = ids[tracks], labels[tracks]
         edges = np.searchsorted(frames, np.arange(len(due) + 1)).tolist()
         return [
-            TrackedObjects(ids[a:b], Detections(boxes[a:b], scores[a:b], labels[a:b]))
+            TrackedObjects(ids[a:b], Detections(boxes[a:b], scores[a:b], labels[a:b]), living)
             for a, b in pairwise(edges)
         ]
 

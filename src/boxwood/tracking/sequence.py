@@ -12,22 +12,21 @@ from boxwood.models.settings import apply_changes
 from boxwood.structures.detections import Detections
 from boxwood.structures.tracks import TrackedObjects
 from boxwood.tracking.appearance import describe
+from boxwood.tracking.frames import Clock, FrameDetections, merge_classes
 from boxwood.tracking.refinement import OfflineTracker
 from boxwood.tracking.settings import TrackerSettings
-from boxwood.tracking.tracker import FrameDetections, OnlineTracker
+from boxwood.tracking.tracker import OnlineTracker
 
 __all__ = ["FrameDetections", "Tracker", "default_threshold", "track_frames"]
-
-_FIRST_STEP = 0.04  # seconds, until two frames have shown their own
 
 
 def track_frames(
     frames: Iterable[FrameDetections], settings: TrackerSettings
 ) -> Iterator[TrackedObjects]:
     """Yield the objects of each frame, in order, about `settings.lookahead` seconds behind."""
-    frames = _with_rising_times(frames)
+    frames = map(merge_classes, map(Clock().retime, frames))
     if not settings.lookahead:
-        online = OnlineTracker(settings.max_gap)
+        online = OnlineTracker(settings)
         for frame in frames:
             online.update(frame)
             yield online.visible()
@@ -36,18 +35,6 @@ def track_frames(
     for frame in frames:
         yield from offline.update(frame)
     yield from offline.finish()
-
-
-def _with_rising_times(frames: Iterable[FrameDetections]) -> Iterator[FrameDetections]:
-    """Joined or damaged recordings can repeat a time, or go back. That is one more step."""
-    previous, offset, seconds = -math.inf, 0.0, _FIRST_STEP
-    for frame in frames:
-        if frame.time + offset <= previous:
-            offset = previous + seconds - frame.time
-        elif math.isfinite(previous):
-            seconds = frame.time + offset - previous
-        previous = frame.time + offset
-        yield frame._replace(time=previous) if offset else frame
 
 
 def default_threshold(scores: NDArray[np.float64]) -> float:
@@ -71,15 +58,26 @@ class Tracker:
     It answers at once, as `boxwood.track` does on a live source.
     """
 
-    def __init__(self, *, threshold: float = -np.inf, max_gap: float | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        threshold: float = -np.inf,
+        max_gap: float | None = None,
+        still_gap: float | None = None,
+        max_step: float | None = None,
+    ) -> None:
         """Start with no tracks.
 
         Args:
             threshold: Detections that score less are weak: they continue tracks, but start none.
             max_gap: Seconds for which a lost object keeps its id.
+            still_gap: The same, for an object that stood still.
+            max_step: The most that an object moves in a frame, in its own size.
         """
-        settings = apply_changes(TrackerSettings(), {} if max_gap is None else {"max_gap": max_gap})
-        self._online = OnlineTracker(settings.max_gap)
+        given = {"max_gap": max_gap, "still_gap": still_gap, "max_step": max_step}
+        changes = {name: value for name, value in given.items() if value is not None}
+        settings = apply_changes(TrackerSettings(), changes)
+        self._online, self._clock = OnlineTracker(settings), Clock()
         self._threshold, self._time = threshold, -np.inf
 
     def update(
@@ -91,6 +89,9 @@ class Tracker:
             found: The frame's detections. Give empty ones too.
             time: Of the frame, in seconds.
             image: The frame, to tell objects apart by colour. Give it always or never.
+
+        Raises:
+            DataError: The objects are so evenly spaced that their motion is ambiguous.
         """
         if not (math.isfinite(time) and time >= self._time):
             raise UsageError(
@@ -103,5 +104,6 @@ class Tracker:
         self._time = time
         descriptors = None if image is None else describe(as_rgb(image), found.boxes)
         is_confident = found.scores >= self._threshold
-        self._online.update(FrameDetections(found, time, is_confident, descriptors))
+        frame = self._clock.retime(FrameDetections(found, time, is_confident, descriptors))
+        self._online.update(merge_classes(frame))
         return self._online.visible()

@@ -13,6 +13,14 @@ class TrackerSettings:
     max_gap: Annotated[
         float, Meta(gt=0, le=60, description="Seconds for which a lost object keeps its id.")
     ] = 3.0
+    still_gap: Annotated[
+        float,
+        Meta(ge=0, le=3600, description="Seconds for which a still object keeps its id."),
+    ] = 30.0
+    max_step: Annotated[
+        float,
+        Meta(gt=0, le=10, description="The most that an object moves in a frame, in its own size."),
+    ] = 3.0
     lookahead: Annotated[
         float,
         Meta(

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from boxwood.tracking.regions import Size, feet
 log = logging.getLogger(__name__)
 
 _WINDOW, _MIN_SPAN = 1.0, 0.2  # seconds of positions to which a velocity is fitted
+_FAR = 1.0  # object sizes; a velocity is fitted sooner to positions that span so much
 _EDGE = 2  # pixels; a box this near the frame's side or bottom is cut off, and its foot unknown
 _EXPIRY_SLACK = 1.0  # seconds beyond `max_gap`; longer than the counter's, whose events need it
 _DIGITS = 3  # significant digits of a counted speed, which bound a histogram's size
@@ -28,11 +29,14 @@ class _Motion:
     """One track's recent positions, and its speeds so far."""
 
     seen: float = 0.0  # seconds
+    origin: tuple[float, float] | None = (
+        None  # pixels; a corner of its first box that has a position
+    )
     speed: float = math.nan  # the latest
     path: deque[tuple[float, float, float]] = field(default_factory=deque)  # time, x and y
     speeds: Counter[float] = field(default_factory=Counter)
 
-    def update(self, time: float, x: float, y: float) -> float:
+    def update(self, time: float, x: float, y: float, box: list[float]) -> float:
         """Add a position, and return the least-squares speed over the window; NaN if too short."""
         self.seen = time
         if math.isnan(x):
@@ -40,7 +44,11 @@ class _Motion:
         self.path.append((time, x, y))
         while len(self.path) > 2 and self.path[0][0] < time - _WINDOW:
             self.path.popleft()
-        if time - self.path[0][0] < _MIN_SPAN:
+        x0, y0, x1, y1 = box
+        self.origin = self.origin or (x0, y1)
+        is_far = math.dist(self.origin, (x0, y1)) ** 2 > _FAR**2 * (x1 - x0) * (y1 - y0)
+        span = time - self.path[0][0]
+        if span < _MIN_SPAN and not (is_far and span > 0):
             return math.nan
         path = np.array(self.path)
         path -= path.mean(axis=0)
@@ -76,20 +84,28 @@ class Speedometer:
             )
         log.info("The boxes are taken to be in the camera's %d x %d pixels.", width, height)
 
-    def measure(self, result: TrackResult, size: Size | None, max_gap: float) -> TrackResult:
-        """The next frame's result, with its `positions` and `speeds`."""
+    def measure(
+        self, result: TrackResult, size: Size | None, max_gap: float, living: Container[int] = ()
+    ) -> TrackResult:
+        """The next frame's result, with its `positions` and `speeds`. `living` ids may return."""
         self.set_size(size)
         time, boxes, (width, height) = result.time or 0.0, result.boxes, self._camera.size
         positions = self._camera.to_ground(feet(boxes))
         margins = np.minimum.reduce([boxes[:, 0], width - boxes[:, 2], height - boxes[:, 3]])
         positions[margins < _EDGE] = np.nan
         speeds = [
-            self._motions.setdefault(track, _Motion()).update(time, x, y)
-            for track, (x, y) in zip(result.ids.tolist(), positions.tolist(), strict=True)
+            self._motions.setdefault(track, _Motion()).update(time, x, y, box)
+            for track, (x, y), box in zip(
+                result.ids.tolist(), positions.tolist(), boxes.tolist(), strict=True
+            )
         ]
         events = tuple(self.with_speeds(result.events))
         oldest = time - max_gap - _EXPIRY_SLACK
-        expired = [track for track, motion in self._motions.items() if motion.seen < oldest]
+        expired = [
+            track
+            for track, motion in self._motions.items()
+            if motion.seen < oldest and track not in living
+        ]
         self._ended.update(_medians(map(self._motions.pop, expired)))
         return replace(result, positions=positions, speeds=np.array(speeds), events=events)
 

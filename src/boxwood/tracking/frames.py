@@ -1,0 +1,108 @@
+"""What the tracker is given of each frame, and the clock on which it runs."""
+
+from collections import deque
+from statistics import median_low
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.runtime.jit import kernel
+from boxwood.structures.detections import Boxes, Detections
+from boxwood.tracking.appearance import Descriptors
+from boxwood.tracking.kalman import Indices
+
+_FIRST_INTERVAL = 0.04  # seconds, until two frames have shown their own
+_SLOW_INTERVAL = 0.2  # seconds on the tracker's clock between frames that are further apart
+_SCALE_SLACK = 2.8  # the clock's rate follows only larger changes, since each disturbs velocities
+_LONGEST_STEP = 10.0  # seconds; after so long, motion predicts nothing anyway
+_LEAST_GAP_FRAMES = 3.5  # so that two missed frames end no track
+_SAME_OBJECT_IOU = 0.7  # of boxes of different classes
+
+
+class FrameDetections(NamedTuple):
+    """What the tracker is given of one frame."""
+
+    found: Detections
+    time: float  # seconds
+    is_confident: NDArray[np.bool_]  # (N,) the others are weak, and only continue tracks
+    descriptors: Descriptors | None = None
+    is_restart: bool = False  # the source was lost before this frame, so every track has ended
+    # `Clock` sets these:
+    interval: float = _FIRST_INTERVAL  # the usual time between frames
+    time_scale: float = 1.0  # seconds of `time` in a real second
+    elapsed: float = 0.0  # real seconds since the first frame
+
+    def gap(self, seconds: float) -> float:
+        """A longest gap in real seconds, on the tracker's clock."""
+        return max(seconds * self.time_scale, _LEAST_GAP_FRAMES * self.interval)
+
+
+class Clock:
+    """Puts frames on the tracker's time, which always rises, and runs slower for slow frames.
+
+    The motion model predicts nothing over seconds. So a time-lapse is tracked as if it were
+    played at five frames a second.
+    """
+
+    def __init__(self) -> None:
+        self._real: float | None = None
+        self._time = self._elapsed = 0.0
+        self._scale, self._interval = 1.0, _FIRST_INTERVAL
+        self._steps: deque[float] = deque(maxlen=7)  # real seconds
+
+    def retime(self, frame: FrameDetections) -> FrameDetections:
+        """The next frame, with its time on this clock."""
+        if self._real is not None:
+            step = frame.time - self._real
+            if step > 0:
+                self._steps.append(step)
+                self._interval = median_low(self._steps)
+            else:  # joined or damaged recordings can repeat a time, or go back
+                step = self._interval
+            # Of the shorter steps, so that dropped frames do not change the rate.
+            short = sorted(self._steps or [step])[len(self._steps) // 4]
+            wanted = min(_SLOW_INTERVAL / short, 1.0)
+            if not 1 / _SCALE_SLACK < wanted / self._scale < _SCALE_SLACK:
+                self._scale = wanted
+            self._time += min(step * self._scale, _LONGEST_STEP)
+            self._elapsed += step
+        self._real = frame.time
+        interval = self._interval * self._scale
+        return frame._replace(
+            time=self._time, interval=interval, time_scale=self._scale, elapsed=self._elapsed
+        )
+
+
+def merge_classes(frame: FrameDetections) -> FrameDetections:
+    """Keep only the best box of an object that the detector gives several classes."""
+    found = frame.found
+    if len(found) < 2 or (found.labels == found.labels[0]).all():
+        return frame
+    ranks = np.lexsort((-found.scores, ~frame.is_confident)).argsort()
+    is_kept = _best_of_classes(found.boxes, found.labels, ranks, found.boxes[:, 0].argsort())
+    if is_kept.all():
+        return frame
+    descriptors = None if frame.descriptors is None else frame.descriptors[is_kept]
+    return frame._replace(
+        found=found[is_kept], is_confident=frame.is_confident[is_kept], descriptors=descriptors
+    )
+
+
+@kernel
+def _best_of_classes(
+    boxes: Boxes, labels: Indices, ranks: Indices, order: Indices
+) -> NDArray[np.bool_]:
+    """(N,) whether no better box of another class covers each. `order` is from left to right."""
+    is_kept = np.ones(len(boxes), np.bool_)
+    for place, first in enumerate(order):
+        x0, y0, x1, y1 = boxes[first]
+        for second in order[place + 1 :]:
+            left, top, right, bottom = boxes[second]
+            if left >= x1:
+                break
+            shared = (min(x1, right) - left) * max(min(y1, bottom) - max(y0, top), 0.0)
+            union = (x1 - x0) * (y1 - y0) + (right - left) * (bottom - top) - shared
+            if labels[first] != labels[second] and shared > _SAME_OBJECT_IOU * union:
+                is_kept[first if ranks[first] > ranks[second] else second] = False
+    return is_kept

@@ -1,0 +1,228 @@
+"""Starting the tracks of fast objects, and noticing where their motion is ambiguous.
+
+A new track has no velocity, so matching gives it the nearest box, which for a fast object is
+often the next object. So the detections of young tracks stay open for a few frames, and a chain
+that explains them clearly better takes them over.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.errors import DataError
+from boxwood.runtime.jit import kernel
+from boxwood.tracking.chains import FRAME, WINDOW, Chains, find_chains
+from boxwood.tracking.kalman import FAST_STEP, Indices, Values
+
+# Further columns of a point: its track's key and hits then, its row in its frame, its evidence,
+# and the score of the best slow chain through it.
+KEY, HITS, ROW, EVIDENCE, _SLOW_SCORE = range(6, 11)
+COLUMNS = 11
+YOUNG_HITS = 6  # up to which a track's detections stay open
+
+_LEAST_SCORE = 2.0
+_MARGIN, _LONG_MARGIN = 2.0, 3.0  # by which a chain, or one of five points, must beat a rival
+_SLOW_MARGIN = 3.0  # and a slow one, which is the likelier by far
+_TOO_FAST_COST = 5.0  # of a chain beyond `max_step`
+_FLOW_GAIN, _LANE_GAIN = 2.5, 2.0  # for moving as an earlier fast object did, and on its path
+_SAME_VELOCITY = 0.2  # as a share of the speed
+_FLOWS = 32  # how many earlier fast objects are remembered
+_AMBIGUOUS_FRAMES = 4
+
+
+class Decision(NamedTuple):
+    """What the chains of one frame show."""
+
+    starts: list[Values]  # the points of each new fast track, oldest first
+    doubted: set[int]  # keys of tracks that a chain may yet take over
+
+
+class FastStarts:
+    """Keeps the open detections of the last frames, and finds the fast objects among them."""
+
+    def __init__(self, max_step: float) -> None:
+        """`max_step` is the longest step to expect, in object sizes a frame."""
+        self._max_step = max_step
+        self._points = np.empty((0, COLUMNS))
+        self._undecided: Chains | None = (
+            None  # of earlier frames; their objects may have left since
+        )
+        self._flows: deque[Values] = deque(maxlen=_FLOWS)  # x, y and the velocity
+        self._tied_frames, self._last_tie = 0, 0.0
+
+    def clear(self) -> None:
+        """Forget the open detections."""
+        self._points, self._undecided = self._points[:0], None
+
+    def update(self, new: Values, interval: float) -> Decision | None:
+        """Take in the (N, COLUMNS) open detections of a frame, which are sorted by x.
+
+        Raises:
+            DataError: Two motions have explained the detections equally well for too long.
+        """
+        oldest = self._points[:, FRAME].searchsorted(new[0, FRAME] - WINDOW, "right")
+        self._points = points = np.concatenate([self._points[oldest:], new])
+        chains = find_chains(points, interval, self._max_step)
+        is_fast = _note_slow_scores(points, chains.members, chains.scores, chains.steps)
+        if self._undecided is None and not is_fast.any():
+            return None
+        chains = chains.select(is_fast)
+        current, earlier, self._undecided = len(chains.steps), self._undecided, None
+        if earlier is not None:
+            earlier = earlier._replace(members=np.maximum(earlier.members - oldest, -1))
+            chains = chains.join(earlier.select(earlier.members[:, 2] >= 0))
+        ranks = chains.scores + self._priors(chains)
+        is_clear, is_open = self._against_slow_chains(chains, ranks)
+        if not is_open.any():
+            return None
+        is_clear[current:] = False
+        accepted, tied = self._choose(chains, ranks, is_clear, is_open)
+        self._check_ties(chains, tied, interval)
+        if tied and not accepted:
+            self._undecided = chains.select(is_open)
+
+        is_taken = np.zeros(len(points) + 1, bool)  # the last place stands for no member
+        is_taken[chains.members[accepted]], is_taken[-1] = True, False
+        waiting = chains.members[is_open & ~is_taken[chains.members].any(axis=1)]
+        starts = []
+        for chain in accepted:
+            members = chains.members[chain]
+            starts.append(points[members[members >= 0][::-1]])
+            self._flows.append(np.append(starts[-1][-1, :2], chains.velocities[chain]))
+        self._points = points[~is_taken[:-1]]
+        return Decision(starts, set(points[waiting[waiting >= 0], KEY].astype(int).tolist()))
+
+    def release(self, keys: list[int]) -> Values:
+        """Take the open detections of these tracks from them, and return those."""
+        is_released = np.isin(self._points[:, KEY], keys)
+        self._points[is_released, KEY] = 0
+        return self._points[is_released]
+
+    def _priors(self, chains: Chains) -> Values:
+        """(C,) how likely each chain's velocity is, from `max_step` and earlier fast objects."""
+        priors = -_TOO_FAST_COST * (chains.excess > 1)
+        if not self._flows:
+            return priors
+        flows, ends = np.array(self._flows), self._points[chains.members[:, 0]]
+        is_alike = _are_alike(chains.velocities[:, None], flows[:, 2:])
+        offsets = ends[:, None, :2] - flows[:, :2]
+        aside = np.abs(offsets[..., 0] * flows[:, 3] - offsets[..., 1] * flows[:, 2])
+        sizes = np.exp(ends[:, 2:4].mean(axis=1, keepdims=True))
+        is_in_lane = is_alike & (aside < sizes * np.hypot(*flows[:, 2:].T))
+        gains = _FLOW_GAIN + _LANE_GAIN * is_in_lane.any(axis=1)
+        return np.where(is_alike.any(axis=1), gains, priors)
+
+    def _against_slow_chains(
+        self, chains: Chains, ranks: Values
+    ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """(C,) whether each chain clearly beats the slow ones; and whether it may."""
+        members = chains.members
+        rival = np.where(members >= 0, self._points[members, _SLOW_SCORE], 0).max(axis=1)
+        # The first part on a belt leaves a row of boxes that each seem to appear from nowhere.
+        is_leader = ((self._points[members, HITS] == 1) | (members < 0)).all(axis=1)
+        lead = ranks - np.where(is_leader & (ranks > rival - _MARGIN), 0, rival)
+        is_open = lead >= _LEAST_SCORE / 2
+        is_unopposed = (rival == 0) & (ranks >= _LEAST_SCORE)
+        is_expected = ranks > chains.scores
+        has_won = is_expected | ((lead >= _SLOW_MARGIN) & (members[:, 3] >= 0))
+        return is_open & (is_unopposed | has_won), is_open
+
+    def _choose(
+        self,
+        chains: Chains,
+        ranks: Values,
+        is_clear: NDArray[np.bool_],
+        is_open: NDArray[np.bool_],
+    ) -> tuple[list[int], list[tuple[int, int]]]:
+        """The chains that no rival for their detections comes near, and the pairs that are tied."""
+        (candidates,) = is_open.nonzero()
+        candidates = candidates[np.argsort(-ranks[candidates], kind="stable")].tolist()
+        members = {chain: set(chains.members[chain].tolist()) - {-1} for chain in candidates}
+        users: dict[int, list[int]] = {}
+        for chain in candidates:
+            for point in members[chain]:
+                users.setdefault(point, []).append(chain)
+        velocities, lengths = chains.velocities, (chains.members >= 0).sum(axis=1)
+        # A rival of four points may lack a fifth only because the view is short.
+        projected = ranks + np.where(lengths == 4, chains.scores / 2, 0)
+        accepted: list[int] = []
+        tied: list[tuple[int, int]] = []
+        beaten: set[int] = set()
+        for chain in candidates:
+            if chain in beaten or not is_clear[chain]:
+                continue
+            sharing = {other for point in members[chain] for other in users[point]}
+            rivals = np.array(sorted(sharing - beaten))
+            if lengths[chain] > 4:
+                rivals = rivals[projected[rivals] > ranks[chain] - _LONG_MARGIN]
+            else:
+                rivals = rivals[ranks[rivals] > ranks[chain] - _MARGIN]
+            rivals = rivals[~_are_alike(velocities[rivals], velocities[chain])]
+            is_close = ranks[rivals] < ranks[chain] + _MARGIN
+            rivals = rivals[~(is_close & _is_diagonal(velocities[rivals], velocities[chain]))]
+            if not len(rivals):
+                accepted.append(chain)
+                beaten |= sharing
+            elif ranks[rivals].max() < ranks[chain] + _MARGIN:
+                tied.append((chain, rivals[ranks[rivals].argmax()]))
+        if not (tied and accepted):
+            return accepted, tied
+        # Where most chains of one velocity are tied, the rest owe their lead to jitter.
+        own, others = velocities[accepted], velocities[[chain for chain, _ in tied]]
+        won, drawn = (_are_alike(own[:, None], some).sum(axis=1) for some in (own, others))
+        accepted = np.array(accepted)[won >= drawn].tolist()
+        taken = set().union(*(members[chain] for chain in accepted))
+        return accepted, [(a, b) for a, b in tied if taken.isdisjoint(members[a] | members[b])]
+
+    def _check_ties(self, chains: Chains, tied: list[tuple[int, int]], interval: float) -> None:
+        long_ties = [pair for pair in tied if (chains.members[list(pair), 3] >= 0).all()]
+        if not long_ties:
+            return
+        frame = self._points[-1, FRAME]
+        self._tied_frames = self._tied_frames + 1 if frame - self._last_tie <= WINDOW else 1
+        self._last_tie = frame
+        if self._tied_frames < _AMBIGUOUS_FRAMES:
+            return
+        pair = sorted(long_ties[0], key=lambda chain: chains.steps[chain])
+        slower, faster = (
+            "({}, {})".format(*np.rint(chains.velocities[chain] * interval).astype(int))
+            for chain in pair
+        )
+        raise DataError(
+            f"The motion is ambiguous after {frame:.0f} frames: the objects are so alike and so "
+            f"evenly spaced that they could be moving by {slower} or by {faster} pixels a frame. "
+            "Use a higher frame rate, or start before the first object comes into view. If the "
+            "slower is right, give the most that they move in a frame, in object sizes: "
+            f"--set max_step={chains.steps[pair[0]]:.1f}"
+        )
+
+
+@kernel
+def _note_slow_scores(
+    points: Values, members: Indices, scores: Values, steps: Values
+) -> NDArray[np.bool_]:
+    """Note the slow chains in their points, and return (C,) which are fast and worth a look."""
+    is_fast = np.zeros(len(members), np.bool_)
+    for chain in range(len(members)):
+        if steps[chain] >= FAST_STEP:
+            is_fast[chain] = scores[chain] >= _LEAST_SCORE / 2
+            continue
+        for point in members[chain]:
+            if point >= 0:
+                points[point, _SLOW_SCORE] = max(points[point, _SLOW_SCORE], scores[chain])
+    return is_fast
+
+
+def _is_diagonal(velocities: Values, straight: Values) -> NDArray[np.bool_]:
+    """Whether (N, 2) velocities only add a step sideways, as between parts that come in rows."""
+    added = velocities - straight
+    lengths = np.linalg.norm(added, axis=1) * np.linalg.norm(straight)
+    return np.asarray(np.abs(added @ straight) < _SAME_VELOCITY * lengths)
+
+
+def _are_alike(first: Values, second: Values) -> NDArray[np.bool_]:
+    """Whether (..., 2) velocities are nearly the same."""
+    difference = np.linalg.norm(first - second, axis=-1)
+    return np.asarray(difference < _SAME_VELOCITY * np.linalg.norm(second, axis=-1))
