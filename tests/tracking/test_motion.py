@@ -123,7 +123,9 @@ def test_crossings_are_right_at_any_speed_spacing_rate_and_angle(lookahead, seed
 
 
 @live_and_recorded
-@pytest.mark.parametrize(("step", "spacing"), [(2, 2.5), (1.5, 3), (2.5, 2.5), (3, 4)])
+@pytest.mark.parametrize(
+    ("step", "spacing"), [(2, 2.5), (1.5, 3), (2.5, 2.5), (2.6, 3.1), (2.9, 1.9)]
+)
 def test_the_first_part_on_an_empty_belt_shows_which_way_even_parts_move(lookahead, step, spacing):
     counted, truth, _ = Traffic((step,), (spacing, spacing)).counts(lookahead=lookahead)
     assert counted == truth

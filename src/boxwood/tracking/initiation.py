@@ -24,6 +24,7 @@ YOUNG_HITS = 6  # up to which a track's detections stay open
 
 _LEAST_SCORE = 2.0
 _MARGIN, _LONG_MARGIN = 2.0, 3.0  # by which a chain, or one of five points, must beat a rival
+_SURE_MARGIN = 4.5  # from which jitter cannot explain the lead of five points
 _SLOW_MARGIN = 3.0  # and a slow one, which is the likelier by far
 _TOO_FAST_COST = 5.0  # of a chain beyond `max_step`
 _FLOW_GAIN, _LANE_GAIN = 2.5, 2.0  # for moving as an earlier fast object did, and on its path
@@ -46,6 +47,7 @@ class FastStarts:
         """`max_step` is the longest step to expect, in object sizes a frame."""
         self._max_step = max_step
         self._points = np.empty((0, COLUMNS))
+        self._was_empty = False  # whether frames without open detections came before the points
         self._undecided: Chains | None = (
             None  # of earlier frames; their objects may have left since
         )
@@ -63,6 +65,10 @@ class FastStarts:
             DataError: Two motions have explained the detections equally well for too long.
         """
         oldest = self._points[:, FRAME].searchsorted(new[0, FRAME] - WINDOW, "right")
+        if oldest:
+            self._was_empty = False
+        if oldest == len(self._points):
+            self._was_empty = new[0, FRAME] > 1
         self._points = points = np.concatenate([self._points[oldest:], new])
         chains = find_chains(points, interval, self._max_step)
         is_fast = _note_slow_scores(points, chains.members, chains.scores, chains.steps)
@@ -79,8 +85,8 @@ class FastStarts:
             return None
         is_clear[current:] = False
         accepted, tied = self._choose(chains, ranks, is_clear, is_open)
-        self._check_ties(chains, tied, interval)
         if tied and not accepted:
+            self._check_ties(chains, [pair for pair in tied if pair[1] < current], interval)
             self._undecided = chains.select(is_open)
 
         is_taken = np.zeros(len(points) + 1, bool)  # the last place stands for no member
@@ -92,6 +98,7 @@ class FastStarts:
             starts.append(points[members[members >= 0][::-1]])
             self._flows.append(np.append(starts[-1][-1, :2], chains.velocities[chain]))
         self._points = points[~is_taken[:-1]]
+        self._was_empty &= not accepted
         return Decision(starts, set(points[waiting[waiting >= 0], KEY].astype(int).tolist()))
 
     def release(self, keys: list[int]) -> Values:
@@ -144,37 +151,44 @@ class FastStarts:
         for chain in candidates:
             for point in members[chain]:
                 users.setdefault(point, []).append(chain)
-        velocities, lengths = chains.velocities, (chains.members >= 0).sum(axis=1)
-        # A rival of four points may lack a fifth only because the view is short.
-        projected = ranks + np.where(lengths == 4, chains.scores / 2, 0)
         accepted: list[int] = []
         tied: list[tuple[int, int]] = []
         beaten: set[int] = set()
+        is_sure = []
         for chain in candidates:
             if chain in beaten or not is_clear[chain]:
                 continue
             sharing = {other for point in members[chain] for other in users[point]}
-            rivals = np.array(sorted(sharing - beaten))
-            if lengths[chain] > 4:
-                rivals = rivals[projected[rivals] > ranks[chain] - _LONG_MARGIN]
-            else:
-                rivals = rivals[ranks[rivals] > ranks[chain] - _MARGIN]
-            rivals = rivals[~_are_alike(velocities[rivals], velocities[chain])]
-            is_close = ranks[rivals] < ranks[chain] + _MARGIN
-            rivals = rivals[~(is_close & _is_diagonal(velocities[rivals], velocities[chain]))]
-            if not len(rivals):
+            rivals = self._rivals(chains, ranks, chain, np.array(sorted(sharing - beaten)))
+            leads, is_long = ranks[chain] - ranks[rivals], len(members[chain]) > 4
+            is_near = leads < (_LONG_MARGIN if is_long else _MARGIN)
+            if is_long:  # a rival of four points may lack a fifth only because the view is short
+                is_cut_short = (chains.members[rivals] >= 0).sum(axis=1) == 4
+                is_near |= is_cut_short & (leads - chains.scores[rivals] / 2 < _MARGIN)
+            if not is_near.any():
                 accepted.append(chain)
+                is_sure.append(is_long and (leads >= _SURE_MARGIN).all())
                 beaten |= sharing
-            elif ranks[rivals].max() < ranks[chain] + _MARGIN:
-                tied.append((chain, rivals[ranks[rivals].argmax()]))
+            elif leads.min() > -_MARGIN:
+                tied += [(chain, rival) for rival in rivals[is_near].tolist()]
         if not (tied and accepted):
             return accepted, tied
-        # Where most chains of one velocity are tied, the rest owe their lead to jitter.
-        own, others = velocities[accepted], velocities[[chain for chain, _ in tied]]
+        # Where most chains of one velocity are tied, the rest may owe their lead to jitter.
+        own, others = chains.velocities[accepted], chains.velocities[list(dict(tied))]
         won, drawn = (_are_alike(own[:, None], some).sum(axis=1) for some in (own, others))
-        accepted = np.array(accepted)[won >= drawn].tolist()
-        taken = set().union(*(members[chain] for chain in accepted))
-        return accepted, [(a, b) for a, b in tied if taken.isdisjoint(members[a] | members[b])]
+        return np.array(accepted)[(won >= drawn) | is_sure].tolist(), tied
+
+    def _rivals(self, chains: Chains, ranks: Values, chain: int, sharing: Indices) -> Indices:
+        """Those of the chains that share detections with one, which tell of another motion."""
+        velocities, velocity = chains.velocities[sharing], chains.velocities[chain]
+        is_unlikely = _is_diagonal(velocities, velocity)
+        # Of the chains from the first object in an empty view, a slower one joins its followers.
+        first_frame, second_frame = self._points[:2, FRAME]
+        if self._was_empty and first_frame < second_frame and 0 in chains.members[chain]:
+            is_slower = chains.steps[sharing] < chains.steps[chain]
+            is_unlikely |= is_slower & (chains.members[sharing] == 0).any(axis=1)
+        is_unlikely &= ranks[sharing] < ranks[chain] + _MARGIN
+        return sharing[~(is_unlikely | _are_alike(velocities, velocity))]
 
     def _check_ties(self, chains: Chains, tied: list[tuple[int, int]], interval: float) -> None:
         long_ties = [pair for pair in tied if (chains.members[list(pair), 3] >= 0).all()]
