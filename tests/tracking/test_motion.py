@@ -254,3 +254,11 @@ def test_an_object_with_several_classes_is_one_object(lookahead, step):
     ]  # fmt: skip
     totals = count(frames, lookahead=lookahead)
     assert {name: one["tracks"] for name, one in totals["classes"].items()} == {"a": 1, "b": 1}
+
+
+@live_and_recorded
+def test_two_sightings_will_do_for_an_object_that_follows_another(lookahead):
+    places = [200, 320, 440, *[None] * 4, 260, 380, *[None] * 4, 210, None, 450]
+    frames = [frame(n / 25, [] if x is None else (x, 50)) for n, x in enumerate(places)]
+    totals = count(frames, {"line": (300, 0, 300, 100)}, lookahead=lookahead)
+    assert (totals["tracks"], totals["lines"]["line"]) == (3, {"forward": 3, "backward": 0})

@@ -23,7 +23,7 @@ _MISS_COST = 0.7
 _LEAST_ERROR = 0.1  # object sizes; any less is noise
 _TOLERANCE, _STEP_TOLERANCE = 0.6, 0.2  # in object sizes, and as a share of the distance
 _SIZE_TOLERANCE = 0.5  # of the log width or height, since the frame's edge may cut the other
-_SLACK = 0.4  # object sizes beyond `max_step`, for jitter
+_SLACK = 0.1  # beyond `max_step`, for jitter: in object sizes, and again as a share of it
 _REACH = 2.0  # times `max_step`, in an object's longer side
 _ENOUGH_LINKS, _MOST_CHAINS = 16, 12  # of one detection; these bound the time in a crowd
 
@@ -46,20 +46,23 @@ class Chains(NamedTuple):
         return Chains._make(np.concatenate(pair) for pair in zip(self, other, strict=True))
 
 
-def find_chains(points: Values, interval: float, max_step: float) -> Chains:
+def find_chains(points: Values, interval: float, max_step: float, with_pairs: bool) -> Chains:
     """The chains that end in the latest frame.
 
     Args:
         points: (P, 6 or more) of the last `WINDOW` frames, sorted by frame and then by x.
         interval: The usual seconds between frames.
         max_step: The longest step to expect, in object sizes a frame. Longer ones are found too.
+        with_pairs: Also give the pairs that nothing continues, with a score of 0.
     """
-    members, values = _find(points, interval, max_step)
+    members, values = _find(points, interval, max_step, with_pairs)
     return Chains(members, values[:, 0], values[:, 1:3], values[:, 3], values[:, 4])
 
 
 @kernel
-def _find(points: Values, interval: float, max_step: float) -> tuple[Indices, Values]:
+def _find(
+    points: Values, interval: float, max_step: float, with_pairs: bool
+) -> tuple[Indices, Values]:
     bounds = np.zeros(WINDOW + 1, np.int64)  # where the rows of each frame start
     for row in range(len(points)):
         for frame in range(WINDOW - int(points[-1, FRAME] - points[row, FRAME]), WINDOW + 1):
@@ -85,14 +88,14 @@ def _find(points: Values, interval: float, max_step: float) -> tuple[Indices, Va
                 links += 1
                 members[count, 0], members[count, 1] = last, before
                 score = _extend(points, bounds, members[count], frame)
-                if score <= 0:
+                if score <= 0 and not (with_pairs and members[count, 2] < 0):
                     continue
                 size = max(_size(end), _size(points[before]))
                 length = math.hypot(x, y) / frames
                 chain = values[count]
                 chain[0], chain[1], chain[2] = score, x / seconds, y / seconds
                 chain[3] = length / size
-                chain[4] = length / ((max_step + _SLACK) * max(side, size))
+                chain[4] = length / ((max_step + _SLACK * (1 + max_step)) * max(side, size))
                 if count - first_chain < _MOST_CHAINS:
                     count += 1
                 else:

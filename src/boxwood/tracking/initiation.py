@@ -30,6 +30,7 @@ _TOO_FAST_COST = 5.0  # of a chain beyond `max_step`
 _FLOW_GAIN, _LANE_GAIN = 2.5, 2.0  # for moving as an earlier fast object did, and on its path
 _SAME_VELOCITY = 0.2  # as a share of the speed
 _FLOWS = 32  # how many earlier fast objects are remembered
+_PAIR_STEP, _PAIR_FRAMES = 1.5, 500  # the least step of a pair; how soon after such an object
 _AMBIGUOUS_FRAMES = 4
 
 
@@ -52,6 +53,7 @@ class FastStarts:
             None  # of earlier frames; their objects may have left since
         )
         self._flows: deque[Values] = deque(maxlen=_FLOWS)  # x, y and the velocity
+        self._last_flow = -np.inf
         self._tied_frames, self._last_tie = 0, 0.0
 
     def clear(self) -> None:
@@ -70,8 +72,13 @@ class FastStarts:
         if oldest == len(self._points):
             self._was_empty = new[0, FRAME] > 1
         self._points = points = np.concatenate([self._points[oldest:], new])
-        chains = find_chains(points, interval, self._max_step)
+        with_pairs = bool(new[0, FRAME] - self._last_flow < _PAIR_FRAMES)
+        chains = find_chains(points, interval, self._max_step, with_pairs)
         is_fast = _note_slow_scores(points, chains.members, chains.scores, chains.steps)
+        if with_pairs:  # two detections will do for an object that follows another
+            is_pair = (chains.members[:, 2] < 0) & (chains.steps >= _PAIR_STEP)
+            if is_pair.any():
+                is_fast[is_pair] = self._priors(chains.select(is_pair)) > _FLOW_GAIN
         if self._undecided is None and not is_fast.any():
             return None
         chains = chains.select(is_fast)
@@ -96,7 +103,9 @@ class FastStarts:
         for chain in accepted:
             members = chains.members[chain]
             starts.append(points[members[members >= 0][::-1]])
-            self._flows.append(np.append(starts[-1][-1, :2], chains.velocities[chain]))
+            if len(starts[-1]) > 2:
+                self._flows.append(np.append(starts[-1][-1, :2], chains.velocities[chain]))
+                self._last_flow = new[0, FRAME]
         self._points = points[~is_taken[:-1]]
         self._was_empty &= not accepted
         return Decision(starts, set(points[waiting[waiting >= 0], KEY].astype(int).tolist()))
@@ -199,7 +208,8 @@ class FastStarts:
         self._last_tie = frame
         if self._tied_frames < _AMBIGUOUS_FRAMES:
             return
-        pair = sorted(long_ties[0], key=lambda chain: chains.steps[chain])
+        slowest = min(long_ties, key=lambda pair: chains.steps[list(pair)].sum())
+        pair = sorted(slowest, key=lambda chain: chains.steps[chain])
         slower, faster = (
             "({}, {})".format(*np.rint(chains.velocities[chain] * interval).astype(int))
             for chain in pair

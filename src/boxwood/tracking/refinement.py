@@ -63,6 +63,7 @@ class OfflineTracker:
         self._keys: list[Indices] = []  # of each frame's detections
         self._final = 0  # how many frames of the window have been given out
         self._first_key_of: dict[int, int] = {}  # the key of a track, by those of its fragments
+        self._fast_keys: set[int] = set()  # of the fragments that were started from chains
         self._ids: dict[int, int] = {}  # by key
         self._past_votes: dict[int, Values] = {}  # of rows that have left the window, by id
         self._next_id = 1
@@ -73,6 +74,7 @@ class OfflineTracker:
         self._keys.append(self._online.update(frame))
         self._frames.append(frame)
         for age, row, key in self._online.corrections:
+            self._fast_keys.add(key)
             if age < len(self._keys):
                 self._keys[-1 - age][row] = key
         lookahead = self._settings.lookahead
@@ -190,6 +192,8 @@ class OfflineTracker:
         hits, frames = np.diff(bounds), rows.frames[lasts] - rows.frames[firsts]
         is_fast = kalman.are_fast(rows.measurements[firsts], rows.measurements[lasts], frames)
         is_fast &= hits >= kalman.SETTLED_HITS
+        self._fast_keys &= self._first_key_of.keys()
+        is_fast |= np.isin(keys, list(self._fast_keys))
         is_object |= is_fast & ((evidence >= FAST_EVIDENCE) | (hits >= FAST_HITS))
         is_due = (rows.frames[firsts] < stop) & (rows.frames[lasts] >= self._final)
         for track in np.flatnonzero(is_object & is_due).tolist():

@@ -76,6 +76,11 @@ class TrackTable:
         )
 
     @property
+    def is_settled(self) -> NDArray[np.bool_]:
+        """(T,) whether each has a velocity."""
+        return (self.hits >= kalman.SETTLED_HITS) | self.is_fast
+
+    @property
     def stood(self) -> Values:
         """(T,) seconds for which each had not left its place, when it was last seen."""
         return self.rests[:, 3]

@@ -179,7 +179,7 @@ class OnlineTracker:
             tracks.held_until[is_held] = until[is_held] + frame.elapsed - self._elapsed
         tentative_gap = 2.5 * frame.interval if frame.interval > _SLOW_INTERVAL else _TENTATIVE_GAP
         max_gap = frame.gap(self._settings.max_gap)
-        allowed = np.where(tracks.hits >= SETTLED_HITS, max_gap, tentative_gap)
+        allowed = np.where(tracks.is_settled, max_gap, tentative_gap)
         # However far apart the frames are, a track gets one chance to be matched.
         is_predictable = frame.time - tracks.last_seen <= allowed
         is_predictable |= tracks.last_seen == self._time
@@ -319,7 +319,7 @@ class OnlineTracker:
 
         order = measurements[:, 0].argsort()
         is_confident = frame.is_confident[order]
-        is_settled, lost_for = tracks.hits >= SETTLED_HITS, self._previous_time - tracks.last_seen
+        is_settled, lost_for = tracks.is_settled, self._previous_time - tracks.last_seen
         priors = np.where(
             is_predictable, _SETTLED_GAIN * is_settled + _LOST_GAIN * lost_for, -np.inf
         )
