@@ -262,3 +262,17 @@ def test_two_sightings_will_do_for_an_object_that_follows_another(lookahead):
     frames = [frame(n / 25, [] if x is None else (x, 50)) for n, x in enumerate(places)]
     totals = count(frames, {"line": (300, 0, 300, 100)}, lookahead=lookahead)
     assert (totals["tracks"], totals["lines"]["line"]) == (3, {"forward": 3, "backward": 0})
+
+
+@live_and_recorded
+@pytest.mark.parametrize("pixels", [20, 45, 80, 120])
+def test_boxes_that_the_frames_edge_cuts_start_no_further_track(lookahead, pixels):
+    starts = -np.random.default_rng(pixels).uniform(300, 500, 20).cumsum()
+    frames = []
+    for n in range(11_000 // pixels):
+        lefts = starts + pixels * n
+        whole = frame(n / 25, [(x + 20, 100) for x in lefts if -38 < x < 638])
+        whole.found.boxes.clip(0, 640, out=whole.found.boxes)
+        frames.append(whole)
+    totals = count(frames, {"line": (320, 0, 320, 200)}, lookahead=lookahead)
+    assert (totals["tracks"], totals["lines"]["line"]) == (20, {"forward": 20, "backward": 0})

@@ -118,7 +118,7 @@ class FastStarts:
 
     def _priors(self, chains: Chains) -> Values:
         """(C,) how likely each chain's velocity is, from `max_step` and earlier fast objects."""
-        priors = -_TOO_FAST_COST * (chains.excess > 1)
+        priors: Values = np.where(chains.excess > 1, -_TOO_FAST_COST, 0.0)
         if not self._flows:
             return priors
         flows, ends = np.array(self._flows), self._points[chains.members[:, 0]]
@@ -208,8 +208,12 @@ class FastStarts:
         self._last_tie = frame
         if self._tied_frames < _AMBIGUOUS_FRAMES:
             return
-        slowest = min(long_ties, key=lambda pair: chains.steps[list(pair)].sum())
-        pair = sorted(slowest, key=lambda chain: chains.steps[chain])
+        pairs = np.array(long_ties)
+        scores = chains.scores[pairs].min(axis=1)
+        pairs = pairs[scores > scores.max() - _MARGIN / 2]
+        pair = sorted(
+            pairs[chains.steps[pairs].sum(axis=1).argmin()], key=lambda chain: chains.steps[chain]
+        )
         slower, faster = (
             "({}, {})".format(*np.rint(chains.velocities[chain] * interval).astype(int))
             for chain in pair

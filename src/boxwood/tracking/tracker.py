@@ -251,10 +251,11 @@ class OnlineTracker:
         owners = np.unique(np.concatenate(decision.starts)[:, KEY]).astype(int).tolist()
         for row, chain in enumerate(decision.starts):
             times, measurements = chain[:, TIME].copy(), chain[:, :4].copy()
+            measurements[:, 2:] = measurements[-1, 2:]  # the frame's edge often cuts the first box
             bounds = np.array([0, len(chain)])
             started.states[row] = fragments.filter_rows(times, measurements, bounds, self.noise)[-1]
             started.hits[row], started.evidence[row] = len(chain), chain[:, EVIDENCE].sum()
-            started.origins[row], started.first_seen[row] = measurements[0], times[0]
+            started.origins[row], started.first_seen[row] = chain[0, :4], times[0]
             if (heir := self._same_object(chain)) is not None:
                 started.keys[row], started.ids[row] = tracks.keys[heir], tracks.ids[heir]
                 started.votes[row] = tracks.votes[heir]
