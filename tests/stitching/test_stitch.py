@@ -139,6 +139,18 @@ def test_boards_that_differ_in_their_numbers_are_placed_in_any_order(run, rng, o
     assert placement_error(boxwood.stitch("tiles"), places) < 0.5
 
 
+def test_plain_boards_with_few_parts_are_placed(run, rng):
+    board = np.full((160, 144, 3), 60, np.uint8)
+    cv2.rectangle(board, (8, 10), (136, 150), (200, 200, 200), 2)
+    for x, y in (20, 40), (60, 110), (105, 60):
+        cv2.rectangle(board, (x, y), (x + 16, y + 22), (170, 170, 170), -1)
+    Path("tiles").mkdir()
+    for number in range(4):
+        tile = np.tile(board, (1, 5, 1))[:, 130 * number :][:, :200]
+        save_noisy(rng, tile, f"tiles/{number}.png")
+    assert boxwood.stitch("tiles").width == pytest.approx(590, abs=1)
+
+
 def test_identical_boards_out_of_order_are_refused(run, rng):
     write_panel(rng, 144, (2, 0, 4, 1, 3))
     assert "which repeat is which" in run("stitch", "tiles", "--out", "m.png", status=1).stderr

@@ -23,7 +23,7 @@ from boxwood.stitching.blending import blend
 from boxwood.stitching.graph import largest_group
 from boxwood.stitching.matching import Overlap, View
 from boxwood.stitching.placement import Placement, place
-from boxwood.stitching.repeats import has_rival, is_convincing, resolve_repeats
+from boxwood.stitching.repeats import has_rival, is_contradicted, resolve_repeats
 
 log = logging.getLogger(__name__)
 
@@ -136,14 +136,14 @@ def _align(
     """Align by each pair's best match, unless other matches show that the scene repeats."""
     centres = np.array([view.centre for view in views])
     is_panorama = None if mode is None else mode is Mode.PANORAMA
-    tree = filter(is_convincing, overlaps[: len(views) - 1])
-    if not any(has_rival(views, overlap) for overlap in tree):
+    tree = overlaps[: len(views) - 1]
+    if not has_rival(views, tree):
         alignment = align(overlaps, centres, is_panorama)
         # A flat mosaic of a full circle has to leave its ends apart.
         unforced = alignment
         if mode is not None and alignment.rejected:
             unforced = align(overlaps, centres, None)
-        if not any(map(is_convincing, unforced.rejected)):
+        if not is_contradicted(views, tree, unforced.rejected):
             return alignment
     return align(resolve_repeats(views, overlaps, order, share), centres, is_panorama)
 

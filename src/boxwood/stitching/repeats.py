@@ -10,10 +10,11 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from boxwood.errors import DataError
 from boxwood.runtime.events import track
@@ -30,12 +31,15 @@ from boxwood.stitching.matching import (
 log = logging.getLogger(__name__)
 
 _MIN_AREA, _MAX_AREA = 0.08, 0.9  # the share of a tile that it may have in common with the next
+_CROWDED_AREA = 0.6
 _MIN_CORRELATION = 0.6
 _RIVAL_CORRELATION = 0.8
 _RIVAL_SCORE = 0.6  # times the square root of the patches: nearly 90% of the texture matches
 _MAX_CANDIDATES = 16  # for one pair of views
 _SAME_PLACE = 8  # pixels
 _STEP_TOLERANCE = 0.08  # of a tile's longer side, between the steps of one scan
+_MIN_ISOTROPY = 0.03  # the structure tensor's eigenvalues; straight lines alone fix no place
+_WARP = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 _WINDOW = 13, 13  # pixels, over which two views are compared
 
 _Poses = dict[int, Array]  # each view's (3, 3) transform to a common frame
@@ -71,23 +75,44 @@ class _Scan:
         return sum(link.area for link in self.firsts) / len(self.firsts)
 
 
-def is_convincing(overlap: Overlap) -> bool:
-    """Whether an overlap is so large and so alike that it is true, unless the scene repeats."""
-    patches = overlap.points.shape[1]
-    return bool(patches >= STRONG_PATCHES and overlap.score >= _RIVAL_SCORE * patches**0.5)
-
-
-def has_rival(views: Sequence[View], overlap: Overlap) -> bool:
-    """Whether an overlap's views also match convincingly at another shift."""
-    first, second = views[overlap.first], views[overlap.second]
-    own = transform(_inverse(overlap.matrix), second.centre[None])
-    for matrix in _shifts(first, second, overlap.matrix, _RIVAL_CORRELATION):
-        if np.abs(transform(_inverse(matrix), second.centre[None]) - own).max() > _SAME_PLACE:
+def has_rival(views: Sequence[View], tree: Sequence[Overlap]) -> bool:
+    """Whether two views that a spanning tree links also match at another shift."""
+    is_crowded = _is_crowded(views, tree)
+    for overlap in tree:
+        first, second = views[overlap.first], views[overlap.second]
+        for matrix in _shifts(first, second, overlap.matrix, _RIVAL_CORRELATION):
+            if _gap(overlap, first, matrix) < _SAME_PLACE:
+                continue
             rival = _refine(views, overlap.first, overlap.second, matrix)
-            is_elsewhere = rival and _gap(rival, first, overlap.matrix) > _SAME_PLACE
-            if rival and is_elsewhere and is_convincing(rival):
+            if rival and _is_convincing(views, rival, is_crowded):
+                return True
+            if rival is None and is_crowded and _agree(first, second, matrix):  # only lines
                 return True
     return False
+
+
+def is_contradicted(
+    views: Sequence[View], tree: Sequence[Overlap], rejected: Sequence[Overlap]
+) -> bool:
+    """Whether an overlap that a spanning tree rules out looks as true as its own."""
+    is_crowded = _is_crowded(views, tree)
+    return any(_is_convincing(views, overlap, is_crowded) for overlap in rejected)
+
+
+def _is_crowded(views: Sequence[View], tree: Sequence[Overlap]) -> bool:
+    """Whether some views lie mostly on top of each other, as they do when repeats are confused."""
+    return any(_area(views[o.first], views[o.second], o.matrix) > _CROWDED_AREA for o in tree)
+
+
+def _is_convincing(views: Sequence[View], overlap: Overlap, is_crowded: bool) -> bool:
+    """Whether an overlap is true unless the scene repeats. Few patches may match by chance."""
+    if overlap.points.shape[1] >= STRONG_PATCHES and _matches_mostly(overlap):
+        return True
+    return is_crowded and _agree(views[overlap.first], views[overlap.second], overlap.matrix)
+
+
+def _matches_mostly(overlap: Overlap) -> bool:
+    return bool(overlap.score >= _RIVAL_SCORE * overlap.points.shape[1] ** 0.5)
 
 
 def resolve_repeats(
@@ -105,14 +130,15 @@ def resolve_repeats(
     scans = list(layouts.scans(order))
     if share is not None:
         scans = [s for s in scans if all(abs(a.area - share) < _STEP_TOLERANCE for a in s.firsts)]
-    if len(scans) == 1:
+    are_exact = layouts.are_exact(order)
+    if len(scans) == 1 and not are_exact:
         return [link.overlap for link in scans[0].links]
-    if (links := layouts.by_pixels()) is not None:
+    if not are_exact and (links := layouts.by_pixels()) is not None:
         return [link.overlap for link in links]
     forward = [scan for scan in scans if scan.runs_forward]
     # Where the repeats differ, a narrower overlap may agree only because it misses the differences.
     is_widest = forward == sorted(scans, key=lambda scan: scan.area)[-1:]
-    if len(forward) != 1 or not (is_widest or layouts.are_exact(order)):
+    if len(forward) != 1 or not (is_widest or are_exact):
         raise DataError(
             "The images cannot be placed with certainty: they show a look-alike pattern that "
             "repeats, and neither their pixels nor their order tell which repeat is which. Shoot "
@@ -179,7 +205,9 @@ class _Layouts:
         matched = self._matched.get((first, second), np.eye(3))
         shifts = _shifts(self._views[first], self._views[second], matched, _MIN_CORRELATION)
         overlaps = (_refine(self._views, first, second, matrix) for matrix in shifts)
-        return [self._compare(overlap) for overlap in overlaps if overlap]
+        candidates = [self._compare(overlap) for overlap in overlaps if overlap]
+        # A repeat that differs still matches in most patches, unlike a chance peak.
+        return [one for one in candidates if one.agrees or _matches_mostly(one.overlap)]
 
     def _compare(self, overlap: Overlap) -> _Candidate:
         first, second = self._views[overlap.first], self._views[overlap.second]
@@ -252,37 +280,57 @@ def _shifts(first: View, second: View, matched: Array, min_correlation: float) -
     if np.hypot(cosine - 1, sine) < 0.3:  # beyond that, a symmetric pattern has matched turned
         upright[:2, :2] = (cosine, -sine), (sine, cosine)
         upright[:2, 2] = second.centre - upright[:2, :2] @ second.centre
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    turned = cv2.warpAffine(second.detail, upright[:2], second.detail.shape[::-1], flags=flags)
+    turned = cv2.warpAffine(second.detail, upright[:2], second.detail.shape[::-1], flags=_WARP)
     shifts, correlations = correlation_peaks(first.detail, turned, _MIN_AREA)
     for dx, dy in shifts[correlations > min_correlation][:_MAX_CANDIDATES]:
         yield upright @ np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1]])
 
 
 def _refine(views: Sequence[View], first: int, second: int, matrix: Array) -> Overlap | None:
-    """The overlap near a transform, with an affine matrix that is exact to a part of a pixel."""
-    points, share = match_patches(views[first], views[second], matrix)
-    if share < 0.5:
+    """The overlap near a transform, to a part of a pixel. None if nothing in it fixes its place."""
+    inside, box = _shared(views[first], views[second], matrix)
+    a = views[first].detail[box]
+    if min(a.shape) < 4:
         return None
-    affine = cv2.estimateAffine2D(points[0], points[1], ransacReprojThreshold=1)[0]
-    if affine is None:
+    slopes = np.reshape(np.gradient(a) * inside[box], (2, -1))
+    weakest, strongest = np.linalg.eigvalsh(slopes @ slopes.T)
+    if weakest <= _MIN_ISOTROPY * strongest:
         return None
-    pair = first, second
-    return Overlap.of(views, pair, points, np.vstack([affine, (0, 0, 1)]), share)
+    from_box = np.array([[1, 0, box[1].start], [0, 1, box[0].start], [0, 0, 1]])
+    start = (matrix @ from_box / matrix[2, 2])[:2].astype(np.float32)
+    criteria = cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_COUNT, 6, 1e-3
+    align: Any = cv2.findTransformECC
+    try:
+        affine = align(a, views[second].detail, start, cv2.MOTION_AFFINE, criteria, None, 1)[1]
+    except cv2.error:  # it did not converge
+        return None
+    exact = np.vstack([affine, (0, 0, 1)]) @ _inverse(from_box)
+    points, share = match_patches(views[first], views[second], exact)
+    if not share:  # too plain for patches
+        places = np.argwhere(inside)[:, ::-1].astype(np.float64)
+        places = places[np.linspace(0, len(places) - 1, 9).astype(int)]
+        points = np.stack([places, transform(exact, places)])
+    overlap = Overlap.of(views, (first, second), points, exact, share)
+    return overlap if _gap(overlap, views[first], matrix) < _SAME_PLACE else None
+
+
+def _shared(first: View, second: View, matrix: Array) -> tuple[NDArray[Any], tuple[slice, slice]]:
+    """A mask of the first view's pixels that the second shows too, and the box around them."""
+    size = first.detail.shape[::-1]
+    covered = cv2.warpPerspective(np.ones(second.detail.shape, np.uint8), matrix, size, flags=_WARP)
+    # Filtering makes an image's outermost pixels unlike the same place in another image.
+    inside = cv2.erode(covered, np.ones((23, 23), np.uint8), borderValue=(0,))
+    left, top, width, height = cv2.boundingRect(inside)
+    return inside, np.s_[top : top + height, left : left + width]
 
 
 def _agree(first: View, second: View, matrix: Array) -> bool:
     """Whether no spot of an overlap differs by more than noise, exposure and resampling explain."""
-    size, flags = first.detail.shape[::-1], cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    covered = cv2.warpPerspective(np.ones(second.detail.shape, np.uint8), matrix, size, flags=flags)
-    # Filtering makes an image's outermost pixels unlike the same place in another image.
-    inside = cv2.erode(covered, np.ones((23, 23), np.uint8), borderValue=(0,))
-    left, top, width, height = cv2.boundingRect(inside)
-    if not width:
+    size, (inside, box) = first.detail.shape[::-1], _shared(first, second, matrix)
+    if not inside.any():
         return True
-    box = np.s_[top : top + height, left : left + width]
     a = first.detail[box] * inside[box]
-    b = cv2.warpPerspective(second.detail, matrix, size, flags=flags)[box] * inside[box]
+    b = cv2.warpPerspective(second.detail, matrix, size, flags=_WARP)[box] * inside[box]
     # The gain is local, since the corners of an image are often darker.
     energies = [cv2.blur(np.square(one), (61, 61)) + 1 for one in (a, b)]
     b *= np.sqrt(energies[0] / energies[1]).clip(0.5, 2)
