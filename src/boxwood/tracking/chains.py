@@ -24,7 +24,8 @@ _LEAST_ERROR = 0.1  # object sizes; any less is noise
 _TOLERANCE, _STEP_TOLERANCE = 0.6, 0.2  # in object sizes, and as a share of the distance
 _SIZE_TOLERANCE = 0.5  # of the log width or height, since the frame's edge may cut the other
 _SLACK = 0.1  # beyond `max_step`, for jitter: in object sizes, and again as a share of it
-_REACH = 2.0  # times `max_step`, in an object's longer side
+_REACH = 1.8  # times `max_step`, in an object's longer side
+_CROWD = 16  # points in a frame, beyond which pairs and too long steps are mostly chance
 _ENOUGH_LINKS, _MOST_CHAINS = 16, 12  # of one detection; these bound the time in a crowd
 
 
@@ -52,7 +53,7 @@ def find_chains(points: Values, interval: float, max_step: float, with_pairs: bo
     Args:
         points: (P, 6 or more) of the last `WINDOW` frames, sorted by frame and then by x.
         interval: The usual seconds between frames.
-        max_step: The longest step to expect, in object sizes a frame. Longer ones are found too.
+        max_step: The longest step to expect, in object sizes a frame. Longer ones may be found.
         with_pairs: Also give the pairs that nothing continues, with a score of 0.
     """
     members, values = _find(points, interval, max_step, with_pairs)
@@ -67,7 +68,11 @@ def _find(
     for row in range(len(points)):
         for frame in range(WINDOW - int(points[-1, FRAME] - points[row, FRAME]), WINDOW + 1):
             bounds[frame] += 1
-    room = (len(points) - bounds[WINDOW - 1]) * _MOST_CHAINS + 1
+    latest = len(points) - bounds[WINDOW - 1]
+    is_crowd, room = latest > _CROWD, latest * _MOST_CHAINS + 1
+    longest_step = max_step + _SLACK * (1 + max_step)
+    sought_step = longest_step if is_crowd else _REACH * longest_step
+    with_pairs = with_pairs and not is_crowd
     members, values, count = np.empty((room, WINDOW), np.int64), np.empty((room, 5)), 0
     for last in range(bounds[WINDOW - 1], len(points)):
         end, links, first_chain = points[last], 0, count
@@ -77,7 +82,7 @@ def _find(
                 continue
             seconds = end[TIME] - points[bounds[frame], TIME]
             frames = min(max(seconds / interval, WINDOW - 1.0 - frame), WINDOW)
-            reach = _REACH * max_step * side * frames
+            reach = sought_step * side * frames
             start = _first_from(end[0] - reach, points, bounds[frame], bounds[frame + 1])
             for before in range(start, bounds[frame + 1]):
                 x, y = end[0] - points[before, 0], end[1] - points[before, 1]
@@ -95,7 +100,7 @@ def _find(
                 chain = values[count]
                 chain[0], chain[1], chain[2] = score, x / seconds, y / seconds
                 chain[3] = length / size
-                chain[4] = length / ((max_step + _SLACK * (1 + max_step)) * max(side, size))
+                chain[4] = length / (longest_step * max(side, size))
                 if count - first_chain < _MOST_CHAINS:
                     count += 1
                 else:
