@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from PIL import Image
 
+import boxwood
 from boxwood.errors import DataError
 from boxwood.structures.detections import Detections
 from boxwood.tracking.counting import RegionCounter
@@ -276,3 +278,20 @@ def test_boxes_that_the_frames_edge_cuts_start_no_further_track(lookahead, pixel
         frames.append(whole)
     totals = count(frames, {"line": (320, 0, 320, 200)}, lookahead=lookahead)
     assert (totals["tracks"], totals["lines"]["line"]) == (20, {"forward": 20, "backward": 0})
+
+
+@live_and_recorded
+@pytest.mark.parametrize("rate", [25, 100])
+def test_an_object_that_is_in_view_for_five_frames_has_a_speed(tmp_path, lookahead, rate):
+    pixels = np.array([(0, 0), (640, 0), (640, 480), (0, 480)])
+    camera = tmp_path / "camera.yml"
+    Image.new("RGB", (640, 480)).save(tmp_path / "view.png")
+    ground = np.hstack([pixels, pixels * (0.01, -0.01)])
+    boxwood.calibrate(tmp_path / "view.png", camera, ground=ground)
+    rows = [(9 * k + n + 1, -1, 30 + 120 * n, 200, 40, 40, 0.9) for k in range(4) for n in range(5)]
+    np.savetxt(tmp_path / "det.txt", rows, "%g", ",")
+    run = boxwood.track(
+        detections=tmp_path / "det.txt", camera=camera, fps=rate, lookahead=lookahead
+    )
+    expected = {"tracks": 4, "median": 1.2 * rate, "max": 1.2 * rate}
+    assert run.finish().as_dict()["speeds"] == pytest.approx(expected, rel=0.02)
