@@ -21,7 +21,7 @@ from common import DATA
 import boxwood
 from boxwood.io.images import as_rgb
 from boxwood.metrics.coco import score_coco
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 
 FOLDER = DATA / "faces/cmu_mit"
 CASCADE = Path(cv2.data.haarcascades, "haarcascade_frontalface_default.xml")
@@ -34,7 +34,7 @@ def test_set(every):
         name, *box = line.split()
         boxes[name].append(list(map(float, box)))
     paths = sorted((FOLDER / "images").iterdir())[::every]
-    truths = [Truth.of(np.reshape(boxes[path.name], (-1, 4)), 0) for path in paths]
+    truths = [Annotations.of(np.reshape(boxes[path.name], (-1, 4)), 0) for path in paths]
     return [as_rgb(path) for path in paths], truths
 
 

@@ -12,7 +12,7 @@ from common import DATA
 import boxwood
 from boxwood.metrics import match
 from boxwood.structures.boxes import from_centres
-from boxwood.structures.detections import Truth
+from boxwood.structures.detections import Annotations
 
 PETS = DATA / "video" / "pets09_s2l1"
 
@@ -21,7 +21,7 @@ def pets_truths():
     """The annotations of each frame. People who are wholly hidden keep their boxes."""
     for frame in ElementTree.parse(PETS / "PETS2009-S2L1.xml").getroot():
         rows = [[box.get(key) for key in ("xc", "yc", "w", "h")] for box in frame.iter("box")]
-        yield Truth.of(from_centres(*np.hsplit(np.array(rows, float).reshape(-1, 4), 2)))
+        yield Annotations.of(from_centres(*np.hsplit(np.array(rows, float).reshape(-1, 4), 2)))
 
 
 if __name__ == "__main__":

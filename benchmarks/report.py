@@ -11,7 +11,7 @@ from PIL import Image
 import boxwood
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.metrics.bootstrap import intervals
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 
 IMAGES, CLASSES, OBJECTS, DETECTIONS = 5000, 80, 7, 100
 
@@ -27,7 +27,7 @@ def generate_data(folder: Path) -> tuple[Dataset, dict[str, Detections]]:
         corners = rng.uniform(0, 320, (DETECTIONS, 2))
         boxes = np.hstack([corners, corners + rng.uniform(30, 160, (DETECTIONS, 2))])
         labels = rng.integers(CLASSES, size=DETECTIONS)
-        truth = Truth.of(boxes[:OBJECTS] + rng.normal(0, 5, (OBJECTS, 4)), labels[:OBJECTS])
+        truth = Annotations.of(boxes[:OBJECTS] + rng.normal(0, 5, (OBJECTS, 4)), labels[:OBJECTS])
         samples.append(Sample(f"{number}.jpg", image, 640, 480, truth))
         scores = rng.beta(np.where(np.arange(DETECTIONS) < OBJECTS, 4, 0.5), 3)
         found[f"{number}.jpg"] = Detections(boxes, scores, labels)

@@ -15,7 +15,7 @@ from pycocotools.cocoeval import COCOeval
 
 from boxwood.metrics import score
 from boxwood.structures.boxes import areas, from_centres, sizes
-from boxwood.structures.detections import BoxFlag, Detections, Truth
+from boxwood.structures.detections import Annotations, BoxFlag, Detections
 
 DETECTIONS = 100  # per image
 FIGURES = [  # in pycocotools' order
@@ -28,7 +28,7 @@ def make_image(rng, n_classes):
     """Like COCO: about seven objects of three classes, with many loose detections around them."""
     count = 1 + rng.poisson(6)
     size = np.exp(rng.uniform(2.5, 5.5, (count, 1)) + rng.normal(0, 0.3, (count, 2)))
-    truth = Truth.of(
+    truth = Annotations.of(
         from_centres(rng.uniform(0, 640, (count, 2)), size),
         rng.choice(rng.integers(n_classes, size=3), count),
         np.where(rng.random(count) < 0.01, BoxFlag.REGION, BoxFlag.OBJECT),

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from boxwood.data.tile_cache import View
-from boxwood.structures.detections import BoxFlag, Truth
+from boxwood.data.tile_cache import AnnotatedImage
+from boxwood.structures.detections import Annotations, BoxFlag
 from boxwood.structures.masks import BoxMask
 
 SPRITE = 64  # pixels a side
@@ -103,7 +103,7 @@ def cut_outs(data, min_side=32):
 class SceneGenerator:
     """Draws square scenes, whose objects all have one label."""
 
-    photographs: list  # of `View`s, for textures and backgrounds
+    photographs: list  # of `AnnotatedImage`s, for textures and backgrounds
     sprites: list
     side: int
     label: int
@@ -120,7 +120,9 @@ class SceneGenerator:
                 self.paste(rng, sprite, size, turn, canvas, owners, boxes, areas)
         visible = np.bincount(owners.ravel() + 1, minlength=len(boxes) + 1)[1:]
         flags = np.where(visible > 0.45 * np.array(areas), BoxFlag.OBJECT, BoxFlag.DIFFICULT)
-        return View(self.photograph(rng, canvas), Truth.of(boxes, self.label, flags))
+        return AnnotatedImage(
+            self.photograph(rng, canvas), Annotations.of(boxes, self.label, flags)
+        )
 
     def texture(self, rng, side, avoid_objects):
         """(side, side, 3) a patch of a photograph."""

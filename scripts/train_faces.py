@@ -22,7 +22,7 @@ from boxwood.learning.calibration import calibrate
 from boxwood.metrics import match
 from boxwood.metrics.coco import score_coco
 from boxwood.models.source import BUILT_IN
-from boxwood.structures.detections import Truth
+from boxwood.structures.detections import Annotations
 
 METHOD = "haar"
 SETTINGS = {"context": 0, "shapes": 1, "mirror": True, "stages": 16}
@@ -65,7 +65,7 @@ def grey_scene(sample, scale):
 
 def saved(image, boxes, path):
     image.save(path)
-    return Sample(path.name, path, *image.size, Truth.of(np.reshape(boxes, (-1, 4)), 0))
+    return Sample(path.name, path, *image.size, Annotations.of(np.reshape(boxes, (-1, 4)), 0))
 
 
 def pasted(crops, scenes, scale, pitch, folder, rng, *, are_faces=True):
@@ -133,7 +133,7 @@ def photograph_ap(model, data, mode):
     for sample, scale in itertools.product(boxwood.read_dataset(data / "dlib_faces"), SCALES):
         image = Image.fromarray(sample.read()).convert(mode)
         image = image.resize([round(scale * side) for side in image.size], Image.Resampling.LANCZOS)
-        truths.append(Truth.of(sample.truth.boxes * scale, 0))
+        truths.append(Annotations.of(sample.truth.boxes * scale, 0))
         found.append(model.detect(image, threshold=0))
     return score_coco(truths, found, ["face"], iou=0.3).ap_at_iou
 

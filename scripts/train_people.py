@@ -21,7 +21,7 @@ from boxwood.data.dataset import Sample
 from boxwood.data.formats.crops import read_backgrounds
 from boxwood.models.source import BUILT_IN
 from boxwood.structures import boxes as geometry
-from boxwood.structures.detections import BoxFlag, Truth
+from boxwood.structures.detections import Annotations, BoxFlag
 
 # In a window of this size a person of 50 pixels is found without enlarging the image, and one of
 # 100 pixels in the halved image.
@@ -101,7 +101,7 @@ def with_model_label(crop, boxes):
     if is_central.any():
         person, flag = boxes[is_central][:1], BoxFlag.OBJECT
     flags = [flag, BoxFlag.REGION, BoxFlag.REGION]
-    return replace(crop, truth=Truth.of(np.vstack([person, BESIDE]), 0, flags))
+    return replace(crop, truth=Annotations.of(np.vstack([person, BESIDE]), 0, flags))
 
 
 def mosaics(crops, name, cache, rng, columns=5, rows=3):
@@ -119,7 +119,7 @@ def mosaics(crops, name, cache, rng, columns=5, rows=3):
             image = image.convert("L")
         boxes = [c.truth.boxes + at for c, at in zip(batch, offsets + MARGIN, strict=True)]
         flags = np.concatenate([crop.truth.flags for crop in batch])
-        truth = Truth.of(geometry.clip(np.vstack(boxes), *image.size), 0, flags)
+        truth = Annotations.of(geometry.clip(np.vstack(boxes), *image.size), 0, flags)
         path = cache / f"{name}-{start}.bmp"
         image.save(path)
         yield Sample(path.name, path, *image.size, truth)
@@ -160,7 +160,7 @@ def close_ups(photographs, cache):
         if heights.max(initial=0) >= 90:
             scale = 250 / heights.max()
             is_large = (heights >= 90) & (heights * scale > 130)
-            truth = Truth.of(
+            truth = Annotations.of(
                 sample.truth.boxes, 0, np.where(is_large, BoxFlag.OBJECT, BoxFlag.REGION)
             )
             yield resized(replace(sample, truth=truth), scale, f"close-up-{n}", cache)
@@ -174,7 +174,7 @@ def upright_people(folder):
         whole = (truth.boxes[:, 1] > 1) & (truth.boxes[:, 3] < sample.height - 2)
         upright = truth.is_object & whole & (height >= 50) & (width < 0.55 * height)
         flags = np.where(upright, BoxFlag.OBJECT, BoxFlag.REGION)
-        yield replace(sample, name=str(sample.path), truth=Truth.of(truth.boxes, 0, flags))
+        yield replace(sample, name=str(sample.path), truth=Annotations.of(truth.boxes, 0, flags))
 
 
 def coco_images(folder):

@@ -34,7 +34,7 @@ from boxwood.io.source import SourceImage
 from boxwood.learning.calibration import normalised_entropy
 from boxwood.runtime.extras import import_optional
 from boxwood.runtime.text import list_counts
-from boxwood.structures.detections import Detection, Detections, Rows, Truth
+from boxwood.structures.detections import Annotations, Detection, Detections, Rows
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,6 +53,8 @@ __all__ = [
     "Truth",
     "Verdict",
 ]
+
+Truth = Annotations  # its public name
 
 UNSURE = "unsure"  # stands for the class of an image that is novel, or under the threshold
 

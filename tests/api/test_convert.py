@@ -15,12 +15,12 @@ from pycocotools.coco import COCO
 import boxwood
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import OutputError, PictureError
-from boxwood.structures.detections import EVERY_CLASS, BoxFlag, Truth
+from boxwood.structures.detections import EVERY_CLASS, Annotations, BoxFlag
 from boxwood.structures.outlines import Polygons, RunLengths
 
 TARGETS = ["coco", "voc", "yolo", "cvat", "csv"]
 CLASSES = ("<script>", "=1+1", 'a "b", é', "no", "007")
-ONE_BOX = Truth.of([(1, 2, 30, 40)])
+ONE_BOX = Annotations.of([(1, 2, 30, 40)])
 TRIANGLE = Polygons(((1.0, 2.0, 30.0, 2.0, 9.0, 40.0),))
 
 
@@ -53,7 +53,7 @@ def assert_same_boxes(data, back):
 split_names = st.sampled_from(["train", "val", "test", ""])
 boxes = st.tuples(st.floats(0, 32), st.floats(0, 24), st.floats(34, 64), st.floats(26, 48))
 truths = st.lists(st.tuples(boxes, st.integers(0, 4)), max_size=3).map(
-    lambda rows: Truth.of([box for box, _ in rows], [label for _, label in rows])
+    lambda rows: Annotations.of([box for box, _ in rows], [label for _, label in rows])
 )
 
 
@@ -87,7 +87,7 @@ def test_odd_names_stay_inside_and_read_back(tmp_path, to):
 
 
 def test_a_spreadsheet_gets_no_formula(tmp_path):
-    data = make_dataset(tmp_path, {"=1+1.png": Truth.of([(1, 2, 30, 40)], 1)})
+    data = make_dataset(tmp_path, {"=1+1.png": Annotations.of([(1, 2, 30, 40)], 1)})
     boxwood.convert(data, tmp_path / "out", "csv")
     row = list(csv.reader((tmp_path / "out/annotations.csv").read_text().splitlines()))[1]
     assert row[:8] == ["images/default/=1+1.png", "64", "48", "'=1+1", "1", "2", "30", "40"]
@@ -96,7 +96,7 @@ def test_a_spreadsheet_gets_no_formula(tmp_path):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 def test_pycocotools_reads_ids_outlines_and_crowds(tmp_path):
     crowd = RunLengths(48, 64, (0, 48, 63 * 48))
-    truth = Truth.of([(1, 2, 30, 40), (0, 0, 1, 48)], 1, [BoxFlag.OBJECT, BoxFlag.REGION])
+    truth = Annotations.of([(1, 2, 30, 40), (0, 0, 1, 48)], 1, [BoxFlag.OBJECT, BoxFlag.REGION])
     data = make_dataset(tmp_path, {"a.png": replace(truth, outlines=(TRIANGLE, crowd))})
     samples = (replace(data.samples[0], source_id=77),)
     ids = dict(zip(CLASSES, range(10, 60, 10), strict=True))
@@ -132,7 +132,7 @@ def test_polygons_are_kept_or_reported(tmp_path, to):
     ],
 )
 def test_flags_are_kept_or_reported(tmp_path, to, flags, words):
-    truth = Truth.of([(n, 2, 30, 40) for n in range(4)], [0, 0, 0, EVERY_CLASS], [0, 1, 2, 2])
+    truth = Annotations.of([(n, 2, 30, 40) for n in range(4)], [0, 0, 0, EVERY_CLASS], [0, 1, 2, 2])
     lost = " ".join(boxwood.convert(make_dataset(tmp_path, {"a.png": truth}), tmp_path / "out", to))
     assert boxwood.read_dataset(tmp_path / "out").samples[0].truth.flags.tolist() == flags
     assert all(word in lost for word in ["ignored for every class", *words])

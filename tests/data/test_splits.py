@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.splits import HELD_OUT_SHARE, hold_out
-from boxwood.structures.detections import Truth
+from boxwood.structures.detections import Annotations
 
 
 def dataset_with(labels):
     """A data set whose images hold objects with these lists of labels."""
     samples = [
-        Sample(str(n), Path(str(n)), 9, 9, Truth.of([(0, 0, 5, 5)] * len(one), one))
+        Sample(str(n), Path(str(n)), 9, 9, Annotations.of([(0, 0, 5, 5)] * len(one), one))
         for n, one in enumerate(labels)
     ]
     return Dataset(Path(), "made", ("a", "b", "c"), tuple(samples))

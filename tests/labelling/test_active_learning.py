@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import entropy
 
 from boxwood.labelling.active_learning import Proposal, propose, teaching_order
-from boxwood.learning.calibration import Calibration, logit, normalised_entropy
+from boxwood.learning.calibration import PlattScaling, logit, normalised_entropy
 from boxwood.models.card import ModelCard
 from boxwood.models.detector import Detector
 from boxwood.structures.detections import Detections
@@ -34,7 +34,7 @@ def test_an_object_gets_one_proposal_and_only_a_likely_one(monkeypatch):
     boxes = np.array([[0, 0, 10, 10], [0, 0, 10, 11], [20, 20, 30, 30.0]])
     raw = Detections(boxes, logit(np.array([0.8, 0.9, 0.2])), np.array([0, 1, 0]))
     monkeypatch.setattr(Detector, "predict_raw", lambda *_: raw)
-    card = ModelCard("acf", ("cat", "dog"), (Calibration(threshold=0.1),) * 2)
+    card = ModelCard("acf", ("cat", "dog"), (PlattScaling(threshold=0.1),) * 2)
     result = propose(Detector(SimpleNamespace(), card), np.zeros((40, 40, 3), np.uint8))
     assert result.found.labels.tolist() == [1]
     expected = entropy([[0.8, 0.9, 0.2], [0.2, 0.1, 0.8]], base=2).mean()

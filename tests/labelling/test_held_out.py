@@ -6,13 +6,13 @@ import pytest
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import DataError
 from boxwood.labelling.held_out import Sides, assign_sides
-from boxwood.structures.detections import Truth
+from boxwood.structures.detections import Annotations
 
 HASHES = np.random.default_rng(0).integers(0, 256, (200, 32), np.uint8)
 
 
 def images(count, name="{}.png", with_objects=200):
-    truth = Truth(np.array([[0, 0, 9, 9.0]]), np.array([0]), np.zeros(1, np.uint8))
+    truth = Annotations(np.array([[0, 0, 9, 9.0]]), np.array([0]), np.zeros(1, np.uint8))
     samples = (
         Sample(name.format(n), Path(name.format(n)), 9, 9, truth[: int(n < with_objects)])
         for n in range(count)

@@ -4,7 +4,7 @@ import pytest
 from boxwood.metrics import PROTOCOLS, score
 from boxwood.metrics.bootstrap import intervals, resampled_scores
 from boxwood.metrics.matching import Matcher
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 
 
 def scene(rng):
@@ -12,7 +12,9 @@ def scene(rng):
     n = rng.integers(6)
     corners = rng.uniform(0, 60, (n, 2))
     boxes = np.hstack([corners, corners + rng.uniform(20, 40, (n, 2))])
-    truth = Truth.of(boxes, rng.choice(3, n, p=(0.6, 0.35, 0.05)), rng.choice([0, 0, 0, 1, 2], n))
+    truth = Annotations.of(
+        boxes, rng.choice(3, n, p=(0.6, 0.35, 0.05)), rng.choice([0, 0, 0, 1, 2], n)
+    )
     rows = rng.integers(n, size=2 * n) if n else []
     predicted = boxes[rows] + rng.normal(0, 3, (2 * n, 4))
     return truth, Detections(predicted, rng.random(2 * n), truth.labels[rows])
@@ -39,11 +41,11 @@ def test_the_interval_of_a_plain_share_is_the_binomial_one():
     box = [[0, 0, 10, 10]]
     found = [Detections(box, [1], [0])] * 240 + [Detections.empty()] * 160
     margin = 1.96 * (0.6 * 0.4 / 400) ** 0.5
-    assert intervals([Truth.of(box)] * 400, found, 1, "voc12") == {
+    assert intervals([Annotations.of(box)] * 400, found, 1, "voc12") == {
         "ap50": pytest.approx((0.6 - margin, 0.6 + margin), abs=0.008)
     }
 
 
-@pytest.mark.parametrize("truths", [[Truth.of([0, 0, 9, 9])], [Truth.of()] * 3])
+@pytest.mark.parametrize("truths", [[Annotations.of([0, 0, 9, 9])], [Annotations.of()] * 3])
 def test_one_image_or_no_objects_give_no_interval(truths):
     assert intervals(truths, [Detections.empty()] * len(truths), 1) == {}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from boxwood.metrics import score, score_caltech
-from boxwood.structures.detections import BoxFlag, Detections, Truth
+from boxwood.structures.detections import Annotations, BoxFlag, Detections
 
 
 @cache
@@ -29,7 +29,7 @@ def test_reference_evaluator(shared_data, line):
     labelled = read_boxes(folder / f"{case['set']}_gt.csv")
     detected = read_boxes(folder / f"{case['set']}_{case['detector']}.csv")
     truths = [
-        Truth.of(t[:, :4], 0, t[:, 4] * BoxFlag.REGION) for t in (labelled[p] for p in images)
+        Annotations.of(t[:, :4], 0, t[:, 4] * BoxFlag.REGION) for t in (labelled[p] for p in images)
     ]
     found = [Detections(d[:, :4], d[:, 4], [0] * len(d)) for d in (detected[p] for p in images)]
 
@@ -52,7 +52,7 @@ def test_nine_points_count_empty_images_and_do_not_interpolate():
     stray = (0, 200, 41, 300)
     found = Detections([people[0], stray, people[1], stray, people[2]], [5, 4, 3, 2, 1], [0] * 5)
     scores = score_caltech(
-        [Truth.of(people)] + [Truth.of()] * 9,
+        [Annotations.of(people)] + [Annotations.of()] * 9,
         [found] + [Detections.empty()] * 9,
         ["person"],
     )
@@ -62,7 +62,9 @@ def test_nine_points_count_empty_images_and_do_not_interpolate():
 
 
 def test_reshaping_spares_ignore_regions():
-    truth = Truth.of([(0, 0, 200, 100), (300, 0, 600, 100)], 0, [BoxFlag.OBJECT, BoxFlag.REGION])
+    truth = Annotations.of(
+        [(0, 0, 200, 100), (300, 0, 600, 100)], 0, [BoxFlag.OBJECT, BoxFlag.REGION]
+    )
     found = Detections([(95, 0, 105, 100), (300, 0, 341, 100)], [1, 1], [0, 0])
 
     def counts(**aspects):
@@ -76,12 +78,12 @@ def test_reshaping_spares_ignore_regions():
 @pytest.mark.parametrize(("height", "kept"), [(39.9, 0), (40, 1), (99.9, 1), (100, 0)])
 def test_expanded_filtering(height, kept):
     found = Detections([(0, 0, 20, height)], [1], [0])
-    scores = score_caltech([Truth.of()], [found], ["person"], min_height=50, max_height=80)
+    scores = score_caltech([Annotations.of()], [found], ["person"], min_height=50, max_height=80)
     assert scores.classes["person"].false_alarms == kept
 
 
 def test_another_iou_is_used_and_noted():
-    truths, found = [Truth.of([(0, 0, 10, 10)])], [Detections([(0, 0, 10, 4)], [1], [0])]
+    truths, found = [Annotations.of([(0, 0, 10, 10)])], [Detections([(0, 0, 10, 4)], [1], [0])]
     assert score(truths, found, ["a"], protocol="caltech").log_average_miss_rate == 1
     loose = score(truths, found, ["a"], protocol="caltech", iou=0.4)
     assert loose.log_average_miss_rate == pytest.approx(1e-10)

@@ -9,7 +9,7 @@ from pycocotools.cocoeval import COCOeval
 
 import boxwood
 from boxwood.metrics import score
-from boxwood.structures.detections import BoxFlag, Detections, Truth
+from boxwood.structures.detections import Annotations, BoxFlag, Detections
 
 COCO_METRICS = [
     *("ap", "ap50", "ap75", "ap_small", "ap_medium", "ap_large"),
@@ -32,7 +32,7 @@ def generate(seed):
         boxes, labels = grid_boxes(rng, n), rng.integers(0, 3, n)
         flags = rng.choice([BoxFlag.OBJECT, BoxFlag.REGION], n, p=[0.85, 0.15]).astype(np.uint8)
         stated = np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) * rng.choice([0.5, 1], n)
-        truths.append(Truth(boxes, labels, flags, stated))
+        truths.append(Annotations(boxes, labels, flags, stated))
 
         seen = np.flatnonzero((labels < 2) & (rng.random(n) < 0.7))
         shifted = boxes[seen] + rng.integers(-2, 3, (len(seen), 4))
@@ -136,13 +136,17 @@ def row_of_boxes(count):
 @pytest.mark.parametrize(("count", "lifted"), [(100, False), (125, True)])
 def test_the_detection_limit_is_lifted_for_a_crowded_image(count, lifted):
     boxes = row_of_boxes(count)
-    scores = score([Truth.of(boxes)], [Detections(boxes, np.ones(count), [0] * count)], ["cell"])
+    scores = score(
+        [Annotations.of(boxes)], [Detections(boxes, np.ones(count), [0] * count)], ["cell"]
+    )
     assert (scores.ap, scores.figures["ar_small"], scores.figures["ar100"]) == (1, 1, 100 / count)
     assert any("lifted" in note for note in scores.notes) == lifted
 
 
 def test_a_true_positive_lost_to_the_limit_is_noted():
     boxes = row_of_boxes(101)
-    scores = score([Truth.of(boxes[-1])], [Detections(boxes, np.ones(101), [0] * 101)], ["cell"])
+    scores = score(
+        [Annotations.of(boxes[-1])], [Detections(boxes, np.ones(101), [0] * 101)], ["cell"]
+    )
     assert scores.ap == 0
     assert "left out 1 true positive" in scores.notes[0]

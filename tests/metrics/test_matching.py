@@ -7,7 +7,7 @@ import pytest
 
 from boxwood.errors import UsageError
 from boxwood.metrics import PROTOCOLS, Outcome, match, score
-from boxwood.structures.detections import EVERY_CLASS, BoxFlag, Detections, Truth
+from boxwood.structures.detections import EVERY_CLASS, Annotations, BoxFlag, Detections
 
 LEFT, RIGHT = (0, 0, 10, 10), (50, 0, 60, 10)
 REGION_BOX = (100, 0, 200, 100)
@@ -16,8 +16,8 @@ IN_REGION = (110, 10, 120, 20)
 
 def test_matches_lead_back_to_images_and_rows():
     truths = [
-        Truth.of(),
-        Truth.of([RIGHT, REGION_BOX, LEFT], [1, EVERY_CLASS, 0], [0, BoxFlag.REGION, 0]),
+        Annotations.of(),
+        Annotations.of([RIGHT, REGION_BOX, LEFT], [1, EVERY_CLASS, 0], [0, BoxFlag.REGION, 0]),
     ]
     found = [
         Detections([IN_REGION], [0.5], [0]),
@@ -46,21 +46,21 @@ def false_positives(truth, boxes, protocol):
 
 @pytest.mark.parametrize(("protocol", "expected"), [("coco", 2), ("voc12", 1), ("caltech", 0)])
 def test_detections_on_a_difficult_object_are_ignored(protocol, expected):
-    truth = Truth.of([REGION_BOX], 0, BoxFlag.DIFFICULT)
+    truth = Annotations.of([REGION_BOX], 0, BoxFlag.DIFFICULT)
     assert false_positives(truth, [REGION_BOX, REGION_BOX, IN_REGION], protocol) == expected
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize(("label", "expected"), [(0, 0), (EVERY_CLASS, 0), (1, 2)])
 def test_an_ignore_region_applies_to_its_class(protocol, label, expected):
-    truth = Truth.of([REGION_BOX, IN_REGION], [label, 0], [BoxFlag.REGION, BoxFlag.OBJECT])
+    truth = Annotations.of([REGION_BOX, IN_REGION], [label, 0], [BoxFlag.REGION, BoxFlag.OBJECT])
     assert false_positives(truth, [IN_REGION] * 3, protocol) == expected
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_a_class_without_objects_reports_false_positives_and_stays_out_of_the_means(protocol):
     found = Detections([LEFT, RIGHT], [0.5, 0.9], [0, 1])
-    scores = score([Truth.of([LEFT])], [found], ["cat", "dog"], protocol=protocol)
+    scores = score([Annotations.of([LEFT])], [found], ["cat", "dog"], protocol=protocol)
     assert scores.figures == scores.classes["cat"].figures
     assert "dog (1)" in scores.notes[-1]
     dog = json.loads(json.dumps(scores.as_dict(), allow_nan=False))["classes"]["dog"]
@@ -72,7 +72,7 @@ def test_a_class_without_objects_reports_false_positives_and_stays_out_of_the_me
 @pytest.mark.parametrize("images", [0, 2])
 @pytest.mark.parametrize("classes", [[], ["a"]])
 def test_nothing_to_find_gives_no_figures(protocol, images, classes):
-    truths, found = [Truth.of()] * images, [Detections.empty()] * images
+    truths, found = [Annotations.of()] * images, [Detections.empty()] * images
     assert set(score(truths, found, classes, protocol=protocol).figures.values()) == {None}
 
 
@@ -86,7 +86,7 @@ def test_nothing_to_find_gives_no_figures(protocol, images, classes):
     ],
 )
 def test_no_detections_give_the_worst_score(protocol, expected):
-    scores = score([Truth.of([LEFT])], [Detections.empty()], ["a"], protocol=protocol)
+    scores = score([Annotations.of([LEFT])], [Detections.empty()], ["a"], protocol=protocol)
     assert (scores.ap, scores.ap50, scores.ap75, scores.log_average_miss_rate) == expected
 
 
@@ -102,12 +102,12 @@ def test_no_detections_give_the_worst_score(protocol, expected):
         ({"found": [Detections([LEFT], [1], [1])]}, "detection has class 1"),
         ({"found": [Detections([LEFT], [np.nan], [0])]}, "not a finite"),
         ({"found": [Detections([(0, 0, 1, np.nan)], [1], [0])]}, "not a finite"),
-        ({"truths": [Truth.of([LEFT], 3)]}, "ground-truth box has class 3"),
+        ({"truths": [Annotations.of([LEFT], 3)]}, "ground-truth box has class 3"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(protocol, change, cause):
     valid = {
-        "truths": [Truth.of([LEFT])],
+        "truths": [Annotations.of([LEFT])],
         "found": [Detections.empty()],
         "protocol": protocol,
     }

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from boxwood.metrics import match
 from boxwood.metrics.mistakes import Kind, confusion_matrix, counting_errors, find_mistakes
-from boxwood.structures.detections import BoxFlag, Detections, Truth
+from boxwood.structures.detections import Annotations, BoxFlag, Detections
 
 
 def squares(*lefts):
@@ -12,8 +12,10 @@ def squares(*lefts):
 
 
 TRUTHS = [
-    Truth.of(squares(0, 100, 200, 300, 400), [0, 1, 0, 1, 0], [0, 0, 0, 0, BoxFlag.DIFFICULT]),
-    Truth.of(squares(0)),
+    Annotations.of(
+        squares(0, 100, 200, 300, 400), [0, 1, 0, 1, 0], [0, 0, 0, 0, BoxFlag.DIFFICULT]
+    ),
+    Annotations.of(squares(0)),
 ]
 FOUND = [
     Detections(squares(0, 1, 100, 206, 500, 400), [0.9, 0.8, 0.7, 0.6, 0.5, 0.4], [0] * 6),
@@ -48,7 +50,7 @@ positions_and_labels = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 2))
 def test_confusion_counts_every_object_and_detection_once(images):
     truths, found = [], []
     for objects, predicted in images:
-        truths.append(Truth.of(squares(*(x for x, _ in objects)), [c for _, c in objects]))
+        truths.append(Annotations.of(squares(*(x for x, _ in objects)), [c for _, c in objects]))
         boxes, labels = squares(*(x for x, _ in predicted)), [c for _, c in predicted]
         found.append(Detections(boxes, np.ones(len(predicted)), labels))
     matches = match(truths, found, 3)

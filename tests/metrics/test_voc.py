@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwood.metrics import score
-from boxwood.structures.detections import BoxFlag, Detections, Truth
+from boxwood.structures.detections import Annotations, BoxFlag, Detections
 
 
 def edges(pixels):
@@ -23,7 +23,7 @@ def test_published_example(shared_data, protocol, published):
     folder = shared_data / "oracles/voc_toy"
     truths, found = [], []
     for path in sorted((folder / "groundtruths").iterdir()):
-        truths.append(Truth.of(boxes(np.loadtxt(path, usecols=range(1, 5)))))
+        truths.append(Annotations.of(boxes(np.loadtxt(path, usecols=range(1, 5)))))
         table = np.loadtxt(folder / "detections" / path.name, usecols=range(1, 6))
         found.append(Detections(boxes(table), table[:, 0], [0] * len(table)))
 
@@ -75,7 +75,7 @@ def test_generated_cases_follow_the_kit(seed):
     objects, difficult = tiny_boxes(5), rng.random((8, 5)) < 0.25
     boxes, scores = tiny_boxes(12), rng.integers(0, 10, (8, 12))
     flags = np.where(difficult, BoxFlag.DIFFICULT, BoxFlag.OBJECT)
-    truths = [Truth.of(edges(own), 0, flag) for own, flag in zip(objects, flags, strict=True)]
+    truths = [Annotations.of(edges(own), 0, flag) for own, flag in zip(objects, flags, strict=True)]
     found = [Detections(edges(own), s, [0] * 12) for own, s in zip(boxes, scores, strict=True)]
     for protocol, expected in plain_voc(objects, difficult, boxes, scores).items():
         assert score(truths, found, ["a"], protocol=protocol).ap50 == pytest.approx(expected)

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import boxwood
 from boxwood.data.dataset import Sample
 from boxwood.data.formats.shapes import extent
-from boxwood.data.tile_cache import Affine, View
+from boxwood.data.tile_cache import Affine, AnnotatedImage
 from boxwood.data.transforms import warp_to_canvas
 from boxwood.methods.detectors.anchor_free import AnchorFree
 from boxwood.models.context import TrainContext
@@ -25,11 +25,11 @@ from boxwood.nn.input_size import choose_crop, choose_input
 from boxwood.nn.loader import DetectionLoader
 from boxwood.nn.settings import AnchorFreeSettings
 from boxwood.nn.training import prepare_network
-from boxwood.structures.detections import BoxFlag, Truth
+from boxwood.structures.detections import Annotations, BoxFlag
 
 
 def images_of(width, height, side):
-    samples = [Sample("a", Path("a"), width, height, Truth.of([(0, 0, side, side)] * 40))]
+    samples = [Sample("a", Path("a"), width, height, Annotations.of([(0, 0, side, side)] * 40))]
     return boxwood.Dataset(Path(), "test", ("thing",), tuple(samples))
 
 
@@ -59,7 +59,9 @@ def test_a_crop_holds_long_thin_objects_whole():
 def test_boxes_move_with_their_pixels(scale_x, scale_y, x, y, mirrored):
     rgb = np.zeros((60, 80, 3), np.uint8)
     rgb[10:40, 20:45] = 255
-    view = View(rgb, Truth.of([(20, 10, 45, 40)] * 2, 0, [BoxFlag.OBJECT, BoxFlag.REGION]))
+    view = AnnotatedImage(
+        rgb, Annotations.of([(20, 10, 45, 40)] * 2, 0, [BoxFlag.OBJECT, BoxFlag.REGION])
+    )
     scale, shift = (-scale_x if mirrored else scale_x, scale_y), (x + 100 * mirrored, y)
     moved = warp_to_canvas(view, Affine(scale, shift, (100, 90)), np.random.default_rng(0), 0)
     white = moved.rgb[..., 1] > 110

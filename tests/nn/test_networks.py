@@ -22,7 +22,7 @@ from boxwood.catalog import METHODS
 from boxwood.data.demo_set import write_demo_set
 from boxwood.errors import DataError, ModelError, UsageError
 from boxwood.io.model_file import read_model_file, write_model_file
-from boxwood.learning.calibration import Calibration, logistic, logit
+from boxwood.learning.calibration import PlattScaling, logistic, logit
 from boxwood.methods.detectors import (
     anchor_free,
     fast_rcnn,
@@ -305,7 +305,7 @@ def test_an_export_calibrates_hopeless_and_certain_scores_as_the_model_does():
         def predict(self, image):
             return torch.zeros(6, 4), scores, torch.zeros(6, dtype=torch.long), None
 
-    _, exported, _ = CalibratedDetector(Fixed(), [Calibration(0.1, 1)])(None)
+    _, exported, _ = CalibratedDetector(Fixed(), [PlattScaling(0.1, 1)])(None)
     expected = logistic(0.1 * logit(scores.double().numpy()) + 1)
     np.testing.assert_allclose(exported, expected, atol=1e-5)
 

@@ -16,7 +16,7 @@ from boxwood.data.formats.writing import open_results
 from boxwood.io.drawing import draw_detections
 from boxwood.metrics import score
 from boxwood.structures import masks
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 from boxwood.structures.outlines import Polygons, RunLengths
 
 SIZE = WIDTH, HEIGHT = 23, 17
@@ -83,7 +83,7 @@ def test_masks_are_drawn():
 
 def test_objects_without_outlines_leave_masks_unscored():
     found = Detections([(0, 0, 5, 5)], [0.9], [0], (to_run_lengths(np.ones((5, 5), bool)),))
-    scores = score([Truth.of([(0, 0, 5, 5)])], [found], ["a"])
+    scores = score([Annotations.of([(0, 0, 5, 5)])], [found], ["a"])
     assert (scores.ap, scores.mask_ap) == (pytest.approx(1), None)
     assert "Masks are not scored" in scores.notes[0]
 

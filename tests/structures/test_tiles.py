@@ -15,7 +15,7 @@ from boxwood.data.tile_cache import TileCache, shuffled_epochs
 from boxwood.models.settings import DetectorSettings
 from boxwood.models.tiling import predict_tiled
 from boxwood.structures import boxes as geometry
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 from boxwood.structures.tiling import Tiling
 
 sides = st.integers(64, 3000)
@@ -70,7 +70,7 @@ def mosaic(rng, rows, columns):
         part, own = scene(rng)
         image.paste(part, corner := (column * WIDTH, row * HEIGHT))
         boxes += np.add(own, corner * 2).tolist()
-    return image, Truth.of(boxes, [0, 1] * rows * columns)
+    return image, Annotations.of(boxes, [0, 1] * rows * columns)
 
 
 def test_a_tiled_model_counts_every_object_of_a_crowded_image(tmp_path):
@@ -96,7 +96,7 @@ def test_cached_tiles_keep_their_labels_and_an_epoch_has_each_once(tmp_path):
     for x0, y0, x1, y1 in boxes:
         rgb[y0:y1, x0:x1] = 255
     Image.fromarray(rgb).save(path := tmp_path / "large.png")
-    sample = Sample(path.name, path, 1001, 700, Truth.of(boxes))
+    sample = Sample(path.name, path, 1001, 700, Annotations.of(boxes))
     cache = TileCache([sample], reduction=2, tiling=Tiling(128, 48), cache_bytes=1)
     shown = list(islice(shuffled_epochs(cache.tiles, np.random.default_rng(0)), len(cache.tiles)))
     assert set(shown) == set(cache.tiles)

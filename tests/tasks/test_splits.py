@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageOps
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.groups import group_related
 from boxwood.models.context import TrainContext
-from boxwood.structures.detections import Truth
+from boxwood.structures.detections import Annotations
 from boxwood.tasks import TASKS
 from boxwood.tasks.splits import SplitRequest
 
@@ -17,7 +17,7 @@ def save_dataset(folder, images, label=lambda name: 0):
     samples = []
     for name, image in images.items():
         image.save(path := folder / f"{name}.png")
-        samples.append(Sample(name, path, *image.size, Truth.of([(1, 1, 9, 9)], label(name))))
+        samples.append(Sample(name, path, *image.size, Annotations.of([(1, 1, 9, 9)], label(name))))
     return Dataset(folder, "made", ("a", "b"), tuple(samples))
 
 
@@ -64,7 +64,9 @@ def test_near_duplicates_stay_in_one_split(tmp_path, seed):
     ],
 )
 def test_file_names_group_images_that_look_different(first, second, together):
-    samples = tuple(Sample(name, Path(f"{name}.jpg"), 9, 9, Truth.of()) for name in (first, second))
+    samples = tuple(
+        Sample(name, Path(f"{name}.jpg"), 9, 9, Annotations.of()) for name in (first, second)
+    )
     hashes = np.random.default_rng(0).integers(0, 256, (2, 32), np.uint8)
     one, other = group_related(Dataset(Path(), "made", (), samples), hashes)
     assert (one == other) == together
@@ -72,7 +74,9 @@ def test_file_names_group_images_that_look_different(first, second, together):
 
 def test_frames_of_one_file_stay_together():
     videos = ["a.seq", "b.seq", "a.seq"]
-    samples = [Sample(str(n), Path(v), 9, 9, Truth.of(), frame=n) for n, v in enumerate(videos)]
+    samples = [
+        Sample(str(n), Path(v), 9, 9, Annotations.of(), frame=n) for n, v in enumerate(videos)
+    ]
     hashes = np.random.default_rng(0).integers(0, 256, (3, 32), np.uint8)
     assert group_related(Dataset(Path(), "made", (), tuple(samples)), hashes).tolist() == [0, 1, 0]
 

@@ -35,7 +35,7 @@ from boxwood.runtime.text import plural
 from boxwood.runtime.threads import thread_count
 
 if TYPE_CHECKING:
-    from boxwood.geometry.boards import Board, Points, View
+    from boxwood.geometry.boards import Board, BoardImage, Points
     from boxwood.geometry.lens_fit import LensFit
 
 log = logging.getLogger(__name__)
@@ -215,7 +215,7 @@ def _first_size(files: Sequence[InputFile]) -> Size:
 class _Search:
     """Where a board was found, and where it was not."""
 
-    views: list["View"]
+    views: list["BoardImage"]
     orientations: list[int]  # of each view's EXIF tag
     dropped: dict[str, str]  # the reason for each photograph without a view
     missed: SourceImage | None  # one without a board, from the middle of a video
@@ -249,14 +249,14 @@ def _calibrate_lens(files: Sequence[InputFile], count: _Count, threads: int) -> 
 
 
 def _search(source: ImageSource, find: Callable[[Rgb], "tuple[Board, Points] | None"]) -> _Search:
-    from boxwood.geometry.boards import View
+    from boxwood.geometry.boards import BoardImage
 
-    def search(image: SourceImage, rgb: Rgb) -> View | None:
+    def search(image: SourceImage, rgb: Rgb) -> BoardImage | None:
         found = find(rgb)
         name = f"{image.name} frame {image.frame.number}" if image.frame else image.name
-        return None if found is None else View(name, (rgb.shape[1], rgb.shape[0]), *found)
+        return None if found is None else BoardImage(name, (rgb.shape[1], rgb.shape[0]), *found)
 
-    results: Iterator[tuple[SourceImage, View | None]]
+    results: Iterator[tuple[SourceImage, BoardImage | None]]
     results = skip_failures(source.map_with_origin(search))
     if not source.has_video:
         results = track(results, "Finding the board", len(source.files))
@@ -274,7 +274,9 @@ def _search(source: ImageSource, find: Callable[[Rgb], "tuple[Board, Points] | N
     return _Search(views, orientations, dropped, missed, searched)
 
 
-def _in_one_frame(views: list["View"], orientations: Sequence[int]) -> tuple[list["View"], bool]:
+def _in_one_frame(
+    views: list["BoardImage"], orientations: Sequence[int]
+) -> tuple[list["BoardImage"], bool]:
     """Undo EXIF turns that differ, since the lens turns with the sensor. True if it did."""
     stored = [view.as_stored(turn) for view, turn in zip(views, orientations, strict=True)]
     # Fewer share a size as stored if an editor has already turned the pixels of some.

@@ -9,8 +9,8 @@ from boxwood.api.project import Project
 from boxwood.data.project.records import BoxKind, Origin
 from boxwood.labelling.outlining import MAX_QUEUED, Outliner
 from boxwood.labelling.outlining import Status as Status
-from boxwood.models.segmenter import Candidate
 from boxwood.models.segmenter import Click as Click
+from boxwood.models.segmenter import MaskProposal
 from boxwood.models.segmenter import Prompt as Prompt
 from boxwood.structures.detections import Boxes
 
@@ -75,7 +75,7 @@ class OutlineTool:
         return np.array(boxes, float).reshape(-1, 4)
 
 
-def _describe(candidate: Candidate) -> dict[str, Any]:
+def _describe(candidate: MaskProposal) -> dict[str, Any]:
     return {
         "box": candidate.box.round(2).tolist(),
         "polygons": [ring.round(2).ravel().tolist() for ring in candidate.polygons],

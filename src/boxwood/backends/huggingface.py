@@ -14,7 +14,7 @@ from PIL import Image
 
 from boxwood.errors import ModelError, UsageError
 from boxwood.io.images import Rgb
-from boxwood.learning.calibration import Calibration, logit
+from boxwood.learning.calibration import PlattScaling, logit
 from boxwood.models.card import ModelCard
 from boxwood.models.context import Hardware
 from boxwood.models.detector import Detector
@@ -126,7 +126,7 @@ def load_pretrained(
     backend = HuggingFaceDetector(
         network.to(device).eval(), processor, labels, settings, hardware.threads
     )
-    card = ModelCard(name, classes, (Calibration(threshold=_THRESHOLD),) * len(classes))
+    card = ModelCard(name, classes, (PlattScaling(threshold=_THRESHOLD),) * len(classes))
     return Detector(backend, card, hardware.threads)
 
 

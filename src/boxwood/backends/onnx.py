@@ -15,7 +15,7 @@ from boxwood.backends.onnx_file import verify_checksum
 from boxwood.data.phash import HASH_BYTES, Hashes
 from boxwood.errors import ModelError, UsageError
 from boxwood.io.images import Rgb
-from boxwood.learning.calibration import Calibration
+from boxwood.learning.calibration import PlattScaling
 from boxwood.learning.thresholds import from_unit_scale
 from boxwood.models.backends import ANOMALY_OUTPUTS, AnomalyMap, ClassifierOutput
 from boxwood.models.card import ModelCard
@@ -62,7 +62,7 @@ class _Metadata:
 def metadata_of(model: Model) -> dict[str, str]:
     """An export's metadata. The graph's scores are calibrated already."""
     thresholds = [fit.threshold for fit in model.card.calibrations]
-    card = replace(model.card, calibrations=tuple(Calibration(threshold=t) for t in thresholds))
+    card = replace(model.card, calibrations=tuple(PlattScaling(threshold=t) for t in thresholds))
     kept = {*settings_as_dict(OnnxSettings()), "max_novelty", "false_positive_rate"}
     settings = {k: v for k, v in settings_as_dict(model.settings).items() if k in kept}
     hashes = base64.b64encode(model.train_hashes.tobytes()).decode()

@@ -19,7 +19,7 @@ from boxwood.io.video.clips import Span, contact_sheet
 from boxwood.io.video.seq import open_seq
 from boxwood.runtime.scratch import restore_archive_paths
 from boxwood.runtime.text import abbreviate, list_counts, plural
-from boxwood.structures.detections import EVERY_CLASS, Truth
+from boxwood.structures.detections import EVERY_CLASS, Annotations
 
 TaskName = Literal["detect", "classify", "inspect", "actions"]
 
@@ -38,7 +38,7 @@ class Sample:
     path: Path
     width: int  # pixels, upright
     height: int
-    truth: Truth
+    truth: Annotations
     source_id: int | str | None = None  # what the label file calls it, such as COCO's image id
     is_crop: bool = False  # cut out of a larger image
     white: int | None = None  # the 16-bit value that is read as 255

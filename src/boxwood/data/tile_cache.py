@@ -14,7 +14,7 @@ from boxwood.data.dataset import Sample
 from boxwood.errors import LabelError
 from boxwood.io.images import Rgb
 from boxwood.structures import boxes as geometry
-from boxwood.structures.detections import Boxes, BoxFlag, Truth
+from boxwood.structures.detections import Annotations, Boxes, BoxFlag
 from boxwood.structures.masks import BoxMask
 from boxwood.structures.tiling import Tile, Tiling
 
@@ -25,11 +25,11 @@ _MIN_VISIBILITY = 0.9  # an object with a smaller share of its area in a tile is
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class View:
+class AnnotatedImage:
     """An image, and its annotations in the same pixels."""
 
     rgb: Rgb
-    truth: Truth
+    truth: Annotations
     is_crop: bool = False  # the image is one cropped object, or cropped background
 
     @property
@@ -44,7 +44,7 @@ class TileSample:
 
     sample: Sample
     tile: Tile
-    truth: Truth  # in the tile's pixels
+    truth: Annotations  # in the tile's pixels
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,7 @@ class Affine:
         corners = boxes.reshape(-1, 2, 2) * self.scale + self.shift
         return np.sort(corners, axis=1).reshape(-1, 4)
 
-    def apply_to_truth(self, truth: Truth, min_visibility: float) -> Truth:
+    def apply_to_truth(self, truth: Annotations, min_visibility: float) -> Annotations:
         """The annotations, clipped. Objects with too little area on the canvas become difficult."""
         moved = self.apply_to_boxes(truth.boxes)
         boxes = geometry.clip(moved, *self.canvas)
@@ -100,10 +100,10 @@ class TileCache:
         )
         self._pyramid = cachetools.cached(cache, condition=threading.Condition())(self._read)
 
-    def view(self, item: TileSample) -> View:
+    def view(self, item: TileSample) -> AnnotatedImage:
         """A tile's pixels and annotations."""
         rgb = item.tile.cut(self._pyramid(item.sample)[item.tile.size_range.halvings])
-        return View(rgb, item.truth, item.sample.is_crop)
+        return AnnotatedImage(rgb, item.truth, item.sample.is_crop)
 
     def _size_of(self, sample: Sample) -> tuple[int, int]:
         factor = max(self._reduction, max(sample.width, sample.height) / self._longest)
@@ -134,7 +134,7 @@ class TileCache:
         return pyramid
 
 
-def _with_box_masks(sample: Sample) -> Truth:
+def _with_box_masks(sample: Sample) -> Annotations:
     truth, size = sample.truth, (sample.width, sample.height)
     rows = zip(truth.outlines or [None] * len(truth), truth.boxes, strict=True)
     try:

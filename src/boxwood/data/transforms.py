@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from boxwood.data.tile_cache import Affine, View
+from boxwood.data.tile_cache import Affine, AnnotatedImage
 
 # How far `color_jitter` departs from an image, each as a power of two, either way.
 _BRIGHTNESS = 0.3
@@ -16,15 +16,15 @@ _MIN_VISIBILITY = 0.45  # a cropped object with a smaller share of its area in v
 
 
 def random_resize_flip(
-    view: View, size: tuple[int, int], rng: np.random.Generator, *, mirror: bool
-) -> View:
+    view: AnnotatedImage, size: tuple[int, int], rng: np.random.Generator, *, mirror: bool
+) -> AnnotatedImage:
     """Resize to `size` and jitter the colours. With `mirror`, flip half of the time."""
     image = Image.fromarray(view.rgb).resize(size, Image.Resampling.BICUBIC)
     boxes = view.truth.boxes * np.tile(np.divide(size, view.size), 2)
     if mirror and rng.random() < 0.5:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         boxes = boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (size[0], 0, size[0], 0)
-    return View(
+    return AnnotatedImage(
         np.asarray(color_jitter(image, rng)), replace(view.truth, boxes=boxes), view.is_crop
     )
 
@@ -36,13 +36,15 @@ def color_jitter(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     return image.point(np.minimum(curves + 0.5, 255).astype(int).ravel().tolist())
 
 
-def reflect_pad(view: View, margin: int) -> View:
+def reflect_pad(view: AnnotatedImage, margin: int) -> AnnotatedImage:
     """Pad every side by `margin` pixels, by reflection."""
     rgb = np.pad(view.rgb, ((margin, margin), (margin, margin), (0, 0)), "reflect")
-    return View(rgb, replace(view.truth, boxes=view.truth.boxes + margin), view.is_crop)
+    return AnnotatedImage(rgb, replace(view.truth, boxes=view.truth.boxes + margin), view.is_crop)
 
 
-def warp_to_canvas(view: View, affine: Affine, rng: np.random.Generator, fill: int) -> View:
+def warp_to_canvas(
+    view: AnnotatedImage, affine: Affine, rng: np.random.Generator, fill: int
+) -> AnnotatedImage:
     """Warp a view onto a canvas of the grey level `fill`, and jitter its colours."""
     canvas = Image.new("RGB", affine.canvas, (fill,) * 3)
     covered = affine.apply_to_boxes(np.array([[0, 0, *view.size]], float))[0]
@@ -58,4 +60,4 @@ def warp_to_canvas(view: View, affine: Affine, rng: np.random.Generator, fill: i
             part = part.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         canvas.paste(color_jitter(part, rng), tuple(low.astype(int).tolist()))
     truth = affine.apply_to_truth(view.truth, _MIN_VISIBILITY)
-    return View(np.asarray(canvas), truth)
+    return AnnotatedImage(np.asarray(canvas), truth)

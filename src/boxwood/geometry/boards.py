@@ -43,7 +43,7 @@ class Board(NamedTuple):
         return np.column_stack([x, y, np.zeros_like(x)]).astype(np.float32)
 
 
-class View(NamedTuple):
+class BoardImage(NamedTuple):
     """A board that was found in an image."""
 
     name: str

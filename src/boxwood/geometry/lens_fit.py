@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from boxwood.errors import DataError
-from boxwood.geometry.boards import View
+from boxwood.geometry.boards import BoardImage
 from boxwood.geometry.camera import Camera, Floats, Lens
 from boxwood.runtime.text import plural
 
@@ -48,7 +48,7 @@ class _Solution(NamedTuple):
     tilt: float
 
 
-def fit_lens(views: Sequence[View]) -> LensFit:
+def fit_lens(views: Sequence[BoardImage]) -> LensFit:
     """Calibrate from the most varied of some views, dropping those that fit badly."""
     size = Counter(view.size for view in views).most_common(1)[0][0]
     dropped = {
@@ -78,7 +78,7 @@ def fit_lens(views: Sequence[View]) -> LensFit:
     return LensFit(Camera(size, solution.lens), solution.error, used, dropped, *_coverage(chosen))
 
 
-def _pose_features(view: View) -> Floats:
+def _pose_features(view: BoardImage) -> Floats:
     """The mean, spread and skew of the corners, whichever of them the detector put first."""
     points = view.corners.astype(np.float64) / max(view.size)
     centre = points.mean(axis=0)
@@ -89,7 +89,7 @@ def _pose_features(view: View) -> Floats:
     return np.concatenate([centre, 3 * shape, foreshortening])
 
 
-def _choose_varied(views: Sequence[View]) -> list[View]:
+def _choose_varied(views: Sequence[BoardImage]) -> list[BoardImage]:
     """Take the view least like those taken, until the rest are repeats. The order is kept."""
     features = np.array([_pose_features(view) for view in views])
     distances, rows = np.full(len(views), np.inf), list[int]()
@@ -99,7 +99,7 @@ def _choose_varied(views: Sequence[View]) -> list[View]:
     return [views[row] for row in sorted(rows)]
 
 
-def _solve(views: Sequence[View]) -> _Solution:
+def _solve(views: Sequence[BoardImage]) -> _Solution:
     """Fit five coefficients; or fewer, if the polynomial would fold back within the image."""
     width, height = size = views[0].size
     image_corners = np.array([*product((0.0, width), (0.0, height))])
@@ -125,7 +125,7 @@ def _solve(views: Sequence[View]) -> _Solution:
     return solutions[0]
 
 
-def _coverage(views: Sequence[View], side: int = 300) -> tuple[float, list[str]]:
+def _coverage(views: Sequence[BoardImage], side: int = 300) -> tuple[float, list[str]]:
     corners = np.concatenate([view.corners for view in views]) / views[0].size * side
     mask = np.zeros((side, side), np.uint8)
     cv2.fillConvexPoly(mask, cv2.convexHull(corners.astype(np.int32)), (1,))

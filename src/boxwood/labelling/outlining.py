@@ -12,7 +12,7 @@ from cachetools import LRUCache
 from boxwood.errors import BoxwoodError, Cancelled, MissingExtraError, PictureError
 from boxwood.io.images import Rgb
 from boxwood.labelling.sam_processes import DOWNLOAD_MEGABYTES, REPOSITORY, SamProcesses
-from boxwood.models.segmenter import Candidate, Embedding, Prompt, rank_candidates
+from boxwood.models.segmenter import Embedding, MaskProposal, Prompt, rank_candidates
 from boxwood.runtime.extras import require_extra
 from boxwood.structures.detections import Boxes
 
@@ -114,7 +114,7 @@ class Outliner(Generic[Key]):
 
     def outline(
         self, key: Key, prompt: Prompt, known_boxes: Boxes
-    ) -> tuple[Status, list[Candidate]]:
+    ) -> tuple[Status, list[MaskProposal]]:
         """The prompted object's outlines, the likeliest first, given the (N, 4) boxes of its kind.
 
         An image that is not ready has none, and moves to the front of the queue.

@@ -20,7 +20,7 @@ _LOWEST_THRESHOLD = 0.3  # a probability, as a share of the F1 that the class re
 
 
 @dataclass(frozen=True, slots=True)
-class Calibration:
+class PlattScaling:
     """Platt scaling of one class: the probability is logistic(slope * raw score + bias)."""
 
     slope: Annotated[float, Meta(gt=0)] = 1.0
@@ -83,7 +83,7 @@ def smoothed_f1_threshold(scores: Values, hits: Flags, objects: int) -> float:
     return float(np.median(thresholds[f1 >= f1.max() - 1e-9]))
 
 
-def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
+def calibrate(scores: Values, hits: Flags, objects: int) -> PlattScaling:
     """Fit one class by Platt's method.
 
     Args:
@@ -93,7 +93,7 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
         objects: How many objects those images hold.
     """
     if not len(scores):
-        return Calibration()
+        return PlattScaling()
     if hits[scores.argmin()]:
         # Validation had no low false positives, so assume one at the decision boundary.
         below = min(0.0, scores.min() - max(scores.std(), 1.0))
@@ -109,14 +109,14 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> Calibration:
     slope = max(float(fit.coef_[0, 0]), 0.1) / spread  # rising, so that the ranking is kept
     bias = float(fit.intercept_[0]) - slope * centre
     if not hits.any():
-        return Calibration(slope, bias)
+        return PlattScaling(slope, bias)
     raw_threshold = smoothed_f1_threshold(scores, hits, objects)
     threshold = float(logistic(np.array(slope * raw_threshold + bias)))
     # A detection adds to F1 only if its probability is over half of that F1. Smoothing a few hits
     # can put the threshold far below that, just above the false positives that happened to be seen.
     kept = scores >= raw_threshold
     f1 = 2 * hits[kept].sum() / (objects + kept.sum())
-    return Calibration(slope, bias, max(threshold, float(_LOWEST_THRESHOLD * f1)))
+    return PlattScaling(slope, bias, max(threshold, float(_LOWEST_THRESHOLD * f1)))
 
 
 def normalised_entropy(probabilities: NDArray[np.float64]) -> NDArray[np.float64]:

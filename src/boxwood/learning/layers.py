@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from boxwood.io.model_file import Arrays
 from boxwood.learning.linear import logistic_regression
-from boxwood.learning.selection import Candidate, FeatureTable, Floats, balanced_weights
+from boxwood.learning.selection import FeatureTable, Floats, HyperparameterTrial, balanced_weights
 
 Kind = Literal["svm", "softmax", "mlp"]
 Penalty = Literal["l2", "l1", "elastic-net"]
@@ -94,7 +94,7 @@ def layer_candidates(
     penalty: Penalty = "l2",
     hidden: int = 256,
     seconds_left: Callable[[], float] = lambda: math.inf,
-) -> Iterator[Candidate[Layers]]:
+) -> Iterator[HyperparameterTrial[Layers]]:
     """Yield a cross-validated candidate for each regularisation strength, with balanced classes.
 
     Time is reserved for one final fit. When it is short, the later strengths are dropped first,
@@ -137,7 +137,7 @@ def layer_candidates(
         is_complete = not np.isnan(logits[:, 0]).any()
         if is_complete or strength == strengths[0]:
             choice = {"decay" if kind == "mlp" else "cost": strength}
-            yield Candidate(choice, logits, partial(fit_raw, estimator))
+            yield HyperparameterTrial(choice, logits, partial(fit_raw, estimator))
         if not is_complete:
             return
 

@@ -10,7 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.io.model_file import Arrays
-from boxwood.learning.selection import Candidate, FeatureTable, Floats, Labels, balanced_weights
+from boxwood.learning.selection import (
+    FeatureTable,
+    Floats,
+    HyperparameterTrial,
+    Labels,
+    balanced_weights,
+)
 from boxwood.runtime.jit import kernel
 from boxwood.runtime.threads import ordered_map
 
@@ -79,7 +85,7 @@ class Neighbours:
 
 def neighbour_candidates(
     data: FeatureTable, powers: tuple[int, ...], threads: int
-) -> Iterator[Candidate[Neighbours]]:
+) -> Iterator[HyperparameterTrial[Neighbours]]:
     """Yield a cross-validated candidate for each k and each Minkowski power."""
     samples, labels, folds, classes = data
     fold_masks = [folds == fold for fold in np.unique(folds)]
@@ -99,4 +105,4 @@ def neighbour_candidates(
         logits = np.empty((len(labels), classes), np.float32)
         for held_out, (rows, distances) in zip(fold_masks, found[power], strict=True):
             logits[held_out] = _votes(rows[:, :k], distances[:, :k], labels[~held_out], classes)
-        yield Candidate({"k": k, "distance": f"l{power}"}, logits, partial(fit, k, power))
+        yield HyperparameterTrial({"k": k, "distance": f"l{power}"}, logits, partial(fit, k, power))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from boxwood.learning.calibration import logistic, logit
 from boxwood.structures.boxes import iou
-from boxwood.structures.detections import BoxFlag, Detections, Truth
+from boxwood.structures.detections import Annotations, BoxFlag, Detections
 
 IGNORE_SCORE_RATIO = 0.5  # of a class's threshold: weaker detections are background
 _TOP_QUANTILE = 0.9  # of a class's scores
@@ -37,7 +37,7 @@ def confidence_thresholds(found: list[Detections], thresholds: Scores) -> Scores
 class PseudoLabels:
     """The labels of one image."""
 
-    truth: Truth
+    truth: Annotations
     scores: Scores  # (N,) of its rows
 
     @classmethod
@@ -48,7 +48,7 @@ class PseudoLabels:
         is_duplicate = same_class & (iou(found.boxes, found.boxes) > _DUPLICATE_IOU)
         kept = is_confident | ~np.tril(is_duplicate, -1).any(axis=1)
         flags = np.where(is_confident, BoxFlag.OBJECT, BoxFlag.REGION)
-        return cls(Truth.of(found.boxes, found.labels, flags)[kept], found.scores[kept])
+        return cls(Annotations.of(found.boxes, found.labels, flags)[kept], found.scores[kept])
 
     @property
     def expected_corrections(self) -> float:

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.learning.calibration import Calibration, Values, softmax
+from boxwood.learning.calibration import PlattScaling, Values, softmax
 
 Floats = NDArray[np.float32]
 Labels = NDArray[np.int64]
@@ -26,7 +26,7 @@ class FeatureTable(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Candidate(Generic[Head]):
+class HyperparameterTrial(Generic[Head]):
     """One choice of hyperparameters, its out-of-fold logits, and a function that fits it."""
 
     choice: Mapping[str, object]
@@ -40,7 +40,7 @@ def balanced_weights(labels: Labels) -> Values:
     return np.asarray(len(labels) / np.count_nonzero(counts) / counts[labels])
 
 
-def calibrate_classes(logits: Floats, labels: Labels) -> tuple[Calibration, ...]:
+def calibrate_classes(logits: Floats, labels: Labels) -> tuple[PlattScaling, ...]:
     """Fit one temperature and a bias per class to (N, classes) logits, for a uniform prior.
 
     The biases remove the preference for common classes that class weights leave in an easy
@@ -69,7 +69,7 @@ def calibrate_classes(logits: Floats, labels: Labels) -> tuple[Calibration, ...]
     bounds = [(0.05, 100), *[(None, None)] * classes]
     start = np.append(1, np.zeros(classes))
     slope, *biases = minimize(loss, start, jac=True, bounds=bounds).x.tolist()
-    return tuple(Calibration(slope / spread, bias, 0.0) for bias in biases)
+    return tuple(PlattScaling(slope / spread, bias, 0.0) for bias in biases)
 
 
 def selection_score(logits: Floats, labels: Labels) -> tuple[float, float]:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from boxwood.learning.calibration import Calibration, Flags, Values
+from boxwood.learning.calibration import Flags, PlattScaling, Values
 
 Array = TypeVar("Array")
 
@@ -32,7 +32,9 @@ def find_outliers(scores: Values) -> Flags:
     return np.asarray((scores > high + _FENCE * (high - median)) & (high > median))
 
 
-def calibrate_anomalies(good: Values, defective: Values, false_positive_rate: float) -> Calibration:
+def calibrate_anomalies(
+    good: Values, defective: Values, false_positive_rate: float
+) -> PlattScaling:
     """Map raw scores so that the threshold becomes 0, and the median good image -1.
 
     Args:
@@ -47,10 +49,10 @@ def calibrate_anomalies(good: Values, defective: Values, false_positive_rate: fl
         threshold = float(min((threshold + caught.min()) / 2, good.max()))
     spread = max(threshold - float(np.median(good)), 1e-3 * abs(threshold), 1e-9)
     threshold += 1e-3 * spread  # so that a good image which ties with it passes
-    return Calibration(slope=1 / spread, bias=-threshold / spread, threshold=0.5)
+    return PlattScaling(slope=1 / spread, bias=-threshold / spread, threshold=0.5)
 
 
-def to_unit_scale(raw: Array, calibration: Calibration) -> Array:
+def to_unit_scale(raw: Array, calibration: PlattScaling) -> Array:
     """Raw scores, as a number, an array or a tensor, on the reported scale.
 
     The softsign function is used, since the logistic would give every clear defect 1.00.

@@ -9,7 +9,7 @@ from boxwood.metrics.coco import score_coco
 from boxwood.metrics.matching import Matches, Outcome, match
 from boxwood.metrics.scores import ClassScores, Scores
 from boxwood.metrics.voc import score_voc
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 
 __all__ = [
     "PROTOCOLS",
@@ -37,7 +37,7 @@ def check_protocol(protocol: str) -> None:
 
 
 def score(
-    truths: Sequence[Truth],
+    truths: Sequence[Annotations],
     found: Sequence[Detections],
     classes: Sequence[str],
     *,

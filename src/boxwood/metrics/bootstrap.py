@@ -15,7 +15,7 @@ from boxwood.metrics import coco, voc
 from boxwood.metrics.curves import FPPI_POINTS, log_average
 from boxwood.metrics.matching import STANDARD_IOU, Matcher, Outcome
 from boxwood.runtime.jit import exact_kernel
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 
 RESAMPLES = 1000
 
@@ -28,7 +28,7 @@ _FPPI_POINTS = np.array(FPPI_POINTS)
 
 
 def intervals(
-    truths: Sequence[Truth],
+    truths: Sequence[Annotations],
     found: Sequence[Detections],
     n_classes: int,
     protocol: str = "coco",

@@ -10,14 +10,14 @@ from boxwood.metrics.curves import FPPI_POINTS, log_average, miss_rates
 from boxwood.metrics.matching import STANDARD_IOU, Matcher
 from boxwood.metrics.scores import Scores, collect_scores
 from boxwood.structures.boxes import sizes
-from boxwood.structures.detections import Boxes, BoxFlag, Detections, Truth
+from boxwood.structures.detections import Annotations, Boxes, BoxFlag, Detections
 
 PEDESTRIAN_ASPECT = 0.41  # width over height
 HEIGHT_MARGIN = 1.25  # a detection this far outside a subset's heights can still match its people
 
 
 def score_caltech(
-    truths: Sequence[Truth],
+    truths: Sequence[Annotations],
     found: Sequence[Detections],
     classes: Sequence[str],
     *,
@@ -65,12 +65,12 @@ def score_caltech(
 
 
 def apply_caltech_rules(
-    truths: Sequence[Truth],
+    truths: Sequence[Annotations],
     found: Sequence[Detections],
     heights: tuple[float, float],
     truth_aspect: float | None = PEDESTRIAN_ASPECT,
     found_aspect: float | None = PEDESTRIAN_ASPECT,
-) -> tuple[list[Truth], list[Detections]]:
+) -> tuple[list[Annotations], list[Detections]]:
     """Standardise aspect ratios, and drop detections far outside `heights` in pixels."""
     low, high = heights[0] / HEIGHT_MARGIN, heights[1] * HEIGHT_MARGIN
     return (
@@ -79,11 +79,11 @@ def apply_caltech_rules(
     )
 
 
-def _standardise_truth(truth: Truth, aspect: float | None) -> Truth:
+def _standardise_truth(truth: Annotations, aspect: float | None) -> Annotations:
     """Every box that is not an object becomes an ignore region, and keeps its shape."""
     is_object = truth.is_object
     boxes = np.where(is_object[:, None], _set_aspect(truth.boxes, aspect), truth.boxes)
-    return Truth.of(boxes, truth.labels, np.where(is_object, BoxFlag.OBJECT, BoxFlag.REGION))
+    return Annotations.of(boxes, truth.labels, np.where(is_object, BoxFlag.OBJECT, BoxFlag.REGION))
 
 
 def _standardise_detections(

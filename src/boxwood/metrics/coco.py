@@ -11,7 +11,7 @@ from boxwood.metrics.matching import STANDARD_IOU, UNMATCHED, Matcher, Outcome, 
 from boxwood.metrics.scores import Scores, collect_scores
 from boxwood.runtime.text import plural
 from boxwood.structures.boxes import areas
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 
 IOUS = np.linspace(0.5, 0.95, 10).tolist()
 RECALL_POINTS = 101
@@ -24,7 +24,7 @@ Mask = NDArray[np.bool_]
 
 
 def score_coco(
-    truths: Sequence[Truth],
+    truths: Sequence[Annotations],
     found: Sequence[Detections],
     classes: Sequence[str],
     *,

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from boxwood.errors import LabelError
 from boxwood.metrics.matching import Matcher
 from boxwood.structures import masks
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 from boxwood.structures.outlines import Polygons
 
 
-def lacking_masks(truths: Sequence[Truth]) -> int:
+def lacking_masks(truths: Sequence[Annotations]) -> int:
     """The number of objects that have a box but no mask."""
     count = 0
     for truth in truths:
@@ -23,7 +23,7 @@ def lacking_masks(truths: Sequence[Truth]) -> int:
 
 
 def mask_ious(
-    matcher: Matcher, truths: Sequence[Truth], found: Sequence[Detections]
+    matcher: Matcher, truths: Sequence[Annotations], found: Sequence[Detections]
 ) -> NDArray[np.float64]:
     """Each detection's mask IoU with each ground-truth box of its group, as one flat array."""
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from boxwood.errors import UsageError
 from boxwood.runtime.text import plural
 from boxwood.structures.boxes import areas
-from boxwood.structures.detections import EVERY_CLASS, BoxFlag, Detections, Truth
+from boxwood.structures.detections import EVERY_CLASS, Annotations, BoxFlag, Detections
 
 STANDARD_IOU = 0.5
 UNMATCHED = -1
@@ -34,7 +34,7 @@ class Matches:
     labels: NDArray[np.int64]  # (N,) class indices
     scores: NDArray[np.float64]  # (N,) ties keep the order of images and rows
     outcomes: NDArray[np.uint8]  # (N,) values of Outcome
-    truth_rows: NDArray[np.int64]  # (N,) row in that image's Truth; -1 for a false positive
+    truth_rows: NDArray[np.int64]  # (N,) row in that image's Annotations; -1 for a false positive
     objects: NDArray[np.int64]  # (images, classes) the number of ground-truth objects
 
     @property
@@ -49,7 +49,7 @@ class Matches:
 
 
 def match(
-    truths: Sequence[Truth],
+    truths: Sequence[Annotations],
     found: Sequence[Detections],
     n_classes: int,
     iou: float = STANDARD_IOU,
@@ -76,7 +76,7 @@ class Matcher:
     class in one image. An ignore region without a class is copied into each group of its image.
     """
 
-    def __init__(self, truths: Sequence[Truth], found: Sequence[Detections], n_classes: int):
+    def __init__(self, truths: Sequence[Annotations], found: Sequence[Detections], n_classes: int):
         if len(truths) != len(found):
             raise UsageError(
                 f"There are labels for {plural(len(truths), 'image')} and detections for "
@@ -101,8 +101,8 @@ class Matcher:
         bounds = np.searchsorted(self.labels, np.arange(self.n_classes + 1))
         self.class_rows = [slice(start, stop) for start, stop in pairwise(bounds)]
 
-    def _flatten_truths(self, truths: Sequence[Truth]) -> None:
-        parts = [Truth.of(), *truths]  # the empty one lets a set of no images concatenate
+    def _flatten_truths(self, truths: Sequence[Annotations]) -> None:
+        parts = [Annotations.of(), *truths]  # the empty one lets a set of no images concatenate
         labels = np.concatenate([part.labels for part in parts])
         everywhere = labels == EVERY_CLASS
         _check_labels(labels[~everywhere], self.n_classes, "A ground-truth box")
@@ -192,7 +192,7 @@ def outcomes_of(matched: NDArray[np.int32], is_required: NDArray[np.bool_]) -> N
 
 
 def _images_and_rows(
-    parts: Sequence[Truth] | Sequence[Detections],
+    parts: Sequence[Annotations] | Sequence[Detections],
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The image that each row of the joined parts came from, and its row there."""
     lengths = np.array([len(part) for part in parts], np.int64)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from boxwood.metrics.matching import Matches
 from boxwood.structures import boxes as geometry
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 
 LOOSE_IOU = 0.1  # a box that overlaps every object less is on background
 NONE = -1
@@ -36,13 +36,13 @@ class Mistake:
     image: int
     label: int  # the detection's class, or the missed object's
     row: int  # in that image's Detections; NONE for a miss
-    truth_row: int  # in that image's Truth; NONE on background
+    truth_row: int  # in that image's Annotations; NONE on background
     severity: float  # the detection's score, or the missed object's area
     overlap: float = 0.0  # IoU of the two boxes
 
 
 def find_mistakes(
-    truths: Sequence[Truth], found: Sequence[Detections], matches: Matches, iou: float
+    truths: Sequence[Annotations], found: Sequence[Detections], matches: Matches, iou: float
 ) -> list[Mistake]:
     """Every false positive and miss, by image and falling score. `matches` were made at `iou`."""
     is_true, is_false = matches.hits, matches.false_alarms
@@ -67,7 +67,7 @@ def find_mistakes(
 
 
 def _classify_false_positive(
-    image: int, truth: Truth, found: Detections, row: int, iou: float
+    image: int, truth: Annotations, found: Detections, row: int, iou: float
 ) -> Mistake:
     label, score = int(found.labels[row]), float(found.scores[row])
     any_class = geometry.iou(found.boxes[row : row + 1], truth.boxes)[0] * truth.is_object
@@ -84,7 +84,7 @@ def _classify_false_positive(
 
 
 def confusion_matrix(
-    truths: Sequence[Truth], matches: Matches, mistakes: Sequence[Mistake]
+    truths: Sequence[Annotations], matches: Matches, mistakes: Sequence[Mistake]
 ) -> NDArray[np.int64]:
     """(classes + 1, classes + 1) true class by detected class. The last index is background.
 

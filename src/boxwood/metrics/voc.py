@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from boxwood.metrics.curves import class_average_precisions
 from boxwood.metrics.matching import STANDARD_IOU, Matcher
 from boxwood.metrics.scores import Scores, collect_scores
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 
 RECALL_POINTS = {"voc07": 11, "voc12": None}  # from 2010 on, the whole area under the curve
 
 
 def score_voc(
-    truths: Sequence[Truth],
+    truths: Sequence[Annotations],
     found: Sequence[Detections],
     classes: Sequence[str],
     *,

@@ -10,7 +10,7 @@ from msgspec import Meta
 from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset, TaskName
-from boxwood.learning.calibration import Calibration, softmax
+from boxwood.learning.calibration import PlattScaling, softmax
 from boxwood.models.context import History, TrainContext
 from boxwood.models.exposure import ExposureRange
 
@@ -21,7 +21,7 @@ class ModelCard:
 
     method: str
     classes: Annotated[tuple[str, ...], Meta(min_length=1)]
-    calibrations: tuple[Calibration, ...]  # one for each class
+    calibrations: tuple[PlattScaling, ...]  # one for each class
     task: TaskName = "detect"
     white: Annotated[int, Meta(ge=1, le=65535)] | None = None  # the 16-bit sample that becomes 255
     training: dict[str, Any] = field(default_factory=dict)  # a description, for people to read

@@ -13,10 +13,10 @@ from boxwood.data.dataset import Dataset
 from boxwood.errors import DataError
 from boxwood.io.images import Rgb
 from boxwood.learning.selection import (
-    Candidate,
     FeatureTable,
     Floats,
     Head,
+    HyperparameterTrial,
     Labels,
     round_robin,
     selection_score,
@@ -142,7 +142,9 @@ class ClassifierData:
             )
         return FeatureTable(np.array([first, *vectors]), self.labels, self.folds, self.classes)
 
-    def best_candidate(self, candidates: Iterable[Candidate[Head]]) -> Candidate[Head]:
+    def best_candidate(
+        self, candidates: Iterable[HyperparameterTrial[Head]]
+    ) -> HyperparameterTrial[Head]:
         """The candidate with the best cross-validated score."""
         tried = list(track(candidates, "Cross-validating", None))
         return max(tried, key=lambda candidate: selection_score(candidate.logits, self.labels))

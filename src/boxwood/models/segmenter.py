@@ -79,11 +79,11 @@ class SegmenterBackend(Protocol):
         """The part of the work that does not depend on the prompt."""
 
     def predict(self, embedding: Embedding, prompt: Prompt) -> Masks:
-        """Candidate masks, in any order."""
+        """MaskProposal masks, in any order."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Candidate:
+class MaskProposal:
     """One outline of the prompted object."""
 
     box: Boxes  # (4,)
@@ -93,7 +93,7 @@ class Candidate:
 
 def rank_candidates(
     masks: Masks, size: Size, prompt: Prompt, known_boxes: Boxes
-) -> list[Candidate]:
+) -> list[MaskProposal]:
     """The distinct outlines of the masks, the likeliest first.
 
     A click may mean a part, the object or a cluster of objects, and the model's scores do not say
@@ -105,7 +105,7 @@ def rank_candidates(
         if candidate := _trace(logits, score, size, prompt):
             merit = score + _PRIOR_WEIGHT * _prior(candidate.box, prompt, known_boxes)
             scored.append((_count_contradictions(logits, size, prompt), -merit, candidate))
-    ranked: list[Candidate] = []
+    ranked: list[MaskProposal] = []
     for _, _, candidate in sorted(scored, key=lambda row: row[:2]):
         if all(iou(candidate.box[None], other.box[None]) < _DUPLICATE_IOU for other in ranked):
             ranked.append(candidate)
@@ -114,7 +114,7 @@ def rank_candidates(
 
 def _trace(
     logits: NDArray[np.float32], score: float, size: Size, prompt: Prompt
-) -> Candidate | None:
+) -> MaskProposal | None:
     """A mask's largest region and those that were clicked on. Stray specks would widen its box."""
     rings = outer_contours(logits, size)
     if not rings:
@@ -124,7 +124,7 @@ def _trace(
     corners = np.vstack(rings)
     box = np.concatenate([corners.min(axis=0), corners.max(axis=0)])
     tolerance = max(0.5, _TOLERANCE * math.dist(box[:2], box[2:]))
-    return Candidate(box, [simplify(ring, tolerance) for ring in rings], score)
+    return MaskProposal(box, [simplify(ring, tolerance) for ring in rings], score)
 
 
 def _prior(box: Boxes, prompt: Prompt, known_boxes: Boxes) -> float:

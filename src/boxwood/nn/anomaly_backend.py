@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import Graph
-from boxwood.learning.calibration import Calibration
+from boxwood.learning.calibration import PlattScaling
 from boxwood.learning.thresholds import to_unit_scale
 from boxwood.models.backends import ANOMALY_OUTPUTS, AnomalyMap
 from boxwood.models.letterbox import Letterbox
@@ -56,7 +56,7 @@ class TorchAnomalyBackend:
             settings={},
         )
 
-    def onnx_spec(self, calibrations: Sequence[Calibration]) -> OnnxSpec:
+    def onnx_spec(self, calibrations: Sequence[PlattScaling]) -> OnnxSpec:
         return OnnxSpec(
             _Calibrated(self.network, calibrations[-1]), self._input_size, ANOMALY_OUTPUTS
         )
@@ -69,7 +69,7 @@ class TorchAnomalyBackend:
 class _Calibrated(nn.Module):
     """A network whose scores and maps are on the scale that Boxwood reports."""
 
-    def __init__(self, network: Any, calibration: Calibration) -> None:
+    def __init__(self, network: Any, calibration: PlattScaling) -> None:
         super().__init__()
         self.network, self.calibration = network, calibration
 

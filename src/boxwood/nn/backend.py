@@ -14,7 +14,7 @@ from torch import Tensor
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import Graph
-from boxwood.learning.calibration import NEAR_ONE, NEAR_ZERO, Calibration
+from boxwood.learning.calibration import NEAR_ONE, NEAR_ZERO, PlattScaling
 from boxwood.models.context import Hardware
 from boxwood.models.letterbox import Letterbox, network_tiling
 from boxwood.models.scale_search import TrainedScale
@@ -56,7 +56,7 @@ class TorchDetector:
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         return export_weights(self.network), {"plan": self.network.config}
 
-    def onnx_spec(self, calibrations: Sequence[Calibration]) -> OnnxSpec:
+    def onnx_spec(self, calibrations: Sequence[PlattScaling]) -> OnnxSpec:
         module = CalibratedDetector(self.network, calibrations)
         return OnnxSpec(module, self.letterbox, self._output_names)
 

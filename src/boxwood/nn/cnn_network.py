@@ -13,7 +13,7 @@ from torch.nn import functional
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import Graph
-from boxwood.learning.calibration import Calibration
+from boxwood.learning.calibration import PlattScaling
 from boxwood.learning.layers import Layers
 from boxwood.learning.novelty import NoveltyDetector, novelty_arrays
 from boxwood.learning.selection import Floats
@@ -96,7 +96,7 @@ class _Novelty(nn.Module):
 
 class _CalibratedClassifier(CalibratedNetwork):
     def __init__(
-        self, network: Cnn, calibrations: Sequence[Calibration], novelty: NoveltyDetector | None
+        self, network: Cnn, calibrations: Sequence[PlattScaling], novelty: NoveltyDetector | None
     ) -> None:
         super().__init__(network, calibrations)
         self.novelty = _Novelty(novelty) if novelty else None
@@ -138,7 +138,7 @@ class TorchClassifier:
         structure = {"measured_strides": self.network.backbone.measured_strides}
         return {**export_weights(self.network), **novelty_arrays(self.novelty)}, structure
 
-    def onnx_spec(self, calibrations: Sequence[Calibration]) -> OnnxSpec:
+    def onnx_spec(self, calibrations: Sequence[PlattScaling]) -> OnnxSpec:
         module = _CalibratedClassifier(self.network, calibrations, self.novelty)
         names = ["probabilities", "heat", "novelty"] if self.novelty else ["probabilities", "heat"]
         return OnnxSpec(module, Letterbox(self.settings.size, self.settings.size), names)

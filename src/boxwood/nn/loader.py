@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from boxwood.data.tile_cache import Affine, TileCache, TileSample, View, shuffled_epochs
+from boxwood.data.tile_cache import Affine, AnnotatedImage, TileCache, TileSample, shuffled_epochs
 from boxwood.data.transforms import warp_to_canvas
 from boxwood.io.images import Rgb
 from boxwood.models.letterbox import PAD_VALUE, SIZE_DIVISOR, Letterbox
@@ -17,7 +17,7 @@ from boxwood.nn.trainer import DataLoader
 from boxwood.runtime.devices import seeded
 from boxwood.runtime.threads import ordered_map
 from boxwood.structures import boxes as geometry
-from boxwood.structures.detections import Boxes, Truth
+from boxwood.structures.detections import Annotations, Boxes
 from boxwood.structures.masks import BOX_MASK_SIZE, BoxMask
 
 Batch = tuple[torch.Tensor, list[Targets]]  # (B, H, W, 3) RGB bytes, and each image's targets
@@ -85,7 +85,7 @@ class CropSampler:
         if self.blank and rng.random() < self.blank:
             colour = np.median(self.cache.view(items[0]).rgb[::8, ::8], axis=(0, 1))
             rgb = np.full((*canvas[::-1], 3), colour, np.uint8)
-            return rgb, as_targets(View(rgb, Truth.of()), np.empty((0, 4)))
+            return rgb, as_targets(AnnotatedImage(rgb, Annotations.of()), np.empty((0, 4)))
         scale = max(canvas) / max(self.crop)
         if len(items) > 1:
             view = self._mosaic(items, canvas, scale * self.mosaic_scale, rng)
@@ -100,7 +100,7 @@ class CropSampler:
         canvas: tuple[int, int],
         scale: float,
         rng: np.random.Generator,
-    ) -> View:
+    ) -> AnnotatedImage:
         width, height = canvas
         x, y = (rng.uniform(0.35, 0.65, 2) * canvas).astype(int).tolist()
         quadrants = (0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)
@@ -111,11 +111,13 @@ class CropSampler:
             boxes.append(part.truth.boxes + np.array([x0, y0, x0, y0]))
             labels.append(part.truth.labels)
             flags.append(part.truth.flags)
-        return View(rgb, Truth.of(np.vstack(boxes), np.hstack(labels), np.hstack(flags)))
+        return AnnotatedImage(
+            rgb, Annotations.of(np.vstack(boxes), np.hstack(labels), np.hstack(flags))
+        )
 
     def _random_crop(
         self, item: TileSample, canvas: tuple[int, int], base_scale: float, rng: np.random.Generator
-    ) -> tuple[View, Affine]:
+    ) -> tuple[AnnotatedImage, Affine]:
         view = self.cache.view(item)
         zoom, stretch = rng.uniform(-1, 1, 2) * (self.scale_jitter, _ASPECT_JITTER)
         scale = 2 ** np.array([zoom + stretch, zoom - stretch]) * base_scale
@@ -136,7 +138,7 @@ class CropSampler:
         return warp_to_canvas(view, affine, rng, PAD_VALUE), affine
 
 
-def as_targets(view: View, proposals: Boxes) -> Targets:
+def as_targets(view: AnnotatedImage, proposals: Boxes) -> Targets:
     """A view's annotations and proposals as tensors."""
     truth = view.truth
     is_object = truth.is_object & (geometry.sizes(truth.boxes).min(axis=1) >= _MIN_BOX_SIDE)

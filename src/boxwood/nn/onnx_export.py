@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, cast
 import torch
 from torch import Tensor, nn
 
-from boxwood.learning.calibration import Calibration
+from boxwood.learning.calibration import PlattScaling
 from boxwood.models.letterbox import Letterbox
 from boxwood.models.model import Model
 
@@ -29,7 +29,7 @@ class OnnxSpec(NamedTuple):
 class Exportable(Protocol):
     """A backend that can be exported to ONNX."""
 
-    def onnx_spec(self, calibrations: Sequence[Calibration]) -> OnnxSpec: ...
+    def onnx_spec(self, calibrations: Sequence[PlattScaling]) -> OnnxSpec: ...
 
 
 class CalibratedNetwork(nn.Module):
@@ -38,7 +38,7 @@ class CalibratedNetwork(nn.Module):
     slopes: Tensor
     biases: Tensor
 
-    def __init__(self, network: Any, calibrations: Sequence[Calibration]) -> None:
+    def __init__(self, network: Any, calibrations: Sequence[PlattScaling]) -> None:
         super().__init__()
         self.network = network
         self.register_buffer("slopes", torch.tensor([float(one.slope) for one in calibrations]))

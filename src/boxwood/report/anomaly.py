@@ -17,7 +17,7 @@ from boxwood.models.anomaly_detector import AnomalyDetector
 from boxwood.report.charts import Axis, Series, colour, line_chart
 from boxwood.report.gallery import read_images
 from boxwood.report.page import write_page
-from boxwood.report.views import Outline, View, view
+from boxwood.report.views import Outline, Thumbnail, view
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _BINS = 40
 
 @dataclass(frozen=True, slots=True)
 class _Card:
-    view: View
+    view: Thumbnail
     title: str
     detail: str = ""
     file: str = ""

@@ -15,7 +15,7 @@ from boxwood.io.drawing import class_colour
 from boxwood.metrics.suspects import Suspect
 from boxwood.report.charts import Axis, Series, Values, colour, dot_chart
 from boxwood.report.page import write_page
-from boxwood.report.views import Outline, View, pixels, view
+from boxwood.report.views import Outline, Thumbnail, pixels, view
 from boxwood.structures.detections import Boxes
 
 MAX_PROBLEMS = 200  # of one kind
@@ -121,7 +121,7 @@ def _sample_card(sample: Sample, classes: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _suspect_cards(data: Dataset, suspects: Sequence[Suspect]) -> list[tuple[Suspect, View]]:
+def _suspect_cards(data: Dataset, suspects: Sequence[Suspect]) -> list[tuple[Suspect, Thumbnail]]:
     """A close-up of each suspect, with the label in question, the suggestion and other labels."""
     samples, cards = {sample.name: sample for sample in data}, []
     for suspect in suspects:
@@ -139,7 +139,7 @@ def _suspect_cards(data: Dataset, suspects: Sequence[Suspect]) -> list[tuple[Sus
 
 def _view(
     sample: Sample, outlines: Sequence[Outline] = (), around: Boxes | None = None
-) -> View | None:
+) -> Thumbnail | None:
     try:
         return view(pixels(sample), outlines, around)
     except PictureError:

@@ -12,7 +12,7 @@ from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import PictureError
 from boxwood.io.images import Rgb
 from boxwood.metrics.mistakes import NONE, Kind, Mistake
-from boxwood.report.views import Outline, View, pixels, view
+from boxwood.report.views import Outline, Thumbnail, pixels, view
 from boxwood.runtime.events import track
 from boxwood.structures.boxes import sizes
 from boxwood.structures.detections import Detections
@@ -29,7 +29,7 @@ class Card:
 
     mistake: Mistake
     file: str
-    view: View
+    view: Thumbnail
     true_label: int  # of the object involved, or NONE
     size: list[int]  # width and height in pixels of the detection, or of the missed object
 

@@ -28,7 +28,7 @@ class Outline:
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class Thumbnail:
     """A thumbnail, and the boxes to draw on it."""
 
     source: str  # a data URL
@@ -49,7 +49,7 @@ def pixels(sample: Sample) -> Rgb:
     return replace(sample, white=sample.white or white_level([sample.path])).read()
 
 
-def view(rgb: Rgb, outlines: Iterable[Outline] = (), around: Boxes | None = None) -> View:
+def view(rgb: Rgb, outlines: Iterable[Outline] = (), around: Boxes | None = None) -> Thumbnail:
     """A thumbnail of the image, or of a crop around (N, 4) boxes. Later outlines lie on top."""
     size = np.array(rgb.shape[1::-1])
     start, stop = (size * 0, size) if around is None else _crop_around(around, size)
@@ -61,7 +61,7 @@ def view(rgb: Rgb, outlines: Iterable[Outline] = (), around: Boxes | None = None
         low, high = np.clip((np.reshape(outline.box, (2, 2)) - start) * scale, 0, image.size)
         if (high > low).all():
             rectangles.append((np.round([*low, *(high - low)], 1).tolist(), outline))
-    return View(data_url(image), *image.size, rectangles[-MAX_BOXES:])
+    return Thumbnail(data_url(image), *image.size, rectangles[-MAX_BOXES:])
 
 
 def data_url(image: Image.Image, quality: int = 72) -> str:

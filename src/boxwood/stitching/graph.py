@@ -12,14 +12,21 @@ from scipy.spatial import KDTree
 from boxwood.errors import DataError
 from boxwood.runtime.events import track
 from boxwood.runtime.threads import ordered_map
-from boxwood.stitching.matching import STRONG_PATCHES, Array, Overlap, View, match_views, transform
+from boxwood.stitching.matching import (
+    STRONG_PATCHES,
+    Array,
+    ImageFeatures,
+    Overlap,
+    match_views,
+    transform,
+)
 
 _CANDIDATES = 12  # the images that each is matched with, in a large set
 _SURE_SCORE = 1.0  # below it, many of an overlap's patches disagree
 _MIN_CORRELATION = 0.6  # over all that a weak overlap makes two groups share
 
 
-def largest_group(views: Sequence[View], threads: int) -> list[Overlap]:
+def largest_group(views: Sequence[ImageFeatures], threads: int) -> list[Overlap]:
     """The overlaps of the largest group of connected views, the most certain first."""
 
     def match(pairs: list[tuple[int, int]], *, correlate: bool) -> list[Overlap]:
@@ -48,7 +55,7 @@ def largest_group(views: Sequence[View], threads: int) -> list[Overlap]:
     return [one for one in ordered if is_member[one.first] and is_member[one.second]]
 
 
-def _candidate_pairs(views: Sequence[View]) -> list[tuple[int, int]]:
+def _candidate_pairs(views: Sequence[ImageFeatures]) -> list[tuple[int, int]]:
     """All pairs of a small set. In a large one, descriptors vote for their neighbours' images."""
     pooled = sum(len(view.points) for view in views)
     if len(views) <= 2 * _CANDIDATES or pooled < 128:
@@ -69,7 +76,7 @@ def _candidate_pairs(views: Sequence[View]) -> list[tuple[int, int]]:
 class _Groups:
     """Kruskal's algorithm, which keeps each view's transform to the frame of its group."""
 
-    def __init__(self, views: Sequence[View]) -> None:
+    def __init__(self, views: Sequence[ImageFeatures]) -> None:
         self.labels: NDArray[np.int64] = np.arange(len(views))
         self.tree: list[Overlap] = []
         self._poses = np.tile(np.eye(3), (len(views), 1, 1))

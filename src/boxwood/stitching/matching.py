@@ -37,7 +37,7 @@ _MIN_OVERLAP = 0.03  # of an image's area, for cross-correlation
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class View:
+class ImageFeatures:
     """What matching needs of one image. Points are in `detail`, with pixel centres at integers."""
 
     size: tuple[int, int]  # the full image's width and height
@@ -47,7 +47,7 @@ class View:
     descriptors: Plane  # (N, 128)
 
     @classmethod
-    def of(cls, rgb: Rgb) -> "View":
+    def of(cls, rgb: Rgb) -> "ImageFeatures":
         """Reduce an image, and find its key points."""
         size = rgb.shape[1], rgb.shape[0]
         reduced = [max(round(side * min(1, _SIDE / max(size))), 2) for side in size]
@@ -81,7 +81,7 @@ class Overlap:
     @classmethod
     def of(
         cls,
-        views: Sequence[View],
+        views: Sequence[ImageFeatures],
         pair: tuple[int, int],
         points: Array,
         matrix: Array,
@@ -103,7 +103,9 @@ def transform(matrix: NDArray[np.floating], points: NDArray[np.floating]) -> Arr
     return np.asarray(mapped[:, :2] / mapped[:, 2:], np.float64)
 
 
-def match_views(views: Sequence[View], correlate: bool, pair: tuple[int, int]) -> Overlap | None:
+def match_views(
+    views: Sequence[ImageFeatures], correlate: bool, pair: tuple[int, int]
+) -> Overlap | None:
     """The best overlap of two views, as proposed by key points or by cross-correlation."""
     first, second = views[pair[0]], views[pair[1]]
     propose = _propose_by_correlation if correlate else _propose_by_key_points
@@ -131,7 +133,7 @@ def _simplest(matrix: Array, points: Array) -> Array:
     return np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1]])
 
 
-def _propose_by_key_points(first: View, second: View) -> Iterator[_Proposal]:
+def _propose_by_key_points(first: ImageFeatures, second: ImageFeatures) -> Iterator[_Proposal]:
     """Transforms from the first view to the second, by RANSAC on mutual nearest neighbours."""
     if min(len(first.points), len(second.points)) < 4:
         return
@@ -165,7 +167,7 @@ def _propose_by_key_points(first: View, second: View) -> Iterator[_Proposal]:
         matches = matches[inliers.ravel() == 0]
 
 
-def _propose_by_correlation(first: View, second: View) -> Iterator[_Proposal]:
+def _propose_by_correlation(first: ImageFeatures, second: ImageFeatures) -> Iterator[_Proposal]:
     """The shift of the highest normalised cross-correlation, for overlaps without key points."""
     for dx, dy in correlation_peaks(first.detail, second.detail, _MIN_OVERLAP)[0][:1]:
         yield _Proposal(np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1]], np.float64))
@@ -205,13 +207,15 @@ def correlation_peaks(
     return 2.0 * np.column_stack([dx[columns], dy[rows]])[ranks], values[ranks]
 
 
-def _is_plausible(view: View, matrix: Array) -> bool:
+def _is_plausible(view: ImageFeatures, matrix: Array) -> bool:
     """Whether a transform neither mirrors a view nor changes its size beyond reason."""
     depth = matrix[2] @ (*view.centre, 1)
     return bool(depth and 1 / 10 < np.linalg.det(matrix) / depth**3 < 30)
 
 
-def match_patches(first: View, second: View, matrix: Array) -> tuple[Array, float]:
+def match_patches(
+    first: ImageFeatures, second: ImageFeatures, matrix: Array
+) -> tuple[Array, float]:
     """(2, N, 2) the patches that match near `matrix`, and their share of the overlap's texture."""
     size, reach = first.detail.shape[::-1], _PATCH + _SEARCH
     warp = partial(

@@ -21,7 +21,7 @@ from boxwood.runtime.events import track
 from boxwood.stitching.alignment import Alignment, align
 from boxwood.stitching.blending import blend
 from boxwood.stitching.graph import largest_group
-from boxwood.stitching.matching import Overlap, View
+from boxwood.stitching.matching import ImageFeatures, Overlap
 from boxwood.stitching.placement import Placement, place
 from boxwood.stitching.repeats import has_rival, is_contradicted, resolve_repeats
 
@@ -91,7 +91,9 @@ def build_mosaic(
     `share` is roughly how much of an image the next one covers, and `out` is where the mosaic is
     to be saved.
     """
-    described = track(map_images(View.of, images, threads), "Finding key points", len(images))
+    described = track(
+        map_images(ImageFeatures.of, images, threads), "Finding key points", len(images)
+    )
     # Sorting by contents makes the result independent of the inputs' names, but for ties.
     readable = sorted(skip_failures(described), key=lambda pair: pair[1].digest)
     if len(readable) < 2:
@@ -127,7 +129,7 @@ def build_mosaic(
 
 
 def _align(
-    views: Sequence[View],
+    views: Sequence[ImageFeatures],
     overlaps: Sequence[Overlap],
     order: Sequence[int],
     mode: Mode | None,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from boxwood.stitching.alignment import Alignment
-from boxwood.stitching.matching import Array, Plane, View, transform
+from boxwood.stitching.matching import Array, ImageFeatures, Plane, transform
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -89,7 +89,7 @@ class Placement:
 
 
 def place(
-    names: Sequence[str], views: Sequence[View], alignment: Alignment
+    names: Sequence[str], views: Sequence[ImageFeatures], alignment: Alignment
 ) -> tuple[list[Placement], tuple[int, int]]:
     """Each view's placement at the images' own resolution, and the mosaic's width and height."""
     matrices = alignment.poses @ np.array([_to_reduced(view) for view in views])
@@ -110,7 +110,7 @@ def place(
     return [placement.shifted(*(-low).tolist()) for placement in placements], (width, height)
 
 
-def _to_reduced(view: View) -> Array:
+def _to_reduced(view: ImageFeatures) -> Array:
     height, width = view.detail.shape
     x_scale, y_scale = width / view.size[0], height / view.size[1]
     return np.array([[x_scale, 0, -width / 2], [0, y_scale, -height / 2], [0, 0, 1]])

@@ -21,8 +21,8 @@ from boxwood.runtime.events import track
 from boxwood.stitching.matching import (
     STRONG_PATCHES,
     Array,
+    ImageFeatures,
     Overlap,
-    View,
     correlation_peaks,
     match_patches,
     transform,
@@ -75,7 +75,7 @@ class _Scan:
         return sum(link.area for link in self.firsts) / len(self.firsts)
 
 
-def has_rival(views: Sequence[View], tree: Sequence[Overlap]) -> bool:
+def has_rival(views: Sequence[ImageFeatures], tree: Sequence[Overlap]) -> bool:
     """Whether two views that a spanning tree links also match at another shift."""
     is_crowded = _is_crowded(views, tree)
     for overlap in tree:
@@ -92,19 +92,19 @@ def has_rival(views: Sequence[View], tree: Sequence[Overlap]) -> bool:
 
 
 def is_contradicted(
-    views: Sequence[View], tree: Sequence[Overlap], rejected: Sequence[Overlap]
+    views: Sequence[ImageFeatures], tree: Sequence[Overlap], rejected: Sequence[Overlap]
 ) -> bool:
     """Whether an overlap that a spanning tree rules out looks as true as its own."""
     is_crowded = _is_crowded(views, tree)
     return any(_is_convincing(views, overlap, is_crowded) for overlap in rejected)
 
 
-def _is_crowded(views: Sequence[View], tree: Sequence[Overlap]) -> bool:
+def _is_crowded(views: Sequence[ImageFeatures], tree: Sequence[Overlap]) -> bool:
     """Whether some views lie mostly on top of each other, as they do when repeats are confused."""
     return any(_area(views[o.first], views[o.second], o.matrix) > _CROWDED_AREA for o in tree)
 
 
-def _is_convincing(views: Sequence[View], overlap: Overlap, is_crowded: bool) -> bool:
+def _is_convincing(views: Sequence[ImageFeatures], overlap: Overlap, is_crowded: bool) -> bool:
     """Whether an overlap is true unless the scene repeats. Few patches may match by chance."""
     if overlap.points.shape[1] >= STRONG_PATCHES and _matches_mostly(overlap):
         return True
@@ -116,7 +116,10 @@ def _matches_mostly(overlap: Overlap) -> bool:
 
 
 def resolve_repeats(
-    views: Sequence[View], overlaps: Sequence[Overlap], order: Sequence[int], share: float | None
+    views: Sequence[ImageFeatures],
+    overlaps: Sequence[Overlap],
+    order: Sequence[int],
+    share: float | None,
 ) -> list[Overlap]:
     """The overlaps of the one layout that the pixels, and then the files' order, leave possible.
 
@@ -155,7 +158,7 @@ def resolve_repeats(
 class _Layouts:
     """The candidate overlaps of some views, found on demand, and the layouts that they allow."""
 
-    def __init__(self, views: Sequence[View], overlaps: Sequence[Overlap]) -> None:
+    def __init__(self, views: Sequence[ImageFeatures], overlaps: Sequence[Overlap]) -> None:
         self._views = views
         self._pairs = [(one.first, one.second) for one in overlaps]
         self._matched = {(one.first, one.second): one.matrix for one in overlaps}
@@ -272,7 +275,9 @@ class _Layouts:
         return _gap(overlap, self._views[overlap.first], placed) < _SAME_PLACE
 
 
-def _shifts(first: View, second: View, matched: Array, min_correlation: float) -> Iterator[Array]:
+def _shifts(
+    first: ImageFeatures, second: ImageFeatures, matched: Array, min_correlation: float
+) -> Iterator[Array]:
     """Transforms that correlate well, with the rotation and scale of one that `matched`."""
     cosine, sine = matched[0, 0] + matched[1, 1], matched[1, 0] - matched[0, 1]
     cosine, sine = np.divide((cosine, sine), 2 * matched[2, 2])
@@ -286,7 +291,9 @@ def _shifts(first: View, second: View, matched: Array, min_correlation: float) -
         yield upright @ np.array([[1, 0, dx], [0, 1, dy], [0, 0, 1]])
 
 
-def _refine(views: Sequence[View], first: int, second: int, matrix: Array) -> Overlap | None:
+def _refine(
+    views: Sequence[ImageFeatures], first: int, second: int, matrix: Array
+) -> Overlap | None:
     """The overlap near a transform, to a part of a pixel. None if nothing in it fixes its place."""
     inside, box = _shared(views[first], views[second], matrix)
     a = views[first].detail[box]
@@ -314,7 +321,9 @@ def _refine(views: Sequence[View], first: int, second: int, matrix: Array) -> Ov
     return overlap if _gap(overlap, views[first], matrix) < _SAME_PLACE else None
 
 
-def _shared(first: View, second: View, matrix: Array) -> tuple[NDArray[Any], tuple[slice, slice]]:
+def _shared(
+    first: ImageFeatures, second: ImageFeatures, matrix: Array
+) -> tuple[NDArray[Any], tuple[slice, slice]]:
     """A mask of the first view's pixels that the second shows too, and the box around them."""
     size = first.detail.shape[::-1]
     covered = cv2.warpPerspective(np.ones(second.detail.shape, np.uint8), matrix, size, flags=_WARP)
@@ -324,7 +333,7 @@ def _shared(first: View, second: View, matrix: Array) -> tuple[NDArray[Any], tup
     return inside, np.s_[top : top + height, left : left + width]
 
 
-def _agree(first: View, second: View, matrix: Array) -> bool:
+def _agree(first: ImageFeatures, second: ImageFeatures, matrix: Array) -> bool:
     """Whether no spot of an overlap differs by more than noise, exposure and resampling explain."""
     size, (inside, box) = first.detail.shape[::-1], _shared(first, second, matrix)
     if not inside.any():
@@ -341,7 +350,7 @@ def _agree(first: View, second: View, matrix: Array) -> bool:
     return bool((difference < 1 + 3 * min(noise, 2) + 0.2 * contrast).all())
 
 
-def _area(first: View, second: View, matrix: Array) -> float:
+def _area(first: ImageFeatures, second: ImageFeatures, matrix: Array) -> float:
     """The share of the first view that the second covers."""
     outline = np.array([(0, 0), (2, 0), (2, 2), (0, 2)])
     own, other = outline * first.centre, transform(_inverse(matrix), outline * second.centre)
@@ -349,7 +358,7 @@ def _area(first: View, second: View, matrix: Array) -> float:
     return float(shared / np.prod(2 * first.centre))
 
 
-def _gap(overlap: Overlap, first: View, matrix: Array) -> float:
+def _gap(overlap: Overlap, first: ImageFeatures, matrix: Array) -> float:
     """How far from an overlap's own transform another one puts its points, in pixels."""
     points = overlap.points[0] + first.centre
     gaps = transform(matrix, points) - transform(overlap.matrix, points)

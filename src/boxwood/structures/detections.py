@@ -129,7 +129,7 @@ class BoxFlag(IntEnum):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Truth:
+class Annotations:
     """The ground truth annotations of one image, one row for each box."""
 
     boxes: Boxes  # (N, 4) x0, y0, x1, y1; pixels

@@ -21,7 +21,7 @@ from boxwood.data.synthetic_defects import SYNTHETIC
 from boxwood.errors import DataError, OutputError, TrainingError
 from boxwood.io.images import Rgb
 from boxwood.io.source import skip_failures
-from boxwood.learning.calibration import Calibration
+from boxwood.learning.calibration import PlattScaling
 from boxwood.learning.thresholds import (
     calibrate_anomalies,
     find_outliers,
@@ -135,7 +135,7 @@ def train_detector(
     calibration = calibrate_anomalies(
         raw[is_good & ~is_outlier], raw[~is_good], settings.false_positive_rate
     )
-    calibrations = Calibration(), calibration
+    calibrations = PlattScaling(), calibration
     card = ModelCard(method.name, CLASSES, calibrations, "inspect", splits.white, exposure=exposure)
     return TrainedDetector(
         AnomalyDetector(fit.backend, card, context.threads, hashes[~is_held]),

@@ -24,7 +24,7 @@ from boxwood.data.phash import no_hashes, phash
 from boxwood.errors import Cancelled, DataError, TrainingError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import read_model_file
-from boxwood.learning.calibration import Calibration, calibrate
+from boxwood.learning.calibration import PlattScaling, calibrate
 from boxwood.metrics import Matches, Scores, match, score
 from boxwood.metrics.caltech import PEDESTRIAN_ASPECT, apply_caltech_rules, score_caltech
 from boxwood.metrics.matching import Matcher
@@ -140,7 +140,7 @@ class DetectionTask(Task):
             splits = _with_earlier_training_images(splits, start, context)
         backend, history = method.module.train(splits.train, splits.val, settings, fit_context)
         classes, notes = splits.train.classes, list(splits.notes)
-        uncalibrated = (Calibration(),) * len(classes)
+        uncalibrated = (PlattScaling(),) * len(classes)
         card = ModelCard(
             method.name, classes, uncalibrated, white=splits.white, held_out=splits.held_out
         )
@@ -321,7 +321,7 @@ def _predict_in_time(
 
 def _calibrate(
     model: Detector, train: Dataset, val: Dataset, raw: list[Detections], context: TrainContext
-) -> tuple[Calibration, ...]:
+) -> tuple[PlattScaling, ...]:
     """Calibrate each class on `val`; else on training images; else on all other classes."""
     counts, val_matches = val.object_counts(), _match(val, raw)
     fitted = {
@@ -340,14 +340,14 @@ def _calibrate(
     if remaining := [label for label in absent.tolist() if label not in fitted]:
         others = np.setdiff1d(np.arange(len(counts)), remaining).tolist()
         fitted |= dict.fromkeys(remaining, _fit_calibration(val_matches, others))
-    return tuple(fitted.get(label, Calibration()) for label in range(len(counts)))
+    return tuple(fitted.get(label, PlattScaling()) for label in range(len(counts)))
 
 
 def _match(data: Dataset, found: list[Detections]) -> Matches:
     return match([sample.truth for sample in data], found, len(data.classes))
 
 
-def _fit_calibration(matches: Matches, labels: list[int]) -> Calibration:
+def _fit_calibration(matches: Matches, labels: list[int]) -> PlattScaling:
     """One calibration for the detections of these classes together."""
     rows = (matches.hits | matches.false_alarms) & np.isin(matches.labels, labels)
     return calibrate(

@@ -15,7 +15,7 @@ from boxwood.data.phash import HASH_BYTES, no_hashes
 from boxwood.errors import MissingExtraError, ModelError, UsageError
 from boxwood.io.model_file import GRAPH_KEY, Arrays, read_model_file
 from boxwood.io.onnx_graph import Graph
-from boxwood.learning.calibration import Calibration
+from boxwood.learning.calibration import PlattScaling
 from boxwood.models.anomaly_detector import AnomalyDetector
 from boxwood.models.backends import Backend, RunsOnGraph
 from boxwood.models.card import ModelCard
@@ -232,7 +232,7 @@ def _read_toolbox_detector(path: Path) -> tuple[Arrays, dict[str, Any]]:
 
     toolbox = read_toolbox(path)
     # There are no images to calibrate on, so scores are only mapped to 0..1, and all are kept.
-    calibration = Calibration(slope=0.05, bias=-2.0, threshold=0.0)
+    calibration = PlattScaling(slope=0.05, bias=-2.0, threshold=0.0)
     name = "person" if toolbox.is_of_people else "object"
     card = ModelCard(toolbox.method, (name,), (calibration,))
     return _as_model_file(toolbox.detector, card)
@@ -243,7 +243,7 @@ def _read_opencv_cascade(path: Path) -> tuple[Arrays, dict[str, Any]]:
     from boxwood.methods.sliding.opencv_cascade import read_cascade
 
     is_of_faces = "frontalface" in path.stem.lower() or "profileface" in path.stem.lower()
-    calibration = Calibration(slope=1.0, bias=-5.0, threshold=0.0)
+    calibration = PlattScaling(slope=1.0, bias=-5.0, threshold=0.0)
     card = ModelCard("haar", ("face" if is_of_faces else "object",), (calibration,))
     return _as_model_file(read_cascade(path), card)
 

@@ -13,13 +13,15 @@ from boxwood.data.formats.predictions import read_predictions
 from boxwood.data.formats.reading import read_dataset
 from boxwood.data.formats.writing import open_counts, open_results
 from boxwood.errors import LabelError, UsageError
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 
 ONE = Detections([[1, 2, 11, 22]], [0.5], [0])
 
 
 def dataset(*names, classes=("cat",), **fields):
-    samples = [Sample(n, Path("set", n), 99, 99, Truth.of(), i) for i, n in enumerate(names, 1)]
+    samples = [
+        Sample(n, Path("set", n), 99, 99, Annotations.of(), i) for i, n in enumerate(names, 1)
+    ]
     return Dataset(Path("set"), "coco", classes, tuple(samples), **fields)
 
 

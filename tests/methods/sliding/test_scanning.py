@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from boxwood.data.tile_cache import View
+from boxwood.data.tile_cache import AnnotatedImage
 from boxwood.features.pyramid import PyramidSpec, build_pyramid
 from boxwood.learning.boosting import Forest
 from boxwood.methods.sliding.box_regression import BoxRegressor, regression_features
@@ -16,7 +16,7 @@ from boxwood.methods.sliding.sampling import PyramidView
 from boxwood.methods.sliding.scan_plan import ScanPlan
 from boxwood.methods.sliding.window import Window
 from boxwood.structures import boxes as geometry
-from boxwood.structures.detections import EVERY_CLASS, BoxFlag, Detections, Truth
+from boxwood.structures.detections import EVERY_CLASS, Annotations, BoxFlag, Detections
 from boxwood.structures.nms import batched_nms, nms
 
 PHOTO = oracle.photo()
@@ -177,7 +177,7 @@ def test_ignored_boxes_give_neither_positives_nor_negatives(label, flag):
     rgb = np.zeros((120, 240, 3), np.uint8)
     rgb[:, :120] = 255
     plan = ScanPlan(SPEC, (WINDOW,))
-    view = View(rgb, Truth.of([0, 0, 120, 120], label, flag), is_crop=False)
+    view = AnnotatedImage(rgb, Annotations.of([0, 0, 120, 120], label, flag), is_crop=False)
     sampled, rng = PyramidView(view, plan, plan.pyramid(rgb)), np.random.default_rng(0)
     negatives = sampled.random_negatives(WINDOW, 300, rng).reshape(-1, 8, 10, 5)
     assert len(negatives) > 100

@@ -9,7 +9,7 @@ import boxwood
 from boxwood.data.dataset import Sample
 from boxwood.errors import UsageError
 from boxwood.structures import boxes as geometry
-from boxwood.structures.detections import Truth
+from boxwood.structures.detections import Annotations
 
 
 def painted_dataset(folder, count, paint):
@@ -20,7 +20,9 @@ def painted_dataset(folder, count, paint):
         centres = rng.integers(-8, 9, (2, 2)) + np.array([[48, 48], [144, 48]])
         objects = [paint(ImageDraw.Draw(image), *centre, rng) for centre in centres.tolist()]
         image.save(path := folder / f"{number}.png")
-        samples.append(Sample(path.name, path, *image.size, Truth.of(*zip(*objects, strict=True))))
+        samples.append(
+            Sample(path.name, path, *image.size, Annotations.of(*zip(*objects, strict=True)))
+        )
     classes = "ab"[: max(sample.truth.labels.max() for sample in samples) + 1]
     data = boxwood.Dataset(folder, "made", tuple(classes), tuple(samples))
     return data.subset(samples[8:]), data.subset(samples[:8])

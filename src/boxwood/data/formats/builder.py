@@ -17,7 +17,7 @@ from boxwood.data.names import standard_split
 from boxwood.errors import DataError, LabelError, PictureError
 from boxwood.io.video.clips import WHOLE
 from boxwood.runtime.events import track
-from boxwood.structures.detections import NO_TRACK, Boxes, BoxFlag, Truth
+from boxwood.structures.detections import NO_TRACK, Annotations, Boxes, BoxFlag
 from boxwood.structures.outlines import Outline, Polygons
 
 _Floats = NDArray[np.float64]
@@ -241,7 +241,7 @@ def _repair_boxes(
     return clipped, kept
 
 
-def _annotations(draft: Draft, geometries: list[_Geometry | None]) -> list[Truth]:
+def _annotations(draft: Draft, geometries: list[_Geometry | None]) -> list[Annotations]:
     boxes, kept = _repair_boxes(draft, geometries)
     owners, labels, flags, _ = np.array(draft.keys).reshape(-1, 4).T
     rows = np.flatnonzero(kept)[np.argsort(owners[kept], kind="stable")]
@@ -271,7 +271,9 @@ def _annotations(draft: Draft, geometries: list[_Geometry | None]) -> list[Truth
         image_areas = areas[span] if has_areas else None
         shapes = tuple(outlines) if any(outlines) else None
         ids = tracks[span] if has_tracks else None
-        annotations.append(Truth(boxes[span], labels[span], flags[span], image_areas, shapes, ids))
+        annotations.append(
+            Annotations(boxes[span], labels[span], flags[span], image_areas, shapes, ids)
+        )
     return annotations
 
 

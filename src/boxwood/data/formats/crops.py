@@ -10,7 +10,7 @@ from boxwood.data.formats.draft import Draft, Entry
 from boxwood.data.formats.tree import Tree
 from boxwood.errors import DataError, PictureError
 from boxwood.io.images import read_header
-from boxwood.structures.detections import Truth
+from boxwood.structures.detections import Annotations
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +63,9 @@ def read_backgrounds(folder: str | os.PathLike[str]) -> tuple[Sample, ...]:
             log.warning("%s", error)
         else:
             # Named by its absolute path, so that it cannot clash with a training image's name.
-            samples.append(Sample(path.absolute().as_posix(), path, width, height, Truth.of()))
+            samples.append(
+                Sample(path.absolute().as_posix(), path, width, height, Annotations.of())
+            )
     if not samples:
         raise DataError(f"{root}: is not a folder with readable images. Check the path.")
     return tuple(samples)

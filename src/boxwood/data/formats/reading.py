@@ -20,7 +20,7 @@ from boxwood.data.formats import (
 from boxwood.data.formats.builder import build_dataset
 from boxwood.data.formats.caltech.subsets import SUBSET_CHOICES
 from boxwood.data.formats.draft import Draft, ReadOptions, classify_by_tags
-from boxwood.data.formats.recognition import FORMATS, Candidate, dataset_tree, recognise
+from boxwood.data.formats.recognition import FORMATS, LabelSource, dataset_tree, recognise
 from boxwood.data.formats.side_files import account_for_images
 from boxwood.data.formats.tree import Tree, images_near
 from boxwood.data.label_checks import UNUSED_KIND, repeated_rows
@@ -195,7 +195,9 @@ def _read(
     else:
         tree, given, given_images = Tree(requested.parent, [requested]), [], []
         chosen = (
-            Candidate(format, tree.root, [requested]) if format else recognise(tree, None, options)
+            LabelSource(format, tree.root, [requested])
+            if format
+            else recognise(tree, None, options)
         )
         tree = dataset_tree(Tree.scan(tree.root), tree.root)
     found = Tree.scan(folder) if folder else tree

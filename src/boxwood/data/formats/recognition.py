@@ -141,7 +141,7 @@ _PART_FOLDERS |= {"label_2", "label_02", "labeltxt"}
 
 
 @dataclass(frozen=True, slots=True)
-class Candidate:
+class LabelSource:
     """The label files of one data set, and its folder."""
 
     format: str
@@ -152,7 +152,7 @@ class Candidate:
         return f"{self.format} in {self.root}"
 
 
-def recognise(tree: Tree, format: str | None, options: ReadOptions) -> Candidate:
+def recognise(tree: Tree, format: str | None, options: ReadOptions) -> LabelSource:
     """Find the data set in a tree. If they nest, as conversions often do, take the outermost."""
     names = [format] if format else [name for name in FORMATS if FORMATS[name].is_recognised]
     if not format and options.clips == "skip":
@@ -222,10 +222,10 @@ def _no_labels_message(tree: Tree, formats: list[str]) -> str:
     )
 
 
-def _candidates(tree: Tree, name: str) -> list[Candidate]:
+def _candidates(tree: Tree, name: str) -> list[LabelSource]:
     found = FORMATS[name].find(tree)
     if found and FORMATS[name].spans_folder:
-        return [Candidate(name, tree.root, found)]
+        return [LabelSource(name, tree.root, found)]
     beside = by_folder(found)
     roots: dict[Path, list[Path]] = defaultdict(list)
     loose = []
@@ -241,7 +241,7 @@ def _candidates(tree: Tree, name: str) -> list[Candidate]:
             roots[tree.root.joinpath(*parts[:depth])] += files
     for folder in loose:
         roots[Path(os.path.commonpath(loose))] += beside[folder]
-    return [Candidate(name, root, files) for root, files in roots.items()]
+    return [LabelSource(name, root, files) for root, files in roots.items()]
 
 
 def _is_part_folder(folder: str) -> bool:

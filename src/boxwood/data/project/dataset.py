@@ -13,7 +13,7 @@ from boxwood.data.project.store import Store
 from boxwood.errors import PictureError
 from boxwood.io.images import read_header
 from boxwood.runtime.text import plural
-from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, BoxFlag, Truth
+from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, Annotations, BoxFlag
 
 FORMAT = "studio"
 
@@ -84,13 +84,13 @@ def _problem_with(image: ImageRecord, path: Path) -> str | None:
 
 def _truth(
     boxes: Sequence[Box], label_of: Mapping[int | None, int], size: tuple[int, int]
-) -> Truth:
+) -> Annotations:
     corners = np.array([box.box for box in boxes], np.float64).reshape(-1, 4)
     derived = (corners[:, 2:] - corners[:, :2]).prod(axis=1)
     stated = np.array([box.area for box in boxes], np.float64)  # NaN where there is none
     outlines = tuple(box.outline.shape(size) if box.outline else None for box in boxes)
     tracks = np.array([NO_TRACK if box.track is None else box.track for box in boxes], np.int64)
-    return Truth(
+    return Annotations(
         corners,
         np.array([label_of[box.class_id] for box in boxes], np.int64),
         np.array([box.kind.flag for box in boxes], np.uint8),
@@ -100,7 +100,7 @@ def _truth(
     )
 
 
-def imported_boxes(truth: Truth, class_ids: Sequence[int]) -> tuple[Box, ...]:
+def imported_boxes(truth: Annotations, class_ids: Sequence[int]) -> tuple[Box, ...]:
     """A sample's annotations as records. `class_ids` has the id of each label."""
     boxes = []
     for row, (x0, y0, x1, y1) in enumerate(truth.boxes.tolist()):

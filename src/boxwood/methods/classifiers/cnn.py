@@ -22,8 +22,8 @@ from boxwood.learning.layers import Layers, layer_candidates
 from boxwood.learning.novelty import NoveltyDetector
 from boxwood.learning.selection import (
     EVERY_ROW,
-    Candidate,
     FeatureTable,
+    HyperparameterTrial,
     Labels,
     balanced_weights,
     selection_score,
@@ -119,7 +119,7 @@ def _embeddings(
 
 def _linear_probe(
     data: FeatureTable, examples: ClassifierData, context: TrainContext
-) -> Candidate[Layers]:
+) -> HyperparameterTrial[Layers]:
     std = data.samples.std(axis=0)
     scales = 1 / (std + 0.1 * std.mean() + 1e-12)
     scaled = data._replace(samples=data.samples * scales)
@@ -138,7 +138,7 @@ def _with_head(model: TorchClassifier, head: Layers) -> TorchClassifier:
 
 
 def _why_not_to_tune(
-    examples: ClassifierData, probe: Candidate[Layers], passes_left: float
+    examples: ClassifierData, probe: HyperparameterTrial[Layers], passes_left: float
 ) -> str | None:
     held = examples.labels[examples.folds == 0]
     if np.bincount(held, minlength=examples.classes).min() < _MIN_HELD_OUT:

@@ -14,7 +14,7 @@ from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
 from boxwood.learning.layers import Layers, layer_candidates
 from boxwood.learning.neighbours import Neighbours, neighbour_candidates
 from boxwood.learning.novelty import NoveltyDetector, novelty_arrays
-from boxwood.learning.selection import EVERY_ROW, Candidate, FeatureTable
+from boxwood.learning.selection import EVERY_ROW, FeatureTable, HyperparameterTrial
 from boxwood.methods.classifiers import settings as kinds
 from boxwood.methods.classifiers.settings import GlobalFeatureSettings
 from boxwood.models.backends import ClassifierOutput
@@ -91,7 +91,7 @@ def _fit(settings: GlobalFeatureSettings, data: ClassifierData, context: TrainCo
 
 def _candidates(
     table: FeatureTable, settings: GlobalFeatureSettings, context: TrainContext
-) -> Iterator[Candidate[Any]]:
+) -> Iterator[HyperparameterTrial[Any]]:
     layers = partial(layer_candidates, seconds_left=lambda: context.deadline.left)
     match settings:
         case kinds.KnnSettings(distance=distance):

@@ -23,7 +23,7 @@ from boxwood.errors import ModelError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, read_model_file, strip_prefix
 from boxwood.io.resuming import run_identity
-from boxwood.learning.calibration import Calibration
+from boxwood.learning.calibration import PlattScaling
 from boxwood.methods.detectors.detr_network import DetrNetwork, InputConfig
 from boxwood.methods.detectors.detr_training import (
     CachedView,
@@ -82,7 +82,7 @@ class DetrDetector:
         arrays = {**add_prefix("transformer", weights), **export_weights(self.network.classifier)}
         return arrays, {"transformer": config, "input": self.network.config}
 
-    def onnx_spec(self, calibrations: Sequence[Calibration]) -> OnnxSpec:
+    def onnx_spec(self, calibrations: Sequence[PlattScaling]) -> OnnxSpec:
         module = CalibratedDetector(self.network, calibrations)
         return OnnxSpec(module, self.network.config.letterbox, ["boxes", "scores", "labels"])
 

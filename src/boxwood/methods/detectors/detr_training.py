@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_iou
 
 from boxwood.data.dataset import Sample
-from boxwood.data.tile_cache import Affine, TileCache, TileSample, View, shuffled_epochs
+from boxwood.data.tile_cache import Affine, AnnotatedImage, TileCache, TileSample, shuffled_epochs
 from boxwood.data.transforms import warp_to_canvas
 from boxwood.methods.detectors.detr_network import (
     DetrNetwork,
@@ -32,7 +32,7 @@ from boxwood.nn.optimizer import ParamGroup
 from boxwood.nn.settings import DetrSettings
 from boxwood.nn.trainer import DataLoader, Trainer, Validation
 from boxwood.runtime.events import track
-from boxwood.structures.detections import Detections, Truth
+from boxwood.structures.detections import Annotations, Detections
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class CachedView:
     """One view of an image, and what the frozen network made of it."""
 
     sample: Sample
-    truth: Truth  # in the pixels of the letterbox
+    truth: Annotations  # in the pixels of the letterbox
     queries: Queries  # a batch of one
     encoding: Encoding
     seconds: float  # that the network took
@@ -81,14 +81,17 @@ def letterboxed_views(
     letterbox: Letterbox,
     settings: DetrSettings,
     rng: np.random.Generator,
-) -> Iterator[tuple[Sample, View]]:
+) -> Iterator[tuple[Sample, AnnotatedImage]]:
     """Each tile as it is, in random order, and then augmented views without end."""
     tile_side = max(letterbox.size) if settings.tile else None  # the cache has scaled the tiles
     for number, tile in enumerate(shuffled_epochs(tiles, rng)):
         view, epoch = cache.view(tile), number // len(tiles)
         if epoch == 0:
             rgb, to_image = letterbox.apply(view.rgb, tile_side)
-            yield tile.sample, View(rgb, replace(view.truth, boxes=view.truth.boxes / to_image))
+            yield (
+                tile.sample,
+                AnnotatedImage(rgb, replace(view.truth, boxes=view.truth.boxes / to_image)),
+            )
             continue
         scale = letterbox.scale_for(*view.size, tile_side) * 2 ** (
             _SCALE_JITTER * rng.uniform(-1, 1)
@@ -104,7 +107,7 @@ def letterboxed_views(
 
 def cache_views(
     network: DetrNetwork,
-    views: Iterable[tuple[Sample, View]],
+    views: Iterable[tuple[Sample, AnnotatedImage]],
     count: int,
     max_bytes: int,
     deadline: Deadline,
@@ -261,5 +264,5 @@ def _detect(network: DetrNetwork, queries: Queries, encoding: Encoding) -> Detec
     return Detections(boxes.cpu().numpy(), found.scores.cpu().numpy(), found.labels.cpu().numpy())
 
 
-def _mean_ap(truths: list[Truth], found: list[Detections], classes: Sequence[str]) -> float:
+def _mean_ap(truths: list[Annotations], found: list[Detections], classes: Sequence[str]) -> float:
     return round(score(truths, found, classes).figures["ap"] or 0.0, 4)

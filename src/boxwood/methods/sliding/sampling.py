@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.data.tile_cache import TileCache, TileSample, View, shuffled_epochs
+from boxwood.data.tile_cache import AnnotatedImage, TileCache, TileSample, shuffled_epochs
 from boxwood.data.transforms import random_resize_flip, reflect_pad
 from boxwood.features.channels import Floats
 from boxwood.features.pyramid import Pyramid, nearest_octave
@@ -50,7 +50,7 @@ _MIN_VIEWS = 32  # even past the deadline, while a window has no sample
 class PyramidView:
     """One augmented view of a training image, with its pyramid."""
 
-    view: View
+    view: AnnotatedImage
     plan: ScanPlan
     pyramid: Pyramid
 
@@ -218,7 +218,7 @@ class WindowSampler:
         jobs = enumerate(itertools.islice(shuffled_epochs(self.tiles, order), count))
         return track(ordered_map(run, jobs, self.threads), stage, count)
 
-    def _augment(self, tile: TileSample, rng: np.random.Generator) -> View:
+    def _augment(self, tile: TileSample, rng: np.random.Generator) -> AnnotatedImage:
         view = self.cache.view(tile)
         if min(view.size) < 8:
             return view
