@@ -9,7 +9,7 @@ import pytest
 from golden_answers import camera_answer, model_answer, project_answer
 
 import boxwood
-from boxwood.api.project import Edit, open_project
+from boxwood.labelling.project import Edit, open_project
 
 FOLDER = Path(__file__).parent / "v1"
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())

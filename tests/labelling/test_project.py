@@ -14,7 +14,6 @@ from PIL import Image
 from videos import write_scenes
 
 import boxwood
-from boxwood.api.project import PreviewSize, open_project
 from boxwood.data.project.database import FILE_NAME
 from boxwood.data.project.records import Box, BoxKind, Edit, Origin
 from boxwood.errors import (
@@ -27,6 +26,7 @@ from boxwood.errors import (
 )
 from boxwood.io.images import read_image
 from boxwood.labelling import previews
+from boxwood.labelling.project import PreviewSize, open_project
 
 CORNERS = (2.0, 4.0, 20.0, 30.0)
 

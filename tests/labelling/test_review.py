@@ -6,9 +6,9 @@ from generated import QUICK, write_mistakes, write_shapes
 from served import wait_until
 
 import boxwood
-from boxwood.api.project import Edit, open_project
-from boxwood.api.review import Review
 from boxwood.errors import NotFoundError, UsageError
+from boxwood.labelling.project import Edit, open_project
+from boxwood.labelling.review import Review
 from boxwood.structures.boxes import iou
 
 

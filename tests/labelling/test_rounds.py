@@ -6,9 +6,9 @@ import pytest
 from generated import write_shapes
 
 import boxwood
-from boxwood.api import loop_training
-from boxwood.api.loop_training import LoopSettings, Round, _RoundTrainer
 from boxwood.errors import ModelError
+from boxwood.labelling import rounds
+from boxwood.labelling.rounds import LoopSettings, Round, _RoundTrainer
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +47,7 @@ def test_methods_are_compared_only_when_due_and_the_better_is_taken(
         card = SimpleNamespace(validation={"ap": scores[method]}, training=facts)
         return SimpleNamespace(method=method, card=card)
 
-    monkeypatch.setattr(loop_training, "train", train)
+    monkeypatch.setattr(rounds, "train", train)
     earlier = last and Round(1, 5, last, {}, 0.5, 1, 1.0, 5)
     model = _RoundTrainer(shapes, shapes, LoopSettings(), earlier, None).train_best(is_comparing)
     assert (calls, model.method) == (trained, taken)

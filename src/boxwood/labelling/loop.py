@@ -10,16 +10,16 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from boxwood.api import loop_training as training
-from boxwood.api.loop_training import FinalModel, Round
-from boxwood.api.loop_training import LoopSettings as LoopSettings
-from boxwood.api.project import Project
 from boxwood.data.dataset import TaskName
 from boxwood.errors import BoxwoodError, Cancelled, DataError, NotFoundError, UsageError
 from boxwood.io.files import reporting_write_errors
 from boxwood.io.names import safe_name
+from boxwood.labelling import rounds as training
 from boxwood.labelling.held_out import Sides
+from boxwood.labelling.project import Project
 from boxwood.labelling.proposal_queue import ProposalQueue, spread_first_images
+from boxwood.labelling.rounds import FinalModel, Round
+from boxwood.labelling.rounds import LoopSettings as LoopSettings
 from boxwood.models.context import Deadline
 from boxwood.runtime.text import plural
 from boxwood.runtime.worker import Job

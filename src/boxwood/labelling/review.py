@@ -17,11 +17,11 @@ from msgspec.structs import replace
 
 from boxwood.api.check import AUDIT_MINUTES as AUDIT_MINUTES
 from boxwood.api.check import check
-from boxwood.api.project import Project, as_text
 from boxwood.data.project.dataset import labelled_dataset
 from boxwood.data.project.records import Box, BoxKind, Corners, Edit, ImageRecord, Origin
 from boxwood.data.project.store import Store
 from boxwood.errors import BoxwoodError, Cancelled, DataError, NotFoundError, UsageError
+from boxwood.labelling.project import Project, as_text
 from boxwood.metrics.suspects import Suspect, SuspectKind
 from boxwood.models.context import Deadline
 from boxwood.runtime.text import plural

@@ -15,8 +15,8 @@ from boxwood.api.frontend import (
     OutputError,
     PictureError,
 )
-from boxwood.api.loop import Loop, LoopSettings
-from boxwood.api.project import Project, as_text
+from boxwood.labelling.loop import Loop, LoopSettings
+from boxwood.labelling.project import Project, as_text
 from boxwood.server.hosting import error_response, new_application, page_route
 from boxwood.studio import editing, loop, outlining, reviewing
 from boxwood.studio.bodies import json_response

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 
-from boxwood.api.project import Edit, PreviewSize, Project, Whole
+from boxwood.labelling.project import Edit, PreviewSize, Project, Whole
 from boxwood.studio.bodies import json_response, parse_body
 
 _Number = Query(ge=0, le=2**63 - 1)

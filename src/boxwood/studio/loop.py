@@ -5,7 +5,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 from msgspec import Struct
 
-from boxwood.api.loop import FINAL_MINUTES, Loop
+from boxwood.labelling.loop import FINAL_MINUTES, Loop
 from boxwood.studio.bodies import json_response, parse_body
 
 # A report is one file with its styles and script inside. The sandbox keeps it from the token.

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 
-from boxwood.api.outline import Click, OutlineTool, Prompt, Status
-from boxwood.api.project import Project, Whole, as_text
+from boxwood.labelling.outline_tool import Click, OutlineTool, Prompt, Status
+from boxwood.labelling.project import Project, Whole, as_text
 from boxwood.studio.bodies import json_response, parse_body
 
 

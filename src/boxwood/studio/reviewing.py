@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 
-from boxwood.api.project import Project
-from boxwood.api.review import AUDIT_MINUTES, Review
+from boxwood.labelling.project import Project
+from boxwood.labelling.review import AUDIT_MINUTES, Review
 from boxwood.studio.bodies import json_response, parse_body
 
 

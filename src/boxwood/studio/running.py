@@ -36,14 +36,14 @@ def run_studio(
         labels: False starts a new project without the labels that the data has.
         most: The largest number of frames to take from each video.
         training: Changes to when and how it trains, such as `{"automatic": False}`. The keys are
-            the fields of `boxwood.api.loop.LoopSettings`.
+            the fields of `boxwood.labelling.loop.LoopSettings`.
         on_ready: Is called once it answers. By default its address is printed.
         on_event: Is called with each `Progress` and `Failure` of the import.
         read_options: As for `read_dataset`.
     """
     require_extra("serve", "The studio")
-    from boxwood.api.loop import LoopSettings
-    from boxwood.api.project import open_project
+    from boxwood.labelling.loop import LoopSettings
+    from boxwood.labelling.project import open_project
     from boxwood.server.hosting import Listener
     from boxwood.studio.app import PUBLIC_PATHS, build_app
 
