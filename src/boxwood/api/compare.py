@@ -1,40 +1,31 @@
 """Comparing methods on a data set, with the models, scores and a chart in one folder."""
 
-import json
 import math
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from boxwood.api.load import load
 from boxwood.cluster import connect
-from boxwood.comparison.candidates import Candidate, make_candidates, train_candidates
+from boxwood.comparison.candidates import make_candidates, train_candidates
+from boxwood.comparison.output import check_names_and_outputs, output_folder, write_comparison
 from boxwood.comparison.results import Comparison, Cost, Ranking
 from boxwood.comparison.scoring import (
     BootstrapScores,
-    EvalSplits,
+    collect_notes,
     make_splits,
     measure_latency,
     score_files,
 )
 from boxwood.data.dataset import Dataset
-from boxwood.data.formats.writing import text_file
-from boxwood.errors import OutputError, TrainingError, UsageError
-from boxwood.io.files import OutputKind, check_outputs
-from boxwood.io.model_file import model_kind
+from boxwood.errors import TrainingError, UsageError
 from boxwood.models.context import Deadline, Hardware, TrainContext
-from boxwood.report.scatter import SCATTER, save_scatter
-from boxwood.runtime.events import EventHandler, listening, reporting_output_failure
-from boxwood.runtime.text import plural
+from boxwood.runtime.events import EventHandler, listening
 from boxwood.runtime.threads import thread_count
 from boxwood.tasks import TASKS
 from boxwood.tasks.splits import SplitName
 from boxwood.tasks.training import TrainOptions, read_for_method
-
-_SCORES_FILE, _CHART_FILE = "comparison.json", "comparison.png"
-_KEYS = {"recommended", "advice", "metric", "max_ms", "methods", "failures", "val", "test", "notes"}
-_COMPARISON = OutputKind("a comparison", lambda path: json.loads(path.read_bytes()).keys() >= _KEYS)
 
 
 def compare(
@@ -84,7 +75,7 @@ def compare(
         data = read_for_method(
             data, methods[0] if isinstance(methods, list | tuple) and methods else "auto"
         )
-        task, folder = TASKS[data.task], _output_folder(out, data)
+        task, folder = TASKS[data.task], output_folder(out, data)
         metric = metric or next(iter(task.metrics))
         if metric not in task.metrics:
             raise UsageError(f"The metric is {' or '.join(task.metrics)} here, and not {metric}.")
@@ -92,7 +83,7 @@ def compare(
             raise UsageError(f"max_ms must be a number above 0; got {max_ms}.")
         files = {name: Path(path) for name, path in (predictions or {}).items()}
         candidates = make_candidates(methods, settings, data, folder)
-        _check_names_and_outputs(candidates, files, data, folder, force)
+        check_names_and_outputs(candidates, files, data, folder, force)
 
         context = TrainContext(seed, Hardware(thread_count(threads)), Deadline.after(minutes))
         with connect(cluster, device) as nodes:
@@ -118,78 +109,8 @@ def compare(
         for split_name, images in splits.scored.items():
             on_split = {name: own[split_name] for name, own in scores.items() if split_name in own}
             rankings[split_name] = Ranking(len(images), metric, task.metrics, on_split)
-        notes = _notes(splits, scores, costs.keys())
+        notes = collect_notes(splits, scores, costs.keys())
         result = Comparison(
             rankings["val"], rankings.get("test"), costs, failures, max_ms, notes, noun=data.noun
         )
-        return _write_files(result, folder, is_model_labelled=bool(data.notices))
-
-
-def _output_folder(out: str | os.PathLike[str] | None, data: Dataset) -> Path:
-    root = data.root.resolve()
-    avoids_root = TASKS[data.task].folders_are_classes
-    if out is None:
-        parent = root.parent if avoids_root and Path.cwd().is_relative_to(root) else Path()
-        return parent / f"{root.stem}-comparison"
-    if avoids_root and Path(out).resolve().is_relative_to(root):
-        raise OutputError(
-            f"{out}: lies in the data set {data.root}, where it would be taken for a class. "
-            "Choose a place outside it."
-        )
-    return Path(out)
-
-
-def _check_names_and_outputs(
-    candidates: list[Candidate], files: Mapping[str, Path], data: Dataset, out: Path, force: bool
-) -> None:
-    tools = {name.partition("@")[0] for name in files}
-    if clashes := tools & {candidate.method.name for candidate in candidates}:
-        raise UsageError(f"{min(clashes)} is one of the methods. Give the tool another name.")
-    models = [(candidate.path, model_kind(candidate.method.task)) for candidate in candidates]
-    outputs = [(out / _SCORES_FILE, _COMPARISON), (out / _CHART_FILE, SCATTER), *models]
-    check_outputs(outputs, [*data.files, *files.values()], force=force)
-
-
-def _notes(
-    splits: EvalSplits,
-    scores: Mapping[str, Mapping[str, BootstrapScores]],
-    trained: Collection[str],
-) -> tuple[str, ...]:
-    notes, noun = [*splits.training.val.caveats, *splits.notes], splits.training.val.noun
-    for name, by_split in scores.items():
-        if "val" not in by_split:
-            notes.append(f"{name} has no results for the validation {noun}s.")
-        elif name not in trained and splits.is_held_out:
-            notes.append(f"{name} may have been trained on the {noun}s that were held out here.")
-        for split, of_model in by_split.items():
-            if name not in trained:
-                notes += [f"{name}, {split}: {note}" for note in of_model.notes]
-            elif split == "test":  # the notes of `splits` cover the validation images
-                notes += [f"test: {note}" for note in of_model.notes]
-    return tuple(dict.fromkeys(notes))
-
-
-def _write_files(result: Comparison, out: Path, *, is_model_labelled: bool) -> Comparison:
-    """Write the scores and the chart. Returns `result` with its `chart`, if that was written."""
-    with reporting_output_failure(out / _SCORES_FILE), text_file(out / _SCORES_FILE) as file:
-        json.dump(result.as_dict(), file, indent=2)
-    val, chosen, chart = result.val, result.recommended, out / _CHART_FILE
-    points = {
-        f"{name} (recommended)" if name == chosen else name: (cost.milliseconds, val.score(name))
-        for name, cost in result.costs.items()
-    }
-    noun = f"validation {result.noun}"
-    if is_model_labelled:
-        noun = f"model-labelled {noun}"
-    y_title = f"{val.titles[val.metric]} on {plural(val.images, noun)}"
-    with reporting_output_failure(chart):
-        save_scatter(
-            chart,
-            points,
-            (f"Milliseconds per {result.noun}, one thread", y_title),
-            others=result.costs.keys() - {chosen},
-            levels={name: val.score(name) for name in val.names if name not in result.costs},
-            limit=result.max_ms,
-        )
-        result = replace(result, chart=chart)
-    return result
+        return write_comparison(result, folder, is_model_labelled=bool(data.notices))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -126,3 +126,23 @@ def make_splits(
         count = plural(len(training.val), f"validation {data.noun}")
         notes.append(f"With only {count}, a tie may hide a real difference.")
     return EvalSplits(training, scored, val is None and not data.splits.get("val"), tuple(notes))
+
+
+def collect_notes(
+    splits: EvalSplits,
+    scores: Mapping[str, Mapping[str, BootstrapScores]],
+    trained: Collection[str],
+) -> tuple[str, ...]:
+    """The caveats of the splits and of each score, without repeats."""
+    notes, noun = [*splits.training.val.caveats, *splits.notes], splits.training.val.noun
+    for name, by_split in scores.items():
+        if "val" not in by_split:
+            notes.append(f"{name} has no results for the validation {noun}s.")
+        elif name not in trained and splits.is_held_out:
+            notes.append(f"{name} may have been trained on the {noun}s that were held out here.")
+        for split, of_model in by_split.items():
+            if name not in trained:
+                notes += [f"{name}, {split}: {note}" for note in of_model.notes]
+            elif split == "test":  # the notes of `splits` cover the validation images
+                notes += [f"test: {note}" for note in of_model.notes]
+    return tuple(dict.fromkeys(notes))

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -82,3 +83,25 @@ def _warn_of_unlabelled_classes(data: Dataset, classes: tuple[str, ...]) -> None
             data.root,
             abbreviate(absent),
         )
+
+
+def merge_with_classes(
+    datasets: list[Dataset], rename: Mapping[str, str], classes: Sequence[str] | None
+) -> Dataset:
+    """Rename and select before merging, so that its warnings are about the final classes."""
+    known = {name for dataset in datasets for name in dataset.classes}
+    if unknown := [name for name in rename if name not in known]:
+        raise UsageError(
+            f"There is no class {abbreviate(unknown)} to rename. "
+            f"Choose from: {abbreviate(sorted(known), 100)}."
+        )
+    renamed = [
+        dataset.rename_classes({old: new for old, new in rename.items() if old in dataset.classes})
+        for dataset in datasets
+    ]
+    if classes is None:
+        return merge(*renamed)
+    available = dict.fromkeys(name for dataset in renamed for name in dataset.classes)
+    replace(renamed[0], classes=tuple(available)).check_classes(classes)
+    kept = [data.with_classes(n for n in data.classes if n in classes) for data in renamed]
+    return merge(*kept).with_classes(dict.fromkeys(classes))

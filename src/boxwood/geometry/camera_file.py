@@ -4,8 +4,10 @@ They are read and written without OpenCV, so that `track` needs none.
 """
 
 import json
+import logging
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,9 @@ from boxwood.data.formats.parsing import read_json, read_xml, read_yaml
 from boxwood.errors import DataError, UsageError
 from boxwood.geometry.camera import MAX_COEFFICIENTS, PIXEL_CENTRE, Camera, Floats, Lens, Size
 from boxwood.io.files import OutputKind, atomic_write
+
+log = logging.getLogger(__name__)
+
 
 Entries = Mapping[str, str | float | Floats]
 
@@ -215,3 +220,39 @@ def _as_json(entries: Entries) -> str:
 
 
 _WRITERS = {".yml": _as_yaml, ".yaml": _as_yaml, ".xml": _as_xml, ".json": _as_json}
+
+
+def existing_camera(path: Path | None) -> Camera | None:
+    """The camera in the file that is to be replaced, if it holds one."""
+    if path and path.is_file():
+        with suppress(DataError):
+            return read_camera(path)
+    return None
+
+
+def keep_lens(earlier: Camera | None, size: Size, *, force: bool) -> Camera:
+    """The camera to which to add a ground plane: with the earlier lens, if there is one."""
+    if earlier is None or earlier.lens is None:
+        return Camera(size)
+    try:
+        camera = earlier.resized(size)
+    except DataError as error:
+        if force:
+            return Camera(size)
+        raise DataError(f"{error} Or choose another name, or drop its lens with --force.") from None
+    log.info("The lens in %s is kept.", earlier.name)
+    return camera
+
+
+def keep_ground_points(earlier: Camera, size: Size, *, force: bool) -> Floats | None:
+    """The points of the earlier ground plane, which must be fitted again through a new lens."""
+    with suppress(DataError):
+        if (points := earlier.resized(size).ground_points) is not None:
+            log.info("The ground plane in %s is kept, and fitted to the new lens.", earlier.name)
+            return points
+    if force:
+        return None
+    raise DataError(
+        f"{earlier.name}: has a ground plane that cannot be carried over to the new lens. Give its "
+        "points again with --ground, choose another name, or drop it with --force."
+    )

@@ -1,14 +1,18 @@
 """Fitting the ground plane to points whose real positions are known."""
 
 import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from boxwood.errors import DataError
+from boxwood.errors import DataError, UsageError
 from boxwood.geometry.camera import PIXEL_CENTRE, Camera, Floats, apply_homography
 from boxwood.geometry.tables import read_number_table
+from boxwood.io.files import expand_home
+from boxwood.io.source import PathLike
 
 log = logging.getLogger(__name__)
 
@@ -97,3 +101,17 @@ def _fit_homography(source: Floats, target: Floats) -> Floats:
 def _normalisation(points: Floats) -> Floats:
     (x, y), (x_spread, y_spread) = points.mean(axis=0), np.maximum(points.std(axis=0), 1e-9)
     return np.array([[1 / x_spread, 0, -x / x_spread], [0, 1 / y_spread, -y / y_spread], [0, 0, 1]])
+
+
+def as_ground_points(ground: PathLike | ArrayLike | None) -> tuple[Floats | None, Path | None]:
+    """The (N, 4) points, and the file that they came from."""
+    if ground is None:
+        return None, None
+    if isinstance(ground, str | Path):
+        path = expand_home(str(ground))
+        return read_ground_points(path), path
+    with suppress(TypeError, ValueError):
+        points = np.array(ground, np.float64)
+        if np.isfinite(points).all():
+            return points.reshape(len(points), 4), None
+    raise UsageError("Each ground point needs four numbers: x and y in pixels, then in metres.")

@@ -15,8 +15,6 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from boxwood.api.check import AUDIT_MINUTES as AUDIT_MINUTES
-from boxwood.api.check import check
 from boxwood.data.project.dataset import labelled_dataset
 from boxwood.data.project.records import Box, BoxKind, Corners, Edit, ImageRecord, Origin
 from boxwood.data.project.store import Store
@@ -28,6 +26,8 @@ from boxwood.runtime.text import plural
 from boxwood.runtime.worker import Job
 from boxwood.structures.boxes import ioa, iou
 from boxwood.tasks.audit import too_few_images
+from boxwood.tasks.checking import AUDIT_MINUTES as AUDIT_MINUTES
+from boxwood.tasks.checking import audit_dataset
 
 MAX_SUSPECTS = 500  # of one audit
 _KEY = "audit"  # of the queue among the store's values
@@ -193,7 +193,7 @@ def _audit_project(folder: Path, options: Mapping[str, Any]) -> _Queue:
     with Store(folder, snapshot=True) as store:
         data = labelled_dataset(store)
         class_ids = {one.name: one.id for one in store.classes()}
-        audit = check(data, audit=True, **options).audit
+        audit = audit_dataset(data, **options).audit
         assert audit
         if not audit.images:
             raise DataError(" ".join(audit.notes))
