@@ -21,8 +21,8 @@ from boxwood.stitching.matching import Array, Overlap
 
 _LOSS_SCALE = 2.0  # pixels, of the Cauchy loss
 _SEAM_ERROR = 3 * _LOSS_SCALE  # above it, an overlap is not explained by the poses
-_MAX_DRIFT = 120.0  # pixels by which a chain of overlaps may miss one that closes a loop
-_MAX_FOCAL_BIAS = 1.7  # the factor by which lens distortion may mislead a fit to neighbours alone
+_MAX_DRIFT = 120.0  # pixels of drift allowed before a loop closure
+_MAX_FOCAL_BIAS = 1.7  # the largest factor of focal length error from lens distortion
 
 
 class _Motion(ABC):
@@ -41,7 +41,7 @@ class _Motion(ABC):
         return 0.0
 
     def close(self, parameters: Array, tree: list[Overlap], loops: list[Overlap]) -> Array:
-        """Estimates from which to fit the loops too, given those that fit the tree."""
+        """Initial parameters for loop closure, given those that fit the spanning tree."""
         return parameters
 
 
@@ -60,14 +60,14 @@ class _Planar(_Motion):
         return np.asarray(products / np.square(self.basis).sum(axis=(1, 2)))
 
     def _relative(self, overlap: Overlap) -> Array:
-        """At most a similarity, since a narrow overlap does not fix a homography."""
+        """The overlap's transform: at most a similarity, as narrow overlaps fix no homography."""
         basis, (target, source) = self.basis[:4], overlap.points
         design = np.einsum("pij,nj->nip", basis[:, :2], _homogeneous(source))
         fitted = np.linalg.lstsq(design.reshape(-1, len(basis)), (target - source).ravel())[0]
         return np.asarray(np.eye(3) + np.tensordot(fitted, basis, 1))
 
 
-class _Turning(_Motion):
+class _Rotation(_Motion):
     """A camera that turns on the spot: a rotation vector, and the log of the focal length."""
 
     def poses(self, parameters: Array) -> Array:
@@ -152,14 +152,14 @@ def align(overlaps: Sequence[Overlap], centres: Array, is_panorama: bool | None)
     tree = [overlap for overlap in overlaps if joined.merge(overlap.first, overlap.second)]
     loops = [overlap for overlap in overlaps if overlap not in tree]
     if is_panorama:
-        return _fit(_Turning(), tree, loops)
+        return _fit(_Rotation(), tree, loops)
     shifted, flat = _fit(_TRANSLATION, tree, loops), _fit(_SIMILARITY, tree, loops)
     if shifted.error < 1.15 * flat.error + 0.02:
         flat = shifted
     slanted = _fit(_HOMOGRAPHY, tree, loops)
     best = flat
     if is_panorama is None:
-        turned = _fit(_Turning(), tree, loops)
+        turned = _fit(_Rotation(), tree, loops)
         is_circle = len(turned.rejected) < len(flat.rejected) and _is_full_circle(turned.poses)
         if is_circle and turned.error < 3 * flat.error:
             return turned
@@ -217,7 +217,7 @@ def _fit(motion: _Motion, tree: list[Overlap], loops: list[Overlap]) -> Alignmen
         errors = _Bundle(motion, rejected).errors(parameters)
         rejected = [loop for loop, miss in zip(rejected, errors, strict=True) if miss > 30]
     poses = motion.poses(parameters)
-    if isinstance(motion, _Turning):
+    if isinstance(motion, _Rotation):
         return Alignment(poses, True, error, rejected)
     # The most central view keeps its scale and direction.
     places = poses[:, :2, 2] / poses[:, 2:, 2]
@@ -250,7 +250,7 @@ class _Bundle:
         return np.asarray(means.reshape(2, -1).mean(axis=0))
 
     def adjust(self, parameters: Array) -> Array:
-        """Levenberg-Marquardt on a Cauchy loss. Damping also fixes the free choice of frame."""
+        """Levenberg-Marquardt on a Cauchy loss. Damping also fixes the gauge freedom."""
         prior, damping = self._prior(*parameters.shape), 1e-6
 
         def cost(values: Array) -> float:
@@ -286,7 +286,7 @@ class _Bundle:
         return np.asarray(mapped[:, :2] / mapped[:, 2:] - self.expected)
 
     def _jacobian(self, parameters: Array, residuals: Array, weights: Array) -> sparse.csr_array:
-        """By finite differences. A residual depends on two views, so all views move at once."""
+        """By finite differences. A residual depends on two views, so all are perturbed at once."""
         count, step = parameters.shape[1], 1e-6
         moved = parameters + step * np.eye(count)[:, None]
         changed = [self._residuals(one, parameters) for one in moved]

@@ -1,4 +1,4 @@
-"""Painting placed images into one: exposure compensation, graph-cut seams and multi-band blending.
+"""Compositing: exposure compensation, graph-cut seams and multi-band blending.
 
 Gains and seams are found on small copies. The full images are then read one at a time.
 """
@@ -17,7 +17,7 @@ from boxwood.runtime.threads import ordered_map
 from boxwood.stitching.matching import Array
 from boxwood.stitching.placement import Placement
 
-_SEAM_SIDE = 128  # pixels a side of an image, about, while seams are found
+_SEAM_SIDE = 128  # the approximate side of an image during seam finding, in pixels
 _PRECISION = 16  # steps for each grey level, since OpenCV's blender truncates in every band
 _GAIN_PRIOR = 0.002  # pulls each gain towards 1, against a weight of 1 for a whole image's overlap
 

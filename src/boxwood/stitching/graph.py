@@ -1,4 +1,4 @@
-"""Choosing which pairs of images to match, and which of their overlaps to believe."""
+"""Choosing which pairs of images to match, and which of their overlaps to accept."""
 
 import itertools
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ from boxwood.stitching.matching import (
 
 _CANDIDATES = 12  # the images that each is matched with, in a large set
 _SURE_SCORE = 1.0  # below it, many of an overlap's patches disagree
-_MIN_CORRELATION = 0.6  # over all that a weak overlap makes two groups share
+_MIN_CORRELATION = 0.6  # over the whole area shared by two groups that a weak overlap joins
 
 
 def largest_group(views: Sequence[ImageFeatures], threads: int) -> list[Overlap]:
@@ -44,8 +44,8 @@ def largest_group(views: Sequence[ImageFeatures], threads: int) -> list[Overlap]
     has_weak_links = len(groups.tree) > strong
     groups.join_strong(overlaps, 0)  # last, since a chance match can look like one with parallax
     is_member = groups.labels == np.bincount(groups.labels).argmax()
-    is_doubtful = has_weak_links and sum(map(groups.contradicts, overlaps)) >= len(views)
-    if is_doubtful and not (is_member.all() and groups.agree()):
+    is_ambiguous = has_weak_links and sum(map(groups.contradicts, overlaps)) >= len(views)
+    if is_ambiguous and not (is_member.all() and groups.agree()):
         raise DataError(
             "The images cannot be placed with certainty: they show look-alike objects and little "
             "else. Remove any that do not belong, or shoot them with more overlap or on a "
@@ -91,7 +91,7 @@ class _Groups:
                 self._join(overlap)
 
     def join_weak(self, overlaps: Sequence[Overlap]) -> None:
-        """Join groups by the other overlaps, first where whole groups then agree the most."""
+        """Join groups by the remaining overlaps, in order of the correlation that results."""
         support = {one: self._support(one) for one in filter(self._is_bridge, overlaps)}
         while support and max(support.values()) > 0:
             best = max(support, key=support.__getitem__)
@@ -102,7 +102,7 @@ class _Groups:
                     support[overlap] = self._support(overlap)
 
     def contradicts(self, overlap: Overlap) -> bool:
-        """Whether the groups put an overlap's views somewhere else than it does."""
+        """Whether the current poses disagree with an overlap, or leave its views unconnected."""
         points = overlap.points[0] + self._centres[overlap.first]
         joined = np.linalg.solve(self._poses[overlap.second], self._poses[overlap.first])
         gap = np.abs(transform(joined, points) - transform(overlap.matrix, points)).mean()

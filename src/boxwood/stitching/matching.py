@@ -125,7 +125,7 @@ def match_views(
 
 
 def _simplest(matrix: Array, points: Array) -> Array:
-    """A shift if that explains (2, N, 2) points, since it holds far from them too; or `matrix`."""
+    """A translation if it fits (2, N, 2) points, as it extrapolates better; else `matrix`."""
     shifts = points[1] - points[0]
     dx, dy = np.median(shifts, axis=0)
     if np.linalg.norm(shifts - (dx, dy), axis=1).mean() > 1.2:
@@ -236,7 +236,10 @@ def match_patches(
         scores = cv2.matchTemplate(window, patch, cv2.TM_CCOEFF_NORMED)
         _, peak, _, (u, v) = cv2.minMaxLoc(scores)
         if peak > _MIN_CORRELATION and min(u, v) > 0 and max(u, v) < 2 * _SEARCH:
-            shifts[row] = u + _vertex(scores[v, u - 1 : u + 2]), v + _vertex(scores[v - 1 :, u])
+            shifts[row] = (
+                u + _subpixel_offset(scores[v, u - 1 : u + 2]),
+                v + _subpixel_offset(scores[v - 1 :, u]),
+            )
     found = np.flatnonzero(np.isfinite(shifts[:, 0]))
     if len(found) < _MIN_PATCHES:
         return np.empty((2, 0, 2)), 0
@@ -266,7 +269,7 @@ def _textured_points(
     return centres, np.sqrt(peaks[rows, columns], dtype=np.float64)
 
 
-def _vertex(values: NDArray[Any]) -> float:
-    """Where the parabola through the first three values peaks, from the second one."""
+def _subpixel_offset(values: NDArray[Any]) -> float:
+    """The sub-pixel offset of a peak, from a parabola through the first three values."""
     before, peak, after = values[:3].tolist()
     return float((after - before) / (2 * (2 * peak - before - after) + 1e-9))

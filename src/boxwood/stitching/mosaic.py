@@ -23,7 +23,7 @@ from boxwood.stitching.blending import blend
 from boxwood.stitching.graph import largest_group
 from boxwood.stitching.matching import ImageFeatures, Overlap
 from boxwood.stitching.placement import Placement, place
-from boxwood.stitching.repeats import has_rival, is_contradicted, resolve_repeats
+from boxwood.stitching.repeats import has_second_match, is_contradicted, resolve_repeats
 
 log = logging.getLogger(__name__)
 
@@ -139,9 +139,9 @@ def _align(
     centres = np.array([view.centre for view in views])
     is_panorama = None if mode is None else mode is Mode.PANORAMA
     tree = overlaps[: len(views) - 1]
-    if not has_rival(views, tree):
+    if not has_second_match(views, tree):
         alignment = align(overlaps, centres, is_panorama)
-        # A flat mosaic of a full circle has to leave its ends apart.
+        # A forced flat mode cannot close a full circle, so check the rejected overlaps without it.
         unforced = alignment
         if mode is not None and alignment.rejected:
             unforced = align(overlaps, centres, None)

@@ -33,12 +33,12 @@ log = logging.getLogger(__name__)
 _MIN_AREA, _MAX_AREA = 0.08, 0.9  # the share of a tile that it may have in common with the next
 _CROWDED_AREA = 0.6
 _MIN_CORRELATION = 0.6
-_RIVAL_CORRELATION = 0.8
-_RIVAL_SCORE = 0.6  # times the square root of the patches: nearly 90% of the texture matches
+_REPEAT_CORRELATION = 0.8
+_REPEAT_SCORE = 0.6  # times the square root of the patches: nearly 90% of the texture matches
 _MAX_CANDIDATES = 16  # for one pair of views
 _SAME_PLACE = 8  # pixels
 _STEP_TOLERANCE = 0.08  # of a tile's longer side, between the steps of one scan
-_MIN_ISOTROPY = 0.03  # the structure tensor's eigenvalues; straight lines alone fix no place
+_MIN_ISOTROPY = 0.03  # eigenvalue ratio of the structure tensor (the aperture problem)
 _WARP = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 _WINDOW = 13, 13  # pixels, over which two views are compared
 
@@ -71,22 +71,22 @@ class _Scan:
 
     @property
     def area(self) -> float:
-        """How much its steps overlap."""
+        """The mean share of an image that the first steps overlap."""
         return sum(link.area for link in self.firsts) / len(self.firsts)
 
 
-def has_rival(views: Sequence[ImageFeatures], tree: Sequence[Overlap]) -> bool:
-    """Whether two views that a spanning tree links also match at another shift."""
+def has_second_match(views: Sequence[ImageFeatures], tree: Sequence[Overlap]) -> bool:
+    """Whether two views that the spanning tree links also match at another shift."""
     is_crowded = _is_crowded(views, tree)
     for overlap in tree:
         first, second = views[overlap.first], views[overlap.second]
-        for matrix in _shifts(first, second, overlap.matrix, _RIVAL_CORRELATION):
+        for matrix in _shifts(first, second, overlap.matrix, _REPEAT_CORRELATION):
             if _gap(overlap, first, matrix) < _SAME_PLACE:
                 continue
-            rival = _refine(views, overlap.first, overlap.second, matrix)
-            if rival and _is_convincing(views, rival, is_crowded):
+            second_match = _refine(views, overlap.first, overlap.second, matrix)
+            if second_match and _is_strong_match(views, second_match, is_crowded):
                 return True
-            if rival is None and is_crowded and _agree(first, second, matrix):  # only lines
+            if second_match is None and is_crowded and _agree(first, second, matrix):  # lines
                 return True
     return False
 
@@ -94,9 +94,9 @@ def has_rival(views: Sequence[ImageFeatures], tree: Sequence[Overlap]) -> bool:
 def is_contradicted(
     views: Sequence[ImageFeatures], tree: Sequence[Overlap], rejected: Sequence[Overlap]
 ) -> bool:
-    """Whether an overlap that a spanning tree rules out looks as true as its own."""
+    """Whether an overlap that the poses reject is a strong match, which suggests repeats."""
     is_crowded = _is_crowded(views, tree)
-    return any(_is_convincing(views, overlap, is_crowded) for overlap in rejected)
+    return any(_is_strong_match(views, overlap, is_crowded) for overlap in rejected)
 
 
 def _is_crowded(views: Sequence[ImageFeatures], tree: Sequence[Overlap]) -> bool:
@@ -104,15 +104,15 @@ def _is_crowded(views: Sequence[ImageFeatures], tree: Sequence[Overlap]) -> bool
     return any(_area(views[o.first], views[o.second], o.matrix) > _CROWDED_AREA for o in tree)
 
 
-def _is_convincing(views: Sequence[ImageFeatures], overlap: Overlap, is_crowded: bool) -> bool:
-    """Whether an overlap is true unless the scene repeats. Few patches may match by chance."""
+def _is_strong_match(views: Sequence[ImageFeatures], overlap: Overlap, is_crowded: bool) -> bool:
+    """Whether an overlap is too strong a match to be chance."""
     if overlap.points.shape[1] >= STRONG_PATCHES and _matches_mostly(overlap):
         return True
     return is_crowded and _agree(views[overlap.first], views[overlap.second], overlap.matrix)
 
 
 def _matches_mostly(overlap: Overlap) -> bool:
-    return bool(overlap.score >= _RIVAL_SCORE * overlap.points.shape[1] ** 0.5)
+    return bool(overlap.score >= _REPEAT_SCORE * overlap.points.shape[1] ** 0.5)
 
 
 def resolve_repeats(
@@ -121,7 +121,7 @@ def resolve_repeats(
     order: Sequence[int],
     share: float | None,
 ) -> list[Overlap]:
-    """The overlaps of the one layout that the pixels, and then the files' order, leave possible.
+    """The overlaps of the only layout that is consistent with the pixels and the file order.
 
     Args:
         views: They show a pattern that repeats.
@@ -182,12 +182,12 @@ class _Layouts:
                         yield _Scan(links, [rows[0], *column[:1]])
 
     def are_exact(self, order: Sequence[int]) -> bool:
-        """Whether consecutive views agree at every shift at which they match."""
+        """Whether the repeats are identical: consecutive views agree at every candidate shift."""
         pairs = itertools.pairwise(order)
         return all(one.agrees for pair in pairs for one in self._candidates(*pair))
 
     def by_pixels(self) -> list[_Candidate] | None:
-        """The links of the layout with the largest overlaps that agree, if it has no equal."""
+        """The layout with the largest overlaps that agree; None if another is nearly as good."""
         pairs = track(self._pairs, "Comparing repeats", len(self._pairs))
         candidates = [one for pair in pairs for one in self._candidates(*pair)]
         groups = {view: {view: np.eye(3)} for view in range(len(self._views))}
@@ -282,7 +282,7 @@ def _shifts(
     cosine, sine = matched[0, 0] + matched[1, 1], matched[1, 0] - matched[0, 1]
     cosine, sine = np.divide((cosine, sine), 2 * matched[2, 2])
     upright = np.eye(3)
-    if np.hypot(cosine - 1, sine) < 0.3:  # beyond that, a symmetric pattern has matched turned
+    if np.hypot(cosine - 1, sine) < 0.3:  # a larger rotation is a false, symmetric match
         upright[:2, :2] = (cosine, -sine), (sine, cosine)
         upright[:2, 2] = second.centre - upright[:2, :2] @ second.centre
     turned = cv2.warpAffine(second.detail, upright[:2], second.detail.shape[::-1], flags=_WARP)
@@ -294,7 +294,7 @@ def _shifts(
 def _refine(
     views: Sequence[ImageFeatures], first: int, second: int, matrix: Array
 ) -> Overlap | None:
-    """The overlap near a transform, to a part of a pixel. None if nothing in it fixes its place."""
+    """The overlap near a transform, refined to sub-pixel by ECC. None if it is ill-constrained."""
     inside, box = _shared(views[first], views[second], matrix)
     a = views[first].detail[box]
     if min(a.shape) < 4:

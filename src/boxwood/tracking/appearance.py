@@ -19,7 +19,7 @@ _CHROMA_SPAN = 96  # opponent colours beyond half of this, of 255, count as full
 LENGTH = _STRIPES * _LEVELS**3
 
 _WEIGHT, _MAX_GAIN = 30.0, 10.0
-_LEAST_DISTANCE = 0.1  # any less is noise
+_MIN_DISTANCE = 0.1  # smaller distances are noise
 _MEMORY = 100  # frames over which distances are averaged
 
 
@@ -45,7 +45,7 @@ def _histograms(rgb: Rgb, boxes: Boxes) -> Descriptors:
             for column in range(_COLUMNS):
                 x = _sample(x0, x1, _WIDTH_SHARE, (column + 0.5) / _COLUMNS, width)
                 _count_pixel(stripe, rgb[y, x, 0] / 1, rgb[y, x, 1] / 1, rgb[y, x, 2] / 1)
-        for place in range(LENGTH):  # with square roots, a distance is Hellinger's
+        for place in range(LENGTH):  # so that Euclidean distance is Hellinger distance
             counts[index, place] = math.sqrt(counts[index, place] / (_STRIPES * _ROWS * _COLUMNS))
     return counts
 
@@ -93,7 +93,7 @@ def appearance_gain(first: Descriptors, second: Descriptors, same: float, other:
     `same` and `other` are the scene's mean distances for one object and for two different ones.
     So the gain is 0 without descriptors, and near 0 where all objects look alike.
     """
-    slope = _WEIGHT * max(other - same, 0.0) / max(other, _LEAST_DISTANCE) ** 2
+    slope = _WEIGHT * max(other - same, 0.0) / max(other, _MIN_DISTANCE) ** 2
     gain = slope * ((same + other) / 2 - _distance(first, second))
     return min(max(gain, -_MAX_GAIN), _MAX_GAIN)
 

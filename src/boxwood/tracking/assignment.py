@@ -15,7 +15,7 @@ _MAX_CANDIDATES = 8
 
 
 class Candidates(NamedTuple):
-    """The best few columns of each row. A place with a gain of 0 is empty."""
+    """The best few columns of each row. A slot with a gain of 0 is empty."""
 
     columns: NDArray[np.int64]  # (rows, K)
     gains: NDArray[np.float64]  # (rows, K)
@@ -29,7 +29,7 @@ class Candidates(NamedTuple):
 
 @step
 def offer(columns: NDArray[np.int64], gains: NDArray[np.float64], column: int, gain: float) -> None:
-    """Put a candidate in the place of a row's worst, if it is better."""
+    """Replace a row's worst candidate with this one, if its gain is higher."""
     worst = 0
     for place in range(1, len(gains)):
         if gains[place] < gains[worst]:

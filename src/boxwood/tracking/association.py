@@ -15,11 +15,11 @@ from boxwood.tracking.assignment import offer
 from boxwood.tracking.kalman import POSITION, VELOCITY, Indices, Measurements, Noise, States, Values
 
 _GATE = 6.0  # standard deviations
-_FAST_REACH, _FAST_STRAY = 0.8, 0.25  # in object sizes, and as a share of the predicted distance
+_FAST_REACH, _FAST_DRIFT = 0.8, 0.25  # a fast track's gate: in object sizes, plus per distance
 _DEGREES_OF_FREEDOM = 4.0
 _IOU_WEIGHT = 2.0
 OTHER_CLASS_COST = 3.0
-_OTHER_LOOK_GAIN = -5.0  # of appearance, below which another object has taken a held track's place
+_MIN_APPEARANCE_GAIN = -5.0  # an appearance gain below this means a different object
 
 
 @step
@@ -44,7 +44,7 @@ def _iou(state: Values, measurement: Values) -> float:
 @step
 def _motion_gain(state: Values, measurement: Values, noise: Noise) -> float:
     size, gain = kalman.object_size(state), 0.0
-    for pair in range(2):  # the centre and the size have their outliers apart
+    for pair in range(2):  # position and size are scored as independent
         squared_distance, volume = 0.0, 1.0
         for axis in range(2 * pair, 2 * pair + 2):
             variance = kalman.innovation_variance(state, axis, size, noise)
@@ -88,9 +88,9 @@ def score_pairs(
         x_reach = _GATE * math.sqrt(kalman.innovation_variance(state, 0, size, noise))
         y_reach = _GATE * math.sqrt(kalman.innovation_variance(state, 1, size, noise))
         x_reach, y_reach = max(x_reach, size), max(y_reach, size)
-        if fast_seconds[track] > 0:  # it cannot turn round, as into what enters where it has left
+        if fast_seconds[track] > 0:  # a tight gate, so it does not match the next object
             travelled = math.hypot(state[0, VELOCITY], state[1, VELOCITY]) * fast_seconds[track]
-            reach = _FAST_REACH * size + _FAST_STRAY * travelled
+            reach = _FAST_REACH * size + _FAST_DRIFT * travelled
             x_reach, y_reach = min(x_reach, reach), min(y_reach, reach)
         for detection in order[_first_from(x - x_reach, measurements, order) :]:
             measurement = measurements[detection]
@@ -106,7 +106,7 @@ def score_pairs(
 
 
 @kernel
-def score_places(
+def score_overlaps(
     overlaps: Values,
     track_descriptors: Descriptors,
     descriptors: Descriptors,
@@ -115,13 +115,13 @@ def score_places(
     columns: Indices,
     gains: NDArray[np.float64],
 ) -> None:
-    """Fill `columns` and `gains` with the positive (T, N) `overlaps` of pairs that look alike."""
+    """Fill `columns` and `gains` with the positive (T, N) `overlaps` of similar-looking pairs."""
     for track in range(len(overlaps)):
         for detection in range(len(descriptors)):
             if overlaps[track, detection] <= 0:
                 continue
             gain = appearance_gain(track_descriptors[track], descriptors[detection], same, other)
-            if gain > _OTHER_LOOK_GAIN:
+            if gain > _MIN_APPEARANCE_GAIN:
                 offer(columns[track], gains[track], detection, overlaps[track, detection])
 
 

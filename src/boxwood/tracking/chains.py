@@ -1,7 +1,7 @@
 """Finding chains: detections of successive frames that lie on a straight line at a steady speed.
 
-Two boxes that do not overlap say nothing about being one object. A third where they predict it
-does. A chain's score is roughly the log-likelihood ratio of "one object" to "chance".
+Two boxes that do not overlap are no evidence of one object, but a third at the extrapolated
+position is. A chain's score is roughly the log-likelihood ratio of "one object" to "chance".
 """
 
 import math
@@ -13,20 +13,20 @@ from numpy.typing import NDArray
 from boxwood.runtime.jit import kernel, step
 from boxwood.tracking.kalman import Indices, Values
 
-# A row of points is a `kalman` measurement, and then:
+# A point has the four columns of a `kalman` measurement, and then these.
 TIME, FRAME = 4, 5
 WINDOW = 8  # frames in which chains are sought
 
-_SCORED_POINTS = 5  # a longer chain scores no more, so slow ones gain nothing by staying in view
+_SCORED_POINTS = 5  # only this many are scored, so that slow objects get no advantage
 _LONGEST_LAST_LINK, _LONGEST_LINK = 3, 5  # frames
 _MISS_COST = 0.7
-_LEAST_ERROR = 0.1  # object sizes; any less is noise
+_MIN_ERROR = 0.1  # object sizes; any less is noise
 _TOLERANCE, _STEP_TOLERANCE = 0.6, 0.2  # in object sizes, and as a share of the distance
 _SIZE_TOLERANCE = 0.5  # of the log width or height, since the frame's edge may cut the other
-_SLACK = 0.1  # beyond `max_step`, for jitter: in object sizes, and again as a share of it
-_REACH = 1.8  # times `max_step`, in an object's longer side
-_CROWD = 16  # points in a frame, beyond which pairs and too long steps are mostly chance
-_ENOUGH_LINKS, _MOST_CHAINS = 16, 12  # of one detection; these bound the time in a crowd
+_SLACK = 0.1  # jitter allowed beyond `max_step`: in object sizes, plus as a share of it
+_REACH = 1.8  # the search radius, as a multiple of the longest expected step
+_CROWD = 16  # with more points in a frame, pairs and overlong steps are not considered
+_MAX_LINKS, _MAX_CHAINS = 16, 12  # of one detection; these bound the time in a crowd
 
 
 class Chains(NamedTuple):
@@ -36,7 +36,7 @@ class Chains(NamedTuple):
     scores: Values  # (C,)
     velocities: Values  # (C, 2) pixels a second, at the end
     steps: Values  # (C,) object sizes a frame
-    excess: Values  # (C,) the step as a share of the longest that is expected
+    excess: Values  # (C,) the step over the longest expected step; above 1 is too fast
 
     def select(self, rows: NDArray[np.bool_]) -> "Chains":
         """Some of the chains."""
@@ -69,7 +69,7 @@ def _find(
         for frame in range(WINDOW - int(points[-1, FRAME] - points[row, FRAME]), WINDOW + 1):
             bounds[frame] += 1
     latest = len(points) - bounds[WINDOW - 1]
-    is_crowd, room = latest > _CROWD, latest * _MOST_CHAINS + 1
+    is_crowd, room = latest > _CROWD, latest * _MAX_CHAINS + 1
     longest_step = max_step + _SLACK * (1 + max_step)
     sought_step = longest_step if is_crowd else _REACH * longest_step
     with_pairs = with_pairs and not is_crowd
@@ -78,7 +78,7 @@ def _find(
         end, links, first_chain = points[last], 0, count
         side = math.exp(max(end[2], end[3]))
         for frame in range(WINDOW - 2, WINDOW - 2 - _LONGEST_LAST_LINK, -1):
-            if links >= _ENOUGH_LINKS or bounds[frame] == bounds[frame + 1]:
+            if links >= _MAX_LINKS or bounds[frame] == bounds[frame + 1]:
                 continue
             seconds = end[TIME] - points[bounds[frame], TIME]
             frames = min(max(seconds / interval, WINDOW - 1.0 - frame), WINDOW)
@@ -101,7 +101,7 @@ def _find(
                 chain[0], chain[1], chain[2] = score, x / seconds, y / seconds
                 chain[3] = length / size
                 chain[4] = length / (longest_step * max(side, size))
-                if count - first_chain < _MOST_CHAINS:
+                if count - first_chain < _MAX_CHAINS:
                     count += 1
                 else:
                     _replace_worst(members, values, first_chain, count)
@@ -134,7 +134,7 @@ def _extend(points: Values, bounds: Indices, members: Indices, frame: int) -> fl
         if count < _SCORED_POINTS:
             squared_errors += squared_error
             misses += frame - earlier - 1
-            fit = -math.log(squared_errors / (count - 1) + _LEAST_ERROR**2)
+            fit = -math.log(squared_errors / (count - 1) + _MIN_ERROR**2)
             longer_score = (count - 1) * fit - _MISS_COST * misses
             if count > 2 and longer_score < score - 1:
                 break
@@ -149,7 +149,7 @@ def _extend(points: Values, bounds: Indices, members: Indices, frame: int) -> fl
 def _nearest(
     points: Values, start: int, stop: int, later: Values, latest: Values
 ) -> tuple[int, float]:
-    """The row of one frame that best precedes two points, or -1, and its squared error in sizes."""
+    """The row that best extends two points backwards, or -1, and its squared relative error."""
     nearest, least = -1, np.inf
     if start == stop:
         return nearest, least

@@ -1,4 +1,4 @@
-"""Counting tracked objects across lines and in zones, judged at each object's foot.
+"""Counting tracked objects across lines and in zones, by the foot (bottom centre) of each box.
 
 Boxes jitter, so both use hysteresis. A crossing is counted once the foot is clear of the line,
 and a visit to a zone lasts until the foot is clear of its edge.
@@ -38,7 +38,7 @@ def _state_type(lines: int, zones: int) -> np.dtype[np.void]:
             ("foot", np.float64, 2),
             ("is_ahead", np.bool_, (lines,)),  # on the side to which a forward crossing leads
             ("has_cleared", np.bool_, (lines,)),  # has been clear of the line at some time
-            ("passes", np.int64, (lines,)),  # forward less backward, since it was last clear
+            ("passes", np.int64, (lines,)),  # forward minus backward, since it was last clear
             ("passed", _MOMENT, (lines,)),  # the last of those
             ("is_visiting", np.bool_, (zones,)),
             ("is_inside", np.bool_, (zones,)),  # without hysteresis
@@ -111,7 +111,7 @@ class RegionCounter:
     def update(
         self, objects: TrackedObjects, frame: int, time: float, size: Size | None = None
     ) -> list[TrackEvent]:
-        """Take the next frame, of `size` if that is known, and return the events it settles."""
+        """Process the next frame, of `size` if known, and return the events that it confirms."""
         found, events = objects.found, []
         if objects.origins:  # a fast object may have crossed before its track was confirmed
             rows = np.searchsorted(objects.ids, list(objects.origins))
@@ -128,7 +128,7 @@ class RegionCounter:
         return events + self._end(has_ended)
 
     def end_all(self) -> list[TrackEvent]:
-        """End every track, as at the end of the input, and return the events that this settles."""
+        """End every track, as at the end of the input, and return the events that result."""
         return self._end(np.ones(len(self._states), bool))
 
     def as_dict(self) -> dict[str, Any]:
@@ -153,7 +153,7 @@ class RegionCounter:
         time: float,
         size: Size | None,
     ) -> list[TrackEvent]:
-        """Move some tracks to their next boxes, and return the events that this settles."""
+        """Move some tracks to their next boxes, and return the events that result."""
         points, events = feet(boxes), []
         if size:
             points = points.clip(_INSET, np.subtract(size, _INSET))
@@ -216,7 +216,7 @@ class RegionCounter:
     def _crossings(
         self, index: int, states: _States, is_settled: NDArray[np.bool_]
     ) -> list[TrackEvent]:
-        """The crossings of the settled tracks whose net passes lead to the side they are on."""
+        """Crossing events of the `is_settled` tracks whose net passes agree with their side."""
         passes, is_ahead = states["passes"][:, index], states["is_ahead"][:, index]
         events = []
         for row in np.flatnonzero(is_settled & np.where(is_ahead, passes > 0, passes < 0)):

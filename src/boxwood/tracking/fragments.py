@@ -1,4 +1,4 @@
-"""Kernels on whole fragments of tracks: smoothing one, and scoring which continues which.
+"""Numba kernels on tracklets (fragments of tracks): smoothing, and scoring joins.
 
 The rows of all fragments lie in one array, in order of fragment and then of time. Fragment `n` has
 the rows from `bounds[n]` to before `bounds[n + 1]`.
@@ -27,7 +27,7 @@ from boxwood.tracking.kalman import (
     Values,
 )
 
-_GAP_COST = 0.5  # a second
+_GAP_COST = 0.5  # per second
 _REACH = 3.0  # times an object's size and speed; what starts further away is not scored
 
 
@@ -57,7 +57,7 @@ def filter_rows(times: Values, measurements: Measurements, bounds: Indices, nois
 
 @kernel
 def smooth_rows(times: Values, states: States, bounds: Indices, noise: Noise) -> None:
-    """Turn the positions and velocities of `filter_rows` into Rauch-Tung-Striebel's, in place."""
+    """Apply the Rauch-Tung-Striebel smoother to the states of `filter_rows`, in place."""
     predicted = np.empty((4, 5))
     for fragment in range(len(bounds) - 1):
         for row in range(bounds[fragment + 1] - 2, bounds[fragment] - 1, -1):

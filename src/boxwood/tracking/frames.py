@@ -1,4 +1,4 @@
-"""What the tracker is given of each frame, and the clock on which it runs."""
+"""The tracker's input for each frame, and its clock."""
 
 from collections import deque
 from statistics import median_low
@@ -12,16 +12,16 @@ from boxwood.structures.detections import Boxes, Detections
 from boxwood.tracking.appearance import Descriptors
 from boxwood.tracking.kalman import Indices
 
-_FIRST_INTERVAL = 0.04  # seconds, until two frames have shown their own
-_SLOW_INTERVAL = 0.2  # seconds on the tracker's clock between frames that are further apart
-_SCALE_SLACK = 2.8  # the clock's rate follows only larger changes, since each disturbs velocities
+_FIRST_INTERVAL = 0.04  # seconds; assumed until two frames have been seen
+_SLOW_INTERVAL = 0.2  # seconds; longer frame intervals are scaled down to this
+_SCALE_SLACK = 2.8  # the time scale changes only by this factor or more, as that upsets velocities
 _LONGEST_STEP = 10.0  # seconds; after so long, motion predicts nothing anyway
-_LEAST_GAP_FRAMES = 3.5  # so that two missed frames end no track
+_MIN_GAP_FRAMES = 3.5  # so that two missed frames end no track
 _SAME_OBJECT_IOU = 0.7  # of boxes of different classes
 
 
 class FrameDetections(NamedTuple):
-    """What the tracker is given of one frame."""
+    """The tracker's input for one frame."""
 
     found: Detections
     time: float  # seconds
@@ -34,12 +34,12 @@ class FrameDetections(NamedTuple):
     elapsed: float = 0.0  # real seconds since the first frame
 
     def gap(self, seconds: float) -> float:
-        """A longest gap in real seconds, on the tracker's clock."""
-        return max(seconds * self.time_scale, _LEAST_GAP_FRAMES * self.interval)
+        """Convert a maximum gap from real seconds to the tracker's clock; at least a few frames."""
+        return max(seconds * self.time_scale, _MIN_GAP_FRAMES * self.interval)
 
 
 class Clock:
-    """Puts frames on the tracker's time, which always rises, and runs slower for slow frames.
+    """Maps frame times to the tracker's clock: strictly increasing, with long intervals shortened.
 
     The motion model predicts nothing over seconds. So a time-lapse is tracked as if it were
     played at five frames a second.
@@ -60,7 +60,7 @@ class Clock:
                 self._interval = median_low(self._steps)
             else:  # joined or damaged recordings can repeat a time, or go back
                 step = self._interval
-            # Of the shorter steps, so that dropped frames do not change the rate.
+            # The lower quartile, so that dropped frames do not change the time scale.
             short = sorted(self._steps or [step])[len(self._steps) // 4]
             wanted = min(_SLOW_INTERVAL / short, 1.0)
             if not 1 / _SCALE_SLACK < wanted / self._scale < _SCALE_SLACK:

@@ -1,8 +1,8 @@
 """Starting the tracks of fast objects, and noticing where their motion is ambiguous.
 
-A new track has no velocity, so matching gives it the nearest box, which for a fast object is
-often the next object. So the detections of young tracks stay open for a few frames, and a chain
-that explains them clearly better takes them over.
+A new track has no velocity, so matching gives it the nearest box, which for a fast object is often
+the next object. So the detections of young tracks stay "open" (reassignable) for a few frames, and
+a chain (see `chains`) that explains them clearly better replaces those tracks.
 """
 
 from collections import deque
@@ -20,25 +20,25 @@ from boxwood.tracking.kalman import FAST_STEP, Indices, Values
 # and the score of the best slow chain through it.
 KEY, HITS, ROW, EVIDENCE, _SLOW_SCORE = range(6, 11)
 COLUMNS = 11
-YOUNG_HITS = 6  # up to which a track's detections stay open
+YOUNG_HITS = 6  # a track's detections stay open up to this many hits
 
-_LEAST_SCORE = 2.0
-_MARGIN, _LONG_MARGIN = 2.0, 3.0  # by which a chain, or one of five points, must beat a rival
-_SURE_MARGIN = 4.5  # from which jitter cannot explain the lead of five points
-_SLOW_MARGIN = 3.0  # and a slow one, which is the likelier by far
-_TOO_FAST_COST = 5.0  # of a chain beyond `max_step`
-_FLOW_GAIN, _LANE_GAIN = 2.5, 2.0  # for moving as an earlier fast object did, and on its path
+_MIN_SCORE = 2.0
+_MARGIN, _LONG_MARGIN = 2.0, 3.0  # required lead over a competing chain; with 5+ points
+_SURE_MARGIN = 4.5  # a 5-point chain with this lead is not due to jitter
+_SLOW_MARGIN = 3.0  # required lead over a slow chain, which has the higher prior
+_TOO_FAST_COST = 5.0  # the penalty of a chain that exceeds `max_step`
+_FLOW_GAIN, _LANE_GAIN = 2.5, 2.0  # for an earlier fast object's velocity, and its path
 _SAME_VELOCITY = 0.2  # as a share of the speed
 _FLOWS = 32  # how many earlier fast objects are remembered
-_PAIR_STEP, _PAIR_FRAMES = 1.5, 500  # the least step of a pair; how soon after such an object
+_PAIR_STEP, _PAIR_FRAMES = 1.5, 500  # 2-point chains: least step; frames since a fast object
 _AMBIGUOUS_FRAMES = 4
 
 
 class Decision(NamedTuple):
-    """What the chains of one frame show."""
+    """The result of `FastStarts.update` for one frame."""
 
     starts: list[Values]  # the points of each new fast track, oldest first
-    doubted: set[int]  # keys of tracks that a chain may yet take over
+    contested: set[int]  # keys of tracks that a chain may still replace
 
 
 class FastStarts:
@@ -75,7 +75,7 @@ class FastStarts:
         with_pairs = bool(new[0, FRAME] - self._last_flow < _PAIR_FRAMES)
         chains = find_chains(points, interval, self._max_step, with_pairs)
         is_fast = _note_slow_scores(points, chains.members, chains.scores, chains.steps)
-        if with_pairs:  # two detections will do for an object that follows another
+        if with_pairs:  # two detections suffice on the path of an earlier fast object
             is_pair = (chains.members[:, 2] < 0) & (chains.steps >= _PAIR_STEP)
             if is_pair.any():
                 is_fast[is_pair] = self._priors(chains.select(is_pair)) > _FLOW_GAIN
@@ -96,7 +96,7 @@ class FastStarts:
             self._check_ties(chains, [pair for pair in tied if pair[1] < current], interval)
             self._undecided = chains.select(is_open)
 
-        is_taken = np.zeros(len(points) + 1, bool)  # the last place stands for no member
+        is_taken = np.zeros(len(points) + 1, bool)  # the last entry is for the padding index -1
         is_taken[chains.members[accepted]], is_taken[-1] = True, False
         waiting = chains.members[is_open & ~is_taken[chains.members].any(axis=1)]
         starts = []
@@ -111,13 +111,13 @@ class FastStarts:
         return Decision(starts, set(points[waiting[waiting >= 0], KEY].astype(int).tolist()))
 
     def release(self, keys: list[int]) -> Values:
-        """Take the open detections of these tracks from them, and return those."""
+        """Unassign the open detections of these tracks, and return them."""
         is_released = np.isin(self._points[:, KEY], keys)
         self._points[is_released, KEY] = 0
         return self._points[is_released]
 
     def _priors(self, chains: Chains) -> Values:
-        """(C,) how likely each chain's velocity is, from `max_step` and earlier fast objects."""
+        """(C,) the log prior of each chain's velocity, from `max_step` and earlier fast objects."""
         priors: Values = np.where(chains.excess > 1, -_TOO_FAST_COST, 0.0)
         if not self._flows:
             return priors
@@ -133,14 +133,14 @@ class FastStarts:
     def _against_slow_chains(
         self, chains: Chains, ranks: Values
     ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-        """(C,) whether each chain clearly beats the slow ones; and whether it may."""
+        """Two (C,) masks: the chains that clearly beat the slow ones, and those that still may."""
         members = chains.members
-        rival = np.where(members >= 0, self._points[members, _SLOW_SCORE], 0).max(axis=1)
-        # The first part on a belt leaves a row of boxes that each seem to appear from nowhere.
-        is_leader = ((self._points[members, HITS] == 1) | (members < 0)).all(axis=1)
-        lead = ranks - np.where(is_leader & (ranks > rival - _MARGIN), 0, rival)
-        is_open = lead >= _LEAST_SCORE / 2
-        is_unopposed = (rival == 0) & (ranks >= _LEAST_SCORE)
+        competitor = np.where(members >= 0, self._points[members, _SLOW_SCORE], 0).max(axis=1)
+        # The first fast object in view starts a new track in each frame, so ignore slow chains.
+        is_first_object = ((self._points[members, HITS] == 1) | (members < 0)).all(axis=1)
+        lead = ranks - np.where(is_first_object & (ranks > competitor - _MARGIN), 0, competitor)
+        is_open = lead >= _MIN_SCORE / 2
+        is_unopposed = (competitor == 0) & (ranks >= _MIN_SCORE)
         is_expected = ranks > chains.scores
         has_won = is_expected | ((lead >= _SLOW_MARGIN) & (members[:, 3] >= 0))
         return is_open & (is_unopposed | has_won), is_open
@@ -152,7 +152,7 @@ class FastStarts:
         is_clear: NDArray[np.bool_],
         is_open: NDArray[np.bool_],
     ) -> tuple[list[int], list[tuple[int, int]]]:
-        """The chains that no rival for their detections comes near, and the pairs that are tied."""
+        """The chains that clearly beat all their competitors, and the pairs that are tied."""
         (candidates,) = is_open.nonzero()
         candidates = candidates[np.argsort(-ranks[candidates], kind="stable")].tolist()
         members = {chain: set(chains.members[chain].tolist()) - {-1} for chain in candidates}
@@ -168,30 +168,34 @@ class FastStarts:
             if chain in beaten or not is_clear[chain]:
                 continue
             sharing = {other for point in members[chain] for other in users[point]}
-            rivals = self._rivals(chains, ranks, chain, np.array(sorted(sharing - beaten)))
-            leads, is_long = ranks[chain] - ranks[rivals], len(members[chain]) > 4
+            competitors = self._competitors(
+                chains, ranks, chain, np.array(sorted(sharing - beaten))
+            )
+            leads, is_long = ranks[chain] - ranks[competitors], len(members[chain]) > 4
             is_near = leads < (_LONG_MARGIN if is_long else _MARGIN)
-            if is_long:  # a rival of four points may lack a fifth only because the view is short
-                is_cut_short = (chains.members[rivals] >= 0).sum(axis=1) == 4
-                is_near |= is_cut_short & (leads - chains.scores[rivals] / 2 < _MARGIN)
+            if is_long:  # a competitor may have only four points because the field of view is short
+                is_cut_short = (chains.members[competitors] >= 0).sum(axis=1) == 4
+                is_near |= is_cut_short & (leads - chains.scores[competitors] / 2 < _MARGIN)
             if not is_near.any():
                 accepted.append(chain)
                 is_sure.append(is_long and (leads >= _SURE_MARGIN).all())
                 beaten |= sharing
             elif leads.min() > -_MARGIN:
-                tied += [(chain, rival) for rival in rivals[is_near].tolist()]
+                tied += [(chain, competitor) for competitor in competitors[is_near].tolist()]
         if not (tied and accepted):
             return accepted, tied
-        # Where most chains of one velocity are tied, the rest may owe their lead to jitter.
+        # If most chains of a velocity are tied, the others' lead may be jitter, so drop them.
         own, others = chains.velocities[accepted], chains.velocities[list(dict(tied))]
-        won, drawn = (_are_alike(own[:, None], some).sum(axis=1) for some in (own, others))
-        return np.array(accepted)[(won >= drawn) | is_sure].tolist(), tied
+        accepted_count, tied_count = (
+            _are_alike(own[:, None], some).sum(axis=1) for some in (own, others)
+        )
+        return np.array(accepted)[(accepted_count >= tied_count) | is_sure].tolist(), tied
 
-    def _rivals(self, chains: Chains, ranks: Values, chain: int, sharing: Indices) -> Indices:
-        """Those of the chains that share detections with one, which tell of another motion."""
+    def _competitors(self, chains: Chains, ranks: Values, chain: int, sharing: Indices) -> Indices:
+        """The chains in `sharing` that compete with `chain`, by another plausible velocity."""
         velocities, velocity = chains.velocities[sharing], chains.velocities[chain]
         is_unlikely = _is_diagonal(velocities, velocity)
-        # Of the chains from the first object in an empty view, a slower one joins its followers.
+        # From the first object in an empty scene, a slower chain links different objects.
         first_frame, second_frame = self._points[:2, FRAME]
         if self._was_empty and first_frame < second_frame and 0 in chains.members[chain]:
             is_slower = chains.steps[sharing] < chains.steps[chain]
@@ -231,11 +235,11 @@ class FastStarts:
 def _note_slow_scores(
     points: Values, members: Indices, scores: Values, steps: Values
 ) -> NDArray[np.bool_]:
-    """Note the slow chains in their points, and return (C,) which are fast and worth a look."""
+    """Store each point's best slow-chain score. Returns (C,) which chains are fast candidates."""
     is_fast = np.zeros(len(members), np.bool_)
     for chain in range(len(members)):
         if steps[chain] >= FAST_STEP:
-            is_fast[chain] = scores[chain] >= _LEAST_SCORE / 2
+            is_fast[chain] = scores[chain] >= _MIN_SCORE / 2
             continue
         for point in members[chain]:
             if point >= 0:
@@ -244,7 +248,7 @@ def _note_slow_scores(
 
 
 def _is_diagonal(velocities: Values, straight: Values) -> NDArray[np.bool_]:
-    """Whether (N, 2) velocities only add a step sideways, as between parts that come in rows."""
+    """Whether (N, 2) velocities differ from `straight` only sideways, as between parallel lanes."""
     added = velocities - straight
     lengths = np.linalg.norm(added, axis=1) * np.linalg.norm(straight)
     return np.asarray(np.abs(added @ straight) < _SAME_VELOCITY * lengths)

@@ -25,10 +25,10 @@ ACCELERATION = 1  # of the change of velocity in one second, in object sizes a s
 MANOEUVRE = 2  # of a further such change, as a share of the speed
 
 SETTLED_HITS = 3  # measurements, after which a velocity is known
-FAST_STEP = 0.4  # object sizes a frame, from which the nearest box need not be the same object
+FAST_STEP = 0.4  # object sizes per frame; above it, the nearest box may be another object
 
 _FIRST_SPEED = 2.5, 2.5, 0.2, 0.2  # the deviation of a new object's velocity, in sizes a second
-_TURNING = 0.1  # how much of the squared speed can change an axis that the object is not moving on
+_TURNING = 0.1  # the share of the squared speed that adds process noise to every axis
 
 # A fast object's velocity changes with the distance that it covers, by perspective and by bends.
 _FAST_SPEED = 6.0  # sizes a second
@@ -38,13 +38,13 @@ _ADAPTATION_RATES = 0.02, 0.04  # of MEASUREMENT and ACCELERATION, for each dete
 _MEDIAN_INNOVATION = 0.6  # standard deviations
 _SAME_SIGN_SHARE = 0.65  # not 0.5, since a detector's errors last for several frames
 _MEASUREMENT_RANGE = 0.03, 0.3
-_LEAST_ACCELERATION, _MOST_ACCELERATION = (0.2, 0.2, 0.1, 0.1), 30.0
+_MIN_ACCELERATION, _MAX_ACCELERATION = (0.2, 0.2, 0.1, 0.1), 30.0
 
 _SMALLEST_SIDE = 1e-3  # pixels; keeps the logarithm of an empty box finite
 
 
 def initial_noise() -> Noise:
-    """The noise that is assumed until a sequence has shown its own."""
+    """The initial noise, which `adapt` then fits to the sequence."""
     position, size = (0.12, 0.6, 0.15), (0.12, 0.15, 0.0)
     return np.array([position, position, size, size])
 
@@ -164,9 +164,7 @@ def adapt(noise: Noise, axis: int, innovation: float, previous: float) -> None:
     measurement *= math.exp(_ADAPTATION_RATES[0] * (is_large - 0.5))
     acceleration *= math.exp(_ADAPTATION_RATES[1] * (is_lagging - _SAME_SIGN_SHARE))
     noise[axis, MEASUREMENT] = min(max(measurement, _MEASUREMENT_RANGE[0]), _MEASUREMENT_RANGE[1])
-    noise[axis, ACCELERATION] = min(
-        max(acceleration, _LEAST_ACCELERATION[axis]), _MOST_ACCELERATION
-    )
+    noise[axis, ACCELERATION] = min(max(acceleration, _MIN_ACCELERATION[axis]), _MAX_ACCELERATION)
 
 
 @kernel

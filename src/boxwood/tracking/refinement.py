@@ -22,12 +22,12 @@ from boxwood.tracking.kalman import Indices, Measurements, Values
 from boxwood.tracking.settings import TrackerSettings
 from boxwood.tracking.tracker import FAST_EVIDENCE, FAST_HITS, OnlineTracker
 
-_BATCH_SHARE = 1 / 3  # of the lookahead: how much is made final at a time
+_BATCH_SHARE = 1 / 3  # of the lookahead: how much is finalised at a time
 _CONTEXT_SECONDS = 1.0  # kept beyond the longest gap, to give a fragment's end its velocity
-_ONLINE_GAP = 1.3  # seconds; a longer gap is judged from both of its ends
+_ONLINE_GAP = 1.3  # seconds; longer gaps are left to the offline joining
 _OBJECT_EVIDENCE, _OBJECT_SECONDS = 3.0, 0.1  # a track with less is a false positive
 
-# Factors on the noise that suits one frame's step. Over seconds, motion is steadier than that.
+# Multiply the online filter's noise, since motion is steadier over seconds than per frame.
 _JOINING_NOISE = np.array([1.5, 0.5, 0.5])
 _SMOOTHING_NOISE = np.array([(1, 0.7, 1)] * 2 + [(1, 0.35, 1)] * 2)
 
@@ -36,7 +36,7 @@ class _Rows(NamedTuple):
     """The window's detections that belong to a fragment."""
 
     keys: Indices  # of the fragment
-    frames: Indices  # places in the window
+    frames: Indices  # indices into the window's frames
     times: Values
     measurements: Measurements
     scores: Values
@@ -53,7 +53,7 @@ class _Rows(NamedTuple):
 
 
 class OfflineTracker:
-    """Tracks cautiously, and then mends the result with what the next seconds show."""
+    """Tracks online with a short maximum gap, then joins and smooths the fragments offline."""
 
     def __init__(self, settings: TrackerSettings) -> None:
         self._settings = settings
@@ -61,8 +61,8 @@ class OfflineTracker:
         self._online = OnlineTracker(replace(settings, max_gap=online_gap))
         self._frames: list[FrameDetections] = []
         self._keys: list[Indices] = []  # of each frame's detections
-        self._final = 0  # how many frames of the window have been given out
-        self._first_key_of: dict[int, int] = {}  # the key of a track, by those of its fragments
+        self._final = 0  # how many frames of the window have been returned
+        self._first_key_of: dict[int, int] = {}  # maps a fragment's key to its track's key
         self._fast_keys: set[int] = set()  # of the fragments that were started from chains
         self._ids: dict[int, int] = {}  # by key
         self._past_votes: dict[int, Values] = {}  # of rows that have left the window, by id
@@ -98,7 +98,7 @@ class OfflineTracker:
         """The results of the window's frames up to before `stop`."""
         rows = self._collect()
         keys, places = np.unique(rows.keys, return_inverse=True)
-        living = self._online.keys.tolist()  # a held track outlives its rows in the window
+        living = self._online.keys.tolist()  # a held track may have no rows left in the window
         self._first_key_of = {
             key: self._first_key_of.get(key, key) for key in [*keys.tolist(), *living]
         }
@@ -151,7 +151,7 @@ class OfflineTracker:
             if rows.frames[bounds[first + 1] - 1] < stop:
                 final_keys[keys[second]] = int(track_keys[first])
                 continued.add(keys[first])
-        # A held fragment that another has continued must not come back beside it.
+        # End the online tracks of fragments that were joined to a successor, to avoid duplicates.
         self._online.end([one for one, key in self._first_key_of.items() if key in continued])
         for fragment, key in self._first_key_of.items():
             self._first_key_of[fragment] = final_keys.get(key, key)
@@ -182,7 +182,7 @@ class OfflineTracker:
         return assign(columns, gains, len(firsts))
 
     def _identify(self, rows: _Rows, bounds: Indices, stop: int) -> Indices:
-        """The id of each row's track; 0 if it is too short to be an object, or is not yet due."""
+        """The id of each row's track; 0 if it is too short, or outside the frames to finalise."""
         firsts, lasts = bounds[:-1], bounds[1:] - 1
         keys = rows.keys[firsts].tolist()
         self._ids = {key: self._ids[key] for key in self._first_key_of.values() if key in self._ids}
@@ -205,7 +205,7 @@ class OfflineTracker:
     def _results(
         self, rows: _Rows, bounds: Indices, stop: int, living_ids: list[int]
     ) -> list[TrackedObjects]:
-        """Each track's smoothed box in each due frame between its first and last detections."""
+        """For each frame to finalise, the smoothed boxes of the tracks, with gaps filled."""
         living = np.array(living_ids, np.int64)
         if not len(rows.keys):
             return [TrackedObjects(rows.keys, Detections.empty(), living)] * (stop - self._final)
@@ -216,9 +216,7 @@ class OfflineTracker:
 
         due = np.arange(self._final, stop)[:, None]
         is_present = (rows.frames[bounds[:-1]] <= due) & (due <= rows.frames[bounds[1:] - 1])
-        living = np.union1d(
-            living, ids[rows.frames[bounds[:-1]] > self._final]
-        )  # back after a hold
+        living = np.union1d(living, ids[rows.frames[bounds[:-1]] > self._final])  # resumed later
         frames, tracks = is_present.nonzero()
         # With the tracks laid end to end in time, one interpolation fills the gaps of all.
         times = np.array([frame.time for frame in self._frames], np.float64)

@@ -1,4 +1,4 @@
-"""Positions on the ground and speeds of tracked objects, judged at each object's foot."""
+"""Ground positions and speeds of tracked objects, from the bottom centre of each box."""
 
 import logging
 import math
@@ -18,7 +18,7 @@ from boxwood.tracking.regions import Size, feet
 log = logging.getLogger(__name__)
 
 _WINDOW, _MIN_SPAN = 1.0, 0.2  # seconds of positions to which a velocity is fitted
-_FAR = 1.0  # object sizes; a velocity is fitted sooner to positions that span so much
+_FAR = 1.0  # object sizes; after moving this far, a speed is given before `_MIN_SPAN`
 _EDGE = 2  # pixels; a box this near the frame's side or bottom is cut off, and its foot unknown
 _EXPIRY_SLACK = 1.0  # seconds beyond `max_gap`; longer than the counter's, whose events need it
 _DIGITS = 3  # significant digits of a counted speed, which bound a histogram's size
@@ -75,7 +75,7 @@ class Speedometer:
             log.info(message, before.name, *before.size, *size)
 
     def assume_size(self, extent: Size) -> None:
-        """Take detections without frames, which reach to `extent`, to be at the camera's size."""
+        """Assume the camera's frame size, unless the boxes' `extent` clearly exceeds it."""
         name, (width, height) = self._camera.name, self._camera.size
         if extent[0] > 1.25 * width or extent[1] > 1.25 * height:
             raise DataError(

@@ -1,4 +1,4 @@
-"""The living tracks of the online tracker, as a table of arrays."""
+"""The live tracks of the online tracker, as a table of arrays."""
 
 import math
 from dataclasses import dataclass, fields
@@ -13,13 +13,13 @@ from boxwood.tracking.appearance import Descriptors
 from boxwood.tracking.frames import FrameDetections
 from boxwood.tracking.kalman import Indices, Measurements, Noise, States, Values
 
-_STILL_RADIUS, _STILL_SECONDS = 0.3, 2.0  # an object is still once it has kept within so many sizes
-_HOLD_FACTOR = 5.0  # a still object may be missed for so many times as long as it has stood
+_STILL_RADIUS, _STILL_SECONDS = 0.3, 2.0  # stationary: within this many sizes, for this long
+_HOLD_FACTOR = 5.0  # a stationary track is held for this multiple of its stationary time
 
 
 @dataclass(slots=True, eq=False)
 class TrackTable:
-    """The living tracks, one row each. `rests` and `held_until` are in real, elapsed seconds."""
+    """The live tracks, one row each. `rests` and `held_until` are in real, elapsed seconds."""
 
     keys: Indices  # serial numbers, which tentative tracks have too
     ids: Indices  # 0 until the track is confirmed
@@ -33,10 +33,10 @@ class TrackTable:
     is_fast: NDArray[np.bool_]  # it was started from a chain
     origins: Measurements  # its first detection
     latest: Measurements  # and its last
-    rests: Values  # (T, 4) x and y of the place that it has not left; since when, and for how long
+    rests: Values  # (T, 4) x and y where it last stopped, since when, and for how long
     first_seen: Values
     last_seen: Values
-    held_until: Values  # up to which a detection in its last place continues it
+    held_until: Values  # until then it is "held": a detection at its last box resumes it
 
     @classmethod
     def start(
@@ -81,8 +81,8 @@ class TrackTable:
         return (self.hits >= kalman.SETTLED_HITS) | self.is_fast
 
     @property
-    def stood(self) -> Values:
-        """(T,) seconds for which each had not left its place, when it was last seen."""
+    def stationary_seconds(self) -> Values:
+        """(T,) seconds for which each had been stationary when it was last seen."""
         return self.rests[:, 3]
 
     def select(self, rows: NDArray[np.bool_]) -> "TrackTable":

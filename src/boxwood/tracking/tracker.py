@@ -18,12 +18,12 @@ from boxwood.tracking.table import TrackTable
 
 # A track is tentative until it has a velocity, and is shown once it is confirmed.
 _TENTATIVE_GAP = 0.22  # seconds for which a tentative track may be lost
-_SLOW_INTERVAL = 0.16  # seconds between frames, from which it may miss one all the same
+_SLOW_INTERVAL = 0.16  # above this frame interval, a tentative track may miss one frame
 _CONFIRMED_EVIDENCE, _CONFIRMED_SECONDS = 1.5, 0.06
-_EVIDENCE_POWER, _LEAST_EVIDENCE = 4, 0.15
+_EVIDENCE_POWER, _MIN_EVIDENCE = 4, 0.15
 FAST_EVIDENCE, FAST_HITS = 1.0, 4  # either confirms a fast object, which is soon gone
 _FAST_SCENE_FRAMES = (
-    100  # after a fast object, for which no track is shown before it has a velocity
+    100  # frames after a fast object, in which only tracks with a velocity are confirmed
 )
 _COAST_SECONDS = 0.2  # a lost track is shown for this long, where it is predicted to be
 
@@ -34,9 +34,9 @@ _WEAK_GAP = 0.5  # seconds; a track that is lost for longer needs a confident de
 _DUPLICATE_IOU = 0.5  # with a tracked object, from which a detection starts no track
 _DESCRIPTOR_RATE = 0.1
 
-# The IoU with a held track's last box, from which a detection continues it. Less will do where
-# no other object is likely to be there: after a long stand, or in the very next frame.
-_SAME_PLACE_IOU, _LIKELY_PLACE_IOU, _LONG_STAND = 0.7, 0.5, 8.0
+# A detection with this IoU with a held track's last box resumes it. The lower IoU applies after a
+# long stop, or in the very next frame, when another object is unlikely to be there.
+_SAME_PLACE_IOU, _LIKELY_PLACE_IOU, _LONG_STOP = 0.7, 0.5, 8.0
 _PAUSE_SECONDS = 1.0  # without a frame; a camera may send none while nothing moves
 
 
@@ -48,7 +48,7 @@ class OnlineTracker:
         # The distances between the descriptors of one object, and of different ones.
         self.same, self.other = MeanDistance(), MeanDistance()
         self.class_count = 1
-        # The earlier detections whose track the last frame changed: frames ago, row and new key.
+        # Earlier detections that the last update reassigned: frames ago, row and new key.
         self.corrections: list[tuple[int, int, int]] = []
         self._settings = settings
         self._time = self._previous_time = -np.inf
@@ -57,7 +57,7 @@ class OnlineTracker:
         self._best_score = 1e-9
         self._next_key = self._next_id = 1
         self._fast_starts = FastStarts(settings.max_step)
-        self._doubted: set[int] = set()
+        self._contested: set[int] = set()
         self._tracks = self._new_tracks(Detections.empty(), np.empty((0, 0), np.float32))
 
     @property
@@ -78,13 +78,13 @@ class OnlineTracker:
             return keys
         if descriptors is None:
             descriptors = np.empty((len(found), 0), np.float32)
-        self._make_room(found, descriptors)
+        self._grow_table(found, descriptors)
         tracks, measurements = self._tracks, kalman.to_measurements(found.boxes)
         if frame.time - self._previous_time > frame.gap(self._settings.max_gap):
             everything = np.ones(len(is_predictable), bool), np.arange(len(found))
             is_predictable[self._resume(*everything, found, descriptors)[0]] = True
         matches = self._match(measurements, frame, descriptors, is_predictable)
-        new = self._unexplained(frame, matches)
+        new = self._unmatched(frame, matches)
         if len(new):
             rows, resumed = self._resume(matches == UNASSIGNED, new, found, descriptors)
             if len(rows):
@@ -108,9 +108,9 @@ class OnlineTracker:
             keys[new], self._tracks = started.keys, tracks.append(started)
 
         is_young = (tracks.hits <= YOUNG_HITS) & ~tracks.is_fast
-        if self._doubted:
-            is_young |= np.isin(tracks.keys, list(self._doubted))
-            self._doubted = set()
+        if self._contested:
+            is_young |= np.isin(tracks.keys, list(self._contested))
+            self._contested = set()
         young = rows[is_young[rows]]
         if len(young) or len(new):
             opened = np.concatenate([matches[young], new])
@@ -125,7 +125,7 @@ class OnlineTracker:
     def evidence(self, scores: Values) -> Values:
         """How much each detection counts towards confirming a track: 1 for the best so far."""
         relative = np.maximum(scores, 0.0) / self._best_score
-        return np.maximum(relative**_EVIDENCE_POWER, _LEAST_EVIDENCE)
+        return np.maximum(relative**_EVIDENCE_POWER, _MIN_EVIDENCE)
 
     def visible(self) -> TrackedObjects:
         """The confirmed tracks that were detected in the last frame, or shortly before it."""
@@ -139,7 +139,7 @@ class OnlineTracker:
         return TrackedObjects(tracks.ids[rows], found, tracks.ids.copy(), origins)
 
     def _confirm(self) -> dict[int, Boxes]:
-        """Give an id to each track that has earned one, and return the first boxes of those."""
+        """Give ids to the tracks that are now confirmed, and return their first boxes by id."""
         tracks, origins = self._tracks, {}
         is_fast_scene = self._frame_count - self._last_fast_frame < _FAST_SCENE_FRAMES
         is_due = (tracks.ids == 0) & (tracks.hits > 1) & (tracks.last_seen == self._time)
@@ -151,7 +151,7 @@ class OnlineTracker:
                 is_confirmed = (
                     evidence >= _CONFIRMED_EVIDENCE
                     and self._time - tracks.first_seen[row] >= _CONFIRMED_SECONDS
-                    and tracks.keys[row] not in self._doubted
+                    and tracks.keys[row] not in self._contested
                     and (hits >= SETTLED_HITS or not (is_fast_scene or self._has_jumped(row)))
                 )
             if is_confirmed:
@@ -199,7 +199,7 @@ class OnlineTracker:
         self.corrections = []
         return is_predictable
 
-    def _unexplained(self, frame: FrameDetections, matches: Indices) -> Indices:
+    def _unmatched(self, frame: FrameDetections, matches: Indices) -> Indices:
         """The confident detections that are neither matched nor a second box on a matched one."""
         matched, is_new = matches[matches != UNASSIGNED], frame.is_confident.copy()
         is_new[matched] = False
@@ -216,16 +216,18 @@ class OnlineTracker:
         found: Detections,
         descriptors: Descriptors,
     ) -> tuple[Indices, Indices]:
-        """Restart held tracks on offered detections in their last places, and return the pairs."""
+        """Resume held tracks whose last box matches an offered detection. Returns the pairs."""
         tracks = self._tracks
         (rows,) = (is_lost & (tracks.held_until >= self._elapsed)).nonzero()
         if not len(rows):
             return rows, rows
         overlaps = geometry.iou(kalman.to_boxes(tracks.latest[rows]), found.boxes[offered])
-        is_likely = (tracks.stood >= _LONG_STAND) | (tracks.last_seen == self._previous_time)
+        is_likely = (tracks.stationary_seconds >= _LONG_STOP) | (
+            tracks.last_seen == self._previous_time
+        )
         overlaps -= np.where(is_likely[rows, None], _LIKELY_PLACE_IOU, _SAME_PLACE_IOU)
         columns, gains = Candidates.empty(len(rows))
-        association.score_places(
+        association.score_overlaps(
             overlaps, tracks.descriptors[rows], descriptors[offered],
             self.same.value, self.other.value, columns, gains,
         )  # fmt: skip
@@ -237,11 +239,11 @@ class OnlineTracker:
     def _start_fast(
         self, points: Values, found: Detections, descriptors: Descriptors, keys: Indices
     ) -> None:
-        """Let chains take detections over from young tracks, and correct `keys` in place."""
+        """Replace young tracks with the accepted chains, and correct `keys` in place."""
         decision = self._fast_starts.update(points, self._interval)
         if decision is None:
             return
-        self._doubted = decision.doubted
+        self._contested = decision.contested
         if not decision.starts:
             return
         self._last_fast_frame = self._frame_count
@@ -256,10 +258,10 @@ class OnlineTracker:
             started.states[row] = fragments.filter_rows(times, measurements, bounds, self.noise)[-1]
             started.hits[row], started.evidence[row] = len(chain), chain[:, EVIDENCE].sum()
             started.origins[row], started.first_seen[row] = chain[0, :4], times[0]
-            if (heir := self._same_object(chain)) is not None:
-                started.keys[row], started.ids[row] = tracks.keys[heir], tracks.ids[heir]
-                started.votes[row] = tracks.votes[heir]
-                tracks.hits[heir] = 0  # so that no other chain inherits from it
+            if (previous := self._same_object(chain)) is not None:
+                started.keys[row], started.ids[row] = tracks.keys[previous], tracks.ids[previous]
+                started.votes[row] = tracks.votes[previous]
+                tracks.hits[previous] = 0  # so that no other chain inherits from it
         self.end(owners)
         self._tracks = self._tracks.append(started)
         released = self._fast_starts.release(owners)
@@ -277,8 +279,8 @@ class OnlineTracker:
         (rows,) = ((tracks.hits > 1) & (2 * shared > tracks.hits)).nonzero()
         return int(rows[0]) if len(rows) else None
 
-    def _make_room(self, found: Detections, descriptors: Descriptors) -> None:
-        """Allow for a higher score, a new class, or the first descriptors."""
+    def _grow_table(self, found: Detections, descriptors: Descriptors) -> None:
+        """Update the best score, and resize the table for a new class or the first descriptors."""
         tracks = self._tracks
         self._best_score = max(self._best_score, found.scores.max())
         if (more := int(found.labels.max()) + 1 - self.class_count) > 0:

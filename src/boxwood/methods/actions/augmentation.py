@@ -11,10 +11,10 @@ from torch.nn import functional
 # Each is the largest change, as a natural logarithm.
 _SPEED, _ZOOM, _ASPECT, _MAGNITUDE = 0.25, 0.4, 0.15, 0.3
 _SHIFT = 0.25  # of half the frame
-_NOISE = 0.7  # the largest deviation of smooth false motion, over that of the clip's own
+_NOISE = 0.7  # the largest std of added smooth noise, relative to the clip's RMS motion
 _NOISE_CELLS = 4
 _CHECKED_CLIPS = 2000
-_FLIP_DEVIATIONS = 1.5  # of a sign test
+_FLIP_DEVIATIONS = 1.5  # the threshold of a sign test, in standard deviations
 
 
 def random_window(length: int, window: int) -> tuple[NDArray[np.intp], float]:
@@ -27,7 +27,7 @@ def random_window(length: int, window: int) -> tuple[NDArray[np.intp], float]:
 
 
 def augment_flow(flow: Tensor, *, mirror: bool) -> Tensor:
-    """Zoom, shift, flip, scale and disturb (B, T, 2, H, W) x and y motion, each clip its way."""
+    """Randomly zoom, shift, flip, scale and add noise to each (B, T, 2, H, W) flow clip."""
     count, length, _, height, width = flow.shape
     scales = _log_uniform(_ZOOM, count, 1) * _log_uniform(_ASPECT, count, 2)
     if mirror:
@@ -50,7 +50,7 @@ def flips_are_safe(
     """Whether no class is the mirror image of another, as leftwards is of rightwards.
 
     Each clip's (T, 2, H, W) motion is matched to its nearest neighbour in another group. Flips are
-    unsafe if mirrored neighbours spoil clearly more matches than they mend.
+    unsafe if mirrored neighbours turn significantly more matches wrong than right.
     """
     pairs = torch.stack([_direction_histograms(flow) for flow in flows]).numpy()
     rows = np.random.default_rng(0).permutation(len(pairs))[:_CHECKED_CLIPS]
@@ -61,8 +61,8 @@ def flips_are_safe(
     direct, flipped = plain @ plain.T * is_other, plain @ mirrored.T * is_other
     was_right = labels[direct.argmax(axis=1)] == labels
     is_right = labels[np.maximum(direct, flipped).argmax(axis=1)] == labels
-    spoilt, mended = np.sum(was_right & ~is_right), np.sum(is_right & ~was_right)
-    return bool(spoilt - mended <= _FLIP_DEVIATIONS * np.sqrt(spoilt + mended))
+    broken, fixed = np.sum(was_right & ~is_right), np.sum(is_right & ~was_right)
+    return bool(broken - fixed <= _FLIP_DEVIATIONS * np.sqrt(broken + fixed))
 
 
 def _direction_histograms(flow: Tensor) -> Tensor:

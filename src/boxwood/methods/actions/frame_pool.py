@@ -30,7 +30,7 @@ Floats = NDArray[np.float32]
 
 _SAMPLED_FRAMES = 6  # of each training clip
 _RIDGE_PENALTY = 1.0
-_TARGET_LOGIT = 6.0  # that a clip's own class is regressed to
+_TARGET_LOGIT = 6.0  # the regression target of a clip's own class
 
 
 class FramePool(nn.Module):

@@ -28,7 +28,7 @@ from boxwood.nn.inflation import Inflate, InflatedConv, depthwise_3d, inflate, p
 from boxwood.runtime.devices import half_precision
 
 _FORMS: dict[str, Inflate] = {"full": InflatedConv, "pseudo": pseudo_3d, "depthwise": depthwise_3d}
-_STRIDE = 8  # where the backbone is cut off; later layers know objects, and cost more
+_STRIDE = 8  # where the backbone is cut off; later layers are object-specific, and slow
 _GREY, _CONTRAST = 128, 60  # a flow image holds _GREY + _CONTRAST * the compressed flow
 _DROPOUT = 0.3
 
@@ -40,7 +40,7 @@ class InflatedStream(nn.Module):
         super().__init__()
         self.stack, self.crop = settings.stack, settings.crop
         self.frames = settings.window // settings.stack
-        # Flow is unlike a photograph, so batch norms stay live, unlike with `pretrained`.
+        # Flow is unlike a photograph, so `pretrained=False` leaves the batch norms unfrozen.
         self.backbone = Backbone(settings.backbone, [_STRIDE], pretrained=False, weights=weights)
         bottom, top = settings.inflate != "top", settings.inflate != "bottom"
         inflate(self.backbone, _FORMS[settings.convolution], self.frames, bottom=bottom, top=top)
@@ -74,7 +74,7 @@ class InflatedStream(nn.Module):
 
 
 class I3d(MotionNetwork):
-    """Its frames are those of `with_flow`."""
+    """The I3D network. Its input frames come from `with_flow`."""
 
     STRIDES = (16,)  # with frames of half the size, this makes a ResNet's RGB stream affordable
 

@@ -7,7 +7,7 @@ from torch.nn import functional
 from boxwood.features.optical_flow import FLOW_LEVELS, FLOW_STRIDE, FLOW_ZERO
 
 _CROP_DEVIATIONS = 3.5  # of the motion's position, from the crop's centre to its edge
-_NORMALISING_POWER, _FAINTEST_MOTION = 0.6, 0.02
+_NORMALISING_POWER, _MIN_MOTION = 0.6, 0.02
 _MIN_CROP = 0.2  # of the frame's side
 _CROP_ZOOM, _CROP_SHIFT = 0.2, 0.1  # deviations of the crop's jitter in training
 
@@ -57,12 +57,12 @@ def crop_to_motion(snippets: Tensor, size: int, *, jitter: bool = False) -> Tens
 
 
 def normalise_motion(motion: Tensor) -> Tensor:
-    """Bring (B, ...) windows of motion part of the way to one strength.
+    """Partly normalise the RMS magnitude of (B, ...) windows of motion.
 
     A distant actor's motion is faint, but speed is also what tells running from walking.
     """
     flat = motion.flatten(1)
-    strengths = flat.square().mean(dim=1, keepdim=True).sqrt() + _FAINTEST_MOTION
+    strengths = flat.square().mean(dim=1, keepdim=True).sqrt() + _MIN_MOTION
     return torch.as_tensor(flat / strengths**_NORMALISING_POWER).view(motion.shape)
 
 

@@ -62,7 +62,7 @@ class LstmStream(nn.Module):
 def displacement(before: Tensor, after: Tensor) -> Tensor:
     """(B, 2, H, W) how far (B, C, H, W) feature maps moved in x and y, in cells, by Lucas-Kanade.
 
-    The median is taken out as the camera's, and cells that changed little count for little.
+    The median is subtracted as camera motion, and cells that changed little are down-weighted.
     """
     before, after = _smooth(before), _smooth(after)
     padded = functional.pad((before + after) / 2, (1, 1, 1, 1), mode="replicate")
@@ -85,7 +85,7 @@ def _smooth(maps: Tensor) -> Tensor:
 
 
 class Lstm(MotionNetwork):
-    """Each of its frames comes with the one before it."""
+    """The LSTM network. Each input frame has the previous one in its last three channels."""
 
     STRIDES = FLOW_STRIDE, 32
     USES_MUON = True

@@ -138,8 +138,8 @@ def pretrain(
 
     validation = Validation("pretext accuracy", lambda: round(sum(accuracies()) / 2, 3))
     context = replace(context, deadline=deadline, checkpoint=None)
-    enough = max(_MIN_STEPS, _EPOCHS * frames // (settings.window * settings.batch))
-    if Trainer(network, loader, validation, context, "", max_steps=enough).fit().is_interrupted:
+    max_steps = max(_MIN_STEPS, _EPOCHS * frames // (settings.window * settings.batch))
+    if Trainer(network, loader, validation, context, "", max_steps=max_steps).fit().is_interrupted:
         raise KeyboardInterrupt  # there is no classifier to keep yet
     log.info("On that video, it gets %.2f by arrow of time and %.2f by frame order.", *accuracies())
     budget.release(sum(flow.nbytes for flow in flows[1:]))  # the first is read whatever its size

@@ -1,7 +1,7 @@
 """What `lstm`, `two-stream` and `i3d` share: motion networks, fused late with appearance.
 
 A few small motion networks train side by side, each without one fold. Together they have seen every
-clip, and each gives honest logits for its fold, so nothing has to be trained twice.
+clip, and each gives out-of-fold logits, so nothing has to be trained twice.
 """
 
 import logging
@@ -36,9 +36,9 @@ log = logging.getLogger(__name__)
 _LABEL_SMOOTHING = 0.1
 _MIN_STEPS, _EPOCHS = 300, 50  # training ends after the longer of these, if there is time
 _APPEARANCE_WEIGHTS = 0.0, 0.125, 0.25, 0.5, 1.0, 2.0, 4.0
-_STANDARD_ERRORS = 2.0  # by which a higher weight must do better
-_SECONDS_A_CLIP, _SECONDS_TO_SAVE = 0.03, 4.0  # kept for the work after training
-_SECONDS_A_VALIDATION_CLIP = 0.3
+_STANDARD_ERRORS = 2.0  # a higher appearance weight must lower the loss by this many
+_SECONDS_PER_CLIP, _SECONDS_TO_SAVE = 0.03, 4.0  # kept for the work after training
+_SECONDS_PER_VALIDATION_CLIP = 0.3
 _FRAMES_AT_ONCE = 32
 
 Batch = tuple[Tensor, Tensor]  # (B, T, 2, side, side) motion fields, and (B, T, D) other features
@@ -47,7 +47,7 @@ Batch = tuple[Tensor, Tensor]  # (B, T, 2, side, side) motion fields, and (B, T,
 class MotionNetwork(FramePool, ABC):
     """`FramePool`, plus the mean logits of several members that see motion."""
 
-    USES_MUON = False  # members that start from scratch learn far sooner with it
+    USES_MUON = False  # Muon speeds up members that train from scratch
 
     def __init__(
         self, settings: MotionSettings, classes: int, weights: Path | None, side: int
@@ -55,7 +55,7 @@ class MotionNetwork(FramePool, ABC):
         """`side` is that of the motion field, in cells."""
         super().__init__(settings, classes, weights)
         self.side = side
-        self.members = nn.ModuleList()  # each from the two tensors of a `Batch` to logits
+        self.members = nn.ModuleList()  # each maps a `Batch` to logits
 
     @abstractmethod
     def motion(self, frames: Tensor) -> Tensor:
@@ -78,7 +78,7 @@ class MotionNetwork(FramePool, ABC):
 
 
 class _Members(nn.Module):
-    """The members as the `Trainer` sees them. Each has a batch of its own."""
+    """The ensemble as one module for the `Trainer`. Each member gets its own batch."""
 
     def __init__(self, members: nn.ModuleList, rate: float, *, use_muon: bool) -> None:
         super().__init__()
@@ -86,8 +86,8 @@ class _Members(nn.Module):
 
     def loss(self, batches: list[Batch], labels: list[Tensor]) -> dict[str, Tensor]:
         terms = [
-            functional.cross_entropy(member(*batch), truth, label_smoothing=_LABEL_SMOOTHING)
-            for member, batch, truth in zip(self.members, batches, labels, strict=True)
+            functional.cross_entropy(member(*batch), targets, label_smoothing=_LABEL_SMOOTHING)
+            for member, batch, targets in zip(self.members, batches, labels, strict=True)
         ]
         return {"class": torch.stack(terms).mean()}
 
@@ -109,8 +109,8 @@ class _WindowLoader(DataLoader):
         for fold in range(len(self.network.members)):
             is_seen = self.data.folds != fold
             counts = np.bincount(self.data.labels[is_seen], minlength=self.data.classes)
-            chances = torch.tensor(is_seen / counts.clip(min=1)[self.data.labels])
-            rows = torch.multinomial(chances, self.settings.batch, replacement=True).tolist()
+            probabilities = torch.tensor(is_seen / counts.clip(min=1)[self.data.labels])
+            rows = torch.multinomial(probabilities, self.settings.batch, replacement=True).tolist()
             fields, others = self._windows(rows)
             batches.append((fields.to(device), others.to(device)))
             labels.append(torch.tensor(self.data.labels[rows], device=device))
@@ -181,19 +181,19 @@ def _extract(network: MotionNetwork, data: ClipData) -> tuple[Floats, ClipCache]
 def _fit_members(loader: _WindowLoader, context: TrainContext) -> History:
     data, settings = loader.data, loader.settings
     members = _Members(loader.network.members, settings.rate, use_muon=loader.network.USES_MUON)
-    # Choosing weights by the held-out clips would flatter the scores that are reported for them.
+    # Validate on a training batch: choosing weights on held-out clips would bias their scores.
     probe = next(loader)
 
     @torch.no_grad()
     def log_likelihood() -> float:
         return round(-float(members.loss(*probe)["class"]), 4)
 
-    reserve = _SECONDS_TO_SAVE + _SECONDS_A_CLIP * len(data.labels)
-    reserve += _SECONDS_A_VALIDATION_CLIP * data.validation_count
+    reserve = _SECONDS_TO_SAVE + _SECONDS_PER_CLIP * len(data.labels)
+    reserve += _SECONDS_PER_VALIDATION_CLIP * data.validation_count
     validation = Validation("log-likelihood", log_likelihood, lambda: reserve)
     run_id = run_identity(data.digest, settings, context.seed)
-    enough = max(_MIN_STEPS, _EPOCHS * len(data.labels) // settings.batch)
-    return Trainer(members, loader, validation, context, run_id, max_steps=enough).fit()
+    max_steps = max(_MIN_STEPS, _EPOCHS * len(data.labels) // settings.batch)
+    return Trainer(members, loader, validation, context, run_id, max_steps=max_steps).fit()
 
 
 @torch.no_grad()
@@ -210,7 +210,7 @@ def _out_of_fold_motion(
 
 
 def _scene_folds(features: Floats, labels: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Two folds that look as unlike as can be: each class is cut across its principal axis.
+    """Two dissimilar folds: each class is split at 0 along its first principal component.
 
     Clips of one scene look alike, so random folds would reward knowing each class's backgrounds.
     """
@@ -222,7 +222,7 @@ def _scene_folds(features: Floats, labels: NDArray[np.int64]) -> NDArray[np.int6
 
 
 def appearance_weight(motion: Floats, appearances: Floats, data: ClipData) -> float:
-    """The least weight whose cross-entropy in unseen scenes is near the lowest.
+    """The smallest appearance weight whose cross-entropy on unseen scenes is near the lowest.
 
     The standard error is taken over scenes, since the clips of one scene fail together.
 
@@ -233,8 +233,8 @@ def appearance_weight(motion: Floats, appearances: Floats, data: ClipData) -> fl
     folds, rows = _scene_folds(appearances, data.labels), ~np.isnan(motion[:, 0])
     logits = out_of_fold_logits(appearances, data, folds)
     fused = torch.tensor(np.stack([motion + one * logits for one in _APPEARANCE_WEIGHTS], axis=2))
-    truth = torch.tensor(data.labels)[:, None].expand(-1, len(_APPEARANCE_WEIGHTS))
-    by_clip = functional.cross_entropy(fused, truth, reduction="none").numpy()[rows]
+    targets = torch.tensor(data.labels)[:, None].expand(-1, len(_APPEARANCE_WEIGHTS))
+    by_clip = functional.cross_entropy(fused, targets, reduction="none").numpy()[rows]
     scenes = (2 * data.labels + folds)[rows]
     losses = np.stack([by_clip[scenes == scene].mean(axis=0) for scene in np.unique(scenes)])
     excess = losses - losses[:, [losses.mean(axis=0).argmin()]]

@@ -55,7 +55,7 @@ class FlowStream(nn.Module):
 
 
 class TwoStream(MotionNetwork):
-    """Its frames are those of `with_flow`."""
+    """The two-stream network. Its input frames come from `with_flow`."""
 
     USES_MUON = True
 

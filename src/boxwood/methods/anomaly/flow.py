@@ -35,7 +35,7 @@ _MAX_LOG_SCALE = 1.0  # of one layer, which keeps the flow from collapsing onto 
 _NOISE = 0.25  # added to training patches, whose own standard deviation is 1
 _VALIDATION_PATCHES = 4096
 _EXTRACTION_SHARE = 0.35  # of the time
-_SECONDS_AN_IMAGE = 0.03  # kept for scoring each image after training
+_SECONDS_PER_IMAGE = 0.03  # reserved for scoring each image after training
 
 
 class AffineCoupling(nn.Module):
@@ -87,9 +87,9 @@ class Flow(nn.Module):
         return total - (x.square().sum(dim=-1) + self.dimensions * math.log(math.tau)) / 2
 
     def forward(self, patches: Tensor) -> Tensor:
-        """From (B, P, D) to (B, P) scores: the negative log-likelihood of a dimension.
+        """From (B, P, D) to (B, P) scores: the negative log-likelihood per dimension.
 
-        That grows with the square of a distance, or faster, so its large values are compressed.
+        It grows at least quadratically with distance, so values above 1 are log-compressed.
         """
         nll = -self.log_likelihood(patches) / self.dimensions
         return nll.clamp(max=1) + nll.clamp(min=1).log()
@@ -103,7 +103,7 @@ class _Flows(nn.Module):
         self.flows, self.rate = flows, rate
 
     def loss(self, patches: list[Tensor], targets: None = None) -> dict[str, Tensor]:
-        """The mean negative log-likelihood of a dimension, for (N, D) patches at each scale."""
+        """The mean negative log-likelihood per dimension, for (N, D) patches at each scale."""
         device, terms = next(self.parameters()).device, []
         for flow, batch in zip(self.flows, patches, strict=True):
             assert isinstance(flow, Flow)
@@ -132,22 +132,22 @@ class _PatchLoader(DataLoader):
 
 
 def train(data: AnomalyData, settings: FlowSettings, context: TrainContext) -> AnomalyFit:
-    """Fit the flows by maximum likelihood to the images that look good."""
+    """Fit the flows by maximum likelihood, on the images that pass outlier screening."""
     with seeded(context.seed), torch_threads(context.threads):
         network = _build(settings, context.hardware, load=True)
         with torch.no_grad():
             # A resumed run must read the images that the first one did.
             deadline = Deadline() if context.resume else context.deadline.share(_EXTRACTION_SHARE)
             patches = extract_patches(network, data, settings, context, deadline)
-            is_trusted = patches.screen(network)
-        is_held = is_trusted & (patches.folds == 0)
-        is_trained = is_trusted & ~is_held
+            is_inlier = patches.screen(network)
+        is_held = is_inlier & (patches.folds == 0)
+        is_trained = is_inlier & ~is_held
         if not (is_held.any() and is_trained.any()):
-            is_held = is_trained = is_trusted
+            is_held = is_trained = is_inlier
 
         flows = _Flows(network.heads, settings.rate)
         held_out, _ = next(_PatchLoader(network, patches, is_held, _VALIDATION_PATCHES))
-        reserve = _SECONDS_AN_IMAGE * (data.validation_count + len(patches.rows) / 4)
+        reserve = _SECONDS_PER_IMAGE * (data.validation_count + len(patches.rows) / 4)
 
         @torch.no_grad()
         def log_likelihood() -> float:
@@ -159,19 +159,19 @@ def train(data: AnomalyData, settings: FlowSettings, context: TrainContext) -> A
         history = Trainer(flows, loader, validation, context, run_id).fit()
 
         scores = np.full(len(data.images), np.nan, np.float32)
-        scores[patches.rows] = _fit_norms(network, patches, is_trusted).numpy()
+        scores[patches.rows] = _fit_norms(network, patches, is_inlier).numpy()
     backend = TorchAnomalyBackend(network, without_paths(settings), context.threads)
     return AnomalyFit(backend, history, suspects=find_suspects(scores))
 
 
 @torch.no_grad()
-def _fit_norms(network: PatchNetwork, patches: TrainingPatches, is_trusted: Tensor) -> Tensor:
-    """Learn the usual scores from the trusted images, and give the (N,) scores of all."""
+def _fit_norms(network: PatchNetwork, patches: TrainingPatches, is_inlier: Tensor) -> Tensor:
+    """Fit the score normalisation on the inlier images, and return (N,) scores of all images."""
     scores = []
     for flow, scale, images in zip(network.heads, network.scales, patches.scales, strict=True):
         batches = images.split(8)
         scores.append(torch.cat([flow(one.to(scale.mean) - scale.mean) for one in batches]))
-    network.fit_norms([one[is_trusted] for one in scores])
+    network.fit_norms([one[is_inlier] for one in scores])
     return network.fuse(scores)[0].cpu()
 
 

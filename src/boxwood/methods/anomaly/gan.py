@@ -30,7 +30,7 @@ from boxwood.nn.optimizer import ParamGroup
 
 _MOMENTUM = 0.5  # as in DCGAN; with more, the two networks oscillate
 _INSTANCE_NOISE = 1.0  # in standard deviations of the pixels
-_CODE_NOISE = 0.3  # so that codes near an image's own decode to a like image
+_CODE_NOISE = 0.3  # so that nearby codes decode to similar images
 _RECONSTRUCTION_WEIGHT = 100.0
 
 
@@ -51,14 +51,14 @@ class Gan(GenerativeNetwork):
         return codes.float()
 
     def residuals(self, standardised: Tensor, reconstructed: Tensor) -> Tensor:
-        """Those of the pixels, and those of the discriminator's features at stride 4."""
+        """The pixel residuals, and those of the discriminator's features at stride 4."""
         first, second, *_ = self.discriminator
         difference = second(first(standardised)) - second(first(reconstructed))
         features = upsample(difference.abs().mean(dim=1, keepdim=True))
         return torch.cat([super().residuals(standardised, reconstructed), features], dim=1)
 
     def loss(self, images: Tensor, step: int) -> dict[str, Tensor]:
-        """The loss of the network whose turn it is. The other gets no gradient."""
+        """The discriminator's loss on odd steps, and the generator's and encoder's on even ones."""
         real = self.standardise(images)
         return self._discriminator_loss(real) if step % 2 else self._generator_loss(real)
 
@@ -83,7 +83,7 @@ class Gan(GenerativeNetwork):
         return {"adversarial": adversarial, "image": _RECONSTRUCTION_WEIGHT * reconstruction}
 
     def _logits(self, standardised: Tensor) -> Tensor:
-        # One draw serves the batch, since drawing takes as long as the convolutions.
+        # The batch shares one noise sample, since sampling is as slow as the convolutions.
         noise = _INSTANCE_NOISE * torch.randn_like(standardised[:1])
         logits: Tensor = self.discriminator(standardised + noise)
         return logits.float()

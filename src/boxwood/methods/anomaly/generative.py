@@ -12,7 +12,7 @@ from boxwood.methods.anomaly.settings import GenerativeSettings
 from boxwood.nn.optimizer import ParamGroup
 
 _STRIDE = 16  # of the last convolution before the latent code
-_CELL = 2  # input pixels along a cell of the anomaly map
+_CELL = 2  # input pixels per side of a cell of the anomaly map
 _SMOOTHING = 1.5  # the Gaussian's sigma, in cells
 _MIN_PIXEL_STD = 4.0  # grey levels; identical images would give 0
 _MIN_SPREAD = 1e-3  # of a residual
@@ -62,7 +62,7 @@ class Decoder(nn.Module):
 
 
 class GenerativeNetwork(nn.Module, ABC):
-    """Scores each place by how unusual its reconstruction residuals are for that place.
+    """Scores each position by its reconstruction residual, relative to those of good images there.
 
     Edges and highlights reconstruct badly on good images too, so a residual counts only by how
     far it lies above those of good images. "Standardised" images are (B, 3, size, size), less the

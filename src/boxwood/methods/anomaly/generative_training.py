@@ -51,7 +51,7 @@ class TorchGenerativeBackend(TorchAnomalyBackend):
 def train_generative(
     build: Callable[[], GenerativeNetwork], data: AnomalyData, context: TrainContext
 ) -> AnomalyFit:
-    """Train a network, measure its residuals on the good images, and name those that stand out."""
+    """Train a network, fit its residual statistics, and flag outliers among the training images."""
     rng = np.random.default_rng(context.seed)
     train_rows, validation_rows = _split(data.groups, rng)
     measured = rng.permutation(len(data.images))[:_STATISTICS_IMAGES]
@@ -99,7 +99,7 @@ def _to_device(network: GenerativeNetwork, hardware: Hardware) -> GenerativeNetw
 
 
 def _split(groups: NDArray[np.int64], rng: np.random.Generator) -> tuple[Rows, Rows]:
-    """The rows to train on, and those that choose the best weights. Few groups serve as both."""
+    """Training and validation rows, split by group. With under ten groups, both use all rows."""
     names = rng.permutation(np.unique(groups))
     count = min(int(_VALIDATION_SHARE * len(names)), _VALIDATION_IMAGES)
     is_held_out = np.isin(groups, names[:count])

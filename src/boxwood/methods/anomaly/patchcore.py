@@ -34,7 +34,7 @@ _EXTRACTION_SHARE = 0.45  # of the time
 
 
 def train(data: AnomalyData, settings: PatchCoreSettings, context: TrainContext) -> AnomalyFit:
-    """Keep a coreset of the images that look good, and score every image as if it were unseen."""
+    """Build a coreset from the inlier images, and score every image by cross-validation."""
     with (
         seeded(context.seed),
         torch_threads(context.threads),
@@ -44,14 +44,14 @@ def train(data: AnomalyData, settings: PatchCoreSettings, context: TrainContext)
         network = build_network(settings, context.hardware, load=True)
         deadline = context.deadline.share(_EXTRACTION_SHARE)
         patches = extract_patches(network, data, settings, context, deadline)
-        is_trusted = patches.screen(network)
+        is_inlier = patches.screen(network)
         choose = partial(_coreset, count=settings.patches)
         for scale, images in zip(network.scales, patches.scales, strict=True):
-            kept = choose(images, scale.mean.cpu(), is_trusted)
+            kept = choose(images, scale.mean.cpu(), is_inlier)
             network.heads.append(MemoryBank(kept.to(scale.mean)))
 
         scores = np.full(len(data.images), np.nan, np.float32)
-        scores[patches.rows] = patches.cross_validate(network, choose, is_trusted).numpy()
+        scores[patches.rows] = patches.cross_validate(network, choose, is_inlier).numpy()
         _score_unread_images(network, data, scores, context)
     backend = TorchAnomalyBackend(network, without_paths(settings), context.threads)
     return AnomalyFit(backend, History(), scores, find_suspects(scores))
@@ -66,7 +66,7 @@ def _coreset(patches: Tensor, mean: Tensor, is_chosen: Tensor, count: int) -> Te
 def _score_unread_images(
     network: PatchNetwork, data: AnomalyData, scores: NDArray[np.float32], context: TrainContext
 ) -> None:
-    """Fill in the (N,) scores that are NaN while time allows, so that defects there are named."""
+    """Score the images that were not embedded (NaN) while time allows, to find their defects."""
     rows, deadline = np.flatnonzero(np.isnan(scores)).tolist(), context.deadline.share(0.7)
     if not rows:
         return

@@ -1,4 +1,4 @@
-"""The training patches of `patchcore` and `flow`, and the search for bad images among them."""
+"""The training patches of `patchcore` and `flow`, and outlier screening of their images."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +29,7 @@ _FOLDS = 6
 _PCA_PIXELS = 96 * 256**2  # of the images from which the projections are learnt
 _MIN_IMAGES = 32  # that are read, however little time there is
 _SCREENING_PATCHES = 512
-_SCREENING_DEVIATIONS = 3.0  # above the median score, beyond which an image is not learnt from
+_SCREENING_DEVIATIONS = 3.0  # images this far above the median score are not trained on
 _MAX_SCREENED_OUT = 0.1  # of the images
 _SUSPECT_DEVIATIONS = 6.0
 
@@ -46,7 +46,7 @@ class MemoryBank(nn.Module):
     def forward(self, queries: Tensor) -> Tensor:
         """From (B, P, D) to (B, P): the RMS distance to the nearest few.
 
-        With several neighbours, one stray patch in the bank cannot vouch for a defect.
+        With several neighbours, one outlier in the bank cannot hide a defect.
         """
         closeness = queries @ self.patches.t() - self.patches.square().sum(dim=1) / 2
         nearest = closeness.topk(NEIGHBOURS, sorted=False).values.mean(dim=2)
@@ -62,15 +62,15 @@ class TrainingPatches:
     scales: list[Tensor]  # (N, P, D) at each scale, in half precision, before centring
 
     def cross_validate(
-        self, network: PatchNetwork, choose: BankChoice, is_trusted: Tensor
+        self, network: PatchNetwork, choose: BankChoice, is_inlier: Tensor
     ) -> Tensor:
-        """Fit the network's norms, and give (N,) scores of the images as if they were unseen.
+        """Fit the network's score normalisation, and return (N,) out-of-fold scores.
 
         Each fold has banks of its own. Taking its patches out of one coreset would leave holes
         just where they lie, and so raise their scores.
         """
         folds = [self.folds == fold for fold in self.folds.unique()]
-        others = [is_trusted & ~one if (is_trusted & ~one).any() else is_trusted for one in folds]
+        others = [is_inlier & ~one if (is_inlier & ~one).any() else is_inlier for one in folds]
         distances = [torch.empty(patches.shape[:2]) for patches in self.scales]
         splits = zip(folds, others, strict=True)
         for is_held, is_other in track(splits, "Cross-validating", len(folds)):
@@ -85,23 +85,23 @@ class TrainingPatches:
             network.fit_norms([one[is_other] for one in distances])
             held = [one[is_held].to(network.backbone.device) for one in distances]
             scores[is_held] = network.fuse(held)[0].cpu()
-        network.fit_norms([one[is_trusted] for one in distances])
+        network.fit_norms([one[is_inlier] for one in distances])
         return scores
 
     def screen(self, network: PatchNetwork) -> Tensor:
-        """(N,) whether each image can be trusted to be good. The network is centred on those.
+        """(N,) whether each image is an inlier. Also sets the network's patch means from those.
 
-        They are scored against a random sample of patches. Unlike a coreset, that holds next to
-        nothing of rare defects, so these cannot vouch for each other.
+        Images are scored against a random sample of patches. Unlike a coreset, it holds almost no
+        rare defects, so similar defects do not hide each other.
         """
         everything = torch.ones(len(self.rows), dtype=torch.bool)
         sample = partial(sample_patches, count=_SCREENING_PATCHES)
         scores = self.cross_validate(network, sample, everything)
         limit = _outlier_limit(scores.numpy(), _SCREENING_DEVIATIONS)
-        is_trusted = scores <= max(limit, float(scores.quantile(1 - _MAX_SCREENED_OUT)))
+        is_inlier = scores <= max(limit, float(scores.quantile(1 - _MAX_SCREENED_OUT)))
         for embedding, patches in zip(network.scales, self.scales, strict=True):
-            embedding.mean.copy_(position_means(patches, is_trusted))
-        return is_trusted
+            embedding.mean.copy_(position_means(patches, is_inlier))
+        return is_inlier
 
 
 def position_means(patches: Tensor, is_chosen: Tensor) -> Tensor:
@@ -175,6 +175,6 @@ def find_suspects(scores: NDArray[np.float32]) -> list[int]:
 
 
 def _outlier_limit(scores: NDArray[np.float32], deviations: float) -> float:
-    """So many standard deviations above the median. They are measured on the upper side."""
+    """The median plus `deviations` standard deviations, estimated from the upper quantile."""
     median, upper = np.nanquantile(scores, [0.5, 0.8413])
     return float(median + deviations * (upper - median))

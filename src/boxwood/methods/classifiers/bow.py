@@ -23,7 +23,7 @@ from boxwood.models.classifier_data import ClassifierData, FitResult
 from boxwood.models.context import Hardware, History, TrainContext
 
 _SOFT_WORDS = 5  # nearest words that share a patch under soft assignment
-_SOFTNESS = 0.25  # of the squared distance to the nearest word
+_SOFTNESS = 0.25  # assignment temperature, relative to the nearest word's squared distance
 _PATCHES_PER_WORD = 80  # to learn the vocabulary from
 _KMEANS_TIME_SHARE = 0.3  # of the remaining time, at most
 
@@ -71,7 +71,7 @@ def train(data: ClassifierData, settings: BowSettings, context: TrainContext) ->
     """Fit the vocabulary, and then the SVM."""
 
     def describe(rgb: Rgb) -> Floats:
-        """A stand-in that takes as long as encoding with the real vocabulary will."""
+        """Encode with a dummy vocabulary, to measure the time per image."""
         local = _extractor(settings)(rgb)
         words = np.zeros((settings.words, local.values.shape[1]), np.float32)
         return histogram(local, words, settings)

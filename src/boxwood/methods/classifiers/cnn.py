@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 _MIN_HELD_OUT = 4  # held-out images of each class, to tell whether tuning helps
 _NEARLY_PERFECT = 0.995  # balanced accuracy
-_CLEAR_GAIN = 0.025  # balanced accuracy; a margin, as the same images chose the best weights
+_CLEAR_GAIN = 0.025  # required gain in balanced accuracy, as the checkpoint was chosen there
 _MAX_VALIDATION_IMAGES = 400
 _MIN_CROP = 0.75  # of a side
 
@@ -91,7 +91,7 @@ def _fine_tune(
 ) -> FitResult:
     """Fine-tune without the first fold, and keep the result if it does better there.
 
-    `probe_seconds` is the seconds that it takes to fit the head, which is done again after tuning.
+    `probe_seconds` is the time to fit the head, which is repeated after fine-tuning.
     """
     tuning = replace(context, deadline=context.deadline.less(1.3 * probe_seconds))
     history, held = _fit_network(model, examples, tuning), examples.folds == 0
@@ -154,9 +154,9 @@ def _fit_network(
     settings, labels = model.settings, examples.labels
     cache = TileCache(examples.data.samples, longest=1.5 * settings.size)
     held = np.flatnonzero(examples.folds == 0)
-    chances = balanced_weights(labels[held]) / len(held)
+    probabilities = balanced_weights(labels[held]) / len(held)
     rng = np.random.default_rng(context.batch_seed)
-    held = rng.choice(held, min(len(held), _MAX_VALIDATION_IMAGES), replace=False, p=chances)
+    held = rng.choice(held, min(len(held), _MAX_VALIDATION_IMAGES), replace=False, p=probabilities)
 
     def balanced_accuracy() -> float:
         predicted = [model.logits(cache.view(cache.tiles[row]).rgb).argmax() for row in held]
@@ -185,8 +185,8 @@ class _BalancedLoader(DataLoader):
 
     def __next__(self) -> tuple[Tensor, Tensor]:
         rng = np.random.default_rng(int(torch.randint(2**62, ())))  # the trainer seeds each step
-        chances = balanced_weights(self.labels[self.rows]) / len(self.rows)
-        chosen = rng.choice(self.rows, self.batch_size, p=chances)
+        probabilities = balanced_weights(self.labels[self.rows]) / len(self.rows)
+        chosen = rng.choice(self.rows, self.batch_size, p=probabilities)
         images = np.stack([self._random_crop(row, rng) for row in chosen])
         return torch.from_numpy(images), torch.from_numpy(self.labels[chosen])
 

@@ -21,7 +21,7 @@ from boxwood.models.backends import ClassifierOutput
 from boxwood.models.classifier_data import ClassifierData, FitResult
 from boxwood.models.context import Hardware, History, TrainContext
 
-_MIN_DEVIATION = 0.01  # so that a statistic that hardly varies does not decide alone
+_MIN_DEVIATION = 0.01  # so that a nearly constant statistic does not dominate
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -31,7 +31,7 @@ class GlobalFeatureClassifier:
     settings: GlobalFeatureSettings
     scales: Floats  # (F,) give each descriptor the same total variance
     head: Layers | Neighbours
-    # On `image_statistics`, which tell other kinds of image far better than the descriptors do.
+    # Uses `image_statistics`, which detect out-of-distribution images better than descriptors.
     novelty: NoveltyDetector | None
 
     def predict(self, rgb: Rgb) -> ClassifierOutput:

@@ -24,9 +24,9 @@ from boxwood.models.context import Deadline, Hardware, History, TrainContext
 from boxwood.runtime.events import track
 
 _MIN_TREES = 16
-# A window of the coarse grid excites its neighbours if it passes the first trees.
+# The coarse pass uses only the first trees. Windows that pass have their neighbours scored.
 _EXCITER_SHARE, _MIN_EXCITER_TREES = 1 / 16, 64
-_EXCITER_SPEED = 0.15  # added for them: an object has many windows, and one is enough
+_EXCITER_SPEED = 0.15  # added to its `speed`: one window per object is enough
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,7 +59,7 @@ def _refine(
 def regression_lines(window: Window, planes: int) -> Ints:
     """(L,) the rows of cells that a regressor reads, each as row * planes + plane.
 
-    Of several planes for a channel it takes the first, and of a large window only some rows.
+    To limit the feature count, it reads one plane per channel, and skips rows of a large window.
     """
     chosen = np.arange(0, planes, math.ceil(planes / CHANNELS))
     row_step = math.ceil(window.rows * len(chosen) * window.columns / _MAX_FEATURES)

@@ -30,14 +30,14 @@ from boxwood.runtime.simd import LANES, WIDE, Vector, load_bytes, repeat_byte, s
 Words = NDArray[np.uint32]  # each holds one byte four times, or one short twice
 
 _BLOCK_TREES = 8
-_DEFERRED = np.inf  # stands for the score of a window that is to be packed
-_PACKING_COST = 1.2  # the time to pack one feature, over a tree's time for each of its leaves
+_DEFERRED = np.inf  # placeholder score of a window left for `_scan_packed`
+_PACKING_COST = 1.2  # time to pack one feature, relative to a tree's time per leaf
 
 
 class _TreeBlocks(NamedTuple):
     features: Ints  # (trees, nodes)
     packed_offsets: Offsets  # (trees, nodes) where `_pack` puts those features
-    words: Words  # (trees, 2 * nodes + 2) thresholds, leaves, and the rise over the block's floor
+    words: Words  # (trees, 2 * nodes + 2) thresholds, leaves, rejection threshold less `floors`
     units: Floats  # (blocks,) the quantisation step of the leaves
     floors: Floats  # (blocks,) the rejection threshold of each block's first tree
 
@@ -104,7 +104,7 @@ def _scan(
     cells: Bytes, runs: Ints, offsets: Offsets, words: Words, units: Floats, floors: Floats,
     defer_at: Ints, positions: Ints, scores: Floats,
 ) -> int:  # fmt: skip
-    """A run that is down to `defer_at[block]` windows stops, and gives them as `_DEFERRED`."""
+    """Score the runs. Once at most `defer_at[block]` windows survive, they score `_DEFERRED`."""
     found, nodes = 0, offsets.shape[1]
     scratch, totals = np.zeros(WIDE, np.uint8), np.zeros(WIDE, np.float32)
     for run in range(len(runs)):
@@ -169,14 +169,15 @@ def _scan_packed(
 
 @lru_cache(maxsize=512)
 def _deferral_limits(blocks: int, depth: int, features: int) -> Ints:
-    """(blocks,) with how few windows left a run is cheaper to finish packed, after each block.
+    """(blocks,) the number of surviving windows at or below which a run is deferred and packed.
 
-    How long a window will last is unknown, so it is packed once its run has cost as much.
+    The remaining work is unknown, so a run is deferred once the trees that it has evaluated, and
+    those still to come, each cost as much as packing and scoring its survivors.
     """
     if depth not in (2, 3):  # other trees are walked window by window anyway
         return np.zeros(blocks, np.int64)
     trees, done = blocks * _BLOCK_TREES, np.arange(1, blocks + 1) * _BLOCK_TREES
-    window_cost = (trees + features * _PACKING_COST / 2**depth) / WIDE  # in trees of a run
+    window_cost = (trees + features * _PACKING_COST / 2**depth) / WIDE  # unit: one tree on a run
     return np.asarray(np.minimum(done, trees - done) / window_cost, np.int64)
 
 
@@ -237,7 +238,7 @@ class Cascade:
         Zhang and Viola, "Multiple-Instance Pruning for Learning Efficient Cascade Detectors", 2007.
         """
         traces = np.cumsum(self.forest.votes(best), axis=1)
-        if not len(traces):  # no window fits the images, so pass what the forest favours
+        if not len(traces):  # no window fits the images, so reject at a score of 0
             traces = np.zeros((1, len(self.forest)), np.float32)
         best_first = traces[np.argsort(-traces[:, -1], kind="stable")]
         kept = best_first[: max(round(1.5 * objects) + false_positives, 1)]

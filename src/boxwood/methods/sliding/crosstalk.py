@@ -1,4 +1,4 @@
-"""The excitatory crosstalk cascade: score a coarse grid, then only the neighbours of its best.
+"""The excitatory crosstalk cascade: score a coarse grid, then the neighbours of its hits.
 
 Dollár, Appel and Kienzle, "Crosstalk Cascades for Frame-Rate Pedestrian Detection", ECCV 2012.
 
@@ -68,14 +68,14 @@ def _neighbour_runs(
 
 
 def coarse_runs(window: Window, pyramid: Pyramid, steps: range) -> Ints:
-    """(R, 2) the runs of every second row of every second level, of which any is a neighbour."""
+    """(R, 2) the runs of the coarse grid: every second row of every second level."""
     levels = pyramid.levels[pyramid.levels_at(steps)]
     every_second = levels[min(1, len(levels) - 1) :: 2]
     return window.runs_on(np.ascontiguousarray(every_second), pyramid, row_stride=2)
 
 
 def neighbour_runs(window: Window, pyramid: Pyramid, steps: range, seeds: Ints) -> Ints:
-    """(R, 2) the runs of the windows near the (N,) rising `seeds`, in position and in scale."""
+    """(R, 2) the runs of the windows near the (N,) sorted `seeds`, in position and in scale."""
     part, (rows, _, pitch) = pyramid.levels_at(steps), pyramid.cells.shape
     masks = np.zeros((rows, pitch // WIDE + 1), np.int64)
     runs = np.empty((masks.size, 2), np.int64)

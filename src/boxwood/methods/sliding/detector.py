@@ -55,7 +55,7 @@ def tiling_for(plan: ScanPlan, side: int | None) -> Tiling:
     """A tiling with this tile side in pixels. None chooses one that bounds the pyramid's memory."""
     if side is None:
         side = round(_TILE * 2.0 ** nearest_octave(plan.first_step))
-    # Wide enough that the halved image's objects still fill a window without enlarging.
+    # The overlap is wide enough that larger objects fill a window in the halved image.
     longest = plan.cell * max(max(window.box) for window in plan.windows)
     return Tiling(side, min(max(side // 8, round(3.4 * longest)), side // 2))
 
@@ -66,7 +66,7 @@ class WindowModel:
 
     classifier: WindowClassifier
     regressor: BoxRegressor | None = None
-    exciter: WindowClassifier | None = None  # passes the windows whose neighbours are to be scored
+    exciter: WindowClassifier | None = None  # coarse pass: only its hits' neighbours are scored
 
     def scan(self, window: Window, pyramid: Pyramid, steps: range) -> tuple[Ints, Floats]:
         """The (N,) positions and (N,) scores of the windows that pass, on the levels at `steps`."""

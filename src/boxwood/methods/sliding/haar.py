@@ -31,15 +31,15 @@ from boxwood.structures.nms import batched_nms, nms_groups
 
 log = logging.getLogger(__name__)
 
-_POOL = 4096  # features that are drawn for a stage
-_TRIED_FEATURES = 1024  # of them, for a stump
-_MIN_STUMPS, _MAX_STUMPS = 6, 256  # in a stage
+_POOL = 4096  # random features drawn per stage
+_TRIED_FEATURES = 1024  # of those, tried per stump
+_MIN_STUMPS, _MAX_STUMPS = 6, 256  # per stage
 _RATE = 0.7
-_HELD_OUT = 5  # one positive in this many only sets the stage's threshold
+_HELD_OUT = 5  # one positive in this many is held out, to set the stage's threshold
 _MIN_NEGATIVES = 30  # with fewer false positives left, a cascade is finished
 _MIN_DEVIATION = 1.0  # grey levels
 _TRAINING_TIME_SHARE = 0.7  # the rest is left for validation
-_NESTED = 0.7  # the share of its area that puts a group inside another
+_NESTED = 0.7  # a group with this share of its area inside another is suppressed
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +133,7 @@ class _CascadeTrainer:
         state.classifier = self._cascade()
 
     def _threshold(self, scores: Floats, held_out: int) -> float:
-        """The highest that keeps the detection rate, of held-out positives and of all."""
+        """The highest threshold that meets the detection rate, on held-out and on all positives."""
         parts = scores[: held_out or None], scores
         missed = 1 - self.settings.detection_rate
         return min(float(np.quantile(part, missed, method="lower")) for part in parts) - 1e-4

@@ -206,7 +206,7 @@ class HaarCascade:
 
     @cached_property
     def _addresses(self) -> tuple[Ints, Ints]:
-        """(2, N + 1, 3, 4) each corner's line and column in the integrals, by the window's parity.
+        """(2, N + 1, 3, 4) each corner's row and column in the integrals, for even and odd x.
 
         The last entry holds the corners that give a window's contrast.
         """
@@ -220,7 +220,7 @@ class HaarCascade:
         return 2 * (planes * (_BAND + rows) + ys) + xs % 2, xs // 2
 
     def scan(self, cells: Bytes, runs: Ints, offsets: Offsets) -> tuple[Ints, Floats]:
-        """See `WindowClassifier.scan`. The runs are in rising order, and start at even columns."""
+        """See `WindowClassifier.scan`. The runs are sorted, and start at even columns."""
         columns, rows = self.size.tolist()
         pitch = int(offsets[columns])
         integrals = np.zeros((3, _BAND + rows, 2, pitch // 2), np.int32)

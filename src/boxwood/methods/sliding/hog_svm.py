@@ -24,7 +24,7 @@ from boxwood.models.context import Deadline, Hardware, History, TrainContext
 from boxwood.runtime.jit import kernel
 from boxwood.runtime.simd import WIDE, load_wide, store, zeros_wide
 
-_MAX_SOLVER_VALUES = 2**25  # liblinear needs 16 bytes for each
+_MAX_SOLVER_VALUES = 2**25  # liblinear needs 16 bytes per feature value
 
 
 @kernel
@@ -44,7 +44,7 @@ class LinearScorer:
 
     weights: Floats  # (F,) for each byte; F is even
     bias: float
-    floor: float = -np.inf  # the score that a window must beat
+    floor: float = -np.inf  # windows that score no more are rejected
 
     def scan(self, cells: Bytes, runs: Ints, offsets: Offsets) -> tuple[Ints, Floats]:
         """See `WindowClassifier.scan`."""

@@ -164,7 +164,7 @@ class WindowSampler:
     threads: int
 
     def view_count(self, frames: float, max_epochs: int) -> int:
-        """How many views have as many pixels, at the largest scale, as `frames` VGA frames."""
+        """The number of views with as many pixels, at the largest scale, as `frames` VGA frames."""
         pixels = np.mean([math.prod(sample.tile.size) for sample in self.tiles])
         pixels /= 4.0 ** nearest_octave(self.plan.first_step)
         return min(math.ceil(frames * _VGA_PIXELS / pixels), max_epochs * len(self.tiles))

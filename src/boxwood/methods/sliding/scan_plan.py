@@ -38,7 +38,7 @@ _SMALL_QUANTILE = 0.04  # of object sizes, at which the scan starts
 _MAX_ASPECT_MISMATCH = 1.7  # between a box and its window: an IoU of 0.62
 _MAX_UNMATCHED = 0.15  # the share of a class's boxes that may be left without such a window
 _MIN_CLUSTER_SIZE = 20  # boxes
-_SLACK = 0.5  # steps: a level serves the sizes that are nearer to it than to the next
+_SLACK = 0.5  # pyramid steps: a size is rounded to the nearest level
 _CELL: Final = 4
 
 
@@ -71,7 +71,7 @@ class ScanPlan:
         return replace(self, windows=windows)
 
     def with_larger_scales(self) -> Self:
-        """The same plan, with the larger scales that its first octave gives at little cost."""
+        """The same plan, plus up to three larger scales that need no further octave."""
         lowest = max(nearest_octave(self.first_step) * STEPS_PER_OCTAVE - 3, MIN_STEP)
         windows = (replace(w, first_step=max(w.first_step - 3, lowest)) for w in self.windows)
         return replace(self, windows=tuple(windows))

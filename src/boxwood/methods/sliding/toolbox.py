@@ -48,7 +48,7 @@ class ToolboxDetector:
 
 
 class _Scale(NamedTuple):
-    """How the toolbox's planes become ours, whose bytes are value * gain + zero."""
+    """Maps the toolbox's feature planes to ours: byte = value * gain + zero."""
 
     planes: np.ndarray  # our index for each of the toolbox's
     gains: np.ndarray  # in our order
@@ -127,7 +127,7 @@ def _convert(opts: dict[str, Any], trees: dict[str, Any]) -> ToolboxDetector:
 def _filter_bank(
     filters: np.ndarray, trees: dict[str, Any], window: Window
 ) -> tuple[FilterBank, _Scale]:
-    """The (h, w, 10, K) filters with their averaging, scaled so that bytes span the splits."""
+    """Convert (h, w, 10, K) filters and their 2 x 2 pooling. Split thresholds span a byte."""
     kernels = filters.reshape(*filters.shape[:2], CHANNELS, -1).transpose(2, 3, 0, 1)
     count = kernels.shape[1]
     flipped = kernels[..., ::-1, ::-1] / BYTES_PER_UNIT[:, None, None, None]

@@ -139,7 +139,7 @@ def make_samplers(
     plan: ScanPlan,
     learner: Learner | None = None,
 ) -> tuple[WindowSampler, WindowSampler, int]:
-    """Samplers of the training and validation images, and how often those are halved.
+    """The training and validation samplers, and how many times their images are halved.
 
     With a `learner`, the pyramid's power law and filters are fitted on a few tiles.
     """
@@ -166,7 +166,7 @@ def make_samplers(
 def start_windows(
     sampler: WindowSampler, train: Dataset, settings: SlidingSettings, deadline: Deadline
 ) -> tuple[WindowSampler, list[WindowState], int]:
-    """A sampler of negatives, the windows with their positives, and the most samples a stage."""
+    """The sampler of negatives, each window's state with positives, and the quota per stage."""
     plan = sampler.plan
     vector_bytes = sum(window.feature_count(plan.planes) for window in plan.windows)
     quota = max(min(settings.samples, SAMPLE_BYTES // vector_bytes // (1 + _KEPT_STAGES)), 1)

@@ -22,7 +22,7 @@ from boxwood.structures.detections import Boxes
 
 Offsets = NDArray[np.uint32]
 
-MIN_STEP = -2 * STEPS_PER_OCTAVE  # the step of four times the image's size
+MIN_STEP = -2 * STEPS_PER_OCTAVE  # the pyramid step that enlarges the image four times
 
 Cells = Annotated[int, Meta(ge=1, le=256)]
 Extent = Annotated[float, Meta(ge=0.25, le=256)]
@@ -97,7 +97,7 @@ class Window:
     columns: Cells
     rows: Cells
     box: tuple[Extent, Extent]  # the object's width and height, in cells
-    first_step: Annotated[int, Meta(ge=MIN_STEP, le=128)] = 0  # finds the smallest objects
+    first_step: Annotated[int, Meta(ge=MIN_STEP, le=128)] = 0  # the largest scale scanned
     stride: Annotated[int, Meta(ge=1, le=2)] = 1  # cells between positions
     spacing: Annotated[int, Meta(ge=1, le=2)] = 1  # cells from one feature to the next
 
