@@ -11,7 +11,8 @@ from torch import nn
 
 from boxwood.errors import OutputError, TrainingError
 from boxwood.io.files import atomic_write
-from boxwood.models.context import Deadline, TrainContext
+from boxwood.models.context import TrainContext
+from boxwood.models.time_budget import Deadline
 from boxwood.nn import checkpoint, trainer
 from boxwood.nn.optimizer import ParamGroup, lr_factor, orthogonalise
 from boxwood.nn.trainer import DataLoader, Trainer, Validation

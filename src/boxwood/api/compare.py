@@ -20,7 +20,7 @@ from boxwood.comparison.scoring import (
 )
 from boxwood.data.dataset import Dataset
 from boxwood.errors import TrainingError, UsageError
-from boxwood.models.context import Deadline, Hardware, TrainContext
+from boxwood.models.context import Hardware, TrainContext
 from boxwood.runtime.events import EventHandler, listening
 from boxwood.runtime.threads import thread_count
 from boxwood.tasks import TASKS
@@ -85,7 +85,7 @@ def compare(
         candidates = make_candidates(methods, settings, data, folder)
         check_names_and_outputs(candidates, files, data, folder, force)
 
-        context = TrainContext(seed, Hardware(thread_count(threads)), Deadline.after(minutes))
+        context = TrainContext(seed, Hardware(thread_count(threads))).limited_to(minutes)
         with connect(cluster, device) as nodes:
             splits = make_splits(data, split, val, test, context)
             scores = score_files(task, files, splits.scored)  # before training, as it may refuse

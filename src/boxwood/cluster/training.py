@@ -14,7 +14,7 @@ from boxwood.cluster.nodes import Cluster, describe_cause
 from boxwood.cluster.ray_adapter import without_sigint_handler
 from boxwood.cluster.remote_call import RemoteCall
 from boxwood.errors import BoxwoodError, ClusterError
-from boxwood.models.context import Deadline, DistributedContext, Hardware, TrainContext
+from boxwood.models.context import DistributedContext, Hardware, TrainContext
 from boxwood.models.model import Model
 from boxwood.models.source import ModelSource
 from boxwood.runtime.events import progress
@@ -42,7 +42,7 @@ def train_on_cluster(
     threads = threads or max(min(cluster.node_cores) // workers_per_node, 1)
     cluster.require_cores(workers, threads)
     log.info("Training on %s with %s each.", plural(workers, "worker"), plural(threads, "core"))
-    seconds_left, hardware = context.deadline.left, Hardware(threads, "cpu")
+    seconds_left, hardware = context.seconds_left(), Hardware(threads, "cpu")
 
     with temporary_folder_near(context.checkpoint or Path()) as scratch:
         cluster.require_shared([], scratch.parent)
@@ -53,10 +53,8 @@ def train_on_cluster(
 
             group = DistributedContext(rank, workers)
             with process_group(group, scratch / "rendezvous"):
-                deadline = Deadline.within(seconds_left)
-                model = train(
-                    replace(context, hardware=hardware, deadline=deadline, distributed=group)
-                )
+                own = replace(context, hardware=hardware, distributed=group)
+                model = train(own.lasting(seconds_left))
             if rank == 0:
                 model.save(result)
             return []

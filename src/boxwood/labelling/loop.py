@@ -20,7 +20,7 @@ from boxwood.labelling.project import Project
 from boxwood.labelling.proposal_queue import ProposalQueue, spread_first_images
 from boxwood.labelling.rounds import FinalModel, Round
 from boxwood.labelling.rounds import LoopSettings as LoopSettings
-from boxwood.models.context import Deadline
+from boxwood.models.time_budget import limit_seconds
 from boxwood.runtime.text import plural
 from boxwood.runtime.worker import Job
 from boxwood.tasks import TASKS
@@ -133,7 +133,7 @@ class Loop:
 
     def train_final(self, minutes: float = FINAL_MINUTES) -> None:
         """Start to train the final model and to write its report, ahead of any round."""
-        Deadline.after(minutes)  # refuses a bad value
+        limit_seconds(minutes)  # refuses a bad value
         self._require_labels()
         with self._changed:
             if self._final_minutes is not None:

@@ -21,7 +21,7 @@ from boxwood.data.project.store import Store
 from boxwood.errors import BoxwoodError, Cancelled, DataError, NotFoundError, UsageError
 from boxwood.labelling.project import Project, as_text
 from boxwood.metrics.suspects import Suspect, SuspectKind
-from boxwood.models.context import Deadline
+from boxwood.models.time_budget import limit_seconds
 from boxwood.runtime.text import plural
 from boxwood.runtime.worker import Job
 from boxwood.structures.boxes import ioa, iou
@@ -103,7 +103,7 @@ class Review:
         Args:
             options: As for `check`, such as `method` and its settings.
         """
-        Deadline.after(minutes)  # refuses a bad number here, and not in the background
+        limit_seconds(minutes)  # refuses a bad number here, and not in the background
         if cause := too_few_images(labelled_dataset(self._store, check_images=False)):
             raise UsageError(cause)
         with self._lock:

@@ -1,7 +1,6 @@
 """The training data of a classifier, and the result of fitting one."""
 
 import logging
-import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -23,6 +22,7 @@ from boxwood.learning.selection import (
 )
 from boxwood.models.backends import ClassifierBackend
 from boxwood.models.context import History, TrainContext
+from boxwood.models.time_budget import Share
 from boxwood.models.timing import seconds_per_image
 from boxwood.runtime.events import track
 from boxwood.runtime.threads import ordered_map
@@ -33,7 +33,6 @@ Descriptors = TypeVar("Descriptors")
 
 CACHE_BYTES = 768 * 2**20  # of local descriptors
 MAX_TABLE_BYTES = 2**30  # of all images' feature vectors
-_FEATURE_TIME_SHARE = 0.65  # at most
 
 
 class FitResult(NamedTuple):
@@ -60,18 +59,18 @@ class ClassifierData:
         """The number of classes."""
         return len(self.data.classes)
 
-    def within_deadline(
+    def train_in_time(
         self,
         describe: Callable[[Rgb], object],
         train: Callable[[Self, TrainContext], FitResult],
         context: TrainContext,
     ) -> FitResult:
         """Call `train` on as many images as there is time to `describe`: two or more per class."""
-        if context.deadline.left == math.inf:
+        if not context.has_time_limit:
             return train(self, context)
         seconds = seconds_per_image(describe, self.data.samples, context.threads)
-        context = replace(context, deadline=context.deadline.less(seconds * self.validation_count))
-        count = max(int(_FEATURE_TIME_SHARE * context.deadline.left / seconds), 2 * self.classes)
+        context = context.reserving(seconds * self.validation_count)
+        count = max(int(Share.FEATURES * context.seconds_left() / seconds), 2 * self.classes)
         if count >= len(self.labels):
             return train(self, context)
         message = "There is time to train on only %d of the %d images. Give more --minutes."

@@ -1,51 +1,13 @@
 """What a method is given for training, and the history that it returns."""
 
 import math
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from boxwood.errors import UsageError
-
-
-@dataclass(frozen=True, slots=True)
-class Deadline:
-    """The time by which some work must end. By default there is none."""
-
-    at: float = math.inf  # on the clock of `time.monotonic`
-
-    @classmethod
-    def after(cls, minutes: float | None) -> Self:
-        """The deadline for a user's `minutes`, counted from now."""
-        if minutes is None:
-            return cls()
-        if not 0 < minutes < math.inf:
-            raise UsageError(f"minutes must be a number above 0; got {minutes}.")
-        return cls.within(60 * minutes)
-
-    @classmethod
-    def within(cls, seconds: float) -> Self:
-        """The deadline this long from now."""
-        return cls(time.monotonic() + seconds)
-
-    @property
-    def left(self) -> float:
-        """The seconds until the deadline; negative once it has passed."""
-        return self.at - time.monotonic()
-
-    @property
-    def passed(self) -> bool:
-        return self.left <= 0
-
-    def share(self, part: float) -> Self:
-        """An earlier deadline, after this fraction of the time that is left."""
-        return self.within(part * max(self.left, 0))
-
-    def less(self, seconds: float) -> Self:
-        """An earlier deadline, which keeps this long in reserve."""
-        return type(self)(self.at - seconds)
+from boxwood.models.time_budget import Deadline, Share, limit_seconds
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,11 +36,12 @@ class TrainContext:
 
     seed: int = 0
     hardware: Hardware = Hardware()
-    deadline: Deadline = Deadline()
+    deadline: Deadline = field(default_factory=Deadline)
     steps: int | None = None  # drives a network's training in place of the deadline
     checkpoint: Path | None = None  # where a network's training keeps its state
     resume: bool = False
     distributed: DistributedContext = DistributedContext()
+    margin: float = 0.0  # seconds after the deadline that calibration may use
 
     def __post_init__(self) -> None:
         if self.seed < 0:
@@ -96,6 +59,40 @@ class TrainContext:
     def batch_seed(self) -> list[int]:
         """The data loader's seed, which differs between workers."""
         return [self.seed, 2 * self.distributed.rank]
+
+    @property
+    def has_time_limit(self) -> bool:
+        return self.deadline.at < math.inf
+
+    def seconds_left(self) -> float:
+        """Infinite without a time limit, and negative once the time is up."""
+        return self.deadline.left
+
+    def is_out_of_time(self) -> bool:
+        return self.deadline.passed
+
+    def limited_to(self, minutes: float | None) -> Self:
+        """Start the clock for a user's `minutes`."""
+        seconds = limit_seconds(minutes)
+        margin = Share.MARGIN * seconds if minutes else 0.0
+        return replace(self.lasting(seconds - margin), margin=margin)
+
+    def lasting(self, seconds: float) -> Self:
+        """The context of work that may take this long from now."""
+        return replace(self, deadline=Deadline.within(seconds))
+
+    def phase(self, share: float) -> Self:
+        """The context of work that may take a `Share` of the time that is left."""
+        return replace(self, deadline=self.deadline.share(share))
+
+    def reserving(self, seconds: float, max_share: float = math.inf) -> Self:
+        """The context of work that must leave this long, or at most a `Share` of the time."""
+        left = self.seconds_left()
+        return self.lasting(left - min(seconds, max_share * left) if left > 0 else left)
+
+    def with_margin(self) -> Self:
+        """The context of calibration, which may take until the user's limit."""
+        return replace(self.lasting(self.seconds_left() + self.margin), margin=0.0)
 
 
 class CurvePoint(NamedTuple):

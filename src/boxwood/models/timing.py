@@ -1,6 +1,5 @@
-"""Estimating how long work will take from a sample, so that training can meet its deadline."""
+"""Estimating how long work will take from a sample, so that training ends in time."""
 
-import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import PictureError
 from boxwood.io.images import Rgb
 from boxwood.models.backends import DetectorBackend
-from boxwood.models.context import Deadline
+from boxwood.models.context import TrainContext
 from boxwood.models.tiling import predict_tiled
 from boxwood.runtime.threads import ordered_map
 
@@ -41,16 +40,14 @@ def seconds_per_image(
     return max(time.monotonic() - started, 1e-6) / count
 
 
-def subset_within_deadline(
-    data: Dataset, work: Callable[[Rgb], object], deadline: Deadline, threads: int
-) -> Dataset:
-    """All of the images or, where `work` on them would pass the deadline, an even selection."""
-    if deadline.left == math.inf or len(data) <= _MIN_IMAGES:
+def subset_in_time(data: Dataset, work: Callable[[Rgb], object], context: TrainContext) -> Dataset:
+    """All of the images or, where `work` on them would take too long, an even selection."""
+    if not context.has_time_limit or len(data) <= _MIN_IMAGES:
         return data
-    count, deadline = _MIN_IMAGES, Deadline(deadline.at + _GRACE_SECONDS)
-    if not deadline.passed:
-        seconds = seconds_per_image(work, data.samples, threads)
-        count = max(int(deadline.left / seconds), count)
+    count, context = _MIN_IMAGES, context.lasting(context.seconds_left() + _GRACE_SECONDS)
+    if not context.is_out_of_time():
+        seconds = seconds_per_image(work, data.samples, context.threads)
+        count = max(int(context.seconds_left() / seconds), count)
     if count >= len(data):
         return data
     return data.subset(data.samples[n * len(data) // count] for n in range(count))

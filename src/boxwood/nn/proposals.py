@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from boxwood.data.tile_cache import TileCache, TileSample
 from boxwood.errors import TrainingError
 from boxwood.io.images import Rgb
-from boxwood.models.context import Deadline
+from boxwood.models.context import TrainContext
 from boxwood.nn.anchors import Anchors, anchor_grid
 from boxwood.nn.box_coding import decode_deltas
 from boxwood.nn.layers import Predictor, Tower
@@ -102,15 +102,15 @@ class SelectiveSearch:
             cache[key] = self._search(rgb)
         return image.float().new_tensor(cache[key])
 
-    def precompute(
-        self, images: TileCache, threads: int, deadline: Deadline
-    ) -> dict[TileSample, Boxes]:
+    def precompute(self, images: TileCache, context: TrainContext) -> dict[TileSample, Boxes]:
         """The proposals of each training tile, in its own pixels."""
         items, proposals = images.tiles, {}
-        searches = ordered_map(lambda item: self._search(images.view(item).rgb), items, threads)
+        searches = ordered_map(
+            lambda item: self._search(images.view(item).rgb), items, context.threads
+        )
         for item, boxes in zip(items, track(searches, "Proposing", len(items)), strict=True):
             proposals[item] = boxes
-            if deadline.passed:
+            if context.is_out_of_time():
                 raise TrainingError(
                     f"The time ran out after selective search on {len(proposals)} of "
                     f"{len(items)} images. Give more --minutes, or use faster-rcnn."

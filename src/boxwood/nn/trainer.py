@@ -19,6 +19,7 @@ from torch import nn
 
 from boxwood.errors import OutputError, TrainingError
 from boxwood.models.context import CurvePoint, History, TrainContext
+from boxwood.models.time_budget import Share
 from boxwood.nn.checkpoint import TrainState, load_checkpoint, save_checkpoint
 from boxwood.nn.distributed import all_reduce_mean, average_state, data_parallel_loss
 from boxwood.nn.optimizer import build_optimizers, lr_factor
@@ -37,7 +38,6 @@ _FIRST_VALIDATION_SECONDS = 20.0
 _CHECKPOINT_SECONDS = 20.0
 _FEW_STEPS = 50
 _RESERVE_TIMED_AT = 0.2  # of the training; an untrained network finds too little to be timed
-_MIN_TRAINING_SHARE = 0.5  # of the time, however long the work after training takes
 
 
 class DataLoader(ABC):
@@ -175,7 +175,7 @@ class Trainer:
     def _set_duration(self) -> None:
         if self.context.steps or self.state.duration:  # a resumed run keeps its first budget
             return
-        self.state.duration = self._mean(self.context.deadline.left)
+        self.state.duration = self._mean(self.context.seconds_left())
         if self.state.duration <= 0:
             raise TrainingError("The time ran out while the images were read. Give more --minutes.")
 
@@ -186,7 +186,7 @@ class Trainer:
             state.progress = state.step / self.context.steps
         else:
             duration = state.duration or math.inf
-            usable = max(duration - self._reserve(), _MIN_TRAINING_SHARE * duration)
+            usable = duration - min(self._reserve(), Share.NETWORK_RESERVE * duration)
             by_clock = self._earlier_progress + elapsed / usable
             state.progress = max(by_clock, state.step / self.max_steps)
 

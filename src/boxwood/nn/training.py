@@ -109,7 +109,7 @@ def prepare_network(
             load_pretrained(network)
     proposals = {}
     if network.selective_search:
-        proposals = network.selective_search.precompute(cache, context.threads, context.deadline)
+        proposals = network.selective_search.precompute(cache, context)
     suits_mosaics = np.median(sizes.max(axis=1)) < _MOSAIC_OBJECT * max(crop)
     sampler = CropSampler(
         cache,
@@ -144,7 +144,7 @@ def open_trainer(
     threads = 1 if network.backbone.device.type == "cpu" else context.threads
     batches = partial(sampler.batches, batch_size, context.batch_seed, threads)
 
-    tiles = np.clip(context.deadline.left / _SECONDS_PER_VALIDATION_TILE, *_VALIDATION_TILES)
+    tiles = np.clip(context.seconds_left() / _SECONDS_PER_VALIDATION_TILE, *_VALIDATION_TILES)
     scored = _validation_subset(backend, val, int(tiles))
     final_images = [*scored, *calibration_images(train, val)]
     validation = Validation(
@@ -171,7 +171,7 @@ def _frozen_share(settings: NeuralSettings, context: TrainContext) -> float:
         return 1.0
     if settings.frozen is not None:
         return settings.frozen
-    return float(np.clip(_FROZEN_SECONDS / max(context.deadline.left, 1), 0.15, 0.6))
+    return float(np.clip(_FROZEN_SECONDS / max(context.seconds_left(), 1), 0.15, 0.6))
 
 
 def _cache_images(data: Dataset, letterbox: Letterbox, tile: int, masks: bool) -> TileCache:

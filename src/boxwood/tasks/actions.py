@@ -108,12 +108,7 @@ class ActionTask(ClassificationTask):
         return ClipSplits(train, val, hashes, None, notes, groups=groups)
 
     def fit(
-        self,
-        splits: Splits,
-        method: Method,
-        settings: Any,
-        context: TrainContext,
-        fit_context: TrainContext,
+        self, splits: Splits, method: Method, settings: Any, context: TrainContext
     ) -> tuple[Model, History, ClassificationEvaluation]:
         from boxwood.learning.selection import calibrate_classes
 
@@ -133,7 +128,7 @@ class ActionTask(ClassificationTask):
             train.digest(),
             len(splits.val),
         )
-        backend, part_logits, history, note = method.module.train(data, settings, fit_context)
+        backend, part_logits, history, note = method.module.train(data, settings, context)
         logits = _mean_by_owner(part_logits, owners)
         has_logits = ~np.isnan(logits[:, 0])  # from a fit that did not see the clip
         calibrations = calibrate_classes(logits[has_logits], labels[has_logits])

@@ -135,14 +135,9 @@ class AnomalyTask(Task):
         )
 
     def fit(
-        self,
-        splits: Splits,
-        method: Method,
-        settings: Any,
-        context: TrainContext,
-        fit_context: TrainContext,
+        self, splits: Splits, method: Method, settings: Any, context: TrainContext
     ) -> tuple[AnomalyDetector, History, AnomalyEvaluation]:
-        trained = train_detector(splits, method, settings, fit_context)
+        trained = train_detector(splits, method, settings, context)
         rate, good = settings.false_positive_rate, int(trained.scored.object_counts()[0])
         notes = [
             f"These images set the threshold, to reject {100 * rate:g}% of good parts. With {good} "

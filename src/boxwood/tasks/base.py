@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from boxwood.backends.onnx import OnnxExport
     from boxwood.backends.stored_graph import StoredNetwork
 
-FIT_SHARE = 0.95  # of the time; the rest is for calibration
 
 # Another tool's results: a file or, for detection, the detections of each image by its path.
 Predictions = str | os.PathLike[str] | Mapping[str, Detections] | Mapping[Path, Detections]
@@ -106,21 +105,15 @@ class Task(ABC):
 
     @abstractmethod
     def fit(
-        self,
-        splits: Splits,
-        method: Method,
-        settings: Any,
-        context: TrainContext,
-        fit_context: TrainContext,
+        self, splits: Splits, method: Method, settings: Any, context: TrainContext
     ) -> tuple[Model, History, Evaluation]:
-        """Train a method under `fit_context`, then calibrate and validate it under `context`."""
+        """Train a method, then calibrate and validate it."""
 
     def train(self, splits: Splits, method: Method, settings: Any, context: TrainContext) -> Model:
         """`fit` a model, and record its training and its validation scores in its card."""
         started = time.monotonic()
-        fit_context = replace(context, deadline=context.deadline.share(FIT_SHARE))
         with limit_blas_threads(1):  # the work is spread over images and trees instead
-            model, history, evaluation = self.fit(splits, method, settings, context, fit_context)
+            model, history, evaluation = self.fit(splits, method, settings, context)
         scores = evaluation.scores()
         if history.cut_short:
             scores = replace(scores, notes=(history.cut_short, *scores.notes))

@@ -123,7 +123,7 @@ def audit_dataset(
 def _audit(request: AuditRequest) -> Audit:
     if cause := too_few_images(request.data):
         return Audit(notes=(cause,))
-    if request.context.deadline.passed:
+    if request.context.is_out_of_time():
         note = f"Reading the {request.data.noun}s left no time to audit. Give more --minutes."
         return Audit(notes=(note,))
     with limit_blas_threads(1):

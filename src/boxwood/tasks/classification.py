@@ -135,12 +135,7 @@ class ClassificationTask(Task):
         return Splits(train, val or train.subset(()), hashes, white, notes)
 
     def fit(
-        self,
-        splits: Splits,
-        method: Method,
-        settings: Any,
-        context: TrainContext,
-        fit_context: TrainContext,
+        self, splits: Splits, method: Method, settings: Any, context: TrainContext
     ) -> tuple[Model, History, ClassificationEvaluation]:
         from boxwood.learning.selection import calibrate_classes
         from boxwood.models.classifier_data import ClassifierData
@@ -153,7 +148,7 @@ class ClassificationTask(Task):
         )
         log.info("Training on %d images of %d classes.", len(train), len(train.classes))
         data = ClassifierData(train, labels, folds, len(splits.val))
-        backend, logits, history, note = method.module.train(data, settings, fit_context)
+        backend, logits, history, note = method.module.train(data, settings, context)
         has_logits = ~np.isnan(logits[:, 0])  # from a fit that did not see the image
         calibrations = calibrate_classes(logits[has_logits], labels[has_logits])
         card = ModelCard(method.name, train.classes, calibrations, "classify", splits.white)
@@ -169,11 +164,11 @@ class ClassificationTask(Task):
             evaluation = ClassificationEvaluation(
                 scored, probabilities.argmax(axis=1), probabilities.max(axis=1), tuple(notes)
             )
-        if -context.deadline.left > _TOLERATED_OVERRUN:
+        if (overrun := -context.with_margin().seconds_left()) > _TOLERATED_OVERRUN:
             log.warning(
                 "This took %.0f s more than --minutes gave, which was too little to read every "
                 "image and learn from two of each class.",
-                -context.deadline.left,
+                overrun,
             )
         return model, history, evaluation
 

@@ -35,12 +35,13 @@ from boxwood.models.context import History, TrainContext
 from boxwood.models.detector import Detector
 from boxwood.models.model import HASHES_KEY, Model
 from boxwood.models.settings import settings_as_dict
-from boxwood.models.timing import subset_within_deadline
+from boxwood.models.time_budget import Share
+from boxwood.models.timing import subset_in_time
 from boxwood.runtime.events import track
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.structures.detections import Detections
 from boxwood.tasks.audit import Audit, AuditRequest, coverage_notes, rare_classes, weak_model_note
-from boxwood.tasks.base import FIT_SHARE, Evaluation, Predictions, ScoreTable, Task, format_score
+from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
 from boxwood.tasks.class_mapping import predict_dataset, seen_in_training_notes
 from boxwood.tasks.splits import SplitRequest, Splits, named_splits, split_with_validation
 
@@ -128,24 +129,22 @@ class DetectionTask(Task):
         return split_with_validation(request, train, val, context)
 
     def fit(
-        self,
-        splits: Splits,
-        method: Method,
-        settings: Any,
-        context: TrainContext,
-        fit_context: TrainContext,
+        self, splits: Splits, method: Method, settings: Any, context: TrainContext
     ) -> tuple[Detector, History, DetectionEvaluation]:
         start = Path(settings_as_dict(settings).get("start") or "").expanduser()
         if start.is_file():
             splits = _with_earlier_training_images(splits, start, context)
-        backend, history = method.module.train(splits.train, splits.val, settings, fit_context)
+        backend, history = method.module.train(splits.train, splits.val, settings, context)
+        context = context.with_margin()
         classes, notes = splits.train.classes, list(splits.notes)
         uncalibrated = (PlattScaling(),) * len(classes)
         card = ModelCard(
             method.name, classes, uncalibrated, white=splits.white, held_out=splits.held_out
         )
         model = Detector(backend, card, context.threads, splits.train_hashes)
-        val, raw = _predict_in_time(model, splits.val, "Validating", context, share=0.8)
+        val, raw = _predict_in_time(
+            model, splits.val, "Validating", context.phase(Share.VALIDATION)
+        )
         if len(val) < len(splits.val):
             total = plural(len(splits.val), "validation image")
             notes.append(f"--minutes left time for only {len(val)} of {total}.")
@@ -175,21 +174,18 @@ class DetectionTask(Task):
         data = request.data
         unseen: dict[Sample, Detections] = {}
         for fold in track(range(_AUDIT_FOLDS), "Auditing", _AUDIT_FOLDS):
-            deadline = request.context.deadline.share(1 / (_AUDIT_FOLDS - fold))
-            context = replace(request.context, deadline=deadline)
+            context = request.context.phase(1 / (_AUDIT_FOLDS - fold))
             train, val = (
                 data.subset(compress(data, rows)) for rows in (folds != fold, folds == fold)
             )
-            if deadline.passed or not (train.object_counts().any() and val.object_counts().any()):
+            has_objects = train.object_counts().any() and val.object_counts().any()
+            if context.is_out_of_time() or not has_objects:
                 continue
             splits = Splits(train, val, no_hashes(), data.samples[0].white)
-            fit_context = replace(context, deadline=deadline.share(FIT_SHARE))
             try:
-                _, history, evaluation = self.fit(
-                    splits, request.method, request.settings, context, fit_context
-                )
+                _, history, evaluation = self.fit(splits, request.method, request.settings, context)
             except TrainingError:
-                if not fit_context.deadline.passed:
+                if not context.is_out_of_time():
                     raise
                 continue
             if history.is_interrupted:
@@ -311,11 +307,10 @@ def _with_earlier_training_images(splits: Splits, start: Path, context: TrainCon
 
 
 def _predict_in_time(
-    model: Detector, data: Dataset, stage: str, context: TrainContext, *, share: float
+    model: Detector, data: Dataset, stage: str, context: TrainContext
 ) -> tuple[Dataset, list[Detections]]:
-    """Raw detections for as many of the images as fit in a share of the time that is left."""
-    deadline = context.deadline.share(share)
-    data = subset_within_deadline(data, model.predict_raw, deadline, context.threads)
+    """Raw detections for as many of the images as there is time for."""
+    data = subset_in_time(data, model.predict_raw, context)
     return map_readable(data, model.predict_raw, stage, context.threads)
 
 
@@ -331,9 +326,10 @@ def _calibrate(
     if len(absent):
         names = abbreviate(model.classes[label] for label in absent)
         log.warning("No validation image shows %s, so those thresholds are less reliable.", names)
-    if len(absent) and not context.deadline.passed:
+    if len(absent) and not context.is_out_of_time():
         examples = train.subset(s for s in train if np.isin(s.truth.labels, absent).any())
-        examples, found = _predict_in_time(model, examples, "Calibrating", context, share=0.5)
+        phase = context.phase(Share.ABSENT_CLASSES)
+        examples, found = _predict_in_time(model, examples, "Calibrating", phase)
         matches = _match(examples, found)
         for label in absent[examples.object_counts()[absent] > 0]:
             fitted[label] = _fit_calibration(matches, [label])

@@ -15,9 +15,10 @@ from boxwood.catalog import METHODS, Method
 from boxwood.data.dataset import Dataset
 from boxwood.errors import ModelError
 from boxwood.io.model_file import read_model_file
-from boxwood.models.context import Deadline, TrainContext
+from boxwood.models.context import TrainContext
 from boxwood.models.model import Model
 from boxwood.models.source import ModelSource
+from boxwood.models.time_budget import Share
 from boxwood.runtime.extras import is_installed
 from boxwood.runtime.text import plural
 from boxwood.tasks import TASKS
@@ -29,7 +30,6 @@ PROBE_SETTINGS = {"views": 1, "fine_tune": False}  # one pass over the images
 
 _FEW_IMAGES = 40  # training images with objects
 _MIN_SECONDS = 20.0  # less is not worth dividing
-_PROBE_SHARE, _TRIAL_SHARE = 0.3, 0.35  # of the time that is left
 _MIN_TRAINING_SECONDS = 5.0
 _MIN_COMPARED_IMAGES = 4  # where validation has that many
 _FAVOURITE_AP = 0.55  # cross-validated; from here on the pretrained detector is the favourite
@@ -52,7 +52,7 @@ def is_few_shot(splits: Splits, default: Method, context: TrainContext) -> bool:
     name = TASKS[default.task].few_shot_method
     if not (name and default.is_network and is_installed(METHODS[name].extra)):
         return False
-    has_time = not context.steps and context.deadline.left >= _MIN_SECONDS
+    has_time = not context.steps and context.with_margin().seconds_left() >= _MIN_SECONDS
     return has_time and has_few_images(splits.train)
 
 
@@ -93,10 +93,10 @@ def _train_better_method(
     task, compared = TASKS[default.task], _compared_images(splits)
 
     def train(method: Method, share: float = 1.0, **changes: object) -> Model:
-        deadline = Deadline.within(max(share * context.deadline.left, _MIN_TRAINING_SECONDS))
+        seconds = max(share * context.seconds_left(), _MIN_TRAINING_SECONDS)
         # "auto" resumes as the default method, so only that one's full training keeps a checkpoint.
         checkpoint = context.checkpoint if method is default and share == 1 else None
-        own_context = replace(context, deadline=deadline, checkpoint=checkpoint)
+        own_context = replace(context.lasting(seconds), checkpoint=checkpoint)
         own_splits = splits if share == 1 else replace(splits, val=compared)
         return task.train(own_splits, method, replace(method.defaults, **changes), own_context)
 
@@ -104,7 +104,7 @@ def _train_better_method(
     log.info("With only %s, %s is measured against %s.", images, rival.name, default.name)
     try:
         context = _after_download(rival, context)
-        probe = train(rival, _PROBE_SHARE, **PROBE_SETTINGS)
+        probe = train(rival, Share.PROBE, **PROBE_SETTINGS)
     except ModelError as error:
         log.warning("Taking %s, since %s is not available: %s", default.name, rival.name, error)
         return train(default)
@@ -126,12 +126,12 @@ def _train_better_method(
             )
 
     if is_favourite(probe):
-        trial = train(default, _TRIAL_SHARE)
+        trial = train(default, Share.TRIAL)
         if trial.card.is_interrupted:
             raise KeyboardInterrupt  # neither model is the one that was asked for
         if probe_wins(probe, trial.card.validation["ap"]):
             announce(rival, trial.card.validation["ap"], " after a short trial")
-            has_time = context.deadline.left > 1.5 * probe.card.training["seconds"]
+            has_time = context.seconds_left() > 1.5 * probe.card.training["seconds"]
             return train(rival) if has_time else probe
     model = train(default)
     if model.card.is_interrupted:
@@ -146,10 +146,10 @@ def _after_download(method: Method, context: TrainContext) -> TrainContext:
     """Fetch the method's weights. The deadline moves by that time, which is spent only once."""
     from boxwood.nn.pretrained import download  # loads PyTorch
 
-    started = time.monotonic()
+    seconds = context.seconds_left()
     if repository := ModelSource(method.defaults.start).repository:
         download(repository)
-    return replace(context, deadline=Deadline(context.deadline.at + time.monotonic() - started))
+    return context.lasting(seconds)
 
 
 def _compared_images(splits: Splits) -> Dataset:

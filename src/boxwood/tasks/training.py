@@ -10,7 +10,7 @@ from boxwood.catalog import METHODS, Method, get_method
 from boxwood.data.dataset import Dataset, TaskName
 from boxwood.data.formats.reading import read_dataset, read_training_data
 from boxwood.errors import DataError, NothingLearntError, TrainingError, UsageError
-from boxwood.models.context import Deadline, Hardware, TrainContext
+from boxwood.models.context import Hardware, TrainContext
 from boxwood.models.model import Model
 from boxwood.runtime.extras import is_installed, require_extra, require_modules
 from boxwood.runtime.text import abbreviate
@@ -43,7 +43,7 @@ class TrainOptions:
                     f"--steps and --resume are for networks, and {method.name} is not one. "
                     "Limit its training with --minutes."
                 )
-            return TrainContext(self.seed, hardware, Deadline.after(minutes))
+            return TrainContext(self.seed, hardware).limited_to(minutes)
         if minutes is not None and self.steps is not None:
             raise UsageError("Give either --minutes or --steps.")
         if resume and checkpoint and not checkpoint.is_file():
@@ -53,8 +53,10 @@ class TrainOptions:
             )
         if minutes is None and self.steps is None:
             minutes = _NETWORK_MINUTES
-        deadline = Deadline.after(minutes)
-        return TrainContext(self.seed, hardware, deadline, self.steps, checkpoint, resume)
+        context = TrainContext(
+            self.seed, hardware, steps=self.steps, checkpoint=checkpoint, resume=resume
+        )
+        return context.limited_to(minutes)
 
 
 def read_for_method(data: Dataset | str | os.PathLike[str], name: str, **options: Any) -> Dataset:

@@ -10,7 +10,8 @@ from boxwood.catalog import METHODS
 from boxwood.methods.anomaly.flow import Flow
 from boxwood.methods.anomaly.patches import NEIGHBOURS, MemoryBank
 from boxwood.models.anomaly_data import AnomalyData
-from boxwood.models.context import Deadline, TrainContext
+from boxwood.models.context import TrainContext
+from boxwood.models.time_budget import Deadline
 
 RED, BLUE = (200, 40, 40), (40, 40, 200)
 

@@ -26,7 +26,8 @@ from boxwood.methods.actions.augmentation import augment_flow, random_window
 from boxwood.methods.actions.layers import decode_flow
 from boxwood.methods.actions.settings import I3dSettings
 from boxwood.models.clip_data import CacheBudget
-from boxwood.models.context import Deadline, TrainContext
+from boxwood.models.context import TrainContext
+from boxwood.models.time_budget import Share
 from boxwood.nn.optimizer import ParamGroup
 from boxwood.nn.trainer import DataLoader, Trainer, Validation
 from boxwood.runtime.events import Failure, report_failure, track
@@ -34,8 +35,6 @@ from boxwood.runtime.text import plural
 
 log = logging.getLogger(__name__)
 
-_TIME_SHARE = 0.6  # of what is left, for reading the clips and pretraining
-_READING_SHARE = 0.5  # of that, at most
 _PART_WINDOWS = 8  # a longer video is read in parts, so that no one array is large
 _MIN_STEPS, _EPOCHS = 600, 20  # pretraining ends after the longer of these, if there is time
 _PROBE_BATCHES = 16  # on which accuracy at the two tasks is measured
@@ -123,8 +122,8 @@ def pretrain(
     settings: I3dSettings,
 ) -> None:
     """Pretrain the first of the flow `streams`, and give the others its features."""
-    deadline = context.deadline.share(_TIME_SHARE)
-    flows = _read_flows(videos, settings, budget, deadline.share(_READING_SHARE))
+    pretraining = replace(context.phase(Share.PRETRAINING), checkpoint=None)
+    flows = _read_flows(videos, settings, budget, context.phase(Share.PRETRAINING_CLIPS))
     frames = sum(len(flow) for flow in flows)
     log.info("Pretraining on %.0f s of unlabelled video.", frames / settings.fps)
     network = _PretextNetwork(streams[0], settings.rate)
@@ -137,9 +136,9 @@ def pretrain(
         return is_right.float().mean(dim=0).tolist()
 
     validation = Validation("pretext accuracy", lambda: round(sum(accuracies()) / 2, 3))
-    context = replace(context, deadline=deadline, checkpoint=None)
     max_steps = max(_MIN_STEPS, _EPOCHS * frames // (settings.window * settings.batch))
-    if Trainer(network, loader, validation, context, "", max_steps=max_steps).fit().is_interrupted:
+    trainer = Trainer(network, loader, validation, pretraining, "", max_steps=max_steps)
+    if trainer.fit().is_interrupted:
         raise KeyboardInterrupt  # there is no classifier to keep yet
     log.info("On that video, it gets %.2f by arrow of time and %.2f by frame order.", *accuracies())
     budget.release(sum(flow.nbytes for flow in flows[1:]))  # the first is read whatever its size
@@ -148,7 +147,7 @@ def pretrain(
 
 
 def _read_flows(
-    videos: Sequence[Path], settings: I3dSettings, budget: CacheBudget, deadline: Deadline
+    videos: Sequence[Path], settings: I3dSettings, budget: CacheBudget, context: TrainContext
 ) -> list[Tensor]:
     """The (T, 2, H, W) flow of the videos, in random order, while memory and time last."""
     shuffled = [videos[row] for row in torch.randperm(len(videos)).tolist()]
@@ -156,7 +155,7 @@ def _read_flows(
     for done, path in enumerate(track(shuffled, "Reading unlabelled clips", len(videos))):
         try:
             for flow in _flow_parts(path, settings):
-                if flows and (deadline.passed or not budget.take(flow.nbytes)):
+                if flows and (context.is_out_of_time() or not budget.take(flow.nbytes)):
                     log.warning(
                         "Pretraining had room for only %d of %s in full. Give more --minutes, or "
                         "--set memory=MEGABYTES.",

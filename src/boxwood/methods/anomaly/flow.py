@@ -22,7 +22,8 @@ from boxwood.methods.anomaly.patches import (
 )
 from boxwood.methods.anomaly.settings import FlowSettings
 from boxwood.models.anomaly_data import AnomalyData, AnomalyFit
-from boxwood.models.context import Deadline, Hardware, TrainContext
+from boxwood.models.context import Hardware, TrainContext
+from boxwood.models.time_budget import Share
 from boxwood.nn.anomaly_backend import TorchAnomalyBackend
 from boxwood.nn.checkpoint import load_weights, saved_weights
 from boxwood.nn.optimizer import ParamGroup
@@ -34,7 +35,6 @@ from boxwood.runtime.devices import seeded, torch_threads
 _MAX_LOG_SCALE = 1.0  # of one layer, which keeps the flow from collapsing onto its data
 _NOISE = 0.25  # added to training patches, whose own standard deviation is 1
 _VALIDATION_PATCHES = 4096
-_EXTRACTION_SHARE = 0.35  # of the time
 _SECONDS_PER_IMAGE = 0.03  # reserved for scoring each image after training
 
 
@@ -137,8 +137,10 @@ def train(data: AnomalyData, settings: FlowSettings, context: TrainContext) -> A
         network = _build(settings, context.hardware, load=True)
         with torch.no_grad():
             # A resumed run must read the images that the first one did.
-            deadline = Deadline() if context.resume else context.deadline.share(_EXTRACTION_SHARE)
-            patches = extract_patches(network, data, settings, context, deadline)
+            phase = (
+                context.limited_to(None) if context.resume else context.phase(Share.FLOW_PATCHES)
+            )
+            patches = extract_patches(network, data, settings, phase)
             is_inlier = patches.screen(network)
         is_held = is_inlier & (patches.folds == 0)
         is_trained = is_inlier & ~is_held

@@ -21,6 +21,7 @@ from boxwood.methods.anomaly.patches import (
 from boxwood.methods.anomaly.settings import PatchCoreSettings
 from boxwood.models.anomaly_data import AnomalyData, AnomalyFit
 from boxwood.models.context import Hardware, History, TrainContext
+from boxwood.models.time_budget import Share
 from boxwood.nn.anomaly_backend import TorchAnomalyBackend
 from boxwood.nn.checkpoint import load_weights, saved_weights
 from boxwood.nn.patch_features import PatchNetwork
@@ -30,7 +31,6 @@ from boxwood.runtime.events import track
 from boxwood.runtime.threads import limit_blas_threads
 
 _CANDIDATES = 32  # random patches for each one that the coreset keeps
-_EXTRACTION_SHARE = 0.45  # of the time
 
 
 def train(data: AnomalyData, settings: PatchCoreSettings, context: TrainContext) -> AnomalyFit:
@@ -42,8 +42,7 @@ def train(data: AnomalyData, settings: PatchCoreSettings, context: TrainContext)
         torch.no_grad(),
     ):
         network = build_network(settings, context.hardware, load=True)
-        deadline = context.deadline.share(_EXTRACTION_SHARE)
-        patches = extract_patches(network, data, settings, context, deadline)
+        patches = extract_patches(network, data, settings, context.phase(Share.PATCHCORE_PATCHES))
         is_inlier = patches.screen(network)
         choose = partial(_coreset, count=settings.patches)
         for scale, images in zip(network.scales, patches.scales, strict=True):
@@ -52,7 +51,7 @@ def train(data: AnomalyData, settings: PatchCoreSettings, context: TrainContext)
 
         scores = np.full(len(data.images), np.nan, np.float32)
         scores[patches.rows] = patches.cross_validate(network, choose, is_inlier).numpy()
-        _score_unread_images(network, data, scores, context)
+        _score_unread_images(network, data, scores, context.phase(Share.PATCHCORE_SCORING))
     backend = TorchAnomalyBackend(network, without_paths(settings), context.threads)
     return AnomalyFit(backend, History(), scores, find_suspects(scores))
 
@@ -67,12 +66,12 @@ def _score_unread_images(
     network: PatchNetwork, data: AnomalyData, scores: NDArray[np.float32], context: TrainContext
 ) -> None:
     """Score the images that were not embedded (NaN) while time allows, to find their defects."""
-    rows, deadline = np.flatnonzero(np.isnan(scores)).tolist(), context.deadline.share(0.7)
+    rows = np.flatnonzero(np.isnan(scores)).tolist()
     if not rows:
         return
     images = track(read_images(data, rows, context.threads), "Scoring", len(rows))
     for row, image in zip(rows, images, strict=True):
-        if deadline.passed:
+        if context.is_out_of_time():
             break
         scores[row] = float(network.predict(image)[0])
 

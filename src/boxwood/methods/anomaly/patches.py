@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from boxwood.methods.anomaly.settings import PatchSettings
 from boxwood.models.anomaly_data import AnomalyData
-from boxwood.models.context import Deadline, Hardware, TrainContext
+from boxwood.models.context import Hardware, TrainContext
 from boxwood.nn.backbone import find_weights
 from boxwood.nn.patch_features import PatchNetwork
 from boxwood.runtime.devices import get_device
@@ -135,11 +135,7 @@ def read_images(data: AnomalyData, rows: Sequence[int], threads: int) -> Iterato
 
 
 def extract_patches(
-    network: PatchNetwork,
-    data: AnomalyData,
-    settings: PatchSettings,
-    context: TrainContext,
-    deadline: Deadline,
+    network: PatchNetwork, data: AnomalyData, settings: PatchSettings, context: TrainContext
 ) -> TrainingPatches:
     """Fit the network's projections, and embed images in a random order until a limit is met."""
     shapes = [one.mean.shape for one in network.scales]
@@ -158,7 +154,7 @@ def extract_patches(
         for patches, embedded in zip(scales, network.embed(image), strict=True):
             patches[count] = embedded[0]
         count += 1
-        if count >= _MIN_IMAGES and deadline.passed:
+        if count >= _MIN_IMAGES and context.is_out_of_time():
             break
     if count < len(data.images):
         remedy = "Give more --minutes" if count < len(rows) else "Raise the setting `memory`"

@@ -21,11 +21,11 @@ from boxwood.methods.classifiers.settings import BowSettings
 from boxwood.models.backends import ClassifierOutput
 from boxwood.models.classifier_data import ClassifierData, FitResult
 from boxwood.models.context import Hardware, History, TrainContext
+from boxwood.models.time_budget import Share
 
 _SOFT_WORDS = 5  # nearest words that share a patch under soft assignment
 _SOFTNESS = 0.25  # assignment temperature, relative to the nearest word's squared distance
 _PATCHES_PER_WORD = 80  # to learn the vocabulary from
-_KMEANS_TIME_SHARE = 0.3  # of the remaining time, at most
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,7 +76,7 @@ def train(data: ClassifierData, settings: BowSettings, context: TrainContext) ->
         words = np.zeros((settings.words, local.values.shape[1]), np.float32)
         return histogram(local, words, settings)
 
-    return data.within_deadline(describe, partial(_fit, settings), context)
+    return data.train_in_time(describe, partial(_fit, settings), context)
 
 
 def _fit(settings: BowSettings, data: ClassifierData, context: TrainContext) -> FitResult:
@@ -90,12 +90,12 @@ def _fit(settings: BowSettings, data: ClassifierData, context: TrainContext) -> 
     share = _PATCHES_PER_WORD * settings.words / sum(len(local.values) for local in cache.values())
     drawn = [local.values[rng.random(len(local.values)) < share] for local in cache.values()]
     descriptors = np.concatenate(drawn, dtype=np.float32)
-    seconds = _KMEANS_TIME_SHARE * context.deadline.left
+    seconds = Share.KMEANS * context.seconds_left()
     words = fit_vocabulary(descriptors, settings.words, context.seed, seconds)
     encode = partial(histogram, words=words, settings=settings)
     table = data.feature_table(data.encode_all(cache, compact, encode, context))
     best = data.best_candidate(
-        layer_candidates("svm", table, context.seed, seconds_left=lambda: context.deadline.left)
+        layer_candidates("svm", table, context.seed, seconds_left=context.seconds_left)
     )
     model = BowClassifier(
         settings, words, best.fit(EVERY_ROW), NoveltyDetector.fit(table, context.seed)

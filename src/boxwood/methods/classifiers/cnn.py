@@ -56,7 +56,7 @@ def train(examples: ClassifierData, settings: CnnSettings, context: TrainContext
         # Every run and every worker must train on the same images.
         if context.resume or context.distributed.size > 1:
             return _fit(model, examples, context)
-        return examples.within_deadline(model.embed, partial(_fit, model), context)
+        return examples.train_in_time(model.embed, partial(_fit, model), context)
 
 
 def _fit(model: TorchClassifier, examples: ClassifierData, context: TrainContext) -> FitResult:
@@ -68,7 +68,7 @@ def _fit(model: TorchClassifier, examples: ClassifierData, context: TrainContext
     frozen = FitResult(_with_head(model, head), probe.logits, History(chosen=probe.choice))
     if examples.needs_every_logit:  # tuning holds out only one fold
         return frozen
-    why = _why_not_to_tune(examples, probe, context.deadline.left / probe_seconds)
+    why = _why_not_to_tune(examples, probe, context.seconds_left() / probe_seconds)
     if all_reduce_mean(context.distributed, bool(why)) and pretrained and not context.resume:
         log.info("Only the last layer is trained, since %s.", why or "a worker is short of time")
         return frozen
@@ -93,7 +93,7 @@ def _fine_tune(
 
     `probe_seconds` is the time to fit the head, which is repeated after fine-tuning.
     """
-    tuning = replace(context, deadline=context.deadline.less(1.3 * probe_seconds))
+    tuning = context.reserving(1.3 * probe_seconds)
     history, held = _fit_network(model, examples, tuning), examples.folds == 0
     table = _embeddings(model, examples, context)
     probe = _linear_probe(table, examples, context)
@@ -124,9 +124,7 @@ def _linear_probe(
     scales = 1 / (std + 0.1 * std.mean() + 1e-12)
     scaled = data._replace(samples=data.samples * scales)
     best = examples.best_candidate(
-        layer_candidates(
-            "softmax", scaled, context.seed, seconds_left=lambda: context.deadline.left
-        )
+        layer_candidates("softmax", scaled, context.seed, seconds_left=context.seconds_left)
     )
     return replace(best, fit=lambda rows: best.fit(rows).with_projection(0 * scales, scales))
 

@@ -68,7 +68,7 @@ def train(
     median_side = int(np.median([max(sample.width, sample.height) for sample in data.data]))
     settings = replace(settings, size=settings.size or min(max(median_side, 16), 64))
     describe = partial(_descriptors_and_statistics, settings)
-    return data.within_deadline(describe, partial(_fit, settings), context)
+    return data.train_in_time(describe, partial(_fit, settings), context)
 
 
 def _fit(settings: GlobalFeatureSettings, data: ClassifierData, context: TrainContext) -> FitResult:
@@ -92,7 +92,7 @@ def _fit(settings: GlobalFeatureSettings, data: ClassifierData, context: TrainCo
 def _candidates(
     table: FeatureTable, settings: GlobalFeatureSettings, context: TrainContext
 ) -> Iterator[HyperparameterTrial[Any]]:
-    layers = partial(layer_candidates, seconds_left=lambda: context.deadline.left)
+    layers = partial(layer_candidates, seconds_left=context.seconds_left)
     match settings:
         case kinds.KnnSettings(distance=distance):
             powers = (int(distance[1]),) if distance else (1, 2)  # "l1" or "l2"

@@ -6,7 +6,6 @@ traced back to where the object is.
 """
 
 import logging
-import math
 import warnings
 from dataclasses import asdict, astuple, dataclass, replace
 from functools import partial
@@ -28,6 +27,7 @@ from boxwood.methods.classifiers.settings import GmmSettings
 from boxwood.models.backends import ClassifierOutput
 from boxwood.models.classifier_data import ClassifierData, FitResult
 from boxwood.models.context import Hardware, History, TrainContext
+from boxwood.models.time_budget import Share
 from boxwood.models.timing import seconds_per_image
 from boxwood.runtime.events import track
 
@@ -38,7 +38,6 @@ _AXES = 40  # the most principal components that a descriptor keeps
 _FEATURES_PER_COMPONENT = 300  # descriptors sampled to fit each Gaussian
 _HEAT_CELLS, _HEAT_BLUR = 48, 2.5  # the heat map's side and its blur's sigma, in cells
 _TIMED_COMPONENTS = 500  # the size of the dummy mixture that matching is timed on
-_MIXTURE_TIME_SHARE = 0.25  # the largest share of the time for fitting and matching mixtures
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -161,15 +160,15 @@ def _component_counts(settings: GmmSettings) -> list[int]:
 
 def train(data: ClassifierData, settings: GmmSettings, context: TrainContext) -> FitResult:
     """Fit the mixtures, and then the MLP."""
-    if context.deadline.left < math.inf:
+    if context.has_time_limit:
         settings = _limit_components(settings, data, context)
-    return data.within_deadline(partial(_extract, settings), partial(_fit, settings), context)
+    return data.train_in_time(partial(_extract, settings), partial(_fit, settings), context)
 
 
 def _limit_components(
     settings: GmmSettings, data: ClassifierData, context: TrainContext
 ) -> GmmSettings:
-    """Reduce the number of components if matching them all would miss the deadline."""
+    """Reduce the number of components if matching them all would take too long."""
     samples = data.data.samples
     sift_kinds = _extract(settings, samples[0].read())[:2]
     ones = np.ones((_TIMED_COMPONENTS, _AXES), np.float32)
@@ -179,7 +178,7 @@ def _limit_components(
     )
     images = len(data.labels) + data.validation_count
     component_seconds = seconds * images * data.classes / _TIMED_COMPONENTS
-    components = max(int(_MIXTURE_TIME_SHARE * context.deadline.left / component_seconds), 1)
+    components = max(int(Share.MIXTURES * context.seconds_left() / component_seconds), 1)
     if components >= settings.components:
         return settings
     log.warning("There is time for only components=%d. Give more --minutes.", components)
@@ -200,7 +199,7 @@ def _fit(settings: GmmSettings, data: ClassifierData, context: TrainContext) -> 
     mean, std = known.mean(axis=0).filled(0), known.std(axis=0).filled(1) + 1e-3
     mean_std = np.array([mean, std], np.float32)
     table = table._replace(samples=_standardise(table.samples, mean_std))
-    candidates = partial(layer_candidates, seconds_left=lambda: context.deadline.left)
+    candidates = partial(layer_candidates, seconds_left=context.seconds_left)
     best = data.best_candidate(candidates("mlp", table, context.seed, hidden=settings.hidden))
     novelty = NoveltyDetector.fit(table, context.seed)
     model = GmmClassifier(settings, mixtures, mean_std, best.fit(EVERY_ROW), novelty)

@@ -34,9 +34,10 @@ from boxwood.methods.detectors.detr_training import (
     letterboxed_views,
     useful_tiles,
 )
-from boxwood.models.context import Deadline, Hardware, History, TrainContext
+from boxwood.models.context import Hardware, History, TrainContext
 from boxwood.models.letterbox import SIZE_DIVISOR, Letterbox, network_tiling
 from boxwood.models.source import ModelSource
+from boxwood.models.time_budget import Share
 from boxwood.models.timing import calibration_images
 from boxwood.nn import pretrained
 from boxwood.nn.backend import CalibratedDetector
@@ -59,7 +60,6 @@ _VALIDATION_VIEWS = 32
 _CROSS_VALIDATED_VIEWS = 64  # with more tiles than this, the validation images say enough
 _MIN_VALIDATION_OBJECTS = 10  # fewer cannot tell whether fine-tuning helped
 _MIN_FINE_TUNING_SECONDS = 10.0
-_MAX_RESERVE = 0.3  # of the time, for calibration
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,12 +220,11 @@ def _fit(
     if context.steps:
         count = min(count, max(context.steps * settings.batch, len(tiles)))
 
-    views = cache_views(network, stream, 1, _CACHE_BYTES, context.deadline)
-    deadline = _before_calibration(views[0], train, val, settings, context)
-    context = replace(context, deadline=deadline)
+    views = cache_views(network, stream, 1, _CACHE_BYTES, context)
+    context = _before_calibration(views[0], train, val, settings, context)
     is_fine_tuned = _can_fine_tune(network, views[0], val, settings, context)
-    deadline = context.deadline.share(0.4 if is_fine_tuned else 0.85)
-    views += cache_views(network, stream, count - 1, _CACHE_BYTES, deadline)
+    encoding = context.phase(Share.DETR_ENCODING_TO_TUNE if is_fine_tuned else Share.DETR_ENCODING)
+    views += cache_views(network, stream, count - 1, _CACHE_BYTES, encoding)
     if len(views) < len(tiles):
         seen = plural(len({view.sample for view in views}), "image")
         log.info("There is time and memory for detr to learn from %s of %d.", seen, len(train))
@@ -236,7 +235,7 @@ def _fit(
     fit_classifier(network, views)
     if is_fine_tuned:
         val_views = _cache_validation(network, val, settings, context)
-        if context.resume or not context.deadline.passed:
+        if context.resume or not context.is_out_of_time():
             run_id = run_identity("detr", train.digest(), val.digest(), settings, context.seed)
             history, is_kept = fine_tune(
                 network, views, val_views, train.classes, settings, context, run_id
@@ -251,12 +250,11 @@ def _before_calibration(
     val: Dataset,
     settings: DetrSettings,
     context: TrainContext,
-) -> Deadline:
-    """The deadline that leaves time to run the whole network on the images that calibrate it."""
+) -> TrainContext:
+    """The context that leaves time to run the whole network on the images that calibrate it."""
     tiling, images = network_tiling(settings.tile), calibration_images(train, val)
     passes = sum(1 for sample in images for _ in tiling.tiles(sample.width, sample.height))
-    seconds = passes * view.seconds
-    return context.deadline.less(min(seconds, _MAX_RESERVE * max(context.deadline.left, 0)))
+    return context.reserving(passes * view.seconds, Share.DETR_RESERVE)
 
 
 def _can_fine_tune(
@@ -271,7 +269,7 @@ def _can_fine_tune(
     is_asked_for = settings.fine_tune or context.steps or context.resume
     if not is_asked_for and val.object_counts().sum() < _MIN_VALIDATION_OBJECTS:
         reason = f"validation has fewer than {_MIN_VALIDATION_OBJECTS} objects to judge it by"
-    elif not is_asked_for and context.deadline.left < 2 * _MIN_FINE_TUNING_SECONDS:
+    elif not is_asked_for and context.seconds_left() < 2 * _MIN_FINE_TUNING_SECONDS:
         reason = "the time is too short"
     elif not network.can_decode(view.encoding, view.queries):
         reason = f"{settings.start} has none that runs on its own"
@@ -289,4 +287,6 @@ def _cache_validation(
     tiles = useful_tiles(cache, rng)
     stream = letterboxed_views(cache, tiles, letterbox, settings, rng)
     count = min(len(tiles), _VALIDATION_VIEWS)
-    return cache_views(network, stream, count, _VALIDATION_BYTES, context.deadline.share(0.2))
+    return cache_views(
+        network, stream, count, _VALIDATION_BYTES, context.phase(Share.DETR_VALIDATION)
+    )

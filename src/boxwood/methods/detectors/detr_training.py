@@ -25,7 +25,7 @@ from boxwood.methods.detectors.detr_network import (
     set_loss,
 )
 from boxwood.metrics import score
-from boxwood.models.context import Deadline, History, TrainContext
+from boxwood.models.context import History, TrainContext
 from boxwood.models.letterbox import PAD_VALUE, Letterbox
 from boxwood.nn.matching import BACKGROUND, Matches, Targets
 from boxwood.nn.optimizer import ParamGroup
@@ -110,7 +110,7 @@ def cache_views(
     views: Iterable[tuple[Sample, AnnotatedImage]],
     count: int,
     max_bytes: int,
-    deadline: Deadline,
+    context: TrainContext,
 ) -> list[CachedView]:
     """Run the frozen network on `count` views, or on as many as the time and the memory allow."""
     cached: list[CachedView] = []
@@ -120,7 +120,7 @@ def cache_views(
         seconds = time.monotonic() - started
         cached.append(CachedView(sample, view.truth, queries, encoding, seconds))
         is_full = len(cached) * (encoding.nbytes + queries.features.nbytes) > max_bytes
-        if len(cached) >= _MIN_VIEWS and (is_full or deadline.left < seconds):
+        if len(cached) >= _MIN_VIEWS and (is_full or context.seconds_left() < seconds):
             break
     return cached
 

@@ -5,7 +5,6 @@ softmax, whose layer is then replaced by SVMs and by ridge regressions of the bo
 """
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -20,6 +19,7 @@ from torchvision.ops import box_iou, roi_align
 from boxwood.data.dataset import Dataset
 from boxwood.learning.linear import HardNegativeSvm, fit_ridge
 from boxwood.models.context import History, TrainContext
+from boxwood.models.time_budget import Share
 from boxwood.models.timing import calibration_images, seconds_to_search
 from boxwood.nn import box_coding
 from boxwood.nn.backbone import Backbone
@@ -111,19 +111,18 @@ def train(
     backend, sampler = prepare_network(Rcnn, train, settings, context)
     history = History()
     if settings.backbone_rate:
-        fine_tuning = replace(context, deadline=context.deadline.share(0.6))
+        fine_tuning = context.phase(Share.RCNN_TUNING)
         with open_trainer(backend, sampler, train, val, fine_tuning) as trainer:
             history = trainer.fit()
     if history.cut_short:  # the softmax layer stays in place of the SVMs
         return backend, history
     try:
-        deadline = context.deadline
-        if deadline.left < math.inf:
+        if context.has_time_limit:
             backend.network.eval()
             needed = seconds_to_search(backend, calibration_images(train, val), context.threads)
-            deadline = deadline.less(min(needed, deadline.left / 2))
+            context = context.reserving(needed, Share.NETWORK_RESERVE)
         with seeded(context.seed), torch_threads(context.threads), torch.no_grad():
-            _fit_svms(backend, sampler, len(train.classes), replace(context, deadline=deadline))
+            _fit_svms(backend, sampler, len(train.classes), context)
     except KeyboardInterrupt:
         if not history.curve:
             raise
@@ -140,7 +139,7 @@ def _mining_images(
     with closing(sampler.batches(1, [context.seed, 2], 1)) as batches:
         for image, [target] in track(itertools.islice(batches, count), "Mining negatives", count):
             yield image.to(device), target.to(device)
-            if context.deadline.passed:
+            if context.is_out_of_time():
                 return
 
 
@@ -151,7 +150,7 @@ def _fit_svms(
     assert isinstance(network, Rcnn)
     svms = [HardNegativeSvm(context.seed, classes) for _ in range(classes)]
     regression: list[list[tuple[Tensor, Tensor]]] = [[] for _ in svms]  # features and deltas
-    mining = replace(context, deadline=context.deadline.share(0.8))
+    mining = context.phase(Share.RCNN_MINING)
     for image, target in _mining_images(sampler, network.backbone.device, mining):
         on_object = (box_iou(target.proposals, target.boxes) >= _REGRESSION_IOU).any(dim=1)
         rois = torch.cat(
@@ -178,7 +177,7 @@ def _fit_svms(
     weights, biases = network.classes.weight.flatten(1), network.classes.get_parameter("bias")
     slopes, intercepts = (p.view(classes, 4, -1) for p in network.offsets.parameters())
     for label, svm in enumerate(svms):
-        if context.deadline.passed and backend.settings.backbone_rate:
+        if context.is_out_of_time() and backend.settings.backbone_rate:
             return  # the other classes keep their softmax outputs
         if fitted := svm.fit():  # as a margin over the background, which `predict` takes
             weights[label] = weights[-1] + weights.new_tensor(3 * fitted[0])

@@ -20,7 +20,8 @@ from boxwood.methods.sliding.cascade import Cascade
 from boxwood.methods.sliding.detector import SlidingDetector, WindowModel, load_detector
 from boxwood.methods.sliding.settings import BoostedSettings, CheckerboardsSettings, LdcfSettings
 from boxwood.methods.sliding.training import train_sliding
-from boxwood.models.context import Deadline, Hardware, History, TrainContext
+from boxwood.models.context import Hardware, History, TrainContext
+from boxwood.models.time_budget import Deadline
 from boxwood.runtime.events import track
 
 _MIN_TREES = 16

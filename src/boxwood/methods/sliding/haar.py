@@ -24,7 +24,8 @@ from boxwood.methods.sliding.haar_cascade import LEAVES, HaarCascade
 from boxwood.methods.sliding.scan_plan import ScanPlan, plan_scan
 from boxwood.methods.sliding.settings import HaarSettings
 from boxwood.methods.sliding.window import Window
-from boxwood.models.context import Deadline, Hardware, History, TrainContext
+from boxwood.models.context import Hardware, History, TrainContext
+from boxwood.models.time_budget import Deadline, Share
 from boxwood.runtime.events import track
 from boxwood.structures.detections import Detections
 from boxwood.structures.nms import batched_nms, nms_groups
@@ -38,7 +39,6 @@ _RATE = 0.7
 _HELD_OUT = 5  # one positive in this many is held out, to set the stage's threshold
 _MIN_NEGATIVES = 30  # with fewer false positives left, a cascade is finished
 _MIN_DEVIATION = 1.0  # grey levels
-_TRAINING_TIME_SHARE = 0.7  # the rest is left for validation
 _NESTED = 0.7  # a group with this share of its area inside another is suppressed
 
 
@@ -168,7 +168,7 @@ def train(
     train: Dataset, val: Dataset, settings: HaarSettings, context: TrainContext
 ) -> tuple[HaarDetector, History]:
     """Train `haar`: each stage learns from the false positives of those before it."""
-    end = context.deadline.share(_TRAINING_TIME_SHARE)
+    end = context.deadline.share(Share.CASCADE)
     plan = _plan_in_pixels(train, settings)
     sampler, _, octave = training.make_samplers(train, val, settings, context, plan)
     sampler, states, quota = training.start_windows(sampler, train, settings, end)
@@ -176,11 +176,12 @@ def train(
     trainers = [_CascadeTrainer(state, settings, rng, context.threads) for state in states]
     for stage in range(settings.stages):
         title = f"Stage {stage + 1} of {settings.stages}"
-        deadline = end.share(min(2 / (settings.stages - stage), 1))
+        deadline = end.share(Share.cascade_stage(settings.stages - stage))
         windows = tuple(trainer.state.window for trainer in trainers)
         mining = replace(sampler, plan=replace(sampler.plan, windows=windows))
         unfinished = [trainer.state for trainer in trainers]
-        training.mine_negatives(mining, unfinished, quota, deadline.share(0.5), title, train)
+        mining_end = deadline.share(Share.CASCADE_MINING)
+        training.mine_negatives(mining, unfinished, quota, mining_end, title, train)
         if stage:
             trainers = [t for t in trainers if _count(t.state.negatives) >= _MIN_NEGATIVES]
         for n, trainer in enumerate(track(trainers, f"{title}: boosting", len(trainers))):

@@ -20,7 +20,8 @@ from boxwood.methods.sliding.detector import SlidingDetector, load_detector
 from boxwood.methods.sliding.settings import HogSvmSettings
 from boxwood.methods.sliding.training import train_sliding
 from boxwood.methods.sliding.window import Offsets
-from boxwood.models.context import Deadline, Hardware, History, TrainContext
+from boxwood.models.context import Hardware, History, TrainContext
+from boxwood.models.time_budget import Deadline
 from boxwood.runtime.jit import kernel
 from boxwood.runtime.simd import WIDE, load_wide, store, zeros_wide
 

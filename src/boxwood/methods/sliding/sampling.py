@@ -24,7 +24,7 @@ from boxwood.methods.sliding.box_regression import regression_features
 from boxwood.methods.sliding.detector import WindowClassifier, scan
 from boxwood.methods.sliding.scan_plan import ScanPlan
 from boxwood.methods.sliding.window import Window
-from boxwood.models.context import Deadline
+from boxwood.models.time_budget import Deadline
 from boxwood.runtime.events import track
 from boxwood.runtime.threads import ordered_map
 from boxwood.structures import boxes as geometry

@@ -1,7 +1,6 @@
 """Training a sliding-window detector by bootstrapping: stages of hard-negative mining."""
 
 import logging
-import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,7 +26,8 @@ from boxwood.methods.sliding.sampling import PyramidView, Samples, WindowSampler
 from boxwood.methods.sliding.scan_plan import ScanPlan, Transform, plan_scan
 from boxwood.methods.sliding.settings import SlidingSettings
 from boxwood.methods.sliding.window import Window
-from boxwood.models.context import Deadline, TrainContext
+from boxwood.models.context import TrainContext
+from boxwood.models.time_budget import Deadline, Share
 from boxwood.models.timing import calibration_images, seconds_to_search
 from boxwood.runtime.text import abbreviate
 from boxwood.runtime.threads import ordered_map
@@ -44,7 +44,6 @@ _NEGATIVE_FRAMES = 0.07
 _NEGATIVES_PER_VIEW = 25
 _FALSE_POSITIVES_PER_IMAGE = 2.0  # that the finished detector still passes
 _MIN_FALSE_POSITIVES = 8  # to set rejection thresholds, however few images were sampled
-_VALIDATION_TIME_SHARE = 0.4  # at most, reserved for validating the finished detector
 
 
 class PrunableClassifier(WindowClassifier, Protocol):
@@ -85,7 +84,7 @@ def train_sliding(
     train: Dataset, val: Dataset, settings: SlidingSettings, context: TrainContext, learner: Learner
 ) -> SlidingDetector:
     """Plan the windows, then alternate between mining negatives and fitting classifiers."""
-    max_reserve = _VALIDATION_TIME_SHARE * context.deadline.left
+    max_reserve = Share.SLIDING_RESERVE * context.seconds_left()
     plan = plan_scan(train, settings, learner.spacing)
     sampler, held_out, octave = make_samplers(train, val, settings, context, plan, learner)
     sampler, states, quota = start_windows(sampler, train, settings, context.deadline)
@@ -101,9 +100,9 @@ def train_sliding(
     end, finished = context.deadline, None
     for left in reversed(range(settings.stages)):
         started, title = time.monotonic(), f"Stage {settings.stages - left} of {settings.stages}"
-        deadline = end.share(1 / (1.5 ** np.arange(left + 1)).sum())  # later stages get more
-        mine_negatives(sampler, states, quota, deadline.share(0.35), title, train)
-        fitting, fitted = deadline.share(0.75), []
+        deadline = end.share(Share.bootstrap_stage(left + 1))
+        mine_negatives(sampler, states, quota, deadline.share(Share.STAGE_MINING), title, train)
+        fitting, fitted = deadline.share(Share.STAGE_FITTING), []
         for n, state in enumerate(states):
             if finished and end.passed:
                 return finished
@@ -115,12 +114,12 @@ def train_sliding(
         pruned = _prune(fitted, sampled, _NEGATIVES_PER_VIEW)
         for state, classifier in zip(states, pruned, strict=True):
             state.classifier = classifier
-        if end.left < math.inf:
+        if context.has_time_limit:
             # With many classes even the shortest stage is long, so this one may be the last.
             finished = finish(fitted, sampled)
             images = calibration_images(train, val)
             needed = seconds_to_search(finished, images, context.threads)
-            end = context.deadline.less(min(needed, max_reserve))
+            end = context.reserving(min(needed, max_reserve)).deadline
             if end.left < time.monotonic() - started:
                 log.warning("There was time only for %s. Give more --minutes.", title.lower())
                 break
@@ -198,7 +197,8 @@ def _collect_positives(
             regressor = BoxRegressor.fit(window, planes, features, deltas, penalty)
         return WindowState(window, positives, regressor)
 
-    soft_deadline, hard_deadline = deadline.share(0.2), deadline.share(0.4)
+    soft_deadline = deadline.share(Share.POSITIVES)
+    hard_deadline = deadline.share(Share.FIRST_POSITIVES)
     collected = sampler.collect(
         extract, count, quota, soft_deadline, hard_deadline, "Collecting objects"
     )
