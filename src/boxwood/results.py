@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +34,8 @@ from boxwood.io.source import SourceImage
 from boxwood.learning.calibration import normalised_entropy
 from boxwood.runtime.extras import import_optional
 from boxwood.runtime.text import list_counts
-from boxwood.structures.detections import Annotations, Detection, Detections, Rows
+from boxwood.structures.detections import Annotations, Detections
+from boxwood.structures.fields import Field
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -201,35 +202,19 @@ def _measurement(value: float) -> float | None:
 class TrackResult(DetectionResult):
     """The tracked objects of one frame, in ascending order of id, and the totals so far."""
 
-    ids: NDArray[np.int64]  # (N,) from 1
+    ids: Annotated[NDArray[np.int64], Field("track")]  # (N,) from 1
     events: tuple[TrackEvent, ...] = ()  # those that this frame settles; they may lie a little back
     # By the line's name, its crossings `forward` and `backward`.
     crossings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
     entered: Mapping[str, int] = field(default_factory=dict)  # by the zone's name
     occupancy: Mapping[str, int] = field(default_factory=dict)  # objects in each zone now
-    # These two need a camera, and are NaN where they are not known.
-    positions: NDArray[np.float64] | None = None  # (N, 2) of the feet, in metres
-    speeds: NDArray[np.float64] | None = None  # (N,) metres a second
-
-    @overload
-    def __getitem__(self, rows: int | np.integer) -> Detection: ...
-
-    @overload
-    def __getitem__(self, rows: Rows) -> Self: ...
-
-    def __getitem__(self, rows: int | np.integer | Rows) -> Detection | Self:
-        if isinstance(rows, int | np.integer):
-            return DetectionResult.__getitem__(self, rows)
-        selected = replace(DetectionResult.__getitem__(self, rows), ids=self.ids[rows])
-        if self.positions is None or self.speeds is None:
-            return selected
-        return replace(selected, positions=self.positions[rows], speeds=self.speeds[rows])
+    # These two need a camera, and are NaN where they are not known. A position is that of the feet.
+    positions: Annotated[NDArray[np.float64] | None, Field("position")] = None  # (N, 2) metres
+    speeds: Annotated[NDArray[np.float64] | None, Field("speed")] = None  # (N,) metres a second
 
     def as_rows(self, classes: Sequence[str]) -> list[dict[str, Any]]:
-        """Each row as JSON values: `class`, `score`, `box`, `track`, and a camera's columns."""
-        rows = DetectionResult.as_rows(self, classes)
-        for row, track in zip(rows, self.ids.tolist(), strict=True):
-            row["track"] = track
+        """Each row as JSON values: a detection's, `track`, and a camera's columns."""
+        rows = Detections.as_rows(replace(self, positions=None, speeds=None), classes)
         for column, values in self._ground_columns().items():
             for row, value in zip(rows, values, strict=True):
                 row[column] = _measurement(value)

@@ -33,7 +33,7 @@ class SquareDetector:
         slices = ndimage.find_objects(ndimage.label(framed[..., 0] > 127)[0])
         boxes = np.reshape([(x.start, y.start, x.stop, y.stop) for y, x in slices], (-1, 4))
         boxes = boxes[np.abs(geometry.longer_sides(boxes) - 49) <= 21]
-        return Detections(boxes * back, np.ones(len(boxes)), np.zeros(len(boxes)))
+        return Detections(back.apply_to_boxes(boxes), np.ones(len(boxes)), np.zeros(len(boxes)))
 
     def export(self):
         return {}, {}

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import boxwood
 from boxwood.data.dataset import Sample
 from boxwood.data.formats.shapes import extent
-from boxwood.data.tile_cache import Affine, AnnotatedImage
+from boxwood.data.tile_cache import AnnotatedImage
 from boxwood.data.transforms import warp_to_canvas
 from boxwood.methods.detectors.anchor_free import AnchorFree
 from boxwood.models.context import TrainContext
@@ -25,6 +25,7 @@ from boxwood.nn.input_size import choose_crop, choose_input
 from boxwood.nn.loader import DetectionLoader
 from boxwood.nn.settings import AnchorFreeSettings
 from boxwood.nn.training import prepare_network
+from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Annotations, BoxFlag
 
 

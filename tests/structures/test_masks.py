@@ -16,6 +16,7 @@ from boxwood.data.formats.writing import open_results
 from boxwood.io.drawing import draw_detections
 from boxwood.metrics import score
 from boxwood.structures import masks
+from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Annotations, Detections
 from boxwood.structures.outlines import Polygons, RunLengths
 
@@ -61,7 +62,7 @@ def test_a_box_mask_keeps_its_shape_when_moved_and_mirrored():
     triangle = (x >= 20) & (y < 80) & (x - 10 <= y)
     box_mask = masks.BoxMask.of(to_run_lengths(triangle), np.array([20.0, 10, 90, 80]), (120, 100))
     expected = triangle[:, ::-1].repeat(2, axis=0).repeat(2, axis=1)[:150]
-    moved = np.asarray(box_mask.transform((-2, 2), (240, 0), (240, 150)))
+    moved = np.asarray(masks.transform_outline(box_mask, Affine((-2, 2), (240, 0), (240, 150))))
     assert (moved != expected).sum() < 0.03 * expected.sum()
 
 
@@ -99,7 +100,9 @@ def test_mask_ap_is_pycocotools_on_real_outlines_and_crowds(shared_data, tmp_pat
         for sample in data:
             own, size = sample.truth, (sample.width, sample.height)
             box_masks = tuple(
-                masks.BoxMask.of(outline, box, size).transform((1, 1), rng.normal(0, 3, 2), size)
+                masks.transform_outline(
+                    masks.BoxMask.of(outline, box, size), Affine((1, 1), rng.normal(0, 3, 2), size)
+                )
                 for outline, box in zip(own.outlines or (), own.boxes, strict=True)
             )
             for writer in first, second:

@@ -104,5 +104,8 @@ def test_cached_tiles_keep_their_labels_and_an_epoch_has_each_once(tmp_path):
         assert view.rgb[..., 0].sum() / 255 == pytest.approx(
             geometry.areas(view.truth.boxes).sum(), rel=0.05, abs=40
         )
-    object_boxes = [item.tile.to_image(item.truth.boxes[item.truth.is_object]) for item in shown]
+    object_boxes = [
+        item.truth[item.truth.is_object].transform(item.tile.to_image((0, 0))).boxes
+        for item in shown
+    ]
     assert geometry.iou(np.array(boxes) / 2, np.concatenate(object_boxes)).max(axis=1).min() > 0.95

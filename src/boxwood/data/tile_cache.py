@@ -14,7 +14,8 @@ from boxwood.data.dataset import Sample
 from boxwood.errors import LabelError
 from boxwood.io.images import Rgb
 from boxwood.structures import boxes as geometry
-from boxwood.structures.detections import Annotations, Boxes, BoxFlag
+from boxwood.structures.affine import Affine
+from boxwood.structures.detections import Annotations
 from boxwood.structures.masks import BoxMask
 from boxwood.structures.tiling import Tile, Tiling
 
@@ -45,33 +46,6 @@ class TileSample:
     sample: Sample
     tile: Tile
     truth: Annotations  # in the tile's pixels
-
-
-@dataclass(frozen=True, slots=True)
-class Affine:
-    """A transform onto a canvas: a point goes to point * scale + shift."""
-
-    scale: tuple[float, float]  # a negative one flips
-    shift: tuple[float, float]
-    canvas: tuple[int, int]  # width and height
-
-    def apply_to_boxes(self, boxes: Boxes) -> Boxes:
-        """(N, 4) boxes on the canvas, unclipped."""
-        corners = boxes.reshape(-1, 2, 2) * self.scale + self.shift
-        return np.sort(corners, axis=1).reshape(-1, 4)
-
-    def apply_to_truth(self, truth: Annotations, min_visibility: float) -> Annotations:
-        """The annotations, clipped. Objects with too little area on the canvas become difficult."""
-        moved = self.apply_to_boxes(truth.boxes)
-        boxes = geometry.clip(moved, *self.canvas)
-        visible = geometry.areas(boxes)
-        is_cut = truth.is_object & (visible < min_visibility * geometry.areas(moved))
-        flags = np.where(is_cut, BoxFlag.DIFFICULT, truth.flags).astype(np.uint8)
-        outlines = truth.outlines and tuple(
-            one.transform(self.scale, self.shift, self.canvas) if isinstance(one, BoxMask) else None
-            for one in truth.outlines
-        )
-        return replace(truth, boxes=boxes, flags=flags, outlines=outlines)[visible > 0]
 
 
 class TileCache:
@@ -115,12 +89,9 @@ class TileCache:
         whole = _with_box_masks(sample) if self._masks else replace(sample.truth, outlines=None)
         for tile in self._tiling.tiles(width, height):
             scale, shift = shrink / 2**tile.size_range.halvings, np.negative(tile.area[:2])
-            to_tile = Affine(tuple(scale), tuple(shift), tile.size)
-            truth = to_tile.apply_to_truth(whole, _MIN_VISIBILITY)
-            sides = geometry.longer_sides(truth.boxes)
-            too_small = truth.is_object & (sides < tile.size_range.smallest)
-            flags = np.where(too_small, BoxFlag.DIFFICULT, truth.flags).astype(np.uint8)
-            yield TileSample(sample, tile, replace(truth, flags=flags))
+            truth = whole.crop(Affine(tuple(scale), tuple(shift), tile.size), _MIN_VISIBILITY)
+            too_small = geometry.longer_sides(truth.boxes) < tile.size_range.smallest
+            yield TileSample(sample, tile, truth.mark_difficult(too_small))
 
     def _read(self, sample: Sample) -> list[Rgb]:
         rgb, size = sample.read(), self._size_of(sample)

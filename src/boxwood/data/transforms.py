@@ -1,13 +1,12 @@
 """Data augmentation: transforms of an image together with its annotations."""
 
-from dataclasses import replace
-
 import numpy as np
 from PIL import Image
 
-from boxwood.data.tile_cache import Affine, AnnotatedImage
+from boxwood.data.tile_cache import AnnotatedImage
+from boxwood.structures.affine import Affine
 
-# How far `color_jitter` departs from an image, each as a power of two, either way.
+# The largest changes that `color_jitter` makes, up or down, as powers of two.
 _BRIGHTNESS = 0.3
 _TINT = 0.06
 _GAMMA = 0.3
@@ -20,13 +19,12 @@ def random_resize_flip(
 ) -> AnnotatedImage:
     """Resize to `size` and jitter the colours. With `mirror`, flip half of the time."""
     image = Image.fromarray(view.rgb).resize(size, Image.Resampling.BICUBIC)
-    boxes = view.truth.boxes * np.tile(np.divide(size, view.size), 2)
+    affine = Affine.resize(view.size, size)
     if mirror and rng.random() < 0.5:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-        boxes = boxes[:, [2, 1, 0, 3]] * (-1, 1, -1, 1) + (size[0], 0, size[0], 0)
-    return AnnotatedImage(
-        np.asarray(color_jitter(image, rng)), replace(view.truth, boxes=boxes), view.is_crop
-    )
+        affine = affine.flipped()
+    rgb = np.asarray(color_jitter(image, rng))
+    return AnnotatedImage(rgb, view.truth.transform(affine), view.is_crop)
 
 
 def color_jitter(image: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -39,7 +37,8 @@ def color_jitter(image: Image.Image, rng: np.random.Generator) -> Image.Image:
 def reflect_pad(view: AnnotatedImage, margin: int) -> AnnotatedImage:
     """Pad every side by `margin` pixels, by reflection."""
     rgb = np.pad(view.rgb, ((margin, margin), (margin, margin), (0, 0)), "reflect")
-    return AnnotatedImage(rgb, replace(view.truth, boxes=view.truth.boxes + margin), view.is_crop)
+    affine = Affine((1, 1), (margin, margin), (rgb.shape[1], rgb.shape[0]))
+    return AnnotatedImage(rgb, view.truth.transform(affine), view.is_crop)
 
 
 def warp_to_canvas(
@@ -59,5 +58,4 @@ def warp_to_canvas(
         if affine.scale[0] < 0:
             part = part.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         canvas.paste(color_jitter(part, rng), tuple(low.astype(int).tolist()))
-    truth = affine.apply_to_truth(view.truth, _MIN_VISIBILITY)
-    return AnnotatedImage(np.asarray(canvas), truth)
+    return AnnotatedImage(np.asarray(canvas), view.truth.crop(affine, _MIN_VISIBILITY))

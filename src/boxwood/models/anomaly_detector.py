@@ -17,7 +17,7 @@ from boxwood.io.images import ImageLike, Rgb, as_rgb
 from boxwood.io.kept_image import KeptImage
 from boxwood.io.source import PathLike
 from boxwood.learning.thresholds import from_unit_scale, to_unit_scale
-from boxwood.models.anomaly_tiles import cut_tiles, join_maps, tile_areas
+from boxwood.models.anomaly_tiles import anomaly_tiles, cut_tiles, join_maps
 from boxwood.models.backends import AnomalyBackend, AnomalyMap, GenerativeBackend, RunsOnGraph
 from boxwood.models.exposure import Exposure, ExposureRange
 from boxwood.models.model import Model
@@ -66,7 +66,7 @@ class AnomalyDetector(Model):
         raw, calibration = score_image(self.backend, rgb), self.card.calibrations[-1]
         score, heat = to_unit_scale(raw.score, calibration), to_unit_scale(raw.cells, calibration)
         size = rgb.shape[1], rgb.shape[0]
-        defects = Detections(np.empty((0, 4)), np.empty(0), np.empty(0, np.int64))
+        defects = Detections.empty()
         reason = (self.card.exposure or ExposureRange()).fault(Exposure.of(rgb))
         if reason or math.isnan(score):
             verdict, score = Verdict.UNUSABLE, 1.0
@@ -116,9 +116,9 @@ class AnomalyDetector(Model):
         """The image as the model would draw it if it were good. For `vae` and `gan`."""
         generator, rgb = self._generator(), as_rgb(image, bgr=bgr, white=self.card.white)
         whole = Image.new("RGB", rgb.shape[1::-1])
-        areas = tile_areas(*whole.size, self.settings.tile)
-        tiles = cut_tiles(rgb, areas, self.settings.size)
-        for (x0, y0, x1, y1), tile in zip(areas, tiles, strict=True):
+        tiles = anomaly_tiles(*whole.size, self.settings.tile)
+        inputs = cut_tiles(rgb, tiles, self.settings.size)
+        for (x0, y0, x1, y1), tile in zip((one.area for one in tiles), inputs, strict=True):
             drawn = Image.fromarray(generator.reconstruct(tile))
             whole.paste(drawn.resize((x1 - x0, y1 - y0), Image.Resampling.BICUBIC), (x0, y0))
         return whole
@@ -144,10 +144,10 @@ class AnomalyDetector(Model):
 
 def score_image(backend: AnomalyBackend, rgb: Rgb) -> AnomalyMap:
     """The raw score and map of an image of any size. The score is that of its worst tile."""
-    areas = tile_areas(rgb.shape[1], rgb.shape[0], backend.settings.tile)
-    maps = [backend.anomaly_map(tile) for tile in cut_tiles(rgb, areas, backend.settings.size)]
+    tiles = anomaly_tiles(rgb.shape[1], rgb.shape[0], backend.settings.tile)
+    maps = [backend.anomaly_map(tile) for tile in cut_tiles(rgb, tiles, backend.settings.size)]
     score = float(np.max([one.score for one in maps]))
-    return AnomalyMap(score, join_maps([one.cells for one in maps], areas))
+    return AnomalyMap(score, join_maps([one.cells for one in maps], tiles))
 
 
 def _find_defects(heat: NDArray[np.float32], threshold: float, size: tuple[int, int]) -> Detections:

@@ -56,7 +56,7 @@ class DetectorBackend(Backend, Protocol):
     def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
         """Every likely object after NMS, with raw scores that rise with confidence.
 
-        Objects outside `size_range` may be skipped or returned. Masks are `BoxMask`s.
+        Objects outside `size_range` may be skipped or returned.
         """
 
 

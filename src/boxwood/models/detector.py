@@ -104,8 +104,8 @@ class Detector(Model):
         slope, bias, class_threshold = calibrations[raw.labels].T
         scores = logistic(slope * raw.scores + bias)
         kept = np.flatnonzero(scores >= (class_threshold if threshold is None else threshold))
-        found = DetectionResult(
-            raw.boxes, scores, raw.labels, raw.masks, self.classes, source, white=self.card.white
+        found = DetectionResult.from_table(
+            raw, scores=scores, classes=self.classes, source=source, white=self.card.white
         )
         return found[kept[np.argsort(-scores[kept], kind="stable")]]
 

@@ -9,7 +9,6 @@ from boxwood.errors import UsageError
 from boxwood.models.detector import Detector, labels_of
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Detections
-from boxwood.structures.masks import BOX_MASK_SIZE, BoxMask
 
 _SAME_OBJECT_IOU = 0.5
 
@@ -54,9 +53,7 @@ def merge_detections(parts: Sequence[Detections], size: tuple[int, int]) -> Dete
     """
     if len(parts) == 1:
         return parts[0]
-    if any(part.masks is not None for part in parts):
-        parts = [_with_masks(part, size) for part in parts]
-    found = Detections.join(parts)
+    found = Detections.join(parts, size)
     models = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     order = np.argsort(-found.scores, kind="stable")
     found, models = found[order], models[order]
@@ -71,11 +68,3 @@ def merge_detections(parts: Sequence[Detections], size: tuple[int, int]) -> Dete
         for model in np.unique(models[row:][is_same]):
             is_kept[row + np.argmax(overlaps * (is_same & (models[row:] == model)))] = False
     return found[is_kept]
-
-
-def _with_masks(found: Detections, size: tuple[int, int]) -> Detections:
-    """A box without a mask gets its rectangle as one, as COCO's tools give it."""
-    if found.masks is not None:
-        return found
-    filled = np.full((BOX_MASK_SIZE,) * 2, 255, np.uint8)
-    return replace(found, masks=tuple(BoxMask(filled, box, size) for box in found.boxes))

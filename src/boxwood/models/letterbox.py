@@ -3,7 +3,7 @@
 import functools
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,8 +14,8 @@ from PIL import Image
 from boxwood.io.images import Rgb
 from boxwood.learning.calibration import logit
 from boxwood.models.settings import DetectorSettings
+from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Detections
-from boxwood.structures.masks import BoxMask
 from boxwood.structures.numpy_nms import batched_nms
 from boxwood.structures.tiling import Tiling
 
@@ -43,15 +43,15 @@ class Letterbox:
         scale = min(self.width / width, self.height / height)
         return min(scale, max(self.size) / tile) if tile else scale
 
-    def apply(self, rgb: Rgb, tile: int | None = None) -> tuple[Rgb, NDArray[np.float64]]:
-        """The letterboxed image, and the (4,) factors that scale its boxes back."""
+    def apply(self, rgb: Rgb, tile: int | None = None) -> tuple[Rgb, Affine]:
+        """The letterboxed image, and the transform from its pixels back to the image's."""
         height, width = rgb.shape[:2]
         scale = self.scale_for(width, height, tile)
         columns, rows = max(round(width * scale), 1), max(round(height * scale), 1)
         fitted = Image.fromarray(rgb).resize((columns, rows), Image.Resampling.BILINEAR)
         padded = np.full((self.height, self.width, 3), PAD_VALUE, np.uint8)
         padded[:rows, :columns] = np.asarray(fitted)
-        return padded, np.array([width / columns, height / rows] * 2)
+        return padded, Affine.resize((columns, rows), (width, height))
 
     def predict(
         self, network: Callable[[Rgb], Sequence[NDArray[Any]]], rgb: Rgb, settings: DetectorSettings
@@ -61,15 +61,12 @@ class Letterbox:
         `network` takes (1, H, W, 3) uint8, and returns boxes, scores, labels and optional masks.
         """
         padded, to_image = self.apply(rgb, settings.tile)
-        boxes, scores, labels, *soft_masks = network(padded[None])
-        boxes, masks, size = boxes * to_image, None, (rgb.shape[1], rgb.shape[0])
-        if soft_masks:
-            rows = zip(np.rint(soft_masks[0] * 255).astype(np.uint8), boxes, strict=True)
-            masks = tuple(BoxMask(grey, box, size) for grey, box in rows)
+        outputs = dict(zip(Detections.schema(), network(padded[None]), strict=False))
+        found = Detections.from_network(outputs, self.size).transform(to_image)
         proposals = getattr(settings, "proposals", None)  # only two-stage detectors have it
-        if proposals and (scores > 0.5).sum() > proposals / 3:
+        if proposals and (found.scores > 0.5).sum() > proposals / 3:
             _warn_of_crowding(proposals)
-        found = Detections(boxes, logit(scores.astype(np.float64)), labels, masks)
+        found = replace(found, scores=logit(found.scores))
         if settings.overlap_of == "smaller":
             return batched_nms(found, settings.overlap, settings.overlap_of)
         return found

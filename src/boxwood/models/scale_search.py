@@ -12,7 +12,7 @@ A scale is the number of input pixels per image pixel, and an octave is a factor
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Protocol, Self, runtime_checkable
 
 import numpy as np
@@ -26,11 +26,10 @@ from boxwood.models.letterbox import Letterbox
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Boxes, Detections
 from boxwood.structures.numpy_nms import batched_nms
-from boxwood.structures.tiling import ANY_SIZE
+from boxwood.structures.tiling import ANY_SIZE, Tile, tile_grid
 
 # From raw detections to those that pass their thresholds, with calibrated scores.
 Calibrate = Callable[[Detections], Detections]
-Window = tuple[int, int, int, int]  # x0, y0, x1, y1 of a tile in the image
 
 _TOLERANCE = 0.45  # octaves by which objects may be too small; training rescales about as much
 _MAX_PROBES = 4
@@ -52,9 +51,9 @@ class TrainedScale:
     largest: _Positive  # the longer side of a large object, in the input's pixels
 
     @classmethod
-    def of(cls, data: Dataset, frame: Letterbox) -> Self:
+    def of(cls, data: Dataset, letterbox: Letterbox) -> Self:
         """Measure a training set as the network's letterbox resizes it."""
-        scales = [frame.scale_for(sample.width, sample.height) for sample in data]
+        scales = [letterbox.scale_for(sample.width, sample.height) for sample in data]
         truths = [sample.truth[sample.truth.is_object] for sample in data]
         labels = np.concatenate([truth.labels for truth in truths])
         sides = np.concatenate([geometry.longer_sides(truth.boxes) for truth in truths])
@@ -86,7 +85,7 @@ class FixedInput(DetectorBackend, Protocol):
 
     @property
     def trained_scale(self) -> TrainedScale | None:
-        """None where its model file does not say."""
+        """None for a model file that does not record it."""
 
 
 def predict_at_best_scale(backend: FixedInput, rgb: Rgb, calibrate: Calibrate) -> Detections:
@@ -101,10 +100,7 @@ def predict_at_best_scale(backend: FixedInput, rgb: Rgb, calibrate: Calibrate) -
     scales = [trained.scale / 2**level for level in range(finer_levels)]
     search = _ScaleSearch(backend, trained, rgb, calibrate)
 
-    seen, likely = (
-        search.filter_by_probability(_CERTAIN, whole),
-        search.filter_by_probability(_LIKELY, whole),
-    )
+    seen, likely = search.confident(whole, _CERTAIN), search.confident(whole, _LIKELY)
     has_trained_size = (
         len(likely) > 0 and math.log2(trained.best_scale_for(likely) / whole_scale) < _TOLERANCE
     )
@@ -121,10 +117,8 @@ def predict_at_best_scale(backend: FixedInput, rgb: Rgb, calibrate: Calibrate) -
     # A probe holds few objects, so the scale is estimated again from all that the tiles hold.
     scale = max(nearest_scale(Detections.join([seen, missed])), scales[-1])
     tiled = search.predict_tiles(scale, whole)
-    if (
-        len(seen := search.filter_by_probability(_CERTAIN, tiled))
-        and (better := nearest_scale(seen)) != scale
-    ):
+    seen = search.confident(tiled, _CERTAIN)
+    if len(seen) and (better := nearest_scale(seen)) != scale:
         return whole if better == whole_scale else search.predict_tiles(better, whole)
     return tiled
 
@@ -136,20 +130,22 @@ class _ScaleSearch:
     rgb: Rgb
     calibrate: Calibrate
 
-    def filter_by_probability(self, probability: float, raw: Detections) -> Detections:
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.rgb.shape[1], self.rgb.shape[0]
+
+    def confident(self, raw: Detections, probability: float) -> Detections:
         """The calibrated detections that pass their thresholds and have this probability."""
         found = self.calibrate(raw)
         return found[found.scores >= probability]
 
     def probe(self, scales: list[float], seen: Detections, count: int) -> Detections:
         """Confident detections that `seen` lacks, from one of up to `count` tiles."""
-        for window in itertools.islice(self._probe_windows(scales), count):
-            found = self.filter_by_probability(_CERTAIN, self._predict_window(window))
-            is_seen = (
-                geometry.ioa(found.boxes, seen.boxes).max(axis=1, initial=0) > _SAME_OBJECT_IOA
-            )
-            if not is_seen.all():
-                return found[np.flatnonzero(~is_seen)]
+        for tile in itertools.islice(self._probe_tiles(scales), count):
+            found = self.confident(self._predict_tile(tile), _CERTAIN)
+            is_new = (geometry.ioa(found.boxes, seen.boxes) <= _SAME_OBJECT_IOA).all(axis=1)
+            if is_new.any():
+                return found[np.asarray(is_new)]
         return seen[:0]
 
     def predict_tiles(self, scale: float, whole: Detections) -> Detections:
@@ -157,9 +153,9 @@ class _ScaleSearch:
         overlap = self._overlap(scale)
         too_large = geometry.longer_sides(whole.boxes) > 2 * self.trained.largest / scale
         complete, cut = [whole[too_large]], []
-        for window in self._windows(scale, overlap):
-            found = self._predict_window(window)
-            gaps = self._gaps_to_seams(found.boxes, window)
+        for tile in self._tiles(scale, overlap):
+            found = self._predict_tile(tile)
+            gaps = self._gaps_to_seams(found.boxes, tile)
             # A box in the overlap that is nearer to this tile's edge belongs to the next tile.
             depths = gaps + np.tile(geometry.sizes(found.boxes), 2) / 2
             is_own = (depths / np.tile(overlap, 2)).min(axis=1) >= 0.4
@@ -175,41 +171,33 @@ class _ScaleSearch:
             Detections.join([kept, parts[~is_duplicate]]), settings.overlap, settings.overlap_of
         )
 
-    def _predict_window(self, window: Window) -> Detections:
+    def _predict_tile(self, tile: Tile) -> Detections:
         """Raw detections of one tile, in the image's pixels."""
-        x0, y0, x1, y1 = window
-        found = self.backend.predict(self.rgb[y0:y1, x0:x1], ANY_SIZE)
-        return replace(found, boxes=np.add(found.boxes, (x0, y0, x0, y0)))
+        found = self.backend.predict(tile.cut(self.rgb), ANY_SIZE)
+        return found.transform(tile.to_image(self.size))
 
-    def _gaps_to_seams(self, boxes: Boxes, window: Window) -> Boxes:
+    def _gaps_to_seams(self, boxes: Boxes, tile: Tile) -> Boxes:
         """(N, 4) from each side of a box to the tile's; infinite where the image ends there."""
-        is_seam = np.not_equal(window, (0, 0, self.rgb.shape[1], self.rgb.shape[0]))
-        return np.where(is_seam, (boxes - window) * (1, 1, -1, -1), np.inf)
+        is_seam = np.not_equal(tile.area, (0, 0, *self.size))
+        return np.where(is_seam, (boxes - tile.area) * (1, 1, -1, -1), np.inf)
 
     def _overlap(self, scale: float) -> NDArray[np.float64]:
         """(2,) the overlap in x and y, in the image's pixels, which holds a large object."""
         limit = _MAX_OVERLAP * np.array(self.backend.letterbox.size)
         return np.asarray(np.minimum(1.25 * self.trained.largest, limit) / scale)
 
-    def _windows(self, scale: float, overlap: NDArray[np.float64]) -> list[Window]:
-        """Tiles that fill the network's input at this scale, spread evenly over the image."""
-        image = np.array(self.rgb.shape[1::-1])
-        tile = np.minimum(np.ceil(np.divide(self.backend.letterbox.size, scale)), image).astype(int)
-        steps = np.ceil((image - tile) / np.maximum(tile - overlap, 1)).astype(int)
-        xs = np.linspace(0, image[0] - tile[0], steps[0] + 1, dtype=int)
-        ys = np.linspace(0, image[1] - tile[1], steps[1] + 1, dtype=int)
-        width, height = tile.tolist()
-        return [(x, y, x + width, y + height) for y in ys.tolist() for x in xs.tolist()]
+    def _tiles(self, scale: float, overlap: NDArray[np.float64]) -> list[Tile]:
+        """Tiles that fill the network's input at this scale."""
+        sides = [math.ceil(side / scale) for side in self.backend.letterbox.size]
+        return tile_grid(self.size, sides, np.maximum(sides - overlap, 1).tolist())
 
-    def _probe_windows(self, scales: list[float]) -> Iterator[Window]:
+    def _probe_tiles(self, scales: list[float]) -> Iterator[Tile]:
         """A tile of each scale in turn, those with the most contrast first."""
-        ranked = [
-            sorted(self._windows(scale, np.zeros(2)), key=self._contrast, reverse=True)
-            for scale in scales
-        ]
+        grids = [self._tiles(scale, np.zeros(2)) for scale in scales]
+        ranked = [sorted(tiles, key=self._contrast, reverse=True) for tiles in grids]
         return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*ranked)))
 
-    def _contrast(self, window: Window) -> float:
-        x0, y0, x1, y1 = window
+    def _contrast(self, tile: Tile) -> float:
+        x0, y0, x1, y1 = tile.area
         step = max(max(x1 - x0, y1 - y0) // 32, 1)
         return float(self.rgb[y0:y1:step, x0:x1:step].std(axis=(0, 1)).sum())

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 from PIL import Image
@@ -12,7 +11,6 @@ from boxwood.models.backends import DetectorBackend
 from boxwood.models.scale_search import Calibrate, FixedInput, predict_at_best_scale
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Detections
-from boxwood.structures.masks import BoxMask
 from boxwood.structures.numpy_nms import batched_nms
 from boxwood.structures.tiling import ANY_SIZE
 
@@ -33,11 +31,6 @@ def predict_tiled(
         found = predict_at_best_scale(backend, rgb, calibrate)
     else:
         found = backend.predict(rgb, ANY_SIZE)
-    if found.masks:  # attach each mask to its box, which is now in the image's pixels
-        rows = zip(cast(tuple[BoxMask, ...], found.masks), found.boxes, strict=True)
-        found = replace(
-            found, masks=tuple(BoxMask(mask.grey, box, (width, height)) for mask, box in rows)
-        )
     found = replace(found, boxes=geometry.clip(found.boxes, width, height))
     keep = geometry.areas(found.boxes) > 0
     if smallest := backend.settings.min_size:
@@ -49,14 +42,14 @@ def predict_tiled(
 
 def _predict_tiles(backend: DetectorBackend, rgb: Rgb) -> Detections:
     settings, parts, halvings = backend.settings, [], 0
-    for tile in backend.tiling.tiles(rgb.shape[1], rgb.shape[0]):
+    size = rgb.shape[1], rgb.shape[0]
+    for tile in backend.tiling.tiles(*size):
         if tile.size_range.smallest * 2**tile.size_range.halvings > (settings.max_size or math.inf):
             break
         if tile.size_range.halvings > halvings:
             rgb, halvings = _halve(rgb), halvings + 1
         found = backend.predict(tile.cut(rgb), tile.size_range)
-        found = found[tile.owns(found.boxes)]
-        parts.append(replace(found, boxes=tile.to_image(found.boxes)))
+        parts.append(found[tile.owns(found.boxes)].transform(tile.to_image(size)))
     return batched_nms(Detections.join(parts), settings.overlap, settings.overlap_of)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from boxwood.data.tile_cache import Affine, AnnotatedImage, TileCache, TileSample, shuffled_epochs
+from boxwood.data.tile_cache import AnnotatedImage, TileCache, TileSample, shuffled_epochs
 from boxwood.data.transforms import warp_to_canvas
 from boxwood.io.images import Rgb
 from boxwood.models.letterbox import PAD_VALUE, SIZE_DIVISOR, Letterbox
@@ -17,6 +17,7 @@ from boxwood.nn.trainer import DataLoader
 from boxwood.runtime.devices import seeded
 from boxwood.runtime.threads import ordered_map
 from boxwood.structures import boxes as geometry
+from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Annotations, Boxes
 from boxwood.structures.masks import BOX_MASK_SIZE, BoxMask
 
@@ -44,7 +45,7 @@ class CropSampler:
     flip: bool
     mosaic: float  # the probability that a crop is made of four images
     mosaic_scale: float  # shrinks the images of a mosaic, so that their objects fit
-    class_weights: np.ndarray  # how often a crop aims at an object of each class
+    class_weights: np.ndarray  # (classes,) how often a crop is placed around each class's objects
     proposals: Mapping[TileSample, Boxes]  # empty unless the network uses selective search
     blank: float = 0.0  # the probability that a crop is only its image's median colour
 
@@ -104,16 +105,12 @@ class CropSampler:
         width, height = canvas
         x, y = (rng.uniform(0.35, 0.65, 2) * canvas).astype(int).tolist()
         quadrants = (0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)
-        rgb, boxes, labels, flags = np.empty((height, width, 3), np.uint8), [], [], []
+        rgb, truths = np.empty((height, width, 3), np.uint8), []
         for item, (x0, y0, x1, y1) in zip(items, quadrants, strict=True):
             part, _ = self._random_crop(item, (x1 - x0, y1 - y0), scale, rng)
             rgb[y0:y1, x0:x1] = part.rgb
-            boxes.append(part.truth.boxes + np.array([x0, y0, x0, y0]))
-            labels.append(part.truth.labels)
-            flags.append(part.truth.flags)
-        return AnnotatedImage(
-            rgb, Annotations.of(np.vstack(boxes), np.hstack(labels), np.hstack(flags))
-        )
+            truths.append(part.truth.transform(Affine((1, 1), (x0, y0), canvas)))
+        return AnnotatedImage(rgb, Annotations.concatenate(truths))
 
     def _random_crop(
         self, item: TileSample, canvas: tuple[int, int], base_scale: float, rng: np.random.Generator
@@ -123,18 +120,18 @@ class CropSampler:
         scale = 2 ** np.array([zoom + stretch, zoom - stretch]) * base_scale
         if not self.is_tiled:
             scale *= self.letterbox.scale_for(*view.size)
-        # Aim at an object, and then shift back so that little of the crop is padding.
-        aim, objects = rng.random(2) * view.size, view.truth[view.truth.is_object]
+        # Place the crop around an object, and shift it back so that little of it is padding.
+        focus, objects = rng.random(2) * view.size, view.truth[view.truth.is_object]
         if len(objects):
             weights = self.class_weights[objects.labels]
-            aim = rng.choice(geometry.centres(objects.boxes), p=weights / weights.sum())
+            focus = rng.choice(geometry.centres(objects.boxes), p=weights / weights.sum())
         room = canvas - scale * view.size
         padding = rng.uniform(0, _MAX_PADDING, 2) * canvas
-        shift = rng.uniform(0.15, 0.85, 2) * canvas - aim * scale
+        shift = rng.uniform(0.15, 0.85, 2) * canvas - focus * scale
         shift = shift.clip(np.minimum(room, 0) - padding, np.maximum(room, 0) + padding)
-        if self.flip and rng.random() < 0.5:
-            scale[0], shift[0] = -scale[0], canvas[0] - shift[0]
         affine = Affine(tuple(scale), tuple(shift), canvas)
+        if self.flip and rng.random() < 0.5:
+            affine = affine.flipped()
         return warp_to_canvas(view, affine, rng, PAD_VALUE), affine
 
 

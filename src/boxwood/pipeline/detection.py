@@ -63,11 +63,11 @@ class DetectOptions:
                 blurred.append(self._blur_candidates(detector, raw))
         parts = [_keep_labels(part, labels) for part in ensemble.relabel(reported)]
         found = merge_detections(parts, (rgb.shape[1], rgb.shape[0]))
-        columns = found.boxes, found.scores, found.labels, found.masks, ensemble.classes
+        context = {"classes": ensemble.classes, "white": white}
         if not self.blur:
-            return with_source(DetectionResult(*columns, white=white), image)
+            return with_source(DetectionResult.from_table(found, **context), image)
         regions = np.vstack([_keep_labels(one, labels).boxes for one in ensemble.relabel(blurred)])
-        return with_source(BlurResult(*columns, white=white, regions=regions), image)
+        return with_source(BlurResult.from_table(found, regions=regions, **context), image)
 
     def _blur_candidates(self, detector: Detector, raw: Detections) -> Detections:
         """The detections that pass the lower threshold for blurring."""

@@ -1,1 +1,1 @@
-"""Boxes, masks, NMS and tiling; the detections and the annotations of one image."""
+"""Boxes, transforms, NMS and tiling; per-object fields; one image's detections and annotations."""

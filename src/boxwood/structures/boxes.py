@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.structures.detections import Boxes
+Boxes = NDArray[np.float64]  # (N, 4) x0, y0, x1, y1; pixel edges in the upright image
 
 
 def sizes(boxes: Boxes) -> NDArray[np.float64]:

@@ -1,17 +1,19 @@
 """The objects in one image: a model's detections, and the ground truth annotations."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Any, NamedTuple, Self, overload
+from typing import Annotated, Any, NamedTuple, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.structures.outlines import Outline, RunLengths
-
-Boxes = NDArray[np.float64]  # (N, 4) x0, y0, x1, y1; pixel edges in the upright image
-Rows = slice | NDArray[np.bool_] | NDArray[np.intp]
+from boxwood.structures import boxes as geometry
+from boxwood.structures.affine import Affine, Size
+from boxwood.structures.boxes import Boxes as Boxes
+from boxwood.structures.fields import AreaField, Field, ObjectTable, Rows
+from boxwood.structures.masks import MaskField, OutlineField, Outlines
+from boxwood.structures.outlines import RunLengths
 
 BOX_DECIMALS = 3  # of a pixel, in files
 EVERY_CLASS = -1  # the label of a region that is ignored whatever the class
@@ -33,13 +35,12 @@ class Detection(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Detections:
+class Detections(ObjectTable):
     """Objects found in one image, one row each. Lists and other dtypes are converted."""
 
-    boxes: Boxes  # (N, 4) x0, y0, x1, y1; pixels; width = x1 - x0
-    scores: NDArray[np.float64]  # (N,) higher is more confident
-    labels: NDArray[np.int64]  # (N,) class indices
-    masks: tuple[RunLengths, ...] | None = None  # (N,) from an instance segmentation model
+    scores: Annotated[NDArray[np.float64], Field("score")]  # (N,) higher is more confident
+    labels: Annotated[NDArray[np.int64], Field("class")]  # (N,) class indices
+    masks: Annotated[tuple[RunLengths, ...] | None, MaskField("segmentation")] = None
 
     def __post_init__(self) -> None:
         boxes = np.asarray(self.boxes, np.float64)
@@ -59,17 +60,29 @@ class Detections:
         return Detections(np.empty((0, 4)), np.empty(0), np.empty(0, np.int64))
 
     @staticmethod
-    def join(parts: Sequence["Detections"]) -> "Detections":
-        """All rows of `parts`, in order."""
+    def join(parts: Sequence["Detections"], size: Size | None = None) -> "Detections":
+        """All rows of `parts`, in order. See `ObjectTable.concatenate`."""
         if len(parts) < 2:
             return parts[0] if parts else Detections.empty()
-        has_masks = any(part.masks is not None for part in parts)
+        return Detections.concatenate(parts, size)
+
+    @staticmethod
+    def from_network(outputs: Mapping[str, NDArray[Any]], size: Size) -> "Detections":
+        """Build from a network's outputs, named as the fields are, for an input of this size."""
+        boxes = outputs["boxes"].astype(np.float64)
+        fields = [pair for pair in Detections.schema().items() if pair[0] in outputs]
         return Detections(
-            np.concatenate([part.boxes for part in parts]),
-            np.concatenate([part.scores for part in parts]),
-            np.concatenate([part.labels for part in parts]),
-            tuple(mask for part in parts for mask in part.masks or ()) if has_masks else None,
+            **{name: f.from_network(outputs[name], boxes, size) for name, f in fields}
         )
+
+    @property
+    def has_optional_fields(self) -> bool:
+        """Whether it has more than boxes, scores and labels."""
+        return len(self.fields()) > 3
+
+    def boxes_only(self) -> "Detections":
+        """The boxes, scores and labels, without any optional field."""
+        return Detections(self.boxes, self.scores, self.labels)
 
     def class_name(self, label: int) -> str:
         """The name of a class. Without a list of classes, that is its index."""
@@ -81,25 +94,17 @@ class Detections:
         return [self.class_name(label) for label in self.labels.tolist()]
 
     def as_rows(self, classes: Sequence[str]) -> list[dict[str, Any]]:
-        """Each row as JSON values: `class`, `score`, `box`, and a mask as COCO's `segmentation`."""
-        columns = (
-            self.labels.tolist(),
-            self.scores.tolist(),
-            self.boxes.round(BOX_DECIMALS).tolist(),
-        )
-        rows = [
-            {"class": classes[label], "score": score, "box": box}
-            for label, score, box in zip(*columns, strict=True)
-        ]
-        for row, mask in zip(rows, self.masks or (), strict=False):
-            row["segmentation"] = mask.as_coco()
-        return rows
+        """Each row as JSON values: `class`, `score`, `box`, and each other field under its key."""
+        columns: dict[str, list[Any]] = {
+            "class": [classes[label] for label in self.labels.tolist()],
+            "score": self.scores.tolist(),
+            "box": self.boxes.round(BOX_DECIMALS).tolist(),
+        }
+        columns |= {f.key: f.to_json(v) for _, f, v in self.fields() if f.key not in columns}
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def __iter__(self) -> Iterator[Detection]:
         return (self[row] for row in range(len(self)))
-
-    def __len__(self) -> int:
-        return len(self.scores)
 
     @overload
     def __getitem__(self, rows: int | np.integer) -> Detection: ...
@@ -115,9 +120,7 @@ class Detections:
             label, box = int(self.labels[rows]), tuple(self.boxes[rows].tolist())
             mask = self.masks[rows] if self.masks else None
             return Detection(self.class_name(label), float(self.scores[rows]), box, label, mask)
-        masks = self.masks and tuple(self.masks[row] for row in np.arange(len(self))[rows])
-        boxes, scores, labels = self.boxes[rows], self.scores[rows], self.labels[rows]
-        return replace(self, boxes=boxes, scores=scores, labels=labels, masks=masks)
+        return self.select(rows)
 
 
 class BoxFlag(IntEnum):
@@ -129,15 +132,15 @@ class BoxFlag(IntEnum):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Annotations:
+class Annotations(ObjectTable):
     """The ground truth annotations of one image, one row for each box."""
 
-    boxes: Boxes  # (N, 4) x0, y0, x1, y1; pixels
-    labels: NDArray[np.int64]  # (N,) class indices; EVERY_CLASS only on a REGION
-    flags: NDArray[np.uint8]  # (N,) values of BoxFlag
-    areas: NDArray[np.float64] | None = None  # (N,) square pixels, where the labels state them
-    outlines: tuple[Outline | None, ...] | None = None  # (N,) where the labels hold any
-    tracks: NDArray[np.int64] | None = None  # (N,) ids or NO_TRACK, where the labels hold any
+    labels: Annotated[NDArray[np.int64], Field("class")]  # (N,) EVERY_CLASS only on a REGION
+    flags: Annotated[NDArray[np.uint8], Field("flag")]  # (N,) values of BoxFlag
+    # These are None unless the labels state them.
+    areas: Annotated[NDArray[np.float64] | None, AreaField("area")] = None
+    outlines: Annotated[Outlines | None, OutlineField("segmentation")] = None
+    tracks: Annotated[NDArray[np.int64] | None, Field("track", NO_TRACK)] = None
 
     def __post_init__(self) -> None:
         n = self.labels.size
@@ -165,14 +168,18 @@ class Annotations:
         """(N,) `tracks`, or NO_TRACK for every row where there are none."""
         return np.full(len(self), NO_TRACK, np.int64) if self.tracks is None else self.tracks
 
-    def __len__(self) -> int:
-        return len(self.labels)
-
     def __getitem__(self, rows: Rows) -> Self:
-        outlines = self.outlines
-        if outlines is not None:
-            outlines = tuple(outlines[row] for row in np.arange(len(self))[rows])
-        areas = None if self.areas is None else self.areas[rows]
-        tracks = None if self.tracks is None else self.tracks[rows]
-        boxes, labels, flags = self.boxes[rows], self.labels[rows], self.flags[rows]
-        return type(self)(boxes, labels, flags, areas, outlines, tracks)
+        return self.select(rows)
+
+    def mark_difficult(self, rows: NDArray[np.bool_]) -> Self:
+        """A copy in which the objects among these (N,) rows are difficult."""
+        flags = np.where(rows & self.is_object, np.uint8(BoxFlag.DIFFICULT), self.flags)
+        return replace(self, flags=flags)
+
+    def crop(self, affine: Affine, min_visibility: float) -> Self:
+        """Transform, and clip to the canvas. Objects that are less visible become difficult."""
+        moved = self.transform(affine)
+        boxes = geometry.clip(moved.boxes, *affine.canvas)
+        visible = geometry.areas(boxes)
+        is_cut = visible < min_visibility * geometry.areas(moved.boxes)
+        return replace(moved.mark_difficult(is_cut), boxes=boxes)[visible > 0]

@@ -1,4 +1,4 @@
-"""Geometry of masks, done on their run-length encoding (RLE), so no full bitmap is needed.
+"""Masks as a per-object field, and their geometry on run-length encodings (RLE), without bitmaps.
 
 A mask's *edges* are the pixel indices at which its runs start and stop, alternately. As in COCO,
 pixels are counted down the columns: index = x * height + y.
@@ -6,19 +6,23 @@ pixels are counted down the columns: index = x * height + y.
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from boxwood.structures.detections import Boxes
+from boxwood.structures.affine import Affine
+from boxwood.structures.affine import Size as Size
+from boxwood.structures.boxes import Boxes
+from boxwood.structures.fields import Field, Rows
 from boxwood.structures.outlines import Outline, Polygons, RunLengths
 
 Edges = NDArray[np.int64]
-Size = tuple[int, int]  # of an image: width and height
+Outlines = tuple[Outline | None, ...]
 
 BOX_MASK_SIZE = 56  # cells a side, for a labelled object
+_MAX_MOVED_SIZE = 256  # cells a side, at which a run-length mask is resampled to move it
 _UPSAMPLING = 5  # COCO traces a polygon on a grid that is upsampled by this factor
 
 
@@ -34,20 +38,17 @@ class BoxMask(RunLengths):
         self.grey, self.box, (self.width, self.height) = grey, box, size
 
     @classmethod
-    def of(cls, outline: Outline, box: Boxes, size: Size) -> Self:
+    def of(
+        cls, outline: Outline, box: Boxes, size: Size, cells: Size = (BOX_MASK_SIZE,) * 2
+    ) -> Self:
         """The part of an outline that lies in the (4,) `box`, in an image of this size."""
         x0, y0, x1, y1 = pixel_box = _covering_pixels(box, size)
         bitmap = Image.fromarray(
             window(edges_of(outline, size), size[1], pixel_box) * np.uint8(255)
         )
         region = tuple((box - (x0, y0, x0, y0)).clip(0, (x1 - x0, y1 - y0) * 2))
-        resized = bitmap.resize((BOX_MASK_SIZE, BOX_MASK_SIZE), Image.Resampling.BOX, region)
+        resized = bitmap.resize(cells, Image.Resampling.BOX, region)
         return cls(np.asarray(resized), box, size)
-
-    def transform(self, scale: Sequence[float], shift: Sequence[float], size: Size) -> Self:
-        """The mask with each point at point * scale + shift. A negative x scale flips it."""
-        box = np.sort(self.box.reshape(2, 2) * scale + shift, axis=0).ravel()
-        return type(self)(self.grey[:, ::-1] if scale[0] < 0 else self.grey, box, size)
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -61,6 +62,63 @@ class BoxMask(RunLengths):
         return counts_of(
             _edges_from_changes((x + x0) * self.height + y + y0), (self.width, self.height)
         )
+
+
+class MaskField(Field):
+    """A tuple of `RunLengths`. A network gives (N, S, S) probabilities, each spanning its box."""
+
+    def select(self, values: Outlines, rows: Rows) -> Outlines:
+        return tuple(values[row] for row in np.arange(len(values))[rows].tolist())
+
+    def join(self, parts: Sequence[Outlines]) -> Outlines:
+        return tuple(outline for part in parts for outline in part)
+
+    def fill(self, boxes: Boxes, size: Size | None) -> Outlines:
+        """Each box's rectangle, as in COCO's tools."""
+        return self.from_network(np.ones((len(boxes), 1, 1)), boxes, size) if size else ()
+
+    def transform(self, values: Outlines, affine: Affine) -> Outlines:
+        return tuple(outline and transform_outline(outline, affine) for outline in values)
+
+    def follow_boxes(self, values: Outlines, old: Boxes, new: Boxes) -> Outlines:
+        moved = list(values)
+        for row in np.flatnonzero((old != new).any(axis=1)):
+            if outline := moved[row]:
+                size = (0, 0) if isinstance(outline, Polygons) else (outline.width, outline.height)
+                moved[row] = transform_outline(outline, Affine.between(old[row], new[row], size))
+        return tuple(moved)
+
+    def from_network(self, output: NDArray[Any], boxes: Boxes, size: Size) -> Outlines:
+        rows = zip(np.rint(output * 255).astype(np.uint8), boxes, strict=True)
+        return tuple(BoxMask(grey, box, size) for grey, box in rows)
+
+    def to_json(self, values: Sequence[RunLengths]) -> list[Any]:
+        return [mask.as_coco() for mask in values]
+
+    def from_json(self, values: list[Any]) -> Outlines:
+        return tuple(RunLengths(one["size"][0], one["size"][1], one["counts"]) for one in values)
+
+
+class OutlineField(MaskField):
+    """A tuple of labelled outlines: `Polygons`, `RunLengths`, or None for an object without one."""
+
+    def fill(self, boxes: Boxes, size: Size | None) -> Outlines:
+        return (None,) * len(boxes)
+
+
+def transform_outline(outline: Outline, affine: Affine) -> Outline:
+    """The outline on the transform's canvas. Run lengths become a `BoxMask`."""
+    if isinstance(outline, Polygons):
+        rings = (affine.apply_to_points(np.reshape(ring, (-1, 2))) for ring in outline.rings)
+        return Polygons(tuple(tuple(ring.ravel().tolist()) for ring in rings))
+    if not isinstance(outline, BoxMask):
+        size = outline.width, outline.height
+        box = np.maximum(extent(edges_of(outline, size), outline.height), (0.0, 0.0, 1.0, 1.0))
+        columns, rows = np.minimum(box[2:] - box[:2], _MAX_MOVED_SIZE).astype(int).tolist()
+        outline = BoxMask.of(outline, box, size, (columns, rows))
+    step_x, step_y = (-1 if scale < 0 else 1 for scale in affine.scale)
+    box = affine.apply_to_boxes(outline.box)[0]
+    return BoxMask(outline.grey[::step_y, ::step_x], box, affine.canvas)
 
 
 def edges_of(outline: Outline, size: Size) -> Edges:

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.structures.detections import Boxes, Detections, Rows
+from boxwood.structures.detections import Boxes, Detections
+from boxwood.structures.fields import Rows
 
 
 @dataclass(frozen=True, slots=True, eq=False)

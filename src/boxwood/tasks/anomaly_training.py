@@ -30,7 +30,7 @@ from boxwood.learning.thresholds import (
 )
 from boxwood.models.anomaly_data import AnomalyData, AnomalyFit
 from boxwood.models.anomaly_detector import CLASSES, AnomalyDetector, score_image
-from boxwood.models.anomaly_tiles import choose_size, choose_tile, cut_tiles, tile_areas
+from boxwood.models.anomaly_tiles import anomaly_tiles, choose_size, choose_tile, cut_tiles
 from boxwood.models.card import ModelCard
 from boxwood.models.context import History, TrainContext
 from boxwood.models.exposure import Exposure, ExposureRange
@@ -178,10 +178,10 @@ def _fit(
     size, tile = settings.size, settings.tile
 
     def count_tiles(data: Dataset) -> int:
-        return sum(len(tile_areas(sample.width, sample.height, tile)) for sample in data)
+        return sum(len(anomaly_tiles(sample.width, sample.height, tile)) for sample in data)
 
     def inputs_of(rgb: Rgb) -> list[Rgb]:
-        return list(cut_tiles(rgb, tile_areas(rgb.shape[1], rgb.shape[0], tile), size))
+        return list(cut_tiles(rgb, anomaly_tiles(rgb.shape[1], rgb.shape[0], tile), size))
 
     step = math.ceil(count_tiles(train) * size * size * 3 / _MAX_STORE_BYTES)
     if step > 1:

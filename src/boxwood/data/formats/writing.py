@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TextIO
@@ -201,7 +201,7 @@ def _csv_records(
     classes: Sequence[str], name: str, found: Detections, position: _Position
 ) -> Iterator[object]:
     video_cells = [position.get(column) for column in _VIDEO_COLUMNS]
-    for row in replace(found, masks=None).as_rows(classes):
+    for row in found.boxes_only().as_rows(classes):
         yield [escape_cell(name), row["class"], csv_score(row["score"]), *row["box"], *video_cells]
 
 

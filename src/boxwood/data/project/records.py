@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from boxwood.errors import UsageError
 from boxwood.structures import outlines
+from boxwood.structures.affine import Affine, Size
 from boxwood.structures.detections import BoxFlag
-from boxwood.structures.masks import BoxMask, Size
+from boxwood.structures.masks import transform_outline
 
 MAX_BOXES = 50_000  # in one image
 
@@ -79,13 +80,8 @@ class Outline(Struct, frozen=True):
         """The outline, moved and stretched as its box was."""
         if box == self.box:
             return self
-        old, new = np.array(self.box), np.array(box)
-        scale = (new[2:] - new[:2]) / (old[2:] - old[:2])
-        shift = new[:2] - old[:2] * scale
-        if self.runs is not None:
-            return self.of(BoxMask(BoxMask.of(self.shape(size), old, size).grey, new, size), box)
-        rings = (np.reshape(ring, (-1, 2)) * scale + shift for ring in self.polygons)
-        return type(self)(box, tuple(tuple(ring.ravel().tolist()) for ring in rings))
+        affine = Affine.between(np.array(self.box), np.array(box), size)
+        return self.of(transform_outline(self.shape(size), affine), box)
 
 
 class Box(Struct, frozen=True):

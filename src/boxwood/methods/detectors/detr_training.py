@@ -5,7 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_iou
 
 from boxwood.data.dataset import Sample
-from boxwood.data.tile_cache import Affine, AnnotatedImage, TileCache, TileSample, shuffled_epochs
+from boxwood.data.tile_cache import AnnotatedImage, TileCache, TileSample, shuffled_epochs
 from boxwood.data.transforms import warp_to_canvas
 from boxwood.methods.detectors.detr_network import (
     DetrNetwork,
@@ -32,6 +32,7 @@ from boxwood.nn.optimizer import ParamGroup
 from boxwood.nn.settings import DetrSettings
 from boxwood.nn.trainer import DataLoader, Trainer, Validation
 from boxwood.runtime.events import track
+from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Annotations, Detections
 
 log = logging.getLogger(__name__)
@@ -88,10 +89,8 @@ def letterboxed_views(
         view, epoch = cache.view(tile), number // len(tiles)
         if epoch == 0:
             rgb, to_image = letterbox.apply(view.rgb, tile_side)
-            yield (
-                tile.sample,
-                AnnotatedImage(rgb, replace(view.truth, boxes=view.truth.boxes / to_image)),
-            )
+            truth = view.truth.transform(to_image.inverse(letterbox.size))
+            yield tile.sample, AnnotatedImage(rgb, truth)
             continue
         scale = letterbox.scale_for(*view.size, tile_side) * 2 ** (
             _SCALE_JITTER * rng.uniform(-1, 1)
