@@ -10,6 +10,8 @@ from boxwood.errors import ModelError
 from boxwood.labelling import rounds
 from boxwood.labelling.rounds import LoopSettings, Round, _RoundTrainer
 
+BOTH = ["detr", "anchor-free"]
+
 
 @pytest.fixture(scope="module")
 def shapes(tmp_path_factory):
@@ -25,12 +27,17 @@ def shapes(tmp_path_factory):
             True,
             {"detr": 0.1, "anchor-free": 0.5},
             0.1,
-            ["detr", "anchor-free"],
+            BOTH,
             "anchor-free",
         ),
         ("detr", False, {"detr": 0.1}, 0.1, ["detr"], "detr"),
         ("anchor-free", False, {"anchor-free": 0.1}, None, ["anchor-free"], "anchor-free"),
-        ("detr", True, {"detr": 0.9, "anchor-free": 0.5}, None, ["detr", "anchor-free"], "detr"),
+        ("detr", True, {"detr": 0.9, "anchor-free": 0.5}, None, BOTH, "detr"),
+        # Beating the default narrowly is enough only with a good cross-validated score.
+        ("detr", True, {"detr": 0.6, "anchor-free": 0.58}, 0.6, BOTH, "detr"),
+        ("detr", True, {"detr": 0.6, "anchor-free": 0.58}, 0.5, BOTH, "anchor-free"),
+        ("detr", True, {"detr": 0.6, "anchor-free": 0.58}, None, BOTH, "anchor-free"),
+        ("detr", True, {"detr": 0.6, "anchor-free": 0.7}, 0.6, BOTH, "anchor-free"),
         (None, True, {"acf": 0.3}, None, ["detr", "anchor-free", "acf"], "acf"),  # offline
     ],
 )
@@ -44,7 +51,9 @@ def test_methods_are_compared_only_when_due_and_the_better_is_taken(
         if method not in scores:
             raise ModelError("cannot be downloaded")
         facts = {"chosen": {"cross_validated_ap": cross_validated}}
-        card = SimpleNamespace(validation={"ap": scores[method]}, training=facts)
+        card = SimpleNamespace(
+            validation={"ap": scores[method]}, training=facts, is_interrupted=False
+        )
         return SimpleNamespace(method=method, card=card)
 
     monkeypatch.setattr(rounds, "train", train)

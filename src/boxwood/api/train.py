@@ -3,32 +3,32 @@
 import logging
 import os
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import gettempdir
 from typing import cast
 
 from boxwood.api.load import AnyModel
-from boxwood.catalog import Method
 from boxwood.cluster import connect, temporary_folder_near
 from boxwood.data.dataset import Dataset
 from boxwood.data.label_checks import unused_labels
-from boxwood.errors import NothingLearntError, OutputError, UsageError
-from boxwood.io.files import check_outputs, save_or_rescue, unused_name
-from boxwood.io.model_file import CHECKPOINT, model_kind
-from boxwood.models.model import Model, check_model_name
+from boxwood.errors import NothingLearntError
+from boxwood.models.model import Model
 from boxwood.models.settings import apply_changes
-from boxwood.models.source import ModelSource
-from boxwood.runtime.events import EventHandler, Failure, listening, report_failure
+from boxwood.runtime.events import EventHandler, listening
 from boxwood.tasks import TASKS
-from boxwood.tasks.few_shot import is_few_shot, method_of_start, train_few_shot
+from boxwood.tasks.auto import method_to_continue, train_best_in_time
 from boxwood.tasks.splits import SplitName, SplitRequest
-from boxwood.tasks.training import TrainOptions, check_learnt, choose_method, read_for_method
+from boxwood.tasks.train_output import TrainOutput, paths_among
+from boxwood.tasks.training import (
+    TrainOptions,
+    check_cluster_options,
+    check_learnt,
+    choose_method,
+    read_for_method,
+)
 
 log = logging.getLogger(__name__)
-
-_OptionalPath = str | os.PathLike[str] | None
 
 
 def train(
@@ -88,18 +88,16 @@ def train(
         NothingLearntError: If the model scores no better than chance. Its `model` is that model.
     """
     with listening(on_event), ExitStack() as cleanup:
-        data = read_for_method(data, method)
+        data, start = read_for_method(data, method), settings.get("start")
         is_unconstrained = method == "auto" and not (settings or resume or checkpoint or cluster)
-        if method == "auto":
-            method = method_of_start(settings.get("start"), data) or method
-        chosen = choose_method(method, data)
+        chosen = choose_method(method_to_continue(start) if method == "auto" else method, data)
         for problem in unused_labels(data, chosen.name):
             log.warning("%s", problem)
         task, request = TASKS[chosen.task], SplitRequest(data, split, val, negatives)
-        _check_cluster_options(chosen, cluster, workers)
-        output = _choose_output(data, chosen, out, checkpoint, force)
-        output.check(chosen, _input_files(request, settings.get("start")), resume=resume)
-        if isinstance(start := settings.get("start"), Model):
+        check_cluster_options(chosen, cluster, workers)
+        output = TrainOutput.choose(data, chosen, out, checkpoint, force)
+        output.check(chosen, request, start, resume=resume)
+        if isinstance(start, Model):
             # Its own file may have changed since it was loaded, and workers must reach the copy.
             near = (output.checkpoint or Path()) if cluster else Path(gettempdir())
             copy = cleanup.enter_context(temporary_folder_near(near)) / "start.boxwood"
@@ -111,14 +109,14 @@ def train(
         context = options.start(chosen, output.checkpoint, resume)
         with connect(cluster, device) as nodes:
             splits = task.split(request, context)
-            if is_unconstrained and is_few_shot(splits, chosen, context):
-                model = train_few_shot(splits, chosen, context)
+            if is_unconstrained:
+                model = train_best_in_time(splits, chosen, context)
             elif nodes is None:
                 model = task.train(splits, chosen, chosen_settings, context)
             else:
                 from boxwood.cluster.training import train_on_cluster  # loads Ray Train
 
-                starts = _paths_among(settings.get("start"))
+                starts = paths_among(settings.get("start"))
                 nodes.require_shared([splits.train.samples[0].path, *starts])
                 train_one = partial(task.train, splits, chosen, chosen_settings)
                 model = train_on_cluster(nodes, train_one, context, workers, threads)
@@ -128,75 +126,3 @@ def train(
             error.model = output.save(model, may_replace=False)
             raise
         return cast(AnyModel, output.save(model, may_replace=not model.card.is_unfinished))
-
-
-@dataclass(frozen=True, slots=True)
-class _Output:
-    """Where a training's model and checkpoint go."""
-
-    path: Path | None
-    checkpoint: Path | None
-    owns_checkpoint: bool  # the caller did not name it, so it is deleted once the model is saved
-    force: bool
-
-    def check(self, method: Method, inputs: list[Path], *, resume: bool) -> None:
-        """Refuse, before any training, outputs that would replace something they must not."""
-        outputs = [(self.path, model_kind(method.task)), (self.checkpoint, CHECKPOINT)]
-        check_outputs(outputs, inputs, force=self.force)
-        if self.path:
-            check_model_name(self.path, force=self.force)
-        is_unfinished = self.owns_checkpoint and self.checkpoint and self.checkpoint.exists()
-        if is_unfinished and not (resume or self.force):
-            raise UsageError(
-                f"{self.checkpoint}: holds an unfinished training. "
-                "Continue with --resume, or start again with --force."
-            )
-
-    def save(self, model: Model, *, may_replace: bool) -> Model:
-        """Save the model, and return it with its file. A failure to save is only reported."""
-        if self.path is None:
-            return model
-        path = self.path if may_replace else unused_name(self.path)
-        try:
-            save_or_rescue(path, partial(model.save, force=self.force))
-        except OutputError as error:
-            report_failure(Failure(str(path), error))
-            return replace(model, source=ModelSource(error.saved_as)) if error.saved_as else model
-        if self.checkpoint and self.owns_checkpoint and not model.card.is_unfinished:
-            self.checkpoint.unlink(missing_ok=True)
-        return replace(model, source=ModelSource(path))
-
-
-def _choose_output(
-    data: Dataset, method: Method, out: _OptionalPath, checkpoint: _OptionalPath, force: bool
-) -> _Output:
-    path = named = None if out is None else Path(out).expanduser()
-    if path and path.is_dir():
-        named = path / f"{data.name or 'model'}.boxwood"
-        path = unused_name(named)
-    owns_checkpoint = checkpoint is None
-    if owns_checkpoint and named:
-        checkpoint = f"{named}.resume"
-    state = Path(checkpoint) if checkpoint and method.is_network else None
-    return _Output(path, state, owns_checkpoint, force)
-
-
-def _check_cluster_options(method: Method, cluster: str | None, workers: int | None) -> None:
-    if workers is not None and not (cluster and workers >= 1):
-        raise UsageError("--workers needs --cluster, and a number from 1 up.")
-    if cluster and not method.is_network:
-        raise UsageError(f"--cluster is for networks, and {method.name} is not one. Leave it out.")
-    if cluster and method.is_single_machine:
-        raise UsageError(f"{method.name} trains on one machine. Leave out --cluster.")
-
-
-def _paths_among(*arguments: object) -> list[Path]:
-    return [Path(one).expanduser() for one in arguments if isinstance(one, str | os.PathLike)]
-
-
-def _input_files(request: SplitRequest, start: object) -> list[Path]:
-    files = request.data.files + _paths_among(request.split, request.val, start)
-    if request.negatives:
-        backgrounds = Path(request.negatives).rglob("*.*")
-        files += [path for path in backgrounds if path.suffix not in (".boxwood", ".resume")]
-    return files

@@ -26,12 +26,11 @@ from boxwood.labelling.active_learning import Proposal, propose
 from boxwood.labelling.held_out import Sides, assign_sides
 from boxwood.models.classifier import Classifier
 from boxwood.models.detector import Detector
-from boxwood.runtime.extras import is_installed
+from boxwood.models.model import Model
 from boxwood.runtime.text import plural
 from boxwood.runtime.threads import thread_count
 from boxwood.runtime.worker import NICENESS
-from boxwood.tasks import TASKS
-from boxwood.tasks.few_shot import PROBE_SETTINGS, has_few_images, is_favourite, probe_wins
+from boxwood.tasks import TASKS, auto
 from boxwood.tasks.loading import as_detector
 from boxwood.tasks.training import choose_method
 
@@ -215,14 +214,6 @@ def _split(data: Dataset, sides: Sides, threads: int) -> tuple[Sides, Dataset, D
     return sides, *sides.divide(data)
 
 
-def _better_of(probe: AnyModel, default: AnyModel) -> AnyModel:
-    """With many images a probe is not cross-validated, and the held-out ones decide alone."""
-    default_ap = default.card.validation["ap"]
-    if probe.card.training["chosen"].get("cross_validated_ap") is None:
-        return probe if probe.card.validation["ap"] > default_ap else default
-    return probe if probe_wins(probe, default_ap) else default
-
-
 @dataclass(frozen=True, slots=True)
 class _RoundTrainer:
     training: Dataset
@@ -230,32 +221,37 @@ class _RoundTrainer:
     settings: LoopSettings
     last: Round | None
     start: Path | None  # the last round's model
+    _models: dict[str, Model] = field(default_factory=dict)  # by method, so each is trained once
 
-    def train_best(self, is_comparing: bool) -> AnyModel:
+    def train_best(self, is_comparing: bool) -> Model:
         """Train the last round's method or, if `is_comparing`, the one that measures better."""
-        default = choose_method(self.settings.method, self.training)
-        name = TASKS[self.training.task].few_shot_method
+        method = choose_method(self.settings.method, self.training)
         if self.settings.method != "auto":
-            return self._train(default)
-        if not (name and default.is_network and is_installed(METHODS[name].extra)):
-            return self._train_available(default)
-        is_incumbent = self.last is not None and self.last.method == name
-        if not (is_incumbent or (is_comparing and has_few_images(self.training))):
-            return self._train_available(default)
-        try:
-            probe = self._fit(name, minutes=_PROBE_MINUTES, **PROBE_SETTINGS)
-        except (ModelError, NothingLearntError) as error:
-            log.info("Taking %s, since %s failed: %s", default.name, name, error)
-            return self._train_available(default)
-        if not is_comparing or (not self.last and is_favourite(probe)):
-            return probe
-        try:
-            model = self._train(default)
-        except NothingLearntError:
-            return probe
-        return _better_of(probe, model)
+            return self._train(method)
+        previous = self.last.method if self.last else None
+        return auto.train_best(
+            self, method, self.training, previous=previous, may_switch=is_comparing
+        )
 
-    def _train_available(self, method: Method) -> AnyModel:
+    def probe(self, method: Method, **settings: object) -> Model:
+        return self._fit(method.name, minutes=_PROBE_MINUTES, **settings)
+
+    def trial(self, method: Method) -> Model | None:
+        """A round is short already. The first has no trial, since the user is waiting for it."""
+        return self.train(method) if self.last else None
+
+    def train(self, method: Method) -> Model:
+        if method.name not in self._models:
+            self._models[method.name] = self._train_available(method)
+        return self._models[method.name]
+
+    def improve(self, probe: Model) -> Model:
+        return probe
+
+    def held_out_ap(self, model: Model) -> float:
+        return float(model.card.validation["ap"])
+
+    def _train_available(self, method: Method) -> Model:
         """Without a connection a network may lack its weights, and the base install takes over."""
         fallback = METHODS[TASKS[method.task].default_methods[-1]]
         try:

@@ -1,4 +1,4 @@
-"""What `train` and `compare` share: choosing a method, its options, and checking the outcome."""
+"""Before and after a training: choosing the method, checking its options and its result."""
 
 import logging
 import os
@@ -83,6 +83,16 @@ def choose_method(name: str, data: Dataset) -> Method:
     require_task(data, method.task)
     require_extra(method.extra, f"The method {method.name}")
     return method
+
+
+def check_cluster_options(method: Method, cluster: str | None, workers: int | None) -> None:
+    """Refuse options for a cluster that do not suit each other or the method."""
+    if workers is not None and not (cluster and workers >= 1):
+        raise UsageError("--workers needs --cluster, and a number from 1 up.")
+    if cluster and not method.is_network:
+        raise UsageError(f"--cluster is for networks, and {method.name} is not one. Leave it out.")
+    if cluster and method.is_single_machine:
+        raise UsageError(f"{method.name} trains on one machine. Leave out --cluster.")
 
 
 def require_task(data: Dataset, name: TaskName) -> None:

@@ -13,7 +13,7 @@ from boxwood.catalog import METHODS
 from boxwood.methods.detectors import detr
 from boxwood.methods.detectors.detr_network import DetrNetwork
 from boxwood.nn.trainer import Trainer
-from boxwood.tasks import few_shot
+from boxwood.tasks import auto
 
 
 @pytest.fixture(scope="module")
@@ -36,11 +36,11 @@ def set_defaults(monkeypatch, clock, caplog):
     return set_defaults
 
 
-@pytest.mark.parametrize("favourite_ap", [0, 1], ids=["as the favourite", "as the outsider"])
+@pytest.mark.parametrize("promising_ap", [0, 1], ids=["after a trial", "after a full run"])
 def test_detr_is_taken_where_it_is_better(
-    favourite_ap, ten, set_defaults, clock, caplog, tmp_path, monkeypatch
+    promising_ap, ten, set_defaults, clock, caplog, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(few_shot, "_FAVOURITE_AP", favourite_ap)
+    monkeypatch.setattr(auto, "_PROMISING_AP", promising_ap)
     clock.charge(Trainer, "_step", 4)
     model = boxwood.train(ten, minutes=1, threads=1, out=tmp_path / "ten.boxwood")
     assert model.method == "detr"
