@@ -13,10 +13,10 @@ import pytest
 import boxwood
 from boxwood.data.project import database, dataset
 from boxwood.data.project.database import FILE_NAME
-from boxwood.data.project.store import Store
 from boxwood.errors import LabelError, OutputError
 from boxwood.labelling.project import open_project
 from boxwood.labelling.rounds import _read_labels
+from boxwood.labelling.store import Store
 
 RELEASED = Path(__file__).parents[1] / "golden" / "studio_v1"
 ROLLBACK, WAL = 1, 2  # byte 18 of a file: https://www.sqlite.org/fileformat.html

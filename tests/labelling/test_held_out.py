@@ -5,7 +5,7 @@ import pytest
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import DataError
-from boxwood.labelling.held_out import Sides, assign_sides
+from boxwood.labelling.held_out import HeldOutSplit, extend_split
 from boxwood.structures.detections import Annotations
 
 HASHES = np.random.default_rng(0).integers(0, 256, (200, 32), np.uint8)
@@ -22,24 +22,24 @@ def images(count, name="{}.png", with_objects=200):
 
 @pytest.mark.parametrize("name", ["{}.png", "belt_frame{:06}.png"])
 @pytest.mark.parametrize("counts", [(5, 8, 13, 21, 34, 55, 88), range(2, 90, 2)])
-def test_no_image_changes_sides_and_about_a_fifth_is_held_out(name, counts):
-    sides = Sides()
+def test_no_image_changes_part_and_about_a_fifth_is_held_out(name, counts):
+    split = HeldOutSplit()
     for count in counts:
-        before, sides = sides, assign_sides(sides, images(count, name), HASHES[:count])
-        assert before.trained <= sides.trained
-        assert before.held_out <= sides.held_out
-        assert len(sides.trained | sides.held_out) == len(sides.trained) + len(sides.held_out)
-    assert len(sides.trained | sides.held_out) == 88
-    assert 0.14 < len(sides.held_out) / 88 < 0.24
+        before, split = split, extend_split(split, images(count, name), HASHES[:count])
+        assert before.trained <= split.trained
+        assert before.held_out <= split.held_out
+        assert len(split.trained | split.held_out) == len(split.trained) + len(split.held_out)
+    assert len(split.trained | split.held_out) == 88
+    assert 0.14 < len(split.held_out) / 88 < 0.24
 
 
-def test_a_later_copy_of_an_image_joins_its_side():
-    first = assign_sides(Sides(), images(20), HASHES[:20])
-    sides = assign_sides(first, images(40), np.vstack([HASHES[:20], HASHES[:20]]))
+def test_a_later_copy_of_an_image_joins_its_part():
+    first = extend_split(HeldOutSplit(), images(20), HASHES[:20])
+    split = extend_split(first, images(40), np.vstack([HASHES[:20], HASHES[:20]]))
     copies = {f"{int(Path(name).stem) + 20}.png" for name in first.held_out}
-    assert sides.held_out == first.held_out | copies
+    assert split.held_out == first.held_out | copies
 
 
 def test_one_image_with_objects_is_too_few():
     with pytest.raises(DataError, match="Label more images"):
-        assign_sides(Sides(), images(6, with_objects=1), HASHES[:6])
+        extend_split(HeldOutSplit(), images(6, with_objects=1), HASHES[:6])

@@ -99,7 +99,7 @@ def test_an_unreadable_image_fails_alone(start):
     outliner.prepare(["broken", "a"])
     wait_for(outliner, "a", State.READY)
     status, _ = outliner.outline("broken", PROMPT, NO_BOXES)
-    assert (status.state, status.message) == (State.FAILED, "broken.jpg: is cut short.")
+    assert (status.state, status.error) == (State.FAILED, "broken.jpg: is cut short.")
 
 
 def test_a_failed_download_says_why_and_can_be_tried_again(start):
@@ -114,9 +114,9 @@ def test_a_failed_download_says_why_and_can_be_tried_again(start):
 
     outliner = start(NotDownloaded)
     outliner.prepare(["a"])
-    assert "facebook/sam2.1-hiera-tiny" in wait_for(outliner, "a", State.DOWNLOADING).message
+    wait_for(outliner, "a", State.DOWNLOADING)
     errors.put(ModelError("No connection."))
-    assert wait_for(outliner, "a", State.FAILED).message == "No connection."
+    assert wait_for(outliner, "a", State.FAILED).error == "No connection."
     errors.put(None)
     outliner.prepare(["a"])
     wait_for(outliner, "a", State.READY)
@@ -126,4 +126,4 @@ def test_without_the_extra_it_gives_the_install_command(start, monkeypatch):
     monkeypatch.setattr("boxwood.runtime.extras.has_module", lambda name: name != "transformers")
     status, _ = start().outline("a", PROMPT, NO_BOXES)
     assert status.state is State.NOT_INSTALLED
-    assert 'pip install "boxwood[hub]"' in status.message
+    assert 'pip install "boxwood[hub]"' in status.error

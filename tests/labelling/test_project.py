@@ -26,7 +26,8 @@ from boxwood.errors import (
 )
 from boxwood.io.images import read_image
 from boxwood.labelling import previews
-from boxwood.labelling.project import PreviewSize, open_project
+from boxwood.labelling.previews import PreviewSize
+from boxwood.labelling.project import open_project
 
 CORNERS = (2.0, 4.0, 20.0, 30.0)
 
@@ -50,7 +51,7 @@ def photos(tmp_path):
 @pytest.fixture
 def project(photos):
     with open_project(photos) as opened:
-        opened.add_class("coin")
+        opened.store.add_class("coin")
         yield opened
 
 
@@ -196,13 +197,13 @@ def test_proposals_neither_conflict_with_edits_nor_replace_them(project):
 
 
 def test_merging_classes_relabels_and_outdates_open_tabs(project):
-    penny = project.add_class("penny")
+    penny = project.store.add_class("penny")
     finish(project, 1)
     stale = finish(project, 2, penny)
     with pytest.raises(UsageError, match="has labels"):
-        project.delete_class(penny)
-    project.merge_class(penny, 1)
-    project.rename_class(1, "Coin")
+        project.store.delete_class(penny)
+    project.store.merge_class(penny, 1)
+    project.store.rename_class(1, "Coin")
     assert boxwood.read_dataset(project.store.folder).counts_by_name() == {"Coin": 2}
     assert project.store.count(class_id=1) == 2
     with pytest.raises(ConflictError):
@@ -212,7 +213,7 @@ def test_merging_classes_relabels_and_outdates_open_tabs(project):
 
 
 def test_whole_image_classes(project):
-    project.set_task("classify")
+    project.store.set_task("classify")
     project.store.propose(2, class_id=1, score=0.7)
     revision = project.image(1).revision
     with pytest.raises(UsageError, match="needs a class"):
@@ -221,7 +222,7 @@ def test_whole_image_classes(project):
     data = boxwood.read_dataset(project.store.folder)
     assert (data.task, [(one.name, one.label) for one in data]) == ("classify", [("0.png", 0)])
     with pytest.raises(UsageError, match="has labels"):
-        project.set_task("detect")
+        project.store.set_task("detect")
 
 
 def test_outlines_follow_their_boxes(photos):
@@ -358,7 +359,7 @@ def test_a_project_inside_a_data_set_is_no_part_of_it(tmp_path):
 
 def test_a_project_moves_with_its_data(photos, tmp_path):
     with open_project(photos) as project:
-        project.add_class("coin")
+        project.store.add_class("coin")
         finish(project, 1)
     (tmp_path / "moved").mkdir()
     for name in "photos", "photos-studio":

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from boxwood.data.project.records import Edit, ImageRecord
-from boxwood.data.project.store import Store
 from boxwood.labelling.active_learning import Proposal
 from boxwood.labelling.proposal_queue import ProposalQueue, spread_first_images
+from boxwood.labelling.store import Store
 from boxwood.structures.detections import Detections
 
 HASHES = np.random.default_rng(0).integers(0, 256, (1001, 32), np.uint8)

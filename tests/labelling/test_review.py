@@ -14,7 +14,7 @@ from boxwood.structures.boxes import iou
 
 def audit(review):
     review.start(method="acf", **QUICK["acf"])
-    wait_until(lambda: review.status()["state"] != "running")
+    wait_until(lambda: review.status().state != "running")
     return review.status()
 
 
@@ -24,7 +24,7 @@ def audited(tmp_path_factory):
     folder = tmp_path_factory.mktemp("review")
     planted = write_mistakes(folder / "set")
     with open_project(folder / "set", out=folder / "project") as project:
-        assert audit(Review(project))["state"] == "done"
+        assert audit(Review(project)).state == "done"
     return folder, planted
 
 
@@ -36,9 +36,9 @@ def project(audited, tmp_path):
 
 def test_fixes_restore_the_true_labels(audited, project):
     review = Review(project)
-    for suspect in review.status()["suspects"][:3]:
+    for suspect in review.status().suspects[:3]:
         review.fix(suspect["id"])
-    assert review.status()["fixed"] == 3
+    assert review.status().fixed == 3
     data = boxwood.read_dataset(project.store.folder)
     for file, (_, box) in audited[1].items():
         truth = data.find(file).truth
@@ -48,28 +48,28 @@ def test_fixes_restore_the_true_labels(audited, project):
 
 def test_a_suspect_follows_edits_of_its_image_and_is_never_fixed_twice(project):
     review = Review(project)
-    for suspect in review.status()["suspects"][:3]:
+    for suspect in review.status().suspects[:3]:
         before = project.image(suspect["image"])
         review.fix(suspect["id"])
         with pytest.raises(UsageError, match="has changed since the audit"):
             review.fix(suspect["id"])
         project.save(before.id, Edit(before.revision + 1, before.boxes))
-        assert suspect in review.status()["suspects"]
+        assert suspect in review.status().suspects
 
 
 def test_suspects_follow_a_renamed_class_and_go_with_a_merged_one(project):
     review, (disc, bar) = Review(project), project.store.classes()
-    project.rename_class(disc.id, "coin")
-    assert [one["fix"]["class"] for one in review.status()["suspects"][:3]] == ["coin"] * 3
-    project.merge_class(disc.id, bar.id)
-    assert {one["fix"]["class"] for one in review.status()["suspects"]} <= {"bar"}
+    project.store.rename_class(disc.id, "coin")
+    assert [one["fix"]["class"] for one in review.status().suspects[:3]] == ["coin"] * 3
+    project.store.merge_class(disc.id, bar.id)
+    assert {one["fix"]["class"] for one in review.status().suspects} <= {"bar"}
 
 
 def test_a_dismissed_suspect_stays_out_of_the_next_audit(project):
     review = Review(project)
-    first, second, *_ = review.status()["suspects"]
+    first, second, *_ = review.status().suspects
     review.set_dismissed(first["id"], True)
-    assert audit(review)["suspects"][0]["file"] == second["file"]
+    assert audit(review).suspects[0]["file"] == second["file"]
     with pytest.raises(NotFoundError):
         review.fix(second["id"])
 
@@ -86,4 +86,4 @@ def test_too_few_images_are_refused_at_once(tmp_path):
     with open_project(write_shapes(tmp_path / "set", train=3)) as project:
         with pytest.raises(UsageError, match="at least 12 labelled images"):
             Review(project).start()
-        assert Review(project).status()["state"] == "idle"
+        assert Review(project).status().state == "idle"

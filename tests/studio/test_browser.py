@@ -11,7 +11,7 @@ from studios import running_studio
 
 import boxwood
 from boxwood.data.project.records import Box
-from boxwood.data.project.store import Store
+from boxwood.labelling.store import Store
 
 WIDTH, HEIGHT = 400, 300
 RED_BOX = [100, 60, 200, 160]

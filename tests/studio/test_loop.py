@@ -11,6 +11,7 @@ from served import wait_until
 from studios import running_studio, studio_at
 
 import boxwood
+from boxwood.errors import UsageError
 from boxwood.structures.boxes import iou
 
 TREES = {"method": "acf", "settings": QUICK["acf"], "threads": 1, "niceness": 0}
@@ -195,3 +196,17 @@ def test_whole_image_classes_are_proposed(tmp_path):
         status = user.wait()
         assert (status["metric"], status["error"]) == ("balanced accuracy", None)
         assert [image["class_id"] for image in user.images("todo")] == [1, 2] * 5
+
+
+@pytest.mark.parametrize(
+    ("training", "cause"),
+    [
+        ({"settings": {"steps": 9}}, 'Give training={"steps": ...}'),
+        ({"settings": {"minutes": 1}}, "minutes is not a setting of a method"),
+        ({"step": 9}, "training has no key step"),
+        ({"steps": "9"}, "Expected `int`"),
+    ],
+)
+def test_bad_training_options_are_refused_before_a_project_is_made(tmp_path, training, cause):
+    with pytest.raises(UsageError, match=cause):
+        boxwood.run_studio(tmp_path, browser=False, training=training)

@@ -1,10 +1,11 @@
 import os
+import threading
 
 import pytest
 from PIL import Image
 from served import wait_until
 from studios import running_studio
-from tiny_sam import flood_fill
+from tiny_sam import FloodFill, flood_fill
 
 RECTANGLE, LARGER = [20, 10, 30, 22], [14, 4, 36, 28]
 CLICK = {"clicks": [{"x": 25, "y": 15}]}
@@ -83,3 +84,21 @@ def test_a_removed_file_fails_with_its_name(studio, folder):
 )
 def test_bad_requests_are_refused(studio, path, body, status):
     assert studio.request("POST", f"/api/outline/{path}", body).status == status
+
+
+def test_a_download_is_announced_with_its_source(tmp_path):
+    is_seen = threading.Event()
+
+    class Downloading(FloodFill):
+        is_downloaded = False
+
+        def download(self):
+            is_seen.wait(60)
+
+    (tmp_path / "images").mkdir()
+    draw(tmp_path / "images" / "a.png", RECTANGLE)
+    with flood_fill(Downloading), running_studio(tmp_path / "images") as studio:
+        studio.call("POST", "/api/outline/prepare", {"images": [1]})
+        wait_until(lambda: studio.call("GET", "/api/outline")["state"] == "downloading")
+        assert "facebook/sam2.1-hiera-tiny" in studio.call("GET", "/api/outline")["message"]
+        is_seen.set()

@@ -20,7 +20,7 @@ from boxwood.errors import (
     ServerError,
     UsageError,
 )
-from boxwood.runtime.events import Event, Failure, listening
+from boxwood.runtime.events import Event, Failure, Progress, listening
 from boxwood.runtime.extras import explain_missing, require_extra
 from boxwood.runtime.privacy import use_own_cache
 from boxwood.runtime.scratch import restore_archive_paths
@@ -41,6 +41,7 @@ __all__ = [
     "NothingLearntError",
     "OutputError",
     "PictureError",
+    "Progress",
     "ServerError",
     "UsageError",
     "check_inputs",

@@ -16,7 +16,6 @@ from boxwood.data.formats.tree import Tree
 from boxwood.data.names import standard_split
 from boxwood.data.project.dataset import imported_boxes
 from boxwood.data.project.records import ImageRecord, ImageState
-from boxwood.data.project.store import Store, as_text
 from boxwood.errors import DataError, LabelError, NoLabelsError, OutputError, PictureError
 from boxwood.io.files import reporting_write_errors, unused_name
 from boxwood.io.images import is_image
@@ -25,6 +24,7 @@ from boxwood.io.names import safe_name
 from boxwood.io.portable import save_portable
 from boxwood.io.source import ImageSource
 from boxwood.io.video.sources import is_video
+from boxwood.labelling.store import Store, as_text
 from boxwood.runtime.events import track
 from boxwood.runtime.scratch import is_scratch
 from boxwood.tasks import TASKS

@@ -1,37 +1,34 @@
-"""The model in the loop: when the studio trains, and for which images it makes proposals."""
+"""The studio's training loop: a thread that runs the job of each phase of `LoopState`."""
 
 import logging
-import math
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
 
-from boxwood.data.dataset import TaskName
-from boxwood.errors import BoxwoodError, Cancelled, DataError, NotFoundError, UsageError
+from boxwood.errors import BoxwoodError, Cancelled, NotFoundError, UsageError
 from boxwood.io.files import reporting_write_errors
 from boxwood.io.names import safe_name
-from boxwood.labelling import rounds as training
-from boxwood.labelling.held_out import Sides
+from boxwood.labelling import rounds
+from boxwood.labelling.loop_state import History, LoopState, Phase, ProjectFacts
 from boxwood.labelling.project import Project
 from boxwood.labelling.proposal_queue import ProposalQueue, spread_first_images
-from boxwood.labelling.rounds import FinalModel, Round
-from boxwood.labelling.rounds import LoopSettings as LoopSettings
+from boxwood.labelling.rounds import LoopSettings, Round
 from boxwood.models.time_budget import limit_seconds
-from boxwood.runtime.text import plural
+from boxwood.runtime.events import Progress
 from boxwood.runtime.worker import Job
 from boxwood.tasks import TASKS
 
 log = logging.getLogger(__name__)
 
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 FINAL_MINUTES = 5.0
 _HISTORY_KEY = "loop"
-_FEW_IMAGES = 20  # below this, too few labels for a first model is no failure
 _POOL = 200  # untouched images that have proposals of the latest model, and are ordered
 _SLOW_POOL = 32  # the most for the few-shot method, which takes ten times as long
 _SPARE_IMAGES = 6  # of those, to label while the next round trains
@@ -39,128 +36,83 @@ _KEPT_BYTES = 200 * 10**6  # of earlier rounds' models, which are scored again
 
 
 @dataclass(frozen=True, slots=True)
-class _History:
-    """What the project's file keeps of the loop."""
+class LoopStatus:
+    """The loop at one moment."""
 
-    task: TaskName
-    rounds: tuple[Round, ...] = ()
-    sides: Sides = Sides()  # noqa: RUF009 - frozen
-    tried_at: int = 0  # the labelled images when a round last ended, well or not
-    error: str | None = None  # of that round, or of later work
-    final: FinalModel | None = None
-
-    @property
-    def last(self) -> Round | None:
-        return self.rounds[-1] if self.rounds else None
+    phase: Phase
+    state: LoopState
+    labelled: int  # images
+    metric: str  # the title of the held-out score
+    progress: Progress | None  # of the loop's job
+    is_auditing: bool  # the background process is busy with an audit
+    revision: int  # rises whenever proposals are written
 
 
 class Loop:
-    """Trains as a project's labels grow, and writes proposals. It runs until the project closes.
-
-    One thread decides what is next, and waits while the project's background process does it.
-    """
+    """Trains as a project's labels grow, and writes proposals. It runs until the project closes."""
 
     def __init__(self, project: Project, settings: LoopSettings | None = None) -> None:
         self.project, self.settings = project, settings or LoopSettings()
-        self._store, self._folder = project.store, project.store.folder / training.FOLDER
+        self._store, self.folder = project.store, project.store.folder / rounds.FOLDER
         project.worker.niceness = self.settings.niceness
         stored = self._store.get_value(_HISTORY_KEY, {"task": self._store.task})
-        self._history = msgspec.convert(stored, _History)
-        self._queue: ProposalQueue | None = None
-        rounds = self._history.rounds
-        self._to_rescore = [one for one in rounds if one.held_out != rounds[-1].held_out]
-        self._tried_classes: set[int] | None = None
+        history = msgspec.convert(stored, History)
+        self._to_rescore = [r for r in history.rounds if r.held_out != history.rounds[-1].held_out]
         self._revision = 0
         self._changed = threading.Condition()  # guards the fields below
-        self._job: Job[Any] | None = None
-        self._final_minutes: float | None = None  # asked for, and not yet done
+        self._state = LoopState(self.settings, history, is_paused=not self.settings.automatic)
+        self._running: tuple[Phase, Job[Any]] | None = None
         self._opened_image: int | None = None
-        self._is_round_wanted = self._is_closed = False
-        self._is_paused = not self.settings.automatic
-        self._has_news = self._is_working = True
-        self._reset_queue()
-        if self.settings.automatic and not self._history.rounds:
+        self._is_woken = self._is_working = True
+        self._queue = self._new_queue()
+        if self.settings.automatic and not history.rounds:
             spread_first_images(self._store)
         self._thread = threading.Thread(target=self._run, name="loop", daemon=True)
         self._thread.start()
         project.on_edit.append(self._wake)
         project.on_close.append(self.close)
 
-    def status(self) -> dict[str, Any]:
-        """What is happening, the held-out score of each round, and the final model."""
+    def status(self) -> LoopStatus:
+        """What the loop is doing, or is about to do."""
         with self._changed:
-            job, is_busy = self._job, self._has_news or self._is_working
-            is_final_wanted = self._final_minutes is not None
-            history = self._history
-        labelled, running = self._store.count("labelled"), self.project.worker.running
-        task = TASKS[history.task]
-        job_name = None
-        if is_final_wanted:
-            state, job_name, message = "training", "final", "Training the final model."
-        elif (job and job.name == "round") or self._is_round_due():
-            state, job_name = "training", "round"
-            message = f"Training round {len(history.rounds) + 1}. You can go on labelling."
-        elif is_busy and self._queue:
-            state, message = "proposing", "Making proposals for the next images."
-        else:
-            state, message = self._resting_state(labelled)
-        stage = job.progress if job and job_name else None
-        return {
-            "state": state,
-            "job": job_name or ("audit" if running and running is not job else None),
-            "message": message,
-            "progress": stage
-            and {
-                "stage": stage.stage,
-                "fraction": stage.done / stage.total if stage.total else None,
-            },
-            "error": history.error,
-            "labelled": labelled,
-            "next_round_at": self._next_round_at(),
-            "method": history.last.method if history.last else None,
-            "metric": task.metrics[training.metric_of(history.task)],
-            "curve": list({one.images: one.describe() for one in history.rounds}.values()),
-            "revision": self._revision,
-            "final": self._describe_final(),
-        }
+            state, (running, job) = self._state, self._running or (None, None)
+            can_propose = self._queue is not None and (self._is_woken or self._is_working)
+        facts, task = self._facts(state), state.history.task
+        phase = state.phase(facts, can_propose=can_propose)
+        if running is Phase.TRAINING_ROUND and phase is not Phase.TRAINING_FINAL:
+            phase = running  # an edit may have removed the reason for which it started
+        metric = TASKS[task].metrics[rounds.metric_of(task)]
+        is_auditing = self.project.worker.running not in (None, job)
+        progress = job.progress if job else None
+        return LoopStatus(
+            phase, state, facts.labelled, metric, progress, is_auditing, self._revision
+        )
 
     def train(self) -> None:
         """Start a round now, and go on with automatic ones if they were paused."""
         self._require_labels()
-        with self._changed:
-            self._is_round_wanted, self._is_paused = True, not self.settings.automatic
-            self._wake()
+        self._apply(LoopState.request_round)
 
     def train_final(self, minutes: float = FINAL_MINUTES) -> None:
         """Start to train the final model and to write its report, ahead of any round."""
         limit_seconds(minutes)  # refuses a bad value
         self._require_labels()
-        with self._changed:
-            if self._final_minutes is not None:
-                raise UsageError("The final model is being trained. Wait for it, or cancel it.")
-            self._final_minutes = minutes
-            if self._job:
-                self._job.cancel()
-            self._wake()
+        self._apply(LoopState.request_final, minutes)
 
     def cancel(self) -> None:
         """Stop training. No round starts until `train` is called; the last model still proposes."""
-        with self._changed:
-            self._is_paused, self._is_round_wanted, self._final_minutes = True, False, None
-            if self._job and self._job.name in ("round", "final"):
-                self._job.cancel()
+        self._apply(LoopState.cancel)
 
     def propose_next(self, image_id: int) -> None:
         """Make this image's proposals before any other's, since a person is looking at it."""
         self._store.image(image_id)  # refuses an unknown id
-        with self._changed:
-            self._opened_image = image_id
-            self._wake()
+        self._opened_image = image_id
+        self._wake()
 
     def final_files(self) -> tuple[Path, Path]:
         """The final model's file and its HTML report."""
-        if final := self._history.final:
-            paths = final.model_path(self._folder), final.report_path(self._folder)
+        if final := self._state.history.final:
+            paths = final.model_path(self.folder), final.report_path(self.folder)
             if all(path.is_file() for path in paths):
                 return paths
         raise NotFoundError("There is no final model. Train one first.")
@@ -172,190 +124,153 @@ class Loop:
 
     def close(self) -> None:
         """Stop. A round that is cut short starts again when the project is next opened."""
-        with self._changed:
-            self._is_closed = True
-            if self._job:
-                self._job.cancel()
-            self._wake()
+        self._apply(LoopState.close)
         self._thread.join()
+
+    def _apply(
+        self,
+        transition: Callable[Concatenate[LoopState, Arguments], LoopState],
+        *arguments: Arguments.args,
+        **options: Arguments.kwargs,
+    ) -> None:
+        """Enter the next state, and cancel a job that it does not allow."""
+        with self._changed:
+            self._state = transition(self._state, *arguments, **options)
+            if self._running and not self._state.allows(self._running[0]):
+                self._running[1].cancel()
+            self._wake()
 
     def _wake(self) -> None:
         with self._changed:
-            self._has_news = True
+            self._is_woken = True
             self._changed.notify()
 
     def _require_labels(self) -> None:
         if self._store.count("labelled") < 2:
             raise UsageError("Training needs at least two finished images. Label some first.")
 
-    def _resting_state(self, labelled: int) -> tuple[str, str]:
-        more = plural(max(self._next_round_at() - labelled, 1), "more image")
-        if self._history.error:
-            return "failed", "Training failed. You can go on labelling."
-        if self._is_paused:
-            return "paused", "Training is paused."
-        if not self._store.count("todo"):
-            return "idle", "No image is left to make proposals for."
-        if self._history.rounds:
-            return "idle", f"The next round starts after {more}."
-        return "waiting", f"Label {more}, and training starts."
-
-    def _describe_final(self) -> dict[str, Any] | None:
-        if not (final := self._history.final):
-            return None
-        try:
-            size = final.model_path(self._folder).stat().st_size
-        except OSError:
-            return None
-        return {
-            "method": final.method,
-            "images": final.images,
-            "score": final.score,
-            "bytes": size,
-            "file_name": self.download_name,
-            "is_stale": final.changes != self._store.changes,
-        }
-
-    def _next_round_at(self) -> int:
-        history = self._history
-        if not history.tried_at:
-            return self.settings.first_round
-        # After a failure a few more images may be all that was missing.
-        growth = self.settings.growth ** (1 if history.rounds and not history.error else 0.5)
-        return max(math.ceil(history.tried_at * growth), history.tried_at + 2)
-
-    def _is_round_due(self) -> bool:
-        if self._is_round_wanted:
-            return True
-        if self._is_paused or not self._store.count("todo"):
-            return False
-        if self._store.count("labelled") >= self._next_round_at():
-            return True
-        last, class_ids = self._history.last, self._class_ids()
-        return bool(last and not self._is_usable(last) and class_ids != self._tried_classes)
-
-    def _class_ids(self) -> set[int]:
-        return {one.id for one in self._store.classes()}
+    def _facts(self, state: LoopState) -> ProjectFacts:
+        store, last = self._store, state.history.last
+        is_usable = last is not None and self._is_usable(last)
+        return ProjectFacts(
+            store.count("labelled"), store.count("todo"), store.class_ids(), is_usable
+        )
 
     def _is_usable(self, done: Round) -> bool:
         """Whether a round's model is on the disk, and none of its classes has been merged away."""
-        has_classes = self._class_ids().issuperset(done.class_ids.values())
-        return has_classes and done.model_path(self._folder).is_file()
+        has_classes = self._store.class_ids().issuperset(done.class_ids.values())
+        return has_classes and done.model_path(self.folder).is_file()
 
     def _run(self) -> None:
         while True:
             with self._changed:
                 self._is_working = False
-                self._changed.wait_for(lambda: self._has_news)
-                if self._is_closed:
+                self._changed.wait_for(lambda: self._is_woken)
+                if self._state.is_closed:
                     return
-                self._has_news, self._is_working = False, True
+                self._is_woken, self._is_working = False, True
             try:
-                if self._step():
-                    self._wake()
+                self._step()
             except Cancelled:
                 self._wake()
             except Exception as error:  # such as a full disk; the next edit tries again
-                log.error(
-                    "Training failed: %s", error, exc_info=not isinstance(error, BoxwoodError)
-                )
-                self._history = replace(self._history, error=str(error))
+                is_expected = isinstance(error, BoxwoodError)
+                log.error("Training failed: %s", error, exc_info=not is_expected)
+                with self._changed:
+                    self._state = self._state.fail(error)
 
-    def _step(self) -> bool:
-        """Do the most urgent piece of work, and return whether there was any."""
-        if self._history.task != self._store.task:
-            self._save(_History(self._store.task))
-            self._reset_queue()
-        if (minutes := self._final_minutes) is not None:
-            self._train_final(minutes)
-        elif self._is_round_due():
-            self._train_round()
-        elif self._queue and (ids := self._queue.next_batch(self._pool(), self._opened_image)):
-            self._propose(self._queue, ids)
-        elif self._to_rescore:
-            self._rescore(self._to_rescore.pop())
-        else:
-            return False
-        return True
+    def _step(self) -> None:
+        """Run the job of the current phase, if it has one."""
+        if self._state.history.task != self._store.task:
+            self._apply(LoopState.change_task, self._store.task)
+            self._queue = None
+            self._save()
+        state = self._state
+        facts, batch = self._facts(state), []
+        if self._queue:
+            batch = self._queue.next_batch(self._pool_size(facts), self._opened_image)
+        match state.phase(facts, can_propose=bool(batch), can_rescore=bool(self._to_rescore)):
+            case Phase.TRAINING_FINAL:
+                self._train_final(state)
+            case Phase.TRAINING_ROUND:
+                self._train_round(facts)
+            case Phase.PROPOSING:
+                self._propose(batch)
+            case Phase.RESCORING:
+                self._rescore(self._to_rescore.pop())
+            case _:
+                return
+        self._wake()
 
-    def _call(self, name: str, function: Callable[..., Result], *arguments: object) -> Result:
-        """Run a job in the background process, unless its reason has gone in the meantime."""
+    def _call(self, phase: Phase, function: Callable[..., Result], *arguments: object) -> Result:
+        """Run a job in the background process, unless the state no longer allows it."""
         with self._changed:
-            is_withdrawn = name == "round" and self._is_paused and not self._is_round_wanted
-            is_out_of_turn = (name == "final") != (self._final_minutes is not None)
-            if self._is_closed or is_withdrawn or is_out_of_turn:
+            if not self._state.allows(phase):
                 raise Cancelled
-            job = self.project.worker.submit(name, function, *arguments)
-            self._job = job
+            job = self.project.worker.submit(function, *arguments)
+            self._running = phase, job
         try:
             return job.future.result()
         finally:
             with self._changed:
-                self._job = None
+                self._running = None
 
-    def _train_round(self) -> None:
-        history, labelled = self._history, self._store.count("labelled")
-        class_ids = self._class_ids()
-        arguments = self._store.folder, history.sides, history.last, self.settings
+    def _train_round(self, facts: ProjectFacts) -> None:
+        history = self._state.history
+        arguments = self._store.folder, history.split, history.last, self.settings
         try:
-            done, sides = self._call("round", training.train_round, *arguments)
+            done, split = self._call(Phase.TRAINING_ROUND, rounds.train_round, *arguments)
         except BoxwoodError as error:
-            is_early = not history.rounds and labelled < _FEW_IMAGES and not self._is_round_wanted
-            if not (is_early and isinstance(error, DataError)):
+            self._apply(LoopState.fail_round, facts, error)
+            if self._state.history.error:
                 log.warning("Training failed: %s", error)
-                history = replace(history, error=str(error))
+            self._queue = self._new_queue()
         else:
             self._to_rescore = list(history.rounds)
-            history = replace(history, rounds=(*history.rounds, done), sides=sides, error=None)
-        with self._changed:
-            self._history = replace(history, tried_at=labelled)
-            self._tried_classes, self._is_round_wanted = class_ids, False
-            self._reset_queue()
-        self._save(self._history)
-        self._remove_old_models()
+            with self._changed:  # so that no status has the new model without its queue
+                self._apply(LoopState.finish_round, facts, done, split)
+                self._queue = self._new_queue()
+        self._save()
 
-    def _train_final(self, minutes: float) -> None:
-        history = self._history
+    def _train_final(self, state: LoopState) -> None:
+        history, settings = state.history, self.settings
         number = history.final.number + 1 if history.final else 1
-        settings = self.settings
         if history.last and self._is_few_shot():  # with many images, "auto" would not try it
             settings = replace(settings, method=history.last.method)
-        arguments = self._store.folder, history.sides, number, minutes, settings
+        arguments = self._store.folder, history.split, number, state.final_minutes, settings
         try:
-            final, sides = self._call("final", training.train_final, *arguments)
+            final, split = self._call(Phase.TRAINING_FINAL, rounds.train_final, *arguments)
         except BoxwoodError as error:
             log.warning("Training failed: %s", error)
-            history = replace(history, error=str(error))
+            self._apply(LoopState.fail_final, error)
         else:
-            history = replace(history, final=final, sides=sides, error=None)
-        with self._changed:
-            self._history, self._final_minutes = history, None
-        self._save(history)
-        self._remove_old_models()
+            self._apply(LoopState.finish_final, final, split)
+        self._save()
 
     def _is_few_shot(self) -> bool:
-        last = self._history.last
-        return last is not None and last.method == TASKS[self._history.task].few_shot_method
+        history = self._state.history
+        return bool(history.last and history.last.method == TASKS[history.task].few_shot_method)
 
-    def _pool(self) -> int:
+    def _pool_size(self, facts: ProjectFacts) -> int:
         if not self._is_few_shot():
             return _POOL
-        until_round = max(self._next_round_at() - self._store.count("labelled"), 0)
+        until_round = max(self._state.next_round_at - facts.labelled, 0)
         return min(until_round + _SPARE_IMAGES, _SLOW_POOL)
 
-    def _reset_queue(self) -> None:
-        last = self._history.last
-        self._queue = None
-        if last and last.model_path(self._folder).is_file():
-            self._queue = ProposalQueue(self._store, list(last.class_ids.values()), last.number)
+    def _new_queue(self) -> ProposalQueue | None:
+        last = self._state.history.last
+        if last and last.model_path(self.folder).is_file():
+            return ProposalQueue(self._store, list(last.class_ids.values()), last.number)
+        return None
 
-    def _propose(self, queue: ProposalQueue, ids: list[int]) -> None:
-        assert self._history.last
-        model, paths = self._history.last.model_path(self._folder), map(self._store.path, ids)
+    def _propose(self, ids: list[int]) -> None:
+        last, queue = self._state.history.last, self._queue
+        assert last
+        assert queue
+        paths = [self._store.path(id) for id in ids]
+        arguments = last.model_path(self.folder), paths, self.settings.threads
         try:
-            results = self._call(
-                "proposals", training.propose_images, model, list(paths), self.settings.threads
-            )
+            results = self._call(Phase.PROPOSING, rounds.propose_images, *arguments)
         except BoxwoodError:
             self._queue = None  # until the next round
             raise
@@ -366,25 +281,21 @@ class Loop:
         """Score an earlier model on today's held-out images, so that the curve is comparable."""
         if not self._is_usable(earlier):
             return
-        history = self._history
-        arguments = self._store.folder, history.sides, earlier, self.settings.threads
+        arguments = self._store.folder, self._state.history.split, earlier, self.settings.threads
         try:
-            scored = self._call("score", training.rescore, *arguments)
+            scored = self._call(Phase.RESCORING, rounds.rescore, *arguments)
         except BoxwoodError as error:
             log.info("Round %d keeps its score: %s", earlier.number, error)
             return
-        rounds = tuple(scored if one is earlier else one for one in history.rounds)
-        self._save(replace(history, rounds=rounds))
+        self._apply(LoopState.finish_rescore, scored)
+        self._save()
 
-    def _save(self, history: _History) -> None:
-        self._history = history
+    def _save(self) -> None:
+        """Store the history, and delete the replaced final model and old rounds past the limit."""
+        history = self._state.history
         self._store.set_value(_HISTORY_KEY, history)
-
-    def _remove_old_models(self) -> None:
-        """Keep the final model, the last round's, and those before it that fit the limit."""
-        history = self._history
-        paths = [one.model_path(self._folder) for one in history.rounds]
-        with reporting_write_errors(self._folder):
+        paths = [one.model_path(self.folder) for one in history.rounds]
+        with reporting_write_errors(self.folder):
             earlier_bytes = 0
             for path in filter(Path.is_file, reversed(paths[:-1])):
                 earlier_bytes += path.stat().st_size
@@ -392,5 +303,5 @@ class Loop:
                     path.unlink()
             if history.final:
                 replaced = replace(history.final, number=history.final.number - 1)
-                replaced.model_path(self._folder).unlink(missing_ok=True)
-                replaced.report_path(self._folder).unlink(missing_ok=True)
+                replaced.model_path(self.folder).unlink(missing_ok=True)
+                replaced.report_path(self.folder).unlink(missing_ok=True)

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwood.data.project.records import BoxKind, Origin
-from boxwood.labelling.outlining import MAX_QUEUED, Outliner
-from boxwood.labelling.outlining import Status as Status
+from boxwood.labelling.outlining import MAX_QUEUED, Outliner, Status
 from boxwood.labelling.project import Project
 from boxwood.models.segmenter import Click as Click
 from boxwood.models.segmenter import MaskProposal

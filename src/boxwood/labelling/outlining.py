@@ -11,7 +11,7 @@ from cachetools import LRUCache
 
 from boxwood.errors import BoxwoodError, Cancelled, MissingExtraError, PictureError
 from boxwood.io.images import Rgb
-from boxwood.labelling.sam_processes import DOWNLOAD_MEGABYTES, REPOSITORY, SamProcesses
+from boxwood.labelling.sam_processes import SamProcesses
 from boxwood.models.segmenter import Embedding, MaskProposal, Prompt, rank_candidates
 from boxwood.runtime.extras import require_extra
 from boxwood.structures.detections import Boxes
@@ -25,7 +25,7 @@ MAX_CACHED = 16  # embeddings, of 8 MB each
 
 
 class State(StrEnum):
-    """How far the tool is from answering prompts."""
+    """The state of the outlining model, or of one image."""
 
     NOT_INSTALLED = auto()
     OFF = auto()
@@ -38,23 +38,13 @@ class State(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Status:
-    """The state of the tool or of one image, with a sentence to show."""
+    """The state of the tool or of one image, with the cause if it cannot be used."""
 
     state: State
-    message: str | None = None
-
-    @property
-    def is_ready(self) -> bool:
-        """Whether a prompt would be answered now."""
-        return self.state is State.READY
+    error: str | None = None
 
 
-_OFF, _READY = Status(State.OFF), Status(State.READY)
-_LOADING = Status(State.LOADING, "Loading the outlining model.")
-_ENCODING = Status(State.ENCODING, "Encoding this image.")
-_DOWNLOADING = Status(
-    State.DOWNLOADING, f"Downloading {REPOSITORY} from Hugging Face ({DOWNLOAD_MEGABYTES} MB)."
-)
+_OFF, _LOADING, _READY = Status(State.OFF), Status(State.LOADING), Status(State.READY)
 
 
 class Outliner(Generic[Key]):
@@ -84,7 +74,7 @@ class Outliner(Generic[Key]):
                 return _READY
             if key in self._unreadable:
                 return Status(State.FAILED, self._unreadable[key])
-            return _ENCODING if key in self._wanted else _OFF
+            return Status(State.ENCODING) if key in self._wanted else _OFF
 
     def poll(self, key: Key) -> Status:
         """The status of an image that somebody waits for, which keeps it in the queue.
@@ -166,7 +156,7 @@ class Outliner(Generic[Key]):
             segmenter.close()
             raise Cancelled
         if not segmenter.is_downloaded:
-            self._set_status(_DOWNLOADING)
+            self._set_status(Status(State.DOWNLOADING))
             segmenter.download()
             self._set_status(_LOADING)
         segmenter.load()

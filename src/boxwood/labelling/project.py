@@ -10,7 +10,6 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from boxwood.data.dataset import TaskName
 from boxwood.data.project.dataset import size_problem
 from boxwood.data.project.location import (
     as_project,
@@ -20,14 +19,12 @@ from boxwood.data.project.location import (
 from boxwood.data.project.records import Edit as Edit
 from boxwood.data.project.records import ImageRecord
 from boxwood.data.project.records import Whole as Whole
-from boxwood.data.project.store import Store
-from boxwood.data.project.store import as_text as as_text
 from boxwood.errors import DataError, OutputError, PictureError, UsageError
 from boxwood.io.files import expand_home, reporting_write_errors
 from boxwood.io.images import Rgb, read_header, read_image
 from boxwood.labelling import importing
-from boxwood.labelling.previews import Previews, media_type
-from boxwood.labelling.previews import PreviewSize as PreviewSize
+from boxwood.labelling.previews import Previews, PreviewSize, media_type
+from boxwood.labelling.store import Store, as_text
 from boxwood.runtime.events import EventHandler, listening
 from boxwood.runtime.worker import Worker
 
@@ -149,41 +146,17 @@ class Project:
         image = self.store.image(image_id)
         if image.width is None and (problem := self.image(image_id).problem):
             raise PictureError(f"{image.name}: {problem}")
-        with self._editing():
+        with self.editing():
             return self.store.save(image_id, edit)
-
-    def set_task(self, task: TaskName) -> None:
-        """Choose between boxes and whole-image classes, before any image is labelled."""
-        with self._editing():
-            self.store.set_task(task)
-
-    def add_class(self, name: str) -> int:
-        """Add a class, and return its id."""
-        with self._editing():
-            return self.store.add_class(name)
-
-    def rename_class(self, class_id: int, name: str) -> None:
-        """Give a class a name that no other has."""
-        with self._editing():
-            self.store.rename_class(class_id, name)
-
-    def merge_class(self, class_id: int, into: int) -> None:
-        """Give all labels of a class to another, and remove it."""
-        with self._editing():
-            self.store.merge_class(class_id, into)
-
-    def delete_class(self, class_id: int) -> None:
-        """Remove a class that has no labels."""
-        with self._editing():
-            self.store.delete_class(class_id)
 
     def rescan(self) -> None:
         """Add the images and videos that are new in its folder, and mark those that are gone."""
-        with self._editing():
+        with self.editing():
             importing.rescan(self.store)
 
     @contextmanager
-    def _editing(self) -> Iterator[None]:
+    def editing(self) -> Iterator[None]:
+        """A block that changes the store. The `on_edit` callbacks run after it."""
         yield
         for callback in self.on_edit:
             try:

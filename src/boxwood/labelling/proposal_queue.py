@@ -4,9 +4,9 @@ import random
 from collections.abc import Mapping, Sequence
 
 from boxwood.data.project.records import Box
-from boxwood.data.project.store import Store
 from boxwood.errors import PictureError
 from boxwood.labelling.active_learning import Proposal, teaching_order
+from boxwood.labelling.store import Store
 
 _BATCH = 4  # images; few, so that an image that is opened does not wait long
 _FIRST_IMAGES, _SPREAD_FROM = 20, 50

@@ -7,8 +7,9 @@ show the mistake, so a correction by hand takes it off the queue, and undoing th
 import threading
 from collections.abc import Mapping
 from concurrent.futures import Future
+from enum import StrEnum, auto
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -17,12 +18,12 @@ from msgspec.structs import replace
 
 from boxwood.data.project.dataset import labelled_dataset
 from boxwood.data.project.records import Box, BoxKind, Corners, Edit, ImageRecord, Origin
-from boxwood.data.project.store import Store
 from boxwood.errors import BoxwoodError, Cancelled, DataError, NotFoundError, UsageError
-from boxwood.labelling.project import Project, as_text
+from boxwood.labelling.project import Project
+from boxwood.labelling.store import Store, as_text
 from boxwood.metrics.suspects import Suspect, SuspectKind
 from boxwood.models.time_budget import limit_seconds
-from boxwood.runtime.text import plural
+from boxwood.runtime.events import Progress
 from boxwood.runtime.worker import Job
 from boxwood.structures.boxes import ioa, iou
 from boxwood.tasks.audit import too_few_images
@@ -49,7 +50,7 @@ class _Entry(Struct, frozen=True):
     is_dismissed: bool = False
 
     def repeats(self, other: Self) -> bool:
-        """Whether two audits raised the same doubt, though their models' boxes differ a little."""
+        """Whether two audits found the same suspect, though their models' boxes differ a little."""
         if (self.image, self.kind, self.class_id) != (other.image, other.kind, other.class_id):
             return False
         return (
@@ -88,6 +89,28 @@ class _Queue(Struct, frozen=True):
     next_id: int = 1  # so that a stale page cannot act on another audit's suspect
 
 
+class AuditState(StrEnum):
+    """The state of the latest audit."""
+
+    IDLE = auto()
+    RUNNING = auto()
+    FAILED = auto()
+    DONE = auto()
+
+
+class ReviewStatus(NamedTuple):
+    """The latest audit and the review queue, at one moment."""
+
+    state: AuditState
+    error: str | None
+    progress: Progress | None
+    images: int  # that the last finished audit examined
+    notes: tuple[str, ...]
+    fixed: int
+    dismissed: int
+    suspects: list[dict[str, Any]]  # the open ones, the likeliest first
+
+
 class Review:
     """Audits a project's finished images in the background, and keeps the suspects in it."""
 
@@ -109,9 +132,7 @@ class Review:
         with self._lock:
             if self._job is None:
                 options["minutes"] = minutes
-                job = self._project.worker.submit(
-                    "audit", _audit_project, self._store.folder, options
-                )
+                job = self._project.worker.submit(_audit_project, self._store.folder, options)
                 self._job, self._error = job, None
                 job.future.add_done_callback(self._finish)
 
@@ -120,8 +141,8 @@ class Review:
         if job := self._job:
             job.cancel()
 
-    def status(self) -> dict[str, Any]:
-        """The audit's state and the open suspects, the likeliest first, as plain values."""
+    def status(self) -> ReviewStatus:
+        """The audit's state and the open suspects."""
         with self._lock, self._store.reading():
             job, error, queue = self._job, self._error, self._load()
             names = self._class_names()
@@ -133,23 +154,16 @@ class Review:
             if _open_fix(entry, images[entry.image], names)
         ]
         if job:
-            state, message = "running", "Looking for wrong labels. You can go on labelling."
+            state = AuditState.RUNNING
         elif error:
-            state, message = "failed", error
-        elif queue.images:
-            count, examined = plural(len(suspects), "label"), plural(queue.images, "image")
-            state, message = "done", f"{count} to review in {examined}."
+            state = AuditState.FAILED
         else:
-            state, message = "idle", "An audit looks for missing objects and wrong labels."
-        return {
-            "state": state,
-            "message": message,
-            "progress": _describe_progress(job),
-            "notes": list(queue.notes),
-            "fixed": len(entries) - len(suspects),
-            "dismissed": len(queue.entries) - len(entries),
-            "suspects": suspects,
-        }
+            state = AuditState.DONE if queue.images else AuditState.IDLE
+        fixed, dismissed = len(entries) - len(suspects), len(queue.entries) - len(entries)
+        progress = job.progress if job else None
+        return ReviewStatus(
+            state, error, progress, queue.images, queue.notes, fixed, dismissed, suspects
+        )
 
     def fix(self, suspect_id: int) -> None:
         """Apply a suspect's suggested fix, as an edit of its image."""
@@ -179,7 +193,7 @@ class Review:
             try:
                 found = future.result()
                 with self._store.writing():
-                    self._store.set_value(_KEY, _after(self._load(), found))
+                    self._store.set_value(_KEY, _next_queue(self._load(), found))
             except Cancelled:
                 pass
             except BoxwoodError as error:
@@ -216,7 +230,7 @@ def _audit_project(folder: Path, options: Mapping[str, Any]) -> _Queue:
     return _Queue(entries, images=audit.images, notes=tuple(notes))
 
 
-def _after(last: _Queue, found: _Queue) -> _Queue:
+def _next_queue(last: _Queue, found: _Queue) -> _Queue:
     """A new audit's queue, with fresh ids and without the suspects that were dismissed before."""
     earlier = (*last.earlier, *(entry for entry in last.entries if entry.is_dismissed))
     new = [entry for entry in found.entries if not any(map(entry.repeats, earlier))]
@@ -246,10 +260,3 @@ def _describe(entry: _Entry, image: ImageRecord, names: Mapping[int, str]) -> di
     suggested = names[entry.suggested_class_id], entry.suggested_box
     suspect = Suspect(image.name, entry.kind, entry.score, entry.box, name, *suggested)
     return {"id": entry.id, "image": image.id, **suspect.as_dict()}
-
-
-def _describe_progress(job: Job[_Queue] | None) -> dict[str, Any] | None:
-    if not (progress := job and job.progress):
-        return None
-    fraction = progress.done / progress.total if progress.total else None
-    return {"stage": progress.stage, "fraction": fraction}

@@ -3,11 +3,12 @@
 import logging
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import msgspec
 import numpy as np
 
 from boxwood.api.evaluate import evaluate
@@ -18,12 +19,19 @@ from boxwood.data.dataset import Dataset, TaskName
 from boxwood.data.loading import map_readable
 from boxwood.data.phash import phash
 from boxwood.data.project.dataset import labelled_dataset
-from boxwood.data.project.store import Store
-from boxwood.errors import DataError, ModelError, NothingLearntError, PictureError, TrainingError
+from boxwood.errors import (
+    DataError,
+    ModelError,
+    NothingLearntError,
+    PictureError,
+    TrainingError,
+    UsageError,
+)
 from boxwood.io.files import reporting_write_errors
 from boxwood.io.images import read_image
 from boxwood.labelling.active_learning import Proposal, propose
-from boxwood.labelling.held_out import Sides, assign_sides
+from boxwood.labelling.held_out import HeldOutSplit, extend_split
+from boxwood.labelling.store import Store
 from boxwood.models.classifier import Classifier
 from boxwood.models.detector import Detector
 from boxwood.models.model import Model
@@ -32,7 +40,7 @@ from boxwood.runtime.threads import thread_count
 from boxwood.runtime.worker import NICENESS
 from boxwood.tasks import TASKS, auto
 from boxwood.tasks.loading import as_detector
-from boxwood.tasks.training import choose_method
+from boxwood.tasks.training import TrainOptions, choose_method
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +65,22 @@ class LoopSettings:
     threads: int = max(thread_count(None) - 1, 1)
     niceness: int = NICENESS  # of the background process; 0 is the normal priority
 
+    @classmethod
+    def parse(cls, changes: Mapping[str, Any]) -> Self:
+        """The defaults with the changes in `run_studio`'s `training`, which are checked."""
+        known = [one.name for one in fields(cls)]
+        if unknown := sorted(changes.keys() - known):
+            raise UsageError(f"training has no key {unknown[0]}. Choose from {', '.join(known)}.")
+        try:
+            parsed = msgspec.convert(changes, cls)
+        except msgspec.ValidationError as error:
+            raise UsageError(f"training is not valid: {error}.") from None
+        if options := parsed.settings.keys() & {one.name for one in fields(TrainOptions)}:
+            key = min(options)
+            remedy = f'Give training={{"{key}": ...}}.' if key in known else "Leave it out."
+            raise UsageError(f"{key} is not a setting of a method. {remedy}")
+        return parsed
+
 
 @dataclass(frozen=True, slots=True)
 class Round:
@@ -73,11 +97,6 @@ class Round:
 
     def model_path(self, folder: Path) -> Path:
         return folder / f"round-{self.number}.boxwood"
-
-    def describe(self) -> dict[str, Any]:
-        """Its point on the curve of scores."""
-        keys = "images", "score", "held_out", "method", "seconds"
-        return {"round": self.number} | {key: getattr(self, key) for key in keys}
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,12 +117,12 @@ class FinalModel:
 
 
 def train_round(
-    project: Path, sides: Sides, last: Round | None, settings: LoopSettings
-) -> tuple[Round, Sides]:
+    project: Path, split: HeldOutSplit, last: Round | None, settings: LoopSettings
+) -> tuple[Round, HeldOutSplit]:
     """Train on the finished images, continuing from the last round, and save the model."""
     started, folder = time.monotonic(), _models_folder(project)
     data, class_ids, _ = _read_labels(project)
-    sides, training, held_out = _split(data, sides, settings.threads)
+    split, training, held_out = _split_data(data, split, settings.threads)
     start = last.model_path(folder) if last else None
     trainer = _RoundTrainer(training, held_out, settings, last, start)
     is_comparing = not last or len(data) >= _COMPARISON_GROWTH * last.compared_at
@@ -125,29 +144,29 @@ def train_round(
         compared_at=last.compared_at if last and not is_comparing else len(data),
     )
     model.save(done.model_path(folder), force=True)
-    return done, sides
+    return done, split
 
 
 def train_final(
-    project: Path, sides: Sides, number: int, minutes: float, settings: LoopSettings
-) -> tuple[FinalModel, Sides]:
+    project: Path, split: HeldOutSplit, number: int, minutes: float, settings: LoopSettings
+) -> tuple[FinalModel, HeldOutSplit]:
     """Train a model anew as `boxwood train` does, and write its report on the held-out images."""
     folder = _models_folder(project)
     data, _, changes = _read_labels(project)
-    sides, training, held_out = _split(data, sides, settings.threads)
+    split, training, held_out = _split_data(data, split, settings.threads)
     options = {"minutes": minutes, "threads": settings.threads, **settings.settings}
     model = train(training, settings.method, val=held_out, **options)
     score = model.card.validation[metric_of(data.task)]
     final = FinalModel(number, len(data), model.method, score, changes)
     model.save(final.model_path(folder), force=True)
     evaluate(model, held_out, split="all", report=final.report_path(folder), force=True)
-    return final, sides
+    return final, split
 
 
-def rescore(project: Path, sides: Sides, earlier: Round, threads: int) -> Round:
+def rescore(project: Path, split: HeldOutSplit, earlier: Round, threads: int) -> Round:
     """An earlier round with its score on today's held-out images, for the classes that it knew."""
     data, class_ids, _ = _read_labels(project)
-    _, data = sides.divide(data)
+    _, data = split.divide(data)
     old_names = {class_id: name for name, class_id in earlier.class_ids.items()}
     data = data.with_classes(name for name in data.classes if class_ids[name] in old_names)
     data = data.rename_classes({name: old_names[class_ids[name]] for name in data.classes})
@@ -198,20 +217,22 @@ def _read_labels(project: Path) -> tuple[Dataset, dict[str, int], int]:
         return labelled_dataset(store), class_ids, store.changes
 
 
-def _split(data: Dataset, sides: Sides, threads: int) -> tuple[Sides, Dataset, Dataset]:
-    """The sides with the new images, then the training images and the held-out ones."""
+def _split_data(
+    data: Dataset, split: HeldOutSplit, threads: int
+) -> tuple[HeldOutSplit, Dataset, Dataset]:
+    """The split extended by the new images, its training images, and its held-out images."""
     if data.splits.get("train"):  # an imported set's own splits are respected
         tested = {sample.name for sample in data.splits.get("test", ())}
         validated = {sample.name for sample in data.splits.get("val", ())}
-        sides = replace(sides, held_out=sides.held_out | (validated - sides.trained))
+        split = replace(split, held_out=split.held_out | (validated - split.trained))
         data = data.subset(sample for sample in data if sample.name not in tested)
     least = TASKS[data.task].fewest_examples
     data = data.with_classes(name for name, n in data.counts_by_name().items() if n >= least)
     if not data.classes:
         raise DataError(f"No class has {plural(least, 'example')} yet. Label more images.")
     data, hashes = map_readable(data, phash, "Reading", threads)
-    sides = assign_sides(sides, data, np.stack(hashes))
-    return sides, *sides.divide(data)
+    split = extend_split(split, data, np.stack(hashes))
+    return split, *split.divide(data)
 
 
 @dataclass(frozen=True, slots=True)

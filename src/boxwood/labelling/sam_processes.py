@@ -35,21 +35,21 @@ class SamProcesses:
     def download(self) -> None:
         """Fetch the model. That runs in a process too, so that `close` need not wait for it."""
         announce(REPOSITORY)
-        self._folder = self._encoder.submit("download", download_sam).future.result()
+        self._folder = self._encoder.submit(download_sam).future.result()
 
     def load(self) -> None:
         """Start both processes, and wait until they have the model."""
         workers = self._encoder, self._decoder
-        for job in [worker.submit("load", _load, self._folder) for worker in workers]:
+        for job in [worker.submit(_load, self._folder) for worker in workers]:
             job.future.result()
 
     def encode(self, rgb: Rgb) -> Embedding:
         """Wait for an image's embedding."""
-        return self._encoder.submit("encode", _encode, self._folder, rgb).future.result()
+        return self._encoder.submit(_encode, self._folder, rgb).future.result()
 
     def predict(self, embedding: Embedding, prompt: Prompt) -> Masks:
         """Wait for a prompt's masks."""
-        job = self._decoder.submit("predict", _predict, self._folder, embedding, prompt)
+        job = self._decoder.submit(_predict, self._folder, embedding, prompt)
         return job.future.result()
 
     def close(self) -> None:

@@ -35,7 +35,6 @@ _PROGRAM = "import sys; from boxwood.runtime.worker import serve; serve(*sys.arg
 class Job(Generic[Result]):
     """One call in the background process."""
 
-    name: str
     call: Callable[[], Result]
     worker: "Worker"
     # It holds the result, or else a `BoxwoodError` or `Cancelled`.
@@ -66,9 +65,9 @@ class Worker:
         self._thread = threading.Thread(target=self._run_jobs, name="worker", daemon=True)
         self._thread.start()
 
-    def submit(self, name: str, function: Callable[..., Result], *arguments: object) -> Job[Result]:
+    def submit(self, function: Callable[..., Result], *arguments: object) -> Job[Result]:
         """Queue a call of a module-level function. Its arguments and result must be picklable."""
-        job = Job(name, partial(function, *arguments), self)
+        job = Job(partial(function, *arguments), self)
         with self._lock:
             if self._is_closed:
                 job.future.set_exception(Cancelled())

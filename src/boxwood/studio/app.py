@@ -15,8 +15,10 @@ from boxwood.api.frontend import (
     OutputError,
     PictureError,
 )
-from boxwood.labelling.loop import Loop, LoopSettings
-from boxwood.labelling.project import Project, as_text
+from boxwood.labelling.loop import Loop
+from boxwood.labelling.project import Project
+from boxwood.labelling.rounds import LoopSettings
+from boxwood.labelling.store import as_text
 from boxwood.server.hosting import error_response, new_application, page_route
 from boxwood.studio import editing, loop, outlining, reviewing
 from boxwood.studio.bodies import json_response

@@ -1,12 +1,14 @@
 """The routes that show a project's images, and edit its labels and classes."""
 
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 
-from boxwood.labelling.project import Edit, PreviewSize, Project, Whole
+from boxwood.labelling.previews import PreviewSize
+from boxwood.labelling.project import Edit, Project, Whole
 from boxwood.studio.bodies import json_response, parse_body
 
 _Number = Query(ge=0, le=2**63 - 1)
@@ -33,14 +35,19 @@ def router(project: Project) -> APIRouter:
 
 
 def _add_project_routes(routes: APIRouter, project: Project) -> None:
+    def edit(change: Callable[..., object], *arguments: object) -> Response:
+        with project.editing():
+            change(*arguments)
+        return describe()
+
     @routes.get("/project")
     def describe() -> Response:
         return json_response(project.describe())
 
     @routes.put("/task")
     async def set_task(request: Request) -> Response:
-        await run_in_threadpool(project.set_task, (await parse_body(request, _Task)).task)
-        return await run_in_threadpool(describe)
+        task = (await parse_body(request, _Task)).task
+        return await run_in_threadpool(edit, project.store.set_task, task)
 
     @routes.post("/rescan")
     def rescan() -> Response:
@@ -49,25 +56,22 @@ def _add_project_routes(routes: APIRouter, project: Project) -> None:
 
     @routes.post("/classes")
     async def add_class(request: Request) -> Response:
-        await run_in_threadpool(project.add_class, (await parse_body(request, _Name)).name)
-        return await run_in_threadpool(describe)
+        name = (await parse_body(request, _Name)).name
+        return await run_in_threadpool(edit, project.store.add_class, name)
 
     @routes.put("/classes/{class_id}")
     async def rename_class(class_id: int, request: Request) -> Response:
         name = (await parse_body(request, _Name)).name
-        await run_in_threadpool(project.rename_class, class_id, name)
-        return await run_in_threadpool(describe)
+        return await run_in_threadpool(edit, project.store.rename_class, class_id, name)
 
     @routes.post("/classes/{class_id}/merge")
     async def merge_class(class_id: int, request: Request) -> Response:
         into = (await parse_body(request, _Merge)).into
-        await run_in_threadpool(project.merge_class, class_id, into)
-        return await run_in_threadpool(describe)
+        return await run_in_threadpool(edit, project.store.merge_class, class_id, into)
 
     @routes.delete("/classes/{class_id}")
     def delete_class(class_id: int) -> Response:
-        project.delete_class(class_id)
-        return describe()
+        return edit(project.store.delete_class, class_id)
 
 
 def _add_image_routes(routes: APIRouter, project: Project) -> None:

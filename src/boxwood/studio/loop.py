@@ -1,18 +1,37 @@
 """The routes of the model in the loop: its status, its controls, and the final model's files."""
 
+from typing import Any
+
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 from msgspec import Struct
 
+from boxwood.api.frontend import plural
 from boxwood.labelling.loop import FINAL_MINUTES, Loop
-from boxwood.studio.bodies import json_response, parse_body
+from boxwood.labelling.loop_state import Phase
+from boxwood.labelling.rounds import FinalModel
+from boxwood.studio.bodies import describe_progress, json_response, parse_body
 
 # A report is one file with its styles and script inside. The sandbox keeps it from the token.
 _REPORT_POLICY = (
     "sandbox allow-scripts; default-src 'none'; script-src 'unsafe-inline'; "
     "style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
 )
+
+# The page's name and message for each phase. `Loop.status` counts rescoring as proposing.
+_PHASES = {
+    Phase.TRAINING_FINAL: ("training", "Training the final model."),
+    Phase.TRAINING_ROUND: ("training", "Training round {round}. You can go on labelling."),
+    Phase.PROPOSING: ("proposing", "Making proposals for the next images."),
+    Phase.FAILED: ("failed", "Training failed. You can go on labelling."),
+    Phase.PAUSED: ("paused", "Training is paused."),
+    Phase.NO_IMAGES_LEFT: ("idle", "No image is left to make proposals for."),
+    Phase.AWAITING_NEXT_ROUND: ("idle", "The next round starts after {more}."),
+    Phase.AWAITING_FIRST_ROUND: ("waiting", "Label {more}, and training starts."),
+}
+_CURVE_FIELDS = "images", "score", "held_out", "method", "seconds"
+_TRAINING_JOBS = {Phase.TRAINING_FINAL: "final", Phase.TRAINING_ROUND: "round"}
 
 
 class _FinalRequest(Struct, forbid_unknown_fields=True):
@@ -25,7 +44,7 @@ def router(loop: Loop) -> APIRouter:
 
     @routes.get("")
     def status() -> Response:
-        return json_response(loop.status())
+        return json_response(_describe(loop))
 
     @routes.post("/train")
     def train() -> Response:
@@ -44,9 +63,7 @@ def router(loop: Loop) -> APIRouter:
 
     @routes.post("/final")
     async def train_final(request: Request) -> Response:
-        asked = _FinalRequest()
-        if request.headers.get("content-length", "0") != "0":
-            asked = await parse_body(request, _FinalRequest)
+        asked = await parse_body(request, _FinalRequest, default=_FinalRequest())
         await run_in_threadpool(loop.train_final, asked.minutes)
         return await run_in_threadpool(status)
 
@@ -63,3 +80,41 @@ def router(loop: Loop) -> APIRouter:
         return FileResponse(report, headers={"Content-Security-Policy": _REPORT_POLICY})
 
     return routes
+
+
+def _describe(loop: Loop) -> dict[str, Any]:
+    status = loop.status()
+    history, next_round_at = status.state.history, status.state.next_round_at
+    (state, message), job = _PHASES[status.phase], _TRAINING_JOBS.get(status.phase)
+    more = plural(max(next_round_at - status.labelled, 1), "more image")
+    curve = {  # of rounds on the same number of images, the last
+        one.images: {"round": one.number} | _fields(one, *_CURVE_FIELDS) for one in history.rounds
+    }
+    return {
+        "state": state,
+        "job": job or ("audit" if status.is_auditing else None),
+        "message": message.format(round=len(history.rounds) + 1, more=more),
+        "progress": describe_progress(status.progress) if job else None,
+        "error": history.error,
+        "labelled": status.labelled,
+        "next_round_at": next_round_at,
+        "method": history.last.method if history.last else None,
+        "metric": status.metric,
+        "curve": list(curve.values()),
+        "revision": status.revision,
+        "final": history.final and _describe_final(loop, history.final),
+    }
+
+
+def _describe_final(loop: Loop, final: FinalModel) -> dict[str, Any] | None:
+    try:
+        size = final.model_path(loop.folder).stat().st_size
+    except OSError:
+        return None
+    is_stale = final.changes != loop.project.store.changes
+    file = {"bytes": size, "file_name": loop.download_name, "is_stale": is_stale}
+    return _fields(final, "method", "images", "score") | file
+
+
+def _fields(record: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in names}

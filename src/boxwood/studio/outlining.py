@@ -4,9 +4,18 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 
-from boxwood.labelling.outline_tool import Click, OutlineTool, Prompt, Status
-from boxwood.labelling.project import Project, Whole, as_text
+from boxwood.labelling.outline_tool import Click, OutlineTool, Prompt
+from boxwood.labelling.outlining import State, Status
+from boxwood.labelling.project import Project, Whole
+from boxwood.labelling.sam_processes import DOWNLOAD_MEGABYTES, REPOSITORY
+from boxwood.labelling.store import as_text
 from boxwood.studio.bodies import json_response, parse_body
+
+_MESSAGES = {
+    State.DOWNLOADING: f"Downloading {REPOSITORY} from Hugging Face ({DOWNLOAD_MEGABYTES} MB).",
+    State.LOADING: "Loading the outlining model.",
+    State.ENCODING: "Encoding this image.",
+}
 
 
 class _Images(Struct):
@@ -47,6 +56,6 @@ def router(project: Project) -> APIRouter:
 
 
 def _answer(status: Status, **more: object) -> Response:
-    message = status.message and as_text(status.message)
-    answer = {"state": status.state, "message": message, "ready": status.is_ready}
+    message = as_text(status.error) if status.error else _MESSAGES.get(status.state)
+    answer = {"state": status.state, "message": message, "ready": status.state is State.READY}
     return json_response(answer | more)

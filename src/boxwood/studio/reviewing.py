@@ -4,9 +4,10 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 
+from boxwood.api.frontend import plural
 from boxwood.labelling.project import Project
-from boxwood.labelling.review import AUDIT_MINUTES, Review
-from boxwood.studio.bodies import json_response, parse_body
+from boxwood.labelling.review import AUDIT_MINUTES, AuditState, Review, ReviewStatus
+from boxwood.studio.bodies import describe_progress, json_response, parse_body
 
 
 class _Start(Struct, forbid_unknown_fields=True):
@@ -20,12 +21,13 @@ def router(project: Project) -> APIRouter:
 
     @routes.get("")
     def status() -> Response:
-        return json_response(review.status())
+        status = review.status()
+        shown = {"message": _message(status), "progress": describe_progress(status.progress)}
+        return json_response(status._asdict() | shown)
 
     @routes.post("")
     async def start(request: Request) -> Response:
-        has_body = request.headers.get("content-length", "0") != "0"
-        body = await parse_body(request, _Start) if has_body else _Start()
+        body = await parse_body(request, _Start, default=_Start())
         await run_in_threadpool(review.start, body.minutes, method=body.method)
         return await run_in_threadpool(status)
 
@@ -50,3 +52,13 @@ def router(project: Project) -> APIRouter:
         return status()
 
     return routes
+
+
+def _message(status: ReviewStatus) -> str | None:
+    count, examined = plural(len(status.suspects), "label"), plural(status.images, "image")
+    return {
+        AuditState.IDLE: "An audit looks for missing objects and wrong labels.",
+        AuditState.RUNNING: "Looking for wrong labels. You can go on labelling.",
+        AuditState.FAILED: status.error,
+        AuditState.DONE: f"{count} to review in {examined}.",
+    }[status.state]

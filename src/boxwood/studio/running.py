@@ -36,18 +36,18 @@ def run_studio(
         labels: False starts a new project without the labels that the data has.
         most: The largest number of frames to take from each video.
         training: Changes to when and how it trains, such as `{"automatic": False}`. The keys are
-            the fields of `boxwood.labelling.loop.LoopSettings`.
+            the fields of `boxwood.labelling.rounds.LoopSettings`.
         on_ready: Is called once it answers. By default its address is printed.
         on_event: Is called with each `Progress` and `Failure` of the import.
         read_options: As for `read_dataset`.
     """
     require_extra("serve", "The studio")
-    from boxwood.labelling.loop import LoopSettings
     from boxwood.labelling.project import open_project
+    from boxwood.labelling.rounds import LoopSettings
     from boxwood.server.hosting import Listener
     from boxwood.studio.app import PUBLIC_PATHS, build_app
 
-    loop_settings = LoopSettings(**training or {})
+    loop_settings = LoopSettings.parse(training or {})
     token = secrets.token_urlsafe(24)
     with (
         Listener("127.0.0.1", port, token) as listener,  # first, so a port in use fails at once

@@ -26,7 +26,7 @@ from boxwood.data.formats.tree import Tree, images_near
 from boxwood.data.label_checks import UNUSED_KIND, repeated_rows
 from boxwood.data.project import dataset as studio
 from boxwood.data.project.location import as_project, edited_project
-from boxwood.data.project.store import Store
+from boxwood.data.project.reader import ProjectReader
 from boxwood.errors import BoxwoodError, DataError, LabelError, NoLabelsError, UsageError
 from boxwood.runtime.scratch import restore_archive_paths
 from boxwood.runtime.text import plural
@@ -152,7 +152,7 @@ def read_dataset(
 
 
 def _read_project(folder: Path, need_pictures: bool, strict: bool) -> Dataset:
-    with Store(folder, snapshot=True) as store:
+    with ProjectReader(folder, snapshot=True) as store:
         data = studio.labelled_dataset(store, check_images=need_pictures)
     if strict and not any(len(sample.labels) for sample in data):
         causes = "".join(f"\n  {problem}" for problem in data.problems[:5])

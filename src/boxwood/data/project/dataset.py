@@ -8,8 +8,8 @@ import numpy as np
 
 from boxwood.data.dataset import NOTICE, Dataset, Problem, Sample
 from boxwood.data.project.database import FILE_NAME
+from boxwood.data.project.reader import ProjectReader
 from boxwood.data.project.records import Box, BoxKind, ImageRecord, ImageState, Origin, Outline
-from boxwood.data.project.store import Store
 from boxwood.errors import PictureError
 from boxwood.io.images import read_header
 from boxwood.runtime.text import plural
@@ -18,7 +18,7 @@ from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, Annotations, Bo
 FORMAT = "studio"
 
 
-def labelled_dataset(store: Store, *, check_images: bool = True) -> Dataset:
+def labelled_dataset(store: ProjectReader, *, check_images: bool = True) -> Dataset:
     """The images that a person finished, and the imported ones. Proposals are never among them."""
     with store.reading():
         classes, task = store.classes(), store.task

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from boxwood.data.project.database import FILE_NAME, is_project
-from boxwood.data.project.store import Store
+from boxwood.data.project.reader import ProjectReader
 from boxwood.errors import BoxwoodError, OutputError
 
 _MAX_NUMBER = 9  # of folders with one name, as for clip.mp4 beside clip.mov
@@ -23,7 +23,7 @@ def find_project(source: Path) -> Path | None:
     """The project that was made from `source` in one of the default places."""
     source = source.resolve()
     for folder in filter(is_project, _places(source)):
-        with Store(folder) as store:
+        with ProjectReader(folder) as store:
             if store.source in (source, None):
                 return folder
     return None
@@ -33,7 +33,7 @@ def edited_project(source: Path) -> Path | None:
     """`find_project`, if a person has changed anything in it. A damaged one is passed over."""
     with suppress(BoxwoodError, OSError, RuntimeError):
         if folder := find_project(source):
-            with Store(folder) as store:
+            with ProjectReader(folder) as store:
                 return folder if store.changes else None
     return None
 

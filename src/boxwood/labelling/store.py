@@ -1,131 +1,48 @@
-"""`Store`: the classes, images and labels of a studio project, and the rules for changing them."""
+"""`Store`: the edits of a studio project's classes, images and labels, and their rules."""
 
 import os
 import sqlite3
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import replace
 
 from boxwood.data.dataset import TaskName
 from boxwood.data.names import clean_class_name
-from boxwood.data.project.database import FILE_NAME, Database
+from boxwood.data.project.reader import FILTERS, HAS_CLASS, ProjectReader
 from boxwood.data.project.records import (
     Box,
-    BoxKind,
-    ClassRecord,
     Edit,
     ImageRecord,
     ImageState,
     Origin,
-    Outline,
 )
 from boxwood.errors import ConflictError, NotFoundError, UsageError
 
 MAX_CLASS_NAME = 200  # characters
 
-_LABELLED = "state IN ('done', 'imported')"
-_FILTERS = {
-    **{state.value: f"state = '{state}' AND problem IS NULL" for state in ImageState},
-    "unfinished": f"NOT {_LABELLED} AND problem IS NULL",
-    "labelled": f"{_LABELLED} AND problem IS NULL",
-    "empty": f"{_LABELLED} AND class_id IS NULL AND id NOT IN (SELECT image_id FROM boxes)",
-    "problem": "problem IS NOT NULL",
-}
-_HAS_CLASS = "(class_id = :class OR id IN (SELECT image_id FROM boxes WHERE class_id = :class))"
-_ORDERS = {"name": "name", "priority": "priority IS NULL, priority DESC, name"}
-_IMAGE_COLUMNS = (
-    "id, name, state, revision, width, height, problem, model_labelled, splits, class_id, score"
-)
-_CLASS_COUNTS = f"""
-SELECT id, name,
-    (SELECT count(*) FROM images WHERE class_id = classes.id AND {_LABELLED})
-    + (SELECT count(*) FROM boxes JOIN images ON images.id = image_id
-       WHERE boxes.class_id = classes.id AND kind = 'object' AND origin != 'proposed'
-       AND {_LABELLED})
-FROM classes ORDER BY id
-"""
 
-
-class Store:
+class Store(ProjectReader):
     """An open project. Each change is one transaction, which is on the disk when it returns."""
-
-    def __init__(self, folder: Path, *, create: bool = False, snapshot: bool = False) -> None:
-        """Open the project in `folder`.
-
-        Args:
-            create: Make its file if there is none, and migrate one that is in WAL mode.
-            snapshot: Read a copy in memory, which holds up no edit and does not show later ones.
-        """
-        self.folder = Path(folder).resolve()
-        self._database = Database(self.folder / FILE_NAME, create=create, snapshot=snapshot)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        """Close the file."""
-        self._database.close()
-
-    def reading(self) -> AbstractContextManager[sqlite3.Connection]:
-        """A block in which all calls see one state. Other processes cannot save meanwhile."""
-        return self._database.transaction()
 
     def writing(self) -> AbstractContextManager[sqlite3.Connection]:
         """A block whose changes are saved together, or not at all."""
         return self._database.transaction(write=True)
 
-    def _rows(self, query: str, *values: object) -> list[Any]:
-        with self.reading() as db:
-            try:
-                return db.execute(query, values).fetchall()
-            except OverflowError:  # an id that no row can have
-                return []
-
     # Settings
-
-    def get_value(self, key: str, default: Any = None) -> Any:
-        """What `set_value` stored."""
-        rows = self._rows("SELECT value FROM settings WHERE key = ?", key)
-        return msgspec.json.decode(rows[0][0]) if rows else default
 
     def set_value(self, key: str, value: object) -> None:
         """Store anything that can be written as JSON."""
         with self.writing() as db:
             db.execute("REPLACE INTO settings VALUES (?, ?)", (key, _json(value)))
 
-    def get_path(self, key: str) -> Path | None:
-        """What `set_path` stored."""
-        stored = self.get_value(key)
-        return Path(self._resolve(unquote(stored, errors="surrogateescape"))) if stored else None
-
     def set_path(self, key: str, path: Path) -> None:
         """Store an absolute path, whose name need not be UTF-8."""
         self.set_value(key, quote(self._relative(path), errors="surrogateescape"))
-
-    @property
-    def source(self) -> Path | None:
-        """The folder or file that the project was made from."""
-        return self.get_path("source")
-
-    @property
-    def task(self) -> TaskName:
-        """Whether images get boxes, or one class each."""
-        task: TaskName = self.get_value("task", "detect")
-        return task
-
-    @property
-    def changes(self) -> int:
-        """How many edits people have made, to labels and to classes."""
-        return int(self.get_value("changes", 0))
 
     def _count_change(self) -> None:
         self.set_value("changes", self.changes + 1)
@@ -141,7 +58,7 @@ class Store:
                     "This project has labels for its task. For the other task, start another "
                     "project with --no-labels --out FOLDER."
                 )
-            # Classes that were taken from folder names are no truth for boxes.
+            # Classes that were taken from folder names do not apply to boxes.
             db.execute("DELETE FROM boxes")
             db.execute(
                 "UPDATE images SET state = 'todo', class_id = NULL, score = NULL, "
@@ -151,10 +68,6 @@ class Store:
             self._count_change()
 
     # Classes
-
-    def classes(self) -> list[ClassRecord]:
-        """The classes, in the order of a data set's labels."""
-        return [ClassRecord(*row) for row in self._rows(_CLASS_COUNTS)]
 
     def add_class(self, name: str) -> int:
         """Add a class, and return its id."""
@@ -182,7 +95,7 @@ class Store:
             if class_id == into:
                 raise UsageError("A class cannot be merged into itself. Choose another.")
             ids = {"class": class_id, "into": into}
-            db.execute(f"UPDATE images SET revision = revision + 1 WHERE {_HAS_CLASS}", ids)
+            db.execute(f"UPDATE images SET revision = revision + 1 WHERE {HAS_CLASS}", ids)
             db.execute("UPDATE images SET class_id = :into WHERE class_id = :class", ids)
             db.execute("UPDATE boxes SET class_id = :into WHERE class_id = :class", ids)
             db.execute("DELETE FROM classes WHERE id = :class", ids)
@@ -193,7 +106,7 @@ class Store:
         with self.writing() as db:
             self._require_classes([class_id])
             ids = {"class": class_id}
-            in_use = f"SELECT 1 FROM images WHERE state != 'todo' AND {_HAS_CLASS}"
+            in_use = f"SELECT 1 FROM images WHERE state != 'todo' AND {HAS_CLASS}"
             if db.execute(in_use, ids).fetchone():
                 raise UsageError("This class has labels. Merge it into another, or remove them.")
             db.execute("UPDATE images SET class_id = NULL WHERE class_id = :class", ids)
@@ -213,57 +126,15 @@ class Store:
                 raise UsageError(f"There is a class '{other}' already. Use it, or merge the two.")
         return name
 
-    def _class_ids(self) -> set[int | None]:
-        """What a label's `class_id` may be."""
-        return {None, *(class_id for (class_id,) in self._rows("SELECT id FROM classes"))}
+    def class_ids(self) -> frozenset[int]:
+        """The ids of the classes. It is quicker than `classes`, which counts their labels."""
+        return frozenset(class_id for (class_id,) in self._rows("SELECT id FROM classes"))
 
     def _require_classes(self, class_ids: Iterable[int | None]) -> None:
-        if not self._class_ids().issuperset(class_ids):
+        if not {None, *self.class_ids()}.issuperset(class_ids):
             raise ConflictError("That class has been merged or removed. Choose another.")
 
     # Images
-
-    def image(self, image_id: int) -> ImageRecord:
-        """One image with its labels."""
-        with self.reading():
-            return self._record(self._image_row(_IMAGE_COLUMNS, image_id), outlines=True)
-
-    def images(
-        self,
-        state: str | None = None,
-        class_id: int | None = None,
-        order: str = "name",
-        offset: int = 0,
-        limit: int = -1,
-        *,
-        outlines: bool = True,
-        after: str = "",
-    ) -> list[ImageRecord]:
-        """A page of images.
-
-        Args:
-            state: An `ImageState`, "unfinished", "labelled", "empty" or "problem".
-            class_id: Only images that have this class.
-            order: "name", or "priority" for the most instructive first.
-            outlines: False leaves them out, which is quicker.
-            after: Names up to this one go last, where the order is otherwise by name.
-        """
-        if order not in _ORDERS:
-            raise UsageError(f"order cannot be '{order}'. Choose from {', '.join(_ORDERS)}.")
-        ordering = _ORDERS[order].replace("name", "name <= :after, name" if after else "name")
-        query = (
-            f"SELECT {_IMAGE_COLUMNS} FROM images WHERE {_condition(state, class_id)} "
-            f"ORDER BY {ordering} LIMIT :limit OFFSET :offset"
-        )
-        values = {"class": class_id, "after": after, "limit": limit, "offset": offset}
-        with self.reading() as db:
-            return [self._record(row, outlines) for row in db.execute(query, values).fetchall()]
-
-    def count(self, state: str | None = None, class_id: int | None = None) -> int:
-        """How many images `images` has for these filters."""
-        query = f"SELECT count(*) FROM images WHERE {_condition(state, class_id)}"
-        with self.reading() as db:
-            return int(db.execute(query, {"class": class_id}).fetchone()[0])
 
     def counts(self) -> dict[str, int]:
         """The number of images in all, in each state, and with a problem."""
@@ -275,7 +146,7 @@ class Store:
     def is_untouched(self, image_id: int) -> bool:
         """Whether an image can take proposals: no person has edited it, and it has no problem."""
         return bool(
-            self._rows(f"SELECT 1 FROM images WHERE id = ? AND {_FILTERS['todo']}", image_id)
+            self._rows(f"SELECT 1 FROM images WHERE id = ? AND {FILTERS['todo']}", image_id)
         )
 
     def id_of(self, name: str) -> int:
@@ -283,10 +154,6 @@ class Store:
         if rows := self._rows("SELECT id FROM images WHERE name = ?", name):
             return int(rows[0][0])
         raise NotFoundError(f"The project has no image '{name}'.")
-
-    def path(self, image_id: int) -> Path:
-        """An image's file."""
-        return Path(self._resolve(os.fsdecode(self._image_row("path", image_id)[0])))
 
     def files(self) -> list[tuple[int, str, str, str | None]]:
         """Every image's id, name, absolute path and problem."""
@@ -298,10 +165,6 @@ class Store:
         with suppress(ValueError):  # on Windows no relative path leads to another drive
             return f"{_relative_folder(os.path.dirname(path), self.folder)}/{path.name}"  # noqa: PTH120
         return path.as_posix()
-
-    def _resolve(self, stored: str) -> str:
-        """The inverse of `_relative`."""
-        return os.path.normpath(f"{self.folder}/{stored}" if _is_relative(stored) else stored)
 
     def add_image(self, image: ImageRecord, path: Path) -> None:
         """Add an image, whose `id` is chosen here."""
@@ -332,32 +195,6 @@ class Store:
         with self.writing() as db:
             text = problem and as_text(problem)
             db.execute("UPDATE images SET problem = ? WHERE id = ?", (text, image_id))
-
-    def _image_row(self, columns: str, image_id: int) -> Any:
-        if rows := self._rows(f"SELECT {columns} FROM images WHERE id = ?", image_id):
-            return rows[0]
-        raise NotFoundError(f"The project has no image {image_id}. Reload the page.")
-
-    def _record(self, row: Sequence[Any], outlines: bool) -> ImageRecord:
-        id, name, state, revision, width, height, problem, by_model, splits, class_id, score = row
-        query = (
-            "SELECT x0, y0, x1, y1, class_id, kind, origin, score, track, area, "
-            f"{'outline' if outlines else 'NULL'} FROM boxes WHERE image_id = ? ORDER BY rowid"
-        )
-        return ImageRecord(
-            id,
-            name,
-            ImageState(state),
-            revision,
-            width,
-            height,
-            problem,
-            bool(by_model),
-            tuple(msgspec.json.decode(splits)),
-            class_id,
-            score,
-            tuple(map(_box_from_row, self._rows(query, id))),
-        )
 
     # Labels
 
@@ -412,7 +249,7 @@ class Store:
         with self.writing() as db:
             if self._image_row("state", image_id)[0] != ImageState.TODO:
                 return False
-            known = self._class_ids()  # a class may have gone while the model ran
+            known = {None, *self.class_ids()}  # a class may have gone while the model ran
             kept = [replace(b, origin=Origin.PROPOSED) for b in boxes if b.class_id in known]
             self._set_boxes(image_id, kept)
             db.execute(
@@ -445,17 +282,6 @@ def _relative_folder(folder: str, start: Path) -> str:
     return os.path.relpath(folder, start).replace(os.sep, "/")
 
 
-def _is_relative(path: str) -> bool:
-    return not os.path.isabs(path)  # noqa: PTH117 - a Path for each image would slow the start
-
-
-def _condition(state: str | None, class_id: int | None) -> str:
-    if state and state not in _FILTERS:
-        raise UsageError(f"state cannot be '{state}'. Choose from {', '.join(_FILTERS)}.")
-    by_state = _FILTERS[state] if state else "1"
-    return by_state if class_id is None else f"{by_state} AND {_HAS_CLASS}"
-
-
 def _size_of(image: ImageRecord) -> tuple[int, int]:
     if image.width is None or image.height is None:
         raise UsageError(f"{image.name}: has not been opened, so its size is not known.")
@@ -473,11 +299,3 @@ def _json(value: object) -> str:
 def _row_from_box(box: Box) -> tuple[object, ...]:
     outline = box.outline and _json(box.outline)
     return *box.box, box.class_id, box.kind, box.origin, box.score, box.track, box.area, outline
-
-
-def _box_from_row(row: Sequence[Any]) -> Box:
-    x0, y0, x1, y1, class_id, kind, origin, score, track, area, outline = row
-    outline = outline and msgspec.json.decode(outline, type=Outline)
-    return Box(
-        (x0, y0, x1, y1), class_id, BoxKind(kind), Origin(origin), score, outline, track, area
-    )
