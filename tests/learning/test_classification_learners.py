@@ -9,7 +9,7 @@ from sklearn import metrics
 from sklearn.neural_network import MLPClassifier
 
 from boxwood.data.splits import stratified_folds
-from boxwood.learning.layers import _fit, layer_candidates
+from boxwood.learning.layers import _fit, layer_trials
 from boxwood.learning.neighbours import _nearest
 from boxwood.learning.selection import EVERY_ROW, FeatureTable, calibrate_classes
 from boxwood.metrics.classification import ClassificationScores
@@ -47,7 +47,7 @@ def test_every_penalty_finds_the_one_feature_that_matters(rng, kind, penalty):
     labels, samples = np.arange(200) % 2, rng.normal(50, 1, (200, 6)).astype(np.float32)
     samples[:, 3] += 6 * labels
     data = FeatureTable(samples, labels, np.arange(200) // 2 % 3, 2)
-    layers = next(layer_candidates(kind, data, 0, penalty=penalty)).fit(EVERY_ROW)
+    layers = next(layer_trials(kind, data, 0, penalty=penalty)).fit(EVERY_ROW)
     assert np.abs(layers.weights[0][:, 1]).argmax() == 3
     assert np.mean(layers(samples).argmax(axis=1) == labels) > 0.97
 

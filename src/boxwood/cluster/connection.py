@@ -57,14 +57,14 @@ def connection(address: str) -> Iterator[Cluster]:
 
 
 def _start_local(home: Path) -> None:
-    """Even with usage statistics off, Ray probes cloud metadata unless `home` has a config."""
+    """Start Ray on loopback. `home` gets a config file, or Ray would probe cloud metadata."""
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     home_variables = "HOME", "USERPROFILE"
     real_home = {name: str(Path.home()) for name in home_variables}  # for their caches
     private = dict.fromkeys(home_variables, str(home)) | {
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
-        "RAY_worker_niceness": "0",  # or other programs take a training's CPU time
+        "RAY_worker_niceness": "0",  # at Ray's default, other programs starve training
         "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),  # loopback
     }
     with environment(private):

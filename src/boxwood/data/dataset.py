@@ -41,7 +41,7 @@ class Sample:
     truth: Annotations
     source_id: int | str | None = None  # what the label file calls it, such as COCO's image id
     is_crop: bool = False  # cut out of a larger image
-    white: int | None = None  # the 16-bit value that is read as 255
+    white: int | None = None  # the 16-bit value that is mapped to 255
     label: int | None = None  # the whole image's class, in a set for classification
     frame: int | None = None  # from 0, where `path` is a .seq video and not an image
     masks: tuple[Path, ...] = ()  # images that mark its defective pixels
@@ -102,7 +102,7 @@ class Dataset:
     whole: tuple[Sample, ...] = ()  # all samples of the data set that a subset was taken from
     task: TaskName = "detect"
     notices: tuple[Path, ...] = ()  # the files that say that a model made its labels
-    unread_files: tuple[Path, ...] = ()  # in the folder that was given, but neither image nor label
+    unread_files: tuple[Path, ...] = ()  # files in the given folder that were not read
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -179,10 +179,10 @@ class Dataset:
         )
 
     def find(self, name: str | os.PathLike[str]) -> Sample | None:
-        """The sample whose path has the longest common ending with a stem, file name or path.
+        """The sample whose path best matches the end of a stem, file name or path.
 
-        A subset gives None for a name that fits an image outside it better, so `train/1.jpg`
-        is never taken for `test/1.jpg`. A name that fits two samples alike is a DataError.
+        A subset gives None for a name that matches an image outside it better, so `train/1.jpg` is
+        never taken for `test/1.jpg`. A name that matches two samples equally is a DataError.
         """
         wanted = os.fspath(name)
         if wanted in self._by_name:

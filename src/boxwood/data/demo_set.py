@@ -81,7 +81,7 @@ def _make_scene(
 ) -> tuple[Image.Image, list[Box]]:
     scene = _random_crop(photograph, rng)
     boxes = _random_boxes(int(rng.integers(5, 10)), rng)
-    # Two plain balls, round and shadowed like the coins, so that an outline is not enough.
+    # Two plain balls as distractors, so that shape alone does not identify a coin.
     for box in boxes[:2]:
         _paste_disc(scene, _make_ball(rng), box)
     for box in boxes[2:]:

@@ -41,13 +41,13 @@ def may_mirror(cache: TileCache, classes: Sequence[str], rng: np.random.Generato
 
 
 def faces_one_way(thumbnails: NDArray[np.uint8]) -> bool:
-    """Whether (N, H, W, 3) images differ from their mirror images in the same manner."""
+    """Whether (N, H, W, 3) thumbnails share a consistent left-right asymmetry."""
     if len(thumbnails) < _MIN_OBJECTS:
         return False
     grey = thumbnails.mean(axis=3)
-    edges = np.hypot(*np.gradient(grey, axis=(1, 2)))  # the same on a light and a dark background
+    edges = np.hypot(*np.gradient(grey, axis=(1, 2)))  # edges ignore the contrast's polarity
     asymmetry = (edges - edges[..., ::-1]).reshape(len(edges), -1)
     asymmetry /= np.linalg.norm(edges, axis=(1, 2))[:, None] + 1e-6
     others = (asymmetry.sum(axis=0) - asymmetry) / (len(asymmetry) - 1)
-    # A half-pixel bias of the boxes is shared by all objects too, but it is slight.
+    # The 0.02 ignores the slight asymmetry that a half-pixel bias of the boxes gives all objects.
     return bool(np.mean((asymmetry * others).sum(axis=1) > 0.02) >= _MIN_AGREEMENT)

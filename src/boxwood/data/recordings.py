@@ -1,4 +1,4 @@
-"""Which clips were cut from one recording: by their source video, their names and their look."""
+"""Grouping clips by recording, from their source video, their names and their appearance."""
 
 import re
 from collections import defaultdict
@@ -30,8 +30,8 @@ _LETTER_AND_DIGIT = re.compile(r"[^\W\d_].*\d|\d.*[^\W\d_]")
 def clip_hashes(sheet: Rgb) -> Hashes:
     """(1 + SCENE_VIEWS, 32) the perceptual hashes of a contact sheet and of views of its scene.
 
-    A copy shares the first. The median frame shows a still background, and the first and the last
-    frame match the clips that were cut before and after this one, even by a moving camera.
+    The first hash finds copies. The median frame shows a static background. The first and last
+    frames match the adjacent clips of a recording, even if the camera moves.
     """
     frames = sheet_frames(sheet)
     background = np.median(frames, axis=0).astype(np.uint8)

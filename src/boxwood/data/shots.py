@@ -1,4 +1,4 @@
-"""Finding the repeated shots of one part, so that a split keeps them on one side.
+"""Grouping repeated photographs of one part, so that they stay in one split.
 
 Different parts on a production line can be as alike as copies are in other data. So two images are
 only linked if their perceptual hashes, which ignore exposure, are much closer than those of two
@@ -16,15 +16,15 @@ from boxwood.data.groups import original_of
 from boxwood.data.phash import Hashes, Indices, duplicate_pairs, hamming_distances
 
 _SHOT = re.compile(r"(?<![a-z])(exp(osure)?|shot|take|light|view|cam(era)?)[-_ ]?\d+")
-_NEIGHBOUR_SHARE = 0.75  # of the usual distance: between images that are neighbours by name
-_COPY_SHARE = 0.25  # of the usual distance: between any two images
+_NEIGHBOUR_SHARE = 0.75  # of the typical distance; for images adjacent in name order
+_COPY_SHARE = 0.25  # of the typical distance; for any two images
 _REACH = 3  # how many places apart, in the order of their names, neighbours may be
 _MAX_GROUP_SHARE = 0.1  # of the images
 _MIN_GROUP_LIMIT = 6  # images
 
 
 def group_shots(data: Dataset, hashes: Hashes) -> Indices:
-    """(N,) group ids from 0. A very large group, such as one video, is cut into stretches."""
+    """(N,) group ids from 0. A very large group, such as one video, is cut into segments."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

@@ -19,11 +19,11 @@ def hold_out(data: Dataset, groups: NDArray[np.intp], seed: int) -> NDArray[np.b
     """(N,) which images to validate on, so that each class gives about the same share.
 
     Args:
-        groups: (N,) images with the same number stay on one side. A class whose objects are
-            all in one group stays in training.
+        groups: (N,) images with the same id stay in one split. A class whose objects are all in one
+            group stays in training.
     """
     _, group_of = np.unique(groups, return_inverse=True)
-    # Objects by group and class. The last column counts images, so empty ones are shared too.
+    # Objects by group and class. The last column counts images, to split empty ones evenly too.
     counts = np.zeros((group_of.max() + 1, len(data.classes) + 1))
     for group, sample in zip(group_of, data, strict=True):
         np.add.at(counts[group], [*sample.object_labels, -1], 1)
@@ -48,7 +48,7 @@ def hold_out_segments(
     """Hold out the end of a group, such as one long video, for classes that got too few images.
 
     Args:
-        ranks: (N,) the images' order in time. Equal ranks stay on one side.
+        ranks: (N,) the images' order in time. Equal ranks stay in one split.
         held: (N,) what `hold_out` chose.
 
     Returns:
@@ -64,7 +64,7 @@ def hold_out_segments(
             continue
         members = groups == np.bincount(groups, counts * ~held).argmax()
         steps, step_of = np.unique(ranks[members], return_inverse=True)
-        # A few copies of one image are not worth splitting, unless there is nothing else.
+        # Cut a group shorter than `_MIN_SEGMENT` only if the class has no other validation image.
         shortest = _MIN_SEGMENT if (held | segment)[owners].any() else 2
         if len(steps) < shortest or segment[members].any():
             continue
@@ -103,8 +103,8 @@ def stratified_folds(
     A group stays in one fold, unless it holds most of a class or, with `keep_groups`, all of one.
 
     Args:
-        has_videos: Groups are videos, so a cut inflates the score. One is cut only if it leaves
-            little else to learn from. Fold 0, which a network never trains on, is then small.
+        has_videos: Groups are videos, and cutting one inflates the score. So one is cut only if it
+            holds nearly all of a class. Fold 0, which a network never trains on, is the smallest.
     """
     groups, max_share = groups.copy(), _MAX_VIDEO_SHARE if has_videos else 0.5
     for label in np.unique(labels):
@@ -123,7 +123,7 @@ def stratified_folds(
         main_class = shares[group].argmax()
         folds[group] = np.lexsort((fold_sizes.sum(axis=1), fold_sizes[:, main_class]))[0]
         fold_sizes[folds[group]] += shares[group]
-    if has_videos:  # the smallest of the folds that have the most classes
+    if has_videos:  # make fold 0 the smallest of those with the most classes
         first = np.lexsort((fold_sizes.sum(axis=1), (fold_sizes == 0).sum(axis=1)))[0]
         folds = (folds - first) % count
     sample_folds = folds[group_of]

@@ -1,4 +1,4 @@
-"""Defects made from good images, as in CutPaste (Li et al., 2021), to rank methods without any."""
+"""Synthetic defects as in CutPaste (Li et al., 2021), to rank methods without real defects."""
 
 from dataclasses import replace
 
@@ -26,7 +26,7 @@ def with_synthetic_defects(good: Dataset, seed: int) -> Dataset:
 
 
 def cut_paste(rgb: Rgb, rng: np.random.Generator) -> Rgb:
-    """A copy in which one patch is replaced by another, turned over and lighter or darker."""
+    """A copy in which one patch is replaced by another, flipped and lighter or darker."""
     size = np.array(rgb.shape[:2])
     height, width = extent = np.ceil(size * rng.uniform(0.03, 0.15, 2)).astype(int)
     (y0, x0), (y1, x1) = (rng.uniform(0.15, 0.85, (2, 2)) * (size - extent)).astype(int)

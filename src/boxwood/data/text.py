@@ -9,7 +9,7 @@ from charset_normalizer import from_bytes
 from boxwood.errors import LabelError
 
 MAX_LABEL_BYTES = 2 * 1024**3
-# Strictest first. Label files are mostly digits, so scoring them as language would guess wrongly.
+# Strictest first. Label files are mostly digits, so statistical detection would guess wrongly.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]
 # A spreadsheet's error, such as #REF! or #N/A, and a file name, such as #12.jpg, are data.
 _COMMENT = re.compile(r"#(?![A-Z/0]+[!?]|N/A|[^\s,;]*\.[A-Za-z]{3,4}([\s,;]|$))")

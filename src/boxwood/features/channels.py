@@ -150,7 +150,7 @@ def _gradient_row(
     smooth: Floats, y: int, height: int, magnitudes: Floats, directions: Floats, blurred: Floats,
     width: int,
 ) -> None:  # fmt: skip
-    """The gradients of row `y`, and the blurred magnitudes that trail them by `_RADIUS` + 1.
+    """The gradients of row `y`, and the blurred magnitudes of row `y - _RADIUS - 1`.
 
     They share a loop because one is compute-bound and the other memory-bound.
     """
@@ -175,7 +175,7 @@ def _accumulate_orientations(
 ) -> None:
     """Normalise one row of magnitudes, and add each, times min(direction, k), to sum k.
 
-    The ramps cost a third as much as histograms, which `_ramps_to_histograms` derives from them.
+    These sums (ramps) cost a third as much as histograms; `_ramps_to_histograms` converts them.
     """
     for x in range(0, width, LANES):
         at = _EDGE + x
@@ -228,7 +228,7 @@ def _aggregate(
     magnitudes, directions = buffers[26 : 26 + _RING], buffers[26 + _RING :]
     rows = rgb.reshape(len(rgb), -1)
 
-    # Each step trails the one before it by the rows that it needs below its own.
+    # Run all steps in one pass over the rows. Each lags by the rows of context that it needs.
     for lead in range(-1, height + 3 + _RADIUS):
         y = lead - 1
         if y < height:

@@ -21,7 +21,7 @@ from boxwood.runtime.simd import LANES, aligned_zeros, load, sqrt, store, zeros
 SPACING = 2  # cells from one histogram of a window to the next
 BLOCKS = 4
 CLIP = 0.4  # becomes the byte 255; the paper's 0.2 is for blocks of more bins
-FLOOR = 200.0  # added to a block's norm, in summed bytes, so that faint texture stays faint
+FLOOR = 200.0  # added to a block's norm, in summed bytes, so that noise is not amplified
 
 
 @kernel
@@ -52,7 +52,7 @@ def _normalise(level: Bytes, width: int, sums: Floats, energy: Floats, out: Byte
 
 @dataclass(frozen=True, slots=True)
 class BlockNormaliser:
-    """Orientation k in block b gives plane 4 * k + b. A level's last row and column are unused."""
+    """HOG block normalisation. Orientation k in block b gives plane 4 * k + b."""
 
     planes = ORIENTATIONS * BLOCKS
     stride = 1

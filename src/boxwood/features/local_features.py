@@ -135,7 +135,7 @@ class PatchExtractor:
     space: Space = "grey"
     correction: Correction = "none"
     size: int = 256  # images are resized to an area of this many pixels squared
-    levels: tuple[int, ...] = (0, 1, 2)  # a patch has 16 pixels a side, times root 2 for each
+    levels: tuple[int, ...] = (0, 1, 2)  # patch side: 16 * sqrt(2) ** level pixels
 
     def __call__(self, rgb: Rgb) -> LocalFeatures:
         """Every image gives at least one patch a level. Values lie from 0 to 1."""

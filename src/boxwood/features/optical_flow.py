@@ -21,11 +21,11 @@ FLOW_UNITS = 128  # flow is measured in this many parts of the frame's side, wha
 FLOW_ZERO, FLOW_LEVELS = 128, 32  # a byte holds FLOW_ZERO + FLOW_LEVELS * asinh(flow)
 
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-_BLUR = 0.7  # the deviation of the Gaussian against noise, in pixels or cells
-_NOISE_MARGIN = 2.5  # flow counts half where it explains this many times the median error
+_BLUR = 0.7  # the sigma of the denoising Gaussian, in pixels or cells
+_NOISE_MARGIN = 2.5  # flow is halved where it cuts the warp error by this many medians
 _MIN_NOISE = 0.25  # grey levels
 _SMOOTHNESS = 40.0  # twice OpenCV's
-_CAMERA_SHARE = 0.05  # of its motion is kept: a conveyor belt that fills the frame looks the same
+_CAMERA_SHARE = 0.05  # of the camera's motion is kept, as it may be a conveyor belt's
 _REWEIGHTINGS = 4
 
 
@@ -76,7 +76,7 @@ class FlowEstimator:
         flow = _to_cells(dense)
         camera = camera_motion(flow)
         dense_camera = np.asarray(cv2.resize(camera, (width, height)), np.float32)
-        # In flat or noisy regions any flow fits. It counts as far as it beats the camera's.
+        # In flat regions any flow fits, so weight it by how much it lowers the camera's warp error.
         error = _warp_error(previous, grey, dense_camera)
         gain = (error - _warp_error(previous, grey, dense)).clip(min=0)[..., None]
         noise = _NOISE_MARGIN * np.median(error) + _MIN_NOISE

@@ -60,7 +60,7 @@ class Pyramid:
 
     cells: Bytes  # (rows, planes, pitch); a row has `WIDE` bytes of slack after the widest level
     levels: Ints  # (L, 3) first row, height and width in cells, padding included
-    steps: Ints  # (L,) rising
+    steps: Ints  # (L,) ascending
     cell_sizes: NDArray[np.float64]  # (L, 2) width and height of a cell in the image's pixels
     pad: tuple[float, float]  # cells between a level's corner and the image's, along x and y
 
@@ -119,7 +119,7 @@ def _layout(width: int, height: int, spec: PyramidSpec, requested: range) -> _La
     octave_cell = spec.cell * 2.0**octave
     counts = _whole_cells(size / spec.cell, steps)
     cell_sizes = size / counts
-    # An octave is used as it is, since resampling it by a fraction of a cell would only blur it.
+    # Octaves are not resampled, since a fraction of a cell would only blur them.
     exact = steps[:, None] % STEPS_PER_OCTAVE == 0
     counts = np.where(exact, size // octave_cell, counts).astype(np.int64)
     cell_sizes = np.where(exact, octave_cell, cell_sizes)

@@ -151,7 +151,7 @@ def _blend_columns(
 ) -> None:
     for block in range(len(shifts)):
         first, x = LANES + shifts[block, 0], left + block * LANES
-        for c in range(0, CHANNELS, 5):  # five at once, to share the loads of the weights
+        for c in range(0, CHANNELS, 5):  # five channels at once, to load each weight once
             a0 = a1 = a2 = a3 = a4 = zeros()
             for t in range(shifts[block, 1]):
                 weight = load(bands, (block, t, 0))

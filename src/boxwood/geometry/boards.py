@@ -44,7 +44,7 @@ class Board(NamedTuple):
 
 
 class BoardImage(NamedTuple):
-    """A board that was found in an image."""
+    """One view of a board: its corners in an image."""
 
     name: str
     size: Size
@@ -53,7 +53,7 @@ class BoardImage(NamedTuple):
 
     def as_stored(self, orientation: int) -> Self:
         """The view before an EXIF orientation was applied to its image."""
-        # Where the pixels of a 2 x 2 image go shows what the orientation does to any point.
+        # Apply the orientation to a 2 x 2 image of indices, to get its affine transform.
         numbers = apply_orientation(Image.fromarray(np.array([[0, 1], [2, 3]], "u1")), orientation)
         stored = np.dstack(np.divmod(np.asarray(numbers, np.int64), 2)[::-1])  # x and y
         axes = np.array([stored[0, 1], stored[1, 0]]) - stored[0, 0]
@@ -75,7 +75,7 @@ def find_chessboard(rgb: Rgb, count: tuple[int, int]) -> tuple[Board, Points] | 
     if not is_found:
         return None
     grid = _enlarge(found, reduced, grey).reshape(count[1], count[0], 2)
-    # A window of fixed size would reach the next corner of a small board, and be pulled to it.
+    # Scale the refinement window, so that it does not reach the next corner of a small board.
     spacing = min(np.linalg.norm(np.diff(grid, axis=axis), axis=2).min() for axis in (0, 1))
     radius = max(2, round(0.3 * float(spacing)))
     criteria = cv2.TERM_CRITERIA_EPS | cv2.TERM_CRITERIA_COUNT, 40, 0.001
@@ -129,7 +129,7 @@ def _find_blobs(grey: NDArray[Any], min_circularity: float = 0.1) -> Points:
 
 
 def _is_view_of(board: Board, found: NDArray[Any]) -> bool:
-    """Whether points lie as a board's do, but for perspective and a lens's distortion."""
+    """Whether the points fit the board's grid, allowing for perspective and lens distortion."""
     homography = cv2.findHomography(found, board.points[:, :2])[0]
     if homography is None:
         return False

@@ -49,7 +49,7 @@ class Lens:
                 if is_solved.all():
                     break
                 points += np.column_stack([d * dx - b * dy, a * dy - c * dx]) / determinant[:, None]
-        # The polynomial may fold back on itself, and a root beyond the fold is no ray.
+        # The distortion polynomial is not monotonic everywhere. Roots past its turn are invalid.
         points[~(is_solved & (determinant > 0) & (a > 0))] = np.nan
         return np.asarray(points * focal + centre)
 

@@ -102,7 +102,7 @@ def _in_one_orientation(
 ) -> tuple[list[BoardImage], bool]:
     """The views with EXIF rotations undone where those differ, and whether they were undone."""
     stored = [view.as_stored(turn) for view, turn in zip(views, orientations, strict=True)]
-    # Fewer share a size as stored if an editor has already turned the pixels of some.
+    # If undoing them makes the sizes less uniform, an editor has already rotated some images.
     as_shown, as_stored = (max(Counter(v.size for v in one).values()) for one in (views, stored))
     if len(set(orientations)) == 1 or as_stored < as_shown:
         return views, False
@@ -135,7 +135,7 @@ def _no_board_error(image: SourceImage | None, board: _BoardSize, searched: int)
 def _board_hint(image: SourceImage, board: _BoardSize) -> str:
     rgb = image.read()
     seen, circles = guess_chessboard(rgb), count_circles(rgb)
-    # A chessboard detector also sees corners between circles.
+    # Test for circles first, since a chessboard detector also finds corners between circles.
     if circles >= max(_MIN_CIRCLES, math.prod(seen or ()) / 3):
         return f" {image.name} shows about {circles} circles. Count those in one row, and the rows."
     if seen is None or sorted(seen) == sorted(board):

@@ -79,7 +79,7 @@ def fit_lens(views: Sequence[BoardImage]) -> LensFit:
 
 
 def _pose_features(view: BoardImage) -> Floats:
-    """The mean, spread and skew of the corners, whichever of them the detector put first."""
+    """The corners' centre, spread and foreshortening, independent of their order."""
     points = view.corners.astype(np.float64) / max(view.size)
     centre = points.mean(axis=0)
     outer = points[[0, view.board.columns - 1, -view.board.columns, -1]]
@@ -90,7 +90,7 @@ def _pose_features(view: BoardImage) -> Floats:
 
 
 def _choose_varied(views: Sequence[BoardImage]) -> list[BoardImage]:
-    """Take the view least like those taken, until the rest are repeats. The order is kept."""
+    """Farthest-point sampling of the views, without near-duplicates. The order is kept."""
     features = np.array([_pose_features(view) for view in views])
     distances, rows = np.full(len(views), np.inf), list[int]()
     while len(rows) < _MAX_VIEWS and distances.max() > _MIN_DIFFERENCE:
@@ -100,7 +100,7 @@ def _choose_varied(views: Sequence[BoardImage]) -> list[BoardImage]:
 
 
 def _solve(views: Sequence[BoardImage]) -> _Solution:
-    """Fit five coefficients; or fewer, if the polynomial would fold back within the image."""
+    """Fit five distortion coefficients; or fewer, if the model is not monotonic in the image."""
     width, height = size = views[0].size
     image_corners = np.array([*product((0.0, width), (0.0, height))])
     points = [view.board.points for view in views], [view.corners for view in views]

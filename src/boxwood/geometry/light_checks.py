@@ -1,8 +1,8 @@
 """Checking the lights of photometric stereo against their images.
 
-Any lights give some normals. But a matte surface's brightness lies in the span of the true lights,
-and its slopes are those of one height map. Real parts meet both conditions only roughly, so the
-lights are refused only where another order of them meets one far better.
+Any lights give some normals, so two constraints are checked: Lambertian brightness lies in the span
+of the true lights, and the slopes are integrable. Real parts meet both only roughly, so the lights
+are refused only if another order of them fits far better.
 """
 
 import itertools
@@ -19,8 +19,8 @@ from boxwood.geometry.photometric import Surface
 
 _DEAD = 0.25  # of the brightness of the other images
 _DARK = 0.15  # of the brightest pixels; what is darker is background
-_MIN_PIXELS, _MAX_PIXELS = 30, 4000  # on which a check rests
-_MIN_GAIN = 0.02  # the share of the shading that another order must explain in addition
+_MIN_PIXELS, _MAX_PIXELS = 30, 4000  # pixels used by a check
+_MIN_GAIN = 0.02  # another order must explain this much more of the shading
 _CURL_SIDE = 256  # pixels, to which the normals are reduced
 _MAX_CURL = 0.15  # the median, as a share of the change in slope; noise gives 0.4
 _ADVICE = "Give one row for each image, in the images' order, or start each row with its file name."
@@ -29,7 +29,7 @@ _ADVICE = "Give one row for each image, in the images' order, or start each row 
 def find_dead_lamps(samples: NDArray[Any], lights: Floats) -> NDArray[np.bool_]:
     """(N,) which images are nearly dark, from (N, P) brightness under (N, 3) equal lights."""
     means = samples[:, _is_lit(samples)].mean(axis=1)
-    # A low light leaves a flat part dim, though not a round one.
+    # A light at a low angle leaves a flat part dim, so also compare after dividing by its z.
     levels = np.array([means, means / lights[:, 2].clip(0.1)])
     return np.asarray((levels < _DEAD * np.percentile(levels, 75, axis=1)[:, None]).all(axis=0))
 
@@ -65,13 +65,13 @@ def check_order(samples: NDArray[Any], lights: Floats, images: Sequence[str], ti
 
 
 def check_slopes(surface: Surface, title: str) -> None:
-    """Refuse normals that are those of a height map only once they are turned or mirrored.
+    """Refuse normals that are integrable only after a rotation or a reflection.
 
-    Shifting the rows of a ring of lights turns every normal, and fits the brightness as well.
+    A cyclic shift of a ring of lights rotates every normal, and fits the brightness equally well.
     """
     px, py, qx, qy = _slope_changes(surface)
     angles = np.radians(np.arange(0, 180, 3))[:, None]
-    # On a flat part only the few pixels that bend the most rise above the noise.
+    # On a flat part, only the pixels with the highest curvature rise above the noise.
     for share in 1, 0.2, 0.03, 0.005:
         count = round(share * len(px))
         if count < _MIN_PIXELS:
@@ -97,7 +97,7 @@ def _is_lit(samples: NDArray[Any]) -> NDArray[np.bool_]:
 
 
 def _shading(samples: NDArray[Any]) -> Floats:
-    """(N, P) unit vectors: how the pixels that stand out from noise differ from the usual one.
+    """(N, P) unit vectors: each normalised pixel minus the median one, where above the noise.
 
     That leaves out the albedo, and most of any error in the lamps' intensities.
     """
@@ -115,7 +115,7 @@ def _shading(samples: NDArray[Any]) -> Floats:
 
 
 def _most_matte(pixels: Floats) -> NDArray[np.intp]:
-    """The columns of (N, P) unit vectors with the least of highlights and shadows.
+    """The columns of (N, P) unit vectors that are least affected by highlights and shadows.
 
     Matte pixels span three dimensions, whatever the lights are. A trimmed PCA finds them.
     """
@@ -142,7 +142,7 @@ def _best_swaps(order: NDArray[np.intp], moments: Floats, span: Floats) -> NDArr
 
 
 def _slope_changes(surface: Surface) -> Floats:
-    """(4, P) both slopes' derivatives in x and y, as unit vectors, the sharpest bend first."""
+    """(4, P) both slopes' derivatives in x and y, as unit vectors, by descending curvature."""
     step = -(-max(surface.albedo.shape) // _CURL_SIDE)
     height, width = np.array(surface.albedo.shape) // step
     if min(height, width) < 8:

@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 _CHUNK_SAMPLES = 2**16  # pixels times lights in one fit, which then stays in the CPU's cache
 _CHECKED_SAMPLES = 2**20  # pixels times lights, against which the lights are checked
-_MIN_WORKING = 4  # lamps with which to go on, when others are dead
+_MIN_WORKING = 4  # working lamps needed to continue when others are dead
 _PHOTO_SUFFIXES, _PHOTO_GAMMA = (".jpg", ".jpeg", ".jfif", ".heic", ".heif"), 2.2
 _ARRAY_MARKER = b"Boxwood normals"  # after the array's data, where NumPy ignores it
 _FILES = "normals.npy", "normals.png", "albedo.png", "relief.png"

@@ -14,7 +14,7 @@ from boxwood.geometry.camera import Floats
 
 _SHADOW = 0.15  # of a pixel's median brightness
 _HIGHLIGHT_SHARE = 0.25  # the brightest samples of a pixel, which the first fit hardly uses
-_DOUBTED, _EXCLUDED = 1e-2, 1e-5  # weights; above 0, so that every pixel has a solution
+_LOW_WEIGHT, _MIN_WEIGHT = 1e-2, 1e-5  # weights; above 0, so that every pixel has a solution
 _SCALES = np.geomspace(0.2, 0.02, 6)  # of the Cauchy weight in each iteration, as shares of albedo
 _RELIEF_WINDOWS = 3, 9, 27  # pixels
 _RELIEF_GAIN = 0.75
@@ -64,9 +64,9 @@ def fit_pixels(brightness: Floats, lights: Floats, is_clipped: NDArray[np.bool_]
     """
     count, ordered = len(lights), np.sort(brightness, axis=0)
     is_usable = (brightness > _SHADOW * ordered[count // 2]) & ~is_clipped
-    prior = np.where(is_usable, 1, _EXCLUDED)
+    prior = np.where(is_usable, 1, _MIN_WEIGHT)
     highest = ordered[count - 1 - int(_HIGHLIGHT_SHARE * count)]
-    fitted = _solve(brightness, lights, np.where(brightness > highest, _DOUBTED * prior, prior))
+    fitted = _solve(brightness, lights, np.where(brightness > highest, _LOW_WEIGHT * prior, prior))
     for scale in _SCALES:
         variance = scale**2 * (fitted**2).sum(axis=0) + 1e-30
         residuals = lights @ fitted - brightness

@@ -14,7 +14,7 @@ from boxwood.geometry.camera import Floats
 
 _MAX_BYTES = 2**20
 _DECORATION = re.compile(r"[\[\]()°=:]|->|(^|\s)#.*")
-# A spreadsheet's error would pass for a comment, and its "(0.5)" for a positive number.
+# Refuse spreadsheet errors (#N/A) and negatives ("(0.5)"), which the parser would misread.
 _SPREADSHEET_CELL = re.compile(r"#(N/A|[A-Z/0]+[!?])|\([\d.]+\)")
 _SEPARATORS = re.compile(r"[;\t|]")
 

@@ -190,7 +190,7 @@ def draw_boxes(
     widest = line_width(image)
     corners = np.clip(np.reshape(boxes, (-1, 4)), 0, image.size * 2).round()
     for (x0, y0, x1, y1), colour in zip(corners[::-1].tolist(), colours[::-1], strict=True):
-        width = int(max(1, min(widest, (x1 - x0) / 8, (y1 - y0) / 8)))  # spares a small object
+        width = int(max(1, min(widest, (x1 - x0) / 8, (y1 - y0) / 8)))  # thinner on small objects
         # Pillow includes the last row and column; box edges do not.
         pen.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=colour, width=width)
     rendered = (

@@ -186,6 +186,6 @@ def numbered_name(path: Path, number: int) -> Path:
 
 
 def _file_id(path: Path) -> tuple[int, int]:
-    # Links and case-insensitive file systems give one file several names.
+    # Device and inode, since links and case-insensitive names can refer to one file.
     status = path.stat()
     return status.st_dev, status.st_ino

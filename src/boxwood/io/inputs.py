@@ -129,7 +129,7 @@ def _output_name(relative: Path) -> Path:
 def _number_duplicates(files: list[InputFile]) -> list[InputFile]:
     """Number the later of two outputs whose names differ only in case or extension."""
     folders = {folder for file in files for folder in file.output_name.parents}
-    # A folder that is named like a drawing would be in that drawing's way.
+    # Reserve the names of folders such as `a.jpg/`, where no drawing could be written.
     names = UniqueNames(
         folder.with_suffix("").as_posix() for folder in folders if _is_image_or_video(folder)
     )

@@ -16,8 +16,8 @@ MAX_KEPT_BYTES = 256 * 2**20  # by all results together: 43 frames of 1080p
 class KeptImage:
     """A copy of an image as it was when a model saw it. Callers often reuse their arrays.
 
-    Programs collect results by the thousand, so the oldest copies are released. The caller's own
-    array or Pillow image then serves, for as long as it exists and has not changed.
+    Programs may keep thousands of results, so the oldest copies are released. The caller's own
+    array or Pillow image is then used, if it still exists and has not changed.
     """
 
     def __init__(self, image: ImageLike, rgb: Rgb, *, bgr: bool, white: int | None) -> None:
@@ -62,7 +62,7 @@ class _Copies:
     def __init__(self) -> None:
         self._sizes: dict[weakref.ref[KeptImage], int] = {}
         self._total = 0
-        # The garbage collector may run inside `add`, so its callback only leaves a note.
+        # The garbage collector may run inside `add`, so its callback only queues the reference.
         self._collected: deque[weakref.ref[KeptImage]] = deque()
         self._lock = threading.Lock()
 

@@ -55,7 +55,7 @@ def write_model_file(path: Path, arrays: Arrays, metadata: Mapping[str, Any]) ->
     with atomic_write(path) as temporary, temporary.open("wb") as file:
         file.write(save(contiguous, metadata={_METADATA_KEY: header}))
         file.flush()
-        os.fsync(file.fileno())  # or a power cut could leave the name on a file of zeros
+        os.fsync(file.fileno())  # or a power cut after the rename could leave zeros
 
 
 def read_model_file(path: Path, kind: str = "model") -> tuple[Arrays, dict[str, Any]]:

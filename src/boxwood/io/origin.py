@@ -1,4 +1,4 @@
-"""Which input a drawing or a crop was made from, so that only that input's next run replaces it."""
+"""The input that a drawing or a crop was made from, so that no other input's output replaces it."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 
 EXIF_TAG = ExifTags.Base.DocumentName
 
-_HASHED_BYTES = 2**26  # with its size, this much tells a long video from any other
+_HASHED_BYTES = 2**26  # with the file's size, enough to identify a long video
 _DIGITS = 16
 _DIGITS_IN_NAME = 8
 
@@ -66,14 +66,14 @@ def read_origin(path: Path) -> Origin | None:
 
 
 def coded_name(path: Path, digest: str) -> Path:
-    """`a-3fa9c1d2.jpg` for `a.jpg`. Unlike a number, the code is the same in every run."""
+    """`a-3fa9c1d2.jpg` for `a.jpg`. Unlike a counter, the hash is the same in every run."""
     return path.with_stem(f"{path.stem}-{digest[:_DIGITS_IN_NAME]}")
 
 
 def drawing_path(path: Path, origin: Origin) -> Path:
-    """Where to draw an input: at `path` or, if that shows another input, under a coded name.
+    """The drawing's path: `path`, or a `coded_name` if `path` is another input's drawing.
 
-    An input is still the same after it was moved, and after it was changed in its place.
+    An input is the same if either its path or its contents are unchanged.
     """
     coded = coded_name(path, origin.place)
     if not os.path.isfile(path):  # noqa: PTH113

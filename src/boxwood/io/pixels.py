@@ -111,7 +111,7 @@ def measure_white(samples: NDArray[np.uint16]) -> int:
     colours = np.moveaxis(samples, 2, 0)[: 3 if samples.shape[2] >= 3 else 1]
     brightest = np.maximum.reduce(np.ascontiguousarray(colours))
     white = next(level for level in _WHITE_LEVELS if _are_hot_pixels(brightest > level))
-    # 8 bits widened to 16 repeat their byte. Such an image uses the full range, however dark.
+    # 8-bit data scaled by 257 uses the full range, however dark it is.
     if 255 < white < FULL_RANGE and not (brightest % 257).any():
         return FULL_RANGE
     return white

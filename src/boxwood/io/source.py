@@ -66,7 +66,7 @@ def _read_and_apply(
     try:
         rgb = image.read()
     except PictureError as error:
-        # A new error has no traceback, which would keep the decoder's pixels alive.
+        # Copy the error without its traceback, which would keep the decoder's pixels alive.
         return image, Failure(image.name, PictureError(str(error)))
     return image, function(rgb)
 
@@ -94,7 +94,7 @@ class ImageSource:
     threads: int = 1
     reports_progress: bool = True
     fps: float | None = None  # frames a second, in place of the frames' own times
-    broken_videos: set[str] = field(default_factory=set)  # those that have broken off so far
+    broken_videos: set[str] = field(default_factory=set)  # those that ended early, so far
 
     @property
     def has_video(self) -> bool:

@@ -2,7 +2,7 @@
 
 Friedman, Hastie and Tibshirani, "Additive Logistic Regression", Annals of Statistics 2000.
 
-Training samples are stored as (blocks, N, 16). A node draws whole blocks of 16 features, so it
+Training samples are stored as (blocks, N, 16). A node samples whole blocks of 16 features, so it
 reads memory in order, and tries a threshold for all 16 in one vector.
 """
 
@@ -102,7 +102,7 @@ def _try_block(
         last = where(split_gain < gain, last, value)
         gain = max(gain, split_gain)
     store(best, (0, 0), gain)
-    store(best, (1, 0), 0.5 * (first + last))  # the middle of a gap between the samples
+    store(best, (1, 0), 0.5 * (first + last))  # the middle of a range of equally good thresholds
 
 
 @step
@@ -222,10 +222,9 @@ def boost(
     """Yield boosted trees without end. Each class is given as (n, F) batches.
 
     With `discrete`, leaves vote plus or minus the tree's weight instead of their own log-odds.
-    `rate` shrinks every leaf. The splits of up to eight trees are chosen side by side from the
-    same weights, which is what spreads over cores; their leaves are then fitted one after
-    another. The first trees, where the weights move fastest, come singly. The result does not
-    depend on `threads`.
+    `rate` shrinks every leaf. The splits of up to eight trees are chosen in parallel from the same
+    weights; their leaves are then fitted one after another. The first trees, where the weights move
+    fastest, are grown one at a time. The result does not depend on `threads`.
     """
     batches = [*positives, *negatives]
     starts = np.cumsum([0, *map(len, batches)])

@@ -14,9 +14,9 @@ Flags = NDArray[np.bool_]
 
 NEAR_ZERO, NEAR_ONE = 1e-12, 1e-8  # probabilities are clipped this far from 0 and from 1
 _THRESHOLD_COUNT = 400
-_BANDWIDTH = 1.5  # for a single hit, in standard deviations of the hits' scores
-_FALSE_POSITIVE_SHARE = 0.3  # of the hits' bandwidth
-_LOWEST_THRESHOLD = 0.3  # a probability, as a share of the F1 that the class reaches
+_BANDWIDTH = 1.5  # kernel bandwidth for one true positive, in std of their scores
+_FALSE_POSITIVE_SHARE = 0.3  # of the true positives' bandwidth
+_MIN_THRESHOLD_SHARE = 0.3  # the lowest probability threshold, as a share of the class's F1
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,11 +59,11 @@ def best_f1_threshold(scores: Values, hits: Flags, objects: int) -> float:
 
 
 def smoothed_f1_threshold(scores: Values, hits: Flags, objects: int) -> float:
-    """The raw score with the best F1 when each score is blurred by its sampling error.
+    """The raw score with the best F1, after Gaussian kernel smoothing of the scores.
 
-    A handful of validation objects says little about the weakest that will come, so each score
-    counts as a Gaussian, which narrows as the hits grow in number. False positives are blurred
-    less, because every image offers many chances of one. There must be one of each kind.
+    A few validation objects say little about the lowest future score, so each score counts as a
+    Gaussian, which narrows as true positives grow in number. False positives are better sampled,
+    and get a narrower one. There must be at least one of each kind.
     """
     from scipy.special import ndtr
 
@@ -87,8 +87,8 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> PlattScaling:
     """Fit one class by Platt's method.
 
     Args:
-        scores: (N,) raw scores of detections on images that training did not see. 0 is even odds,
-            or the boundary of a margin.
+        scores: (N,) raw scores of detections on images that training did not see. 0 is the decision
+            boundary.
         hits: (N,) which of them are true positives.
         objects: How many objects those images hold.
     """
@@ -99,14 +99,14 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> PlattScaling:
         below = min(0.0, scores.min() - max(scores.std(), 1.0))
         scores, hits = np.append(scores, below), np.append(hits, False)
     centre, spread = float(scores.mean()), float(scores.std()) or 1.0
-    # Softened targets keep the slope finite where hits and false positives do not overlap.
+    # Platt's smoothed targets keep the slope finite if the two kinds are separable.
     targets = np.where(hits, (hits.sum() + 1) / (hits.sum() + 2), 1 / ((~hits).sum() + 2))
     fit = logistic_regression(100).fit(
         np.tile((scores - centre) / spread, 2)[:, None],
         np.repeat([1, 0], len(scores)),
         sample_weight=np.concatenate([targets, 1 - targets]),
     )
-    slope = max(float(fit.coef_[0, 0]), 0.1) / spread  # rising, so that the ranking is kept
+    slope = max(float(fit.coef_[0, 0]), 0.1) / spread  # positive, to keep the ranking
     bias = float(fit.intercept_[0]) - slope * centre
     if not hits.any():
         return PlattScaling(slope, bias)
@@ -116,7 +116,7 @@ def calibrate(scores: Values, hits: Flags, objects: int) -> PlattScaling:
     # can put the threshold far below that, just above the false positives that happened to be seen.
     kept = scores >= raw_threshold
     f1 = 2 * hits[kept].sum() / (objects + kept.sum())
-    return PlattScaling(slope, bias, max(threshold, float(_LOWEST_THRESHOLD * f1)))
+    return PlattScaling(slope, bias, max(threshold, float(_MIN_THRESHOLD_SHARE * f1)))
 
 
 def normalised_entropy(probabilities: NDArray[np.float64]) -> NDArray[np.float64]:

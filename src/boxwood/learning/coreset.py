@@ -9,8 +9,8 @@ _SHORTLIST = 256
 def greedy_coreset(points: NDArray[np.float32], count: int) -> NDArray[np.intp]:
     """Up to `count` rows of (N, D) `points`: row 0, then always the farthest from those chosen.
 
-    Distances only fall. So the farthest points can be chosen among themselves for as long as one
-    is farther than all the others were, and those are updated once for the whole block.
+    Distances never increase. So points are chosen from a shortlist of the farthest, for as long as
+    none outside it can be farther, and all other distances are updated once per block.
     """
     count = min(count, len(points))
     norms = np.einsum("nd,nd->n", points, points)

@@ -23,7 +23,7 @@ _COSTS = 1.0, 0.1, 10.0, 100.0, 1000.0  # for samples of about unit length; the 
 _DECAYS = 0.3, 0.03, 3.0
 _L1_RATIOS = {"l2": 0, "l1": 1, "elastic-net": 0.5}
 _MAX_COMPONENTS = {"svm": 768, "softmax": 768, "mlp": 160}
-_TIMED_ITERATIONS = 3  # of a solver; no fit has fewer
+_TIMED_ITERATIONS = 3  # solver iterations that are timed; also the minimum
 _USEFUL_ITERATIONS = 15  # components are dropped before iterations fall below this
 _MIN_COMPONENTS = 96
 _DROPOUT = 0.5  # the probability that a unit is dropped
@@ -86,7 +86,7 @@ class Layers:
         return arrays | {f"biases.{n}": bias for n, bias in enumerate(self.biases)}
 
 
-def layer_candidates(
+def layer_trials(
     kind: Kind,
     data: FeatureTable,
     seed: int,
@@ -95,7 +95,7 @@ def layer_candidates(
     hidden: int = 256,
     seconds_left: Callable[[], float] = lambda: math.inf,
 ) -> Iterator[HyperparameterTrial[Layers]]:
-    """Yield a cross-validated candidate for each regularisation strength, with balanced classes.
+    """Yield a cross-validated trial for each regularisation strength, with balanced classes.
 
     Time is reserved for one final fit. When it is short, the later strengths are dropped first,
     then the later folds, and then the solver's last iterations and the weakest principal
@@ -149,7 +149,7 @@ def _solver_budget(
     columns = data.samples.shape[1]
     if seconds_left() == math.inf:
         return columns, math.inf
-    # A network's cost hardly depends on its inputs, and a linear solver's grows with them.
+    # An MLP's cost hardly depends on the number of columns, and a linear solver's grows with it.
     is_mlp = hasattr(estimator, "hidden_layer_sizes")
     timed = columns if is_mlp else min(columns, _MIN_COMPONENTS)
     started, probe = time.monotonic(), copy(estimator).set_params(max_iter=_TIMED_ITERATIONS)
@@ -182,7 +182,7 @@ def _fit(estimator: Any, classes: int, samples: Floats, labels: NDArray[np.int64
     from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        # The network catches Ctrl-C, warns, and goes on as if it had finished.
+        # scikit-learn's MLP turns Ctrl-C into a warning, so turn that back into an interrupt.
         warnings.filterwarnings("error", "Training interrupted", UserWarning)
         warnings.filterwarnings("ignore", "The number of unique classes", UserWarning)
         try:

@@ -31,7 +31,7 @@ def fit_svm(
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.svm import LinearSVC
 
-    mean = samples.mean(axis=0)  # centred, so that the penalty on the intercept does no harm
+    mean = samples.mean(axis=0)  # centred, since liblinear also penalises the intercept
     svm = LinearSVC(C=cost, loss="hinge", tol=0.1, max_iter=passes, random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         svm.fit((samples - mean) * scale, labels)

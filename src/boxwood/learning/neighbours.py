@@ -21,7 +21,7 @@ from boxwood.runtime.jit import kernel
 from boxwood.runtime.threads import ordered_map
 
 _KS = 1, 3, 5, 10, 20, 40
-_CHUNK = 64  # queries of one call, which Ctrl-C must wait for
+_CHUNK = 64  # queries per kernel call; small, so that Ctrl-C responds
 
 
 @kernel
@@ -83,10 +83,10 @@ class Neighbours:
         return {"samples": self.samples, "labels": self.labels, "choice": choice}
 
 
-def neighbour_candidates(
+def neighbour_trials(
     data: FeatureTable, powers: tuple[int, ...], threads: int
 ) -> Iterator[HyperparameterTrial[Neighbours]]:
-    """Yield a cross-validated candidate for each k and each Minkowski power."""
+    """Yield a cross-validated trial for each k and each Minkowski power."""
     samples, labels, folds, classes = data
     fold_masks = [folds == fold for fold in np.unique(folds)]
     ks = [k for k in _KS if k <= min((~rows).sum() for rows in fold_masks)]

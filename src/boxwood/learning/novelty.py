@@ -19,13 +19,13 @@ _MAX_REFERENCES = 1000
 _MAX_QUERIES = 4000  # held-out samples that set the radii
 _COVERAGE = 0.99  # the share of held-out samples within the radius
 _CLASS_COVERAGE = 0.9  # and of each class's, so that a rare or varied class is not rejected whole
-_MIN_RADIUS = 0.002  # of a sketch's length, for training samples that are all alike
+_MIN_RADIUS = 0.002  # relative to a sketch's norm; for identical training samples
 _PREFIX = "novelty"
 
 
 @dataclass(frozen=True, eq=False)
 class NoveltyDetector:
-    """Sketches of training samples, each with the radius within which a sample is familiar."""
+    """Random projections (sketches) of training samples, each with an in-distribution radius."""
 
     weights: Floats  # (F,) the scale of each feature, with a random sign
     references: Floats  # (R, S) sketches

@@ -20,7 +20,7 @@ Scores = NDArray[np.float64]
 def confidence_thresholds(found: list[Detections], thresholds: Scores) -> Scores:
     """(classes,) the score from which an uncalibrated teacher's detection counts as an object.
 
-    Teachers differ in scale: where one scores clear objects 0.999, its 0.9 is a guess. So the
+    Teachers differ in scale: if one scores clear objects 0.999, then 0.9 is unreliable. So the
     result lies halfway, in log-odds, from the given threshold to the class's top scores, and at
     least a quarter of the way to the top scores of any class.
     """
@@ -42,7 +42,7 @@ class PseudoLabels:
 
     @classmethod
     def of(cls, found: Detections, thresholds: Scores) -> Self:
-        """Label detections, sorted by score. Weak duplicates are dropped, to remain negatives."""
+        """Label detections that are sorted by score. Weak duplicates stay background."""
         is_confident = found.scores >= thresholds[found.labels]
         same_class = found.labels[:, None] == found.labels
         is_duplicate = same_class & (iou(found.boxes, found.boxes) > _DUPLICATE_IOU)

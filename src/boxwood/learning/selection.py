@@ -21,7 +21,7 @@ class FeatureTable(NamedTuple):
 
     samples: Floats  # (N, F)
     labels: Labels  # (N,)
-    folds: Labels  # (N,) every class is still there when any one fold is taken away
+    folds: Labels  # (N,) every class occurs in at least two folds
     classes: int
 
 
@@ -51,7 +51,7 @@ def calibrate_classes(logits: Floats, labels: Labels) -> tuple[PlattScaling, ...
     centred = logits - logits.mean(axis=1, keepdims=True)
     spread, classes = float(centred.std()) or 1.0, logits.shape[1]
     counts = np.bincount(labels, minlength=classes)
-    # Softened targets keep the slope finite where no image is wrong.
+    # Label smoothing keeps the temperature finite if every image is correct.
     smoothing = 1 / (len(labels) + 2)
     targets = np.eye(classes)[labels] * (1 - smoothing) + smoothing / classes
     weights = balanced_weights(labels)

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 SWITCH_COST = 0.4  # of a change of label, in seconds times nats
-_FLOOR = 0.02  # added to probabilities, so that one confident step cannot pay for a change
+_FLOOR = 0.02  # added to probabilities, so that one confident step cannot cause a switch
 _LAG = 1.5  # seconds of later evidence that a decision waits for
 _BATCH = 0.25  # seconds that are decided at once
-_MAX_PENDING = 1024  # steps, in case time stands still
+_MAX_PENDING = 1024  # steps; bounds the buffer if timestamps do not advance
 
 
 class Step(NamedTuple):

@@ -9,12 +9,12 @@ from boxwood.learning.calibration import Flags, PlattScaling, Values
 
 Array = TypeVar("Array")
 
-_FENCE = 3.0  # in distances from the median to the 90th percentile, beyond that percentile
+_FENCE = 3.0  # outlier fence: p90 + this * (p90 - median)
 _MIN_DEFECTIVE = 5  # examples; fewer say too little about the weakest defect
 
 
 def images_needed(false_positive_rate: float) -> int:
-    """The fewest good images of which a new one exceeds the highest at most this often."""
+    """The number of good images needed to set a threshold with this false positive rate."""
     return math.ceil(round(1 / false_positive_rate, 9)) - 1
 
 
@@ -39,10 +39,10 @@ def calibrate_anomalies(
 
     Args:
         good: The scores of good images that the model has not seen, without outliers.
-        defective: Those of any defective examples. Where they leave room, the threshold rises
-            halfway to the weakest that it catches, but not above every good image.
+        defective: Those of any defective examples. If enough exceed the threshold, it rises halfway
+            to the lowest of those, but not above the highest good score.
     """
-    # A new score exceeds the k-th highest of n with probability k / (n + 1), as Weibull's rule has.
+    # A new score exceeds the k-th highest of n with probability k / (n + 1), (Weibull).
     threshold = float(np.quantile(good, 1 - false_positive_rate, method="weibull"))
     caught = defective[defective > threshold]
     if len(caught) >= _MIN_DEFECTIVE:

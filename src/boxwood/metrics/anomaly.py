@@ -11,7 +11,7 @@ _PIXEL_BINS = 2**16
 
 
 def auroc_of_counts(good: NDArray[Any], defective: NDArray[Any]) -> NDArray[np.float64]:
-    """The AUROC from (levels, ...) counts at each rising score. NaN where a side is empty."""
+    """The AUROC from (levels, ...) counts by ascending score. NaN if either class is empty."""
     good, defective = good.astype(np.float64), defective.astype(np.float64)
     wins = (defective * (good.cumsum(axis=0) - good / 2)).sum(axis=0)  # a tie counts half
     with np.errstate(invalid="ignore"):

@@ -89,7 +89,7 @@ def _voc_match(
     regions: NDArray[np.bool_],
     taken: NDArray[np.bool_],
 ) -> int:
-    """The object with the highest IoU, the earlier on a tie. If it is taken, only a region."""
+    """The object with the highest IoU, the earlier on a tie. If it is taken, an ignore region."""
     best = region = _NO_BOX
     max_iou = 0.0
     for j in range(start, stop):

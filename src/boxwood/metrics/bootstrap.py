@@ -55,8 +55,8 @@ def resample_weights(images: int) -> Weights:
 def _interval(values: Values) -> tuple[float, float]:
     """The 95% interval of the first value, from a value for each column of `resample_weights`.
 
-    Resamples of rare classes score high, having lost false positives. So the percentile interval is
-    moved by as much as puts the resamples' median on the score itself.
+    Resampling biases the AP of rare classes upwards. So the percentile interval is shifted until
+    the resamples' median equals the score.
     """
     low, median, high = np.nanquantile(values[1:], (0.025, 0.5, 0.975))
     return float(max(0, values[0] + low - median)), float(min(1, values[0] + high - median))
@@ -178,7 +178,7 @@ def _hits_at_rates(
 class Gap:
     """The difference between two scores, with its 95% interval from a paired bootstrap.
 
-    A hard image lowers both scores, so the difference is known more closely than either score.
+    Both scores use the same images, so the interval is narrower than that of either score.
     """
 
     difference: float

@@ -36,8 +36,9 @@ def score_caltech(
     Args:
         truth_aspect: Width over height to give every object's box, about its centre.
         found_aspect: The same for every detection.
-        min_height: The subset's minimum height in pixels. Detections under it / 1.25 are dropped.
-        max_height: The subset's height limit. Detections from it * 1.25 up are dropped.
+        min_height: The subset's minimum height in pixels. Detections under `min_height / 1.25` are
+            dropped.
+        max_height: The subset's height limit. Detections from `max_height * 1.25` up are dropped.
     """
     iou = STANDARD_IOU if iou is None else iou
     heights = min_height, max_height

@@ -56,7 +56,7 @@ class ClassificationScores:
 
     @property
     def balanced_accuracy_interval(self) -> tuple[float, float]:
-        """Its 95% interval: the recalls' margins added in squares, as in Newcombe's method."""
+        """The 95% interval, from the recalls' margins added in quadrature (Newcombe's method)."""
         rows = [row for row in self.classes.values() if row["images"]]
         margins = np.array([np.subtract(row["recall_interval"], row["recall"]) for row in rows])
         below, above = (np.linalg.norm(margins, axis=0) / len(rows)).tolist()

@@ -14,7 +14,7 @@ from boxwood.metrics.matching import Matches
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Annotations, Detections
 
-LOOSE_IOU = 0.1  # a box that overlaps every object less is on background
+LOOSE_IOU = 0.1  # a detection with less IoU with every object is a background error
 NONE = -1
 
 

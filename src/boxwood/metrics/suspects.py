@@ -22,11 +22,11 @@ Box = tuple[float, float, float, float]
 
 MIN_SCORE = 0.1  # of a suspect
 _SAME_OBJECT_IOU = 0.5
-_LOOSEST_IOU = 0.2  # with less, a label and a detection are taken for two objects
-_MIN_MISFIT = 0.02  # of 1 - IoU; a box is not drawn more exactly than that
-_LOOSE_DEVIATIONS = 1.5  # from the usual misfit; there a box is as likely loose as not
+_MIN_PAIR_IOU = 0.2  # with less, a label and a detection are taken for two objects
+_MIN_BOX_ERROR = 0.02  # of 1 - IoU: the limit of labelling precision
+_LOOSE_DEVIATIONS = 1.5  # std above the typical log error, at which P(loose) is 0.5
 _LOOSE_STEEPNESS = 3  # log odds for each further deviation
-_MIN_LOOSE_MISFIT = 0.2  # however exact the model is, such a box is good enough
+_MIN_LOOSE_ERROR = 0.2  # a box with a smaller error is never flagged
 
 
 class SuspectKind(StrEnum):
@@ -93,10 +93,10 @@ def class_suspects(data: Dataset, probabilities: NDArray[np.float64]) -> list[Su
 def box_suspects(data: Dataset, found: Sequence[Detections]) -> list[Suspect]:
     """Missing objects, wrong classes and loose boxes. The detections' scores are probabilities."""
     pairings = [_Pairing.of(sample, one) for sample, one in zip(data, found, strict=True)]
-    usual = _UsualMisfit.of(pairings)
+    box_errors = _BoxErrorModel.of(pairings)
     suspects: list[Suspect] = []
     for pairing in pairings:
-        suspects += _label_suspects(pairing, usual, data.classes)
+        suspects += _label_suspects(pairing, box_errors, data.classes)
         suspects += _missing_objects(pairing, data.classes)
     return _ranked(suspects)
 
@@ -120,41 +120,41 @@ class _Pairing:
         from scipy.optimize import linear_sum_assignment
 
         ious = iou(sample.truth.boxes, found.boxes)
-        # Among many weak detections one fits any label, so confidence counts as much as overlap.
-        gains = ious * found.scores * (ious >= _LOOSEST_IOU) * sample.truth.is_object[:, None]
+        # Weight IoU by score, since some weak detection overlaps almost any label.
+        gains = ious * found.scores * (ious >= _MIN_PAIR_IOU) * sample.truth.is_object[:, None]
         rows, columns = linear_sum_assignment(gains, maximize=True)
         pairs = {int(r): int(c) for r, c in zip(rows, columns, strict=True) if gains[r, c] > 0}
         return _Pairing(sample, found, ious, pairs)
 
 
 @dataclass(frozen=True, slots=True)
-class _UsualMisfit:
+class _BoxErrorModel:
     """The distribution of 1 - IoU between labels and their detections, which is near log-normal.
 
-    It is fitted by medians, so the loose boxes among them do not matter. A model that places boxes
-    roughly thus suspects only those that are far off.
+    It is fitted by median and MAD, so loose boxes do not affect it. With an imprecise model, only
+    large errors are flagged.
     """
 
     log_median: float
     log_deviation: float
 
     @staticmethod
-    def of(pairings: Sequence[_Pairing]) -> "_UsualMisfit":
+    def of(pairings: Sequence[_Pairing]) -> "_BoxErrorModel":
         ious = np.array([one.ious[pair] for one in pairings for pair in one.pairs.items()] or [0])
-        logs = np.log(np.maximum(1 - ious, _MIN_MISFIT))
+        logs = np.log(np.maximum(1 - ious, _MIN_BOX_ERROR))
         median = float(np.median(logs))
         deviation = 1.4826 * float(np.median(np.abs(logs - median)))  # as for a normal distribution
-        return _UsualMisfit(median, max(deviation, 0.2))
+        return _BoxErrorModel(median, max(deviation, 0.2))
 
     def loose_probability(self, overlap: float) -> float:
-        """How likely it is that the label is at fault for an IoU this low, and not the model."""
+        """The probability that an IoU this low is the label's error, and not the model's."""
         even_odds = self.log_median + _LOOSE_DEVIATIONS * self.log_deviation
-        excess = np.log(max(1 - overlap, _MIN_MISFIT)) - max(even_odds, np.log(_MIN_LOOSE_MISFIT))
+        excess = np.log(max(1 - overlap, _MIN_BOX_ERROR)) - max(even_odds, np.log(_MIN_LOOSE_ERROR))
         return float(1 / (1 + np.exp(-_LOOSE_STEEPNESS * excess / self.log_deviation)))
 
 
 def _label_suspects(
-    pairing: _Pairing, usual: _UsualMisfit, classes: Sequence[str]
+    pairing: _Pairing, box_errors: _BoxErrorModel, classes: Sequence[str]
 ) -> Iterator[Suspect]:
     """For each label that has a detection, the likelier of a wrong class and a loose box."""
     sample, found = pairing.sample, pairing.found
@@ -162,7 +162,7 @@ def _label_suspects(
         label, overlap = int(sample.truth.labels[row]), float(pairing.ious[row, column])
         box, name, detection = _as_box(sample.truth.boxes[row]), classes[label], found[column]
         if detection.label == label:
-            score = detection.score * usual.loose_probability(overlap)
+            score = detection.score * box_errors.loose_probability(overlap)
             suggested = _as_box(found.boxes[column])
             yield Suspect(sample.name, SuspectKind.LOOSE, score, box, name, name, suggested)
         else:

@@ -30,7 +30,7 @@ _UNMATCHED = -1
 
 
 class _Totals(NamedTuple):
-    """What the scores are ratios of. Each field can be summed over sequences."""
+    """The counts from which the scores are computed. Each can be summed over sequences."""
 
     true_boxes: int
     predicted_boxes: int

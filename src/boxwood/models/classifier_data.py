@@ -141,9 +141,7 @@ class ClassifierData:
             )
         return FeatureTable(np.array([first, *vectors]), self.labels, self.folds, self.classes)
 
-    def best_candidate(
-        self, candidates: Iterable[HyperparameterTrial[Head]]
-    ) -> HyperparameterTrial[Head]:
-        """The candidate with the best cross-validated score."""
-        tried = list(track(candidates, "Cross-validating", None))
-        return max(tried, key=lambda candidate: selection_score(candidate.logits, self.labels))
+    def best_trial(self, trials: Iterable[HyperparameterTrial[Head]]) -> HyperparameterTrial[Head]:
+        """The trial with the best cross-validated score."""
+        tried = list(track(trials, "Cross-validating", None))
+        return max(tried, key=lambda trial: selection_score(trial.logits, self.labels))

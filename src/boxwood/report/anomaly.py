@@ -17,7 +17,7 @@ from boxwood.models.anomaly_detector import AnomalyDetector
 from boxwood.report.charts import Axis, Series, colour, line_chart
 from boxwood.report.gallery import read_images
 from boxwood.report.page import write_page
-from boxwood.report.views import Outline, Thumbnail, view
+from boxwood.report.thumbnails import Outline, Thumbnail, to_thumbnail
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _BINS = 40
 
 @dataclass(frozen=True, slots=True)
 class _Card:
-    view: Thumbnail
+    thumbnail: Thumbnail
     title: str
     detail: str = ""
     file: str = ""
@@ -65,7 +65,7 @@ def write_anomaly_page(
         false_positives=_cards(data, false_positives, image_scores, model),
         suspects=suspects,
         suspect_cards=[
-            _Card(view(rgb), "labelled good", file=sample.name)
+            _Card(to_thumbnail(rgb), "labelled good", file=sample.name)
             for _, sample, rgb in read_images(suspected, range(len(suspected)))
         ],
         generated=_generated(data, is_good, model) if model and model.settings.GENERATES else [],
@@ -75,7 +75,7 @@ def write_anomaly_page(
 def _distributions(
     scores: NDArray[np.float64], is_good: NDArray[np.bool_], threshold: float | None
 ) -> Markup:
-    """A histogram of each side's scores, as shares of that side."""
+    """Normalised histograms of the scores of good and of defective images."""
     edges = np.histogram_bin_edges(scores, _BINS, (min(scores.min(), 0), max(scores.max(), 1)))
     lines = []
     for number, side in enumerate([scores[is_good], scores[~is_good]]):
@@ -109,14 +109,16 @@ def _cards(
             outlines += [Outline(box, "found") for box in result.defects.boxes]
             rgb, detail = tint_anomalies(rgb, result.heat), result.reason or detail
         kind = data.classes[sample.label or 0]
-        cards.append(_Card(view(rgb, outlines), kind, detail, sample.name))
+        cards.append(_Card(to_thumbnail(rgb, outlines), kind, detail, sample.name))
     return cards
 
 
 def _generated(data: Dataset, is_good: NDArray[np.bool_], model: AnomalyDetector) -> list[_Card]:
     """Samples, and then pairs of an image and its reconstruction."""
     try:
-        cards = [_Card(view(np.asarray(image)), "sample") for image in model.sample(_GENERATED)]
+        cards = [
+            _Card(to_thumbnail(np.asarray(image)), "sample") for image in model.sample(_GENERATED)
+        ]
     except BoxwoodError as error:
         log.info("The report has no samples: %s", error)
         return []
@@ -124,6 +126,6 @@ def _generated(data: Dataset, is_good: NDArray[np.bool_], model: AnomalyDetector
     for side in np.flatnonzero(is_good), np.flatnonzero(~is_good):
         rows += side[:: max(len(side) // _GENERATED, 1)][:_GENERATED].tolist()
     for _, sample, rgb in read_images(data, rows):
-        cards.append(_Card(view(rgb), data.classes[sample.label or 0], file=sample.name))
-        cards.append(_Card(view(np.asarray(model.reconstruct(rgb))), "its reconstruction"))
+        cards.append(_Card(to_thumbnail(rgb), data.classes[sample.label or 0], file=sample.name))
+        cards.append(_Card(to_thumbnail(np.asarray(model.reconstruct(rgb))), "its reconstruction"))
     return cards

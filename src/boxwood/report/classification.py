@@ -11,7 +11,7 @@ from boxwood.metrics.classification import ClassificationScores
 from boxwood.report.charts import training_charts
 from boxwood.report.gallery import MAX_CARDS, read_images
 from boxwood.report.page import MAX_MATRIX_CLASSES, matrix_values, write_page
-from boxwood.report.views import view
+from boxwood.report.thumbnails import to_thumbnail
 
 
 def write_classification_page(
@@ -27,7 +27,7 @@ def write_classification_page(
     wrong = np.flatnonzero(predicted != [sample.label for sample in data])
     worst = wrong[np.argsort(-probabilities[wrong], kind="stable")][:MAX_CARDS].tolist()
     cards = [
-        (sample, view(rgb), predicted[index], probabilities[index])
+        (sample, to_thumbnail(rgb), predicted[index], probabilities[index])
         for index, sample, rgb in read_images(data, worst)
     ]
     totals = scores.confusion.sum(axis=1)

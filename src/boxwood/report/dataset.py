@@ -15,7 +15,7 @@ from boxwood.io.drawing import class_colour
 from boxwood.metrics.suspects import Suspect
 from boxwood.report.charts import Axis, Series, Values, colour, dot_chart
 from boxwood.report.page import write_page
-from boxwood.report.views import Outline, Thumbnail, pixels, view
+from boxwood.report.thumbnails import Outline, Thumbnail, pixels, to_thumbnail
 from boxwood.structures.detections import Boxes
 
 MAX_PROBLEMS = 200  # of one kind
@@ -66,7 +66,7 @@ def write_dataset_page(
         max_problems=MAX_PROBLEMS,
         folder=f"{data.root}{os.sep}",
         n_pairs=len(pairs),
-        pairs=[[(s, split, _view(s)) for s, split in pair] for pair in pairs[:MAX_PAIRS]],
+        pairs=[[(s, split, _thumbnail(s)) for s, split in pair] for pair in pairs[:MAX_PAIRS]],
         n_suspects=None if suspects is None else len(suspects),
         suspects=_suspect_cards(data, (suspects or ())[:MAX_SUSPECTS]),
         suspect_kinds={one.kind.name: one.kind for one in suspects or ()}.items(),
@@ -108,7 +108,7 @@ def _pick_samples(data: Dataset, names: Sequence[str]) -> list[Sample]:
 
 def _sample_card(sample: Sample, classes: Sequence[str]) -> dict[str, Any]:
     truth = sample.truth
-    # A chart's colours are too dark to stand out on a photograph.
+    # Use the drawing colours, since the chart colours are too dark on a photograph.
     colours = {label: f"rgb{class_colour(label)}" for label in _labels(sample)}
     outlines = [
         Outline(box, "truth", colours[label]) if is_object else Outline(box, "other")
@@ -116,7 +116,7 @@ def _sample_card(sample: Sample, classes: Sequence[str]) -> dict[str, Any]:
     ]
     return {
         "file": sample.name,
-        "view": _view(sample, outlines),
+        "thumbnail": _thumbnail(sample, outlines),
         "classes": {classes[label]: rgb for label, rgb in colours.items()},
     }
 
@@ -132,15 +132,15 @@ def _suspect_cards(data: Dataset, suspects: Sequence[Suspect]) -> list[tuple[Sus
             involved.append(Outline(suspect.suggested_box, "found"))
         others = [Outline(box, "other") for box in sample.truth.boxes]
         around = np.array([outline.box for outline in involved]) if involved else None
-        if close_up := _view(sample, others + involved, around):
+        if close_up := _thumbnail(sample, others + involved, around):
             cards.append((suspect, close_up))
     return cards
 
 
-def _view(
+def _thumbnail(
     sample: Sample, outlines: Sequence[Outline] = (), around: Boxes | None = None
 ) -> Thumbnail | None:
     try:
-        return view(pixels(sample), outlines, around)
+        return to_thumbnail(pixels(sample), outlines, around)
     except PictureError:
         return None  # it is among the problems

@@ -127,7 +127,7 @@ def _charts(matches: Matches, rows: Sequence[Mapping[str, Any]]) -> dict[str, st
         dot = (row["recall"], row["precision"]) if row["hits"] else (0, 0)
         precisions.append(Series(number, x, y, dot))
 
-        # A corner before and after each true positive, and the end of the list.
+        # A step curve: two points for each true positive, and one for the last detection.
         false_positives = np.cumsum(np.append(0, outcomes == Outcome.FALSE_POSITIVE.value))
         at_hits = false_positives[np.flatnonzero(outcomes == Outcome.TRUE_POSITIVE.value)]
         fppi = np.concatenate([[0], np.repeat(at_hits, 2), false_positives[-1:]]) / images

@@ -12,7 +12,7 @@ from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import PictureError
 from boxwood.io.images import Rgb
 from boxwood.metrics.mistakes import NONE, Kind, Mistake
-from boxwood.report.views import Outline, Thumbnail, pixels, view
+from boxwood.report.thumbnails import Outline, Thumbnail, pixels, to_thumbnail
 from boxwood.runtime.events import track
 from boxwood.structures.boxes import sizes
 from boxwood.structures.detections import Detections
@@ -29,7 +29,7 @@ class Card:
 
     mistake: Mistake
     file: str
-    view: Thumbnail
+    thumbnail: Thumbnail
     true_label: int  # of the object involved, or NONE
     size: list[int]  # width and height in pixels of the detection, or of the missed object
 
@@ -73,4 +73,4 @@ def _card(mistake: Mistake, sample: Sample, rgb: Rgb, found: Detections) -> Card
     others = [Outline(box, "other") for box in truth.boxes[truth.labels == mistake.label]]
     boxes = np.array([outline.box for outline in involved])
     size = sizes(boxes)[-1].round().astype(int).tolist()
-    return Card(mistake, sample.name, view(rgb, others + involved, boxes), true_label, size)
+    return Card(mistake, sample.name, to_thumbnail(rgb, others + involved, boxes), true_label, size)

@@ -15,7 +15,7 @@ from boxwood.io.drawing import track_colour
 from boxwood.io.images import Rgb
 from boxwood.report.charts import MAX_LINE_POINTS, Axis, Series, colour, line_chart
 from boxwood.report.page import write_page
-from boxwood.report.views import data_url
+from boxwood.report.thumbnails import data_url
 from boxwood.results import TrackResult
 from boxwood.tracking.drawing import draw_regions
 from boxwood.tracking.regions import Points, Regions, Size, feet
@@ -99,7 +99,7 @@ class TrackReport:
             unit, seconds = "Frames", 1
         times = times / seconds
         axis = Axis(unit, (times[0], max(times[-1], times[0] + 1e-3)))
-        # The mean of each interval, which a thinned series of single frames would not give.
+        # The mean over each interval, from running totals; sampled frames would be noisy.
         means = [np.diff(sums, prepend=0) / np.diff(frames, prepend=0) for sums in columns[:places]]
         lines, zones = self._regions.lines, self._regions.zones
         ways = [f"{line.name}, {words}" for line in lines for words in line.direction_words]
@@ -126,7 +126,7 @@ class TrackReport:
 
     def _heat_map(self) -> Image.Image:
         smooth = gaussian_filter(self._seconds, _BLUR_CELLS)
-        # The square root keeps a walkway visible beside a place where someone stood.
+        # The square root keeps paths visible beside a place where someone stood for long.
         heat = np.sqrt(smooth / max(smooth.max(), 1e-9))
         rgba = colormaps["plasma"](heat, alpha=(3 * heat).clip(0, 0.85), bytes=True)
         overlay = Image.fromarray(rgba).resize(self._scene.size, Image.Resampling.BICUBIC)

@@ -87,7 +87,7 @@ class Vocabulary:
         return len(self.branches) ** 2
 
     def words(self, signatures: Signatures, probes: int = 1) -> Words:
-        """(N, spread * spread) each feature's nearest leaves in each of its nearest branches."""
+        """(N, probes * probes) each feature's nearest leaves in each of its nearest branches."""
         count = len(self.branches)
         words = np.empty((len(signatures), min(probes, count), min(probes, count)), np.uint16)
         for start in range(0, len(signatures), _CHUNK):

@@ -14,7 +14,7 @@ Points = NDArray[np.floating]  # (N, 2) x and y in pixels
 MIN_INLIERS = 10  # at distinct positions
 _RATIO, _MAX_HAMMING = 0.82, 72  # Lowe's ratio, and a distance in bits
 _TOLERANCE = 0.012  # of the extent of the second image's points
-_MAX_ZOOM, _MAX_STRETCH = 16, 5  # the zoom as if both images had one size
+_MAX_ZOOM, _MAX_STRETCH = 16, 5  # zoom is relative to the images' sizes
 
 
 class Alignment(NamedTuple):

@@ -65,7 +65,7 @@ def listening(handler: EventHandler | None) -> Iterator[None]:
 
 
 def emit(event: Event) -> None:
-    """Call every handler. One that raises `Cancelled` again cannot interrupt the cleanup."""
+    """Call every handler. Each can raise `Cancelled` only once, so cleanup is not interrupted."""
     for listener in _listeners.get():
         try:
             listener.handler(event)

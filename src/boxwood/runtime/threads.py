@@ -88,7 +88,7 @@ def ordered_map(
 def live_map(
     function: Callable[[Item], Result], frames: Iterable[Item], threads: int, period: float
 ) -> Generator[Result, None, None]:
-    """An ordered map in which no frame queues: one is taken only when a thread is free for it.
+    """An ordered map without a queue: a frame is taken only when a thread is free.
 
     A second thread is used only if a result takes longer than the `period` between frames.
     """

@@ -120,7 +120,7 @@ class _BoundedProtocol(HttpToolsProtocol):
             self.transport.abort()
 
     def _is_waiting_for_client(self) -> bool:
-        """To send its next request, or to read its answer."""
+        """Whether the client has yet to send its next request, or to read its response."""
         return self.cycle is None or self.cycle.response_complete or self.flow.write_paused
 
 

@@ -122,7 +122,7 @@ class UploadQueue:
 
 
 def _extend(deadline: asyncio.Timeout, seconds: float) -> None:
-    """Put a deadline off, but never so far that a fast start would pay for a long stall."""
+    """Extend a deadline, to at most `_GRACE_SECONDS` from now, so that a stall still times out."""
     now = asyncio.get_running_loop().time()
     deadline.reschedule(min((deadline.when() or now) + seconds, now + _GRACE_SECONDS))
 

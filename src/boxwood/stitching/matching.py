@@ -38,7 +38,7 @@ _MIN_OVERLAP = 0.03  # of an image's area, for cross-correlation
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ImageFeatures:
-    """What matching needs of one image. Points are in `detail`, with pixel centres at integers."""
+    """The features of one input image (a view). Points are in `detail`, with integer centres."""
 
     size: tuple[int, int]  # the full image's width and height
     digest: bytes  # of its pixels

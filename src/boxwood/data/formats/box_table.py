@@ -45,7 +45,7 @@ from boxwood.structures.detections import NO_TRACK, BoxFlag
 
 _DEFAULT_COLUMNS = ("filename", "xmin", "ymin", "xmax", "ymax", "class")  # RetinaNet's order
 _MAX_FRACTION = 1.5  # if no coordinate is larger, the file is in fractions, not pixels
-_MIN_SHARE_INSIDE = 0.98  # of the boxes, which must lie in their images for a layout to be possible
+_MIN_SHARE_INSIDE = 0.98  # a layout is possible if this share of boxes fits the images
 _LAYOUT_NAMES = {
     "xywh": "left, top, width, height",
     "xyxy": "left, top, right, bottom",
@@ -214,7 +214,7 @@ def _image_size(row: Row, columns: _BoxColumns) -> tuple[int, int]:
     def side(name: str) -> int:
         spellings = [s for s in (f"image{name}", f"img{name}", name) if s not in columns.names]
         cell = next(filter(None, map(row.get, spellings)), "0")
-        # A side has no decimals, so in `1,920` and `1.920` the mark separates thousands.
+        # A size is an integer, so in `1,920` and `1.920` the mark separates thousands.
         return round(number(re.sub(r"^(\d)[.,' ](\d{3})$", r"\1\2", cell), name))
 
     return side("width"), side("height")

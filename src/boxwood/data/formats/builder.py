@@ -79,7 +79,7 @@ def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool 
     labelled = {str(entry.path) for entry in draft.entries}  # strings hash faster than paths
     unlabelled = [path for path in draft.images if str(path) not in labelled]
     if "train" not in splits and _has_train_split(draft, unlabelled):
-        splits["train"] = {}  # so that training says why, and does not take the other splits
+        splits["train"] = {}  # so that training reports it, and does not use the other splits
     _note_unlabelled(draft, unlabelled)
     unread = unread_files(draft, given)
     if draft.errors and strict:

@@ -36,10 +36,10 @@ _NOT_CLASSES = {*IMAGE_COLUMNS, *SPLIT_COLUMNS, "", "width", "height", "index", 
 _NOT_CLASSES |= {"text", "caption"}
 _NOT_CLASSES -= {*JOINED_COLUMNS}
 _NOT_A_NAME = re.compile(r"[\[{].*|-?\d*[.,]\d*[1-9]\d*|(\d+ +){2,}\d+")  # a list or a measurement
-_TAG_SEPARATORS = (r"\s*[|;]\s*", r"\s*[,+/&]\s*", r"\s+")  # no name has one of the first
+_TAG_SEPARATORS = (r"\s*[|;]\s*", r"\s*[,+/&]\s*", r"\s+")  # the first never occur in class names
 _REMEDY = "Say with --read class_field=NAME or, if folders are the classes, --format folders."
-_FEW_TAGS = 20  # beyond which tags give more distinct cells than they have words
-_FEW_ROWS = 5  # beyond which a column whose values all differ is unlikely to hold classes
+_FEW_TAGS = 20  # more distinct words than this, and than distinct cells, are not tags
+_FEW_ROWS = 5  # with more rows, an all-distinct column is unlikely to be the class
 _FLAGS = {"": False, "0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 
 
@@ -110,7 +110,7 @@ def read_file(draft: Draft, file: Path) -> None:
 
 def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
     image_column = table.image_column or ""
-    # The sample that the table was recognised by has lost any letters beyond ASCII.
+    # Take the columns from the rows, since the sampled header has lost its non-ASCII letters.
     table = replace(table, columns=tuple(dict.fromkeys(key for _, row in rows for key in row)))
     column = _class_column(draft, table, rows) if rows else None
     if column and draft.options.class_cells == "auto":
@@ -156,7 +156,7 @@ def _are_tags(lists: list[list[str]]) -> bool:
     recurring = [counts[word] > 1 for words in several for word in words]
     if 2 * sum(recurring) < len(recurring) or len(counts) > max(len(lists), _FEW_TAGS):
         return False
-    # In names, a word is either the noun at the end or comes before it. A tag may be either.
+    # In class names, a last word (the noun) does not occur earlier too. Tags come in any order.
     ends = {words[-1] for words in lists}
     is_unordered = any(word in ends for words in several for word in words[:-1])
     is_alphabetical = all(words == sorted(words) for words in several)

@@ -11,7 +11,7 @@ from boxwood.io.video.clips import WHOLE, VideoFacts, probe
 from boxwood.runtime.events import track
 from boxwood.runtime.text import plural
 
-_STRAY_SHARE = 0.1  # of the files; fewer images among clips, or clips among images, are left out
+_STRAY_SHARE = 0.1  # files of the other kind (image or clip) below this share are left out
 # Folders that say where or when a video was recorded, and not what it shows.
 _SOURCE_FOLDER = re.compile(
     r"(cam(era)?|ch(annel)?|day|week|site|session|batch|videos?|recordings?)[-_ ]?\d+"

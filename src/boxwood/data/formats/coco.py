@@ -155,8 +155,8 @@ def read(draft: Draft, files: list[Path]) -> None:
                     parents.add(clean_class_name(str(category.supercategory)))
     names = [name for name in ids_by_name if name in used or name not in parents]
     draft.order_classes(names)
-    # A class with several ids has none that a predictions file could be trusted to mean,
-    # unless the spare one is Roboflow's parent, which may share its child's name.
+    # Record a class's id only if it is unique. Id 0 is ignored if there is another, since
+    # Roboflow's parent category has it and may share its child's name.
     for name in names:
         if len(class_ids := ids_by_name[name] - {0} or ids_by_name[name]) == 1:
             draft.add_class(name, *class_ids)
@@ -282,7 +282,7 @@ def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
     """Write `annotations/instances_<split>.json` for each split."""
     class_ids = _ids_to_write([data.class_ids.get(name) for name in data.classes], "class", lost)
     categories = [{"id": id, "name": n} for id, n in zip(class_ids, data.classes, strict=True)]
-    numbers = itertools.count(1)  # pycocotools takes a match to annotation 0 for no match
+    numbers = itertools.count(1)  # from 1: pycocotools treats annotation id 0 as unmatched
     for split, samples in by_split(data).items():
         ids = _ids_to_write([sample.source_id for sample in samples], "image", lost)
         images = list(zip(ids, samples, strict=True))

@@ -91,7 +91,7 @@ class Table:
 
 
 def peek_table(file: Path) -> Table | None:
-    """The table in a file, if it names images. Without a header, every row tells of its columns."""
+    """The table in a file, if it names images. Without a header, all rows are inspected."""
     if file.suffix.lower() == ".jsonl":
         return _peek_json_lines(file)
     table = _peek_delimited(file, _SAMPLED_BYTES)

@@ -65,7 +65,7 @@ def write_dataset(
         for notice in data.notices[:1]:
             shutil.copyfile(notice, temporary / notice.name)
         labels = [file.relative_to(temporary) for file in temporary.rglob("*")]
-        _check_nothing_is_left(folder, {*labels, *(Path(sample.name) for sample in data)})
+        _check_no_stale_files(folder, {*labels, *(Path(sample.name) for sample in data)})
 
         def copy_image(job: tuple[Sample, bool]) -> None:
             sample, copied = job
@@ -119,8 +119,8 @@ def check_output_folder(out: Path, data: Dataset, force: bool) -> Path:
     return folder
 
 
-def _check_nothing_is_left(folder: Path, written: set[Path]) -> None:
-    """Refuse to mix data sets: old labels would take the new classes, or old images lose theirs."""
+def _check_no_stale_files(folder: Path, written: set[Path]) -> None:
+    """Refuse a folder with another data set's files, whose labels would become wrong."""
     present = (file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
     if left := sorted(file for file in present if file not in written and _is_data(file)):
         raise OutputError(

@@ -35,7 +35,7 @@ def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
 
 
 def _tracked_frames(data: Dataset) -> list[Sample]:
-    """The images in order, if they are one whole video with only boxes that CVAT's tracks fit."""
+    """The frames in order, if they are one whole video that CVAT's tracks can express; else []."""
     sequences = list(split_sequences(data).values()) if data.has_tracks else []
     if len(sequences) != 1 or max(sequences[0]) != len(data) - 1:
         return []

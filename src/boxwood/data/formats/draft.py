@@ -23,7 +23,7 @@ from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, BoxFlag
 from boxwood.structures.outlines import Outline
 
 _CLASS_WORDS = ("class", "label", "labels", "category", "choice")
-_MULTI_LABEL_SHARE = 0.1  # beyond this, images with several classes are no slips
+_MULTI_LABEL_SHARE = 0.1  # above this share of multi-label images, it is not an accident
 MULTI_LABEL = "multi-label classification is not supported"
 
 
@@ -64,7 +64,7 @@ class Entry:
     is_embedded: bool = False  # extracted to a temporary file, so `name` identifies it
     label: int | None = None  # of the whole image
     frame: int | None = None  # if `path` is a video; `name` and `size` are then the frame's
-    tags: tuple[tuple[str, str], ...] = ()  # field and value, of what may be the image's class
+    tags: tuple[tuple[str, str], ...] = ()  # (field, value) pairs that may give its class
     masks: tuple[Path, ...] = ()  # images that mark its defective pixels
     span: Span | None = None  # if it is a clip; `size` is then that of its frames
 
@@ -86,7 +86,7 @@ class Draft:
         self.task: TaskName = "detect"
         self.videos: list[Path] = []
         self.dataset_type: Callable[..., Dataset] = Dataset  # a format may use a subclass
-        self.ignores_most_boxes = False  # true where that is expected, and needs no warning
+        self.ignores_most_boxes = False  # suppresses the warning about ignored boxes
         self.classes: dict[str, int] = {}
         self.class_ids: dict[str, int | str] = {}
         self.entries: list[Entry] = []

@@ -32,8 +32,8 @@ class ExportFormat:
     flags: tuple[BoxFlag, ...] = ()  # those that it can express
     keeps_ids: bool = False
     keeps_tracks: bool = False
-    lists_classes: bool = True  # so that one without boxes is kept
-    lists_splits: bool = False  # so that they may overlap, and have any names
+    lists_classes: bool = True  # it has a class list, so a class without boxes is kept
+    lists_splits: bool = False  # it lists splits, so they may overlap and have any names
     # Each image's path without a suffix, for a format that prescribes them in place of `images`.
     name_images: Callable[[Dataset], dict[Sample, str]] | None = None
 

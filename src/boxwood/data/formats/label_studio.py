@@ -130,7 +130,7 @@ def _from_cell(cell: str) -> Any:
 
 
 def _minimal_annotation(record: dict[str, Any]) -> list[dict[str, Any]]:
-    """The annotation of a JSON-MIN record, if any. Its data and bare values lie side by side."""
+    """The annotation of a JSON-MIN record, if any. That format mixes data and results."""
     results = []
     skipped = _METADATA_KEYS | _image_names(record).keys()
     for field, content in record.items():

@@ -26,8 +26,8 @@ _MASK_AFFIX = re.compile(
     r"[-_.](mask([-_]?\d{1,2})?|seg|segmentation|gt|label|l)$|^mask[-_]", re.IGNORECASE
 )
 _SAMPLED_MASKS = 6
-_SEARCHED_MASKS = 200  # for one with an object, where every sampled mask is blank
-_FEW_FOLDERS = 6  # up to which every folder is tried as the masks of another
+_SEARCHED_MASKS = 200  # masks searched for an object, if all sampled ones are blank
+_FEW_FOLDERS = 6  # with at most this many folders, each is tried as a folder of masks
 
 
 def find_masks(root: Path, images: list[Path]) -> list[Path]:

@@ -40,7 +40,7 @@ _LEGENDS = ("labelmap.txt", "class_names.txt", "_classes.csv", "class_dict.csv",
 _BACKGROUNDS = ("background", "bg", "void", "unlabeled", "unlabelled")
 _VOID = 255  # in masks of indices, the unlabelled border that VOC draws around objects
 _VOID_COLOUR = COLOUR + 0xE0E0C0
-# A speck's box has fewer pixels than both of these: a number, and a share of a large object's box.
+# A speck's box is below both limits: in pixels, and as a share of a large object's box.
 _SPECK_PIXELS = 16
 _SPECK_SHARE = 0.02
 

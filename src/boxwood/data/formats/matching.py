@@ -56,7 +56,7 @@ class ImageMatcher:
         return bool(self._exact.match(name) or self._match_rewritten(name))
 
     def _match_rewritten(self, name: str) -> list[int]:
-        """A prefix comes off one side only: two different prefixes are two different uploads."""
+        """Strip the upload prefix from one side only: two prefixes mean two different uploads."""
         if not self._images:
             return []
         key = _key(name)

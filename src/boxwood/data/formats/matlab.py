@@ -83,7 +83,7 @@ def _elements(content: memoryview) -> Iterator[tuple[int, memoryview]]:
     offset = 0
     while offset < len(content):
         kind, size = struct.unpack_from("<II", content, offset)
-        if kind >> 16:  # up to four bytes share eight with their type and size
+        if kind >> 16:  # a small element: its type, size and data share eight bytes
             kind, size, start, step = kind & 0xFFFF, kind >> 16, offset + 4, 8
         else:
             start, step = offset + 8, 8 + size + (0 if kind == _COMPRESSED else -size % 8)

@@ -82,7 +82,7 @@ def sequence_numbers(folder: Path) -> dict[str, float]:
 
 
 def sequence_rate(folder: Path) -> float | None:
-    """The true frames a second by a folder's `seqinfo.ini`. An edited `frameRate` overrules it."""
+    """The frame rate in `seqinfo.ini`: our comment's, unless `frameRate` has been edited."""
     rate = sequence_numbers(folder).get("framerate", 0)
     for line in _lines(folder, SEQUENCE_INFO):
         if line.startswith(_RATE_COMMENT):

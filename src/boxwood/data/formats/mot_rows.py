@@ -117,7 +117,7 @@ def files_named(folder: Path, name: str) -> list[Path]:
 def _first_pixel(path: Path, lines: list[str]) -> int:
     """0 for an export of CVAT or Datumaro, which has a class list and no `seqinfo.ini`; else 1.
 
-    Its rows tell it too, where it was taken out of its folder or was given a `seqinfo.ini`.
+    Datumaro's number format also identifies an export that was moved or given a `seqinfo.ini`.
     """
     rows = [_SEPARATORS.sub(",", line).strip(",") for line in lines[:_SAMPLED_ROWS] if line.strip()]
     matches = [row for row in rows if _DATUMARO_ROW.fullmatch(row)]

@@ -35,9 +35,9 @@ _GOOD_NAME = re.compile(
     r"|(defect|anomaly|fault|mt)free)(images?|imgs?|parts?|samples?)?"
 )
 _MASK_FOLDER = re.compile(r"ground[-_ ]?truths?|gt|masks?", re.IGNORECASE)
-_PLAIN_FOLDERS = {*IMAGE_FOLDERS, "data", "rgb"}  # these say nothing of their images
+_PLAIN_FOLDERS = {*IMAGE_FOLDERS, "data", "rgb"}  # folder names that are not classes
 _SPLIT_WORDS = {"public", "private", "mixed", "set", "data"}  # as in MVTec AD 2's test_public
-_SPLIT_ORDER = ("test", "val", "train", None)  # in which a mask without a split is paired
+_SPLIT_ORDER = ("test", "val", "train", None)  # tried in turn for a mask that has no split
 _FEW_VALUES = 8  # a mask with no more than these has no blurred edges
 
 
@@ -90,7 +90,7 @@ def find(tree: Tree) -> list[Path]:
 
 
 def _beside_masks(tree: Tree) -> list[Path]:
-    """For each data set, a folder at its top that has good images."""
+    """For each data set with masks, a top-level folder of good images."""
     tops = set()
     for folder in by_folder(set(tree.images) - set(tree.masks)):
         if _place(folder, tree.root).is_good:
@@ -185,12 +185,12 @@ def _pair_masks(draft: Draft, masks: list[Path], places: dict[Path, _Place]) -> 
 
 
 def _closest_images(
-    mask: Path, namesakes: list[Entry], places: dict[Path, _Place], known: set[str]
+    mask: Path, same_stem: list[Entry], places: dict[Path, _Place], known: set[str]
 ) -> list[Entry]:
     """The images in the mask's split and folders. Only the `known` folders of images count."""
     split, names = places[mask.parent]
     ranks = {}
-    for entry in namesakes:
+    for entry in same_stem:
         place = places[entry.file.parent]
         if split in (None, place.split) and known.intersection(names) <= set(place.names):
             shared = len(set(names).intersection(place.names))

@@ -205,7 +205,7 @@ def _coco_rows(file: Path, dataset: Dataset, errors: list[str]) -> Iterator[_Row
         classes = class_names(results.categories)
     except ValueError as error:
         raise LabelError(f"{file}: {error}") from error
-    # A file that names anything has ids of its own, which could all exist here and all be wrong.
+    # Use the data set's ids only if the file has no names: its own ids could match by accident.
     if not images and not any(result.file_name for result in results.annotations):
         images = _names_by_source_id(dataset)
     if not classes and not any(result.category_name for result in results.annotations):

@@ -58,11 +58,11 @@ class Format:
     task: TaskName = "detect"  # what its labels are for, unless they turn out to be only tags
     sorts_classes: bool = False  # its files give the classes no order
     per_image: bool = False  # it has one label file per image
-    # Tried in turn, and only if no other is found: these often lie beside their conversions.
+    # Tried in order, and only if no other format is found: they often lie beside a converted copy.
     fallback: bool = False
     spans_folder: bool = False  # its files do not show where the data set's root is
     by_folders: bool = False  # recognised by folder names, so any label-like file rules it out
-    is_general: bool = False  # no label file shows which of a folder's images belong to it
+    is_general: bool = False  # it has no label files that say which images belong to it
     is_recognised: bool = True  # if not, it is read only when it is asked for
 
 
@@ -157,25 +157,25 @@ def recognise(tree: Tree, format: str | None, options: ReadOptions) -> LabelSour
     names = [format] if format else [name for name in FORMATS if FORMATS[name].is_recognised]
     if not format and options.clips == "skip":
         names = [name for name in names if FORMATS[name].task != "actions"]
-    candidates = [c for n in names if not FORMATS[n].fallback for c in _candidates(tree, n)]
+    sources = [c for n in names if not FORMATS[n].fallback for c in _label_sources(tree, n)]
     for name in names:
-        if FORMATS[name].fallback and not candidates:
+        if FORMATS[name].fallback and not sources:
             if FORMATS[name].by_folders and not format:
                 _refuse_unknown_labels(tree)
             if name == "clips" and not format:
                 clips.refuse_mixed(tree)
                 if not clips.are_likely(tree):
                     continue
-            candidates = _candidates(tree, name)
-    if not candidates:
+            sources = _label_sources(tree, name)
+    if not sources:
         raise NoLabelsError(_no_labels_message(tree, names))
-    outer = [c for c in candidates if not any(o.root in c.root.parents for o in candidates)]
+    outer = [c for c in sources if not any(o.root in c.root.parents for o in sources)]
     if len(outer) > 1:
         raise LabelError(
             f"{tree.root}: could be more than one data set: {abbreviate(outer)}. "
             "Give the folder or label file of one, or choose with --format."
         )
-    if others := [candidate for candidate in candidates if candidate is not outer[0]]:
+    if others := [source for source in sources if source is not outer[0]]:
         log.info("Reading %s, and not %s.", outer[0], abbreviate(others))
     return outer[0]
 
@@ -222,7 +222,7 @@ def _no_labels_message(tree: Tree, formats: list[str]) -> str:
     )
 
 
-def _candidates(tree: Tree, name: str) -> list[LabelSource]:
+def _label_sources(tree: Tree, name: str) -> list[LabelSource]:
     found = FORMATS[name].find(tree)
     if found and FORMATS[name].spans_folder:
         return [LabelSource(name, tree.root, found)]

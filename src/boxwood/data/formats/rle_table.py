@@ -55,7 +55,7 @@ def find(tree: Tree) -> list[Path]:
 
 
 def read_file(draft: Draft, file: Path) -> None:
-    """A row is one object if any image has several of a class; else each connected area is."""
+    """Read a table. A row is one instance if any image repeats a class; else its components are."""
     table = open_table(file)
     if not (column := table.column(_RUN_COLUMNS)):
         raise LabelError("has no column of runs, such as EncodedPixels.")
@@ -116,7 +116,7 @@ def _parse_runs(cell: str, size: tuple[int, int]) -> NDArray[np.int64]:
 
 
 def _runs_down_columns(draft: Draft, column: str, masks: list[_Runs]) -> bool:
-    """In the right order a mask's lines lie side by side. A square image cannot show which."""
+    """Whether runs are column-major: the order in which adjacent lines of a mask overlap more."""
     if draft.options.rle_order != "auto":
         return draft.options.rle_order == "columns"
     overlaps: Counter[str] = Counter()

@@ -80,32 +80,32 @@ def unread_files(draft: Draft, given: list[Path]) -> list[Path]:
 
 
 def account_for_images(draft: Draft, format: str, images: list[Path], *, is_guess: bool) -> None:
-    """Keep a reader from passing over folders of the given `images` in silence.
+    """Report folders of `images` that the reader skipped without a report.
 
-    If the format is a guess from the images alone, leaving most of them out shows it to be wrong.
+    If the format was guessed from the images alone, skipping most of them is an error.
     """
     read = {str(entry.path) for entry in draft.entries if entry.path}
-    if draft.errors or not (passed_over := [path for path in images if str(path) not in read]):
+    if draft.errors or not (skipped := [path for path in images if str(path) not in read]):
         return
     folders = {
         entry.path.parent for entry in draft.entries if entry.path
-    }  # the builder's to report
+    }  # the builder reports these
     known = {*draft.label_files, *(draft.tree.masks if is_guess else ())}
     top = draft.requested if draft.requested.is_dir() else draft.requested.parent
     stems = {Path(name).stem for name in read}
-    passed_over = [p for p in passed_over if not (p in known or is_copy(p.relative_to(top), stems))]
-    silent = [p for p in passed_over if p.parent not in folders and p not in draft.left_out]
-    unexpected = [path for path in silent if not _may_lack_labels(path.relative_to(top))]
-    counts = Counter(path.parent.relative_to(top).as_posix() for path in silent)
+    skipped = [p for p in skipped if not (p in known or is_copy(p.relative_to(top), stems))]
+    unreported = [p for p in skipped if p.parent not in folders and p not in draft.left_out]
+    unexpected = [path for path in unreported if not _may_lack_labels(path.relative_to(top))]
+    counts = Counter(path.parent.relative_to(top).as_posix() for path in unreported)
     where = abbreviate(f"{count} in {folder}/" for folder, count in counts.most_common())
-    summary = f"{len(passed_over)} of its {len(passed_over) + len(read)} images ({where})"
+    summary = f"{len(skipped)} of its {len(skipped) + len(read)} images ({where})"
     if is_guess and len(unexpected) > len(read):
         raise LabelError(
             f"{top}: reading it as {format} would leave out {summary}. If those have no defects, "
             "name their folder good. If folders are the classes, add --format folders. To read "
             f"only the others, add --format {format}."
         )
-    if silent and len(passed_over) > len(read):
+    if unreported and len(skipped) > len(read):
         message = f"the {format} labels leave out {summary}. Label any that belong in it."
         draft.note("most images left out", top, "", message)
     elif is_guess and format == "masks":

@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 MAX_FRAMES = 10_000_000  # from the first to the last; four days at 30 frames a second
 
 _MOT_CLASS = "object"  # for rows that have no class, or all the same
-_CLASS_IN_TEN_FIELDS = r"^([^,\n]+,){7} *\d+, *-1, *-1\s*$"  # a position would fill all three
-_FRAMES_TO_SHOW_A_STEP = 10  # fewer could be evenly spaced by chance
+_CLASS_IN_TEN_FIELDS = r"^([^,\n]+,){7} *\d+, *-1, *-1\s*$"  # ground x, y, z would fill all three
+_MIN_FRAMES_FOR_STEP = 10  # frames needed to infer a frame step
 _Box = tuple[float, float, float, float]
 
 
@@ -53,7 +53,7 @@ class StoredDetections:
     def frames(self) -> range:
         """The frames that the detector saw, which may be every Nth, from the first with a row."""
         numbers = sorted(self.by_frame) or [0]
-        is_regular = len(numbers) >= _FRAMES_TO_SHOW_A_STEP
+        is_regular = len(numbers) >= _MIN_FRAMES_FOR_STEP
         step = math.gcd(*np.diff(numbers).tolist()) if is_regular else 1
         return range(numbers[0], numbers[-1] + 1, step)
 
@@ -161,7 +161,7 @@ def _frame_numbers(
     # Frames that were extracted from a video do not carry its name.
     if is_one_video and all(map(is_image, inputs)):
         return {key: key[1] or 0 for key in keys}
-    places = _places(path, names, inputs)
+    places = _input_indices(path, names, inputs)
     if names and not places:
         raise LabelError(
             f"{path}: has the detections of {abbreviate(names, 3)}. "
@@ -176,11 +176,11 @@ def _frame_numbers(
     }
 
 
-def _places(path: Path, names: list[str], inputs: Sequence[Path]) -> dict[str, int]:
-    """The place among the inputs of each name that means one of them.
+def _input_indices(path: Path, names: list[str], inputs: Sequence[Path]) -> dict[str, int]:
+    """The index in `inputs` of each name that refers to one of them.
 
-    A name whose file still exists means that file or a copy. Any other goes by its last part, as
-    the files may have moved. A converted video keeps its stem.
+    If the named file exists, the input must be that file or a copy. Otherwise the file name is
+    enough, as the files may have moved. A converted video is matched by its stem.
     """
     by_name = {file.name: place for place, file in enumerate(inputs)}
     by_stem = {file.stem: place for place, file in enumerate(inputs) if is_video(file)}

@@ -29,8 +29,8 @@ GROUND_COLUMNS = ["ground_x", "ground_y", "speed"]  # these follow, with a camer
 SPEED_EVENT_COLUMNS = [*EVENT_COLUMNS, "speed"]
 
 _JSONL_KEYS = ["file_name", "frame", "time", "detections", "events"]
-# The format has no place for a marker. Its decimals tell our rows from ground truth and from
-# those of other trackers, neither of which may be replaced.
+# The format has no place for a marker, so our files are recognised by their number of decimals.
+# Ground truth and other trackers' files must not be replaced.
 _OUR_MOT_ROW = re.compile(
     r"\d+,\d+,(-?\d+(\.\d\d?)?,){4}-?\d+\.\d{7},(-1,-1,-1|(-?\d+\.\d{4},){2}0)\n"
 )

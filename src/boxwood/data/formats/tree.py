@@ -83,7 +83,7 @@ class Tree:
 
     @cached_property
     def photographs(self) -> list[Path]:
-        """The images, less any masks. Among drawings, a flat image is not taken for a mask."""
+        """The images that are not masks. In a set of drawings, flat images are kept."""
         masks = set(self.masks)
         others = [path for path in self.images if path not in masks] if masks else []
         return others if others and are_photographs(others) else self.images

@@ -276,7 +276,7 @@ def _split_sources(draft: Draft, project: _Project) -> list[tuple[str, Path]]:
     found = [_resolve(draft.tree.root, project.file.parent, project.base, t) for _, t in written]
     sources = []
     for (split, text), place in zip(written, found, strict=True):
-        # The ending of `../holdout/images` may fit the folder that holds the other splits.
+        # Matching `../holdout/images` by its ending may wrongly give the other splits' parent.
         holds_others = any(other and place in other.parents for other in found)
         if place and not (holds_others and ".." in text):
             sources.append((split, place))
@@ -339,7 +339,7 @@ def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
 
 
 def _split_folders(splits: list[str]) -> dict[str, str]:
-    """Ultralytics needs `train` and `val`. Where one is lacking, another folder stands in."""
+    """Ultralytics needs `train` and `val`. A missing one is replaced by another split."""
     train = next(name for name in ("train", NO_SPLIT, "val", "test") if name in splits)
     folders = {"train": train, "val": "val" if "val" in splits else train}
     if folders["val"] == train:

@@ -57,7 +57,7 @@ def infer_layout(files: list[Path], choice: str) -> RowLayout:
     steps = [step for step in (2, 3) if (length - 4) % step == 0]
     steps = [step for step in steps if all(_is_pose(row, step) for row in rows)]
     crossings = [*map(_crosses_itself, rows)] if steps else []
-    if 3 in steps and all(crossings):  # a model's key points, each with its confidence
+    if 3 in steps and all(crossings):  # predicted key points, with confidences
         return RowLayout(starts_with_box=True)
     if steps and (length < 8 or any(crossings)):
         question = (
@@ -96,7 +96,7 @@ def _is_box(values: list[float]) -> bool:
 def _is_pose(values: list[float], step: int) -> bool:
     """Whether the values fit a box and key points of `step` values, most of them inside it."""
     if step == 3 and 2 in values[6::3]:
-        return True  # no coordinate is 2
+        return True  # 2 is a visibility flag, not a coordinate
     points = np.reshape(values[4:], (-1, step))[:, :2]
     points = points[points.any(axis=1)]  # an unlabelled point is written as 0, 0
     inside = (np.abs(points - values[:2]) <= np.array(values[2:4]) / 2 + _MARGIN).all(axis=1)

@@ -54,7 +54,7 @@ def _assumed_matrix(frame: av.VideoFrame, *, is_hdr: bool, is_camera: bool) -> C
 
 
 def _from_ycgco(frame: av.VideoFrame) -> Rgb:
-    # FFmpeg's scaler refuses YCgCo. Given one matrix for both sides, it only upsamples the chroma.
+    # FFmpeg's scaler refuses YCgCo, so it only upsamples the chroma, with one matrix for both.
     upsampled = _reformatter().reformat(
         frame,
         format="yuvj444p" if frame.color_range == ColorRange.JPEG else "yuv444p",
@@ -71,7 +71,7 @@ def _from_ycgco(frame: av.VideoFrame) -> Rgb:
 
 
 def _reformatter() -> VideoReformatter:
-    # Left to itself, PyAV sets up a converter, and a pool of threads, for every frame.
+    # One per thread. By default PyAV creates a converter and a thread pool for every frame.
     if not hasattr(_per_thread, "reformatter"):
         _per_thread.reformatter = VideoReformatter()
     reformatter: VideoReformatter = _per_thread.reformatter

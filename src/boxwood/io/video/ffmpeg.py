@@ -31,14 +31,14 @@ _LONGEST_GAP = 3600  # seconds; in formats that can be joined, a longer one is a
 _READ_AHEAD = 1.0  # seconds spent on telling a file from a stream, where no length is stated
 _LONGEST_BURST = 30  # seconds of video; a live server sends less than this at once
 _SEEKABLE_FORMATS = ("mov", "matroska")  # their index and timestamps are exact
-_SHORTEST_SEEK = 64  # frames; more than a decoder holds back
+_SHORTEST_SEEK = 64  # frames; more than a decoder buffers
 _SEEK_MARGIN = 0.5  # seconds, since an index may go by decoding times
 _FORMATS_WITH_DURATION = ("mov", "matroska", "avi", "flv", "asf")
 _FORMATS_WITHOUT_TIMESTAMPS = (
     "mpjpeg",
     "mjpeg",
     "jpeg_pipe",
-)  # FFmpeg makes up 25 frames a second for these
+)  # FFmpeg assumes 25 frames a second for these
 _RAW_FORMATS = ("h264", "hevc", "m4v", "mpegvideo")  # and for these, unless the codec states a rate
 
 _Packet: TypeAlias = "av.Packet[av.stream.Stream]"
@@ -75,7 +75,7 @@ class Decoder:
         self.count = stream.frames or None
         stream.codec_context.options = {"max_pixels": str(max_pixels)}
         stream.codec_context.thread_count = threads
-        # Each thread that works on a frame of its own delays the image by one.
+        # Frame threading adds one frame of latency per thread.
         stream.codec_context.thread_type = "SLICE" if self.is_live else "AUTO"
         self._number, self._time = -1, 0.0
         self._damaged_at: str | None = None

@@ -72,7 +72,7 @@ class LiveReader:
             while decoder:
                 with closing(decoder), _retrying():
                     self._receive(decoder)
-                # A stalled stream may well send its last key frame again, which is not a replay.
+                # A stalled stream may resend its last key frame, which is not a replay.
                 self._previous_first_packet = b"" if decoder.timed_out else decoder.first_packet
                 decoder = self._reconnect()
         except Exception as error:

@@ -114,7 +114,7 @@ class Video:
         self.expected = count and len(range(wanted.start, min(wanted.stop, count), wanted.step))
 
     def __iter__(self) -> Iterator[Frame]:
-        # Not the generator itself, which refers back to this object: leaving a loop must close it.
+        # A wrapper, so that leaving a loop closes `_frames`, which a reference cycle would keep.
         yield from self._frames
 
     def __enter__(self) -> Self:
@@ -161,7 +161,7 @@ class Video:
             yield from self._live.frames(lambda: self._stopped)
             return
         last = self._wanted[-1]
-        # Seeking would be quicker, but only counting from the start gives true numbers.
+        # Seeking would be quicker, but only decoding from the start gives exact frame numbers.
         with closing(decoder):
             for frame in decoder.frames():
                 if frame.number in self._wanted:

@@ -9,9 +9,9 @@ from PIL import Image
 from boxwood.io.pixels import Rgb
 
 _SIDE = 16  # of the thumbnails that are compared
-_HISTORY = 8  # frames whose changes show what is usual; a shot is at least this long
-_CUT_RATIO = 3.0  # times the largest of those
-_LEAST_CHANGE = 0.05  # of the mean level
+_HISTORY = 8  # frames of recent changes to compare with; also the shortest shot
+_CUT_RATIO = 3.0  # a cut's change is this many times the largest recent one
+_MIN_CHANGE = 0.05  # of the mean level
 
 
 class ShotCounter:
@@ -32,7 +32,7 @@ class ShotCounter:
             return self._shot
         change = float(np.median(np.abs(levels - previous)))
         is_settled = len(self._changes) == _HISTORY
-        if is_settled and change > max(_CUT_RATIO * max(self._changes), _LEAST_CHANGE):
+        if is_settled and change > max(_CUT_RATIO * max(self._changes), _MIN_CHANGE):
             self._shot += 1
             self._changes.clear()
         else:

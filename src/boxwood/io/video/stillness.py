@@ -14,8 +14,8 @@ Thumbnail = NDArray[np.float32]
 
 _SIDE = 32  # averages sensor noise away, and still shows an actor of a twentieth of the frame
 _BLANK_RANGE = 6.0  # grey levels from a frame's darkest cell to its brightest
-# Grey levels by which a codec's key frames change a frozen image. In the dark, a real action
-# changes no more than that, but then it does exceed the frame's own standard deviation.
+# The change, in grey levels, that key frames cause in a frozen stream. Real motion in the dark can
+# be as small, but it then exceeds the frame's own standard deviation.
 _CODEC_CHANGE = 12.0
 
 

@@ -39,7 +39,7 @@ def check_certificate(source: Source, url: str) -> None:
     server = f"the certificate of {parts.hostname}"
     try:
         if parts.scheme in _TLS_PORTS:
-            # The name comes second, so that it does not hide why a pinned certificate is refused.
+            # Check the host name second, so that a mismatch does not hide another fault.
             _peer_certificate(url, _context(source, check_hostname=False))
             _peer_certificate(url, _context(source, check_hostname=not _pinned_name(source)))
         if parts.scheme in ("http", "https"):
@@ -96,8 +96,8 @@ def _context(source: Source, *, check_hostname: bool) -> ssl.SSLContext:
 def _pinned_name(source: Source) -> str | None:
     """A name in the server's certificate, if that very certificate is the one that the user gave.
 
-    A camera's certificate seldom holds the address that it is reached by. One that the user chose
-    identifies the camera whatever it names; one that the user's file only signed does not.
+    A camera's certificate seldom holds the address that it is reached by. So a pinned certificate
+    is accepted under any name, but one that it only signed is not.
     """
     if not source.certificate:
         return None
@@ -129,7 +129,7 @@ def _read_certificates(path: Path) -> list[bytes]:
 
 
 def _peer_certificate(url: str, context: ssl.SSLContext) -> tuple[bytes | None, dict[str, Any]]:
-    """Shake hands with a server, and return its verified certificate in DER and as fields."""
+    """Do a TLS handshake, and return the server's verified certificate in DER and as fields."""
     parts = urlsplit(url)
     address = parts.hostname, parts.port or _TLS_PORTS[parts.scheme]
     with (

@@ -13,7 +13,7 @@ from boxwood.features.channels import Floats
 from boxwood.features.local_features import LocalFeatures, PatchExtractor
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
-from boxwood.learning.layers import Layers, layer_candidates
+from boxwood.learning.layers import Layers, layer_trials
 from boxwood.learning.novelty import NoveltyDetector, novelty_arrays
 from boxwood.learning.selection import EVERY_ROW
 from boxwood.learning.vocabulary import fit_vocabulary, k_smallest, squared_distances
@@ -94,8 +94,8 @@ def _fit(settings: BowSettings, data: ClassifierData, context: TrainContext) -> 
     words = fit_vocabulary(descriptors, settings.words, context.seed, seconds)
     encode = partial(histogram, words=words, settings=settings)
     table = data.feature_table(data.encode_all(cache, compact, encode, context))
-    best = data.best_candidate(
-        layer_candidates("svm", table, context.seed, seconds_left=context.seconds_left)
+    best = data.best_trial(
+        layer_trials("svm", table, context.seed, seconds_left=context.seconds_left)
     )
     model = BowClassifier(
         settings, words, best.fit(EVERY_ROW), NoveltyDetector.fit(table, context.seed)

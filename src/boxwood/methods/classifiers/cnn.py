@@ -18,7 +18,7 @@ from boxwood.data.transforms import color_jitter
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.resuming import run_identity
-from boxwood.learning.layers import Layers, layer_candidates
+from boxwood.learning.layers import Layers, layer_trials
 from boxwood.learning.novelty import NoveltyDetector
 from boxwood.learning.selection import (
     EVERY_ROW,
@@ -123,8 +123,8 @@ def _linear_probe(
     std = data.samples.std(axis=0)
     scales = 1 / (std + 0.1 * std.mean() + 1e-12)
     scaled = data._replace(samples=data.samples * scales)
-    best = examples.best_candidate(
-        layer_candidates("softmax", scaled, context.seed, seconds_left=context.seconds_left)
+    best = examples.best_trial(
+        layer_trials("softmax", scaled, context.seed, seconds_left=context.seconds_left)
     )
     return replace(best, fit=lambda rows: best.fit(rows).with_projection(0 * scales, scales))
 

@@ -11,8 +11,8 @@ from boxwood.features.channels import Floats
 from boxwood.features.global_descriptors import STATISTICS, global_descriptors, image_statistics
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
-from boxwood.learning.layers import Layers, layer_candidates
-from boxwood.learning.neighbours import Neighbours, neighbour_candidates
+from boxwood.learning.layers import Layers, layer_trials
+from boxwood.learning.neighbours import Neighbours, neighbour_trials
 from boxwood.learning.novelty import NoveltyDetector, novelty_arrays
 from boxwood.learning.selection import EVERY_ROW, FeatureTable, HyperparameterTrial
 from boxwood.methods.classifiers import settings as kinds
@@ -84,19 +84,19 @@ def _fit(settings: GlobalFeatureSettings, data: ClassifierData, context: TrainCo
     deviations = np.add.reduceat(descriptors.var(axis=0), np.cumsum([0, *lengths[:-1]])) ** 0.5
     scales = np.repeat(1 / np.maximum(deviations, 1e-3), lengths).astype(np.float32)
     table = table._replace(samples=descriptors * scales)
-    best = data.best_candidate(_candidates(table, settings, context))
+    best = data.best_trial(_trials(table, settings, context))
     model = GlobalFeatureClassifier(settings, scales, best.fit(EVERY_ROW), novelty)
     return FitResult(model, best.logits, History(chosen=best.choice))
 
 
-def _candidates(
+def _trials(
     table: FeatureTable, settings: GlobalFeatureSettings, context: TrainContext
 ) -> Iterator[HyperparameterTrial[Any]]:
-    layers = partial(layer_candidates, seconds_left=context.seconds_left)
+    layers = partial(layer_trials, seconds_left=context.seconds_left)
     match settings:
         case kinds.KnnSettings(distance=distance):
             powers = (int(distance[1]),) if distance else (1, 2)  # "l1" or "l2"
-            return neighbour_candidates(table, powers, context.threads)
+            return neighbour_trials(table, powers, context.threads)
         case kinds.MlpSettings(hidden=hidden):
             return layers("mlp", table, context.seed, hidden=hidden)
         case kinds.SvmSettings(penalty=penalty):

@@ -20,7 +20,7 @@ from boxwood.features.local_features import LocalFeatures, PatchExtractor, key_p
 from boxwood.features.segmentation import region_features
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, strip_prefix
-from boxwood.learning.layers import Layers, layer_candidates
+from boxwood.learning.layers import Layers, layer_trials
 from boxwood.learning.novelty import NoveltyDetector, novelty_arrays
 from boxwood.learning.selection import EVERY_ROW
 from boxwood.methods.classifiers.settings import GmmSettings
@@ -199,8 +199,8 @@ def _fit(settings: GmmSettings, data: ClassifierData, context: TrainContext) -> 
     mean, std = known.mean(axis=0).filled(0), known.std(axis=0).filled(1) + 1e-3
     mean_std = np.array([mean, std], np.float32)
     table = table._replace(samples=_standardise(table.samples, mean_std))
-    candidates = partial(layer_candidates, seconds_left=context.seconds_left)
-    best = data.best_candidate(candidates("mlp", table, context.seed, hidden=settings.hidden))
+    trials = partial(layer_trials, seconds_left=context.seconds_left)
+    best = data.best_trial(trials("mlp", table, context.seed, hidden=settings.hidden))
     novelty = NoveltyDetector.fit(table, context.seed)
     model = GmmClassifier(settings, mixtures, mean_std, best.fit(EVERY_ROW), novelty)
     note = "The mixtures were fitted on all the images, so a small data set scores too high."

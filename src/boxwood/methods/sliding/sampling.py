@@ -50,20 +50,20 @@ _MIN_VIEWS = 32  # even past the deadline, while a window has no sample
 class PyramidView:
     """One augmented view of a training image, with its pyramid."""
 
-    view: AnnotatedImage
+    image: AnnotatedImage
     plan: ScanPlan
     pyramid: Pyramid
 
     @cached_property
     def labels(self) -> set[int]:
         """The classes of the objects in the view."""
-        return set(self.view.truth.labels[self.view.truth.is_object].tolist())
+        return set(self.image.truth.labels[self.image.truth.is_object].tolist())
 
     def objects(self, window: Window) -> Boxes:
         """(N, 4) the boxes of the window's class that are closest to it in aspect ratio."""
         if window.label not in self.labels:
             return np.empty((0, 4))
-        truth = self.view.truth
+        truth = self.image.truth
         boxes = truth.boxes[truth.is_object & (truth.labels == window.label)]
         class_windows = [other for other in self.plan.windows if other.label == window.label]
         if len(class_windows) == 1:
@@ -76,7 +76,7 @@ class PyramidView:
 
     def runs(self, window: Window) -> Ints:
         """(R, 2) all positions of the window, as `Window.runs` gives them."""
-        return window.runs(self.pyramid, self.plan.steps(window, self.view.rgb))
+        return window.runs(self.pyramid, self.plan.steps(window, self.image.rgb))
 
     def positives(self, window: Window) -> Bytes:
         """(N, F) the features of the best window on each object that has one."""
@@ -119,7 +119,7 @@ class PyramidView:
         return min(wanted, max(_TOTAL_CANDIDATES // len(self.plan.windows), _MIN_CANDIDATES))
 
     def _boxes(self, window: Window, positions: Ints) -> Boxes:
-        return geometry.clip(window.boxes(self.pyramid, positions), *self.view.size)
+        return geometry.clip(window.boxes(self.pyramid, positions), *self.image.size)
 
     def _match(self, window: Window, targets: Boxes, objects: Boxes) -> tuple[Ints, Boxes]:
         """The positions nearest to `targets` whose windows overlap `objects`, and those objects."""
@@ -135,9 +135,9 @@ class PyramidView:
         return positions[top[nms(boxes, scores[top].astype(float), _NMS_IOU)[:limit]]]
 
     def _is_background(self, window: Window, positions: Ints) -> NDArray[np.bool_]:
-        truth = self.view.truth
+        truth = self.image.truth
         is_relevant = (truth.labels == window.label) | (truth.labels == EVERY_CLASS)
-        if self.view.is_crop and is_relevant.any():  # whatever else is in such a crop is unlabelled
+        if self.image.is_crop and is_relevant.any():  # the rest of such a crop is unlabelled
             return np.zeros(len(positions), bool)
         boxes = self._boxes(window, positions)
         on_object = geometry.iou(boxes, truth.boxes[is_relevant]) >= _NEGATIVE_IOU

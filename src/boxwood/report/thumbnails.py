@@ -14,8 +14,8 @@ from boxwood.io.images import Rgb, white_level
 from boxwood.structures.detections import Boxes
 
 WIDTH, HEIGHT = 360, 270  # the largest thumbnail, in pixels
-MAX_BOXES = 200  # of one view
-_LEAST_MEAN = 0.25  # of white; the brightness that dark footage is raised to
+MAX_BOXES = 200  # of one thumbnail
+_MIN_MEAN = 0.25  # of white; the brightness that dark footage is raised to
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +34,7 @@ class Thumbnail:
     source: str  # a data URL
     width: int
     height: int
-    rectangles: list[tuple[list[float], Outline]]  # x, y, width, height; pixels of the view
+    rectangles: list[tuple[list[float], Outline]]  # x, y, width, height; pixels of the thumbnail
 
 
 def pixels(sample: Sample) -> Rgb:
@@ -44,12 +44,14 @@ def pixels(sample: Sample) -> Rgb:
     """
     if sample.span:
         sheet = sample.read()
-        gamma = np.log(_LEAST_MEAN) / np.log(np.clip(sheet.mean() / 255, 0.005, _LEAST_MEAN))
+        gamma = np.log(_MIN_MEAN) / np.log(np.clip(sheet.mean() / 255, 0.005, _MIN_MEAN))
         return np.asarray((255 * np.linspace(0, 1, 256) ** gamma).round().astype(np.uint8)[sheet])
     return replace(sample, white=sample.white or white_level([sample.path])).read()
 
 
-def view(rgb: Rgb, outlines: Iterable[Outline] = (), around: Boxes | None = None) -> Thumbnail:
+def to_thumbnail(
+    rgb: Rgb, outlines: Iterable[Outline] = (), around: Boxes | None = None
+) -> Thumbnail:
     """A thumbnail of the image, or of a crop around (N, 4) boxes. Later outlines lie on top."""
     size = np.array(rgb.shape[1::-1])
     start, stop = (size * 0, size) if around is None else _crop_around(around, size)
