@@ -42,9 +42,7 @@ def _mirror(index: int, length: int) -> int:
 def _cube_root(x: Vector) -> Vector:
     """A polynomial approximation, accurate to 0.0005 for x from (6/29)^3 to 1."""
     s = simd.sqrt(x)
-    even = 0.058383 + x * (
-        -2.323796 + x * -2.234426
-    )  # independent of the square root, so computed in parallel
+    even = 0.058383 + x * (-2.323796 + x * -2.234426)  # can run while the square root does
     return even + s * (1.776812 + x * (3.062848 + x * 0.660393))
 
 

@@ -185,9 +185,7 @@ def _fit_leaves(
     values: Floats,
 ) -> None:  # fmt: skip
     """Set one tree's leaf values, then reweight the samples towards its errors."""
-    leaf_weights = np.zeros(
-        (2, len(values))
-    )  # the weight of negatives and of positives in each leaf
+    leaf_weights = np.zeros((2, len(values)))  # of negatives, and of positives
     for row in range(len(weights)):
         leaf_weights[int(row < positives), np.uint32(leaf_of[row])] += weights[row]
     error = 0.0

@@ -49,9 +49,7 @@ class FastStarts:
         self._max_step = max_step
         self._points = np.empty((0, COLUMNS))
         self._was_empty = False  # whether frames without open detections came before the points
-        self._undecided: Chains | None = (
-            None  # of earlier frames; their objects may have left since
-        )
+        self._undecided: Chains | None = None  # chains of earlier frames that are still open
         self._flows: deque[Values] = deque(maxlen=_FLOWS)  # x, y and the velocity
         self._last_flow = -np.inf
         self._tied_frames, self._last_tie = 0, 0.0
@@ -186,10 +184,8 @@ class FastStarts:
             return accepted, tied
         # If most chains of a velocity are tied, the others' lead may be jitter, so drop them.
         own, others = chains.velocities[accepted], chains.velocities[list(dict(tied))]
-        accepted_count, tied_count = (
-            _are_alike(own[:, None], some).sum(axis=1) for some in (own, others)
-        )
-        return np.array(accepted)[(accepted_count >= tied_count) | is_sure].tolist(), tied
+        wins, ties = (_are_alike(own[:, None], some).sum(axis=1) for some in (own, others))
+        return np.array(accepted)[(wins >= ties) | is_sure].tolist(), tied
 
     def _competitors(self, chains: Chains, ranks: Values, chain: int, sharing: Indices) -> Indices:
         """The chains in `sharing` that compete with `chain`, by another plausible velocity."""

@@ -29,9 +29,7 @@ class _Motion:
     """One track's recent positions, and its speeds so far."""
 
     seen: float = 0.0  # seconds
-    origin: tuple[float, float] | None = (
-        None  # pixels; a corner of its first box that has a position
-    )
+    origin: tuple[float, float] | None = None  # pixels; bottom left of its first measured box
     speed: float = math.nan  # the latest
     path: deque[tuple[float, float, float]] = field(default_factory=deque)  # time, x and y
     speeds: Counter[float] = field(default_factory=Counter)

@@ -81,7 +81,7 @@ class TrackTable:
         return (self.hits >= kalman.SETTLED_HITS) | self.is_fast
 
     @property
-    def stationary_seconds(self) -> Values:
+    def still_for(self) -> Values:
         """(T,) seconds for which each had been stationary when it was last seen."""
         return self.rests[:, 3]
 

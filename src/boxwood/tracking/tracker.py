@@ -22,9 +22,7 @@ _SLOW_INTERVAL = 0.16  # above this frame interval, a tentative track may miss o
 _CONFIRMED_EVIDENCE, _CONFIRMED_SECONDS = 1.5, 0.06
 _EVIDENCE_POWER, _MIN_EVIDENCE = 4, 0.15
 FAST_EVIDENCE, FAST_HITS = 1.0, 4  # either confirms a fast object, which is soon gone
-_FAST_SCENE_FRAMES = (
-    100  # frames after a fast object, in which only tracks with a velocity are confirmed
-)
+_FAST_SCENE_FRAMES = 100  # after a fast object; only tracks with a velocity are then confirmed
 _COAST_SECONDS = 0.2  # a lost track is shown for this long, where it is predicted to be
 
 # Added to the gain of a match.
@@ -222,9 +220,7 @@ class OnlineTracker:
         if not len(rows):
             return rows, rows
         overlaps = geometry.iou(kalman.to_boxes(tracks.latest[rows]), found.boxes[offered])
-        is_likely = (tracks.stationary_seconds >= _LONG_STOP) | (
-            tracks.last_seen == self._previous_time
-        )
+        is_likely = (tracks.still_for >= _LONG_STOP) | (tracks.last_seen == self._previous_time)
         overlaps -= np.where(is_likely[rows, None], _LIKELY_PLACE_IOU, _SAME_PLACE_IOU)
         columns, gains = Candidates.empty(len(rows))
         association.score_overlaps(
