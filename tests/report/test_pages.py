@@ -14,7 +14,7 @@ import boxwood
 from boxwood.data.dataset import Sample
 from boxwood.data.formats.caltech.subsets import CaltechDataset
 from boxwood.errors import OutputError
-from boxwood.report import gallery, views
+from boxwood.report import gallery, thumbnails
 from boxwood.structures.detections import Annotations
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "_x", "$a$", "猫", '"><img src=x>']
@@ -202,7 +202,8 @@ def test_check_shows_problems_by_line_and_near_duplicates(run, shapes):
 def test_a_twelve_bit_image_is_shown_at_its_own_depth(tmp_path):
     Image.fromarray(np.full((8, 8), 4095, np.uint16)).save(tmp_path / "deep.png")
     assert (
-        views.pixels(Sample("deep.png", tmp_path / "deep.png", 8, 8, Annotations.of())).min() == 255
+        thumbnails.pixels(Sample("deep.png", tmp_path / "deep.png", 8, 8, Annotations.of())).min()
+        == 255
     )
 
 

@@ -237,8 +237,8 @@ def match_patches(
         _, peak, _, (u, v) = cv2.minMaxLoc(scores)
         if peak > _MIN_CORRELATION and min(u, v) > 0 and max(u, v) < 2 * _SEARCH:
             shifts[row] = (
-                u + _subpixel_offset(scores[v, u - 1 : u + 2]),
-                v + _subpixel_offset(scores[v - 1 :, u]),
+                u + _subpixel(scores[v, u - 1 : u + 2]),
+                v + _subpixel(scores[v - 1 :, u]),
             )
     found = np.flatnonzero(np.isfinite(shifts[:, 0]))
     if len(found) < _MIN_PATCHES:
@@ -269,7 +269,7 @@ def _textured_points(
     return centres, np.sqrt(peaks[rows, columns], dtype=np.float64)
 
 
-def _subpixel_offset(values: NDArray[Any]) -> float:
+def _subpixel(values: NDArray[Any]) -> float:
     """The sub-pixel offset of a peak, from a parabola through the first three values."""
     before, peak, after = values[:3].tolist()
     return float((after - before) / (2 * (2 * peak - before - after) + 1e-9))
