@@ -24,6 +24,7 @@ def suggested(result):
     return [shlex.split(line)[1:] for line in lines]
 
 
+@pytest.mark.torch
 def test_the_default_model_is_named_and_the_next_command_runs(run, blank, monkeypatch):
     downloads = []
     monkeypatch.setattr(

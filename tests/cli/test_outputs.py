@@ -252,6 +252,7 @@ def test_scores_survive_a_report_or_chart_that_fails(run_line, lock):
     assert Path("out/comparison.png").exists()
 
 
+@pytest.mark.torch
 def test_an_interrupted_network_exits_130_and_keeps_the_old_model(run_line, monkeypatch):
     from boxwood.nn import trainer
 

@@ -17,6 +17,8 @@ from videos import write_scenes
 
 import boxwood
 
+pytestmark = pytest.mark.torch
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):

@@ -11,6 +11,8 @@ from boxwood.errors import ModelError, PictureError
 from boxwood.labelling.outlining import MAX_CACHED, Outliner, State
 from boxwood.models.segmenter import Click, Prompt
 
+pytestmark = pytest.mark.torch
+
 PROMPT, NO_BOXES = Prompt((Click(20, 15),)), np.empty((0, 4))
 
 

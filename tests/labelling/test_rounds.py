@@ -41,6 +41,7 @@ def shapes(tmp_path_factory):
         (None, True, {"acf": 0.3}, None, ["detr", "anchor-free", "acf"], "acf"),  # offline
     ],
 )
+@pytest.mark.torch
 def test_methods_are_compared_only_when_due_and_the_better_is_taken(
     shapes, monkeypatch, last, is_comparing, scores, cross_validated, trained, taken
 ):

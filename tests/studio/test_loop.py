@@ -133,6 +133,7 @@ def test_a_failure_says_why_and_more_labels_mend_it(open_studio):
         assert (status["state"], status["error"], status["method"]) == ("idle", None, "acf")
 
 
+@pytest.mark.torch
 def test_cancelling_pauses_until_a_round_is_asked_for(open_studio):
     with open_studio(NETWORK | {"steps": 10**9}) as user:
         user.add_classes()
@@ -148,6 +149,7 @@ def test_cancelling_pauses_until_a_round_is_asked_for(open_studio):
         assert (status["state"], status["error"], status["final"]) == ("paused", None, None)
 
 
+@pytest.mark.torch
 def test_a_studio_that_is_killed_in_training_loses_nothing(open_studio, tmp_path):
     with open_studio(TREES | {"automatic": False}) as user:
         user.add_classes()

@@ -7,6 +7,8 @@ from served import wait_until
 from studios import running_studio
 from tiny_sam import FloodFill, flood_fill
 
+pytestmark = pytest.mark.torch
+
 RECTANGLE, LARGER = [20, 10, 30, 22], [14, 4, 36, 28]
 CLICK = {"clicks": [{"x": 25, "y": 15}]}
 
