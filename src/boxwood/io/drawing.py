@@ -17,7 +17,6 @@ from boxwood.io.pixels import Rgb
 from boxwood.structures import boxes as geometry
 from boxwood.structures import masks
 from boxwood.structures.detections import Boxes, Detections
-from boxwood.structures.outlines import RunLengths
 
 MAX_JPEG_SIDE = 65_500
 
@@ -97,7 +96,9 @@ def draw_detections(rgb: Rgb, found: Detections, classes: Sequence[str]) -> Imag
         for label, score in zip(labels, found.scores, strict=True)
     ]
     colours = [class_colour(label) for label in labels]
-    return draw_boxes(_tint_masks(rgb, found.masks or ()), found.boxes, colours, captions)
+    # Each mask has a colour of its own, so that objects that touch can be told apart.
+    tinted = _tint_masks(rgb, found, [*map(class_colour, range(len(found)))])
+    return draw_boxes(tinted, found.boxes, colours, captions)
 
 
 def draw_tracks(
@@ -118,17 +119,17 @@ def draw_tracks(
         captions = [Caption(name, f" {text}") for name, text in zip(names, texts, strict=True)]
     else:
         captions = [Caption(text) for text in texts]
-    return draw_boxes(rgb, found.boxes, [*map(track_colour, tracks)], captions)
+    colours = [*map(track_colour, tracks)]
+    return draw_boxes(_tint_masks(rgb, found, colours), found.boxes, colours, captions)
 
 
-def _tint_masks(rgb: Rgb, outlines: Sequence[RunLengths]) -> Rgb:
-    """Each mask has a colour of its own, so that objects that touch can be told apart."""
-    tinted = rgb.copy() if outlines else rgb
-    for number, outline in enumerate(outlines):
+def _tint_masks(rgb: Rgb, found: Detections, colours: Sequence[tuple[int, int, int]]) -> Rgb:
+    tinted = rgb.copy() if found.masks else rgb
+    for outline, colour in zip(found.masks or (), colours, strict=False):
         edges = masks.edges_of(outline, (outline.width, outline.height))
         x0, y0, x1, y1 = box = masks.extent(edges, outline.height)
         inside, part = masks.window(edges, outline.height, box), tinted[y0:y1, x0:x1]
-        part[inside] = part[inside] // 2 + np.array(class_colour(number), np.uint8) // 2
+        part[inside] = part[inside] // 2 + np.array(colour, np.uint8) // 2
     return tinted
 
 

@@ -67,7 +67,7 @@ def detect_with_uncertainty(model: Detector, rgb: Rgb) -> tuple[Detections, floa
     found = found[found.scores >= _MIN_PROPOSED]
     found = found[nms(found.boxes, found.scores, _SAME_OBJECT_IOU)]  # whatever the class
     uncertainty = float(entropies.mean()) if len(scores) else 0.0
-    return Detections(found.boxes, found.scores, found.labels), uncertainty
+    return found, uncertainty
 
 
 def teaching_order(proposals: Sequence[Proposal]) -> list[int]:

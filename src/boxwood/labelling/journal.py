@@ -98,14 +98,13 @@ class Journal:
 
     def record(self, file: str, found: Detections) -> None:
         """Save the teacher's detections for one selected image."""
-        columns = found.boxes, found.scores, found.labels
         with atomic_write(self._detections_file(file)) as temporary:
-            temporary.write_text(json.dumps([column.tolist() for column in columns]))
+            temporary.write_text(json.dumps(found.to_json()))
 
     def detections(self) -> dict[SelectedImage, Detections]:
         """Everything that was recorded, in this run and in earlier ones."""
         return {
-            image: Detections(*json.loads(self._detections_file(image.file).read_bytes()))
+            image: Detections.from_json(json.loads(self._detections_file(image.file).read_bytes()))
             for image in self.selected
             if self.has_detections(image.file)
         }
@@ -122,4 +121,4 @@ class Journal:
         shutil.rmtree(self._folder, ignore_errors=True)
 
     def _detections_file(self, file: str) -> Path:
-        return self._found / f"{file}.json"
+        return self._found / f"{file}.fields.json"

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Mapping, Sequence
 
-from boxwood.data.project.records import Box
+from boxwood.data.project.dataset import proposed_boxes
 from boxwood.errors import PictureError
 from boxwood.labelling.active_learning import Proposal, teaching_order
 from boxwood.labelling.store import Store
@@ -69,13 +69,7 @@ class ProposalQueue:
             )
 
     def _write(self, image_id: int, proposal: Proposal) -> bool:
-        found = proposal.found
-        rows = zip(found.boxes.tolist(), found.labels.tolist(), found.scores.tolist(), strict=True)
-        boxes = [
-            Box((x0, y0, x1, y1), self._class_ids[label], score=score)
-            for (x0, y0, x1, y1), label, score in rows
-            if x0 < x1 and y0 < y1
-        ]
+        boxes = proposed_boxes(proposal.found, self._class_ids)
         class_id = None if proposal.label is None else self._class_ids[proposal.label]
         return self._store.propose(image_id, boxes, class_id=class_id, score=proposal.score)
 

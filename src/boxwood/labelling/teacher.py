@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -111,4 +112,4 @@ def keep_classes(found: Detections, labels: list[int]) -> Detections:
     """Keep the classes in `labels`, renumber them from 0, and round boxes to 0.01 pixels."""
     found = found[np.isin(found.labels, labels)]
     new_labels = np.array([labels.index(label) for label in found.labels], np.int64)
-    return Detections(found.boxes.round(2), found.scores, new_labels)
+    return replace(found, boxes=found.boxes.round(2), labels=new_labels)

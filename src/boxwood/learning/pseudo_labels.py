@@ -21,6 +21,7 @@ def confidence_thresholds(found: list[Detections], thresholds: Scores) -> Scores
     """(classes,) the score from which an uncalibrated teacher's detection counts as an object.
 
     Teachers differ in scale: if one scores clear objects 0.999, then 0.9 is unreliable. So the
+    Scores differ by teacher: 0.9 is weak from one that gives clear objects 0.999. So the
     result lies halfway, in log-odds, from the given threshold to the class's top scores, and at
     least a quarter of the way to the top scores of any class.
     """
@@ -47,8 +48,8 @@ class PseudoLabels:
         same_class = found.labels[:, None] == found.labels
         is_duplicate = same_class & (iou(found.boxes, found.boxes) > _DUPLICATE_IOU)
         kept = is_confident | ~np.tril(is_duplicate, -1).any(axis=1)
-        flags = np.where(is_confident, BoxFlag.OBJECT, BoxFlag.REGION)
-        return cls(Annotations.of(found.boxes, found.labels, flags)[kept], found.scores[kept])
+        flags = np.where(is_confident, BoxFlag.OBJECT, BoxFlag.REGION).astype(np.uint8)
+        return cls(Annotations.from_table(found, flags=flags)[kept], found.scores[kept])
 
     @property
     def expected_corrections(self) -> float:

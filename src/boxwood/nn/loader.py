@@ -9,7 +9,6 @@ import torch
 
 from boxwood.data.tile_cache import AnnotatedImage, TileCache, TileSample, shuffled_epochs
 from boxwood.data.transforms import warp_to_canvas
-from boxwood.io.images import Rgb
 from boxwood.models.letterbox import PAD_VALUE, SIZE_DIVISOR, Letterbox
 from boxwood.nn.matching import Targets
 from boxwood.nn.network import DetectionNetwork
@@ -64,9 +63,9 @@ class CropSampler:
             rng = np.random.default_rng([*seed, number])
             change = SIZE_DIVISOR * int(rng.integers(-self.size_jitter, self.size_jitter + 1))
             width, height = (max(side + change, 2 * SIZE_DIVISOR) for side in self.crop)
-            crops = [self._example(group, (width, height), rng) for group in chosen]
-            images, targets = zip(*crops, strict=True)
-            return torch.from_numpy(np.stack(images)), list(targets)
+            crops = [self.augment(group, (width, height), rng) for group in chosen]
+            images = torch.from_numpy(np.stack([view.rgb for view, _ in crops]))
+            return images, [as_targets(*crop) for crop in crops]
 
         return ordered_map(load, itertools.islice(numbered, skip, None), threads)
 
@@ -80,20 +79,21 @@ class CropSampler:
         while True:
             yield next(negatives if rng.random() < share else positives)
 
-    def _example(
+    def augment(
         self, items: list[TileSample], canvas: tuple[int, int], rng: np.random.Generator
-    ) -> tuple[Rgb, Targets]:
+    ) -> tuple[AnnotatedImage, Boxes]:
+        """A crop of one tile or a mosaic of four, and its (P, 4) region proposals."""
+        no_proposals = np.empty((0, 4))
         if self.blank and rng.random() < self.blank:
             colour = np.median(self.cache.view(items[0]).rgb[::8, ::8], axis=(0, 1))
             rgb = np.full((*canvas[::-1], 3), colour, np.uint8)
-            return rgb, as_targets(AnnotatedImage(rgb, Annotations.of()), np.empty((0, 4)))
+            return AnnotatedImage(rgb, Annotations.of()), no_proposals
         scale = max(canvas) / max(self.crop)
         if len(items) > 1:
-            view = self._mosaic(items, canvas, scale * self.mosaic_scale, rng)
-            return view.rgb, as_targets(view, np.empty((0, 4)))
+            return self._mosaic(items, canvas, scale * self.mosaic_scale, rng), no_proposals
         view, affine = self._random_crop(items[0], canvas, scale, rng)
-        proposals = affine.apply_to_boxes(self.proposals.get(items[0], np.empty((0, 4))))
-        return view.rgb, as_targets(view, geometry.clip(proposals, *canvas))
+        proposals = affine.apply_to_boxes(self.proposals.get(items[0], no_proposals))
+        return view, geometry.clip(proposals, *canvas)
 
     def _mosaic(
         self,

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from boxwood.io.images import Rgb
-from boxwood.tracking.regions import Size
+from boxwood.structures.affine import Affine, Size
 
 _SHAPE_TOLERANCE = 0.02  # of the aspect ratio: 1920 x 1088 and 854 x 480 are both 16:9
 _THUMBNAIL = 32, 32
@@ -32,12 +32,17 @@ class FrameSizes:
             self._starts.append(number)
             self._sizes.append(size)
 
-    def scale(self, number: int) -> NDArray[np.float64] | None:
-        """(4,) a box in this frame over the same box in the first. None if they are equal."""
+    def from_first(self, number: int) -> Affine | None:
+        """The transform from the first frame's pixels to this frame's. None if they are equal."""
         if len(self._sizes) < 2:
             return None
         size = self._sizes[bisect_right(self._starts, number) - 1]
-        return None if size == self.first else np.tile(np.divide(size, self._sizes[0]), 2)
+        return None if size == self.first else Affine.resize(self._sizes[0], size)
+
+    def to_first(self, number: int) -> Affine | None:
+        """The inverse of `from_first`."""
+        resize = self.from_first(number)
+        return resize and resize.inverse(self._sizes[0])
 
 
 def shows_same_view(before: Rgb, after: Rgb) -> bool:

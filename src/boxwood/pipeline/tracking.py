@@ -94,11 +94,10 @@ class ModelObserver(Observer):
     detector: Detector
 
     def detect(self, number: int, rgb: Rgb) -> Detections:
-        """The detections down to the `weak` share of each class's threshold, without masks."""
+        """The detections down to the `weak` share of each class's threshold."""
         lowest = self.settings.weak * self.thresholds
         found = self.detector.detect(rgb, threshold=float(lowest.min()), keep_image=False)
-        kept = found.scores >= lowest[found.labels]
-        return Detections(found.boxes[kept], found.scores[kept], found.labels[kept])
+        return found[found.scores >= lowest[found.labels]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,8 +165,8 @@ class TrackingStage:
 
     def as_reported(self, result: TrackResult) -> TrackResult:
         """One of its results in the pixels of its own frame, and without any assumed time."""
-        if (scale := self._sizes.scale(result.frame or 0)) is not None:
-            result = replace(result, boxes=result.boxes * scale)
+        if (resize := self._sizes.from_first(result.frame or 0)) is not None:
+            result = result.transform(resize)
         if self.has_times:
             return result
         events = tuple(replace(event, time=None, seconds=None) for event in result.events)
@@ -195,9 +194,8 @@ class TrackingStage:
                 self._begin(observation)
             is_restart = previous is not None and self._is_restart(previous, observation)
             self._sizes.add(frame.number, frame.size)
-            if (scale := self._sizes.scale(frame.number)) is not None:
-                found = replace(detections.found, boxes=detections.found.boxes / scale)
-                detections = detections._replace(found=found)
+            if (resize := self._sizes.to_first(frame.number)) is not None:
+                detections = detections._replace(found=detections.found.transform(resize))
             self._waiting.append(_Waiting(frame, is_restart, is_last))
             previous = observation
             yield detections._replace(is_restart=is_restart)
@@ -251,12 +249,10 @@ class TrackingStage:
     def _result(
         self, frame: FrameInfo, objects: TrackedObjects, events: Sequence[TrackEvent]
     ) -> TrackResult:
-        counter, found = self.counter, objects.found
+        counter = self.counter
         lines, zones, total = counter.regions.lines, counter.regions.zones, counter.total
-        return TrackResult(
-            found.boxes,
-            found.scores,
-            found.labels,
+        return TrackResult.from_table(
+            objects.found,
             classes=tuple(counter.classes),
             source=frame.source,
             frame=frame.number,

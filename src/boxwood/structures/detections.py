@@ -18,6 +18,7 @@ from boxwood.structures.outlines import RunLengths
 BOX_DECIMALS = 3  # of a pixel, in files
 EVERY_CLASS = -1  # the label of a region that is ignored whatever the class
 NO_TRACK = -1  # the track id of a box that belongs to no track
+_REQUIRED_FIELDS = 3  # of `Detections`: boxes, scores and labels
 
 
 class Detection(NamedTuple):
@@ -78,7 +79,7 @@ class Detections(ObjectTable):
     @property
     def has_optional_fields(self) -> bool:
         """Whether it has more than boxes, scores and labels."""
-        return len(self.fields()) > 3
+        return len(self.fields()) > _REQUIRED_FIELDS
 
     def boxes_only(self) -> "Detections":
         """The boxes, scores and labels, without any optional field."""

@@ -15,10 +15,21 @@ class TrackedObjects:
     """The tracked objects of one frame, one row each, in ascending order of id."""
 
     ids: NDArray[np.int64]  # (N,) from 1; an id is never used again
-    found: Detections  # the box, score and class of each
+    found: Detections  # the box, score and class of each, and its detection's other fields
     # The ids that may yet come back, and the first box of each id that is shown later than that.
     living: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64), repr=False)
     origins: dict[int, Boxes] = field(default_factory=dict, repr=False)
+
+
+def with_detected_fields(
+    tracked: Detections, latest: Detections, is_detected: NDArray[np.bool_]
+) -> Detections:
+    """Tracked objects with the optional fields, such as masks, of each one's `latest` detection.
+
+    Where that detection is from an earlier frame, its fields move onto the tracked box.
+    """
+    moved = latest.move_to(np.where(is_detected[:, None], latest.boxes, tracked.boxes))
+    return Detections.from_table(moved, **{name: values for name, _, values in tracked.fields()})
 
 
 @dataclass(frozen=True, slots=True, eq=False)

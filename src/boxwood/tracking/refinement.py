@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.structures.detections import Detections
-from boxwood.structures.tracks import TrackedObjects
+from boxwood.structures.tracks import TrackedObjects, with_detected_fields
 from boxwood.tracking import fragments, kalman
 from boxwood.tracking.appearance import Descriptors
 from boxwood.tracking.assignment import UNASSIGNED, Candidates, assign
@@ -43,6 +43,7 @@ class _Rows(NamedTuple):
     labels: Indices
     is_confident: NDArray[np.bool_]
     descriptors: Descriptors
+    sources: Indices  # rows of the window's joined detections
 
     def grouped(self, keys: Indices) -> tuple["_Rows", Indices]:
         """The rows under these keys, sorted by key and frame, and the bounds of each key's rows."""
@@ -96,7 +97,8 @@ class OfflineTracker:
 
     def _finalise(self, stop: int) -> list[TrackedObjects]:
         """The results of the window's frames up to before `stop`."""
-        rows = self._collect()
+        found = Detections.join([frame.found for frame in self._frames])
+        rows = self._collect(found)
         keys, places = np.unique(rows.keys, return_inverse=True)
         living = self._online.keys.tolist()  # a held track may have no rows left in the window
         self._first_key_of = {
@@ -109,7 +111,7 @@ class OfflineTracker:
             rows, bounds = rows.grouped(self._identify(rows, bounds, stop))
         first_keys_living = (self._first_key_of[key] for key in living)
         living_ids = [self._ids[key] for key in first_keys_living if key in self._ids]
-        results = self._results(rows, bounds, stop, living_ids)
+        results = self._results(found, rows, bounds, stop, living_ids)
 
         context = self._max_gap() + _CONTEXT_SECONDS
         dropped = self._count_before(self._frames[stop - 1].time - context)
@@ -122,9 +124,8 @@ class OfflineTracker:
         self._final = stop - dropped
         return results
 
-    def _collect(self) -> _Rows:
+    def _collect(self, found: Detections) -> _Rows:
         frames = self._frames
-        found = Detections.join([frame.found for frame in frames])
         places = np.repeat(np.arange(len(frames)), [len(keys) for keys in self._keys])
         described = [frame.descriptors for frame in frames if frame.descriptors is not None]
         has_descriptors = len(described) == len(frames)
@@ -137,6 +138,7 @@ class OfflineTracker:
             found.labels,
             np.concatenate([frame.is_confident for frame in frames]),
             np.concatenate(described) if has_descriptors else np.empty((len(found), 0), np.float32),
+            np.arange(len(found)),
         )
 
     def _join(self, rows: _Rows, bounds: Indices, stop: int) -> Indices:
@@ -203,12 +205,12 @@ class OfflineTracker:
         return np.repeat([self._ids.get(key, 0) for key in keys], np.diff(bounds))
 
     def _results(
-        self, rows: _Rows, bounds: Indices, stop: int, living_ids: list[int]
+        self, found: Detections, rows: _Rows, bounds: Indices, stop: int, living_ids: list[int]
     ) -> list[TrackedObjects]:
         """For each frame to finalise, the smoothed boxes of the tracks, with gaps filled."""
         living = np.array(living_ids, np.int64)
         if not len(rows.keys):
-            return [TrackedObjects(rows.keys, Detections.empty(), living)] * (stop - self._final)
+            return [TrackedObjects(rows.keys, found[:0], living)] * (stop - self._final)
         noise = self._online.noise * _SMOOTHING_NOISE
         states = fragments.filter_rows(rows.times, rows.measurements, bounds, noise)
         fragments.smooth_rows(rows.times, states, bounds, noise)
@@ -226,13 +228,13 @@ class OfflineTracker:
         wanted = times[frames + self._final] + offsets[tracks]
         columns = [*states[:, :, kalman.POSITION].T, rows.scores]
         filled = np.column_stack([np.interp(wanted, known, column) for column in columns])
-        boxes, scores = kalman.to_boxes(filled[:, :4]), filled[:, 4].copy()
-        ids, labels = ids[tracks], labels[tracks]
-        edges = np.searchsorted(frames, np.arange(len(due) + 1)).tolist()
-        return [
-            TrackedObjects(ids[a:b], Detections(boxes[a:b], scores[a:b], labels[a:b]), living)
-            for a, b in pairwise(edges)
-        ]
+        tracked = Detections(kalman.to_boxes(filled[:, :4]), filled[:, 4].copy(), labels[tracks])
+        if found.has_optional_fields:
+            latest = np.searchsorted(known, wanted, "right") - 1
+            is_detected = known[latest] == wanted
+            tracked = with_detected_fields(tracked, found[rows.sources[latest]], is_detected)
+        ids, edges = ids[tracks], np.searchsorted(frames, np.arange(len(due) + 1)).tolist()
+        return [TrackedObjects(ids[a:b], tracked[a:b], living) for a, b in pairwise(edges)]
 
     def _votes(self, rows: _Rows, bounds: Indices, weights: Values | None = None) -> Values:
         """(tracks, classes) how many of each track's rows have each class."""

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Boxes, Detections
-from boxwood.structures.tracks import TrackedObjects
+from boxwood.structures.tracks import TrackedObjects, with_detected_fields
 from boxwood.tracking import association, fragments, initiation, kalman
 from boxwood.tracking.appearance import Descriptors, MeanDistance
 from boxwood.tracking.assignment import UNASSIGNED, Candidates, assign
@@ -56,6 +56,8 @@ class OnlineTracker:
         self._next_key = self._next_id = 1
         self._fast_starts = FastStarts(settings.max_step)
         self._contested: set[int] = set()
+        self._last_update = Detections.empty(), np.empty(0, np.int64)  # detections, and their keys
+        self._latest: dict[int, Detections] = {}  # by key; kept only if they have optional fields
         self._tracks = self._new_tracks(Detections.empty(), np.empty((0, 0), np.float32))
 
     @property
@@ -72,6 +74,7 @@ class OnlineTracker:
         found, descriptors = frame.found, frame.descriptors
         is_predictable = self._advance(frame)
         keys = np.zeros(len(found), np.int64)
+        self._last_update = found, keys
         if not len(found):
             return keys
         if descriptors is None:
@@ -134,7 +137,22 @@ class OnlineTracker:
         rows = rows[tracks.ids[rows].argsort()]
         boxes = kalman.to_boxes(tracks.states[rows, :, kalman.POSITION])
         found = Detections(boxes, tracks.scores[rows], tracks.votes[rows].argmax(axis=1))
+        if self._latest or self._last_update[0].has_optional_fields:
+            found = self._add_fields(found, tracks.keys[rows])
         return TrackedObjects(tracks.ids[rows], found, tracks.ids.copy(), origins)
+
+    def _add_fields(self, tracked: Detections, keys: Indices) -> Detections:
+        """The tracks that have these keys, with the optional fields of their latest detections."""
+        found, found_keys = self._last_update
+        if len(found) and not found.has_optional_fields:
+            self._latest = {}
+            return tracked
+        latest = self._latest | {key: found[n : n + 1] for n, key in enumerate(found_keys.tolist())}
+        self._latest = {key: latest[key] for key in self.keys.tolist() if key in latest}
+        if not self._latest.keys() >= set(keys.tolist()):  # some were last seen without the fields
+            return tracked
+        joined = Detections.concatenate([found[:0], *(latest[key] for key in keys.tolist())])
+        return with_detected_fields(tracked, joined, np.isin(keys, found_keys))
 
     def _confirm(self) -> dict[int, Boxes]:
         """Give ids to the tracks that are now confirmed, and return their first boxes by id."""

@@ -6,6 +6,8 @@ from copy import deepcopy
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
+import numpy as np
+
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats.exporting import (
     ExportFormat,
@@ -18,7 +20,9 @@ from boxwood.data.formats.exporting import (
     write_xml,
 )
 from boxwood.data.formats.sequences import split_sequences
+from boxwood.structures import masks
 from boxwood.structures.detections import NO_TRACK, BoxFlag
+from boxwood.structures.outlines import Outline, RunLengths
 
 _FLAGS = {BoxFlag.DIFFICULT: "difficult", BoxFlag.REGION: "iscrowd"}
 
@@ -114,20 +118,40 @@ def _write_labels(parent: Element, data: Dataset, *, are_tracks: bool) -> None:
 def _shapes(
     sample: Sample, classes: tuple[str, ...], lost: LostCounts
 ) -> Iterator[tuple[int, Element]]:
-    """Each box's track id and element."""
+    """Each shape's track id and element. A mask follows its box, in a group of the two."""
     rows = zip(box_rows(sample), sample.truth.track_ids.tolist(), strict=True)
-    for (label, box, flag, outline), track in rows:
+    for group, ((label, box, flag, outline), track) in enumerate(rows, 1):
+        mask = _mask_attributes(outline, sample)
         common = {"label": classes[label], "occluded": "0", "z_order": "0"}
+        if mask:
+            common["group_id"] = str(group)
         if ring := ring_for_box(outline, box):
             pairs = zip(map(format_number, ring[::2]), map(format_number, ring[1::2]), strict=True)
             shape = Element("polygon", common, points=";".join(map(",".join, pairs)))
         else:
-            lost["masks, split or ill-fitting polygons; only boxes written"] += bool(outline)
+            lost["split or ill-fitting outlines; only boxes written"] += bool(outline and not mask)
             xtl, ytl, xbr, ybr = map(format_number, box)
             shape = Element("box", common, xtl=xtl, ytl=ytl, xbr=xbr, ybr=ybr)
         if flag in _FLAGS:
             SubElement(shape, "attribute", name=_FLAGS[flag]).text = "true"
         yield track, shape
+        if mask:
+            yield track, Element("mask", common | mask)
+
+
+def _mask_attributes(outline: Outline | None, sample: Sample) -> dict[str, str]:
+    """A mask's bounding box, and its runs along that box's rows. Empty if there is no such mask."""
+    if not isinstance(outline, RunLengths):
+        return {}
+    try:
+        edges = masks.edges_of(outline, (sample.width, sample.height))
+    except ValueError:  # it was made for an image of another size
+        return {}
+    x0, y0, x1, y1 = box = masks.extent(edges, sample.height)
+    pixels = masks.window(edges, sample.height, box).ravel()
+    runs = masks.counts_of(np.flatnonzero(np.diff(pixels, prepend=False)), (x1 - x0, y1 - y0))
+    place = {"left": str(x0), "top": str(y0), "width": str(x1 - x0), "height": str(y1 - y0)}
+    return {"rle": ", ".join(map(str, runs)), **place} if len(edges) else {}
 
 
 EXPORT = ExportFormat(write, "images/{split}", tuple(_FLAGS), keeps_ids=True, keeps_tracks=True)

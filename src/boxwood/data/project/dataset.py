@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from boxwood.data.dataset import NOTICE, Dataset, Problem, Sample
 from boxwood.data.project.database import FILE_NAME
@@ -13,7 +14,8 @@ from boxwood.data.project.records import Box, BoxKind, ImageRecord, ImageState, 
 from boxwood.errors import PictureError
 from boxwood.io.images import read_header
 from boxwood.runtime.text import plural
-from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, Annotations, BoxFlag
+from boxwood.structures.boxes import areas, sizes
+from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, Annotations, BoxFlag, Detections
 
 FORMAT = "studio"
 
@@ -86,7 +88,7 @@ def _truth(
     boxes: Sequence[Box], label_of: Mapping[int | None, int], size: tuple[int, int]
 ) -> Annotations:
     corners = np.array([box.box for box in boxes], np.float64).reshape(-1, 4)
-    derived = (corners[:, 2:] - corners[:, :2]).prod(axis=1)
+    derived = areas(corners)
     stated = np.array([box.area for box in boxes], np.float64)  # NaN where there is none
     outlines = tuple(box.outline.shape(size) if box.outline else None for box in boxes)
     tracks = np.array([NO_TRACK if box.track is None else box.track for box in boxes], np.int64)
@@ -118,3 +120,11 @@ def imported_boxes(truth: Annotations, class_ids: Sequence[int]) -> tuple[Box, .
         )
         boxes.append(box)
     return tuple(boxes)
+
+
+def proposed_boxes(found: Detections, class_ids: Sequence[int]) -> list[Box]:
+    """A model's detections as records, without empty boxes. `class_ids` is by label."""
+    found = found[sizes(found.boxes).min(axis=1) > 0]
+    truth = Annotations.from_table(found, flags=np.full(len(found), BoxFlag.OBJECT, np.uint8))
+    rows = zip(imported_boxes(truth, class_ids), found.scores.tolist(), strict=True)
+    return [replace(box, origin=Origin.PROPOSED, score=score) for box, score in rows]

@@ -1,0 +1,49 @@
+"""The results that `detect`, `track`, `classify` and `inspect` return for one image.
+
+A model's result knows its class names and where it came from. `Detections` and `Truth` are the
+plain arrays that `boxwood.metrics` scores against each other.
+"""
+
+import os
+from dataclasses import replace
+from typing import TypeVar
+
+from boxwood.io.images import ImageLike
+from boxwood.io.source import SourceImage
+from boxwood.results.classification import UNSURE, ClassificationResult, Location, Segment
+from boxwood.results.detection import DetectionResult
+from boxwood.results.inspection import InspectionResult, Verdict
+from boxwood.results.tracking import Direction, TrackEvent, TrackResult
+from boxwood.structures.detections import Annotations, Detections
+
+__all__ = [
+    "UNSURE",
+    "ClassificationResult",
+    "DetectionResult",
+    "Detections",
+    "Direction",
+    "InspectionResult",
+    "Location",
+    "Segment",
+    "TrackEvent",
+    "TrackResult",
+    "Truth",
+    "Verdict",
+]
+
+Truth = Annotations  # its public name
+
+Result = TypeVar("Result", bound=DetectionResult | ClassificationResult | InspectionResult)
+
+
+def with_source(result: Result, image: SourceImage) -> Result:
+    """`result`, with the file and the frame that it came from."""
+    if image.frame is None:
+        return replace(result, source=image.name)
+    time = image.frame.time if image.frame.has_time else None
+    return replace(result, source=image.name, frame=image.frame.number, time=time)
+
+
+def source_name(image: ImageLike) -> str | None:
+    """The `source` of the result for an image that was given as a path."""
+    return os.fspath(image) if isinstance(image, str | os.PathLike) else None

@@ -1,0 +1,105 @@
+"""What `classify` returns for an image, a clip or a stretch of video."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.learning.calibration import normalised_entropy
+
+UNSURE = "unsure"  # the class name for an image that is novel, or under the threshold
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class ClassificationResult:
+    """The class that a classifier gave one image."""
+
+    label: int  # an index into `classes`
+    probabilities: NDArray[np.float64]  # (classes,) as if all classes were equally common
+    classes: tuple[str, ...]
+    source: str | None = None  # the file; None for pixels that were passed in
+    frame: int | None = None  # from 0, in a video
+    time: float | None = None  # seconds since the video's first frame
+    is_sure: bool = True  # False if it is novel, or under the threshold of `boxwood.classify`
+    is_novel: bool = False  # unlike the training images: `novelty` is above `max_novelty`
+    novelty: float | None = None  # None from a model that cannot tell
+    samples: NDArray[np.float64] | None = None  # (passes, classes) of Monte Carlo dropout
+
+    @property
+    def name(self) -> str:
+        """The most probable class's name, or `unsure` for an image unlike the training images."""
+        return UNSURE if self.is_novel else self.best_name
+
+    @property
+    def best_name(self) -> str:
+        """The most probable class's name, even for an image unlike the training images."""
+        return self.classes[self.label]
+
+    @property
+    def uncertainty(self) -> float:
+        """From 0 to 1: the entropy of the probabilities, averaged over any dropout passes."""
+        probabilities = self.probabilities if self.samples is None else self.samples.mean(axis=0)
+        return float(normalised_entropy(probabilities))
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation of `probability` over the dropout passes, if there were any."""
+        return None if self.samples is None else float(self.samples[:, self.label].std())
+
+    @property
+    def probability(self) -> float:
+        """The probability of the predicted class, from 0 to 1."""
+        return float(self.probabilities[self.label])
+
+    @property
+    def names(self) -> list[str]:
+        """The class's name, or `unsure`, as a list like `DetectionResult.names`."""
+        return [self.name if self.is_sure else UNSURE]
+
+    def __repr__(self) -> str:
+        origin = f" for {self.source}" if self.source else ""
+        return f"<ClassificationResult: {self.name} {self.probability:.2f}{origin}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `boxwood classify --json` prints them."""
+        row = {
+            "file_name": self.source,
+            "class": self.name,
+            "probability": self.probability,
+            "probabilities": dict(zip(self.classes, self.probabilities.tolist(), strict=True)),
+            "best_class": self.best_name,
+            "sure": self.is_sure,
+            "novelty": self.novelty,
+        }
+        if self.samples is None:
+            return row
+        return row | {"uncertainty": self.uncertainty, "spread": self.spread}
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False, kw_only=True)
+class Segment(ClassificationResult):
+    """The class of a clip, or of a stretch of a video."""
+
+    start: float  # seconds since the video's first frame
+    end: float
+
+    def __repr__(self) -> str:
+        times = f"{self.start:.2f} to {self.end:.2f} s"
+        return f"<Segment: {self.name} {self.probability:.2f} from {times}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `boxwood classify --json` prints them."""
+        row = ClassificationResult.to_dict(self)
+        del row["novelty"]
+        times = {"start": round(self.start, 3), "end": round(self.end, 3)}
+        return {"file_name": self.source} | times | row
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Location:
+    """Where in an image the evidence for a class lies, as `Classifier.locate` returns it."""
+
+    heat: NDArray[np.float32] = field(repr=False)  # (rows, columns) from 0 to 1, over the image
+    peak: tuple[float, float]  # x and y, in pixels
+    box: tuple[float, float, float, float]  # x0, y0, x1, y1

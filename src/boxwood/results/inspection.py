@@ -1,0 +1,87 @@
+"""What `inspect` returns for one image."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from boxwood.io.drawing import draw_inspection, resize_heat
+from boxwood.io.images import ImageLike
+from boxwood.io.kept_image import KeptImage
+from boxwood.results.detection import read_result_image
+from boxwood.structures.detections import Detections
+
+
+class Verdict(StrEnum):
+    """An anomaly detector's decision about an image."""
+
+    GOOD = "good"
+    DEFECTIVE = "defective"
+    UNUSABLE = "unusable"  # blank, or badly exposed
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class InspectionResult:
+    """An anomaly detector's verdict on one image. Scores of all images share one scale."""
+
+    verdict: Verdict
+    score: float  # from 0 to 1; a typical good image has 0.25, and an unusable one 1
+    heat: NDArray[np.float32]  # (rows, columns) scores, evenly over the whole image
+    defects: Detections  # the regions that reach the threshold, the worst first
+    size: tuple[int, int]  # of the image: width and height in pixels
+    reason: str | None = None  # why it is unusable: "blank", "too dark" or "too bright"
+    source: str | None = None  # the file or stream; None for pixels that were passed in
+    frame: int | None = None  # from 0, in a video
+    time: float | None = None  # seconds since the video's first frame
+    white: int | None = None  # the model's white level for 16-bit images
+    kept: KeptImage | None = field(default=None, kw_only=True)  # pixels that were passed in
+
+    @property
+    def is_good(self) -> bool:
+        """Whether the part passes. An unusable image does not."""
+        return self.verdict is Verdict.GOOD
+
+    @property
+    def names(self) -> list[str]:
+        """The verdict, as a list like `DetectionResult.names`."""
+        return [self.verdict.value]
+
+    @property
+    def summary(self) -> str:
+        """The verdict with its score or its reason, such as "defective 0.83"."""
+        detail = f"({self.reason})" if self.reason else f"{self.score:.2f}"
+        return f"{self.verdict} {detail}"
+
+    def __repr__(self) -> str:
+        origin = f" for {self.source}" if self.source else ""
+        return f"<InspectionResult: {self.summary}{origin}>"
+
+    def full_heat(self) -> NDArray[np.float32]:
+        """(height, width) the score of each pixel."""
+        return resize_heat(self.heat, *self.size)
+
+    def draw(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
+        """A copy of the image with the heat map, the boxes and the verdict on it.
+
+        Args:
+            image: The image that was inspected. By default it is read again from `source`, or is
+                the result's own copy of an image that was passed in.
+            bgr: The array is in OpenCV's channel order.
+        """
+        rgb = read_result_image(self, image, bgr)
+        return draw_inspection(rgb, self.heat, self.defects.boxes, self.summary, self.is_good)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as one line of `boxwood inspect --out FILE.jsonl`."""
+        rows = self.defects.as_rows(list(Verdict))
+        record = {
+            "file_name": self.source,
+            "verdict": self.verdict.value,
+            "score": self.score,
+            "reason": self.reason,
+            "defects": [{"score": row["score"], "box": row["box"]} for row in rows],
+        }
+        return record if self.frame is None else record | {"frame": self.frame, "time": self.time}
