@@ -54,9 +54,9 @@ class Method:
     defaults: Any  # its settings: a frozen dataclass, whose AT_LOAD may change after training
     module_name: str  # within `boxwood.methods`
     extra: str | None = None  # what must be installed besides the base package
-    is_network: bool = False  # it trains by steps, keeps checkpoints and can use a cluster
-    is_single_machine: bool = False  # a network that cannot use a cluster after all
-    unexportable: str | None = "it runs without PyTorch as it is"  # None if it exports to ONNX
+    is_network: bool = False  # it trains by steps and keeps checkpoints
+    is_single_machine: bool = False  # a network that cannot use a cluster
+    unexportable: str | None = "it runs without PyTorch as it is"  # why it has no ONNX export
     runs_on_torch: bool = False  # a network whose model file holds no graph for ONNX Runtime
 
     @property
@@ -68,6 +68,9 @@ class Method:
 _network = partial(Method, extra="neural", is_network=True, unexportable=None)
 _USES_SELECTIVE_SEARCH = "its regions come from selective search, which ONNX cannot express"
 _TAKES_CLIPS = "a clip model needs Boxwood to sample and preprocess its frames"
+
+# What "auto" can take. The others are the methods of well-known papers, to compare with.
+RECOMMENDED = "anchor-free", "detr", "acf", "cnn", "bow", "patchcore", "two-stream"
 
 METHODS = {
     method.name: method
@@ -89,7 +92,7 @@ METHODS = {
         Method(
             "checkerboards",
             "detect",
-            "Boosted trees on channels passed through steps and checkerboards.",
+            "Boosted trees on channels passed through step and checkerboard filters.",
             sliding.CheckerboardsSettings(),
             "sliding.boosted",
         ),
@@ -124,28 +127,28 @@ METHODS = {
         _network(
             "ssd",
             "detect",
-            "Default boxes straight on the backbone's levels, with hard negatives.",
+            "Default boxes on the backbone's feature maps, with hard-negative mining.",
             neural.SsdSettings(),
             "detectors.ssd",
         ),
         _network(
             "yolo-v1",
             "detect",
-            "A coarse grid with one object a cell. For a few large objects.",
+            "The 2016 paper: a coarse grid, one object per cell. Not Ultralytics' model.",
             neural.YoloV1Settings(),
             "detectors.yolo_v1",
         ),
         _network(
             "yolo-v2",
             "detect",
-            "Clustered anchors on one level, with a passthrough from the finer one.",
+            "The 2017 paper: clustered anchors on one level. Not Ultralytics' model.",
             neural.YoloSettings(),
             "detectors.yolo_v2",
         ),
         _network(
             "yolo-v3",
             "detect",
-            "Clustered anchors on three merged levels.",
+            "The 2018 paper: clustered anchors on three levels. Not Ultralytics' model.",
             neural.YoloSettings(),
             "detectors.yolo_v3",
         ),
@@ -191,7 +194,7 @@ METHODS = {
         _network(
             "detr",
             "detect",
-            "A pretrained transformer detector, taught your classes. For few images. Slow.",
+            "A pretrained transformer detector, fitted to your classes. For few images. Slow.",
             neural.DetrSettings(),
             "detectors.detr",
             extra="hub",
@@ -293,7 +296,7 @@ METHODS = {
         _network(
             "lstm",
             "actions",
-            "The same features, and how they move, through an LSTM.",
+            "An LSTM on the features of frames, and on their motion.",
             actions.LstmSettings(),
             "actions.lstm",
             is_single_machine=True,

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 import boxwood
+from boxwood.catalog import METHODS
 from boxwood.cli import app
+from boxwood.tasks import TASKS
 
 QUICK_OPTIONS = "--method acf --set trees=16 --set stages=1"
 
@@ -93,10 +95,21 @@ def test_importing_and_help_load_no_heavy_library(arguments):
 
 def test_help_lists_every_command_in_a_group_with_a_whole_sentence(run):
     groups = run("--help").stdout.partition("Start here:")[2]
-    assert "Run a model:\n  detect " in groups
+    assert "Ship a model:\n  info " in groups
     assert "..." not in groups
     for command in app.registered_commands:
         assert groups.count(f"\n  {command.name} ") == 1
+
+
+def test_the_methods_that_auto_takes_are_listed_first(run):
+    automatic = {name for task in TASKS.values() for name in task.default_methods} | {"detr"}
+    first, second = (
+        {line.split()[0] for line in part.splitlines()[2:]}
+        for part in run("methods").stdout.split("\n\n")
+    )
+    assert (first, second) == (automatic, METHODS.keys() - automatic)
+    in_help = "".join(run("train", "--help").stdout.split()).partition("autochooses")[2]
+    assert all(name in in_help.partition(".")[0] for name in automatic)
 
 
 def test_a_network_loads_neither_pytorch_nor_numba():

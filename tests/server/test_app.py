@@ -56,7 +56,8 @@ def test_an_answer_is_the_line_that_the_command_writes(task, run, tmp_path):
             assert list(raw) == schema["required"]
             lines.append(line)
         card = json.loads(run("info", model, "--json").stdout)
-        assert client.get("/model").body == {"name": model.name, **card}
+        noun = "clip" if card["task"] == "actions" else "image"
+        assert client.get("/model").body == {"name": model.name, "input": noun, **card}
     # A released classifier has no novelty, a usable image has no reason, and clips start at 0.
     may_be_empty = "novelty", "reason", "start"
     assert all(value or key in may_be_empty for line in lines for key, value in line.items())

@@ -67,13 +67,19 @@ __all__ = [
 log = logging.getLogger(__name__)
 
 
-def list_methods() -> list[dict[str, str]]:
-    """Each method's name, task, needed extra and summary."""
-    from boxwood.catalog import METHODS
+def list_methods() -> list[dict[str, Any]]:
+    """Each method's name, task, needed extra and summary. The recommended ones come first."""
+    from boxwood.catalog import METHODS, RECOMMENDED
 
     return [
-        {"name": one.name, "task": one.task, "extra": one.extra or "", "summary": one.summary}
-        for one in METHODS.values()
+        {
+            "name": name,
+            "task": METHODS[name].task,
+            "extra": METHODS[name].extra or "",
+            "summary": METHODS[name].summary,
+            "recommended": name in RECOMMENDED,
+        }
+        for name in dict.fromkeys([*RECOMMENDED, *METHODS])
     ]
 
 
@@ -126,9 +132,9 @@ def score_table(
 
 def item_noun(task: "TaskName") -> str:
     """What a task's models are given: "image" or "clip"."""
-    from boxwood.tasks import TASKS
+    from boxwood.data.dataset import SAMPLE_KINDS
 
-    return TASKS[task].item_noun
+    return SAMPLE_KINDS[task].noun
 
 
 def read_training_data(path: "os.PathLike[str]", method: str, **options: Any) -> "Dataset":

@@ -5,17 +5,16 @@ import math
 import threading
 from concurrent.futures import Future
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+from boxwood.data.dataset import SAMPLE_KINDS
 from boxwood.errors import ImageTooLargeError, PictureError, UsageError
 from boxwood.io.images import EncodedImage
 from boxwood.io.pixels import MAX_PIXELS
 from boxwood.io.video.clips import upload_frames
-from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.model import Model
 from boxwood.runtime.events import Failure
 from boxwood.runtime.threads import thread_pool
@@ -42,6 +41,7 @@ class Predictor:
         self.max_megapixels = max_megapixels
         # A decoder holds many frames at once, so a clip's may not be large.
         self._max_frame_pixels = round(1e6 * min(max_megapixels, _LARGE_MEGAPIXELS))
+        self.sample_kind = SAMPLE_KINDS[model.card.task]
         self._task = TASKS[model.card.task]
         self._pool = thread_pool(model.threads)
         self._large_image_lock = threading.Lock()
@@ -61,8 +61,9 @@ class Predictor:
         rgb = EncodedImage(_warm_up_jpeg(), "The warm-up image").decode()
         # In a pool of its own, since threads do not survive if a host server forks after this.
         with thread_pool(1) as pool:
-            if isinstance(self.model, ClipClassifier):
-                pool.submit(self.model.predict, [rgb, rgb]).result()
+            if self.sample_kind.is_clip:
+                frames: Any = [rgb, rgb]
+                pool.submit(self.model.predict, frames).result()
             else:
                 pool.submit(self._task.predict_record, self.model, rgb, None, None).result()
 
@@ -82,9 +83,9 @@ class Predictor:
     ) -> Record | Failure:
         name = file_name or "The upload"
         try:
-            if isinstance(self.model, ClipClassifier):
-                frames = upload_frames(contents, name, self._max_frame_pixels)
-                return replace(self.model.classify(frames), source=file_name).to_dict()
+            if self.sample_kind.is_clip:
+                frames: Any = upload_frames(contents, name, self._max_frame_pixels)
+                return self._task.predict_record(self.model, frames, file_name, threshold)
             image = EncodedImage(contents, name)
             is_large = self._checked_megapixels(image) > _LARGE_MEGAPIXELS
             with self._large_image_lock if is_large else nullcontext():

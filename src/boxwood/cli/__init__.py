@@ -27,22 +27,22 @@ from boxwood.cli.terminal import with_display
 _GROUPS: dict[str, dict[str, Callable[..., None]]] = {
     "Start here": {
         "demo": training.demo,
-        "methods": models.methods,
+        "train": training.train,
+        "detect": prediction.detect,
+        "track": tracking.track,
+        "studio": serving.studio,
     },
     "Prepare data": {
-        "studio": serving.studio,
         "label": data.label,
         "check": data.check,
         "convert": data.convert,
     },
-    "Train and score": {
-        "train": training.train,
+    "Score and choose": {
         "eval": training.evaluate,
         "compare": training.compare,
+        "methods": models.methods,
     },
-    "Run a model": {
-        "detect": prediction.detect,
-        "track": tracking.track,
+    "Classify and inspect": {
         "classify": prediction.classify,
         "inspect": prediction.inspect,
     },

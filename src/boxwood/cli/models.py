@@ -19,6 +19,11 @@ from boxwood.api.frontend import (
 from boxwood.cli import options
 from boxwood.cli.terminal import echo, echo_json, echo_scores, echo_table
 
+_METHOD_GROUPS = {
+    True: "Recommended. `boxwood train` chooses among these:",
+    False: "\nFrom the papers, to compare with:",
+}
+
 
 def methods(
     name: Annotated[str | None, Argument(metavar="[NAME]", help="The method to explain.")] = None,
@@ -29,8 +34,11 @@ def methods(
         echo_json(list_methods() if name is None else describe_method(name))
         return
     if name is None:
-        listed = [list(method.values()) for method in list_methods()]
-        echo_table(["method", "task", "needs", "summary"], listed, left=4)
+        for is_recommended, title in _METHOD_GROUPS.items():
+            group = [one for one in list_methods() if one["recommended"] == is_recommended]
+            listed = [[one["name"], one["task"], one["extra"], one["summary"]] for one in group]
+            echo(title)
+            echo_table(["method", "task", "needs", "summary"], listed, left=4)
         return
     method, rows = describe_method(name), []
     for key, setting in method["settings"].items():

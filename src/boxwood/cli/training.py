@@ -11,6 +11,10 @@ from boxwood.api.frontend import NothingLearntError, UsageError, plural
 from boxwood.cli import options
 from boxwood.cli.terminal import echo, echo_json, echo_scores, echo_table
 
+_METHOD_HELP = (
+    "auto chooses among anchor-free, detr, acf, cnn, bow, patchcore and two-stream. "
+    "`boxwood methods` also lists the papers' methods."
+)
 _NEXT_STEPS = """
 Now with your own images, as your labelling tool exported them:
   boxwood train my-images/ --out mine.boxwood
@@ -40,7 +44,7 @@ def demo(
 
 def train(
     data: options.Data,
-    method: Annotated[str, Option(metavar="NAME", help="One of `boxwood methods`.")] = "auto",
+    method: Annotated[str, Option(metavar="NAME", help=_METHOD_HELP)] = "auto",
     out: Annotated[
         Path | None, Option(metavar="MODEL", help="The file to write.  [default: DATA's name]")
     ] = None,

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,22 @@ from boxwood.runtime.text import abbreviate, list_counts, plural
 from boxwood.structures.detections import EVERY_CLASS, Annotations
 
 TaskName = Literal["detect", "classify", "inspect", "actions"]
+
+
+class SampleKind(NamedTuple):
+    """What the samples of a task are. This is the part of a task that lower layers look up."""
+
+    noun: str = "image"  # in messages
+    is_clip: bool = False
+    has_boxes: bool = False  # if not, a sample has one class as a whole
+
+
+SAMPLE_KINDS: dict[TaskName, SampleKind] = {
+    "detect": SampleKind(has_boxes=True),
+    "classify": SampleKind(),
+    "inspect": SampleKind(),
+    "actions": SampleKind("clip", is_clip=True),
+}
 
 NOTICE = "MODEL-LABELLED.md"  # the file that marks a data set as labelled by a model
 _MODEL_LABELLED = (
@@ -125,7 +141,7 @@ class Dataset:
     @property
     def noun(self) -> str:
         """What messages call one of its samples."""
-        return "clip" if self.task == "actions" else "image"
+        return SAMPLE_KINDS[self.task].noun
 
     @property
     def box_count(self) -> int:

@@ -11,7 +11,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
-from boxwood.data.dataset import TaskName
+from boxwood.data.dataset import SAMPLE_KINDS, TaskName
 from boxwood.data.names import clean_class_name
 from boxwood.data.project.reader import FILTERS, HAS_CLASS, ProjectReader
 from boxwood.data.project.records import (
@@ -225,7 +225,7 @@ class Store(ProjectReader):
             return self.image(image_id)
 
     def _check_suits_task(self, edit: Edit, state: ImageState) -> None:
-        if self.task == "detect":
+        if SAMPLE_KINDS[self.task].has_boxes:
             if edit.class_id is not None:
                 raise UsageError("This project has boxes, and no class for a whole image.")
         elif edit.boxes:

@@ -92,8 +92,9 @@ def build_app(predictor: Predictor, queue: UploadQueue) -> FastAPI:
 
     @app.get("/model", response_description="The model's card.", openapi_extra=_OPTIONAL_TOKEN)
     async def model_card() -> Response:
-        """The model's `name`, and all that `boxwood info --json` prints."""
-        return JSONResponse({"name": predictor.model.name, **predictor.model.describe()})
+        """The model's `name`, its `input`, and all that `boxwood info --json` prints."""
+        model, noun = predictor.model, predictor.sample_kind.noun
+        return JSONResponse({"name": model.name, "input": noun, **model.describe()})
 
     for path, name in _PAGES.items():
         _add_page(app, path, name)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.catalog import Method
-from boxwood.data.dataset import Dataset, Problem, Sample
+from boxwood.data.dataset import SAMPLE_KINDS, Dataset, Problem, Sample
 from boxwood.data.formats.class_results import SEGMENT_FIELDS
 from boxwood.data.label_checks import absent_classes, leaked_recordings
 from boxwood.data.loading import map_readable
@@ -73,7 +73,7 @@ class ActionTask(ClassificationTask):
 
     model_type = ClipClassifier
     model_noun = "clip classifier"
-    item_noun = "clip"
+    item_noun = SAMPLE_KINDS["actions"].noun
     record_fields = SEGMENT_FIELDS
     label_noun = "one class for each clip"
     wrong_data_remedy = "Give a folder of videos for each class, or a CSV file of segments."
@@ -154,6 +154,12 @@ class ActionTask(ClassificationTask):
 
     def audit(self, request: AuditRequest) -> Audit:
         return Audit(notes=("Clips are not audited. `boxwood eval --report` shows mistakes.",))
+
+    def predict_record(
+        self, model: Model, frames: Any, file_name: str | None, threshold: float | None
+    ) -> dict[str, Any]:
+        assert isinstance(model, ClipClassifier)
+        return replace(model.classify(frames), source=file_name).to_dict()
 
     def evaluate_model(self, model: Model, data: Dataset) -> ClassificationEvaluation:
         assert isinstance(model, ClipClassifier)

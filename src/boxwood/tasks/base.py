@@ -73,7 +73,6 @@ class Task(ABC):
 
     model_type: ClassVar[type[Model]]
     model_noun: ClassVar[str]  # such as "detector"
-    item_noun: ClassVar[str] = "image"  # what such a model is given
     command: ClassVar[str]  # the command that runs such a model
     label_noun: ClassVar[str]  # what its data is labelled with, such as "boxes"
     wrong_data_remedy: ClassVar[str]  # for a user who gave it another task's data
@@ -132,7 +131,7 @@ class Task(ABC):
     def predict_record(
         self, model: Model, rgb: Rgb, file_name: str | None, threshold: float | None
     ) -> dict[str, Any]:
-        """Run a model on one image, and give the line that its command writes to a `.jsonl`."""
+        """The `.jsonl` line of the task's command, for one image or the frames of one clip."""
 
     @abstractmethod
     def evaluate_model(self, model: Model, data: Dataset) -> Evaluation:

@@ -1,7 +1,6 @@
 """The classification task: from images with one class each to a calibrated classifier."""
 
 import logging
-import os
 import shlex
 import unicodedata
 from collections.abc import Mapping
@@ -14,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.catalog import Method
-from boxwood.data.dataset import Dataset
+from boxwood.data.dataset import SAMPLE_KINDS, Dataset
 from boxwood.data.formats.class_results import CLASS_FIELDS, read_class_results
 from boxwood.data.groups import group_related, video_of
 from boxwood.data.splits import stratified_folds
@@ -99,6 +98,7 @@ class ClassificationTask(Task):
 
     model_type: ClassVar[type[Model]] = Classifier
     model_noun = "classifier"
+    item_noun = SAMPLE_KINDS["classify"].noun
     command = "classify"
     record_fields = CLASS_FIELDS
     label_noun = "one class for each image"
@@ -339,8 +339,7 @@ def _suggest_anomaly_detection(data: Dataset) -> None:
     others = np.delete(counts, largest)
     if not 0 < others.max(initial=0) < FEW_IMAGES or counts[largest] < _IMBALANCE * others.max():
         return
-    folder = os.path.commonpath([s.path.parent for s in data if s.label == largest])
-    has_own_folder = not any(s.path.is_relative_to(folder) for s in data if s.label != largest)
+    folder = _own_folder(data, largest)
     log.warning(
         "%s has %d images, and no other class has more than %d. If those are defects, a classifier "
         "learns only their kinds, and may pass new ones. Anomaly detection learns from the good "
@@ -348,8 +347,19 @@ def _suggest_anomaly_detection(data: Dataset) -> None:
         data.classes[largest],
         counts[largest],
         others.max(),
-        shlex.quote(folder) if has_own_folder else "GOOD_FOLDER",
+        shlex.quote(str(folder)) if folder else "GOOD_FOLDER",
     )
+
+
+def _own_folder(data: Dataset, label: int) -> Path | None:
+    """The folder that holds all images of a class and no others. They may be on several drives."""
+    own = {sample.path.parent for sample in data if sample.label == label}
+    others = {sample.path.parent for sample in data if sample.label != label}
+    first = min(own)
+    for folder in first, *first.parents:
+        if all(one.is_relative_to(folder) for one in own):
+            return None if any(one.is_relative_to(folder) for one in others) else folder
+    return None
 
 
 def drop_absent_classes(data: Dataset) -> Dataset:

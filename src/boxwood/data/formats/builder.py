@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.data.dataset import Dataset, Problem, Sample
+from boxwood.data.dataset import SAMPLE_KINDS, Dataset, Problem, Sample
 from boxwood.data.formats.draft import Draft, Entry
 from boxwood.data.formats.matching import folder_split, read_size
 from boxwood.data.formats.side_files import notices_for, unread_files
@@ -86,7 +86,7 @@ def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool 
         raise LabelError(_summary(f"{root}: the labels cannot be read as they are.", draft.errors))
     if strict and not any(len(sample.labels) for sample in samples.values()):
         missing = "boxes or image classes" if samples else "usable images"
-        if draft.task == "actions":
+        if SAMPLE_KINDS[draft.task].is_clip:
             missing = "usable clips"
         headline = f"{root}: no {missing} were found in its {format} labels. Check the export."
         raise DataError(_summary(headline, draft.problems))

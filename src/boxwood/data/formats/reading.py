@@ -12,7 +12,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
-from boxwood.data.dataset import Dataset
+from boxwood.data.dataset import SAMPLE_KINDS, Dataset
 from boxwood.data.formats import (
     archives,
     yolo,
@@ -202,7 +202,7 @@ def _read(
         tree = dataset_tree(Tree.scan(tree.root), tree.root)
     found = Tree.scan(folder) if folder else tree
     label_format = FORMATS[chosen.format]
-    has_clips = label_format.task == "actions"
+    has_clips = SAMPLE_KINDS[label_format.task].is_clip
     if not (folder or tree.images or has_clips) and (folder := images_near(archive or tree.root)):
         log.info("The labels have no images with them; looking in %s.", folder)
         found = Tree.scan(folder)

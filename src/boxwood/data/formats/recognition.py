@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from boxwood.data.dataset import TaskName
+from boxwood.data.dataset import SAMPLE_KINDS, TaskName
 from boxwood.data.formats import (
     aerial,
     box_table,
@@ -156,7 +156,7 @@ def recognise(tree: Tree, format: str | None, options: ReadOptions) -> LabelSour
     """Find the data set in a tree. If they nest, as conversions often do, take the outermost."""
     names = [format] if format else [name for name in FORMATS if FORMATS[name].is_recognised]
     if not format and options.clips == "skip":
-        names = [name for name in names if FORMATS[name].task != "actions"]
+        names = [name for name in names if not SAMPLE_KINDS[FORMATS[name].task].is_clip]
     sources = [c for n in names if not FORMATS[n].fallback for c in _label_sources(tree, n)]
     for name in names:
         if FORMATS[name].fallback and not sources:

@@ -50,7 +50,7 @@ async function loadCard() {
   byId("name").textContent = card.name;
   byId("about").textContent = `${card.method} · ${classes}: ${names.join(", ")}`;
   byId("workspace").hidden = false;
-  if (card.task === "actions") askForClips();
+  if (card.input === "clip") askForClips();
   showError("");
   showThreshold();
 }
