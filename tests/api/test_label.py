@@ -88,7 +88,7 @@ def test_uncertain_images_come_first_and_survive_label_studio(label, clip, model
 
 def test_it_resumes_after_an_interruption(label, clip, model_file, monkeypatch):
     whole = boxwood.label("clip.mp4", model_file, "whole")
-    detect, calls = Detector.detect, []
+    detect, calls = Detector.predict_raw, []
 
     def counted(*arguments, **options):
         calls.append(None)
@@ -96,7 +96,7 @@ def test_it_resumes_after_an_interruption(label, clip, model_file, monkeypatch):
             raise KeyboardInterrupt
         return detect(*arguments, **options)
 
-    monkeypatch.setattr(Detector, "detect", counted)
+    monkeypatch.setattr(Detector, "predict_raw", counted)
     label("clip.mp4", "--threads", 1, status=130)
     assert not Path("out/annotations.xml").exists()
     assert "Resuming, with 7 of 12 images to do" in label("clip.mp4").stderr
