@@ -16,7 +16,7 @@ from accuracy import SETS
 from common import milliseconds
 
 import boxwood
-from boxwood.runtime.onnx_sessions import Sessions
+from boxwood.runtime.onnx_sessions import create_session
 from boxwood.tasks.loading import on_pytorch
 
 
@@ -46,12 +46,12 @@ def yolo(ours, theirs):
     """Each graph alone. Ours also normalises and applies NMS, which YOLO's leaves to its caller."""
     backend, peer = (
         boxwood.load(ours, threads=1).backend,
-        Sessions(Path(theirs).read_bytes).get(1),
+        create_session(Path(theirs).read_bytes()),
     )
     inputs = [backend.letterbox.apply(s.read())[0][None] for s in test_images("bccd").samples[:10]]
     floats = [np.ascontiguousarray(one.transpose(0, 3, 1, 2) / 255, np.float32) for one in inputs]
     graphs = {
-        "Boxwood": lambda n: backend.sessions.get(1).run(None, {"picture": inputs[n]}),
+        "Boxwood": lambda n: backend.network.run(backend.network.outputs, inputs[n]),
         "YOLO26n": lambda n: peer.run(None, {"images": floats[n]}),
     }
     show(backend.letterbox, milliseconds(graphs, range(len(inputs))))

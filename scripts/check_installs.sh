@@ -68,9 +68,6 @@ check_full() {
     venv/bin/boxwood demo --out base
     finds_objects base/coins base/coins.boxwood
     finds_objects demo/coins network.boxwood
-
-    install "boxwood[onnx] @ $1"
-    lacks_torch
     venv/bin/boxwood eval demo/coins --model network.onnx
 }
 

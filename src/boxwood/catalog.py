@@ -199,7 +199,7 @@ METHODS = {
             "detectors.detr",
             extra="hub",
             is_single_machine=True,
-            runs_on_torch=True,  # its graph takes half a minute to make, which `export` does
+            runs_on_torch=True,  # only `export` traces it
         ),
         _network(
             "cnn",

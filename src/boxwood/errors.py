@@ -90,3 +90,7 @@ class OutputError(BoxwoodError):
 
 class Cancelled(KeyboardInterrupt):
     """Raise this in an `on_event` handler to stop a job as Ctrl-C would."""
+
+
+class TracingError(ModelError):
+    """A network cannot be turned into an ONNX graph."""

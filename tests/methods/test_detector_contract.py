@@ -6,7 +6,7 @@ from damage import DAMAGE, check_that_damage_is_refused
 from generated import CLASSES, QUICK, assert_same_detections, rows_of, scene, train_briefly
 
 import boxwood
-from boxwood.backends.stored_graph import GraphBackend
+from boxwood.backends.onnx import OnnxBackend
 from boxwood.catalog import METHODS
 from boxwood.errors import UsageError
 from boxwood.tasks.loading import on_pytorch
@@ -50,7 +50,7 @@ def test_survives_saving(trained, tmp_path):
     )
     assert before == after
     has_graph = is_network(trained) and not METHODS[trained.method].runs_on_torch
-    assert isinstance(loaded.backend, GraphBackend) == has_graph
+    assert isinstance(loaded.backend, OnnxBackend) == has_graph
     assert_same_detections(*(one.detect(image, threshold=0) for one in (loaded, trained)))
     assert loaded.thresholds == trained.thresholds
 

@@ -22,7 +22,6 @@ from boxwood.catalog import METHODS
 from boxwood.data.demo_set import write_demo_set
 from boxwood.errors import DataError, ModelError, UsageError
 from boxwood.io.model_file import read_model_file, write_model_file
-from boxwood.learning.calibration import PlattScaling, logistic, logit
 from boxwood.methods.detectors import (
     anchor_free,
     fast_rcnn,
@@ -38,7 +37,6 @@ from boxwood.methods.detectors import (
 )
 from boxwood.models.context import TrainContext
 from boxwood.nn import backbone, trainer
-from boxwood.nn.backend import CalibratedDetector
 from boxwood.nn.matching import Targets
 from boxwood.nn.training import mean_ap, prepare_network
 from boxwood.runtime import extras
@@ -296,18 +294,6 @@ def test_the_documented_onnx_runtime_program_agrees(network, files, monkeypatch)
     found = sorted(names["found"], key=lambda row: -row[1])
     assert [row[0] for row in found] == [network.classes[label] for label in labels]
     np.testing.assert_allclose([row[2] for row in found], boxes, atol=0.5)
-
-
-def test_an_export_calibrates_hopeless_and_certain_scores_as_the_model_does():
-    scores = torch.tensor([0, 1e-10, 1e-7, 0.3, 1 - 1e-7, 1])
-
-    class Fixed(torch.nn.Module):
-        def predict(self, image):
-            return torch.zeros(6, 4), scores, torch.zeros(6, dtype=torch.long), None
-
-    _, exported, _ = CalibratedDetector(Fixed(), [PlattScaling(0.1, 1)])(None)
-    expected = logistic(0.1 * logit(scores.double().numpy()) + 1)
-    np.testing.assert_allclose(exported, expected, atol=1e-5)
 
 
 def test_an_export_that_disagrees_is_not_written(network, tmp_path, monkeypatch):

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from boxwood.api.load import as_model
 from boxwood.catalog import METHODS
-from boxwood.errors import ModelError, UsageError
+from boxwood.errors import ModelError, TracingError, UsageError
 from boxwood.io.files import atomic_write, check_outputs
 from boxwood.io.images import ImageLike, as_rgb
 from boxwood.models.model import Model
@@ -17,6 +19,7 @@ from boxwood.tasks import TASKS
 from boxwood.tasks.loading import load_model, on_pytorch
 
 _MIN_AGREEMENT = 0.97  # the share of results that must match; rounding can change a few
+_REMEDY = "Upgrade torch, onnxscript and onnxruntime, or use the .boxwood file."
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +27,8 @@ class Agreement:
     """How an exported file compares with its original."""
 
     pictures: int  # the number of images that both were run on
-    results: int  # the detections of both, whatever their scores; or the probabilities
-    matched: int  # those that the other model has too
+    results: int  # both models' detections at any score, or the values that were compared
+    matched: int  # how many of them agree
 
 
 def export(
@@ -54,24 +57,35 @@ def export(
         raise UsageError(f"{path}: give the exported file a name that ends in .onnx.")
 
     require_extra("neural", "Exporting")
-    from boxwood.backends.onnx import metadata_of  # loads ONNX Runtime
-    from boxwood.backends.onnx_file import export_kind, with_checksum
-    from boxwood.nn.onnx_export import copy_to_cpu, to_onnx  # loads PyTorch
+    from boxwood.backends.onnx_files import export_contents  # loads ONNX Runtime
+    from boxwood.io.onnx_file import export_kind
 
     check_outputs([(path, export_kind(method.task))], model.files, force=force)
     images = [as_rgb(one, white=model.card.white) for one in (*(pictures or ()), *_stock_images())]
-    original, task = copy_to_cpu(on_pytorch(model)), TASKS[method.task]
+    original, task = _on_pytorch_cpu(model), TASKS[method.task]
+    try:
+        contents = export_contents(model, task.onnx_backend)
+    except TracingError as cause:
+        raise ModelError(
+            f"{path}: was not written, since the network cannot be traced ({cause}). {_REMEDY}"
+        ) from cause
     with atomic_write(path) as temporary:
-        temporary.write_bytes(with_checksum(to_onnx(original, metadata_of(model))))
+        temporary.write_bytes(contents)
         exported = load_model(ModelSource(temporary), model.threads)
         counts = [task.count_agreement(original, exported, rgb) for rgb in images]
         results, matched = map(sum, zip(*counts, strict=True))
         if matched < _MIN_AGREEMENT * results - 1:
             raise ModelError(
                 f"{path}: was not written, since only {matched} of its {results} results match the "
-                "original's. Upgrade torch, onnxscript and onnxruntime, or use the .boxwood file."
+                f"original's. {_REMEDY}"
             )
     return Agreement(len(images), results, matched)
+
+
+def _on_pytorch_cpu(model: Model) -> Model:
+    """A copy to compare the export with. A GPU would round differently."""
+    backend: Any = on_pytorch(model).backend
+    return replace(model, backend=replace(backend, network=deepcopy(backend.network).cpu()))
 
 
 def _stock_images() -> Iterator[ImageLike]:

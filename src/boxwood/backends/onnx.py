@@ -1,42 +1,102 @@
-"""Running an exported network with ONNX Runtime alone."""
+"""One ONNX Runtime backend for each task. Each runs a model file's graph or an `.onnx` export.
 
-import base64
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Annotated, Any, ClassVar, NoReturn
+An export is the model file's graph with calibration appended, so each backend also defines that.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.backends.onnx_file import verify_checksum
-from boxwood.data.phash import HASH_BYTES, Hashes
-from boxwood.errors import ModelError, UsageError
+from boxwood.errors import UsageError
 from boxwood.io.images import Rgb
-from boxwood.learning.calibration import PlattScaling
+from boxwood.io.model_file import Arrays
+from boxwood.io.onnx_graph import INPUT_NAME, Graph, GraphBuilder
+from boxwood.learning.calibration import NEAR_ONE, NEAR_ZERO, PlattScaling
+from boxwood.learning.layers import Layers
+from boxwood.learning.novelty import NoveltyDetector
 from boxwood.learning.thresholds import from_unit_scale
-from boxwood.models.backends import ANOMALY_OUTPUTS, AnomalyMap, ClassifierOutput
-from boxwood.models.card import ModelCard
-from boxwood.models.context import Hardware
-from boxwood.models.letterbox import Letterbox, network_tiling, resize_to_square
-from boxwood.models.model import Model
-from boxwood.models.scale_search import FixedInput, TrainedScale
-from boxwood.models.settings import (
-    AnomalySettings,
-    ClassifierSettings,
-    DetectorSettings,
-    apply_changes,
-    settings_as_dict,
+from boxwood.models.backends import (
+    ANOMALY_OUTPUTS,
+    WINDOW_INPUT,
+    AnomalyMap,
+    Backend,
+    ClassifierOutput,
 )
-from boxwood.runtime.onnx_sessions import Sessions
-from boxwood.runtime.threads import threads_for_call
+from boxwood.models.letterbox import Letterbox, network_tiling, resize_to_square
+from boxwood.models.scale_search import TrainedScale
+from boxwood.models.settings import AnomalySettings, ClassifierSettings, DetectorSettings
 from boxwood.structures.detections import Detections
 from boxwood.structures.tiling import SizeRange, Tiling
 
-_EXPORT_VERSION = 1
-_NO_SAVING = "A model from an .onnx file cannot be saved again. Copy that file."
+if TYPE_CHECKING:
+    from boxwood.runtime.onnx_sessions import OnnxRunner
+
+EXPORT_INPUT = "picture"  # an export's name for `INPUT_NAME`
+
+
+@dataclass(frozen=True, eq=False)
+class StoredParts:
+    """What a model file has and an export lacks."""
+
+    graph: Graph
+    arrays: Arrays
+    structure: dict[str, Any]
+    load_on_pytorch: Callable[[], Backend]
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxNetwork:
+    """An opened graph, and what a backend must know of it."""
+
+    runner: "OnnxRunner"
+    input_size: Letterbox
+    outputs: tuple[str, ...]
+    trained_scale: TrainedScale | None
+    stored: StoredParts | None  # None for an export
+
+    def run(self, outputs: tuple[str, ...], images: NDArray[np.uint8]) -> dict[str, NDArray[Any]]:
+        """The named outputs for (1, H, W, C) bytes."""
+        return self.runner.run(outputs, {INPUT_NAME if self.stored else EXPORT_INPUT: images})
+
+
+class OnnxBackend:
+    """What the backends of all tasks share. A model file can be saved again without PyTorch."""
+
+    EXPORT_SETTINGS: ClassVar[Any]  # the class of the settings that an export keeps
+    HAS_ROW_PER_OBJECT = False  # whether the first side of its outputs varies
+    saves_graph = True
+
+    def __init__(self, network: OnnxNetwork, settings: Any, outputs: Sequence[str] = ()) -> None:
+        """`outputs` are those that every prediction needs, if not all."""
+        self.network, self.settings = network, settings
+        self._outputs = tuple(outputs) or network.outputs
+        network.runner.session(self._outputs)  # refuses an invalid graph at load
+
+    @staticmethod
+    def calibrate(graph: GraphBuilder, fits: Sequence[PlattScaling]) -> dict[str, str]:
+        """Append calibration. Returns the name of the value behind each output of an export."""
+        raise NotImplementedError
+
+    def export(self) -> tuple[Arrays, dict[str, Any]]:
+        stored = self._stored
+        arrays = {k: v for k, v in stored.arrays.items() if k not in stored.graph.constants}
+        return arrays, stored.structure
+
+    def export_graph(self) -> tuple[Graph, Arrays]:
+        return self._stored.graph, self._stored.arrays
+
+    def on_pytorch(self) -> Backend:
+        return self._stored.load_on_pytorch() if self.network.stored else self
+
+    @property
+    def _stored(self) -> StoredParts:
+        if not self.network.stored:
+            raise UsageError("A model from an .onnx file cannot be saved again. Copy that file.")
+        return self.network.stored
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,179 +108,127 @@ class OnnxSettings(DetectorSettings):
     proposals: Annotated[int | None, msgspec.Meta(description="Proposals per image.")] = None
 
 
-@dataclass(frozen=True, slots=True)
-class _Metadata:
-    """The JSON under the metadata key `boxwood`, which only Boxwood reads."""
+class OnnxDetector(OnnxBackend):
+    """A `DetectorBackend`. Its graph ends with NMS."""
 
-    format_version: int
-    card: ModelCard
-    settings: dict[str, Any]
-    fingerprints: str  # the training images' perceptual hashes, in base64
-    trained_scale: TrainedScale | None = None
+    EXPORT_SETTINGS = OnnxSettings
+    HAS_ROW_PER_OBJECT = True
 
-
-def metadata_of(model: Model) -> dict[str, str]:
-    """An export's metadata. The graph's scores are calibrated already."""
-    thresholds = [fit.threshold for fit in model.card.calibrations]
-    card = replace(model.card, calibrations=tuple(PlattScaling(threshold=t) for t in thresholds))
-    kept = {*settings_as_dict(OnnxSettings()), "max_novelty", "false_positive_rate"}
-    settings = {k: v for k, v in settings_as_dict(model.settings).items() if k in kept}
-    hashes = base64.b64encode(model.train_hashes.tobytes()).decode()
-    scale = model.backend.trained_scale if isinstance(model.backend, FixedInput) else None
-    metadata = _Metadata(_EXPORT_VERSION, card, settings, hashes, scale)
-    return {
-        "classes": json.dumps(model.classes),
-        "thresholds": json.dumps(thresholds),
-        "boxwood": json.dumps(msgspec.to_builtins(metadata)),
-    }
-
-
-@dataclass(frozen=True, eq=False)
-class OnnxDetector:
-    """A detector backend on ONNX Runtime."""
-
-    sessions: Sessions
-    letterbox: Letterbox
-    settings: DetectorSettings
-    threads: int
-    trained_scale: TrainedScale | None
+    def __init__(self, network: OnnxNetwork, settings: DetectorSettings) -> None:
+        super().__init__(network, settings)
+        self.letterbox, self.trained_scale = network.input_size, network.trained_scale
 
     @property
     def tiling(self) -> Tiling:
         return network_tiling(self.settings.tile)
 
     def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
-        session = self.sessions.get(threads_for_call(self.threads))
-        return self.letterbox.predict(
-            lambda image: session.run(None, {"picture": image}), rgb, self.settings
-        )
+        return self.letterbox.predict(self._run, rgb, self.settings)
 
-    def export(self) -> NoReturn:
-        raise UsageError(_NO_SAVING)
+    def _run(self, image: Rgb) -> list[NDArray[Any]]:
+        return list(self.network.run(self._outputs, image).values())
+
+    @staticmethod
+    def calibrate(graph: GraphBuilder, fits: Sequence[PlattScaling]) -> dict[str, str]:
+        op = graph.add_node
+        log_p = op("Log", op("Max", "scores", NEAR_ZERO))
+        log_not_p = op("Log", op("Max", op("Sub", 1.0, "scores"), NEAR_ONE))
+        slopes = op("Gather", [fit.slope for fit in fits], "labels")
+        biases = op("Gather", [fit.bias for fit in fits], "labels")
+        scores = op("Sigmoid", op("Add", op("Mul", op("Sub", log_p, log_not_p), slopes), biases))
+        return {name: name for name in graph.outputs} | {"scores": scores}
 
 
-@dataclass(frozen=True, eq=False)
-class OnnxClassifier:
-    """A classifier backend on ONNX Runtime."""
+class OnnxClassifier(OnnxBackend):
+    """A `ClassifierBackend`. A model file's head runs in NumPy, for Monte Carlo dropout."""
 
-    sessions: Sessions
-    side: int
-    settings: ClassifierSettings
-    threads: int
-    has_novelty: bool  # whether the graph has that output
+    EXPORT_SETTINGS = ClassifierSettings
+
+    def __init__(self, network: OnnxNetwork, settings: ClassifierSettings) -> None:
+        exported = [name for name in network.outputs if name != "heat"]
+        super().__init__(network, settings, ["features"] if network.stored else exported)
+        if network.stored:
+            self._head, self._novelty = _head_and_novelty(network.stored.arrays)
 
     def predict(self, rgb: Rgb) -> ClassifierOutput:
-        names = ["probabilities", "novelty"] if self.has_novelty else ["probabilities"]
-        probabilities, *novelty = self._run(names, rgb)
-        return ClassifierOutput(
-            np.log(probabilities + 1e-30), novelty[0].item() if novelty else None
-        )
+        outputs = self._run(self._outputs, rgb)
+        if self.network.stored:
+            return ClassifierOutput.with_dropout(outputs["features"][0], self._head, self._novelty)
+        novelty = outputs["novelty"].item() if "novelty" in outputs else None
+        return ClassifierOutput(np.log(outputs["probabilities"] + 1e-30), novelty)
 
     def heat(self, rgb: Rgb, label: int) -> NDArray[np.float32]:
-        return np.asarray(self._run(["heat"], rgb)[0][label])
+        if not self.network.stored:
+            return np.asarray(self._run(("heat",), rgb)["heat"][label])
+        (maps,) = self._run(("maps",), rgb)["maps"]
+        return np.asarray(maps[label] - maps.mean(axis=0))
 
-    def export(self) -> NoReturn:
-        raise UsageError(_NO_SAVING)
+    def _run(self, outputs: tuple[str, ...], rgb: Rgb) -> dict[str, NDArray[Any]]:
+        return self.network.run(outputs, resize_to_square(rgb, self.network.input_size.width)[None])
 
-    def _run(self, outputs: list[str], rgb: Rgb) -> Any:
-        session = self.sessions.get(threads_for_call(self.threads))
-        return session.run(outputs, {"picture": resize_to_square(rgb, self.side)[None]})
+    @staticmethod
+    def calibrate(graph: GraphBuilder, fits: Sequence[PlattScaling]) -> dict[str, str]:
+        op, first = graph.add_node, np.array([0], np.int64)
+        logits, maps = op("Squeeze", "logits", first), op("Squeeze", "maps", first)
+        scaled = op("Add", op("Mul", logits, [f.slope for f in fits]), [f.bias for f in fits])
+        heat = op("Sub", maps, op("ReduceMean", maps, first))
+        outputs = {"probabilities": op("Softmax", scaled), "heat": heat}
+        if novelty := _head_and_novelty(graph.arrays)[1]:
+            outputs["novelty"] = _add_novelty(graph, novelty)
+        return outputs
 
 
-@dataclass(frozen=True, eq=False)
-class OnnxAnomalyDetector:
-    """An anomaly detector's backend on ONNX Runtime."""
+def _head_and_novelty(arrays: Arrays) -> tuple[Layers, NoveltyDetector | None]:
+    weight, bias = arrays["network.head.weight"].T, arrays["network.head.bias"]
+    novelty = NoveltyDetector.from_arrays(arrays, len(weight), normalise=True)
+    return Layers((weight,), (bias,)), novelty
 
-    sessions: Sessions
-    settings: AnomalySettings
-    threads: int
+
+def _add_novelty(graph: GraphBuilder, detector: NoveltyDetector) -> str:
+    """Append the nodes of a normalising `NoveltyDetector`, whose result has the shape (1,)."""
+    op, length = graph.add_node, detector.references.shape[1]
+    padding = np.array([0, 0, 0, -len(detector.weights) % length], np.int64)
+    padded = op("Pad", op("Mul", "features", detector.weights), padding)
+    rows = op("Reshape", padded, np.array([-1, length], np.int64))
+    sketch = op("ReduceSum", rows, np.array([0], np.int64))
+    sketch = op("Div", sketch, op("Add", op("ReduceL2", sketch), NEAR_ZERO))
+    differences = op("Sub", detector.references, sketch)
+    distances = op("ReduceL2", differences, np.array([1], np.int64), keepdims=0)
+    return op("ReduceMin", op("Div", distances, detector.radii))
+
+
+class OnnxAnomalyDetector(OnnxBackend):
+    """An `AnomalyBackend`."""
+
+    EXPORT_SETTINGS = AnomalySettings
 
     def anomaly_map(self, rgb: Rgb) -> AnomalyMap:
-        session = self.sessions.get(threads_for_call(self.threads))
-        scores, maps = map(from_unit_scale, session.run(ANOMALY_OUTPUTS, {"picture": rgb[None]}))
-        return AnomalyMap(float(scores[0]), maps[0].astype(np.float32))
+        outputs = self.network.run(ANOMALY_OUTPUTS, rgb[None])
+        if not self.network.stored:
+            outputs = {name: from_unit_scale(values) for name, values in outputs.items()}
+        return AnomalyMap(float(outputs["scores"][0]), np.asarray(outputs["maps"][0], np.float32))
 
-    def export(self) -> NoReturn:
-        raise UsageError(_NO_SAVING)
-
-
-@dataclass(frozen=True, eq=False)
-class OnnxExport:
-    """An exported model's graph and metadata. Its task chooses the backend that runs it."""
-
-    sessions: Sessions
-    card: ModelCard
-    train_hashes: Hashes
-    letterbox: Letterbox  # the graph's input
-    settings: OnnxSettings
-    classifier_settings: ClassifierSettings
-    trained_scale: TrainedScale | None
-    threads: int
-    false_positive_rate: float  # of an anomaly detector
-
-    def detector_backend(self, changes: Mapping[str, object]) -> OnnxDetector:
-        """The graph as a detector's backend, with `changes` to its settings."""
-        settings = apply_changes(self.settings, changes, allowed=OnnxSettings.AT_LOAD)
-        return OnnxDetector(
-            self.sessions, self.letterbox, settings, self.threads, self.trained_scale
-        )
-
-    def classifier_backend(self, changes: Mapping[str, object]) -> OnnxClassifier:
-        """The graph as a classifier's backend, with `changes` to its settings."""
-        settings = apply_changes(self.classifier_settings, changes)
-        has_novelty = any(one.name == "novelty" for one in self.sessions.get(1).get_outputs())
-        return OnnxClassifier(
-            self.sessions, self.letterbox.width, settings, self.threads, has_novelty
-        )
-
-    def anomaly_backend(self, changes: Mapping[str, object]) -> OnnxAnomalyDetector:
-        """The graph as an anomaly detector's backend. Its settings cannot change."""
-        settings = AnomalySettings(
-            self.false_positive_rate, self.letterbox.width, self.settings.tile
-        )
-        settings = apply_changes(settings, changes, allowed=())
-        return OnnxAnomalyDetector(self.sessions, settings, self.threads)
+    @staticmethod
+    def calibrate(graph: GraphBuilder, fits: Sequence[PlattScaling]) -> dict[str, str]:
+        op, outputs = graph.add_node, {}
+        for name in ANOMALY_OUTPUTS:  # as `to_unit_scale` does
+            centred = op("Add", op("Mul", name, fits[-1].slope), fits[-1].bias)
+            outputs[name] = op("Add", op("Mul", op("Softsign", centred), 0.5), 0.5)
+        return outputs
 
 
-def read_export(path: Path, hardware: Hardware) -> OnnxExport:
-    """Open and check a file that `boxwood export` wrote."""
-    if hardware.device not in (None, "cpu"):
-        raise UsageError(f"{path}: Boxwood runs an .onnx file on the CPU. Leave out --device.")
-    try:
-        contents = path.read_bytes()
-        sessions = Sessions(lambda: contents)
-        session = sessions.get(1)  # a pool's threads reuse this one
-    except Exception as error:  # ONNX Runtime's errors share no other base
-        raise ModelError(
-            f"{path}: is not a whole ONNX file ({error}). Copy it again, or export it again."
-        ) from error
-    verify_checksum(path, contents)
-    try:
-        saved = json.loads(session.get_modelmeta().custom_metadata_map["boxwood"])
-        if saved["format_version"] > _EXPORT_VERSION:
-            raise ModelError(f"{path}: was exported by a later Boxwood. Upgrade Boxwood.")
-        metadata = msgspec.convert(saved, _Metadata)
-        if metadata.trained_scale:
-            metadata.trained_scale.check(len(metadata.card.classes))
-        settings = msgspec.convert(metadata.settings, OnnxSettings)
-        classifier_settings = msgspec.convert(metadata.settings, ClassifierSettings)
-        _, height, width, _ = session.get_inputs()[0].shape
-        letterbox = msgspec.convert({"width": width, "height": height}, Letterbox)
-        hashes = np.frombuffer(base64.b64decode(metadata.fingerprints), np.uint8)
-        hashes = hashes.reshape(-1, HASH_BYTES)
-    except (LookupError, TypeError, ValueError) as error:
-        raise ModelError(
-            f"{path}: lacks the metadata that `boxwood export` writes ({error}). "
-            "Boxwood runs only its own exports. Score another tool's results with --predictions."
-        ) from error
-    return OnnxExport(
-        sessions,
-        metadata.card,
-        hashes,
-        letterbox,
-        settings,
-        classifier_settings,
-        metadata.trained_scale,
-        hardware.threads,
-        metadata.settings.get("false_positive_rate", 0.0),
-    )
+class OnnxClipClassifier(OnnxBackend):
+    """A `ClipBackend`. Its graph has one part for a frame and one for a window."""
+
+    def __init__(self, network: OnnxNetwork, settings: Any) -> None:
+        super().__init__(network, settings, ["features"])
+        if self._stored.graph.inputs[WINDOW_INPUT].shape[1] != settings.window:
+            raise ValueError("the graph was made for another window length")
+        network.runner.session(("logits",))
+
+    def embed(self, frame: NDArray[np.uint8]) -> NDArray[Any]:
+        return np.asarray(self.network.run(("features",), frame[None])["features"][0])
+
+    def classify(self, window: NDArray[Any]) -> NDArray[np.float32]:
+        outputs = self.network.runner.run(("logits",), {WINDOW_INPUT: window[None]})
+        return np.asarray(outputs["logits"][0])

@@ -36,10 +36,14 @@ class Backend(Protocol):
 
 @runtime_checkable
 class HasGraph(Protocol):
-    """A network's backend, whose model file can hold a graph that runs without PyTorch."""
+    """A network's backend, which can give a graph that runs without PyTorch."""
 
-    def export_graph(self) -> tuple[Graph, Arrays] | None:
-        """The graph over the arrays of `export`, and its own constants; None if it has none."""
+    @property
+    def saves_graph(self) -> bool:
+        """Whether its model file holds the graph."""
+
+    def export_graph(self) -> tuple[Graph, Arrays]:
+        """The graph and the arrays that it reads. It may raise `TracingError`."""
 
 
 class DetectorBackend(Backend, Protocol):

@@ -13,7 +13,7 @@ import msgspec
 
 from boxwood.data.dataset import Sample
 from boxwood.data.phash import Hashes, no_hashes
-from boxwood.errors import UsageError
+from boxwood.errors import TracingError, UsageError
 from boxwood.io.files import check_outputs
 from boxwood.io.images import ImageLike, Rgb, is_single_image
 from boxwood.io.model_file import GRAPH_KEY, model_kind, write_model_file
@@ -110,9 +110,12 @@ class Model(ABC):
             "structure": structure,
         }
         arrays = {**arrays, HASHES_KEY: self.train_hashes}
-        if isinstance(self.backend, HasGraph) and (exported := self.backend.export_graph()):
-            metadata[GRAPH_KEY], constants = exported
-            arrays = {**arrays, **constants}
+        if isinstance(self.backend, HasGraph) and self.backend.saves_graph:
+            try:
+                metadata[GRAPH_KEY], graph_arrays = self.backend.export_graph()
+                arrays |= graph_arrays
+            except TracingError as cause:
+                log.warning("This model will need PyTorch, since it cannot be traced (%s).", cause)
         write_model_file(path, arrays, msgspec.to_builtins(metadata))
 
     def _predict_many(

@@ -1,7 +1,7 @@
 """The detector backend that runs a network in PyTorch, and building and loading such networks."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,12 @@ from torch import Tensor
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import Graph
-from boxwood.learning.calibration import NEAR_ONE, NEAR_ZERO, PlattScaling
 from boxwood.models.context import Hardware
 from boxwood.models.letterbox import Letterbox, network_tiling
 from boxwood.models.scale_search import TrainedScale
 from boxwood.nn.backbone import Backbone
 from boxwood.nn.checkpoint import export_weights, load_weights, saved_weights
 from boxwood.nn.network import DetectionNetwork, NetworkConfig
-from boxwood.nn.onnx_export import CalibratedNetwork, OnnxSpec
 from boxwood.nn.settings import MIN_PROPOSALS, NeuralSettings, RpnSettings
 from boxwood.nn.tracing import trace_graph
 from boxwood.runtime.devices import get_device, seeded, torch_threads
@@ -56,15 +54,15 @@ class TorchDetector:
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         return export_weights(self.network), {"plan": self.network.config}
 
-    def onnx_spec(self, calibrations: Sequence[PlattScaling]) -> OnnxSpec:
-        module = CalibratedDetector(self.network, calibrations)
-        return OnnxSpec(module, self.letterbox, self._output_names)
+    @property
+    def saves_graph(self) -> bool:
+        return not self.network.selective_search
 
-    def export_graph(self) -> tuple[Graph, Arrays] | None:
-        return None if self.network.selective_search else self._graph
+    def export_graph(self) -> tuple[Graph, Arrays]:
+        return self._graph
 
     @cached_property
-    def _graph(self) -> tuple[Graph, Arrays] | None:
+    def _graph(self) -> tuple[Graph, Arrays]:
         settings = {"overlap": float(self.settings.overlap)}
         if isinstance(self.settings, RpnSettings):
             settings["proposals"] = self.settings.proposals or MIN_PROPOSALS
@@ -73,15 +71,9 @@ class TorchDetector:
             _predict_with,
             input_size=self.letterbox,
             num_classes=self.network.num_classes,
-            outputs=self._output_names,
             checked_output="scores",
             settings=settings,
         )
-
-    @property
-    def _output_names(self) -> list[str]:
-        names = ["boxes", "scores", "labels"]
-        return [*names, "masks"] if self.network.HAS_MASKS else names
 
     def _run(self, image: Rgb) -> list[NDArray[Any]]:
         with torch.inference_mode(), torch_threads(threads_for_call(self.threads)):
@@ -89,20 +81,15 @@ class TorchDetector:
             return [part.cpu().numpy() for part in found if part is not None]
 
 
-def _predict_with(network: DetectionNetwork, image: Tensor, **settings: Tensor) -> list[Tensor]:
-    """`predict` of a network's copy, with some settings as tensors, which a trace follows."""
-    network.settings = replace(network.settings, **settings)
-    return [part for part in network.predict(image) if part is not None]
-
-
-class CalibratedDetector(CalibratedNetwork):
-    """From an image's bytes to boxes, calibrated scores, labels and any masks."""
-
-    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        boxes, scores, labels, masks = self.network.predict(image)
-        logits = scores.clamp(min=NEAR_ZERO).log() - (1 - scores).clamp(min=NEAR_ONE).log()
-        scores = (self.slopes[labels] * logits + self.biases[labels]).sigmoid()
-        return (boxes, scores, labels) if masks is None else (boxes, scores, labels, masks)
+def _predict_with(network: DetectionNetwork, image: Tensor, **scalars: Tensor) -> dict[str, Tensor]:
+    """`predict`, with some settings as symbolic values that become inputs of the graph."""
+    settings = network.settings = copy(network.settings)
+    for name, scalar in scalars.items():
+        value = scalar if scalar.is_floating_point() else scalar.item()
+        if not scalar.is_floating_point():
+            torch._check(value > 0)
+        object.__setattr__(settings, name, value)  # validation cannot read a symbolic value
+    return {k: v for k, v in network.predict(image)._asdict().items() if v is not None}
 
 
 def build_network(

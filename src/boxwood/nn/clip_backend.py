@@ -30,6 +30,8 @@ class TorchClipBackend:
     - `classify(windows)`, from (B, window, ...) features to (B, classes) logits.
     """
 
+    saves_graph = True
+
     network: Any
     settings: ClipSettings
     threads: int = 1
@@ -44,19 +46,20 @@ class TorchClipBackend:
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         return export_weights(self.network), self.structure
 
-    def export_graph(self) -> tuple[Graph, Arrays] | None:
+    def export_graph(self) -> tuple[Graph, Arrays]:
         size, length = self.settings.size, self.settings.window
         noise = np.random.default_rng(0).integers(0, 256, (length, size, size, 3), np.uint8)
         frames = list(self.settings.preprocess(iter(noise)))
         window = np.stack([self.embed(frame) for frame in frames])
         return trace_graph(
             self.network,
-            lambda network, frame, window: (network.embed(frame), network.classify(window)),
+            lambda network, frame, window: {
+                "features": network.embed(frame),
+                "logits": network.classify(window),
+            },
             input_size=Letterbox(size, size),
             num_classes=len(self.classify(window)),
-            outputs=("features", "logits"),
             checked_output="logits",
-            settings={},
             inputs={INPUT_NAME: np.array(frames[-1:]), WINDOW_INPUT: window[None]},
         )
 

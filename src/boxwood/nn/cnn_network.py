@@ -1,6 +1,5 @@
 """The classification network: a backbone, global average pooling and a linear head."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,7 +12,6 @@ from torch.nn import functional
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import Graph
-from boxwood.learning.calibration import PlattScaling
 from boxwood.learning.layers import Layers
 from boxwood.learning.novelty import NoveltyDetector, novelty_arrays
 from boxwood.learning.selection import Floats
@@ -22,12 +20,13 @@ from boxwood.models.context import Hardware
 from boxwood.models.letterbox import Letterbox, resize_to_square
 from boxwood.nn.backbone import Backbone, find_weights, pre_logits_layer
 from boxwood.nn.checkpoint import export_weights
-from boxwood.nn.onnx_export import CalibratedNetwork, OnnxSpec
 from boxwood.nn.optimizer import ParamGroup
 from boxwood.nn.settings import CnnSettings, without_paths
 from boxwood.nn.tracing import trace_graph
 from boxwood.runtime.devices import get_device, torch_threads
 from boxwood.runtime.threads import threads_for_call
+
+_OUTPUTS = "logits", "maps", "features"  # of `Cnn.forward`
 
 
 class Cnn(nn.Module):
@@ -74,43 +73,11 @@ class Cnn(nn.Module):
         return torch.cat([features, self.hidden(features)], -1) if len(self.hidden) else features
 
 
-class _Novelty(nn.Module):
-    """A normalising `NoveltyDetector`, for an export."""
-
-    weights: Tensor
-    references: Tensor
-    radii: Tensor
-
-    def __init__(self, detector: NoveltyDetector) -> None:
-        super().__init__()
-        for name in "weights", "references", "radii":
-            self.register_buffer(name, torch.tensor(getattr(detector, name)))
-
-    def forward(self, features: Tensor) -> Tensor:
-        length = self.references.shape[1]
-        padded = functional.pad(features * self.weights, (0, -len(self.weights) % length))
-        sketch = functional.normalize(padded.reshape(-1, length).sum(dim=0), dim=0)
-        distances = (self.references - sketch).square().sum(dim=1).sqrt()
-        return (distances / self.radii).amin(dim=0, keepdim=True)
-
-
-class _CalibratedClassifier(CalibratedNetwork):
-    def __init__(
-        self, network: Cnn, calibrations: Sequence[PlattScaling], novelty: NoveltyDetector | None
-    ) -> None:
-        super().__init__(network, calibrations)
-        self.novelty = _Novelty(novelty) if novelty else None
-
-    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-        logits, maps, features = self.network(image)
-        probabilities = (self.slopes * logits[0] + self.biases).softmax(dim=0)
-        outputs = probabilities, maps[0] - maps[0].mean(dim=0)
-        return (*outputs, self.novelty(features[0])) if self.novelty else outputs
-
-
 @dataclass(frozen=True, eq=False)
 class TorchClassifier:
     """A `ClassifierBackend` on PyTorch."""
+
+    saves_graph = True
 
     network: Cnn
     settings: CnnSettings
@@ -138,24 +105,17 @@ class TorchClassifier:
         structure = {"measured_strides": self.network.backbone.measured_strides}
         return {**export_weights(self.network), **novelty_arrays(self.novelty)}, structure
 
-    def onnx_spec(self, calibrations: Sequence[PlattScaling]) -> OnnxSpec:
-        module = _CalibratedClassifier(self.network, calibrations, self.novelty)
-        names = ["probabilities", "heat", "novelty"] if self.novelty else ["probabilities", "heat"]
-        return OnnxSpec(module, Letterbox(self.settings.size, self.settings.size), names)
-
-    def export_graph(self) -> tuple[Graph, Arrays] | None:
+    def export_graph(self) -> tuple[Graph, Arrays]:
         return self._graph
 
     @cached_property
-    def _graph(self) -> tuple[Graph, Arrays] | None:
+    def _graph(self) -> tuple[Graph, Arrays]:
         return trace_graph(
             self.network,
-            Cnn.forward,
+            lambda network, image: dict(zip(_OUTPUTS, network(image), strict=True)),
             input_size=Letterbox(self.settings.size, self.settings.size),
             num_classes=self.network.head.out_features,
-            outputs=["logits", "maps", "features"],
             checked_output="logits",
-            settings={},
         )
 
     def _run(self, forward: Any, rgb: Rgb) -> list[Floats]:

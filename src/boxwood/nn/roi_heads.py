@@ -13,7 +13,7 @@ from boxwood.nn.box_coding import decode_deltas, sizes
 from boxwood.nn.layers import ClassPredictor
 from boxwood.nn.losses import smooth_l1_box_loss, softmax_cross_entropy
 from boxwood.nn.matching import BACKGROUND, Matches, Targets, match_by_iou, random_subset
-from boxwood.nn.postprocess import Predictions, is_tracing, postprocess
+from boxwood.nn.postprocess import Predictions, postprocess
 
 _DELTA_SCALE = 0.2  # a proposal lies near its object, so its deltas are small
 _BOX_LOSS_WEIGHT = 2.0
@@ -81,7 +81,7 @@ def multi_scale_roi_align(
 
 def position_sensitive_pool(maps: Tensor, stride: int, rois: Sequence[Tensor], side: int) -> Tensor:
     """(R, values) from (B, values * side * side, H, W): the mean of bins that each read one map."""
-    if torch.compiler.is_exporting() or is_tracing():
+    if torch.compiler.is_exporting():
         # ONNX has no such operator: pool all, and select the bins.
         pooled = ops.roi_align(maps, list(rois), side, 1 / stride, 2, aligned=True)
         selection = torch.eye(side * side).view(-1, side, side) / side**2

@@ -1,17 +1,16 @@
-"""Tracing a network into the graph that its model file holds.
+"""The ONNX exporter: tracing a network with `torch.export` into a `Graph`.
 
-This uses PyTorch's TorchScript exporter, which takes about a second where the `torch.export` one
-takes ten, and leaves each weight under its name. PyTorch has deprecated it. If it is gone, or
-cannot trace some backbone, the model is saved without a graph and runs on PyTorch.
+The exporter's optimiser is off. It would take most of the time, and would fold weights into arrays
+that the model file does not have. ONNX Runtime does the same folding when it opens the graph.
 """
 
-import io
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -19,33 +18,29 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from boxwood.errors import TracingError
 from boxwood.io.model_file import Arrays
-from boxwood.io.onnx_graph import INPUT_NAME, OPSET, DataType, Graph, Node, Scalar, TensorType
+from boxwood.io.onnx_graph import INPUT_NAME, OPSET, Graph, Node, Scalar, TensorType
 from boxwood.models.letterbox import Letterbox
 from boxwood.nn.checkpoint import export_weights
-from boxwood.nn.onnx_export import silenced
 from boxwood.runtime.devices import torch_threads
-
-log = logging.getLogger(__name__)
 
 _EXPORTER_LOCK = threading.Lock()  # the exporter keeps its state in globals
 _TOLERANCE = 1e-3  # of a probability or a logit
 
-# From a network, (1, H, W, 3) RGB bytes or other inputs, and each setting by keyword, to outputs.
-Forward = Callable[..., Sequence[Tensor]]
+# From a network, its inputs, and each setting by keyword as a scalar tensor, to outputs by name.
+Forward = Callable[..., Mapping[str, Tensor]]
 
 
 class _Traced(nn.Module):
-    """Its state dict has the names that `export_weights` gives the network's weights."""
+    """A wrapper whose state dict has the same names as `export_weights` gives."""
 
-    def __init__(self, network: nn.Module, forward: Forward, settings: Sequence[str]) -> None:
+    def __init__(self, network: nn.Module, forward: Forward) -> None:
         super().__init__()
-        self.network, self._forward, self._settings = network, forward, settings
+        self.network, self._forward = network, forward
 
-    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
-        count = len(values) - len(self._settings)
-        settings = dict(zip(self._settings, values[count:], strict=True))
-        return tuple(self._forward(self.network, *values[:count], **settings))
+    def forward(self, inputs: list[Tensor], settings: dict[str, Tensor]) -> dict[str, Tensor]:
+        return dict(self._forward(self.network, *inputs, **settings))
 
 
 def trace_graph(
@@ -54,85 +49,85 @@ def trace_graph(
     *,
     input_size: Letterbox,
     num_classes: int,
-    outputs: Sequence[str],
     checked_output: str,
-    settings: Mapping[str, float],
+    settings: Mapping[str, float] | None = None,
     inputs: Arrays | None = None,
-) -> tuple[Graph, Arrays] | None:
-    """The graph of `forward`, and its constants; or None, with a warning, if it cannot be made.
+) -> tuple[Graph, Arrays]:
+    """The graph of `forward`, and the weights and constants that it reads.
 
     Args:
         checked_output: The output whose maximum ONNX Runtime must reproduce.
         settings: Those that stay changeable in the graph, with their present values.
         inputs: An example of each input, for a network that does not take one RGB image.
+
+    Raises:
+        TracingError: The network cannot be exported, or its graph gives other results.
     """
-    module = _Traced(deepcopy(network).cpu(), forward, list(settings)).eval()
+    module, settings = _Traced(deepcopy(network).cpu(), forward).eval(), settings or {}
     shape = 1, input_size.height, input_size.width, 3
     feed = inputs or {INPUT_NAME: np.random.default_rng(0).integers(0, 256, shape, np.uint8)}
-    tensors = {name: torch.from_numpy(array) for name, array in feed.items()}
     scalars = {name: torch.tensor(value) for name, value in settings.items()}
-    # Tracing with another image and other settings lets the check find any that became fixed.
-    example = {name: v / 2 if v.is_floating_point() else v + 1 for name, v in scalars.items()}
-    example = {name: torch.zeros_like(tensor) for name, tensor in tensors.items()} | example
+    example = {"inputs": [torch.from_numpy(array) for array in feed.values()], "settings": scalars}
     weights = export_weights(module.network)
     try:
-        with _EXPORTER_LOCK, silenced(), torch.no_grad(), torch_threads(1):
-            nodes, constants = _trace(module, example, outputs)
-            results = module(*tensors.values(), *scalars.values())
-        expected = results[outputs.index(checked_output)].numpy()
+        with _EXPORTER_LOCK, _silenced(), torch.no_grad(), torch_threads(1):
+            expected = module(**example)
+            program = torch.onnx.export(
+                module,
+                kwargs=example,
+                input_names=[*feed, *scalars],
+                output_names=list(expected),
+                opset_version=OPSET,
+                optimize=False,
+                verbose=False,
+            )
+        assert program is not None
+        nodes, constants = _convert(program.model_proto.graph, weights)
         graph = Graph(
             *input_size.size,
             num_classes,
-            list(outputs),
-            weights={name: _type_of(array) for name, array in weights.items()},
-            constants={name: _type_of(array) for name, array in constants.items()},
-            settings={name: _type_of(value.numpy()).dtype for name, value in scalars.items()},
+            list(expected),
+            weights={name: TensorType.of(array) for name, array in weights.items()},
+            constants={name: TensorType.of(array) for name, array in constants.items()},
+            settings={name: TensorType.of(value.numpy()).dtype for name, value in scalars.items()},
             nodes=nodes,
-            inputs={name: _type_of(array) for name, array in (inputs or {}).items()},
+            inputs={name: TensorType.of(array) for name, array in (inputs or {}).items()},
         )
         graph = msgspec.json.decode(msgspec.json.encode(graph), type=Graph)  # as `load` will see it
-        contents = graph.to_onnx({**weights, **constants}, SimpleNamespace(**settings), outputs)
-        _check_output(contents, feed, checked_output, expected)
+        arrays = {**weights, **constants}
+        output = _run(graph, graph.tensors(arrays, settings), feed, checked_output)
     except Exception as error:  # neither library's errors share another base
-        cause = str(error).strip().partition("\n")[0]
-        log.warning("This model will need PyTorch to run, since it cannot be traced (%s).", cause)
-        return None
-    return graph, constants
+        raise TracingError(str(error.__cause__ or error).strip().partition("\n")[0]) from error
+    # Only the maximum is compared, since rounding may change which weak boxes pass NMS.
+    if not np.isclose(output.max(), float(expected[checked_output].max()), _TOLERANCE, _TOLERANCE):
+        raise TracingError("ONNX Runtime gives other results")
+    return graph, arrays
 
 
-def _trace(
-    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]
-) -> tuple[list[Node], Arrays]:
-    """The nodes, with each Constant taken out as an array and other values given short names."""
-    import onnx
+def _convert(proto: Any, weights: Arrays) -> tuple[list[Node], Arrays]:
+    """A GraphProto's nodes with short names for their values, and its constants as arrays."""
+    from onnx.numpy_helper import to_array
 
-    file: Any = io.BytesIO()
-    torch.onnx.export(
-        module,
-        tuple(inputs.values()),
-        file,
-        input_names=list(inputs),
-        output_names=list(outputs),
-        opset_version=OPSET,
-        dynamo=False,
-        # Together, these leave each weight as an input under its name, unfolded and unmerged.
-        export_params=False,
-        do_constant_folding=False,
-        keep_initializers_as_inputs=True,
-    )
-    traced = onnx.load_from_string(file.getvalue()).graph
-    names = {value.name: value.name for value in (*traced.input, *traced.output)} | {"": ""}
-    constant_names: dict[bytes, str] = {}  # by content, so that equal constants are stored once
+    names = {name: name for name in ("", *weights)}
+    names |= {value.name: value.name for value in (*proto.input, *proto.output)}
     constants: dict[str, NDArray[Any]] = {}
+    by_content: dict[tuple[TensorType, bytes], str] = {}  # so that equal constants are stored once
+
+    def add_constant(name: str, array: NDArray[Any]) -> None:
+        content = TensorType.of(array), array.tobytes()
+        names[name] = by_content.setdefault(content, f"graph.{len(constants)}")
+        constants[names[name]] = array
+
+    for tensor in proto.initializer:
+        if tensor.name not in weights:
+            add_constant(tensor.name, to_array(tensor))
     nodes = []
-    for node in traced.node:
-        if node.op_type == "Constant":
-            tensor = node.attribute[0].t
-            name = constant_names.setdefault(tensor.SerializeToString(), f"graph.{len(constants)}")
-            names[node.output[0]], constants[name] = name, onnx.numpy_helper.to_array(tensor)
-            continue
+    for node in proto.node:
         if node.domain:
             raise ValueError(f"{node.op_type} is not a standard ONNX operator")
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            add_constant(node.output[0], to_array(node.attribute[0].t))
+            continue
         sources = [names[name] for name in node.input]
         results = [names.setdefault(name, str(len(names))) for name in node.output]
         attributes = {one.name: _attribute_value(one) for one in node.attribute}
@@ -148,18 +143,25 @@ def _attribute_value(attribute: Any) -> Any:
         raise ValueError("it has control flow")
     if isinstance(value, onnx.TensorProto):
         array = onnx.numpy_helper.to_array(value)
-        return Scalar(_type_of(array).dtype, float(array.item()))
+        return Scalar(TensorType.of(array).dtype, float(array.item()))
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _type_of(array: NDArray[Any]) -> TensorType:
-    return TensorType(cast(DataType, array.dtype.name), array.shape)
+def _run(graph: Graph, tensors: Arrays, feed: Arrays, output: str) -> Any:
+    from boxwood.io.onnx_file import to_onnx
+    from boxwood.runtime.onnx_sessions import create_session
+
+    contents = to_onnx(graph.nodes, tensors, graph.input_types, dict.fromkeys(graph.outputs))
+    return create_session(contents).run([output], dict(feed))[0]
 
 
-def _check_output(contents: bytes, feed: Arrays, name: str, expected: NDArray[Any]) -> None:
-    """Only the maximum is compared, since rounding may change which weak boxes pass NMS."""
-    from boxwood.runtime.onnx_sessions import Sessions
-
-    (output,) = Sessions(lambda: contents).get(1).run([name], dict(feed))
-    if not np.isclose(output.max(), expected.max(), rtol=_TOLERANCE, atol=_TOLERANCE):
-        raise ValueError("ONNX Runtime gives other results")
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """The exporter warns about its own internals. Its output is checked by running it."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

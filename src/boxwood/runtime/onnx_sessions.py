@@ -1,15 +1,21 @@
-"""ONNX Runtime sessions on the CPU. Importing this module imports ONNX Runtime."""
+"""Running ONNX models on the CPU. Importing this module imports ONNX Runtime."""
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import onnxruntime
+from numpy.typing import NDArray
 
+from boxwood.errors import ModelError
 from boxwood.runtime.privacy import ONNX_RUNTIME_STARTED_WITH_TELEMETRY
+from boxwood.runtime.threads import threads_for_call
 
 log = logging.getLogger(__name__)
+
+Names = tuple[str, ...]
 
 _ONLY_FATAL_ERRORS = 4  # every other error is raised too
 
@@ -21,23 +27,45 @@ if ONNX_RUNTIME_STARTED_WITH_TELEMETRY:
     )
 
 
-class Sessions:
-    """The sessions of one ONNX model: one for each thread count, created on first use."""
+def create_session(contents: bytes, threads: int = 1) -> Any:
+    """An `InferenceSession` for the contents of an ONNX file."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = _ONLY_FATAL_ERRORS
+    return onnxruntime.InferenceSession(
+        contents, options, ["CPUExecutionProvider"], enable_fallback=False
+    )
 
-    def __init__(self, contents: Callable[[], bytes]) -> None:
-        """`contents` gives the bytes of the ONNX model."""
-        self._contents = contents
-        self._by_threads: dict[int, Any] = {}
+
+class OnnxRunner:
+    """Runs an ONNX model. It has a session for each set of outputs and number of threads."""
+
+    def __init__(self, path: Path, contents: Callable[[Names], bytes], threads: int) -> None:
+        """`contents` gives an ONNX model that has the named outputs. `path` is for errors."""
+        self._path, self._contents, self._threads = path, contents, threads
+        self._sessions: dict[tuple[Names, int], Any] = {}
         self._lock = threading.Lock()
 
-    def get(self, threads: int) -> Any:
-        """The `InferenceSession` that runs on this many threads."""
+    def run(self, outputs: Names, inputs: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """The named outputs for the named inputs."""
+        session = self.session(outputs, threads_for_call(self._threads))
+        try:
+            return dict(zip(outputs, session.run(outputs, inputs), strict=True))
+        except Exception as error:  # ONNX Runtime's errors share no other base
+            raise self._error(error) from error
+
+    def session(self, outputs: Names, threads: int = 1) -> Any:
+        """A session, created on first use. A pool's workers share the single-threaded one."""
         with self._lock:
-            if threads not in self._by_threads:
-                options = onnxruntime.SessionOptions()
-                options.intra_op_num_threads = threads
-                options.log_severity_level = _ONLY_FATAL_ERRORS
-                self._by_threads[threads] = onnxruntime.InferenceSession(
-                    self._contents(), options, ["CPUExecutionProvider"], enable_fallback=False
-                )
-            return self._by_threads[threads]
+            if (key := (outputs, threads)) not in self._sessions:
+                try:
+                    self._sessions[key] = create_session(self._contents(outputs), threads)
+                except Exception as error:
+                    raise self._error(error) from error
+            return self._sessions[key]
+
+    def _error(self, cause: Exception) -> ModelError:
+        return ModelError(
+            f"{self._path}: ONNX Runtime cannot run its graph ({cause}). "
+            "Upgrade onnxruntime, or copy the file again."
+        )

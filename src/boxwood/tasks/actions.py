@@ -5,11 +5,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.backends.onnx import OnnxClipClassifier
 from boxwood.catalog import Method
 from boxwood.data.dataset import SAMPLE_KINDS, Dataset, Problem, Sample
 from boxwood.data.formats.class_results import SEGMENT_FIELDS
@@ -22,7 +23,6 @@ from boxwood.errors import DataError, PictureError, UsageError
 from boxwood.io.source import skip_failures
 from boxwood.io.video.clips import WHOLE, Span, probe, read_clip, span_frames
 from boxwood.io.video.stillness import Stillness, stillness_of, thumbnail
-from boxwood.models.backends import Backend
 from boxwood.models.card import ModelCard
 from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.clip_data import CacheBudget, ClipCache, ClipData
@@ -42,9 +42,6 @@ from boxwood.tasks.classification import (
     labels_of,
 )
 from boxwood.tasks.splits import SplitRequest, Splits, named_splits
-
-if TYPE_CHECKING:
-    from boxwood.backends.stored_graph import StoredNetwork
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +69,7 @@ class ActionTask(ClassificationTask):
     """Give each clip one class."""
 
     model_type = ClipClassifier
+    onnx_backend = OnnxClipClassifier
     model_noun = "clip classifier"
     item_noun = SAMPLE_KINDS["actions"].noun
     record_fields = SEGMENT_FIELDS
@@ -190,9 +188,6 @@ class ActionTask(ClassificationTask):
         predicted = np.array([result.label for result in results])
         probabilities = np.array([result.probability for result in results])
         return ClassificationEvaluation(data.subset(found), predicted, probabilities, tuple(notes))
-
-    def graph_backend(self, network: "StoredNetwork") -> Backend:
-        return network.clip_backend()
 
 
 def _folds(labels: NDArray[np.int64], groups: Indices, seed: int) -> NDArray[np.int64]:

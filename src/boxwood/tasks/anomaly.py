@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.backends.onnx import OnnxAnomalyDetector
 from boxwood.catalog import Method
 from boxwood.data.dataset import Dataset, Problem
 from boxwood.data.formats.inspection_results import INSPECTION_FIELDS, read_inspection_scores
@@ -25,7 +26,6 @@ from boxwood.io.source import skip_failures
 from boxwood.learning.thresholds import highest_likely_rate
 from boxwood.metrics.anomaly import AnomalyScores, PixelCounts, resampled_auroc
 from boxwood.models.anomaly_detector import AnomalyDetector
-from boxwood.models.backends import Backend
 from boxwood.models.context import History, TrainContext
 from boxwood.models.model import Model
 from boxwood.runtime.events import Failure, report_failure
@@ -34,10 +34,6 @@ from boxwood.tasks.anomaly_training import HELD_OUT_SHARE, train_detector
 from boxwood.tasks.audit import Audit, AuditRequest
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
 from boxwood.tasks.splits import SplitRequest, Splits, named_splits, read_training_images
-
-if TYPE_CHECKING:
-    from boxwood.backends.onnx import OnnxExport
-    from boxwood.backends.stored_graph import StoredNetwork
 
 log = logging.getLogger(__name__)
 
@@ -83,6 +79,7 @@ class AnomalyTask(Task):
     """Tell defective images from good ones, having seen only good ones."""
 
     model_type = AnomalyDetector
+    onnx_backend = OnnxAnomalyDetector
     model_noun = "anomaly detector"
     command = "inspect"
     record_fields = INSPECTION_FIELDS
@@ -245,12 +242,6 @@ class AnomalyTask(Task):
             figures = (format_score(row[key]) for key in ("recall", "auroc", "pixel_auroc"))
             rows.append([name, row["images"], row["found"], *figures])
         return ScoreTable(f"On {images}: {', '.join(known)}", header, rows, scores["notes"])
-
-    def onnx_backend(self, export: "OnnxExport", changes: Mapping[str, object]) -> Backend:
-        return export.anomaly_backend(changes)
-
-    def graph_backend(self, network: "StoredNetwork") -> Backend:
-        return network.anomaly_backend()
 
     def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:
         assert isinstance(original, AnomalyDetector)

@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.backends.onnx import OnnxBackend
 from boxwood.catalog import Method
 from boxwood.data.dataset import Dataset, Problem
 from boxwood.data.label_checks import absent_classes, leaked_images, similar_names
@@ -19,7 +20,6 @@ from boxwood.io.images import Rgb
 from boxwood.metrics import Scores
 from boxwood.metrics.anomaly import AnomalyScores
 from boxwood.metrics.classification import ClassificationScores
-from boxwood.models.backends import Backend
 from boxwood.models.card import training_facts
 from boxwood.models.context import History, TrainContext
 from boxwood.models.model import Model
@@ -27,11 +27,6 @@ from boxwood.runtime.threads import limit_blas_threads
 from boxwood.structures.detections import Detections
 from boxwood.tasks.audit import Audit, AuditRequest
 from boxwood.tasks.splits import SplitRequest, Splits
-
-if TYPE_CHECKING:
-    from boxwood.backends.onnx import OnnxExport
-    from boxwood.backends.stored_graph import StoredNetwork
-
 
 # Another tool's results: a file or, for detection, the detections of each image by its path.
 Predictions = str | os.PathLike[str] | Mapping[str, Detections] | Mapping[Path, Detections]
@@ -72,6 +67,7 @@ class Task(ABC):
     """Everything that differs between kinds of models, other than the methods themselves."""
 
     model_type: ClassVar[type[Model]]
+    onnx_backend: ClassVar[type[OnnxBackend]]  # runs its graphs and exports
     model_noun: ClassVar[str]  # such as "detector"
     command: ClassVar[str]  # the command that runs such a model
     label_noun: ClassVar[str]  # what its data is labelled with, such as "boxes"
@@ -156,14 +152,6 @@ class Task(ABC):
         self, scores: Mapping[str, Any], images: str, thresholds: Mapping[str, float] | None
     ) -> ScoreTable:
         """Lay out the `as_dict()` of its scores. `images` says how many were scored, and which."""
-
-    @abstractmethod
-    def onnx_backend(self, export: "OnnxExport", changes: Mapping[str, object]) -> Backend:
-        """The backend that runs an exported model of this task."""
-
-    @abstractmethod
-    def graph_backend(self, network: "StoredNetwork") -> Backend:
-        """The backend that runs the graph in a model file of this task."""
 
     @abstractmethod
     def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:

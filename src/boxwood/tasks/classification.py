@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.backends.onnx import OnnxBackend, OnnxClassifier
 from boxwood.catalog import Method
 from boxwood.data.dataset import SAMPLE_KINDS, Dataset
 from boxwood.data.formats.class_results import CLASS_FIELDS, read_class_results
@@ -21,7 +22,6 @@ from boxwood.errors import DataError, UsageError
 from boxwood.io.images import Rgb
 from boxwood.metrics.classification import FEW_IMAGES, ClassificationScores
 from boxwood.metrics.suspects import class_suspects
-from boxwood.models.backends import Backend
 from boxwood.models.card import ModelCard
 from boxwood.models.classifier import Classifier
 from boxwood.models.context import History, TrainContext
@@ -38,10 +38,6 @@ from boxwood.tasks.splits import (
     read_training_images,
     split_with_validation,
 )
-
-if TYPE_CHECKING:
-    from boxwood.backends.onnx import OnnxExport
-    from boxwood.backends.stored_graph import StoredNetwork
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +93,7 @@ class ClassificationTask(Task):
     """Give each whole image one class."""
 
     model_type: ClassVar[type[Model]] = Classifier
+    onnx_backend: ClassVar[type[OnnxBackend]] = OnnxClassifier
     model_noun = "classifier"
     item_noun = SAMPLE_KINDS["classify"].noun
     command = "classify"
@@ -288,12 +285,6 @@ class ClassificationTask(Task):
                 f"were scored of {abbreviate(small)}."
             )
         return ScoreTable(title, header, rows, notes)
-
-    def onnx_backend(self, export: "OnnxExport", changes: Mapping[str, object]) -> Backend:
-        return export.classifier_backend(changes)
-
-    def graph_backend(self, network: "StoredNetwork") -> Backend:
-        return network.classifier_backend()
 
     def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:
         assert isinstance(original, Classifier)

@@ -8,11 +8,12 @@ from functools import partial
 from itertools import compress
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.backends.onnx import OnnxDetector
 from boxwood.catalog import Method
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats.caltech.subsets import CaltechDataset
@@ -29,7 +30,6 @@ from boxwood.metrics import Matches, Scores, match, score
 from boxwood.metrics.caltech import PEDESTRIAN_ASPECT, apply_caltech_rules, score_caltech
 from boxwood.metrics.matching import Matcher
 from boxwood.metrics.suspects import MIN_SCORE, box_suspects
-from boxwood.models.backends import Backend
 from boxwood.models.card import ModelCard
 from boxwood.models.context import History, TrainContext
 from boxwood.models.detector import Detector
@@ -44,10 +44,6 @@ from boxwood.tasks.audit import Audit, AuditRequest, coverage_notes, rare_classe
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
 from boxwood.tasks.class_mapping import predict_dataset, seen_in_training_notes
 from boxwood.tasks.splits import SplitRequest, Splits, named_splits, split_with_validation
-
-if TYPE_CHECKING:
-    from boxwood.backends.onnx import OnnxExport
-    from boxwood.backends.stored_graph import StoredNetwork
 
 log = logging.getLogger(__name__)
 
@@ -110,6 +106,7 @@ class DetectionTask(Task):
     """Find each object's box and class."""
 
     model_type = Detector
+    onnx_backend = OnnxDetector
     model_noun = "detector"
     command = "detect"
     record_fields = DETECTION_FIELDS
@@ -267,12 +264,6 @@ class DetectionTask(Task):
                 row.append(f"{thresholds[row[0]]:.2f}" if row[0] in thresholds else "")
         title = f"{scores['protocol'].upper()} scores on {images}"
         return ScoreTable(title, header, rows, scores["notes"])
-
-    def onnx_backend(self, export: "OnnxExport", changes: Mapping[str, object]) -> Backend:
-        return export.detector_backend(changes)
-
-    def graph_backend(self, network: "StoredNetwork") -> Backend:
-        return network.detector_backend()
 
     def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:
         assert isinstance(original, Detector)

@@ -4,12 +4,13 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
 import msgspec
 
+from boxwood.backends.onnx import StoredParts
 from boxwood.catalog import METHODS, Method
 from boxwood.data.phash import HASH_BYTES, no_hashes
 from boxwood.errors import MissingExtraError, ModelError, UsageError
@@ -48,12 +49,12 @@ def load_model(source: ModelSource, threads: int | None = None) -> Model:
 
 
 def describe_model(source: ModelSource) -> dict[str, Any]:
-    """`Model.describe`. Of a model file this builds nothing, so it needs none of the extras."""
+    """`Model.describe`. For a model file it reads only the metadata, so it needs no extra."""
     source.check_exists()
     path = source.path
     if source.repository or path.is_dir() or path.suffix.lower() in FOREIGN_SUFFIXES:
         return load_model(replace(source, device="cpu"), threads=1).describe()
-    with _refusing_unfit_parts(path):
+    with _reporting_inconsistency(path):
         card, settings = _read_card(path, read_model_file(path)[1], source.changes)
     return TASKS[card.task].model_type(_SettingsOnly(settings), card).describe()
 
@@ -116,12 +117,14 @@ def _load_pretrained(source: ModelSource, hardware: Hardware) -> Model:
 
 def _load_onnx(path: Path, changes: Mapping[str, object], hardware: Hardware) -> Model:
     require_modules(f"{path}: a network", "onnxruntime")
-    from boxwood.backends.onnx import read_export  # loads ONNX Runtime
+    from boxwood.backends.onnx_files import open_export  # loads ONNX Runtime
 
-    export = read_export(path, hardware)
-    task = TASKS[export.card.task]
-    backend = task.onnx_backend(export, changes)
-    return task.model_type(backend, export.card, hardware.threads, export.train_hashes)
+    network, card, saved, hashes = open_export(path, hardware)
+    with _reporting_inconsistency(path):
+        task = TASKS[card.task]
+        settings = msgspec.convert(saved, task.onnx_backend.EXPORT_SETTINGS)
+    backend = task.onnx_backend(network, apply_changes(settings, changes, allowed=settings.AT_LOAD))
+    return task.model_type(backend, card, hardware.threads, hashes)
 
 
 def _build_model(
@@ -131,9 +134,10 @@ def _build_model(
     changes: Mapping[str, object],
     hardware: Hardware,
 ) -> Model:
-    with _refusing_unfit_parts(path):
+    with _reporting_inconsistency(path):
         card, settings = _read_card(path, metadata, changes)
         method, hashes = METHODS[card.method], arrays[HASHES_KEY]
+        arrays = {name: array for name, array in arrays.items() if name != HASHES_KEY}
         if hashes.shape[1:] != (HASH_BYTES,) or hashes.dtype != "uint8":
             raise ValueError(f"the array {HASHES_KEY} has the wrong shape")
         structure, classes = metadata["structure"], len(card.classes)
@@ -146,7 +150,7 @@ def _build_model(
 
 
 @contextmanager
-def _refusing_unfit_parts(path: Path) -> Iterator[None]:
+def _reporting_inconsistency(path: Path) -> Iterator[None]:
     try:
         yield
     except UsageError:
@@ -182,36 +186,26 @@ def _load_graph(
     threads: int,
 ) -> Backend:
     require_modules(f"{path}: a network", "onnxruntime")
-    from boxwood.backends.stored_graph import StoredNetwork  # loads ONNX Runtime
+    from boxwood.backends.onnx_files import open_stored  # loads ONNX Runtime
 
-    graph = msgspec.convert(metadata[GRAPH_KEY], Graph)
-    graph.check(arrays)
+    graph, structure = msgspec.convert(metadata[GRAPH_KEY], Graph), metadata["structure"]
     if graph.num_classes != len(card.classes):
         raise ValueError("the graph was made for another number of classes")
     if isinstance(settings, RpnSettings) and settings.proposals is None:
         settings = replace(settings, proposals=MIN_PROPOSALS)
-    structure = metadata["structure"]
-    weights = {name: arrays[name] for name in graph.weights}
-    load = partial(_load_on_pytorch, path, card, weights, structure, settings, threads)
-    network = StoredNetwork(path, graph, arrays, structure, settings, threads, cache(load))
-    return TASKS[card.task].graph_backend(network)
 
+    @cache
+    def load_on_pytorch() -> Backend:
+        load = METHODS[card.method].module.load
+        with _reporting_inconsistency(path):
+            return load(arrays, structure, settings, graph.num_classes, Hardware(threads, "cpu"))
 
-def _load_on_pytorch(
-    path: Path,
-    card: ModelCard,
-    arrays: Arrays,
-    structure: dict[str, Any],
-    settings: Any,
-    threads: int,
-) -> Backend:
-    load = METHODS[card.method].module.load
-    with _refusing_unfit_parts(path):
-        return load(arrays, structure, settings, len(card.classes), Hardware(threads, "cpu"))
+    stored = StoredParts(graph, arrays, structure, load_on_pytorch)
+    return TASKS[card.task].onnx_backend(open_stored(path, stored, settings, threads), settings)
 
 
 def _require_method(path: Path, method: Method, *, has_graph: bool) -> None:
-    """Say why a network that could run on ONNX Runtime needs PyTorch after all."""
+    """Require PyTorch for a network that is on a GPU, or whose file has no graph."""
     if not method.is_network or method.runs_on_torch:
         return
     if has_graph:

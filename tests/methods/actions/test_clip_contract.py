@@ -42,7 +42,7 @@ def test_sees_the_order_of_frames_unless_it_pools_them(loaded, moves):
 
 
 def test_runs_from_its_graph_once_saved(trained, loaded):
-    assert type(loaded.backend).__name__ == "GraphClipClassifier"
+    assert type(loaded.backend).__name__ == "OnnxClipClassifier"
     first, second = (model.classify(CLIP, fps=25).probabilities for model in (trained, loaded))
     np.testing.assert_allclose(first, second, atol=2e-3)
 

@@ -34,7 +34,7 @@ def test_finds_stains_and_boxes_them(trained, plates):
 
 
 def test_runs_from_its_graph_once_saved(trained, loaded):
-    assert type(loaded.backend).__name__ == "GraphAnomalyDetector"
+    assert type(loaded.backend).__name__ == "OnnxAnomalyDetector"
     np.testing.assert_allclose(loaded.inspect(IMAGE).heat, trained.inspect(IMAGE).heat, atol=5e-3)
 
 

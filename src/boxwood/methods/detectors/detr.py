@@ -6,7 +6,6 @@ fine-tuned under the set loss.
 """
 
 import logging
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -22,8 +21,8 @@ from boxwood.data.tile_cache import TileCache
 from boxwood.errors import ModelError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, read_model_file, strip_prefix
+from boxwood.io.onnx_graph import Graph
 from boxwood.io.resuming import run_identity
-from boxwood.learning.calibration import PlattScaling
 from boxwood.methods.detectors.detr_network import DetrNetwork, InputConfig
 from boxwood.methods.detectors.detr_training import (
     CachedView,
@@ -40,11 +39,10 @@ from boxwood.models.source import ModelSource
 from boxwood.models.time_budget import Share
 from boxwood.models.timing import calibration_images
 from boxwood.nn import pretrained
-from boxwood.nn.backend import CalibratedDetector
 from boxwood.nn.checkpoint import export_weights, load_weights, saved_weights
 from boxwood.nn.input_size import choose_input
-from boxwood.nn.onnx_export import OnnxSpec
 from boxwood.nn.settings import DetrSettings
+from boxwood.nn.tracing import trace_graph
 from boxwood.nn.transfer import StartModel
 from boxwood.runtime.devices import get_device, seeded, torch_threads
 from boxwood.runtime.text import plural
@@ -66,6 +64,8 @@ _MIN_FINE_TUNING_SECONDS = 10.0
 class DetrDetector:
     """A `DetectorBackend` around a `DetrNetwork`."""
 
+    saves_graph = False  # tracing a transformer is slow, so only `export` does it
+
     network: DetrNetwork
     settings: DetrSettings
     threads: int
@@ -82,9 +82,16 @@ class DetrDetector:
         arrays = {**add_prefix("transformer", weights), **export_weights(self.network.classifier)}
         return arrays, {"transformer": config, "input": self.network.config}
 
-    def onnx_spec(self, calibrations: Sequence[PlattScaling]) -> OnnxSpec:
-        module = CalibratedDetector(self.network, calibrations)
-        return OnnxSpec(module, self.network.config.letterbox, ["boxes", "scores", "labels"])
+    def export_graph(self) -> tuple[Graph, Arrays]:
+        return trace_graph(
+            self.network,
+            lambda network, image: {
+                k: v for k, v in network.predict(image)._asdict().items() if v is not None
+            },
+            input_size=self.network.config.letterbox,
+            num_classes=self.network.classifier.out_features,
+            checked_output="scores",
+        )
 
     def _run(self, image: Rgb) -> list[NDArray[Any]]:
         with torch.no_grad(), torch_threads(threads_for_call(self.threads)):

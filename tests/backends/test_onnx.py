@@ -16,14 +16,19 @@ from PIL import Image
 from safetensors import safe_open
 
 import boxwood
-from boxwood.backends.stored_graph import GraphBackend
+from boxwood.backends.onnx import OnnxBackend, OnnxDetector
 from boxwood.errors import MissingExtraError, ModelError
 from boxwood.io.model_file import read_model_file, write_model_file
+from boxwood.io.onnx_file import to_onnx
+from boxwood.io.onnx_graph import Graph, GraphBuilder
+from boxwood.learning.calibration import PlattScaling, logistic, logit
 from boxwood.nn import tracing
 from boxwood.runtime import extras, gpu
+from boxwood.runtime.onnx_sessions import create_session
 from boxwood.tasks import loading
 
 V1, V2 = (Path(__file__).parents[1] / "golden" / name for name in ("v1", "v2"))
+RELEASE_2 = V1.with_name("release_2")
 NETWORK = V2 / "anchor-free.boxwood"
 IMAGE = np.asarray(scene(np.random.default_rng(1))[0])
 
@@ -63,19 +68,51 @@ def test_a_released_network_gains_a_graph_and_keeps_one_copy_of_its_weights(tmp_
     released = boxwood.load(V1 / "faster-rcnn.boxwood", threads=1)
     released.save(path := tmp_path / "m.boxwood")
     loaded = boxwood.load(path, device="cpu")
-    assert isinstance(loaded.backend, GraphBackend)
+    assert isinstance(loaded.backend, OnnxBackend)
     assert format_version(path) == 2
     assert_same_detections(*(m.detect(IMAGE, threshold=0) for m in (loaded, released)))
-    graph, constants = loaded.backend.export_graph()
-    weights = loaded.backend.export()[0]
-    assert sum(a.nbytes for a in constants.values()) < sum(a.nbytes for a in weights.values()) / 10
+    graph, arrays = loaded.backend.export_graph()
+    constants, weights = (
+        [arrays[name] for name in part] for part in (graph.constants, graph.weights)
+    )
+    assert sum(a.nbytes for a in constants) < sum(a.nbytes for a in weights) / 10
     assert b"site-packages" not in path.read_bytes()
 
-    proto = onnx.load_from_string(graph.to_onnx(weights | constants, loaded.settings, ["boxes"]))
-    assert {node.domain for node in proto.graph.node} == {""}
-    stored = {one.name: onnx.numpy_helper.to_array(one) for one in proto.graph.initializer}
-    name = "network.head.offsets.weight"
-    np.testing.assert_array_equal(stored[name], weights[name])
+
+@pytest.mark.parametrize("method", ["anchor-free", "mask-rcnn", "cnn", "patchcore"])
+def test_an_export_is_valid_onnx_and_gives_the_outputs_of_a_released_export(method, tmp_path):
+    boxwood.export(RELEASE_2 / f"{method}.boxwood", path := tmp_path / "m.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    new, old = (create_session(one.read_bytes()) for one in (path, RELEASE_2 / f"{method}.onnx"))
+    _, height, width, _ = old.get_inputs()[0].shape
+    feed = {"picture": np.array([Image.fromarray(IMAGE).resize((width, height))])}
+    assert [one.name for one in new.get_outputs()] == [one.name for one in old.get_outputs()]
+    for found, expected in zip(new.run(None, feed), old.run(None, feed), strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-3, strict=True)
+
+
+def test_an_export_calibrates_extreme_scores_as_the_model_does():
+    scores = np.array([0, 1e-10, 1e-7, 0.3, 1 - 1e-7, 1], np.float32)
+    empty = Graph(32, 32, 1, ["scores"], {}, {}, {}, [])
+    builder = GraphBuilder(empty, {"scores": scores, "labels": np.zeros(6, np.int64)})
+    name = OnnxDetector.calibrate(builder, [PlattScaling(0.1, 1)])["scores"]
+    session = create_session(to_onnx(builder.nodes, builder.arrays, {}, {name: None}))
+    expected = logistic(0.1 * logit(scores.astype(float)) + 1)
+    np.testing.assert_allclose(session.run(None, {})[0], expected, atol=1e-5)
+
+
+def test_a_new_graph_follows_the_settings_that_change_at_load(tmp_path):
+    boxwood.load(V1 / "mask-rcnn.boxwood").save(path := tmp_path / "m.boxwood")
+    counts = set()
+    for changes in {}, {"overlap": 1}, {"proposals": 1}, {"proposals": 2000, "overlap": 0.99}:
+        found, expected = (
+            boxwood.load(one, threads=1, device="cpu", **changes).detect(IMAGE, threshold=0)
+            for one in (path, V1 / "mask-rcnn.boxwood")
+        )
+        assert_same_detections(found, expected)
+        counts.add(len(found))
+    assert len(counts) == 4
+    assert format_version(path) == 2
 
 
 def test_a_file_without_a_graph_stays_in_format_1(tmp_path):
@@ -128,7 +165,7 @@ def test_a_gpu_takes_the_weights_to_pytorch(monkeypatch):
     ],
     ids=json.dumps,
 )
-def test_an_unfit_graph_is_refused(place, value, tmp_path):
+def test_an_invalid_graph_is_refused(place, value, tmp_path):
     arrays, metadata = read_model_file(NETWORK)
     *parents, last = (int(k) if k.lstrip("-").isdigit() else k for k in place.split("/"))
     reduce(getitem, parents, metadata)[last] = value

@@ -1,0 +1,138 @@
+"""Opening a model file's graph, and writing and opening an export. This loads ONNX Runtime."""
+
+import base64
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import msgspec
+import numpy as np
+
+from boxwood.backends.onnx import EXPORT_INPUT, OnnxBackend, OnnxNetwork, StoredParts
+from boxwood.data.phash import HASH_BYTES, Hashes
+from boxwood.errors import ModelError, UsageError
+from boxwood.io.onnx_file import METADATA_KEY, read_header, to_onnx, verify_checksum, with_checksum
+from boxwood.io.onnx_graph import INPUT_NAME, GraphBuilder, TensorType
+from boxwood.learning.calibration import PlattScaling
+from boxwood.models.backends import HasGraph
+from boxwood.models.card import ModelCard
+from boxwood.models.context import Hardware
+from boxwood.models.letterbox import Letterbox
+from boxwood.models.model import Model
+from boxwood.models.scale_search import FixedInput, TrainedScale
+from boxwood.models.settings import settings_as_dict
+from boxwood.runtime.onnx_sessions import OnnxRunner, create_session
+
+_EXPORT_VERSION = 1
+
+
+class _Plan(msgspec.Struct):
+    """The part of a detector's `NetworkConfig` that is needed outside the graph."""
+
+    frame: Letterbox
+    trained_scale: TrainedScale | None = None
+
+
+def open_stored(path: Path, stored: StoredParts, settings: Any, threads: int) -> OnnxNetwork:
+    """The graph in a model file. Parts that do not fit together raise `ValueError`."""
+    graph = stored.graph
+    graph.check(stored.arrays)
+    if "plan" in stored.structure:
+        plan = msgspec.convert(stored.structure["plan"], _Plan)
+    else:
+        plan = _Plan(Letterbox(settings.size, settings.size))
+    if plan.frame.size != (graph.width, graph.height):
+        raise ValueError("the graph was made for another input size")
+    if plan.trained_scale:
+        plan.trained_scale.check(graph.num_classes)
+    tensors = graph.tensors(stored.arrays, settings_as_dict(settings))
+
+    def contents(outputs: tuple[str, ...]) -> bytes:
+        return to_onnx(graph.nodes, tensors, graph.input_types, dict.fromkeys(outputs))
+
+    runner = OnnxRunner(path, contents, threads)
+    return OnnxNetwork(runner, plan.frame, tuple(graph.outputs), plan.trained_scale, stored)
+
+
+@dataclass(frozen=True, slots=True)
+class _Metadata:
+    """The JSON under an export's `METADATA_KEY`, which only Boxwood reads."""
+
+    format_version: int
+    card: ModelCard
+    settings: dict[str, Any]
+    fingerprints: str  # the training images' perceptual hashes, in base64
+    trained_scale: TrainedScale | None = None
+
+
+def export_contents(model: Model, backend_type: type[OnnxBackend]) -> bytes:
+    """An export: the model's graph, with its settings fixed and its calibration appended."""
+    graph, arrays = cast(HasGraph, model.backend).export_graph()
+    tensors = graph.tensors(arrays, settings_as_dict(model.settings))
+    builder = GraphBuilder(graph, {**model.backend.export()[0], **tensors})
+    outputs = backend_type.calibrate(builder, model.card.calibrations)
+    raw_names = {name: f"raw.{name}" for name in graph.outputs}
+    builder.rename({INPUT_NAME: EXPORT_INPUT} | raw_names | {v: k for k, v in outputs.items()})
+    image = graph.input_types[INPUT_NAME]
+    parts = builder.nodes, builder.arrays, {EXPORT_INPUT: image}
+    # Other runtimes need the outputs' types, which one run shows.
+    session = create_session(to_onnx(*parts, dict.fromkeys(outputs)))
+    examples = session.run(None, {EXPORT_INPUT: np.zeros(image.shape, np.uint8)})
+    types = dict(zip(outputs, map(TensorType.of, examples), strict=True))
+    if backend_type.HAS_ROW_PER_OBJECT:
+        types = {name: TensorType(t.dtype, (-1, *t.shape[1:])) for name, t in types.items()}
+    return with_checksum(to_onnx(*parts, types, _metadata(model, backend_type)))
+
+
+def _metadata(model: Model, backend_type: type[OnnxBackend]) -> dict[str, str]:
+    thresholds = [fit.threshold for fit in model.card.calibrations]
+    # The graph's scores are calibrated already.
+    card = replace(model.card, calibrations=tuple(PlattScaling(threshold=t) for t in thresholds))
+    kept = settings_as_dict(backend_type.EXPORT_SETTINGS())
+    settings = {k: v for k, v in settings_as_dict(model.settings).items() if k in kept}
+    hashes = base64.b64encode(model.train_hashes.tobytes()).decode()
+    scale = model.backend.trained_scale if isinstance(model.backend, FixedInput) else None
+    metadata = _Metadata(_EXPORT_VERSION, card, settings, hashes, scale)
+    return {
+        "classes": json.dumps(model.classes),
+        "thresholds": json.dumps(thresholds),
+        METADATA_KEY: json.dumps(msgspec.to_builtins(metadata)),
+    }
+
+
+class Export(NamedTuple):
+    """An opened `.onnx` file."""
+
+    network: OnnxNetwork
+    card: ModelCard
+    settings: Mapping[str, Any]
+    train_hashes: Hashes
+
+
+def open_export(path: Path, hardware: Hardware) -> Export:
+    """Open and check a file that `boxwood export` wrote."""
+    if hardware.device not in (None, "cpu"):
+        raise UsageError(f"{path}: Boxwood runs an .onnx file on the CPU. Leave out --device.")
+    contents, header = read_header(path)
+    verify_checksum(path, contents)
+    try:
+        saved = json.loads(header.metadata[METADATA_KEY])
+        if saved["format_version"] > _EXPORT_VERSION:
+            raise ModelError(f"{path}: was exported by a later Boxwood. Upgrade Boxwood.")
+        metadata = msgspec.convert(saved, _Metadata)
+        if metadata.trained_scale:
+            metadata.trained_scale.check(len(metadata.card.classes))
+        _, height, width, _ = header.input_shapes[EXPORT_INPUT]
+        size = msgspec.convert({"width": width, "height": height}, Letterbox)
+        hashes = np.frombuffer(base64.b64decode(metadata.fingerprints), np.uint8)
+        hashes = hashes.reshape(-1, HASH_BYTES)
+    except (LookupError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"{path}: lacks the metadata that `boxwood export` writes ({error}). "
+            "Boxwood runs only its own exports. Score another tool's results with --predictions."
+        ) from error
+    runner = OnnxRunner(path, lambda outputs: contents, hardware.threads)
+    network = OnnxNetwork(runner, size, header.outputs, metadata.trained_scale, stored=None)
+    return Export(network, metadata.card, metadata.settings | {"size": width}, hashes)
