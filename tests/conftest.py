@@ -139,3 +139,13 @@ def pytest_make_collect_report(collector):
         report.outcome = "skipped"
         report.longrepr = str(collector.path), 0, "needs PyTorch"
     return report
+
+
+@pytest.fixture
+def command_line_ctrl_c():
+    """Handle Ctrl-C as the command line does."""
+    from boxwood.cli.process import SignalHandler
+
+    previous = signal.signal(signal.SIGINT, SignalHandler())
+    yield
+    signal.signal(signal.SIGINT, previous)

@@ -49,7 +49,9 @@ from .results import InspectionResult as InspectionResult
 from .results import Segment as Segment
 from .results import TrackEvent as TrackEvent
 from .results import TrackResult as TrackResult
+from .runtime.events import ConnectionChanged as ConnectionChanged
 from .runtime.events import Failure as Failure
+from .runtime.events import FramesDropped as FramesDropped
 from .runtime.events import Progress as Progress
 from .server.serving import asgi_app as asgi_app
 from .server.serving import serve as serve

@@ -164,7 +164,9 @@ def test_dropped_frames_are_reported_while_the_run_goes_on(model, caplog, monkey
             if "to keep up" in caplog.text and run.dropped >= 5:
                 break
             time.sleep(0.05)
-        assert any(event.metrics.get("dropped") for event in events)
+        assert any(getattr(event, "metrics", {}).get("dropped") for event in events)
+        dropped = [event for event in events if isinstance(event, boxwood.FramesDropped)]
+        assert dropped[-1].total == run.dropped
         run.close()
     assert run.as_dict()["dropped"] >= numbers[-1] + 1 - len(numbers) > 0
 

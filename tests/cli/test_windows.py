@@ -8,9 +8,8 @@ import sys
 
 import pytest
 
-from boxwood.cli.process import command_arguments
+from boxwood.cli.process import command_arguments, termination_signals
 from boxwood.io.names import safe_name
-from boxwood.runtime.signals import termination_signals
 from boxwood.server.serving import print_at_once
 
 

@@ -136,6 +136,7 @@ def test_start_stops_before_it_would_forget_a_class(files, shapes, classes):
 @pytest.mark.parametrize(
     ("method", "stop"), [("faster-rcnn", 4), ("yolo-v2", 8), ("rcnn", 4), ("cnn", 4)]
 )
+@pytest.mark.usefixtures("command_line_ctrl_c")
 def test_a_resumed_run_equals_the_unbroken_one(
     method, stop, shapes, portraits, files, tmp_path, monkeypatch
 ):

@@ -134,15 +134,21 @@ def test_a_killed_run_resumes_to_the_same_end(tmp_path, monkeypatch):
     assert resumed.weight.item() == whole.weight.item()
 
 
-def test_ctrl_c_waits_for_the_end_of_the_step():
-    def ctrl_c():
-        signal.raise_signal(signal.SIGINT)
-        return 1
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+    return 1
 
-    handler = signal.getsignal(signal.SIGINT)
+
+@pytest.mark.usefixtures("command_line_ctrl_c")
+def test_a_commands_ctrl_c_waits_for_the_end_of_the_step():
     history = fit(Line(ctrl_c, at=9), TrainContext(steps=100))
     assert (history.is_interrupted, history.curve[-1].step) == (True, 9)
-    assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_ctrl_c_in_python_keeps_the_weights_and_saves_no_half_step(tmp_path):
+    history = fit(Line(ctrl_c, at=9), TrainContext(steps=100, checkpoint=tmp_path / "state"))
+    assert (history.is_interrupted, history.curve[-1].step) == (True, 8)
+    assert not (tmp_path / "state").exists()
 
 
 def test_a_full_disk_does_not_end_the_training(tmp_path, monkeypatch, caplog):

@@ -186,7 +186,7 @@ def test_the_studio_drops_a_slow_request_without_a_traceback(tmp_path, monkeypat
 # The command, with a model that never answers after its warm-up.
 STUCK_SERVER = """
 import threading
-from boxwood.api.predict import Predictor
+from boxwood.pipeline.predictor import Predictor
 from boxwood.cli import main
 Predictor._predict = lambda *_: threading.Event().wait()
 main()

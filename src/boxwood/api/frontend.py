@@ -24,7 +24,7 @@ from boxwood.runtime.events import Event, Failure, Progress, listening
 from boxwood.runtime.extras import explain_missing, require_extra
 from boxwood.runtime.privacy import use_own_cache
 from boxwood.runtime.scratch import restore_archive_paths
-from boxwood.runtime.signals import handling_stop_signals, termination_signals
+from boxwood.runtime.signals import interrupt, stop_gracefully, stopping_gracefully
 from boxwood.runtime.text import format_box, list_counts, plural
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ __all__ = [
     "describe_model",
     "explain_missing",
     "format_box",
-    "handling_stop_signals",
+    "interrupt",
     "item_noun",
     "list_counts",
     "list_methods",
@@ -60,7 +60,8 @@ __all__ = [
     "require_extra",
     "restore_archive_paths",
     "score_table",
-    "termination_signals",
+    "stop_gracefully",
+    "stopping_gracefully",
     "use_own_cache",
 ]
 

@@ -1,6 +1,5 @@
 """Running an anomaly detector over images, videos or a live source."""
 
-from collections.abc import Generator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,10 +9,11 @@ from boxwood.data.formats.class_results import check_class_results_name
 from boxwood.data.formats.inspection_results import INSPECTION_RESULTS, open_inspection_results
 from boxwood.io.source import EVERY_FRAME, Inputs, PathLike, open_source
 from boxwood.models.model import Model
+from boxwood.pipeline.outputs import Outputs
 from boxwood.pipeline.run import Run
 from boxwood.pipeline.sinks import DrawingSink, ImageSink, RowSink
 from boxwood.pipeline.sorting import VerdictSink
-from boxwood.pipeline.stream import Pipeline, check_sinks, from_pixels, write_rows
+from boxwood.pipeline.stream import Pipeline, from_pixels
 from boxwood.results import InspectionResult, Verdict
 from boxwood.runtime.events import EventHandler
 from boxwood.tasks.loading import as_anomaly_detector
@@ -50,7 +50,7 @@ def inspect(
         frames: The frames to take from each video, such as `range(0, 1000, 5)`.
         threads: Cores for a model that is loaded here; all of them if not given.
         force: Replace files that are not Boxwood's earlier output of the same kind.
-        on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
+        on_event: Is called with each event, such as a `Progress`, and may raise `Cancelled`.
     """
     detector = as_anomaly_detector(as_model(model, threads))
     predict = partial(
@@ -63,22 +63,16 @@ def inspect(
         image_sinks.append(DrawingSink(Path(draw), lambda rgb, result: result.draw(rgb)))
     sinks = [*([_results_sink(Path(out))] if out else []), *image_sinks]
     pipeline = Pipeline("Inspecting", from_pixels(predict), (), image_sinks)
-
-    def results() -> Generator[InspectionResult, None, None]:
-        white = detector.card.white
-        with open_source(inputs, frames=frames, white=white, threads=detector.threads) as source:
-            check_sinks(sinks, source, detector.files, force=force)
-            if out:
-                check_class_results_name(Path(out))
-            yield from write_rows(pipeline.run(source), sinks, source)
-
-    return Run(results(), detector.classes, sinks, on_event)
+    source = open_source(inputs, frames=frames, white=detector.card.white, threads=detector.threads)
+    outputs = Outputs(sinks, detector.files, force)
+    return Run(source, pipeline.run, outputs, detector.classes, on_event)
 
 
 def _results_sink(path: Path) -> RowSink[InspectionResult, Any]:
     return RowSink(
         path,
         INSPECTION_RESULTS,
+        check_class_results_name,
         open_writer=lambda file, source: open_inspection_results(file, live=source.is_live),
         write_rows=lambda write, result: write(result.to_dict()),
         write_unread=lambda write, name: write({"file_name": name} | _UNREAD_ROW),

@@ -1,55 +1,61 @@
 """Following objects through a video, and counting them across lines and in zones."""
 
-import difflib
-import logging
-import math
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from boxwood.api.calibrate import load_camera
 from boxwood.api.load import load
-from boxwood.data.formats.stored_detections import StoredDetections, read_stored_detections
 from boxwood.errors import PictureError, UsageError
 from boxwood.geometry.camera import Camera
 from boxwood.io.drawing import DRAWING, save_drawing
 from boxwood.io.files import check_outputs, expand_home, optional_path
 from boxwood.io.source import EVERY_FRAME, ImageSource, PathLike
 from boxwood.io.video.reader import check_rate
-from boxwood.models.detector import Detector, labels_of
+from boxwood.models.detector import Detector
 from boxwood.models.model import Model
-from boxwood.models.settings import apply_changes, settings_as_dict
-from boxwood.pipeline.frame_source import open_sequence, read_sequence_info
-from boxwood.pipeline.run import Run
-from boxwood.pipeline.stored_checks import check_fit
-from boxwood.pipeline.track_job import Results, TrackJob, TrackOutputs
-from boxwood.pipeline.tracking import ModelObserver, StoredObserver
+from boxwood.models.settings import (
+    SettingNameError,
+    apply_changes,
+    check_setting_names,
+    settings_as_dict,
+)
+from boxwood.pipeline.frame_source import open_sequence
+from boxwood.pipeline.outputs import Outputs
+from boxwood.pipeline.run import Process, Run
+from boxwood.pipeline.sinks import Sink
+from boxwood.pipeline.stored_detections import StoredTracking
+from boxwood.pipeline.track_sinks import events_sink, report_sink, tracks_sink
+from boxwood.pipeline.track_stages import FrameDetector, TrackedFrame
+from boxwood.pipeline.tracking import TrackingPipeline
 from boxwood.results import TrackResult
 from boxwood.runtime.events import EventHandler
 from boxwood.runtime.threads import thread_count
-from boxwood.structures.detections import Detections
 from boxwood.tasks.loading import as_detector
 from boxwood.tracking import drawing
 from boxwood.tracking.regions import Regions, RegionSpecs
-from boxwood.tracking.sequence import default_threshold
 from boxwood.tracking.settings import TrackerSettings
 
-log = logging.getLogger(__name__)
+_TRACKER_SETTINGS = list(settings_as_dict(TrackerSettings()))
 
 
 class TrackRun(Run[TrackResult]):
     """The `Run` that `boxwood.track` returns. Its totals grow as its results are taken."""
 
-    def __init__(self, results: Results, job: TrackJob, on_event: EventHandler | None) -> None:
-        super().__init__(results, (), job.sinks, on_event)
-        self._job = job
+    def __init__(
+        self,
+        source: AbstractContextManager[ImageSource],
+        process: Process,
+        outputs: Outputs,
+        pipeline: TrackingPipeline,
+        on_event: EventHandler | None,
+    ) -> None:
+        super().__init__(source, process, outputs, (), on_event)
+        self._pipeline = pipeline
 
     @property
     def tracks(self) -> int:
@@ -69,12 +75,15 @@ class TrackRun(Run[TrackResult]):
     @property
     def directions(self) -> dict[str, tuple[str, str]]:
         """For each line, by name: forward and backward in words, such as "left to right"."""
-        return {line.name: line.direction_words for line in self._job.regions.lines}
+        return {line.name: line.direction_words for line in self._pipeline.regions.lines}
 
     def as_dict(self) -> dict[str, Any]:
         """The totals, also for each class, as `boxwood track --json` prints them."""
-        totals = self._job.summary()
+        totals = self._pipeline.totals()
         return totals | {"dropped": self.dropped} if self.dropped else totals
+
+    def _next_result(self) -> TrackResult:
+        return next(item.reported() for item in self._items if isinstance(item, TrackedFrame))
 
 
 def track(
@@ -126,7 +135,7 @@ def track(
         threads: Cores to use; all of them if not given. A loaded model keeps its own number.
         device: Where a network that is loaded here runs.
         force: Replace files that are not Boxwood's earlier output of the same kind.
-        on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
+        on_event: Is called with each event, such as a `Progress`, and may raise `Cancelled`.
         settings: The tracker's `max_gap`, `lookahead`, `appearance` and `weak`; and those of a
             model that is loaded here, such as `min_size`.
     """
@@ -137,25 +146,58 @@ def track(
     if model is not None and detections is not None:
         raise UsageError("Give either --model or --detections, not both.")
     check_rate(fps)
-    paths = optional_path(out), optional_path(events), optional_path(draw), optional_path(report)
-    protected: tuple[Path, ...] = ()
+    regions, protected = Regions.parse(lines, zones), []
+    if events and not (regions.lines or regions.zones):
+        raise UsageError("--events needs a --line or a --zone, at which events happen.")
     if camera is not None and not isinstance(camera, Camera):
-        protected, camera = (expand_home(str(camera)),), load_camera(camera)
-    job = TrackJob(Regions.parse(lines, zones), TrackOutputs(*paths, force, protected), camera)
+        protected, camera = [expand_home(str(camera))], load_camera(camera)
+    # The tracker owns its settings by name, and a model that is loaded here gets the rest.
     loads_model = detections is None and not isinstance(model, Model)
-    tracker_settings, model_settings = _split_settings(settings, loads_model)
-    options = _Options(classes, threshold, frames, fps, tracker_settings)
+    for_model = {k: v for k, v in settings.items() if loads_model and k not in _TRACKER_SETTINGS}
+    for_tracker = {k: v for k, v in settings.items() if k not in for_model}
+    tracker_settings = apply_changes(TrackerSettings(), for_tracker)
+    pipeline = TrackingPipeline(tracker_settings, regions, camera, optional_path(draw))
+
+    process: Process
     if detections is not None:
         file = expand_home(str(detections))
-        if input is None:
-            return TrackRun(_track_stored_alone(job, file, options), job, on_event)
-        results = _track_stored(job, input, file, options, thread_count(threads))
-        return TrackRun(results, job, on_event)
-    assert input is not None
-    if not isinstance(model, Model):
-        model = load(model or "people", threads=threads, device=device, **model_settings)
-    observer = options.model_observer(as_detector(model))
-    return TrackRun(_track_with_model(job, input, observer, options), job, on_event)
+        process = StoredTracking(pipeline, file, classes, threshold, fps).run
+        white, cores, protected = None, thread_count(threads), [*protected, file]
+    else:
+        detector = _load_detector(model or "people", threads, device, for_model)
+        frame_detector = FrameDetector.from_model(detector, classes, threshold, tracker_settings)
+        process = partial(pipeline.run, detector=frame_detector)
+        white, cores, protected = (
+            detector.card.white,
+            detector.threads,
+            [*protected, *detector.files],
+        )
+    source: AbstractContextManager[ImageSource] = nullcontext(ImageSource(frames=frames))
+    if input is not None:
+        source = open_sequence(input, frames, fps, white, cores)
+
+    sinks: list[Sink] = []
+    if out:
+        sinks.append(tracks_sink(Path(out), has_ground=camera is not None))
+    if events:
+        sinks.append(events_sink(Path(events), has_ground=camera is not None))
+    if report:
+        sinks.append(report_sink(Path(report), regions))
+    outputs = Outputs([*sinks, *pipeline.sinks], protected, force)
+    return TrackRun(source, process, outputs, pipeline, on_event)
+
+
+def _load_detector(
+    model: Model | PathLike, threads: int | None, device: str | None, settings: dict[str, Any]
+) -> Detector:
+    """An error about a setting's name offers the tracker's settings as well as the model's."""
+    if isinstance(model, Model):
+        return as_detector(model)
+    try:
+        return as_detector(load(model, threads=threads, device=device, **settings))
+    except SettingNameError as error:
+        check_setting_names(settings, [*_TRACKER_SETTINGS, *error.choices], error.fixed)
+        raise
 
 
 def draw_grid(
@@ -182,113 +224,3 @@ def draw_grid(
     if path:
         save_drawing(image, path)
     return image
-
-
-@dataclass(frozen=True, slots=True)
-class _Options:
-    """Which detections to track, in which frames, and how."""
-
-    classes: Sequence[str] | None
-    threshold: float | None
-    frames: range
-    rate: float | None
-    settings: TrackerSettings
-
-    def open(
-        self, input: PathLike, threads: int, white: int | None = None
-    ) -> AbstractContextManager[ImageSource]:
-        return open_sequence(input, self.frames, self.rate, white, threads)
-
-    def model_observer(self, detector: Detector) -> ModelObserver:
-        thresholds = np.array(list(detector.thresholds.values()))
-        if self.threshold is not None:
-            if not 0 <= self.threshold <= 1:
-                raise UsageError(f"threshold must be a score from 0 to 1; got {self.threshold}.")
-            thresholds[:] = self.threshold
-        names, is_wanted = detector.classes, self._is_wanted(detector.classes, detector.name)
-        return ModelObserver(names, is_wanted, thresholds, self.settings, detector)
-
-    def stored_observer(self, stored: StoredDetections) -> StoredObserver:
-        found, names = stored.joined, stored.classes
-        if self.threshold is None:
-            thresholds = _default_thresholds(found, len(names))
-        else:
-            thresholds = np.full(len(names), self.threshold)
-            if not (found.scores >= self.threshold).any():
-                log.warning(
-                    "%s: no score reaches the threshold of %g.", stored.path, self.threshold
-                )
-        is_wanted = self._is_wanted(names, stored.path)
-        return StoredObserver(names, is_wanted, thresholds, self.settings, stored)
-
-    def _is_wanted(self, names: Sequence[str], owner: object) -> NDArray[np.bool_]:
-        if self.classes is None:
-            return np.ones(len(names), bool)
-        return np.isin(range(len(names)), labels_of(self.classes, names, owner))
-
-
-def _default_thresholds(found: Detections, classes: int) -> NDArray[np.float64]:
-    """(classes,) each from its own class's scores, since a detector is less sure of some classes.
-
-    A class without a positive score takes that of the whole file, where 0 may mean "ignore".
-    """
-    own = np.array([default_threshold(found.scores[found.labels == n]) for n in range(classes)])
-    return np.where(np.isfinite(own), own, default_threshold(found.scores))
-
-
-def _split_settings(
-    settings: Mapping[str, object], loads_model: bool
-) -> tuple[TrackerSettings, dict[str, Any]]:
-    """The tracker's settings, and the changes to the model's. A near miss is the tracker's."""
-    names = list(settings_as_dict(TrackerSettings()))
-    for_model = {
-        name: value
-        for name, value in settings.items()
-        if loads_model and not difflib.get_close_matches(name, names, cutoff=0.75)
-    }
-    for_tracker = {name: value for name, value in settings.items() if name not in for_model}
-    return apply_changes(TrackerSettings(), for_tracker), for_model
-
-
-def _track_with_model(
-    job: TrackJob, input: PathLike, observer: ModelObserver, options: _Options
-) -> Results:
-    detector = observer.detector
-    with options.open(input, detector.threads, detector.card.white) as source:
-        yield from job.run(source, observer, detector.files)
-
-
-def _track_stored(
-    job: TrackJob, input: PathLike, file: Path, options: _Options, threads: int
-) -> Results:
-    with options.open(input, threads) as source:
-        if source.is_live:
-            raise UsageError("--detections belong to a recording. Give a live source a --model.")
-        inputs = [Path(source.stream.name)] if source.stream else [f.path for f in source.files]
-        stored = read_stored_detections(file, inputs)
-        seen = stored.frames
-        if seen.step > 1 and not source.stream:  # the frames between would look like misses
-            every = range(seen.start, EVERY_FRAME.stop, seen.step)
-            source = replace(source, frames=_common_frames(options.frames, every, file))
-        check = partial(check_fit, stored, source, checks_times=options.rate is None)
-        yield from job.run(source, options.stored_observer(stored), [file], [check])
-
-
-def _track_stored_alone(job: TrackJob, file: Path, options: _Options) -> Results:
-    stored, info = read_stored_detections(file), read_sequence_info(file.parent)
-    rate = options.rate or (None if stored.times else info.rate)
-    numbers = _common_frames(options.frames, stored.frames, file)
-    yield from job.run_without_frames(options.stored_observer(stored), numbers, info.size, rate)
-
-
-def _common_frames(wanted: range, seen: range, file: Path) -> range:
-    """The frames that were asked for and that the detector saw."""
-    step, stop = math.lcm(wanted.step, seen.step), min(wanted.stop, seen.stop)
-    first = wanted[max(0, -((wanted.start - seen.start) // wanted.step)) :]
-    start = next((number for number in first[: seen.step] if number in seen), None)
-    if start is None:
-        raise UsageError(
-            f"{file}: has none of the frames that --frames and --every choose. "
-            f"Its own go from {seen.start} in steps of {seen.step}."
-        )
-    return range(start, stop, step)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn, TextIO
 
-from boxwood.api.frontend import termination_signals, use_own_cache
+from boxwood.api.frontend import interrupt, stop_gracefully, use_own_cache
 
 INTERRUPTED = 128 + signal.SIGINT
 
@@ -24,9 +24,9 @@ def run_process(command: Callable[[], object]) -> NoReturn:
     use_own_cache()
     sys.stdout = stdout = _GuardedStream(sys.stdout)
     sys.stderr = _GuardedStream(sys.stderr)
-    termination = _Termination()
-    for number in termination_signals():
-        signal.signal(number, termination.interrupt)
+    handler = SignalHandler()
+    for number in signal.SIGINT, *termination_signals():
+        signal.signal(number, handler)
     status: int | str | None = 0
     try:
         command()
@@ -34,13 +34,22 @@ def run_process(command: Callable[[], object]) -> NoReturn:
         status = request.code
     except KeyboardInterrupt:
         status = INTERRUPTED
-    if status == INTERRUPTED and termination.signal:
-        status = 128 + termination.signal
+    if status == INTERRUPTED and handler.termination:
+        status = 128 + handler.termination
     stdout.flush()
     if stdout.error and not _is_closed_pipe(stdout.error):  # as after `| head`
         cause = stdout.error.strerror
         print(f"error: standard output: cannot be written ({cause}).", file=sys.stderr)
     sys.exit(status or (1 if stdout.error else 0))
+
+
+def termination_signals() -> list[signal.Signals]:
+    """SIGTERM, and SIGHUP unless `nohup` has turned it off. Windows has Ctrl-Break in its place."""
+    if sys.platform == "win32":
+        return [signal.SIGTERM, signal.SIGBREAK]
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:
+        return [signal.SIGTERM]
+    return [signal.SIGTERM, signal.SIGHUP]
 
 
 def command_arguments() -> list[str]:
@@ -72,19 +81,26 @@ def _is_closed_pipe(error: OSError) -> bool:
     return isinstance(error, BrokenPipeError) or is_windows_code
 
 
-class _Termination:
-    """Turns SIGTERM and SIGHUP into Ctrl-C, so that temporary files and folders are removed."""
+class SignalHandler:
+    """Ends a live run or a server normally. Any other command is interrupted, and cleans up."""
 
     def __init__(self) -> None:
-        self.signal: int | None = None
+        self.termination: int | None = None  # the last signal other than Ctrl-C
         self._received = 0.0
+        # A shell turns Ctrl-C off for a script's background jobs.
+        self._ignores_ctrl_c = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
 
-    def interrupt(self, number: int, _frame: object) -> None:
-        # `timeout` and a closing terminal send theirs twice, which must not cut the cleanup short.
-        if self.signal and time.monotonic() - self._received < _REPEAT_SECONDS:
+    def __call__(self, number: int, _frame: object) -> None:
+        """Handle one signal."""
+        if stop_gracefully():
             return
-        self.signal, self._received = number, time.monotonic()
-        raise KeyboardInterrupt
+        if number == signal.SIGINT:
+            if not self._ignores_ctrl_c:
+                interrupt()
+        # `timeout` and a closing terminal send theirs twice, which must not cut the cleanup short.
+        elif not self.termination or time.monotonic() - self._received >= _REPEAT_SECONDS:
+            self.termination, self._received = number, time.monotonic()
+            interrupt()
 
 
 class _GuardedStream:

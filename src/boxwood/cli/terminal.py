@@ -97,7 +97,7 @@ class _Display(logging.Handler):
     def show(self, event: Event) -> None:
         if isinstance(event, Failure):
             self.has_failures = True  # its message comes through the log
-        elif self._bars.disable:
+        elif self._bars.disable or not isinstance(event, frontend.Progress):
             return
         elif event.is_finished:
             self._remove_bar(event.stage)

@@ -22,7 +22,6 @@ PathLike = str | os.PathLike[str]
 Inputs = PathLike | Sequence[PathLike]
 
 EVERY_FRAME = frame_range()
-DROPPED = "dropped"  # among the metrics of a live source's progress
 
 
 class Readable(Protocol):
@@ -183,7 +182,7 @@ class ImageSource:
             return
         with progress("Frames", None) as reporter:
             for done, frame in enumerate(video, 1):
-                reporter.update(done, {DROPPED: video.dropped})
+                reporter.update(done, {"dropped": video.dropped})
                 yield frame
 
     def _with_progress(self, frames: Iterable[Item], total: int | None) -> Iterable[Item]:

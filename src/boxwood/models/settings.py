@@ -4,7 +4,7 @@ import dataclasses
 import difflib
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar, get_type_hints
 
 import msgspec
@@ -156,6 +156,28 @@ def describe_settings(settings: Any) -> dict[str, str]:
     return {name: hints[name].__metadata__[-1].description for name in settings_as_dict(settings)}
 
 
+class SettingNameError(UsageError):
+    """A name is not among the settings that can be changed."""
+
+    choices: Sequence[str] = ()
+    fixed: Collection[str] = ()
+
+
+def check_setting_names(
+    names: Iterable[str], choices: Sequence[str], fixed: Collection[str] = ()
+) -> None:
+    """Refuse a name that is not among `choices`. `fixed` are the settings that training fixes."""
+    for name in names:
+        if name not in choices:
+            cause = "is fixed once a model is trained" if name in fixed else "is not a setting"
+            remedy = f"Choose from: {', '.join(choices)}." if choices else "Set it when you train."
+            if close := difflib.get_close_matches(name, choices, n=1):
+                remedy = f"Did you mean {close[0]}?"
+            error = SettingNameError(f"{name} {cause}. {remedy}")
+            error.choices, error.fixed = choices, fixed
+            raise error
+
+
 def apply_changes(
     settings: Settings, changes: Mapping[str, object], *, allowed: Collection[str] | None = None
 ) -> Settings:
@@ -165,15 +187,9 @@ def apply_changes(
         allowed: The settings that may still change, where the others are fixed by training.
     """
     values = settings_as_dict(settings)
-    names = list(values if allowed is None else allowed)
+    check_setting_names(changes, list(values if allowed is None else allowed), fixed=values)
     hints = get_type_hints(type(settings), include_extras=True)
     for name, value in changes.items():
-        if name not in names:
-            cause = "is fixed once a model is trained" if name in values else "is not a setting"
-            remedy = f"Choose from: {', '.join(names)}." if names else "Set it when you train."
-            if close := difflib.get_close_matches(name, names, n=1):
-                remedy = f"Did you mean {close[0]}?"
-            raise UsageError(f"{name} {cause}. {remedy}")
         try:
             values[name] = msgspec.convert(_to_builtin(value), hints[name], strict=False)
         except msgspec.ValidationError as error:

@@ -2,15 +2,11 @@
 
 import logging
 import math
-import signal
-import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -25,7 +21,7 @@ from boxwood.nn.distributed import all_reduce_mean, average_state, data_parallel
 from boxwood.nn.optimizer import build_optimizers, lr_factor
 from boxwood.runtime.devices import half_precision, seeded
 from boxwood.runtime.events import Failure, progress, report_failure
-from boxwood.runtime.signals import termination_signals
+from boxwood.runtime.signals import deferring_interrupt
 from boxwood.runtime.text import plural
 
 log = logging.getLogger(__name__)
@@ -115,13 +111,16 @@ class Trainer:
     def fit(self) -> History:
         """Train until the steps or the time run out, and leave the best weights in the network."""
         state, cut_short, is_interrupted = self.state, None, False
+        is_mid_step = False
         self._set_duration()
         try:
             with progress("Training", 100) as reporter:
                 while state.progress < 1:
-                    with _deferring_stop_signals():
+                    with deferring_interrupt():
+                        is_mid_step = True
                         self._step()
                         elapsed = self._advance()
+                        is_mid_step = False
                     reporter.update(min(100 * state.progress, 100), self._latest_metrics())
                     if elapsed - self._last_checkpoint > _CHECKPOINT_SECONDS:
                         self._save_checkpoint()
@@ -135,7 +134,8 @@ class Trainer:
         except KeyboardInterrupt:
             cut_short, is_interrupted = f"Training was interrupted at {state.progress:.0%}.", True
             log.warning("%s Keeping what was learnt; a second Ctrl-C quits at once.", cut_short)
-            self._save_checkpoint()
+            if not is_mid_step:  # half a step would not resume to the same weights
+                self._save_checkpoint()
             self._validate()
         except FloatingPointError as error:
             cut_short = self._report_divergence(error)
@@ -265,31 +265,3 @@ class Trainer:
 
     def _mean(self, value: float) -> float:
         return all_reduce_mean(self.context.distributed, value)
-
-
-@contextmanager
-def _deferring_stop_signals() -> Iterator[None]:
-    """Handle Ctrl-C after the block, so that no checkpoint holds half a step.
-
-    A second signal is handled at once.
-    """
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [signal.SIGINT, *termination_signals()] if is_main else []
-    installed = {number: signal.getsignal(number) for number in numbers}
-    handlers = {int(number): one for number, one in installed.items() if callable(one)}
-    received: list[int] = []
-
-    def defer(number: int, frame: FrameType | None) -> None:
-        if received:
-            handlers[number](number, frame)
-        received.append(number)
-
-    try:
-        for number in handlers:
-            signal.signal(number, defer)
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    if received:
-        handlers[received[0]](received[0], None)

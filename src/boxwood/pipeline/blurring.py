@@ -65,9 +65,9 @@ def carry_regions(frames: Iterable[BlurResult], *, backwards: bool) -> Iterator[
         backwards: Also carry boxes to earlier frames. Results are then held back a few seconds.
     """
     pairs = _carry_backwards(frames) if backwards else ((one, one.regions) for one in frames)
-    carrier = _Carrier()
+    propagator = _BoxPropagator()
     for frame, regions in pairs:
-        yield replace(frame, regions=np.vstack([regions, carrier.update(frame)]))
+        yield replace(frame, regions=np.vstack([regions, propagator.update(frame)]))
 
 
 def _carry_backwards(frames: Iterable[BlurResult]) -> Iterator[tuple[BlurResult, Boxes]]:
@@ -87,8 +87,10 @@ def _carry_backwards(frames: Iterable[BlurResult]) -> Iterator[tuple[BlurResult,
 
 
 def _backward_pass(frames: list[BlurResult]) -> list[tuple[BlurResult, Boxes]]:
-    carrier = _Carrier()
-    return [(one, np.vstack([one.regions, carrier.update(one)])) for one in reversed(frames)][::-1]
+    propagator = _BoxPropagator()
+    return [(one, np.vstack([one.regions, propagator.update(one)])) for one in reversed(frames)][
+        ::-1
+    ]
 
 
 def _gap(first: BlurResult, second: BlurResult) -> float:
@@ -99,7 +101,7 @@ def _gap(first: BlurResult, second: BlurResult) -> float:
 
 
 @dataclass(slots=True)
-class _Object:
+class _MovingBox:
     box: NDArray[np.float64]  # (4,) where it was last detected
     frame: BlurResult  # in which it was last detected
     # Exponentially weighted sums of its (2,) displacements and of the seconds that they took.
@@ -124,11 +126,11 @@ class _Object:
         self.box, self.frame, self.misses, self.is_tentative = box, frame, 0, False
 
 
-class _Carrier:
+class _BoxPropagator:
     """Follows the regions of frames that come in order of time, forwards or backwards."""
 
     def __init__(self) -> None:
-        self._objects: list[_Object] = []
+        self._objects: list[_MovingBox] = []
 
     def update(self, frame: BlurResult) -> Boxes:
         """Take the next frame, and return (N, 4) boxes for the objects that it misses."""
@@ -142,13 +144,13 @@ class _Carrier:
         seen_once = [one for one in objects if one.misses == 1 and not one.seconds]
         self._objects = [
             *objects,
-            *(_Object(box, frame, np.zeros(2)) for box in new_boxes),
+            *(_MovingBox(box, frame, np.zeros(2)) for box in new_boxes),
             *_fast_objects(seen_once, new_boxes, frame),
         ]
         return np.reshape([one.predict(frame) for one in objects if one.misses], (-1, 4))
 
 
-def _associate(objects: list[_Object], frame: BlurResult) -> Boxes:
+def _associate(objects: list[_MovingBox], frame: BlurResult) -> Boxes:
     """Move each object to a region, greedily by IoU, or count a miss. Return the other regions."""
     predicted = np.reshape([one.predict(frame) for one in objects], (-1, 4))
     overlaps = geometry.iou(predicted, frame.regions)
@@ -163,7 +165,9 @@ def _associate(objects: list[_Object], frame: BlurResult) -> Boxes:
     return frame.regions[is_new]
 
 
-def _fast_objects(earlier: list[_Object], boxes: Boxes, frame: BlurResult) -> Iterator[_Object]:
+def _fast_objects(
+    earlier: list[_MovingBox], boxes: Boxes, frame: BlurResult
+) -> Iterator[_MovingBox]:
     """Tentative objects, as if each earlier one had jumped to the nearest of (N, 4) new boxes.
 
     A fast object's boxes do not overlap from frame to frame, so IoU alone never gives its velocity.
@@ -175,4 +179,6 @@ def _fast_objects(earlier: list[_Object], boxes: Boxes, frame: BlurResult) -> It
         if len(boxes) and distances.min() <= _MAX_JUMP and (elapsed := _gap(one.frame, frame)):
             nearest = distances.argmin()
             displacement = shifts[nearest] * _VELOCITY_SECONDS / elapsed
-            yield _Object(boxes[nearest], frame, displacement, _VELOCITY_SECONDS, is_tentative=True)
+            yield _MovingBox(
+                boxes[nearest], frame, displacement, _VELOCITY_SECONDS, is_tentative=True
+            )

@@ -1,21 +1,30 @@
 """The pipeline that runs a detector, for `detect` and `label`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from boxwood.data.formats.writing import (
+    RESULTS,
+    ResultWriter,
+    check_names,
+    counts_kind,
+    open_counts,
+    open_results,
+)
 from boxwood.errors import UsageError
 from boxwood.io.drawing import blur_boxes
 from boxwood.io.images import Rgb, read_image
-from boxwood.io.source import SourceImage
+from boxwood.io.source import ImageSource, PathLike, SourceImage
 from boxwood.models.detector import Detector, check_threshold
 from boxwood.models.ensemble import Ensemble, merge_detections
 from boxwood.pipeline.blurring import BLUR_THRESHOLD_RATIO, BlurPipeline, BlurResult
-from boxwood.pipeline.sinks import CropSink, DrawingSink, ImageSink
+from boxwood.pipeline.sinks import CropSink, DrawingSink, ImageSink, RowSink
 from boxwood.pipeline.stream import Pipeline
 from boxwood.results import DetectionResult, with_source
 from boxwood.structures.detections import Detections
@@ -83,3 +92,34 @@ def _draw(rgb: Rgb, found: DetectionResult) -> Image.Image:
 
 def _keep_labels(found: Detections, labels: list[int] | None) -> Detections:
     return found if labels is None else found[np.isin(found.labels, labels)]
+
+
+def detection_row_sinks(
+    out: PathLike | None, counts: PathLike | None, classes: Sequence[str], columns: list[str]
+) -> list[RowSink[DetectionResult, ResultWriter]]:
+    """The files of `--out` and `--counts`.
+
+    Args:
+        columns: The classes to count. Zeros for a class that was left out would read as counts.
+    """
+
+    def open_boxes(file: Path, source: ImageSource) -> AbstractContextManager[ResultWriter]:
+        return open_results(file, classes, live=source.is_live)
+
+    def open_table(file: Path, source: ImageSource) -> AbstractContextManager[ResultWriter]:
+        return open_counts(file, columns, frames=source.has_video, live=source.is_live)
+
+    def write(writer: ResultWriter, found: DetectionResult) -> None:
+        writer.write(found.source or "", found, frame=found.frame, time=found.time)
+
+    def write_counts(writer: ResultWriter, found: DetectionResult) -> None:
+        labels = np.array([columns.index(name) for name in found.names])
+        write(writer, replace(found, labels=labels))
+
+    sinks = []
+    if out:
+        sinks.append(RowSink(Path(out), RESULTS, check_names, open_boxes, write))
+    if counts:
+        kind, check = counts_kind(classes), partial(check_names, None)
+        sinks.append(RowSink(Path(counts), kind, check, open_table, write_counts))
+    return sinks

@@ -1,48 +1,14 @@
-"""Following a source that changes its resolution, in the pixels of its first frame."""
-
-from bisect import bisect_right
+"""Telling whether a source that changes its resolution still shows the same view."""
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from boxwood.io.images import Rgb
-from boxwood.structures.affine import Affine, Size
 
 _SHAPE_TOLERANCE = 0.02  # of the aspect ratio: 1920 x 1088 and 854 x 480 are both 16:9
 _THUMBNAIL = 32, 32
 _NOISE = 2.0  # grey levels by which two encodings of one view differ
-
-
-class FrameSizes:
-    """The size of each frame so far. It keeps only the changes."""
-
-    def __init__(self) -> None:
-        self._starts: list[int] = []
-        self._sizes: list[Size] = []
-
-    @property
-    def first(self) -> Size | None:
-        """The size to which lines, zones and the camera refer, if it is known."""
-        return self._sizes[0] if self._sizes else None
-
-    def add(self, number: int, size: Size | None) -> None:
-        """Take the next frame."""
-        if size and self._sizes[-1:] != [size]:
-            self._starts.append(number)
-            self._sizes.append(size)
-
-    def from_first(self, number: int) -> Affine | None:
-        """The transform from the first frame's pixels to this frame's. None if they are equal."""
-        if len(self._sizes) < 2:
-            return None
-        size = self._sizes[bisect_right(self._starts, number) - 1]
-        return None if size == self.first else Affine.resize(self._sizes[0], size)
-
-    def to_first(self, number: int) -> Affine | None:
-        """The inverse of `from_first`."""
-        resize = self.from_first(number)
-        return resize and resize.inverse(self._sizes[0])
 
 
 def shows_same_view(before: Rgb, after: Rgb) -> bool:

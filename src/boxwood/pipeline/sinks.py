@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -25,7 +25,7 @@ from boxwood.io.inputs import InputFile
 from boxwood.io.names import class_folder_names, name_key, video_frame_name
 from boxwood.io.origin import Origin, coded_name, drawing_path, read_origin
 from boxwood.io.source import ImageSource, SourceImage
-from boxwood.results import DetectionResult, Result
+from boxwood.results import DetectionResult
 from boxwood.runtime.events import reporting_output_failure
 from boxwood.runtime.text import abbreviate
 
@@ -34,6 +34,20 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+
+class Sourced(Protocol):
+    """What a sink is given: a result, or another value that names its input and frame."""
+
+    @property
+    def source(self) -> str | None:
+        """The name of the file or stream."""
+
+    @property
+    def frame(self) -> int | None:
+        """The frame's number, in a video."""
+
+
+Item = TypeVar("Item", bound=Sourced)
 Writer = TypeVar("Writer")
 PlannedFiles = list[tuple[Path, OutputKind]]
 
@@ -95,18 +109,22 @@ class Sink(ABC):
                     raise
 
 
-class RowSink(Sink, Generic[Result, Writer]):
+class RowSink(Sink, Generic[Item, Writer]):
     """A file with rows for each result. It needs no pixels, so a cluster's driver writes it."""
 
     def __init__(
         self,
         path: Path,
         kind: OutputKind,
+        check_name: Callable[[Path], None],
         open_writer: Callable[[Path, ImageSource], AbstractContextManager[Writer]],
-        write_rows: Callable[[Writer, Result], None],
+        write_rows: Callable[[Writer, Item], None],
         write_unread: Callable[[Writer, str], None] | None = None,
+        *,
+        grows_in_place: bool = False,  # even where the source is not live
     ) -> None:
         super().__init__(path)
+        self.check_name, self.grows_in_place = check_name, grows_in_place
         self._kind, self._open_writer, self._write_rows = kind, open_writer, write_rows
         self._write_unread = write_unread
         self._writer: Writer | None = None
@@ -120,7 +138,7 @@ class RowSink(Sink, Generic[Result, Writer]):
         """The one file."""
         return [(self.destination, self._kind)]
 
-    def write(self, result: Result) -> None:
+    def write(self, result: Item) -> None:
         """Append a result's rows. After a failure it does nothing."""
         self._append(self._write_rows, result)
 
@@ -139,21 +157,21 @@ class RowSink(Sink, Generic[Result, Writer]):
             write(self._writer, value)
 
 
-class ImageSink(Sink, Generic[Result]):
+class ImageSink(Sink, Generic[Item]):
     """A folder of files that are made from each image and its result."""
 
-    def render(self, image: SourceImage, rgb: Rgb, result: Result) -> Any:
+    def render(self, image: SourceImage, rgb: Rgb, result: Item) -> Any:
         """The heavy work, on any thread and in any order. `write` is given what it returns."""
 
-    def write(self, image: SourceImage, result: Result, rendered: Any) -> None:
+    def write(self, image: SourceImage, result: Item, rendered: Any) -> None:
         """The work that must be done in order, on the pipeline's own thread."""
 
     def _output_name(self, name: Path) -> Path:
         return numbered_name(name, self.run_number)
 
 
-class _OriginSink(ImageSink[Result]):
-    """A folder whose files record their input, so that a namesake's run leaves them alone."""
+class _OriginSink(ImageSink[Item]):
+    """A folder whose files record their input, so another input of that name replaces none."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -180,16 +198,16 @@ class _OriginSink(ImageSink[Result]):
             self._origins[name] = Origin.of_files(self._inputs[name])
         return self._origins[name]
 
-    def _report_coded(self, names: list[Path]) -> None:
+    def _report_renamed(self, names: list[Path]) -> None:
         if names:
             message = "%s: keeps the files of other inputs of the same names. New: %s."
             log.info(message, self.path, abbreviate([name.stem for name in names], 3))
 
 
-class DrawingSink(_OriginSink[Result]):
+class DrawingSink(_OriginSink[Item]):
     """A drawing for each image, and an MP4 for each video."""
 
-    def __init__(self, folder: Path, draw: Callable[[Rgb, Result], Image.Image]) -> None:
+    def __init__(self, folder: Path, draw: Callable[[Rgb, Item], Image.Image]) -> None:
         super().__init__(folder)
         self._draw = draw
         self._video_name: Path | None = None
@@ -199,7 +217,7 @@ class DrawingSink(_OriginSink[Result]):
         """One file for each input."""
         self._bind(source)
         paths = {name: self._path_of(name) for name in source.output_names}
-        self._report_coded([p for n, p in paths.items() if p.name != self._output_name(n).name])
+        self._report_renamed([p for n, p in paths.items() if p.name != self._output_name(n).name])
         return [(path, DRAWING) for path in paths.values()]
 
     def _path_of(self, name: Path) -> Path:
@@ -208,7 +226,7 @@ class DrawingSink(_OriginSink[Result]):
             return path
         return drawing_path(path, self._origin(name))
 
-    def render(self, image: SourceImage, rgb: Rgb, result: Result) -> Rgb | None:
+    def render(self, image: SourceImage, rgb: Rgb, result: Item) -> Rgb | None:
         """Draw and save an image; or draw a video's frame, and return it."""
         drawing = self._draw(rgb, result)
         if image.frame:
@@ -216,7 +234,7 @@ class DrawingSink(_OriginSink[Result]):
         save_drawing(drawing, self._path_of(image.output_name), self._origin(image.output_name))
         return None
 
-    def write(self, image: SourceImage, result: Result, rendered: Rgb | None) -> None:
+    def write(self, image: SourceImage, result: Item, rendered: Rgb | None) -> None:
         """Append a frame to its video, and finish the previous input's video."""
         if image.output_name != self._video_name:
             self._finish_file()
@@ -245,8 +263,8 @@ class DrawingSink(_OriginSink[Result]):
 class CropSink(_OriginSink[DetectionResult]):
     """Each detection as an image of its own: `CLASS/NAME_1.jpg`, `CLASS/NAME_2.jpg` and so on.
 
-    Crops are collected over many runs, and a camera's card has new images under the same paths
-    each day. So an input is known by its contents alone.
+    An input is identified by its contents and not its path, since crops are collected over many
+    runs, and a camera's card reuses the same paths.
     """
 
     def __init__(self, folder: Path, classes: Sequence[str]) -> None:
@@ -259,7 +277,7 @@ class CropSink(_OriginSink[DetectionResult]):
         """The existing files that a crop could replace, since the crops are not yet known."""
         self._bind(source)
         files = self._choose_names()
-        self._report_coded([new for n, new in self._names.items() if new != self._output_name(n)])
+        self._report_renamed([new for n, new in self._names.items() if new != self._output_name(n)])
         return [(file, CROP) for file in files]
 
     def open(self, source: ImageSource) -> Self:
@@ -270,8 +288,8 @@ class CropSink(_OriginSink[DetectionResult]):
         return self
 
     def _choose_names(self) -> list[Path]:
-        """Give each input a name that no other's crops have, and return the files in its way."""
-        existing, in_the_way = self._list_crops(), []
+        """Give each input a unique name for its crops, and return the files they may replace."""
+        existing, replaced = self._list_crops(), []
         self._earlier = defaultdict(list)
         for output_name in self._source.output_names:
             name = self._output_name(output_name)
@@ -284,14 +302,14 @@ class CropSink(_OriginSink[DetectionResult]):
                     name = coded
                     files = [*filter(CROP.matches, own), *existing.get(_stem_key(coded), [])]
             self._names[output_name] = name
-            in_the_way += files
+            replaced += files
             for file in files:
                 image = file.stem.rpartition("_")[0]
                 self._earlier[name_key((name.parent / image).as_posix())].append(file)
-        return list(dict.fromkeys(in_the_way))
+        return list(dict.fromkeys(replaced))
 
     def _list_crops(self) -> dict[str, list[Path]]:
-        """The files that are named like crops, by the `_stem_key` of each input that would fit."""
+        """Existing crops, by the `_stem_key` of each input name that they could be from."""
         crops = defaultdict(list)
         for parent in {name.parent for name in self._source.output_names}:
             for file in (f for folder in self._folders for f in (folder / parent).glob("*_*.*")):
@@ -323,6 +341,6 @@ def _stem_key(name: Path) -> str:
 
 
 def _is_crop_of_another(file: Path, contents: str) -> bool:
-    """A crop that records no origin may be anyone's, so it is kept."""
+    """A crop that records no origin counts as another input's, so it is kept."""
     origin = read_origin(file)
     return origin.contents != contents if origin else CROP.matches(file)

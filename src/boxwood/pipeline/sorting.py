@@ -37,7 +37,7 @@ class SortedFolder:
     """A folder that holds each image in exactly one subfolder. No file is ever replaced.
 
     A hidden file records where each image was put, as lines of JSON: its name, its SHA-256 and its
-    path. That tells an earlier run's answer, which is revised, from a correction by hand.
+    path. A copy that is still at its recorded path may be moved; one moved by hand stays.
     """
 
     def __init__(self, root: Path) -> None:
@@ -59,7 +59,7 @@ class SortedFolder:
         self._done: set[tuple[str, str]] = set()
 
     def put(self, name: str, digest: str, subfolder: str, write: Callable[[Path], object]) -> None:
-        """See to it that an image is in `subfolder`. `write` saves it, if there is no copy yet."""
+        """Move an image's earlier copy to `subfolder`, or save it there with `write`."""
         if (name, digest) in self._done:
             return
         self._done.add((name, digest))
@@ -68,19 +68,19 @@ class SortedFolder:
             if copy.parent.name != subfolder:
                 self._record(name, digest, copy.rename(self._free_path(subfolder, name)))
             return
-        strays = [copy for copy in copies if (copy, digest) not in self._claimed]
-        if not strays:
+        unrecorded = [copy for copy in copies if (copy, digest) not in self._claimed]
+        if not unrecorded:
             with atomic_write(path := self._free_path(subfolder, name)) as temporary:
                 write(temporary)
             self._record(name, digest, path)
-        elif all(stray.parent.name != subfolder for stray in strays):
+        elif all(one.parent.name != subfolder for one in unrecorded):
             if placed is None:
                 raise OutputError(
-                    f"{strays[0]}: is now {subfolder}, but was not moved, since it may have been "
-                    "put there by hand. Delete it, or sort into an empty folder."
+                    f"{unrecorded[0]}: is now {subfolder}, but was not moved, since it may have "
+                    "been put there by hand. Delete it, or sort into an empty folder."
                 )
             message = "%s: was moved there by hand, and stays, although the model says %s."
-            log.warning(message, strays[0], subfolder)
+            log.warning(message, unrecorded[0], subfolder)
 
     def _earlier_copies(self, name: str, digest: str) -> list[Path]:
         key = name_key(name)
@@ -153,7 +153,7 @@ class VerdictSink(_CopySink[InspectionResult]):
     _unread_folder = Verdict.UNUSABLE
 
     def render(self, image: SourceImage, rgb: Rgb, result: InspectionResult) -> bytes | None:
-        """Encode a recording's frame. A live one never comes again, so it is saved unrecorded."""
+        """Encode a recording's frame. A live frame is saved at once, outside the record."""
         if image.frame is None:
             return None
         if self._source.is_live:

@@ -2,18 +2,19 @@
 
 import logging
 from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from PIL import Image
 
-from boxwood.errors import PictureError
+from boxwood.errors import PictureError, UsageError
 from boxwood.io.drawing import draw_class
 from boxwood.io.images import Frame, Rgb
-from boxwood.io.source import ImageSource, SourceImage, skip_failures
+from boxwood.io.source import ImageSource, Inputs, SourceImage, open_source, skip_failures
 from boxwood.io.video.reader import check_time
+from boxwood.io.video.sources import is_video
 from boxwood.learning.smoothing import Step
 from boxwood.models.classifier import Classifier
 from boxwood.models.clip_classifier import ClipClassifier
@@ -22,6 +23,7 @@ from boxwood.pipeline.sinks import DrawingSink
 from boxwood.pipeline.sorting import SortSink
 from boxwood.results import ClassificationResult, Segment
 from boxwood.runtime.events import Failure, report_failure
+from boxwood.runtime.text import plural
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,31 @@ class TimelinePipeline:
     threshold: float  # the probability under which a segment is unsure
     drawing: DrawingSink[ClassificationResult] | None
     sorting: SortSink | None
+
+    @contextmanager
+    def open_videos(
+        self, inputs: Inputs, frames: range, fps: float | None
+    ) -> Iterator[ImageSource]:
+        """Open the videos or the stream among `inputs`. Images are left out, with a warning."""
+        model = self.model
+        if isinstance(model, ClipClassifier) and frames.step > 1:
+            # Fewer frames would change the motion that it sees, and so its answers.
+            message = "--every is not used: this model takes %g frames a second."
+            log.info(message, model.settings.fps)
+            frames = range(frames.start, frames.stop)
+        with open_source(inputs, frames=frames, threads=model.threads) as found:
+            videos = [file for file in found.files if is_video(file.path)]
+            source = replace(found, files=videos).at_rate(fps)
+            if not source.has_video:
+                raise UsageError(f"{model.name}: classifies clips, and no input is a video.")
+            if images := len(found.files) - len(videos):
+                message = "The inputs mix images and clips; %s left out."
+                log.warning(message, plural(images, "image"))
+            if source.stream and self.sorting:
+                raise UsageError(
+                    "--sort copies files, and a camera or a stream is none. Use --out."
+                )
+            yield source
 
     def run(self, source: ImageSource) -> Generator[Segment, None, None]:
         """Yield the segments of each video in turn."""
@@ -92,7 +119,7 @@ class _VideoRun:
         if isinstance(model, Classifier):
             steps = self._image_steps(model)
         else:
-            windows = model.windows(self._watch(image) for image in self._video)
+            windows = model.windows(self._advance(image) for image in self._video)
             if not is_live:
                 return model.segments(windows, self._clock)
             steps = (self._remember(model.step_of(window)) for window in windows)
@@ -103,15 +130,15 @@ class _VideoRun:
             for image, result in skip_failures(results):
                 assert image.frame is not None
                 step = self._remember(Step(image.frame.time, result.probabilities, result.is_novel))
-                self._watch(image)
+                self._advance(image)
                 yield step
 
     def _remember(self, step: Step) -> Step:
         self._latest = step
         return step
 
-    def _watch(self, image: SourceImage) -> Frame:
-        """Count a frame. A live one cannot wait for its segment, so it shows the latest step."""
+    def _advance(self, image: SourceImage) -> Frame:
+        """Advance the clock to a frame. A live frame is drawn now, with the latest answer."""
         assert image.frame is not None
         if self._image is None:
             check_time(image.frame, self.name, "Give the true one with --fps.")

@@ -1,4 +1,4 @@
-"""Events of long jobs: progress, files that failed, and cancelling.
+"""Events of long jobs: progress, failures, dropped frames and reconnections.
 
 The library emits events on the thread that called it. A public function passes them to its
 `on_event` argument by running inside `listening`.
@@ -40,7 +40,23 @@ class Failure:
         return str(self.error)
 
 
-Event = Progress | Failure
+@dataclass(frozen=True, slots=True)
+class FramesDropped:
+    """A live source has dropped more frames, to keep up."""
+
+    source: str  # without any password
+    total: int  # since the source was opened
+
+
+@dataclass(frozen=True, slots=True)
+class ConnectionChanged:
+    """A live source was lost and is being retried, or has answered again."""
+
+    source: str  # without any password
+    is_connected: bool
+
+
+Event = Progress | Failure | FramesDropped | ConnectionChanged
 EventHandler = Callable[[Event], object]
 
 

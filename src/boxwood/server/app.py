@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 import boxwood
 from boxwood.api.frontend import Failure, ImageTooLargeError
-from boxwood.api.predict import Predictor
+from boxwood.pipeline.predictor import Predictor
 from boxwood.server.hosting import error_response, new_application, page_route
 from boxwood.server.uploads import UploadQueue
 

@@ -3,8 +3,8 @@
 import asyncio
 import socket
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Generator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import uvicorn
@@ -145,6 +145,15 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._on_ready()
+
+    @contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        """Install no handlers: signals belong to the program that runs the server."""
+        yield
+
+    async def main_loop(self) -> None:
+        with suppress(asyncio.CancelledError):  # asyncio's response to Ctrl-C; shutdown follows
+            await super().main_loop()
 
     def handle_exit(self, sig: int = 0, frame: object = None) -> None:
         self.should_exit = True

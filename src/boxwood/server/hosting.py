@@ -24,7 +24,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from boxwood.api.frontend import ServerError, UsageError, handling_stop_signals
+from boxwood.api.frontend import ServerError, UsageError, stopping_gracefully
 from boxwood.server.connections import Server
 
 TOKEN_VARIABLE = "BOXWOOD_TOKEN"
@@ -149,7 +149,7 @@ class Listener:
         """
         guarded = AccessControl(app, self.token, public_paths, is_local_page)
         self._server = Server(guarded, on_ready)
-        with handling_stop_signals(self._server.handle_exit):  # Uvicorn leaves out SIGHUP
+        with stopping_gracefully(self._server.handle_exit):
             self._server.run([self._socket])
 
     def stop(self) -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import boxwood
 from boxwood.api.frontend import UsageError, plural, require_extra
 from boxwood.api.load import as_model, load
-from boxwood.api.predict import Predictor
+from boxwood.pipeline.predictor import Predictor
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -32,7 +32,7 @@ class RunningServer:
 
     url: str
     token: str | None = field(repr=False)  # what requests must carry, if anything
-    stop: Callable[[], None] = field(repr=False)  # acts as SIGTERM does, from any thread
+    stop: Callable[[], None] = field(repr=False)  # acts as Ctrl-C does, from any thread
     announcement: str = field(repr=False)
 
     def __str__(self) -> str:
@@ -55,7 +55,7 @@ def serve(
 ) -> None:
     """Answer HTTP requests with a model, as `boxwood serve` does.
 
-    It returns after Ctrl-C, SIGTERM or `RunningServer.stop`, once the requests in flight are
+    It returns after Ctrl-C or `RunningServer.stop`, once the requests in flight are
     answered. The limits are those of `asgi_app`.
 
     Args:

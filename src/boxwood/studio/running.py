@@ -26,7 +26,7 @@ def run_studio(
 ) -> None:
     """Label images in the browser, as `boxwood studio` does.
 
-    It listens on loopback only, and returns after Ctrl-C, SIGTERM or `RunningServer.stop`.
+    It listens on loopback only, and returns after Ctrl-C or `RunningServer.stop`.
 
     Args:
         data: A folder or zip of images and videos, a video, a labelled data set, or a project.

@@ -12,6 +12,7 @@ from boxwood.errors import CertificateError, PictureError
 from boxwood.io.images import Frame
 from boxwood.io.video.ffmpeg import Decoder
 from boxwood.io.video.sources import Source
+from boxwood.runtime.events import ConnectionChanged, FramesDropped, emit
 from boxwood.runtime.text import plural
 
 log = logging.getLogger(__name__)
@@ -26,10 +27,11 @@ class LiveReader:
     def __init__(self, source: Source, decoder: Decoder, wanted: range) -> None:
         self._source, self._wanted = source, wanted
         self._newest: Queue[Frame] = Queue()
+        self._changes: Queue[ConnectionChanged] = Queue()  # to emit on the caller's thread
         self._closed = threading.Event()
         self._error: Exception | None = None
         self.dropped = 0  # of the wanted frames
-        self._received = self._offered = self._reported = self._connection = 0
+        self._received = self._offered = self._reported = self._emitted = self._connection = 0
         self._start_time = self._time = 0.0
         self._previous_first_packet = b""
         self._is_replay = False
@@ -42,8 +44,12 @@ class LiveReader:
         pause, reported_at = _FIRST_REPORT, time.monotonic()
         try:
             while not is_stopped() and (self._thread.is_alive() or not self._newest.empty()):
+                frame = None
                 with suppress(Empty):
-                    yield self._newest.get(timeout=0.1)
+                    frame = self._newest.get(timeout=0.1)
+                self._emit_events()
+                if frame:
+                    yield frame
                 if time.monotonic() - reported_at >= pause and self._report_dropped():
                     pause, reported_at = min(2 * pause, _LONGEST_SILENCE), time.monotonic()
         finally:
@@ -52,6 +58,13 @@ class LiveReader:
             self._report_dropped()
         if self._error:
             raise self._error
+
+    def _emit_events(self) -> None:
+        while not self._changes.empty():
+            emit(self._changes.get())
+        if self.dropped > self._emitted:
+            self._emitted = self.dropped
+            emit(FramesDropped(self._source.name, self._emitted))
 
     def _report_dropped(self) -> bool:
         """Warn of the frames that were dropped so far, if there are more than at the last time."""
@@ -121,11 +134,13 @@ class LiveReader:
         log.warning(
             "%s: lost after %s. Reconnecting.", self._source.name, plural(self._received, "frame")
         )
+        self._changes.put(ConnectionChanged(self._source.name, is_connected=False))
         pause = _FIRST_PAUSE
         while not self._closed.wait(pause):
             with _retrying():
                 decoder = Decoder(self._source)
                 log.info("%s: connected again.", self._source.name)
+                self._changes.put(ConnectionChanged(self._source.name, is_connected=True))
                 return decoder
             pause = min(2 * pause, _LONGEST_PAUSE)
         return None

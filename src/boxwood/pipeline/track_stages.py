@@ -1,0 +1,260 @@
+"""The steps of `track`: prediction in parallel, then rescaling, tracking, counting and speed.
+
+The stages work in the pixels of the first frame, and at an assumed frame rate if none is known.
+`TrackedFrame.reported` undoes both.
+"""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.errors import DataError, UsageError
+from boxwood.io.images import Rgb
+from boxwood.io.source import SourceImage
+from boxwood.models.detector import Detector, labels_of
+from boxwood.pipeline.resizing import shows_same_view
+from boxwood.results import Direction, TrackResult
+from boxwood.structures.affine import Affine, Size
+from boxwood.structures.detections import Detections
+from boxwood.structures.tracks import TrackedObjects
+from boxwood.tracking.appearance import describe
+from boxwood.tracking.counting import RegionCounter
+from boxwood.tracking.sequence import FrameDetections, track_frames
+from boxwood.tracking.settings import TrackerSettings
+from boxwood.tracking.speeds import Speedometer
+
+log = logging.getLogger(__name__)
+
+
+class FrameInfo(NamedTuple):
+    """Where a frame came from. It holds no pixels, so many can wait for the tracker."""
+
+    source: str
+    number: int  # from 0
+    time: float  # seconds
+    classes: tuple[str, ...]  # the names of its detections' labels
+    size: Size | None
+    connection: int = 0  # of a live source
+    has_time: bool = True  # False where `time` assumes a frame rate
+    extent: Size = (1, 1)  # how far the stored boxes reach, where `size` is not known
+    first_size: Size | None = None  # to which lines, zones and the camera refer
+    is_restart: bool = False  # whether every track ends before this frame
+    is_last: bool = False  # of a recording
+
+    @property
+    def from_first(self) -> Affine | None:
+        """The transform from the first frame's pixels to this frame's. None if they are equal."""
+        if self.size is None or self.first_size is None or self.size == self.first_size:
+            return None
+        return Affine.resize(self.first_size, self.size)
+
+
+class DetectedFrame(NamedTuple):
+    """A frame before the tracker."""
+
+    info: FrameInfo
+    detections: FrameDetections
+    rgb: Rgb | None = None
+
+
+@dataclass(slots=True, eq=False)
+class TrackedFrame:
+    """A frame after the tracker. Each later stage replaces `result` with a fuller one."""
+
+    info: FrameInfo
+    objects: TrackedObjects
+    result: TrackResult
+    rgb: Rgb | None = None  # kept for the first frame only, as a report's background
+
+    @property
+    def source(self) -> str:
+        """The name of the file or stream."""
+        return self.info.source
+
+    @property
+    def frame(self) -> int:
+        """The frame's number."""
+        return self.info.number
+
+    def reported(self) -> TrackResult:
+        """The result in the pixels of its own frame, and without any assumed time."""
+        result = self.result
+        if resize := self.info.from_first:
+            result = result.transform(resize)
+        if self.info.has_time:
+            return result
+        events = tuple(replace(event, time=None, seconds=None) for event in result.events)
+        return replace(result, time=None, events=events)
+
+
+@dataclass(frozen=True, eq=False)
+class FrameDetector:
+    """Gives the tracker's input for a frame, weak detections included. It is thread-safe."""
+
+    detect: Callable[[int, Rgb], Detections]  # from a frame's number and pixels
+    classes: tuple[str, ...]
+    is_wanted: NDArray[np.bool_]  # (classes,)
+    thresholds: NDArray[np.float64]  # (classes,) a weaker detection starts no track
+    appearance: bool  # whether to compute appearance descriptors
+
+    @classmethod
+    def from_model(
+        cls,
+        detector: Detector,
+        classes: Sequence[str] | None,
+        threshold: float | None,
+        settings: TrackerSettings,
+    ) -> Self:
+        """Run `detector`, down to the `weak` share of each class's threshold."""
+        thresholds = np.array(list(detector.thresholds.values()))
+        if threshold is not None:
+            if not 0 <= threshold <= 1:
+                raise UsageError(f"threshold must be a score from 0 to 1; got {threshold}.")
+            thresholds[:] = threshold
+        lowest = settings.weak * thresholds
+
+        def detect(_: int, rgb: Rgb) -> Detections:
+            found = detector.detect(rgb, threshold=float(lowest.min()), keep_image=False)
+            return found[found.scores >= lowest[found.labels]]
+
+        is_wanted = class_mask(classes, detector.classes, detector.name)
+        return cls(detect, detector.classes, is_wanted, thresholds, settings.appearance)
+
+    def predict(self, image: SourceImage, rgb: Rgb) -> DetectedFrame:
+        """Detect the objects in a frame."""
+        frame, size = image.frame, (rgb.shape[1], rgb.shape[0])
+        assert frame is not None
+        info = FrameInfo(
+            image.name,
+            frame.number,
+            frame.time,
+            self.classes,
+            size,
+            frame.connection,
+            frame.has_time,
+        )
+        return self.prepare(info, self.detect(frame.number, rgb), rgb)
+
+    def prepare(self, info: FrameInfo, found: Detections, rgb: Rgb | None = None) -> DetectedFrame:
+        """Keep the wanted classes, mark the confident detections, and add their descriptors."""
+        found = found[self.is_wanted[found.labels]]
+        is_confident = found.scores >= self.thresholds[found.labels]
+        descriptors = describe(rgb, found.boxes) if rgb is not None and self.appearance else None
+        detections = FrameDetections(found, info.time, is_confident, descriptors)
+        return DetectedFrame(info, detections, rgb)
+
+
+def class_mask(
+    wanted: Sequence[str] | None, classes: Sequence[str], owner: object
+) -> NDArray[np.bool_]:
+    """(classes,) whether each is among `wanted`. None wants all. An error names `owner`."""
+    if wanted is None:
+        return np.ones(len(classes), bool)
+    return np.isin(range(len(classes)), labels_of(wanted, classes, owner))
+
+
+def mark_last(frames: Iterator[DetectedFrame]) -> Iterator[DetectedFrame]:
+    """Set `is_last` on a recording's final frame. This delays every frame by one."""
+    for frame, following in pairwise(chain(frames, [None])):
+        assert frame is not None
+        yield frame if following else frame._replace(info=frame.info._replace(is_last=True))
+
+
+def rescale_to_first(
+    frames: Iterator[DetectedFrame], *, needs_one_view: bool
+) -> Iterator[DetectedFrame]:
+    """Scale boxes to the first frame's size. A reconnection or a new view restarts the tracks.
+
+    Args:
+        needs_one_view: Refuse a new view, since lines, zones or a camera refer to the first.
+    """
+    previous, first_size = None, None
+    for frame in frames:
+        first_size = first_size or frame.info.size
+        is_restart = previous is not None and _is_restart(previous, frame, needs_one_view)
+        info = frame.info._replace(first_size=first_size, is_restart=is_restart)
+        detections, previous = frame.detections._replace(is_restart=is_restart), frame
+        if first_size and (resize := info.from_first):
+            found = detections.found.transform(resize.inverse(first_size))
+            detections = detections._replace(found=found)
+        yield DetectedFrame(info, detections, frame.rgb)
+
+
+def _is_restart(previous: DetectedFrame, current: DetectedFrame, needs_one_view: bool) -> bool:
+    before, frame = previous.info, current.info
+    has_reconnected = frame.connection != before.connection
+    if frame.size == before.size:
+        return has_reconnected
+    assert previous.rgb is not None
+    assert current.rgb is not None
+    height, width, _ = current.rgb.shape
+    change = f"{frame.source}: changes to {width} x {height} pixels at frame {frame.number}"
+    if shows_same_view(previous.rgb, current.rgb):
+        log.info("%s. Tracks, lines and zones follow.", change)
+        return has_reconnected
+    if needs_one_view:
+        raise DataError(
+            f"{change}, and is cropped, turned or of another view from there, so no line, "
+            "zone or camera fits both parts. Track each by itself, with --frames."
+        )
+    log.info("%s, and to another view. Tracks end there.", change)
+    return True
+
+
+def assign_ids(
+    frames: Iterator[DetectedFrame], settings: TrackerSettings
+) -> Iterator[TrackedFrame]:
+    """Run the tracker. Its results lag by `settings.lookahead` seconds."""
+    waiting: deque[tuple[FrameInfo, Rgb | None]] = deque()
+
+    def detections() -> Iterator[FrameDetections]:
+        for index, frame in enumerate(frames):
+            waiting.append((frame.info, frame.rgb if index == 0 else None))
+            yield frame.detections
+
+    for objects in track_frames(detections(), settings):
+        info, rgb = waiting.popleft()
+        result = TrackResult.from_table(
+            objects.found,
+            classes=info.classes,
+            source=info.source,
+            frame=info.number,
+            time=info.time,
+            ids=objects.ids,
+        )
+        yield TrackedFrame(info, objects, result, rgb)
+
+
+def count_regions(frames: Iterator[TrackedFrame], counter: RegionCounter) -> Iterator[TrackedFrame]:
+    """Add the events at lines and zones, and the totals so far."""
+    lines, zones, total = counter.regions.lines, counter.regions.zones, counter.total
+    for frame in frames:
+        info = frame.info
+        counter.classes = info.classes  # stored detections name theirs only once they are read
+        events = counter.end_all() if info.is_restart else []
+        events += counter.update(frame.objects, info.number, info.time, info.first_size)
+        events += counter.end_all() if info.is_last else []
+        frame.result = replace(
+            frame.result,
+            events=tuple(events),
+            crossings={line.name: total.crossings(line.name) for line in lines},
+            entered={zone.name: total.events[zone.name, Direction.ENTER] for zone in zones},
+            occupancy=dict(counter.occupancy),
+        )
+        yield frame
+
+
+def measure_speeds(
+    frames: Iterator[TrackedFrame], speedometer: Speedometer, max_gap: float
+) -> Iterator[TrackedFrame]:
+    """Add ground positions and speeds to the objects, and speeds to the events."""
+    for frame in frames:
+        size, living = frame.info.first_size, frame.objects.living
+        frame.result = speedometer.measure(frame.result, size, max_gap, living)
+        yield frame
