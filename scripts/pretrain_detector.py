@@ -2,7 +2,7 @@
 
     python scripts/pretrain_detector.py DATA OUT.safetensors [--steps N] [--resume]
 
-DATA holds voc2007_part, voc100 and coco_mini. docs/reference/pretrained.md lists their terms.
+DATA holds voc2007_part, voc100 and coco_mini. docs/reference/models.md lists their terms.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Train the built-in `faces` model. docs/reference/faces.md lists the data and their terms.
+"""Train the built-in `faces` model. docs/reference/models.md lists the data and their terms.
 
     python scripts/train_faces.py DATA_FOLDER [--method NAME] [--out MODEL] [KEY=VALUE...]
 

@@ -1,4 +1,4 @@
-"""Train the built-in `people` model. docs/reference/people.md lists the data and their terms.
+"""Train the built-in `people` model. docs/reference/models.md lists the data and their terms.
 
     python scripts/train_people.py DATA_FOLDER [--out MODEL] [--cache DIR] [KEY=VALUE...]
 
