@@ -231,3 +231,32 @@ def test_the_command_finishes_an_upload_after_sigterm_and_succeeds():
             assert process.wait(PATIENCE) == 0
         finally:
             process.kill()
+
+
+# A program with a SIGTERM handler of its own, which `serve` must leave in place.
+PYTHON_SERVER = """
+import signal, sys, boxwood
+def announce(server):
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    signal.signal(signal.SIGTERM, lambda *_: server.stop())
+    print(server, flush=True)
+boxwood.serve(sys.argv[1], port=0, on_ready=announce)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to handle")
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT"])
+def test_the_function_finishes_an_upload_after_a_signal_and_returns(name):
+    command = [sys.executable, "-c", PYTHON_SERVER, GOLDEN / "cnn.onnx"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            client = client_of(process)
+            with client.begin_upload(len(SCENE), "Expect: 100-continue\r\n") as upload:
+                assert upload.recv(100).startswith(b"HTTP/1.1 100")
+                process.send_signal(signal.Signals[name])
+                wait_until(lambda: not is_listening(client))
+                upload.sendall(SCENE)
+                assert answer_on(upload).status == 200
+            assert process.wait(PATIENCE) == 0
+        finally:
+            process.kill()
