@@ -18,13 +18,15 @@ from synthetic_scenes import SceneGenerator, cut_outs
 
 import boxwood
 from boxwood.data.tile_cache import TileCache
-from boxwood.methods.detectors.anchor_free import AnchorFree
 from boxwood.models.context import Hardware, TrainContext
 from boxwood.models.letterbox import Letterbox
 from boxwood.nn.backbone import find_weights
-from boxwood.nn.backend import TorchDetector, build_network
+from boxwood.nn.backend import TorchDetector
+from boxwood.nn.heads.anchor_free import AnchorFreeHead
+from boxwood.nn.layers import TopDownNeck
 from boxwood.nn.loader import CropSampler, as_targets
-from boxwood.nn.network import NetworkConfig
+from boxwood.nn.losses import quality_focal_loss
+from boxwood.nn.network import DetectionNetwork, NetworkConfig, NetworkSpec
 from boxwood.nn.settings import AnchorFreeSettings
 from boxwood.nn.trainer import DataLoader, Trainer, Validation
 from boxwood.nn.training import mean_ap
@@ -38,13 +40,13 @@ CROP = 256
 SETTINGS = AnchorFreeSettings(rate=1.5e-3, backbone_rate=0.1, frozen=0.01, tile=0)
 
 
-class WithObjectness(AnchorFree):
+class PretrainingHead(AnchorFreeHead):
     """A sigmoid for each class, the first of which learns every object."""
 
-    def score_targets(self, matches):
-        targets = super().score_targets(matches)
+    def score_losses(self, output, matches, quality):
+        targets = matches.one_hot(len(CLASSES))
         targets[..., 0] = matches.is_positive
-        return targets
+        return {"score": quality_focal_loss(output.logits, targets * quality[..., None], matches)}
 
 
 @dataclass
@@ -104,8 +106,11 @@ def main(folder, out, steps, resume, threads):
 
     torch.manual_seed(0)
     config = NetworkConfig(letterbox, measured_strides=True, top_down_neck=True)
-    weights = find_weights(SETTINGS.backbone, None)
-    network = build_network(WithObjectness, config, SETTINGS, len(CLASSES), weights)
+    spec = NetworkSpec(config, SETTINGS, len(CLASSES), find_weights(SETTINGS.backbone, None))
+    backbone = spec.backbone(8, 16, 32)
+    neck = TopDownNeck(backbone.channels, SETTINGS.width)
+    head = PretrainingHead(SETTINGS.width, SETTINGS.tower, (32, 16, 8), len(CLASSES))
+    network = DetectionNetwork(spec, backbone, neck, head)
     as_objects = val.rename_classes(dict.fromkeys(CLASSES, "object")).with_classes(CLASSES)
     backend = TorchDetector(network, SETTINGS, threads)
     validation = Validation("objectness AP", lambda: mean_ap(backend, as_objects))
@@ -123,7 +128,7 @@ def main(folder, out, steps, resume, threads):
 def save_weights(weights, out):
     """Write the weights in half precision, with the first class as objectness."""
     for part in "weight", "bias":
-        weights[f"objectness.{part}"] = weights.pop(f"classes.{part}")[:1]
+        weights[f"box_head.objectness.{part}"] = weights.pop(f"box_head.classes.{part}")[:1]
     halved = {k: v.half() if v.dim() == 4 and "gain" not in k else v for k, v in weights.items()}
     save_file({name: tensor.contiguous() for name, tensor in halved.items()}, out)
 

@@ -14,8 +14,9 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from boxwood.errors import ModelError, UsageError
-from boxwood.nn import anchors, box_coding, layers, losses, roi_heads
+from boxwood.nn import anchors, box_coding, layers, losses
 from boxwood.nn.backbone import Backbone, pre_logits_layer
+from boxwood.nn.heads import roi
 from boxwood.nn.matching import BACKGROUND, IGNORED, Matches, Targets, match_by_iou
 from boxwood.nn.postprocess import postprocess
 
@@ -104,7 +105,7 @@ def test_nms_is_torchvisions():
 def test_pooling_by_size_is_roi_align_on_each_level():
     levels = [torch.randn(2, 3, 256 // stride, 320 // stride) for stride in (8, 16, 32)]
     regions = torch.tensor([[0.0, 0, 30, 40], [200, 100, 320, 256], [0, 3, 320, 256]])
-    pooled = roi_heads.multi_scale_roi_align(levels, [8, 16, 32], [regions[:0], regions], 7)
+    pooled = roi.multi_scale_roi_align(levels, [8, 16, 32], [regions[:0], regions], 7)
     for n, stride in enumerate([8, 16, 32]):
         expected = ops.roi_align(
             levels[n][1:], [regions[n : n + 1]], 7, 1 / stride, 1, aligned=True
@@ -116,7 +117,7 @@ def test_exported_position_sensitive_pooling_is_torchvisions(monkeypatch):
     maps, regions = torch.randn(1, 2 * 9, 12, 12), [boxes(20)]
     expected = ops.ps_roi_align(maps, regions, 3, 1 / 16, 2).mean(dim=(2, 3))
     monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
-    torch.testing.assert_close(roi_heads.position_sensitive_pool(maps, 16, regions, 3), expected)
+    torch.testing.assert_close(roi.position_sensitive_pool(maps, 16, regions, 3), expected)
 
 
 def test_clustering_finds_the_shapes():

@@ -17,14 +17,13 @@ from boxwood.data.dataset import Sample
 from boxwood.data.formats.shapes import extent
 from boxwood.data.tile_cache import AnnotatedImage
 from boxwood.data.transforms import warp_to_canvas
-from boxwood.methods.detectors.anchor_free import AnchorFree
+from boxwood.methods.detectors import anchor_free
 from boxwood.models.context import TrainContext
 from boxwood.models.letterbox import Letterbox
 from boxwood.nn.backbone import Backbone
 from boxwood.nn.input_size import choose_crop, choose_input
 from boxwood.nn.loader import DetectionLoader
 from boxwood.nn.settings import AnchorFreeSettings
-from boxwood.nn.training import prepare_network
 from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Annotations, BoxFlag
 
@@ -76,7 +75,7 @@ def test_boxes_move_with_their_pixels(scale_x, scale_y, x, y, mirrored):
 @pytest.mark.parametrize("mosaic", [0, 1])
 def test_batches_show_each_object_where_its_box_is(shapes, mosaic):
     data = boxwood.read_dataset(shapes)
-    _, sampler = prepare_network(AnchorFree, data, AnchorFreeSettings(**TINY), TrainContext())
+    _, sampler = anchor_free.prepare(data, AnchorFreeSettings(**TINY), TrainContext())
     sampler = replace(sampler, mosaic=mosaic)
     (images, targets), (again, _) = (next(sampler.batches(16, [0], n)) for n in (1, 2))
     assert torch.equal(images, again)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import huggingface_hub
@@ -43,17 +44,17 @@ from boxwood.runtime import extras
 from boxwood.tasks.loading import on_pytorch
 
 NETWORKS = {
-    "anchor-free": anchor_free.AnchorFree,
-    "retinanet": retinanet.RetinaNet,
-    "ssd": ssd.Ssd,
-    "yolo-v1": yolo_v1.YoloV1,
-    "yolo-v2": yolo_v2.YoloV2,
-    "yolo-v3": yolo_v3.YoloV3,
-    "rcnn": rcnn.Rcnn,
-    "fast-rcnn": fast_rcnn.FastRcnn,
-    "faster-rcnn": faster_rcnn.FasterRcnn,
-    "rfcn": rfcn.Rfcn,
-    "mask-rcnn": mask_rcnn.MaskRcnn,
+    "anchor-free": anchor_free.prepare,
+    "retinanet": partial(prepare_network, retinanet.RECIPE),
+    "ssd": partial(prepare_network, ssd.RECIPE),
+    "yolo-v1": partial(prepare_network, yolo_v1.RECIPE),
+    "yolo-v2": partial(prepare_network, yolo_v2.RECIPE),
+    "yolo-v3": partial(prepare_network, yolo_v3.RECIPE),
+    "rcnn": partial(prepare_network, rcnn.RECIPE),
+    "fast-rcnn": partial(prepare_network, fast_rcnn.RECIPE),
+    "faster-rcnn": partial(prepare_network, faster_rcnn.RECIPE),
+    "rfcn": partial(prepare_network, rfcn.RECIPE),
+    "mask-rcnn": partial(prepare_network, mask_rcnn.RECIPE),
 }
 SETS = [f"--set={key}={value}" for key, value in TINY.items()]
 
@@ -81,9 +82,7 @@ def loss_of(method, shapes, boxes, regions=(), proposals=None):
     torch.manual_seed(0)
     defaults = METHODS[method].defaults
     settings = replace(defaults, **{k: v for k, v in TINY.items() if hasattr(defaults, k)})
-    backend, sampler = prepare_network(
-        NETWORKS[method], boxwood.read_dataset(shapes), settings, TrainContext()
-    )
+    backend, sampler = NETWORKS[method](boxwood.read_dataset(shapes), settings, TrainContext())
     network, (images, (own, _)) = backend.network, next(sampler.batches(2, [0], 1))
     boxes, regions = (
         torch.tensor(one, dtype=torch.float32).view(-1, 4) for one in (boxes, regions)
@@ -181,10 +180,10 @@ def test_the_default_pretrained_recipe_learns_coins_and_counts_them_in_a_mosaic(
 def test_the_pretrained_detector_finds_objects_before_any_training(shapes, stride):
     data = boxwood.read_dataset(shapes).rename_classes({"disc": "thing", "bar": "thing"})
     settings = replace(METHODS["anchor-free"].defaults, stride=stride)
-    backend, _ = prepare_network(anchor_free.AnchorFree, data, settings, TrainContext())
+    backend, _ = anchor_free.prepare(data, settings, TrainContext())
     backend.network.eval()
     assert mean_ap(backend, data) > 0.5
-    assert anchor_free.AnchorFree.PRETRAINED.stat().st_size < 8e6
+    assert anchor_free.PRETRAINED.stat().st_size < 8e6
 
 
 def test_a_released_anchor_free_model_can_be_trained_further(shapes):

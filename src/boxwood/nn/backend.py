@@ -1,9 +1,8 @@
-"""The detector backend that runs a network in PyTorch, and building and loading such networks."""
+"""The detector backend that runs a network in PyTorch, and loading such networks."""
 
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -17,11 +16,11 @@ from boxwood.io.onnx_graph import Graph
 from boxwood.models.context import Hardware
 from boxwood.models.letterbox import Letterbox, network_tiling
 from boxwood.models.scale_search import TrainedScale
-from boxwood.nn.backbone import Backbone
-from boxwood.nn.checkpoint import export_weights, load_weights, saved_weights
-from boxwood.nn.network import DetectionNetwork, NetworkConfig
-from boxwood.nn.settings import MIN_PROPOSALS, NeuralSettings, RpnSettings
+from boxwood.nn.checkpoint import export_weights, load_weights
+from boxwood.nn.network import Builder, DetectionNetwork, NetworkConfig, NetworkSpec
+from boxwood.nn.settings import NeuralSettings, RpnSettings
 from boxwood.nn.tracing import trace_graph
+from boxwood.nn.transfer import detector_weights
 from boxwood.runtime.devices import get_device, seeded, torch_threads
 from boxwood.runtime.threads import threads_for_call
 from boxwood.structures.detections import Detections
@@ -65,7 +64,7 @@ class TorchDetector:
     def _graph(self) -> tuple[Graph, Arrays]:
         settings = {"overlap": float(self.settings.overlap)}
         if isinstance(self.settings, RpnSettings):
-            settings["proposals"] = self.settings.proposals or MIN_PROPOSALS
+            settings["proposals"] = self.settings.num_proposals
         return trace_graph(
             self.network,
             _predict_with,
@@ -78,7 +77,7 @@ class TorchDetector:
     def _run(self, image: Rgb) -> list[NDArray[Any]]:
         with torch.inference_mode(), torch_threads(threads_for_call(self.threads)):
             found = self.network.predict(torch.from_numpy(image).to(self.network.backbone.device))
-            return [part.cpu().numpy() for part in found if part is not None]
+            return [part.cpu().numpy() for part in found.values()]
 
 
 def _predict_with(network: DetectionNetwork, image: Tensor, **scalars: Tensor) -> dict[str, Tensor]:
@@ -89,30 +88,11 @@ def _predict_with(network: DetectionNetwork, image: Tensor, **scalars: Tensor) -
         if not scalar.is_floating_point():
             torch._check(value > 0)
         object.__setattr__(settings, name, value)  # validation cannot read a symbolic value
-    return {k: v for k, v in network.predict(image)._asdict().items() if v is not None}
-
-
-def build_network(
-    network_type: type[DetectionNetwork],
-    config: NetworkConfig,
-    settings: NeuralSettings,
-    num_classes: int,
-    backbone_weights: Path | None,
-) -> DetectionNetwork:
-    """A network on the CPU, with a randomly initialised head."""
-    backbone = Backbone(
-        settings.backbone,
-        network_type.backbone_strides(settings),
-        pretrained=settings.pretrained,
-        weights=backbone_weights,
-        measured_strides=config.measured_strides,
-    )
-    network = network_type(backbone, config, settings, num_classes)
-    return network.to(memory_format=torch.channels_last)
+    return network.predict(image)
 
 
 def load_network(
-    network_type: type[DetectionNetwork],
+    build: Builder,
     arrays: Arrays,
     structure: dict[str, Any],
     settings: NeuralSettings,
@@ -124,6 +104,6 @@ def load_network(
     if config.trained_scale:
         config.trained_scale.check(num_classes)
     with seeded(0), torch_threads(hardware.threads):
-        network = build_network(network_type, config, settings, num_classes, None)
-        load_weights(network, saved_weights(arrays))
+        network = build(NetworkSpec(config, settings, num_classes))
+        load_weights(network, detector_weights(arrays))
     return TorchDetector(network.to(get_device(hardware.device)).eval(), settings, hardware.threads)

@@ -12,7 +12,7 @@ def training_dilation(x: Tensor, weight: Tensor) -> int:
     """2 for a 1 x 1 convolution of a batch, and otherwise 1.
 
     Dilation does not change what such a convolution computes. But without it, PyTorch on one
-    thread passes over oneDNN for a slower kernel.
+    thread uses a slower kernel than oneDNN's.
     """
     return 2 if weight.shape[2:] == (1, 1) and x.shape[0] > 1 else 1
 
@@ -176,3 +176,8 @@ class Predictor(nn.Conv2d):
 
 class ClassPredictor(Predictor):
     """A predictor with a value for each class, then any background. `start` pairs them by name."""
+
+
+def per_level(predictors: nn.ModuleList, levels: Sequence[Tensor]) -> Tensor:
+    """(B, A, values) from each level by its own predictor, concatenated."""
+    return torch.cat([layer(level) for layer, level in zip(predictors, levels, strict=True)], dim=1)

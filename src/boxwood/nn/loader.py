@@ -39,7 +39,7 @@ class CropSampler:
     letterbox: Letterbox
     is_tiled: bool  # the cache's tiles have the input's scale already
     crop: tuple[int, int]  # width and height
-    size_jitter: int  # see `DetectionNetwork`
+    size_jitter: int  # see `Recipe`
     scale_jitter: float
     flip: bool
     mosaic: float  # the probability that a crop is made of four images

@@ -21,6 +21,12 @@ def focal_loss(logits: Tensor, matches: Matches, alpha: float = 0.25, gamma: flo
     return (losses * (matches.labels != IGNORED)).sum()
 
 
+def quality_focal_loss(logits: Tensor, targets: Tensor, matches: Matches) -> Tensor:
+    """The focal loss for targets between 0 and 1, summed over (B, A, values) logits."""
+    losses = binary_cross_entropy(logits, targets) * (targets - logits.sigmoid()) ** 2
+    return (losses.sum(dim=2) * (matches.labels != IGNORED)).sum()
+
+
 def softmax_cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """The loss of each of (..., classes + 1) logits, the background last; 0 where it is ignored."""
     targets = torch.where(labels == BACKGROUND, logits.shape[-1] - 1, labels)

@@ -53,6 +53,15 @@ class Targets:
         return is_inside.any(dim=1)
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Assignment:
+    """Which object each candidate (an anchor, a cell or a region) is to learn, by image."""
+
+    boxes: list[Tensor]  # (A, 4) the candidates' boxes, without gradients
+    rows: list[Tensor]  # (A,) rows of the image's targets, or BACKGROUND or IGNORED
+    targets: list[Targets]
+
+
 class Matches(NamedTuple):
     """What a batch's anchors should predict."""
 

@@ -1,21 +1,27 @@
-"""The base class of every detection network."""
+"""A detection network: a backbone, a neck and heads."""
 
 import math
-from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
+import torch
 from torch import Tensor, nn
 
 from boxwood.models.letterbox import Letterbox
 from boxwood.models.scale_search import TrainedScale
-from boxwood.nn.anchors import Anchors, Sizes
+from boxwood.nn.anchors import Anchors
 from boxwood.nn.backbone import Backbone
+from boxwood.nn.heads.base import BoxHead, Features, Losses, ObjectHead
 from boxwood.nn.matching import Targets
 from boxwood.nn.optimizer import ParamGroup
 from boxwood.nn.postprocess import Predictions
 from boxwood.nn.proposals import SelectiveSearch
+from boxwood.nn.settings import NeuralSettings
+
+SettingsT = TypeVar("SettingsT", bound=NeuralSettings)
 
 
 class NetworkConfig(msgspec.Struct, frozen=True):
@@ -25,7 +31,7 @@ class NetworkConfig(msgspec.Struct, frozen=True):
     anchors: Anchors = ()
     measured_strides: bool = False  # see `Backbone`
     trained_scale: TrainedScale | None = None
-    # Of `anchor-free`, whose first release had a plain FPN and a sigmoid for each class.
+    # Only `anchor-free` reads these. Its first release had neither.
     top_down_neck: bool = False
     has_objectness: bool = False
 
@@ -35,57 +41,105 @@ class NetworkConfig(msgspec.Struct, frozen=True):
             raise ValueError("an anchor has no size, or there are too many")
 
 
-class DetectionNetwork(nn.Module, ABC):
-    """A backbone and a head. A method defines its layers, `loss` and `predict`."""
+@dataclass(frozen=True, slots=True)
+class NetworkSpec(Generic[SettingsT]):
+    """What a method builds its network from."""
 
-    # Weights for the default settings, of all layers but the class predictors.
-    PRETRAINED: ClassVar[Path | None] = None
-    STRIDES: ClassVar[tuple[int, ...]] = (8, 16, 32)
-    TRAINS_ON_CROPS: ClassVar[bool] = True  # it can learn from crops smaller than its input
-    MIN_CROP: ClassVar[int] = 224  # pixels a side
-    SCALE_JITTER: ClassVar[float] = 0.5  # how far training rescales images, as a power of two
-    BLANK_SHARE: ClassVar[float] = 0.0  # of its crops, if it is trained from random weights
-    SIZE_JITTER: ClassVar[int] = 0  # multi-scale training: a batch's side varies by 32 times this
-    HAS_MASKS: ClassVar[bool] = False
-    CPU_BFLOAT16: ClassVar[bool] = False  # it trains in mixed precision on CPUs that have it
+    config: NetworkConfig
+    settings: SettingsT
+    num_classes: int
+    backbone_weights: Path | None = None
 
-    selective_search: SelectiveSearch | None = None  # for two-stage networks without an RPN
+    def backbone(self, *strides: int) -> Backbone:
+        """A new backbone, with features at these strides."""
+        return Backbone(
+            self.settings.backbone,
+            strides,
+            pretrained=self.settings.pretrained,
+            weights=self.backbone_weights,
+            measured_strides=self.config.measured_strides,
+        )
+
+
+class DetectionNetwork(nn.Module):
+    """A backbone, a neck, a box head, and any object heads under the names of their outputs."""
+
+    selective_search: SelectiveSearch | None = None  # see `SelectiveSearchNetwork`
 
     def __init__(
-        self, backbone: Backbone, config: NetworkConfig, settings: Any, num_classes: int
+        self,
+        spec: NetworkSpec[Any],
+        backbone: Backbone,
+        neck: nn.Module,
+        box_head: BoxHead,
+        **object_heads: ObjectHead,
     ) -> None:
         super().__init__()
-        self.backbone, self.config, self.settings = backbone, config, settings
-        self.num_classes = num_classes
+        self.config, self.settings, self.num_classes = spec.config, spec.settings, spec.num_classes
+        self.backbone, self.neck, self.box_head = backbone, neck, box_head
+        self.object_heads: Any = nn.ModuleDict(object_heads)
+        self.to(memory_format=torch.channels_last)
 
-    @classmethod
-    def backbone_strides(cls, settings: Any) -> tuple[int, ...]:
-        """The strides of the backbone's features that the network reads."""
-        return cls.STRIDES
+    def forward(self, images: Tensor) -> Features:
+        """The features of (B, H, W, 3) RGB bytes."""
+        levels = self.backbone(images)
+        return Features(levels, self.neck(levels))
 
-    @staticmethod
-    def choose_anchors(sizes: Sizes) -> Anchors:
-        """Anchors for objects of these sizes in the input."""
-        return ()
+    def loss(self, images: Tensor, targets: list[Targets]) -> Losses:
+        """The loss terms of all heads."""
+        features = self.forward(images)
+        box_loss = self.box_head.loss(features, targets)
+        terms = box_loss.terms
+        for head in self.object_heads.values():
+            terms |= head.loss(features, box_loss.assignment)
+        return terms
+
+    def predict(self, image: Tensor) -> dict[str, Tensor]:
+        """The outputs by name for (1, H, W, 3) RGB bytes, with a row for each detection."""
+        features = self.forward(image)
+        found = self.box_head.predict(features, self.settings)
+        extra = {name: head.predict(features, found) for name, head in self.object_heads.items()}
+        return found.outputs() | extra
 
     def collate(self, images: Tensor, targets: list[Targets]) -> tuple[Tensor, list[Targets]]:
         """The data loader's last step, for networks whose `loss` takes other than whole images."""
         return images, targets
 
     def param_groups(self) -> list[ParamGroup]:
-        """The head's parameters and the backbone's, with their learning rates."""
+        """The parameters with their learning rates, those at the common rate first."""
         settings = self.settings
-        head = [p for name, p in self.named_parameters() if not name.startswith("backbone.")]
         backbone_lr = settings.rate * (settings.backbone_rate if settings.pretrained else 1)
-        return [
-            ParamGroup(head, settings.rate, use_muon=True),
+        groups = [
             ParamGroup([*self.backbone.parameters()], backbone_lr, settings.frozen or 0.0),
+            *self.box_head.param_groups(settings.rate),
         ]
+        grouped = {parameter for group in groups for parameter in group.parameters}
+        others = [parameter for parameter in self.parameters() if parameter not in grouped]
+        return [ParamGroup(others, settings.rate, use_muon=True), *groups]
 
-    @abstractmethod
-    def loss(self, images: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
-        """The terms of the loss for (B, H, W, 3) RGB bytes."""
 
-    @abstractmethod
-    def predict(self, image: Tensor) -> Predictions:
-        """The detections in (1, H, W, 3) RGB bytes, after NMS."""
+class SelectiveSearchNetwork(DetectionNetwork):
+    """A two-stage network whose proposals come from selective search, outside the graph."""
+
+    selective_search: SelectiveSearch
+
+    def __init__(
+        self, spec: NetworkSpec[Any], backbone: Backbone, neck: nn.Module, box_head: BoxHead
+    ) -> None:
+        super().__init__(spec, backbone, neck, box_head)
+        longest = max(spec.config.letterbox.size)
+        self.selective_search = SelectiveSearch(spec.settings.proposals, longest)
+
+    def proposal_features(self, image: Tensor, rois: Tensor) -> Features:
+        """What the box head needs to classify one image's (R, 4) regions."""
+        return self.forward(image)._replace(proposals=rois)
+
+    def predict(self, image: Tensor) -> dict[str, Tensor]:
+        rois = self.selective_search(image)
+        if not len(rois):
+            indices = rois[:, 0].long()
+            return Predictions(rois, rois[:, 0], indices, indices).outputs()
+        return self.box_head.predict(self.proposal_features(image, rois), self.settings).outputs()
+
+
+Builder = Callable[[NetworkSpec[Any]], DetectionNetwork]  # gives an untrained network on the CPU

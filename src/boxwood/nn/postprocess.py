@@ -17,7 +17,11 @@ class Predictions(NamedTuple):
     boxes: Tensor  # (N, 4) x0, y0, x1, y1; pixels of the network's input
     scores: Tensor  # (N,) probabilities, before calibration
     labels: Tensor  # (N,) class indices
-    masks: Tensor | None = None  # (N, S, S) probabilities, each over its box
+    rows: Tensor  # (N,) the anchor, cell or region that each came from
+
+    def outputs(self) -> dict[str, Tensor]:
+        """Those that every network gives, by name."""
+        return {"boxes": self.boxes, "scores": self.scores, "labels": self.labels}
 
 
 def nms(boxes: Tensor, scores: Tensor, iou: float | Tensor) -> Tensor:
@@ -33,7 +37,7 @@ def nms(boxes: Tensor, scores: Tensor, iou: float | Tensor) -> Tensor:
 
 
 def top_k_threshold(scores: Tensor, k: int) -> Tensor:
-    """The score that only `k` exceed, or a lower one if that would drop likely objects."""
+    """The score threshold that keeps the top `k`, but at most `_ALWAYS_KEPT`."""
     if torch.compiler.is_exporting():  # the number of scores varies with `proposals`
         scores = torch.cat([scores.flatten(), scores.new_zeros(k + 1)])
     elif scores.numel() <= k:
@@ -64,4 +68,4 @@ def postprocess(
     # With an offset for each class, boxes of different classes cannot overlap.
     offset = boxes.clamp(-_CLASS_OFFSET / 2, _CLASS_OFFSET / 2) + _CLASS_OFFSET * labels[:, None]
     kept = nms(offset, scores, nms_iou)
-    return Predictions(boxes[kept], scores[kept], labels[kept])
+    return Predictions(boxes[kept], scores[kept], labels[kept], rows[kept])

@@ -163,6 +163,11 @@ class RoiSettings(NeuralSettings):
     ] = None
     width: Width = 64
 
+    @property
+    def num_proposals(self) -> int:
+        """`proposals`, or the minimum if it is unset."""
+        return MIN_PROPOSALS if self.proposals is None else self.proposals
+
 
 @dataclass(frozen=True, slots=True)
 class FastRcnnSettings(RoiSettings):

@@ -1,10 +1,12 @@
 """Training a detection network: building it and its data loader, and validating it by mAP."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
+from typing import Generic
 
 import numpy as np
 
@@ -21,15 +23,16 @@ from boxwood.models.letterbox import Letterbox, network_tiling
 from boxwood.models.scale_search import TrainedScale
 from boxwood.models.tiling import predict_tiled
 from boxwood.models.timing import calibration_images, seconds_to_search
+from boxwood.nn.anchors import Anchors, Sizes
 from boxwood.nn.backbone import find_weights
-from boxwood.nn.backend import TorchDetector, build_network
+from boxwood.nn.backend import TorchDetector
 from boxwood.nn.distributed import all_reduce_mean
 from boxwood.nn.input_size import choose_crop, choose_input, object_sizes
 from boxwood.nn.loader import CropSampler, DetectionLoader
-from boxwood.nn.network import DetectionNetwork, NetworkConfig
+from boxwood.nn.network import Builder, NetworkConfig, NetworkSpec, SettingsT
 from boxwood.nn.settings import MIN_PROPOSALS, NeuralSettings, RpnSettings, without_paths
 from boxwood.nn.trainer import Trainer, Validation
-from boxwood.nn.transfer import StartModel, fits_pretrained, load_pretrained
+from boxwood.nn.transfer import StartModel
 from boxwood.runtime.devices import get_device, seeded, torch_threads
 from boxwood.runtime.text import plural
 
@@ -38,42 +41,71 @@ log = logging.getLogger(__name__)
 _VALIDATION_TILES = 12, 64  # the fewest and the most that are scored while training
 _SECONDS_PER_VALIDATION_TILE = 4  # of the training
 _FROZEN_SECONDS = 30
-_PRETRAINED_FROZEN_SHARE = 0.05  # only the class predictors have to catch up
-_MOSAIC_SHARE = 0.5
-_MOSAIC_OBJECT = 1 / 3  # of the crop; larger objects would mostly be cut
-_SMALL_CROP = 224  # pixels a side
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """How a method builds its network, and samples its training crops."""
+
+    build: Builder
+    choose_anchors: Callable[[Sizes], Anchors] = lambda _: ()  # from object sizes in the input
+    min_crop: int | None = 224  # pixels a side; None trains on the whole input
+    scale_jitter: float = 0.5  # how far images are rescaled, as a power of two
+    size_jitter: int = 0  # multi-scale training: a batch's side varies by 32 times this
+    masks: bool = False  # load the objects' masks
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class TrainingPlan(Generic[SettingsT]):
+    """What is chosen from the training data before the network is built."""
+
+    settings: SettingsT  # with the unset ones chosen
+    config: NetworkConfig
+    sampler: CropSampler
+    sizes: Sizes  # of objects in the input
+    classes: tuple[str, ...]
+    start: StartModel | None
 
 
 def train_network(
-    network_type: type[DetectionNetwork],
+    recipe: Recipe,
     train: Dataset,
     val: Dataset,
     settings: NeuralSettings,
     context: TrainContext,
 ) -> tuple[TorchDetector, History]:
     """Build a network for the data, and train it."""
-    backend, sampler = prepare_network(network_type, train, settings, context)
+    backend, sampler = prepare_network(recipe, train, settings, context)
     with open_trainer(backend, sampler, train, val, context) as trainer:
         return backend, trainer.fit()
 
 
 def prepare_network(
-    network_type: type[DetectionNetwork],
-    train: Dataset,
-    settings: NeuralSettings,
-    context: TrainContext,
+    recipe: Recipe, train: Dataset, settings: NeuralSettings, context: TrainContext
 ) -> tuple[TorchDetector, CropSampler]:
     """An untrained network with its unset settings chosen, and the sampler of its crops."""
-    device = get_device(context.hardware.device)
+    plan = plan_training(recipe, train, settings, context)
+    backend = build_backend(recipe.build, plan, backbone_weights(plan.settings), context)
+    sampler = plan.sampler
+    if search := backend.network.selective_search:
+        proposals = search.precompute(sampler.cache, context)
+        sampler = replace(sampler, proposals=proposals)
+    return backend, sampler
+
+
+def plan_training(
+    recipe: Recipe, train: Dataset, settings: SettingsT, context: TrainContext
+) -> TrainingPlan[SettingsT]:
+    """Choose the input size, tiling, flips, anchors and crop size, and cache the images."""
+    get_device(context.hardware.device)  # refuses an unknown device before the images are read
     start = StartModel.read(settings.start) if settings.start else None
     if start:
         if not settings.drop_classes:
             start.require_classes(train)
         settings = start.with_architecture(settings)
-    is_pretrained_detector = fits_pretrained(network_type, settings)
     letterbox, tile = choose_input(train, settings.size, settings.tile)
     log.info("The network's input is %d x %d pixels.", *letterbox.size)
-    cache, flip = _cache_images(train, letterbox, tile, network_type.HAS_MASKS), settings.mirror
+    cache, flip = _cache_images(train, letterbox, tile, recipe.masks), settings.mirror
     if flip is None:
         flip = may_mirror(cache, train.classes, np.random.default_rng(context.seed))
     # An unset `tile` stays unset, so that larger images are tiled when they need it.
@@ -82,50 +114,46 @@ def prepare_network(
         most_objects = max(int(item.truth.is_object.sum()) for item in cache.tiles)
         settings = replace(settings, proposals=min(max(5 * most_objects, MIN_PROPOSALS), 10_000))
 
-    sizes, weights = object_sizes(train, letterbox, tile), None
-    crop = letterbox.size
-    if network_type.TRAINS_ON_CROPS:
-        crop = choose_crop(letterbox, sizes, network_type.MIN_CROP)
-    if not settings.batch:
-        is_small = max(crop) < min(_SMALL_CROP, *letterbox.size)
-        settings = replace(settings, batch=8 if is_small else 4)
-    if is_pretrained_detector and settings.frozen is None and settings.backbone_rate:
-        settings = replace(settings, frozen=_PRETRAINED_FROZEN_SHARE)
-    if settings.pretrained and not (start or is_pretrained_detector):
-        weights = find_weights(settings.backbone, settings.weights)
+    sizes = object_sizes(train, letterbox, tile)
     config = NetworkConfig(
         letterbox,
-        network_type.choose_anchors(sizes),
+        recipe.choose_anchors(sizes),
         measured_strides=True,
-        top_down_neck=start is None or start.has_objectness,
-        has_objectness=start is None or start.has_objectness,
         trained_scale=None if tile else TrainedScale.of(train, letterbox),
     )
-    with seeded(context.seed), torch_threads(context.threads):
-        network = build_network(network_type, config, settings, len(train.classes), weights)
-        if start:
-            start.copy_weights(network, train.classes)
-        if is_pretrained_detector:
-            load_pretrained(network)
-    proposals = {}
-    if network.selective_search:
-        proposals = network.selective_search.precompute(cache, context)
-    suits_mosaics = np.median(sizes.max(axis=1)) < _MOSAIC_OBJECT * max(crop)
     sampler = CropSampler(
         cache,
         letterbox,
         is_tiled=bool(tile),
-        crop=crop,
-        size_jitter=network_type.SIZE_JITTER,
-        scale_jitter=network_type.SCALE_JITTER,
+        crop=choose_crop(letterbox, sizes, recipe.min_crop) if recipe.min_crop else letterbox.size,
+        size_jitter=recipe.size_jitter,
+        scale_jitter=recipe.scale_jitter,
         flip=flip,
-        mosaic=_MOSAIC_SHARE if is_pretrained_detector and suits_mosaics else 0.0,
+        mosaic=0.0,
         mosaic_scale=1.0,
         class_weights=1 / np.maximum(train.object_counts(), 1),
-        proposals=proposals,
-        blank=0.0 if settings.pretrained else network_type.BLANK_SHARE,
+        proposals={},
     )
-    return TorchDetector(network.to(device), without_paths(settings), context.threads), sampler
+    return TrainingPlan(settings, config, sampler, sizes, train.classes, start)
+
+
+def backbone_weights(settings: NeuralSettings) -> Path | None:
+    """The file of pretrained weights that the backbone starts from, if it needs one."""
+    if settings.start or not settings.pretrained:
+        return None
+    return find_weights(settings.backbone, settings.weights)
+
+
+def build_backend(
+    build: Builder, plan: TrainingPlan[SettingsT], weights: Path | None, context: TrainContext
+) -> TorchDetector:
+    """The plan's network on its device, with the backbone's `weights` or those of `start`."""
+    with seeded(context.seed), torch_threads(context.threads):
+        network = build(NetworkSpec(plan.config, plan.settings, len(plan.classes), weights))
+        if plan.start:
+            plan.start.copy_weights(network, plan.classes)
+    network.to(get_device(context.hardware.device))
+    return TorchDetector(network, without_paths(plan.settings), context.threads)
 
 
 @contextmanager
@@ -135,6 +163,8 @@ def open_trainer(
     train: Dataset,
     val: Dataset,
     context: TrainContext,
+    *,
+    cpu_bfloat16: bool = False,
 ) -> Iterator[Trainer]:
     """The trainer of the backend's network, with its data loader open."""
     network, settings = backend.network, backend.settings
@@ -152,19 +182,18 @@ def open_trainer(
         partial(mean_ap, backend, val.subset(scored)),
         partial(seconds_to_search, backend, final_images, context.threads),
     )
-    name = type(network).__name__
+    name = type(network.box_head).__name__
     run_id = run_identity(name, train.digest(), val.digest(), settings, context.seed)
     with (
         torch_threads(context.threads),
         closing(DetectionLoader(network, batches)) as loader,
         network.selective_search.caching() if network.selective_search else nullcontext(),
     ):
-        bfloat16 = settings.pretrained and network.CPU_BFLOAT16
-        yield Trainer(network, loader, validation, context, run_id, cpu_bfloat16=bfloat16)
+        yield Trainer(network, loader, validation, context, run_id, cpu_bfloat16=cpu_bfloat16)
 
 
 def _frozen_share(settings: NeuralSettings, context: TrainContext) -> float:
-    """Steps on cached features are cheap, so a short training spends more of its time on them."""
+    """The share of training with a frozen backbone. Its steps are cheap, so short runs get more."""
     if not (settings.pretrained or settings.start):
         return 0.0
     if not settings.backbone_rate:

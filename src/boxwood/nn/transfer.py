@@ -1,4 +1,4 @@
-"""Transfer learning: from the detector that comes with Boxwood, or from the model of `start`."""
+"""Reading saved weights into a detection network: those of any release, and those of `start`."""
 
 import logging
 from collections.abc import Sequence
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from safetensors.torch import load_file
 from torch import nn
 
 from boxwood.data.dataset import Dataset
@@ -15,30 +14,41 @@ from boxwood.errors import DataError, ModelError
 from boxwood.io.model_file import Arrays, read_model_file
 from boxwood.nn.checkpoint import saved_weights
 from boxwood.nn.layers import ClassPredictor
-from boxwood.nn.network import DetectionNetwork
-from boxwood.nn.settings import ARCHITECTURE_SETTINGS, NeuralSettings
+from boxwood.nn.network import SettingsT
+from boxwood.nn.settings import ARCHITECTURE_SETTINGS
 from boxwood.runtime.text import abbreviate
 
 log = logging.getLogger(__name__)
 
-_PRETRAINED_SETTINGS = "backbone", "width", "tower"
+# Released files name their layers without the neck or head that they are in.
+_NECK_LAYERS = "scaling extra reduce convs connected deep passthrough joined routes blocks heads"
+_BOX_HEAD_LAYERS = (
+    "tower class_tower box_tower classes context_classes objectness sides offsets boxes rpn"
+)
+_RENAMED = {
+    "pyramid.": "neck.",
+    "output.": "box_head.",
+    "head.convs.": "box_head.tower.convs.",
+    "head.norms.": "box_head.tower.norms.",
+    "head.": "box_head.classifier.",
+    "mask_head.": "object_heads.masks.convs.",
+    "masks.": "object_heads.masks.logits.",
+    **{f"{name}.": f"neck.{name}." for name in _NECK_LAYERS.split()},
+    **{f"{name}.": f"box_head.{name}." for name in _BOX_HEAD_LAYERS.split()},
+}
 
 
-def fits_pretrained(network_type: type[DetectionNetwork], settings: NeuralSettings) -> bool:
-    """Whether the method comes with pretrained weights, and these settings can use them."""
-    if not (network_type.PRETRAINED and settings.pretrained) or settings.start or settings.weights:
-        return False
-    defaults = type(settings)()
-    return all(getattr(settings, key) == getattr(defaults, key) for key in _PRETRAINED_SETTINGS)
+def current_name(name: str) -> str:
+    """The name that a detection network has for a weight that any release saved."""
+    for old, new in _RENAMED.items():
+        if name.startswith(old):
+            return new + name.removeprefix(old)
+    return name
 
 
-def load_pretrained(network: DetectionNetwork) -> None:
-    """Give a network its `PRETRAINED` weights. Only its class predictors stay random."""
-    assert network.PRETRAINED
-    saved = load_file(network.PRETRAINED)
-    for name, tensor in network.state_dict().items():
-        if not isinstance(network.get_submodule(name.rpartition(".")[0]), ClassPredictor):
-            tensor.copy_(saved[name])
+def detector_weights(arrays: Arrays) -> Arrays:
+    """The weights among a model file's arrays, under a detection network's names."""
+    return {current_name(name): array for name, array in saved_weights(arrays).items()}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -60,12 +70,7 @@ class StartModel:
         card = metadata["card"]
         counts = card["training"].get("objects", {})
         trained = [name for name in card["classes"] if counts.get(name) != 0]
-        return cls(path, card["classes"], trained, metadata["settings"], saved_weights(arrays))
-
-    @property
-    def has_objectness(self) -> bool:
-        """See `NetworkConfig`."""
-        return "objectness.weight" in self.weights
+        return cls(path, card["classes"], trained, metadata["settings"], detector_weights(arrays))
 
     def require_classes(self, data: Dataset) -> None:
         """Refuse data without boxes of one of this model's classes, which it would forget."""
@@ -78,7 +83,7 @@ class StartModel:
                 "To give them up, add --set drop_classes=true."
             )
 
-    def with_architecture(self, settings: NeuralSettings) -> NeuralSettings:
+    def with_architecture(self, settings: SettingsT) -> SettingsT:
         """`settings`, with this model's values for those that shape the layers."""
         changes = {}
         for key in ARCHITECTURE_SETTINGS:

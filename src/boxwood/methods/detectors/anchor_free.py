@@ -1,172 +1,113 @@
-"""The default detector: each cell of a pyramid predicts its distances to an object's four sides.
+"""The default detector: an anchor-free network, fine-tuned from weights in the package."""
 
-It follows FCOS (Tian and others, ICCV 2019), with the task-aligned assignment of TOOD (Feng and
-others, ICCV 2021): a cell learns from the object that it already predicts well, and its score
-learns how well.
-"""
-
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
-import torch
-from torch import Tensor
-from torch.nn.functional import interpolate
-from torchvision.ops import box_iou, complete_box_iou_loss
+import msgspec
+import numpy as np
+from safetensors.torch import load_file
+from torch import nn
 
-from boxwood.nn.anchors import cell_grid
-from boxwood.nn.backbone import Backbone
-from boxwood.nn.backend import load_network
-from boxwood.nn.box_coding import centres, scale_by_exp, sizes
-from boxwood.nn.layers import ClassPredictor, FeaturePyramid, Predictor, TopDownNeck, Tower
-from boxwood.nn.losses import binary_cross_entropy, softmax_cross_entropy
-from boxwood.nn.matching import BACKGROUND, IGNORED, Matches, Targets
-from boxwood.nn.network import DetectionNetwork, NetworkConfig
-from boxwood.nn.optimizer import ParamGroup
-from boxwood.nn.postprocess import Predictions, postprocess
-from boxwood.nn.settings import AnchorFreeSettings
-from boxwood.nn.training import train_network
+from boxwood.data.dataset import Dataset
+from boxwood.models.context import History, TrainContext
+from boxwood.nn.backend import TorchDetector, load_network
+from boxwood.nn.heads.anchor_free import AnchorFreeHead, ObjectnessHead
+from boxwood.nn.layers import (
+    ClassPredictor,
+    FeaturePyramid,
+    TopDownNeck,
+)
+from boxwood.nn.loader import CropSampler
+from boxwood.nn.network import DetectionNetwork, NetworkSpec
+from boxwood.nn.settings import (
+    AnchorFreeSettings,
+)
+from boxwood.nn.training import (
+    Recipe,
+    backbone_weights,
+    build_backend,
+    open_trainer,
+    plan_training,
+)
+from boxwood.nn.transfer import current_name
 
-_TOP_K = 10  # positive cells an object
-_BOX_LOSS_WEIGHT = 5
-_CLASS_LR_FACTOR = 10  # with so few inputs, the class predictor would learn too slowly
-_CONTEXT_SCALE = 0.5  # so many inputs would otherwise learn too fast
-_MIN_SCORE = 0.02
-
-
-class DenseOutput(NamedTuple):
-    """The predictions for every cell of a batch."""
-
-    logits: Tensor  # (B, A, 1) objectness; or (B, A, classes) in a network without objectness
-    class_logits: Tensor | None  # (B, A, classes) for a softmax, given that there is an object
-    boxes: Tensor  # (B, A, 4)
-    cells: Tensor  # (A, 4)
-
-    @property
-    def scores(self) -> Tensor:
-        """(B, A, classes) probabilities."""
-        if self.class_logits is None:
-            return self.logits.sigmoid()
-        return self.logits.sigmoid() * self.class_logits.softmax(dim=2)
+PRETRAINED = Path(__file__).with_name("anchor_free.safetensors")
+_PRETRAINED_SETTINGS = "backbone", "width", "tower"  # those weights fit only their defaults
+_PRETRAINED_FROZEN_SHARE = 0.05  # only the class predictors start from random weights
+_MOSAIC_SHARE = 0.5
+_MOSAIC_OBJECT = 1 / 3  # of the crop; larger objects would mostly be cut
+_BLANK_SHARE = 0.05  # of crops; without them, random weights learn to detect any flat area
+_SMALL_CROP = 224  # pixels a side
 
 
-class AnchorFree(DetectionNetwork):
-    """A neck, a tower that all levels share, and predictors of objectness, class and box.
-
-    All classes learn one objectness together, which pretraining has begun. The classes are told
-    apart by a softmax, which also reads a pretrained backbone's last features: those know far more
-    kinds of things than the neck has seen.
-    """
-
-    PRETRAINED = Path(__file__).with_name("anchor_free.safetensors")
-    CPU_BFLOAT16 = True
-    MIN_CROP = 160
-    BLANK_SHARE = 0.05  # or its objectness may take any flat area for an object
-
-    def __init__(
-        self,
-        backbone: Backbone,
-        config: NetworkConfig,
-        settings: AnchorFreeSettings,
-        num_classes: int,
-    ) -> None:
-        super().__init__(backbone, config, settings, num_classes)
-        neck = TopDownNeck if config.top_down_neck else FeaturePyramid
-        self.strides = backbone.strides[::-1] if config.top_down_neck else backbone.strides
-        self.pyramid = neck(backbone.channels, settings.width)
-        self.tower = Tower(settings.width, settings.tower, len(self.strides))
-        self.classes = ClassPredictor(settings.width, num_classes, prior=0.01)
-        self.sides = Predictor(settings.width, 4, kernel_size=3)
-        if config.has_objectness:
-            self.objectness = Predictor(settings.width, 1, prior=0.01)
-        if config.has_objectness and settings.pretrained:
-            self.context_classes = ClassPredictor(backbone.channels[-1], num_classes)
-
-    @classmethod
-    def backbone_strides(cls, settings: AnchorFreeSettings) -> tuple[int, ...]:
-        return tuple(stride for stride in cls.STRIDES if stride >= settings.stride)
-
-    def param_groups(self) -> list[ParamGroup]:
-        head, backbone = super().param_groups()
-        if not self.config.has_objectness:
-            return [head, backbone]
-        fast = {*self.classes.parameters()}
-        rest = head._replace(parameters=[one for one in head.parameters if one not in fast])
-        classes = ParamGroup([*self.classes.parameters()], _CLASS_LR_FACTOR * head.peak_lr)
-        return [rest, backbone, classes]
-
-    def forward(self, images: Tensor) -> DenseOutput:
-        features = self.backbone(images)
-        levels = self.tower(self.pyramid(features))
-        cells = cell_grid(levels, self.strides)
-        outwards = 2 * sizes(cells).repeat(1, 2) * cells.new_tensor([-1, -1, 1, 1])
-        boxes = centres(cells).repeat(1, 2) + scale_by_exp(outwards, self.sides.on_levels(levels))
-        class_logits = self.classes.on_levels(levels)
-        if not self.config.has_objectness:
-            return DenseOutput(class_logits, None, boxes, cells)
-        if self.settings.pretrained:
-            context = _CONTEXT_SCALE * self.context_classes.feature_map(features[-1])
-            resized = [interpolate(context, level.shape[2:], mode="bilinear") for level in levels]
-            by_cell = torch.cat([one.flatten(2) for one in resized], dim=2).transpose(1, 2)
-            class_logits = class_logits + by_cell
-        return DenseOutput(self.objectness.on_levels(levels), class_logits, boxes, cells)
-
-    def loss(self, images: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
-        """Quality focal loss, CIoU loss and cross-entropy, each weighted by a match's quality."""
-        output = self.forward(images)
-        per_image = zip(output.scores.detach(), output.boxes.detach(), targets, strict=True)
-        assigned = [self._task_aligned_assign(output.cells, *image) for image in per_image]
-        matches = Matches.gather([rows for rows, _ in assigned], targets)
-        quality = torch.stack([quality for _, quality in assigned])
-        positive = matches.is_positive
-
-        logits, expected = output.logits, self.score_targets(matches) * quality[..., None]
-        focal = binary_cross_entropy(logits, expected) * (expected - logits.sigmoid()) ** 2
-        ciou = complete_box_iou_loss(output.boxes[positive], matches.boxes[positive])
-        sums = {
-            "score": (focal.sum(dim=2) * (matches.labels != IGNORED)).sum(),
-            "box": _BOX_LOSS_WEIGHT * (ciou * quality[positive]).sum(),
-        }
-        if output.class_logits is not None:
-            losses = softmax_cross_entropy(
-                output.class_logits, matches.labels.where(positive, IGNORED)
-            )
-            sums["class"] = (losses * quality).sum()
-        return {name: total / quality.sum().clamp(min=1) for name, total in sums.items()}
-
-    def score_targets(self, matches: Matches) -> Tensor:
-        """1 for each of `DenseOutput.logits` that should be high, and otherwise 0."""
-        if self.config.has_objectness:
-            return matches.is_positive[..., None]
-        return matches.one_hot(self.classes.values)
-
-    def predict(self, image: Tensor) -> Predictions:
-        output = self.forward(image)
-        return postprocess(output.boxes[0], output.scores[0], self.settings.overlap, _MIN_SCORE)
-
-    def _task_aligned_assign(
-        self, cells: Tensor, scores: Tensor, boxes: Tensor, target: Targets
-    ) -> tuple[Tensor, Tensor]:
-        """(A,) each cell's row of the targets, and the score that it should give."""
-        unmatched = torch.full((len(cells),), BACKGROUND, device=cells.device)
-        if len(target.ignored):
-            unmatched[target.ignores(cells) | target.ignores(boxes)] = IGNORED
-        if not len(target.boxes):
-            return unmatched, scores.new_zeros(len(cells))
-        # An object thinner than the finest cell is widened, so that it covers some cell's centre.
-        reach = sizes(target.boxes).clamp(min=self.settings.stride) / 2
-        distances = (centres(cells) - centres(target.boxes)[:, None]).abs()
-        ious = box_iou(target.boxes, boxes) * (distances <= reach[:, None]).all(dim=2)
-        alignment = scores.T[target.labels].sqrt() * ious.square().square()
-        kth_best = alignment.topk(min(_TOP_K, len(cells))).values[:, -1:]
-        ious = ious * (alignment >= kth_best)
-        best_iou, rows = ious.max(dim=0)  # a cell that two objects want goes to the better fit
-        objects = torch.arange(len(target.boxes), device=rows.device)[:, None]
-        is_assigned = (rows == objects) & (best_iou > 0)
-        alignment, ious = alignment * is_assigned, ious * is_assigned
-        normaliser = ious.amax(dim=1) / alignment.amax(dim=1).clamp(min=1e-30)
-        quality = (alignment * normaliser[:, None]).amax(dim=0)
-        return torch.where(best_iou > 0, rows, unmatched), quality
+def build(spec: NetworkSpec[AnchorFreeSettings]) -> DetectionNetwork:
+    """A top-down neck and an objectness head, or the parts of the first release's network."""
+    settings = spec.settings
+    backbone = spec.backbone(*(stride for stride in (8, 16, 32) if stride >= settings.stride))
+    neck: nn.Module
+    if spec.config.top_down_neck:
+        neck, strides = TopDownNeck(backbone.channels, settings.width), backbone.strides[::-1]
+    else:
+        neck, strides = FeaturePyramid(backbone.channels, settings.width), backbone.strides
+    shape = settings.width, settings.tower, strides, spec.num_classes
+    context_channels = backbone.channels[-1] if settings.pretrained else None
+    if spec.config.has_objectness:
+        return DetectionNetwork(spec, backbone, neck, ObjectnessHead(*shape, context_channels))
+    return DetectionNetwork(spec, backbone, neck, AnchorFreeHead(*shape))
 
 
-train, load = partial(train_network, AnchorFree), partial(load_network, AnchorFree)
+def prepare(
+    train: Dataset, settings: AnchorFreeSettings, context: TrainContext
+) -> tuple[TorchDetector, CropSampler]:
+    """The network before training, and the sampler of its crops."""
+    plan = plan_training(Recipe(build, min_crop=160), train, settings, context)
+    settings, sampler = plan.settings, plan.sampler
+    if not settings.batch:
+        is_small = max(sampler.crop) < min(_SMALL_CROP, *sampler.letterbox.size)
+        settings = replace(settings, batch=8 if is_small else 4)
+    # A start without objectness continues as the first release's network, which its weights fit.
+    is_current = plan.start is None or "box_head.objectness.weight" in plan.start.weights
+    config = msgspec.structs.replace(
+        plan.config, top_down_neck=is_current, has_objectness=is_current
+    )
+    plan = replace(plan, settings=settings, config=config)
+
+    if not _fits_pretrained(settings):
+        backend = build_backend(build, plan, backbone_weights(settings), context)
+        return backend, replace(sampler, blank=0.0 if settings.pretrained else _BLANK_SHARE)
+    if settings.frozen is None and settings.backbone_rate:
+        plan = replace(plan, settings=replace(settings, frozen=_PRETRAINED_FROZEN_SHARE))
+    backend = build_backend(_build_pretrained, plan, None, context)
+    suits_mosaics = np.median(plan.sizes.max(axis=1)) < _MOSAIC_OBJECT * max(sampler.crop)
+    return backend, replace(sampler, mosaic=_MOSAIC_SHARE if suits_mosaics else 0.0)
+
+
+def train(
+    train: Dataset, val: Dataset, settings: AnchorFreeSettings, context: TrainContext
+) -> tuple[TorchDetector, History]:
+    """Train the network; from pretrained weights, in mixed precision on CPUs that have it."""
+    backend, sampler = prepare(train, settings, context)
+    bfloat16 = backend.settings.pretrained
+    with open_trainer(backend, sampler, train, val, context, cpu_bfloat16=bfloat16) as trainer:
+        return backend, trainer.fit()
+
+
+def _fits_pretrained(settings: AnchorFreeSettings) -> bool:
+    if settings.start or settings.weights or not settings.pretrained:
+        return False
+    defaults = AnchorFreeSettings()
+    return all(getattr(settings, key) == getattr(defaults, key) for key in _PRETRAINED_SETTINGS)
+
+
+def _build_pretrained(spec: NetworkSpec[AnchorFreeSettings]) -> DetectionNetwork:
+    """The network with its `PRETRAINED` weights. Only its class predictors stay random."""
+    network = build(spec)
+    saved = {current_name(name): tensor for name, tensor in load_file(PRETRAINED).items()}
+    for name, tensor in network.state_dict().items():
+        if not isinstance(network.get_submodule(name.rpartition(".")[0]), ClassPredictor):
+            tensor.copy_(saved[name])
+    return network
+
+
+load = partial(load_network, build)

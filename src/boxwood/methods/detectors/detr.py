@@ -85,9 +85,7 @@ class DetrDetector:
     def export_graph(self) -> tuple[Graph, Arrays]:
         return trace_graph(
             self.network,
-            lambda network, image: {
-                k: v for k, v in network.predict(image)._asdict().items() if v is not None
-            },
+            DetrNetwork.predict,
             input_size=self.network.config.letterbox,
             num_classes=self.network.classifier.out_features,
             checked_output="scores",
@@ -96,7 +94,7 @@ class DetrDetector:
     def _run(self, image: Rgb) -> list[NDArray[Any]]:
         with torch.no_grad(), torch_threads(threads_for_call(self.threads)):
             found = self.network.predict(torch.tensor(image, device=self.network.device))
-        return [part.cpu().numpy() for part in (found.boxes, found.scores, found.labels)]
+        return [part.cpu().numpy() for part in found.values()]
 
 
 def train(

@@ -112,9 +112,9 @@ class DetrNetwork(nn.Module):
             outputs = self.transformer(pixel_values=_stretch(pixels, extents))
         return self._queries(outputs, extents)
 
-    def predict(self, image: Tensor) -> Predictions:
+    def predict(self, image: Tensor) -> dict[str, Tensor]:
         """The detections in (1, H, W, 3) RGB bytes, after NMS."""
-        return self.detections(self(image))
+        return self.detections(self(image)).outputs()
 
     def detections(self, queries: Queries) -> Predictions:
         """The detections among one image's queries."""

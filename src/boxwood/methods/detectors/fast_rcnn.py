@@ -4,58 +4,54 @@ Unlike R-CNN, the backbone sees the image once, and each proposal is pooled from
 Class and box are learnt together, with no stage after.
 """
 
-from collections.abc import Sequence
 from functools import partial
 
 from torch import Tensor
 from torchvision.ops import roi_pool
 
-from boxwood.nn.backbone import Backbone
 from boxwood.nn.backend import load_network
+from boxwood.nn.heads.base import BoxHead, BoxLoss, Features
+from boxwood.nn.heads.roi import ROI_SIZE, ROIS_PER_IMAGE, RoiClassifier, RoiOutput, sample_rois
+from boxwood.nn.layers import SingleLevelNeck
 from boxwood.nn.matching import Targets
-from boxwood.nn.network import NetworkConfig
+from boxwood.nn.network import DetectionNetwork, NetworkSpec, SelectiveSearchNetwork
 from boxwood.nn.postprocess import Predictions
-from boxwood.nn.proposals import SelectiveSearch
-from boxwood.nn.roi_heads import BoxHead, BoxHeadOutput, sample_rois
 from boxwood.nn.settings import FastRcnnSettings
-from boxwood.nn.training import train_network
-from boxwood.nn.two_stage import ROI_SIZE, RoiNetwork
+from boxwood.nn.training import Recipe, train_network
+
+_STRIDE = 16
+_HARD_NEGATIVE_SHARE = 0.75
 
 
-class FastRcnn(RoiNetwork):
-    """RoI pooling and a box head, on proposals from selective search."""
+class FastRcnnHead(BoxHead):
+    """RoI pooling and fully connected layers, on proposals from selective search."""
 
-    STRIDES = (16, 32)
+    def __init__(self, width: int, hidden: int, num_classes: int) -> None:
+        super().__init__()
+        self.classifier = RoiClassifier(width * ROI_SIZE**2, [hidden] * 2, num_classes)
 
-    def __init__(
-        self,
-        backbone: Backbone,
-        config: NetworkConfig,
-        settings: FastRcnnSettings,
-        num_classes: int,
-    ) -> None:
-        super().__init__(backbone, config, settings, num_classes, fpn=False)
-        self.head = BoxHead(settings.width * ROI_SIZE**2, [settings.hidden] * 2, num_classes)
-        self.selective_search = SelectiveSearch(self.num_proposals, max(config.letterbox.size))
+    def forward(self, features: Features, rois: list[Tensor]) -> RoiOutput:
+        return self.classifier(roi_pool(features.levels[0], rois, ROI_SIZE, 1 / _STRIDE))
 
-    def box_head(self, levels: Sequence[Tensor], rois: list[Tensor]) -> BoxHeadOutput:
-        return self.head(roi_pool(levels[0], rois, ROI_SIZE, 1 / self.strides[0]))
+    def loss(self, features: Features, targets: list[Targets]) -> BoxLoss:
+        proposals = [target.proposals for target in targets]
+        sample = sample_rois(proposals, targets, ROIS_PER_IMAGE, _HARD_NEGATIVE_SHARE)
+        if not sample.matches.labels.numel():
+            return BoxLoss({}, sample)
+        return BoxLoss(self.forward(features, sample.boxes).mean_losses(sample), sample)
 
-    def loss(self, images: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
-        levels = self.neck(self.backbone(images))
-        sample = sample_rois(
-            [target.proposals for target in targets], targets, self.ROIS_PER_IMAGE, 0.75
-        )
-        return self.roi_loss(levels, sample) if sample.matches.labels.numel() else {}
-
-    def predict(self, image: Tensor) -> Predictions:
-        assert self.selective_search
-        rois = self.selective_search(image)
-        if not len(rois):
-            return Predictions(rois, rois[:, 0], rois[:, 0].long())
-        return self.box_head(self.neck(self.backbone(image)), [rois]).postprocess(
-            rois, self.settings.overlap
-        )
+    def predict(self, features: Features, settings: FastRcnnSettings) -> Predictions:
+        rois = features.proposals
+        return self.forward(features, [rois]).postprocess(rois, settings.overlap)
 
 
-train, load = partial(train_network, FastRcnn), partial(load_network, FastRcnn)
+def build(spec: NetworkSpec[FastRcnnSettings]) -> DetectionNetwork:
+    """The network, on one level of features."""
+    settings, backbone = spec.settings, spec.backbone(_STRIDE, 32)
+    neck = SingleLevelNeck(backbone.channels, settings.width)
+    head = FastRcnnHead(settings.width, settings.hidden, spec.num_classes)
+    return SelectiveSearchNetwork(spec, backbone, neck, head)
+
+
+RECIPE = Recipe(build)
+train, load = partial(train_network, RECIPE), partial(load_network, build)

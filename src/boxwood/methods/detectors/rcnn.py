@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import box_iou, roi_align
 
@@ -22,18 +22,17 @@ from boxwood.models.context import History, TrainContext
 from boxwood.models.time_budget import Share
 from boxwood.models.timing import calibration_images, seconds_to_search
 from boxwood.nn import box_coding
-from boxwood.nn.backbone import Backbone
 from boxwood.nn.backend import TorchDetector, load_network
+from boxwood.nn.heads.base import BoxHead, BoxLoss, Features
+from boxwood.nn.heads.roi import sample_rois
 from boxwood.nn.layers import ClassPredictor
 from boxwood.nn.loader import CropSampler
 from boxwood.nn.losses import softmax_cross_entropy
-from boxwood.nn.matching import Targets
-from boxwood.nn.network import DetectionNetwork, NetworkConfig
+from boxwood.nn.matching import Assignment, Targets
+from boxwood.nn.network import NetworkSpec, SelectiveSearchNetwork
 from boxwood.nn.postprocess import Predictions, postprocess
-from boxwood.nn.proposals import SelectiveSearch
-from boxwood.nn.roi_heads import sample_rois
 from boxwood.nn.settings import RcnnSettings
-from boxwood.nn.training import open_trainer, prepare_network
+from boxwood.nn.training import Recipe, open_trainer, prepare_network
 from boxwood.runtime.devices import seeded, torch_threads
 from boxwood.runtime.events import track
 
@@ -45,21 +44,47 @@ _MINED_PROPOSALS = 200  # proposals of a view that are searched for hard negativ
 _MAX_REGRESSION_SAMPLES = 5000  # of all classes together
 
 
-class Rcnn(DetectionNetwork):
-    """A backbone on each warped proposal, with a linear classifier and box regressor."""
+class PoolingNeck(nn.Module):
+    """One level of (R, 4 * channels) vectors: each crop's features, averaged over 2 x 2 cells."""
 
-    STRIDES = (32,)
-    TRAINS_ON_CROPS = False
-    selective_search: SelectiveSearch
+    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
+        return [functional.adaptive_avg_pool2d(features[0], 2).flatten(1)]
 
-    def __init__(
-        self, backbone: Backbone, config: NetworkConfig, settings: RcnnSettings, num_classes: int
-    ) -> None:
-        super().__init__(backbone, config, settings, num_classes)
-        self.selective_search = SelectiveSearch(settings.proposals, max(config.letterbox.size))
-        self.classes = ClassPredictor(4 * backbone.channels[0], num_classes + 1)
-        self.offsets = ClassPredictor(4 * backbone.channels[0], num_classes, anchors=4)
-        torch.nn.init.zeros_(self.offsets.weight)
+
+class RcnnHead(BoxHead):
+    """A linear classifier and box regressor. Only the classifier is trained by gradient descent."""
+
+    def __init__(self, inputs: int, num_classes: int) -> None:
+        super().__init__()
+        self.classes = ClassPredictor(inputs, num_classes + 1)
+        self.offsets = ClassPredictor(inputs, num_classes, anchors=4)
+        nn.init.zeros_(self.offsets.weight)
+
+    def loss(self, features: Features, targets: list[Targets]) -> BoxLoss:
+        [crops] = targets  # `Rcnn.collate` has assigned them, and gives a row for each crop
+        logits = self.classes.on_rows(features.levels[0])[:, 0]
+        mean = softmax_cross_entropy(logits, crops.labels).sum() / max(len(logits), 1)
+        rows = torch.arange(len(logits), device=logits.device).where(
+            crops.labels >= 0, crops.labels
+        )
+        return BoxLoss({"class": mean}, Assignment([crops.boxes], [rows], targets))
+
+    def predict(self, features: Features, settings: RcnnSettings) -> Predictions:
+        logits = self.classes.on_rows(features.levels[0])[:, 0]
+        deltas = self.offsets.on_rows(features.levels[0]).mT
+        boxes = box_coding.decode_deltas(deltas, features.proposals[:, None])
+        return postprocess(boxes, (logits[:, :-1] - logits[:, -1:]).sigmoid(), settings.overlap)
+
+
+class Rcnn(SelectiveSearchNetwork):
+    """Runs its backbone on each warped proposal, and not on the image."""
+
+    box_head: RcnnHead
+
+    def __init__(self, spec: NetworkSpec[RcnnSettings]) -> None:
+        backbone = spec.backbone(32)
+        head = RcnnHead(4 * backbone.channels[0], spec.num_classes)
+        super().__init__(spec, backbone, PoolingNeck(), head)
 
     def warp(self, images: Tensor, rois: list[Tensor]) -> Tensor:
         """(R, crop, crop, 3) the regions with their context. Beyond the image is mid-grey."""
@@ -70,45 +95,26 @@ class Rcnn(DetectionNetwork):
         centred = (images.permute(0, 3, 1, 2) - 128.0).contiguous()
         return roi_align(centred, wider, self.settings.crop, aligned=True).permute(0, 2, 3, 1) + 128
 
-    def embed(self, image: Tensor, rois: Tensor) -> Tensor:
-        """(R, F) for one image's rois."""
-        parts = [self.backbone(self.warp(image, [part])) for part in rois.split(_CHUNK)]
-        return torch.cat([_pool(features) for features in parts])
+    def proposal_features(self, image: Tensor, rois: Tensor) -> Features:
+        parts = [self.forward(self.warp(image, [part])).levels[0] for part in rois.split(_CHUNK)]
+        return Features(backbone=[], levels=[torch.cat(parts)], proposals=rois)
 
     def collate(self, images: Tensor, targets: list[Targets]) -> tuple[Tensor, list[Targets]]:
         sample = sample_rois(
             [target.proposals for target in targets], targets, _ROIS_PER_IMAGE, 0.5
         )
-        labels, boxes = sample.matches.labels[0], torch.cat(sample.rois)
-        return self.warp(images, sample.rois), [Targets(boxes, labels, boxes[:0])]
-
-    def loss(self, images: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
-        logits = self.classes.on_rows(_pool(self.backbone(images)))[:, 0]
-        return {
-            "class": softmax_cross_entropy(logits, targets[0].labels).sum() / max(len(logits), 1)
-        }
-
-    def predict(self, image: Tensor) -> Predictions:
-        rois = self.selective_search(image)
-        if not len(rois):
-            return Predictions(rois, rois[:, 0], rois[:, 0].long())
-        features = self.embed(image, rois)
-        logits = self.classes.on_rows(features)[:, 0]
-        boxes = box_coding.decode_deltas(self.offsets.on_rows(features).mT, rois[:, None])
-        return postprocess(
-            boxes, (logits[:, :-1] - logits[:, -1:]).sigmoid(), self.settings.overlap
-        )
+        labels, boxes = sample.matches.labels[0], torch.cat(sample.boxes)
+        return self.warp(images, sample.boxes), [Targets(boxes, labels, boxes[:0])]
 
 
-def _pool(features: Sequence[Tensor]) -> Tensor:
-    return functional.adaptive_avg_pool2d(features[0], 2).flatten(1)
+RECIPE = Recipe(Rcnn, min_crop=None)
 
 
 def train(
     train: Dataset, val: Dataset, settings: RcnnSettings, context: TrainContext
 ) -> tuple[TorchDetector, History]:
     """Fine-tune the network, and then fit the SVMs and the box regressors."""
-    backend, sampler = prepare_network(Rcnn, train, settings, context)
+    backend, sampler = prepare_network(RECIPE, train, settings, context)
     history = History()
     if settings.backbone_rate:
         fine_tuning = context.phase(Share.RCNN_TUNING)
@@ -162,7 +168,8 @@ def _fit_svms(
         )
         if not len(rois):
             continue
-        features, ious = network.embed(image, rois).cpu(), box_iou(rois, target.boxes)
+        features = network.proposal_features(image, rois).levels[0].cpu()
+        ious = box_iou(rois, target.boxes)
         for label, svm in enumerate(svms):
             best_iou, nearest = functional.pad(ious * (target.labels == label), (0, 1)).max(dim=1)
             is_background = (best_iou < _NEGATIVE_IOU) & ~target.ignores(rois)
@@ -174,8 +181,9 @@ def _fit_svms(
                 offsets = box_coding.encode_deltas(target.boxes[nearest[rows]], rois[rows])
                 regression[label].append((features[rows.cpu()], offsets.cpu()))
 
-    weights, biases = network.classes.weight.flatten(1), network.classes.get_parameter("bias")
-    slopes, intercepts = (p.view(classes, 4, -1) for p in network.offsets.parameters())
+    head = network.box_head
+    weights, biases = head.classes.weight.flatten(1), head.classes.get_parameter("bias")
+    slopes, intercepts = (p.view(classes, 4, -1) for p in head.offsets.parameters())
     for label, svm in enumerate(svms):
         if context.is_out_of_time() and backend.settings.backbone_rate:
             return  # the other classes keep their softmax outputs

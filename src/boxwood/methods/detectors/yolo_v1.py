@@ -1,9 +1,10 @@
 """Redmon, Divvala, Girshick and Farhadi, "You Only Look Once", CVPR 2016.
 
-A fully connected layer must see an object in every cell to learn it there, which a few hundred
-images do not allow. So here it adds to each cell's own features, and one layer reads all cells.
+The paper's fully connected output needs examples in every cell, which a few hundred images do not
+give. So here the predictors are convolutional, and the fully connected layers only add features.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 import torch
@@ -12,31 +13,35 @@ from torch.nn import functional
 from torchvision.ops import box_iou
 
 from boxwood.nn import box_coding
-from boxwood.nn.backbone import Backbone
 from boxwood.nn.backend import load_network
-from boxwood.nn.layers import ClassPredictor, Predictor, conv_leaky
-from boxwood.nn.matching import Targets
-from boxwood.nn.network import DetectionNetwork, NetworkConfig
+from boxwood.nn.heads.base import BoxHead, BoxLoss, Features
+from boxwood.nn.layers import (
+    ClassPredictor,
+    Predictor,
+    conv_leaky,
+)
+from boxwood.nn.matching import BACKGROUND, IGNORED, Assignment, Targets
+from boxwood.nn.network import DetectionNetwork, NetworkSpec
 from boxwood.nn.postprocess import Predictions, postprocess
-from boxwood.nn.settings import YoloV1Settings
-from boxwood.nn.training import train_network
+from boxwood.nn.settings import (
+    YoloV1Settings,
+)
+from boxwood.nn.training import (
+    Recipe,
+    train_network,
+)
 
 _BOX_WEIGHT, _NO_OBJECT_WEIGHT = 5.0, 0.5
 _NARROW, _HIDDEN = 16, 256  # channels a cell, and units, of the fully connected layers
 
 
-class YoloV1(DetectionNetwork):
-    """An S x S grid with B boxes and one class a cell."""
+class GridNeck(nn.Module):
+    """Features on an S x S grid, joined by those of fully connected layers over all cells."""
 
-    STRIDES = (32,)
-    TRAINS_ON_CROPS = False
-
-    def __init__(
-        self, backbone: Backbone, config: NetworkConfig, settings: YoloV1Settings, num_classes: int
-    ) -> None:
-        super().__init__(backbone, config, settings, num_classes)
-        width, self.side, flat = settings.width, settings.grid, _NARROW * settings.grid**2
-        self.reduce = conv_leaky(backbone.channels[0], width, 1)
+    def __init__(self, channels: int, width: int, side: int) -> None:
+        super().__init__()
+        self.side, flat = side, _NARROW * side**2
+        self.reduce = conv_leaky(channels, width, 1)
         self.convs = nn.Sequential(conv_leaky(width, width, 3), conv_leaky(width, width, 3))
         self.connected = nn.Sequential(
             conv_leaky(width, _NARROW, 1),
@@ -47,34 +52,48 @@ class YoloV1(DetectionNetwork):
             nn.Linear(_HIDDEN, flat),
             nn.Unflatten(1, (_NARROW, self.side, self.side)),
         )
-        self.boxes = Predictor(width + _NARROW, 5, settings.boxes)
-        self.classes = ClassPredictor(width + _NARROW, num_classes)
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """(N, S * S, B, 5) x, y, roots of width and height, confidence; (N, S * S, C) classes."""
-        features = self.reduce(self.backbone(images)[0])
-        grid = self.convs(functional.interpolate(features, self.side, mode="bilinear"))
-        grid = torch.cat([grid, self.connected(grid)], dim=1)
+    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
+        reduced = self.reduce(features[0])
+        grid = self.convs(functional.interpolate(reduced, self.side, mode="bilinear"))
+        return [torch.cat([grid, self.connected(grid)], dim=1)]
+
+
+class YoloV1Head(BoxHead):
+    """B boxes and one class for each cell."""
+
+    def __init__(self, spec: NetworkSpec[YoloV1Settings]) -> None:
+        super().__init__()
+        self.side, self.input_size = spec.settings.grid, spec.config.letterbox.size
+        self.boxes = Predictor(spec.settings.width + _NARROW, 5, spec.settings.boxes)
+        self.classes = ClassPredictor(spec.settings.width + _NARROW, spec.num_classes)
+
+    def _box_values(self, grid: Tensor) -> Tensor:
+        """(N, S * S, B, 5) x, y, the square roots of width and height, and confidence."""
         start = grid.new_tensor([0.5, 0.5, 0.5, 0.5, 0])
-        return self.boxes(grid).unflatten(1, (self.side**2, -1)) + start, self.classes(grid)
+        return self.boxes(grid).unflatten(1, (self.side**2, -1)) + start
 
     def _decode(self, values: Tensor) -> Tensor:
         cells = torch.arange(self.side**2, device=values.device)[:, None]
         corners = torch.stack([cells % self.side, cells // self.side], dim=2)
-        input_size = values.new_tensor(self.config.letterbox.size)
+        input_size = values.new_tensor(self.input_size)
         centres = (corners + values[..., :2]) / self.side
         return box_coding.from_centres(centres * input_size, values[..., 2:4] ** 2 * input_size)
 
-    def loss(self, images: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
-        per_image = zip(*self(images), targets, strict=True)
-        parts = torch.stack([self._errors(*image) for image in per_image]).mean(dim=0)
-        return dict(zip(("box", "object", "no object", "class"), parts, strict=True))
+    def loss(self, features: Features, targets: list[Targets]) -> BoxLoss:
+        values, classes = self._box_values(features.levels[0]), self.classes(features.levels[0])
+        boxes = self._decode(values.detach())
+        per_image = zip(values, classes, boxes, targets, strict=True)
+        errors, rows = zip(*(self._errors(*image) for image in per_image), strict=True)
+        means = torch.stack(errors).mean(dim=0)
+        terms = dict(zip(("box", "object", "no object", "class"), means, strict=True))
+        return BoxLoss(terms, Assignment([*boxes.flatten(1, 2)], [*rows], targets))
 
-    def _errors(self, values: Tensor, classes: Tensor, target: Targets) -> Tensor:
-        boxes, input_size = (
-            self._decode(values.detach()),
-            values.new_tensor(self.config.letterbox.size),
-        )
+    def _errors(
+        self, values: Tensor, classes: Tensor, boxes: Tensor, target: Targets
+    ) -> tuple[Tensor, Tensor]:
+        """One image's four squared errors, and (S * S * B,) each box's row of the targets."""
+        input_size = values.new_tensor(self.input_size)
         positions = box_coding.centres(target.boxes) / input_size * self.side
         corners = positions.long().clamp(0, self.side - 1)
         cells = corners[:, 1] * self.side + corners[:, 0]
@@ -96,14 +115,23 @@ class YoloV1(DetectionNetwork):
             _NO_OBJECT_WEIGHT * values[..., 4][is_empty].square().sum(),
             (classes[cells] - one_hot).square().sum(),
         ]
-        return torch.stack(errors)
+        assigned = torch.where(is_empty, BACKGROUND, IGNORED)
+        assigned[cells, responsible] = first.nonzero()[:, 0]
+        return torch.stack(errors), assigned.flatten()
 
-    def predict(self, image: Tensor) -> Predictions:
-        values, classes = self(image)
+    def predict(self, features: Features, settings: YoloV1Settings) -> Predictions:
+        values, classes = self._box_values(features.levels[0]), self.classes(features.levels[0])
         scores = values[0, ..., 4:].clamp(0, 1) * classes[0, :, None].clamp(0, 1)
-        return postprocess(
-            self._decode(values[0]).flatten(0, 1), scores.flatten(0, 1), self.settings.overlap
-        )
+        boxes = self._decode(values[0])
+        return postprocess(boxes.flatten(0, 1), scores.flatten(0, 1), settings.overlap)
 
 
-train, load = partial(train_network, YoloV1), partial(load_network, YoloV1)
+def build(spec: NetworkSpec[YoloV1Settings]) -> DetectionNetwork:
+    """The network, on the backbone's last level."""
+    backbone = spec.backbone(32)
+    neck = GridNeck(backbone.channels[0], spec.settings.width, spec.settings.grid)
+    return DetectionNetwork(spec, backbone, neck, YoloV1Head(spec))
+
+
+RECIPE = Recipe(build, min_crop=None)
+train, load = partial(train_network, RECIPE), partial(load_network, build)

@@ -1,63 +1,64 @@
 """Redmon and Farhadi, "YOLOv3: An Incremental Improvement", 2018."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from boxwood.nn.anchors import Anchors, Sizes, pyramid_anchors
-from boxwood.nn.backbone import Backbone
+from boxwood.nn.anchors import (
+    pyramid_anchors,
+)
 from boxwood.nn.backend import load_network
+from boxwood.nn.heads.yolo import YoloHead
 from boxwood.nn.layers import conv_leaky, upsample
 from boxwood.nn.losses import binary_cross_entropy
-from boxwood.nn.matching import Targets
-from boxwood.nn.network import DetectionNetwork, NetworkConfig
-from boxwood.nn.postprocess import Predictions, postprocess
+from boxwood.nn.network import DetectionNetwork, NetworkSpec
 from boxwood.nn.settings import YoloSettings
-from boxwood.nn.training import train_network
-from boxwood.nn.yolo import YoloHead, YoloOutput
+from boxwood.nn.training import Recipe, train_network
 
 
-class YoloV3(DetectionNetwork):
-    """Nine k-means anchors on three levels that are merged top-down."""
+class YoloV3Neck(nn.Module):
+    """Three levels that are concatenated top-down."""
 
-    def __init__(
-        self, backbone: Backbone, config: NetworkConfig, settings: YoloSettings, num_classes: int
-    ) -> None:
-        super().__init__(backbone, config, settings, num_classes)
-        widths = [settings.width // 4, settings.width // 2, settings.width]
+    def __init__(self, channels: Sequence[int], widths: Sequence[int]) -> None:
+        super().__init__()
         self.routes = nn.ModuleList(conv_leaky(width, width // 2, 1) for width in widths[1:])
         joined = [widths[1] // 2, widths[2] // 2, 0]
         self.blocks = nn.ModuleList(
             nn.Sequential(conv_leaky(inputs + more, width, 1), conv_leaky(width, width, 3))
-            for inputs, more, width in zip(backbone.channels, joined, widths, strict=True)
+            for inputs, more, width in zip(channels, joined, widths, strict=True)
         )
         self.heads = nn.ModuleList(conv_leaky(width, width, 3) for width in widths)
-        self.output = YoloHead(widths, self.STRIDES, config.anchors, num_classes)
 
-    @staticmethod
-    def choose_anchors(sizes: Sizes) -> Anchors:
-        return pyramid_anchors(sizes)
-
-    def forward(self, images: Tensor) -> YoloOutput:
-        features = self.backbone(images)
+    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         levels = [self.blocks[2](features[2])]
         for n in 1, 0:
             from_above = upsample(self.routes[n](levels[0]))
             levels.insert(0, self.blocks[n](torch.cat([features[n], from_above], dim=1)))
-        return self.output.forward([head(x) for head, x in zip(self.heads, levels, strict=True)])
-
-    def loss(self, images: Tensor, targets: list[Targets]) -> dict[str, Tensor]:
-        predicted = self.forward(images)
-        matches = predicted.match(targets, ignore_iou=0.5)
-        one_hot = matches.one_hot(predicted.classes.shape[2])[matches.is_positive]
-        classes = binary_cross_entropy(predicted.classes[matches.is_positive], one_hot).sum()
-        return predicted.losses(matches, 3, classes)
-
-    def predict(self, image: Tensor) -> Predictions:
-        predicted = self.forward(image)
-        scores = predicted.objectness[0, :, None].sigmoid() * predicted.classes[0].sigmoid()
-        return postprocess(predicted.boxes[0], scores, self.settings.overlap)
+        return [conv(level) for conv, level in zip(self.heads, levels, strict=True)]
 
 
-train, load = partial(train_network, YoloV3), partial(load_network, YoloV3)
+class YoloV3Head(YoloHead):
+    """A sigmoid for each class."""
+
+    def class_scores(self, logits: Tensor) -> Tensor:
+        return logits.sigmoid()
+
+    def class_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        one_hot = functional.one_hot(labels, logits.shape[1]).float()
+        return binary_cross_entropy(logits, one_hot).sum()
+
+
+def build(spec: NetworkSpec[YoloSettings]) -> DetectionNetwork:
+    """The network, with nine k-means anchors on three levels."""
+    strides, shapes, width = (8, 16, 32), spec.config.anchors, spec.settings.width
+    widths, backbone = [width // 4, width // 2, width], spec.backbone(*strides)
+    neck = YoloV3Neck(backbone.channels, widths)
+    head = YoloV3Head(widths, strides, shapes, spec.num_classes, ignore_iou=0.5, box_weight=3)
+    return DetectionNetwork(spec, backbone, neck, head)
+
+
+RECIPE = Recipe(build, pyramid_anchors)
+train, load = partial(train_network, RECIPE), partial(load_network, build)

@@ -1,6 +1,9 @@
-"""The second stage of the R-CNN family: sampling regions (RoIs), pooling them, and the box head."""
+"""The box heads of the R-CNN family, which sample regions (RoIs), pool them and classify them."""
 
+import itertools
+from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,23 +12,34 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision import ops
 
+from boxwood.nn.anchors import Anchors
 from boxwood.nn.box_coding import decode_deltas, sizes
+from boxwood.nn.heads.base import BoxHead, BoxLoss, Features, Losses
 from boxwood.nn.layers import ClassPredictor
 from boxwood.nn.losses import smooth_l1_box_loss, softmax_cross_entropy
-from boxwood.nn.matching import BACKGROUND, Matches, Targets, match_by_iou, random_subset
+from boxwood.nn.matching import (
+    BACKGROUND,
+    Assignment,
+    Matches,
+    Targets,
+    match_by_iou,
+    random_subset,
+)
 from boxwood.nn.postprocess import Predictions, postprocess
+from boxwood.nn.proposals import RegionProposalNetwork
+from boxwood.nn.settings import RpnSettings
 
+ROI_SIZE = 7  # cells a side
+ROIS_PER_IMAGE = 64  # in training
 _DELTA_SCALE = 0.2  # a proposal lies near its object, so its deltas are small
 _BOX_LOSS_WEIGHT = 2.0
 _LEVEL_LIMITS = 96.0, 192.0  # pixels a side from which a region is pooled at the next stride
 
 
-class RoiSample(NamedTuple):
+@dataclass(frozen=True, slots=True, eq=False)
+class RoiSample(Assignment):
     """The regions of a batch that the second stage trains on."""
 
-    rois: list[Tensor]  # (R, 4) for each image
-    rows: list[Tensor]  # (R,) each region's row of its image's targets, or BACKGROUND
-    targets: list[Targets]
     matches: Matches  # of all images' regions, as one batch row
 
 
@@ -63,6 +77,9 @@ def multi_scale_roi_align(
 
     The levels are laid side by side, so one call serves all, and no shape depends on the regions.
     """
+    by_stride = dict(zip(strides, levels, strict=True))
+    strides = sorted(strides)
+    levels = [by_stride[stride] for stride in strides]
     height = int(levels[0].shape[2])
     padded = [functional.pad(level.float(), (1, 1, 1, 1), "replicate") for level in levels]
     canvas = torch.cat(
@@ -89,7 +106,7 @@ def position_sensitive_pool(maps: Tensor, stride: int, rois: Sequence[Tensor], s
     return ops.ps_roi_align(maps.float(), list(rois), side, 1 / stride, 2).mean(dim=(2, 3))
 
 
-class BoxHeadOutput(NamedTuple):
+class RoiOutput(NamedTuple):
     """The second stage's predictions for each region."""
 
     logits: Tensor  # (R, classes + 1), the background last
@@ -99,8 +116,13 @@ class BoxHeadOutput(NamedTuple):
         """(R,) class losses, and (R,) box losses, which are 0 for the background."""
         labels, rows = sample.matches.labels[0], torch.arange(len(self.logits))
         deltas = _DELTA_SCALE * self.deltas[rows, labels.clamp(0, self.deltas.shape[1] - 1)]
-        boxes = smooth_l1_box_loss(deltas[None], torch.cat(sample.rois), sample.matches, beta=0.02)
+        boxes = smooth_l1_box_loss(deltas[None], torch.cat(sample.boxes), sample.matches, beta=0.02)
         return softmax_cross_entropy(self.logits, labels), _BOX_LOSS_WEIGHT * boxes[0]
+
+    def mean_losses(self, sample: RoiSample) -> Losses:
+        """The class loss per region, and the box loss per positive."""
+        classes, boxes = self.losses(sample)
+        return {"class": classes.mean(), "box": boxes.sum() / sample.matches.num_positives}
 
     def postprocess(self, rois: Tensor, nms_iou: float) -> Predictions:
         """The detections in one image's (R, 4) regions."""
@@ -109,7 +131,7 @@ class BoxHeadOutput(NamedTuple):
         return postprocess(boxes.expand(-1, scores.shape[1], -1), scores, nms_iou, min_score=0.05)
 
 
-class BoxHead(nn.Module):
+class RoiClassifier(nn.Module):
     """Fully connected layers on each region's features, then its class and a box for each class."""
 
     def __init__(self, inputs: int, hidden: list[int], num_classes: int) -> None:
@@ -121,7 +143,45 @@ class BoxHead(nn.Module):
         self.classes = ClassPredictor(inputs, num_classes + 1)
         self.offsets = ClassPredictor(inputs, num_classes, anchors=4)
 
-    def forward(self, pooled: Tensor) -> BoxHeadOutput:
+    def forward(self, pooled: Tensor) -> RoiOutput:
         hidden = self.hidden(pooled)
         deltas = self.offsets.on_rows(hidden).transpose(1, 2)
-        return BoxHeadOutput(self.classes.on_rows(hidden)[:, 0], deltas)
+        return RoiOutput(self.classes.on_rows(hidden)[:, 0], deltas)
+
+
+class RpnRoiHead(BoxHead):
+    """Both stages: a region proposal network, and a subclass's `forward` on its proposals."""
+
+    def __init__(
+        self,
+        settings: RpnSettings,
+        strides: Sequence[int],
+        anchors: Anchors,
+        rois_per_image: int = ROIS_PER_IMAGE,
+    ) -> None:
+        super().__init__()
+        self.strides, self.rois_per_image = strides, rois_per_image
+        self.training_proposals = settings.num_proposals + 100
+        if len(strides) == 1:
+            anchors = (tuple(itertools.chain(*anchors)),)
+        self.rpn = RegionProposalNetwork(settings.width, strides, anchors)
+
+    @abstractmethod
+    def forward(self, levels: Sequence[Tensor], rois: list[Tensor]) -> RoiOutput:
+        """Class logits and box deltas for each image's (R, 4) regions."""
+
+    def roi_losses(self, output: RoiOutput, sample: RoiSample) -> Losses:
+        """The second stage's losses."""
+        return output.mean_losses(sample)
+
+    def loss(self, features: Features, targets: list[Targets]) -> BoxLoss:
+        rpn_output = self.rpn.forward(features.levels)
+        proposals = rpn_output.proposals(self.training_proposals)
+        sample, terms = sample_rois(proposals, targets, self.rois_per_image), {}
+        if sample.matches.labels.numel():
+            terms = self.roi_losses(self.forward(features.levels, sample.boxes), sample)
+        return BoxLoss(rpn_output.loss(targets) | terms, sample)
+
+    def predict(self, features: Features, settings: RpnSettings) -> Predictions:
+        [rois] = self.rpn.forward(features.levels).proposals(settings.num_proposals)
+        return self.forward(features.levels, [rois]).postprocess(rois, settings.overlap)

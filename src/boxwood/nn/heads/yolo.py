@@ -1,7 +1,8 @@
-"""The detection head that YOLOv2 and YOLOv3 share."""
+"""The box head that YOLOv2 and YOLOv3 share."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +10,11 @@ from torchvision.ops import box_iou
 
 from boxwood.nn.anchors import Anchors, anchor_grid, cell_grid
 from boxwood.nn.box_coding import centres, from_centres, scale_by_exp, sizes
-from boxwood.nn.layers import ClassPredictor, Predictor
+from boxwood.nn.heads.base import BoxHead, BoxLoss, Features
+from boxwood.nn.layers import ClassPredictor, Predictor, per_level
 from boxwood.nn.losses import binary_cross_entropy
-from boxwood.nn.matching import BACKGROUND, IGNORED, Matches, Targets
+from boxwood.nn.matching import BACKGROUND, IGNORED, Assignment, Matches, Targets
+from boxwood.nn.postprocess import Predictions, postprocess
 
 
 class YoloOutput(NamedTuple):
@@ -29,13 +32,13 @@ class YoloOutput(NamedTuple):
         centre = self.cells[:, :2] + self.deltas[..., :2].sigmoid() * sizes(self.cells)
         return from_centres(centre, scale_by_exp(sizes(self.anchors), self.deltas[..., 2:]))
 
-    def match(self, targets: list[Targets], ignore_iou: float) -> Matches:
+    def assign(self, targets: list[Targets], ignore_iou: float) -> Assignment:
         """Assign each object to the anchor of the most similar shape in the cell of its centre.
 
         Other anchors are ignored where their boxes overlap an object by more than `ignore_iou`.
         """
-        rows, anchor_sizes = [], sizes(self.anchors)
-        for boxes, target in zip(self.boxes.detach(), targets, strict=True):
+        rows, anchor_sizes, predicted = [], sizes(self.anchors), [*self.boxes.detach()]
+        for boxes, target in zip(predicted, targets, strict=True):
             is_near = (box_iou(boxes, target.boxes) > ignore_iou).any(dim=1)
             row = torch.where(is_near | target.ignores(boxes), IGNORED, BACKGROUND)
             centre, size = centres(target.boxes)[:, None], sizes(target.boxes)[:, None]
@@ -45,19 +48,9 @@ class YoloOutput(NamedTuple):
             best = (shape_iou * is_in_cell).argmax(dim=1)
             row[best] = torch.arange(len(best), device=row.device)
             rows.append(row)
-        return Matches.gather(rows, targets)
+        return Assignment(predicted, rows, targets)
 
-    def losses(self, matches: Matches, box_weight: float, class_loss: Tensor) -> dict[str, Tensor]:
-        """The losses per positive. The versions differ in `class_loss`, which is a sum."""
-        objectness = binary_cross_entropy(self.objectness, matches.is_positive.float())
-        sums = {
-            "box": box_weight * self._box_loss(matches),
-            "objectness": objectness[matches.labels != IGNORED].sum(),
-            "class": class_loss,
-        }
-        return {name: total / matches.num_positives for name, total in sums.items()}
-
-    def _box_loss(self, matches: Matches) -> Tensor:
+    def box_loss(self, matches: Matches) -> Tensor:
         """Summed squared errors of the position in the cell and of the logs of the size."""
         positive = matches.is_positive
         rows, boxes = positive.nonzero()[:, 1], matches.boxes[positive]
@@ -68,23 +61,58 @@ class YoloOutput(NamedTuple):
         return position_error + (deltas[:, 2:] - log_size).square().sum()
 
 
-class YoloHead(nn.Module):
+class YoloHead(BoxHead):
     """Predicts box deltas, objectness and classes, with separate layers for each level."""
 
     def __init__(
-        self, channels: Sequence[int], strides: Sequence[int], shapes: Anchors, num_classes: int
+        self,
+        channels: Sequence[int],
+        strides: Sequence[int],
+        shapes: Anchors,
+        num_classes: int,
+        *,
+        ignore_iou: float,
+        box_weight: float,
     ) -> None:
         super().__init__()
+        self.ignore_iou, self.box_weight = ignore_iou, box_weight
         self.strides, self.shapes, count = strides, shapes, len(shapes[0])
         self.values = nn.ModuleList(Predictor(inputs, 4, count) for inputs in channels)
         self.objectness = nn.ModuleList(Predictor(c, 1, count, prior=0.01) for c in channels)
         self.classes = nn.ModuleList(ClassPredictor(c, num_classes, count) for c in channels)
 
+    @abstractmethod
+    def class_scores(self, logits: Tensor) -> Tensor:
+        """Probabilities for (A, classes) logits."""
+
+    @abstractmethod
+    def class_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """The summed loss of the positives' (P, classes) logits."""
+
     def forward(self, levels: Sequence[Tensor]) -> YoloOutput:
-        deltas, objectness, classes = (
-            torch.cat([layer(level) for layer, level in zip(layers, levels, strict=True)], dim=1)
-            for layers in (self.values, self.objectness, self.classes)
+        return YoloOutput(
+            deltas=per_level(self.values, levels),
+            objectness=per_level(self.objectness, levels)[..., 0],
+            classes=per_level(self.classes, levels),
+            anchors=anchor_grid(levels, self.strides, self.shapes),
+            cells=cell_grid(levels, self.strides, len(self.shapes[0])),
         )
-        anchors = anchor_grid(levels, self.strides, self.shapes)
-        cells = cell_grid(levels, self.strides, len(self.shapes[0]))
-        return YoloOutput(deltas, objectness[..., 0], classes, anchors, cells)
+
+    def loss(self, features: Features, targets: list[Targets]) -> BoxLoss:
+        output = self.forward(features.levels)
+        assignment = output.assign(targets, self.ignore_iou)
+        matches = Matches.gather(assignment.rows, targets)
+        positive = matches.is_positive
+        objectness = binary_cross_entropy(output.objectness, positive.float())
+        sums = {
+            "box": self.box_weight * output.box_loss(matches),
+            "objectness": objectness[matches.labels != IGNORED].sum(),
+            "class": self.class_loss(output.classes[positive], matches.labels[positive]),
+        }
+        terms = {name: total / matches.num_positives for name, total in sums.items()}
+        return BoxLoss(terms, assignment)
+
+    def predict(self, features: Features, settings: Any) -> Predictions:
+        output = self.forward(features.levels)
+        scores = output.objectness[0, :, None].sigmoid() * self.class_scores(output.classes[0])
+        return postprocess(output.boxes[0], scores, settings.overlap)

@@ -1,0 +1,56 @@
+"""The two kinds of head: one that finds boxes, and those that add an output to each box."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from boxwood.nn.matching import Assignment, Targets
+from boxwood.nn.optimizer import ParamGroup
+from boxwood.nn.postprocess import Predictions
+
+Losses = dict[str, Tensor]  # scalars by name, which training sums
+
+
+class Features(NamedTuple):
+    """What heads read."""
+
+    backbone: list[Tensor]  # (B, C, H, W) feature maps, from the finest
+    levels: list[Tensor]  # the neck's, in its own order
+    proposals: Tensor = torch.zeros(0, 4)  # of one image, if selective search gives them
+
+
+class BoxLoss(NamedTuple):
+    """A box head's losses, and the assignment that the object heads then train on."""
+
+    terms: Losses
+    assignment: Assignment
+
+
+class BoxHead(nn.Module, ABC):
+    """Predicts boxes, scores and labels. A network has one."""
+
+    @abstractmethod
+    def loss(self, features: Features, targets: list[Targets]) -> BoxLoss:
+        """Assign a batch's targets, and compute the losses."""
+
+    @abstractmethod
+    def predict(self, features: Features, settings: Any) -> Predictions:
+        """One image's detections after NMS. `settings` may differ from those of the training."""
+
+    def param_groups(self, lr: float) -> list[ParamGroup]:
+        """Any parameters whose learning rate is not the common `lr`."""
+        return []
+
+
+class ObjectHead(nn.Module, ABC):
+    """Predicts one more output for each detection, such as its mask."""
+
+    @abstractmethod
+    def loss(self, features: Features, assignment: Assignment) -> Losses:
+        """The losses on the box head's positives."""
+
+    @abstractmethod
+    def predict(self, features: Features, found: Predictions) -> Tensor:
+        """(N, ...) a row for each of one image's detections."""
