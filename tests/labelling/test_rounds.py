@@ -47,7 +47,7 @@ def test_methods_are_compared_only_when_due_and_the_better_is_taken(
 ):
     calls = []
 
-    def train(_, method, **__):
+    def train(training, held_out, method, options, changes):
         calls.append(method)
         if method not in scores:
             raise ModelError("cannot be downloaded")
@@ -57,7 +57,7 @@ def test_methods_are_compared_only_when_due_and_the_better_is_taken(
         )
         return SimpleNamespace(method=method, card=card)
 
-    monkeypatch.setattr(rounds, "train", train)
+    monkeypatch.setattr(rounds, "_train_model", train)
     earlier = last and Round(1, 5, last, {}, 0.5, 1, 1.0, 5)
     model = _RoundTrainer(shapes, shapes, LoopSettings(), earlier, None).train_best(is_comparing)
     assert (calls, model.method) == (trained, taken)

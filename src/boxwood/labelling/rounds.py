@@ -11,11 +11,9 @@ from typing import Any, Self
 import msgspec
 import numpy as np
 
-from boxwood.api.evaluate import evaluate
-from boxwood.api.load import AnyModel, load
-from boxwood.api.train import train
 from boxwood.catalog import METHODS, Method
 from boxwood.data.dataset import Dataset, TaskName
+from boxwood.data.label_checks import unused_labels
 from boxwood.data.loading import map_readable
 from boxwood.data.phash import phash
 from boxwood.data.project.dataset import labelled_dataset
@@ -35,12 +33,16 @@ from boxwood.labelling.store import Store
 from boxwood.models.classifier import Classifier
 from boxwood.models.detector import Detector
 from boxwood.models.model import Model
+from boxwood.models.settings import apply_changes
+from boxwood.models.source import ModelSource
+from boxwood.runtime.events import reporting_output_failure
 from boxwood.runtime.text import plural
 from boxwood.runtime.threads import thread_count
 from boxwood.runtime.worker import NICENESS
 from boxwood.tasks import TASKS, auto
-from boxwood.tasks.loading import as_detector
-from boxwood.tasks.training import TrainOptions, choose_method
+from boxwood.tasks.loading import as_detector, load_model
+from boxwood.tasks.splits import SplitRequest
+from boxwood.tasks.training import TrainOptions, check_learnt, choose_method
 
 log = logging.getLogger(__name__)
 
@@ -154,12 +156,15 @@ def train_final(
     folder = _models_folder(project)
     data, _, changes = _read_labels(project)
     split, training, held_out = _split_data(data, split, settings.threads)
-    options = {"minutes": minutes, "threads": settings.threads, **settings.settings}
-    model = train(training, settings.method, val=held_out, **options)
+    options = TrainOptions(minutes=minutes, threads=settings.threads)
+    model = _train_model(training, held_out, settings.method, options, settings.settings)
     score = model.card.validation[metric_of(data.task)]
     final = FinalModel(number, len(data), model.method, score, changes)
     model.save(final.model_path(folder), force=True)
-    evaluate(model, held_out, split="all", report=final.report_path(folder), force=True)
+    evaluation = TASKS[data.task].evaluate_model(model, held_out)
+    report, title = final.report_path(folder), f"{model.name} on {project.name}"
+    with reporting_output_failure(report):
+        evaluation.write_report(report, title, model, evaluation.scores())
     return final, split
 
 
@@ -170,8 +175,8 @@ def rescore(project: Path, split: HeldOutSplit, earlier: Round, threads: int) ->
     old_names = {class_id: name for name, class_id in earlier.class_ids.items()}
     data = data.with_classes(name for name in data.classes if class_ids[name] in old_names)
     data = data.rename_classes({name: old_names[class_ids[name]] for name in data.classes})
-    model = load(earlier.model_path(project / FOLDER), threads=threads)
-    scores = evaluate(model, data, split="all").as_dict()
+    model = load_model(ModelSource(earlier.model_path(project / FOLDER)), threads)
+    scores = TASKS[data.task].evaluate_model(model, data).scores().as_dict()
     return replace(earlier, score=scores[metric_of(data.task)], held_out=len(data))
 
 
@@ -197,7 +202,7 @@ def metric_of(task: TaskName) -> str:
 @lru_cache(maxsize=1)
 def _load_once(path: Path, modified: int, threads: int) -> Detector | Classifier:
     """`modified` keeps the cache from answering for a file that has been replaced."""
-    model = load(path, threads=threads)
+    model = load_model(ModelSource(path), threads)
     return model if isinstance(model, Classifier) else as_detector(model)
 
 
@@ -235,6 +240,27 @@ def _split_data(
     return split, *split.divide(data)
 
 
+def _train_model(
+    training: Dataset,
+    held_out: Dataset,
+    name: str,
+    options: TrainOptions,
+    changes: Mapping[str, object],
+) -> Model:
+    """Train the named method, or with "auto" the best one, with changes to its settings."""
+    method, task = choose_method(name, training), TASKS[training.task]
+    for problem in unused_labels(training, method.name):
+        log.warning("%s", problem)
+    settings, context = apply_changes(method.defaults, changes), options.start(method)
+    splits = task.split(SplitRequest(training, val=held_out), context)
+    if name == "auto" and not changes:
+        model = auto.train_best_in_time(splits, method, context)
+    else:
+        model = task.train(splits, method, settings, context)
+    check_learnt(model, training)
+    return model
+
+
 @dataclass(frozen=True, slots=True)
 class _RoundTrainer:
     training: Dataset
@@ -255,7 +281,7 @@ class _RoundTrainer:
         )
 
     def probe(self, method: Method, **settings: object) -> Model:
-        return self._fit(method.name, minutes=_PROBE_MINUTES, **settings)
+        return self._fit(method, settings, minutes=_PROBE_MINUTES)
 
     def trial(self, method: Method) -> Model | None:
         """A round is short already. The first has no trial, since the user is waiting for it."""
@@ -283,21 +309,19 @@ class _RoundTrainer:
             log.warning("Taking %s, since %s failed: %s", fallback.name, method.name, error)
             return self._train(fallback)
 
-    def _train(self, method: Method) -> AnyModel:
+    def _train(self, method: Method) -> Model:
         changes = dict(self.settings.settings)
         if not method.is_network:
-            return self._fit(method.name, minutes=_ROUND_MINUTES, **changes)
+            return self._fit(method, changes, minutes=_ROUND_MINUTES)
         steps = self.settings.steps + len(self.training)
         if self.last and self.last.method != method.name:
             steps *= 2  # it has the earlier rounds to catch up with
         elif self.start and self.start.is_file() and hasattr(method.defaults, "start"):
             changes |= {"start": self.start, "drop_classes": True}
         steps = min(steps, max(_MAX_STEPS, self.settings.steps))
-        return self._fit(method.name, steps=steps, **changes)
+        return self._fit(method, changes, steps=steps)
 
-    def _fit(self, method: str, **options: Any) -> AnyModel:
+    def _fit(self, method: Method, changes: Mapping[str, object], **limit: Any) -> Model:
         seed = self.last.number if self.last else 0
-        threads = self.settings.threads
-        return train(
-            self.training, method, val=self.held_out, seed=seed, threads=threads, **options
-        )
+        options = TrainOptions(seed, threads=self.settings.threads, **limit)
+        return _train_model(self.training, self.held_out, method.name, options, changes)
