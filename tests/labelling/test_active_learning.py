@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import entropy
 
-from boxwood.labelling.active_learning import Proposal, propose, teaching_order
+from boxwood.labelling.active_learning import Proposal, most_informative_first, propose
 from boxwood.learning.calibration import PlattScaling, logit, normalised_entropy
 from boxwood.models.card import ModelCard
 from boxwood.models.detector import Detector
@@ -26,8 +26,8 @@ def test_entropy_is_scipys():
 def test_uncertain_images_come_first_and_copies_last():
     sure, unsure, copy = proposal(0.1, seed=0), proposal(0.9, seed=1), proposal(0.8, seed=1)
     trained_on = proposal(1.0, seed=2, novelty=0.05)
-    assert teaching_order([copy, sure, trained_on, unsure]) == [3, 1, 2, 0]
-    assert teaching_order([]) == []
+    assert most_informative_first([copy, sure, trained_on, unsure]) == [3, 1, 2, 0]
+    assert most_informative_first([]) == []
 
 
 def test_an_object_gets_one_proposal_and_only_a_likely_one(monkeypatch):

@@ -200,7 +200,7 @@ def _sample_rows(read: _ReadPixels, shape: tuple[int, ...], lights: int) -> NDAr
 
 
 def _working_lamps(sample: Floats, directions: Floats, names: Sequence[str]) -> NDArray[np.intp]:
-    """The rows of the lights whose images are lit, if enough are."""
+    """The indices of the lamps that are not dead. Refuses too few."""
     is_dead = find_dead_lamps(sample, directions)
     working = np.flatnonzero(~is_dead)
     if is_dead.any():

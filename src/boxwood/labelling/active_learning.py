@@ -1,4 +1,4 @@
-"""Active learning: a model's proposals for an image, and which images would teach it most."""
+"""Active learning: a model's proposals for an image, and which images to label first."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,17 +14,17 @@ from boxwood.models.detector import Detector
 from boxwood.structures.detections import Detections
 from boxwood.structures.nms import nms
 
-_MIN_SCORE = 0.1  # weaker detections are background that the model is sure of
+_MIN_SCORE = 0.1  # weaker detections are background, and add no uncertainty
 _MIN_PROPOSED = 0.5  # a right proposal saves one edit, and a wrong one costs one
 _SAME_OBJECT_IOU = 0.6
 _DROPOUT_PASSES = 30
-_BASE_VALUE = 0.25  # a model can be sure and wrong, so variety counts even without uncertainty
+_UNCERTAINTY_FLOOR = 0.25  # added, so that novelty counts where the model is confident
 _UNRELATED_BITS = 4 * HASH_BYTES  # the hashes of unrelated images differ in half of their bits
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Proposal:
-    """What a model makes of one image. Labels index the model's classes."""
+    """A model's prediction for one image. Labels index the model's classes."""
 
     found: Detections  # those that pass the thresholds; none from a classifier
     label: int | None  # a classifier's class, and its probability
@@ -47,7 +47,7 @@ def propose(model: Detector | Classifier, rgb: Rgb) -> Proposal:
 
 
 def classify_with_uncertainty(model: Classifier, rgb: Rgb) -> tuple[NDArray[np.float64], float]:
-    """The (classes,) probabilities, and the uncertainty: by Monte Carlo dropout, where offered.
+    """The (classes,) probabilities, and the uncertainty: by Monte Carlo dropout, if it has any.
 
     The probabilities of an image unlike the training images mean little, so its uncertainty is 1.
     """
@@ -70,13 +70,13 @@ def detect_with_uncertainty(model: Detector, rgb: Rgb) -> tuple[Detections, floa
     return found, uncertainty
 
 
-def teaching_order(proposals: Sequence[Proposal]) -> list[int]:
+def most_informative_first(proposals: Sequence[Proposal]) -> list[int]:
     """The indices of `proposals`, greedily by uncertainty times novelty.
 
     An image is novel if it is unlike the training images and those that come before it.
     """
     hashes = np.array([proposal.hash for proposal in proposals])
-    values = np.array([_BASE_VALUE + proposal.uncertainty for proposal in proposals])
+    values = np.array([_UNCERTAINTY_FLOOR + proposal.uncertainty for proposal in proposals])
     novelties = np.array([proposal.novelty for proposal in proposals])
     order = []
     for _ in proposals:

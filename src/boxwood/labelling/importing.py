@@ -1,4 +1,4 @@
-"""Filling a studio project from images, videos or a labelled set, and following its folder."""
+"""Filling a studio project from images, videos or a labelled set, and rescanning its folder."""
 
 import logging
 import os
@@ -40,7 +40,7 @@ class Source:
     """What the user opened, read before anything is written."""
 
     path: Path
-    root: Path  # what the names of images start from
+    root: Path  # image names are relative to it
     files: list[Path]  # images and videos, labelled or not
     labelled: Dataset | None
 
@@ -85,7 +85,7 @@ def import_source(store: Store, source: Source, frames: int) -> None:
         store.set_path("source", source.path)
         if source.labelled:
             _import_labels(store, source.labelled)
-            skipped = _label_image_folders(source.labelled, source.files)
+            skipped = _mask_folders(source.labelled, source.files)
             store.set_value("skipped_folders", [_name(one, source.root) for one in skipped])
         store.set_path("root", source.root)
         store.set_value("frames", 0 if source.labelled else frames)
@@ -172,8 +172,8 @@ def _summarise_problems(data: Dataset) -> list[str]:
     return [as_text(f"{kind} ({n}), such as {examples[kind]}") for kind, n in counts.items()]
 
 
-def _label_image_folders(data: Dataset, files: Iterable[Path]) -> set[Path]:
-    """Folders of masks or previews: none of their images is labelled, and most are counterparts."""
+def _mask_folders(data: Dataset, files: Iterable[Path]) -> set[Path]:
+    """Folders of masks or previews, most of whose files are named after a labelled image."""
     labelled = {sample.path.parent for sample in data}
     stems, label_files = {sample.path.stem for sample in data}, set(data.label_files)
     votes: Counter[Path] = Counter()
@@ -187,13 +187,13 @@ def _label_image_folders(data: Dataset, files: Iterable[Path]) -> set[Path]:
 
 def _file_of(store: Store, sample: Sample) -> Path:
     if sample.frame is None:
-        return _lasting(store, sample.path)
+        return _permanent_path(store, sample.path)
     copy = _new_copy(store, f"{Path(sample.name).stem}.png")
     save_portable(sample.read(), copy)
     return copy
 
 
-def _lasting(store: Store, path: Path) -> Path:
+def _permanent_path(store: Store, path: Path) -> Path:
     """`path` or, if it is a temporary file such as one from a zip, a copy in the project."""
     return Path(shutil.copyfile(path, _new_copy(store, path.name))) if is_scratch(path) else path
 
@@ -219,7 +219,7 @@ def _add_files(store: Store, root: Path, files: list[Path]) -> None:
             folder = name.rpartition("/")[0] or "."
             if not (name in known or str(file) in known or folder in skipped):
                 splits = tuple(filter(None, map(standard_split, folder.split("/"))))[:1]
-                store.add_image(ImageRecord(0, name, splits=splits), _lasting(store, file))
+                store.add_image(ImageRecord(0, name, splits=splits), _permanent_path(store, file))
     if count := store.get_value("frames"):
         for video in filter(is_video, files):
             _add_frames(store, video, _name(video, root), count)

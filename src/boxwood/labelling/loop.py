@@ -29,10 +29,10 @@ Result = TypeVar("Result")
 
 FINAL_MINUTES = 5.0
 _HISTORY_KEY = "loop"
-_POOL = 200  # untouched images that have proposals of the latest model, and are ordered
-_SLOW_POOL = 32  # the most for the few-shot method, which takes ten times as long
-_SPARE_IMAGES = 6  # of those, to label while the next round trains
-_KEPT_BYTES = 200 * 10**6  # of earlier rounds' models, which are scored again
+_POOL_SIZE = 200  # untouched images that get the latest model's proposals, and are ranked
+_FEW_SHOT_POOL_SIZE = 32  # at most, since that method is ten times as slow
+_SPARE_IMAGES = 6  # in its pool, to label while the next round trains
+_MAX_OLD_MODEL_BYTES = 200 * 10**6  # earlier rounds' models are kept to be scored again
 
 
 @dataclass(frozen=True, slots=True)
@@ -253,9 +253,9 @@ class Loop:
 
     def _pool_size(self, facts: ProjectFacts) -> int:
         if not self._is_few_shot():
-            return _POOL
+            return _POOL_SIZE
         until_round = max(self._state.next_round_at - facts.labelled, 0)
-        return min(until_round + _SPARE_IMAGES, _SLOW_POOL)
+        return min(until_round + _SPARE_IMAGES, _FEW_SHOT_POOL_SIZE)
 
     def _new_queue(self) -> ProposalQueue | None:
         last = self._state.history.last
@@ -278,7 +278,7 @@ class Loop:
         self._revision += 1
 
     def _rescore(self, earlier: Round) -> None:
-        """Score an earlier model on today's held-out images, so that the curve is comparable."""
+        """Score an earlier model on the current held-out images, so that scores are comparable."""
         if not self._is_usable(earlier):
             return
         arguments = self._store.folder, self._state.history.split, earlier, self.settings.threads
@@ -299,7 +299,7 @@ class Loop:
             earlier_bytes = 0
             for path in filter(Path.is_file, reversed(paths[:-1])):
                 earlier_bytes += path.stat().st_size
-                if earlier_bytes > _KEPT_BYTES:
+                if earlier_bytes > _MAX_OLD_MODEL_BYTES:
                     path.unlink()
             if history.final:
                 replaced = replace(history.final, number=history.final.number - 1)

@@ -13,7 +13,7 @@ from boxwood.models.segmenter import MaskProposal
 from boxwood.models.segmenter import Prompt as Prompt
 from boxwood.structures.detections import Boxes
 
-_KNOWN_IMAGES = 20  # labelled images whose boxes say what size to expect
+_KNOWN_IMAGES = 20  # labelled images whose boxes give the expected object size
 
 
 class _ImageVersion(NamedTuple):
@@ -32,7 +32,7 @@ class OutlineTool:
         project.on_close.append(self._outliner.close)
 
     def status(self, image_id: int | None = None) -> Status:
-        """The status of an image that somebody waits for, or without one of the model."""
+        """An image's status or, if no image is given, the model's."""
         if image_id is None:
             return self._outliner.status()
         return self._outliner.poll(self._version(image_id))

@@ -66,7 +66,7 @@ class Outliner(Generic[Key]):
         self._is_closed = False
 
     def status(self, key: Key | None = None) -> Status:
-        """The status of an image, or without one of the model."""
+        """An image's status or, if no image is given, the model's."""
         with self._changed:
             if key is None or self._status != _READY:
                 return self._status
@@ -77,7 +77,7 @@ class Outliner(Generic[Key]):
             return Status(State.ENCODING) if key in self._wanted else _OFF
 
     def poll(self, key: Key) -> Status:
-        """The status of an image that somebody waits for, which keeps it in the queue.
+        """An image's status. It is queued again if it is neither encoded nor queued.
 
         Another browser tab may have replaced the queue meanwhile.
         """
@@ -88,7 +88,7 @@ class Outliner(Generic[Key]):
             return self.status(key)
 
     def prepare(self, keys: Sequence[Key]) -> None:
-        """Encode the first few of these images in order, and no longer those asked for before.
+        """Replace the encoder's queue with the first few of these images.
 
         Whatever had failed is tried again.
         """

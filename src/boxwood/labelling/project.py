@@ -18,7 +18,7 @@ from boxwood.data.project.location import (
 )
 from boxwood.data.project.records import Edit as Edit
 from boxwood.data.project.records import ImageRecord
-from boxwood.data.project.records import Whole as Whole
+from boxwood.data.project.records import NonNegativeInt as NonNegativeInt
 from boxwood.errors import DataError, OutputError, PictureError, UsageError
 from boxwood.io.files import expand_home, reporting_write_errors
 from boxwood.io.images import Rgb, read_header, read_image
@@ -94,7 +94,7 @@ class Project:
             return {"total": self.store.count(state, class_id), "images": images}
 
     def next_images(self, after: int | None = None, count: int = 1) -> list[ImageRecord]:
-        """Unfinished images other than `after`: the most instructive, or else the next by name."""
+        """Unfinished images other than `after`: the most informative, or else the next by name."""
         _check_page(count)
         name = "" if after is None else self.store.image(after).name
         while True:

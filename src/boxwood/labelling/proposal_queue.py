@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 
 from boxwood.data.project.dataset import proposed_boxes
 from boxwood.errors import PictureError
-from boxwood.labelling.active_learning import Proposal, teaching_order
+from boxwood.labelling.active_learning import Proposal, most_informative_first
 from boxwood.labelling.store import Store
 
-_BATCH = 4  # images; few, so that an image that is opened does not wait long
-_FIRST_IMAGES, _SPREAD_FROM = 20, 50
+_BATCH = 4  # images; small, so that a newly opened image soon gets its proposals
+_FIRST_IMAGES, _MIN_IMAGES_TO_SPREAD = 20, 50
 
 
 def spread_first_images(store: Store) -> None:
-    """Before there is a model, offer images from all over a large project: neighbours are alike."""
+    """Before there is a model, offer evenly spaced images first, since neighbours are alike."""
     files = sorted(store.files(), key=lambda file: file[1])
-    if len(files) >= _SPREAD_FROM:
+    if len(files) >= _MIN_IMAGES_TO_SPREAD:
         spread = [files[n * len(files) // _FIRST_IMAGES][0] for n in range(_FIRST_IMAGES)]
         # A stride that is coprime with their number spreads the first few of them too.
         store.prioritise({spread[7 * n % _FIRST_IMAGES]: -n for n in range(_FIRST_IMAGES)})
@@ -35,7 +35,7 @@ class ProposalQueue:
         self._pool: dict[int, Proposal] = {}
         self._seen: set[int] = set()
         self._listed = 0
-        self._candidates: list[int] = []  # the next is the last
+        self._candidates: list[int] = []  # a stack, taken from the end
 
     def next_batch(self, size: int, opened: int | None) -> list[int]:
         """The ids to run the model on next, for a pool of `size`; none if that is full."""
@@ -63,7 +63,7 @@ class ProposalQueue:
                     self._store.set_problem(id, cause)
                 elif self._write(id, result):
                     self._pool[id] = result
-            ids, order = list(self._pool), teaching_order(list(self._pool.values()))
+            ids, order = list(self._pool), most_informative_first(list(self._pool.values()))
             self._store.prioritise(
                 {ids[row]: self._number - rank / len(ids) for rank, row in enumerate(order)}
             )
@@ -74,7 +74,7 @@ class ProposalQueue:
         return self._store.propose(image_id, boxes, class_id=class_id, score=proposal.score)
 
     def _list_candidates(self) -> None:
-        """The images that the studio offers next come first, since they are on their way."""
+        """Shuffle the images, with those that the studio is about to show in front."""
         self._candidates = sorted(file[0] for file in self._store.files())
         self._listed = len(self._candidates)
         random.Random(self._number).shuffle(self._candidates)

@@ -103,7 +103,7 @@ class Round:
 
 @dataclass(frozen=True, slots=True)
 class FinalModel:
-    """The model that the user takes away."""
+    """The model that the user downloads."""
 
     number: int  # from 1
     images: int
@@ -169,7 +169,7 @@ def train_final(
 
 
 def rescore(project: Path, split: HeldOutSplit, earlier: Round, threads: int) -> Round:
-    """An earlier round with its score on today's held-out images, for the classes that it knew."""
+    """An earlier round, scored on the current held-out images for the classes that it knew."""
     data, class_ids, _ = _read_labels(project)
     _, data = split.divide(data)
     old_names = {class_id: name for name, class_id in earlier.class_ids.items()}
@@ -195,7 +195,7 @@ def propose_images(
 
 
 def metric_of(task: TaskName) -> str:
-    """The key of the score that the rounds of a task are judged by."""
+    """The key of the score that a task's rounds report."""
     return next(iter(TASKS[task].metrics))
 
 
@@ -299,7 +299,7 @@ class _RoundTrainer:
         return float(model.card.validation["ap"])
 
     def _train_available(self, method: Method) -> Model:
-        """Without a connection a network may lack its weights, and the base install takes over."""
+        """Train the method or, if its weights cannot be downloaded, one that needs none."""
         fallback = METHODS[TASKS[method.task].default_methods[-1]]
         try:
             return self._train(method)
@@ -315,7 +315,7 @@ class _RoundTrainer:
             return self._fit(method, changes, minutes=_ROUND_MINUTES)
         steps = self.settings.steps + len(self.training)
         if self.last and self.last.method != method.name:
-            steps *= 2  # it has the earlier rounds to catch up with
+            steps *= 2  # it starts afresh, without the earlier rounds' training
         elif self.start and self.start.is_file() and hasattr(method.defaults, "start"):
             changes |= {"start": self.start, "drop_classes": True}
         steps = min(steps, max(_MAX_STEPS, self.settings.steps))

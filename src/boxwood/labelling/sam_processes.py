@@ -24,7 +24,7 @@ class SamProcesses:
 
     def __init__(self, folder: Path | None = None) -> None:
         """`folder` holds the model. By default it is the hub's, once that is downloaded."""
-        self._folder = folder or find_cached(REPOSITORY, _FILES, _is_whole)
+        self._folder = folder or find_cached(REPOSITORY, _FILES, _is_complete)
         self._encoder, self._decoder = Worker(_ENCODER_NICENESS), Worker(niceness=0)
 
     @property
@@ -60,10 +60,10 @@ class SamProcesses:
 
 def download_sam() -> Path:
     """The model's folder, after a download if it is not cached."""
-    return fetch(REPOSITORY, _FILES, _is_whole, "Check the connection, and try again.")
+    return fetch(REPOSITORY, _FILES, _is_complete, "Check the connection, and try again.")
 
 
-def _is_whole(folder: Path) -> bool:
+def _is_complete(folder: Path) -> bool:
     return all((folder / name).is_file() for name in _FILES)
 
 

@@ -35,7 +35,7 @@ class SelectedImage:
     frame: int | None
 
 
-class _Candidate(NamedTuple):
+class _FrameLocation(NamedTuple):
     file: InputFile
     frame: int | None
 
@@ -45,12 +45,12 @@ def save_diverse_images(source: ImageSource, count: int, folder: Path) -> list[S
     files = {file.output_name: file for file in source.files}
     seen = 0
 
-    def candidates() -> Iterator[tuple[_Candidate, Thumbnail]]:
+    def candidates() -> Iterator[tuple[_FrameLocation, Thumbnail]]:
         nonlocal seen
         for image, small in skip_failures(source.map(thumbnail)):
             seen += 1
             frame = image.frame.number if image.frame else None
-            yield _Candidate(files[image.output_name], frame), small
+            yield _FrameLocation(files[image.output_name], frame), small
 
     selected = farthest_point_sampling(track(candidates(), "Selecting", None), count)
     if not selected:
@@ -61,7 +61,9 @@ def save_diverse_images(source: ImageSource, count: int, folder: Path) -> list[S
     return list(track(_save(selected, source, folder), "Saving", len(selected)))
 
 
-def _save(selected: list[_Candidate], source: ImageSource, folder: Path) -> Iterator[SelectedImage]:
+def _save(
+    selected: list[_FrameLocation], source: ImageSource, folder: Path
+) -> Iterator[SelectedImage]:
     names = UniqueNames()
     for file, candidates in groupby(selected, lambda candidate: candidate.file):
         stem = names.take(safe_name("_".join(file.output_name.with_suffix("").parts)))

@@ -260,7 +260,7 @@ class Store(ProjectReader):
             return True
 
     def prioritise(self, priorities: Mapping[int, float]) -> None:
-        """Set how instructive images are, by id. The highest is labelled first."""
+        """Set how informative images are, by id. The highest is labelled first."""
         with self.writing() as db:
             rows = [(float(priority), image_id) for image_id, priority in priorities.items()]
             db.executemany("UPDATE images SET priority = ? WHERE id = ?", rows)

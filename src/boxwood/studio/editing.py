@@ -8,7 +8,7 @@ from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 
 from boxwood.labelling.previews import PreviewSize
-from boxwood.labelling.project import Edit, Project, Whole
+from boxwood.labelling.project import Edit, NonNegativeInt, Project
 from boxwood.studio.bodies import json_response, parse_body
 
 _Number = Query(ge=0, le=2**63 - 1)
@@ -23,7 +23,7 @@ class _Name(Struct):
 
 
 class _Merge(Struct):
-    into: Whole
+    into: NonNegativeInt
 
 
 def router(project: Project) -> APIRouter:

@@ -6,7 +6,7 @@ from starlette.concurrency import run_in_threadpool
 
 from boxwood.labelling.outline_tool import Click, OutlineTool, Prompt
 from boxwood.labelling.outlining import State, Status
-from boxwood.labelling.project import Project, Whole
+from boxwood.labelling.project import NonNegativeInt, Project
 from boxwood.labelling.sam_processes import DOWNLOAD_MEGABYTES, REPOSITORY
 from boxwood.labelling.store import as_text
 from boxwood.studio.bodies import json_response, parse_body
@@ -19,7 +19,7 @@ _MESSAGES = {
 
 
 class _Images(Struct):
-    images: list[Whole]
+    images: list[NonNegativeInt]
 
 
 class _Prompt(Struct):

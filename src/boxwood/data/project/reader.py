@@ -131,7 +131,7 @@ class ProjectReader:
         Args:
             state: An `ImageState`, "unfinished", "labelled", "empty" or "problem".
             class_id: Only images that have this class.
-            order: "name", or "priority" for the most instructive first.
+            order: "name", or "priority" for the most informative first.
             outlines: False leaves them out, which is quicker.
             after: Names up to this one go last, where the order is otherwise by name.
         """

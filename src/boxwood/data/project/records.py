@@ -17,7 +17,7 @@ from boxwood.structures.masks import transform_outline
 MAX_BOXES = 50_000  # in one image
 
 Corners = tuple[float, float, float, float]  # x0, y0, x1, y1; pixel edges in the upright image
-Whole = Annotated[int, Meta(ge=0, le=2**63 - 1)]  # what SQLite and NumPy can hold
+NonNegativeInt = Annotated[int, Meta(ge=0, le=2**63 - 1)]  # fits an int64
 
 
 class ImageState(StrEnum):
@@ -61,7 +61,7 @@ class Outline(Struct, frozen=True):
 
     box: Corners
     polygons: outlines.Rings = ()
-    runs: tuple[Whole, ...] | None = None  # as in COCO: down the columns, background first
+    runs: tuple[NonNegativeInt, ...] | None = None  # as in COCO: down the columns, background first
 
     @classmethod
     def of(cls, shape: outlines.Outline, box: Corners) -> Self:
@@ -88,12 +88,12 @@ class Box(Struct, frozen=True):
     """One object or ignore region."""
 
     box: Corners
-    class_id: Whole | None  # None on a region that is ignored whatever the class
+    class_id: NonNegativeInt | None  # None on a region that is ignored whatever the class
     kind: BoxKind = BoxKind.OBJECT
     origin: Origin = Origin.DRAWN
     score: float | None = None  # of the model that proposed it
     outline: Outline | None = None
-    track: Whole | None = None
+    track: NonNegativeInt | None = None
     area: float | None = None  # square pixels, where imported labels state it
 
     def checked(self, size: Size) -> Self:
@@ -145,9 +145,9 @@ class ImageRecord(Struct, frozen=True):
 class Edit(Struct, frozen=True, forbid_unknown_fields=True):
     """All the labels that an image is to have."""
 
-    revision: Whole  # the one that was edited
+    revision: NonNegativeInt  # the one that was edited
     boxes: Annotated[tuple[Box, ...], Meta(max_length=MAX_BOXES)] = ()
-    class_id: Whole | None = None
+    class_id: NonNegativeInt | None = None
     done: bool | None = None  # None leaves a labelled image labelled, and any other unfinished
 
     def next_state(self, state: ImageState) -> ImageState:
