@@ -17,7 +17,7 @@ from boxwood.structures import boxes as geometry
 from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Annotations
 from boxwood.structures.masks import BoxMask
-from boxwood.structures.tiling import Tile, Tiling
+from boxwood.structures.tiling import Tile, Tiling, halve
 
 CACHE_BYTES = 512 * 2**20  # of decoded images
 _TILES_PER_RUN = 8  # the most tiles of one image that are sampled in a row
@@ -100,8 +100,7 @@ class TileCache:
         pyramid = [rgb]
         while self._tiling.splits(*size) and min(size) > 1:
             size = size[0] // 2, size[1] // 2
-            even = 0, 0, 2 * size[0], 2 * size[1]
-            pyramid.append(np.asarray(Image.fromarray(pyramid[-1]).reduce(2, even)))
+            pyramid.append(halve(pyramid[-1]))
         return pyramid
 
 

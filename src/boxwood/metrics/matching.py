@@ -102,8 +102,8 @@ class Matcher:
         self.class_rows = [slice(start, stop) for start, stop in pairwise(bounds)]
 
     def _flatten_truths(self, truths: Sequence[Annotations]) -> None:
-        parts = [Annotations.of(), *truths]  # the empty one lets a set of no images concatenate
-        labels = np.concatenate([part.labels for part in parts])
+        joined = Annotations.concatenate([Annotations.of(), *truths])  # there may be no images
+        labels = joined.labels
         everywhere = labels == EVERY_CLASS
         _check_labels(labels[~everywhere], self.n_classes, "A ground-truth box")
         copies = np.where(everywhere, self.n_classes, 1)
@@ -116,11 +116,8 @@ class Matcher:
 
         self.true_groups, self.true_labels = groups[order], labels[order]
         self.true_rows = rows[source]
-        self.true_boxes = np.concatenate([part.boxes for part in parts])[source]
-        self.true_areas = np.concatenate(
-            [areas(part.boxes) if part.areas is None else part.areas for part in parts]
-        )[source]
-        flags = np.concatenate([part.flags for part in parts])[source]
+        self.true_boxes, flags = joined.boxes[source], joined.flags[source]
+        self.true_areas = areas(self.true_boxes) if joined.areas is None else joined.areas[source]
         self.is_object = np.equal(flags, BoxFlag.OBJECT)
         self.regions = np.equal(flags, BoxFlag.REGION)
 

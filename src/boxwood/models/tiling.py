@@ -3,18 +3,13 @@
 import math
 from dataclasses import replace
 
-import numpy as np
-from PIL import Image
-
 from boxwood.io.images import Rgb
 from boxwood.models.backends import DetectorBackend
 from boxwood.models.scale_search import Calibrate, FixedInput, predict_at_best_scale
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Detections
 from boxwood.structures.numpy_nms import batched_nms
-from boxwood.structures.tiling import ANY_SIZE
-
-_STRIP_ROWS = 128  # of a halved image, which are made at once
+from boxwood.structures.tiling import ANY_SIZE, halve
 
 
 def predict_tiled(
@@ -47,17 +42,7 @@ def _predict_tiles(backend: DetectorBackend, rgb: Rgb) -> Detections:
         if tile.size_range.smallest * 2**tile.size_range.halvings > (settings.max_size or math.inf):
             break
         if tile.size_range.halvings > halvings:
-            rgb, halvings = _halve(rgb), halvings + 1
+            rgb, halvings = halve(rgb), halvings + 1
         found = backend.predict(tile.cut(rgb), tile.size_range)
         parts.append(found[tile.owns(found.boxes)].transform(tile.to_image(size)))
     return batched_nms(Detections.join(parts), settings.overlap, settings.overlap_of)
-
-
-def _halve(rgb: Rgb) -> Rgb:
-    """`features.resampling.halve` without Numba. Pillow copies its input, so it is given strips."""
-    height, width = rgb.shape[0] // 2, rgb.shape[1] // 2
-    halved = np.empty((height, width, 3), np.uint8)
-    for top in range(0, height if width else 0, _STRIP_ROWS):
-        bottom = min(top + _STRIP_ROWS, height)
-        halved[top:bottom] = Image.fromarray(rgb[2 * top : 2 * bottom, : 2 * width]).reduce(2)
-    return halved

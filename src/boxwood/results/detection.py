@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     import pandas as pd
     import supervision
 
-    from boxwood.results.inspection import InspectionResult
-
 _NOTEBOOK_ROWS = 20
 _NOTEBOOK_SIDE = 800  # pixels
 
@@ -55,6 +53,21 @@ class DetectionResult(Detections):
             parts.append(f"at frame {self.frame}")
         return f"<{type(self).__name__}: {' '.join(parts)}>"
 
+    def read_image(self, image: ImageLike | None = None, bgr: bool = False) -> Rgb:
+        """The pixels to draw on: `image`, or else its own copy or its source file."""
+        if image is None and self.kept:
+            if (rgb := self.kept.read()) is None:
+                raise UsageError(
+                    "Only the latest results keep a copy of their image, and this one's original "
+                    "is gone or has changed. Pass the image, or draw each result as it comes."
+                )
+            return rgb
+        if image is None:
+            if self.source is None or self.frame is not None:
+                raise UsageError("This result has no image of its own. Pass the image or frame.")
+            image = expand_home(self.source)
+        return as_rgb(image, bgr=bgr, white=self.white)
+
     def draw(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
         """A copy of the image with the boxes, masks and captions on it.
 
@@ -63,15 +76,15 @@ class DetectionResult(Detections):
                 the result's own copy of an image that was passed in.
             bgr: The array is in OpenCV's channel order.
         """
-        return draw_detections(read_result_image(self, image, bgr), self, self.classes)
+        return draw_detections(self.read_image(image, bgr), self, self.classes)
 
     def crop(self, image: ImageLike | None = None, *, bgr: bool = False) -> list[Image.Image]:
         """Each object, cut out of the image along its box. The arguments are those of `draw`."""
-        return crop_boxes(read_result_image(self, image, bgr), self.boxes)
+        return crop_boxes(self.read_image(image, bgr), self.boxes)
 
     def blur(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
         """A copy of the image with every object blurred. The arguments are those of `draw`."""
-        return blur_boxes(read_result_image(self, image, bgr), self.boxes)
+        return blur_boxes(self.read_image(image, bgr), self.boxes)
 
     def to_dicts(self) -> list[dict[str, Any]]:
         """A dictionary of plain values for each object, as `boxwood detect --json` prints it."""
@@ -118,21 +131,3 @@ class DetectionResult(Detections):
         jpeg = io.BytesIO()
         drawing.save(jpeg, "JPEG", quality=90)
         return f'<img src="data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}">'
-
-
-def read_result_image(
-    result: "DetectionResult | InspectionResult", image: ImageLike | None, bgr: bool
-) -> Rgb:
-    """The pixels to draw a result on: `image`, or else its own copy or its source file."""
-    if image is None and result.kept:
-        if (rgb := result.kept.read()) is None:
-            raise UsageError(
-                "Only the latest results keep a copy of their image, and this one's original is "
-                "gone or has changed. Pass the image, or draw each result as it comes."
-            )
-        return rgb
-    if image is None:
-        if result.source is None or result.frame is not None:
-            raise UsageError("This result has no image of its own. Pass the image or frame.")
-        image = expand_home(result.source)
-    return as_rgb(image, bgr=bgr, white=result.white)

@@ -11,7 +11,7 @@ from PIL import Image
 from boxwood.io.drawing import draw_inspection, resize_heat
 from boxwood.io.images import ImageLike
 from boxwood.io.kept_image import KeptImage
-from boxwood.results.detection import read_result_image
+from boxwood.results.detection import DetectionResult
 from boxwood.structures.detections import Detections
 
 
@@ -71,7 +71,9 @@ class InspectionResult:
                 the result's own copy of an image that was passed in.
             bgr: The array is in OpenCV's channel order.
         """
-        rgb = read_result_image(self, image, bgr)
+        rgb = DetectionResult.from_table(
+            self.defects, source=self.source, frame=self.frame, white=self.white, kept=self.kept
+        ).read_image(image, bgr)
         return draw_inspection(rgb, self.heat, self.defects.boxes, self.summary, self.is_good)
 
     def to_dict(self) -> dict[str, Any]:

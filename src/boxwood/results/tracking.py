@@ -11,7 +11,7 @@ from PIL import Image
 
 from boxwood.io.drawing import draw_tracks
 from boxwood.io.images import ImageLike
-from boxwood.results.detection import DetectionResult, read_result_image
+from boxwood.results.detection import DetectionResult
 from boxwood.structures.detections import Detections
 from boxwood.structures.fields import Field
 
@@ -104,7 +104,7 @@ class TrackResult(DetectionResult):
 
     def draw(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
         """A copy of the frame, which must be passed in, with each object's box and id."""
-        rgb = read_result_image(self, image, bgr)
+        rgb = self.read_image(image, bgr)
         return draw_tracks(rgb, self, self.ids, self.classes, self.speeds)
 
     def to_pandas(self) -> "pd.DataFrame":

@@ -70,11 +70,9 @@ class Detections(ObjectTable):
     @staticmethod
     def from_network(outputs: Mapping[str, NDArray[Any]], size: Size) -> "Detections":
         """Build from a network's outputs, named as the fields are, for an input of this size."""
-        boxes = outputs["boxes"].astype(np.float64)
-        fields = [pair for pair in Detections.schema().items() if pair[0] in outputs]
-        return Detections(
-            **{name: f.from_network(outputs[name], boxes, size) for name, f in fields}
-        )
+        boxes, schema = outputs["boxes"].astype(np.float64), Detections.schema()
+        columns = {name: schema[name].from_network(outputs[name], boxes, size) for name in outputs}
+        return Detections(**columns)
 
     @property
     def has_optional_fields(self) -> bool:
@@ -96,13 +94,17 @@ class Detections(ObjectTable):
 
     def as_rows(self, classes: Sequence[str]) -> list[dict[str, Any]]:
         """Each row as JSON values: `class`, `score`, `box`, and each other field under its key."""
-        columns: dict[str, list[Any]] = {
-            "class": [classes[label] for label in self.labels.tolist()],
-            "score": self.scores.tolist(),
-            "box": self.boxes.round(BOX_DECIMALS).tolist(),
-        }
-        columns |= {f.key: f.to_json(v) for _, f, v in self.fields() if f.key not in columns}
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        labels, boxes = self.labels.tolist(), self.boxes.round(BOX_DECIMALS).tolist()
+        rows = [
+            {"class": classes[label], "score": score, "box": box}
+            for label, score, box in zip(
+                self.labels.tolist(), self.scores.tolist(), boxes, strict=True
+            )
+        ]
+        for _, field, values in self.fields()[_REQUIRED_FIELDS:]:
+            for row, value in zip(rows, field.to_json(values), strict=True):
+                row[field.key] = value
+        return rows
 
     def __iter__(self) -> Iterator[Detection]:
         return (self[row] for row in range(len(self)))

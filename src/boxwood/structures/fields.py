@@ -118,10 +118,11 @@ class ObjectTable:
         columns = {}
         for name, field in cls.schema().items():
             values = [getattr(part, name) for part in parts]
-            if any(one is not None for one in values):
-                pairs = zip(values, parts, strict=True)
-                filled = [field.fill(p.boxes, size) if one is None else one for one, p in pairs]
-                columns[name] = field.join(filled)
+            absent = [n for n, one in enumerate(values) if one is None]
+            if len(absent) < len(parts):
+                for n in absent:
+                    values[n] = field.fill(parts[n].boxes, size)
+                columns[name] = field.join(values)
         return cls(**columns)
 
     def select(self, rows: Rows) -> Self:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from boxwood.structures import boxes as geometry
 from boxwood.structures.affine import Affine, Size
@@ -21,6 +22,7 @@ from boxwood.structures.boxes import Boxes
 _MAX_OBJECT = 0.75  # of the overlap: the largest object that a tile is responsible for
 _MIN_OBJECT = 0.3  # of the overlap: the smallest, in a halved image
 _GRID = 32  # pixels; tiles start on multiples of it, so that their cells and strides line up
+_STRIP_ROWS = 128  # rows of a halved image that are computed at once
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +67,16 @@ class Tile:
         return np.asarray(
             inside & (self.size_range.smallest <= size) & (size <= self.size_range.largest)
         )
+
+
+def halve(rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """The next pyramid level of an (H, W, 3) image. Pillow copies its input, so it gets strips."""
+    height, width = rgb.shape[0] // 2, rgb.shape[1] // 2
+    halved = np.empty((height, width, 3), np.uint8)
+    for top in range(0, height if width else 0, _STRIP_ROWS):
+        bottom = min(top + _STRIP_ROWS, height)
+        halved[top:bottom] = Image.fromarray(rgb[2 * top : 2 * bottom, : 2 * width]).reduce(2)
+    return halved
 
 
 def tile_grid(
