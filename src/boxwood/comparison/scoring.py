@@ -25,6 +25,7 @@ from boxwood.tasks.base import Evaluation, Task
 from boxwood.tasks.splits import SplitName, SplitRequest, Splits
 
 _TIMED_IMAGES, _TIMED_ROUNDS = 8, 3
+_FEW_IMAGES = 30  # to validate on; with fewer, ties say little
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -81,9 +82,6 @@ def measure_latency(models: Mapping[str, Model], data: Dataset) -> dict[str, flo
                     model.predict(inputs[column])
                     best[row, column] = min(best[row, column], time.perf_counter() - started)
     return dict(zip(models, (1000 * best.mean(axis=0)).tolist(), strict=True))
-
-
-_FEW_IMAGES = 30
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -21,6 +21,7 @@ from boxwood.models.time_budget import limit_seconds
 from boxwood.runtime.events import Progress
 from boxwood.runtime.worker import Job
 from boxwood.tasks import TASKS
+from boxwood.tasks.auto import is_few_shot
 
 log = logging.getLogger(__name__)
 
@@ -249,7 +250,7 @@ class Loop:
 
     def _is_few_shot(self) -> bool:
         history = self._state.history
-        return bool(history.last and history.last.method == TASKS[history.task].few_shot_method)
+        return bool(history.last and is_few_shot(history.last.method))
 
     def _pool_size(self, facts: ProjectFacts) -> int:
         if not self._is_few_shot():

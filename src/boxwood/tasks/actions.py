@@ -34,7 +34,7 @@ from boxwood.runtime.events import Failure, track
 from boxwood.runtime.text import plural
 from boxwood.runtime.threads import ordered_map
 from boxwood.tasks.audit import Audit, AuditRequest
-from boxwood.tasks.class_mapping import map_classes
+from boxwood.tasks.class_mapping import map_classes, scoring_notes
 from boxwood.tasks.classification import (
     ClassificationEvaluation,
     ClassificationTask,
@@ -46,7 +46,7 @@ from boxwood.tasks.splits import SplitRequest, Splits, named_splits
 log = logging.getLogger(__name__)
 
 _FEWEST_FOLDS, _MOST_FOLDS = 3, 5
-_STILL_SHARE = 0.2  # of a class's clips; fewer without motion are taken for faulty ones
+_STILL_SHARE = 0.2  # of a class's clips; if fewer lack motion, they are taken as faulty
 _PART_WINDOWS = 8  # a longer clip is cut into parts, so that no one array is large
 _MAX_PARTS = 16  # of one clip, evenly spaced
 _SHORT_MARGIN = 1.5  # times the longest training clip: up to this, a video gets one answer
@@ -116,18 +116,18 @@ class ActionTask(ClassificationTask):
         log.info("Training on %d clips of %d classes.", len(train), len(train.classes))
         spans = [_measured_span(sample) for sample in train]
         stillness: dict[int, Stillness | None] = {}
-        clips, owners = _cache_parts(train.samples, spans, settings, stillness)
+        clips, clip_rows = _cache_parts(train.samples, spans, settings, stillness)
         data = ClipData(
             clips,
-            labels[owners],
-            groups[owners],
-            folds[owners],
+            labels[clip_rows],
+            groups[clip_rows],
+            folds[clip_rows],
             len(train.classes),
             train.digest(),
             len(splits.val),
         )
         backend, part_logits, history, note = method.module.train(data, settings, context)
-        logits = _mean_by_owner(part_logits, owners)
+        logits = _mean_by_clip(part_logits, clip_rows)
         has_logits = ~np.isnan(logits[:, 0])  # from a fit that did not see the clip
         calibrations = calibrate_classes(logits[has_logits], labels[has_logits])
         longest = max(settings.window / settings.fps, *(end - start for start, end in spans))
@@ -142,13 +142,8 @@ class ActionTask(ClassificationTask):
         if len(set(zip(groups, folds, strict=True))) > len(set(groups)):  # a group spans folds
             notes.append(_SHARED_RECORDING)
         probabilities = card.class_probabilities(logits[has_logits])
-        evaluation = ClassificationEvaluation(
-            train.subset(compress(train, has_logits)),
-            probabilities.argmax(axis=1),
-            probabilities.max(axis=1),
-            tuple(notes),
-        )
-        return model, history, evaluation
+        scored = train.subset(compress(train, has_logits))
+        return model, history, ClassificationEvaluation.of(scored, probabilities, notes)
 
     def audit(self, request: AuditRequest) -> Audit:
         return Audit(notes=("Clips are not audited. `boxwood eval --report` shows mistakes.",))
@@ -178,13 +173,7 @@ class ActionTask(ClassificationTask):
                 f"{data.root}: no clip of the model's classes can be read. Check the files."
             )
         results, hashes = zip(*found.values(), strict=True)
-        if seen := has_near_duplicate(np.stack(hashes), model.train_hashes).sum():
-            notes.append(
-                f"The model was trained on {seen} of these {plural(len(found), 'clip')}, or on "
-                "near-duplicates, so the score is too high."
-            )
-        if unreadable := len(data) - len(found):
-            notes.append(f"{plural(unreadable, 'clip')} could not be read, and did not count.")
+        notes += scoring_notes(data, has_near_duplicate(np.stack(hashes), model.train_hashes))
         predicted = np.array([result.label for result in results])
         probabilities = np.array([result.probability for result in results])
         return ClassificationEvaluation(data.subset(found), predicted, probabilities, tuple(notes))
@@ -202,11 +191,11 @@ def _validation_clips(data: Dataset, groups: Indices, seed: int) -> NDArray[np.b
     """(N,) the fold with the most classes, of those that leave two clips of each to train on."""
     labels, classes = labels_of(data), len(data.classes)
     folds = _folds(labels, groups, seed)
-    sides = [folds == fold for fold in np.unique(folds)]
-    sides = [side for side in sides if np.bincount(labels[~side], minlength=classes).min() >= 2]
-    if not sides:
+    masks = [folds == fold for fold in np.unique(folds)]
+    masks = [mask for mask in masks if np.bincount(labels[~mask], minlength=classes).min() >= 2]
+    if not masks:
         raise DataError(f"{data.root}: has too few clips to validate on. Add some to each class.")
-    return np.asarray(max(sides, key=lambda side: (len(set(labels[side])), -side.sum())))
+    return np.asarray(max(masks, key=lambda mask: (len(set(labels[mask])), -mask.sum())))
 
 
 def _shared_recording_notes(train: Dataset, val: Dataset) -> tuple[str, ...]:
@@ -231,9 +220,9 @@ def _cache_parts(
     settings: ClipSettings,
     stillness: dict[int, Stillness | None],
 ) -> tuple[ClipCache, Indices]:
-    """The preprocessed frames of each part of each clip, and the row of the clip that it is of.
+    """The preprocessed frames of each part of each clip, and the row of each part's clip.
 
-    Decoding a part also enters it in `stillness`.
+    Decoding a part also records in `stillness` whether it is blank or frozen.
     """
     longest = _PART_WINDOWS * max(settings.window, 16) / settings.fps
     parts: list[tuple[int, Span]] = []
@@ -249,14 +238,14 @@ def _cache_parts(
             stillness[index] = stillness_of(map(thumbnail, frames))
         return np.stack(list(settings.preprocess(iter(frames))))
 
-    owners = np.array([row for row, _ in parts])
-    return ClipCache(len(parts), decode, CacheBudget(settings.memory)), owners
+    clip_rows = np.array([row for row, _ in parts])
+    return ClipCache(len(parts), decode, CacheBudget(settings.memory)), clip_rows
 
 
 def _still_classes(
     stillness: dict[int, Stillness | None], labels: NDArray[np.int64], classes: Sequence[str]
 ) -> dict[str, tuple[str, ...]]:
-    """For each kind of stillness, the classes that often have it."""
+    """For `blank` and for `frozen`, the classes whose clips are often so."""
     still: dict[str, tuple[str, ...]] = {}
     for label, name in enumerate(classes):
         kinds = [kind for part, kind in stillness.items() if labels[part] == label]
@@ -266,10 +255,10 @@ def _still_classes(
     return still
 
 
-def _mean_by_owner(logits: NDArray[np.float32], owners: Indices) -> NDArray[np.float32]:
+def _mean_by_clip(logits: NDArray[np.float32], clip_rows: Indices) -> NDArray[np.float32]:
     """(clips, classes) the mean of each clip's parts that have logits; NaN where none has."""
     has_logits = ~np.isnan(logits[:, 0])
-    totals = np.zeros((owners[-1] + 1, logits.shape[1]), np.float32)
-    np.add.at(totals, owners[has_logits], logits[has_logits])
-    counts = np.bincount(owners[has_logits], minlength=len(totals))
+    totals = np.zeros((clip_rows[-1] + 1, logits.shape[1]), np.float32)
+    np.add.at(totals, clip_rows[has_logits], logits[has_logits])
+    counts = np.bincount(clip_rows[has_logits], minlength=len(totals))
     return np.asarray(totals / np.where(counts, counts, np.nan)[:, None], np.float32)

@@ -33,6 +33,8 @@ from boxwood.runtime.text import abbreviate, plural
 from boxwood.tasks.anomaly_training import HELD_OUT_SHARE, train_detector
 from boxwood.tasks.audit import Audit, AuditRequest
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
+from boxwood.tasks.class_mapping import rows_of, scoring_notes
+from boxwood.tasks.classification import labels_of
 from boxwood.tasks.splits import SplitRequest, Splits, named_splits, read_training_images
 
 log = logging.getLogger(__name__)
@@ -56,15 +58,14 @@ class AnomalyEvaluation(Evaluation):
     suspects: tuple[str, ...] = ()
 
     def scores(self, protocol: str = "coco", iou: float | None = None) -> AnomalyScores:
-        scores = AnomalyScores.of(
-            _labels(self.data), self.image_scores, self.is_rejected, self.pixels, self.data.classes
-        )
+        labels, classes = labels_of(self.data), self.data.classes
+        scores = AnomalyScores.of(labels, self.image_scores, self.is_rejected, self.pixels, classes)
         notes = (*self.data.caveats, *self.notes, *([] if scores.kinds else [_NO_DEFECTS]))
         return replace(scores, notes=notes, suspects=self.suspects)
 
     def bootstrap(self, weights: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
-        values = resampled_auroc(self.image_scores, _labels(self.data) > 0, weights)
-        return {"auroc": np.nan_to_num(values, nan=0.5)}  # a resample may lack one side
+        values = resampled_auroc(self.image_scores, labels_of(self.data) > 0, weights)
+        return {"auroc": np.nan_to_num(values, nan=0.5)}  # a resample may have only one class
 
     def write_report(self, path: Path, title: str, model: Model | None, scores: Any) -> None:
         from boxwood.report.anomaly import write_anomaly_page  # loads Matplotlib
@@ -112,7 +113,7 @@ class AnomalyTask(Task):
         if isinstance(request.val, Dataset):
             request = replace(request, val=self.adapt(request.val))
         named, val = named_splits(request)
-        is_good = _labels(named) == 0
+        is_good = labels_of(named) == 0
         if not is_good.any():
             raise DataError(f"{named.root}: has no good images to train on. Put some in good/.")
         good = named.subset(compress(named, is_good))
@@ -125,7 +126,7 @@ class AnomalyTask(Task):
             is_held = hold_out_groups(group_shots(train, hashes), count, context.seed)
             val = val.subset([*compress(train, is_held), *val])
             train, hashes = train.subset(compress(train, ~is_held)), hashes[~is_held]
-        if _labels(val).any():
+        if labels_of(val).any():
             return Splits(train, val, hashes, white)
         return Splits(
             train, with_synthetic_defects(val, context.seed), hashes, white, (_SYNTHETIC,)
@@ -187,12 +188,8 @@ class AnomalyTask(Task):
         if not rows:
             raise DataError(f"{data.root}: no image can be read, of {len(data)}. Check the files.")
         samples, scores, is_rejected, hashes = zip(*rows, strict=True)
-        notes = []
         copies = nearest_duplicates(np.stack(hashes), model.train_hashes, self.duplicate_distance)
-        if seen := (copies >= 0).sum():
-            notes.append(f"The model was trained on {seen} of these images, which flatters it.")
-        if unreadable := len(data) - len(samples):
-            notes.append(f"{plural(unreadable, 'image')} could not be read, and did not count.")
+        notes = scoring_notes(data, copies >= 0)
         return AnomalyEvaluation(
             data.subset(samples), np.array(scores), np.array(is_rejected), tuple(notes), pixels
         )
@@ -201,16 +198,10 @@ class AnomalyTask(Task):
         if isinstance(predictions, Mapping):
             raise DataError(f"{data.root}: has no boxes. Give a CSV file with file_name and score.")
         by_name = read_inspection_scores(Path(predictions), data)
-        if missing := [sample.name for sample in data if sample.name not in by_name]:
-            raise DataError(
-                f"{predictions}: has no row for {plural(len(missing), 'image')}, such as "
-                f"{missing[0]}. Inspect them all, or name the others with --split."
-            )
-        rows = [by_name[sample.name] for sample in data]
-        is_rejected = [said != GOOD if said else score >= 0.5 for score, said in rows]
-        notes = (
-            [] if all(said for _, said in rows) else ["Without a verdict, 0.5 is the threshold."]
-        )
+        rows = rows_of(data, by_name, predictions, "Inspect")
+        is_rejected = [verdict != GOOD if verdict else score >= 0.5 for score, verdict in rows]
+        has_verdicts = all(verdict for _, verdict in rows)
+        notes = [] if has_verdicts else ["Without a verdict, 0.5 is the threshold."]
         scores = np.array([score for score, _ in rows])
         return AnomalyEvaluation(data, scores, np.array(is_rejected), tuple(notes))
 
@@ -249,7 +240,3 @@ class AnomalyTask(Task):
         results = original.inspect(rgb), exported.inspect(rgb)
         first, second = (np.append(result.heat, result.score) for result in results)
         return len(first), int(np.isclose(first, second, atol=0.01).sum())
-
-
-def _labels(data: Dataset) -> NDArray[np.int64]:
-    return np.array([sample.label for sample in data], np.int64)

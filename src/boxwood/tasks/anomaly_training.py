@@ -162,8 +162,8 @@ def _count_to_hold_out(good: Dataset, in_val: int, settings: AnomalySettings) ->
         )
     if settings.CROSS_VALIDATES or not missing:
         return 0
-    steadier = min(2 * missing, len(good) // 3)  # the fewest give the rate only on average
-    return max(missing, steadier, min(round(HELD_OUT_SHARE * len(good)), _MAX_HELD_OUT))
+    doubled = min(2 * missing, len(good) // 3)  # the minimum meets the rate only on average
+    return max(missing, doubled, min(round(HELD_OUT_SHARE * len(good)), _MAX_HELD_OUT))
 
 
 def _fit(
@@ -186,20 +186,20 @@ def _fit(
     step = math.ceil(count_tiles(train) * size * size * 3 / _MAX_STORE_BYTES)
     if step > 1:
         log.info("One image in %d is used, which is enough to fill 4 GiB.", step)
-    used, owners = train.subset(train.samples[::step]), []
+    used, image_rows = train.subset(train.samples[::step]), []
     row_of = {sample: row for row, sample in enumerate(train)}
     with closing(_InputStore(size)) as store:
         resized = map_samples(used, inputs_of, "Resizing", context.threads)
         for sample, inputs in skip_failures(resized):
             for rgb in inputs:
                 store.append(rgb)
-                owners.append(row_of[sample])
-        input_groups = np.unique(groups[owners], return_inverse=True)[1].astype(np.int64)
+                image_rows.append(row_of[sample])
+        input_groups = np.unique(groups[image_rows], return_inverse=True)[1].astype(np.int64)
         data = AnomalyData(store, input_groups, used.digest(), count_tiles(val))
         fit: AnomalyFit = method.module.train(data, settings, context)
     scores = np.full(len(train), np.nan)
     if fit.scores is not None:
-        scores[owners] = -np.inf
+        scores[image_rows] = -np.inf
         with np.errstate(invalid="ignore"):
-            np.maximum.at(scores, owners, fit.scores)  # NaN, if any of its tiles has no score
-    return fit, scores, [train.samples[owners[row]].name for row in fit.suspects]
+            np.maximum.at(scores, image_rows, fit.scores)  # NaN, if any of its tiles has no score
+    return fit, scores, [train.samples[image_rows[row]].name for row in fit.suspects]

@@ -21,7 +21,7 @@ MIN_EXAMPLES = 5  # of a class; a model cannot judge a class that it has hardly 
 
 @dataclass(frozen=True, slots=True)
 class Audit:
-    """The labels that models which did not see them disagree with."""
+    """The labels that out-of-fold predictions disagree with."""
 
     suspects: tuple[Suspect, ...] = ()  # the likeliest first
     images: int = 0  # how many were examined

@@ -155,7 +155,7 @@ class Task(ABC):
 
     @abstractmethod
     def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:
-        """How many results two models give for an image, and how many of those they share."""
+        """The number of results that two models give for an image, and how many of them match."""
 
 
 def format_score(score: float | None) -> str:

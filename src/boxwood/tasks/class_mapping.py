@@ -1,13 +1,14 @@
 """Running a model on a labelled data set, with the classes of the two matched by name."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset
 from boxwood.data.loading import map_readable
-from boxwood.data.phash import Hashes, has_near_duplicate, phash
+from boxwood.data.phash import has_near_duplicate, phash
 from boxwood.errors import DataError
 from boxwood.io.images import Rgb
 from boxwood.models.model import Model
@@ -35,10 +36,8 @@ def predict_dataset(
         data, lambda rgb: (predict(rgb), phash(rgb)), stage, model.threads
     )
     results, hashes = zip(*outputs, strict=True)
-    notes += seen_in_training_notes(np.stack(hashes), model.train_hashes)
-    if unreadable := len(data) - len(readable):
-        notes.append(f"{plural(unreadable, 'image')} could not be read, and did not count.")
-    return readable, list(results), tuple(notes)
+    is_seen = has_near_duplicate(np.stack(hashes), model.train_hashes)
+    return readable, list(results), (*notes, *scoring_notes(data, is_seen))
 
 
 def map_classes(known: tuple[str, ...], data: Dataset) -> tuple[list[str], list[str]]:
@@ -60,12 +59,24 @@ def map_classes(known: tuple[str, ...], data: Dataset) -> tuple[list[str], list[
     return names, []
 
 
-def seen_in_training_notes(hashes: Hashes, train_hashes: Hashes) -> list[str]:
-    """A note if any scored image is a training image, or a near-duplicate of one."""
-    seen = has_near_duplicate(hashes, train_hashes).sum()
-    if not seen:
-        return []
-    return [
-        f"The model was trained on {seen} of these {plural(len(hashes), 'image')}, or on "
-        "near-duplicates, so the score is too high."
-    ]
+def scoring_notes(data: Dataset, is_seen: NDArray[np.bool_]) -> list[str]:
+    """Caveats for a score. `is_seen` marks which of the readable samples were trained on."""
+    notes = []
+    if is_seen.any():
+        notes.append(
+            f"The model was trained on {is_seen.sum()} of these {plural(len(is_seen), data.noun)}, "
+            "or on near-duplicates, so the score is too high."
+        )
+    if unreadable := len(data) - len(is_seen):
+        notes.append(f"{plural(unreadable, data.noun)} could not be read, and did not count.")
+    return notes
+
+
+def rows_of(data: Dataset, by_name: Mapping[str, Result], file: object, verb: str) -> list[Result]:
+    """Each sample's row in a file of predictions. `verb` is the command that makes such rows."""
+    if missing := [sample.name for sample in data if sample.name not in by_name]:
+        raise DataError(
+            f"{file}: has no row for {len(missing)} of the {plural(len(data), data.noun)}, such as "
+            f"{missing[0]}. {verb} them all, or name the others with --split."
+        )
+    return [by_name[sample.name] for sample in data]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ from boxwood.results import UNSURE
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.tasks.audit import MIN_EXAMPLES, Audit, AuditRequest, coverage_notes, weak_model_note
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
-from boxwood.tasks.class_mapping import map_classes, predict_dataset
+from boxwood.tasks.class_mapping import map_classes, predict_dataset, rows_of
 from boxwood.tasks.splits import (
     SplitRequest,
     Splits,
@@ -43,7 +43,7 @@ log = logging.getLogger(__name__)
 
 _THREE_FOLDS_FROM = 2000  # images; with that many, three folds are as reliable as five
 _RELIABLE_ACCURACY = 0.7  # balanced, of the models of an audit
-_IMBALANCE = 5  # times the images of any other class, for a class to look like the good one
+_IMBALANCE = 5  # a class this many times the size of any other is probably the good parts
 _TOLERATED_OVERRUN = 5.0  # seconds
 _CROSS_VALIDATED = (
     "These are cross-validated scores on the training images. Those images also chose the settings "
@@ -60,6 +60,11 @@ class ClassificationEvaluation(Evaluation):
     probabilities: NDArray[np.float64]  # (N,) of the predicted classes
     notes: tuple[str, ...] = ()
     is_unsure: NDArray[np.bool_] | None = None  # (N,) unlike the training images
+
+    @classmethod
+    def of(cls, data: Dataset, probabilities: NDArray[np.float64], notes: list[str]) -> Self:
+        """The evaluation of (N, classes) probabilities."""
+        return cls(data, probabilities.argmax(axis=1), probabilities.max(axis=1), tuple(notes))
 
     def scores(self, protocol: str = "coco", iou: float | None = None) -> ClassificationScores:
         scores = ClassificationScores.of(labels_of(self.data), self.predicted, self.data.classes)
@@ -158,9 +163,7 @@ class ClassificationTask(Task):
                 notes.append("Most images of a class are near-duplicates, so it scores too high.")
             scored = train.subset(compress(train, has_logits))
             probabilities = model.apply_calibration(logits[has_logits])
-            evaluation = ClassificationEvaluation(
-                scored, probabilities.argmax(axis=1), probabilities.max(axis=1), tuple(notes)
-            )
+            evaluation = ClassificationEvaluation.of(scored, probabilities, notes)
         if (overrun := -context.with_margin().seconds_left()) > _TOLERATED_OVERRUN:
             log.warning(
                 "This took %.0f s more than --minutes gave, which was too little to read every "
@@ -223,13 +226,8 @@ class ClassificationTask(Task):
                 "scored against. Give a CSV file with file_name and class."
             )
         by_name = read_class_results(Path(predictions), data, UNSURE)
-        if missing := [sample.name for sample in data if sample.name not in by_name]:
-            raise DataError(
-                f"{predictions}: has no row for {len(missing)} of the "
-                f"{plural(len(data), 'image')}, such as {missing[0]}. Classify them all, or name "
-                "the others with --split."
-            )
-        given, probabilities, is_unsure = zip(*(by_name[s.name] for s in data), strict=True)
+        rows = rows_of(data, by_name, predictions, "Classify")
+        given, probabilities, is_unsure = zip(*rows, strict=True)
         spellings = {_normalise(name): name for name in data.classes}
         names = [n if n in data.classes else spellings.get(_normalise(n), n) for n in given]
         notes = []

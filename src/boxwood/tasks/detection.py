@@ -21,7 +21,7 @@ from boxwood.data.formats.crops import read_backgrounds
 from boxwood.data.formats.predictions import read_predictions
 from boxwood.data.formats.writing import DETECTION_FIELDS, detection_record
 from boxwood.data.loading import map_readable
-from boxwood.data.phash import no_hashes, phash
+from boxwood.data.phash import has_near_duplicate, no_hashes, phash
 from boxwood.errors import Cancelled, DataError, TrainingError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import read_model_file
@@ -42,7 +42,7 @@ from boxwood.runtime.text import abbreviate, plural
 from boxwood.structures.detections import Detections
 from boxwood.tasks.audit import Audit, AuditRequest, coverage_notes, rare_classes, weak_model_note
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
-from boxwood.tasks.class_mapping import predict_dataset, seen_in_training_notes
+from boxwood.tasks.class_mapping import predict_dataset, scoring_notes
 from boxwood.tasks.splits import SplitRequest, Splits, named_splits, split_with_validation
 
 log = logging.getLogger(__name__)
@@ -289,11 +289,14 @@ def _check_train_split(data: Dataset) -> None:
 def _with_earlier_training_images(splits: Splits, start: Path, context: TrainContext) -> Splits:
     """A model that continues from another has also seen that model's training images."""
     earlier = read_model_file(start)[0].get(HASHES_KEY, no_hashes())
-    _, val_hashes = map_readable(splits.val, phash, "Reading", context.threads)
+    val, val_hashes = map_readable(splits.val, phash, "Reading", context.threads)
     return replace(
         splits,
         train_hashes=np.unique(np.vstack([splits.train_hashes, earlier]), axis=0),
-        notes=(*splits.notes, *seen_in_training_notes(np.stack(val_hashes), earlier)),
+        notes=(
+            *splits.notes,
+            *scoring_notes(val, has_near_duplicate(np.stack(val_hashes), earlier)),
+        ),
     )
 
 
