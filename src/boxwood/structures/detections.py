@@ -77,7 +77,7 @@ class Detections(ObjectTable):
     @property
     def has_optional_fields(self) -> bool:
         """Whether it has more than boxes, scores and labels."""
-        return len(self.fields()) > _REQUIRED_FIELDS
+        return any(getattr(self, name) is not None for name in _OPTIONAL_FIELDS)
 
     def boxes_only(self) -> "Detections":
         """The boxes, scores and labels, without any optional field."""
@@ -97,9 +97,7 @@ class Detections(ObjectTable):
         labels, boxes = self.labels.tolist(), self.boxes.round(BOX_DECIMALS).tolist()
         rows = [
             {"class": classes[label], "score": score, "box": box}
-            for label, score, box in zip(
-                self.labels.tolist(), self.scores.tolist(), boxes, strict=True
-            )
+            for label, score, box in zip(labels, self.scores.tolist(), boxes, strict=True)
         ]
         for _, field, values in self.fields()[_REQUIRED_FIELDS:]:
             for row, value in zip(rows, field.to_json(values), strict=True):
@@ -124,6 +122,9 @@ class Detections(ObjectTable):
             mask = self.masks[rows] if self.masks else None
             return Detection(self.class_name(label), float(self.scores[rows]), box, label, mask)
         return self.select(rows)
+
+
+_OPTIONAL_FIELDS = list(Detections.schema())[_REQUIRED_FIELDS:]
 
 
 class BoxFlag(IntEnum):

@@ -6,7 +6,6 @@ any length, and results come while it is read.
 
 from bisect import bisect_left
 from dataclasses import replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -234,7 +233,8 @@ class OfflineTracker:
             is_detected = known[latest] == wanted
             tracked = with_detected_fields(tracked, found[rows.sources[latest]], is_detected)
         ids, edges = ids[tracks], np.searchsorted(frames, np.arange(len(due) + 1)).tolist()
-        return [TrackedObjects(ids[a:b], tracked[a:b], living) for a, b in pairwise(edges)]
+        spans = map(slice, edges, edges[1:])
+        return [TrackedObjects(ids[rows], tracked.select(rows), living) for rows in spans]
 
     def _votes(self, rows: _Rows, bounds: Indices, weights: Values | None = None) -> Values:
         """(tracks, classes) how many of each track's rows have each class."""
