@@ -4,6 +4,7 @@ The exporter's optimiser is off. It would take most of the time, and would fold 
 that the model file does not have. ONNX Runtime does the same folding when it opens the graph.
 """
 
+import gc
 import logging
 import threading
 import warnings
@@ -70,7 +71,7 @@ def trace_graph(
     example = {"inputs": [torch.from_numpy(array) for array in feed.values()], "settings": scalars}
     weights = export_weights(module.network)
     try:
-        with _EXPORTER_LOCK, _silenced(), torch.no_grad(), torch_threads(1):
+        with _EXPORTER_LOCK, _silenced(), _gc_paused(), torch.no_grad(), torch_threads(1):
             expected = module(**example)
             program = torch.onnx.export(
                 module,
@@ -153,6 +154,18 @@ def _run(graph: Graph, tensors: Arrays, feed: Arrays, output: str) -> Any:
 
     contents = to_onnx(graph.nodes, tensors, graph.input_types, dict.fromkeys(graph.outputs))
     return create_session(contents).run([output], dict(feed))[0]
+
+
+@contextmanager
+def _gc_paused() -> Iterator[None]:
+    """Tracing makes so many objects that garbage collection would take a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager
