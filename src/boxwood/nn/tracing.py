@@ -122,18 +122,33 @@ def _convert(proto: Any, weights: Arrays) -> tuple[list[Node], Arrays]:
     for tensor in proto.initializer:
         if tensor.name not in weights:
             add_constant(tensor.name, to_array(tensor))
+    typed = *proto.input, *proto.output, *proto.value_info
+    types = {value.name: value.type.tensor_type.elem_type for value in typed}
     nodes = []
     for node in proto.node:
         if node.domain:
             raise ValueError(f"{node.op_type} is not a standard ONNX operator")
-        if node.op_type == "Constant" and node.attribute[0].name == "value":
-            add_constant(node.output[0], to_array(node.attribute[0].t))
+        if node.op_type == "Constant":
+            add_constant(node.output[0], _constant_value(node.attribute[0]))
             continue
         sources = [names[name] for name in node.input]
         results = [names.setdefault(name, str(len(names))) for name in node.output]
         attributes = {one.name: _attribute_value(one) for one in node.attribute}
-        nodes.append(Node(node.op_type, sources, results, attributes))
+        if node.op_type == "CastLike" and (element_type := types.get(node.input[1])):
+            # ONNX Runtime cannot fold CastLike, and then cannot fuse a convolution without a bias.
+            nodes.append(Node("Cast", sources[:1], results, {"to": element_type}))
+        else:
+            nodes.append(Node(node.op_type, sources, results, attributes))
     return nodes, constants
+
+
+def _constant_value(attribute: Any) -> NDArray[Any]:
+    import onnx
+
+    value = onnx.helper.get_attribute_value(attribute)
+    if isinstance(value, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(value)
+    return np.array(value, np.float32 if "float" in attribute.name else np.int64)
 
 
 def _attribute_value(attribute: Any) -> Any:
