@@ -180,21 +180,20 @@ class Store(ProjectReader):
 
     def set_file(self, image_id: int, path: Path) -> None:
         """Record where an image's file has moved to."""
-        with self.writing() as db:
-            stored = os.fsencode(self._relative(path))
-            db.execute("UPDATE images SET path = ? WHERE id = ?", (stored, image_id))
+        self._update(image_id, path=os.fsencode(self._relative(path)))
 
     def set_size(self, image_id: int, width: int, height: int) -> None:
         """Record an image's upright size in pixels."""
-        with self.writing() as db:
-            query = "UPDATE images SET width = ?, height = ? WHERE id = ?"
-            db.execute(query, (width, height, image_id))
+        self._update(image_id, width=width, height=height)
 
     def set_problem(self, image_id: int, problem: str | None) -> None:
         """Mark an image that cannot be used, or with None one that can again. Its labels stay."""
+        self._update(image_id, problem=problem and as_text(problem))
+
+    def _update(self, image_id: int, **values: object) -> None:
+        columns = ", ".join(f"{column} = :{column}" for column in values)
         with self.writing() as db:
-            text = problem and as_text(problem)
-            db.execute("UPDATE images SET problem = ? WHERE id = ?", (text, image_id))
+            db.execute(f"UPDATE images SET {columns} WHERE id = :id", values | {"id": image_id})
 
     # Labels
 
@@ -240,23 +239,18 @@ class Store(ProjectReader):
         *,
         class_id: int | None = None,
         score: float | None = None,
-        priority: float | None = None,
     ) -> bool:
         """Replace an image's proposals, unless a person has touched it. Returns whether it did.
 
         The revision stays, so an edit that is on its way still succeeds, and replaces these.
         """
-        with self.writing() as db:
+        with self.writing():
             if self._image_row("state", image_id)[0] != ImageState.TODO:
                 return False
             known = {None, *self.class_ids()}  # a class may have gone while the model ran
             kept = [replace(b, origin=Origin.PROPOSED) for b in boxes if b.class_id in known]
             self._set_boxes(image_id, kept)
-            db.execute(
-                "UPDATE images SET class_id = ?, score = ?, priority = coalesce(?, priority) "
-                "WHERE id = ?",
-                (class_id if class_id in known else None, score, priority, image_id),
-            )
+            self._update(image_id, class_id=class_id if class_id in known else None, score=score)
             return True
 
     def prioritise(self, priorities: Mapping[int, float]) -> None:
