@@ -121,7 +121,7 @@ class FrameDetector:
 
         def detect(_: int, rgb: Rgb) -> Detections:
             found = detector.detect(rgb, threshold=float(lowest.min()), keep_image=False)
-            return found[found.scores >= lowest[found.labels]]
+            return found.select(found.scores >= lowest[found.labels])
 
         is_wanted = class_mask(classes, detector.classes, detector.name)
         return cls(detect, detector.classes, is_wanted, thresholds, settings.appearance)
