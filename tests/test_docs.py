@@ -1,5 +1,6 @@
 """The manual's links lead somewhere, and its commands and programs run."""
 
+import contextlib
 import itertools
 import re
 import shlex
@@ -7,11 +8,13 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import typer.main
 from generated import QUICK
 from PIL import Image
+from scipy.spatial.transform import Rotation
 from tiles import texture, write_grid
 from videos import write_scenes
 
@@ -26,8 +29,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These need a camera, a stream, a cluster or others' files, or take long. Other tests run them.
 TESTED_ELSEWHERE = re.compile(
-    r"camera:|--camera|^calibrate|^normals|://|--cluster|\.mat |\busa\b|^demo|^serve|^studio"
+    r"camera:|^track .*--camera|://|--cluster|\busa\b|^demo|^serve|^studio"
 )
+OUTPUT_OPTIONS = "--out", "--counts", "--crop", "--draw", "--events", "--grid", "--report", "--sort"
+# Words that a page's programs print only if they found what the generated files hold.
+ANSWERS = {"python.md": {"disc", "bar", "target", "Take"}, "inspecting.md": {"defective"}}
 
 
 def blocks(page, language):
@@ -59,36 +65,75 @@ def test_documented_commands_and_options_exist():
         commands[name].make_context(name, arguments)
 
 
+def write_boards(folder):
+    """Tilted views of a chessboard with 9 x 6 inner corners."""
+    folder.mkdir()
+    squares = np.pad(np.indices((7, 10)).sum(axis=0) % 2, 1, constant_values=1)
+    board = np.kron(squares * 255, np.ones((32, 32))).astype(np.uint8)
+    camera = np.array([[600, 0, 320], [0, 600, 240], [0, 0, 1]])
+    for number, tilt in enumerate([(0.5, 0, 0), (0, 0.5, 0), (-0.4, -0.3, 0), (0.3, -0.5, 0)]):
+        rotation = Rotation.from_rotvec(tilt).as_matrix()
+        homography = camera @ np.column_stack([rotation[:, :2], (-192, -144, 600)])
+        view = cv2.warpPerspective(board, homography, (640, 480), borderValue=255)
+        Image.fromarray(view).save(folder / f"{number}.png")
+
+
+def write_lit_dome(folder, lights):
+    """A matte dome under each of the (N, 3) lights."""
+    folder.mkdir()
+    y, x = np.mgrid[0.4:-0.4:48j, -0.4:0.4:48j]
+    normals = np.dstack([x, y, np.sqrt(1 - x**2 - y**2)])
+    for number, light in enumerate(lights):
+        shading = normals @ light / np.linalg.norm(light)
+        Image.fromarray((200 * shading).astype(np.uint8)).save(folder / f"{number}.png")
+
+
 @pytest.fixture(scope="module")
-def network_file(shapes, tmp_path_factory):
-    path = tmp_path_factory.mktemp("network") / "cells.boxwood"
-    boxwood.train(shapes, "anchor-free", **QUICK["anchor-free"]).save(path)
-    return path
+def inputs(tmp_path_factory, shapes, portraits, plates, moves):
+    """A folder of generated files, under the names that the manual uses."""
+    folder = tmp_path_factory.mktemp("manual")
+    with contextlib.chdir(folder):
+        for name in "my-images", "blood-cells", "cells":
+            shutil.copytree(shapes, name)
+        for name in "new-images", "slides":
+            shutil.copytree(shapes / "images" / "test", name)
+        for name in "slide.jpg", "image.jpg":
+            shutil.copy("slides/0.png", name)
+        network = boxwood.train(shapes, "anchor-free", **QUICK["anchor-free"])
+        network.save("cells.boxwood")
+        boxwood.detect("cells/images", network, out="found.json").finish()
+
+        shutil.copytree(portraits, "parts")
+        for name in "new", "photos":
+            shutil.copytree(portraits / "test" / "target", name)
+        for name in "part.jpg", "shelf.jpg":
+            Image.open("new/0.png").resize((400, 400)).save(name)
+        for name, part in ("plates", ""), ("good-plates", "train/good"), ("new-plates", "test"):
+            shutil.copytree(plates / part, name)
+        shutil.copy(min(Path("plates/test/stain").iterdir()), "plate.png")
+
+        shutil.copytree(moves, "moves")
+        write_scenes(Path("street.mp4"), 26, each=10)
+        for name in "later.mp4", "clip.mp4":
+            write_scenes(Path(name), 3)
+
+        rng = np.random.default_rng(0)
+        write_grid(rng, texture(rng, 300, 240), Path("tiles"), count=2, overlap=0.4)
+        tile = min(Path("tiles").iterdir())
+        for name in "query.jpg", "photos/tile.png":
+            shutil.copy(tile, name)
+        write_boards(Path("boards"))
+        shutil.copy("boards/0.png", "frame.jpg")
+        for name, page in ("points.csv", "calibrating.md"), ("lights.txt", "normals.md"):
+            Path(name).write_text(blocks(ROOT / "docs" / "guides" / page, "text")[0], "utf-8")
+        write_lit_dome(Path("part"), np.loadtxt("lights.txt"))
+    return folder
 
 
 @pytest.fixture
-def stage(run, shapes, portraits, plates, moves, model, network_file, monkeypatch):
-    """Generated files under the names that the manual uses, and methods that learn in a moment."""
-    for name in "my-images", "blood-cells", "cells":
-        shutil.copytree(shapes, name)
-    for name in "new-images", "slides":
-        shutil.copytree(shapes / "images" / "test", name)
-    shutil.copytree(portraits, "parts")
-    shutil.copytree(moves, "moves")
-    for name, part in ("plates", ""), ("good-plates", "train/good"), ("new-plates", "test"):
-        shutil.copytree(plates / part, name)
-    for name in "new", "photos":
-        shutil.copytree(portraits / "test" / "target", name)
-    shutil.copy("slides/0.png", "slide.jpg")
-    for name in "part.jpg", "query.jpg", "shelf.jpg":
-        Image.open("new/0.png").resize((400, 400)).save(name)
-    write_scenes(Path("street.mp4"), 26, each=10)
-    write_scenes(Path("later.mp4"), 3)
-    rng = np.random.default_rng(0)
-    write_grid(rng, texture(rng, 300, 240), Path("tiles"), count=2, overlap=0.4)
-    shutil.copy(network_file, "cells.boxwood")
-    run("detect", "cells/images", "--model", "cells.boxwood", "--out", "found.json")
-
+def stage(run, inputs, model, monkeypatch):
+    """The inputs in the test's own folder, and methods that learn in a moment."""
+    shutil.copytree(inputs, ".", dirs_exist_ok=True)
     for name, method in METHODS.items():
         quick = {key: value for key, value in QUICK[name].items() if key != "steps"}
         monkeypatch.setitem(
@@ -112,15 +157,30 @@ def runnable_on(page):
     return [one for one in commands_on(page) if not TESTED_ELSEWHERE.search(" ".join(one))]
 
 
-@pytest.mark.parametrize("page", [*filter(runnable_on, PAGES)], ids=lambda page: page.name)
-def test_documented_commands_run(page, stage, run):
+def modification_times(path):
+    """Of a file, or of the files under a folder."""
+    return {(file, file.stat().st_mtime_ns) for file in [path, *path.rglob("*")] if file.is_file()}
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if runnable_on(page) or blocks(page, "python")],
+    ids=lambda page: page.name,
+)
+def test_a_page_runs(page, stage, run, capsys):
+    """Its commands come first, since its programs may read what they wrote."""
     for command in runnable_on(page):
+        pairs = itertools.pairwise(command)
+        outputs = [Path(path) for option, path in pairs if option in OUTPUT_OPTIONS]
+        before = {path: modification_times(path) for path in outputs}
         assert run(*command).stdout
-        for option, path in itertools.pairwise(command):
-            if option in ("--out", "--counts", "--draw", "--report", "--sort"):
-                assert Path(path).exists()
+        for path in outputs:
+            assert modification_times(path) - before[path], f"{command} did not write {path}"
 
-
-def test_the_python_page_runs(stage, capsys):
-    exec("\n".join(blocks(ROOT / "docs" / "guides" / "python.md", "python")), {})
-    assert {"disc", "bar", "target", "Take"} <= set(capsys.readouterr().out.split())
+    names, words = {}, set()
+    for program in blocks(page, "python"):
+        exec(program, names)
+        printed = capsys.readouterr().out.split()
+        assert printed or "print(" not in program, program
+        words.update(printed)
+    assert ANSWERS.get(page.name, set()) <= words
