@@ -12,7 +12,6 @@ from torch import nn
 from boxwood.errors import OutputError, TrainingError
 from boxwood.io.files import atomic_write
 from boxwood.models.context import TrainContext
-from boxwood.models.time_budget import Deadline
 from boxwood.nn import checkpoint, trainer
 from boxwood.nn.optimizer import ParamGroup, lr_factor, orthogonalise
 from boxwood.nn.trainer import DataLoader, Trainer, Validation
@@ -66,13 +65,13 @@ def test_learns_the_line_in_the_steps_given():
 def test_the_clock_can_drive_it(monkeypatch):
     seconds = itertools.count()
     monkeypatch.setattr(trainer.time, "monotonic", lambda: next(seconds))
-    history = fit(Line(), TrainContext(deadline=Deadline(300)))
+    history = fit(Line(), TrainContext(deadline=300))
     assert 270 < history.curve[-1].step <= 300
 
 
 def test_no_time_left_is_an_error_and_no_untrained_model():
     with pytest.raises(TrainingError, match="more --minutes"):
-        fit(Line(), TrainContext(deadline=Deadline(0)))
+        fit(Line(), TrainContext(deadline=0))
 
 
 def test_the_rate_warms_up_and_decays():

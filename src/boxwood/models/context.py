@@ -1,13 +1,14 @@
 """What a method is given for training, and the history that it returns."""
 
 import math
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from boxwood.errors import UsageError
-from boxwood.models.time_budget import Deadline, Share, limit_seconds
+from boxwood.models.time_budget import Share, limit_seconds
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,7 @@ class TrainContext:
 
     seed: int = 0
     hardware: Hardware = Hardware()
-    deadline: Deadline = field(default_factory=Deadline)
+    deadline: float = math.inf  # on the clock of `time.monotonic`
     steps: int | None = None  # drives a network's training in place of the deadline
     checkpoint: Path | None = None  # where a network's training keeps its state
     resume: bool = False
@@ -62,14 +63,14 @@ class TrainContext:
 
     @property
     def has_time_limit(self) -> bool:
-        return self.deadline.at < math.inf
+        return self.deadline < math.inf
 
     def seconds_left(self) -> float:
         """Infinite without a time limit, and negative once the time is up."""
-        return self.deadline.left
+        return self.deadline - time.monotonic()
 
     def is_out_of_time(self) -> bool:
-        return self.deadline.passed
+        return self.seconds_left() <= 0
 
     def limited_to(self, minutes: float | None) -> Self:
         """Start the clock for a user's `minutes`."""
@@ -79,11 +80,11 @@ class TrainContext:
 
     def lasting(self, seconds: float) -> Self:
         """The context of work that may take this long from now."""
-        return replace(self, deadline=Deadline.within(seconds))
+        return replace(self, deadline=time.monotonic() + seconds)
 
     def phase(self, share: float) -> Self:
         """The context of work that may take a `Share` of the time that is left."""
-        return replace(self, deadline=self.deadline.share(share))
+        return self.lasting(share * max(self.seconds_left(), 0))
 
     def reserving(self, seconds: float, max_share: float = math.inf) -> Self:
         """The context of work that must leave this long, or at most a `Share` of the time."""
@@ -92,7 +93,7 @@ class TrainContext:
 
     def with_margin(self) -> Self:
         """The context of calibration, which may take until the user's limit."""
-        return replace(self.lasting(self.seconds_left() + self.margin), margin=0.0)
+        return replace(self, deadline=self.deadline + self.margin, margin=0.0)
 
 
 class CurvePoint(NamedTuple):

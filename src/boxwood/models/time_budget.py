@@ -6,9 +6,6 @@ of calibration. Time that a phase does not use goes to the later ones.
 """
 
 import math
-import time
-from dataclasses import dataclass
-from typing import Self
 
 from boxwood.errors import UsageError
 
@@ -59,28 +56,3 @@ def limit_seconds(minutes: float | None) -> float:
     if not 0 < minutes < math.inf:
         raise UsageError(f"minutes must be a number above 0; got {minutes}.")
     return 60 * minutes
-
-
-@dataclass(frozen=True, slots=True)
-class Deadline:
-    """The time by which some work must end. By default there is none."""
-
-    at: float = math.inf  # on the clock of `time.monotonic`
-
-    @classmethod
-    def within(cls, seconds: float) -> Self:
-        """The deadline this long from now."""
-        return cls(time.monotonic() + seconds)
-
-    @property
-    def left(self) -> float:
-        """The seconds until the deadline; negative once it has passed."""
-        return self.at - time.monotonic()
-
-    @property
-    def passed(self) -> bool:
-        return self.left <= 0
-
-    def share(self, part: float) -> Self:
-        """An earlier deadline, after this fraction of the time that is left."""
-        return self.within(part * max(self.left, 0))

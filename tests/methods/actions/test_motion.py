@@ -14,7 +14,6 @@ from boxwood.methods.actions.training import appearance_weight
 from boxwood.models.clip_data import CacheBudget, ClipCache, ClipData
 from boxwood.models.context import TrainContext
 from boxwood.models.settings import apply_changes
-from boxwood.models.time_budget import Deadline
 
 SMALL = {"backbone": "test_resnet", "pretrained": False, "size": 64, "window": 8}
 MOTION = SMALL | {"members": 2, "width": 8, "batch": 8}
@@ -70,7 +69,7 @@ def test_frame_pool_cannot_see_order():
 def test_training_ends_before_a_distant_deadline(monkeypatch):
     monkeypatch.setattr(training, "_MIN_STEPS", 5)
     monkeypatch.setattr(training, "_EPOCHS", 1)
-    result, _ = fit("two-stream", MOTION, TrainContext(deadline=Deadline.within(600)))
+    result, _ = fit("two-stream", MOTION, TrainContext().lasting(600))
     assert result.history.curve[-1].step == 5
 
 

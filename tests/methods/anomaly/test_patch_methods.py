@@ -11,7 +11,6 @@ from boxwood.methods.anomaly.flow import Flow
 from boxwood.methods.anomaly.patches import NEIGHBOURS, MemoryBank
 from boxwood.models.anomaly_data import AnomalyData
 from boxwood.models.context import TrainContext
-from boxwood.models.time_budget import Deadline
 
 RED, BLUE = (200, 40, 40), (40, 40, 200)
 
@@ -26,13 +25,13 @@ def assembly(rng, left=RED, right=BLUE):
     return (image + rng.normal(0, 6, image.shape)).clip(0, 255).astype(np.uint8)
 
 
-def fit(name, images, groups=None, deadline=None, **changes):
+def fit(name, images, groups=None, seconds=np.inf, **changes):
     method = METHODS[name]
     settings = replace(
         method.defaults, backbone="test_resnet", pretrained=False, size=128, **changes
     )
     data = AnomalyData(images, np.arange(len(images)) if groups is None else groups)
-    context = TrainContext(steps=40, deadline=deadline or Deadline())
+    context = TrainContext(steps=40).lasting(seconds)
     return method.module.train(data, settings, context)
 
 
@@ -74,7 +73,7 @@ def test_images_beyond_the_memory_limit_are_still_screened(caplog):
 def test_with_no_time_left_a_few_images_still_make_a_model():
     rng = np.random.default_rng(3)
     images = [assembly(rng) for _ in range(80)]
-    trained = fit("patchcore", images, deadline=Deadline.within(0), patches=64)
+    trained = fit("patchcore", images, seconds=0, patches=64)
     assert np.isfinite(trained.scores).sum() == 32
 
 

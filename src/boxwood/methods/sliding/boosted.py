@@ -21,7 +21,6 @@ from boxwood.methods.sliding.detector import SlidingDetector, WindowModel, load_
 from boxwood.methods.sliding.settings import BoostedSettings, CheckerboardsSettings, LdcfSettings
 from boxwood.methods.sliding.training import train_sliding
 from boxwood.models.context import Hardware, History, TrainContext
-from boxwood.models.time_budget import Deadline
 from boxwood.runtime.events import track
 
 _MIN_TREES = 16
@@ -49,7 +48,7 @@ class _Booster:
         return filters.FilterBank.scaled_to_bytes(kernels, patches)
 
     def fit(
-        self, positives: Bytes, negatives: Sequence[Bytes], stages_left: int, deadline: Deadline
+        self, positives: Bytes, negatives: Sequence[Bytes], stages_left: int, context: TrainContext
     ) -> Cascade:
         settings = self.settings
         count = max(settings.trees // 3**stages_left, min(settings.trees, _MIN_TREES))
@@ -60,7 +59,7 @@ class _Booster:
         trees = []
         for tree in track(itertools.islice(grown, count), "Growing trees", count):
             trees.append(tree)
-            if len(trees) >= _MIN_TREES and deadline.passed:
+            if len(trees) >= _MIN_TREES and context.is_out_of_time():
                 break
         return Cascade.without_rejection(stack_trees(trees))
 

@@ -25,7 +25,7 @@ from boxwood.methods.sliding.scan_plan import ScanPlan, plan_scan
 from boxwood.methods.sliding.settings import HaarSettings
 from boxwood.methods.sliding.window import Window
 from boxwood.models.context import Hardware, History, TrainContext
-from boxwood.models.time_budget import Deadline, Share
+from boxwood.models.time_budget import Share
 from boxwood.runtime.events import track
 from boxwood.structures.detections import Detections
 from boxwood.structures.nms import batched_nms, nms_groups
@@ -102,7 +102,7 @@ class _CascadeTrainer:
     stages: list[tuple[Ints, Floats, Floats]] = field(default_factory=list)
     thresholds: list[float] = field(default_factory=list)
 
-    def add_stage(self, deadline: Deadline) -> None:
+    def add_stage(self, context: TrainContext) -> None:
         """Boost until the false-positive rate is met at the detection rate."""
         state, settings, window = self.state, self.settings, self.state.window
         positives, negatives = self.rng.permutation(state.positives), np.vstack(state.negatives)
@@ -120,7 +120,7 @@ class _CascadeTrainer:
             scores += stack_trees([stump]).votes(values)[:, 0]
             threshold = self._threshold(scores[:count], held_out)
             is_met = np.mean(scores[count:] >= threshold) <= settings.false_positive_rate
-            if len(stumps) >= _MIN_STUMPS and (is_met or deadline.passed):
+            if len(stumps) >= _MIN_STUMPS and (is_met or context.is_out_of_time()):
                 break
         forest = stack_trees(stumps)
         chosen = forest.features[:, 0]
@@ -168,27 +168,27 @@ def train(
     train: Dataset, val: Dataset, settings: HaarSettings, context: TrainContext
 ) -> tuple[HaarDetector, History]:
     """Train `haar`: each stage learns from the false positives of those before it."""
-    end = context.deadline.share(Share.CASCADE)
+    run = context.phase(Share.CASCADE)
     plan = _plan_in_pixels(train, settings)
     sampler, _, octave = training.make_samplers(train, val, settings, context, plan)
-    sampler, states, quota = training.start_windows(sampler, train, settings, end)
+    sampler, states, quota = training.start_windows(sampler, train, settings, run)
     rng = np.random.default_rng([context.seed, 1])
     trainers = [_CascadeTrainer(state, settings, rng, context.threads) for state in states]
     for stage in range(settings.stages):
         title = f"Stage {stage + 1} of {settings.stages}"
-        deadline = end.share(Share.cascade_stage(settings.stages - stage))
+        stage_context = run.phase(Share.cascade_stage(settings.stages - stage))
         windows = tuple(trainer.state.window for trainer in trainers)
         mining = replace(sampler, plan=replace(sampler.plan, windows=windows))
         unfinished = [trainer.state for trainer in trainers]
-        mining_end = deadline.share(Share.CASCADE_MINING)
-        training.mine_negatives(mining, unfinished, quota, mining_end, title, train)
+        mining_phase = stage_context.phase(Share.CASCADE_MINING)
+        training.mine_negatives(mining, unfinished, quota, mining_phase, title, train)
         if stage:
             trainers = [t for t in trainers if _count(t.state.negatives) >= _MIN_NEGATIVES]
         for n, trainer in enumerate(track(trainers, f"{title}: boosting", len(trainers))):
-            trainer.add_stage(deadline.share(1 / (len(trainers) - n)))
+            trainer.add_stage(stage_context.phase(1 / (len(trainers) - n)))
         if not trainers:
             break
-        if end.passed and stage + 1 < settings.stages:
+        if run.is_out_of_time() and stage + 1 < settings.stages:
             log.warning("There was time only for %s. Give more --minutes.", title.lower())
             break
     models = tuple(WindowModel(s.classifier, s.regressor) for s in states if s.classifier)

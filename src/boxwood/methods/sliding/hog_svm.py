@@ -21,7 +21,6 @@ from boxwood.methods.sliding.settings import HogSvmSettings
 from boxwood.methods.sliding.training import train_sliding
 from boxwood.methods.sliding.window import Offsets
 from boxwood.models.context import Hardware, History, TrainContext
-from boxwood.models.time_budget import Deadline
 from boxwood.runtime.jit import kernel
 from boxwood.runtime.simd import WIDE, load_wide, store, zeros_wide
 
@@ -76,12 +75,12 @@ class _Solver:
         return BlockNormaliser()
 
     def fit(
-        self, positives: Bytes, negatives: Sequence[Bytes], stages_left: int, deadline: Deadline
+        self, positives: Bytes, negatives: Sequence[Bytes], stages_left: int, context: TrainContext
     ) -> LinearScorer:
         samples = np.concatenate([positives, *negatives])
         is_object = np.arange(len(samples)) < len(positives)
         rows = slice(None, None, -(-samples.size // _MAX_SOLVER_VALUES))
-        passes, seed = 20 if deadline.passed else 200, int(self.rng.integers(2**31))
+        passes, seed = 20 if context.is_out_of_time() else 200, int(self.rng.integers(2**31))
         weights, bias = fit_svm(samples[rows], is_object[rows], self.cost, CLIP / 255, passes, seed)
         return LinearScorer(weights, bias)
 

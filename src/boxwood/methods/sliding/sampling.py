@@ -24,7 +24,7 @@ from boxwood.methods.sliding.box_regression import regression_features
 from boxwood.methods.sliding.detector import WindowClassifier, scan
 from boxwood.methods.sliding.scan_plan import ScanPlan
 from boxwood.methods.sliding.window import Window
-from boxwood.models.time_budget import Deadline
+from boxwood.models.context import TrainContext
 from boxwood.runtime.events import track
 from boxwood.runtime.threads import ordered_map
 from boxwood.structures import boxes as geometry
@@ -43,7 +43,7 @@ _TOTAL_CANDIDATES, _MIN_CANDIDATES = 200_000, 1000  # per view: for all windows,
 _VGA_PIXELS = 640 * 480  # the unit in which work is budgeted
 _CROP_MARGIN = 8  # pixels
 _SCALE, _ASPECT = 0.45, 0.05  # the ranges of the random scale and aspect, as powers of two
-_MIN_VIEWS = 32  # even past the deadline, while a window has no sample
+_MIN_VIEWS = 32  # even past the time limit, while a window has no sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,15 +174,15 @@ class WindowSampler:
         extract: Callable[[PyramidView, int, np.random.Generator], Samples],
         count: int,
         quota: int,
-        deadline: Deadline,
-        hard_deadline: Deadline | None,
+        context: TrainContext,
+        extended: TrainContext | None,
         stage: str,
     ) -> list[Samples]:
-        """For each window, collect up to `quota` samples from `count` views, or until `deadline`.
+        """For each window, collect up to `quota` samples from `count` views, while time allows.
 
         `extract` takes a view and a window's index, and may return an empty tuple. While some
-        window has no sample, collecting goes on until `hard_deadline`, and for a few views at
-        least.
+        window has no sample, collecting goes on for the time of `extended`, and for a few views
+        at least.
         """
         windows = range(len(self.plan.windows))
         batches: list[list[Samples]] = [[] for _ in windows]
@@ -197,9 +197,9 @@ class WindowSampler:
                 if extracted[n]:
                     batches[n].append(tuple(part[: quota - counts[n]] for part in extracted[n]))
                     counts[n] += len(batches[n][-1][0])
-            may_wait = hard_deadline and (views < _MIN_VIEWS or not hard_deadline.passed)
+            may_wait = extended and (views < _MIN_VIEWS or not extended.is_out_of_time())
             is_waiting = may_wait and not counts.all()
-            if counts.min() >= quota or (deadline.passed and not is_waiting):
+            if counts.min() >= quota or (context.is_out_of_time() and not is_waiting):
                 break
         return [tuple(map(np.concatenate, zip(*batches.pop(0), strict=True))) for _ in windows]
 

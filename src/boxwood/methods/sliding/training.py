@@ -27,7 +27,7 @@ from boxwood.methods.sliding.scan_plan import ScanPlan, Transform, plan_scan
 from boxwood.methods.sliding.settings import SlidingSettings
 from boxwood.methods.sliding.window import Window
 from boxwood.models.context import TrainContext
-from boxwood.models.time_budget import Deadline, Share
+from boxwood.models.time_budget import Share
 from boxwood.models.timing import calibration_images, seconds_to_search
 from boxwood.runtime.text import abbreviate
 from boxwood.runtime.threads import ordered_map
@@ -64,7 +64,7 @@ class Learner(Protocol):
         """Fit the filters that are applied to the channels, on some training pyramids."""
 
     def fit(
-        self, positives: Bytes, negatives: Sequence[Bytes], stages_left: int, deadline: Deadline
+        self, positives: Bytes, negatives: Sequence[Bytes], stages_left: int, context: TrainContext
     ) -> PrunableClassifier:
         """Learn from (n, F) feature vectors."""
 
@@ -87,7 +87,7 @@ def train_sliding(
     max_reserve = Share.SLIDING_RESERVE * context.seconds_left()
     plan = plan_scan(train, settings, learner.spacing)
     sampler, held_out, octave = make_samplers(train, val, settings, context, plan, learner)
-    sampler, states, quota = start_windows(sampler, train, settings, context.deadline)
+    sampler, states, quota = start_windows(sampler, train, settings, context)
     plan = sampler.plan
 
     def finish(fitted: list[PrunableClassifier], sampled: BestWindows) -> SlidingDetector:
@@ -97,20 +97,20 @@ def train_sliding(
         tile = tiling_for(full, settings.tile).side
         return SlidingDetector(full, models, replace(settings, mirror=sampler.mirror, tile=tile))
 
-    end, finished = context.deadline, None
+    run, finished = context, None
     for left in reversed(range(settings.stages)):
         started, title = time.monotonic(), f"Stage {settings.stages - left} of {settings.stages}"
-        deadline = end.share(Share.bootstrap_stage(left + 1))
-        mine_negatives(sampler, states, quota, deadline.share(Share.STAGE_MINING), title, train)
-        fitting, fitted = deadline.share(Share.STAGE_FITTING), []
+        stage = run.phase(Share.bootstrap_stage(left + 1))
+        mine_negatives(sampler, states, quota, stage.phase(Share.STAGE_MINING), title, train)
+        fitting, fitted = stage.phase(Share.STAGE_FITTING), []
         for n, state in enumerate(states):
-            if finished and end.passed:
+            if finished and run.is_out_of_time():
                 return finished
-            share = fitting.share(1 / (len(states) - n))
-            fitted.append(learner.fit(state.positives, state.negatives, left, share))
+            window = fitting.phase(1 / (len(states) - n))
+            fitted.append(learner.fit(state.positives, state.negatives, left, window))
         if not left:
             break
-        sampled = _best_windows(sampler, 8, _NEGATIVES_PER_VIEW, fitted, deadline)
+        sampled = _best_windows(sampler, 8, _NEGATIVES_PER_VIEW, fitted, stage)
         pruned = _prune(fitted, sampled, _NEGATIVES_PER_VIEW)
         for state, classifier in zip(states, pruned, strict=True):
             state.classifier = classifier
@@ -119,14 +119,14 @@ def train_sliding(
             finished = finish(fitted, sampled)
             images = calibration_images(train, val)
             needed = seconds_to_search(finished, images, context.threads)
-            end = context.reserving(min(needed, max_reserve)).deadline
-            if end.left < time.monotonic() - started:
+            run = context.reserving(min(needed, max_reserve))
+            if run.seconds_left() < time.monotonic() - started:
                 log.warning("There was time only for %s. Give more --minutes.", title.lower())
                 break
-    if finished and end.passed:
+    if finished and run.is_out_of_time():
         return finished
     held_out = replace(held_out, plan=plan)
-    sampled = _best_windows(held_out, 32, _FALSE_POSITIVES_PER_IMAGE, fitted, end)
+    sampled = _best_windows(held_out, 32, _FALSE_POSITIVES_PER_IMAGE, fitted, run)
     return finish(fitted, sampled)
 
 
@@ -163,20 +163,20 @@ def make_samplers(
 
 
 def start_windows(
-    sampler: WindowSampler, train: Dataset, settings: SlidingSettings, deadline: Deadline
+    sampler: WindowSampler, train: Dataset, settings: SlidingSettings, context: TrainContext
 ) -> tuple[WindowSampler, list[WindowState], int]:
     """The sampler of negatives, each window's state with positives, and the quota per stage."""
     plan = sampler.plan
     vector_bytes = sum(window.feature_count(plan.planes) for window in plan.windows)
     quota = max(min(settings.samples, SAMPLE_BYTES // vector_bytes // (1 + _KEPT_STAGES)), 1)
-    states = _collect_positives(sampler, quota, settings.box_penalty, train, deadline)
+    states = _collect_positives(sampler, quota, settings.box_penalty, train, context)
     plan = replace(plan, windows=tuple(state.window for state in states))
     backgrounds = [t for t in sampler.tiles if not (t.sample.is_crop and len(t.truth))]
     return replace(sampler, plan=plan, tiles=backgrounds or sampler.tiles), states, quota
 
 
 def _collect_positives(
-    sampler: WindowSampler, quota: int, penalty: float, data: Dataset, deadline: Deadline
+    sampler: WindowSampler, quota: int, penalty: float, data: Dataset, context: TrainContext
 ) -> list[WindowState]:
     """Collect positives and fit the box regressors. A window that no object fits is dropped."""
     windows, planes = sampler.plan.windows, sampler.plan.planes
@@ -197,14 +197,12 @@ def _collect_positives(
             regressor = BoxRegressor.fit(window, planes, features, deltas, penalty)
         return WindowState(window, positives, regressor)
 
-    soft_deadline = deadline.share(Share.POSITIVES)
-    hard_deadline = deadline.share(Share.FIRST_POSITIVES)
-    collected = sampler.collect(
-        extract, count, quota, soft_deadline, hard_deadline, "Collecting objects"
-    )
+    usual = context.phase(Share.POSITIVES)
+    extended = context.phase(Share.FIRST_POSITIVES)
+    collected = sampler.collect(extract, count, quota, usual, extended, "Collecting objects")
     found = [(w, got) for w, got in zip(windows, collected, strict=True) if got and len(got[0])]
     cause = "the boxes are too small, or too unlike each other in shape, for a sliding window"
-    if hard_deadline.passed:
+    if extended.is_out_of_time():
         cause = "--minutes ran out before an image with such objects was read"
     if not found:
         raise DataError(f"{data.root}: {cause}. Objects need about 6 pixels a side or more.")
@@ -218,7 +216,7 @@ def mine_negatives(
     sampler: WindowSampler,
     states: list[WindowState],
     quota: int,
-    deadline: Deadline,
+    context: TrainContext,
     title: str,
     train: Dataset,
 ) -> None:
@@ -232,9 +230,9 @@ def mine_negatives(
 
     count = max(sampler.view_count(_NEGATIVE_FRAMES * quota, max_epochs=32), len(sampler.tiles))
     # Only the first stage must find negatives for every window.
-    hard_deadline = None if states[0].classifier else deadline
+    extended = None if states[0].classifier else context
     stage = f"{title}: mining negatives"
-    collected = sampler.collect(extract, count, quota, deadline, hard_deadline, stage)
+    collected = sampler.collect(extract, count, quota, context, extended, stage)
     for state, (new,) in zip(states, collected, strict=True):
         state.negatives.append(new)
         while sum(map(len, state.negatives)) > _KEPT_STAGES * quota:
@@ -251,7 +249,7 @@ def _best_windows(
     frames: float,
     false_positives: float,
     fitted: list[PrunableClassifier],
-    deadline: Deadline,
+    context: TrainContext,
 ) -> BestWindows:
     """For each sampled view and each window: the number of objects, and the top detections."""
 
@@ -266,7 +264,7 @@ def _best_windows(
     count, sampled = min(sampler.view_count(frames, max_epochs=8), 1000), []
     for rows in sampler.map_views(best_windows, count, "Sampling images"):
         sampled.append(rows)
-        if deadline.passed:
+        if context.is_out_of_time():
             break
     return sampled
 
