@@ -144,10 +144,12 @@ def test_a_commands_ctrl_c_waits_for_the_end_of_the_step():
     assert (history.is_interrupted, history.curve[-1].step) == (True, 9)
 
 
-def test_ctrl_c_in_python_keeps_the_weights_and_saves_no_half_step(tmp_path):
-    history = fit(Line(ctrl_c, at=9), TrainContext(steps=100, checkpoint=tmp_path / "state"))
+def test_ctrl_c_in_python_keeps_the_weights_and_a_checkpoint_that_resumes(tmp_path):
+    path = tmp_path / "state"
+    history = fit(Line(ctrl_c, at=9), TrainContext(steps=100, checkpoint=path))
     assert (history.is_interrupted, history.curve[-1].step) == (True, 8)
-    assert not (tmp_path / "state").exists()
+    resumed = fit(Line(), TrainContext(steps=100, checkpoint=path, resume=True))
+    assert (resumed.is_interrupted, resumed.curve[-1].step) == (False, 100)
 
 
 def test_a_full_disk_does_not_end_the_training(tmp_path, monkeypatch, caplog):

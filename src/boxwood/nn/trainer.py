@@ -111,16 +111,13 @@ class Trainer:
     def fit(self) -> History:
         """Train until the steps or the time run out, and leave the best weights in the network."""
         state, cut_short, is_interrupted = self.state, None, False
-        is_mid_step = False
         self._set_duration()
         try:
             with progress("Training", 100) as reporter:
                 while state.progress < 1:
-                    with deferring_interrupt():
-                        is_mid_step = True
+                    with deferring_interrupt():  # so that no checkpoint holds half a step
                         self._step()
                         elapsed = self._advance()
-                        is_mid_step = False
                     reporter.update(min(100 * state.progress, 100), self._latest_metrics())
                     if elapsed - self._last_checkpoint > _CHECKPOINT_SECONDS:
                         self._save_checkpoint()
@@ -134,8 +131,7 @@ class Trainer:
         except KeyboardInterrupt:
             cut_short, is_interrupted = f"Training was interrupted at {state.progress:.0%}.", True
             log.warning("%s Keeping what was learnt; a second Ctrl-C quits at once.", cut_short)
-            if not is_mid_step:  # half a step would not resume to the same weights
-                self._save_checkpoint()
+            self._save_checkpoint()
             self._validate()
         except FloatingPointError as error:
             cut_short = self._report_divergence(error)

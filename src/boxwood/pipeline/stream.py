@@ -40,7 +40,7 @@ def apply_stages(stages: Iterable[Stage], items: Iterator[Any]) -> Iterator[Any]
 
 @dataclass(frozen=True, eq=False)
 class Pipeline(Generic[Item]):
-    """The work on each image. A cluster's worker runs the same on its share of the files."""
+    """Prediction, stages and image sinks. A cluster's worker runs one on its shard of the files."""
 
     name: str  # what its progress is called
     predict: Callable[[SourceImage, Rgb], Any]  # runs on several threads at once

@@ -38,7 +38,7 @@ def draw_caption(rgb: Rgb, result: ClassificationResult) -> Image.Image:
 
 @dataclass(frozen=True, eq=False)
 class TimelinePipeline:
-    """The work on each video. It holds a few seconds of scores, and none of their pixels."""
+    """Turns each video into segments. It buffers a few seconds of scores, and no pixels."""
 
     model: Classifier | ClipClassifier
     threshold: float  # the probability under which a segment is unsure
