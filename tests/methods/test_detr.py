@@ -47,6 +47,7 @@ def test_any_architecture_trains_and_loads_without_its_folder(kind, shapes, tmp_
     model = train(shapes, start=start, size=96, steps=2)
     assert model.card.training.get("steps") == (None if kind == "Yolos" else 2)  # it has no decoder
     model.save(tmp_path / "model.boxwood")
+    assert model.backend.export_graph()[0].outputs == ["boxes", "scores", "labels"]
     shutil.rmtree(start)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("used the network"))
     loaded = boxwood.load(tmp_path / "model.boxwood", threads=1)

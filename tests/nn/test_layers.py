@@ -116,7 +116,7 @@ def test_pooling_by_size_is_roi_align_on_each_level():
 def test_exported_position_sensitive_pooling_is_torchvisions(monkeypatch):
     maps, regions = torch.randn(1, 2 * 9, 12, 12), [boxes(20)]
     expected = ops.ps_roi_align(maps, regions, 3, 1 / 16, 2).mean(dim=(2, 3))
-    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
+    monkeypatch.setattr(torch.jit, "is_tracing", lambda: True)
     torch.testing.assert_close(roi.position_sensitive_pool(maps, 16, regions, 3), expected)
 
 

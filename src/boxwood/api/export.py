@@ -19,7 +19,7 @@ from boxwood.tasks import TASKS
 from boxwood.tasks.loading import load_model, on_pytorch
 
 _MIN_AGREEMENT = 0.97  # the share of results that must match; rounding can change a few
-_REMEDY = "Upgrade torch, onnxscript and onnxruntime, or use the .boxwood file."
+_REMEDY = "Upgrade torch and onnxruntime, or use the .boxwood file."
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,6 @@
 """The detector backend that runs a network in PyTorch, and loading such networks."""
 
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -81,13 +80,8 @@ class TorchDetector:
 
 
 def _predict_with(network: DetectionNetwork, image: Tensor, **scalars: Tensor) -> dict[str, Tensor]:
-    """`predict`, with some settings as symbolic values that become inputs of the graph."""
-    settings = network.settings = copy(network.settings)
-    for name, scalar in scalars.items():
-        value = scalar if scalar.is_floating_point() else scalar.item()
-        if not scalar.is_floating_point():
-            torch._check(value > 0)
-        object.__setattr__(settings, name, value)  # validation cannot read a symbolic value
+    """`predict`, with some settings as tensors, which become inputs of the graph."""
+    network.settings = replace(network.settings, **scalars)
     return network.predict(image)
 
 

@@ -1,9 +1,10 @@
 """From scored anchors to detections, by a score threshold and NMS. All of it exports to ONNX."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 from torchvision import ops
 
 _CLASS_OFFSET = 8192.0  # pixels; twice the largest input
@@ -24,21 +25,36 @@ class Predictions(NamedTuple):
         return {"boxes": self.boxes, "scores": self.scores, "labels": self.labels}
 
 
+def is_tracing() -> bool:
+    """Whether this thread is tracing a network for the graph in its model file."""
+    jit: Any = torch.jit  # which does not declare this function's type
+    return bool(jit.is_tracing())
+
+
+class _OnnxNms(torch.autograd.Function):
+    """ONNX's NonMaxSuppression. torchvision's own `nms` would fix its threshold in a trace."""
+
+    @staticmethod
+    def forward(_: Any, boxes: Tensor, scores: Tensor, limit: Tensor, iou: Tensor) -> Tensor:
+        kept = ops.nms(boxes[0], scores[0, 0], float(iou))
+        return functional.pad(kept[:, None], (2, 0))  # rows of image, class and box
+
+    @staticmethod
+    def symbolic(graph: Any, *inputs: Any) -> Any:
+        return graph.op("NonMaxSuppression", *inputs)
+
+
 def nms(boxes: Tensor, scores: Tensor, iou: float | Tensor) -> Tensor:
     """The rows of the (N, 4) boxes that are kept, best first. In a trace `iou` may be a scalar."""
-    if not torch.compiler.is_exporting():
+    if not is_tracing():
         return ops.nms(boxes, scores, float(iou))
-    # torchvision's operator would fix the threshold, so ONNX's own is used. It needs the symbolic
-    # number of kept rows, and nodes that only give a shape do not reach the graph.
-    count = ops.nms(boxes, scores, 0.5).shape[0]
-    inputs = boxes[None], scores[None, None], torch.tensor([2**31 - 1]), torch.zeros(1) + iou
-    kept = torch.onnx.ops.symbolic("NonMaxSuppression", inputs, dtype=torch.int64, shape=(count, 3))
-    return kept[:, 2]
+    no_limit, threshold = torch.tensor([2**31 - 1]), torch.zeros(1) + iou
+    return _OnnxNms.apply(boxes[None], scores[None, None], no_limit, threshold)[:, 2]
 
 
 def top_k_threshold(scores: Tensor, k: int) -> Tensor:
     """The score threshold that keeps the top `k`, but at most `_ALWAYS_KEPT`."""
-    if torch.compiler.is_exporting():  # the number of scores varies with `proposals`
+    if is_tracing():  # the number of scores varies with `proposals`
         scores = torch.cat([scores.flatten(), scores.new_zeros(k + 1)])
     elif scores.numel() <= k:
         return scores.new_zeros(())

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -50,10 +50,11 @@ class RPNOutput(NamedTuple):
     def proposals(self, count: int) -> list[Tensor]:
         """(count, 4) for each image, the likeliest first. Too few are padded with repeats.
 
-        In a trace, `count` is symbolic.
+        In a trace, `count` is a tensor.
         """
         proposals = []
-        candidates = torch.sym_min(_PRE_NMS_FACTOR * count, len(self.anchors))
+        smaller: Any = torch.clamp_max if isinstance(count, Tensor) else min
+        candidates = smaller(_PRE_NMS_FACTOR * count, len(self.anchors))
         for logits, deltas in zip(self.logits.detach(), self.deltas.detach(), strict=True):
             scores, rows = logits.topk(candidates)
             boxes = decode_deltas(deltas[rows], self.anchors[rows]).clamp(min=0)

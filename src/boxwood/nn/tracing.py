@@ -1,14 +1,14 @@
-"""The ONNX exporter: tracing a network with `torch.export` into a `Graph`.
+"""The ONNX exporter: tracing a network into a `Graph`.
 
-The exporter's optimiser is off. It would take most of the time, and would fold weights into arrays
-that the model file does not have. ONNX Runtime does the same folding when it opens the graph.
+This uses PyTorch's TorchScript exporter, although it is deprecated. It takes about a second, where
+the `torch.export` one takes four to seven even with its optimiser off.
 """
 
-import gc
+import io
 import logging
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
@@ -36,12 +36,18 @@ Forward = Callable[..., Mapping[str, Tensor]]
 class _Traced(nn.Module):
     """A wrapper whose state dict has the same names as `export_weights` gives."""
 
-    def __init__(self, network: nn.Module, forward: Forward) -> None:
+    def __init__(self, network: nn.Module, forward: Forward, settings: Sequence[str]) -> None:
         super().__init__()
-        self.network, self._forward = network, forward
+        self.network, self._forward, self._settings = network, forward, settings
 
-    def forward(self, inputs: list[Tensor], settings: dict[str, Tensor]) -> dict[str, Tensor]:
-        return dict(self._forward(self.network, *inputs, **settings))
+    def outputs(self, *values: Tensor) -> Mapping[str, Tensor]:
+        """The outputs by name, for the inputs followed by the settings."""
+        count = len(values) - len(self._settings)
+        settings = dict(zip(self._settings, values[count:], strict=True))
+        return self._forward(self.network, *values[:count], **settings)
+
+    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.outputs(*values).values())
 
 
 def trace_graph(
@@ -64,26 +70,20 @@ def trace_graph(
     Raises:
         TracingError: The network cannot be exported, or its graph gives other results.
     """
-    module, settings = _Traced(deepcopy(network).cpu(), forward).eval(), settings or {}
+    settings = settings or {}
+    module = _Traced(deepcopy(network).cpu(), forward, list(settings)).eval()
     shape = 1, input_size.height, input_size.width, 3
     feed = inputs or {INPUT_NAME: np.random.default_rng(0).integers(0, 256, shape, np.uint8)}
     scalars = {name: torch.tensor(value) for name, value in settings.items()}
-    example = {"inputs": [torch.from_numpy(array) for array in feed.values()], "settings": scalars}
+    tensors = {name: torch.from_numpy(array) for name, array in feed.items()}
+    # Tracing with another image and other settings lets the check find any that became fixed.
+    example = {name: torch.zeros_like(tensor) for name, tensor in tensors.items()}
+    example |= {name: v / 2 if v.is_floating_point() else v + 1 for name, v in scalars.items()}
     weights = export_weights(module.network)
     try:
-        with _EXPORTER_LOCK, _silenced(), _gc_paused(), torch.no_grad(), torch_threads(1):
-            expected = module(**example)
-            program = torch.onnx.export(
-                module,
-                kwargs=example,
-                input_names=[*feed, *scalars],
-                output_names=list(expected),
-                opset_version=OPSET,
-                optimize=False,
-                verbose=False,
-            )
-        assert program is not None
-        nodes, constants = _convert(program.model_proto.graph, weights)
+        with _EXPORTER_LOCK, _silenced(), torch.no_grad(), torch_threads(1):
+            expected = module.outputs(*tensors.values(), *scalars.values())
+            nodes, constants = _convert(_export(module, example, list(expected)))
         graph = Graph(
             *input_size.size,
             num_classes,
@@ -98,57 +98,57 @@ def trace_graph(
         arrays = {**weights, **constants}
         output = _run(graph, graph.tensors(arrays, settings), feed, checked_output)
     except Exception as error:  # neither library's errors share another base
-        raise TracingError(str(error.__cause__ or error).strip().partition("\n")[0]) from error
+        raise TracingError(str(error).strip().partition("\n")[0]) from error
     # Only the maximum is compared, since rounding may change which weak boxes pass NMS.
     if not np.isclose(output.max(), float(expected[checked_output].max()), _TOLERANCE, _TOLERANCE):
         raise TracingError("ONNX Runtime gives other results")
     return graph, arrays
 
 
-def _convert(proto: Any, weights: Arrays) -> tuple[list[Node], Arrays]:
-    """A GraphProto's nodes with short names for their values, and its constants as arrays."""
-    from onnx.numpy_helper import to_array
-
-    names = {name: name for name in ("", *weights)}
-    names |= {value.name: value.name for value in (*proto.input, *proto.output)}
-    constants: dict[str, NDArray[Any]] = {}
-    by_content: dict[tuple[TensorType, bytes], str] = {}  # so that equal constants are stored once
-
-    def add_constant(name: str, array: NDArray[Any]) -> None:
-        content = TensorType.of(array), array.tobytes()
-        names[name] = by_content.setdefault(content, f"graph.{len(constants)}")
-        constants[names[name]] = array
-
-    for tensor in proto.initializer:
-        if tensor.name not in weights:
-            add_constant(tensor.name, to_array(tensor))
-    typed = *proto.input, *proto.output, *proto.value_info
-    types = {value.name: value.type.tensor_type.elem_type for value in typed}
-    nodes = []
-    for node in proto.node:
-        if node.domain:
-            raise ValueError(f"{node.op_type} is not a standard ONNX operator")
-        if node.op_type == "Constant":
-            add_constant(node.output[0], _constant_value(node.attribute[0]))
-            continue
-        sources = [names[name] for name in node.input]
-        results = [names.setdefault(name, str(len(names))) for name in node.output]
-        attributes = {one.name: _attribute_value(one) for one in node.attribute}
-        if node.op_type == "CastLike" and (element_type := types.get(node.input[1])):
-            # ONNX Runtime cannot fold CastLike, and then cannot fuse a convolution without a bias.
-            nodes.append(Node("Cast", sources[:1], results, {"to": element_type}))
-        else:
-            nodes.append(Node(node.op_type, sources, results, attributes))
-    return nodes, constants
+def _export(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> bytes:
+    file: Any = io.BytesIO()
+    torch.onnx.export(
+        module,
+        tuple(inputs.values()),
+        file,
+        input_names=list(inputs),
+        output_names=outputs,
+        opset_version=OPSET,
+        dynamo=False,
+        # Together, these leave each weight as an input under its name, unfolded and unmerged.
+        export_params=False,
+        do_constant_folding=False,
+        keep_initializers_as_inputs=True,
+    )
+    return bytes(file.getvalue())
 
 
-def _constant_value(attribute: Any) -> NDArray[Any]:
+def _convert(contents: bytes) -> tuple[list[Node], Arrays]:
+    """An ONNX model's nodes with short names for their values, and its constants as arrays."""
     import onnx
 
-    value = onnx.helper.get_attribute_value(attribute)
-    if isinstance(value, onnx.TensorProto):
-        return onnx.numpy_helper.to_array(value)
-    return np.array(value, np.float32 if "float" in attribute.name else np.int64)
+    traced = onnx.load_from_string(contents).graph
+    names = {value.name: value.name for value in (*traced.input, *traced.output)} | {"": ""}
+    constant_names: dict[bytes, str] = {}  # by content, so that equal constants are stored once
+    constants: dict[str, NDArray[Any]] = {}
+    nodes = []
+    for node in traced.node:
+        if node.op_type == "Constant":
+            tensor = node.attribute[0].t
+            name = constant_names.setdefault(tensor.SerializeToString(), f"graph.{len(constants)}")
+            names[node.output[0]], constants[name] = name, onnx.numpy_helper.to_array(tensor)
+            continue
+        if node.domain:
+            raise ValueError(f"{node.op_type} is not a standard ONNX operator")
+        sources = [names[name] for name in node.input]
+        if node.op_type == "GridSample":  # the exporter can promote its grid to float64
+            grid = names[f"{node.name}.grid"] = str(len(names))
+            nodes.append(Node("Cast", sources[1:], [grid], {"to": onnx.TensorProto.FLOAT}))
+            sources[1] = grid
+        results = [names.setdefault(name, str(len(names))) for name in node.output]
+        attributes = {one.name: _attribute_value(one) for one in node.attribute}
+        nodes.append(Node(node.op_type, sources, results, attributes))
+    return nodes, constants
 
 
 def _attribute_value(attribute: Any) -> Any:
@@ -169,18 +169,6 @@ def _run(graph: Graph, tensors: Arrays, feed: Arrays, output: str) -> Any:
 
     contents = to_onnx(graph.nodes, tensors, graph.input_types, dict.fromkeys(graph.outputs))
     return create_session(contents).run([output], dict(feed))[0]
-
-
-@contextmanager
-def _gc_paused() -> Iterator[None]:
-    """Tracing makes so many objects that garbage collection would take a fifth of its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from types import ModuleType
 from boxwood.errors import MissingExtraError
 
 _MODULES = {
-    "neural": ("torch", "torchvision", "timm", "onnxscript", "onnxruntime"),
+    "neural": ("torch", "torchvision", "timm", "onnx", "onnxruntime"),
     "opencv": ("cv2",),
     "heic": ("pillow_heif",),
     "hub": ("torch", "torchvision", "timm", "transformers"),

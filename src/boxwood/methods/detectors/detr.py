@@ -64,7 +64,7 @@ _MIN_FINE_TUNING_SECONDS = 10.0
 class DetrDetector:
     """A `DetectorBackend` around a `DetrNetwork`."""
 
-    saves_graph = False  # tracing a transformer is slow, so only `export` does it
+    saves_graph = False  # the file has the hub's names for its weights, so only `export` traces
 
     network: DetrNetwork
     settings: DetrSettings

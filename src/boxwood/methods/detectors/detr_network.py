@@ -208,7 +208,7 @@ def _mask(pixels: Tensor, extents: Tensor) -> Tensor:
 
 def _stretch(pixels: Tensor, extents: Tensor) -> Tensor:
     """(B, 3, H, W) each image, resized to cover its padding."""
-    height, width = pixels.shape[2:]
+    height, width = map(int, pixels.shape[2:])
     rows, columns = (torch.arange(side, device=pixels.device) + 0.5 for side in (height, width))
     centres = torch.stack(torch.meshgrid(columns / width, rows / height, indexing="xy"), dim=2)
     sources = centres * extents[:, None, None]

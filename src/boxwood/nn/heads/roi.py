@@ -25,7 +25,7 @@ from boxwood.nn.matching import (
     match_by_iou,
     random_subset,
 )
-from boxwood.nn.postprocess import Predictions, postprocess
+from boxwood.nn.postprocess import Predictions, is_tracing, postprocess
 from boxwood.nn.proposals import RegionProposalNetwork
 from boxwood.nn.settings import RpnSettings
 
@@ -98,7 +98,7 @@ def multi_scale_roi_align(
 
 def position_sensitive_pool(maps: Tensor, stride: int, rois: Sequence[Tensor], side: int) -> Tensor:
     """(R, values) from (B, values * side * side, H, W): the mean of bins that each read one map."""
-    if torch.compiler.is_exporting():
+    if is_tracing():
         # ONNX has no such operator: pool all, and select the bins.
         pooled = ops.roi_align(maps, list(rois), side, 1 / stride, 2, aligned=True)
         selection = torch.eye(side * side).view(-1, side, side) / side**2
