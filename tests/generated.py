@@ -34,7 +34,7 @@ QUICK = {
     | {"steps": 40, "crop": 32, "proposals": 60},
     "fast-rcnn": TINY | {"size": 160, "steps": 150, "proposals": 100, "batch": 4},
     "faster-rcnn": TINY | {"steps": 120, "proposals": 20},
-    "rfcn": TINY | {"steps": 360, "proposals": 20, "bins": 3},
+    "rfcn": TINY | {"size": 160, "steps": 180, "proposals": 20, "bins": 3},
     "mask-rcnn": TINY | {"steps": 120, "proposals": 20, "tower": 1},
     "detr": {"start": TINY_DETR, "steps": 20},
     "cnn": {"backbone": "test_resnet", "pretrained": False, "size": 128, "steps": 60},

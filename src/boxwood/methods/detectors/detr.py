@@ -1,4 +1,4 @@
-"""Teaching a pretrained transformer detector new classes, after Carion et al., DETR (2020).
+"""Adapting a pretrained transformer detector to new classes, after Carion et al., DETR (2020).
 
 The backbone and the encoder run once on each view of an image, and never learn. A linear classifier
 is fitted to the cached queries. Then, as time and data allow, the decoder and the heads are
@@ -55,7 +55,7 @@ log = logging.getLogger(__name__)
 _MIN_SIZE = 384  # pixels; DETR's only feature map has a stride of 32
 _CACHE_BYTES, _VALIDATION_BYTES = 768 * 2**20, 256 * 2**20
 _VALIDATION_VIEWS = 32
-_CROSS_VALIDATED_VIEWS = 64  # with more tiles than this, the validation images say enough
+_CROSS_VALIDATED_VIEWS = 64  # with more tiles than this, skip cross-validation
 _MIN_VALIDATION_OBJECTS = 10  # fewer cannot tell whether fine-tuning helped
 _MIN_FINE_TUNING_SECONDS = 10.0
 
@@ -100,7 +100,7 @@ class DetrDetector:
 def train(
     train: Dataset, val: Dataset, settings: DetrSettings, context: TrainContext
 ) -> tuple[DetrDetector, History]:
-    """Teach the detector that `start` names the classes of `train`."""
+    """Train the detector named by `start` on the classes of `train`."""
     device = get_device(context.hardware.device)
     with seeded(context.seed), torch_threads(context.threads):
         transformer, config, tile = _read_start(train, settings, context.threads)

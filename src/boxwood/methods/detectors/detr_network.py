@@ -20,7 +20,7 @@ from boxwood.nn.postprocess import Predictions, postprocess
 _L1_WEIGHT, _GIOU_WEIGHT = 5.0, 2.0  # against the class term, in the matching and in the loss
 _MIN_SCORE = 0.002  # a classifier from a few images gives real objects low scores
 # The scale of these features against the embedding's. A larger one is regularised less, so with few
-# images the classifier leans on what the pretrained detector says of a query.
+# images the classifier relies on the pretrained scores.
 _OBJECTNESS_SCALE, _PROBABILITY_SCALE = 2.0, 15.0
 
 _Positive = Annotated[float, Meta(gt=0, le=1e6)]
@@ -61,12 +61,12 @@ class Queries(NamedTuple):
 
     @classmethod
     def join(cls, batches: Sequence["Queries"]) -> Self:
-        """One batch of all."""
+        """The batches, concatenated."""
         return cls(*(torch.cat(parts) for parts in zip(*batches, strict=True)))
 
 
 class Encoding(NamedTuple):
-    """What the frozen backbone and encoder make of one image, from which the decoder can be run."""
+    """The frozen encoder's output for one image, from which the decoder can be run."""
 
     decoder_inputs: dict[str, Any]
     extent: Tensor  # (1, 2) the image's width and height within the letterbox
@@ -128,7 +128,7 @@ class DetrNetwork(nn.Module):
 
     @torch.no_grad()
     def encode(self, image: Tensor) -> tuple[Queries, Encoding]:
-        """The queries of (1, H, W, 3) RGB bytes, and what the decoder made them from."""
+        """The queries of (1, H, W, 3) RGB bytes, and the decoder's inputs."""
         body = self.transformer.base_model
         inputs: dict[str, Any] = {}
         output_types = []
@@ -234,7 +234,7 @@ def hungarian_match(scores: Tensor, boxes: Tensor, targets: Targets, side: int) 
 
 
 def class_loss(logits: Tensor, matches: Matches) -> Tensor:
-    """The binary cross-entropy of (B, Q, classes) logits, summed over queries that count."""
+    """The binary cross-entropy of (B, Q, classes) logits, summed over queries not ignored."""
     losses = binary_cross_entropy(logits, matches.one_hot(logits.shape[2])).sum(dim=2)
     return (losses * (matches.labels != IGNORED)).sum()
 

@@ -50,7 +50,7 @@ _CLASSIFIER_RATE = 10  # over the decoder's
 
 @dataclass(frozen=True, slots=True, eq=False)
 class CachedView:
-    """One view of an image, and what the frozen network made of it."""
+    """One view of an image, and the frozen network's output for it."""
 
     sample: Sample
     truth: Annotations  # in the pixels of the letterbox
@@ -231,7 +231,7 @@ class _Decoder(nn.Module):
         self.rate, self.side = rate, max(network.config.letterbox.size)
 
     def train(self, mode: bool = True) -> Self:
-        """Leave the layers as in inference, in which their inputs were cached."""
+        """Stay in evaluation mode, in which the inputs were cached."""
         self.training = mode
         return self
 
