@@ -177,7 +177,7 @@ def test_an_invalid_graph_is_refused(place, value, tmp_path):
 def test_a_network_needs_none_of_the_libraries_that_a_run_only_install_lacks(tmp_path):
     """A large image goes through the scale search or through tiles, and OpenCV's frames are BGR."""
     Image.fromarray(np.tile(IMAGE, (5, 5, 1))).save(tmp_path / "large.png")
-    absent = ["torch", "timm", "onnx", *extras._BASE_PACKAGES.keys() - {"onnxruntime"}]
+    absent = ["torch", "timm", "onnx", *extras._BASE_PACKAGES.keys() - {"google", "onnxruntime"}]
     script = f"""
 import sys
 sys.modules.update(dict.fromkeys({absent}))

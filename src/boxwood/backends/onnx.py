@@ -5,6 +5,7 @@ An export is the model file's graph with calibration appended, so each backend a
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 import msgspec
@@ -123,10 +124,7 @@ class OnnxDetector(OnnxBackend):
         return network_tiling(self.settings.tile)
 
     def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
-        return self.letterbox.predict(self._run, rgb, self.settings)
-
-    def _run(self, image: Rgb) -> list[NDArray[Any]]:
-        return list(self.network.run(self._outputs, image).values())
+        return self.letterbox.predict(partial(self.network.run, self._outputs), rgb, self.settings)
 
     @staticmethod
     def calibrate(graph: GraphBuilder, fits: Sequence[PlattScaling]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -54,15 +54,17 @@ class Letterbox:
         return padded, Affine.resize((columns, rows), (width, height))
 
     def predict(
-        self, network: Callable[[Rgb], Sequence[NDArray[Any]]], rgb: Rgb, settings: DetectorSettings
+        self,
+        network: Callable[[Rgb], Mapping[str, NDArray[Any]]],
+        rgb: Rgb,
+        settings: DetectorSettings,
     ) -> Detections:
         """Letterbox the image, run `network`, and map its boxes back to the image.
 
-        `network` takes (1, H, W, 3) uint8, and returns boxes, scores, labels and optional masks.
+        `network` takes (1, H, W, 3) uint8, and returns the fields of `Detections` by name.
         """
         padded, to_image = self.apply(rgb, settings.tile)
-        outputs = dict(zip(Detections.schema(), network(padded[None]), strict=False))
-        found = Detections.from_network(outputs, self.size).transform(to_image)
+        found = Detections.from_network(network(padded[None]), self.size).transform(to_image)
         proposals = getattr(settings, "proposals", None)  # only two-stage detectors have it
         if proposals and (found.scores > 0.5).sum() > proposals / 3:
             _warn_of_crowding(proposals)

@@ -73,10 +73,10 @@ class TorchDetector:
             settings=settings,
         )
 
-    def _run(self, image: Rgb) -> list[NDArray[Any]]:
+    def _run(self, image: Rgb) -> dict[str, NDArray[Any]]:
         with torch.inference_mode(), torch_threads(threads_for_call(self.threads)):
             found = self.network.predict(torch.from_numpy(image).to(self.network.backbone.device))
-            return [part.cpu().numpy() for part in found.values()]
+            return {name: output.cpu().numpy() for name, output in found.items()}
 
 
 def _predict_with(network: DetectionNetwork, image: Tensor, **scalars: Tensor) -> dict[str, Tensor]:

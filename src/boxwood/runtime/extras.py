@@ -20,6 +20,7 @@ _BASE_PACKAGES = {
     "av": "av",
     "certifi": "certifi",
     "filelock": "filelock",
+    "google": "protobuf",
     "jinja2": "jinja2",
     "llvmlite": "numba",
     "matplotlib": "matplotlib",

@@ -91,10 +91,10 @@ class DetrDetector:
             checked_output="scores",
         )
 
-    def _run(self, image: Rgb) -> list[NDArray[Any]]:
+    def _run(self, image: Rgb) -> dict[str, NDArray[Any]]:
         with torch.no_grad(), torch_threads(threads_for_call(self.threads)):
             found = self.network.predict(torch.tensor(image, device=self.network.device))
-        return [part.cpu().numpy() for part in found.values()]
+        return {name: output.cpu().numpy() for name, output in found.items()}
 
 
 def train(
