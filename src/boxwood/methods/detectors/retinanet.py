@@ -18,7 +18,7 @@ from boxwood.nn.anchors import (
 )
 from boxwood.nn.backend import load_network
 from boxwood.nn.box_coding import decode_deltas
-from boxwood.nn.heads.base import BoxHead, BoxLoss, Features
+from boxwood.nn.heads.base import BoxLoss, Features, OneStageHead
 from boxwood.nn.layers import (
     ClassPredictor,
     FeaturePyramid,
@@ -42,7 +42,7 @@ from boxwood.nn.training import (
 
 _SCALES = 2**0, 2 ** (1 / 3), 2 ** (2 / 3)
 _RATIOS = 0.5, 1, 2
-_MIN_SCORE, _TOP_K_PER_LEVEL = 0.05, 1000
+_TOP_K_PER_LEVEL = 1000
 
 
 class RetinaNetOutput(NamedTuple):
@@ -53,8 +53,10 @@ class RetinaNetOutput(NamedTuple):
     anchors: Tensor  # (A, 4)
 
 
-class RetinaNetHead(BoxHead):
+class RetinaNetHead(OneStageHead):
     """Anchors on a feature pyramid, with one tower for classes and one for boxes."""
+
+    min_score = 0.05
 
     def __init__(self, width: int, depth: int, shapes: Anchors, num_classes: int) -> None:
         super().__init__()
@@ -82,11 +84,16 @@ class RetinaNetHead(BoxHead):
         terms = {"class": classes / matches.num_positives, "box": boxes / matches.num_positives}
         return BoxLoss(terms, Assignment([anchors] * len(targets), rows, targets))
 
+    def candidates(self, features: Features) -> tuple[Tensor, Tensor]:
+        output = self.forward(features.levels)
+        scores = torch.cat(output.logits, dim=1).sigmoid()
+        return decode_deltas(output.deltas, output.anchors), scores
+
     def predict(self, features: Features, settings: RetinaNetSettings) -> Predictions:
         output = self.forward(features.levels)
         scores = [level[0].sigmoid() for level in output.logits]
         min_scores = [
-            top_k_threshold(level, _TOP_K_PER_LEVEL).clamp(min=_MIN_SCORE).expand(len(level), 1)
+            top_k_threshold(level, _TOP_K_PER_LEVEL).clamp(min=self.min_score).expand(len(level), 1)
             for level in scores
         ]
         boxes = decode_deltas(output.deltas[0], output.anchors)

@@ -17,7 +17,7 @@ from boxwood.nn.anchors import (
 )
 from boxwood.nn.backend import load_network
 from boxwood.nn.box_coding import decode_deltas
-from boxwood.nn.heads.base import BoxHead, BoxLoss, Features
+from boxwood.nn.heads.base import BoxLoss, Features, OneStageHead
 from boxwood.nn.layers import (
     ClassPredictor,
     Predictor,
@@ -30,7 +30,6 @@ from boxwood.nn.losses import (
 )
 from boxwood.nn.matching import BACKGROUND, Assignment, Matches, Targets, match_by_iou
 from boxwood.nn.network import DetectionNetwork, NetworkSpec
-from boxwood.nn.postprocess import Predictions, postprocess
 from boxwood.nn.settings import (
     SsdSettings,
 )
@@ -59,8 +58,10 @@ class SsdNeck(nn.Module):
         return [*levels, self.extra(levels[-1])]
 
 
-class SsdHead(BoxHead):
+class SsdHead(OneStageHead):
     """Default boxes with separate predictors for each level, and hard negative mining."""
+
+    min_score = 0.05
 
     def __init__(self, width: int, shapes: Anchors, num_classes: int) -> None:
         super().__init__()
@@ -91,11 +92,10 @@ class SsdHead(BoxHead):
         }
         return BoxLoss(terms, Assignment([anchors] * len(targets), rows, targets))
 
-    def predict(self, features: Features, settings: SsdSettings) -> Predictions:
-        scores = per_level(self.classes, features.levels)[0].softmax(dim=1)[:, :-1]
+    def candidates(self, features: Features) -> tuple[Tensor, Tensor]:
+        scores = per_level(self.classes, features.levels).softmax(dim=2)[..., :-1]
         anchors = anchor_grid(features.levels, _STRIDES, self.shapes)
-        boxes = decode_deltas(per_level(self.offsets, features.levels)[0], anchors)
-        return postprocess(boxes, scores, settings.overlap, min_score=0.05)
+        return decode_deltas(per_level(self.offsets, features.levels), anchors), scores
 
 
 def build(spec: NetworkSpec[SsdSettings]) -> DetectionNetwork:

@@ -14,7 +14,7 @@ from torchvision.ops import box_iou
 
 from boxwood.nn import box_coding
 from boxwood.nn.backend import load_network
-from boxwood.nn.heads.base import BoxHead, BoxLoss, Features
+from boxwood.nn.heads.base import BoxLoss, Features, OneStageHead
 from boxwood.nn.layers import (
     ClassPredictor,
     Predictor,
@@ -22,7 +22,6 @@ from boxwood.nn.layers import (
 )
 from boxwood.nn.matching import BACKGROUND, IGNORED, Assignment, Targets
 from boxwood.nn.network import DetectionNetwork, NetworkSpec
-from boxwood.nn.postprocess import Predictions, postprocess
 from boxwood.nn.settings import (
     YoloV1Settings,
 )
@@ -59,7 +58,7 @@ class GridNeck(nn.Module):
         return [torch.cat([grid, self.connected(grid)], dim=1)]
 
 
-class YoloV1Head(BoxHead):
+class YoloV1Head(OneStageHead):
     """B boxes and one class for each cell."""
 
     def __init__(self, spec: NetworkSpec[YoloV1Settings]) -> None:
@@ -119,11 +118,10 @@ class YoloV1Head(BoxHead):
         assigned[cells, responsible] = first.nonzero()[:, 0]
         return torch.stack(errors), assigned.flatten()
 
-    def predict(self, features: Features, settings: YoloV1Settings) -> Predictions:
+    def candidates(self, features: Features) -> tuple[Tensor, Tensor]:
         values, classes = self._box_values(features.levels[0]), self.classes(features.levels[0])
-        scores = values[0, ..., 4:].clamp(0, 1) * classes[0, :, None].clamp(0, 1)
-        boxes = self._decode(values[0])
-        return postprocess(boxes.flatten(0, 1), scores.flatten(0, 1), settings.overlap)
+        scores = values[..., 4:].clamp(0, 1) * classes[:, :, None].clamp(0, 1)
+        return self._decode(values).flatten(1, 2), scores.flatten(1, 2)
 
 
 def build(spec: NetworkSpec[YoloV1Settings]) -> DetectionNetwork:

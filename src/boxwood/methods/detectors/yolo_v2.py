@@ -37,7 +37,7 @@ class YoloV2Head(YoloHead):
     """A softmax over the classes."""
 
     def class_scores(self, logits: Tensor) -> Tensor:
-        return logits.softmax(dim=1)
+        return logits.softmax(dim=-1)
 
     def class_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         return functional.cross_entropy(logits, labels, reduction="sum")

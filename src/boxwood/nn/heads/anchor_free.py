@@ -6,7 +6,7 @@ of its score is the quality of that prediction.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,12 +15,11 @@ from torchvision.ops import box_iou, complete_box_iou_loss
 
 from boxwood.nn.anchors import cell_grid
 from boxwood.nn.box_coding import centres, scale_by_exp, sizes
-from boxwood.nn.heads.base import BoxHead, BoxLoss, Features, Losses
+from boxwood.nn.heads.base import BoxLoss, Features, Losses, OneStageHead
 from boxwood.nn.layers import ClassPredictor, Predictor, Tower
 from boxwood.nn.losses import quality_focal_loss, softmax_cross_entropy
 from boxwood.nn.matching import BACKGROUND, IGNORED, Assignment, Matches, Targets
 from boxwood.nn.optimizer import ParamGroup
-from boxwood.nn.postprocess import Predictions, postprocess
 
 _TOP_K = 10  # positive cells an object
 _BOX_LOSS_WEIGHT = 5
@@ -37,7 +36,7 @@ class DenseOutput(NamedTuple):
     cells: Tensor  # (A, 4)
 
 
-class AnchorFreeHead(BoxHead):
+class AnchorFreeHead(OneStageHead):
     """A tower that all levels share, a box predictor, and a sigmoid for each class."""
 
     def __init__(self, width: int, depth: int, strides: Sequence[int], num_classes: int) -> None:
@@ -83,9 +82,9 @@ class AnchorFreeHead(BoxHead):
         terms = {name: total / quality.sum().clamp(min=1) for name, total in sums.items()}
         return BoxLoss(terms, Assignment([*boxes], rows, targets))
 
-    def predict(self, features: Features, settings: Any) -> Predictions:
+    def candidates(self, features: Features) -> tuple[Tensor, Tensor]:
         output = self.forward(features)
-        return postprocess(output.boxes[0], self.scores(output)[0], settings.overlap)
+        return output.boxes, self.scores(output)
 
 
 class ObjectnessHead(AnchorFreeHead):

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from boxwood.nn.matching import Assignment, Targets
 from boxwood.nn.optimizer import ParamGroup
-from boxwood.nn.postprocess import Predictions
+from boxwood.nn.postprocess import Predictions, postprocess
 
 Losses = dict[str, Tensor]  # scalars by name, which training sums
 
@@ -42,6 +42,20 @@ class BoxHead(nn.Module, ABC):
     def param_groups(self, lr: float) -> list[ParamGroup]:
         """Any parameters whose learning rate is not the common `lr`."""
         return []
+
+
+class OneStageHead(BoxHead):
+    """Scores a fixed set of candidate boxes, so it can be exported without NMS."""
+
+    min_score = 0.02  # candidates with no higher a probability are dropped
+
+    @abstractmethod
+    def candidates(self, features: Features) -> tuple[Tensor, Tensor]:
+        """(B, A, 4) boxes and their (B, A, classes) probabilities."""
+
+    def predict(self, features: Features, settings: Any) -> Predictions:
+        boxes, scores = self.candidates(features)
+        return postprocess(boxes[0], scores[0], settings.overlap, self.min_score)
 
 
 class ObjectHead(nn.Module, ABC):

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,11 +10,10 @@ from torchvision.ops import box_iou
 
 from boxwood.nn.anchors import Anchors, anchor_grid, cell_grid
 from boxwood.nn.box_coding import centres, from_centres, scale_by_exp, sizes
-from boxwood.nn.heads.base import BoxHead, BoxLoss, Features
+from boxwood.nn.heads.base import BoxLoss, Features, OneStageHead
 from boxwood.nn.layers import ClassPredictor, Predictor, per_level
 from boxwood.nn.losses import binary_cross_entropy
 from boxwood.nn.matching import BACKGROUND, IGNORED, Assignment, Matches, Targets
-from boxwood.nn.postprocess import Predictions, postprocess
 
 
 class YoloOutput(NamedTuple):
@@ -61,7 +60,7 @@ class YoloOutput(NamedTuple):
         return position_error + (deltas[:, 2:] - log_size).square().sum()
 
 
-class YoloHead(BoxHead):
+class YoloHead(OneStageHead):
     """Predicts box deltas, objectness and classes, with separate layers for each level."""
 
     def __init__(
@@ -83,7 +82,7 @@ class YoloHead(BoxHead):
 
     @abstractmethod
     def class_scores(self, logits: Tensor) -> Tensor:
-        """Probabilities for (A, classes) logits."""
+        """Probabilities for (B, A, classes) logits."""
 
     @abstractmethod
     def class_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
@@ -112,7 +111,7 @@ class YoloHead(BoxHead):
         terms = {name: total / matches.num_positives for name, total in sums.items()}
         return BoxLoss(terms, assignment)
 
-    def predict(self, features: Features, settings: Any) -> Predictions:
+    def candidates(self, features: Features) -> tuple[Tensor, Tensor]:
         output = self.forward(features.levels)
-        scores = output.objectness[0, :, None].sigmoid() * self.class_scores(output.classes[0])
-        return postprocess(output.boxes[0], scores, settings.overlap)
+        scores = output.objectness[..., None].sigmoid() * self.class_scores(output.classes)
+        return output.boxes, scores
