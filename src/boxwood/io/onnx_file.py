@@ -22,7 +22,15 @@ from boxwood.io.onnx_graph import OPSET, Attribute, Node, Scalar, TensorType
 
 METADATA_KEY = "boxwood"
 _IR_VERSION = 8  # the one that came with `OPSET`
-_ELEMENT_TYPES = {"float32": 1, "uint8": 2, "int32": 6, "int64": 7, "bool": 9, "float64": 11}
+_ELEMENT_TYPES = {
+    "float32": 1,
+    "uint8": 2,
+    "int8": 3,
+    "int32": 6,
+    "int64": 7,
+    "bool": 9,
+    "float64": 11,
+}
 _FLOAT, _INT, _STRING, _TENSOR, _FLOATS, _INTS = 1, 2, 3, 4, 6, 7  # attribute types
 
 # The fields of each message, as "number name type". A type that ends in [] is repeated.

@@ -17,7 +17,8 @@ from boxwood.io.model_file import Arrays
 INPUT_NAME = "image"
 OPSET = 18
 
-DataType = Literal["float32", "uint8", "int32", "int64", "bool", "float64"]
+DataType = Literal["float32", "uint8", "int8", "int32", "int64", "bool", "float64"]
+Ranges = dict[str, tuple[float, float]]  # the lowest and the highest value of activations, by name
 
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 

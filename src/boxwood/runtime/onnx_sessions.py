@@ -27,11 +27,13 @@ if ONNX_RUNTIME_STARTED_WITH_TELEMETRY:
     )
 
 
-def create_session(contents: bytes, threads: int = 1) -> Any:
+def create_session(contents: bytes, threads: int = 1, *, optimise: bool = True) -> Any:
     """An `InferenceSession` for the contents of an ONNX file."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = _ONLY_FATAL_ERRORS
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return onnxruntime.InferenceSession(
         contents, options, ["CPUExecutionProvider"], enable_fallback=False
     )
