@@ -25,6 +25,7 @@ from boxwood.learning.calibration import PlattScaling, logistic, logit
 from boxwood.nn import tracing
 from boxwood.runtime import extras, gpu
 from boxwood.runtime.onnx_sessions import create_session
+from boxwood.structures.tiling import ANY_SIZE
 from boxwood.tasks import loading
 
 V1, V2 = (Path(__file__).parents[1] / "golden" / name for name in ("v1", "v2"))
@@ -113,6 +114,20 @@ def test_a_new_graph_follows_the_settings_that_change_at_load(tmp_path):
         counts.add(len(found))
     assert len(counts) == 4
     assert format_version(path) == 2
+
+
+@pytest.mark.parametrize("part", [np.s_[:40], np.s_[:, :40]], ids=["wide", "tall"])
+def test_a_new_graph_leaves_out_the_padding_of_a_narrow_image(part, tmp_path):
+    on_pytorch = boxwood.load(V1 / "anchor-free.boxwood", threads=1, device="cpu")
+    on_pytorch.save(path := tmp_path / "m.boxwood")
+    backend, image = on_pytorch.backend, np.ascontiguousarray(IMAGE[part])
+    trimmed, _ = backend.letterbox.apply(image, any_size=True)
+    assert trimmed.size < backend.letterbox.apply(image)[0].size
+    found = boxwood.load(path, device="cpu").backend.predict(image, ANY_SIZE)
+    expected = backend.letterbox.predict(backend._run, image, backend.settings, any_size=True)
+    np.testing.assert_allclose(found.boxes[0], expected.boxes[0], atol=0.05)
+    np.testing.assert_allclose(found.scores[0], expected.scores[0], atol=1e-3)
+    assert boxwood.load(NETWORK, device="cpu").backend.network.any_size_runner is None
 
 
 def test_a_file_without_a_graph_stays_in_format_1(tmp_path):

@@ -58,10 +58,15 @@ class OnnxNetwork:
     outputs: tuple[str, ...]
     trained_scale: TrainedScale | None
     stored: StoredParts | None  # None for an export
+    # For images smaller than the input, if the graph takes them. A fixed size runs a little faster.
+    any_size_runner: "OnnxRunner | None" = None
 
     def run(self, outputs: tuple[str, ...], images: NDArray[np.uint8]) -> dict[str, NDArray[Any]]:
         """The named outputs for (1, H, W, C) bytes."""
-        return self.runner.run(outputs, {INPUT_NAME if self.stored else EXPORT_INPUT: images})
+        runner = self.runner
+        if self.any_size_runner and images.shape[2:0:-1] != self.input_size.size:
+            runner = self.any_size_runner
+        return runner.run(outputs, {INPUT_NAME if self.stored else EXPORT_INPUT: images})
 
 
 class OnnxBackend:
@@ -124,7 +129,8 @@ class OnnxDetector(OnnxBackend):
         return network_tiling(self.settings.tile)
 
     def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
-        return self.letterbox.predict(partial(self.network.run, self._outputs), rgb, self.settings)
+        run, any_size = partial(self.network.run, self._outputs), bool(self.network.any_size_runner)
+        return self.letterbox.predict(run, rgb, self.settings, any_size=any_size)
 
     @staticmethod
     def calibrate(graph: GraphBuilder, fits: Sequence[PlattScaling]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import base64
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -14,7 +15,7 @@ from boxwood.backends.onnx import EXPORT_INPUT, OnnxBackend, OnnxNetwork, Stored
 from boxwood.data.phash import HASH_BYTES, Hashes
 from boxwood.errors import ModelError, UsageError
 from boxwood.io.onnx_file import METADATA_KEY, read_header, to_onnx, verify_checksum, with_checksum
-from boxwood.io.onnx_graph import INPUT_NAME, GraphBuilder, TensorType
+from boxwood.io.onnx_graph import ANY_IMAGE, INPUT_NAME, GraphBuilder, TensorType
 from boxwood.learning.calibration import PlattScaling
 from boxwood.models.backends import HasGraph
 from boxwood.models.card import ModelCard
@@ -49,11 +50,16 @@ def open_stored(path: Path, stored: StoredParts, settings: Any, threads: int) ->
         plan.trained_scale.check(graph.num_classes)
     tensors = graph.tensors(stored.arrays, settings_as_dict(settings))
 
-    def contents(outputs: tuple[str, ...]) -> bytes:
-        return to_onnx(graph.nodes, tensors, graph.input_types, dict.fromkeys(outputs))
+    def contents(outputs: tuple[str, ...], any_size: bool = False) -> bytes:
+        inputs = {INPUT_NAME: ANY_IMAGE} if any_size else graph.input_types
+        return to_onnx(graph.nodes, tensors, inputs, dict.fromkeys(outputs))
 
     runner = OnnxRunner(path, contents, threads)
-    return OnnxNetwork(runner, plan.frame, tuple(graph.outputs), plan.trained_scale, stored)
+    network = OnnxNetwork(runner, plan.frame, tuple(graph.outputs), plan.trained_scale, stored)
+    if not graph.takes_any_size:
+        return network
+    any_size_runner = OnnxRunner(path, partial(contents, any_size=True), threads)
+    return replace(network, any_size_runner=any_size_runner)
 
 
 @dataclass(frozen=True, slots=True)

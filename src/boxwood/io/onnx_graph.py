@@ -53,6 +53,9 @@ class TensorType(msgspec.Struct, frozen=True, array_like=True):
         return cls(cast(DataType, array.dtype.name), array.shape)
 
 
+ANY_IMAGE = TensorType("uint8", (1, -1, -1, 3))  # the input of a graph that `takes_any_size`
+
+
 class Graph(msgspec.Struct, frozen=True, omit_defaults=True):
     """A network from (1, height, width, 3) RGB bytes to results that are not yet calibrated."""
 
@@ -65,6 +68,7 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True):
     settings: dict[str, DataType]  # scalars that take their values from the model's settings
     nodes: list[Node]  # in topological order
     inputs: dict[str, TensorType] = {}  # empty if the only input is one RGB image
+    takes_any_size: bool = False  # whether the image may be smaller, by multiples of 32 pixels
 
     @property
     def input_types(self) -> dict[str, TensorType]:

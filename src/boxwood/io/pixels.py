@@ -15,6 +15,8 @@ Samples = NDArray[Any]  # (H, W, C) uint8 or uint16; C = 1 grey, 2 grey and alph
 MAX_PIXELS = 250_000_000
 MAX_SIDE = 1_000_000  # as in libpng; decoding and resizing need memory for each row and column
 FULL_RANGE = 65535  # of a 16-bit sample
+# Quicker, coarser filters may shrink an image only to this many times its final size.
+REDUCING_GAP = 2
 _BACKGROUND = (255, 255, 255)  # what shows through transparency
 MULTI_PAGE_ERROR = "is a stack or an animation, not one image. Save each page as a file of its own."
 FLOAT_ERROR = "holds floating-point samples. Convert it to 8 or 16 bits."
@@ -48,6 +50,14 @@ def check_size(width: int, height: int) -> None:
 def apply_orientation(image: Image.Image, orientation: int) -> Image.Image:
     """Apply an EXIF orientation."""
     return image.transpose(_TRANSPOSES[orientation]) if orientation in _TRANSPOSES else image
+
+
+def resize(rgb: Rgb, size: tuple[int, int]) -> Rgb:
+    """Bilinear resizing with antialiasing, to a width and a height. It may return `rgb` itself."""
+    if size == rgb.shape[1::-1]:
+        return rgb
+    image = Image.fromarray(rgb)
+    return np.asarray(image.resize(size, Image.Resampling.BILINEAR, reducing_gap=REDUCING_GAP))
 
 
 def is_16_bit_mode(image: Image.Image) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
@@ -9,12 +10,11 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
-from PIL import Image
 
-from boxwood.io.images import Rgb
+from boxwood.io.pixels import Rgb, resize
 from boxwood.learning.calibration import logit
 from boxwood.models.settings import DetectorSettings
-from boxwood.structures.affine import Affine
+from boxwood.structures.affine import Affine, Size
 from boxwood.structures.detections import Detections
 from boxwood.structures.numpy_nms import batched_nms
 from boxwood.structures.tiling import Tiling
@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 PAD_VALUE = 114  # the grey level of the padding
 SIZE_DIVISOR = 32  # pixels; a backbone's coarsest stride
+_MAX_TRIMMED_AREA = 0.75  # of the input; a smaller saving is not worth differing from an export
 
 Side = Annotated[int, Meta(ge=SIZE_DIVISOR, le=4096, multiple_of=SIZE_DIVISOR)]
 
@@ -43,27 +44,43 @@ class Letterbox:
         scale = min(self.width / width, self.height / height)
         return min(scale, max(self.size) / tile) if tile else scale
 
-    def apply(self, rgb: Rgb, tile: int | None = None) -> tuple[Rgb, Affine]:
-        """The letterboxed image, and the transform from its pixels back to the image's."""
-        height, width = rgb.shape[:2]
+    def fitted_size(self, width: int, height: int, tile: int | None = None) -> Size:
+        """The size of such an image in the input, without the padding."""
         scale = self.scale_for(width, height, tile)
-        columns, rows = max(round(width * scale), 1), max(round(height * scale), 1)
-        fitted = Image.fromarray(rgb).resize((columns, rows), Image.Resampling.BILINEAR)
-        padded = np.full((self.height, self.width, 3), PAD_VALUE, np.uint8)
-        padded[:rows, :columns] = np.asarray(fitted)
-        return padded, Affine.resize((columns, rows), (width, height))
+        return max(round(width * scale), 1), max(round(height * scale), 1)
+
+    def apply(
+        self, rgb: Rgb, tile: int | None = None, *, any_size: bool = False
+    ) -> tuple[Rgb, Affine]:
+        """The letterboxed image, and the transform from its pixels back to the image's.
+
+        With `any_size`, an image that would be much padded is padded only to `SIZE_DIVISOR`.
+        """
+        size = rgb.shape[1], rgb.shape[0]
+        columns, rows = fitted = self.fitted_size(*size, tile)
+        width, height = self._trimmed_size(fitted) if any_size else self.size
+        padded = np.full((height, width, 3), PAD_VALUE, np.uint8)
+        padded[:rows, :columns] = resize(rgb, fitted)
+        return padded, Affine.resize(fitted, size)
+
+    def _trimmed_size(self, fitted: Size) -> Size:
+        width, height = (SIZE_DIVISOR * math.ceil(side / SIZE_DIVISOR) for side in fitted)
+        is_worthwhile = width * height <= _MAX_TRIMMED_AREA * self.width * self.height
+        return (width, height) if is_worthwhile else self.size
 
     def predict(
         self,
         network: Callable[[Rgb], Mapping[str, NDArray[Any]]],
         rgb: Rgb,
         settings: DetectorSettings,
+        *,
+        any_size: bool = False,
     ) -> Detections:
         """Letterbox the image, run `network`, and map its boxes back to the image.
 
         `network` takes (1, H, W, 3) uint8, and returns the fields of `Detections` by name.
         """
-        padded, to_image = self.apply(rgb, settings.tile)
+        padded, to_image = self.apply(rgb, settings.tile, any_size=any_size)
         found = Detections.from_network(network(padded[None]), self.size).transform(to_image)
         proposals = getattr(settings, "proposals", None)  # only two-stage detectors have it
         if proposals and (found.scores > 0.5).sum() > proposals / 3:
@@ -85,7 +102,7 @@ def _warn_of_crowding(proposals: int) -> None:
 
 def resize_to_square(rgb: Rgb, side: int) -> Rgb:
     """A classifier's input: the whole image, stretched to a square."""
-    return np.asarray(Image.fromarray(rgb).resize((side, side), Image.Resampling.BILINEAR))
+    return resize(rgb, (side, side))
 
 
 def network_tiling(side: int | None) -> Tiling:

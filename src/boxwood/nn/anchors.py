@@ -25,8 +25,19 @@ def anchor_grid(
 
 
 def cell_grid(levels: Sequence[Tensor], strides: Sequence[int], repeats: int = 1) -> Tensor:
-    """(A, 4) the grid cell of each anchor, where every cell has `repeats` anchors."""
-    return anchor_grid(levels, strides, [[(stride, stride)] * repeats for stride in strides])
+    """(A, 4) the grid cell of each anchor, where every cell has `repeats` anchors.
+
+    In a trace it follows the size of the input, whereas `anchor_grid` becomes a constant.
+    """
+    grids = []
+    for level, stride in zip(levels, strides, strict=True):
+        y, x = (torch.arange(side, device=level.device).float() for side in level.shape[2:])
+        step_x, step_y = y.new_tensor([stride, 0] * 2), y.new_tensor([0, stride] * 2)
+        first_cell = y.new_tensor([0, 0, stride, stride])
+        cells = first_cell + y[:, None, None] * step_y + x[:, None] * step_x
+        grids.append(cells.reshape(-1, 4))
+    grid = torch.cat(grids)
+    return grid if repeats == 1 else grid.repeat(1, repeats).reshape(-1, 4)
 
 
 def anchor_shapes(scales: Sequence[float], aspects: Sequence[float]) -> tuple[Shape, ...]:

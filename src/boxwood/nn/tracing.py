@@ -21,8 +21,8 @@ from torch import Tensor, nn
 
 from boxwood.errors import TracingError
 from boxwood.io.model_file import Arrays
-from boxwood.io.onnx_graph import INPUT_NAME, OPSET, Graph, Node, Scalar, TensorType
-from boxwood.models.letterbox import Letterbox
+from boxwood.io.onnx_graph import ANY_IMAGE, INPUT_NAME, OPSET, Graph, Node, Scalar, TensorType
+from boxwood.models.letterbox import SIZE_DIVISOR, Letterbox
 from boxwood.nn.checkpoint import export_weights
 from boxwood.runtime.devices import torch_threads
 
@@ -59,6 +59,7 @@ def trace_graph(
     checked_output: str,
     settings: Mapping[str, float] | None = None,
     inputs: Arrays | None = None,
+    any_size: bool = False,
 ) -> tuple[Graph, Arrays]:
     """The graph of `forward`, and the weights and constants that it reads.
 
@@ -66,6 +67,7 @@ def trace_graph(
         checked_output: The output whose maximum ONNX Runtime must reproduce.
         settings: Those that stay changeable in the graph, with their present values.
         inputs: An example of each input, for a network that does not take one RGB image.
+        any_size: Let the graph take smaller images too, if it then proves right on one.
 
     Raises:
         TracingError: The network cannot be exported, or its graph gives other results.
@@ -83,7 +85,7 @@ def trace_graph(
     try:
         with _EXPORTER_LOCK, _silenced(), torch.no_grad(), torch_threads(1):
             expected = module.outputs(*tensors.values(), *scalars.values())
-            nodes, constants = _convert(_export(module, example, list(expected)))
+            nodes, constants = _convert(_export(module, example, list(expected), any_size))
         graph = Graph(
             *input_size.size,
             num_classes,
@@ -102,10 +104,30 @@ def trace_graph(
     # Only the maximum is compared, since rounding may change which weak boxes pass NMS.
     if not np.isclose(output.max(), float(expected[checked_output].max()), _TOLERANCE, _TOLERANCE):
         raise TracingError("ONNX Runtime gives other results")
+    if any_size and _runs_on_smaller_image(module, graph, arrays, settings, checked_output):
+        graph = msgspec.structs.replace(graph, takes_any_size=True)
     return graph, arrays
 
 
-def _export(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str]) -> bytes:
+def _runs_on_smaller_image(
+    module: _Traced, graph: Graph, arrays: Arrays, settings: Mapping[str, float], output: str
+) -> bool:
+    """Whether the trace follows its input's size. Some backbones fix theirs."""
+    shape = 1, 2 * SIZE_DIVISOR, 3 * SIZE_DIVISOR, 3
+    feed = {INPUT_NAME: np.random.default_rng(0).integers(0, 256, shape, np.uint8)}
+    graph = msgspec.structs.replace(graph, inputs={INPUT_NAME: ANY_IMAGE})
+    try:
+        with torch.no_grad(), torch_threads(1):
+            expected = module.outputs(*map(torch.tensor, (feed | settings).values()))[output]
+        result = _run(graph, graph.tensors(arrays, settings), feed, output)
+    except Exception:  # neither library's errors share another base
+        return False
+    return bool(np.isclose(result.max(), float(expected.max()), _TOLERANCE, _TOLERANCE))
+
+
+def _export(
+    module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[str], any_size: bool
+) -> bytes:
     file: Any = io.BytesIO()
     torch.onnx.export(
         module,
@@ -115,6 +137,7 @@ def _export(module: nn.Module, inputs: Mapping[str, Tensor], outputs: Sequence[s
         output_names=outputs,
         opset_version=OPSET,
         dynamo=False,
+        dynamic_axes={INPUT_NAME: {1: "height", 2: "width"}} if any_size else None,
         # Together, these leave each weight as an input under its name, unfolded and unmerged.
         export_params=False,
         do_constant_folding=False,

@@ -39,6 +39,8 @@ class DenseOutput(NamedTuple):
 class AnchorFreeHead(OneStageHead):
     """A tower that all levels share, a box predictor, and a sigmoid for each class."""
 
+    takes_any_size = True
+
     def __init__(self, width: int, depth: int, strides: Sequence[int], num_classes: int) -> None:
         super().__init__()
         self.strides = strides

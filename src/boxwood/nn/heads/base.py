@@ -31,6 +31,8 @@ class BoxLoss(NamedTuple):
 class BoxHead(nn.Module, ABC):
     """Predicts boxes, scores and labels. A network has one."""
 
+    takes_any_size = False  # whether it may run on a part of the input, to leave padding out
+
     @abstractmethod
     def loss(self, features: Features, targets: list[Targets]) -> BoxLoss:
         """Assign a batch's targets, and compute the losses."""
