@@ -80,8 +80,8 @@ def checkerboard(model, monkeypatch):
     """Makes a frame whose top left pixel sets the score of one box, as a share of the threshold."""
     calibration = model.card.calibrations[0]
 
-    def predict_raw(_, rgb):
-        score = max(rgb[0, 0, 0] / 200, 1e-6) * calibration.threshold
+    def predict_raw(_, image):
+        score = max(image.read()[0, 0, 0] / 200, 1e-6) * calibration.threshold
         raw = (np.log(score / (1 - score)) - calibration.bias) / calibration.slope
         return Detections([(48, 48, 80, 80)], [raw], [0])
 

@@ -154,6 +154,10 @@ class OnnxClassifier(OnnxBackend):
         if network.stored:
             self._head, self._novelty = _head_and_novelty(network.stored.arrays)
 
+    @property
+    def input_side(self) -> int:
+        return self.network.input_size.width
+
     def predict(self, rgb: Rgb) -> ClassifierOutput:
         outputs = self._run(self._outputs, rgb)
         if self.network.stored:
@@ -168,7 +172,7 @@ class OnnxClassifier(OnnxBackend):
         return np.asarray(maps[label] - maps.mean(axis=0))
 
     def _run(self, outputs: tuple[str, ...], rgb: Rgb) -> dict[str, NDArray[Any]]:
-        return self.network.run(outputs, resize_to_square(rgb, self.network.input_size.width)[None])
+        return self.network.run(outputs, resize_to_square(rgb, self.input_side)[None])
 
     @staticmethod
     def calibrate(graph: GraphBuilder, fits: Sequence[PlattScaling]) -> dict[str, str]:

@@ -15,6 +15,8 @@ from boxwood.errors import PictureError
 from boxwood.io.pixels import (
     FULL_RANGE,
     MULTI_PAGE_ERROR,
+    REDUCING_GAP,
+    Rgb,
     Samples,
     apply_orientation,
     check_size,
@@ -43,6 +45,7 @@ _READERS = {
     _HEIC_SIGNATURE: ("pillow_heif.as_plugin", "HeifImageFile"),
 }
 _TIFF_WHITE_IS_ZERO = 0
+_LARGE_JPEG_SIDE = 700  # pixels; a shorter side is seldom four times that in a network's input
 _JPEG_END = b"\xff\xd9"
 # The header of a progressive scan of one component: first and last coefficient, and bit positions.
 _JPEG_SCAN = re.compile(rb"\xff\xda\0\x08\x01..([\x01-\x3f]..)", re.DOTALL)
@@ -83,6 +86,36 @@ class ImageFile:
         self.tile_size = self._tags.get(Tag.TileWidth) or 1, self._tags.get(Tag.TileLength) or 1
         self.bands = len(image.getbands())
         self.is_16_bit = is_16_bit_mode(image) or _is_16_bit_colour(image)
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        """The width and height once the orientation is applied."""
+        return self._swap_if_turned(self.stored_size)
+
+    @property
+    def is_large_jpeg(self) -> bool:
+        """Whether `decode_resized` may be quicker than `decode`."""
+        is_plain_jpeg = self._image.format == "JPEG" and self._image.mode in ("RGB", "L")
+        return is_plain_jpeg and min(self.stored_size) >= _LARGE_JPEG_SIDE
+
+    def decode_resized(self, size: tuple[int, int]) -> Rgb | None:
+        """A JPEG's upright pixels at this size, by way of a decoding at 1/2, 1/4 or 1/8 scale.
+
+        Returns:
+            None if it is too small for that or breaks off, which are cases for `decode`.
+        """
+        image, size = self._image, self._swap_if_turned(size)
+        _, box = image.draft(None, [REDUCING_GAP * side for side in size])
+        if image.size == self.stored_size:
+            return None
+        try:
+            image = image.resize(size, Image.Resampling.BILINEAR, box, REDUCING_GAP)
+        except OSError:
+            return None
+        return read_samples(apply_orientation(image, self.orientation))
+
+    def _swap_if_turned(self, size: tuple[int, int]) -> tuple[int, int]:
+        return size[::-1] if self.orientation > 4 else size
 
     def allow_reduction(self, side: int) -> None:
         """Let a JPEG be decoded at 1/2, 1/4 or 1/8 scale, if its longer side stays `side` long."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -16,6 +17,7 @@ from PIL import Image
 
 from boxwood.errors import MissingExtraError, PictureError
 from boxwood.io.image_decoding import ImageFile, open_image, read_orientation
+from boxwood.io.lazy_image import LazyImage, ReferenceFrame, Size
 from boxwood.io.pixels import (
     FULL_RANGE,
     Samples,
@@ -46,14 +48,27 @@ class Frame:
     pixel_aspect: Fraction = Fraction(1)  # an upright pixel's width over its height, as played
     connection: int = 0  # how often a live source had been connected again before this frame
     has_time: bool = True  # False where the video states no frame rate, and `time` assumes one
+    # For `as_lazy`. The first is None where `read` is the only way to the pixels.
+    open: Callable[[], LazyImage] | None = field(default=None, repr=False)
+    references: tuple[ReferenceFrame, ...] = field(default=(), repr=False)
 
 
-ImageLike = str | os.PathLike[str] | bytes | BinaryIO | Frame | Image.Image | NDArray[np.generic]
+ImageLike = (
+    str
+    | os.PathLike[str]
+    | bytes
+    | BinaryIO
+    | Frame
+    | LazyImage
+    | Image.Image
+    | NDArray[np.generic]
+)
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".tif", ".tiff", ".webp", ".heic", ".heif"}
     | {".avif", ".bmp", ".gif", ".pbm", ".pgm", ".ppm", ".pnm"}
 )
+_BYTES_NAME = "The image's bytes"
 
 
 def is_image(path: Path) -> bool:
@@ -85,7 +100,7 @@ class EncodedImage:
     """The bytes of an image file, of which only the header is read. Errors call it `name`."""
 
     def __init__(self, contents: bytes, name: str) -> None:
-        self.name = name
+        self.name, self._contents = name, contents
         with _naming_errors(name):
             self._file = open_image(io.BytesIO(contents))
             sides = zip(self._file.stored_size, self._file.tile_size, strict=True)
@@ -97,6 +112,20 @@ class EncodedImage:
         """Its upright pixels. Call it once."""
         with _naming_errors(self.name):
             return to_rgb(self._file.decode(), white)
+
+    def open(self, white: int | None = None) -> LazyImage:
+        """`decode`, which for a large JPEG waits until the size that is needed is known."""
+        if not isinstance(self._file, ImageFile) or not self._file.is_large_jpeg:
+            return LazyImage.of(self.decode(white))
+        return LazyImage(
+            self._file.upright_size,
+            partial(decode_image, self._contents, self.name),
+            self._decode_resized,
+        )
+
+    def _decode_resized(self, size: Size) -> Rgb | None:
+        with _naming_errors(self.name):
+            return ImageFile(io.BytesIO(self._contents)).decode_resized(size)
 
 
 def decode_image(contents: bytes, name: str, *, white: int | None = None) -> Rgb:
@@ -135,6 +164,26 @@ def white_level(paths: Iterable[Path]) -> int | None:
     return max(levels, default=None)
 
 
+def as_lazy(image: ImageLike, *, bgr: bool = False, white: int | None = None) -> LazyImage:
+    """`as_rgb`, but a video's frame or a large JPEG is decoded only at the sizes that are read."""
+    if isinstance(image, LazyImage):
+        return image
+    if isinstance(image, Frame):
+        lazy = image.open() if image.open else LazyImage.of(image.read())
+        lazy.references = image.references
+        lazy.is_reference = bool(image.references) and image.references[0].number == image.number
+        return lazy
+    if isinstance(image, bytes | bytearray | memoryview):
+        return EncodedImage(bytes(image), _BYTES_NAME).open(white)
+    if not isinstance(image, str | os.PathLike):
+        return LazyImage.of(as_rgb(image, bgr=bgr, white=white))
+    with _open_file(path := Path(image)) as file:
+        if not isinstance(file, ImageFile) or not file.is_large_jpeg:
+            return LazyImage.of(to_rgb(file.decode(), white))
+        contents = path.read_bytes()
+    return EncodedImage(contents, str(path)).open()
+
+
 def as_rgb(image: ImageLike, *, bgr: bool = False, white: int | None = None) -> Rgb:
     """Any image as C-contiguous (H, W, 3) uint8. An array that already is one is not copied.
 
@@ -168,8 +217,8 @@ def as_rgb(image: ImageLike, *, bgr: bool = False, white: int | None = None) -> 
     if isinstance(image, str | os.PathLike):
         return read_image(Path(image), white=white)
     if isinstance(image, bytes | bytearray | memoryview):
-        return decode_image(bytes(image), "The image's bytes", white=white)
-    if isinstance(image, Frame):
+        return decode_image(bytes(image), _BYTES_NAME, white=white)
+    if isinstance(image, Frame | LazyImage):
         return image.read()
     if hasattr(image, "read"):  # it need not be seekable, as an HTTP response is not
         if isinstance(image, io.TextIOBase):

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Protocol, Self, TypeVar
 
 from boxwood.errors import PictureError, UsageError
-from boxwood.io.images import Frame, Rgb, read_image
+from boxwood.io.images import Frame, Rgb, as_lazy, read_image
 from boxwood.io.inputs import InputFile, find_inputs
+from boxwood.io.lazy_image import LazyImage
 from boxwood.io.video.reader import Video, at_rate, frame_range
 from boxwood.io.video.sources import is_camera_or_stream, is_video, source_of
 from boxwood.runtime.events import Failure, progress, report_failure, track
@@ -65,9 +66,13 @@ def _read_and_apply(
     try:
         rgb = image.read()
     except PictureError as error:
-        # Copy the error without its traceback, which would keep the decoder's pixels alive.
-        return image, Failure(image.name, PictureError(str(error)))
+        return image, _failure(image, error)
     return image, function(rgb)
+
+
+def _failure(image: Readable, error: PictureError) -> Failure:
+    # Copy the error without its traceback, which would keep the decoder's pixels alive.
+    return Failure(image.name, PictureError(str(error)))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -80,6 +85,12 @@ class SourceImage:
     path: Path | None = None  # None for a stream
     frame: Frame | None = None
     frame_rate: float = 0.0  # of the frames that are taken, per second
+
+    def open(self, white: int | None) -> LazyImage:
+        """Its pixels, to be decoded at the sizes that are needed."""
+        origin = self.frame or self.path
+        assert origin is not None
+        return as_lazy(origin, white=white)
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,12 +142,21 @@ class ImageSource:
         return self.map_with_origin(lambda _, rgb: function(rgb))
 
     def map_with_origin(
-        self, function: Callable[[SourceImage, Rgb], Result], pool: Executor | None = None
+        self, function: Callable[[SourceImage, Rgb], Result]
     ) -> Generator[tuple[SourceImage, Result | Failure], None, None]:
         """`map`, for a function that also needs to know which image or frame it has."""
+        return self.map_lazily(lambda image, pixels: function(image, pixels.read()))
+
+    def map_lazily(
+        self, function: Callable[[SourceImage, LazyImage], Result], pool: Executor | None = None
+    ) -> Generator[tuple[SourceImage, Result | Failure], None, None]:
+        """`map_with_origin`, for a function that may need the pixels only at a smaller size."""
 
         def work(image: SourceImage) -> tuple[SourceImage, Result | Failure]:
-            return _read_and_apply(partial(function, image), image)
+            try:
+                return image, function(image, image.open(self.white))
+            except PictureError as error:
+                return image, _failure(image, error)
 
         if self.stream and self.is_live:
             return live_map(work, self, self.threads, 1 / self.stream.rate)

@@ -13,7 +13,7 @@ from PIL import Image
 
 from boxwood.errors import UsageError
 from boxwood.io.drawing import resize_heat
-from boxwood.io.images import ImageLike, Rgb, as_rgb
+from boxwood.io.images import ImageLike, Rgb, as_lazy, as_rgb
 from boxwood.io.kept_image import KeptImage
 from boxwood.io.source import PathLike
 from boxwood.learning.thresholds import from_unit_scale, to_unit_scale
@@ -29,6 +29,7 @@ CLASSES = Verdict.GOOD.value, Verdict.DEFECTIVE.value
 
 _BOX_GRID = 256  # a coarser map is enlarged to about this side before boxes are taken from it
 _BOX_LEVEL = 0.3  # of the way from the threshold to a region's peak
+_LARGE_IMAGE = 2  # times the input's side; such an image is only read at the input's size
 _MAX_DEFECTS = 100  # boxes of one image
 
 
@@ -62,11 +63,12 @@ class AnomalyDetector(Model):
         """
         require_modules("Inspecting", "scipy")  # at once, and not at the first defect
         threshold = self.checked_threshold(threshold)
-        rgb = as_rgb(image, bgr=bgr, white=self.card.white)
+        pixels, side = as_lazy(image, bgr=bgr, white=self.card.white), self.settings.size
+        is_shrunk = not self.settings.tile and min(pixels.size) >= _LARGE_IMAGE * side
+        rgb = pixels.resized((side, side)) if is_shrunk else pixels.read()
         raw, calibration = score_image(self.backend, rgb), self.card.calibrations[-1]
         score, heat = to_unit_scale(raw.score, calibration), to_unit_scale(raw.cells, calibration)
-        size = rgb.shape[1], rgb.shape[0]
-        defects = Detections.empty()
+        size, defects = pixels.size, Detections.empty()
         reason = (self.card.exposure or ExposureRange()).fault(Exposure.of(rgb))
         if reason or math.isnan(score):
             verdict, score = Verdict.UNUSABLE, 1.0
@@ -75,7 +77,8 @@ class AnomalyDetector(Model):
         else:
             verdict = Verdict.GOOD
         origin, white = source_name(image), self.card.white
-        kept = KeptImage(image, rgb, bgr=bgr, white=white) if keep_image and not origin else None
+        is_kept = keep_image and not origin
+        kept = KeptImage(image, pixels.read(), bgr=bgr, white=white) if is_kept else None
         return InspectionResult(
             verdict, score, heat, defects, size, reason, origin, white=white, kept=kept
         )

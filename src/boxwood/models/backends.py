@@ -102,6 +102,15 @@ class ClassifierBackend(Backend, Protocol):
 
 
 @runtime_checkable
+class SquareInput(Protocol):
+    """A classifier's backend that first stretches every image to one square."""
+
+    @property
+    def input_side(self) -> int:
+        """The square's side, in pixels."""
+
+
+@runtime_checkable
 class HeatMapBackend(Protocol):
     """A classifier's backend that can show where the evidence for a class lies."""
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.errors import UsageError
-from boxwood.io.images import ImageLike, as_rgb
+from boxwood.io.images import ImageLike, as_lazy, as_rgb
 from boxwood.io.source import PathLike
-from boxwood.models.backends import ClassifierBackend, ClassifierOutput, HeatMapBackend
+from boxwood.models.backends import ClassifierBackend, ClassifierOutput, HeatMapBackend, SquareInput
 from boxwood.models.model import Model
 from boxwood.results import ClassificationResult, Location, source_name
 
@@ -37,7 +37,11 @@ class Classifier(Model):
                 (H, W, 3) RGB array.
             bgr: The array is in OpenCV's channel order.
         """
-        output = self.backend.predict(as_rgb(image, bgr=bgr, white=self.card.white))
+        pixels = as_lazy(image, bgr=bgr, white=self.card.white)
+        if isinstance(self.backend, SquareInput):
+            output = self.backend.predict(pixels.resized((self.backend.input_side,) * 2))
+        else:
+            output = self.backend.predict(pixels.read())
         if self.passes and not output.dropout:
             raise UsageError(f"{self.name}: is too old for Monte Carlo dropout. Train it again.")
         return replace(self.result_of(output, self.passes), source=source_name(image))

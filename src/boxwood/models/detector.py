@@ -9,8 +9,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from boxwood.errors import UsageError
-from boxwood.io.images import ImageLike, Rgb, as_rgb
+from boxwood.io.images import ImageLike, Rgb, as_lazy
 from boxwood.io.kept_image import KeptImage
+from boxwood.io.lazy_image import LazyImage
 from boxwood.io.source import PathLike
 from boxwood.learning.calibration import logistic
 from boxwood.models.backends import DetectorBackend
@@ -50,10 +51,11 @@ class Detector(Model):
             keep_image: Keep a copy of an image that is not a file, for the result's `draw`.
         """
         check_threshold(threshold)
-        rgb = as_rgb(image, bgr=bgr, white=self.card.white)
-        found = self.apply_calibration(self.predict_raw(rgb), threshold, source_name(image))
+        pixels = as_lazy(image, bgr=bgr, white=self.card.white)
+        found = self.apply_calibration(self.predict_raw(pixels), threshold, source_name(image))
         if found.source is None and keep_image:
-            return replace(found, kept=KeptImage(image, rgb, bgr=bgr, white=self.card.white))
+            kept = KeptImage(image, pixels.read(), bgr=bgr, white=self.card.white)
+            return replace(found, kept=kept)
         return found
 
     def detect_many(
@@ -79,9 +81,9 @@ class Detector(Model):
         """`detect`, under the name that the models of all tasks share."""
         return self.detect(image)
 
-    def predict_raw(self, rgb: Rgb) -> Detections:
+    def predict_raw(self, image: Rgb | LazyImage) -> Detections:
         """Every detection, clipped to the image, with the method's uncalibrated scores."""
-        return predict_tiled(self.backend, rgb, self._relative_confidence)
+        return predict_tiled(self.backend, image, self._relative_confidence)
 
     def _relative_confidence(self, raw: Detections) -> Detections:
         """The detections that pass their thresholds, scored against the most that a class can get.

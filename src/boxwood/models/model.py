@@ -131,7 +131,7 @@ class Model(ABC):
         self, predict: Callable[[ImageLike], Result], inputs: PathLike
     ) -> Iterator[Result]:
         with open_source(inputs, white=self.card.white, threads=self.threads) as source:
-            for image, result in source.map(predict):
+            for image, result in source.map_lazily(lambda _, pixels: predict(pixels)):
                 if isinstance(result, Failure):
                     raise result.error
                 yield with_source(result, image)

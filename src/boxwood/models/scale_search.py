@@ -5,6 +5,7 @@ usual size in pixels. The first is best shrunk to the network's input, and the s
 The whole image is searched first. Unless that gives objects of the trained size, a few tiles are
 probed at finer scales, and the image is tiled only if they show objects that were missed.
 Every image is decided on its own, so results do not depend on the order of images.
+In a video only the reference frames are probed, and any frame that is unlike its reference.
 
 A scale is the number of input pixels per image pixel, and an octave is a factor of two.
 """
@@ -13,17 +14,19 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Protocol, Self, runtime_checkable
+from typing import Annotated, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset
-from boxwood.io.images import Rgb
+from boxwood.errors import PictureError
+from boxwood.io.lazy_image import LazyImage, ReferenceFrame
 from boxwood.models.backends import DetectorBackend
 from boxwood.models.letterbox import Letterbox
 from boxwood.structures import boxes as geometry
+from boxwood.structures.affine import Affine, Size
 from boxwood.structures.detections import Boxes, Detections
 from boxwood.structures.numpy_nms import batched_nms
 from boxwood.structures.tiling import ANY_SIZE, Tile, tile_grid
@@ -38,6 +41,7 @@ _LIKELY, _CERTAIN = 0.7, 0.9
 _SAME_OBJECT_IOA = 0.7  # a box that lies this far inside another is the same object
 _SEAM_MARGIN = 4  # pixels of the input: a box this near to a seam is cut by it
 _MAX_OVERLAP = 0.6  # of a tile's side
+_SCENE_CHANGE = 0.2  # the share of a frame's pixels that have other colours after a cut
 
 _Positive = Annotated[float, Meta(ge=1e-4, le=1e5)]
 
@@ -69,6 +73,11 @@ class TrainedScale:
         if len(self.sizes) != classes:
             raise ValueError("each class must have one trained size")
 
+    def scales_above(self, whole_scale: float) -> list[float]:
+        """The scales at which to look for objects that are too small at this one, finest first."""
+        levels = math.ceil(math.log2(self.scale / whole_scale) - _TOLERANCE)
+        return [self.scale / 2**level for level in range(levels)]
+
     def best_scale_for(self, found: Detections) -> float:
         """The scale at which these objects would have their trained size."""
         sides = np.maximum(geometry.longer_sides(found.boxes), 1)
@@ -88,51 +97,121 @@ class FixedInput(DetectorBackend, Protocol):
         """None for a model file that does not record it."""
 
 
-def predict_at_best_scale(backend: FixedInput, rgb: Rgb, calibrate: Calibrate) -> Detections:
+def predict_whole(backend: FixedInput, image: LazyImage) -> Detections:
+    """Raw detections of one pass over the image, which is decoded no larger than that needs."""
+    size = _whole_size(backend, image)
+    found = backend.predict(image.resized(size), ANY_SIZE)
+    return found if size == image.size else found.transform(Affine.resize(size, image.size))
+
+
+def _whole_size(backend: FixedInput, image: LazyImage) -> Size:
+    return min(backend.letterbox.fitted_size(*image.size), image.size)
+
+
+def predict_at_best_scale(
+    backend: FixedInput, image: LazyImage, calibrate: Calibrate
+) -> Detections:
     """Raw detections from the whole image or, where its objects are too small for that, tiles."""
-    whole, trained = backend.predict(rgb, ANY_SIZE), backend.trained_scale
-    if trained is None:
-        return whole
-    whole_scale = backend.letterbox.scale_for(rgb.shape[1], rgb.shape[0])
-    finer_levels = math.ceil(math.log2(trained.scale / whole_scale) - _TOLERANCE)
-    if finer_levels <= 0:
-        return whole
-    scales = [trained.scale / 2**level for level in range(finer_levels)]
-    search = _ScaleSearch(backend, trained, rgb, calibrate)
-
-    seen, likely = search.confident(whole, _CERTAIN), search.confident(whole, _LIKELY)
-    has_trained_size = (
-        len(likely) > 0 and math.log2(trained.best_scale_for(likely) / whole_scale) < _TOLERANCE
-    )
-    if has_trained_size and len(seen) > 1:
-        return whole
-    missed = search.probe(scales, likely, 1 if has_trained_size else _MAX_PROBES)
-    if not len(missed):
-        return whole
-
-    def nearest_scale(found: Detections) -> float:
-        wanted = trained.best_scale_for(found)
-        return min([*scales, whole_scale], key=lambda scale: abs(math.log(scale / wanted)))
-
-    # A probe holds few objects, so the scale is estimated again from all that the tiles hold.
-    scale = max(nearest_scale(Detections.join([seen, missed])), scales[-1])
-    tiled = search.predict_tiles(scale, whole)
-    seen = search.confident(tiled, _CERTAIN)
-    if len(seen) and (better := nearest_scale(seen)) != scale:
-        return whole if better == whole_scale else search.predict_tiles(better, whole)
-    return tiled
+    trained = backend.trained_scale
+    if trained is None or not trained.scales_above(backend.letterbox.scale_for(*image.size)):
+        return predict_whole(backend, image)
+    search = _ScaleSearch(backend, trained, image, calibrate)
+    return search.follow_references() if image.references else search.run().found
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+class _Outcome(NamedTuple):
+    """What the search of one image gave, and how to tell whether another frame is like it."""
+
+    found: Detections
+    tile_scale: float | None  # None where the whole image was best
+    size: Size
+    colours: NDArray[np.float64]  # a histogram that sums to 1
+    has_small_objects: bool
+
+
 class _ScaleSearch:
-    backend: FixedInput
-    trained: TrainedScale
-    rgb: Rgb
-    calibrate: Calibrate
+    """One image, of which the whole has been searched."""
 
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.rgb.shape[1], self.rgb.shape[0]
+    def __init__(
+        self, backend: FixedInput, trained: TrainedScale, image: LazyImage, calibrate: Calibrate
+    ) -> None:
+        self.backend, self.trained, self.image, self.calibrate = backend, trained, image, calibrate
+        self.size, self.whole_scale = image.size, backend.letterbox.scale_for(*image.size)
+        self.whole = predict_whole(backend, image)
+        self.likely = self.confident(self.whole, _LIKELY)
+        self.seen = self.likely[self.likely.scores >= _CERTAIN]
+        wanted = trained.best_scale_for(self.likely) if len(self.likely) else self.whole_scale
+        self.has_small_objects = math.log2(wanted / self.whole_scale) >= _TOLERANCE
+        self.has_trained_size = len(self.likely) > 0 and not self.has_small_objects
+        self.is_settled = self.has_trained_size and len(self.seen) > 1  # so it needs no probe
+
+    def run(self) -> _Outcome:
+        """Probe finer scales, and tile the image if they show objects that were missed."""
+        scale, found = (None, self.whole) if self.is_settled else self._search_finer_scales()
+        return _Outcome(found, scale, self.size, self._colours(), self.has_small_objects)
+
+    def follow_references(self) -> Detections:
+        """A frame's raw detections, at the scale that its reference frames needed.
+
+        Either of the two is enough for tiles, since probes can miss the few objects of a frame.
+        """
+        latest, *earlier = self.image.references
+        if self.image.is_reference:
+            own = latest.cached(self.calibrate, self.run)
+            if own.tile_scale:
+                return own.found
+        if self.is_settled:
+            return self.whole
+        colours, outcome = self._colours(), self._outcome_of(latest)
+        if not outcome or not self._shows_scene_of(outcome, colours):
+            return self.run().found
+        for one in outcome, *map(self._outcome_of, earlier):
+            if one and one.tile_scale and self._shows_scene_of(one, colours):
+                return self.predict_tiles(one.tile_scale)
+        is_new = self.has_small_objects and not outcome.has_small_objects
+        return self.run().found if is_new else self.whole
+
+    def _outcome_of(self, reference: ReferenceFrame) -> _Outcome | None:
+        """None if it cannot be read, as may happen in a folder of frames."""
+
+        def search() -> _Outcome:
+            return _ScaleSearch(self.backend, self.trained, reference.open(), self.calibrate).run()
+
+        try:
+            return reference.cached(self.calibrate, search)  # each detector has its own key
+        except PictureError:
+            return None
+
+    def _shows_scene_of(self, outcome: _Outcome, colours: NDArray[np.float64]) -> bool:
+        changed = np.abs(colours - outcome.colours).sum() / 2
+        return outcome.size == self.size and bool(changed < _SCENE_CHANGE)
+
+    def _colours(self) -> NDArray[np.float64]:
+        """(64,) a colour histogram, which a cut changes and a moving camera hardly does."""
+        rgb = self.image.resized(_whole_size(self.backend, self.image))
+        step = max(max(rgb.shape) // 64, 1)
+        bins = (rgb[::step, ::step].reshape(-1, 3) >> 6) @ (16, 4, 1)
+        return np.bincount(bins, minlength=64) / len(bins)
+
+    def _search_finer_scales(self) -> tuple[float | None, Detections]:
+        scales = self.trained.scales_above(self.whole_scale)
+        missed = self.probe(scales, self.likely, 1 if self.has_trained_size else _MAX_PROBES)
+        if not len(missed):
+            return None, self.whole
+
+        def nearest_scale(found: Detections) -> float:
+            wanted = self.trained.best_scale_for(found)
+            return min([*scales, self.whole_scale], key=lambda one: abs(math.log(one / wanted)))
+
+        # A probe holds few objects, so the scale is estimated again from all that the tiles hold.
+        scale = max(nearest_scale(Detections.join([self.seen, missed])), scales[-1])
+        tiled = self.predict_tiles(scale)
+        seen = self.confident(tiled, _CERTAIN)
+        if not len(seen) or (better := nearest_scale(seen)) == scale:
+            return scale, tiled
+        if better == self.whole_scale:
+            return None, self.whole
+        return better, self.predict_tiles(better)
 
     def confident(self, raw: Detections, probability: float) -> Detections:
         """The calibrated detections that pass their thresholds and have this probability."""
@@ -148,9 +227,9 @@ class _ScaleSearch:
                 return found[np.asarray(is_new)]
         return seen[:0]
 
-    def predict_tiles(self, scale: float, whole: Detections) -> Detections:
-        """Raw detections of the tiles, and those of the `whole` image too large for one."""
-        overlap = self._overlap(scale)
+    def predict_tiles(self, scale: float) -> Detections:
+        """Raw detections of the tiles, and those of the whole image too large for one."""
+        whole, overlap = self.whole, self._overlap(scale)
         too_large = geometry.longer_sides(whole.boxes) > 2 * self.trained.largest / scale
         complete, cut = [whole[too_large]], []
         for tile in self._tiles(scale, overlap):
@@ -173,7 +252,7 @@ class _ScaleSearch:
 
     def _predict_tile(self, tile: Tile) -> Detections:
         """Raw detections of one tile, in the image's pixels."""
-        found = self.backend.predict(tile.cut(self.rgb), ANY_SIZE)
+        found = self.backend.predict(tile.cut(self.image.read()), ANY_SIZE)
         return found.transform(tile.to_image(self.size))
 
     def _gaps_to_seams(self, boxes: Boxes, tile: Tile) -> Boxes:
@@ -200,4 +279,4 @@ class _ScaleSearch:
     def _contrast(self, tile: Tile) -> float:
         x0, y0, x1, y1 = tile.area
         step = max(max(x1 - x0, y1 - y0) // 32, 1)
-        return float(self.rgb[y0:y1:step, x0:x1:step].std(axis=(0, 1)).sum())
+        return float(self.image.read()[y0:y1:step, x0:x1:step].std(axis=(0, 1)).sum())

@@ -4,8 +4,9 @@ import math
 from dataclasses import replace
 
 from boxwood.io.images import Rgb
+from boxwood.io.lazy_image import LazyImage
 from boxwood.models.backends import DetectorBackend
-from boxwood.models.scale_search import Calibrate, FixedInput, predict_at_best_scale
+from boxwood.models.scale_search import Calibrate, FixedInput, predict_at_best_scale, predict_whole
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Detections
 from boxwood.structures.numpy_nms import batched_nms
@@ -13,19 +14,22 @@ from boxwood.structures.tiling import ANY_SIZE, halve
 
 
 def predict_tiled(
-    backend: DetectorBackend, rgb: Rgb, calibrate: Calibrate | None = None
+    backend: DetectorBackend, image: Rgb | LazyImage, calibrate: Calibrate | None = None
 ) -> Detections:
     """The backend's raw detections, clipped to the image and filtered by `min_size` and `max_size`.
 
     Given `calibrate`, a network also searches an unusually large image at finer scales.
     """
-    height, width = rgb.shape[:2]
+    image = image if isinstance(image, LazyImage) else LazyImage.of(image)
+    width, height = image.size
     if backend.tiling.splits(width, height):
-        found = _predict_tiles(backend, rgb)
-    elif calibrate and backend.settings.tile is None and isinstance(backend, FixedInput):
-        found = predict_at_best_scale(backend, rgb, calibrate)
+        found = _predict_tiles(backend, image.read())
+    elif backend.settings.tile or not isinstance(backend, FixedInput):
+        found = backend.predict(image.read(), ANY_SIZE)
+    elif calibrate and backend.settings.tile is None:
+        found = predict_at_best_scale(backend, image, calibrate)
     else:
-        found = backend.predict(rgb, ANY_SIZE)
+        found = predict_whole(backend, image)
     found = replace(found, boxes=geometry.clip(found.boxes, width, height))
     keep = geometry.areas(found.boxes) > 0
     if smallest := backend.settings.min_size:

@@ -84,6 +84,10 @@ class TorchClassifier:
     threads: int
     novelty: NoveltyDetector | None = None
 
+    @property
+    def input_side(self) -> int:
+        return self.settings.size
+
     def predict(self, rgb: Rgb) -> ClassifierOutput:
         weight, bias = (part.detach().cpu().numpy() for part in self.network.head.parameters())
         head = Layers((weight.T,), (bias,))

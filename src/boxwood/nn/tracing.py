@@ -118,7 +118,7 @@ def _runs_on_smaller_image(
     graph = msgspec.structs.replace(graph, inputs={INPUT_NAME: ANY_IMAGE})
     try:
         with torch.no_grad(), torch_threads(1):
-            expected = module.outputs(*map(torch.tensor, (feed | settings).values()))[output]
+            expected = module.outputs(*map(torch.tensor, {**feed, **settings}.values()))[output]
         result = _run(graph, graph.tensors(arrays, settings), feed, output)
     except Exception:  # neither library's errors share another base
         return False

@@ -19,7 +19,8 @@ from boxwood.data.formats.writing import (
 )
 from boxwood.errors import UsageError
 from boxwood.io.drawing import blur_boxes
-from boxwood.io.images import Rgb, read_image
+from boxwood.io.images import Rgb
+from boxwood.io.lazy_image import LazyImage
 from boxwood.io.source import ImageSource, PathLike, SourceImage
 from boxwood.models.detector import Detector, check_threshold
 from boxwood.models.ensemble import Ensemble, merge_detections
@@ -58,20 +59,22 @@ class DetectOptions:
         return kind("Detecting", partial(self._predict, ensemble, labels), sinks=sinks)
 
     def _predict(
-        self, ensemble: Ensemble, labels: list[int] | None, image: SourceImage, rgb: Rgb
+        self, ensemble: Ensemble, labels: list[int] | None, image: SourceImage, pixels: LazyImage
     ) -> DetectionResult:
-        white = ensemble.detectors[0].card.white  # with which the source decoded `rgb`
+        white = ensemble.detectors[0].card.white  # with which the source decodes `pixels`
+        if self.blur:  # a missed frame would show a face, so each is searched on its own
+            pixels.references = ()
         reported, blurred = [], []
         for detector in ensemble.detectors:
-            pixels = rgb
+            own = pixels
             if detector.card.white != white and image.path and not image.frame:
-                pixels = read_image(image.path, white=detector.card.white)
-            raw = detector.predict_raw(pixels)
+                own = image.open(detector.card.white)
+            raw = detector.predict_raw(own)
             reported.append(detector.apply_calibration(raw, self.threshold))
             if self.blur:
                 blurred.append(self._blur_candidates(detector, raw))
         parts = [_keep_labels(part, labels) for part in ensemble.relabel(reported)]
-        found = merge_detections(parts, (rgb.shape[1], rgb.shape[0]))
+        found = merge_detections(parts, pixels.size)
         context = {"classes": ensemble.classes, "white": white}
         if not self.blur:
             return with_source(DetectionResult.from_table(found, **context), image)

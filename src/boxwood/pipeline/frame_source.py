@@ -10,7 +10,7 @@ from boxwood.data.formats.frames import in_natural_order
 from boxwood.data.formats.mot import sequence_numbers, sequence_rate
 from boxwood.errors import UsageError
 from boxwood.io.files import expand_home
-from boxwood.io.images import Frame, read_image
+from boxwood.io.images import Frame, as_lazy, read_image
 from boxwood.io.source import (
     ImageSource,
     PathLike,
@@ -19,6 +19,7 @@ from boxwood.io.source import (
     input_names,
     open_source,
 )
+from boxwood.io.video.reader import with_references
 from boxwood.io.video.sources import is_camera_or_stream, is_video
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.tracking.regions import Size
@@ -65,12 +66,16 @@ class FrameFolder(ImageSource):
 
     def __iter__(self) -> Iterator[SourceImage]:
         numbers = range(len(self.files))[self.frames.start : self.frames.stop : self.frames.step]
-        output, rate = self.output_names[0], self.fps or ASSUMED_RATE
-        for number in self._with_progress(numbers, len(numbers)):
-            file = self.files[number]
-            read = partial(read_image, file.path, white=self.white)
-            frame = Frame(number, round(number / rate, 6), read, has_time=bool(self.fps))
-            yield SourceImage(file.name, output, read, file.path, frame, rate / self.frames.step)
+        output, rate = self.output_names[0], (self.fps or ASSUMED_RATE) / self.frames.step
+        for frame in with_references(map(self._frame, self._with_progress(numbers, len(numbers)))):
+            file = self.files[frame.number]
+            yield SourceImage(file.name, output, frame.read, file.path, frame, rate)
+
+    def _frame(self, number: int) -> Frame:
+        path, time = self.files[number].path, round(number / (self.fps or ASSUMED_RATE), 6)
+        read = partial(read_image, path, white=self.white)
+        open_lazily = partial(as_lazy, path, white=self.white)
+        return Frame(number, time, read, has_time=bool(self.fps), open=open_lazily)
 
 
 @contextmanager

@@ -90,7 +90,7 @@ class Predictor:
             is_large = self._checked_megapixels(image) > _LARGE_MEGAPIXELS
             with self._large_image_lock if is_large else nullcontext():
                 return self._task.predict_record(
-                    self.model, image.decode(self.model.card.white), file_name, threshold
+                    self.model, image.open(self.model.card.white), file_name, threshold
                 )
         except PictureError as error:
             # A new error has no traceback, which would keep the decoder's pixels alive.

@@ -160,6 +160,10 @@ class RowSink(Sink, Generic[Item, Writer]):
 class ImageSink(Sink, Generic[Item]):
     """A folder of files that are made from each image and its result."""
 
+    def needs_pixels(self, image: SourceImage) -> bool:
+        """Whether `render` is called, for which the image is decoded at its full size."""
+        return True
+
     def render(self, image: SourceImage, rgb: Rgb, result: Item) -> Any:
         """The heavy work, on any thread and in any order. `write` is given what it returns."""
 

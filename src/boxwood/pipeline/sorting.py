@@ -118,6 +118,10 @@ class _CopySink(ImageSink[Result]):
             raise OutputError(f"{self.path}: holds some of the input images. Sort elsewhere.")
         return []
 
+    def needs_pixels(self, image: SourceImage) -> bool:
+        """Only for a video's frame, since a file is copied."""
+        return image.frame is not None
+
     def write_unread(self, file: InputFile) -> None:
         """Copy a damaged image too, so that every part is accounted for."""
         if not is_video(file.path) and os.access(file.path, os.R_OK):
@@ -154,8 +158,7 @@ class VerdictSink(_CopySink[InspectionResult]):
 
     def render(self, image: SourceImage, rgb: Rgb, result: InspectionResult) -> bytes | None:
         """Encode a recording's frame. A live frame is saved at once, outside the record."""
-        if image.frame is None:
-            return None
+        assert image.frame is not None
         if self._source.is_live:
             name = video_frame_name(self._output_name(image.output_name), image.frame.number)
             save_crop(Image.fromarray(rgb), unused_name(self.path / result.verdict / name))

@@ -4,13 +4,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache
 from typing import Any, Generic, NamedTuple
 
-import numpy as np
-
 from boxwood.errors import OutputError, PictureError
-from boxwood.io.images import Rgb
+from boxwood.io.lazy_image import LazyImage
 from boxwood.io.source import ImageSource, SourceImage, skip_failures
 from boxwood.pipeline.sinks import ImageSink, Item
 from boxwood.results import Result, with_source
@@ -26,9 +24,11 @@ class _Prediction(NamedTuple, Generic[Item]):
     result: Item
 
 
-def from_pixels(predict: Callable[[Rgb], Result]) -> Callable[[SourceImage, Rgb], Result]:
+def from_pixels(
+    predict: Callable[[LazyImage], Result],
+) -> Callable[[SourceImage, LazyImage], Result]:
     """A pipeline's `predict`, for a model whose result depends only on the pixels."""
-    return lambda image, rgb: with_source(predict(rgb), image)
+    return lambda image, pixels: with_source(predict(pixels), image)
 
 
 def apply_stages(stages: Iterable[Stage], items: Iterator[Any]) -> Iterator[Any]:
@@ -43,7 +43,7 @@ class Pipeline(Generic[Item]):
     """Prediction, stages and image sinks. A cluster's worker runs one on its shard of the files."""
 
     name: str  # what its progress is called
-    predict: Callable[[SourceImage, Rgb], Any]  # runs on several threads at once
+    predict: Callable[[SourceImage, LazyImage], Any]  # runs on several threads at once
     stages: Sequence[Stage] = ()  # in order, on one thread; the last gives the results
     sinks: Sequence[ImageSink[Item]] = ()
     # Whether a stage holds many frames back. The sinks then get their pixels from a second pass.
@@ -55,8 +55,8 @@ class Pipeline(Generic[Item]):
             for sink in self.sinks:
                 stack.enter_context(sink.open(source))
             pool = stack.enter_context(thread_pool(source.threads))
-            mapped = stack.enter_context(closing(source.map_with_origin(self._predict, pool)))
-            predicted: Iterator[tuple[SourceImage, tuple[Rgb, Any]]] = skip_failures(mapped)
+            mapped = stack.enter_context(closing(source.map_lazily(self._predict, pool)))
+            predicted: Iterator[tuple[SourceImage, tuple[LazyImage, Any]]] = skip_failures(mapped)
             if not source.has_video:  # a video reports the progress of its own frames
                 predicted = track(predicted, self.name, len(source.files))
             if not self.sinks:
@@ -74,17 +74,20 @@ class Pipeline(Generic[Item]):
                 self._write(prediction, outputs)
                 yield prediction.result
 
-    def _predict(self, image: SourceImage, rgb: Rgb) -> tuple[Rgb, Any]:
-        return rgb, self.predict(image, rgb)
+    def _predict(self, image: SourceImage, pixels: LazyImage) -> tuple[LazyImage, Any]:
+        value = self.predict(image, pixels)
+        if not self.reads_ahead and any(sink.needs_pixels(image) for sink in self.sinks):
+            pixels.read()  # here, where an error is reported as the image's failure
+        return pixels, value
 
     def _apply_stages_keeping_pixels(
-        self, predicted: Iterable[tuple[SourceImage, tuple[Rgb, Any]]]
+        self, predicted: Iterable[tuple[SourceImage, tuple[LazyImage, Any]]]
     ) -> Iterator[_Prediction[Item]]:
         waiting: deque[SourceImage] = deque()
 
         def values() -> Iterator[Any]:
-            for image, (rgb, value) in predicted:
-                waiting.append(replace(image, read=partial(np.asarray, rgb)))
+            for image, (pixels, value) in predicted:
+                waiting.append(replace(image, read=pixels.read))
                 yield value
 
         for result in apply_stages(self.stages, values()):
@@ -93,10 +96,11 @@ class Pipeline(Generic[Item]):
     def _render(self, prediction: _Prediction[Item]) -> tuple[_Prediction[Item], list[Any]]:
         """What each sink rendered. A failure is returned, since only the caller's thread emits."""
         image, result = prediction
-        rgb, outputs = image.read(), []
+        read, outputs = cache(image.read), []
         for sink in self.sinks:
             try:
-                outputs.append(sink.render(image, rgb, result))
+                needs_pixels = sink.needs_pixels(image)
+                outputs.append(sink.render(image, read(), result) if needs_pixels else None)
             except OutputError as error:
                 outputs.append(Failure(str(sink.destination), error))
         return prediction, outputs

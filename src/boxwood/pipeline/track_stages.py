@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from boxwood.errors import DataError, UsageError
 from boxwood.io.images import Rgb
+from boxwood.io.lazy_image import LazyImage
 from boxwood.io.source import SourceImage
 from boxwood.models.detector import Detector, labels_of
 from boxwood.pipeline.resizing import shows_same_view
@@ -23,7 +24,7 @@ from boxwood.results import Direction, TrackResult
 from boxwood.structures.affine import Affine, Size
 from boxwood.structures.detections import Detections
 from boxwood.structures.tracks import TrackedObjects
-from boxwood.tracking.appearance import describe
+from boxwood.tracking.appearance import describe_lazily
 from boxwood.tracking.counting import RegionCounter
 from boxwood.tracking.sequence import FrameDetections, track_frames
 from boxwood.tracking.settings import TrackerSettings
@@ -60,7 +61,7 @@ class DetectedFrame(NamedTuple):
 
     info: FrameInfo
     detections: FrameDetections
-    rgb: Rgb | None = None
+    pixels: LazyImage | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -97,7 +98,7 @@ class TrackedFrame:
 class FrameDetector:
     """Gives the tracker's input for a frame, weak detections included. It is thread-safe."""
 
-    detect: Callable[[int, Rgb], Detections]  # from a frame's number and pixels
+    detect: Callable[[int, LazyImage], Detections]  # from a frame's number and pixels
     classes: tuple[str, ...]
     is_wanted: NDArray[np.bool_]  # (classes,)
     thresholds: NDArray[np.float64]  # (classes,) a weaker detection starts no track
@@ -119,35 +120,37 @@ class FrameDetector:
             thresholds[:] = threshold
         lowest = settings.weak * thresholds
 
-        def detect(_: int, rgb: Rgb) -> Detections:
-            found = detector.detect(rgb, threshold=float(lowest.min()), keep_image=False)
+        def detect(_: int, pixels: LazyImage) -> Detections:
+            found = detector.detect(pixels, threshold=float(lowest.min()), keep_image=False)
             return found.select(found.scores >= lowest[found.labels])
 
         is_wanted = class_mask(classes, detector.classes, detector.name)
         return cls(detect, detector.classes, is_wanted, thresholds, settings.appearance)
 
-    def predict(self, image: SourceImage, rgb: Rgb) -> DetectedFrame:
+    def predict(self, image: SourceImage, pixels: LazyImage) -> DetectedFrame:
         """Detect the objects in a frame."""
-        frame, size = image.frame, (rgb.shape[1], rgb.shape[0])
+        frame = image.frame
         assert frame is not None
         info = FrameInfo(
             image.name,
             frame.number,
             frame.time,
             self.classes,
-            size,
+            pixels.size,
             frame.connection,
             frame.has_time,
         )
-        return self.prepare(info, self.detect(frame.number, rgb), rgb)
+        return self.prepare(info, self.detect(frame.number, pixels), pixels)
 
-    def prepare(self, info: FrameInfo, found: Detections, rgb: Rgb | None = None) -> DetectedFrame:
+    def prepare(
+        self, info: FrameInfo, found: Detections, pixels: LazyImage | None = None
+    ) -> DetectedFrame:
         """Keep the wanted classes, mark the confident detections, and add their descriptors."""
         found = found[self.is_wanted[found.labels]]
         is_confident = found.scores >= self.thresholds[found.labels]
-        descriptors = describe(rgb, found.boxes) if rgb is not None and self.appearance else None
+        descriptors = describe_lazily(pixels, found.boxes) if pixels and self.appearance else None
         detections = FrameDetections(found, info.time, is_confident, descriptors)
-        return DetectedFrame(info, detections, rgb)
+        return DetectedFrame(info, detections, pixels)
 
 
 def class_mask(
@@ -183,7 +186,7 @@ def rescale_to_first(
         if first_size and (resize := info.from_first):
             found = detections.found.transform(resize.inverse(first_size))
             detections = detections._replace(found=found)
-        yield DetectedFrame(info, detections, frame.rgb)
+        yield DetectedFrame(info, detections, frame.pixels)
 
 
 def _is_restart(previous: DetectedFrame, current: DetectedFrame, needs_one_view: bool) -> bool:
@@ -191,11 +194,11 @@ def _is_restart(previous: DetectedFrame, current: DetectedFrame, needs_one_view:
     has_reconnected = frame.connection != before.connection
     if frame.size == before.size:
         return has_reconnected
-    assert previous.rgb is not None
-    assert current.rgb is not None
-    height, width, _ = current.rgb.shape
+    assert previous.pixels is not None
+    assert current.pixels is not None
+    width, height = current.pixels.size
     change = f"{frame.source}: changes to {width} x {height} pixels at frame {frame.number}"
-    if shows_same_view(previous.rgb, current.rgb):
+    if shows_same_view(previous.pixels.read(), current.pixels.read()):
         log.info("%s. Tracks, lines and zones follow.", change)
         return has_reconnected
     if needs_one_view:
@@ -215,7 +218,8 @@ def assign_ids(
 
     def detections() -> Iterator[FrameDetections]:
         for index, frame in enumerate(frames):
-            waiting.append((frame.info, frame.rgb if index == 0 else None))
+            background = frame.pixels.read() if frame.pixels and index == 0 else None
+            waiting.append((frame.info, background))
             yield frame.detections
 
     for objects in track_frames(detections(), settings):

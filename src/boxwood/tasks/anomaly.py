@@ -21,7 +21,7 @@ from boxwood.data.phash import nearest_duplicates, phash
 from boxwood.data.shots import group_shots, hold_out_groups
 from boxwood.data.synthetic_defects import with_synthetic_defects
 from boxwood.errors import DataError, PictureError, UsageError
-from boxwood.io.images import Rgb
+from boxwood.io.images import ImageLike, Rgb
 from boxwood.io.source import skip_failures
 from boxwood.learning.thresholds import highest_likely_rate
 from boxwood.metrics.anomaly import AnomalyScores, PixelCounts, resampled_auroc
@@ -161,11 +161,11 @@ class AnomalyTask(Task):
         return None
 
     def predict_record(
-        self, model: Model, rgb: Rgb, file_name: str | None, threshold: float | None
+        self, model: Model, image: ImageLike, file_name: str | None, threshold: float | None
     ) -> dict[str, Any]:
         assert isinstance(model, AnomalyDetector)
         return replace(
-            model.inspect(rgb, threshold=threshold, keep_image=False), source=file_name
+            model.inspect(image, threshold=threshold, keep_image=False), source=file_name
         ).to_dict()
 
     def evaluate_model(self, model: Model, data: Dataset) -> AnomalyEvaluation:

@@ -16,7 +16,7 @@ from boxwood.catalog import Method
 from boxwood.data.dataset import Dataset, Problem
 from boxwood.data.label_checks import absent_classes, leaked_images, similar_names
 from boxwood.data.phash import MAX_DISTANCE
-from boxwood.io.images import Rgb
+from boxwood.io.images import ImageLike, Rgb
 from boxwood.metrics import Scores
 from boxwood.metrics.anomaly import AnomalyScores
 from boxwood.metrics.classification import ClassificationScores
@@ -125,7 +125,7 @@ class Task(ABC):
 
     @abstractmethod
     def predict_record(
-        self, model: Model, rgb: Rgb, file_name: str | None, threshold: float | None
+        self, model: Model, image: ImageLike, file_name: str | None, threshold: float | None
     ) -> dict[str, Any]:
         """The `.jsonl` line of the task's command, for one image or the frames of one clip."""
 

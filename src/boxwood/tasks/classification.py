@@ -19,7 +19,7 @@ from boxwood.data.formats.class_results import CLASS_FIELDS, read_class_results
 from boxwood.data.groups import group_related, video_of
 from boxwood.data.splits import stratified_folds
 from boxwood.errors import DataError, UsageError
-from boxwood.io.images import Rgb
+from boxwood.io.images import ImageLike, Rgb
 from boxwood.metrics.classification import FEW_IMAGES, ClassificationScores
 from boxwood.metrics.suspects import class_suspects
 from boxwood.models.card import ModelCard
@@ -203,11 +203,11 @@ class ClassificationTask(Task):
         return f"balanced accuracy is {accuracy:.3f}" if is_at_chance else None
 
     def predict_record(
-        self, model: Model, rgb: Rgb, file_name: str | None, threshold: float | None
+        self, model: Model, image: ImageLike, file_name: str | None, threshold: float | None
     ) -> dict[str, Any]:
         """The record holds every probability, so the threshold does not change it."""
         assert isinstance(model, Classifier)
-        return replace(model.classify(rgb), source=file_name).to_dict()
+        return replace(model.classify(image), source=file_name).to_dict()
 
     def evaluate_model(self, model: Model, data: Dataset) -> ClassificationEvaluation:
         assert isinstance(model, Classifier)

@@ -23,7 +23,7 @@ from boxwood.data.formats.writing import DETECTION_FIELDS, detection_record
 from boxwood.data.loading import map_readable
 from boxwood.data.phash import has_near_duplicate, no_hashes, phash
 from boxwood.errors import Cancelled, DataError, TrainingError
-from boxwood.io.images import Rgb
+from boxwood.io.images import ImageLike, Rgb
 from boxwood.io.model_file import read_model_file
 from boxwood.learning.calibration import PlattScaling, calibrate
 from boxwood.metrics import Matches, Scores, match, score
@@ -196,10 +196,10 @@ class DetectionTask(Task):
         return f"AP50 is {ap50:.3f}" if ap50 < _CHANCE_AP50 else None
 
     def predict_record(
-        self, model: Model, rgb: Rgb, file_name: str | None, threshold: float | None
+        self, model: Model, image: ImageLike, file_name: str | None, threshold: float | None
     ) -> dict[str, Any]:
         assert isinstance(model, Detector)
-        found = model.detect(rgb, threshold=threshold, keep_image=False)
+        found = model.detect(image, threshold=threshold, keep_image=False)
         return detection_record(model.classes, file_name, found, position={})
 
     def evaluate_model(self, model: Model, data: Dataset) -> DetectionEvaluation:

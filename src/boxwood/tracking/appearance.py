@@ -5,8 +5,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.io.lazy_image import LazyImage
 from boxwood.io.pixels import Rgb
 from boxwood.runtime.jit import kernel, step
+from boxwood.structures import boxes as geometry
+from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Boxes
 
 Descriptors = NDArray[np.float32]  # (N, LENGTH) of unit length; or (N, 0) without frames
@@ -16,6 +19,7 @@ _ROWS, _COLUMNS = 12, 10  # pixels sampled in each stripe
 _WIDTH_SHARE, _HEIGHT_SHARE = 0.5, 0.9  # of the box; its margins are mostly background
 _LEVELS = 4  # for each of brightness and two opponent colours
 _CHROMA_SPAN = 96  # opponent colours beyond half of this, of 255, count as fully saturated
+_MIN_SIDE = 8  # pixels; a thinner object's colours are mixed with the background's
 LENGTH = _STRIPES * _LEVELS**3
 
 _WEIGHT, _MAX_GAIN = 30.0, 10.0
@@ -31,6 +35,18 @@ def describe(rgb: Rgb, boxes: Boxes) -> Descriptors:
     pixels = np.ascontiguousarray(rgb).view()
     pixels.flags.writeable = False
     return _histograms(pixels, np.nan_to_num(boxes.reshape(-1, 4)).clip(-1e9, 1e9))
+
+
+def describe_lazily(image: LazyImage, boxes: Boxes) -> Descriptors:
+    """`describe` on the pixels that a network saw. Only small objects need the full image."""
+    small = image.smallest()
+    if small.shape[1::-1] == image.size:
+        return describe(small, boxes)
+    scaled = Affine.resize(image.size, (small.shape[1], small.shape[0])).apply_to_boxes(boxes)
+    descriptors = describe(small, scaled)
+    if (is_tiny := geometry.sizes(scaled).min(axis=1) < _MIN_SIDE).any():
+        descriptors[is_tiny] = describe(image.read(), boxes[is_tiny])
+    return descriptors
 
 
 @kernel

@@ -2,13 +2,18 @@
 
 import threading
 from enum import IntEnum
+from functools import lru_cache
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, ColorTrc, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, ColorTrc, Interpolation, VideoReformatter
 
-from boxwood.io.pixels import Rgb
+from boxwood.io.lazy_image import Size
+from boxwood.io.pixels import Rgb, resize
 
+# The filter of the training images. Without the flag, neighbouring pixels would share one colour.
+_SCALING = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT
+_MAX_SIZES = 8
 _per_thread = threading.local()
 
 
@@ -22,14 +27,19 @@ class Matrix(IntEnum):
     BT2020_CONSTANT_LUMINANCE = 10
 
 
-def frame_to_rgb(frame: av.VideoFrame, *, is_camera: bool = False) -> Rgb:
-    """(H, W, 3) pixels in the stored orientation. Rows may be padded."""
+def frame_to_rgb(frame: av.VideoFrame, size: Size | None = None, *, is_camera: bool = False) -> Rgb:
+    """(H, W, 3) pixels in the stored orientation, scaled to any `size`. Rows may be padded."""
     if frame.colorspace == Matrix.YCGCO and not frame.format.is_rgb:
-        return _from_ycgco(frame)
+        return resize(_from_ycgco(frame), size or (frame.width, frame.height))
     is_hdr = frame.color_trc in (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
     matrix = _assumed_matrix(frame, is_hdr=is_hdr, is_camera=is_camera)
-    converted = _reformatter().reformat(
-        frame, format="rgb48le" if is_hdr else "rgb24", src_colorspace=matrix, threads=1
+    converted = _reformatter(size).reformat(
+        frame,
+        *(size or (frame.width, frame.height)),
+        format="rgb48le" if is_hdr else "rgb24",
+        src_colorspace=matrix,
+        interpolation=_SCALING if size else None,
+        threads=1,
     )
     pixels = converted.to_ndarray()
     if not is_hdr:
@@ -70,9 +80,9 @@ def _from_ycgco(frame: av.VideoFrame) -> Rgb:
     return np.asarray(rgb.round().clip(0, 255), np.uint8)
 
 
-def _reformatter() -> VideoReformatter:
-    # One per thread. By default PyAV creates a converter and a thread pool for every frame.
+def _reformatter(size: Size | None = None) -> VideoReformatter:
+    # One per thread and size. By default PyAV creates a converter and a thread pool per frame.
     if not hasattr(_per_thread, "reformatter"):
-        _per_thread.reformatter = VideoReformatter()
-    reformatter: VideoReformatter = _per_thread.reformatter
+        _per_thread.reformatter = lru_cache(_MAX_SIZES)(lambda size: VideoReformatter())
+    reformatter: VideoReformatter = _per_thread.reformatter(size)
     return reformatter

@@ -3,25 +3,21 @@
 import errno
 import logging
 import math
-import struct
 import time
 from collections import deque
 from collections.abc import Generator, Iterator
 from fractions import Fraction
-from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import av
-import numpy as np
 
 from boxwood.errors import PictureError
 from boxwood.io.images import Frame, is_image
-from boxwood.io.pixels import MAX_PIXELS, Rgb
-from boxwood.io.video.colour import frame_to_rgb
+from boxwood.io.pixels import MAX_PIXELS
 from boxwood.io.video.containers import HlsOpener, open_container
+from boxwood.io.video.decoded import DecodedFrame, Orientation, read_orientation
 from boxwood.io.video.sources import FILE_FORMATS, TIMEOUT, Source, is_video
-from boxwood.runtime.extras import has_module
 
 log = logging.getLogger(__name__)
 
@@ -42,12 +38,6 @@ _FORMATS_WITHOUT_TIMESTAMPS = (
 _RAW_FORMATS = ("h264", "hevc", "m4v", "mpegvideo")  # and for these, unless the codec states a rate
 
 _Packet: TypeAlias = "av.Packet[av.stream.Stream]"
-
-
-class _Orientation(NamedTuple):
-    is_transposed: bool = False
-    row_step: int = 1  # -1 flips the image
-    column_step: int = 1
 
 
 class Decoder:
@@ -115,19 +105,26 @@ class Decoder:
         is_joinable = av.format.Flags.ts_discont in av.format.Flags(self._container.format.flags)
         timeline = _Timeline(1 / self.rate, is_joinable)
         ratio = self._stream.sample_aspect_ratio or Fraction(1)
-        orientation, pixel_aspect = _Orientation(), Fraction(ratio.numerator, ratio.denominator)
+        orientation, pixel_aspect = Orientation(), Fraction(ratio.numerator, ratio.denominator)
         for decoded in self._decode_all():
             self._number += 1
             if not self._number:
-                orientation = _read_orientation(decoded)
+                orientation = read_orientation(decoded)
                 pixel_aspect = 1 / pixel_aspect if orientation.is_transposed else pixel_aspect
             self._time = timeline.advance(
                 time.monotonic() if uses_wall_clock else self._timestamp(decoded)
             )
             if not self._number and self._seek(decoded, skip_to):
                 continue
-            read = partial(_upright_rgb, decoded, orientation, self._source)
-            yield Frame(self._number, round(self._time, 6), read, pixel_aspect, has_time=has_time)
+            pixels, seconds = DecodedFrame(decoded, orientation, self._source), round(self._time, 6)
+            yield Frame(
+                self._number,
+                seconds,
+                pixels.read,
+                pixel_aspect,
+                has_time=has_time,
+                open=pixels.open,
+            )
         if self._number < 0:
             raise self._truncation_error("no frame can be decoded")
         if self._server_closed and not self.is_live:
@@ -316,34 +313,3 @@ class _Timeline:
         if timestamp is not None:
             self._origin = timestamp - self._time
         return self._time
-
-
-def _read_orientation(frame: av.VideoFrame) -> _Orientation:
-    """The container's display matrix shows (x, y) at (ax + cy, bx + dy). It may also mirror."""
-    matrix = frame.side_data.get("DISPLAYMATRIX")
-    if matrix is None:
-        return _Orientation()
-    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
-    is_transposed = abs(b) > abs(a)
-    down, across = (b, c) if is_transposed else (d, a)
-    return _Orientation(is_transposed, -1 if down < 0 else 1, -1 if across < 0 else 1)
-
-
-def _upright_rgb(frame: av.VideoFrame, orientation: _Orientation, source: Source) -> Rgb:
-    try:
-        rgb = frame_to_rgb(frame, is_camera=bool(source.device))
-    except av.FFmpegError as error:
-        raise PictureError(
-            f"{source.name}: has colours that cannot be converted to RGB ({frame.format.name}, "
-            f"matrix {frame.colorspace}: {error.strerror}). Convert it to BT.709."
-        ) from None
-    if orientation == _Orientation():
-        return np.ascontiguousarray(rgb)
-    if orientation.is_transposed:
-        rgb = rgb.swapaxes(0, 1)
-    upright = rgb[:: orientation.row_step, :: orientation.column_step]
-    if not has_module("numba"):
-        return np.ascontiguousarray(upright)
-    from boxwood.io.bgr import contiguous_copy  # loads Numba
-
-    return contiguous_copy(upright)

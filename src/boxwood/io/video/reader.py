@@ -1,6 +1,7 @@
 """The frames of a video file, a camera or a stream."""
 
 import logging
+import math
 import os
 import sys
 from collections.abc import Generator, Iterable, Iterator
@@ -10,7 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from boxwood.errors import PictureError, UsageError
-from boxwood.io.images import Frame
+from boxwood.io.images import Frame, as_lazy
+from boxwood.io.lazy_image import ReferenceFrame
 from boxwood.io.video.seq import Seq, is_seq, open_seq
 from boxwood.io.video.sources import Source, source_of
 from boxwood.runtime.text import plural
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _MIN_RATE, _MAX_RATE = 0.001, 100_000  # frames a second
+_REFERENCE_SECONDS = 0.5
 _CONVERT = "Convert it at its true one, as in `ffmpeg -r 10 -i FILE clip.mp4`."
 
 
@@ -86,6 +89,17 @@ def require_times(frames: Iterable[Frame], name: object, remedy: str = _CONVERT)
         yield frame
 
 
+def with_references(frames: Iterable[Frame]) -> Iterator[Frame]:
+    """Make a reference frame every `_REFERENCE_SECONDS`, and give each frame the last two."""
+    references: tuple[ReferenceFrame, ...] = ()
+    due = -math.inf
+    for frame in frames:
+        if frame.time >= due:
+            references = ReferenceFrame(frame.number, partial(as_lazy, frame)), *references[:1]
+            due = frame.time + _REFERENCE_SECONDS
+        yield replace(frame, references=references)
+
+
 class Video:
     """An open video. Iterating to the end closes it, and so does leaving a `with` block."""
 
@@ -115,7 +129,8 @@ class Video:
 
     def __iter__(self) -> Iterator[Frame]:
         # A wrapper, so that leaving a loop closes `_frames`, which a reference cycle would keep.
-        yield from self._frames
+        with closing(self._frames):
+            yield from with_references(self._frames)
 
     def __enter__(self) -> Self:
         return self
