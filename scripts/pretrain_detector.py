@@ -101,7 +101,7 @@ def main(folder, out, steps, resume, threads):
         class_weights=np.ones(len(CLASSES)),
         proposals={},
     )
-    views = [cache.view(item) for item in cache.tiles]
+    views = [cache.read(item) for item in cache.tiles]
     scenes = SceneGenerator(views, cut_outs(sets["coco_mini"]), CROP, CLASSES.index("synthetic"))
 
     torch.manual_seed(0)

@@ -3,26 +3,30 @@
 import logging
 import os
 from pathlib import Path
+from typing import cast
 
 from boxwood.api.load import as_model
+from boxwood.data.dataset import SAMPLE_KINDS
+from boxwood.data.formats.class_results import class_format, timeline_format
 from boxwood.errors import UsageError
 from boxwood.io.files import optional_path
 from boxwood.io.inputs import find_inputs
 from boxwood.io.source import EVERY_FRAME, Inputs, PathLike, input_names, open_source
 from boxwood.io.video.reader import check_rate
 from boxwood.io.video.sources import is_camera_or_stream, is_video
+from boxwood.models.classifier import Classifier
 from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.model import Model
-from boxwood.pipeline.classification import image_pipeline, results_sink, timeline_sink
+from boxwood.pipeline.classification import image_pipeline, record_sink
 from boxwood.pipeline.outputs import Outputs
 from boxwood.pipeline.run import Run
 from boxwood.pipeline.sinks import DrawingSink, Sink
 from boxwood.pipeline.sorting import SortSink
 from boxwood.pipeline.timeline import TimelinePipeline, draw_caption
-from boxwood.results import ClassificationResult
+from boxwood.results import UNSURE, ClassificationResult
 from boxwood.runtime.events import EventHandler
 from boxwood.runtime.text import plural
-from boxwood.tasks.loading import as_classifier
+from boxwood.tasks.loading import checked_model
 
 log = logging.getLogger(__name__)
 
@@ -66,23 +70,27 @@ def classify(
     """
     check_rate(fps)
     loaded = as_model(model, threads)
-    classifier = loaded if isinstance(loaded, ClipClassifier) else as_classifier(loaded)
-    if isinstance(classifier, ClipClassifier) or _are_videos(input_names(inputs)):
+    is_clip = SAMPLE_KINDS[loaded.card.task].is_clip
+    kind = ClipClassifier if is_clip else Classifier
+    classifier = cast(Classifier | ClipClassifier, checked_model(loaded, kind))
+    if is_clip or _are_videos(input_names(inputs)):
         timeline = TimelinePipeline(
             classifier,
             threshold,
             DrawingSink(Path(draw), draw_caption) if draw else None,
             SortSink(Path(sort), classifier.classes) if sort else None,
         )
-        rows = timeline_sink(Path(out), classifier.classes) if out else None
+        rows = record_sink(Path(out), timeline_format(classifier.classes)) if out else None
         sinks: list[Sink] = [sink for sink in (rows, timeline.sorting, timeline.drawing) if sink]
         # Images among the inputs are left out of the source, and must still not be replaced.
         named = [Path(name) for name in input_names(inputs) if os.path.isfile(name)]  # noqa: PTH113
         outputs = Outputs(sinks, [*classifier.files, *named], force)
         videos = timeline.open_videos(inputs, frames, fps)
         return Run(videos, timeline.run, outputs, classifier.classes, on_event)
+    classifier = checked_model(loaded, Classifier)
+    format = class_format(classifier.classes, UNSURE, has_dropout=classifier.passes > 0)
     pipeline = image_pipeline(classifier, threshold, optional_path(sort), optional_path(draw))
-    sinks = [*([results_sink(Path(out), classifier)] if out else []), *pipeline.sinks]
+    sinks = [*([record_sink(Path(out), format)] if out else []), *pipeline.sinks]
     outputs, white = Outputs(sinks, classifier.files, force), classifier.card.white
     images = open_source(
         inputs, frames=frames, white=white, threads=classifier.threads, videos=False

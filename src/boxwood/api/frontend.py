@@ -9,61 +9,33 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from boxwood.errors import (
-    BoxwoodError,
-    ConflictError,
-    ImageTooLargeError,
-    NotFoundError,
-    NothingLearntError,
-    OutputError,
-    PictureError,
-    ServerError,
-    UsageError,
-)
-from boxwood.runtime.events import Event, Failure, Progress, listening
-from boxwood.runtime.extras import explain_missing, require_extra
-from boxwood.runtime.privacy import use_own_cache
-from boxwood.runtime.scratch import restore_archive_paths
-from boxwood.runtime.signals import interrupt, stop_gracefully, stopping_gracefully
-from boxwood.runtime.text import format_box, list_counts, plural
+from boxwood.errors import BoxwoodError as BoxwoodError
+from boxwood.errors import ConflictError as ConflictError
+from boxwood.errors import ImageTooLargeError as ImageTooLargeError
+from boxwood.errors import NotFoundError as NotFoundError
+from boxwood.errors import NothingLearntError as NothingLearntError
+from boxwood.errors import OutputError as OutputError
+from boxwood.errors import PictureError as PictureError
+from boxwood.errors import ServerError as ServerError
+from boxwood.errors import UsageError as UsageError
+from boxwood.runtime.events import Event as Event
+from boxwood.runtime.events import Failure as Failure
+from boxwood.runtime.events import Progress as Progress
+from boxwood.runtime.events import listening as listening
+from boxwood.runtime.extras import explain_missing as explain_missing
+from boxwood.runtime.extras import require_extra as require_extra
+from boxwood.runtime.privacy import use_own_cache as use_own_cache
+from boxwood.runtime.scratch import restore_archive_paths as restore_archive_paths
+from boxwood.runtime.signals import interrupt as interrupt
+from boxwood.runtime.signals import stop_gracefully as stop_gracefully
+from boxwood.runtime.signals import stopping_gracefully as stopping_gracefully
+from boxwood.runtime.text import format_box as format_box
+from boxwood.runtime.text import list_counts as list_counts
+from boxwood.runtime.text import plural as plural
 
 if TYPE_CHECKING:
     from boxwood.data.dataset import Dataset, TaskName
     from boxwood.tasks.base import ScoreTable
-
-__all__ = [
-    "BoxwoodError",
-    "ConflictError",
-    "Event",
-    "Failure",
-    "ImageTooLargeError",
-    "NotFoundError",
-    "NothingLearntError",
-    "OutputError",
-    "PictureError",
-    "Progress",
-    "ServerError",
-    "UsageError",
-    "check_inputs",
-    "describe_method",
-    "describe_model",
-    "explain_missing",
-    "format_box",
-    "interrupt",
-    "item_noun",
-    "list_counts",
-    "list_methods",
-    "listening",
-    "log_dataset_summary",
-    "plural",
-    "read_training_data",
-    "require_extra",
-    "restore_archive_paths",
-    "score_table",
-    "stop_gracefully",
-    "stopping_gracefully",
-    "use_own_cache",
-]
 
 log = logging.getLogger(__name__)
 

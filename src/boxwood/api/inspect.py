@@ -2,23 +2,21 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from boxwood.api.load import as_model
-from boxwood.data.formats.class_results import check_class_results_name
-from boxwood.data.formats.inspection_results import INSPECTION_RESULTS, open_inspection_results
+from boxwood.data.formats.inspection_results import INSPECTION_FORMAT
 from boxwood.io.source import EVERY_FRAME, Inputs, PathLike, open_source
+from boxwood.models.anomaly_detector import AnomalyDetector
 from boxwood.models.model import Model
+from boxwood.pipeline.classification import record_sink
 from boxwood.pipeline.outputs import Outputs
 from boxwood.pipeline.run import Run
-from boxwood.pipeline.sinks import DrawingSink, ImageSink, RowSink
+from boxwood.pipeline.sinks import DrawingSink, ImageSink
 from boxwood.pipeline.sorting import VerdictSink
 from boxwood.pipeline.stream import Pipeline, from_pixels
-from boxwood.results import InspectionResult, Verdict
+from boxwood.results import InspectionResult
 from boxwood.runtime.events import EventHandler
-from boxwood.tasks.loading import as_anomaly_detector
-
-_UNREAD_ROW = {"verdict": Verdict.UNUSABLE, "score": 1.0, "reason": "unreadable", "defects": []}
+from boxwood.tasks.loading import checked_model
 
 
 def inspect(
@@ -52,7 +50,7 @@ def inspect(
         force: Replace files that are not Boxwood's earlier output of the same kind.
         on_event: Is called with each event, such as a `Progress`, and may raise `Cancelled`.
     """
-    detector = as_anomaly_detector(as_model(model, threads))
+    detector = checked_model(as_model(model, threads), AnomalyDetector)
     predict = partial(
         detector.inspect, threshold=detector.checked_threshold(threshold), keep_image=False
     )
@@ -61,19 +59,8 @@ def inspect(
         image_sinks.append(VerdictSink(Path(sort)))
     if draw:
         image_sinks.append(DrawingSink(Path(draw), lambda rgb, result: result.draw(rgb)))
-    sinks = [*([_results_sink(Path(out))] if out else []), *image_sinks]
+    sinks = [*([record_sink(Path(out), INSPECTION_FORMAT)] if out else []), *image_sinks]
     pipeline = Pipeline("Inspecting", from_pixels(predict), (), image_sinks)
     source = open_source(inputs, frames=frames, white=detector.card.white, threads=detector.threads)
     outputs = Outputs(sinks, detector.files, force)
     return Run(source, pipeline.run, outputs, detector.classes, on_event)
-
-
-def _results_sink(path: Path) -> RowSink[InspectionResult, Any]:
-    return RowSink(
-        path,
-        INSPECTION_RESULTS,
-        check_class_results_name,
-        open_writer=lambda file, source: open_inspection_results(file, live=source.is_live),
-        write_rows=lambda write, result: write(result.to_dict()),
-        write_unread=lambda write, name: write({"file_name": name} | _UNREAD_ROW),
-    )

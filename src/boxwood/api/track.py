@@ -167,11 +167,8 @@ def track(
         detector = _load_detector(model or "people", threads, device, for_model)
         frame_detector = FrameDetector.from_model(detector, classes, threshold, tracker_settings)
         process = partial(pipeline.run, detector=frame_detector)
-        white, cores, protected = (
-            detector.card.white,
-            detector.threads,
-            [*protected, *detector.files],
-        )
+        white, cores = detector.card.white, detector.threads
+        protected += detector.files
     source: AbstractContextManager[ImageSource] = nullcontext(ImageSource(frames=frames))
     if input is not None:
         source = open_sequence(input, frames, fps, white, cores)

@@ -19,12 +19,13 @@ from boxwood.runtime.events import EventHandler, listening
 from boxwood.tasks import TASKS
 from boxwood.tasks.auto import method_to_continue, train_best_in_time
 from boxwood.tasks.splits import SplitName, SplitRequest
-from boxwood.tasks.train_output import TrainOutput, paths_among
 from boxwood.tasks.training import (
     TrainOptions,
+    TrainOutput,
     check_cluster_options,
     check_learnt,
     choose_method,
+    paths_among,
     read_for_method,
 )
 

@@ -59,6 +59,10 @@ MODEL_HELP = (
     "A .boxwood, .onnx, .mat or cascade .xml file; `people`; `faces`; `coco`; "
     "or hf:OWNER/NAME or its folder."
 )
+Threshold = Annotated[
+    float | None,
+    Option(min=0, max=1, metavar="X", help="The confidence threshold.  [default: the model's own]"),
+]
 
 _NOT_READ_OPTIONS = ("path", "format", "need_pictures", "strict")  # the commands set these
 

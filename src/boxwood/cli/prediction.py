@@ -63,12 +63,7 @@ def detect(
     classes: Annotated[
         str | None, Option(metavar="A,B", help="The classes to report.  [default: all]")
     ] = None,
-    threshold: Annotated[
-        float | None,
-        Option(
-            min=0, max=1, metavar="X", help="The confidence threshold.  [default: the model's own]"
-        ),
-    ] = None,
+    threshold: options.Threshold = None,
     every: options.Every = 1,
     frames: options.Frames = None,
     settings: options.Settings = None,

@@ -11,6 +11,8 @@ from boxwood.cli import options
 from boxwood.cli.process import limit_exit_time
 from boxwood.cli.terminal import echo
 
+_Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")]
+
 
 def serve(
     model: Annotated[str, Argument(metavar="MODEL", help=options.MODEL_HELP)],
@@ -22,9 +24,7 @@ def serve(
             "or one that is generated.",
         ),
     ] = "127.0.0.1",
-    port: Annotated[
-        int, Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")
-    ] = 8000,
+    port: _Port = 8000,
     max_queue: Annotated[
         int, Option(min=0, metavar="N", help="How many images may wait for a core.")
     ] = 64,
@@ -59,9 +59,7 @@ def studio(
         Path | None,
         Option(metavar="DIR", help="The project's folder.  [default: FOLDER-studio]"),
     ] = None,
-    port: Annotated[
-        int, Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")
-    ] = 0,
+    port: _Port = 0,
     no_browser: Annotated[
         bool, Option("--no-browser", help="Print the address, and do not open it.")
     ] = False,

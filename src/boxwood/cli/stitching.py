@@ -28,12 +28,7 @@ def stitch(
     model: Annotated[
         str | None, Option("--model", metavar="MODEL", help="A detector to run on the mosaic.")
     ] = None,
-    threshold: Annotated[
-        float | None,
-        Option(
-            min=0, max=1, metavar="X", help="The confidence threshold.  [default: the model's own]"
-        ),
-    ] = None,
+    threshold: options.Threshold = None,
     draw: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the mosaic with the boxes on it.")
     ] = None,

@@ -27,7 +27,7 @@ def may_mirror(cache: TileCache, classes: Sequence[str], rng: np.random.Generato
     for item in itertools.islice(
         shuffled_epochs(with_objects, rng), min(len(with_objects), _MAX_IMAGES)
     ):
-        image, truth = Image.fromarray(cache.view(item).rgb), item.truth[item.truth.is_object]
+        image, truth = Image.fromarray(cache.read(item).rgb), item.truth[item.truth.is_object]
         for box, label in zip(truth.boxes.tolist(), truth.labels.tolist(), strict=True):
             if len(thumbnails[label]) < _MAX_OBJECTS:
                 crop = image.resize(_THUMBNAIL, Image.Resampling.BILINEAR, tuple(box))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset, Sample
-from boxwood.data.groups import original_of
+from boxwood.data.groups import connected_groups, original_of
 from boxwood.data.phash import Hashes, Indices, duplicate_pairs, hamming_distances
 
 _SHOT = re.compile(r"(?<![a-z])(exp(osure)?|shot|take|light|view|cam(era)?)[-_ ]?\d+")
@@ -25,9 +25,6 @@ _MIN_GROUP_LIMIT = 6  # images
 
 def group_shots(data: Dataset, hashes: Hashes) -> Indices:
     """(N,) group ids from 0. A very large group, such as one video, is cut into segments."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     count = len(data)
     random = np.random.default_rng(0).integers(count, size=(1000, 2))
     usual = np.median(_distances(hashes, random))
@@ -52,8 +49,7 @@ def group_shots(data: Dataset, hashes: Hashes) -> Indices:
             np.array(named, np.intp),
         ]
     )
-    graph = coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(count, count))
-    return _cut_large_groups(connected_components(graph, directed=False)[1], forwards)
+    return _cut_large_groups(connected_groups(edges, count), forwards)
 
 
 def hold_out_groups(groups: Indices, count: int, seed: int) -> NDArray[np.bool_]:

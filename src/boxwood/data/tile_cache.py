@@ -49,7 +49,7 @@ class TileSample:
 
 
 class TileCache:
-    """The tiles of some images, whose pixels are decoded when they are first viewed."""
+    """The tiles of some images, whose pixels are decoded when they are first read."""
 
     def __init__(
         self,
@@ -72,9 +72,9 @@ class TileCache:
         cache: cachetools.LRUCache[object, list[Rgb]] = cachetools.LRUCache(
             max(cache_bytes, largest), lambda pyramid: sum(level.nbytes for level in pyramid)
         )
-        self._pyramid = cachetools.cached(cache, condition=threading.Condition())(self._read)
+        self._pyramid = cachetools.cached(cache, condition=threading.Condition())(self._decode)
 
-    def view(self, item: TileSample) -> AnnotatedImage:
+    def read(self, item: TileSample) -> AnnotatedImage:
         """A tile's pixels and annotations."""
         rgb = item.tile.cut(self._pyramid(item.sample)[item.tile.size_range.halvings])
         return AnnotatedImage(rgb, item.truth, item.sample.is_crop)
@@ -93,7 +93,7 @@ class TileCache:
             too_small = geometry.longer_sides(truth.boxes) < tile.size_range.smallest
             yield TileSample(sample, tile, truth.mark_difficult(too_small))
 
-    def _read(self, sample: Sample) -> list[Rgb]:
+    def _decode(self, sample: Sample) -> list[Rgb]:
         rgb, size = sample.read(), self._size_of(sample)
         if rgb.shape[1::-1] != size:
             rgb = np.asarray(Image.fromarray(rgb).resize(size, Image.Resampling.HAMMING))

@@ -15,16 +15,16 @@ _MIN_VISIBILITY = 0.45  # a cropped object with a smaller share of its area in v
 
 
 def random_resize_flip(
-    view: AnnotatedImage, size: tuple[int, int], rng: np.random.Generator, *, mirror: bool
+    annotated: AnnotatedImage, size: tuple[int, int], rng: np.random.Generator, *, mirror: bool
 ) -> AnnotatedImage:
     """Resize to `size` and jitter the colours. With `mirror`, flip half of the time."""
-    image = Image.fromarray(view.rgb).resize(size, Image.Resampling.BICUBIC)
-    affine = Affine.resize(view.size, size)
+    image = Image.fromarray(annotated.rgb).resize(size, Image.Resampling.BICUBIC)
+    affine = Affine.resize(annotated.size, size)
     if mirror and rng.random() < 0.5:
         image = image.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         affine = affine.flipped()
     rgb = np.asarray(color_jitter(image, rng))
-    return AnnotatedImage(rgb, view.truth.transform(affine), view.is_crop)
+    return AnnotatedImage(rgb, annotated.truth.transform(affine), annotated.is_crop)
 
 
 def color_jitter(image: Image.Image, rng: np.random.Generator) -> Image.Image:
@@ -34,28 +34,28 @@ def color_jitter(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     return image.point(np.minimum(curves + 0.5, 255).astype(int).ravel().tolist())
 
 
-def reflect_pad(view: AnnotatedImage, margin: int) -> AnnotatedImage:
+def reflect_pad(annotated: AnnotatedImage, margin: int) -> AnnotatedImage:
     """Pad every side by `margin` pixels, by reflection."""
-    rgb = np.pad(view.rgb, ((margin, margin), (margin, margin), (0, 0)), "reflect")
+    rgb = np.pad(annotated.rgb, ((margin, margin), (margin, margin), (0, 0)), "reflect")
     affine = Affine((1, 1), (margin, margin), (rgb.shape[1], rgb.shape[0]))
-    return AnnotatedImage(rgb, view.truth.transform(affine), view.is_crop)
+    return AnnotatedImage(rgb, annotated.truth.transform(affine), annotated.is_crop)
 
 
 def warp_to_canvas(
-    view: AnnotatedImage, affine: Affine, rng: np.random.Generator, fill: int
+    annotated: AnnotatedImage, affine: Affine, rng: np.random.Generator, fill: int
 ) -> AnnotatedImage:
-    """Warp a view onto a canvas of the grey level `fill`, and jitter its colours."""
+    """Warp an image onto a canvas of the grey level `fill`, and jitter its colours."""
     canvas = Image.new("RGB", affine.canvas, (fill,) * 3)
-    covered = affine.apply_to_boxes(np.array([[0, 0, *view.size]], float))[0]
+    covered = affine.apply_to_boxes(np.array([[0, 0, *annotated.size]], float))[0]
     low, high = np.ceil(covered[:2]).clip(0), np.minimum(np.floor(covered[2:]), affine.canvas)
     if (high > low).all():
         source = np.sort((np.array([low, high]) - affine.shift) / affine.scale, axis=0)
-        part = Image.fromarray(view.rgb).resize(
+        part = Image.fromarray(annotated.rgb).resize(
             (high - low).astype(int).tolist(),
             Image.Resampling.BILINEAR,
-            tuple(source.clip(0, view.size).ravel().tolist()),
+            tuple(source.clip(0, annotated.size).ravel().tolist()),
         )
         if affine.scale[0] < 0:
             part = part.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         canvas.paste(color_jitter(part, rng), tuple(low.astype(int).tolist()))
-    return AnnotatedImage(np.asarray(canvas), view.truth.crop(affine, _MIN_VISIBILITY))
+    return AnnotatedImage(np.asarray(canvas), annotated.truth.crop(affine, _MIN_VISIBILITY))

@@ -189,3 +189,27 @@ def _file_id(path: Path) -> tuple[int, int]:
     # Device and inode, since links and case-insensitive names can refer to one file.
     status = path.stat()
     return status.st_dev, status.st_ino
+
+
+@contextmanager
+def holding_lock(lock_file: Path, output: Path, when_busy: OutputError) -> Iterator[None]:
+    """Hold an OS file lock, which a killed run loses. A folder made only for it is removed."""
+    import filelock  # slow to load, and few runs need it
+
+    folder = lock_file.parent
+    lock, is_new = filelock.FileLock(lock_file, thread_local=False), not folder.exists()
+    with reporting_write_errors(output):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise when_busy from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows refuses, and filelock then removes it
+            lock_file.unlink()
+        lock.release()
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()

@@ -1,16 +1,19 @@
 """Active learning: a model's proposals for an image, and which images to label first."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.data.dataset import TaskName
 from boxwood.data.phash import HASH_BYTES, Hashes, hamming_distances, phash
 from boxwood.io.images import Rgb
 from boxwood.learning.calibration import normalised_entropy
 from boxwood.models.classifier import Classifier
 from boxwood.models.detector import Detector
+from boxwood.models.model import Model
 from boxwood.structures.detections import Detections
 from boxwood.structures.nms import nms
 
@@ -20,6 +23,8 @@ _SAME_OBJECT_IOU = 0.6
 _DROPOUT_PASSES = 30
 _UNCERTAINTY_FLOOR = 0.25  # added, so that novelty counts where the model is confident
 _UNRELATED_BITS = 4 * HASH_BYTES  # the hashes of unrelated images differ in half of their bits
+
+_Prediction = tuple[Detections, int | None, float | None, float]  # a `Proposal`'s first fields
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,28 +39,24 @@ class Proposal:
     novelty: float  # from 0 for a copy of a training image, to 1 for one unlike any
 
 
-def propose(model: Detector | Classifier, rgb: Rgb) -> Proposal:
+def propose(model: Model, rgb: Rgb) -> Proposal:
     """Run the model on one image."""
     image_hash = phash(rgb)
     novelty = float(_dissimilarity(model.train_hashes, image_hash).min(initial=1))
-    if isinstance(model, Classifier):
-        probabilities, uncertainty = classify_with_uncertainty(model, rgb)
-        label, score = int(probabilities.argmax()), float(probabilities.max())
-        return Proposal(Detections.empty(), label, score, uncertainty, image_hash, novelty)
-    found, uncertainty = detect_with_uncertainty(model, rgb)
-    return Proposal(found, None, None, uncertainty, image_hash, novelty)
+    return Proposal(*_PREDICTORS[model.card.task](model, rgb), image_hash, novelty)
 
 
-def classify_with_uncertainty(model: Classifier, rgb: Rgb) -> tuple[NDArray[np.float64], float]:
-    """The (classes,) probabilities, and the uncertainty: by Monte Carlo dropout, if it has any.
+def _propose_class(model: Classifier, rgb: Rgb) -> _Prediction:
+    """The class, its probability, and the uncertainty: by Monte Carlo dropout, if it has any.
 
     The probabilities of an image unlike the training images mean little, so its uncertainty is 1.
     """
     result = model.result_of(model.backend.predict(rgb), _DROPOUT_PASSES)
-    return result.probabilities, 1.0 if result.is_novel else result.uncertainty
+    uncertainty = 1.0 if result.is_novel else result.uncertainty
+    return Detections.empty(), result.label, result.probability, uncertainty
 
 
-def detect_with_uncertainty(model: Detector, rgb: Rgb) -> tuple[Detections, float]:
+def _propose_boxes(model: Detector, rgb: Rgb) -> _Prediction:
     """The detections to propose, and the mean entropy of their scores and of weaker ones.
 
     A sum would favour crowded images, which also take the longest to label.
@@ -67,7 +68,13 @@ def detect_with_uncertainty(model: Detector, rgb: Rgb) -> tuple[Detections, floa
     found = found[found.scores >= _MIN_PROPOSED]
     found = found[nms(found.boxes, found.scores, _SAME_OBJECT_IOU)]  # whatever the class
     uncertainty = float(entropies.mean()) if len(scores) else 0.0
-    return found, uncertainty
+    return found, None, None, uncertainty
+
+
+_PREDICTORS: dict[TaskName, Callable[[Any, Rgb], _Prediction]] = {
+    "classify": _propose_class,
+    "detect": _propose_boxes,
+}
 
 
 def most_informative_first(proposals: Sequence[Proposal]) -> list[int]:

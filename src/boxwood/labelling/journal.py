@@ -3,15 +3,14 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import filelock
 import msgspec
 
 from boxwood.errors import OutputError
-from boxwood.io.files import atomic_write, check_writable, reporting_write_errors
+from boxwood.io.files import atomic_write, check_writable, holding_lock, reporting_write_errors
 from boxwood.io.resuming import can_resume
 from boxwood.labelling.selection import SelectedImage
 from boxwood.structures.detections import Detections
@@ -24,29 +23,13 @@ class _Plan:
     replaces_files: bool  # kept, so that a forced run is resumed as one
 
 
-@contextmanager
-def lock_folder(out: Path) -> Iterator[None]:
+def lock_folder(out: Path) -> AbstractContextManager[None]:
     """Keep other runs out of the folder. If it is made for this and stays empty, it is removed."""
-    lock_file, is_new = out / ".labelling.lock", not out.exists()
-    lock = filelock.FileLock(lock_file)
+    lock_file, remedy = out / ".labelling.lock", "Wait for it to end, or choose a new folder."
     with reporting_write_errors(out):
         check_writable(lock_file)
-        out.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise OutputError(
-                f"{out}: another `boxwood label` is writing here. "
-                "Wait for it to end, or choose a new folder."
-            ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-        with suppress(OSError):
-            lock_file.unlink(missing_ok=True)
-            if is_new:
-                out.rmdir()
+    when_busy = OutputError(f"{out}: another `boxwood label` is writing here. {remedy}")
+    return holding_lock(lock_file, out, when_busy)
 
 
 class Journal:

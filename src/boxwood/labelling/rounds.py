@@ -30,8 +30,6 @@ from boxwood.io.images import read_image
 from boxwood.labelling.active_learning import Proposal, propose
 from boxwood.labelling.held_out import HeldOutSplit, extend_split
 from boxwood.labelling.store import Store
-from boxwood.models.classifier import Classifier
-from boxwood.models.detector import Detector
 from boxwood.models.model import Model
 from boxwood.models.settings import apply_changes
 from boxwood.models.source import ModelSource
@@ -40,7 +38,7 @@ from boxwood.runtime.text import plural
 from boxwood.runtime.threads import thread_count
 from boxwood.runtime.worker import NICENESS
 from boxwood.tasks import TASKS, auto
-from boxwood.tasks.loading import as_detector, load_model
+from boxwood.tasks.loading import load_model
 from boxwood.tasks.splits import SplitRequest
 from boxwood.tasks.training import TrainOptions, check_learnt, choose_method
 
@@ -200,10 +198,9 @@ def metric_of(task: TaskName) -> str:
 
 
 @lru_cache(maxsize=1)
-def _load_once(path: Path, modified: int, threads: int) -> Detector | Classifier:
+def _load_once(path: Path, modified: int, threads: int) -> Model:
     """`modified` keeps the cache from answering for a file that has been replaced."""
-    model = load_model(ModelSource(path), threads)
-    return model if isinstance(model, Classifier) else as_detector(model)
+    return load_model(ModelSource(path), threads)
 
 
 def _models_folder(project: Path) -> Path:

@@ -19,6 +19,7 @@ from boxwood.io.source import PathLike
 from boxwood.learning.thresholds import from_unit_scale, to_unit_scale
 from boxwood.models.anomaly_tiles import anomaly_tiles, cut_tiles, join_maps
 from boxwood.models.backends import AnomalyBackend, AnomalyMap, GenerativeBackend, RunsOnGraph
+from boxwood.models.detector import check_threshold
 from boxwood.models.exposure import Exposure, ExposureRange
 from boxwood.models.model import Model
 from boxwood.results import InspectionResult, Verdict, source_name
@@ -105,8 +106,7 @@ class AnomalyDetector(Model):
 
     def checked_threshold(self, threshold: float | None) -> float:
         """A caller's threshold, or the model's own."""
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise UsageError(f"threshold must be a score from 0 to 1; got {threshold}.")
+        check_threshold(threshold)
         return self.threshold if threshold is None else threshold
 
     def sample(self, count: int = 1, *, seed: int = 0) -> list[Image.Image]:

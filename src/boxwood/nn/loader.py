@@ -85,7 +85,7 @@ class CropSampler:
         """A crop of one tile or a mosaic of four, and its (P, 4) region proposals."""
         no_proposals = np.empty((0, 4))
         if self.blank and rng.random() < self.blank:
-            colour = np.median(self.cache.view(items[0]).rgb[::8, ::8], axis=(0, 1))
+            colour = np.median(self.cache.read(items[0]).rgb[::8, ::8], axis=(0, 1))
             rgb = np.full((*canvas[::-1], 3), colour, np.uint8)
             return AnnotatedImage(rgb, Annotations.of()), no_proposals
         scale = max(canvas) / max(self.crop)
@@ -115,7 +115,7 @@ class CropSampler:
     def _random_crop(
         self, item: TileSample, canvas: tuple[int, int], base_scale: float, rng: np.random.Generator
     ) -> tuple[AnnotatedImage, Affine]:
-        view = self.cache.view(item)
+        view = self.cache.read(item)
         zoom, stretch = rng.uniform(-1, 1, 2) * (self.scale_jitter, _ASPECT_JITTER)
         scale = 2 ** np.array([zoom + stretch, zoom - stretch]) * base_scale
         if not self.is_tiled:

@@ -109,7 +109,7 @@ class SelectiveSearch:
         """The proposals of each training tile, in its own pixels."""
         items, proposals = images.tiles, {}
         searches = ordered_map(
-            lambda item: self._search(images.view(item).rgb), items, context.threads
+            lambda item: self._search(images.read(item).rgb), items, context.threads
         )
         for item, boxes in zip(items, track(searches, "Proposing", len(items)), strict=True):
             proposals[item] = boxes

@@ -1,4 +1,4 @@
-"""The pipeline that classifies images, and the files of `classify --out`."""
+"""The pipeline that classifies images, and the file of `--out` for `classify` and `inspect`."""
 
 from dataclasses import replace
 from functools import partial
@@ -7,21 +7,15 @@ from typing import Any
 
 from PIL import Image
 
-from boxwood.data.formats.class_results import (
-    CLASS_RESULTS,
-    TIMELINE,
-    check_class_results_name,
-    open_class_results,
-    open_timeline,
-    unread_class_row,
-)
+from boxwood.data.formats.class_results import RecordFormat, check_class_results_name
+from boxwood.data.formats.rows import Write, open_records
 from boxwood.io.drawing import draw_heat
 from boxwood.io.images import Rgb
 from boxwood.models.classifier import Classifier
 from boxwood.pipeline.sinks import DrawingSink, ImageSink, RowSink
 from boxwood.pipeline.sorting import SortSink
 from boxwood.pipeline.stream import Pipeline, from_pixels
-from boxwood.results import UNSURE, ClassificationResult
+from boxwood.results import ClassificationResult
 
 
 def image_pipeline(
@@ -38,28 +32,23 @@ def image_pipeline(
     return Pipeline("Classifying", from_pixels(classifier.classify), stages, sinks)
 
 
-def timeline_sink(path: Path, classes: tuple[str, ...]) -> RowSink[ClassificationResult, Any]:
-    """The file of `--out` for videos, with a row for each segment."""
+def record_sink(path: Path, format: RecordFormat) -> RowSink[Any, Write]:
+    """A CSV, JSON or JSON Lines file with one record for each result."""
+    is_csv = path.suffix.lower() == ".csv"
+
+    def write_record(write: Write, record: dict[str, Any]) -> None:
+        write([format.csv_row(record) if is_csv else record])
+
+    def write_unread(write: Write, name: str) -> None:
+        write_record(write, {"file_name": name, **format.unread})
+
     return RowSink(
         path,
-        TIMELINE,
+        format.kind,
         check_class_results_name,
-        open_writer=lambda file, source: open_timeline(file, classes, live=source.is_live),
-        write_rows=lambda write, segment: write(segment.to_dict()),
-    )
-
-
-def results_sink(path: Path, classifier: Classifier) -> RowSink[ClassificationResult, Any]:
-    """The file of `--out` for images."""
-    has_dropout = classifier.passes > 0
-    unread = unread_class_row(classifier.classes, UNSURE, has_dropout)
-    return RowSink(
-        path,
-        CLASS_RESULTS,
-        check_class_results_name,
-        open_writer=lambda file, _: open_class_results(file, classifier.classes, has_dropout),
-        write_rows=lambda write, result: write(result.to_dict()),
-        write_unread=lambda write, name: write({"file_name": name} | unread),
+        open_writer=lambda file, source: open_records(file, format.header, live=source.is_live),
+        write_rows=lambda write, result: write_record(write, result.to_dict()),
+        write_unread=write_unread if format.unread else None,
     )
 
 

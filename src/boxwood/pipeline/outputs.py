@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from boxwood.errors import OutputError
-from boxwood.io.files import check_outputs, numbered_name, reporting_write_errors
+from boxwood.io.files import check_outputs, holding_lock, numbered_name
 from boxwood.io.source import ImageSource
 from boxwood.pipeline.sinks import Item, RowSink, Sink
 from boxwood.runtime.events import Event, Failure, listening
@@ -133,35 +133,10 @@ def _live_name(sink: Sink, source: ImageSource) -> Path:
 def _reserve(paths: Iterable[Path]) -> ExitStack:
     with ExitStack() as locks:
         for lock_file, path in {_lock_file(path): path for path in paths}.items():
-            locks.enter_context(_locked(lock_file, path))
+            message = f"{path}: another run is writing it. Choose another name, or end that run."
+            locks.enter_context(holding_lock(lock_file, path, _ReservedError(message)))
         return locks.pop_all()
 
 
 def _lock_file(path: Path) -> Path:
     return path.parent.resolve() / f".{path.name}.lock"
-
-
-@contextmanager
-def _locked(lock_file: Path, path: Path) -> Iterator[None]:
-    """Hold an OS file lock, which a killed run loses. A folder made only for it is removed."""
-    import filelock  # slow to load, and few runs need it
-
-    folder = lock_file.parent
-    lock, is_new = filelock.FileLock(lock_file, thread_local=False), not folder.exists()
-    with reporting_write_errors(path):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise _ReservedError(
-                f"{path}: another run is writing it. Choose another name, or end that run."
-            ) from None
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # Windows refuses, and filelock then removes it
-            lock_file.unlink()
-        lock.release()
-        if is_new:
-            with suppress(OSError):
-                folder.rmdir()

@@ -1,14 +1,16 @@
 """Streaming videos through a classifier of images or of clips, into segments and captions."""
 
 import logging
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from boxwood.data.dataset import SAMPLE_KINDS, TaskName
 from boxwood.errors import PictureError, UsageError
 from boxwood.io.drawing import draw_class
 from boxwood.io.images import Frame, Rgb
@@ -45,16 +47,21 @@ class TimelinePipeline:
     drawing: DrawingSink[ClassificationResult] | None
     sorting: SortSink | None
 
+    @property
+    def model_rate(self) -> float | None:
+        """The frames a second that a clip model takes. An image classifier takes any."""
+        return self.model.settings.fps if SAMPLE_KINDS[self.model.card.task].is_clip else None
+
     @contextmanager
     def open_videos(
         self, inputs: Inputs, frames: range, fps: float | None
     ) -> Iterator[ImageSource]:
         """Open the videos or the stream among `inputs`. Images are left out, with a warning."""
         model = self.model
-        if isinstance(model, ClipClassifier) and frames.step > 1:
+        if self.model_rate and frames.step > 1:
             # Fewer frames would change the motion that it sees, and so its answers.
             message = "--every is not used: this model takes %g frames a second."
-            log.info(message, model.settings.fps)
+            log.info(message, self.model_rate)
             frames = range(frames.start, frames.stop)
         with open_source(inputs, frames=frames, threads=model.threads) as found:
             videos = [file for file in found.files if is_video(file.path)]
@@ -92,15 +99,17 @@ class _VideoRun:
     def __init__(self, pipeline: TimelinePipeline, video: ImageSource) -> None:
         self.name = video.stream.name if video.stream else video.files[0].name
         self._pipeline, self._model, self._video = pipeline, pipeline.model, video
-        model = pipeline.model
-        self._clock = VideoClock(
-            model_rate=model.settings.fps if isinstance(model, ClipClassifier) else None
-        )
+        self._clock = VideoClock(model_rate=pipeline.model_rate)
         self._image: SourceImage | None = None  # the latest frame
         self._latest: Step | None = None
 
     def segments(self) -> Iterator[Segment]:
-        segments = (replace(self._with_threshold(one), source=self.name) for one in self._predict())
+        predictors: dict[TaskName, Callable[[Any], Iterator[Segment]]] = {
+            "classify": self._image_segments,
+            "actions": self._clip_segments,
+        }
+        segments = predictors[self._model.card.task](self._model)
+        segments = (replace(self._with_threshold(one), source=self.name) for one in segments)
         if self._pipeline.drawing and not self._video.is_live:
             segments = self._draw_second_pass(segments)
         count, last = 0, None
@@ -114,16 +123,16 @@ class _VideoRun:
         else:
             log.warning("%s: is not sorted, since its class changes.", self.name)
 
-    def _predict(self) -> Iterator[Segment]:
-        model, is_live = self._model, self._video.is_live
-        if isinstance(model, Classifier):
-            steps = self._image_steps(model)
-        else:
-            windows = model.windows(self._advance(image) for image in self._video)
-            if not is_live:
-                return model.segments(windows, self._clock)
-            steps = (self._remember(model.step_of(window)) for window in windows)
-        return segments_of(steps, model.classes, self._clock, is_live=is_live)
+    def _clip_segments(self, model: ClipClassifier) -> Iterator[Segment]:
+        windows = model.windows(self._advance(image) for image in self._video)
+        if not self._video.is_live:
+            return model.segments(windows, self._clock)
+        steps = (self._remember(model.step_of(window)) for window in windows)
+        return segments_of(steps, model.classes, self._clock, is_live=True)
+
+    def _image_segments(self, model: Classifier) -> Iterator[Segment]:
+        steps = self._image_steps(model)
+        return segments_of(steps, model.classes, self._clock, is_live=self._video.is_live)
 
     def _image_steps(self, model: Classifier) -> Iterator[Step]:
         with closing(self._video.map(model.classify)) as results:

@@ -14,7 +14,7 @@ from boxwood.errors import BoxwoodError, PictureError
 from boxwood.io.drawing import tint_anomalies
 from boxwood.metrics.anomaly import AnomalyScores
 from boxwood.models.anomaly_detector import AnomalyDetector
-from boxwood.report.charts import Axis, Series, colour, line_chart
+from boxwood.report.charts import Axis, Series, legend, line_chart
 from boxwood.report.gallery import read_images
 from boxwood.report.page import write_page
 from boxwood.report.thumbnails import Outline, Thumbnail, to_thumbnail
@@ -57,10 +57,7 @@ def write_anomaly_page(
         title=title,
         scores=scores,
         chart=_distributions(image_scores, is_good, model.threshold if model else None),
-        legend=[
-            {"name": name, "colour": colour(number)}
-            for number, name in enumerate(["good", "defective", "threshold"][: 3 if model else 2])
-        ],
+        legend=legend(["good", "defective", "threshold"] if model else ["good", "defective"]),
         missed=_cards(data, missed, image_scores, model),
         false_positives=_cards(data, false_positives, image_scores, model),
         suspects=suspects,

@@ -131,3 +131,8 @@ def _svg(axes: Axes, x: Axis, y: Axis) -> Markup:
         text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
     )
     return Markup(text.getvalue()[text.getvalue().index("<svg") :])
+
+
+def legend(names: Sequence[str]) -> list[dict[str, str]]:
+    """The entries of a page's legend, for series that are numbered in this order."""
+    return [{"name": name, "colour": colour(number)} for number, name in enumerate(names)]

@@ -13,7 +13,7 @@ from scipy.ndimage import gaussian_filter
 
 from boxwood.io.drawing import track_colour
 from boxwood.io.images import Rgb
-from boxwood.report.charts import MAX_LINE_POINTS, Axis, Series, colour, line_chart
+from boxwood.report.charts import MAX_LINE_POINTS, Axis, Series, legend, line_chart
 from boxwood.report.page import write_page
 from boxwood.report.thumbnails import data_url
 from boxwood.results import TrackResult
@@ -111,9 +111,9 @@ class TrackReport:
             seconds=duration if self._has_times else None,
             regions=self._regions,
             crossings=_chart("crossings", times, columns[places:], axis, "Crossings so far"),
-            crossings_legend=_legend(ways),
+            crossings_legend=legend(ways),
             occupancy=_chart("occupancy", times, means, axis, "Objects"),
-            occupancy_legend=_legend(["in view", *(zone.name for zone in zones)]),
+            occupancy_legend=legend(["in view", *(zone.name for zone in zones)]),
             paths=self._finish_map(self._paths.copy()),
             heat=self._finish_map(self._heat_map()),
         )
@@ -144,7 +144,3 @@ def _chart(
         return None
     series = [Series(number, times, values) for number, values in enumerate(columns)]
     return line_chart(name, series, axis, Axis(title, (0, 1.05 * max(np.max(columns), 1))))
-
-
-def _legend(names: list[str]) -> list[dict[str, str]]:
-    return [{"name": name, "colour": colour(number)} for number, name in enumerate(names)]

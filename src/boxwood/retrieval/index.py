@@ -15,13 +15,8 @@ from boxwood.io.model_file import INDEX
 from boxwood.retrieval.collection import Collection
 from boxwood.retrieval.inverted import InvertedFile
 from boxwood.retrieval.signatures import Features, extract_features
-from boxwood.retrieval.verification import (
-    MIN_INLIERS,
-    Alignment,
-    Points,
-    project_points,
-    verify_match,
-)
+from boxwood.retrieval.verification import MIN_INLIERS, Alignment, Points, verify_match
+from boxwood.structures.affine import project_points
 
 Alignments = dict[int, Alignment]  # by image index
 
@@ -89,7 +84,7 @@ class Index:
         matches = []
         for row in ranked[:top]:
             path = self.collection.folder / self.collection.entries[row].name
-            outline = project_points(corners, found[row].homography)
+            outline = project_points(found[row].homography, corners)
             matches.append(Match(path, found[row].inliers, outline, row in direct))
         return matches
 
@@ -103,7 +98,7 @@ class Index:
             if inliers < _MIN_INLIERS_TO_EXPAND:
                 break
             positions, signatures = self.collection.record(row).features
-            inside = points_in_poly(positions, project_points(corners, homography))
+            inside = points_in_poly(positions, project_points(homography, corners))
             region = Features(positions[inside], signatures[inside])
             for other, step in self._verify_candidates(region, _EXPANSION_COUNT, found).items():
                 found[other] = Alignment(step.homography @ homography, min(step.inliers, inliers))

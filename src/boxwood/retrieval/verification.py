@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from boxwood.learning.vocabulary import k_smallest
 from boxwood.retrieval.signatures import Features, hamming_distances
+from boxwood.structures.affine import project_points
 
 Points = NDArray[np.floating]  # (N, 2) x and y in pixels
 
@@ -22,12 +23,6 @@ class Alignment(NamedTuple):
 
     homography: NDArray[np.float64]  # (3, 3) from the first image's pixels to the second's
     inliers: int
-
-
-def project_points(points: Points, homography: NDArray[np.float64]) -> Points:
-    """Apply a (3, 3) homography to (N, 2) points."""
-    projected = np.c_[points, np.ones(len(points))] @ homography.T
-    return np.asarray(projected[:, :2] / np.where(projected[:, 2:] == 0, 1e-12, projected[:, 2:]))
 
 
 def verify_match(first: Features, second: Features) -> Alignment | None:
@@ -58,7 +53,7 @@ def verify_match(first: Features, second: Features) -> Alignment | None:
 def _is_plausible(homography: NDArray[np.float64], points: Points, usual_zoom: float) -> bool:
     """Reject homographies that mirror, collapse or fold the plane, as chance matches do."""
     steps = (0, 0), (1, 0), (0, 1)
-    here, right, below = (project_points(points + step, homography) for step in steps)
+    here, right, below = (project_points(homography, points + step) for step in steps)
     jacobians = np.stack([right - here, below - here], axis=2) / usual_zoom
     major, minor = np.linalg.svd(jacobians, compute_uv=False).T
     in_range = (major < _MAX_ZOOM) & (minor > 1 / _MAX_ZOOM) & (major < _MAX_STRETCH * minor)

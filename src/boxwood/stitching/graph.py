@@ -12,14 +12,8 @@ from scipy.spatial import KDTree
 from boxwood.errors import DataError
 from boxwood.runtime.events import track
 from boxwood.runtime.threads import ordered_map
-from boxwood.stitching.matching import (
-    STRONG_PATCHES,
-    Array,
-    ImageFeatures,
-    Overlap,
-    match_views,
-    transform,
-)
+from boxwood.stitching.matching import STRONG_PATCHES, Array, ImageFeatures, Overlap, match_views
+from boxwood.structures.affine import project_points
 
 _CANDIDATES = 12  # the images that each is matched with, in a large set
 _SURE_SCORE = 1.0  # below it, many of an overlap's patches disagree
@@ -105,7 +99,7 @@ class _Groups:
         """Whether the current poses disagree with an overlap, or leave its views unconnected."""
         points = overlap.points[0] + self._centres[overlap.first]
         joined = np.linalg.solve(self._poses[overlap.second], self._poses[overlap.first])
-        gap = np.abs(transform(joined, points) - transform(overlap.matrix, points)).mean()
+        gap = np.abs(project_points(joined, points) - project_points(overlap.matrix, points)).mean()
         return self._is_bridge(overlap) or bool(gap > 30)
 
     def agree(self) -> bool:
@@ -144,7 +138,7 @@ class _Groups:
         poses = self._joined_poses(overlap)
         poses = np.linalg.inv(poses[overlap.first]) @ poses
         places = np.array(
-            [transform(p, c[None])[0] for p, c in zip(poses, self._centres, strict=True)]
+            [project_points(p, c[None])[0] for p, c in zip(poses, self._centres, strict=True)]
         )
         span = 2 * self._centres[overlap.first]
         is_near = (np.abs(places - places[overlap.first]) < 2 * span).all(axis=1)

@@ -18,6 +18,7 @@ from scipy import fft
 
 from boxwood.features.local_features import key_points
 from boxwood.io.images import Rgb
+from boxwood.structures.affine import project_points
 
 Array = NDArray[np.float64]
 Plane = NDArray[np.float32]
@@ -95,12 +96,6 @@ class Overlap:
 class _Proposal(NamedTuple):
     matrix: Array  # (3, 3) from the first view to the second
     min_share: float = _MIN_SHARE
-
-
-def transform(matrix: NDArray[np.floating], points: NDArray[np.floating]) -> Array:
-    """Apply a (3, 3) homography to (N, 2) points."""
-    mapped = points @ matrix[:, :2].T + matrix[:, 2]
-    return np.asarray(mapped[:, :2] / mapped[:, 2:], np.float64)
 
 
 def match_views(
@@ -246,7 +241,7 @@ def match_patches(
     source, target = centres[found].astype(float), centres[found] + shifts[found] - _SEARCH
     # Patches that match by chance move in all directions, and true ones move together.
     agree = cv2.estimateAffine2D(source, target, ransacReprojThreshold=2)[1].ravel() > 0
-    points = np.stack([source[agree], transform(matrix, target[agree])])
+    points = np.stack([source[agree], project_points(matrix, target[agree])])
     return points, float(weights[found[agree]].sum() / weights.sum())
 
 

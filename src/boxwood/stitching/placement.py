@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from boxwood.stitching.alignment import Alignment
-from boxwood.stitching.matching import Array, ImageFeatures, Plane, transform
+from boxwood.stitching.matching import Array, ImageFeatures, Plane
+from boxwood.structures.affine import project_points
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,7 +26,7 @@ class Placement:
         """(N, 2) points of the image, as x and y in the mosaic."""
         points = np.asarray(points, np.float64).reshape(-1, 2)
         if self.radius is None:
-            return transform(self.matrix, points)
+            return project_points(self.matrix, points)
         x, y, z = self.matrix[:, :2] @ points.T + self.matrix[:, 2:]
         angles = np.column_stack([np.arctan2(x, z), np.arctan2(y, np.hypot(x, z))])
         return np.asarray(angles * self.radius + self.origin)

@@ -25,8 +25,8 @@ from boxwood.stitching.matching import (
     Overlap,
     correlation_peaks,
     match_patches,
-    transform,
 )
+from boxwood.structures.affine import project_points
 
 log = logging.getLogger(__name__)
 
@@ -214,7 +214,7 @@ class _Layouts:
 
     def _compare(self, overlap: Overlap) -> _Candidate:
         first, second = self._views[overlap.first], self._views[overlap.second]
-        step = transform(_inverse(overlap.matrix), second.centre[None])[0] - first.centre
+        step = project_points(_inverse(overlap.matrix), second.centre[None])[0] - first.centre
         area = _area(first, second, overlap.matrix)
         return _Candidate(overlap, step, area, _agree(first, second, overlap.matrix))
 
@@ -316,7 +316,7 @@ def _refine(
     if not share:  # too plain for patches
         places = np.argwhere(inside)[:, ::-1].astype(np.float64)
         places = places[np.linspace(0, len(places) - 1, 9).astype(int)]
-        points = np.stack([places, transform(exact, places)])
+        points = np.stack([places, project_points(exact, places)])
     overlap = Overlap.of(views, (first, second), points, exact, share)
     return overlap if _gap(overlap, views[first], matrix) < _SAME_PLACE else None
 
@@ -353,7 +353,7 @@ def _agree(first: ImageFeatures, second: ImageFeatures, matrix: Array) -> bool:
 def _area(first: ImageFeatures, second: ImageFeatures, matrix: Array) -> float:
     """The share of the first view that the second covers."""
     outline = np.array([(0, 0), (2, 0), (2, 2), (0, 2)])
-    own, other = outline * first.centre, transform(_inverse(matrix), outline * second.centre)
+    own, other = outline * first.centre, project_points(_inverse(matrix), outline * second.centre)
     shared = cv2.intersectConvexConvex(own.astype(np.float32), other.astype(np.float32))[0]
     return float(shared / np.prod(2 * first.centre))
 
@@ -361,7 +361,7 @@ def _area(first: ImageFeatures, second: ImageFeatures, matrix: Array) -> float:
 def _gap(overlap: Overlap, first: ImageFeatures, matrix: Array) -> float:
     """How far from an overlap's own transform another one puts its points, in pixels."""
     points = overlap.points[0] + first.centre
-    gaps = transform(matrix, points) - transform(overlap.matrix, points)
+    gaps = project_points(matrix, points) - project_points(overlap.matrix, points)
     return float(np.linalg.norm(gaps, axis=1).mean())
 
 

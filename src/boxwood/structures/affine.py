@@ -1,7 +1,7 @@
 """The transform behind letterboxes, tiles, crops, mosaics, flips and changes of resolution."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,3 +48,9 @@ class Affine:
         """(N, 4) boxes on the canvas, unclipped."""
         corners = self.apply_to_points(boxes.reshape(-1, 2, 2))
         return (np.sort(corners, axis=1) if min(self.scale) < 0 else corners).reshape(-1, 4)
+
+
+def project_points(homography: NDArray[Any], points: NDArray[Any]) -> NDArray[np.float64]:
+    """Apply a (3, 3) homography to (N, 2) points. Those on the horizon go far away."""
+    mapped = points @ homography[:, :2].T + homography[:, 2]
+    return np.asarray(mapped[:, :2] / np.where(mapped[:, 2:] == 0, 1e-12, mapped[:, 2:]), float)

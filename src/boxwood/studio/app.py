@@ -1,9 +1,8 @@
 """The studio's web application: its page, its routes, its refusals and its security headers."""
 
-from collections.abc import Callable
 from pathlib import Path
 
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -22,12 +21,6 @@ from boxwood.labelling.store import as_text
 from boxwood.server.hosting import error_response, new_application, page_route
 from boxwood.studio import editing, loop, outlining, reviewing
 from boxwood.studio.bodies import json_response
-
-_ROUTERS: list[Callable[[Project], APIRouter]] = [
-    editing.router,
-    outlining.router,
-    reviewing.router,
-]
 
 _STATIC = Path(__file__).with_name("static")
 # Each path's file. No part of a request ever becomes a file's name.
@@ -58,7 +51,7 @@ def build_app(project: Project, training: LoopSettings | None = None) -> FastAPI
     app.add_middleware(_DefaultHeaders)
     for path, file in _PAGES.items():
         app.add_route(path, page_route(file.name, file.read_bytes(), {}))
-    for router in _ROUTERS:
+    for router in editing.router, outlining.router, reviewing.router:
         app.include_router(router(project))
     app.include_router(loop.router(Loop(project, training)))
     return app

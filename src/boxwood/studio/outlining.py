@@ -4,8 +4,7 @@ from fastapi import APIRouter, Request, Response
 from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 
-from boxwood.labelling.outline_tool import Click, OutlineTool, Prompt
-from boxwood.labelling.outlining import State, Status
+from boxwood.labelling.outlining import Click, OutlineTool, Prompt, State, Status
 from boxwood.labelling.project import NonNegativeInt, Project
 from boxwood.labelling.sam_processes import DOWNLOAD_MEGABYTES, REPOSITORY
 from boxwood.labelling.store import as_text

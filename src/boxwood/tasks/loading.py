@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import msgspec
 
@@ -17,10 +17,8 @@ from boxwood.errors import MissingExtraError, ModelError, UsageError
 from boxwood.io.model_file import GRAPH_KEY, Arrays, read_model_file
 from boxwood.io.onnx_graph import Graph
 from boxwood.learning.calibration import PlattScaling
-from boxwood.models.anomaly_detector import AnomalyDetector
 from boxwood.models.backends import Backend, RunsOnGraph
 from boxwood.models.card import ModelCard
-from boxwood.models.classifier import Classifier
 from boxwood.models.context import Hardware
 from boxwood.models.detector import Detector
 from boxwood.models.model import FOREIGN_SUFFIXES, HASHES_KEY, Model
@@ -31,6 +29,8 @@ from boxwood.runtime.extras import require_extra, require_modules
 from boxwood.runtime.gpu import uses_gpu
 from boxwood.runtime.threads import thread_count
 from boxwood.tasks import TASKS
+
+Kind = TypeVar("Kind", bound=Model)
 
 
 def load_model(source: ModelSource, threads: int | None = None) -> Model:
@@ -77,32 +77,17 @@ def on_pytorch(model: Model) -> Model:
 
 
 def as_detector(model: Model) -> Detector:
-    """`model`, if it is a detector; otherwise a `UsageError` that names the right command."""
-    if not isinstance(model, Detector):
-        raise _wrong_task_error(model)
-    return model
+    """`checked_model`, for a detector."""
+    return checked_model(model, Detector)
 
 
-def as_classifier(model: Model) -> Classifier:
-    """`model`, if it is a classifier; otherwise a `UsageError` that names the right command."""
-    if not isinstance(model, Classifier):
-        raise _wrong_task_error(model)
-    return model
-
-
-def as_anomaly_detector(model: Model) -> AnomalyDetector:
-    """`model`, if it finds anomalies; otherwise a `UsageError` that names the right command."""
-    if not isinstance(model, AnomalyDetector):
-        raise _wrong_task_error(model)
-    return model
-
-
-def _wrong_task_error(model: Model) -> UsageError:
+def checked_model(model: Model, kind: type[Kind]) -> Kind:
+    """`model`, if it is of this kind; otherwise a `UsageError` that names the right command."""
+    if isinstance(model, kind):
+        return model
     task = TASKS[model.card.task]
     article = "an" if task.model_noun[0] in "aeiou" else "a"
-    return UsageError(
-        f"{model.name}: is {article} {task.model_noun}. Use `boxwood {task.command}`."
-    )
+    raise UsageError(f"{model.name}: is {article} {task.model_noun}. Use `boxwood {task.command}`.")
 
 
 def _load_pretrained(source: ModelSource, hardware: Hardware) -> Model:

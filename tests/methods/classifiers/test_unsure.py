@@ -13,7 +13,7 @@ from scipy.stats import entropy
 
 import boxwood
 from boxwood.errors import UsageError
-from boxwood.labelling.active_learning import classify_with_uncertainty
+from boxwood.labelling.active_learning import propose
 from boxwood.tasks import TASKS
 
 GOLDEN = Path(__file__).parents[2] / "golden"
@@ -95,8 +95,8 @@ def test_dropout_is_written_and_orders_the_studio(run, classifier, mixed):
     assert float(row["uncertainty"]) == pytest.approx(expected, rel=1e-4)
     assert float(row["spread"]) == pytest.approx(samples[:, 2].std(), rel=1e-4)
     model, rgb = boxwood.load(classifier), np.asarray(Image.open(image).convert("RGB"))
-    assert classify_with_uncertainty(model, rgb)[1] == pytest.approx(expected)
-    assert classify_with_uncertainty(model, STRANGER)[1] == 1
+    assert propose(model, rgb).uncertainty == pytest.approx(expected)
+    assert propose(model, STRANGER).uncertainty == 1
 
 
 @pytest.mark.parametrize(("bad", "is_tiny"), [(3, True), (25, False)])

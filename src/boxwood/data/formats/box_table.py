@@ -284,8 +284,7 @@ def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
                 image = sample.name, sample.width, sample.height
                 if not len(sample.truth):
                     table.writerow([*image, *[""] * 5, split, "", "", ""][: len(header)])
-                rows = zip(box_rows(sample), sample.truth.track_ids.tolist(), strict=True)
-                for (label, box, flag, outline), track in rows:
+                for label, box, flag, outline, track in box_rows(sample):
                     lost["outlines; only their boxes written"] += outline is not None
                     flags = int(flag == BoxFlag.DIFFICULT), int(flag == BoxFlag.REGION)
                     class_cell = escape_cell(data.classes[label])

@@ -1,14 +1,14 @@
 """Files of classification results: writing them one image at a time, and reading them back."""
 
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.parsing import escape_cell, number, read_csv, snake_case
-from boxwood.data.formats.rows import first_csv_rows, first_json_rows, open_records
+from boxwood.data.formats.rows import first_csv_rows, first_json_rows
 from boxwood.data.formats.writing import RESULT_SUFFIXES, csv_score
 from boxwood.errors import LabelError, UsageError
 from boxwood.io.files import OutputKind
@@ -51,15 +51,26 @@ class ClassRow(NamedTuple):
     is_unsure: bool
 
 
+@dataclass(frozen=True, slots=True)
+class RecordFormat:
+    """A file with a record for each result: its `to_dict()` in JSON, or `csv_row` of it in CSV."""
+
+    kind: OutputKind
+    header: Sequence[str]  # of a CSV file
+    csv_row: Callable[[Mapping[str, Any]], Sequence[object]]
+    unread: Mapping[str, Any]  # the record of an unreadable input, less its name; empty for none
+
+
+def _has_probability_columns(header: Sequence[str], first: tuple[str, ...]) -> bool:
+    """Whether the columns are `first`, and then one or more of the form p(CLASS)."""
+    start, rest = tuple(header[: len(first)]), header[len(first) :]
+    return start == first and bool(rest) and all(column.startswith("p(") for column in rest)
+
+
 def _is_class_results(path: Path) -> bool:
     if path.suffix.lower() == ".csv":
-        header = first_csv_rows(path)[0]
-        probabilities = [name for name in header[len(_COLUMNS) :] if name not in _DROPOUT_COLUMNS]
-        return (
-            tuple(header[: len(_COLUMNS)]) == _COLUMNS
-            and bool(probabilities)
-            and all(column.startswith("p(") for column in probabilities)
-        )
+        header = [name for name in first_csv_rows(path)[0] if name not in _DROPOUT_COLUMNS]
+        return _has_probability_columns(header, _COLUMNS)
     rows = first_json_rows(path)
     required, optional = {*_COLUMNS, "probabilities"}, {*CLASS_FIELDS, *_DROPOUT_COLUMNS}
     return bool(rows) and all(required <= set(row) <= required | optional for row in rows)
@@ -70,12 +81,7 @@ CLASS_RESULTS = OutputKind("a file of class probabilities", _is_class_results)
 
 def _is_timeline(path: Path) -> bool:
     if path.suffix.lower() == ".csv":
-        header, count = first_csv_rows(path)[0], len(_SEGMENT_COLUMNS)
-        return (
-            tuple(header[:count]) == _SEGMENT_COLUMNS
-            and bool(header[count:])
-            and all(column.startswith("p(") for column in header[count:])
-        )
+        return _has_probability_columns(first_csv_rows(path)[0], _SEGMENT_COLUMNS)
     rows = first_json_rows(path)
     return bool(rows) and all(set(row) == {"file_name", *SEGMENT_FIELDS} for row in rows)
 
@@ -89,39 +95,24 @@ def check_class_results_name(path: Path) -> None:
         raise UsageError(f"{path}: the name must end in .csv, .json or .jsonl.")
 
 
-@contextmanager
-def open_class_results(
-    path: Path, classes: Sequence[str], has_dropout: bool = False
-) -> Iterator[Callable[[Mapping[str, Any]], None]]:
-    """Yield a function that writes a `ClassificationResult.to_dict()`."""
-    check_class_results_name(path)
-    is_csv = path.suffix.lower() == ".csv"
+def class_format(classes: Sequence[str], unsure: str, has_dropout: bool) -> RecordFormat:
+    """The file of `ClassificationResult`s. An image that cannot be read has the class `unsure`."""
     extra = _DROPOUT_COLUMNS if has_dropout else ()
-    with open_records(path, [*_COLUMNS, *(f"p({name})" for name in classes), *extra]) as write:
-        yield lambda result: write([_csv_row(result, extra) if is_csv else result])
+    header = [*_COLUMNS, *(f"p({name})" for name in classes), *extra]
+    unread: dict[str, Any] = dict.fromkeys([*CLASS_FIELDS, *extra])
+    unread |= {"class": unsure, "probabilities": dict.fromkeys(classes), "sure": False}
+    return RecordFormat(CLASS_RESULTS, header, lambda result: _csv_row(result, extra), unread)
 
 
-@contextmanager
-def open_timeline(
-    path: Path, classes: Sequence[str], *, live: bool
-) -> Iterator[Callable[[Mapping[str, Any]], None]]:
-    """Yield a function that writes a `Segment.to_dict()`."""
+def timeline_format(classes: Sequence[str]) -> RecordFormat:
+    """The file of `Segment`s."""
 
     def csv_row(segment: Mapping[str, Any]) -> list[str]:
         file_name, *answer = _csv_row(segment, ())
         return [file_name, segment["start"], segment["end"], *answer]
 
-    is_csv = path.suffix.lower() == ".csv"
     header = [*_SEGMENT_COLUMNS, *(f"p({name})" for name in classes)]
-    with open_records(path, header, live=live) as write:
-        yield lambda segment: write([csv_row(segment) if is_csv else segment])
-
-
-def unread_class_row(classes: Sequence[str], unsure: str, has_dropout: bool) -> dict[str, Any]:
-    """The row of an image that cannot be read, without its `file_name`."""
-    keys = [*CLASS_FIELDS, *(_DROPOUT_COLUMNS if has_dropout else ())]
-    known = {"class": unsure, "probabilities": dict.fromkeys(classes), "sure": False}
-    return dict.fromkeys(keys) | known
+    return RecordFormat(TIMELINE, header, csv_row, unread={})
 
 
 def _csv_row(result: Mapping[str, Any], extra: Sequence[str]) -> list[str]:

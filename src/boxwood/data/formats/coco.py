@@ -316,8 +316,7 @@ def _ids_to_write(source_ids: Sequence[Id | None], what: str, lost: LostCounts) 
 def _annotations(sample: Sample, class_ids: list[Id]) -> Iterator[dict[str, Any]]:
     truth = sample.truth
     box_areas = (areas(truth.boxes) if truth.areas is None else truth.areas).tolist()
-    rows = zip(box_rows(sample), box_areas, truth.track_ids.tolist(), strict=True)
-    for (label, box, flag, outline), area, track in rows:
+    for (label, box, flag, outline, track), area in zip(box_rows(sample), box_areas, strict=True):
         x0, y0, x1, y1 = box
         yield {
             "category_id": class_ids[label],

@@ -11,13 +11,8 @@ from pathlib import Path
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats import box_table, coco, cvat_writing, mot, voc, yolo
-from boxwood.data.formats.exporting import (
-    NO_SPLIT,
-    ExportFormat,
-    LostCounts,
-    fit_to_format,
-)
-from boxwood.data.formats.sequences import split_sequences
+from boxwood.data.formats.exporting import NO_SPLIT, ExportFormat, LostCounts, fit_to_format
+from boxwood.data.formats.frames import split_sequences
 from boxwood.errors import OutputError, UsageError
 from boxwood.io.files import move_files, temporary_sibling
 from boxwood.io.images import is_image, white_level

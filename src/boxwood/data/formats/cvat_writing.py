@@ -19,7 +19,7 @@ from boxwood.data.formats.exporting import (
     ring_for_box,
     write_xml,
 )
-from boxwood.data.formats.sequences import split_sequences
+from boxwood.data.formats.frames import split_sequences
 from boxwood.structures import masks
 from boxwood.structures.detections import NO_TRACK, BoxFlag
 from boxwood.structures.outlines import Outline, RunLengths
@@ -119,8 +119,7 @@ def _shapes(
     sample: Sample, classes: tuple[str, ...], lost: LostCounts
 ) -> Iterator[tuple[int, Element]]:
     """Each shape's track id and element. A mask follows its box, in a group of the two."""
-    rows = zip(box_rows(sample), sample.truth.track_ids.tolist(), strict=True)
-    for group, ((label, box, flag, outline), track) in enumerate(rows, 1):
+    for group, (label, box, flag, outline, track) in enumerate(box_rows(sample), 1):
         mask = _mask_attributes(outline, sample)
         common = {"label": classes[label], "occluded": "0", "z_order": "0"}
         if mask:

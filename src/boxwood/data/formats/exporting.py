@@ -79,14 +79,15 @@ def by_split(data: Dataset) -> dict[str, list[Sample]]:
     return parts
 
 
-def box_rows(sample: Sample) -> Iterator[tuple[int, list[float], BoxFlag, Outline | None]]:
-    """Each box's label, corners, flag and outline."""
+def box_rows(sample: Sample) -> Iterator[tuple[int, list[float], BoxFlag, Outline | None, int]]:
+    """Each box's label, corners, flag, outline and track id."""
     truth = sample.truth
     return zip(
         truth.labels.tolist(),
         truth.boxes.tolist(),
         map(BoxFlag, truth.flags.tolist()),
         truth.outlines or [None] * len(truth),
+        truth.track_ids.tolist(),
         strict=True,
     )
 

@@ -1,18 +1,19 @@
 """Files of inspection results: writing them one image at a time, and reading their scores back."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from boxwood.data.dataset import Dataset
+from boxwood.data.formats.class_results import RecordFormat
 from boxwood.data.formats.parsing import escape_cell, number, read_csv
-from boxwood.data.formats.rows import first_csv_rows, first_json_rows, open_records
+from boxwood.data.formats.rows import first_csv_rows, first_json_rows
 from boxwood.data.formats.writing import csv_score
 from boxwood.errors import LabelError
 from boxwood.io.files import OutputKind
 
 _COLUMNS = ["file_name", "verdict", "score", "reason", "defects", "frame", "time"]
+_UNREAD = {"verdict": "unusable", "score": 1.0, "reason": "unreadable", "defects": []}
 
 # The JSON Schema of each key of a JSON row, other than the file's name.
 INSPECTION_FIELDS = {
@@ -46,20 +47,13 @@ def _is_inspection_results(path: Path) -> bool:
 INSPECTION_RESULTS = OutputKind("a file of inspection results", _is_inspection_results)
 
 
-@contextmanager
-def open_inspection_results(
-    path: Path, *, live: bool
-) -> Iterator[Callable[[Mapping[str, Any]], None]]:
-    """Yield a function that writes an `InspectionResult.to_dict()`."""
-    is_csv = path.suffix.lower() == ".csv"
-    with open_records(path, _COLUMNS, live=live) as write:
-        yield lambda result: write([_csv_row(result) if is_csv else result])
-
-
 def _csv_row(result: Mapping[str, Any]) -> list[object]:
     name, score = escape_cell(result["file_name"]), csv_score(result["score"])
     position = result.get("frame"), result.get("time")
     return [name, result["verdict"], score, result["reason"], len(result["defects"]), *position]
+
+
+INSPECTION_FORMAT = RecordFormat(INSPECTION_RESULTS, _COLUMNS, _csv_row, _UNREAD)
 
 
 def read_inspection_scores(path: Path, data: Dataset) -> dict[str, tuple[float, str | None]]:

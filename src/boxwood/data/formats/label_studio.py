@@ -360,5 +360,5 @@ def _predicted_results(sample: Sample, classes: Sequence[str]) -> list[dict[str,
                 "rectanglelabels": [classes[label] if flag == BoxFlag.OBJECT else IGNORED],
             },
         }
-        for number, (label, (x0, y0, x1, y1), flag, _) in enumerate(box_rows(sample))
+        for number, (label, (x0, y0, x1, y1), flag, *_) in enumerate(box_rows(sample))
     ]

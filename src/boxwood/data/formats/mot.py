@@ -18,6 +18,7 @@ from boxwood.data.formats.exporting import (
     by_split,
     write_text,
 )
+from boxwood.data.formats.frames import number_frames, split_sequences
 from boxwood.data.formats.matching import by_folder
 from boxwood.data.formats.mot_rows import (
     CLASS_LIST,
@@ -28,7 +29,6 @@ from boxwood.data.formats.mot_rows import (
     sequence_folder,
 )
 from boxwood.data.formats.parsing import is_number
-from boxwood.data.formats.sequences import number_frames, split_sequences
 from boxwood.data.formats.tree import Tree, starts_like
 from boxwood.data.text import read_lines
 from boxwood.errors import PictureError
@@ -252,8 +252,7 @@ def _source_rate(sample: Sample, data: Dataset) -> float | None:
 
 def _format_rows(by_frame: dict[int, Sample]) -> Iterator[str]:
     for frame, sample in by_frame.items():
-        rows = zip(box_rows(sample), sample.truth.track_ids.tolist(), strict=True)
-        for (label, box, flag, _), track in rows:
+        for label, box, flag, _, track in box_rows(sample):
             is_scored, visibility = flag == BoxFlag.OBJECT, 1
             yield format_mot_row(frame, track, box, is_scored, label + 1, visibility)
 

@@ -17,8 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.formats.exporting import format_number
+from boxwood.data.formats.frames import MAX_FRAME
 from boxwood.data.formats.parsing import has_decimal_commas, is_number, number, read_rows
-from boxwood.data.formats.sequences import MAX_FRAME
 from boxwood.data.text import read_text
 from boxwood.errors import LabelError
 from boxwood.structures.boxes import sizes

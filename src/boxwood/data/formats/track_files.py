@@ -8,9 +8,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.data.formats.frames import MAX_FRAME
 from boxwood.data.formats.mot_rows import read_mot_rows
 from boxwood.data.formats.parsing import number, read_csv, read_json_lines
-from boxwood.data.formats.sequences import MAX_FRAME
 from boxwood.data.formats.tree import starts_like
 from boxwood.errors import LabelError
 from boxwood.structures.detections import NO_TRACK

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats import archives, cvat, mot
+from boxwood.data.formats.frames import MAX_FRAME, split_sequences
 from boxwood.data.formats.mot_rows import read_mot_rows, sequence_folder
 from boxwood.data.formats.parsing import attributes, number, read_xml
 from boxwood.data.formats.reading import read_dataset
-from boxwood.data.formats.sequences import MAX_FRAME, split_sequences
 from boxwood.data.formats.shapes import track_id
 from boxwood.data.formats.track_files import check_ids
 from boxwood.data.formats.tree import Tree, starts_like

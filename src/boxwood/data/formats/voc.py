@@ -174,8 +174,7 @@ def _annotation(sample: Sample, classes: tuple[str, ...], lost: LostCounts) -> E
     root = Element("annotation")
     add_texts(root, folder=EXPORT.images, filename=Path(sample.name).name)
     add_texts(SubElement(root, "size"), width=sample.width, height=sample.height, depth=3)
-    rows = zip(box_rows(sample), sample.truth.track_ids.tolist(), strict=True)
-    for (label, (x0, y0, x1, y1), flag, outline), track_id in rows:
+    for label, (x0, y0, x1, y1), flag, outline, track_id in box_rows(sample):
         # Pixels count from 1, and both ends are included.
         xmin, ymin, xmax, ymax = map(format_number, (x0 + 1, y0 + 1, x1, y1))
         if float(xmin) > float(xmax) or float(ymin) > float(ymax) or (xmin, ymin) == (xmax, ymax):

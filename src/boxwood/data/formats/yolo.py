@@ -314,14 +314,14 @@ def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
     import yaml
 
     # A polygon takes its box's place, and Ultralytics wants rows of one kind only.
-    polygons = all(ring_for_box(outline, box) for s in data for _, box, _, outline in box_rows(s))
+    polygons = all(ring_for_box(one, box) for s in data for _, box, _, one, _ in box_rows(s))
     parts = by_split(data)
     for split, samples in parts.items():
         if not any(len(sample.truth) for sample in samples):
             lost["a split without any box; its images look unlabelled"] += len(samples)
         for sample in track(samples, "Writing labels", len(samples)):
             lines = []
-            for label, (x0, y0, x1, y1), _, outline in box_rows(sample):
+            for label, (x0, y0, x1, y1), _, outline, _ in box_rows(sample):
                 ring = ring_for_box(outline, [x0, y0, x1, y1]) if polygons else None
                 if outline and not ring:
                     lost["outlines, unless each box has one polygon; boxes written"] += 1

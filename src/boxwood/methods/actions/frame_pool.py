@@ -5,6 +5,7 @@ It cannot see the order of frames. It is the baseline, and the appearance stream
 """
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -93,10 +94,15 @@ def build(kind: type[Network], settings: Any, classes: int, hardware: Hardware) 
     return kind(settings, classes, weights).to(get_device(hardware.device)).eval()
 
 
-def restore(
-    kind: type[FramePool], arrays: Arrays, settings: Any, classes: int, hardware: Hardware
+def load_clip_network(
+    kind: type[FramePool],
+    arrays: Arrays,
+    structure: object,
+    settings: Any,
+    classes: int,
+    hardware: Hardware,
 ) -> TorchClipBackend:
-    """A network of this kind with the weights of a model file."""
+    """Undo `TorchClipBackend.export`, for a network of this kind."""
     with seeded(0), torch_threads(hardware.threads):
         network = kind(settings, classes, None).to(get_device(hardware.device))
         load_weights(network, saved_weights(arrays))
@@ -115,12 +121,4 @@ def train(data: ClipData, settings: FramePoolSettings, context: TrainContext) ->
     return ClipFit(backend, logits, History())
 
 
-def load(
-    arrays: Arrays,
-    structure: dict[str, Any],
-    settings: FramePoolSettings,
-    num_classes: int,
-    hardware: Hardware,
-) -> TorchClipBackend:
-    """Undo `TorchClipBackend.export`."""
-    return restore(FramePool, arrays, settings, num_classes, hardware)
+load = partial(load_clip_network, FramePool)

@@ -7,23 +7,20 @@ inflated, and the RGB stream is that of `frame-pool`.
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from boxwood.features.optical_flow import FLOW_STRIDE
-from boxwood.io.model_file import Arrays
-from boxwood.methods.actions.frame_pool import restore
+from boxwood.methods.actions.frame_pool import load_clip_network
 from boxwood.methods.actions.layers import crop_to_motion, decode_flow
 from boxwood.methods.actions.pretraining import find_unlabelled, pretrain
 from boxwood.methods.actions.settings import I3dSettings
 from boxwood.methods.actions.training import MotionNetwork, train_fused
 from boxwood.models.clip_data import ClipData, ClipFit
-from boxwood.models.context import Hardware, TrainContext
+from boxwood.models.context import TrainContext
 from boxwood.nn.backbone import Backbone
-from boxwood.nn.clip_backend import TorchClipBackend
 from boxwood.nn.inflation import Inflate, InflatedConv, depthwise_3d, inflate, pseudo_3d
 from boxwood.runtime.devices import half_precision
 
@@ -101,12 +98,4 @@ def train(data: ClipData, settings: I3dSettings, context: TrainContext) -> ClipF
     return train_fused(I3d, data, settings, context, prepare)
 
 
-def load(
-    arrays: Arrays,
-    structure: dict[str, Any],
-    settings: I3dSettings,
-    num_classes: int,
-    hardware: Hardware,
-) -> TorchClipBackend:
-    """Undo `TorchClipBackend.export`."""
-    return restore(I3d, arrays, settings, num_classes, hardware)
+load = partial(load_clip_network, I3d)

@@ -6,16 +6,15 @@ ones less their mean over the window, and the displacement of the early feature 
 al., "Optical Flow Guided Feature", 2018.
 """
 
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from boxwood.features.optical_flow import FLOW_STRIDE, FLOW_UNITS
-from boxwood.io.model_file import Arrays
-from boxwood.methods.actions.frame_pool import restore
+from boxwood.methods.actions.frame_pool import load_clip_network
 from boxwood.methods.actions.layers import (
     conv_stack,
     crop_to_motion,
@@ -24,9 +23,6 @@ from boxwood.methods.actions.layers import (
 )
 from boxwood.methods.actions.settings import LstmSettings
 from boxwood.methods.actions.training import MotionNetwork, train_fused
-from boxwood.models.clip_data import ClipData, ClipFit
-from boxwood.models.context import Hardware, TrainContext
-from boxwood.nn.clip_backend import TorchClipBackend
 
 _CROP = 16  # cells a side
 _POOLED_WIDTH = 16  # of the projection of the pooled features
@@ -85,7 +81,7 @@ def _smooth(maps: Tensor) -> Tensor:
 
 
 class Lstm(MotionNetwork):
-    """The LSTM network. Each input frame has the previous one in its last three channels."""
+    """LSTMs on a frozen backbone. Each input frame has the previous one in its last 3 channels."""
 
     STRIDES = FLOW_STRIDE, 32
     USES_MUON = True
@@ -104,17 +100,5 @@ class Lstm(MotionNetwork):
         return torch.cat([fields.flatten(1), top.mean(dim=(2, 3))], dim=1)
 
 
-def train(data: ClipData, settings: LstmSettings, context: TrainContext) -> ClipFit:
-    """Train the LSTM on the features of a frozen backbone."""
-    return train_fused(Lstm, data, settings, context)
-
-
-def load(
-    arrays: Arrays,
-    structure: dict[str, Any],
-    settings: LstmSettings,
-    num_classes: int,
-    hardware: Hardware,
-) -> TorchClipBackend:
-    """Undo `TorchClipBackend.export`."""
-    return restore(Lstm, arrays, settings, num_classes, hardware)
+train = partial(train_fused, Lstm)
+load = partial(load_clip_network, Lstm)

@@ -4,15 +4,14 @@ Simonyan and Zisserman, "Two-Stream Convolutional Networks for Action Recognitio
 Wang et al., "Temporal Segment Networks", 2016, for the mean over snippets.
 """
 
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from boxwood.features.optical_flow import FLOW_STRIDE
-from boxwood.io.model_file import Arrays
-from boxwood.methods.actions.frame_pool import restore
+from boxwood.methods.actions.frame_pool import load_clip_network
 from boxwood.methods.actions.layers import (
     conv_stack,
     crop_to_motion,
@@ -22,9 +21,6 @@ from boxwood.methods.actions.layers import (
 )
 from boxwood.methods.actions.settings import TwoStreamSettings
 from boxwood.methods.actions.training import MotionNetwork, train_fused
-from boxwood.models.clip_data import ClipData, ClipFit
-from boxwood.models.context import Hardware, TrainContext
-from boxwood.nn.clip_backend import TorchClipBackend
 
 _CROP = 24  # cells a side
 _DROPOUT = 0.3
@@ -55,7 +51,7 @@ class FlowStream(nn.Module):
 
 
 class TwoStream(MotionNetwork):
-    """The two-stream network. Its input frames come from `with_flow`."""
+    """Flow streams that train from scratch, and a frozen backbone. Frames are from `with_flow`."""
 
     USES_MUON = True
 
@@ -67,17 +63,5 @@ class TwoStream(MotionNetwork):
         return decode_flow(frames).flatten(1)
 
 
-def train(data: ClipData, settings: TwoStreamSettings, context: TrainContext) -> ClipFit:
-    """Train the flow stream from scratch, and the frame stream on a frozen backbone."""
-    return train_fused(TwoStream, data, settings, context)
-
-
-def load(
-    arrays: Arrays,
-    structure: dict[str, Any],
-    settings: TwoStreamSettings,
-    num_classes: int,
-    hardware: Hardware,
-) -> TorchClipBackend:
-    """Undo `TorchClipBackend.export`."""
-    return restore(TwoStream, arrays, settings, num_classes, hardware)
+train = partial(train_fused, TwoStream)
+load = partial(load_clip_network, TwoStream)

@@ -9,22 +9,18 @@ on the discriminator's input: a Wasserstein loss needs several times as many pas
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boxwood.io.model_file import Arrays
-from boxwood.methods.anomaly.generative import Encoder, GenerativeNetwork
-from boxwood.methods.anomaly.generative_training import (
-    TorchGenerativeBackend,
+from boxwood.methods.anomaly.generative import (
+    Encoder,
+    GenerativeNetwork,
     load_generative,
     train_generative,
 )
 from boxwood.methods.anomaly.settings import GanSettings
-from boxwood.models.anomaly_data import AnomalyData, AnomalyFit
-from boxwood.models.context import Hardware, TrainContext
 from boxwood.nn.layers import upsample
 from boxwood.nn.optimizer import ParamGroup
 
@@ -98,17 +94,5 @@ def _frozen(module: nn.Module) -> Iterator[None]:
         module.requires_grad_(True)
 
 
-def train(data: AnomalyData, settings: GanSettings, context: TrainContext) -> AnomalyFit:
-    """Train the discriminator in turn with the generator and the encoder."""
-    return train_generative(partial(Gan, settings), data, context)
-
-
-def load(
-    arrays: Arrays,
-    structure: dict[str, Any],
-    settings: GanSettings,
-    num_classes: int,
-    hardware: Hardware,
-) -> TorchGenerativeBackend:
-    """Undo `TorchGenerativeBackend.export`."""
-    return load_generative(partial(Gan, settings), arrays, hardware)
+train = partial(train_generative, Gan)
+load = partial(load_generative, Gan)

@@ -8,21 +8,17 @@ the weight the prior has little hold on the codes, and samples all look like the
 
 import math
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from boxwood.io.model_file import Arrays
-from boxwood.methods.anomaly.generative import Encoder, GenerativeNetwork
-from boxwood.methods.anomaly.generative_training import (
-    TorchGenerativeBackend,
+from boxwood.methods.anomaly.generative import (
+    Encoder,
+    GenerativeNetwork,
     load_generative,
     train_generative,
 )
 from boxwood.methods.anomaly.settings import VaeSettings
-from boxwood.models.anomaly_data import AnomalyData, AnomalyFit
-from boxwood.models.context import Hardware, TrainContext
 
 _MIN_VARIANCE = 1e-4  # of the decoder, in standardised units
 _MAX_LOG_VARIANCE = 10.0  # of the posterior
@@ -57,17 +53,5 @@ class Vae(GenerativeNetwork):
         }
 
 
-def train(data: AnomalyData, settings: VaeSettings, context: TrainContext) -> AnomalyFit:
-    """Maximise the evidence lower bound of the good images."""
-    return train_generative(partial(Vae, settings), data, context)
-
-
-def load(
-    arrays: Arrays,
-    structure: dict[str, Any],
-    settings: VaeSettings,
-    num_classes: int,
-    hardware: Hardware,
-) -> TorchGenerativeBackend:
-    """Undo `TorchGenerativeBackend.export`."""
-    return load_generative(partial(Vae, settings), arrays, hardware)
+train = partial(train_generative, Vae)
+load = partial(load_generative, Vae)

@@ -157,7 +157,7 @@ def _fit_network(
     held = rng.choice(held, min(len(held), _MAX_VALIDATION_IMAGES), replace=False, p=probabilities)
 
     def balanced_accuracy() -> float:
-        predicted = [model.logits(cache.view(cache.tiles[row]).rgb).argmax() for row in held]
+        predicted = [model.logits(cache.read(cache.tiles[row]).rgb).argmax() for row in held]
         weights = balanced_weights(labels[held])
         return round(float(np.average(predicted == labels[held], weights=weights)), 4)
 
@@ -189,7 +189,7 @@ class _BalancedLoader(DataLoader):
         return torch.from_numpy(images), torch.from_numpy(self.labels[chosen])
 
     def _random_crop(self, row: int, rng: np.random.Generator) -> Rgb:
-        image = Image.fromarray(self.cache.view(self.cache.tiles[row]).rgb)
+        image = Image.fromarray(self.cache.read(self.cache.tiles[row]).rgb)
         size = rng.uniform(_MIN_CROP, 1, 2) * image.size
         corner = rng.random(2) * (image.size - size)
         box = (*corner.tolist(), *np.minimum(corner + size, image.size).tolist())

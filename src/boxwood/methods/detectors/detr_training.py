@@ -86,7 +86,7 @@ def letterboxed_views(
     """Each tile as it is, in random order, and then augmented views without end."""
     tile_side = max(letterbox.size) if settings.tile else None  # the cache has scaled the tiles
     for number, tile in enumerate(shuffled_epochs(tiles, rng)):
-        view, epoch = cache.view(tile), number // len(tiles)
+        view, epoch = cache.read(tile), number // len(tiles)
         if epoch == 0:
             rgb, to_image = letterbox.apply(view.rgb, tile_side)
             truth = view.truth.transform(to_image.inverse(letterbox.size))

@@ -219,7 +219,7 @@ class WindowSampler:
         return track(ordered_map(run, jobs, self.threads), stage, count)
 
     def _augment(self, tile: TileSample, rng: np.random.Generator) -> AnnotatedImage:
-        view = self.cache.view(tile)
+        view = self.cache.read(tile)
         if min(view.size) < 8:
             return view
         if view.is_crop:  # otherwise the zero padding would reveal the crop's edges

@@ -153,9 +153,9 @@ def make_samplers(
     plan = plan.shift_steps(-octave * STEPS_PER_OCTAVE)
     if learner:
         tiles = [cache.tiles[index] for index in rng.permutation(len(cache.tiles))[:16]]
-        lambdas = fit_lambdas(cache.view(tile).rgb for tile in tiles)
+        lambdas = fit_lambdas(cache.read(tile).rgb for tile in tiles)
         plain = replace(plan, spec=replace(plan.spec, lambdas=lambdas))
-        transform = learner.transform(plain.pyramid(cache.view(tile).rgb) for tile in tiles)
+        transform = learner.transform(plain.pyramid(cache.read(tile).rgb) for tile in tiles)
         plan = replace(plain, transform=transform)
     mirror = may_mirror(cache, train.classes, rng) if settings.mirror is None else settings.mirror
     sampler = WindowSampler(cache, cache.tiles, plan, mirror, rng, context.threads)
