@@ -31,7 +31,9 @@ $(VENV)/.base: pyproject.toml | $(BIN)/pip
 	touch $@
 
 # TrackEval asks for the desktop OpenCV wheel, which would overwrite the headless one.
+# OpenVINO asks for a package that sends telemetry.
+$(VENV)/.dev: WITHOUT_DEPENDENCIES := openvino
 $(VENV)/.dev $(VENV)/.test: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[$*]'
-	$(BIN)/pip install --quiet --no-deps trackeval==1.3.0
+	$(BIN)/pip install --quiet --no-deps trackeval==1.3.0 $(WITHOUT_DEPENDENCIES)
 	touch $(VENV)/.base $@

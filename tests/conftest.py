@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+import sys
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +19,9 @@ from boxwood.cli import app
 
 # Tests' networks are tiny, and a pool of threads that spin for a busy core only slows them.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+# If it is installed, OpenVINO would report its import through this package.
+sys.modules["openvino_telemetry"] = None
 
 # A shell starts a background job with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -5,6 +5,8 @@ import itertools
 import re
 import shlex
 import shutil
+import subprocess
+import sysconfig
 from dataclasses import replace
 from pathlib import Path
 
@@ -176,6 +178,11 @@ def test_a_page_runs(page, stage, run, capsys):
         assert run(*command).stdout
         for path in outputs:
             assert modification_times(path) - before[path], f"{command} did not write {path}"
+
+    for arguments in re.findall(r"^pnnx (.*)", "".join(blocks(page, "sh")), re.MULTILINE):
+        pytest.importorskip("openvino", reason="the page needs all that `make test` installs")
+        pnnx = Path(sysconfig.get_path("scripts"), "pnnx")
+        subprocess.run([pnnx, *arguments.split()], check=True, capture_output=True)
 
     names, words = {}, set()
     for program in blocks(page, "python"):

@@ -58,6 +58,7 @@ class Method:
     is_network: bool = False  # it trains by steps and keeps checkpoints
     is_single_machine: bool = False  # it cannot use a cluster
     unexportable: str | None = "it runs without PyTorch as it is"  # why it has no ONNX export
+    not_plain: str | None = None  # why its export cannot be a plain one
     runs_on_torch: bool = False  # a network whose model file holds no graph for ONNX Runtime
 
     @property
@@ -68,12 +69,14 @@ class Method:
 
 
 _USES_SELECTIVE_SEARCH = "its regions come from selective search, which ONNX cannot express"
+_NEEDS_NMS = "its second stage reads proposals that NMS has chosen"
 _TAKES_CLIPS = "a clip model needs Boxwood to sample and preprocess its frames"
 
 # What the methods of each family share.
 _network = partial(Method, extra="neural", is_network=True, unexportable=None)
 _sliding = partial(Method, task="detect", package="sliding")
 _detector = partial(_network, task="detect", package="detectors")
+_two_stage = partial(_detector, not_plain=_NEEDS_NMS)
 _rcnn = partial(_detector, unexportable=_USES_SELECTIVE_SEARCH, runs_on_torch=True)
 _classifier = partial(Method, task="classify", package="classifiers")
 _anomaly = partial(_network, task="inspect", package="anomaly", is_single_machine=True)
@@ -150,13 +153,15 @@ _ROWS = [
         neural.FastRcnnSettings(),
         "Selective search, with regions pooled from one pass of the network.",
     ),
-    _detector(
+    _two_stage(
         "faster-rcnn",
         neural.FasterRcnnSettings(),
         "A network proposes regions, and a second stage classifies each.",
     ),
-    _detector("rfcn", neural.RfcnSettings(), "Proposed regions vote from position-sensitive maps."),
-    _detector(
+    _two_stage(
+        "rfcn", neural.RfcnSettings(), "Proposed regions vote from position-sensitive maps."
+    ),
+    _two_stage(
         "mask-rcnn",
         neural.MaskRcnnSettings(),
         "Faster R-CNN that also draws a mask for each object.",
@@ -166,6 +171,7 @@ _ROWS = [
         neural.DetrSettings(),
         "A pretrained transformer detector, fitted to your classes. For few images. Slow.",
         extra="hub",
+        not_plain="it is a transformer, whose operators depend on its checkpoint",
         is_single_machine=True,
         runs_on_torch=True,  # only `export` traces it
     ),

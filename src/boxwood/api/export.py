@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from boxwood.api.load import as_model
-from boxwood.catalog import METHODS
+from boxwood.catalog import METHODS, Method
 from boxwood.errors import ModelError, TracingError, UsageError
 from boxwood.io.files import atomic_write, check_outputs
 from boxwood.io.images import ImageLike, as_rgb
@@ -36,6 +36,7 @@ def export(
     path: str | os.PathLike[str],
     pictures: Iterable[ImageLike] | None = None,
     *,
+    plain: bool = False,
     force: bool = False,
 ) -> Agreement:
     """Write a network as one ONNX file, which runs without PyTorch.
@@ -43,28 +44,32 @@ def export(
     Args:
         model: A network, or a path or name that `load` opens.
         pictures: Images on which the file must agree with `model`, besides a few stock ones.
+        plain: Write a float graph of fixed shapes and ordinary operators, without NMS.
         force: Replace the file even if it is not an export of a model of the same task.
     """
     model = as_model(model)
     model.backend.export()  # refuses a model that Boxwood only runs
     path, method = Path(path), METHODS[model.method]
-    if method.unexportable:
-        others = ", ".join(name for name, other in METHODS.items() if not other.unexportable)
-        raise UsageError(
-            f"{method.name} cannot be exported: {method.unexportable}. These can: {others}."
-        )
+    if reason := _obstacle(method, plain):
+        others = ", ".join(name for name, other in METHODS.items() if not _obstacle(other, plain))
+        how = " as a plain graph" if plain else ""
+        raise UsageError(f"{method.name} cannot be exported{how}: {reason}. These can: {others}.")
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"{path}: give the exported file a name that ends in .onnx.")
 
     require_extra("neural", "Exporting")
     from boxwood.backends.onnx_files import export_contents  # loads ONNX Runtime
+    from boxwood.backends.plain_export import count_candidate_agreement, plain_contents
     from boxwood.io.onnx_file import export_kind
 
     check_outputs([(path, export_kind(method.task))], model.files, force=force)
     images = [as_rgb(one, white=model.card.white) for one in (*(pictures or ()), *_stock_images())]
     original, task = _on_pytorch_cpu(model), TASKS[method.task]
     try:
-        contents = export_contents(model, task.onnx_backend)
+        if plain:
+            contents = plain_contents(original, task.onnx_backend)
+        else:
+            contents = export_contents(model, task.onnx_backend)
     except TracingError as cause:
         raise ModelError(
             f"{path}: was not written, since the network cannot be traced ({cause}). {_REMEDY}"
@@ -72,7 +77,10 @@ def export(
     with atomic_write(path) as temporary:
         temporary.write_bytes(contents)
         exported = load_model(ModelSource(temporary), model.threads)
-        counts = [task.count_agreement(original, exported, rgb) for rgb in images]
+        if plain and method.task == "detect":
+            counts = count_candidate_agreement(original, contents, images)
+        else:
+            counts = [task.count_agreement(original, exported, rgb) for rgb in images]
         results, matched = map(sum, zip(*counts, strict=True))
         if matched < _MIN_AGREEMENT * results - 1:
             raise ModelError(
@@ -80,6 +88,11 @@ def export(
                 f"original's. {_REMEDY}"
             )
     return Agreement(len(images), results, matched)
+
+
+def _obstacle(method: Method, plain: bool) -> str | None:
+    """Why a method has no export of this kind."""
+    return method.unexportable or (method.not_plain if plain else None)
 
 
 def _on_pytorch_cpu(model: Model) -> Model:

@@ -176,11 +176,13 @@ class OnnxClassifier(OnnxBackend):
 
     @staticmethod
     def calibrate(graph: GraphBuilder, fits: Sequence[PlattScaling]) -> dict[str, str]:
-        op, first = graph.add_node, np.array([0], np.int64)
-        logits, maps = op("Squeeze", "logits", first), op("Squeeze", "maps", first)
-        scaled = op("Add", op("Mul", logits, [f.slope for f in fits]), [f.bias for f in fits])
-        heat = op("Sub", maps, op("ReduceMean", maps, first))
-        outputs = {"probabilities": op("Softmax", scaled), "heat": heat}
+        # The batch axis stays until the end, since OpenCV and ncnn miscount axes without it.
+        op, batch = graph.add_node, np.array([0], np.int64)
+        scaled = op("Add", op("Mul", "logits", [f.slope for f in fits]), [f.bias for f in fits])
+        mean_weights = np.full((1, len(fits), 1, 1), 1 / len(fits), np.float32)
+        heat = op("Sub", "maps", op("Conv", "maps", mean_weights, kernel_shape=[1, 1]))
+        batched = {"probabilities": op("Softmax", scaled), "heat": heat}
+        outputs = {name: op("Squeeze", value, batch) for name, value in batched.items()}
         if novelty := _head_and_novelty(graph.arrays)[1]:
             outputs["novelty"] = _add_novelty(graph, novelty)
         return outputs
@@ -197,12 +199,14 @@ def _add_novelty(graph: GraphBuilder, detector: NoveltyDetector) -> str:
     op, length = graph.add_node, detector.references.shape[1]
     padding = np.array([0, 0, 0, -len(detector.weights) % length], np.int64)
     padded = op("Pad", op("Mul", "features", detector.weights), padding)
-    rows = op("Reshape", padded, np.array([-1, length], np.int64))
-    sketch = op("ReduceSum", rows, np.array([0], np.int64))
+    # pnnx converts a reduction over one axis wrongly, so each includes a second, of length 1.
+    rows = op("Reshape", padded, np.array([1, -1, 1, length], np.int64))
+    sketch = op("ReduceSum", rows, np.array([1, 2], np.int64))
     sketch = op("Div", sketch, op("Add", op("ReduceL2", sketch), NEAR_ZERO))
-    differences = op("Sub", detector.references, sketch)
-    distances = op("ReduceL2", differences, np.array([1], np.int64), keepdims=0)
-    return op("ReduceMin", op("Div", distances, detector.radii))
+    differences = op("Sub", detector.references[None, :, None], sketch)
+    distances = op("ReduceL2", differences, np.array([2, 3], np.int64), keepdims=0)
+    nearest = op("ReduceMin", op("Div", distances, detector.radii))
+    return op("Squeeze", nearest, np.array([0], np.int64))
 
 
 class OnnxAnomalyDetector(OnnxBackend):

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from boxwood.backends.onnx import EXPORT_INPUT, OnnxBackend, OnnxNetwork, StoredParts
+from boxwood.backends.plain import SUMMARY_KEY, PlainRunner, Summary, summary_entry
 from boxwood.data.phash import HASH_BYTES, Hashes
 from boxwood.errors import ModelError, UsageError
 from boxwood.io.onnx_file import METADATA_KEY, read_header, to_onnx, verify_checksum, with_checksum
@@ -89,10 +90,11 @@ def export_contents(model: Model, backend_type: type[OnnxBackend]) -> bytes:
     types = dict(zip(outputs, map(TensorType.of, examples), strict=True))
     if backend_type.HAS_ROW_PER_OBJECT:
         types = {name: TensorType(t.dtype, (-1, *t.shape[1:])) for name, t in types.items()}
-    return with_checksum(to_onnx(*parts, types, _metadata(model, backend_type)))
+    return with_checksum(to_onnx(*parts, types, export_metadata(model, backend_type)))
 
 
-def _metadata(model: Model, backend_type: type[OnnxBackend]) -> dict[str, str]:
+def export_metadata(model: Model, backend_type: type[OnnxBackend]) -> dict[str, str]:
+    """The entries that every export has."""
     thresholds = [fit.threshold for fit in model.card.calibrations]
     # The graph's scores are calibrated already.
     card = replace(model.card, calibrations=tuple(PlattScaling(threshold=t) for t in thresholds))
@@ -122,7 +124,9 @@ def open_export(path: Path, hardware: Hardware) -> Export:
     if hardware.device not in (None, "cpu"):
         raise UsageError(f"{path}: Boxwood runs an .onnx file on the CPU. Leave out --device.")
     contents, header = read_header(path)
-    verify_checksum(path, contents)
+    summary = header.metadata.get(SUMMARY_KEY, "")  # only a plain export has one
+    verify_checksum(path, contents.removesuffix(summary_entry(summary)))
+    runner = OnnxRunner(path, lambda outputs: contents, hardware.threads)
     try:
         saved = json.loads(header.metadata[METADATA_KEY])
         if saved["format_version"] > _EXPORT_VERSION:
@@ -130,7 +134,12 @@ def open_export(path: Path, hardware: Hardware) -> Export:
         metadata = msgspec.convert(saved, _Metadata)
         if metadata.trained_scale:
             metadata.trained_scale.check(len(metadata.card.classes))
-        _, height, width, _ = header.input_shapes[EXPORT_INPUT]
+        if summary:
+            _, _, height, width = header.input_shapes[EXPORT_INPUT]
+            facts = msgspec.json.decode(summary, type=Summary)
+            runner = PlainRunner(path, contents, hardware.threads, facts)
+        else:
+            _, height, width, _ = header.input_shapes[EXPORT_INPUT]
         size = msgspec.convert({"width": width, "height": height}, Letterbox)
         hashes = np.frombuffer(base64.b64decode(metadata.fingerprints), np.uint8)
         hashes = hashes.reshape(-1, HASH_BYTES)
@@ -139,6 +148,5 @@ def open_export(path: Path, hardware: Hardware) -> Export:
             f"{path}: lacks the metadata that `boxwood export` writes ({error}). "
             "Boxwood runs only its own exports. Score another tool's results with --predictions."
         ) from error
-    runner = OnnxRunner(path, lambda outputs: contents, hardware.threads)
     network = OnnxNetwork(runner, size, header.outputs, metadata.trained_scale, stored=None)
     return Export(network, metadata.card, metadata.settings | {"size": width}, hashes)

@@ -87,6 +87,9 @@ def export(
         list[Path] | None,
         Option(metavar="IMAGE", help="Also compare the two on this image of your own."),
     ] = None,
+    plain: Annotated[
+        bool, Option("--plain", help="Use fixed shapes and no NMS, for OpenCV, OpenVINO and ncnn.")
+    ] = False,
     settings: options.Settings = None,
     threads: options.Threads = None,
     force: options.Force = False,
@@ -94,7 +97,7 @@ def export(
 ) -> None:
     """Write a network as one ONNX file, which runs without PyTorch."""
     original = options.load_model(model, settings, threads, "cpu")
-    agreement = boxwood.export(original, out, check, force=force)
+    agreement = boxwood.export(original, out, check, plain=plain, force=force)
     if as_json:
         echo_json({"model": str(out), **asdict(agreement)})
     else:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 import torch
@@ -16,9 +16,10 @@ from boxwood.models.context import Hardware
 from boxwood.models.letterbox import Letterbox, network_tiling
 from boxwood.models.scale_search import TrainedScale
 from boxwood.nn.checkpoint import export_weights, load_weights
+from boxwood.nn.heads.base import OneStageHead
 from boxwood.nn.network import Builder, DetectionNetwork, NetworkConfig, NetworkSpec
 from boxwood.nn.settings import NeuralSettings, RpnSettings
-from boxwood.nn.tracing import trace_graph
+from boxwood.nn.tracing import Forward, trace_graph
 from boxwood.nn.transfer import detector_weights
 from boxwood.runtime.devices import get_device, seeded, torch_threads
 from boxwood.runtime.threads import threads_for_call
@@ -74,9 +75,28 @@ class TorchDetector:
             settings=settings,
         )
 
+    @property
+    def min_score(self) -> float:
+        return cast(OneStageHead, self.network.box_head).min_score
+
+    def candidates(self, image: Rgb) -> dict[str, NDArray[Any]]:
+        return self._call(self.network.candidates, image)
+
+    def candidates_graph(self) -> tuple[Graph, Arrays]:
+        return trace_graph(
+            self.network,
+            DetectionNetwork.candidates,
+            input_size=self.letterbox,
+            num_classes=self.network.num_classes,
+            checked_output="scores",
+        )
+
     def _run(self, image: Rgb) -> dict[str, NDArray[Any]]:
+        return self._call(self.network.predict, image)
+
+    def _call(self, forward: Forward, image: Rgb) -> dict[str, NDArray[Any]]:
         with torch.inference_mode(), torch_threads(threads_for_call(self.threads)):
-            found = self.network.predict(torch.from_numpy(image).to(self.network.backbone.device))
+            found = forward(torch.from_numpy(image).to(self.network.backbone.device))
             return {name: output.cpu().numpy() for name, output in found.items()}
 
 

@@ -14,7 +14,7 @@ from boxwood.models.letterbox import Letterbox
 from boxwood.models.scale_search import TrainedScale
 from boxwood.nn.anchors import Anchors
 from boxwood.nn.backbone import Backbone
-from boxwood.nn.heads.base import BoxHead, Features, Losses, ObjectHead
+from boxwood.nn.heads.base import BoxHead, Features, Losses, ObjectHead, OneStageHead
 from boxwood.nn.matching import Targets
 from boxwood.nn.optimizer import ParamGroup
 from boxwood.nn.postprocess import Predictions
@@ -100,6 +100,12 @@ class DetectionNetwork(nn.Module):
         found = self.box_head.predict(features, self.settings)
         extra = {name: head.predict(features, found) for name, head in self.object_heads.items()}
         return found.outputs() | extra
+
+    def candidates(self, image: Tensor) -> dict[str, Tensor]:
+        """A one-stage network's `boxes` and `scores` before NMS, for (1, H, W, 3) RGB bytes."""
+        assert isinstance(self.box_head, OneStageHead)
+        boxes, scores = self.box_head.candidates(self.forward(image))
+        return {"boxes": boxes, "scores": scores}
 
     def collate(self, images: Tensor, targets: list[Targets]) -> tuple[Tensor, list[Targets]]:
         """The data loader's last step, for networks whose `loss` takes other than whole images."""

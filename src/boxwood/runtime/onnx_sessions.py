@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import onnxruntime
@@ -71,3 +72,18 @@ class OnnxRunner:
             f"{self._path}: ONNX Runtime cannot run its graph ({cause}). "
             "Upgrade onnxruntime, or copy the file again."
         )
+
+
+def simplify(contents: bytes) -> bytes:
+    """An ONNX model with its constants and batch norms folded, for any CPU and any runtime."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = _ONLY_FATAL_ERRORS
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    with TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(path := Path(folder, "simplified.onnx"))
+        unwanted = ["MatMulAddFusion"]  # OpenCV cannot read the reshaping that it adds
+        onnxruntime.InferenceSession(
+            contents, options, ["CPUExecutionProvider"], disabled_optimizers=unwanted
+        )
+        return path.read_bytes()
