@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the committed Boxwood from a wheel and from git, outside the checkout, and uses each install.
-# With the argument run-only, it checks only the run-only installs, which is much quicker.
+# With the argument run-only, it checks only the run-only installs and the Dockerfile.
 set -euo pipefail
 repository=$(cd "$(dirname "$0")/.." && pwd)
 golden=$repository/tests/golden
@@ -72,6 +72,7 @@ check_full() {
 }
 
 check_run_only
+"$python" "$repository/scripts/check_dockerfile.py"
 if [ "${1:-}" != run-only ]; then
     "$python" -m pip wheel --quiet --no-deps --wheel-dir wheel "git+file://$repository"
     check_full "file://$(echo "$scratch"/wheel/*.whl)"
