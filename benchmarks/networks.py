@@ -1,7 +1,8 @@
 """Networks beside their peers: one thread, interleaved.
 
     python benchmarks/networks.py export SET MODEL...   AP and time before and after export
-    python benchmarks/networks.py yolo FILE.onnx YOLO.onnx
+    python benchmarks/networks.py int8 SET MODEL        AP in float32 and in int8
+    python benchmarks/networks.py yolo MODEL YOLO.onnx [SET]
     python benchmarks/networks.py torchvision MODEL     a faster-rcnn model
 
 YOLO.onnx is YOLO26n at the same input size, exported in an environment of its own, since
@@ -9,13 +10,16 @@ Ultralytics is AGPL:  YOLO("yolo26n.yaml").export(format="onnx", imgsz=(HEIGHT, 
 """
 
 import sys
+import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from accuracy import SETS
 from common import milliseconds
 
 import boxwood
+from boxwood.learning.calibration import logistic
 from boxwood.runtime.onnx_sessions import create_session
 from boxwood.tasks.loading import on_pytorch
 
@@ -42,19 +46,59 @@ def export(name, *paths):
             )
 
 
-def yolo(ours, theirs):
+def int8(name, path):
+    """Print a model's AP in float32 and in int8."""
+    data = test_images(name)
+    for precision in ("float32", "int8"):
+        model = boxwood.load(path, threads=1, device="cpu", precision=precision)
+        print(f"{precision}: AP {boxwood.evaluate(model, data).ap:.4f}")
+
+
+def yolo(ours, theirs, name="bccd"):
     """Each graph alone. Ours also normalises and applies NMS, which YOLO's leaves to its caller."""
-    backend, peer = (
-        boxwood.load(ours, threads=1).backend,
-        create_session(Path(theirs).read_bytes()),
-    )
-    inputs = [backend.letterbox.apply(s.read())[0][None] for s in test_images("bccd").samples[:10]]
+    model = boxwood.load(ours, threads=1, device="cpu")
+    letterbox = model.backend.letterbox
+    inputs = [letterbox.apply(s.read())[0][None] for s in test_images(name).samples[:10]]
     floats = [np.ascontiguousarray(one.transpose(0, 3, 1, 2) / 255, np.float32) for one in inputs]
+
+    def own_graph(model, min_score):
+        network = model.backend.network
+        return lambda n: network.run(network.outputs, inputs[n], min_score)
+
+    def peer_graph(contents):
+        session = create_session(contents)
+        return lambda n: session.run(None, {"images": floats[n]})
+
+    threshold = min(logistic(model.min_raw_score()), 0.5)  # as `detect` applies it
     graphs = {
-        "Boxwood": lambda n: backend.network.run(backend.network.outputs, inputs[n]),
-        "YOLO26n": lambda n: peer.run(None, {"images": floats[n]}),
+        "YOLO26n": peer_graph(Path(theirs).read_bytes()),
+        "YOLO26n in int8": peer_graph(quantised(theirs, floats)),
+        "Boxwood": own_graph(model, threshold),
+        "Boxwood with every weak box": own_graph(model, 0),
     }
-    show(backend.letterbox, milliseconds(graphs, range(len(inputs))))
+    if Path(ours).suffix != ".onnx":
+        in_float = boxwood.load(ours, threads=1, device="cpu", precision="float32")
+        graphs["Boxwood in float32"] = own_graph(in_float, threshold)
+    times = milliseconds(graphs, range(len(inputs)), rounds=6)
+    for key, time in times.items():
+        ratio = times["YOLO26n"] / time
+        print(f"{letterbox.width} x {letterbox.height}, {key}: {time:.2f} ms; {ratio:.2f}x")
+
+
+def quantised(path, inputs):
+    """A peer's file in int8 by ONNX Runtime's own tool: static, per channel, uint8 activations."""
+    from onnxruntime import quantization
+
+    feeds = iter({"images": one} for one in inputs)
+    with tempfile.TemporaryDirectory() as folder:
+        quantization.quantize_static(
+            path,
+            output := Path(folder, "int8.onnx"),
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+        )
+        return output.read_bytes()
 
 
 def torchvision(path):
@@ -114,4 +158,5 @@ def show(frame, times):
 
 
 if __name__ == "__main__":
-    {"export": export, "yolo": yolo, "torchvision": torchvision}[sys.argv[1]](*sys.argv[2:])
+    commands = {"export": export, "int8": int8, "yolo": yolo, "torchvision": torchvision}
+    commands[sys.argv[1]](*sys.argv[2:])

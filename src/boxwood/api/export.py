@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from boxwood.api.load import as_model
+from boxwood.backends.onnx import is_int8
 from boxwood.catalog import METHODS, Method
 from boxwood.errors import ModelError, TracingError, UsageError
 from boxwood.io.files import atomic_write, check_outputs
@@ -64,7 +65,9 @@ def export(
 
     check_outputs([(path, export_kind(method.task))], model.files, force=force)
     images = [as_rgb(one, white=model.card.white) for one in (*(pictures or ()), *_stock_images())]
-    original, task = _on_pytorch_cpu(model), TASKS[method.task]
+    in_int8 = is_int8(model.backend) and not plain
+    original = _fully_padded(model) if in_int8 else _on_pytorch_cpu(model)
+    task = TASKS[method.task]
     try:
         if plain:
             contents = plain_contents(original, task.onnx_backend)
@@ -99,6 +102,13 @@ def _on_pytorch_cpu(model: Model) -> Model:
     """A copy to compare the export with. A GPU would round differently."""
     backend: Any = on_pytorch(model).backend
     return replace(model, backend=replace(backend, network=deepcopy(backend.network).cpu()))
+
+
+def _fully_padded(model: Model) -> Model:
+    """What to compare an int8 export with. Training compared that with float32."""
+    backend: Any = model.backend
+    network = replace(backend.network, any_size_runner=None)
+    return replace(model, backend=type(backend)(network, model.settings))
 
 
 def _stock_images() -> Iterator[ImageLike]:

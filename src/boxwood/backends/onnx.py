@@ -4,9 +4,10 @@ An export is the model file's graph with calibration appended, so each backend a
 """
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import msgspec
 import numpy as np
@@ -16,7 +17,7 @@ from boxwood.errors import UsageError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import INPUT_NAME, Graph, GraphBuilder
-from boxwood.learning.calibration import NEAR_ONE, NEAR_ZERO, PlattScaling
+from boxwood.learning.calibration import NEAR_ONE, NEAR_ZERO, PlattScaling, logistic
 from boxwood.learning.layers import Layers
 from boxwood.learning.novelty import NoveltyDetector
 from boxwood.learning.thresholds import from_unit_scale
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from boxwood.runtime.onnx_sessions import OnnxRunner
 
 EXPORT_INPUT = "picture"  # an export's name for `INPUT_NAME`
+MIN_SCORE_INPUT = "min_score"  # added to a detector's stored graph when it is opened
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,13 +62,20 @@ class OnnxNetwork:
     stored: StoredParts | None  # None for an export
     # For images smaller than the input, if the graph takes them. A fixed size runs a little faster.
     any_size_runner: "OnnxRunner | None" = None
+    is_int8: bool = False  # of a model file's graph
+    takes_min_score: bool = False  # whether its graph has the input `MIN_SCORE_INPUT`
 
-    def run(self, outputs: tuple[str, ...], images: NDArray[np.uint8]) -> dict[str, NDArray[Any]]:
-        """The named outputs for (1, H, W, C) bytes."""
+    def run(
+        self, outputs: tuple[str, ...], images: NDArray[np.uint8], min_score: float = 0.0
+    ) -> dict[str, NDArray[Any]]:
+        """The named outputs for (1, H, W, C) bytes. Boxes under `min_score` may be left out."""
+        inputs: dict[str, NDArray[Any]] = {INPUT_NAME if self.stored else EXPORT_INPUT: images}
+        if self.takes_min_score:
+            inputs[MIN_SCORE_INPUT] = np.array([min_score], np.float32)
         runner = self.runner
         if self.any_size_runner and images.shape[2:0:-1] != self.input_size.size:
             runner = self.any_size_runner
-        return runner.run(outputs, {INPUT_NAME if self.stored else EXPORT_INPUT: images})
+        return runner.run(outputs, inputs)
 
 
 class OnnxBackend:
@@ -105,6 +114,11 @@ class OnnxBackend:
         return self.network.stored
 
 
+def is_int8(backend: Backend) -> bool:
+    """Whether a backend runs a model file's graph in int8."""
+    return isinstance(backend, OnnxBackend) and backend.network.is_int8
+
+
 @dataclass(frozen=True, slots=True)
 class OnnxSettings(DetectorSettings):
     """The settings that an exported detector keeps."""
@@ -123,13 +137,22 @@ class OnnxDetector(OnnxBackend):
     def __init__(self, network: OnnxNetwork, settings: DetectorSettings) -> None:
         super().__init__(network, settings)
         self.letterbox, self.trained_scale = network.input_size, network.trained_scale
+        self._min_score = 0.0
+
+    def above(self, min_score: float) -> Self:
+        """A backend on the same sessions that may skip detections of a lower raw score."""
+        backend = copy(self)
+        # Likelier boxes are always kept, since they tell when an image is crowded.
+        backend._min_score = float(logistic(np.float64(min(min_score, 0))))
+        return backend
 
     @property
     def tiling(self) -> Tiling:
         return network_tiling(self.settings.tile)
 
     def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
-        run, any_size = partial(self.network.run, self._outputs), bool(self.network.any_size_runner)
+        run = partial(self.network.run, self._outputs, min_score=self._min_score)
+        any_size = bool(self.network.any_size_runner)
         return self.letterbox.predict(run, rgb, self.settings, any_size=any_size)
 
     @staticmethod

@@ -11,12 +11,27 @@ from typing import Any, NamedTuple, cast
 import msgspec
 import numpy as np
 
-from boxwood.backends.onnx import EXPORT_INPUT, OnnxBackend, OnnxNetwork, StoredParts
+from boxwood.backends.onnx import (
+    EXPORT_INPUT,
+    MIN_SCORE_INPUT,
+    OnnxBackend,
+    OnnxNetwork,
+    StoredParts,
+)
 from boxwood.backends.plain import SUMMARY_KEY, PlainRunner, Summary, summary_entry
 from boxwood.data.phash import HASH_BYTES, Hashes
 from boxwood.errors import ModelError, UsageError
+from boxwood.io.model_file import Arrays, strip_prefix
 from boxwood.io.onnx_file import METADATA_KEY, read_header, to_onnx, verify_checksum, with_checksum
-from boxwood.io.onnx_graph import ANY_IMAGE, INPUT_NAME, GraphBuilder, TensorType
+from boxwood.io.onnx_graph import (
+    ANY_IMAGE,
+    INPUT_NAME,
+    INT8_PREFIX,
+    Graph,
+    GraphBuilder,
+    Node,
+    TensorType,
+)
 from boxwood.learning.calibration import PlattScaling
 from boxwood.models.backends import HasGraph
 from boxwood.models.card import ModelCard
@@ -25,7 +40,8 @@ from boxwood.models.letterbox import Letterbox
 from boxwood.models.model import Model
 from boxwood.models.scale_search import FixedInput, TrainedScale
 from boxwood.models.settings import settings_as_dict
-from boxwood.runtime.onnx_sessions import OnnxRunner, create_session
+from boxwood.nn.quantisation import quantise
+from boxwood.runtime.onnx_sessions import OnnxRunner, create_session, has_fast_int8
 
 _EXPORT_VERSION = 1
 
@@ -49,18 +65,65 @@ def open_stored(path: Path, stored: StoredParts, settings: Any, threads: int) ->
         raise ValueError("the graph was made for another input size")
     if plan.trained_scale:
         plan.trained_scale.check(graph.num_classes)
-    tensors = graph.tensors(stored.arrays, settings_as_dict(settings))
+    graph, tensors = _at_precision(path, graph, stored.arrays, settings)
+    nodes, tensors, extra_inputs = _with_min_score(graph, tensors)
 
     def contents(outputs: tuple[str, ...], any_size: bool = False) -> bytes:
         inputs = {INPUT_NAME: ANY_IMAGE} if any_size else graph.input_types
-        return to_onnx(graph.nodes, tensors, inputs, dict.fromkeys(outputs))
+        return to_onnx(nodes, tensors, inputs | extra_inputs, dict.fromkeys(outputs))
 
     runner = OnnxRunner(path, contents, threads)
     network = OnnxNetwork(runner, plan.frame, tuple(graph.outputs), plan.trained_scale, stored)
+    is_int8 = _runs_in_int8(stored.graph, settings)
+    network = replace(network, is_int8=is_int8, takes_min_score=bool(extra_inputs))
     if not graph.takes_any_size:
         return network
     any_size_runner = OnnxRunner(path, partial(contents, any_size=True), threads)
     return replace(network, any_size_runner=any_size_runner)
+
+
+def _with_min_score(
+    graph: Graph, tensors: Arrays
+) -> tuple[list[Node], Arrays, dict[str, TensorType]]:
+    """A detector's nodes, tensors and further input, with a threshold before its last NMS.
+
+    NMS takes quadratic time, and most boxes are far below the threshold that a caller applies.
+    """
+    rows = [row for row, node in enumerate(graph.nodes) if node.operator == "NonMaxSuppression"]
+    if not rows or len(graph.nodes[rows[-1]].inputs) != 4:
+        return graph.nodes, tensors, {}
+    before, (nms, *after) = graph.nodes[: rows[-1]], graph.nodes[rows[-1] :]
+    builder = GraphBuilder(graph, tensors)
+    op = builder.add_node
+    # The best box always passes, so that no tensor is empty. The margin is for rounding.
+    threshold = op("Min", MIN_SCORE_INPUT, op("ReduceMax", nms.inputs[1], keepdims=0))
+    nms = msgspec.structs.replace(nms, inputs=[*nms.inputs, op("Sub", threshold, 1e-4)])
+    inputs = {MIN_SCORE_INPUT: TensorType("float32", (1,))}
+    return [*before, *builder.nodes[len(graph.nodes) :], nms, *after], builder.arrays, inputs
+
+
+def _runs_in_int8(graph: Graph, settings: Any) -> bool:
+    """What the setting `precision` comes to, for this graph on this CPU."""
+    precision = getattr(settings, "precision", "float32")
+    if precision == "auto":
+        return bool(graph.int8_holds) and has_fast_int8()
+    return bool(precision == "int8")
+
+
+def _at_precision(
+    name: object, graph: Graph, arrays: Arrays, settings: Any
+) -> tuple[Graph, Arrays]:
+    """The graph to run with these settings, and its tensors."""
+    values = settings_as_dict(settings)
+    if _runs_in_int8(graph, settings):
+        if graph.int8_holds is None:
+            raise UsageError(
+                f"{name}: was not calibrated for int8. Train it with --set precision=int8, "
+                "or run it with --set precision=float32."
+            )
+        ranges = strip_prefix(arrays, INT8_PREFIX)
+        graph, arrays = quantise(graph, graph.tensors(arrays, values), ranges)
+    return graph, graph.tensors(arrays, values)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +140,7 @@ class _Metadata:
 def export_contents(model: Model, backend_type: type[OnnxBackend]) -> bytes:
     """An export: the model's graph, with its settings fixed and its calibration appended."""
     graph, arrays = cast(HasGraph, model.backend).export_graph()
-    tensors = graph.tensors(arrays, settings_as_dict(model.settings))
+    graph, tensors = _at_precision(model.name, graph, arrays, model.settings)
     builder = GraphBuilder(graph, {**model.backend.export()[0], **tensors})
     outputs = backend_type.calibrate(builder, model.card.calibrations)
     raw_names = {name: f"raw.{name}" for name in graph.outputs}

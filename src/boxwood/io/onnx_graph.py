@@ -16,9 +16,9 @@ from boxwood.io.model_file import Arrays
 
 INPUT_NAME = "image"
 OPSET = 18
+INT8_PREFIX = "int8"  # of the constants from which a graph's int8 form is made
 
 DataType = Literal["float32", "uint8", "int8", "int32", "int64", "bool", "float64"]
-Ranges = dict[str, tuple[float, float]]  # the lowest and the highest value of activations, by name
 
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
@@ -69,6 +69,8 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True):
     nodes: list[Node]  # in topological order
     inputs: dict[str, TensorType] = {}  # empty if the only input is one RGB image
     takes_any_size: bool = False  # whether the image may be smaller, by multiples of 32 pixels
+    # Whether its int8 form answered as it does, on held-out images. None if it was not calibrated.
+    int8_holds: bool | None = None
 
     @property
     def input_types(self) -> dict[str, TensorType]:
@@ -112,6 +114,6 @@ class GraphBuilder:
             self.nodes[index] = Node(node.operator, inputs, outputs, node.attributes)
 
     def _add_constant(self, value: ArrayLike) -> str:
-        name = f"constant.{len(self.arrays)}"
+        name = f"constant.{len(self.nodes)}.{len(self.arrays)}"  # unique among several builders
         self.arrays[name] = value if isinstance(value, np.ndarray) else np.array(value, np.float32)
         return name

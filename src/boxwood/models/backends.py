@@ -64,6 +64,14 @@ class DetectorBackend(Backend, Protocol):
         """
 
 
+@runtime_checkable
+class SkipsWeakBoxes(Protocol):
+    """A detector's backend that is faster when it knows which detections will be dropped."""
+
+    def above(self, min_score: float) -> DetectorBackend:
+        """A backend that may skip detections of a lower raw score, and gives the same others."""
+
+
 class ClassifierOutput(NamedTuple):
     """What a classifier's backend makes of one image."""
 

@@ -1,5 +1,6 @@
 """A trained detector."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,14 +8,15 @@ from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxwood.errors import UsageError
 from boxwood.io.images import ImageLike, Rgb, as_lazy
 from boxwood.io.kept_image import KeptImage
 from boxwood.io.lazy_image import LazyImage
 from boxwood.io.source import PathLike
-from boxwood.learning.calibration import logistic
-from boxwood.models.backends import DetectorBackend
+from boxwood.learning.calibration import logistic, logit
+from boxwood.models.backends import DetectorBackend, SkipsWeakBoxes
 from boxwood.models.model import Model
 from boxwood.models.tiling import predict_tiled
 from boxwood.results import DetectionResult, source_name
@@ -52,7 +54,8 @@ class Detector(Model):
         """
         check_threshold(threshold)
         pixels = as_lazy(image, bgr=bgr, white=self.card.white)
-        found = self.apply_calibration(self.predict_raw(pixels), threshold, source_name(image))
+        raw = self.predict_raw(pixels, threshold)
+        found = self.apply_calibration(raw, threshold, source_name(image))
         if found.source is None and keep_image:
             kept = KeptImage(image, pixels.read(), bgr=bgr, white=self.card.white)
             return replace(found, kept=kept)
@@ -81,9 +84,27 @@ class Detector(Model):
         """`detect`, under the name that the models of all tasks share."""
         return self.detect(image)
 
-    def predict_raw(self, image: Rgb | LazyImage) -> Detections:
-        """Every detection, clipped to the image, with the method's uncalibrated scores."""
-        return predict_tiled(self.backend, image, self._relative_confidence)
+    def predict_raw(self, image: Rgb | LazyImage, threshold: float | None = 0) -> Detections:
+        """The detections, clipped to the image, with the method's uncalibrated scores.
+
+        Those that `apply_calibration` would drop at this `threshold` may be left out.
+        """
+        backend = self.backend
+        if threshold != 0 and isinstance(backend, SkipsWeakBoxes):
+            backend = backend.above(self.min_raw_score(threshold))
+        return predict_tiled(backend, image, self._relative_confidence)
+
+    def min_raw_score(self, threshold: float | None = None) -> float:
+        """The lowest raw score that passes `threshold`, or the model's own, in any class."""
+        slope, bias, own = self._calibration_table().T
+        lowest = own if threshold is None else np.minimum(own, threshold)
+        if (slope <= 0).any() or (lowest <= 0).any():
+            return -math.inf
+        return float(((logit(lowest) - bias) / slope).min())
+
+    def _calibration_table(self) -> NDArray[np.float64]:
+        """(classes, 3) each class's slope, bias and threshold."""
+        return np.array([(fit.slope, fit.bias, fit.threshold) for fit in self.card.calibrations])
 
     def _relative_confidence(self, raw: Detections) -> Detections:
         """The detections that pass their thresholds, scored against the most that a class can get.
@@ -102,8 +123,7 @@ class Detector(Model):
         self, raw: Detections, threshold: float | None, source: str | None = None
     ) -> DetectionResult:
         """Turn raw scores into probabilities, and keep the detections that pass the threshold."""
-        calibrations = np.array([(c.slope, c.bias, c.threshold) for c in self.card.calibrations])
-        slope, bias, class_threshold = calibrations[raw.labels].T
+        slope, bias, class_threshold = self._calibration_table()[raw.labels].T
         scores = logistic(slope * raw.scores + bias)
         kept = np.flatnonzero(scores >= (class_threshold if threshold is None else threshold))
         found = DetectionResult.from_table(

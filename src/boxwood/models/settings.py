@@ -32,6 +32,10 @@ MaxNovelty = Annotated[
 Passes = Annotated[
     int, Meta(ge=0, le=1000, description="Passes of Monte Carlo dropout, such as 30; 0 for none.")
 ]
+Precision = Annotated[
+    Literal["auto", "int8", "float32"],
+    Meta(description="The arithmetic on a CPU. auto: int8 where it is faster and as accurate."),
+]
 _Pixels = Annotated[float, Meta(ge=1, le=1e6)]
 
 

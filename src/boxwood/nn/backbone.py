@@ -10,6 +10,7 @@ import timm
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.utils.weak import WeakIdKeyDictionary
 
 from boxwood.errors import ModelError, UsageError
@@ -101,7 +102,9 @@ class Backbone(nn.Module):
 
     def _extract(self, images: Tensor) -> list[Tensor]:
         pixels = images.to(self.device).permute(0, 3, 1, 2).float()
-        return list(self.body((pixels - self.mean) / self.std))
+        # ONNX Runtime would subtract and divide before it transposes, three values at a time.
+        normalised = functional.batch_norm(pixels, self.mean.flatten(), self.std.flatten().square())
+        return list(self.body(normalised))
 
 
 def find_weights(backbone: str, folder: str | None) -> Path:

@@ -1,4 +1,4 @@
-"""Folding the per-channel scales and shifts around a graph's convolutions into their weights."""
+"""Moving per-channel scales and shifts into convolutions' weights. The results stay the same."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ from boxwood.runtime.onnx_sessions import create_session
 
 _ARITHMETIC = "Add", "Sub", "Mul", "Div"
 _AFFINE = (*_ARITHMETIC, "BatchNormalization")
+_COMMUTES_WITH_GAIN = "Relu", "Add", "MaxPool", "Resize"
+_MIN_CHANNEL_RANGE = 1 / 256  # of the widest channel's
 
 Floats = NDArray[np.float32]
 
@@ -79,6 +81,64 @@ def channel_affine(node: Node, arrays: Arrays, ndim: int) -> tuple[Floats, Float
         case "Mul":
             return values, zeros
     return 1 / values, zeros
+
+
+def is_depthwise(node: Node, weight: Floats) -> bool:
+    """Whether each output channel of a convolution reads only the same channel of its input."""
+    return weight.shape[1] == 1 and node.attributes.get("group") == len(weight) > 1
+
+
+def equalise_channels(
+    nodes: Sequence[Node], arrays: Arrays, ranges: Arrays, outputs: Sequence[str]
+) -> tuple[Arrays, Arrays]:
+    """The arrays of folded nodes and their activations' ranges, with channels of more even range.
+
+    All channels of an activation share 256 levels, and a MobileNet's differ a hundredfold. So a
+    narrow channel is amplified where it is written, and its readers' weights shrink to match. The
+    square root leaves half of the imbalance in the activation, as in SmoothQuant (Xiao and others,
+    ICML 2023).
+    """
+    arrays, ranges, readers = {**arrays}, {**ranges}, readers_of(nodes)
+    writers = {name: node for node in nodes for name in node.outputs}
+
+    def passes_gain(node: Node) -> bool:
+        return node.operator in _COMMUTES_WITH_GAIN
+
+    def takes_gain(node: Node) -> bool:
+        if node.operator != "Conv" or (weight := arrays.get(node.inputs[1])) is None:
+            return False
+        return node.attributes.get("group", 1) == 1 or is_depthwise(node, weight)
+
+    for group in _tied_values(nodes):
+        measured = [name for name in group if name in ranges]
+        if not measured or not all(name in writers and name not in outputs for name in group):
+            continue
+        before = [writers[name] for name in group]
+        after = [node for name in group for node in readers[name] if node.operator != "Shape"]
+        if not all(passes_gain(node) or takes_gain(node) for node in (*before, *after)):
+            continue
+        extent = np.abs([ranges[name][:2] for name in measured]).max(axis=(0, 1))
+        gain = np.maximum(extent / (extent.max() or 1), _MIN_CHANNEL_RANGE) ** -0.5
+        ranges |= {name: ranges[name] * gain for name in measured}
+        for node in filter(takes_gain, before):
+            arrays |= {name: (arrays[name].T * gain).T for name in node.inputs[1:]}
+        for node in filter(takes_gain, after):
+            weight = arrays[node.inputs[1]]
+            axis = 0 if is_depthwise(node, weight) else 1
+            arrays[node.inputs[1]] = (weight.swapaxes(axis, -1) / gain).swapaxes(axis, -1)
+    return arrays, ranges
+
+
+def _tied_values(nodes: Sequence[Node]) -> list[list[str]]:
+    """The groups of values that need the same gain, such as those along a residual connection."""
+    groups: dict[str, list[str]] = {}
+    for node in nodes:
+        tied = [node.outputs[0]]
+        if node.operator in _COMMUTES_WITH_GAIN:
+            tied += node.inputs if node.operator == "Add" else node.inputs[:1]
+        merged = sorted({member for name in tied for member in groups.get(name, [name])})
+        groups |= dict.fromkeys(merged, merged)
+    return [group for name, group in groups.items() if name == group[0]]
 
 
 def _constant_operands(graph: Graph, tensors: Arrays) -> dict[str, NDArray[Any]]:

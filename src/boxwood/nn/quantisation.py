@@ -8,7 +8,7 @@ The result has QuantizeLinear and DequantizeLinear pairs, which a runtime fuses 
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -16,17 +16,30 @@ from numpy.typing import NDArray
 
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_file import to_onnx
-from boxwood.io.onnx_graph import Graph, Node, Ranges, TensorType
-from boxwood.nn.folding import channel_affine, fold_convolutions, readers_of
+from boxwood.io.onnx_graph import Attribute, Graph, GraphBuilder, Node, TensorType
+from boxwood.nn.folding import (
+    Floats,
+    channel_affine,
+    equalise_channels,
+    fold_convolutions,
+    is_depthwise,
+    readers_of,
+)
 from boxwood.runtime.onnx_sessions import create_session
 
 # Without VNNI, x86 adds two products of a byte and a weight in 16 bits, which saturate beyond this.
 # With it, every CPU computes the same. Depthwise kernels widen first, and can take all 8 bits.
 _MAX_WEIGHT, _MAX_DEPTHWISE_WEIGHT = 64, 127
 _MAX_BIAS = 2**30
+_TO_CHANNELS_FIRST: Attribute = [0, 3, 1, 2]
+_TO_CHANNELS_LAST: Attribute = [0, 2, 3, 1]
 _KEEPS_RANGE = "MaxPool", "Resize"
 _JOINS = "Add", "Concat"
+_HAS_INT8_KERNEL = "Conv", "BatchNormalization", "Relu", *_KEEPS_RANGE, *_JOINS
 _LEAVES_FEATURE_MAPS = "Reshape", "Flatten", "Transpose", "Shape", "RoiAlign", "GridSample"
+
+# For each activation by name, (3, channels): the lowest, the highest and the mean values.
+Ranges = Arrays
 
 
 def measure_ranges(
@@ -35,7 +48,7 @@ def measure_ranges(
     examples: Iterable[Arrays],
     keep_float: Callable[[Node], bool] | None = None,
 ) -> Ranges:
-    """The lowest and the highest value of each activation that is to be quantised.
+    """The statistics of each activation that is to be quantised, over at least one example.
 
     Args:
         tensors: As `Graph.tensors` gives them.
@@ -58,24 +71,46 @@ def measure_ranges(
         return {}
     session = create_session(to_onnx(nodes, arrays, graph.input_types, dict.fromkeys(names)))
     needed = [one.name for one in session.get_inputs()]
-    low, high = np.zeros((2, len(names)))
-    for example in examples:
-        values = session.run(names, {name: example[name] for name in needed})
-        low = np.minimum(low, [value.min(initial=0) for value in values])
-        high = np.maximum(high, [value.max(initial=0) for value in values])
-    return dict(zip(names, zip(low.tolist(), high.tolist(), strict=True), strict=True))
+    by_example = [
+        [_channel_statistics(one) for one in session.run(names, {k: example[k] for k in needed})]
+        for example in examples
+    ]
+    ranges = {}
+    for name, statistics in zip(names, zip(*by_example, strict=True), strict=True):
+        low, high, mean = np.stack(statistics, axis=1)
+        ranges[name] = np.stack([low.min(axis=0), high.max(axis=0), mean.mean(axis=0)])
+    return ranges
 
 
 def quantise(graph: Graph, tensors: Arrays, ranges: Ranges) -> tuple[Graph, Arrays]:
     """The int8 graph, and the arrays that it reads. Its settings can still be changed."""
     nodes, arrays = fold_convolutions(graph, tensors)
-    writer = _Int8Writer(nodes, arrays, ranges, graph)
+    writer = _Int8Writer(graph, nodes, *equalise_channels(nodes, arrays, ranges, graph.outputs))
     for node in nodes:
         writer.add(node)
-    needed = {name for node in writer.nodes for name in node.inputs} - set(graph.settings)
+    nodes, arrays = writer.builder.nodes, writer.builder.arrays
+    needed = {name for node in nodes for name in node.inputs} - set(graph.settings)
     used = {name: array for name, array in arrays.items() if name in needed}
     types = {name: TensorType.of(array) for name, array in used.items()}
-    return replace(graph, weights={}, constants=types, nodes=writer.nodes), used
+    return replace(graph, weights={}, constants=types, nodes=nodes), used
+
+
+def stays_in_int8(graph: Graph) -> bool:
+    """Whether ONNX Runtime has int8 kernels for the activations between the graph's convolutions.
+
+    With others, such as MobileNetV3's, it converts at every layer and is slower than in float32.
+    """
+    convolved = {node.inputs[0] for node in graph.nodes if node.operator == "Conv"}
+    return all(
+        node.operator in _HAS_INT8_KERNEL
+        for node in graph.nodes
+        if node.outputs[0] in convolved and node.operator != "Div"  # of the input
+    )
+
+
+def _channel_statistics(activation: Floats) -> Floats:
+    rows = activation.swapaxes(0, 1).reshape(activation.shape[1], -1)
+    return np.stack([rows.min(axis=1, initial=0), rows.max(axis=1, initial=0), rows.mean(axis=1)])
 
 
 def _predictors(nodes: Sequence[Node]) -> set[str]:
@@ -116,14 +151,54 @@ def _activations(
     return names
 
 
+class _Weights(NamedTuple):
+    """A convolution's operands in integers."""
+
+    weight: NDArray[np.int8]
+    bias: NDArray[np.int32]
+    scale: Floats  # (outputs,) of the weight
+
+
+def _round_weights(
+    weight: Floats, bias: Floats, input_mean: Floats, input_scale: float, limit: int
+) -> _Weights:
+    """Round so that errors cancel, since in a MobileNet's first layers they would add up.
+
+    Neighbouring pixels are alike, so each kernel keeps its sum (Guo and others, SQuant, ICLR 2022).
+    The bias makes up for the mean of the error that is left (Nagel and others, ICCV 2019).
+    """
+    kernels = weight.reshape(*weight.shape[:2], -1)
+    scale = np.abs(kernels).max(axis=(1, 2)) / limit
+    # A channel whose weights are all but zero must still hold its bias.
+    scale = np.maximum(scale, np.maximum(np.abs(bias) / input_scale / _MAX_BIAS, 1e-12))
+    exact = kernels / scale[:, None, None]
+    rounded = np.rint(exact)
+    if kernels.shape[2] > 1:
+        missing = np.rint((exact - rounded).sum(axis=2, keepdims=True))
+        ranks = ((rounded - exact) * np.sign(missing)).argsort(axis=2).argsort(axis=2)
+        rounded = (rounded + np.sign(missing) * (ranks < np.abs(missing))).clip(-limit, limit)
+    by_group = input_mean.reshape(-1, weight.shape[1], 1)
+    errors = (exact - rounded).sum(axis=2).reshape(len(by_group), -1, weight.shape[1])
+    steps = (bias / scale + (errors @ by_group).ravel()) / input_scale
+    return _Weights(
+        rounded.astype(np.int8).reshape(weight.shape), np.rint(steps).astype(np.int32), scale
+    )
+
+
+class _Pixels(NamedTuple):
+    """How a value is computed from an input of (1, H, W, 3) bytes, by channel."""
+
+    image: str
+    gain: Floats
+    shift: Floats
+
+
 class _Int8Writer:
     """Copies nodes, with a quantise and dequantise pair after each value that has a range."""
 
-    def __init__(
-        self, nodes: Sequence[Node], arrays: dict[str, NDArray[Any]], ranges: Ranges, graph: Graph
-    ) -> None:
-        self.nodes: list[Node] = []
-        self._arrays, self._ranges, self._graph = arrays, dict(ranges), graph
+    def __init__(self, graph: Graph, nodes: Sequence[Node], arrays: Arrays, ranges: Ranges) -> None:
+        self.builder = GraphBuilder(replace(graph, nodes=[]), arrays)
+        self._graph, self._ranges = graph, dict(ranges)
         self._readers = readers_of(nodes)
         self._writers = {name: node for node in nodes for name in node.outputs}
         self._dequantised: dict[str, str] = {}
@@ -132,77 +207,116 @@ class _Int8Writer:
 
     def add(self, node: Node) -> None:
         source, output = next(iter(node.inputs), ""), node.outputs[0]
-        inputs = [self._dequantised.get(name, name) for name in node.inputs]
-        if source in self._dequantised:
-            if node.operator == "Conv" and _after_relu(output, self._readers) in self._ranges:
-                inputs = self._convolution_inputs(node)
-            elif node.operator in _KEEPS_RANGE and output not in self._graph.outputs:
-                self._ranges[output] = self._ranges[source]
-        self.nodes.append(replace(node, inputs=inputs))
-        if output in self._ranges:
+        is_int8 = source in self._dequantised
+        if is_int8 and node.operator == "Conv" and self._result(node) in self._ranges:
+            self._add_convolution(node)
+        else:
+            inputs = [self._dequantised.get(name, name) for name in node.inputs]
+            self.builder.nodes.append(replace(node, inputs=inputs))
+        if is_int8 and node.operator in _KEEPS_RANGE and output not in self._graph.outputs:
+            self._ranges[output] = self._ranges[source]
+        if output in self._ranges and output not in self._dequantised:
             self._add_pair(output)
 
-    def _add_pair(self, name: str) -> None:
-        low, high = self._ranges[name]
-        scale = np.float32((high - low) / 255 or 1)
-        parameters = self._parameters(name, scale, np.uint8(round(-low / scale)))
-        self.nodes.append(Node("QuantizeLinear", [name, *parameters], [f"{name}.int8"], {}))
-        self._dequantised[name] = self._dequantise(f"{name}.int8", parameters)
+    def _result(self, node: Node) -> str:
+        return _after_relu(node.outputs[0], self._readers)
 
-    def _convolution_inputs(self, node: Node) -> list[str]:
-        """Quantise a convolution's weight and bias, and return its three new inputs."""
-        source, weight_name, bias_name = node.inputs
-        weight, bias = self._arrays[weight_name], self._arrays[bias_name]
-        features, input_scale = self._dequantised[source], self._arrays[f"{source}.scale"]
-        if pixels := self._pixels_behind(source):
-            name, gain, shift = pixels
-            # Padding reads as the zero point, so that is the grey which is normalised to zero.
-            grey = np.uint8(np.clip(np.mean(-shift / gain), 0, 255).round())
-            bias = bias + (weight.sum(axis=(2, 3)) * (grey * gain + shift)).sum(axis=1)
-            weight, input_scale = weight * gain[:, None, None], np.ones((), np.float32)
-            features = self._dequantise(
-                name, self._parameters(weight_name + ".x", input_scale, grey)
-            )
-        is_depthwise = weight.shape[1] == 1 and node.attributes.get("group") == len(weight) > 1
-        limit = _MAX_DEPTHWISE_WEIGHT if is_depthwise else _MAX_WEIGHT
-        scale = np.abs(weight).reshape(len(weight), -1).max(axis=1) / limit
-        # A channel whose weights are all but zero must still hold its bias.
-        scale = np.maximum(scale, np.maximum(np.abs(bias) / input_scale / _MAX_BIAS, 1e-12))
+    def _parameters(self, name: str) -> tuple[Floats, NDArray[np.uint8]]:
+        """An activation's scale and zero point."""
+        low, high = float(self._ranges[name][0].min()), float(self._ranges[name][1].max())
+        scale = (high - low) / 255 or 1
+        return np.array(scale, np.float32), np.array(round(-low / scale), np.uint8)
+
+    def _add_pair(self, name: str) -> None:
+        op, parameters = self.builder.add_node, self._parameters(name)
+        quantised = op("QuantizeLinear", name, *parameters)
+        self._dequantised[name] = op("DequantizeLinear", quantised, *parameters)
+
+    def _add_convolution(self, node: Node) -> None:
+        source = node.inputs[0]
+        weight, bias = (self.builder.arrays[name] for name in node.inputs[1:])
+        if (pixels := self._pixels_behind(source)) and node.attributes.get("group", 1) == 1:
+            self._add_stem(node, pixels, weight, bias)
+            return
+        limit = _MAX_DEPTHWISE_WEIGHT if is_depthwise(node, weight) else _MAX_WEIGHT
+        input_scale = float(self._parameters(source)[0])
+        weights = _round_weights(weight, bias, self._ranges[source][2], input_scale, limit)
+        inputs = [self._dequantised[source], *self._add_weights(weights, input_scale)]
+        self.builder.nodes.append(replace(node, inputs=inputs))
+
+    def _add_weights(self, weights: _Weights, input_scale: float) -> list[str]:
+        operands = (weights.weight, weights.scale), (weights.bias, weights.scale * input_scale)
         return [
-            features,
-            self._quantised_array(weight_name, weight, scale, np.int8),
-            self._quantised_array(bias_name, bias, scale * input_scale, np.int32),
+            self.builder.add_node(
+                "DequantizeLinear", array, scale, np.zeros(len(array), array.dtype), axis=0
+            )
+            for array, scale in operands
         ]
 
-    def _pixels_behind(self, name: str) -> tuple[str, NDArray[Any], NDArray[Any]] | None:
-        """The bytes that a value is a normalisation of, with each channel's gain and shift."""
-        gain, shift = np.ones(1, np.float32), np.zeros(1, np.float32)
-        while (node := self._writers.get(name)) and (
-            affine := channel_affine(node, self._arrays, 4)
-        ):
-            name, gain, shift = node.inputs[0], gain * affine[0], shift + gain * affine[1]
-        if not node or node.operator != "Cast":
-            return None
-        transpose = self._writers.get(node.inputs[0])
-        if not transpose or transpose.operator != "Transpose":
-            return None
-        image = self._graph.input_types.get(transpose.inputs[0])
-        return (node.inputs[0], gain, shift) if image and image.dtype == "uint8" else None
+    def _add_stem(self, node: Node, pixels: _Pixels, weight: Floats, bias: Floats) -> None:
+        """Add the first convolution, which reads the image's bytes and normalises them itself."""
+        op, (image, gain, shift) = self.builder.add_node, pixels
+        # Padding reads as the zero point, so that is the grey nearest to the mean colour.
+        grey = np.array(np.clip(np.mean(-shift / gain), 0, 255).round(), np.uint8)
+        bias = bias + weight.sum(axis=(2, 3)) @ np.broadcast_to(
+            grey * gain + shift, weight.shape[1]
+        )
+        mean = (self._ranges[node.inputs[0]][2] - shift) / gain - grey
+        weights = _round_weights(weight * gain[:, None, None], bias, mean, 1.0, _MAX_WEIGHT)
+        attributes, channels = node.attributes, len(weight)
+        is_packed = self._graph.width % 4 == 0 and _is_packable(node, weight)
+        if is_packed:
+            image = op("Reshape", image, np.array([0, 0, -1, 4 * weight.shape[1]], np.int64))
+            twice = np.tile(weights.bias, 2), np.tile(weights.scale, 2)
+            weights = _Weights(_packed_weight(weights.weight), *twice)
+            attributes = {"strides": [2, 1], "pads": [1, 1, 1, 0]}
+        features = op("DequantizeLinear", op("Transpose", image, perm=_TO_CHANNELS_FIRST), 1, grey)
+        operands = [features, *self._add_weights(weights, 1.0)]
+        self.builder.nodes.append(Node("Conv", operands, node.outputs, attributes))
+        if is_packed:
+            result = self._result(node)
+            parameters = self._parameters(result)
+            packed = op("QuantizeLinear", node.outputs[0], *parameters)  # which is also its ReLU
+            rows = op("Transpose", packed, perm=_TO_CHANNELS_LAST)
+            rows = op("Reshape", rows, np.array([0, 0, -1, channels], np.int64))
+            unpacked = op("Transpose", rows, perm=_TO_CHANNELS_FIRST)
+            self._dequantised[result] = op("DequantizeLinear", unpacked, *parameters)
 
-    def _quantised_array(
-        self, name: str, array: NDArray[Any], scale: NDArray[Any], dtype: type[np.integer[Any]]
-    ) -> str:
-        self._arrays[f"{name}.int8"] = np.rint(array.T / scale).T.astype(dtype)
-        parameters = self._parameters(name, scale, np.zeros(len(scale), dtype))
-        return self._dequantise(f"{name}.int8", parameters, axis=0)
+    def _pixels_behind(self, name: str) -> _Pixels | None:
+        """The input that this value is a normalisation of, if it is one."""
+        gain, shift, permutations = np.ones(1, np.float32), np.zeros(1, np.float32), []
+        while node := self._writers.get(name):
+            if affine := channel_affine(node, self.builder.arrays, 4):
+                gain, shift = gain * affine[0], shift + gain * affine[1]
+            elif node.operator == "Transpose":
+                permutations.append(node.attributes["perm"])
+            elif node.operator != "Cast":
+                return None
+            name = node.inputs[0]
+        image = self._graph.input_types.get(name)
+        is_image = image and image.dtype == "uint8" and permutations == [_TO_CHANNELS_FIRST]
+        return _Pixels(name, gain, shift) if is_image else None
 
-    def _parameters(self, name: str, scale: Any, zero_point: Any) -> list[str]:
-        names = [f"{name}.scale", f"{name}.zero_point"]
-        self._arrays[names[0]] = np.asarray(scale, np.float32)
-        self._arrays[names[1]] = np.asarray(zero_point)
-        return names
 
-    def _dequantise(self, name: str, parameters: list[str], **attributes: int) -> str:
-        output = f"{parameters[0]}d"
-        self.nodes.append(Node("DequantizeLinear", [name, *parameters], [output], {**attributes}))
-        return output
+def _is_packable(node: Node, weight: Floats) -> bool:
+    """Whether this is the usual first convolution: 3 x 3, with a stride of 2."""
+    expected = {"strides": [2, 2], "pads": [1, 1, 1, 1], "dilations": [1, 1]}
+    return weight.shape[2:] == (3, 3) and all(
+        node.attributes.get(k) == expected[k] for k in expected
+    )
+
+
+def _packed_weight(weight: NDArray[np.int8]) -> NDArray[np.int8]:
+    """The kernel that takes four neighbouring pixels as channels, and gives two.
+
+    ONNX Runtime's direct int8 convolution needs a multiple of four input channels. With three, it
+    falls back to one that is five times as slow. A row of pixels can be regrouped at no cost.
+
+    Returns:
+        (2 * outputs, 4 * inputs, 3, 2) for an (outputs, inputs, 3, 3) kernel.
+    """
+    outputs, inputs = weight.shape[:2]
+    wide = np.zeros((2, outputs, inputs, 3, 8), np.int8)  # over the group before, and this one
+    wide[0, ..., 3:6] = wide[1, ..., 5:8] = weight
+    by_group = wide.reshape(2 * outputs, inputs, 3, 2, 4)
+    return by_group.transpose(0, 4, 1, 2, 3).reshape(2 * outputs, 4 * inputs, 3, 2)

@@ -6,7 +6,14 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
-from boxwood.models.settings import ClassifierSettings, DetectorSettings, Mirror, Overlap, Passes
+from boxwood.models.settings import (
+    ClassifierSettings,
+    DetectorSettings,
+    Mirror,
+    Overlap,
+    Passes,
+    Precision,
+)
 
 Size = Annotated[
     Annotated[int, Meta(ge=64, le=2048, multiple_of=32)] | None,
@@ -63,6 +70,8 @@ class CnnSettings(ClassifierSettings):
 class NeuralSettings(DetectorSettings):
     """The settings that every neural detector has."""
 
+    AT_LOAD: ClassVar[tuple[str, ...]] = (*DetectorSettings.AT_LOAD, "precision")
+
     overlap: Overlap = 0.5
     backbone: BackboneName = DEFAULT_BACKBONE
     pretrained: Pretrained = True
@@ -80,6 +89,7 @@ class NeuralSettings(DetectorSettings):
         Annotated[float, Meta(ge=0, le=1)] | None,
         Meta(description="The share of training before the backbone learns. Unset: up to 0.6."),
     ] = None
+    precision: Precision = "auto"
 
 
 @dataclass(frozen=True, slots=True)

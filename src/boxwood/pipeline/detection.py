@@ -69,7 +69,7 @@ class DetectOptions:
             own = pixels
             if detector.card.white != white and image.path and not image.frame:
                 own = image.open(detector.card.white)
-            raw = detector.predict_raw(own)
+            raw = detector.predict_raw(own, 0 if self.blur else self.threshold)
             reported.append(detector.apply_calibration(raw, self.threshold))
             if self.blur:
                 blurred.append(self._blur_candidates(detector, raw))

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import onnxruntime
+from numpy._core._multiarray_umath import __cpu_features__
 from numpy.typing import NDArray
 
 from boxwood.errors import ModelError
@@ -38,6 +39,11 @@ def create_session(contents: bytes, threads: int = 1, *, optimise: bool = True) 
     return onnxruntime.InferenceSession(
         contents, options, ["CPUExecutionProvider"], enable_fallback=False
     )
+
+
+def has_fast_int8() -> bool:
+    """Whether this CPU is one on which ONNX Runtime convolves faster in int8 than in float32."""
+    return bool(__cpu_features__.get("AVX2") or __cpu_features__.get("ASIMDDP"))
 
 
 class OnnxRunner:

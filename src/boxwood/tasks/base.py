@@ -104,11 +104,19 @@ class Task(ABC):
     ) -> tuple[Model, History, Evaluation]:
         """Train a method, then calibrate and validate it."""
 
+    def optimise(
+        self, model: Model, evaluation: Evaluation, splits: Splits, context: TrainContext
+    ) -> tuple[Model, Evaluation]:
+        """A fitted model in the precision that it is to run in, and its validation in that."""
+        return model, evaluation
+
     def train(self, splits: Splits, method: Method, settings: Any, context: TrainContext) -> Model:
         """`fit` a model, and record its training and its validation scores in its card."""
         started = time.monotonic()
         with limit_blas_threads(1):  # the work is spread over images and trees instead
             model, history, evaluation = self.fit(splits, method, settings, context)
+            if context.distributed.rank == 0:  # the only worker whose model is kept
+                model, evaluation = self.optimise(model, evaluation, splits, context.with_margin())
         scores = evaluation.scores()
         if history.cut_short:
             scores = replace(scores, notes=(history.cut_short, *scores.notes))

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.backends.onnx import OnnxDetector
+from boxwood.backends.onnx import OnnxDetector, is_int8
 from boxwood.catalog import Method
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats.caltech.subsets import CaltechDataset
@@ -30,6 +30,7 @@ from boxwood.metrics import Matches, Scores, match, score
 from boxwood.metrics.caltech import PEDESTRIAN_ASPECT, apply_caltech_rules, score_caltech
 from boxwood.metrics.matching import Matcher
 from boxwood.metrics.suspects import MIN_SCORE, box_suspects
+from boxwood.models.backends import HasGraph
 from boxwood.models.card import ModelCard
 from boxwood.models.context import History, TrainContext
 from boxwood.models.detector import Detector
@@ -150,6 +151,24 @@ class DetectionTask(Task):
         model = replace(model, card=replace(card, calibrations=calibrations))
         found = [model.apply_calibration(detections, threshold=0) for detections in raw]
         return model, history, DetectionEvaluation(val, found, tuple(notes))
+
+    def optimise(
+        self, model: Model, evaluation: Evaluation, splits: Splits, context: TrainContext
+    ) -> tuple[Model, Evaluation]:
+        assert isinstance(model, Detector)
+        has_graph = isinstance(model.backend, HasGraph) and model.backend.saves_graph
+        if not has_graph or getattr(model.settings, "precision", "float32") == "float32":
+            return model, evaluation
+        from boxwood.tasks.precision import with_int8  # loads ONNX Runtime
+
+        model = with_int8(model, splits.train, evaluation.data, context)
+        if not is_int8(model.backend):
+            return model, evaluation
+        val, raw = _predict_in_time(model, evaluation.data, "Validating int8", context)
+        if len(val) < len(evaluation.data):
+            return model, evaluation
+        found = [model.apply_calibration(detections, threshold=0) for detections in raw]
+        return model, DetectionEvaluation(val, found, evaluation.notes)
 
     def audit(self, request: AuditRequest) -> Audit:
         data = request.data

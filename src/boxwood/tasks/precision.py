@@ -1,0 +1,137 @@
+"""Calibrating a trained detector for int8, and checking that it then answers as in float32."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from boxwood.backends.onnx import OnnxDetector, StoredParts
+from boxwood.backends.onnx_files import open_stored
+from boxwood.data.dataset import Dataset
+from boxwood.data.loading import map_readable
+from boxwood.errors import TracingError
+from boxwood.io.images import Rgb
+from boxwood.io.model_file import Arrays, add_prefix
+from boxwood.io.onnx_graph import INPUT_NAME, INT8_PREFIX, Graph, TensorType
+from boxwood.metrics import score
+from boxwood.models.context import TrainContext
+from boxwood.models.detector import Detector
+from boxwood.models.settings import settings_as_dict
+from boxwood.models.timing import subset_in_time
+from boxwood.nn.quantisation import measure_ranges, stays_in_int8
+from boxwood.runtime.events import track
+from boxwood.structures.detections import Detections
+
+log = logging.getLogger(__name__)
+
+_MIN_PIXELS = 128 * 128  # of the input; a smaller one takes about a millisecond in float32
+_CALIBRATION_IMAGES = 16
+_CALIBRATION_TILES = 2  # of each image that is cut into tiles
+_CHECKED_IMAGES = 32, 200  # training images make up for too few validation images
+_MAX_AP_DROP = 0.015
+_MAX_COUNT_CHANGE, _MAX_EXTRA_CHANGES = 0.05, 2  # a share of the count, and detections beyond it
+
+
+class Answers(NamedTuple):
+    """How a detector does on the images of the check."""
+
+    ap: float
+    counts: tuple[int, ...]  # of each class's detections at its threshold
+
+    def holds_in(self, other: "Answers") -> bool:
+        """Whether another precision's answers are as good as these."""
+        changes = np.abs(np.subtract(self.counts, other.counts)).sum()
+        allowed = _MAX_COUNT_CHANGE * sum(self.counts) + _MAX_EXTRA_CHANGES
+        return bool(other.ap >= self.ap - _MAX_AP_DROP and changes <= allowed)
+
+
+def with_int8(model: Detector, train: Dataset, val: Dataset, context: TrainContext) -> Detector:
+    """A network's model on its graph, calibrated on `train` and checked on `val`.
+
+    It is returned as it is if it cannot be traced, or if "auto" would gain no speed.
+    """
+    backend: Any = model.backend
+    if model.settings.precision == "auto" and math.prod(backend.letterbox.size) < _MIN_PIXELS:
+        return model
+    try:
+        graph, arrays = backend.export_graph()
+    except TracingError:
+        return model  # saving says so
+    tensors = graph.tensors(arrays, settings_as_dict(model.settings))
+    if model.settings.precision == "auto" and not stays_in_int8(graph):
+        return model
+
+    order = np.random.default_rng(context.seed).permutation(len(train))
+    shuffled = [train.samples[row] for row in order]
+    examples = train.subset(shuffled[:_CALIBRATION_IMAGES])
+    examples = subset_in_time(examples, lambda rgb: None, context)
+    ranges = add_prefix(INT8_PREFIX, measure_ranges(graph, tensors, _inputs(backend, examples)))
+    constants = graph.constants | {name: TensorType.of(array) for name, array in ranges.items()}
+
+    def on_graph(precision: str, *, is_accurate: bool = False) -> Detector:
+        calibrated = msgspec.structs.replace(graph, constants=constants, int8_holds=is_accurate)
+        return _on_graph(model, calibrated, {**arrays, **ranges}, precision)
+
+    fewest, most = _CHECKED_IMAGES
+    extra = shuffled[::-1][: max(fewest - len(val), 0)]
+    checked = val.subset([*val.samples[:: -(-len(val) // most)], *extra])
+    before, after = _answers([on_graph("float32"), on_graph("int8")], checked, context)
+    is_accurate = before.holds_in(after)
+    figures = f"AP {before.ap:.3f} to {after.ap:.3f}, "
+    figures += f"{sum(before.counts)} detections to {sum(after.counts)}"
+    if is_accurate:
+        log.info("The results hold in int8: %s.", figures)
+    elif model.settings.precision == "auto":
+        log.info("Keeping float32, since int8 changes the results: %s.", figures)
+    else:
+        log.warning("int8 changes the results: %s. precision=auto would keep float32.", figures)
+    return on_graph(model.settings.precision, is_accurate=is_accurate)
+
+
+def _inputs(backend: Any, data: Dataset) -> Iterator[Arrays]:
+    """The images, or some of their tiles, as the network is given them."""
+    random = np.random.default_rng(0)
+    for sample in track(data, "Calibrating int8", len(data)):
+        rgb = sample.read()
+        parts = [rgb]
+        if backend.tiling.splits(sample.width, sample.height):
+            tiles = backend.tiling.tiles(sample.width, sample.height)
+            finest = [tile for tile in tiles if not tile.size_range.halvings]
+            rows = random.permutation(len(finest))[:_CALIBRATION_TILES]
+            parts = [finest[row].cut(rgb) for row in rows]
+        for part in parts:
+            yield {INPUT_NAME: backend.letterbox.apply(part, backend.settings.tile)[0][None]}
+
+
+def _on_graph(model: Detector, graph: Graph, arrays: Arrays, precision: str) -> Detector:
+    on_pytorch, settings = model.backend, replace(model.settings, precision=precision)
+    structure = msgspec.to_builtins(on_pytorch.export()[1])
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}  # as in a file
+    stored = StoredParts(graph, arrays, structure, lambda: on_pytorch)
+    network = open_stored(Path(model.name), stored, settings, model.threads)
+    return replace(model, backend=OnnxDetector(network, settings))
+
+
+def _answers(models: Sequence[Detector], data: Dataset, context: TrainContext) -> list[Answers]:
+    """Each model's answers, on as many of the images as there is time for."""
+    detect = partial(_detect_with_each, models)
+    data = subset_in_time(data, detect, context)
+    data, by_image = map_readable(data, detect, "Checking int8", context.threads)
+    truths, answers = [sample.truth for sample in data], []
+    for model, found in zip(models, zip(*by_image, strict=True), strict=True):
+        thresholds = np.array(list(model.thresholds.values()))
+        labels = np.concatenate([one.labels[one.scores >= thresholds[one.labels]] for one in found])
+        counts = np.bincount(labels, minlength=len(thresholds))
+        ap = score(truths, found, data.classes).figures["ap"] or 0.0
+        answers.append(Answers(ap, tuple(counts.tolist())))
+    return answers
+
+
+def _detect_with_each(models: Sequence[Detector], rgb: Rgb) -> list[Detections]:
+    return [model.detect(rgb, threshold=0, keep_image=False) for model in models]
