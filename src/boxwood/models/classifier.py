@@ -42,8 +42,6 @@ class Classifier(Model):
             output = self.backend.predict(pixels.resized((self.backend.input_side,) * 2))
         else:
             output = self.backend.predict(pixels.read())
-        if self.passes and not output.dropout:
-            raise UsageError(f"{self.name}: is too old for Monte Carlo dropout. Train it again.")
         return replace(self.result_of(output, self.passes), source=source_name(image))
 
     def result_of(self, output: ClassifierOutput, passes: int = 0) -> ClassificationResult:

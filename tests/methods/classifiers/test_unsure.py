@@ -12,7 +12,6 @@ from PIL import Image
 from scipy.stats import entropy
 
 import boxwood
-from boxwood.errors import UsageError
 from boxwood.labelling.active_learning import propose
 from boxwood.tasks import TASKS
 
@@ -80,9 +79,10 @@ def test_an_earlier_model_is_never_unsure(name):
     assert (result.is_sure, result.novelty, result.name) == (True, None, result.best_name)
 
 
-def test_a_graph_without_features_refuses_dropout():
-    with pytest.raises(UsageError, match="Train it again"):
-        boxwood.load(GOLDEN / "v2/cnn.boxwood", threads=1, passes=5).classify(STRANGER)
+def test_a_stored_graph_offers_dropout():
+    result = boxwood.load(GOLDEN / "v2/cnn.boxwood", threads=1, passes=5).classify(STRANGER)
+    assert result.samples.shape == (5, len(result.classes))
+    assert result.spread > 0
 
 
 def test_dropout_is_written_and_orders_the_studio(run, classifier, mixed):
