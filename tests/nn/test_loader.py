@@ -93,7 +93,7 @@ def test_a_frozen_backbone_runs_once_for_each_batch_and_the_cache_keeps_its_cap(
     network = SimpleNamespace(
         backbone=backbone, settings=settings, training=True, collate=lambda *batch: batch
     )
-    loader = DetectionLoader(network, lambda skip: batches, cache_bytes=120_000)
+    loader = DetectionLoader(network, lambda skip, shard: batches, cache_bytes=120_000)
     loader.set_progress(0)
     for _ in range(60):
         backbone(next(loader)[0])

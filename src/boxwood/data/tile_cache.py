@@ -69,8 +69,20 @@ class TileCache:
         self._reduction, self._longest, self._tiling = reduction, longest, tiling
         self.tiles = [tile for sample in samples for tile in self._tiles_of(sample)]
         largest = 4 * max(math.prod(self._size_of(sample)) for sample in samples)
+        self._cache_bytes = max(cache_bytes, largest)
+        self._open_cache()
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickled copy holds no pixels."""
+        return vars(self) | {"_pyramid": None}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._open_cache()
+
+    def _open_cache(self) -> None:
         cache: cachetools.LRUCache[object, list[Rgb]] = cachetools.LRUCache(
-            max(cache_bytes, largest), lambda pyramid: sum(level.nbytes for level in pyramid)
+            self._cache_bytes, lambda pyramid: sum(level.nbytes for level in pyramid)
         )
         self._pyramid = cachetools.cached(cache, condition=threading.Condition())(self._decode)
 

@@ -47,6 +47,10 @@ class ClipCache:
     def __len__(self) -> int:
         return self._count
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets a list."""
+        return list, (), None, iter(self)
+
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return (self[row] for row in range(self._count))
 

@@ -70,6 +70,13 @@ class Backbone(nn.Module):
         self.is_frozen = False
         self.train()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts with an empty cache, since weak references cannot be pickled."""
+        return vars(self) | {"_cache": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_cache": WeakIdKeyDictionary()})
+
     @property
     def device(self) -> torch.device:
         return self.mean.device

@@ -38,6 +38,7 @@ class TrainState:
     curve: list[CurvePoint] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)  # of the steps since that point
     loader: dict[str, int] = field(default_factory=dict)  # the data loader's position
+    replica_loaders: list[dict[str, int]] = field(default_factory=list)  # those of child processes
     best: dict[str, Any] = field(default_factory=dict)  # the weights with the best score
 
 

@@ -3,12 +3,14 @@
 import itertools
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 
 from boxwood.data.tile_cache import AnnotatedImage, TileCache, TileSample, shuffled_epochs
 from boxwood.data.transforms import warp_to_canvas
+from boxwood.models.context import DistributedContext
 from boxwood.models.letterbox import PAD_VALUE, SIZE_DIVISOR, Letterbox
 from boxwood.nn.matching import Targets
 from boxwood.nn.network import DetectionNetwork
@@ -28,6 +30,8 @@ _MAX_BACKGROUND_SHARE = 0.3  # of images without objects, however many the data 
 _MAX_PADDING = 0.15  # of a crop's side, where the image could fill the crop
 _MIN_BOX_SIDE = 1.0  # pixels
 _CACHE_BYTES = 768 * 2**20  # of recent batches and their features
+_MIN_SHARD_IMAGES = 16
+_WHOLE = DistributedContext()
 _ECHO_FACTOR = 3  # uses of a batch on a frozen backbone, on average
 
 
@@ -48,9 +52,18 @@ class CropSampler:
     proposals: Mapping[TileSample, Boxes]  # empty unless the network uses selective search
     blank: float = 0.0  # the probability that a crop is only its image's median colour
 
-    def batches(self, batch_size: int, seed: list[int], threads: int, skip: int = 0) -> Batches:
+    def batches(
+        self,
+        batch_size: int,
+        seed: list[int],
+        threads: int,
+        skip: int = 0,
+        shard: DistributedContext = _WHOLE,
+    ) -> Batches:
         """Endless batches from number `skip` on, which do not depend on `threads`."""
-        items = self._items(np.random.default_rng(seed))
+        if shard.rank:
+            seed = [*seed, 0, 2, shard.rank]
+        items = self._items(np.random.default_rng(seed), shard)
         is_mosaic = np.random.default_rng([*seed, 0, 1])
 
         def choose() -> list[TileSample]:
@@ -69,13 +82,14 @@ class CropSampler:
 
         return ordered_map(load, itertools.islice(numbered, skip, None), threads)
 
-    def _items(self, rng: np.random.Generator) -> Iterator[TileSample]:
+    def _items(self, rng: np.random.Generator, shard: DistributedContext) -> Iterator[TileSample]:
         positive = [item for item in self.cache.tiles if item.truth.is_object.any()]
         negative = [item for item in self.cache.tiles if not item.truth.is_object.any()]
         share = len(negative) / len(self.cache.tiles)
         if positive:
             share = min(share, _MAX_BACKGROUND_SHARE)
-        positives, negatives = shuffled_epochs(positive, rng), shuffled_epochs(negative, rng)
+        positives = shuffled_epochs(_shard_of(positive, shard), rng)
+        negatives = shuffled_epochs(_shard_of(negative, shard), rng)
         while True:
             yield next(negatives if rng.random() < share else positives)
 
@@ -135,6 +149,15 @@ class CropSampler:
         return warp_to_canvas(view, affine, rng, PAD_VALUE), affine
 
 
+def _shard_of(items: list[TileSample], shard: DistributedContext) -> list[TileSample]:
+    """The tiles of one process's images, so that only it decodes them. Few images are not split."""
+    images = list(dict.fromkeys(item.sample for item in items))
+    if len(images) < _MIN_SHARD_IMAGES * shard.size:
+        return items
+    own = set(images[shard.rank :: shard.size])
+    return [item for item in items if item.sample in own]
+
+
 def as_targets(view: AnnotatedImage, proposals: Boxes) -> Targets:
     """A view's annotations and proposals as tensors."""
     truth = view.truth
@@ -167,14 +190,18 @@ class DetectionLoader(DataLoader):
     def __init__(
         self,
         network: DetectionNetwork,
-        open_batches: Callable[[int], Batches],
+        open_batches: Callable[[int, DistributedContext], Batches],
         cache_bytes: int = _CACHE_BYTES,
     ) -> None:
-        """`open_batches` gives the same endless series each time, from the given batch on."""
+        """`open_batches` gives a shard's same endless series each time, from the given batch on."""
         self._network, self._open_batches, self._cache_bytes = network, open_batches, cache_bytes
-        self._batches = open_batches(0)
+        self._shard = _WHOLE
+        self._batches = open_batches(0, _WHOLE)
         self._recent: list[Batch] = []
         self._loaded = self._frozen_steps = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._network, self._open_batches, self._cache_bytes)
 
     def __next__(self) -> Batch:
         if not self._network.backbone.is_frozen:
@@ -189,13 +216,16 @@ class DetectionLoader(DataLoader):
     def set_progress(self, progress: float) -> None:
         self._freeze(progress < (self._network.settings.frozen or 0))
 
+    def set_shard(self, shard: DistributedContext) -> None:
+        self._shard = shard
+        self._reopen()
+
     def state_dict(self) -> dict[str, int]:
         return {"loaded": self._loaded, "recent": len(self._recent), "steps": self._frozen_steps}
 
     def load_state_dict(self, state: dict[str, int]) -> None:
-        self._batches.close()
         self._loaded, self._frozen_steps = state["loaded"] - state["recent"], state["steps"]
-        self._batches = self._open_batches(self._loaded)
+        self._reopen()
         self._freeze(True)
         for _ in range(state["recent"]):
             self._network.backbone(self._load_and_keep()[0])  # fills the feature cache
@@ -214,6 +244,10 @@ class DetectionLoader(DataLoader):
             total += sum(target.masks.nbytes + target.proposals.nbytes for target in targets)
         return total
 
+    def _reopen(self) -> None:
+        self._batches.close()
+        self._batches = self._open_batches(self._loaded, self._shard)
+
     def _freeze(self, is_frozen: bool) -> None:
         backbone = self._network.backbone
         if backbone.is_frozen != is_frozen:
@@ -222,7 +256,7 @@ class DetectionLoader(DataLoader):
 
     def _load_and_keep(self) -> Batch:
         self._recent.append(batch := self._load())
-        while self.used_bytes > self._cache_bytes:
+        while self.used_bytes > self._cache_bytes / self._shard.size:
             self._recent.pop(0)
         return batch
 

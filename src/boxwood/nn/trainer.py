@@ -9,20 +9,27 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from boxwood.errors import OutputError, TrainingError
-from boxwood.models.context import CurvePoint, History, TrainContext
+from boxwood.models.context import CurvePoint, DistributedContext, History, TrainContext
 from boxwood.models.time_budget import Share
 from boxwood.nn.checkpoint import TrainState, load_checkpoint, save_checkpoint
 from boxwood.nn.distributed import all_reduce_mean, average_state, data_parallel_loss
 from boxwood.nn.optimizer import build_optimizers, lr_factor
-from boxwood.runtime.devices import half_precision, seeded
+from boxwood.nn.replicas import (
+    Position,
+    Replica,
+    ReplicaPool,
+    start_pool,
+    total_loss,
+)
+from boxwood.runtime.devices import half_precision
 from boxwood.runtime.events import Failure, progress, report_failure
 from boxwood.runtime.signals import deferring_interrupt
 from boxwood.runtime.text import plural
+from boxwood.runtime.threads import thread_count
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +40,8 @@ _VALIDATION_SHARE = 0.03  # of the time, at most, before the last validation
 _FIRST_VALIDATION_SECONDS = 20.0
 _CHECKPOINT_SECONDS = 20.0
 _FEW_STEPS = 50
+_SOLO_STEPS = 48  # while child processes start, in a run by steps, which must be repeatable
+_JOIN_EVERY = 6  # steps; keeps the cycles of loaders in phase: data echoing, and a GAN's turns
 _RESERVE_TIMED_AT = 0.2  # of the training; an untrained network finds too little to be timed
 
 
@@ -40,7 +49,7 @@ class DataLoader(ABC):
     """An endless iterator of `(images, targets)`.
 
     PyTorch's generators are seeded anew for each step. So a loader that draws from them alone has
-    no state, and needs only `__next__`.
+    no state, and needs only `__next__`. Child processes get a pickled copy of it.
     """
 
     @abstractmethod
@@ -48,6 +57,9 @@ class DataLoader(ABC):
 
     def set_progress(self, progress: float) -> None:  # noqa: B027 - optional
         """Called before each step, with the fraction of the training that is done."""
+
+    def set_shard(self, shard: DistributedContext) -> None:  # noqa: B027 - optional
+        """Become the loader of one of several processes."""
 
     def state_dict(self) -> dict[str, int]:
         """The loader's position, for a checkpoint."""
@@ -99,8 +111,10 @@ class Trainer:
                 context.checkpoint, run_id, network, self.optimizers
             )
             log.info("Resuming at %.0f%%, after %d steps.", 100 * state.progress, state.step)
-            loader.load_state_dict(state.loader)
         self.loss = data_parallel_loss(context.distributed, network)
+        self._replica = Replica(network, loader, context.batch_seed, self.amp_dtype)
+        self._pool: ReplicaPool | None = None
+        self._has_joined, self._first_step = False, state.step
         self._earlier_seconds, self._earlier_progress = state.seconds, state.progress
         self._started = time.monotonic()
         self._last_checkpoint = 0.0  # seconds after that
@@ -110,8 +124,19 @@ class Trainer:
 
     def fit(self) -> History:
         """Train until the steps or the time run out, and leave the best weights in the network."""
-        state, cut_short, is_interrupted = self.state, None, False
         self._set_duration()
+        try:
+            self._pool = self._start_pool()
+            if self._pool:
+                self.loader.set_shard(DistributedContext(0, self._pool.size))
+            if self.state.loader:
+                self.loader.load_state_dict(self.state.loader)
+            return self._fit()
+        finally:
+            self._close_pool()
+
+    def _fit(self) -> History:
+        state, cut_short, is_interrupted = self.state, None, False
         try:
             with progress("Training", 100) as reporter:
                 while state.progress < 1:
@@ -122,6 +147,7 @@ class Trainer:
                     if elapsed - self._last_checkpoint > _CHECKPOINT_SECONDS:
                         self._save_checkpoint()
                         self._last_checkpoint = elapsed
+            self._close_pool()
             if state.losses or not state.best:  # a run may be resumed after its last validation
                 self._validate()
             self._save_checkpoint()  # calibration is still to come
@@ -139,34 +165,74 @@ class Trainer:
         self.network.eval()
         return History(tuple(state.curve), cut_short, {}, is_interrupted, self._earlier_seconds)
 
+    def _start_pool(self) -> ReplicaPool | None:
+        """Child processes, where they make the training faster."""
+        context, state = self.context, self.state
+        if self.device.type != "cpu" or context.distributed.size > 1 or state.progress >= 1:
+            return None
+        cores = min(context.threads, thread_count(None))
+        steps, seconds = context.steps or self.max_steps, math.inf
+        if state.duration and not context.steps:
+            seconds = (1 - state.progress) * state.duration
+        return start_pool(self._replica, cores, steps, seconds, state.replica_loaders)
+
+    def _close_pool(self) -> None:
+        pool, self._pool = self._pool, None
+        if pool:
+            pool.close()
+
     def _step(self) -> None:
+        """One optimizer step. It counts as a step for each batch that went into it."""
         state = self.state
-        self.loader.set_progress(state.progress)
-        if not self.network.training:
-            self.network.train()
-        seed = np.random.SeedSequence([*self.context.batch_seed, state.step]).generate_state(1)
-        with (
-            seeded(int(seed[0]), self.device),
-            torch.autocast(self.device.type, self.amp_dtype, enabled=self.amp_dtype is not None),
-        ):
-            images, targets = next(self.loader)
-            terms = self.loss(images, targets)
-        loss = sum(terms.values(), torch.zeros((), device=self.device, requires_grad=True))
-        if not math.isfinite(value := self._mean(loss.item())):
+        try:
+            losses = self._compute_gradients()
+        except ChildProcessError as error:
+            log.warning("A training process %s, so this one goes on alone.", error)
+            self._close_pool()
+            self.loader.set_shard(DistributedContext())
+            losses = self._compute_gradients()
+        if not math.isfinite(value := self._mean(fmean(losses))):
             raise FloatingPointError(f"The loss became {value} at step {state.step + 1}.")
 
-        self.network.zero_grad()
-        self.scaler.scale(loss).backward()
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM)
+        batch_factor = math.sqrt(len(losses))  # the scaling rule of adaptive optimizers
         for optimizer in self.optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = group["peak_lr"] * lr_factor(state.progress, group["start"])
+                factor = batch_factor * lr_factor(state.progress, group["start"])
+                group["lr"] = group["peak_lr"] * factor
             self.scaler.step(optimizer)
         self.scaler.update()
-        state.step += 1
+        state.step += len(losses)
         state.losses.append(value)
+
+    def _compute_gradients(self) -> list[float]:
+        """Give the network the mean gradient of one batch per process, and return the losses."""
+        state, batches = self.state, self._batches_in_round()
+        pool = self._pool if batches > 1 else None
+        if pool:
+            step, steps = state.step + batches, self.context.steps
+            upcoming = Position(step, step / steps if steps else state.progress)
+            pool.start_round(Position(state.step, state.progress), upcoming, batches)
+        self.loader.set_progress(state.progress)
+        with self._replica.computing(state.step):
+            loss = total_loss(self.loss(*next(self.loader)))
+        self.network.zero_grad()
+        self.scaler.scale(loss / batches).backward()
+        others: list[float] = []
+        if pool:
+            others, state.replica_loaders = pool.finish_round()
+        return [loss.item(), *others]
+
+    def _batches_in_round(self) -> int:
+        pool, step = self._pool, self.state.step
+        if not pool:
+            return 1
+        if self.context.steps:
+            return 1 if step < _SOLO_STEPS else min(pool.size, self.context.steps - step)
+        self._has_joined |= pool.is_ready and (step - self._first_step) % _JOIN_EVERY == 0
+        return pool.size if self._has_joined else 1
 
     def _set_duration(self) -> None:
         if self.context.steps or self.state.duration:  # a resumed run keeps its first budget

@@ -35,6 +35,7 @@ from boxwood.nn.trainer import Trainer, Validation
 from boxwood.nn.transfer import StartModel
 from boxwood.runtime.devices import get_device, seeded, torch_threads
 from boxwood.runtime.text import plural
+from boxwood.runtime.threads import ordered_map
 
 log = logging.getLogger(__name__)
 
@@ -179,7 +180,7 @@ def open_trainer(
     final_images = [*scored, *calibration_images(train, val)]
     validation = Validation(
         "mAP",
-        partial(mean_ap, backend, val.subset(scored)),
+        partial(mean_ap, backend, val.subset(scored), context.threads),
         partial(seconds_to_search, backend, final_images, context.threads),
     )
     name = type(network.box_head).__name__
@@ -227,8 +228,8 @@ def _validation_subset(backend: DetectorBackend, val: Dataset, max_tiles: int) -
     return [positive[n * len(positive) // count] for n in range(count)] + negative[: count // 4]
 
 
-def mean_ap(backend: DetectorBackend, data: Dataset) -> float:
+def mean_ap(backend: DetectorBackend, data: Dataset, threads: int = 1) -> float:
     """The COCO mAP of a backend, or its mask mAP if it predicts masks."""
-    found = [predict_tiled(backend, sample.read()) for sample in data]
+    found = list(ordered_map(lambda sample: predict_tiled(backend, sample.read()), data, threads))
     figures = score([sample.truth for sample in data], found, data.classes).figures
     return round(figures.get("mask_ap", figures["ap"]) or 0.0, 4)

@@ -1,6 +1,6 @@
-"""A background process of low priority, which runs long jobs in turn and ends with its parent.
+"""Child processes that end with their parent, and one of low priority that runs long jobs in turn.
 
-Jobs and their replies are pickled over the process's own pipes. `multiprocessing` would run the
+Requests and replies are pickled over a child's own pipes. `multiprocessing` would run the
 user's script again in the child, and its children outlive a parent that is killed.
 """
 
@@ -13,7 +13,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -28,7 +28,10 @@ from boxwood.runtime.events import Event, Progress, listening
 Result = TypeVar("Result")
 
 NICENESS = 10
-_PROGRAM = "import sys; from boxwood.runtime.worker import serve; serve(*sys.argv[1:])"
+_PROGRAM = (  # the pipes are taken first, since a library may print as it is imported
+    "import sys; from boxwood.runtime.worker import parent_pipes; pipes = parent_pipes(); "
+    "from {0.__module__} import {0.__name__} as main; main(*pipes, *sys.argv[1:])"
+)
 
 
 @dataclass(eq=False)
@@ -136,20 +139,33 @@ class Worker:
             process.close()
 
 
-class _Process:
-    """The parent's end of the background process."""
+class ChildProcess:
+    """The parent's end of a Python process. Talking to a dead one raises ChildProcessError."""
 
-    def __init__(self, niceness: int) -> None:
-        self._scratch = tempfile.mkdtemp(prefix="boxwood-")  # a killed job leaves its files here
-        options: dict[str, Any] = {"process_group": 0}  # Ctrl-C is for the parent to handle
+    def __init__(
+        self,
+        main: Callable[..., None],
+        *arguments: str,
+        environment: Mapping[str, str] | None = None,
+        descriptors: Sequence[int] = (),
+        is_low_priority: bool = False,
+    ) -> None:
+        """Start a module-level function, which gets the `parent_pipes` and must end with them.
+
+        Args:
+            descriptors: Open files that the child inherits, on POSIX.
+            is_low_priority: For Windows. Elsewhere a child calls `os.nice`.
+        """
+        # Ctrl-C is for the parent to handle.
+        options: dict[str, Any] = {"process_group": 0, "pass_fds": descriptors}
         if sys.platform == "win32":
-            priority = subprocess.BELOW_NORMAL_PRIORITY_CLASS if niceness else 0
+            priority = subprocess.BELOW_NORMAL_PRIORITY_CLASS if is_low_priority else 0
             options = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | priority}
         self._popen = subprocess.Popen(
-            [sys.executable, "-P", "-c", _PROGRAM, str(niceness), self._scratch],
+            [sys.executable, "-P", "-c", _PROGRAM.format(main), *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": self._scratch},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **(environment or {})},
             **options,
         )
 
@@ -157,26 +173,19 @@ class _Process:
     def is_alive(self) -> bool:
         return self._popen.poll() is None
 
-    def run(self, job: Job[Any]) -> _Outcome:
-        """Send a job, and record its progress until it ends."""
+    def send(self, message: object) -> None:
         assert self._popen.stdin
-        assert self._popen.stdout
-        stages: dict[str, Progress] = {}
         try:
-            _send(self._popen.stdin, pickle.dumps(job.call))
-            while isinstance(reply := pickle.load(self._popen.stdout), Progress):
-                stages[reply.stage] = reply
-                if reply.is_finished:
-                    del stages[reply.stage]
-                job.progress = next(reversed(stages.values()), None)
+            send(self._popen.stdin, message)
+        except OSError:
+            raise self._ended() from None
+
+    def receive(self) -> Any:
+        assert self._popen.stdout
+        try:
+            return pickle.load(self._popen.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            self.kill()
-            raise TrainingError(
-                f"The background process ended with status {self._popen.wait()}. It may have run "
-                "out of memory: close other programs, and try again."
-            ) from None
-        assert isinstance(reply, _Outcome)
-        return reply
+            raise self._ended() from None
 
     def kill(self) -> None:
         self._popen.kill()
@@ -185,16 +194,60 @@ class _Process:
         self.kill()
         with suppress(OSError), self._popen:  # closes the pipes, and waits
             pass
+
+    def _ended(self) -> ChildProcessError:
+        self.kill()
+        return ChildProcessError(f"ended with status {self._popen.wait()}")
+
+
+class _Process(ChildProcess):
+    """The parent's end of the background process."""
+
+    def __init__(self, niceness: int) -> None:
+        self._scratch = tempfile.mkdtemp(prefix="boxwood-")  # a killed job leaves its files here
+        super().__init__(
+            serve,
+            str(niceness),
+            self._scratch,
+            environment={"TMPDIR": self._scratch},
+            is_low_priority=bool(niceness),
+        )
+
+    def run(self, job: Job[Any]) -> _Outcome:
+        """Send a job, and record its progress until it ends."""
+        stages: dict[str, Progress] = {}
+        try:
+            self.send(pickle.dumps(job.call))
+            while isinstance(reply := self.receive(), Progress):
+                stages[reply.stage] = reply
+                if reply.is_finished:
+                    del stages[reply.stage]
+                job.progress = next(reversed(stages.values()), None)
+        except ChildProcessError as error:
+            raise TrainingError(
+                f"The background process {error}. It may have run out of memory: close other "
+                "programs, and try again."
+            ) from None
+        assert isinstance(reply, _Outcome)
+        return reply
+
+    def close(self) -> None:
+        super().close()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
 
-def serve(niceness: str, scratch: str) -> None:
-    """The background process: run the jobs from standard input, until that closes."""
-    if hasattr(os, "nice"):
-        os.nice(int(niceness))
+def parent_pipes() -> tuple[IO[bytes], IO[bytes]]:
+    """In a child, the pipes of requests and of replies."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # a library's prints must not mix with the replies
+    return requests, replies
+
+
+def serve(requests: IO[bytes], replies: IO[bytes], niceness: str, scratch: str) -> None:
+    """The background process: run the jobs from the parent, until its pipe closes."""
+    if hasattr(os, "nice"):
+        os.nice(int(niceness))
     downloads.log.setLevel(logging.INFO)  # a download is announced, as in any command
     downloads.log.addHandler(logging.StreamHandler())
     calls: SimpleQueue[bytes] = SimpleQueue()
@@ -202,7 +255,7 @@ def serve(niceness: str, scratch: str) -> None:
 
     def forward(event: Event) -> None:
         if isinstance(event, Progress):
-            _send(replies, event)
+            send(replies, event)
 
     with suppress(BrokenPipeError):
         while call := calls.get():
@@ -213,7 +266,7 @@ def serve(niceness: str, scratch: str) -> None:
                 raise
             except Exception as error:
                 outcome = _Outcome(error=_as_boxwood_error(error))
-            _send(replies, outcome)
+            send(replies, outcome)
     _exit(scratch)
 
 
@@ -230,7 +283,8 @@ def _exit(scratch: str) -> None:
     os._exit(0)
 
 
-def _send(pipe: IO[bytes], message: object) -> None:
+def send(pipe: IO[bytes], message: object) -> None:
+    """Write one pickled message."""
     pipe.write(pickle.dumps(message))
     pipe.flush()
 

@@ -76,6 +76,10 @@ class _InputStore(Sequence[Rgb]):
     def close(self) -> None:
         self._file.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process gets a list."""
+        return list, (), None, iter(self)
+
     def __len__(self) -> int:
         return self._count
 

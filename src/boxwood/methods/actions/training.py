@@ -100,8 +100,7 @@ class _WindowLoader(DataLoader):
     """Augmented windows for each member, from outside its fold, with every class equally likely."""
 
     network: MotionNetwork
-    motions: ClipCache
-    data: ClipData
+    data: ClipData  # whose clips are motion features
     settings: MotionSettings
 
     def __next__(self) -> tuple[list[Batch], list[Tensor]]:
@@ -119,7 +118,7 @@ class _WindowLoader(DataLoader):
     def _windows(self, rows: list[int]) -> Batch:
         windows, speeds = [], []
         for row in rows:
-            motion = self.motions[row]
+            motion = self.data.clips[row]
             frames, speed = random_window(len(motion), self.settings.window)
             windows.append(motion[frames])
             speeds.append(speed)
@@ -149,7 +148,8 @@ def train_fused(
                 log.info("Some classes are mirror images of others, so clips are not flipped.")
         if pretrain:
             pretrain(network.members, settings)
-        history = _fit_members(_WindowLoader(network, motions, data, settings), context)
+        loader = _WindowLoader(network, replace(data, clips=motions), settings)
+        history = _fit_members(loader, context)
 
         logits = _out_of_fold_motion(network, motions, data, settings.window)
         weight = appearance_weight(logits, appearances, data)
