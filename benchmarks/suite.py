@@ -1,6 +1,7 @@
 """The detection suite: train on six data sets with default settings, and score their test images.
 
-    python benchmarks/suite.py [--minutes 5] [--seeds 0 1 2] [--jobs N] [--set KEY=VALUE]...
+    python benchmarks/suite.py [--minutes 5] [--seeds 0 1 2] [--jobs N] [--threads N]
+                               [--set KEY=VALUE]...
 
 The minutes are those of the reference machine, on which the peer was measured. They are scaled by
 this machine's speed at one training step of ResNet-18, unless --step-seconds gives that time.
@@ -45,7 +46,7 @@ def step_seconds():
     return min(times)
 
 
-def measure(method, minutes, settings, job):
+def measure(method, minutes, threads, settings, job):
     """Train once, and print and return the mAP."""
     name, seed = job
     train, val, scored, _ = SETS[name]
@@ -56,7 +57,7 @@ def measure(method, minutes, settings, job):
         val=val and data.split(val),
         minutes=minutes,
         seed=seed,
-        threads=1,
+        threads=threads,
         **settings,
     )
     scores = boxwood.evaluate(model, data.subset(s for part in scored for s in data.split(part)))
@@ -77,6 +78,7 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--jobs", type=int, default=1, help="trainings at a time")
+    parser.add_argument("--threads", type=int, default=1, help="cores of each training")
     parser.add_argument("--step-seconds", type=float)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     given = parser.parse_args()
@@ -87,7 +89,7 @@ if __name__ == "__main__":
     settings = dict(pair.split("=", 1) for pair in given.set)
     jobs = [(name, seed) for seed in given.seeds for name in given.sets]
     with ProcessPoolExecutor(given.jobs, get_context("spawn")) as pool:
-        aps = pool.map(partial(measure, given.method, minutes, settings), jobs)
+        aps = pool.map(partial(measure, given.method, minutes, given.threads, settings), jobs)
         results = dict(zip(jobs, aps, strict=True))
     means = {name: fmean(results[name, seed] for seed in given.seeds) for name in given.sets}
     for name, mean in means.items():

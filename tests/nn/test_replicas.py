@@ -9,9 +9,10 @@ from dataclasses import replace
 
 import pytest
 import torch
-from generated import TINY
+from generated import QUICK, TINY
 from toy_network import Plane, Points, fit, points
 
+import boxwood
 from boxwood.methods.detectors import anchor_free
 from boxwood.models.context import DistributedContext, Hardware, TrainContext
 from boxwood.nn import loader, replicas, trainer
@@ -134,7 +135,8 @@ def test_nothing_outlives_a_killed_parent(tmp_path):
 
 
 def test_shards_split_the_images_and_differ_in_their_crops(outlined, monkeypatch):
-    _, sampler = anchor_free.prepare(outlined, AnchorFreeSettings(**TINY), TrainContext())
+    data = boxwood.read_dataset(outlined)
+    _, sampler = anchor_free.prepare(data, AnchorFreeSettings(**TINY), TrainContext())
     tiles, shards = sampler.cache.tiles, [DistributedContext(rank, 2) for rank in range(2)]
     assert loader._shard_of(tiles[:3], shards[1]) == tiles[:3]
     copy = pickle.loads(pickle.dumps(sampler))
@@ -143,3 +145,24 @@ def test_shards_split_the_images_and_differ_in_their_crops(outlined, monkeypatch
     assert torch.equal(second, next(copy.batches(2, [0], 1, 0, shards[1]))[0])
     monkeypatch.setattr(loader, "_MIN_SHARD_IMAGES", 1)
     assert [loader._shard_of(tiles, shard) for shard in shards] == [tiles[::2], tiles[1::2]]
+
+
+@pytest.mark.parametrize(
+    ("method", "data"),
+    [
+        *((name, "outlined") for name in ("anchor-free", "fast-rcnn", "mask-rcnn", "detr")),
+        ("cnn", "portraits"),
+        *((name, "plates") for name in ("flow", "gan")),
+        ("i3d", "moves"),
+    ],
+)
+def test_a_pickled_replica_has_the_same_loss(method, data, request, monkeypatch):
+    def compare(replica, *_):
+        copy, position = pickle.loads(pickle.dumps(replica)), replicas.Position(0, 1.0)
+        first, second = (one.loss(one.load(position), 0).item() for one in (replica, copy))
+        assert first == second > -math.inf
+        raise SystemExit
+
+    monkeypatch.setattr(trainer, "start_pool", compare)
+    with pytest.raises(SystemExit):
+        boxwood.train(request.getfixturevalue(data), method, threads=1, **QUICK[method])

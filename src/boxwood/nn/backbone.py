@@ -75,7 +75,7 @@ class Backbone(nn.Module):
         return vars(self) | {"_cache": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_cache": WeakIdKeyDictionary()})
+        super().__setstate__(state | {"_cache": WeakIdKeyDictionary()})  # type: ignore[no-untyped-call]
 
     @property
     def device(self) -> torch.device:

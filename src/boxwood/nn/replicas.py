@@ -6,9 +6,11 @@ takes one optimizer step with their mean. Weights and gradients pass through sha
 parent keeps the clock, the optimizers and the checkpoints, so it can go on without its children.
 """
 
+import gc
 import io
 import logging
 import math
+import os
 import pickle
 import time
 from collections.abc import Iterator, Sequence
@@ -60,18 +62,18 @@ class Replica:
     network: Any
     loader: Any
     seed: list[int]
+    device: torch.device
     amp_dtype: torch.dtype | None
 
     @contextmanager
     def computing(self, step: int, stream: int = 0) -> Iterator[None]:
         """Mixed precision, and one of the step's streams of random numbers."""
-        device = next(self.network.parameters()).device
         seed = np.random.SeedSequence([*self.seed, step]).generate_state(stream + 1)[stream]
         if not self.network.training:
             self.network.train()
         with (
-            seeded(int(seed), device),
-            torch.autocast(device.type, self.amp_dtype, enabled=self.amp_dtype is not None),
+            seeded(int(seed), self.device),
+            torch.autocast(self.device.type, self.amp_dtype, enabled=self.amp_dtype is not None),
         ):
             yield
 
@@ -85,12 +87,11 @@ class Replica:
     def loss(self, batch: tuple[Any, Any], step: int) -> Tensor:
         """The sum of a batch's loss terms."""
         with self.computing(step, stream=1):
-            return total_loss(self.network.loss(*batch))
+            return self.total(self.network.loss(*batch))
 
-
-def total_loss(terms: dict[str, Tensor]) -> Tensor:
-    """The sum of the terms. It has a gradient even if none of them does."""
-    return sum(terms.values(), torch.zeros((), requires_grad=True))
+    def total(self, terms: dict[str, Tensor]) -> Tensor:
+        """The sum of loss terms. It has a gradient even if none of them does."""
+        return sum(terms.values(), torch.zeros((), device=self.device, requires_grad=True))
 
 
 def start_pool(
@@ -238,15 +239,19 @@ class ReplicaPool:
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     """A child process: compute gradients until the parent's pipe closes."""
     # The parent meets an error in the data itself, once it goes on alone.
-    with suppress(EOFError, BrokenPipeError, BoxwoodError):
+    with suppress(EOFError, OSError, BoxwoodError):
         _serve(requests, replies)
+    os._exit(0)
 
 
 def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     setup: _Setup = pickle.load(requests)
     torch.set_num_threads(setup.threads)
     buffer = setup.memory.map()
+    gc.disable()  # this imports libraries, during which collections are slow and free nothing
     replica: Replica = pickle.loads(memoryview(buffer)[setup.replica_offset :])
+    gc.freeze()
+    gc.enable()
     loader, parameters = replica.loader, _trained(replica.network)
     loader.set_shard(setup.shard)
     start = setup.loader_state or loader.state_dict()

@@ -23,7 +23,6 @@ from boxwood.nn.replicas import (
     Replica,
     ReplicaPool,
     start_pool,
-    total_loss,
 )
 from boxwood.runtime.devices import half_precision
 from boxwood.runtime.events import Failure, progress, report_failure
@@ -112,7 +111,7 @@ class Trainer:
             )
             log.info("Resuming at %.0f%%, after %d steps.", 100 * state.progress, state.step)
         self.loss = data_parallel_loss(context.distributed, network)
-        self._replica = Replica(network, loader, context.batch_seed, self.amp_dtype)
+        self._replica = Replica(network, loader, context.batch_seed, self.device, self.amp_dtype)
         self._pool: ReplicaPool | None = None
         self._has_joined, self._first_step = False, state.step
         self._earlier_seconds, self._earlier_progress = state.seconds, state.progress
@@ -217,7 +216,7 @@ class Trainer:
             pool.start_round(Position(state.step, state.progress), upcoming, batches)
         self.loader.set_progress(state.progress)
         with self._replica.computing(state.step):
-            loss = total_loss(self.loss(*next(self.loader)))
+            loss = self._replica.total(self.loss(*next(self.loader)))
         self.network.zero_grad()
         self.scaler.scale(loss / batches).backward()
         others: list[float] = []

@@ -28,9 +28,12 @@ from boxwood.runtime.events import Event, Progress, listening
 Result = TypeVar("Result")
 
 NICENESS = 10
-_PROGRAM = (  # the pipes are taken first, since a library may print as it is imported
-    "import sys; from boxwood.runtime.worker import parent_pipes; pipes = parent_pipes(); "
-    "from {0.__module__} import {0.__name__} as main; main(*pipes, *sys.argv[1:])"
+_PROGRAM = (
+    "import gc, sys; gc.disable(); "  # collections would only slow the imports
+    # The pipes are taken first, since a library may print as it is imported.
+    "from boxwood.runtime.worker import parent_pipes; pipes = parent_pipes(); "
+    "from {0.__module__} import {0.__name__} as main; "
+    "gc.freeze(); gc.enable(); main(*pipes, *sys.argv[1:])"
 )
 
 
