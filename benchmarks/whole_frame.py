@@ -20,7 +20,7 @@ import numpy as np
 from common import DATA
 from PIL import Image
 
-FRAMES, SHOT, RATE, ROUNDS = 200, 50, 25, 4
+FRAMES, SHOT, RATE, ROUNDS = 200, 50, 25, 3
 SIZE = 1920, 1080
 
 

@@ -6,10 +6,14 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from boxwood.errors import PictureError
+from boxwood.io.images import Frame, as_lazy
+from boxwood.io.video.reader import with_references
 from boxwood.models.letterbox import Letterbox
 from boxwood.models.scale_search import TrainedScale
 from boxwood.models.settings import DetectorSettings
 from boxwood.models.tiling import predict_tiled
+from boxwood.runtime.threads import ordered_map
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Detections
 from boxwood.structures.tiling import Tiling
@@ -50,8 +54,21 @@ def make_image(width, height, side, count, seed=0):
     return rgb, np.array(boxes, float)
 
 
+def uncalibrated(found):
+    return found
+
+
 def search(backend, rgb):
-    return predict_tiled(backend, rgb, lambda found: found)
+    return predict_tiled(backend, rgb, uncalibrated)
+
+
+def as_video(images):
+    """At 10 frames a second, so every fifth is a reference frame."""
+    return list(with_references(Frame(n, n / 10, rgb.copy) for n, rgb in enumerate(images)))
+
+
+def count_objects(backend, frames, threads=1):
+    return list(ordered_map(lambda frame: len(search(backend, as_lazy(frame))), frames, threads))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -90,3 +107,35 @@ def test_an_enlarged_scene_is_not_tiled(count, passes):
 def test_usual_sizes_tile_0_and_files_without_a_scale_take_one_pass(backend, size):
     search(backend, make_image(*size, 20, 30)[0])
     assert backend.passes == 1
+
+
+EMPTY = np.zeros((384, 512, 3), np.uint8)
+SMALL, SMALL_BOXES = make_image(512, 384, 40, 12)
+
+
+def test_a_video_is_probed_only_on_its_reference_frames():
+    backend, single = SquareDetector(), SquareDetector()
+    search(single, EMPTY)
+    assert count_objects(backend, as_video([EMPTY] * 10)) == [0] * 10
+    assert backend.passes == 2 * single.passes + 8
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["forwards", "backwards"])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_small_objects_that_enter_a_scene_are_found_from_the_next_reference_frame(threads, order):
+    frames = as_video([EMPTY] * 2 + [SMALL] * 8 + [EMPTY] + [SMALL] * 3)
+    counts = count_objects(SquareDetector(), frames[::order], threads)[::order]
+    assert counts == [0] * 5 + [len(SMALL_BOXES)] * 5 + [0] + [len(SMALL_BOXES)] * 3
+
+
+def test_a_cut_is_searched_at_once():
+    counts = count_objects(SquareDetector(), as_video([EMPTY + 100] * 2 + [SMALL] * 2))
+    assert counts == [0, 0, len(SMALL_BOXES), len(SMALL_BOXES)]
+
+
+def test_an_unreadable_reference_frame_costs_no_other_frame():
+    def fail():
+        raise PictureError("is damaged")
+
+    _, frame = with_references([Frame(0, 0.0, fail), Frame(1, 0.1, SMALL.copy)])
+    assert count_objects(SquareDetector(), [frame]) == [len(SMALL_BOXES)]

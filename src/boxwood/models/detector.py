@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -90,18 +90,24 @@ class Detector(Model):
         Those that `apply_calibration` would drop at this `threshold` may be left out.
         """
         backend = self.backend
-        if threshold != 0 and isinstance(backend, SkipsWeakBoxes):
-            backend = backend.above(self.min_raw_score(threshold))
+        if threshold != 0 and self._skipping_backend:
+            backend = self._skipping_backend.above(self.min_raw_score(threshold))
         return predict_tiled(backend, image, self._relative_confidence)
+
+    @cached_property
+    def _skipping_backend(self) -> SkipsWeakBoxes | None:
+        """Checking a protocol is too slow for every frame."""
+        return self.backend if isinstance(self.backend, SkipsWeakBoxes) else None
 
     def min_raw_score(self, threshold: float | None = None) -> float:
         """The lowest raw score that passes `threshold`, or the model's own, in any class."""
-        slope, bias, own = self._calibration_table().T
+        slope, bias, own = self._calibration_table.T
         lowest = own if threshold is None else np.minimum(own, threshold)
         if (slope <= 0).any() or (lowest <= 0).any():
             return -math.inf
         return float(((logit(lowest) - bias) / slope).min())
 
+    @cached_property
     def _calibration_table(self) -> NDArray[np.float64]:
         """(classes, 3) each class's slope, bias and threshold."""
         return np.array([(fit.slope, fit.bias, fit.threshold) for fit in self.card.calibrations])
@@ -111,21 +117,30 @@ class Detector(Model):
 
         Platt scaling on n objects aims at (n + 1) / (n + 2), however sure the network is.
         """
-        found, validated = (
-            self.apply_calibration(raw, None),
-            self.card.validation.get("classes", {}),
-        )
+        scores, kept = self._calibrated(raw, None)
+        labels = raw.labels[kept]
+        return Detections(raw.boxes[kept], scores[kept] / self._ceilings[labels], labels)
+
+    @cached_property
+    def _ceilings(self) -> NDArray[np.float64]:
+        validated = self.card.validation.get("classes", {})
         objects = np.array([validated.get(name, {}).get("objects", 0) for name in self.classes])
-        ceilings = np.where(objects > 0, (objects + 1) / (objects + 2), 1)
-        return replace(found, scores=found.scores / ceilings[found.labels])
+        return np.where(objects > 0, (objects + 1) / (objects + 2), 1)
+
+    def _calibrated(
+        self, raw: Detections, threshold: float | None
+    ) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+        """Every row's probability, and the rows that pass the threshold."""
+        slope, bias, class_threshold = self._calibration_table[raw.labels].T
+        scores = logistic(slope * raw.scores + bias)
+        (kept,) = (scores >= (class_threshold if threshold is None else threshold)).nonzero()
+        return scores, kept
 
     def apply_calibration(
         self, raw: Detections, threshold: float | None, source: str | None = None
     ) -> DetectionResult:
         """Turn raw scores into probabilities, and keep the detections that pass the threshold."""
-        slope, bias, class_threshold = self._calibration_table()[raw.labels].T
-        scores = logistic(slope * raw.scores + bias)
-        kept = np.flatnonzero(scores >= (class_threshold if threshold is None else threshold))
+        scores, kept = self._calibrated(raw, threshold)
         found = DetectionResult.from_table(
             raw, scores=scores, classes=self.classes, source=source, white=self.card.white
         )

@@ -14,7 +14,8 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple, Protocol, Self, runtime_checkable
+from statistics import median
+from typing import Annotated, NamedTuple, Protocol, Self, TypeGuard, runtime_checkable
 
 import numpy as np
 from msgspec import Meta
@@ -81,7 +82,7 @@ class TrainedScale:
     def best_scale_for(self, found: Detections) -> float:
         """The scale at which these objects would have their trained size."""
         sides = np.maximum(geometry.longer_sides(found.boxes), 1)
-        return float(np.median(np.take(self.sizes, found.labels) / sides))
+        return float(median((np.take(self.sizes, found.labels) / sides).tolist()))
 
 
 @runtime_checkable
@@ -95,6 +96,11 @@ class FixedInput(DetectorBackend, Protocol):
     @property
     def trained_scale(self) -> TrainedScale | None:
         """None for a model file that does not record it."""
+
+
+def has_fixed_input(backend: DetectorBackend) -> TypeGuard[FixedInput]:
+    """As `isinstance`, which for a protocol takes a tenth of a millisecond on Python 3.11."""
+    return hasattr(backend, "trained_scale")
 
 
 def predict_whole(backend: FixedInput, image: LazyImage) -> Detections:
@@ -116,13 +122,12 @@ def predict_at_best_scale(
     if trained is None or not trained.scales_above(backend.letterbox.scale_for(*image.size)):
         return predict_whole(backend, image)
     search = _ScaleSearch(backend, trained, image, calibrate)
-    return search.follow_references() if image.references else search.run().found
+    return search.follow_references() if image.references else search.predict_alone()
 
 
 class _Outcome(NamedTuple):
     """What the search of one image gave, and how to tell whether another frame is like it."""
 
-    found: Detections
     tile_scale: float | None  # None where the whole image was best
     size: Size
     colours: NDArray[np.float64]  # a histogram that sums to 1
@@ -144,11 +149,18 @@ class _ScaleSearch:
         self.has_small_objects = math.log2(wanted / self.whole_scale) >= _TOLERANCE
         self.has_trained_size = len(self.likely) > 0 and not self.has_small_objects
         self.is_settled = self.has_trained_size and len(self.seen) > 1  # so it needs no probe
+        self._tiled: dict[float, Detections] = {}  # by scale
 
     def run(self) -> _Outcome:
-        """Probe finer scales, and tile the image if they show objects that were missed."""
-        scale, found = (None, self.whole) if self.is_settled else self._search_finer_scales()
-        return _Outcome(found, scale, self.size, self._colours(), self.has_small_objects)
+        """Search the image as a reference for other frames."""
+        return _Outcome(
+            self._choose_tile_scale(), self.size, self._colours(), self.has_small_objects
+        )
+
+    def predict_alone(self) -> Detections:
+        """The raw detections at the scale that this image itself needs."""
+        scale = self._choose_tile_scale()
+        return self.predict_tiles(scale) if scale else self.whole
 
     def follow_references(self) -> Detections:
         """A frame's raw detections, at the scale that its reference frames needed.
@@ -157,19 +169,17 @@ class _ScaleSearch:
         """
         latest, *earlier = self.image.references
         if self.image.is_reference:
-            own = latest.cached(self.calibrate, self.run)
-            if own.tile_scale:
-                return own.found
+            latest.cached(self.calibrate, self.run)  # spares `_outcome_of` a second whole pass
         if self.is_settled:
             return self.whole
         colours, outcome = self._colours(), self._outcome_of(latest)
         if not outcome or not self._shows_scene_of(outcome, colours):
-            return self.run().found
+            return self.predict_alone()
         for one in outcome, *map(self._outcome_of, earlier):
             if one and one.tile_scale and self._shows_scene_of(one, colours):
                 return self.predict_tiles(one.tile_scale)
         is_new = self.has_small_objects and not outcome.has_small_objects
-        return self.run().found if is_new else self.whole
+        return self.predict_alone() if is_new else self.whole
 
     def _outcome_of(self, reference: ReferenceFrame) -> _Outcome | None:
         """None if it cannot be read, as may happen in a folder of frames."""
@@ -193,11 +203,14 @@ class _ScaleSearch:
         bins = (rgb[::step, ::step].reshape(-1, 3) >> 6) @ (16, 4, 1)
         return np.bincount(bins, minlength=64) / len(bins)
 
-    def _search_finer_scales(self) -> tuple[float | None, Detections]:
+    def _choose_tile_scale(self) -> float | None:
+        """Probe finer scales. None unless they show objects that the whole image misses."""
+        if self.is_settled:
+            return None
         scales = self.trained.scales_above(self.whole_scale)
         missed = self.probe(scales, self.likely, 1 if self.has_trained_size else _MAX_PROBES)
         if not len(missed):
-            return None, self.whole
+            return None
 
         def nearest_scale(found: Detections) -> float:
             wanted = self.trained.best_scale_for(found)
@@ -205,13 +218,9 @@ class _ScaleSearch:
 
         # A probe holds few objects, so the scale is estimated again from all that the tiles hold.
         scale = max(nearest_scale(Detections.join([self.seen, missed])), scales[-1])
-        tiled = self.predict_tiles(scale)
-        seen = self.confident(tiled, _CERTAIN)
-        if not len(seen) or (better := nearest_scale(seen)) == scale:
-            return scale, tiled
-        if better == self.whole_scale:
-            return None, self.whole
-        return better, self.predict_tiles(better)
+        if len(seen := self.confident(self.predict_tiles(scale), _CERTAIN)):
+            scale = nearest_scale(seen)
+        return None if scale == self.whole_scale else scale
 
     def confident(self, raw: Detections, probability: float) -> Detections:
         """The calibrated detections that pass their thresholds and have this probability."""
@@ -229,6 +238,11 @@ class _ScaleSearch:
 
     def predict_tiles(self, scale: float) -> Detections:
         """Raw detections of the tiles, and those of the whole image too large for one."""
+        if scale not in self._tiled:
+            self._tiled[scale] = self._merge_tiles(scale)
+        return self._tiled[scale]
+
+    def _merge_tiles(self, scale: float) -> Detections:
         whole, overlap = self.whole, self._overlap(scale)
         too_large = geometry.longer_sides(whole.boxes) > 2 * self.trained.largest / scale
         complete, cut = [whole[too_large]], []

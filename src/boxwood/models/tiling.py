@@ -6,7 +6,12 @@ from dataclasses import replace
 from boxwood.io.images import Rgb
 from boxwood.io.lazy_image import LazyImage
 from boxwood.models.backends import DetectorBackend
-from boxwood.models.scale_search import Calibrate, FixedInput, predict_at_best_scale, predict_whole
+from boxwood.models.scale_search import (
+    Calibrate,
+    has_fixed_input,
+    predict_at_best_scale,
+    predict_whole,
+)
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Detections
 from boxwood.structures.numpy_nms import batched_nms
@@ -24,7 +29,7 @@ def predict_tiled(
     width, height = image.size
     if backend.tiling.splits(width, height):
         found = _predict_tiles(backend, image.read())
-    elif backend.settings.tile or not isinstance(backend, FixedInput):
+    elif backend.settings.tile or not has_fixed_input(backend):
         found = backend.predict(image.read(), ANY_SIZE)
     elif calibrate and backend.settings.tile is None:
         found = predict_at_best_scale(backend, image, calibrate)
