@@ -1,7 +1,8 @@
 """Follow the Dockerfile without Docker, in a temporary folder, and use the server that it starts.
 
 The Python that runs this stands in for the base image. The server listens on a free port of
-loopback. If root runs this, the server has the Dockerfile's user. It needs Linux or macOS.
+loopback. If root runs this, with a Python that other users may run, the server has the Dockerfile's
+user. It needs Linux or macOS.
 """
 
 import json
@@ -11,6 +12,7 @@ import secrets
 import shlex
 import shutil
 import socket
+import stat
 import subprocess
 import sys
 import tempfile
@@ -72,8 +74,11 @@ def check(root: Path, port: int) -> None:
     user, group = map(int, last["USER"].split(":"))
     assert user != 0
     container = {"env": build(instructions, root) | {"BOXWOOD_TOKEN": token}, "cwd": root}
-    if os.getuid() == 0:
+    python_folders = Path(sys.executable).resolve().parents
+    if os.getuid() == 0 and all(one.stat().st_mode & stat.S_IXOTH for one in python_folders):
         container |= {"user": user, "group": group, "extra_groups": []}
+    else:
+        print("The server runs as you, and not as the Dockerfile's user.")
     root.chmod(0o755)
     (root / "tmp").mkdir()
     (root / "tmp").chmod(0o1777)
