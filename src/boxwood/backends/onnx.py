@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 EXPORT_INPUT = "picture"  # an export's name for `INPUT_NAME`
 MIN_SCORE_INPUT = "min_score"  # added to a detector's stored graph when it is opened
+_ROUNDING = 1e-5  # of a probability in float32
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +144,7 @@ class OnnxDetector(OnnxBackend):
         """A backend on the same sessions that may skip detections of a lower raw score."""
         backend = copy(self)
         # Likelier boxes are always kept, since they tell when an image is crowded.
-        backend._min_score = float(logistic(np.float64(min(min_score, 0))))
+        backend._min_score = float(logistic(np.float64(min(min_score, 0)))) - _ROUNDING
         return backend
 
     @property

@@ -85,21 +85,23 @@ def open_stored(path: Path, stored: StoredParts, settings: Any, threads: int) ->
 def _with_min_score(
     graph: Graph, tensors: Arrays
 ) -> tuple[list[Node], Arrays, dict[str, TensorType]]:
-    """A detector's nodes, tensors and further input, with a threshold before its last NMS.
+    """A detector's nodes, tensors and further input, with a threshold before its NMS.
 
     NMS takes quadratic time, and most boxes are far below the threshold that a caller applies.
+    `postprocess` takes the argmax of all scores, and scatters that into its mask of likely boxes.
     """
-    rows = [row for row, node in enumerate(graph.nodes) if node.operator == "NonMaxSuppression"]
-    if not rows or len(graph.nodes[rows[-1]].inputs) != 4:
+    last = {node.operator: row for row, node in enumerate(graph.nodes)}
+    rows = [last.get(name, -1) for name in ("ArgMax", "ScatterElements", "NonMaxSuppression")]
+    if not 0 <= rows[0] < rows[1] < rows[2]:
         return graph.nodes, tensors, {}
-    before, (nms, *after) = graph.nodes[: rows[-1]], graph.nodes[rows[-1] :]
+    scores = graph.nodes[rows[0]].inputs[0]
+    before, (scatter, *after) = graph.nodes[: rows[1]], graph.nodes[rows[1] :]
     builder = GraphBuilder(graph, tensors)
     op = builder.add_node
-    # The best box always passes, so that no tensor is empty. The margin is for rounding.
-    threshold = op("Min", MIN_SCORE_INPUT, op("ReduceMax", nms.inputs[1], keepdims=0))
-    nms = msgspec.structs.replace(nms, inputs=[*nms.inputs, op("Sub", threshold, 1e-4)])
+    mask = op("And", scatter.inputs[0], op("Greater", scores, MIN_SCORE_INPUT))
+    scatter = msgspec.structs.replace(scatter, inputs=[mask, *scatter.inputs[1:]])
     inputs = {MIN_SCORE_INPUT: TensorType("float32", (1,))}
-    return [*before, *builder.nodes[len(graph.nodes) :], nms, *after], builder.arrays, inputs
+    return [*before, *builder.nodes[len(graph.nodes) :], scatter, *after], builder.arrays, inputs
 
 
 def _runs_in_int8(graph: Graph, settings: Any) -> bool:

@@ -142,12 +142,12 @@ def _tied_values(nodes: Sequence[Node]) -> list[list[str]]:
 
 
 def _constant_operands(graph: Graph, tensors: Arrays) -> dict[str, NDArray[Any]]:
-    """The operands of convolutions and of arithmetic that are computed from weights alone."""
+    """The operands of convolutions, resizes and arithmetic that are computed from weights alone."""
     constant, wanted = {"", *tensors} - set(graph.settings), {}
     for node in graph.nodes:
         if constant.issuperset(node.inputs):
             constant.update(node.outputs)
-        elif node.operator in ("Conv", *_AFFINE):
+        elif node.operator in ("Conv", "Resize", *_AFFINE):
             computed = (name for name in node.inputs[1:] if name and name not in tensors)
             wanted |= dict.fromkeys(name for name in computed if name in constant)
     if not wanted:

@@ -161,8 +161,10 @@ class Predictor(nn.Conv2d):
 
     def forward(self, level: Tensor) -> Tensor:
         """(B, H * W * anchors, values), by row, then column, then anchor."""
-        maps = self.feature_map(level).unflatten(1, (self.values, -1))
-        return maps.permute(0, 3, 4, 2, 1).flatten(1, 3)
+        maps = self.feature_map(level)
+        if self.out_channels == self.values:  # one anchor; an int8 graph then needs no transpose
+            return maps.permute(0, 2, 3, 1).reshape(maps.shape[0], -1, self.values)
+        return maps.unflatten(1, (self.values, -1)).permute(0, 3, 4, 2, 1).flatten(1, 3)
 
     def on_rows(self, rows: Tensor) -> Tensor:
         """(R, anchors, values) for (R, inputs) pooled features."""

@@ -72,15 +72,22 @@ def postprocess(
         min_score: One for all, or (A, 1). The best box stays however weak it is, so that no
             tensor is ever empty, and an export always has a result to be checked by.
     """
-    is_likely = (scores > min_score) & (scores > top_k_threshold(scores, _PRE_NMS_TOP_K))
     # Nothing here reads the number of rows, which would become a constant in a trace.
     best, classes = scores.argmax()[None], int(scores.shape[1])
-    is_kept = is_likely.flatten().scatter(0, best, torch.ones_like(best, dtype=torch.bool))
-    positions = torch.nonzero(is_kept)[:, 0]
+    # `backends/onnx_files.py` finds this argmax and scatter, to add a caller's own threshold.
+    is_kept = (
+        (scores > min_score)
+        .flatten()
+        .scatter(0, best, torch.ones(1, dtype=torch.bool, device=best.device))
+    )
+    positions = torch.nonzero(is_kept).flatten()
+    scores = scores.flatten()[positions]
+    is_top = (scores > top_k_threshold(scores, _PRE_NMS_TOP_K)) | (positions == best)
+    top = torch.nonzero(is_top).flatten()
+    positions, scores = positions[top], scores[top]
     rows = positions.div(classes, rounding_mode="trunc")
     labels = positions - rows * classes
     boxes = boxes[rows] if boxes.dim() == 2 else boxes[rows, labels]
-    scores = scores[rows, labels]
     # With an offset for each class, boxes of different classes cannot overlap.
     offset = boxes.clamp(-_CLASS_OFFSET / 2, _CLASS_OFFSET / 2) + _CLASS_OFFSET * labels[:, None]
     kept = nms(offset, scores, nms_iou)

@@ -27,9 +27,7 @@ from boxwood.nn.folding import (
 )
 from boxwood.runtime.onnx_sessions import create_session
 
-# Without VNNI, x86 adds two products of a byte and a weight in 16 bits, which saturate beyond this.
-# With it, every CPU computes the same. Depthwise kernels widen first, and can take all 8 bits.
-_MAX_WEIGHT, _MAX_DEPTHWISE_WEIGHT = 64, 127
+_MAX_WEIGHT = 126  # rounding may add 1 to each of a pair, and 255 * 128 fits 16 bits
 _MAX_BIAS = 2**30
 _TO_CHANNELS_FIRST: Attribute = [0, 3, 1, 2]
 _TO_CHANNELS_LAST: Attribute = [0, 2, 3, 1]
@@ -61,11 +59,10 @@ def measure_ranges(
         [one for one in some if one.operator == "Conv"] for some in (graph.nodes, nodes)
     )
     predictors = _predictors(nodes)
-    kept = {
-        folded.outputs[0]
-        for node, folded in zip(*convolutions, strict=True)
-        if (keep_float(node) if keep_float else folded.outputs[0] in predictors)
-    }
+    originals = {folded.outputs[0]: node for node, folded in zip(*convolutions, strict=True)}
+    kept = (
+        {name for name, node in originals.items() if keep_float(node)} if keep_float else predictors
+    )
     names = _activations(nodes, arrays, kept, graph.outputs)
     if not names:
         return {}
@@ -79,7 +76,7 @@ def measure_ranges(
     for name, statistics in zip(names, zip(*by_example, strict=True), strict=True):
         low, high, mean = np.stack(statistics, axis=1)
         ranges[name] = np.stack([low.min(axis=0), high.max(axis=0), mean.mean(axis=0)])
-    return ranges
+    return _widen_predictors(ranges, {k: originals[k].inputs[1] for k in predictors & set(names)})
 
 
 def quantise(graph: Graph, tensors: Arrays, ranges: Ranges) -> tuple[Graph, Arrays]:
@@ -111,6 +108,20 @@ def stays_in_int8(graph: Graph) -> bool:
 def _channel_statistics(activation: Floats) -> Floats:
     rows = activation.swapaxes(0, 1).reshape(activation.shape[1], -1)
     return np.stack([rows.min(axis=1, initial=0), rows.max(axis=1, initial=0), rows.mean(axis=1)])
+
+
+def _widen_predictors(ranges: Ranges, weights: Mapping[str, str]) -> Ranges:
+    """Give predictors, by output and weight name, room for objects that the examples lacked.
+
+    A level that saw no object has only low logits and small boxes. So the levels that share a
+    weight share one range, which is symmetric.
+    """
+    widened = {**ranges}
+    for name, weight in weights.items():
+        extent = max(np.abs(ranges[k]).max() for k, other in weights.items() if other == weight)
+        widened[name] = ranges[name].copy()
+        widened[name][:2] = [[-extent], [extent]]
+    return widened
 
 
 def _predictors(nodes: Sequence[Node]) -> set[str]:
@@ -160,7 +171,7 @@ class _Weights(NamedTuple):
 
 
 def _round_weights(
-    weight: Floats, bias: Floats, input_mean: Floats, input_scale: float, limit: int
+    weight: Floats, bias: Floats, input_mean: Floats, input_scale: float, depthwise: bool
 ) -> _Weights:
     """Round so that errors cancel, since in a MobileNet's first layers they would add up.
 
@@ -168,7 +179,7 @@ def _round_weights(
     The bias makes up for the mean of the error that is left (Nagel and others, ICCV 2019).
     """
     kernels = weight.reshape(*weight.shape[:2], -1)
-    scale = np.abs(kernels).max(axis=(1, 2)) / limit
+    scale = _largest_weight(kernels, depthwise) / _MAX_WEIGHT
     # A channel whose weights are all but zero must still hold its bias.
     scale = np.maximum(scale, np.maximum(np.abs(bias) / input_scale / _MAX_BIAS, 1e-12))
     exact = kernels / scale[:, None, None]
@@ -176,13 +187,27 @@ def _round_weights(
     if kernels.shape[2] > 1:
         missing = np.rint((exact - rounded).sum(axis=2, keepdims=True))
         ranks = ((rounded - exact) * np.sign(missing)).argsort(axis=2).argsort(axis=2)
-        rounded = (rounded + np.sign(missing) * (ranks < np.abs(missing))).clip(-limit, limit)
+        rounded = rounded + np.sign(missing) * (ranks < np.abs(missing))
     by_group = input_mean.reshape(-1, weight.shape[1], 1)
     errors = (exact - rounded).sum(axis=2).reshape(len(by_group), -1, weight.shape[1])
     steps = (bias / scale + (errors @ by_group).ravel()) / input_scale
     return _Weights(
         rounded.astype(np.int8).reshape(weight.shape), np.rint(steps).astype(np.int32), scale
     )
+
+
+def _largest_weight(kernels: Floats, depthwise: bool) -> Floats:
+    """(outputs,) what must fit 8 bits in (outputs, inputs, taps) kernels, for any CPU to agree.
+
+    Without VNNI, x86 adds the products of two neighbouring input channels in 16 bits, which
+    saturate. So the sum of such a pair of weights must fit too. Depthwise kernels widen first.
+    """
+    largest = np.abs(kernels).max(axis=(1, 2))
+    if depthwise:
+        return largest
+    if kernels.shape[1] % 2:  # the pairs then run across taps
+        return 2 * largest
+    return np.maximum(largest, np.abs(kernels[:, ::2] + kernels[:, 1::2]).max(axis=(1, 2)))
 
 
 class _Pixels(NamedTuple):
@@ -201,6 +226,7 @@ class _Int8Writer:
         self._graph, self._ranges = graph, dict(ranges)
         self._readers = readers_of(nodes)
         self._writers = {name: node for node in nodes for name in node.outputs}
+        self._quantised: dict[str, str] = {}  # the names of each activation's two forms
         self._dequantised: dict[str, str] = {}
         for name in graph.input_types.keys() & ranges.keys():
             self._add_pair(name)
@@ -210,6 +236,8 @@ class _Int8Writer:
         is_int8 = source in self._dequantised
         if is_int8 and node.operator == "Conv" and self._result(node) in self._ranges:
             self._add_convolution(node)
+        elif is_int8 and self._is_doubling(node):
+            self._add_doubling(node)
         else:
             inputs = [self._dequantised.get(name, name) for name in node.inputs]
             self.builder.nodes.append(replace(node, inputs=inputs))
@@ -228,9 +256,30 @@ class _Int8Writer:
         return np.array(scale, np.float32), np.array(round(-low / scale), np.uint8)
 
     def _add_pair(self, name: str) -> None:
-        op, parameters = self.builder.add_node, self._parameters(name)
-        quantised = op("QuantizeLinear", name, *parameters)
-        self._dequantised[name] = op("DequantizeLinear", quantised, *parameters)
+        self._set_quantised(
+            name, self.builder.add_node("QuantizeLinear", name, *self._parameters(name))
+        )
+
+    def _set_quantised(self, name: str, quantised: str) -> None:
+        dequantised = self.builder.add_node("DequantizeLinear", quantised, *self._parameters(name))
+        self._quantised[name], self._dequantised[name] = quantised, dequantised
+
+    def _is_doubling(self, node: Node) -> bool:
+        """Whether this is a feature pyramid's nearest-neighbour upsampling."""
+        if node.operator != "Resize" or node.attributes.get("mode") != "nearest":
+            return False
+        scales = self.builder.arrays.get(node.inputs[2], ())
+        return list(scales) == [1, 1, 2, 2] and node.outputs[0] not in self._graph.outputs
+
+    def _add_doubling(self, node: Node) -> None:
+        """Copy whole pixels, then whole rows. ONNX Runtime's Resize would copy byte by byte."""
+        op, source, output = self.builder.add_node, node.inputs[0], node.outputs[0]
+        level = op("Transpose", self._quantised[source], perm=_TO_CHANNELS_LAST)
+        wide = op("Concat", level, level, axis=3)
+        shape = op("Mul", op("Shape", level), np.array([1, 2, 2, 1], np.int64))
+        doubled = op("Reshape", op("Concat", wide, wide, axis=2), shape)
+        self._ranges[output] = self._ranges[source]
+        self._set_quantised(output, op("Transpose", doubled, perm=_TO_CHANNELS_FIRST))
 
     def _add_convolution(self, node: Node) -> None:
         source = node.inputs[0]
@@ -238,9 +287,10 @@ class _Int8Writer:
         if (pixels := self._pixels_behind(source)) and node.attributes.get("group", 1) == 1:
             self._add_stem(node, pixels, weight, bias)
             return
-        limit = _MAX_DEPTHWISE_WEIGHT if is_depthwise(node, weight) else _MAX_WEIGHT
         input_scale = float(self._parameters(source)[0])
-        weights = _round_weights(weight, bias, self._ranges[source][2], input_scale, limit)
+        weights = _round_weights(
+            weight, bias, self._ranges[source][2], input_scale, is_depthwise(node, weight)
+        )
         inputs = [self._dequantised[source], *self._add_weights(weights, input_scale)]
         self.builder.nodes.append(replace(node, inputs=inputs))
 
@@ -262,7 +312,7 @@ class _Int8Writer:
             grey * gain + shift, weight.shape[1]
         )
         mean = (self._ranges[node.inputs[0]][2] - shift) / gain - grey
-        weights = _round_weights(weight * gain[:, None, None], bias, mean, 1.0, _MAX_WEIGHT)
+        weights = _round_weights(weight * gain[:, None, None], bias, mean, 1.0, False)
         attributes, channels = node.attributes, len(weight)
         is_packed = self._graph.width % 4 == 0 and _is_packable(node, weight)
         if is_packed:
@@ -279,8 +329,7 @@ class _Int8Writer:
             packed = op("QuantizeLinear", node.outputs[0], *parameters)  # which is also its ReLU
             rows = op("Transpose", packed, perm=_TO_CHANNELS_LAST)
             rows = op("Reshape", rows, np.array([0, 0, -1, channels], np.int64))
-            unpacked = op("Transpose", rows, perm=_TO_CHANNELS_FIRST)
-            self._dequantised[result] = op("DequantizeLinear", unpacked, *parameters)
+            self._set_quantised(result, op("Transpose", rows, perm=_TO_CHANNELS_FIRST))
 
     def _pixels_behind(self, name: str) -> _Pixels | None:
         """The input that this value is a normalisation of, if it is one."""

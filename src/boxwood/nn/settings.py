@@ -145,6 +145,7 @@ class YoloV1Settings(YoloSettings):
 
 Hidden = Annotated[int, Meta(ge=8, le=4096, description="Units in the box head's layers.")]
 Proposals = Annotated[int, Meta(ge=1, le=10_000, description="Region proposals per image.")]
+_Float = Annotated[Literal["auto", "float32"], Meta(description="This method runs in float32.")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,6 +157,7 @@ class RcnnSettings(NeuralSettings):
     overlap: Overlap = 0.3
     rate: Rate = 1e-3
     proposals: Proposals = 400
+    precision: _Float = "auto"
     crop: Annotated[
         int, Meta(ge=32, le=512, multiple_of=32, description="The side that a region is warped to.")
     ] = 64
@@ -186,6 +188,7 @@ class FastRcnnSettings(RoiSettings):
     overlap: Overlap = 0.3
     batch: Batch = 2
     proposals: Proposals = 1000
+    precision: _Float = "auto"
     hidden: Hidden = 128
 
 

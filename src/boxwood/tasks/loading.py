@@ -129,6 +129,8 @@ def _build_model(
         if GRAPH_KEY in metadata and not uses_gpu(hardware.device):
             backend = _load_graph(path, arrays, metadata, card, settings, hardware.threads)
         else:
+            if changes.get("precision") == "int8" and method.is_network:
+                raise UsageError(f"{path}: int8 needs a calibrated graph, and --device cpu.")
             _require_method(path, method, has_graph=GRAPH_KEY in metadata)
             backend = method.module.load(arrays, structure, settings, classes, hardware)
     return TASKS[method.task].model_type(backend, card, hardware.threads, hashes)

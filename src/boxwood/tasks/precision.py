@@ -2,9 +2,10 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +26,6 @@ from boxwood.models.detector import Detector
 from boxwood.models.settings import settings_as_dict
 from boxwood.models.timing import subset_in_time
 from boxwood.nn.quantisation import measure_ranges, stays_in_int8
-from boxwood.runtime.events import track
 from boxwood.structures.detections import Detections
 
 log = logging.getLogger(__name__)
@@ -70,8 +70,11 @@ def with_int8(model: Detector, train: Dataset, val: Dataset, context: TrainConte
     order = np.random.default_rng(context.seed).permutation(len(train))
     shuffled = [train.samples[row] for row in order]
     examples = train.subset(shuffled[:_CALIBRATION_IMAGES])
-    examples = subset_in_time(examples, lambda rgb: None, context)
-    ranges = add_prefix(INT8_PREFIX, measure_ranges(graph, tensors, _inputs(backend, examples)))
+    examples = subset_in_time(examples, prepare := partial(_inputs, backend), context)
+    _, inputs = map_readable(examples, prepare, "Calibrating int8", context.threads)
+    # The predictors are quantised too. They would take a sixth of the time, and gain no AP.
+    ranges = measure_ranges(graph, tensors, chain(*inputs), keep_float=lambda _: False)
+    ranges = add_prefix(INT8_PREFIX, ranges)
     constants = graph.constants | {name: TensorType.of(array) for name, array in ranges.items()}
 
     def on_graph(precision: str, *, is_accurate: bool = False) -> Detector:
@@ -94,19 +97,15 @@ def with_int8(model: Detector, train: Dataset, val: Dataset, context: TrainConte
     return on_graph(model.settings.precision, is_accurate=is_accurate)
 
 
-def _inputs(backend: Any, data: Dataset) -> Iterator[Arrays]:
-    """The images, or some of their tiles, as the network is given them."""
-    random = np.random.default_rng(0)
-    for sample in track(data, "Calibrating int8", len(data)):
-        rgb = sample.read()
-        parts = [rgb]
-        if backend.tiling.splits(sample.width, sample.height):
-            tiles = backend.tiling.tiles(sample.width, sample.height)
-            finest = [tile for tile in tiles if not tile.size_range.halvings]
-            rows = random.permutation(len(finest))[:_CALIBRATION_TILES]
-            parts = [finest[row].cut(rgb) for row in rows]
-        for part in parts:
-            yield {INPUT_NAME: backend.letterbox.apply(part, backend.settings.tile)[0][None]}
+def _inputs(backend: Any, rgb: Rgb) -> list[Arrays]:
+    """An image, or some of its tiles, as the network is given them."""
+    parts, size = [rgb], (rgb.shape[1], rgb.shape[0])
+    if backend.tiling.splits(*size):
+        finest = [tile for tile in backend.tiling.tiles(*size) if not tile.size_range.halvings]
+        rows = np.random.default_rng(int(rgb[0].sum())).permutation(len(finest))
+        parts = [finest[row].cut(rgb) for row in rows[:_CALIBRATION_TILES]]
+    letterboxed = (backend.letterbox.apply(part, backend.settings.tile)[0] for part in parts)
+    return [{INPUT_NAME: image[None]} for image in letterboxed]
 
 
 def _on_graph(model: Detector, graph: Graph, arrays: Arrays, precision: str) -> Detector:
