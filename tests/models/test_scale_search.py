@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 from scipy import ndimage
+from videos import write_video
 
 from boxwood.errors import PictureError
 from boxwood.io.images import Frame, as_lazy
-from boxwood.io.video.reader import with_references
+from boxwood.io.video.reader import read_video, with_references
 from boxwood.models.letterbox import Letterbox
 from boxwood.models.scale_search import TrainedScale
 from boxwood.models.settings import DetectorSettings
@@ -139,3 +140,12 @@ def test_an_unreadable_reference_frame_costs_no_other_frame():
 
     _, frame = with_references([Frame(0, 0.0, fail), Frame(1, 0.1, SMALL.copy)])
     assert count_objects(SquareDetector(), [frame]) == [len(SMALL_BOXES)]
+
+
+def test_tiles_are_cut_from_a_frame_that_the_decoder_scaled(tmp_path):
+    rgb, boxes = make_image(1030, 770, 80, 40)
+    backend = SquareDetector(trained_scale=TrainedScale(0.5, (40.0,), 48.0))
+    for frame in read_video(write_video(tmp_path / "a.mp4", [rgb] * 2)):
+        found = search(backend, as_lazy(frame))
+        assert len(found) == len(boxes)
+        assert geometry.iou(boxes, found.boxes).max(axis=1).min() > 0.9

@@ -42,11 +42,15 @@ class LazyImage:
     def resized(self, size: Size) -> Rgb:
         """The pixels, stretched to this size."""
         if size not in self._resized:
-            if (small := self.decode_resized(size)) is None:
-                self._resized[size] = resize(self.read(), size)
-            else:
-                self._resized[size] = self._decoded[size] = small
+            small = self.read_small(size)
+            self._resized[size] = resize(self.read(), size) if small is None else small
         return self._resized[size]
+
+    def read_small(self, size: Size) -> Rgb | None:
+        """`resized`, if the decoder can give that size itself."""
+        if size not in self._decoded and (small := self.decode_resized(size)) is not None:
+            self._decoded[size] = small
+        return self._decoded.get(size)
 
     def smallest(self) -> Rgb:
         """The smallest pixels that were decoded so far, or else those at full size."""

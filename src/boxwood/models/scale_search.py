@@ -13,7 +13,7 @@ A scale is the number of input pixels per image pixel, and an octave is a factor
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Annotated, NamedTuple, Protocol, Self, TypeGuard, runtime_checkable
 
@@ -185,7 +185,8 @@ class _ScaleSearch:
         """None if it cannot be read, as may happen in a folder of frames."""
 
         def search() -> _Outcome:
-            return _ScaleSearch(self.backend, self.trained, reference.open(), self.calibrate).run()
+            image = replace(reference.open(), references=(reference,))  # as the frame itself has
+            return _ScaleSearch(self.backend, self.trained, image, self.calibrate).run()
 
         try:
             return reference.cached(self.calibrate, search)  # each detector has its own key
@@ -229,8 +230,8 @@ class _ScaleSearch:
 
     def probe(self, scales: list[float], seen: Detections, count: int) -> Detections:
         """Confident detections that `seen` lacks, from one of up to `count` tiles."""
-        for tile in itertools.islice(self._probe_tiles(scales), count):
-            found = self.confident(self._predict_tile(tile), _CERTAIN)
+        for tile, scale in itertools.islice(self._probe_tiles(scales), count):
+            found = self.confident(self._predict_tile(tile, scale), _CERTAIN)
             is_new = (geometry.ioa(found.boxes, seen.boxes) <= _SAME_OBJECT_IOA).all(axis=1)
             if is_new.any():
                 return found[np.asarray(is_new)]
@@ -247,7 +248,7 @@ class _ScaleSearch:
         too_large = geometry.longer_sides(whole.boxes) > 2 * self.trained.largest / scale
         complete, cut = [whole[too_large]], []
         for tile in self._tiles(scale, overlap):
-            found = self._predict_tile(tile)
+            found = self._predict_tile(tile, scale)
             gaps = self._gaps_to_seams(found.boxes, tile)
             # A box in the overlap that is nearer to this tile's edge belongs to the next tile.
             depths = gaps + np.tile(geometry.sizes(found.boxes), 2) / 2
@@ -264,10 +265,19 @@ class _ScaleSearch:
             Detections.join([kept, parts[~is_duplicate]]), settings.overlap, settings.overlap_of
         )
 
-    def _predict_tile(self, tile: Tile) -> Detections:
+    def _predict_tile(self, tile: Tile, scale: float) -> Detections:
         """Raw detections of one tile, in the image's pixels."""
-        found = self.backend.predict(tile.cut(self.image.read()), ANY_SIZE)
-        return found.transform(tile.to_image(self.size))
+        size = max(round(self.size[0] * scale), 1), max(round(self.size[1] * scale), 1)
+        # Scaling a video's whole frame is quicker than resizing two tiles. For a JPEG it is not.
+        scaled = self.image.read_small(size) if self.image.references else None
+        if scaled is None:
+            found = self.backend.predict(tile.cut(self.image.read()), ANY_SIZE)
+            return found.transform(tile.to_image(self.size))
+        factors = np.divide(size, self.size)
+        x, y = np.rint(tile.area[:2] * factors).astype(int).tolist()
+        width, height = self.backend.letterbox.size
+        found = self.backend.predict(scaled[y : y + height, x : x + width].copy(), ANY_SIZE)
+        return found.transform(Affine(tuple(1 / factors), tuple((x, y) / factors), self.size))
 
     def _gaps_to_seams(self, boxes: Boxes, tile: Tile) -> Boxes:
         """(N, 4) from each side of a box to the tile's; infinite where the image ends there."""
@@ -284,13 +294,17 @@ class _ScaleSearch:
         sides = [math.ceil(side / scale) for side in self.backend.letterbox.size]
         return tile_grid(self.size, sides, np.maximum(sides - overlap, 1).tolist())
 
-    def _probe_tiles(self, scales: list[float]) -> Iterator[Tile]:
-        """A tile of each scale in turn, those with the most contrast first."""
-        grids = [self._tiles(scale, np.zeros(2)) for scale in scales]
-        ranked = [sorted(tiles, key=self._contrast, reverse=True) for tiles in grids]
+    def _probe_tiles(self, scales: list[float]) -> Iterator[tuple[Tile, float]]:
+        """A tile of each scale in turn, with its scale; those with the most contrast first."""
+        ranked = []
+        for scale in scales:
+            tiles = sorted(self._tiles(scale, np.zeros(2)), key=self._contrast, reverse=True)
+            ranked.append([(tile, scale) for tile in tiles])
         return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*ranked)))
 
     def _contrast(self, tile: Tile) -> float:
         x0, y0, x1, y1 = tile.area
         step = max(max(x1 - x0, y1 - y0) // 32, 1)
-        return float(self.image.read()[y0:y1:step, x0:x1:step].std(axis=(0, 1)).sum())
+        samples = self.image.read()[y0:y1:step, x0:x1:step]
+        channels = np.ascontiguousarray(samples.transpose(2, 0, 1), np.float32).reshape(3, -1)
+        return float(channels.std(axis=1).sum())

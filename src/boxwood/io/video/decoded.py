@@ -14,7 +14,7 @@ from boxwood.io.video.colour import frame_to_rgb
 from boxwood.io.video.sources import Source
 from boxwood.runtime.extras import has_module
 
-_MIN_SHRINK = 2  # a frame that shrinks less is resized as an image is, which is then cheap
+_MIN_SHRINK = 1.5  # a frame that shrinks less is resized as an image is, which is then cheap
 
 
 class Orientation(NamedTuple):
