@@ -192,9 +192,13 @@ class ReplicaPool:
             stack.callback(memory.close)
             buffer = memory.map()
             buffer[offset:] = pickled
-            self._weights, *self._gradients = (
+            weights, *self._gradients = (
                 _slot(buffer, rank, self._parameters) for rank in range(size)
             )
+            # The optimizers update the shared weights in place, between rounds.
+            stack.callback(_unshare, self._parameters)
+            for parameter, shared in zip(self._parameters, weights, strict=True):
+                parameter.data = shared.copy_(parameter.data)
             readers = stack.enter_context(ThreadPoolExecutor(size - 1))
             for rank in range(1, size):
                 child = ChildProcess(serve, environment=environment, descriptors=memory.descriptors)
@@ -211,12 +215,10 @@ class ReplicaPool:
         """Whether `start_round` would not have to wait for a child to start."""
         return all(future.done() for future in self._started)
 
-    @torch.no_grad()
     def start_round(self, first: Position, upcoming: Position, batches: int) -> None:
         """Have children work on the batches that follow the parent's, which is the `first`."""
         for future in self._started:
             future.result()
-        torch._foreach_copy_(self._weights, self._parameters)
         self._working = self._children[: batches - 1]
         for rank, child in enumerate(self._working, 1):
             now, later = (Position(one.step + rank, one.progress) for one in (first, upcoming))
@@ -280,6 +282,11 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
 
 def _trained(network: nn.Module) -> list[Tensor]:
     return [parameter for parameter in network.parameters() if parameter.requires_grad]
+
+
+def _unshare(parameters: Sequence[Tensor]) -> None:
+    for parameter in parameters:
+        parameter.data = parameter.data.clone()
 
 
 def _aligned(size: int) -> int:
