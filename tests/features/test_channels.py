@@ -71,6 +71,14 @@ def test_channels_are_right_at_every_border(height, width):
     assert np.abs(channels(rgb) - oracle.channels(rgb)).mean() < 2e-3
 
 
+@pytest.mark.parametrize("cell", [1, 2, 4, 8])
+@pytest.mark.parametrize("width", [8, 56, 63, 64, 66, 72, 128, 136])
+def test_every_column_is_right_wherever_the_vectors_end(cell, width):
+    rgb = noise(48, width)
+    error = np.abs(channels(rgb, cell) - oracle.channels(rgb, cell))
+    assert np.median(error, axis=0).max() < 2e-3
+
+
 @given(st.integers(2, 40), st.integers(2, 70))
 def test_halving_and_doubling_agree_with_pillow(height, width):
     rgb = noise(height, width)

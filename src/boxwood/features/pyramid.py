@@ -26,7 +26,7 @@ from boxwood.features.channels import (
 )
 from boxwood.features.resampling import Bytes, Ints, fill_levels, halve, octaves
 from boxwood.io.images import Rgb
-from boxwood.runtime.simd import LANES, WIDE, aligned_zeros
+from boxwood.runtime.simd import LANES, WIDE, aligned_empty
 
 _FIT_CELL = 4  # pixels; the cell size at which the power law is fitted
 STEPS_PER_OCTAVE = 8
@@ -58,7 +58,7 @@ class Pyramid:
     A feature is then the same offset from its window's corner on every level.
     """
 
-    cells: Bytes  # (rows, planes, pitch); a row has `WIDE` bytes of slack after the widest level
+    cells: Bytes  # (rows, planes, pitch); each row ends in `WIDE` or more bytes of any value
     levels: Ints  # (L, 3) first row, height and width in cells, padding included
     steps: Ints  # (L,) ascending
     cell_sizes: NDArray[np.float64]  # (L, 2) width and height of a cell in the image's pixels
@@ -80,9 +80,8 @@ class _Layout:
     levels: Ints
     steps: Ints
     cell_sizes: NDArray[np.float64]
-    ratios: NDArray[np.float64]
-    gains: Floats
-    by_octave: tuple[slice, ...]
+    by_octave: tuple[tuple[Ints, NDArray[np.float64], Floats], ...]  # levels, ratios and gains
+    shape: tuple[int, int, int]
 
 
 def buffer_shape(levels: Ints, planes: int) -> tuple[int, int, int]:
@@ -128,25 +127,25 @@ def _layout(width: int, height: int, spec: PyramidSpec, requested: range) -> _La
     lambdas = np.repeat(spec.lambdas, (COLOURS, 1, ORIENTATIONS))
     gains = ratios.mean(axis=1, keepdims=True) ** lambdas * BYTES_PER_UNIT
     starts = [*np.unique(octave, return_index=True)[1], len(steps)]
-    by_octave = tuple(itertools.starmap(slice, itertools.pairwise(starts)))
     levels = stack_levels(counts + 2 * np.array(spec.pad))
-    return _Layout(levels, steps, cell_sizes, ratios, gains.astype(np.float32), by_octave)
+    by_octave = tuple(
+        (levels[start:stop], ratios[start:stop], gains[start:stop].astype(np.float32))
+        for start, stop in itertools.pairwise(starts)
+    )
+    return _Layout(levels, steps, cell_sizes, by_octave, buffer_shape(levels, CHANNELS))
 
 
 def build_pyramid(rgb: Rgb, spec: PyramidSpec, steps: range) -> Pyramid:
     """Compute the levels of `rgb` at `steps`, leaving out any under two cells a side."""
     layout = _layout(rgb.shape[1], rgb.shape[0], spec, steps)
-    cells = aligned_zeros(buffer_shape(layout.levels, CHANNELS), np.uint8)
+    cells, side = aligned_empty(layout.shape, np.uint8), side_tap(spec.cell_smoothing)
     images = octaves(rgb, nearest_octave(steps.start))
-    for part, image in zip(layout.by_octave, images, strict=False):
+    for (levels, ratios, gains), image in zip(layout.by_octave, images, strict=False):
         source = aggregate_channels(
             image, cell=spec.cell, smoothing=spec.pixel_smoothing, soft=spec.soft_cells
         )
-        row = aligned_zeros((CHANNELS, source.shape[2] + 3 * LANES), np.float32)
-        fill_levels(
-            source, image.shape[1] // spec.cell, layout.levels[part], layout.ratios[part],
-            layout.gains[part], side_tap(spec.cell_smoothing), *spec.pad, row, cells,
-        )  # fmt: skip
+        columns = image.shape[1] // spec.cell
+        fill_levels(source, columns, levels, ratios, gains, side, *spec.pad, cells)
     return Pyramid(cells, layout.levels, layout.steps, layout.cell_sizes, spec.pad)
 
 

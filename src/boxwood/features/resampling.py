@@ -14,14 +14,16 @@ from numpy.typing import NDArray
 
 from boxwood.features.channels import CHANNELS, COLOURS, Floats
 from boxwood.io.images import Rgb
-from boxwood.runtime.jit import kernel, step
-from boxwood.runtime.simd import LANES, load, load_wide, store, zeros, zeros_wide
+from boxwood.runtime.jit import in_place_kernel, kernel, step
+from boxwood.runtime.simd import LANES, first_aligned, load, store, zeros
 
 Ints = NDArray[np.int64]
 Bytes = NDArray[np.uint8]
 
+_GROUP = 5  # channels that are resampled together; their rows stay in the first-level cache
 
-@kernel
+
+@in_place_kernel
 def _halve(rgb: Rgb, means: np.ndarray, out: Rgb) -> None:
     rows, out_rows = rgb.reshape(len(rgb), -1), out.reshape(len(out), -1)
     width = out.shape[1]
@@ -34,7 +36,7 @@ def _halve(rgb: Rgb, means: np.ndarray, out: Rgb) -> None:
                 row[3 * x + c] = means[6 * x + c]
 
 
-@kernel
+@in_place_kernel
 def _double(rgb: Rgb, blend: np.ndarray, sides: np.ndarray, out: Rgb) -> None:
     height, width = rgb.shape[:2]
     rows, out_rows = rgb.reshape(height, -1), out.reshape(2 * height, -1)
@@ -57,7 +59,7 @@ def _double(rgb: Rgb, blend: np.ndarray, sides: np.ndarray, out: Rgb) -> None:
 def _read_only(rgb: Rgb) -> Rgb:
     # Numba compiles again for writable arrays, and Pillow's arrays are read-only.
     view = rgb.view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 
@@ -136,39 +138,73 @@ def _bands(spans: Ints, weights: Floats) -> tuple[Ints, Floats]:
 
 
 @step
-def _blend_rows(source: Floats, first: int, last: int, weights: Floats, row: Floats) -> None:
-    for c in range(CHANNELS):
-        for x in range(0, source.shape[2], 2 * LANES):
-            total = zeros_wide()
-            for t in range(last - first + 1):
-                total += weights[t] * load_wide(source, (first + t, c, x))
-            store(row, (c, LANES + x), total)
+def _blend_rows(
+    source: Floats, first: int, last: int, weights: Floats, group: int, row: Floats
+) -> None:
+    """Set `row` to a weighted sum of rows of a group of channels, taken as one long row."""
+    for x in range(0, _GROUP * source.shape[2], _GROUP * LANES):
+        a0 = a1 = a2 = a3 = a4 = zeros()
+        for t in range(last - first + 1):
+            weight, y = weights[t], first + t
+            a0 += weight * load(source, (y, group, x))
+            a1 += weight * load(source, (y, group, x + LANES))
+            a2 += weight * load(source, (y, group, x + 2 * LANES))
+            a3 += weight * load(source, (y, group, x + 3 * LANES))
+            a4 += weight * load(source, (y, group, x + 4 * LANES))
+        store(row, (0, x), a0)
+        store(row, (0, x + LANES), a1)
+        store(row, (0, x + 2 * LANES), a2)
+        store(row, (0, x + 3 * LANES), a3)
+        store(row, (0, x + 4 * LANES), a4)
 
 
 @step
 def _blend_columns(
     row: Floats, shifts: Ints, bands: Floats, gains: Floats, out: Bytes, left: int
 ) -> None:
+    """Resample a group of channels along the row. They share each load of a weight."""
+    g0, g1, g2, g3, g4 = gains[0], gains[1], gains[2], gains[3], gains[4]
     for block in range(len(shifts)):
-        first, x = LANES + shifts[block, 0], left + block * LANES
-        for c in range(0, CHANNELS, 5):  # five channels at once, to load each weight once
-            a0 = a1 = a2 = a3 = a4 = zeros()
-            for t in range(shifts[block, 1]):
-                weight = load(bands, (block, t, 0))
-                a0 += weight * load(row, (c, first + t))
-                a1 += weight * load(row, (c + 1, first + t))
-                a2 += weight * load(row, (c + 2, first + t))
-                a3 += weight * load(row, (c + 3, first + t))
-                a4 += weight * load(row, (c + 4, first + t))
-            store(out, (c, x), a0 * gains[c])
-            store(out, (c + 1, x), a1 * gains[c + 1])
-            store(out, (c + 2, x), a2 * gains[c + 2])
-            store(out, (c + 3, x), a3 * gains[c + 3])
-            store(out, (c + 4, x), a4 * gains[c + 4])
+        first, x = shifts[block, 0], left + block * LANES
+        a0 = a1 = a2 = a3 = a4 = zeros()
+        for t in range(shifts[block, 1]):
+            weight = load(bands, (block, t, 0))
+            a0 += weight * load(row, (0, first + t))
+            a1 += weight * load(row, (1, first + t))
+            a2 += weight * load(row, (2, first + t))
+            a3 += weight * load(row, (3, first + t))
+            a4 += weight * load(row, (4, first + t))
+        store(out, (0, x), a0 * g0)
+        store(out, (1, x), a1 * g1)
+        store(out, (2, x), a2 * g2)
+        store(out, (3, x), a3 * g3)
+        store(out, (4, x), a4 * g4)
 
 
 @step
-def _pad_colours(level: Bytes, width: int, pad_x: int, pad_y: int) -> None:
+def _clear(rows: Bytes, start: int, stop: int) -> None:
+    for c in range(len(rows)):
+        for x in range(start, stop, LANES):
+            store(rows, (c, x), zeros())
+
+
+@step
+def _resample(
+    source: Floats, spans: Ints, weights: Floats, shifts: Ints, bands: Floats, gains: Floats,
+    row: Floats, out: Bytes, width: int, pad_x: int,
+) -> None:  # fmt: skip
+    """Write the rows of a level that is `width` cells wide, with zeros on either side."""
+    for c in range(0, CHANNELS, _GROUP):
+        for y in range(len(spans)):
+            group = out[y, c : c + _GROUP]
+            _blend_rows(source, spans[y, 0], spans[y, 1], weights[y], c, row)
+            _clear(group, 0, pad_x)
+            _blend_columns(row, shifts, bands, gains[c:], group, pad_x)
+            _clear(group, width - pad_x, width + 1)
+
+
+@step
+def _pad(level: Bytes, width: int, pad_x: int, pad_y: int) -> None:
     """Pad the colour channels by repeating the edge. Gradient channels are padded with zeros."""
     for y in range(pad_y, len(level) - pad_y):
         for c in range(COLOURS):
@@ -176,17 +212,18 @@ def _pad_colours(level: Bytes, width: int, pad_x: int, pad_y: int) -> None:
             for x in range(pad_x):
                 level[y, c, x], level[y, c, width - 1 - x] = left, right
     bottom = len(level) - 1
-    for y in range(pad_y):
-        for c in range(COLOURS):
-            for x in range(0, width, LANES):
-                store(level, (y, c, x), load(level, (pad_y, c, x)))
-                store(level, (bottom - y, c, x), load(level, (bottom - pad_y, c, x)))
+    for k in range(pad_y):
+        for y, edge in (k, pad_y), (bottom - k, bottom - pad_y):
+            _clear(level[y, COLOURS:], 0, width + 1)
+            for c in range(COLOURS):
+                for x in range(0, width, LANES):
+                    store(level, (y, c, x), load(level, (edge, c, x)))
 
 
 @kernel
 def fill_levels(
     source: Floats, columns: int, levels: Ints, ratios: NDArray[np.float64], gains: Floats,
-    side: float, pad_x: int, pad_y: int, row: Floats, cells: Bytes,
+    side: float, pad_x: int, pad_y: int, cells: Bytes,
 ) -> None:  # fmt: skip
     """Write the levels that derive from one octave.
 
@@ -196,15 +233,17 @@ def fill_levels(
         ratios: (L, 2) source cells for each cell of the level, along x and y.
         gains: (L, 10) what each channel is multiplied by before it is rounded to a byte.
         side: The outer tap of the smoothing filter.
-        row: (10, pitch + 48) zeros to work in.
-        cells: (rows, 10, pitch) zeros; the pyramid's buffer.
+        cells: (rows, 10, pitch) the pyramid's buffer. One cell past each row's end is cleared.
     """
+    # Taps with a weight of zero read up to a vector before the row and two after it.
+    size = _GROUP * source.shape[2]
+    block = np.zeros(size + 5 * LANES, np.float32)
+    row = block[first_aligned(block) + LANES :][:size].reshape(_GROUP, source.shape[2])
     for n in range(len(levels)):
         top, height, width = levels[n, 0], levels[n, 1], levels[n, 2]
+        level = cells[top : top + height]
         spans, weights = _axis_weights(columns, width - 2 * pad_x, ratios[n, 0], side)
         shifts, bands = _bands(spans, weights)
         spans, weights = _axis_weights(len(source), height - 2 * pad_y, ratios[n, 1], side)
-        for y in range(len(spans)):
-            _blend_rows(source, spans[y, 0], spans[y, 1], weights[y], row)
-            _blend_columns(row, shifts, bands, gains[n], cells[top + pad_y + y], pad_x)
-        _pad_colours(cells[top : top + height], width, pad_x, pad_y)
+        _resample(source, spans, weights, shifts, bands, gains[n], row, level[pad_y:], width, pad_x)
+        _pad(level, width, pad_x, pad_y)

@@ -26,6 +26,11 @@ def kernel(function: Function) -> Function:
     return _compile(function, fastmath=_FAST_MATH)
 
 
+def in_place_kernel(function: Function) -> Function:
+    """Like `kernel`, for a function that allocates nothing. Its slices count no references."""
+    return _compile(function, fastmath=_FAST_MATH, _nrt=False)
+
+
 def exact_kernel(function: Function) -> Function:
     """Like `kernel`, but rounding exactly as NumPy does."""
     return _compile(function, fastmath=False)
@@ -44,8 +49,8 @@ def step(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def _compile(function: Function, *, fastmath: set[str] | bool) -> Function:
-    dispatcher = numba.njit(function, fastmath=fastmath, **_OPTIONS)
+def _compile(function: Function, **options: Any) -> Function:
+    dispatcher = numba.njit(function, **options, **_OPTIONS)
     try:
         dispatcher.enable_caching()
     except RuntimeError:  # Numba found no writable folder

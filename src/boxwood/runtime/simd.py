@@ -7,6 +7,7 @@ onto whatever the CPU has (SSE, AVX2, AVX-512 or NEON): nothing here names an in
 Loads and stores are unchecked and touch whole vectors, so rows need slack at their end.
 """
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -20,8 +21,11 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 from numpy.typing import NDArray
 
+from boxwood.runtime.jit import step
+
 LANES = 16  # floats in the vectors of `load`
 WIDE = 32  # values in the vectors of `load_wide`
+PAIR = 2 * WIDE  # bytes in the vectors of `load_halves`
 
 
 def _has_wide_registers() -> bool:
@@ -34,7 +38,7 @@ BLOCK = WIDE if _has_wide_registers() else LANES
 
 Vector = Any  # in a kernel's annotations: a value of type `Lanes`, which only Numba can see
 
-_FLOAT_FLAGS = ("nsz", "arcp", "contract")
+FLOAT_FLAGS = ("nsz", "arcp", "contract")
 _BYTE, _SHORT, _INT32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
 
 
@@ -53,7 +57,8 @@ class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
 
 
-def _shuffle(builder: Any, vector: Any, order: list[int], second: Any = None) -> Any:
+def shuffle(builder: Any, vector: Any, order: list[int], second: Any = None) -> Any:
+    """For intrinsics: the lanes `order` of `vector`, followed by `second`."""
     picks = ir.Constant(ir.VectorType(_INT32, len(order)), order)
     return builder.shuffle_vector(vector, second or vector, picks)
 
@@ -64,7 +69,7 @@ def _broadcast(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes)
         return value
     scalar = context.cast(builder, value, given, lanes.dtype)
     blank = ir.Constant(context.get_value_type(lanes), ir.Undefined)
-    return _shuffle(builder, builder.insert_element(blank, scalar, _INT32(0)), [0] * lanes.count)
+    return shuffle(builder, builder.insert_element(blank, scalar, _INT32(0)), [0] * lanes.count)
 
 
 def _call(builder: Any, name: str, vector: Any) -> Any:
@@ -113,7 +118,7 @@ def _arithmetic(on_floats: Any, on_integers: Any = None) -> Callable[..., Any]:
     def emit(builder: Any, left: Any, right: Any) -> Any:
         if isinstance(left.type.element, ir.IntType):
             return on_integers(builder, left, right)
-        return on_floats(builder, left, right, flags=_FLOAT_FLAGS)
+        return on_floats(builder, left, right, flags=FLOAT_FLAGS)
 
     return emit
 
@@ -170,6 +175,16 @@ def count_bits(typing: Any, integer: Any) -> Any:
     return integer(integer), lambda context, builder, _, values: builder.ctpop(values[0])
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def lowest_bit(typing: Any, integer: Any) -> Any:
+    """The index of the lowest bit that is set."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.false_bit)
+
+    return integer(integer), lower
+
+
 def _pointer(context: Any, builder: Any, signature: Any, values: Any, count: int) -> Any:
     """The address of `array[index]` as that of `count` values; `index` is one int or a tuple."""
     array_type, index_type = signature.args[:2]
@@ -184,16 +199,29 @@ def _pointer(context: Any, builder: Any, signature: Any, values: Any, count: int
     return builder.bitcast(first, vector.as_pointer())
 
 
+def load_at(
+    context: Any, builder: Any, signature: Any, values: Any, count: int, offset: int
+) -> Any:
+    """For intrinsics: load `count` values, from `offset` values after `array[index]`."""
+    first = _pointer(context, builder, signature, values, count)
+    element = builder.bitcast(first, context.get_data_type(signature.args[0].dtype).as_pointer())
+    return builder.load(
+        builder.bitcast(builder.gep(element, [_INT32(offset)]), first.type), align=1
+    )
+
+
 def _as_float(builder: Any, vector: Any) -> Any:
     if isinstance(vector.type.element, ir.IntType):
         return builder.uitofp(vector, ir.VectorType(ir.FloatType(), vector.type.count))
     return vector
 
 
-def _loader(count: int, *, as_float: bool) -> Any:
+def loader(count: int, *, as_float: bool) -> Any:
+    """Make a function that loads `count` values from `array[index]` on."""
+
     def function(typing: Any, array: Any, index: Any) -> Any:
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            vector = builder.load(_pointer(context, builder, signature, values, count), align=1)
+            vector = load_at(context, builder, signature, values, count, 0)
             return _as_float(builder, vector) if as_float else vector
 
         return Lanes(types.float32 if as_float else array.dtype, count)(array, index), lower
@@ -201,31 +229,57 @@ def _loader(count: int, *, as_float: bool) -> Any:
     return intrinsic(function)
 
 
-def _deinterleaver(ways: int) -> Any:
-    def function(typing: Any, array: Any, index: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            count = ways * LANES
-            interleaved = builder.load(
-                _pointer(context, builder, signature, values, count), align=1
-            )
-            parts = [
-                _shuffle(builder, interleaved, list(range(k, count, ways))) for k in range(ways)
-            ]
-            vectors = [_as_float(builder, part) for part in parts]
-            return context.make_tuple(builder, signature.return_type, vectors)
+@intrinsic  # type: ignore[untyped-decorator]
+def load_pairs(typing: Any, array: Any, index: Any) -> Any:
+    """Twice `LANES` values as floats: those at even indices, and those at odd ones."""
 
-        return types.UniTuple(Lanes(types.float32, LANES), ways)(array, index), lower
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        both = load_at(context, builder, signature, values, 2 * LANES, 0)
+        parts = [shuffle(builder, both, list(range(k, 2 * LANES, 2))) for k in range(2)]
+        vectors = [_as_float(builder, part) for part in parts]
+        return context.make_tuple(builder, signature.return_type, vectors)
 
-    return intrinsic(function)
+    return types.UniTuple(Lanes(types.float32, LANES), 2)(array, index), lower
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def load_halves(typing: Any, arrays: Any, index: Any) -> Any:
+    """`WIDE` bytes from the same index of each of two arrays, as one vector."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        of_one = types.none(arrays.dtype, index)
+        low, high = (
+            load_at(context, builder, of_one, (array, values[1]), WIDE, 0)
+            for array in cgutils.unpack_tuple(builder, values[0])
+        )
+        return shuffle(builder, low, list(range(PAIR)), high)
+
+    return Lanes(types.uint8, PAIR)(arrays, index), lower
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start to bring `array[index]` into the cache. The index may lie outside the array."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = _pointer(context, builder, signature, values, 1)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, second_level, data = _INT32(0), _INT32(2), _INT32(1)
+        builder.call(
+            function, [builder.bitcast(address, cgutils.voidptr_t), read, second_level, data]
+        )
+
+    return types.none(array, index), lower
 
 
 def _broadcaster(dtype: Any) -> Any:
     def function(typing: Any, array: Any, index: Any) -> Any:
-        lanes, words = Lanes(dtype, WIDE), WIDE * dtype.bitwidth // 32
+        lanes, words = Lanes(dtype, PAIR), PAIR * dtype.bitwidth // 32
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             word = builder.load(_pointer(context, builder, signature, values, 1), align=4)
-            repeated = _shuffle(builder, word, [0] * words)
+            repeated = shuffle(builder, word, [0] * words)
             return builder.bitcast(repeated, context.get_value_type(lanes))
 
         return lanes(array, index), lower
@@ -254,17 +308,15 @@ def _zeros(count: int, dtype: Any = types.float32) -> Any:
 
 
 # Each load takes a C-contiguous uint8 or float32 array and the index of the first value.
-load = _loader(LANES, as_float=True)
-load_wide = _loader(WIDE, as_float=True)
-load_block = _loader(BLOCK, as_float=True)
-load_bytes = _loader(WIDE, as_float=False)
-load_integers = _loader(LANES, as_float=False)  # this one takes int32
-load_pairs = _deinterleaver(2)  # the values at even indices, and those at odd ones
-load_triples = _deinterleaver(3)  # such as R, G and B from interleaved pixels
+load = loader(LANES, as_float=True)
+load_wide = loader(WIDE, as_float=True)
+load_block = loader(BLOCK, as_float=True)
+load_integers = loader(LANES, as_float=False)  # this one takes int32
 zeros = _zeros(LANES)
 zeros_wide = _zeros(WIDE)
+zeros_pair = _zeros(PAIR)
 zeros_block = _zeros(BLOCK)
-zero_shorts = _zeros(WIDE, types.int16)
+zero_shorts = _zeros(PAIR, types.int16)
 
 # These fill a vector from one uint32 that holds the value four times, or twice. Spreading a whole
 # word is a plain load, while spreading a byte or a short takes a shuffle as well.
@@ -283,7 +335,7 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
         vector = values[2]
         if array.dtype == types.uint8:
             half, low, high = (ir.Constant(vector.type, [x] * lanes.count) for x in (0.5, 0, 255))
-            vector = _select(">")(builder, builder.fadd(vector, half, flags=_FLOAT_FLAGS), low)
+            vector = _select(">")(builder, builder.fadd(vector, half, flags=FLOAT_FLAGS), low)
             vector = _select("<")(builder, vector, high)
             whole = builder.fptosi(vector, ir.VectorType(_INT32, lanes.count))
             vector = builder.trunc(whole, ir.VectorType(_BYTE, lanes.count))
@@ -294,7 +346,7 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def transpose_bytes(typing: Any, source: Any, starts: Any, out: Any) -> Any:
-    """Set `out[WIDE * k + n] = source[starts[n] + k]`, for `WIDE` starts and k below `LANES`."""
+    """Set `out[PAIR * k + n] = source[starts[n] + k]`, for `WIDE` starts and k below `LANES`."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         source, starts, out = (
@@ -311,15 +363,15 @@ def transpose_bytes(typing: Any, source: Any, starts: Any, out: Any) -> Any:
             return builder.load(address(source, start, LANES), align=1)
 
         # Each half of the vectors is a square, which four rounds of interleaving transpose.
-        rows = [_shuffle(builder, row(n), [*range(WIDE)], row(n + LANES)) for n in range(LANES)]
+        rows = [shuffle(builder, row(n), [*range(WIDE)], row(n + LANES)) for n in range(LANES)]
         half = LANES // 2
         low = [at + k + side for at in (0, LANES) for k in range(half) for side in (0, WIDE)]
         high = [index + half for index in low]
         for _ in range(4):
             pairs = zip(rows[:half], rows[half:], strict=True)
-            rows = [_shuffle(builder, a, order, b) for a, b in pairs for order in (low, high)]
+            rows = [shuffle(builder, a, order, b) for a, b in pairs for order in (low, high)]
         for k, vector in enumerate(rows):
-            builder.store(vector, address(out, _INT32(WIDE * k), WIDE), align=1)
+            builder.store(vector, address(out, _INT32(PAIR * k), WIDE), align=1)
 
     return types.none(source, starts, out), lower
 
@@ -327,6 +379,19 @@ def transpose_bytes(typing: Any, source: Any, starts: Any, out: Any) -> Any:
 Scalar = TypeVar("Scalar", bound=np.generic)
 
 CACHE_LINE = 64  # bytes
+
+
+@step
+def first_aligned(array: NDArray[Any]) -> int:
+    """The index of the first value that starts a cache line, for arrays made in a kernel."""
+    return -np.int64(array.ctypes.data) % CACHE_LINE // array.itemsize  # type: ignore[return-value]
+
+
+@step
+def clear(rows: NDArray[Any]) -> None:
+    """Set a C-contiguous array to zero. `rows[:] = 0` is slower, and slow to compile."""
+    for index in range(rows.size):
+        rows.flat[index] = 0
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: type[Scalar]) -> NDArray[Scalar]:
@@ -343,5 +408,5 @@ def _aligned(
     allocate: Callable[..., NDArray[np.uint8]], shape: tuple[int, ...], dtype: type[Scalar]
 ) -> NDArray[Scalar]:
     block = allocate(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    start = -block.__array_interface__["data"][0] % CACHE_LINE
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % CACHE_LINE
     return np.ndarray(shape, dtype, block, start)

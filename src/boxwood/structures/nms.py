@@ -14,21 +14,32 @@ _VOTING_IOU = 0.65  # a suppressed box votes if it has at least this IoU with th
 
 @exact_kernel
 def _greedy_nms(
-    boxes: Boxes, by_score: NDArray[np.intp], starts: NDArray[np.intp], overlap: float,
+    boxes: Boxes, by_score: NDArray[np.intp], by_left: NDArray[np.intp], overlap: float,
     of_smaller: bool, keepers: NDArray[np.intp],
 ) -> None:  # fmt: skip
+    # In order of their left edges, a box need only be compared with one range of the others.
+    reach, farthest = np.empty(len(boxes)), -np.inf
+    for n, j in enumerate(by_left):
+        reach[n] = farthest = max(farthest, boxes[j, 2])
+        keepers[j] = -1
     for i in by_score:
         if keepers[i] >= 0:
             continue
         keepers[i] = i
         x0, y0, x1, y1 = boxes[i, 0], boxes[i, 1], boxes[i, 2], boxes[i, 3]
         area = (x1 - x0) * (y1 - y0)
-        for j in range(starts[i], len(boxes)):
+        start, stop = 0, len(boxes)
+        while start < stop:  # np.searchsorted takes far longer to compile
+            middle = (start + stop) // 2
+            start, stop = (middle + 1, stop) if reach[middle] < x0 else (start, middle)
+        for j in by_left[start:]:
             if boxes[j, 0] >= x1:
                 break
+            if keepers[j] >= 0:
+                continue
             height = min(y1, boxes[j, 3]) - max(y0, boxes[j, 1])
             width = min(x1, boxes[j, 2]) - max(x0, boxes[j, 0])
-            if keepers[j] < 0 and height > 0 and width > 0:
+            if height > 0 and width > 0:
                 intersection = width * height
                 other_area = (boxes[j, 2] - boxes[j, 0]) * (boxes[j, 3] - boxes[j, 1])
                 union = area + other_area - intersection
@@ -47,17 +58,10 @@ def nms_groups(
     Returns:
         (N,) for each box the row of the box that removed it, or its own row if it is kept.
     """
-    # In order of their left edges, a box need only be compared with one range of the others.
-    by_left = np.argsort(boxes[:, 0])
-    rank = np.empty_like(by_left)
-    rank[by_left] = np.arange(len(boxes))
-    ordered = boxes[by_left]
-    starts = np.searchsorted(np.maximum.accumulate(ordered[:, 2]), ordered[:, 0])
-    keepers = np.full(len(boxes), -1, np.intp)
-    _greedy_nms(
-        ordered, rank[np.argsort(-scores, kind="stable")], starts, overlap, of_smaller, keepers
-    )
-    return by_left[keepers[rank]]
+    by_score, by_left = (-scores).argsort(kind="stable"), boxes[:, 0].argsort()
+    keepers = np.empty(len(boxes), np.intp)
+    _greedy_nms(np.ascontiguousarray(boxes), by_score, by_left, overlap, of_smaller, keepers)
+    return keepers
 
 
 def nms(
@@ -77,18 +81,16 @@ def batched_nms(
         of: The area that `overlap` is a fraction of: "union" or "smaller".
         voting: Move each kept box to the weighted mean of the similar boxes that it suppressed.
     """
-    kept, boxes = [], found.boxes.copy() if voting else found.boxes
-    for label in np.unique(found.labels):
-        rows = np.flatnonzero(found.labels == label)
-        class_boxes, scores = found.boxes[rows], found.scores[rows]
-        keeper = nms_groups(class_boxes, scores, overlap, of_smaller=of == "smaller")
-        kept.append(rows[keeper == np.arange(len(rows))])
-        if voting:
-            boxes[rows] = _vote_boxes(
-                class_boxes, scores, keeper, geometry.paired_iou(class_boxes, class_boxes[keeper])
-            )
-    rows = np.concatenate(kept) if kept else np.empty(0, np.intp)
-    return replace(found, boxes=boxes)[rows]
+    labels = sorted(set(found.labels.tolist()))
+    if len(labels) > 1:
+        classes = (found[found.labels == label] for label in labels)
+        return Detections.join([batched_nms(one, overlap, of, voting=voting) for one in classes])
+    boxes, scores = found.boxes, found.scores
+    keeper = nms_groups(boxes, scores, overlap, of_smaller=of == "smaller")
+    if voting:
+        ious = geometry.paired_iou(boxes, boxes[keeper])
+        found = replace(found, boxes=_vote_boxes(boxes, scores, keeper, ious))
+    return found[keeper == np.arange(len(keeper))]
 
 
 @exact_kernel

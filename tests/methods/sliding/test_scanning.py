@@ -8,7 +8,7 @@ from boxwood.data.tile_cache import AnnotatedImage
 from boxwood.features.pyramid import PyramidSpec, build_pyramid
 from boxwood.learning.boosting import Forest
 from boxwood.methods.sliding.box_regression import BoxRegressor, regression_features
-from boxwood.methods.sliding.cascade import Cascade
+from boxwood.methods.sliding.cascade import Cascade, _scan_packed
 from boxwood.methods.sliding.crosstalk import coarse_runs, neighbour_runs
 from boxwood.methods.sliding.detector import scan
 from boxwood.methods.sliding.hog_svm import LinearScorer
@@ -65,16 +65,17 @@ def test_windows_that_are_packed_keep_their_scores(pyramid, depth, columns, monk
     floors = np.quantile(running, 0.4, axis=0, method="lower").astype(np.float32) - 1 / 64
     passing = (running > floors).all(axis=1)
 
-    packed, score_packed = [], Cascade._score_packed
+    deferred = []
 
     def record(*arguments):
-        packed.append(score_packed(*arguments))
-        return packed[-1]
+        *_, survivors, scores = arguments
+        deferred.extend(survivors[np.isinf(scores)])
+        return _scan_packed(*arguments)
 
-    monkeypatch.setattr(Cascade, "_score_packed", record)
+    monkeypatch.setattr("boxwood.methods.sliding.cascade._scan_packed", record)
     cascade = Cascade(forest, floors, floors)
     found, scores = scan(cascade, window, pyramid, window.runs(pyramid, STEPS))
-    assert 0 < np.isfinite(packed[0]).sum() < len(packed[0])  # some pass, and some are rejected
+    assert 0 < np.isin(deferred, found).sum() < len(deferred)  # some pass, and some are rejected
     assert np.array_equal(found, positions[passing])
     assert np.array_equal(scores, running[passing, -1])
 

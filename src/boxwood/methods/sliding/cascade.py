@@ -2,13 +2,13 @@
 
 Bourdev and Brandt, "Robust Object Detection via Soft Cascade", CVPR 2005.
 
-A run of 32 neighbouring windows goes through the trees together, one in each lane, until all have
+Two runs of 32 neighbouring windows go through the trees together, one in each lane, until all have
 been dropped. Every node is tested for every lane, which costs less than branching, and the windows
 that last long come in clusters, so they share their trees. Trees are grouped in blocks of eight.
 A block's leaves are quantised to int8 with one scale, and summed as int16.
 
-Late in the cascade most lanes of a run are idle. The few windows that are left are then deferred,
-and packed: the features of any 32 are transposed into one full run. Their scores stay the same.
+Late in the cascade most lanes are idle. The few windows that are left are then deferred, and
+packed: the features of any 64 are transposed into two full runs. Their scores stay the same.
 """
 
 from dataclasses import asdict, astuple, dataclass, replace
@@ -25,13 +25,14 @@ from boxwood.learning.boosting import Forest
 from boxwood.methods.sliding.window import Offsets
 from boxwood.runtime import simd
 from boxwood.runtime.jit import kernel, step
-from boxwood.runtime.simd import LANES, WIDE, Vector, load_bytes, repeat_byte, store, where
+from boxwood.runtime.simd import LANES, PAIR, WIDE, Vector, load_halves, repeat_byte, store, where
 
 Words = NDArray[np.uint32]  # each holds one byte four times, or one short twice
+Corners = tuple[Bytes, Bytes]  # the cells from the first window of each of two runs on
 
 _BLOCK_TREES = 8
 _DEFERRED = np.inf  # placeholder score of a window left for `_scan_packed`
-_PACKING_COST = 1.2  # time to pack one feature, relative to a tree's time per leaf
+_PACKING_COST = 2.5  # time to pack one feature, relative to a tree's time per leaf
 
 
 class _TreeBlocks(NamedTuple):
@@ -43,58 +44,61 @@ class _TreeBlocks(NamedTuple):
 
 
 @step
-def _goes_right(cells: Bytes, offsets: Offsets, words: Words, node: int) -> Vector:
-    return load_bytes(cells, offsets[node]) > repeat_byte(words, node)
+def _goes_right(corners: Corners, offsets: Offsets, words: Words, node: int) -> Vector:
+    return load_halves(corners, offsets[node]) > repeat_byte(words, node)
 
 
 @step
-def _one_level(cells: Bytes, offsets: Offsets, words: Words, node: int) -> Vector:
+def _one_level(corners: Corners, offsets: Offsets, words: Words, node: int) -> Vector:
     right, left = repeat_byte(words, 2 * node + 2), repeat_byte(words, 2 * node + 1)
-    return where(_goes_right(cells, offsets, words, node), right, left)
+    return where(_goes_right(corners, offsets, words, node), right, left)
 
 
 @step
-def _two_levels(cells: Bytes, offsets: Offsets, words: Words, node: int) -> Vector:
-    right = _one_level(cells, offsets, words, 2 * node + 2)
-    left = _one_level(cells, offsets, words, 2 * node + 1)
-    return where(_goes_right(cells, offsets, words, node), right, left)
+def _two_levels(corners: Corners, offsets: Offsets, words: Words, node: int) -> Vector:
+    right = _one_level(corners, offsets, words, 2 * node + 2)
+    left = _one_level(corners, offsets, words, 2 * node + 1)
+    return where(_goes_right(corners, offsets, words, node), right, left)
 
 
 @step
 def _tree_leaves(
-    cells: Bytes, offsets: Offsets, words: Words, nodes: int, alive: int, scratch: Bytes
+    corners: Corners, offsets: Offsets, words: Words, nodes: int, alive: int, scratch: Bytes
 ) -> Vector:
-    """One tree's leaves for the run of windows that starts at `cells[0]`."""
+    """One tree's leaves for two runs of windows."""
     if nodes == 3:
-        return _two_levels(cells, offsets, words, 0)
+        return _two_levels(corners, offsets, words, 0)
     if nodes == 7:
-        right, left = _two_levels(cells, offsets, words, 2), _two_levels(cells, offsets, words, 1)
-        return where(_goes_right(cells, offsets, words, 0), right, left)
-    for lane in range(WIDE):  # too many nodes to test them all: walk down, window by window
+        right, left = (
+            _two_levels(corners, offsets, words, 2),
+            _two_levels(corners, offsets, words, 1),
+        )
+        return where(_goes_right(corners, offsets, words, 0), right, left)
+    for lane in range(PAIR):  # too many nodes to test them all: walk down, window by window
         if alive >> lane & 1:
-            node = 0
+            cells, node = corners[lane // WIDE][lane % WIDE :], 0
             while node < nodes:
-                node = 2 * node + 1 + (cells[offsets[node] + lane] > np.uint8(words[node]))
+                node = 2 * node + 1 + (cells[offsets[node]] > np.uint8(words[node]))
             scratch[lane] = np.uint8(words[node])
-    return load_bytes(scratch, 0)
+    return load_halves((scratch, scratch[WIDE:]), 0)
 
 
 @step
-def _scan_run(
-    cells: Bytes, alive: int, offsets: Offsets, words: Words, units: Floats, floors: Floats,
-    defer_at: Ints, nodes: int, scratch: Bytes,
+def _scan_pair(
+    cells: Bytes, starts: tuple[int, int], alive: int, offsets: Offsets, words: Words,
+    units: Floats, floors: Floats, defer_at: Ints, nodes: int, scratch: Bytes,
 ) -> tuple[int, Vector]:  # fmt: skip
-    total = simd.zeros_wide()
+    corners, total = (cells[starts[0] :], cells[starts[1] :]), simd.zeros_pair()
     for block in range(len(units)):
         block_sum, min_margin = simd.zero_shorts(), simd.zero_shorts() + 32767
         for tree in range(block * _BLOCK_TREES, (block + 1) * _BLOCK_TREES):
-            leaves = _tree_leaves(cells, offsets[tree], words[tree], nodes, alive, scratch)
+            leaves = _tree_leaves(corners, offsets[tree], words[tree], nodes, alive, scratch)
             block_sum += simd.signed_shorts(leaves)
             rise = simd.repeat_short(words, (tree, 2 * nodes + 1))
             min_margin = min(min_margin, block_sum - rise)
         alive &= simd.bits(total + simd.floats(min_margin) * units[block] > floors[block])
         if simd.count_bits(alive) <= defer_at[block]:
-            return alive, simd.zeros_wide() + _DEFERRED
+            return alive, simd.zeros_pair() + _DEFERRED
         total += simd.floats(block_sum) * units[block]
     return alive, total
 
@@ -106,26 +110,31 @@ def _scan(
 ) -> int:  # fmt: skip
     """Score the runs. Once at most `defer_at[block]` windows survive, they score `_DEFERRED`."""
     found, nodes = 0, offsets.shape[1]
-    scratch, totals = np.zeros(WIDE, np.uint8), np.zeros(WIDE, np.float32)
-    for run in range(len(runs)):
-        start, alive = runs[run, 0], runs[run, 1]
-        corner = cells[start:]
+    scratch, totals = np.zeros(PAIR, np.uint8), np.zeros(PAIR, np.float32)
+    for run in range(0, len(runs), 2):
+        starts, alive = (runs[run, 0], runs[run, 0]), runs[run, 1]
+        if run + 1 < len(runs):
+            starts, alive = (runs[run, 0], runs[run + 1, 0]), alive | runs[run + 1, 1] << WIDE
         # A constant count of nodes gives each common depth a loop of its own, without branches.
         if nodes == 3:
-            ended = _scan_run(corner, alive, offsets, words, units, floors, defer_at, 3, scratch)
+            ended = _scan_pair(
+                cells, starts, alive, offsets, words, units, floors, defer_at, 3, scratch
+            )
         elif nodes == 7:
-            ended = _scan_run(corner, alive, offsets, words, units, floors, defer_at, 7, scratch)
+            ended = _scan_pair(
+                cells, starts, alive, offsets, words, units, floors, defer_at, 7, scratch
+            )
         else:
-            ended = _scan_run(
-                corner, alive, offsets, words, units, floors, defer_at, nodes, scratch
+            ended = _scan_pair(
+                cells, starts, alive, offsets, words, units, floors, defer_at, nodes, scratch
             )
         alive, total = ended
         if alive:
             store(totals, 0, total)
         while alive:
-            lane = simd.count_bits((alive & -alive) - 1)
-            positions[found], scores[found] = start + lane, totals[lane]
-            found, alive = found + 1, alive & alive - 1
+            lane = simd.lowest_bit(alive)
+            positions[found], scores[found] = starts[lane // WIDE] + lane % WIDE, totals[lane]
+            found, alive = found + 1, alive ^ 1 << lane
     return found
 
 
@@ -142,43 +151,56 @@ def _find_segments(offsets: Offsets, segments: Ints) -> int:
 
 @step
 def _pack(cells: Bytes, positions: Ints, offsets: Offsets, segments: Ints, packed: Bytes) -> None:
-    """Set `packed[WIDE * f + n]` to feature f of the window at `positions[n]`."""
+    """Set `packed[PAIR * f + n]` to feature f of the window at `positions[n]`."""
     for first in segments:  # what is written beyond a short segment is overwritten by the next
-        simd.transpose_bytes(cells[offsets[first] :], positions, packed[WIDE * first :])
+        simd.transpose_bytes(cells[offsets[first] :], positions, packed[PAIR * first :])
 
 
 @kernel
 def _scan_packed(
-    cells: Bytes, positions: Ints, offsets: Offsets, packed_offsets: Offsets, words: Words,
-    units: Floats, floors: Floats, packed: Bytes, scores: Floats,
-) -> None:  # fmt: skip
-    group, lanes = np.zeros(WIDE, np.int64), np.empty(WIDE, np.int64)
-    run, totals = np.zeros((1, 2), np.int64), np.empty(WIDE, np.float32)
+    cells: Bytes, offsets: Offsets, packed_offsets: Offsets, words: Words, units: Floats,
+    floors: Floats, positions: Ints, scores: Floats,
+) -> int:  # fmt: skip
+    """Score the deferred windows. Move all that pass to the front, in order, and count them."""
+    group, members = np.zeros(PAIR, np.int64), np.empty(PAIR, np.int64)
+    lanes, totals = np.empty(PAIR, np.int64), np.empty(PAIR, np.float32)
+    runs = np.zeros((2, 2), np.int64)
     never, segments = np.zeros(len(units), np.int64), np.empty(len(offsets), np.int64)
     segments = segments[: _find_segments(offsets, segments)]
-    for first in range(0, len(positions), WIDE):
-        count = min(len(positions) - first, WIDE)
-        for lane in range(count):
-            group[lane] = positions[first + lane]
-        _pack(cells, group, offsets, segments, packed)
-        run[0, 1] = (1 << count) - 1
-        found = _scan(packed, run, packed_offsets, words, units, floors, never, lanes, totals)
-        for n in range(found):
-            scores[first + lanes[n]] = totals[n]
+    block = np.empty((len(offsets) + LANES) * PAIR + simd.CACHE_LINE, np.uint8)
+    packed, count = block[simd.first_aligned(block) :], 0
+    for window in range(len(positions)):
+        if scores[window] == _DEFERRED:
+            group[count], members[count], scores[window] = positions[window], window, -np.inf
+            count += 1
+        if count == PAIR or (count and window == len(positions) - 1):
+            for run, first in enumerate(range(0, PAIR, WIDE)):
+                runs[run, 0], runs[run, 1] = first, (1 << min(max(count - first, 0), WIDE)) - 1
+                if count > first:
+                    _pack(cells, group[first:], offsets, segments, packed[first:])
+            found = _scan(packed, runs, packed_offsets, words, units, floors, never, lanes, totals)
+            for n in range(found):
+                scores[members[lanes[n]]] = totals[n]
+            count = 0
+    for window in range(len(positions)):
+        if scores[window] > -np.inf:
+            positions[count], scores[count] = positions[window], scores[window]
+            count += 1
+    return count
 
 
 @lru_cache(maxsize=512)
 def _deferral_limits(blocks: int, depth: int, features: int) -> Ints:
-    """(blocks,) the number of surviving windows at or below which a run is deferred and packed.
+    """(blocks,) the number of surviving windows at or below which they are deferred and packed.
 
-    The remaining work is unknown, so a run is deferred once the trees that it has evaluated, and
-    those still to come, each cost as much as packing and scoring its survivors.
+    The remaining work is unknown, so they are deferred once the trees to come cost as much as
+    packing and scoring them, and those evaluated so far half as much.
     """
     if depth not in (2, 3):  # other trees are walked window by window anyway
         return np.zeros(blocks, np.int64)
     trees, done = blocks * _BLOCK_TREES, np.arange(1, blocks + 1) * _BLOCK_TREES
-    window_cost = (trees + features * _PACKING_COST / 2**depth) / WIDE  # unit: one tree on a run
-    return np.asarray(np.minimum(done, trees - done) / window_cost, np.int64)
+    window_cost = (trees + features * _PACKING_COST / 2**depth) / PAIR  # unit: one tree on two runs
+    return np.asarray(np.minimum(2 * done, trees - done) / window_cost, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,23 +228,15 @@ class Cascade:
         """See `WindowClassifier.scan`."""
         blocks, capacity = self._blocks, len(runs) * WIDE
         positions, scores = np.empty(capacity, np.int64), np.empty(capacity, np.float32)
-        trees = offsets.take(blocks.features), blocks.words, blocks.units, blocks.floors
+        trees = blocks.words, blocks.units, blocks.floors
         defer_at = _deferral_limits(len(blocks.units), self.forest.depth, len(offsets))
-        found = _scan(cells, runs, *trees, defer_at, positions, scores)
-        positions, scores = positions[:found], scores[:found]
-        deferred = np.flatnonzero(scores == _DEFERRED)
-        if len(deferred):
-            scores[deferred] = self._score_packed(cells, positions[deferred], offsets)
-        passed = scores > -np.inf
-        return positions[passed], scores[passed]
-
-    def _score_packed(self, cells: Bytes, positions: Ints, offsets: Offsets) -> Floats:
-        """(N,) the scores of windows anywhere, or minus infinity where they are rejected."""
-        blocks, scores = self._blocks, np.full(len(positions), -np.inf, np.float32)
-        packed = simd.aligned_empty(((len(offsets) + LANES) * WIDE,), np.uint8)
-        trees = blocks.packed_offsets, blocks.words, blocks.units, blocks.floors
-        _scan_packed(cells, positions, offsets, *trees, packed, scores)
-        return scores
+        found = _scan(
+            cells, runs, offsets.take(blocks.features), *trees, defer_at, positions, scores
+        )
+        found = _scan_packed(
+            cells, offsets, blocks.packed_offsets, *trees, positions[:found], scores[:found]
+        )
+        return positions[:found], scores[:found]
 
     def head(self, trees: int) -> Self:
         """The cascade of only the first trees."""
@@ -267,5 +281,5 @@ class Cascade:
         features = np.pad(forest.features, (rows, (0, 0))).astype(np.int64)
         words = np.hstack([heap, rise])
         first_floors = floors[:, 0].astype(np.float32)
-        packed_offsets = features.astype(np.uint32) * WIDE
+        packed_offsets = features.astype(np.uint32) * PAIR
         return _TreeBlocks(features, packed_offsets, words, units.astype(np.float32), first_floors)

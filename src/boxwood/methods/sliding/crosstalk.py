@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from boxwood.features.pyramid import Pyramid
 from boxwood.features.resampling import Ints
 from boxwood.methods.sliding.window import Window
-from boxwood.runtime.jit import kernel, step
+from boxwood.runtime.jit import in_place_kernel, step
 from boxwood.runtime.simd import WIDE
 
 _REACH = 2.5, 1.25  # cells from a seed to its farthest neighbours, along x and y
@@ -34,7 +34,7 @@ def _mark(masks: Ints, level: Ints, columns: int, rows: int, x: float, y: float)
         masks[top + row, left // WIDE + 1] |= bits >> WIDE
 
 
-@kernel
+@in_place_kernel
 def _neighbour_runs(
     seeds: Ints, levels: Ints, cell_sizes: NDArray[np.float64], columns: int, rows: int,
     centre: tuple[float, float], row_bytes: int, masks: Ints, runs: Ints,
