@@ -3,8 +3,7 @@ import pytest
 from generated import rows_of
 
 from boxwood.features.resampling import halve
-from boxwood.models.tiling import _halve
-from boxwood.structures import nms, numpy_nms
+from boxwood.structures import nms, numpy_nms, tiling
 from boxwood.structures.detections import Detections
 
 
@@ -24,4 +23,4 @@ def test_it_keeps_what_the_kernel_keeps(of, count, overlap):
 @pytest.mark.parametrize("shape", [(2, 2), (601, 37), (512, 64), (1, 9), (9, 1)])
 def test_tiling_halves_an_image_as_the_kernel_does(shape):
     rgb = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
-    np.testing.assert_array_equal(_halve(rgb), halve(rgb))
+    np.testing.assert_array_equal(tiling.halve(rgb), halve(rgb))

@@ -408,5 +408,5 @@ def _aligned(
     allocate: Callable[..., NDArray[np.uint8]], shape: tuple[int, ...], dtype: type[Scalar]
 ) -> NDArray[Scalar]:
     block = allocate(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(block)) % CACHE_LINE
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(block.data)) % CACHE_LINE
     return np.ndarray(shape, dtype, block, start)

@@ -90,7 +90,7 @@ def batched_nms(
     if voting:
         ious = geometry.paired_iou(boxes, boxes[keeper])
         found = replace(found, boxes=_vote_boxes(boxes, scores, keeper, ious))
-    return found[keeper == np.arange(len(keeper))]
+    return found.select(keeper == np.arange(len(keeper)))
 
 
 @exact_kernel
