@@ -173,7 +173,6 @@ _ROWS = [
         extra="hub",
         not_plain="it is a transformer, whose operators depend on its checkpoint",
         is_single_machine=True,
-        runs_on_torch=True,  # only `export` traces it
     ),
     _network(
         "cnn",

@@ -3,6 +3,8 @@
 import json
 import shutil
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import huggingface_hub
@@ -10,13 +12,18 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from generated import scene
+from generated import TINY_DETR, scene
+from PIL import Image
 from random_detectors import NAMES, save_tiny, tiny
 from safetensors.torch import load_file, save_file
 from skimage import data
 
 import boxwood
+from boxwood.backends import huggingface, huggingface_conversion
+from boxwood.backends.huggingface_backend import GraphRunner, InputSizing
+from boxwood.backends.huggingface_torch import TorchRunner
 from boxwood.errors import ModelError
+from boxwood.structures.boxes import iou
 
 
 @pytest.fixture
@@ -24,15 +31,47 @@ def folder(tmp_path):
     return save_tiny(tmp_path / "teacher", "Detr")
 
 
+@pytest.fixture
+def on_pytorch(monkeypatch):
+    """As with a GPU, although the device is the CPU."""
+    monkeypatch.setattr(huggingface, "uses_gpu", lambda _: True)
+
+
+@pytest.fixture
+def hub(folder, tmp_path, monkeypatch):
+    """Makes the commit of this name the hub client's cached copy of every model; None for none."""
+
+    def download(name, allow_patterns, local_files_only=False):
+        if not (tmp_path / "main").exists():
+            raise OSError("offline")
+        return tmp_path / (tmp_path / "main").read_text()
+
+    def check_out(commit):
+        (tmp_path / "main").unlink(missing_ok=True)
+        if commit:
+            shutil.copytree(folder, tmp_path / commit)
+            (tmp_path / "main").write_text(commit)
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    return check_out
+
+
+@pytest.mark.parametrize("runner", [GraphRunner, TorchRunner])
 @pytest.mark.parametrize("kind", ["Detr", "RTDetr", "Yolos"])
-def test_finds_what_the_librarys_pipeline_finds(kind, tmp_path, monkeypatch):
+def test_finds_what_the_librarys_pipeline_finds(kind, runner, tmp_path, monkeypatch):
     image, _ = scene(np.random.default_rng(0))
-    pipeline = transformers.pipeline("object-detection", str(save_tiny(tmp_path, kind)))
+    # A random RT-DETR's queries tie, and each runtime breaks ties in its own way.
+    folder = TINY_DETR if kind == "RTDetr" else str(save_tiny(tmp_path, kind))
+    pipeline = transformers.pipeline("object-detection", folder)
+    monkeypatch.setattr(huggingface, "uses_gpu", lambda _: runner is TorchRunner)
+    if runner is GraphRunner:  # Pillow and torchvision round differently as they resize
+        image = image.resize(pipeline.image_processor(image)["pixel_values"][0].shape[:0:-1])
     theirs = [row for row in pipeline(image, threshold=0) if row["label"] != "N/A"]
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("used the network"))
-    model = boxwood.load(tmp_path)
+    model = boxwood.load(folder)
     found = model.detect(image, threshold=0)
-    assert model.classes == ("disc", "bar")
+    assert isinstance(model.backend.runner, runner)
+    assert model.classes == (("object",) if kind == "RTDetr" else ("disc", "bar"))
     assert len(found)
     for box, score, label in zip(found.boxes, found.scores, found.labels, strict=True):
         assert any(
@@ -47,14 +86,81 @@ def test_finds_what_the_librarys_pipeline_finds(kind, tmp_path, monkeypatch):
 
 def test_detr_finds_the_cat_and_the_cup():
     try:
-        model = boxwood.load("hf:facebook/detr-resnet-50", size=320)
+        model = boxwood.load("coco")
     except ModelError as error:
         if "cannot be downloaded" not in str(error):
             raise
         pytest.skip(str(error))
     assert len(model.classes) > 79
-    for image, name in (data.chelsea(), "cat"), (data.coffee(), "cup"):
+    portrait, wide = data.chelsea()[:, 100:350], np.hstack([data.coffee(), data.rocket()[:400]])
+    for image, name in (portrait, "cat"), (wide, "cup"):
         assert name in [model.classes[label] for label in model.detect(image).labels]
+
+
+@pytest.mark.parametrize("kind", ["Detr", "Yolos"])
+def test_inputs_have_the_image_processors_sizes(kind):
+    processor = getattr(transformers, f"{kind}ImageProcessor")(
+        size={"shortest_edge": 96, "longest_edge": 160}
+    )
+    sizing = huggingface_conversion._sizing_of(processor)
+    for width, height in np.random.default_rng(0).integers(50, 300, (40, 2)).tolist():
+        theirs = processor(np.zeros((height, width, 3), np.uint8))["pixel_values"][0].shape
+        assert sizing.size_for(width, height) == theirs[:0:-1]
+
+
+def test_an_input_of_fixed_area_keeps_the_images_shape():
+    sizing = InputSizing(Image.Resampling.BILINEAR, shorter=800, longer=1333).with_area(640 * 480)
+    sizes = [sizing.size_for(*size) for size in [(40, 30), (3000, 4000), (1920, 1080), (600, 100)]]
+    assert sizes == [(640, 480), (480, 640), (736, 416), (1344, 224)]
+
+
+@pytest.mark.parametrize("kind", ["Detr", "RTDetr"])
+def test_size_is_the_shorter_side(kind, tmp_path):
+    runner = boxwood.load(save_tiny(tmp_path, kind), size=96).backend.runner
+    assert runner.sizing.size_for(200, 300) == ((96, 144) if kind == "Detr" else (96, 96))
+    assert len(runner(Image.new("RGB", (200, 300)))["boxes"])
+
+
+def test_int8_is_only_on_request_and_finds_what_float32_finds(monkeypatch):
+    image, _ = scene(np.random.default_rng(0))
+    samples = [scene(np.random.default_rng(seed))[0] for seed in range(1, 9)]
+    monkeypatch.setattr(huggingface_conversion, "_sample_photographs", lambda: samples)
+    exact, int8 = boxwood.load(TINY_DETR), boxwood.load(TINY_DETR, precision="int8")
+    for model in exact, int8:
+        operators = {node.operator for node in model.backend.runner.graph.nodes}
+        assert ({"QuantizeLinear", "MatMulInteger"} <= operators) == (model is int8)
+    wanted, found = exact.detect(image), int8.detect(image, threshold=0.3)
+    assert len(wanted)
+    assert (iou(wanted.boxes, found.boxes).max(axis=1) > 0.8).all()
+
+
+def test_a_converted_model_starts_without_pytorch(folder):
+    wanted = boxwood.load(folder).detect(np.zeros((90, 70, 3), np.uint8), threshold=0)
+    program = f"""if True:
+        import sys, boxwood, numpy
+        model = boxwood.load({str(folder)!r}, device="cpu")
+        print(model.detect(numpy.zeros((90, 70, 3), "uint8"), threshold=0).boxes.tolist())
+        assert not {{"torch", "transformers"}} & set(sys.modules)
+    """
+    output = subprocess.check_output([sys.executable, "-c", program])
+    np.testing.assert_allclose(json.loads(output), wanted.boxes, atol=1e-3)
+
+
+def test_each_revision_is_converted_once_and_then_needs_no_files(hub, run):
+    hub("first")
+    assert "Converting some/revised" in run("info", "hf:some/revised").stderr
+    assert "Converting" not in run("info", "hf:some/revised").stderr
+    hub("second")
+    assert "Converting" in run("info", "hf:some/revised").stderr
+    hub(None)
+    assert "disc, bar" in run("info", "hf:some/revised").stdout
+
+
+def test_a_folder_is_converted_again_when_it_changes(folder):
+    assert boxwood.load(folder).classes == ("disc", "bar")
+    config = folder / "config.json"
+    config.write_text(config.read_text().replace("disc", "ring"))
+    assert boxwood.load(folder).classes == ("ring", "bar")
 
 
 def test_serves_the_commands(folder, run, shapes):
@@ -112,6 +218,7 @@ def test_a_timm_backbone_in_the_old_spelling_needs_no_network(folder, monkeypatc
     "spelling",
     [{}, {"use_timm_backbone": True}, {"backbone_kwargs": {"in_chans": 3}}],
 )
+@pytest.mark.usefixtures("on_pytorch")
 def test_older_deformable_detr_configurations(tmp_path, monkeypatch, levels, stages, spelling):
     backbone = {"model_type": "timm_backbone", "backbone": "test_resnet", "out_indices": stages}
     sizes = tiny("Detr") | {"backbone_config": backbone, "num_feature_levels": levels}
@@ -149,7 +256,9 @@ def test_boxes_of_a_model_trained_on_padded_images(tmp_path, kind, shape):
     last.bias.data = torch.as_tensor(inputs["labels"][0]["boxes"][0]).logit()
     network.save_pretrained(tmp_path / "padded")
     processor.save_pretrained(tmp_path / "padded")
-    found = boxwood.load(tmp_path / "padded").detect(image, threshold=0)
+    model = boxwood.load(tmp_path / "padded")
+    assert isinstance(model.backend.runner, TorchRunner)  # no graph pads as its processor does
+    found = model.detect(image, threshold=0)
     np.testing.assert_allclose(found.boxes[0], [50, 100, 150, 150], atol=0.5)
 
 

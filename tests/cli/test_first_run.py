@@ -28,7 +28,8 @@ def suggested(result):
 def test_the_default_model_is_named_and_the_next_command_runs(run, blank, monkeypatch):
     downloads = []
     monkeypatch.setattr(
-        "boxwood.nn.pretrained.download", lambda name: downloads.append(name) or Path(TINY_DETR)
+        "boxwood.io.pretrained_folder.download",
+        lambda name: downloads.append(name) or Path(TINY_DETR),
     )
     result = run("detect", blank)
     assert result.stdout == f"{blank}: nothing\n"

@@ -2,6 +2,8 @@
 
 import shutil
 import socket
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from random_detectors import save_tiny
 from transformers.loss.loss_for_object_detection import HungarianMatcher
 
 import boxwood
+from boxwood.backends.onnx import OnnxDetector
 from boxwood.data.tile_cache import TileCache
 from boxwood.errors import Cancelled, DataError, ModelError, UsageError
 from boxwood.io.model_file import read_model_file, write_model_file
@@ -21,6 +24,7 @@ from boxwood.methods.detectors.detr_network import hungarian_match, set_loss
 from boxwood.models.letterbox import Letterbox
 from boxwood.nn.matching import Targets
 from boxwood.nn.settings import DetrSettings
+from boxwood.tasks.loading import on_pytorch
 
 IMAGE, _ = scene(np.random.default_rng(1))
 NO_REGIONS = torch.zeros(0, 4)
@@ -51,7 +55,8 @@ def test_any_architecture_trains_and_loads_without_its_folder(kind, shapes, tmp_
     shutil.rmtree(start)
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: pytest.fail("used the network"))
     loaded = boxwood.load(tmp_path / "model.boxwood", threads=1)
-    before, after = (rows_of(one.detect(IMAGE, threshold=0)) for one in (model, loaded))
+    assert isinstance(loaded.backend, OnnxDetector)
+    before, after = (rows_of(on_pytorch(one).detect(IMAGE, threshold=0)) for one in (model, loaded))
     assert before == after
     assert str(tmp_path).encode() not in (tmp_path / "model.boxwood").read_bytes()
 
@@ -144,7 +149,7 @@ def test_a_stored_configuration_is_checked(probe_file, change, cause):
     metadata["structure"]["transformer"] |= change
     write_model_file(probe_file, arrays, metadata)
     with pytest.raises(ModelError, match=cause):
-        boxwood.load(probe_file)
+        on_pytorch(boxwood.load(probe_file))
 
 
 def test_a_stored_configuration_cannot_name_code(probe, probe_file):
@@ -155,8 +160,29 @@ def test_a_stored_configuration_cannot_name_code(probe, probe_file):
         "quantization_config": {"quant_method": "none"},
     }
     write_model_file(probe_file, arrays, metadata)
-    loaded = boxwood.load(probe_file, threads=1)
+    loaded = on_pytorch(boxwood.load(probe_file, threads=1))
     assert rows_of(loaded.detect(IMAGE)) == rows_of(probe.detect(IMAGE))
+
+
+def test_the_graph_reads_the_files_own_weights_and_settings(probe, probe_file):
+    arrays, _ = read_model_file(probe_file)
+    weights = sum(array.nbytes for array in probe.backend.export()[0].values())
+    assert sum(array.nbytes for array in arrays.values()) < 1.5 * weights  # a copy would double it
+    loose, tight = (boxwood.load(probe_file, overlap=overlap) for overlap in (1, 0.01))
+    assert len(loose.detect(IMAGE, threshold=0)) > len(tight.detect(IMAGE, threshold=0))
+
+
+def test_int8_is_as_accurate_and_runs_without_pytorch(probe, shapes, tmp_path):
+    model, path = train(shapes, fine_tune=False, precision="int8"), tmp_path / "int8.boxwood"
+    assert model.card.validation["ap50"] > probe.card.validation["ap50"] - 0.05
+    model.save(path)
+    program = f"""if True:
+        import sys, boxwood, numpy
+        model = boxwood.load({str(path)!r}, device="cpu")
+        model.detect(numpy.zeros((90, 70, 3), "uint8"))
+        assert model.backend.network.is_int8 and "torch" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_auto_continues_from_a_detr_model_and_keeps_its_classes(probe_file, shapes):

@@ -1,10 +1,10 @@
-"""Detectors of the transformers library: downloading and opening them, and storing them as data.
+"""Detectors of the transformers library: opening them, and storing them as data.
 
 Nothing here unpickles a file or runs a model's own code.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,16 +15,14 @@ import timm
 import torch
 import transformers
 from safetensors.numpy import load
+from torch import Tensor
 
 from boxwood.errors import ModelError
 from boxwood.io.files import reporting_write_errors
 from boxwood.io.model_file import Arrays
+from boxwood.io.pretrained_folder import WEIGHTS, require_whole
 from boxwood.runtime.devices import torch_threads
-from boxwood.runtime.downloads import fetch, offline
-
-_WEIGHTS, _SHARDS = "model.safetensors", "model.safetensors.index.json"
-_PROCESSORS = "preprocessor_config.json", "processor_config.json"
-_FILES = ["config.json", *_PROCESSORS, _WEIGHTS, _SHARDS, "model-*.safetensors"]
+from boxwood.runtime.downloads import offline
 
 # Keys of a configuration that can name code, other files or downloads. None is stored or obeyed.
 _REFERENCE_KEYS = {
@@ -39,20 +37,9 @@ _MAX_LAYERS = 256
 _MAX_TIED_COPIES = 2  # parameters before they are tied, over those that are stored
 
 
-def download(repository: str) -> Path:
-    """Fetch OWNER/NAME from the hub, unless it is cached, and return its folder."""
-    return fetch(
-        repository,
-        _FILES,
-        lambda folder: _find_missing_file(folder) is None,
-        "Check the name and the connection, or save its files in a folder and give that.",
-    )
-
-
 def read_pretrained(folder: Path, name: str, threads: int) -> tuple[Any, Any]:
     """The network in `folder`, on the CPU, and its image processor. `name` is for messages."""
-    if missing_file := _find_missing_file(folder):
-        raise ModelError(f"{name}: has no {missing_file}")
+    require_whole(folder, name)
     safe_options = {"local_files_only": True, "trust_remote_code": False}
     try:
         with silence_transformers(), offline(), torch_threads(threads):
@@ -89,7 +76,7 @@ def export_pretrained(network: Any) -> tuple[Arrays, dict[str, Any]]:
         with reporting_write_errors(folder):
             network.save_pretrained(folder)
         config = json.loads((folder / "config.json").read_bytes())
-        return load((folder / _WEIGHTS).read_bytes()), _without_references(config)
+        return load((folder / WEIGHTS).read_bytes()), _without_references(config)
 
 
 def restore_pretrained(weights: Arrays, stored_config: Mapping[str, Any]) -> Any:
@@ -160,30 +147,30 @@ def _timm_backbone_config(config: Mapping[str, Any]) -> dict[str, Any]:
     return backbone | (config.get("backbone_kwargs") or {})
 
 
+def pixel_statistics(processor: Any) -> tuple[Any, Any]:
+    """The mean and the deviation of R, G and B, in bytes, by which a processor normalises."""
+    mean, std = torch.zeros(3), torch.ones(3)
+    if processor.do_normalize:
+        mean, std = mean + torch.tensor(processor.image_mean), torch.tensor(processor.image_std)
+    scale = processor.rescale_factor if processor.do_rescale else 1.0
+    return tuple((mean / scale).tolist()), tuple((std.expand(3) / scale).tolist())
+
+
+def normalise(images: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
+    """(B, 3, H, W) for (B, H, W, 3) bytes. The int8 graph folds this into its first convolution."""
+    shift, scale = torch.tensor([mean, std], device=images.device)[:, None, :, None, None]
+    return (images.permute(0, 3, 1, 2).float() - shift) / scale
+
+
+def use_plain_attention(network: Any) -> None:
+    """Compute attention by matrix products and a softmax, which gives the smallest graph."""
+    with silence_transformers():
+        network.set_attn_implementation("eager")
+
+
 def first_sentence(error: Exception) -> str:
     """The start of one of transformers' long error messages."""
     return str(error).strip().partition("\n")[0].partition(". ")[0]
-
-
-def _find_missing_file(folder: Path) -> str | None:
-    """What a folder lacks and the remedy, or None if it is complete."""
-    if not (folder / "config.json").is_file():
-        return "config.json. Choose a model of the transformers library."
-    if not any((folder / name).is_file() for name in _PROCESSORS):
-        return f"{_PROCESSORS[0]}. Save its image processor beside it."
-    if (folder / "adapter_config.json").exists():
-        return "weights of its own, but an adapter. Merge that into its model, and save it again."
-    try:
-        weights = set(json.loads((folder / _SHARDS).read_bytes())["weight_map"].values())
-    except (OSError, LookupError, ValueError):
-        weights = {_WEIGHTS}
-    for name in sorted(weights):
-        if not (name.endswith(".safetensors") and (folder / name).is_file()):
-            return (
-                f"{_WEIGHTS}, and weights of other kinds are never opened, since they can run "
-                "code. Choose a model that has it."
-            )
-    return None
 
 
 @contextmanager

@@ -31,6 +31,7 @@ _MAX_WEIGHT = 126  # rounding may add 1 to each of a pair, and 255 * 128 fits 16
 _MAX_BIAS = 2**30
 _TO_CHANNELS_FIRST: Attribute = [0, 3, 1, 2]
 _TO_CHANNELS_LAST: Attribute = [0, 2, 3, 1]
+_FLOAT32 = 1  # in ONNX
 _KEEPS_RANGE = "MaxPool", "Resize"
 _JOINS = "Add", "Concat"
 _HAS_INT8_KERNEL = "Conv", "BatchNormalization", "Relu", *_KEEPS_RANGE, *_JOINS
@@ -85,7 +86,51 @@ def quantise(graph: Graph, tensors: Arrays, ranges: Ranges) -> tuple[Graph, Arra
     writer = _Int8Writer(graph, nodes, *equalise_channels(nodes, arrays, ranges, graph.outputs))
     for node in nodes:
         writer.add(node)
-    nodes, arrays = writer.builder.nodes, writer.builder.arrays
+    return _with_nodes(graph, writer.builder.nodes, writer.builder.arrays)
+
+
+def quantise_matrix_products(
+    graph: Graph, tensors: Arrays, is_quantised: Callable[[str], bool]
+) -> tuple[Graph, Arrays]:
+    """The graph with its linear layers in int8, and the arrays that it reads.
+
+    A transformer's activations vary too much for fixed ranges, so each run measures them.
+
+    Args:
+        is_quantised: Whether the layer with the weight of this name is among them.
+    """
+    transposed = {
+        node.outputs[0]: node.inputs[0] for node in graph.nodes if node.operator == "Transpose"
+    }
+    arrays, nodes = dict(tensors), []
+    for node in graph.nodes:
+        name = transposed.get(node.inputs[1], "") if node.operator == "MatMul" else ""
+        if name not in tensors or tensors[name].ndim != 2 or not is_quantised(name):
+            nodes.append(node)
+            continue
+        scale = np.maximum(np.abs(tensors[name]).max(axis=1) / _MAX_WEIGHT, 1e-12)
+        arrays[f"{name}.int8"] = np.rint(tensors[name].T / scale).astype(np.int8)
+        arrays[f"{name}.scale"] = scale
+        nodes += _integer_product(node.inputs[0], name, node.outputs[0])
+    read = {name for node in nodes for name in node.inputs}.union(graph.outputs)
+    return _with_nodes(graph, [node for node in nodes if read.intersection(node.outputs)], arrays)
+
+
+def _integer_product(source: str, weight: str, output: str) -> list[Node]:
+    """A matrix product in the form that ONNX Runtime fuses into one kernel."""
+    parts = "bytes", "step", "zero_point", "sums", "floats", "scale"
+    data, step, zero_point, sums, floats, scale = (f"{output}.{part}" for part in parts)
+    return [
+        Node("DynamicQuantizeLinear", [source], [data, step, zero_point], {}),
+        Node("MatMulInteger", [data, f"{weight}.int8", zero_point], [sums], {}),
+        Node("Cast", [sums], [floats], {"to": _FLOAT32}),
+        Node("Mul", [step, f"{weight}.scale"], [scale], {}),
+        Node("Mul", [floats, scale], [output], {}),
+    ]
+
+
+def _with_nodes(graph: Graph, nodes: list[Node], arrays: Arrays) -> tuple[Graph, Arrays]:
+    """The graph with other nodes, and those of the arrays that they read."""
     needed = {name for node in nodes for name in node.inputs} - set(graph.settings)
     used = {name: array for name, array in arrays.items() if name in needed}
     types = {name: TensorType.of(array) for name, array in used.items()}

@@ -223,6 +223,8 @@ class MaskRcnnSettings(FasterRcnnSettings):
 
 @dataclass(frozen=True, slots=True)
 class DetrSettings(DetectorSettings):
+    AT_LOAD: ClassVar[tuple[str, ...]] = NeuralSettings.AT_LOAD
+
     overlap: Overlap = 0.6
     start: Annotated[
         str, Meta(description="hf:OWNER/NAME, a folder with such a detector, or a detr model.")
@@ -241,3 +243,4 @@ class DetrSettings(DetectorSettings):
     ] = None
     batch: Batch = 4
     rate: Rate = 4e-5
+    precision: Precision = "auto"

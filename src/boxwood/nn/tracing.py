@@ -171,7 +171,19 @@ def _convert(contents: bytes) -> tuple[list[Node], Arrays]:
         results = [names.setdefault(name, str(len(names))) for name in node.output]
         attributes = {one.name: _attribute_value(one) for one in node.attribute}
         nodes.append(Node(node.op_type, sources, results, attributes))
-    return nodes, constants
+    return _computing_nans(nodes, constants)
+
+
+def _computing_nans(nodes: list[Node], constants: Arrays) -> tuple[list[Node], Arrays]:
+    """Compute a constant's NaNs as 0 / 0, since a model file that holds one counts as damaged."""
+    stored, divisions = dict(constants), []
+    for name, array in constants.items():
+        if (is_nan := np.isnan(array)).any():
+            operands = [f"{name}.numerator", f"{name}.denominator"]
+            stored[operands[0]] = np.where(is_nan, 0, stored.pop(name))
+            stored[operands[1]] = np.array(~is_nan, array.dtype)
+            divisions.append(Node("Div", operands, [name], {}))
+    return divisions + nodes, stored
 
 
 def _attribute_value(attribute: Any) -> Any:

@@ -10,7 +10,7 @@ _MODULES = {
     "neural": ("torch", "torchvision", "timm", "onnx", "onnxruntime"),
     "opencv": ("cv2",),
     "heic": ("pillow_heif",),
-    "hub": ("torch", "torchvision", "timm", "transformers"),
+    "hub": ("torch", "torchvision", "timm", "transformers", "onnx"),
     "serve": ("fastapi", "uvicorn", "httptools", "python_multipart"),
     "cluster": ("ray", "pyarrow", "pandas"),
 }

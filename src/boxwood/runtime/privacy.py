@@ -21,13 +21,20 @@ def disable_telemetry() -> None:
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 
+def cache_folder() -> Path:
+    """Boxwood's own cache. Raises `RuntimeError` if the user has no home folder."""
+    if chosen := os.environ.get("BOXWOOD_CACHE"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "boxwood"
+
+
 def use_own_cache() -> None:
     """Keep Matplotlib's and Numba's caches in `~/.cache/boxwood`, unless the user chose a folder.
 
     Only the command does this. In a user's program, it would hide their Matplotlib settings.
     """
     with suppress(RuntimeError):  # the user has no home folder, as in some containers
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "boxwood"
+        cache = cache_folder()
         os.environ.setdefault("MPLCONFIGDIR", str(cache / "matplotlib"))
         if not os.access(Path(__file__).parent, os.W_OK):  # else kernels stay beside their source
             os.environ.setdefault("NUMBA_CACHE_DIR", str(cache / "numba"))

@@ -17,6 +17,7 @@ from boxwood.catalog import METHODS, Method
 from boxwood.data.dataset import Dataset
 from boxwood.errors import ModelError, NothingLearntError
 from boxwood.io.model_file import read_model_file
+from boxwood.io.pretrained_folder import download
 from boxwood.models.context import TrainContext
 from boxwood.models.model import Model
 from boxwood.models.source import ModelSource
@@ -28,7 +29,8 @@ from boxwood.tasks.splits import Splits
 
 log = logging.getLogger(__name__)
 
-_PROBE_SETTINGS = {"views": 1, "fine_tune": False}  # one pass over the images
+# One pass over the images. Calibrating int8 would take longer than that.
+_PROBE_SETTINGS = {"views": 1, "fine_tune": False, "precision": "float32"}
 _FEW_IMAGES = 40  # training images with objects
 _MIN_SECONDS = 20.0  # with less, only the default is trained
 _MIN_RUN_SECONDS = 5.0
@@ -157,8 +159,6 @@ class _TimedRuns:
     context: TrainContext
 
     def probe(self, method: Method, **settings: object) -> Model:
-        from boxwood.nn.pretrained import download  # loads PyTorch
-
         seconds = self.context.seconds_left()
         if repository := ModelSource(method.defaults.start).repository:
             download(repository)

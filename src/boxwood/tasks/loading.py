@@ -1,6 +1,5 @@
 """Opening a model of any task from a model file, an ONNX export or a pretrained detector."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -91,13 +90,10 @@ def checked_model(model: Model, kind: type[Kind]) -> Kind:
 
 
 def _load_pretrained(source: ModelSource, hardware: Hardware) -> Model:
-    require_extra("hub", f"{source.model}: a pretrained detector")
-    from boxwood.backends.huggingface import load_pretrained  # loads PyTorch
-    from boxwood.nn.pretrained import download
+    require_modules(f"{source.model}: a network", "onnxruntime")
+    from boxwood.backends.huggingface import load_pretrained  # loads ONNX Runtime
 
-    folder = download(source.repository) if source.repository else source.path
-    name = source.name if source.repository else os.fspath(source.model)
-    return load_pretrained(folder, name, source.changes, hardware)
+    return load_pretrained(source, hardware)
 
 
 def _load_onnx(path: Path, changes: Mapping[str, object], hardware: Hardware) -> Model:

@@ -5,8 +5,10 @@ is fitted to the cached queries. Then, as time and data allow, the decoder and t
 fine-tuned under the set loss.
 """
 
+import hashlib
 import logging
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ import msgspec
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from boxwood.data.dataset import Dataset
 from boxwood.data.flip_check import may_mirror
@@ -21,9 +24,10 @@ from boxwood.data.tile_cache import TileCache
 from boxwood.errors import ModelError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, read_model_file, strip_prefix
-from boxwood.io.onnx_graph import Graph
+from boxwood.io.onnx_graph import Graph, GraphBuilder, TensorType
+from boxwood.io.pretrained_folder import download
 from boxwood.io.resuming import run_identity
-from boxwood.methods.detectors.detr_network import DetrNetwork, InputConfig
+from boxwood.methods.detectors.detr_network import DetrNetwork, InputConfig, set_pointwise_dilation
 from boxwood.methods.detectors.detr_training import (
     CachedView,
     cache_views,
@@ -58,43 +62,90 @@ _VALIDATION_VIEWS = 32
 _CROSS_VALIDATED_VIEWS = 64  # with more tiles than this, skip cross-validation
 _MIN_VALIDATION_OBJECTS = 10  # fewer cannot tell whether fine-tuning helped
 _MIN_FINE_TUNING_SECONDS = 10.0
+_INT8_PASSES = 60  # tracing, calibrating and checking take about as long as this many images
 
 
 @dataclass(frozen=True, eq=False)
 class DetrDetector:
     """A `DetectorBackend` around a `DetrNetwork`."""
 
-    saves_graph = False  # the file has the hub's names for its weights, so only `export` traces
+    saves_graph = True
 
     network: DetrNetwork
     settings: DetrSettings
     threads: int
 
     @property
+    def letterbox(self) -> Letterbox:
+        return self.network.config.letterbox
+
+    @property
     def tiling(self) -> Tiling:
         return network_tiling(self.settings.tile)
 
     def predict(self, rgb: Rgb, size_range: SizeRange) -> Detections:
-        return self.network.config.letterbox.predict(self._run, rgb, self.settings)
+        return self.letterbox.predict(self._run, rgb, self.settings)
 
     def export(self) -> tuple[Arrays, dict[str, Any]]:
         weights, config = pretrained.export_pretrained(self.network.transformer)
         arrays = {**add_prefix("transformer", weights), **export_weights(self.network.classifier)}
-        return arrays, {"transformer": config, "input": self.network.config}
+        plan = {"frame": self.letterbox}
+        return arrays, {"transformer": config, "input": self.network.config, "plan": plan}
 
     def export_graph(self) -> tuple[Graph, Arrays]:
-        return trace_graph(
+        return self._graph
+
+    @cached_property
+    def _graph(self) -> tuple[Graph, Arrays]:
+        traced = trace_graph(
             self.network,
-            DetrNetwork.predict,
-            input_size=self.network.config.letterbox,
+            _predict_with,
+            input_size=self.letterbox,
             num_classes=self.network.classifier.out_features,
             checked_output="scores",
+            settings={"overlap": float(self.settings.overlap)},
         )
+        return _reading_from(self.export()[0], *traced)
 
     def _run(self, image: Rgb) -> dict[str, NDArray[Any]]:
         with torch.no_grad(), torch_threads(threads_for_call(self.threads)):
             found = self.network.predict(torch.tensor(image, device=self.network.device))
         return {name: output.cpu().numpy() for name, output in found.items()}
+
+
+def _predict_with(network: DetrNetwork, image: Tensor, overlap: Tensor) -> dict[str, Tensor]:
+    """`predict` on the copy of the network that is traced, with `overlap` as an input."""
+    network.nms_iou = overlap
+    pretrained.use_plain_attention(network.transformer)
+    set_pointwise_dilation(network, 1)
+    return network.predict(image)
+
+
+def _reading_from(stored: Arrays, graph: Graph, traced: Arrays) -> tuple[Graph, Arrays]:
+    """The graph with the model file's arrays as its weights, so that they are stored once.
+
+    A trace names weights as PyTorch does, and the file as the hub does, so they pair by content.
+    """
+    stored_names = {_digest(array): name for name, array in stored.items()}
+    read = {name for node in graph.nodes for name in node.inputs}
+    constants = {name: traced[name] for name in graph.constants}
+    new_names = {}
+    for name in filter(read.__contains__, graph.weights):
+        new_names[name] = stored_names.get(_digest(traced[name]), f"graph.{name}")
+        if new_names[name] not in stored:
+            constants[new_names[name]] = traced[name]
+    builder = GraphBuilder(graph, {})
+    builder.rename(new_names)
+    return msgspec.structs.replace(
+        graph,
+        nodes=builder.nodes,
+        weights={name: TensorType.of(array) for name, array in stored.items()},
+        constants={name: TensorType.of(array) for name, array in constants.items()},
+    ), {**stored, **constants}
+
+
+def _digest(array: NDArray[Any]) -> tuple[object, ...]:
+    return array.shape, array.dtype, hashlib.sha256(array.tobytes()).digest()
 
 
 def train(
@@ -148,7 +199,7 @@ def _read_start(
     source = ModelSource(settings.start)
     path = source.path.expanduser()
     if source.repository:
-        path = pretrained.download(source.repository)
+        path = download(source.repository)
     if path.is_dir():
         transformer, processor = pretrained.read_pretrained(path, settings.start, threads)
         config = InputConfig.of(transformer, processor, _own_input(processor))
@@ -259,6 +310,8 @@ def _before_calibration(
     """The context that leaves time to run the whole network on the images that calibrate it."""
     tiling, images = network_tiling(settings.tile), calibration_images(train, val)
     passes = sum(1 for sample in images for _ in tiling.tiles(sample.width, sample.height))
+    if settings.precision != "float32":
+        passes += _INT8_PASSES
     return context.reserving(passes * view.seconds, Share.DETR_RESERVE)
 
 

@@ -16,6 +16,7 @@ from boxwood.models.letterbox import PAD_VALUE, Letterbox
 from boxwood.nn.losses import binary_cross_entropy
 from boxwood.nn.matching import BACKGROUND, IGNORED, Matches, Targets
 from boxwood.nn.postprocess import Predictions, postprocess
+from boxwood.nn.pretrained import normalise, pixel_statistics
 
 _L1_WEIGHT, _GIOU_WEIGHT = 5.0, 2.0  # against the class term, in the matching and in the loss
 _MIN_SCORE = 0.002  # a classifier from a few images gives real objects low scores
@@ -38,18 +39,10 @@ class InputConfig:
     @classmethod
     def of(cls, transformer: Any, processor: Any, letterbox: Letterbox) -> Self:
         """What the transformer's own image processor does."""
-        mean, std = torch.zeros(3), torch.ones(3)
-        if processor.do_normalize:
-            mean, std = mean + torch.tensor(processor.image_mean), torch.tensor(processor.image_std)
-        scale = processor.rescale_factor if processor.do_rescale else 1.0
+        mean, std = pixel_statistics(processor)
         takes_mask = "pixel_mask" in inspect.signature(transformer.forward).parameters
         masks_padding = takes_mask and "shortest_edge" in dict(processor.size)
-        return cls(
-            letterbox,
-            tuple((mean / scale).tolist()),
-            tuple((std.expand(3) / scale).tolist()),
-            masks_padding,
-        )
+        return cls(letterbox, mean, std, masks_padding)
 
 
 class Queries(NamedTuple):
@@ -84,17 +77,14 @@ class DetrNetwork(nn.Module):
     """
 
     def __init__(
-        self, transformer: Any, config: InputConfig, num_classes: int, nms_iou: float
+        self, transformer: Any, config: InputConfig, num_classes: int, nms_iou: float | Tensor
     ) -> None:
         super().__init__()
         self.transformer = transformer.to(memory_format=torch.channels_last)
         self.config, self.nms_iou = config, nms_iou
         self.width = getattr(transformer.config, "d_model", None) or transformer.config.hidden_size
         self.classifier = nn.Linear(self.width + 1 + transformer.config.num_labels, num_classes)
-        for layer in transformer.modules():
-            if isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1):
-                # This changes no result, but on one thread PyTorch then takes its faster kernel.
-                layer.dilation = 2, 2
+        set_pointwise_dilation(transformer, 2)
         self.eval()
 
     @property
@@ -104,8 +94,7 @@ class DetrNetwork(nn.Module):
     def forward(self, images: Tensor) -> Queries:
         """The queries of (B, H, W, 3) letterboxed RGB bytes."""
         extents = _unpadded_extents(images)
-        mean, std = (extents.new_tensor(one) for one in (self.config.mean, self.config.std))
-        pixels = ((images - mean) / std).permute(0, 3, 1, 2)
+        pixels = normalise(images, self.config.mean, self.config.std)
         if self.config.masks_padding:
             outputs = self.transformer(pixel_values=pixels, pixel_mask=_mask(pixels, extents))
         else:
@@ -182,6 +171,16 @@ class DetrNetwork(nn.Module):
         fractions = box_convert(outputs.pred_boxes.float(), "cxcywh", "xyxy")
         boxes = fractions * extents.repeat(1, 2)[:, None]
         return Queries(torch.cat([embeddings, *opinions], dim=2), objectness.sigmoid(), boxes)
+
+
+def set_pointwise_dilation(network: nn.Module, dilation: int) -> None:
+    """Set the dilation of the 1 x 1 convolutions, which changes no result.
+
+    On one thread PyTorch takes its faster kernel with 2, and ONNX Runtime with 1.
+    """
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1):
+            layer.dilation = dilation, dilation
 
 
 def _unpadded_extents(images: Tensor) -> Tensor:
