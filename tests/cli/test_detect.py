@@ -72,11 +72,11 @@ def test_ctrl_c_leaves_earlier_results_and_no_half_written_file(detect, monkeypa
     Path("found.json").write_text("[]")
     before, seen, raw = files_here(), [], Detector.predict_raw
 
-    def interrupted_at_the_third(self, rgb):
+    def interrupted_at_the_third(self, rgb, threshold):
         seen.append(rgb)
         if len(seen) >= 3:
             raise KeyboardInterrupt
-        return raw(self, rgb)
+        return raw(self, rgb, threshold)
 
     monkeypatch.setattr(Detector, "predict_raw", interrupted_at_the_third)
     detect("--out", "found.json", "--counts", "counts.csv", status=130)

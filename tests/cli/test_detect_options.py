@@ -80,7 +80,7 @@ def checkerboard(model, monkeypatch):
     """Makes a frame whose top left pixel sets the score of one box, as a share of the threshold."""
     calibration = model.card.calibrations[0]
 
-    def predict_raw(_, image):
+    def predict_raw(_, image, threshold):
         score = max(image.read()[0, 0, 0] / 200, 1e-6) * calibration.threshold
         raw = (np.log(score / (1 - score)) - calibration.bias) / calibration.slope
         return Detections([(48, 48, 80, 80)], [raw], [0])
