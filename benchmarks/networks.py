@@ -79,10 +79,12 @@ def yolo(ours, theirs, name="bccd"):
     if Path(ours).suffix != ".onnx":
         in_float = boxwood.load(ours, threads=1, device="cpu", precision="float32")
         graphs["Boxwood in float32"] = own_graph(in_float, threshold)
-    times = milliseconds(graphs, range(len(inputs)), rounds=6)
+    # Each runs all images in a row, as on a video. Alone, a call would start with cold caches.
+    passes = {key: lambda rows, run=run: [*map(run, rows)] for key, run in graphs.items()}
+    times = milliseconds(passes, [range(len(inputs))], rounds=6)
     for key, time in times.items():
         ratio = times["YOLO26n"] / time
-        print(f"{letterbox.width} x {letterbox.height}, {key}: {time:.2f} ms; {ratio:.2f}x")
+        print(f"{letterbox.size}, {key}: {time / len(inputs):.2f} ms; {ratio:.2f}x")
 
 
 def quantised(path, inputs):

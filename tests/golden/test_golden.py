@@ -53,6 +53,15 @@ def test_a_released_classifier_gives_its_answers(name):
     np.testing.assert_allclose(probabilities, expected["probabilities"], atol=1e-3)
 
 
+def test_an_int8_detector_gives_its_answer():
+    """Its int8 graph is written at load. CPUs may round an activation differently."""
+    path = FOLDER.with_name("v2") / "int8.boxwood"
+    answer, expected = model_answer(path), json.loads(path.with_suffix(".json").read_text())
+    assert answer["labels"] == expected["labels"]
+    np.testing.assert_allclose(answer["scores"], expected["scores"], atol=0.015)
+    np.testing.assert_allclose(answer["boxes"], expected["boxes"], atol=1)
+
+
 def test_a_released_anomaly_detector_gives_its_answer():
     folder = FOLDER.with_name("v2")
     expected = json.loads((folder / "plate.json").read_text())

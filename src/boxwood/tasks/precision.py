@@ -35,7 +35,7 @@ _CALIBRATION_IMAGES = 16
 _CALIBRATION_TILES = 2  # of each image that is cut into tiles
 _CHECKED_IMAGES = 32, 200  # training images make up for too few validation images
 _MAX_AP_DROP = 0.015
-_MAX_COUNT_CHANGE, _MAX_EXTRA_CHANGES = 0.05, 2  # a share of the count, and detections beyond it
+_MAX_COUNT_CHANGE = 0.05  # of a class's count
 
 
 class Answers(NamedTuple):
@@ -46,9 +46,10 @@ class Answers(NamedTuple):
 
     def holds_in(self, other: "Answers") -> bool:
         """Whether another precision's answers are as good as these."""
-        changes = np.abs(np.subtract(self.counts, other.counts)).sum()
-        allowed = _MAX_COUNT_CHANGE * sum(self.counts) + _MAX_EXTRA_CHANGES
-        return bool(other.ap >= self.ap - _MAX_AP_DROP and changes <= allowed)
+        changes = np.abs(np.subtract(self.counts, other.counts))
+        # A small count varies by about its square root, as boxes near the threshold cross it.
+        allowed = np.maximum(_MAX_COUNT_CHANGE * np.array(self.counts), np.sqrt(self.counts) + 1)
+        return bool(other.ap >= self.ap - _MAX_AP_DROP and (changes <= allowed).all())
 
 
 def with_int8(model: Detector, train: Dataset, val: Dataset, context: TrainContext) -> Detector:
