@@ -144,7 +144,7 @@ class OnnxDetector(OnnxBackend):
         """A backend on the same sessions that may skip detections of a lower raw score."""
         backend = copy(self)
         # Likelier boxes are always kept, since they tell when an image is crowded.
-        backend._min_score = float(logistic(np.float64(min(min_score, 0)))) - _ROUNDING
+        backend._min_score = float(logistic(np.array(min(min_score, 0.0)))) - _ROUNDING
         return backend
 
     @property

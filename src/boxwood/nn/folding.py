@@ -18,7 +18,7 @@ _AFFINE = (*_ARITHMETIC, "BatchNormalization")
 _COMMUTES_WITH_GAIN = "Relu", "Add", "MaxPool", "Resize"
 _MIN_CHANNEL_RANGE = 1 / 256  # of the widest channel's
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating[Any]]
 
 
 def readers_of(nodes: Sequence[Node]) -> defaultdict[str, list[Node]]:
@@ -143,7 +143,8 @@ def _tied_values(nodes: Sequence[Node]) -> list[list[str]]:
 
 def _constant_operands(graph: Graph, tensors: Arrays) -> dict[str, NDArray[Any]]:
     """The operands of convolutions, resizes and arithmetic that are computed from weights alone."""
-    constant, wanted = {"", *tensors} - set(graph.settings), {}
+    constant = {"", *tensors} - set(graph.settings)
+    wanted: dict[str, None] = {}
     for node in graph.nodes:
         if constant.issuperset(node.inputs):
             constant.update(node.outputs)
