@@ -378,7 +378,9 @@ class _Int8Writer:
 
     def _pixels_behind(self, name: str) -> _Pixels | None:
         """The input that this value is a normalisation of, if it is one."""
-        gain, shift, permutations = np.ones(1, np.float32), np.zeros(1, np.float32), []
+        gain: Floats = np.ones(1, np.float32)
+        shift: Floats = np.zeros(1, np.float32)
+        permutations = []
         while node := self._writers.get(name):
             if affine := channel_affine(node, self.builder.arrays, 4):
                 gain, shift = gain * affine[0], shift + gain * affine[1]
