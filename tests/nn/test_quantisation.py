@@ -157,7 +157,7 @@ def test_auto_keeps_float32_where_int8_changes_the_results(shapes, monkeypatch):
     assert not is_int8(model.backend)
 
 
-@pytest.mark.parametrize("setting", ["int8", "float32"])
+@pytest.mark.parametrize("setting", ["int8", "float32", "auto"])
 def test_an_export_has_the_precision_that_is_set(int8_file, tmp_path, setting):
     model = boxwood.load(int8_file, threads=1, device="cpu", precision=setting)
     boxwood.export(model, path := tmp_path / "m.onnx")

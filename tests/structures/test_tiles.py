@@ -100,9 +100,9 @@ def test_cached_tiles_keep_their_labels_and_an_epoch_has_each_once(tmp_path):
     cache = TileCache([sample], reduction=2, tiling=Tiling(128, 48), cache_bytes=1)
     shown = list(islice(shuffled_epochs(cache.tiles, np.random.default_rng(0)), len(cache.tiles)))
     assert set(shown) == set(cache.tiles)
-    for view in map(cache.view, shown):
-        assert view.rgb[..., 0].sum() / 255 == pytest.approx(
-            geometry.areas(view.truth.boxes).sum(), rel=0.05, abs=40
+    for image in map(cache.read, shown):
+        assert image.rgb[..., 0].sum() / 255 == pytest.approx(
+            geometry.areas(image.truth.boxes).sum(), rel=0.05, abs=40
         )
     object_boxes = [
         item.truth[item.truth.is_object].transform(item.tile.to_image((0, 0))).boxes

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from boxwood.api.load import as_model
-from boxwood.backends.onnx import is_int8
 from boxwood.catalog import METHODS, Method
 from boxwood.errors import ModelError, TracingError, UsageError
 from boxwood.io.files import atomic_write, check_outputs
@@ -59,13 +58,14 @@ def export(
         raise UsageError(f"{path}: give the exported file a name that ends in .onnx.")
 
     require_extra("neural", "Exporting")
-    from boxwood.backends.onnx_files import export_contents  # loads ONNX Runtime
+    # These load ONNX Runtime.
+    from boxwood.backends.onnx_files import export_contents, exports_in_int8
     from boxwood.backends.plain_export import count_candidate_agreement, plain_contents
     from boxwood.io.onnx_file import export_kind
 
     check_outputs([(path, export_kind(method.task))], model.files, force=force)
     images = [as_rgb(one, white=model.card.white) for one in (*(pictures or ()), *_stock_images())]
-    in_int8 = is_int8(model.backend) and not plain
+    in_int8 = exports_in_int8(model) and not plain
     original = _fully_padded(model) if in_int8 else _on_pytorch_cpu(model)
     task = TASKS[method.task]
     try:

@@ -65,7 +65,8 @@ def open_stored(path: Path, stored: StoredParts, settings: Any, threads: int) ->
         raise ValueError("the graph was made for another input size")
     if plan.trained_scale:
         plan.trained_scale.check(graph.num_classes)
-    graph, tensors = _at_precision(path, graph, stored.arrays, settings)
+    is_int8 = _runs_in_int8(graph, settings)
+    graph, tensors = _at_precision(path, graph, stored.arrays, settings, is_int8)
     nodes, tensors, extra_inputs = _with_min_score(graph, tensors)
 
     def contents(outputs: tuple[str, ...], any_size: bool = False) -> bytes:
@@ -74,7 +75,6 @@ def open_stored(path: Path, stored: StoredParts, settings: Any, threads: int) ->
 
     runner = OnnxRunner(path, contents, threads)
     network = OnnxNetwork(runner, plan.frame, tuple(graph.outputs), plan.trained_scale, stored)
-    is_int8 = _runs_in_int8(stored.graph, settings)
     network = replace(network, is_int8=is_int8, takes_min_score=bool(extra_inputs))
     if not graph.takes_any_size:
         return network
@@ -113,11 +113,11 @@ def _runs_in_int8(graph: Graph, settings: Any) -> bool:
 
 
 def _at_precision(
-    name: object, graph: Graph, arrays: Arrays, settings: Any
+    name: object, graph: Graph, arrays: Arrays, settings: Any, is_int8: bool
 ) -> tuple[Graph, Arrays]:
     """The graph to run with these settings, and its tensors."""
     values = settings_as_dict(settings)
-    if _runs_in_int8(graph, settings):
+    if is_int8:
         if graph.int8_holds is None:
             raise UsageError(
                 f"{name}: was not calibrated for int8. Train it with --set precision=int8, "
@@ -139,10 +139,16 @@ class _Metadata:
     trained_scale: TrainedScale | None = None
 
 
+def exports_in_int8(model: Model) -> bool:
+    """Only on request: an export's CPU is unknown, and int8 fails on some, such as Cortex-A53."""
+    return getattr(model.settings, "precision", None) == "int8"
+
+
 def export_contents(model: Model, backend_type: type[OnnxBackend]) -> bytes:
     """An export: the model's graph, with its settings fixed and its calibration appended."""
     graph, arrays = cast(HasGraph, model.backend).export_graph()
-    graph, tensors = _at_precision(model.name, graph, arrays, model.settings)
+    is_int8 = exports_in_int8(model)
+    graph, tensors = _at_precision(model.name, graph, arrays, model.settings, is_int8)
     builder = GraphBuilder(graph, {**model.backend.export()[0], **tensors})
     outputs = backend_type.calibrate(builder, model.card.calibrations)
     raw_names = {name: f"raw.{name}" for name in graph.outputs}
