@@ -11,7 +11,7 @@ import tifffile
 from PIL import Image
 from served import SCENE, answer_on, gated_model, serving, wait_until
 
-from boxwood.api import predict
+from boxwood.pipeline.predictor import Predictor
 from boxwood.server import uploads
 
 
@@ -115,9 +115,9 @@ def test_an_upload_that_ends_after_the_queue_has_filled_is_refused(gated):
 
 
 def test_large_images_run_one_at_a_time_beside_small_ones(monkeypatch):
-    monkeypatch.setattr(predict, "_LARGE_MEGAPIXELS", 0.01)
+    monkeypatch.setattr("boxwood.pipeline.predictor._LARGE_MEGAPIXELS", 0.01)
     model = gated_model(threads=3)
-    predictor = predict.Predictor(model, max_megapixels=1)
+    predictor = Predictor(model, max_megapixels=1)
     model.backend.gate.clear()
     work = [predictor.submit(png(side, side)) for side in (200, 200, 50)]
     wait_until(lambda: {(200, 200, 3), (50, 50, 3)} <= set(model.backend.shapes))

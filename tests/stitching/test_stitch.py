@@ -2,13 +2,14 @@
 
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 from generated import scene
-from PIL import Image
+from PIL import Image, ImageDraw
 from tiles import placement_error, save_noisy, texture, write_grid, write_views
 
 import boxwood
@@ -111,11 +112,14 @@ def test_a_full_circle_closes_through_a_distorting_lens(rng, tmp_path, barrel, m
     assert np.diff(x, append=x[0] + mosaic.width) == pytest.approx(mosaic.width / 10, abs=2)
 
 
-def write_panel(rng, pitch, order=range(5), numbered=False):
+def write_panel(rng, pitch, order=range(5), font_size=0):
     """Tiles of 200 pixels, 130 apart, of a row of identical boards. Returns their places."""
     panel = np.tile(texture(rng, pitch, 160), (1, 720 // pitch + 1, 1))
-    for x in range(0, 720, pitch // 2) if numbered else ():
-        cv2.putText(panel, str(x + 111), (x + 10, 80), 0, 0.7, (0, 0, 0), 2)
+    if font_size:  # drawn by Pillow, since OpenCV 4 and 5 have different fonts
+        image = Image.fromarray(panel)
+        for x in range(0, 720, pitch // 2):
+            ImageDraw.Draw(image).text((x + 10, 60), str(x + 111), "black", font_size=font_size)
+        panel = np.asarray(image)
     Path("tiles").mkdir()
     places = {
         f"tiles/{8 + n}.png": np.array([[1, 0, 130 * k], [0, 1, 0]]) for n, k in enumerate(order)
@@ -135,8 +139,16 @@ def test_the_order_of_the_files_places_identical_boards(run, rng, pitch):
 
 @pytest.mark.parametrize("order", [(4, 3, 2, 1, 0), (2, 0, 4, 1, 3)])
 def test_boards_that_differ_in_their_numbers_are_placed_in_any_order(run, rng, order):
-    places = write_panel(rng, 144, order, numbered=True)
+    places = write_panel(rng, 144, order, font_size=26)
     assert placement_error(boxwood.stitch("tiles"), places) < 0.5
+
+
+@pytest.mark.parametrize("font_size", [14, 18, 22])
+@pytest.mark.parametrize("order", [(4, 3, 2, 1, 0), (2, 0, 4, 1, 3)])
+def test_boards_with_small_numbers_are_placed_or_refused(run, rng, order, font_size):
+    places = write_panel(rng, 144, order, font_size)
+    with suppress(DataError):
+        assert placement_error(boxwood.stitch("tiles"), places) < 0.5
 
 
 def test_plain_boards_with_few_parts_are_placed(run, rng):

@@ -133,7 +133,8 @@ def _is_view_of(board: Board, found: NDArray[Any]) -> bool:
     homography = cv2.findHomography(found, board.points[:, :2])[0]
     if homography is None:
         return False
-    errors = cv2.perspectiveTransform(found, homography)[:, 0] - board.points[:, :2]
+    points = found.reshape(-1, 1, 2)  # OpenCV 5 gives (N, 2)
+    errors = cv2.perspectiveTransform(points, homography)[:, 0] - board.points[:, :2]
     return bool(np.abs(errors).max() < 0.4)
 
 

@@ -77,14 +77,14 @@ class _Scan:
 
 def has_second_match(views: Sequence[ImageFeatures], tree: Sequence[Overlap]) -> bool:
     """Whether two views that the spanning tree links also match at another shift."""
-    is_crowded = _is_crowded(views, tree)
+    is_crowded, is_doubtful = _is_crowded(views, tree), _is_doubtful(views, tree)
     for overlap in tree:
         first, second = views[overlap.first], views[overlap.second]
         for matrix in _shifts(first, second, overlap.matrix, _REPEAT_CORRELATION):
             if _gap(overlap, first, matrix) < _SAME_PLACE:
                 continue
             second_match = _refine(views, overlap.first, overlap.second, matrix)
-            if second_match and _is_strong_match(views, second_match, is_crowded):
+            if second_match and _is_strong_match(views, second_match, is_doubtful):
                 return True
             if second_match is None and is_crowded and _agree(first, second, matrix):  # lines
                 return True
@@ -95,8 +95,14 @@ def is_contradicted(
     views: Sequence[ImageFeatures], tree: Sequence[Overlap], rejected: Sequence[Overlap]
 ) -> bool:
     """Whether an overlap that the poses reject is a strong match, which suggests repeats."""
-    is_crowded = _is_crowded(views, tree)
-    return any(_is_strong_match(views, overlap, is_crowded) for overlap in rejected)
+    is_doubtful = bool(rejected) and _is_doubtful(views, tree)
+    return any(_is_strong_match(views, overlap, is_doubtful) for overlap in rejected)
+
+
+def _is_doubtful(views: Sequence[ImageFeatures], tree: Sequence[Overlap]) -> bool:
+    """Whether the tree is crowded, or one of its overlaps differs somewhere in its pixels."""
+    agreements = (_agree(views[one.first], views[one.second], one.matrix) for one in tree)
+    return _is_crowded(views, tree) or not all(agreements)
 
 
 def _is_crowded(views: Sequence[ImageFeatures], tree: Sequence[Overlap]) -> bool:
@@ -104,11 +110,11 @@ def _is_crowded(views: Sequence[ImageFeatures], tree: Sequence[Overlap]) -> bool
     return any(_area(views[o.first], views[o.second], o.matrix) > _CROWDED_AREA for o in tree)
 
 
-def _is_strong_match(views: Sequence[ImageFeatures], overlap: Overlap, is_crowded: bool) -> bool:
-    """Whether an overlap is too strong a match to be chance."""
+def _is_strong_match(views: Sequence[ImageFeatures], overlap: Overlap, is_doubtful: bool) -> bool:
+    """Whether an overlap is no chance match. Beside a doubtful tree, agreeing pixels suffice."""
     if overlap.points.shape[1] >= STRONG_PATCHES and _matches_mostly(overlap):
         return True
-    return is_crowded and _agree(views[overlap.first], views[overlap.second], overlap.matrix)
+    return is_doubtful and _agree(views[overlap.first], views[overlap.second], overlap.matrix)
 
 
 def _matches_mostly(overlap: Overlap) -> bool:
@@ -182,8 +188,8 @@ class _Layouts:
                         yield _Scan(links, [rows[0], *column[:1]])
 
     def are_exact(self, order: Sequence[int]) -> bool:
-        """Whether the repeats are identical: consecutive views agree at every candidate shift."""
-        pairs = itertools.pairwise(order)
+        """Whether the repeats are identical: the views agree at every candidate shift."""
+        pairs = itertools.chain(itertools.pairwise(order), self._pairs)
         return all(one.agrees for pair in pairs for one in self._candidates(*pair))
 
     def by_pixels(self) -> list[_Candidate] | None:
