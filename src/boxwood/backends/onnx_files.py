@@ -212,8 +212,8 @@ def open_export(path: Path, hardware: Hardware) -> Export:
         else:
             _, height, width, _ = header.input_shapes[EXPORT_INPUT]
         size = msgspec.convert({"width": width, "height": height}, Letterbox)
-        hashes = np.frombuffer(base64.b64decode(metadata.fingerprints), np.uint8)
-        hashes = hashes.reshape(-1, HASH_BYTES)
+        packed = np.frombuffer(base64.b64decode(metadata.fingerprints), np.uint8)
+        hashes = packed.reshape(-1, HASH_BYTES)
     except (LookupError, TypeError, ValueError) as error:
         raise ModelError(
             f"{path}: lacks the metadata that `boxwood export` writes ({error}). "

@@ -1,5 +1,7 @@
 """Uijlings, van de Sande, Gevers and Smeulders, "Selective Search for Object Recognition", 2013."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
@@ -110,7 +112,7 @@ def _merge_regions(
 ) -> Floats:
     """Merge the most similar neighbours until one region is left: every box, in that order."""
     segments, live = len(sizes) // 2 + 1, len(pairs)
-    area = sizes[:segments].sum()
+    area: Any = sizes[:segments].sum()
     scores, merged_into = np.empty(live), np.zeros(len(sizes), np.int64)
     for n in range(live):
         scores[n] = _similarity(pairs[n, 0], pairs[n, 1], sizes, boxes, histograms, weights, area)

@@ -75,7 +75,7 @@ class Neighbours:
     def __call__(self, sample: Floats) -> Floats:
         """(classes,) logits of an (F,) sample."""
         found = _nearest(sample[None], self.samples, self.power, self.k)
-        return np.asarray(_votes(*found, self.labels, self.labels.max() + 1)[0])
+        return np.asarray(_votes(*found, self.labels, int(self.labels.max()) + 1)[0])
 
     def arrays(self) -> Arrays:
         """The arrays to save."""

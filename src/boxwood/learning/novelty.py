@@ -49,7 +49,8 @@ class NoveltyDetector:
             unseen: (N,) the samples that the feature extractor was not trained on, if not all.
         """
         rng = np.random.default_rng(seed)
-        weights = scales * rng.choice(np.array([-1, 1], np.float32), table.samples.shape[1])
+        signs = rng.choice(np.array([-1, 1], np.float32), table.samples.shape[1])
+        weights = np.asarray(scales * signs)
         sketches = np.array([_sketch(sample, weights, normalise) for sample in table.samples])
         shuffled = rng.permutation(len(sketches))
         kept = round_robin(table.labels, round_robin(table.folds, shuffled))[:_MAX_REFERENCES]

@@ -159,7 +159,7 @@ def _find_defects(heat: NDArray[np.float32], threshold: float, size: tuple[int, 
 
     zoom = max(_BOX_GRID // max(heat.shape), 1)
     heat = resize_heat(heat, zoom * heat.shape[1], zoom * heat.shape[0])
-    regions, _ = ndimage.label(heat >= min(threshold, heat.max()), np.ones((3, 3)))
+    regions, _ = ndimage.label(heat >= min(threshold, float(heat.max())), np.ones((3, 3)))
     linear, floor = from_unit_scale(heat.astype(np.float64)), from_unit_scale(np.array(threshold))
     boxes, peaks = [], []
     for number, span in enumerate(ndimage.find_objects(regions), 1):

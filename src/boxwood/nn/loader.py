@@ -138,7 +138,8 @@ class CropSampler:
         focus, objects = rng.random(2) * view.size, view.truth[view.truth.is_object]
         if len(objects):
             weights = self.class_weights[objects.labels]
-            focus = rng.choice(geometry.centres(objects.boxes), p=weights / weights.sum())
+            row = rng.choice(len(objects), p=weights / weights.sum())
+            focus = geometry.centres(objects.boxes)[row]
         room = canvas - scale * view.size
         padding = rng.uniform(0, _MAX_PADDING, 2) * canvas
         shift = rng.uniform(0.15, 0.85, 2) * canvas - focus * scale

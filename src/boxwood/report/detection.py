@@ -72,7 +72,7 @@ def _best_thresholds(matches: Matches) -> NDArray[np.float64]:
         scores = matches.scores[rows]
         return float(scores[scores >= best_f1_threshold(scores, hits[rows], object_count)].min())
 
-    overall = best(is_scored, objects.sum()) if hits.any() else matches.scores.min(initial=0)
+    overall = best(is_scored, int(objects.sum())) if hits.any() else matches.scores.min(initial=0)
     thresholds = np.full(len(objects), overall)
     for label in np.unique(matches.labels[hits]):
         thresholds[label] = best(is_scored & (matches.labels == label), objects[label])

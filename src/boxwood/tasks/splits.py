@@ -127,7 +127,7 @@ def _hold_out_validation(data: Dataset, hashes: Hashes, white: int | None, seed:
     if in_segment.any():
         notes.append(
             "Most images come from one video or scene, so validation uses a late part of it "
-            f"({plural(in_segment.sum(), 'image')}, after a gap of {in_gap.sum()}). "
+            f"({plural(int(in_segment.sum()), 'image')}, after a gap of {in_gap.sum()}). "
             "Expect lower scores on another scene."
         )
     held_out = _record_held_out(val, hashes[is_val])

@@ -121,7 +121,7 @@ def _linear_probe(
     data: FeatureTable, examples: ClassifierData, context: TrainContext
 ) -> HyperparameterTrial[Layers]:
     std = data.samples.std(axis=0)
-    scales = 1 / (std + 0.1 * std.mean() + 1e-12)
+    scales = np.asarray(1 / (std + 0.1 * std.mean() + 1e-12), np.float32)
     scaled = data._replace(samples=data.samples * scales)
     best = examples.best_trial(
         layer_trials("softmax", scaled, context.seed, seconds_left=context.seconds_left)

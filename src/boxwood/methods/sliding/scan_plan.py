@@ -123,8 +123,8 @@ def plan_scan(data: Dataset, settings: SlidingSettings, spacing: int) -> ScanPla
     counts = np.bincount(labels, minlength=len(data.classes))
     if counts.max() < _MIN_OBJECTS:
         raise DataError(
-            f"{data.root}: no class has more than {plural(counts.max(), 'box')} in the training "
-            f"images, which is too few. Label at least {_MIN_OBJECTS}; 100 do far better."
+            f"{data.root}: no class has more than {plural(int(counts.max()), 'box')} in the "
+            f"training images, which is too few. Label at least {_MIN_OBJECTS}; 100 do far better."
         )
     if rare := [data.classes[label] for label in np.flatnonzero(counts < _MIN_OBJECTS)]:
         names = ", ".join(rare)

@@ -156,7 +156,8 @@ def _forest(trees: dict[str, Any], window: Window, scale: _Scale) -> Forest:
     ids, split_values, children, values = arrays
     plane, column, row = np.unravel_index(ids, (len(gains), window.columns, window.rows))
     plane = planes[plane]
-    features = np.ravel_multi_index((row, plane, column), (window.rows, len(gains), window.columns))
+    shape = window.rows, len(gains), window.columns
+    features = np.asarray(np.ravel_multi_index((row, plane, column), shape))
     thresholds = np.clip(np.ceil(split_values * gains[plane] + zeros[plane]) - 1, 0, 255)
 
     tree = np.arange(len(ids))[:, None]
