@@ -129,14 +129,14 @@ def write_portraits(folder, **counts):
     return folder
 
 
-def tiled(path):
+def tiled(path, **settings):
     """A saved tiny network that searches tiles of 480 pixels, at the scale that it learnt."""
     arrays, metadata = read_model_file(path)
     metadata["structure"]["plan"]["frame"] = {"width": 288, "height": 288}
     del metadata["graph"]  # it has the earlier input size, so it is traced again
     write_model_file(path.with_stem("tiled"), arrays, metadata)
     boxwood.load(path.with_stem("tiled")).save(path.with_stem("tiled"))
-    return boxwood.load(path.with_stem("tiled"), tile=480)
+    return boxwood.load(path.with_stem("tiled"), tile=480, **settings)
 
 
 def train_briefly(data, method, **options):

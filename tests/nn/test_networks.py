@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import timm
 import torch
-from generated import QUICK, TINY, ground, rows_of, scene, tiled, train_briefly
+from generated import QUICK, TINY, ground, rows_of, scene, tiled, train_briefly, write_shapes
 from PIL import Image
 from safetensors.torch import save_file
 
@@ -76,6 +76,15 @@ def files(network, tmp_path_factory):
     boxwood.export(network, folder / "model.onnx")
     scene(np.random.default_rng(1))[0].save(folder / "image.jpg")
     return folder
+
+
+@pytest.fixture(scope="module")
+def counter_file(tmp_path_factory):
+    """A network that has seen enough backgrounds to have no false positives in a large image."""
+    folder = tmp_path_factory.mktemp("counter")
+    data, out = write_shapes(folder / "shapes", train=48, val=16), folder / "model.boxwood"
+    boxwood.train(data, "anchor-free", out=out, threads=1, **QUICK["anchor-free"])
+    return out
 
 
 def loss_of(method, shapes, boxes, regions=(), proposals=None):
@@ -193,12 +202,14 @@ def test_a_released_anchor_free_model_can_be_trained_further(shapes):
     assert boxwood.evaluate(continued, shapes).ap50 == pytest.approx(released, abs=0.05)
 
 
-def test_an_export_tiles_a_mosaic_as_its_model_does(network, files):
+def test_an_export_tiles_a_mosaic_as_its_model_does(counter_file, tmp_path):
     rng = np.random.default_rng(3)
     mosaic = np.vstack([np.hstack([scene(rng)[0] for _ in range(5)]) for _ in range(5)])
-    for model in network, *(boxwood.load(files / f"model.{kind}") for kind in ("boxwood", "onnx")):
+    stored = boxwood.load(counter_file)
+    boxwood.export(stored, export := tmp_path / "model.onnx")
+    for model in on_pytorch(stored), stored, boxwood.load(export):
         assert np.bincount(model.detect(mosaic).labels) == pytest.approx([25, 25], abs=2)
-    assert len(boxwood.load(files / "model.onnx", tile=0).detect(mosaic)) < 25
+    assert len(boxwood.load(export, tile=0).detect(mosaic)) < 25
 
 
 def test_start_remembers_what_the_earlier_model_saw(files, shapes):
@@ -208,14 +219,15 @@ def test_start_remembers_what_the_earlier_model_saw(files, shapes):
     assert "trained on 16" in boxwood.evaluate(continued, shapes, split="train").notes[0]
 
 
-def test_small_objects_in_a_large_image_are_all_counted(files):
+def test_small_objects_in_a_large_image_are_all_counted(counter_file, tmp_path):
     rng, large = np.random.default_rng(2), ground(np.random.default_rng(0), 1280, 960)
     for x, y in np.ndindex(8, 10):
         large.paste(scene(rng)[0], (160 * x, 96 * y))
-    model = tiled(files / "model.boxwood")
-    boxwood.export(model, files / "tiled.onnx")
-    for one in model, boxwood.load(files / "tiled.onnx", max_size=70):
-        assert np.bincount(one.detect(large).labels) == pytest.approx([80, 80], abs=8)
+    # In the halved image, this tiny network takes some groups of objects for one large object.
+    model = tiled(counter_file, max_size=70)
+    boxwood.export(model, tmp_path / "tiled.onnx")
+    for one in model, boxwood.load(tmp_path / "tiled.onnx", max_size=70):
+        assert np.bincount(one.detect(large).labels) == pytest.approx([80, 80], abs=2)
 
 
 def test_weights_that_cannot_be_fetched_can_come_from_a_folder(shapes, tmp_path, monkeypatch):
