@@ -202,7 +202,7 @@ def check_live(platform: Platform) -> Any:
             process.wait_for(lambda: second.exists() and second.read_bytes().count(b"\n") > 3)
             assert "Found" in process.interrupt()  # the summary
     assert first.read_bytes() == kept
-    (drawing,) = (platform.folder / "drawn").iterdir()
+    (drawing,) = (platform.folder / "drawn").glob("*.mp4")  # beside the killed run's lock file
     assert count_frames(drawing)
     found = [platform.read(path.name)[0] for path in (first, second)]
     # Frames are dropped while the model loads, so their numbers and times depend on speed.
