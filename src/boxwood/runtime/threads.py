@@ -22,7 +22,7 @@ def thread_count(threads: int | None) -> int:
 
     Every job starts here, so this also holds native libraries to those cores.
     """
-    from joblib import cpu_count  # respects the CPU affinity and a container's CPU quota
+    from loky import cpu_count  # respects the CPU affinity and a container's CPU quota
 
     if threads is not None and threads < 1:
         raise UsageError(f"threads must be 1 or more; got {threads}.")
