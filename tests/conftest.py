@@ -42,6 +42,14 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="module", autouse=True)
+def empty_cache(own_cache, tmp_path_factory):
+    """No file of tests finds what another converted, whichever of them a process ran before."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BOXWOOD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder of real data sets, which is not part of the project."""
