@@ -2,21 +2,24 @@
 
 from typing import cast
 
+from boxwood.errors import UsageError
 from boxwood.io.source import PathLike
 from boxwood.models.anomaly_detector import AnomalyDetector
 from boxwood.models.classifier import Classifier
 from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.detector import Detector
 from boxwood.models.model import Model
-from boxwood.models.source import ModelSource
+from boxwood.models.queries import Find, parse_queries
+from boxwood.models.source import ZERO_SHOT_MODEL, ModelSource
 from boxwood.tasks.loading import load_model
 
 AnyModel = Detector | Classifier | AnomalyDetector | ClipClassifier
 
 
 def load(
-    model: PathLike,
+    model: PathLike | None = None,
     *,
+    find: Find | None = None,
     threads: int | None = None,
     device: str | None = None,
     **settings: object,
@@ -27,12 +30,18 @@ def load(
         model: A `.boxwood` or `.onnx` file, a `.mat` detector of Dollár's toolbox, an OpenCV
             cascade's `.xml` file, "people", "faces", or a pretrained detector as "coco",
             "hf:OWNER/NAME" or a folder.
+        find: Names for a zero-shot detector to find, as in "pallet,cap=black plastic cap", or as
+            a list or a dictionary. `model` is then OWL-ViT by default.
         threads: Cores to use; all of them if not given.
         device: Where a network runs, such as "cpu" or "cuda:1". By default a GPU if there is one.
             On the CPU, a model file that holds a graph runs on ONNX Runtime, without PyTorch.
         settings: Changes to the settings that training does not fix; see `boxwood methods NAME`.
     """
-    return cast(AnyModel, load_model(ModelSource(model, settings, device), threads))
+    if model is None and find is None:
+        raise UsageError("Give a model, or names to find.")
+    queries = () if find is None else parse_queries(find)
+    source = ModelSource(ZERO_SHOT_MODEL if model is None else model, settings, device, queries)
+    return cast(AnyModel, load_model(source, threads))
 
 
 def as_model(model: Model | PathLike, threads: int | None = None) -> Model:

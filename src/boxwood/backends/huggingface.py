@@ -5,24 +5,21 @@ network that cannot be traced, takes PyTorch.
 """
 
 import logging
-import os
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 
 from boxwood.backends.huggingface_backend import Conversion, GraphRunner, HubDetector, HubSettings
 from boxwood.errors import TracingError
-from boxwood.io import pretrained_folder
-from boxwood.io.conversion_cache import CachedConversion, Contents
+from boxwood.io.conversion_cache import Contents
 from boxwood.io.model_file import Arrays
 from boxwood.learning.calibration import PlattScaling
 from boxwood.models.card import ModelCard
 from boxwood.models.context import Hardware
 from boxwood.models.detector import Detector
+from boxwood.models.pretrained import PretrainedFiles
 from boxwood.models.settings import apply_changes
 from boxwood.models.source import HUB_NAMES, ModelSource
-from boxwood.runtime.extras import has_module, require_extra
 from boxwood.runtime.gpu import uses_gpu
 from boxwood.runtime.onnx_sessions import has_fast_int8
 
@@ -35,59 +32,10 @@ _THRESHOLD = 0.5  # as in the library's own pipeline
 _MEASURED_PIXELS = {HUB_NAMES["coco"]: 853 * 640}
 
 
-@dataclass(frozen=True, slots=True)
-class _Pretrained:
-    """A detector's files, which are not needed while its conversion is cached."""
-
-    source: ModelSource
-
-    @property
-    def name(self) -> str:
-        """What messages and the model card call it."""
-        return self.source.name if self.source.repository else os.fspath(self.source.model)
-
-    def folder(self) -> Path:
-        require_extra("hub", f"{self.source.model}: a pretrained detector")
-        repository = self.source.repository
-        folder = pretrained_folder.download(repository) if repository else self.source.path
-        pretrained_folder.require_whole(folder, self.name)
-        return folder
-
-    def converted(
-        self, size: int | None, threads: int, *, is_int8: bool
-    ) -> tuple[Conversion, Arrays]:
-        """The cached conversion, which is made first if need be."""
-        repository = self.source.repository
-        variant = f"detector {_CONVERSION_VERSION} {size=} {is_int8=}"
-        entry = CachedConversion(repository or str(self.source.path.resolve()), variant)
-        revision = self._revision()
-
-        def convert() -> Contents:
-            from boxwood.backends import huggingface_conversion  # loads PyTorch
-
-            conversion, arrays = huggingface_conversion.convert(
-                folder, self.name, size, threads, is_int8=is_int8
-            )
-            return arrays, msgspec.to_builtins(conversion)
-
-        if not (contents := entry.read(revision)):
-            folder = self.folder()
-            contents = entry.read_or_convert(revision or folder.name, convert)
-        return msgspec.convert(contents[1], Conversion, str_keys=True), contents[0]
-
-    def _revision(self) -> str | None:
-        """None for a model on the hub that is not in its client's cache."""
-        if not self.source.repository:
-            return pretrained_folder.folder_revision(self.source.path)
-        if not has_module("huggingface_hub"):
-            return None
-        return pretrained_folder.downloaded_revision(self.source.repository)
-
-
 def load_pretrained(source: ModelSource, hardware: Hardware) -> Detector:
     """Open the detector of a repository or a folder."""
     settings = apply_changes(HubSettings(), source.changes, allowed=HubSettings.AT_LOAD)
-    model, backend = _Pretrained(source), None
+    model, backend = PretrainedFiles(source), None
     if not uses_gpu(hardware.device):
         try:
             backend = _open_graph(model, settings, hardware.threads)
@@ -103,15 +51,15 @@ def load_pretrained(source: ModelSource, hardware: Hardware) -> Detector:
     return Detector(backend, ModelCard(model.name, backend.classes, calibrations), hardware.threads)
 
 
-def _open_graph(model: _Pretrained, settings: HubSettings, threads: int) -> HubDetector:
+def _open_graph(model: PretrainedFiles, settings: HubSettings, threads: int) -> HubDetector:
     pixels = _MEASURED_PIXELS.get(model.source.repository or "")
     is_int8 = settings.precision == "int8"
     if settings.precision == "auto":
         is_int8 = pixels is not None and has_fast_int8()
-    conversion, arrays = model.converted(None, threads, is_int8=is_int8)
+    conversion, arrays = _converted(model, None, threads, is_int8=is_int8)
     sizing = conversion.sizing
     if settings.size and sizing.fixed:  # its graph takes no other size
-        conversion, arrays = model.converted(settings.size, threads, is_int8=is_int8)
+        conversion, arrays = _converted(model, settings.size, threads, is_int8=is_int8)
         sizing = conversion.sizing
     elif settings.size:
         sizing = sizing.with_shorter_side(settings.size)
@@ -119,3 +67,18 @@ def _open_graph(model: _Pretrained, settings: HubSettings, threads: int) -> HubD
         sizing = sizing.with_area(pixels)
     runner = GraphRunner(model.name, conversion.graph, arrays, sizing, threads)
     return HubDetector(runner, conversion.names, settings)
+
+
+def _converted(
+    model: PretrainedFiles, size: int | None, threads: int, *, is_int8: bool
+) -> tuple[Conversion, Arrays]:
+    def convert(folder: Path) -> Contents:
+        from boxwood.backends import huggingface_conversion  # loads PyTorch
+
+        conversion, arrays = huggingface_conversion.convert(
+            folder, model.name, size, threads, is_int8=is_int8
+        )
+        return arrays, msgspec.to_builtins(conversion)
+
+    arrays, stored = model.converted(f"detector {_CONVERSION_VERSION} {size=} {is_int8=}", convert)
+    return msgspec.convert(stored, Conversion, str_keys=True), arrays

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, NoReturn, Self
 
 import numpy as np
@@ -14,12 +13,11 @@ from PIL import Image
 from boxwood.errors import UsageError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
-from boxwood.io.onnx_file import to_onnx
 from boxwood.io.onnx_graph import INPUT_NAME, Graph
 from boxwood.learning.calibration import logit
 from boxwood.models.letterbox import PAD_VALUE, SIZE_DIVISOR, network_tiling
+from boxwood.models.pretrained import graph_runner
 from boxwood.models.settings import DetectorSettings, Precision
-from boxwood.runtime.onnx_sessions import OnnxRunner
 from boxwood.structures.detections import Detections
 from boxwood.structures.tiling import SizeRange, Tiling
 
@@ -137,12 +135,8 @@ class GraphRunner:
     def __init__(
         self, name: str, graph: Graph, arrays: Arrays, sizing: InputSizing, threads: int
     ) -> None:
-        def contents(outputs: tuple[str, ...]) -> bytes:
-            tensors = graph.tensors(arrays, {})
-            return to_onnx(graph.nodes, tensors, graph.input_types, dict.fromkeys(outputs))
-
         self.graph, self.sizing = graph, sizing
-        self._runner = OnnxRunner(Path(name), contents, threads)
+        self._runner = graph_runner(name, graph, arrays, threads)
 
     def __call__(self, image: Image.Image) -> dict[str, NDArray[Any]]:
         found = self._runner.run(tuple(self.graph.outputs), {INPUT_NAME: self.sizing.apply(image)})

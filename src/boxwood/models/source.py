@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from boxwood.errors import ModelError, UsageError
+from boxwood.models.queries import Query
 
 BUILT_IN = {name: Path(__file__).parent / f"{name}.boxwood" for name in ("people", "faces")}
 HUB_NAMES = {"coco": "facebook/detr-resnet-50"}  # short names for detectors that are downloaded
+ZERO_SHOT_MODEL = "hf:google/owlvit-base-patch32"  # the default for finding by name
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +21,7 @@ class ModelSource:
     model: str | os.PathLike[str]
     changes: Mapping[str, object] = field(default_factory=dict)  # to its settings
     device: str | None = None
+    queries: tuple[Query, ...] = ()  # the classes of a zero-shot detector
 
     @property
     def name(self) -> str:

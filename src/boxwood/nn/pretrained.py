@@ -37,14 +37,25 @@ _MAX_LAYERS = 256
 _MAX_TIED_COPIES = 2  # parameters before they are tied, over those that are stored
 
 
-def read_pretrained(folder: Path, name: str, threads: int) -> tuple[Any, Any]:
-    """The network in `folder`, on the CPU, and its image processor. `name` is for messages."""
-    require_whole(folder, name)
+def read_pretrained(
+    folder: Path, name: str, threads: int, *, reads_text: bool = False
+) -> tuple[Any, Any]:
+    """The network in `folder`, on the CPU, and its processor. `name` is for messages.
+
+    With `reads_text` it is a zero-shot detector, whose processor has a tokenizer too.
+    """
+    require_whole(folder, name, reads_text=reads_text)
+    kind = "an object detector"
+    processors: Any = transformers.AutoImageProcessor
+    networks: Any = transformers.AutoModelForObjectDetection
+    if reads_text:
+        kind, processors = "a zero-shot detector", transformers.AutoProcessor
+        networks = transformers.AutoModelForZeroShotObjectDetection
     safe_options = {"local_files_only": True, "trust_remote_code": False}
     try:
         with silence_transformers(), offline(), torch_threads(threads):
-            processor = transformers.AutoImageProcessor.from_pretrained(folder, **safe_options)
-            network, loaded = transformers.AutoModelForObjectDetection.from_pretrained(
+            processor = processors.from_pretrained(folder, **safe_options)
+            network, loaded = networks.from_pretrained(
                 folder,
                 config=_build_config(json.loads((folder / "config.json").read_bytes())),
                 use_safetensors=True,
@@ -54,7 +65,7 @@ def read_pretrained(folder: Path, name: str, threads: int) -> tuple[Any, Any]:
             )
     except Exception as error:  # transformers' errors share no other base
         raise ModelError(
-            f"{name}: is not an object detector that transformers runs without the model's own "
+            f"{name}: is not {kind} that transformers runs without the model's own "
             f"code ({first_sentence(error)}). Choose another, or upgrade transformers."
         ) from error
     if missing := loaded["missing_keys"]:  # transformers has filled them with random numbers

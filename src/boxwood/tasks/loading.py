@@ -39,6 +39,11 @@ def load_model(source: ModelSource, threads: int | None = None) -> Model:
     suffix = source.path.suffix.lower()
     if source.repository or source.path.is_dir():
         model = _load_pretrained(source, hardware)
+    elif source.queries:
+        raise UsageError(
+            f"{source.name}: has classes of its own, and cannot find others by name. "
+            "Leave out --model or --find; --classes keeps some of a model's classes."
+        )
     elif suffix == ".onnx":
         model = _load_onnx(source.path, source.changes, hardware)
     else:
@@ -92,8 +97,9 @@ def checked_model(model: Model, kind: type[Kind]) -> Kind:
 def _load_pretrained(source: ModelSource, hardware: Hardware) -> Model:
     require_modules(f"{source.model}: a network", "onnxruntime")
     from boxwood.backends.huggingface import load_pretrained  # loads ONNX Runtime
+    from boxwood.backends.zero_shot import load_zero_shot
 
-    return load_pretrained(source, hardware)
+    return (load_zero_shot if source.queries else load_pretrained)(source, hardware)
 
 
 def _load_onnx(path: Path, changes: Mapping[str, object], hardware: Hardware) -> Model:
