@@ -1,30 +1,19 @@
 """Pseudo-labelling images and video with a teacher model, to train a fast student on."""
 
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from boxwood.api.load import load
 from boxwood.data.dataset import Dataset
-from boxwood.data.formats.reading import read_dataset
-from boxwood.errors import DataError, OutputError, UsageError
-from boxwood.io.inputs import InputFile
-from boxwood.io.resuming import run_identity
-from boxwood.io.source import EVERY_FRAME, ImageSource, Inputs, find_files, input_names
-from boxwood.io.video.sources import is_camera_or_stream
-from boxwood.labelling.journal import Journal, lock_folder
-from boxwood.labelling.output import write_labelled_set
-from boxwood.labelling.teacher import classes_to_write, file_stamp, keep_classes, run_teacher
-from boxwood.learning.pseudo_labels import PseudoLabels
+from boxwood.errors import UsageError
+from boxwood.io.source import EVERY_FRAME, Inputs
+from boxwood.labelling.teacher import LabelOptions, input_files, label_images
 from boxwood.models.model import Model
 from boxwood.runtime.events import EventHandler, listening
 from boxwood.tasks.loading import as_detector
 
-log = logging.getLogger(__name__)
-
 MAX_IMAGES = 20_000
-_LABELS = "annotations.xml"  # a folder that was written with `force` may hold other labels too
 
 
 def label(
@@ -70,55 +59,6 @@ def label(
     elif settings or device:
         raise UsageError("This model is loaded already. Give its device and settings to `load`.")
     teacher, out = as_detector(model), Path(out)
-    labels = list(range(len(teacher.classes))) if classes is None else teacher.labels_of(classes)
-
+    options = LabelOptions(classes, most, threshold, frames, cluster, threads, force)
     with listening(on_event):
-        files = _input_files(inputs, out)
-        source = ImageSource(files, None, frames, teacher.card.white, teacher.threads)
-        source.check_frames()
-        stamps = [file_stamp(path) for path in [*teacher.files, *(file.path for file in files)]]
-        model_identity = teacher.name, teacher.settings, teacher.card.calibrations
-        identity = run_identity(model_identity, stamps, labels, most, threshold, frames)
-        with lock_folder(out):
-            journal = Journal(out, identity, force)
-            if journal.is_finished:
-                log.info("%s: is labelled already, and is left as it is.", out)
-                return read_dataset(out)
-            found, thresholds = run_teacher(
-                teacher, source, journal, most, threshold, cluster, threads
-            )
-            try:
-                labels = classes_to_write(teacher, found, thresholds, labels, classes)
-            except DataError:
-                journal.discard()
-                raise
-            pseudo_labels = {
-                image: PseudoLabels.of(keep_classes(detections, labels), thresholds[labels])
-                for image, detections in found.items()
-            }
-            names = tuple(teacher.classes[label] for label in labels)
-            write_labelled_set(
-                out,
-                journal.images,
-                pseudo_labels,
-                names,
-                teacher.name,
-                replace=journal.replaces_files,
-            )
-            journal.finish()
-        return read_dataset(out / _LABELS if journal.replaces_files else out)
-
-
-def _input_files(inputs: Inputs, out: Path) -> list[InputFile]:
-    """The inputs, without the images that an earlier run has put in `out`."""
-    if any(map(is_camera_or_stream, input_names(inputs))):
-        raise UsageError("Frames are chosen from a whole recording. Record a clip, and give that.")
-    folder = out.resolve()
-    files = [
-        file
-        for file in find_files(inputs)
-        if not Path(os.path.realpath(file.path)).is_relative_to(folder)
-    ]
-    if not files:
-        raise OutputError(f"{out}: holds the inputs themselves. Choose a new folder.")
-    return files
+        return label_images(teacher, input_files(inputs, out), out, options)

@@ -25,6 +25,14 @@ Settings = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change a setting; see `boxwood methods NAME`."),
 ]
+Find = Annotated[
+    str | None,
+    Option(metavar="NAME,NAME", help='Objects to find by name, or as in "cap=black plastic cap".'),
+]
+ZeroShotModel = Annotated[
+    str | None,
+    Option("--model", metavar="MODEL", help="The zero-shot detector of --find, as hf:OWNER/NAME."),
+]
 Threads = Annotated[int | None, Option(min=1, metavar="N", help="Cores to use.  [default: all]")]
 Device = Annotated[
     str | None, Option(metavar="NAME", help="cpu or cuda, for a network.  [default: a GPU if any]")

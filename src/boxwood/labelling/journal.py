@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,12 +15,24 @@ from boxwood.io.resuming import can_resume
 from boxwood.labelling.selection import SelectedImage
 from boxwood.structures.detections import Detections
 
+_FOLDER, _PLAN = ".labelling", "plan.json"
+
 
 @dataclass(frozen=True, slots=True)
-class _Plan:
+class Plan:
+    """What a run set out to label."""
+
     identity: str  # of the inputs, the teacher and the options
     selected: list[SelectedImage]
     replaces_files: bool  # kept, so that a forced run is resumed as one
+    unsure: tuple[str, ...] = ()  # the names that a zero-shot teacher was unsure of
+
+
+def read_plan(out: Path) -> Plan:
+    """The plan of the run that wrote in `out`. One that cannot be read is another run's."""
+    with suppress(OSError, ValueError):
+        return msgspec.convert(json.loads((out / _FOLDER / _PLAN).read_bytes()), Plan)
+    return Plan("", [], False)
 
 
 def lock_folder(out: Path) -> AbstractContextManager[None]:
@@ -37,15 +49,13 @@ class Journal:
 
     def __init__(self, out: Path, identity: str, force: bool = False) -> None:
         """Without `force`, refuse a folder that holds anything but this same labelling."""
-        self._identity, self._folder = identity, out / ".labelling"
-        self._plan_file, self._found = self._folder / "plan.json", self._folder / "found"
+        self._identity, self._folder = identity, out / _FOLDER
+        self._plan_file, self._found = self._folder / _PLAN, self._folder / "found"
         self.images = self._folder / "images"
         self.selected: list[SelectedImage] = []
         self.replaces_files = force
         if self._plan_file.exists():
-            plan = _Plan("", [], False)  # a plan that cannot be read is another run's
-            with suppress(ValueError):
-                plan = msgspec.convert(json.loads(self._plan_file.read_bytes()), _Plan)
+            plan = read_plan(out)
             if can_resume(out, plan.identity, identity, force=force):
                 self.selected, self.replaces_files = plan.selected, force or plan.replaces_files
         elif any(out.glob("[!.]*")) and not force:
@@ -68,9 +78,7 @@ class Journal:
                 self.images.mkdir()
                 self._found.mkdir()
                 yield
-            with atomic_write(self._plan_file) as temporary:
-                plan = _Plan(self._identity, self.selected, self.replaces_files)
-                temporary.write_text(json.dumps(msgspec.to_builtins(plan)))
+            self._write_plan()
         except BaseException:
             self.discard()
             raise
@@ -92,8 +100,9 @@ class Journal:
             if self.has_detections(image.file)
         }
 
-    def finish(self) -> None:
+    def finish(self, unsure: Sequence[str]) -> None:
         """Mark the labelling as finished, by a rename so that this is never half done."""
+        self._write_plan(unsure)
         with reporting_write_errors(self._folder):
             shutil.rmtree(self._found.rename(self._folder / "finished"))
 
@@ -102,6 +111,11 @@ class Journal:
         with suppress(OSError):
             self._plan_file.unlink()  # first, since a plan without detections counts as finished
         shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _write_plan(self, unsure: Sequence[str] = ()) -> None:
+        plan = Plan(self._identity, self.selected, self.replaces_files, tuple(unsure))
+        with atomic_write(self._plan_file) as temporary:
+            temporary.write_text(json.dumps(msgspec.to_builtins(plan)))
 
     def _detections_file(self, file: str) -> Path:
         return self._found / f"{file}.fields.json"

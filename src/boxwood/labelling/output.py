@@ -47,8 +47,10 @@ def write_labelled_set(
             _write_review(staging / "review.csv", review_order, labels)
 
             (out / _IMAGES).mkdir(parents=True, exist_ok=True)
+            labelled = {image.file for image in labels}  # a time limit may have left some out
             for file in saved.glob("[!.]*"):
-                _move_into(file, out / _IMAGES, replace)
+                if file.name in labelled:
+                    _move_into(file, out / _IMAGES, replace)
             # The notice goes first, so that no label is ever without it.
             for file in sorted(staging.iterdir(), key=lambda path: path.name != NOTICE):
                 _move_into(file, out, replace)

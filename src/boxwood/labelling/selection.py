@@ -1,7 +1,9 @@
 """Selecting diverse images and frames, and saving them as the files of a data set."""
 
 import logging
+import math
 import shutil
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -40,8 +42,13 @@ class _FrameLocation(NamedTuple):
     frame: int | None
 
 
-def save_diverse_images(source: ImageSource, count: int, folder: Path) -> list[SelectedImage]:
-    """Look at every image and frame, and save up to `count` that differ most in `folder`."""
+def save_diverse_images(
+    source: ImageSource, count: int, folder: Path, deadline: float = math.inf
+) -> list[SelectedImage]:
+    """Look at every image and frame, and save up to `count` that differ most in `folder`.
+
+    It stops looking at `deadline`, by `time.monotonic`, once it has seen more than `count`.
+    """
     files = {file.output_name: file for file in source.files}
     seen = 0
 
@@ -51,6 +58,10 @@ def save_diverse_images(source: ImageSource, count: int, folder: Path) -> list[S
             seen += 1
             frame = image.frame.number if image.frame else None
             yield _FrameLocation(files[image.output_name], frame), small
+            if seen > count and time.monotonic() > deadline:
+                place = files[image.output_name].name + (f", frame {frame}" if frame else "")
+                log.warning("--minutes left time to select images only up to %s.", place)
+                return
 
     selected = farthest_point_sampling(track(candidates(), "Selecting", None), count)
     if not selected:

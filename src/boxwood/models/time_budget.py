@@ -19,6 +19,11 @@ class Share:
     PROBE = 0.3  # of the few-shot method
     TRIAL = 0.35  # of the default method, against that probe
 
+    # Teaching a student
+    CHOICE = 0.5  # of "auto" among its candidates, where the winner may have to teach
+    LABELLING = 0.35  # by the teacher, with the selection of its images
+    SELECTION = 0.3  # reading the selected frames again takes up to as long
+
     # Phases of a method
     FEATURES = 0.65  # a classifier's pass over its images
     KMEANS = 0.3
