@@ -45,7 +45,7 @@ def test_detr_is_taken_where_it_is_better(
     model = boxwood.train(ten, minutes=1, threads=1, out=tmp_path / "ten.boxwood")
     assert model.method == "detr"
     assert "Taking detr" in caplog.text
-    assert "boxwood label" in caplog.text
+    assert "large and slow" in caplog.text
     assert clock.now < 63
     assert [path.name for path in tmp_path.iterdir()] == ["ten.boxwood"]
 
@@ -59,7 +59,7 @@ def test_the_default_gets_most_of_the_time_where_detr_fails(
     assert model.method == "anchor-free"
     assert 0.5 * model.card.training["steps"] > 48
     assert "Taking anchor-free" in caplog.text
-    assert "boxwood label" not in caplog.text
+    assert "large and slow" not in caplog.text
     assert clock.now < 63
 
 

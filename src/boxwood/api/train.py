@@ -2,22 +2,29 @@
 
 import logging
 import os
+import time
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from tempfile import gettempdir
+from tempfile import TemporaryDirectory, gettempdir
 from typing import cast
 
 from boxwood.api.load import AnyModel
 from boxwood.cluster import connect, temporary_folder_near
 from boxwood.data.dataset import Dataset
 from boxwood.data.label_checks import unused_labels
-from boxwood.errors import NothingLearntError
+from boxwood.errors import NothingLearntError, UsageError
+from boxwood.labelling.from_names import BareImages
+from boxwood.labelling.student import as_student, train_fast_model
+from boxwood.labelling.teacher import zero_shot_source
 from boxwood.models.model import Model
+from boxwood.models.queries import Find
 from boxwood.models.settings import apply_changes
 from boxwood.runtime.events import EventHandler, listening
 from boxwood.tasks import TASKS
-from boxwood.tasks.auto import method_to_continue, train_best_in_time
+from boxwood.tasks.auto import method_to_continue
+from boxwood.tasks.loading import as_detector, load_model
 from boxwood.tasks.splits import SplitName, SplitRequest
 from boxwood.tasks.training import (
     TrainOptions,
@@ -36,6 +43,8 @@ def train(
     data: Dataset | str | os.PathLike[str],
     method: str = "auto",
     *,
+    find: Find | None = None,
+    model: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     split: SplitName | None = None,
     val: SplitName | Dataset | None = None,
@@ -59,9 +68,12 @@ def train(
     `is_interrupted`. Other methods have no partial result, and let the exception through.
 
     Args:
-        data: A data set, or a path that `read_dataset` opens.
+        data: A data set, or a path that `read_dataset` opens. With `find`, bare images or video.
         method: A name from `boxwood methods`, or "auto". With few images and no settings, "auto"
             measures `detr` against the default detector, within the same `minutes`.
+        find: Names, as for `load`. A zero-shot detector labels the images within `minutes`, and
+            the method learns from it. The labels are kept in NAME-labels, beside `out`.
+        model: That zero-shot detector, if not the default.
         out: A file to save the model in, or a folder in which it is named after the data. It is
             checked before training starts. A model that is unfinished or learnt nothing replaces
             no other, and gets a numbered name. The model's `files` say where it went.
@@ -89,7 +101,11 @@ def train(
         NothingLearntError: If the model scores no better than chance. Its `model` is that model.
     """
     with listening(on_event), ExitStack() as cleanup:
-        data, start = read_for_method(data, method), settings.get("start")
+        zero_shot, start = zero_shot_source(find, model), settings.get("start")
+        if zero_shot and (split or not isinstance(val, Dataset | None)):
+            raise UsageError("--find starts from bare images. Leave out --split and --val.")
+        images = BareImages.find(data) if zero_shot else None
+        data = images.placeholder if images else read_for_method(data, method)
         is_unconstrained = method == "auto" and not (settings or resume or checkpoint or cluster)
         chosen = choose_method(method_to_continue(start) if method == "auto" else method, data)
         for problem in unused_labels(data, chosen.name):
@@ -107,23 +123,34 @@ def train(
         chosen_settings = apply_changes(chosen.defaults, settings)
 
         options = TrainOptions(seed, minutes, steps, threads, device)
-        context = options.start(chosen, output.checkpoint, resume)
+        if images and zero_shot:
+            # A run that was stopped while it labelled has no checkpoint yet.
+            resume = resume and bool(output.checkpoint and output.checkpoint.is_file())
+            options.start(chosen)  # refuses bad options before a download, which is not timed
+            teacher = as_detector(load_model(replace(zero_shot, device=device), threads))
+        context, started = options.start(chosen, output.checkpoint, resume), time.monotonic()
+        if images:
+            beside = out or cleanup.enter_context(TemporaryDirectory(prefix="boxwood-"))
+            data, notes = images.label(teacher, Path(beside).expanduser(), context)
+            request = replace(request, data=data)
         with connect(cluster, device) as nodes:
             splits = task.split(request, context)
-            if is_unconstrained:
-                model = train_best_in_time(splits, chosen, context)
+            if is_unconstrained and not images:
+                trained = train_fast_model(splits, chosen, context, data.unlabelled)
             elif nodes is None:
-                model = task.train(splits, chosen, chosen_settings, context)
+                trained = task.train(splits, chosen, chosen_settings, context)
             else:
                 from boxwood.cluster.training import train_on_cluster  # loads Ray Train
 
                 starts = paths_among(settings.get("start"))
                 nodes.require_shared([splits.train.samples[0].path, *starts])
                 train_one = partial(task.train, splits, chosen, chosen_settings)
-                model = train_on_cluster(nodes, train_one, context, workers, threads)
+                trained = train_on_cluster(nodes, train_one, context, workers, threads)
+        if images:
+            trained = as_student(trained, teacher.name, started, notes)
         try:
-            check_learnt(model, data)
+            check_learnt(trained, data)
         except NothingLearntError as error:
-            error.model = output.save(model, may_replace=False)
+            error.model = output.save(trained, may_replace=False)
             raise
-        return cast(AnyModel, output.save(model, may_replace=not model.card.is_unfinished))
+        return cast(AnyModel, output.save(trained, may_replace=not trained.card.is_unfinished))

@@ -55,6 +55,8 @@ def studio(
         Path,
         Argument(metavar="FOLDER", help="Images, a video, a labelled data set, or a project."),
     ],
+    find: options.Find = None,
+    model: options.ZeroShotModel = None,
     out: Annotated[
         Path | None,
         Option(metavar="DIR", help="The project's folder.  [default: FOLDER-studio]"),
@@ -78,6 +80,8 @@ def studio(
         read_options["format"] = format
     boxwood.run_studio(
         data,
+        find=find,
+        model=model,
         out=out,
         port=port,
         browser=not no_browser,

@@ -45,6 +45,8 @@ def demo(
 def train(
     data: options.Data,
     method: Annotated[str, Option(metavar="NAME", help=_METHOD_HELP)] = "auto",
+    find: options.Find = None,
+    teacher: options.ZeroShotModel = None,
     out: Annotated[
         Path | None, Option(metavar="MODEL", help="The file to write.  [default: DATA's name]")
     ] = None,
@@ -75,10 +77,15 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train a detector, a classifier or an anomaly detector. The data decides which."""
+    is_bare = find is not None or teacher is not None
+    if is_bare and (format or read):
+        raise UsageError("--find starts from bare images. Leave out --format and --read.")
     try:
         model = boxwood.train(
-            options.open_training_data(data, method, format, read),
+            data if is_bare else options.open_training_data(data, method, format, read),
             method,
+            find=find,
+            model=teacher,
             out=out or Path(),
             split=split,
             val=val,

@@ -119,6 +119,7 @@ class Dataset:
     task: TaskName = "detect"
     notices: tuple[Path, ...] = ()  # the files that say that a model made its labels
     unread_files: tuple[Path, ...] = ()  # files in the given folder that were not read
+    unlabelled: tuple[Path, ...] = ()  # further images of the same kind, for a teacher to label
 
     def __len__(self) -> int:
         return len(self.samples)

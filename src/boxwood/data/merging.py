@@ -54,6 +54,7 @@ def merge(*datasets: Dataset) -> Dataset:
         label_files=tuple(file for data in datasets for file in data.label_files),
         task=first.task,
         notices=tuple(file for data in datasets for file in data.notices),
+        unlabelled=tuple(file for data in datasets for file in data.unlabelled),
     )
 
 

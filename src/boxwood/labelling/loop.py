@@ -12,7 +12,8 @@ import msgspec
 from boxwood.errors import BoxwoodError, Cancelled, NotFoundError, UsageError
 from boxwood.io.files import reporting_write_errors
 from boxwood.io.names import safe_name
-from boxwood.labelling import rounds
+from boxwood.labelling import by_name, rounds
+from boxwood.labelling.by_name import NameSearch
 from boxwood.labelling.loop_state import History, LoopState, Phase, ProjectFacts
 from boxwood.labelling.project import Project
 from boxwood.labelling.proposal_queue import ProposalQueue, spread_first_images
@@ -37,6 +38,16 @@ _MAX_OLD_MODEL_BYTES = 200 * 10**6  # earlier rounds' models are kept to be scor
 
 
 @dataclass(frozen=True, slots=True)
+class ByNameState:
+    """Proposals by class name, which serve until the first round has given a model."""
+
+    search: NameSearch | None = None  # None while they are off
+    sample: tuple[Path, ...] = ()  # the images that set the thresholds
+    unclear: tuple[str, ...] | None = None  # names that were not clearly found; None until known
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class LoopStatus:
     """The loop at one moment."""
 
@@ -47,6 +58,7 @@ class LoopStatus:
     progress: Progress | None  # of the loop's job
     is_auditing: bool  # the background process is busy with an audit
     revision: int  # rises whenever proposals are written
+    by_name: ByNameState | None  # None where they cannot be had, or are no longer needed
 
 
 class Loop:
@@ -60,6 +72,7 @@ class Loop:
         history = msgspec.convert(stored, History)
         self._to_rescore = [r for r in history.rounds if r.held_out != history.rounds[-1].held_out]
         self._revision = 0
+        self._by_name = ByNameState()
         self._changed = threading.Condition()  # guards the fields below
         self._state = LoopState(self.settings, history, is_paused=not self.settings.automatic)
         self._running: tuple[Phase, Job[Any]] | None = None
@@ -85,9 +98,18 @@ class Loop:
         metric = TASKS[task].metrics[rounds.metric_of(task)]
         is_auditing = self.project.worker.running not in (None, job)
         progress = job.progress if job else None
+        names = self._by_name if not state.history.last and by_name.can_offer(self._store) else None
         return LoopStatus(
-            phase, state, facts.labelled, metric, progress, is_auditing, self._revision
+            phase, state, facts.labelled, metric, progress, is_auditing, self._revision, names
         )
+
+    def propose_by_name(self) -> None:
+        """Agree to the download of a zero-shot detector, or try again after it has failed."""
+        by_name.agree(self._store)
+        with self._changed:
+            self._by_name = ByNameState()
+            self._follow_class_names()
+            self._wake()
 
     def train(self) -> None:
         """Start a round now, and go on with automatic ones if they were paused."""
@@ -186,6 +208,7 @@ class Loop:
             self._apply(LoopState.change_task, self._store.task)
             self._queue = None
             self._save()
+        self._follow_class_names()
         state = self._state
         facts, batch = self._facts(state), []
         if self._queue:
@@ -195,8 +218,10 @@ class Loop:
                 self._train_final(state)
             case Phase.TRAINING_ROUND:
                 self._train_round(facts)
-            case Phase.PROPOSING:
+            case Phase.PROPOSING if state.history.last:
                 self._propose(batch)
+            case Phase.PROPOSING:
+                self._propose_by_name(batch)
             case Phase.RESCORING:
                 self._rescore(self._to_rescore.pop())
             case _:
@@ -236,11 +261,11 @@ class Loop:
     def _train_final(self, state: LoopState) -> None:
         history, settings = state.history, self.settings
         number = history.final.number + 1 if history.final else 1
-        if history.last and self._is_few_shot():  # with many images, "auto" would not try it
-            settings = replace(settings, method=history.last.method)
+        # With many images, "auto" would not try the large method again.
+        winner = history.last.method if history.last and self._is_few_shot() else None
         arguments = self._store.folder, history.split, number, state.final_minutes, settings
         try:
-            final, split = self._call(Phase.TRAINING_FINAL, rounds.train_final, *arguments)
+            final, split = self._call(Phase.TRAINING_FINAL, rounds.train_final, *arguments, winner)
         except BoxwoodError as error:
             log.warning("Training failed: %s", error)
             self._apply(LoopState.fail_final, error)
@@ -253,7 +278,7 @@ class Loop:
         return bool(history.last and is_few_shot(history.last.method))
 
     def _pool_size(self, facts: ProjectFacts) -> int:
-        if not self._is_few_shot():
+        if self._state.history.last and not self._is_few_shot():
             return _POOL_SIZE
         until_round = max(self._state.next_round_at - facts.labelled, 0)
         return min(until_round + _SPARE_IMAGES, _FEW_SHOT_POOL_SIZE)
@@ -262,7 +287,34 @@ class Loop:
         last = self._state.history.last
         if last and last.model_path(self.folder).is_file():
             return ProposalQueue(self._store, list(last.class_ids.values()), last.number)
+        if not last and self._by_name.search and not self._by_name.error:
+            return ProposalQueue(self._store, self._by_name.search.class_ids, number=0)
         return None
+
+    def _follow_class_names(self) -> None:
+        """Before the first round, propose anew whenever a class is added, renamed or removed."""
+        with self._changed:
+            if self._state.history.last:
+                return
+            if (search := NameSearch.of(self._store)) != self._by_name.search:
+                self._by_name = ByNameState(search, by_name.threshold_images(self._store))
+                self._queue = self._new_queue()
+
+    def _propose_by_name(self, ids: list[int]) -> None:
+        with self._changed:
+            names, queue = self._by_name, self._queue
+        paths = [self._store.path(id) for id in ids]
+        arguments = names.search, names.sample, paths, self.settings.threads
+        try:
+            results, unclear = self._call(Phase.PROPOSING, by_name.propose_by_name, *arguments)
+        except BoxwoodError as error:
+            log.warning("Proposing by name failed: %s", error)
+            self._by_name, self._queue = replace(names, error=str(error)), None
+            return
+        if queue:
+            queue.record(dict(zip(ids, results, strict=True)))
+        self._by_name = replace(names, unclear=tuple(unclear))
+        self._revision += 1
 
     def _propose(self, ids: list[int]) -> None:
         last, queue = self._state.history.last, self._queue

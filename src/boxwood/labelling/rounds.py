@@ -30,6 +30,7 @@ from boxwood.io.images import read_image
 from boxwood.labelling.active_learning import Proposal, propose
 from boxwood.labelling.held_out import HeldOutSplit, extend_split
 from boxwood.labelling.store import Store
+from boxwood.labelling.student import train_fast_model
 from boxwood.models.model import Model
 from boxwood.models.settings import apply_changes
 from boxwood.models.source import ModelSource
@@ -148,14 +149,22 @@ def train_round(
 
 
 def train_final(
-    project: Path, split: HeldOutSplit, number: int, minutes: float, settings: LoopSettings
+    project: Path,
+    split: HeldOutSplit,
+    number: int,
+    minutes: float,
+    settings: LoopSettings,
+    winner: str | None = None,
 ) -> tuple[FinalModel, HeldOutSplit]:
-    """Train a model anew as `boxwood train` does, and write its report on the held-out images."""
+    """Train a model anew as `boxwood train` does, and write its report on the held-out images.
+
+    `winner` is the large method that the rounds have come to use, if any.
+    """
     folder = _models_folder(project)
     data, _, changes = _read_labels(project)
     split, training, held_out = _split_data(data, split, settings.threads)
     options = TrainOptions(minutes=minutes, threads=settings.threads)
-    model = _train_model(training, held_out, settings.method, options, settings.settings)
+    model = _train_model(training, held_out, settings.method, options, settings.settings, winner)
     score = model.card.validation[metric_of(data.task)]
     final = FinalModel(number, len(data), model.method, score, changes)
     model.save(final.model_path(folder), force=True)
@@ -243,6 +252,7 @@ def _train_model(
     name: str,
     options: TrainOptions,
     changes: Mapping[str, object],
+    winner: str | None = None,
 ) -> Model:
     """Train the named method, or with "auto" the best one, with changes to its settings."""
     method, task = choose_method(name, training), TASKS[training.task]
@@ -251,7 +261,7 @@ def _train_model(
     settings, context = apply_changes(method.defaults, changes), options.start(method)
     splits = task.split(SplitRequest(training, val=held_out), context)
     if name == "auto" and not changes:
-        model = auto.train_best_in_time(splits, method, context)
+        model = train_fast_model(splits, method, context, training.unlabelled, winner)
     else:
         model = task.train(splits, method, settings, context)
     check_learnt(model, training)

@@ -67,7 +67,7 @@ def save_diverse_images(
     if not selected:
         raise PictureError("No image or frame was read, so nothing was written.")
     if len(selected) < seen:
-        reason = "--most takes more" if len(selected) == count else "the rest are near-duplicates"
+        reason = "that is the limit" if len(selected) == count else "the rest are near-duplicates"
         log.info("Taking the %d most varied of %d images; %s.", len(selected), seen, reason)
     return list(track(_save(selected, source, folder), "Saving", len(selected)))
 

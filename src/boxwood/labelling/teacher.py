@@ -31,6 +31,8 @@ from boxwood.learning.pseudo_labels import (
 )
 from boxwood.models.context import TrainContext
 from boxwood.models.detector import Detector
+from boxwood.models.queries import Find, parse_queries
+from boxwood.models.source import ZERO_SHOT_MODEL, ModelSource
 from boxwood.models.time_budget import Share
 from boxwood.pipeline.detection import DetectOptions
 from boxwood.runtime.text import abbreviate, plural
@@ -61,10 +63,23 @@ class LabelOptions:
     context: TrainContext = field(default_factory=TrainContext)  # its deadline ends the labelling
 
 
-def input_files(inputs: Inputs, out: Path) -> list[InputFile]:
+def zero_shot_source(find: Find | None, model: str | os.PathLike[str] | None) -> ModelSource | None:
+    """The zero-shot detector that these arguments ask for, if any. Nothing is loaded."""
+    if find is None:
+        if model is not None:
+            raise UsageError("--model names the zero-shot detector of --find. Add --find NAMES.")
+        return None
+    source = ModelSource(model or ZERO_SHOT_MODEL, queries=parse_queries(find))
+    source.check_exists()
+    return source
+
+
+def input_files(inputs: Inputs, out: Path | None = None) -> list[InputFile]:
     """The inputs, without the images that an earlier run has put in `out`."""
     if any(map(is_camera_or_stream, input_names(inputs))):
         raise UsageError("Frames are chosen from a whole recording. Record a clip, and give that.")
+    if out is None:
+        return find_files(inputs)
     folder = out.resolve()
     files = [
         file

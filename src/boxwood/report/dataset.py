@@ -71,7 +71,7 @@ def write_dataset_page(
         suspects=_suspect_cards(data, (suspects or ())[:MAX_SUSPECTS]),
         suspect_kinds={one.kind.name: one.kind for one in suspects or ()}.items(),
         audit_notes=audit_notes,
-        samples=[_sample_card(sample, data.classes) for sample in _pick_samples(data, names)],
+        samples=[sample_card(sample, data.classes) for sample in _pick_samples(data, names)],
     )
 
 
@@ -106,7 +106,8 @@ def _pick_samples(data: Dataset, names: Sequence[str]) -> list[Sample]:
     return list(picked)[:MAX_SAMPLES]
 
 
-def _sample_card(sample: Sample, classes: Sequence[str]) -> dict[str, Any]:
+def sample_card(sample: Sample, classes: Sequence[str]) -> dict[str, Any]:
+    """An image with its labels, for the macro `labelled_images`."""
     truth = sample.truth
     # Use the drawing colours, since the chart colours are too dark on a photograph.
     colours = {label: f"rgb{class_colour(label)}" for label in _labels(sample)}

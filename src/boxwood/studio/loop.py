@@ -8,9 +8,11 @@ from fastapi.responses import FileResponse
 from msgspec import Struct
 
 from boxwood.api.frontend import plural
-from boxwood.labelling.loop import FINAL_MINUTES, Loop
+from boxwood.labelling.by_name import DOWNLOAD_MEGABYTES, needs_download
+from boxwood.labelling.loop import FINAL_MINUTES, ByNameState, Loop
 from boxwood.labelling.loop_state import Phase
 from boxwood.labelling.rounds import FinalModel
+from boxwood.labelling.store import as_text
 from boxwood.studio.bodies import describe_progress, json_response, parse_body
 
 # A report is one file with its styles and script inside. The sandbox keeps it from the token.
@@ -51,6 +53,11 @@ def router(loop: Loop) -> APIRouter:
         loop.train()
         return status()
 
+    @routes.post("/by-name")
+    def propose_by_name() -> Response:
+        loop.propose_by_name()
+        return status()
+
     @routes.post("/cancel")
     def cancel() -> Response:
         loop.cancel()
@@ -86,6 +93,8 @@ def _describe(loop: Loop) -> dict[str, Any]:
     status = loop.status()
     history, next_round_at = status.state.history, status.state.next_round_at
     (state, message), job = _PHASES[status.phase], _TRAINING_JOBS.get(status.phase)
+    if status.phase is Phase.PROPOSING and status.by_name and status.by_name.unclear is None:
+        message = "Getting ready to propose by name. The first time, that takes a few minutes."
     more = plural(max(next_round_at - status.labelled, 1), "more image")
     curve = {  # of rounds on the same number of images, the last
         one.images: {"round": one.number} | _fields(one, *_CURVE_FIELDS) for one in history.rounds
@@ -103,7 +112,25 @@ def _describe(loop: Loop) -> dict[str, Any]:
         "curve": list(curve.values()),
         "revision": status.revision,
         "final": history.final and _describe_final(loop, history.final),
+        "by_name": _describe_by_name(status.by_name),
     }
+
+
+def _describe_by_name(names: ByNameState | None) -> dict[str, str | None]:
+    """The text under the button that turns these proposals on, if it is shown, and a warning."""
+    offer = note = None
+    if names and names.error:
+        offer, note = "Try again, or go on labelling without it.", as_text(names.error)
+    elif names and not names.search:
+        offer = "A pretrained model looks for your classes by their names."
+        if needs_download():
+            offer += f" It downloads {DOWNLOAD_MEGABYTES} MB from Hugging Face, once."
+    elif names and names.unclear:
+        note = (
+            f"Not clearly found by name: {', '.join(names.unclear)}. Draw the boxes, "
+            "or rename the class in plainer English."
+        )
+    return {"offer": offer, "note": note}
 
 
 def _describe_final(loop: Loop, final: FinalModel) -> dict[str, Any] | None:

@@ -7,13 +7,15 @@ import webbrowser
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from boxwood.api.frontend import Event, plural, require_extra
+from boxwood.api.frontend import Event, Find, plural, require_extra
 from boxwood.server.serving import RunningServer, print_at_once
 
 
 def run_studio(
     data: str | os.PathLike[str],
     *,
+    find: Find | None = None,
+    model: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     port: int = 0,
     browser: bool = True,
@@ -30,6 +32,9 @@ def run_studio(
 
     Args:
         data: A folder or zip of images and videos, a video, a labelled data set, or a project.
+        find: Classes to add, as for `load`. A zero-shot detector, which is downloaded if need be,
+            proposes their boxes until the first round of training.
+        model: That detector, if not the default.
         out: The project's folder. By default it is NAME-studio, beside the data.
         port: The port. 0 takes a free one.
         browser: Whether to open the studio in the default browser.
@@ -42,12 +47,15 @@ def run_studio(
         read_options: As for `read_dataset`.
     """
     require_extra("serve", "The studio")
+    from boxwood.labelling import by_name
     from boxwood.labelling.project import open_project
     from boxwood.labelling.rounds import LoopSettings
+    from boxwood.labelling.teacher import zero_shot_source
     from boxwood.server.hosting import Listener
     from boxwood.studio.app import PUBLIC_PATHS, build_app
 
     loop_settings = LoopSettings.parse(training or {})
+    zero_shot = zero_shot_source(find, model)
     token = secrets.token_urlsafe(24)
     with (
         Listener("127.0.0.1", port, token) as listener,  # first, so a port in use fails at once
@@ -56,6 +64,8 @@ def run_studio(
         ) as project,
     ):
         project.lock()
+        if zero_shot:
+            by_name.agree(project.store, zero_shot)
         facts = project.describe()
         address = f"{listener.url}/#token={token}"
         announcement = (

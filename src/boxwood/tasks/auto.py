@@ -73,8 +73,7 @@ def train_best(
             now are.
         may_switch: If not, that method is kept without a comparison.
     """
-    name = TASKS[default.task].few_shot_method
-    if not (name and default.is_network and is_installed(METHODS[name].extra)):
+    if not (name := _rival_of(default)):
         return runs.train(default)
     images = len(_with_objects(train))
     if previous != name and not (may_switch and images <= _FEW_IMAGES):
@@ -91,6 +90,21 @@ def train_best(
         return _compare(runs, default, probe) if may_switch else probe
     except NothingLearntError:
         return probe
+
+
+def will_compare(default: Method, train: Dataset, context: TrainContext) -> bool:
+    """Whether `train_best_in_time` would measure a large method against the default."""
+    is_few = len(_with_objects(train)) <= _FEW_IMAGES
+    return bool(_rival_of(default)) and is_few and _has_time_to_compare(context)
+
+
+def _rival_of(default: Method) -> str | None:
+    name = TASKS[default.task].few_shot_method
+    return name if name and default.is_network and is_installed(METHODS[name].extra) else None
+
+
+def _has_time_to_compare(context: TrainContext) -> bool:
+    return not context.steps and context.with_margin().seconds_left() >= _MIN_SECONDS
 
 
 def _compare(runs: Runs, default: Method, probe: Model) -> Model:
@@ -135,17 +149,10 @@ def method_to_continue(start: object) -> str:
 
 def train_best_in_time(splits: Splits, default: Method, context: TrainContext) -> Model:
     """`train_best`, with all of its runs inside one time limit."""
-    if context.steps or context.with_margin().seconds_left() < _MIN_SECONDS:
+    if not _has_time_to_compare(context):
         return TASKS[default.task].train(splits, default, default.defaults, context)
     started = time.monotonic()
     model = train_best(_TimedRuns(splits, default, context), default, splits.train)
-    if model.method != default.name:
-        log.info(
-            "It is large and slow. To teach a fast student, let it label more images with "
-            "`boxwood label IMAGES --model MODEL --out DIR`, then run "
-            "`boxwood train DIR --method %s`.",
-            default.name,
-        )
     facts = model.card.training | {"seconds": round(time.monotonic() - started, 1)}
     return replace(model, card=replace(model.card, training=facts))
 

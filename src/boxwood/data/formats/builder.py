@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from boxwood.data.dataset import SAMPLE_KINDS, Dataset, Problem, Sample
 from boxwood.data.formats.draft import Draft, Entry
 from boxwood.data.formats.matching import folder_split, read_size
-from boxwood.data.formats.side_files import notices_for, unread_files
+from boxwood.data.formats.side_files import notices_for, unlabelled_images, unread_files
 from boxwood.data.names import standard_split
 from boxwood.errors import DataError, LabelError, PictureError
 from boxwood.io.video.clips import WHOLE
@@ -102,6 +102,7 @@ def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool 
         task=draft.task,
         notices=tuple(notices_for((entry.file for entry in draft.entries), draft.tree)),
         unread_files=tuple(unread),
+        unlabelled=tuple(unlabelled_images(draft, unread)),
     )
 
 

@@ -1,5 +1,6 @@
 """Files that no reader takes: unknown labels, unread files and the model-labelled notice."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -24,6 +25,7 @@ _LABEL_FOLDERS = {"ann", "annotation", "annotations", "label", "labels", "labelt
 _SHAPE_WORDS = re.compile(r"\b(bbox|bndbox|x_?min|polygon|segmentation|shape_attributes)\b")
 _NOTES = re.compile(r"readme|licen[cs]e|copying|citation|changelog", re.IGNORECASE)
 _UNLABELLED_FOLDER = re.compile(r"unlabell?ed|unsorted|pred", re.IGNORECASE)
+_OFFERED_FOLDER = re.compile(r"unlabell?ed", re.IGNORECASE)
 _CLUTTER = ("thumbs.db", "desktop.ini", NOTICE.lower())
 _SAMPLED_BYTES = 1 << 16
 _MAX_NAMED_FILES = 6  # label-like files, to name in a message
@@ -116,6 +118,21 @@ def account_for_images(draft: Draft, format: str, images: list[Path], *, is_gues
 def _may_lack_labels(image: Path) -> bool:
     names = image.parts[:-1]
     return any(split_in_name(name) == "test" or _UNLABELLED_FOLDER.search(name) for name in names)
+
+
+def unlabelled_images(draft: Draft, unread: Iterable[Path]) -> list[Path]:
+    """Images without labels that may be trained on, since no folder marks them for scoring.
+
+    They lie among labelled ones, or in a folder such as `unlabelled`. Others may be masks.
+    """
+    found = []
+    for path in sorted(draft.left_out.union(unread).intersection(draft.images)):
+        folders = Path(os.path.relpath(path, draft.tree.root)).parts[:-1]
+        is_scored = any(split_in_name(name) in ("val", "test") for name in folders)
+        is_offered = path in draft.left_out or any(map(_OFFERED_FOLDER.search, folders))
+        if is_offered and not is_scored:
+            found.append(path)
+    return found
 
 
 def notices_for(label_files: Iterable[Path], tree: Tree) -> list[Path]:

@@ -28,6 +28,11 @@ def labelled_dataset(store: ProjectReader, *, check_images: bool = True) -> Data
         labelled = {store.path(i.id): i for i in images if i.state.is_labelled}
         started, class_ids = store.count(ImageState.STARTED), store.get_value("class_ids", {})
         source_ids, crops = store.get_value("image_ids", {}), set(store.get_value("crops", []))
+        unlabelled = tuple(
+            store.path(image.id)
+            for image in store.images("unfinished", outlines=False)
+            if not {"val", "test"}.intersection(image.splits)
+        )
     label_of: dict[int | None, int] = {one.id: label for label, one in enumerate(classes)}
     label_of[None] = EVERY_CLASS
     has_splits = any(image.splits for image in labelled.values())
@@ -64,6 +69,7 @@ def labelled_dataset(store: ProjectReader, *, check_images: bool = True) -> Data
         (file,),
         task=task,
         notices=(notice,) if is_model_labelled and notice.is_file() else (),
+        unlabelled=unlabelled,
     )
 
 

@@ -63,6 +63,9 @@ function setLoop(answer) {
   setText("next-round", loop.next_round_at > loop.labelled ? `the next round starts at ${number(loop.next_round_at)}` : null);
   setText("method", loop.method ?? "–");
   setText("rounds", `${plural(loop.curve.length, "round")} so far`);
+  setText("by-name-offer", loop.by_name.offer);
+  setText("by-name-note", loop.by_name.note);
+  byId("by-name-offer").hidden = !loop.by_name.offer;
   setText("stage", progress && [progress.stage, progress.fraction === null ? "" : percent(progress.fraction)].join(" "));
   for (const bar of all("progress")) {
     bar.hidden = !isTraining();
@@ -85,6 +88,7 @@ async function ask(action, body) {
 
 addCommands("Model", () => loop !== null && (isShowing("label") || isShowing("model")), [
   { id: "train", keys: ["T"], label: "Train now", when: () => !isTraining() && loop.labelled > 0, run: () => ask("train") },
+  { id: "propose-by-name", keys: ["Shift+P"], label: "Propose by the class names", when: () => loop.by_name.offer !== null, run: () => ask("by-name") },
   { id: "cancel-training", keys: ["Shift+T"], label: "Cancel training", when: isTraining, run: () => ask("cancel") },
 ]);
 
