@@ -1,6 +1,7 @@
 """Running a detector over images, videos or a live source, and writing what it finds."""
 
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 
 from boxwood.api.load import as_model
 from boxwood.cluster import connect
@@ -11,18 +12,21 @@ from boxwood.io.source import EVERY_FRAME, ImageSource, Inputs, PathLike, input_
 from boxwood.io.video.sources import is_camera_or_stream
 from boxwood.models.ensemble import Ensemble
 from boxwood.models.model import Model
+from boxwood.models.queries import Find
 from boxwood.pipeline.detection import DetectOptions, detection_row_sinks
 from boxwood.pipeline.outputs import Outputs
 from boxwood.pipeline.run import Run
 from boxwood.results import DetectionResult
 from boxwood.runtime.events import EventHandler
+from boxwood.tasks.finding import fit_to_source
 from boxwood.tasks.loading import as_detector
 
 
 def detect(
     inputs: Inputs,
-    model: Model | PathLike | Sequence[Model | PathLike] = "people",
+    model: Model | PathLike | Sequence[Model | PathLike] | None = None,
     *,
+    find: Find | None = None,
     out: PathLike | None = None,
     counts: PathLike | None = None,
     draw: PathLike | None = None,
@@ -44,7 +48,9 @@ def detect(
     Args:
         inputs: Images, videos, folders or patterns; or one camera or stream.
         model: A detector, or a path or name that `load` opens; or a list of them, whose
-            detections are merged.
+            detections are merged. By default "people", or OWL-ViT with `find`.
+        find: Names for a zero-shot detector to find, as `load` takes them. Each name's threshold
+            is chosen from the inputs.
         out: A file for every box: `.json` (COCO results), `.csv` or `.jsonl`.
         counts: A CSV file with a row for each image and a column for each class.
         draw: A folder for copies of the inputs with the boxes drawn on them.
@@ -62,8 +68,10 @@ def detect(
     options = DetectOptions(threshold, classes, optional_path(draw), optional_path(crop), blur)
     if cluster and any(map(is_camera_or_stream, input_names(inputs))):
         raise UsageError("A camera or a stream is followed on one machine. Leave out --cluster.")
+    if model is None and find is None:
+        model = "people"
     models = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
-    detectors = [as_detector(as_model(one, threads)) for one in models]
+    detectors = [as_detector(as_model(one, threads, find)) for one in models]
     ensemble, pipeline = Ensemble(detectors), options.pipeline(*detectors)
     labels = range(len(ensemble.classes)) if classes is None else ensemble.labels_of(classes)
     reported = [ensemble.classes[label] for label in sorted(labels)]
@@ -73,10 +81,12 @@ def detect(
     def process(source: ImageSource) -> Generator[DetectionResult, None, None]:
         device = next((one.device for one in detectors if one.device), None)
         with connect(cluster, device) as nodes:
+            fitted = [fit_to_source(one, source, threshold, reported) for one in detectors]
             if nodes is None:
-                yield from pipeline.run(source)
+                # `outputs` holds the sinks of the first pipeline.
+                yield from replace(pipeline, predict=options.pipeline(*fitted).predict).run(source)
             else:
-                yield from detect_on_cluster(nodes, detectors, options, source, threads)
+                yield from detect_on_cluster(nodes, fitted, options, source, threads)
 
     white, cores = detectors[0].card.white, min(one.threads for one in detectors)
     source = open_source(inputs, frames=frames, white=white, threads=cores)

@@ -19,6 +19,7 @@ from boxwood.errors import PictureError as PictureError
 from boxwood.errors import ServerError as ServerError
 from boxwood.errors import UsageError as UsageError
 from boxwood.models.queries import Find as Find
+from boxwood.models.queries import parse_queries as parse_queries
 from boxwood.runtime.events import Event as Event
 from boxwood.runtime.events import Failure as Failure
 from boxwood.runtime.events import Progress as Progress

@@ -38,12 +38,21 @@ def load(
         settings: Changes to the settings that training does not fix; see `boxwood methods NAME`.
     """
     if model is None and find is None:
-        raise UsageError("Give a model, or names to find.")
+        raise UsageError("Give a model (--model), or names to find (--find).")
     queries = () if find is None else parse_queries(find)
     source = ModelSource(ZERO_SHOT_MODEL if model is None else model, settings, device, queries)
     return cast(AnyModel, load_model(source, threads))
 
 
-def as_model(model: Model | PathLike, threads: int | None = None) -> Model:
+def as_model(
+    model: Model | PathLike | None, threads: int | None = None, find: Find | None = None
+) -> Model:
     """A model as it is, or loaded from its path or name."""
-    return model if isinstance(model, Model) else load(model, threads=threads)
+    refuse_names_for_loaded(model, find)
+    return model if isinstance(model, Model) else load(model, find=find, threads=threads)
+
+
+def refuse_names_for_loaded(model: object, find: Find | None) -> None:
+    """Refuse `find` beside a model whose classes are fixed already."""
+    if find is not None and isinstance(model, Model):
+        raise UsageError("This model is loaded already. Give `find` to `load`.")

@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from boxwood.api.calibrate import load_camera
-from boxwood.api.load import load
+from boxwood.api.load import load, refuse_names_for_loaded
 from boxwood.errors import PictureError, UsageError
 from boxwood.geometry.camera import Camera
 from boxwood.io.drawing import DRAWING, save_drawing
 from boxwood.io.files import check_outputs, expand_home, optional_path
 from boxwood.io.source import EVERY_FRAME, ImageSource, PathLike
 from boxwood.io.video.reader import check_rate
-from boxwood.models.detector import Detector
+from boxwood.models.detector import Detector, check_threshold
 from boxwood.models.model import Model
+from boxwood.models.queries import Find
 from boxwood.models.settings import (
     SettingNameError,
     apply_changes,
@@ -31,10 +31,11 @@ from boxwood.pipeline.sinks import Sink
 from boxwood.pipeline.stored_detections import StoredTracking
 from boxwood.pipeline.track_sinks import events_sink, report_sink, tracks_sink
 from boxwood.pipeline.track_stages import FrameDetector, TrackedFrame
-from boxwood.pipeline.tracking import TrackingPipeline
+from boxwood.pipeline.tracking import TrackingPipeline, TrackItems
 from boxwood.results import TrackResult
 from boxwood.runtime.events import EventHandler
 from boxwood.runtime.threads import thread_count
+from boxwood.tasks.finding import fit_to_source
 from boxwood.tasks.loading import as_detector
 from boxwood.tracking import drawing
 from boxwood.tracking.regions import Regions, RegionSpecs
@@ -90,6 +91,7 @@ def track(
     input: PathLike | None = None,
     model: Model | PathLike | None = None,
     *,
+    find: Find | None = None,
     detections: PathLike | None = None,
     lines: RegionSpecs = (),
     zones: RegionSpecs = (),
@@ -119,6 +121,8 @@ def track(
         input: A video, a camera, a stream, or a folder or a pattern of frames. It may be left out
             where `detections` is given.
         model: A detector, or a path or name that `load` opens. By default "people".
+        find: Names for a zero-shot detector to find, as `load` takes them. Each name's threshold
+            is chosen from the inputs.
         detections: In place of a model, a file of MOTChallenge rows or one that `detect` wrote.
         lines: Segments as x0, y0, x1, y1 in pixels: in a dictionary by name, or in a list. For
             one that runs from top to bottom, forward is from left to right.
@@ -145,6 +149,9 @@ def track(
         raise UsageError("--draw needs frames to draw on. Give the video or its frames as INPUT.")
     if model is not None and detections is not None:
         raise UsageError("Give either --model or --detections, not both.")
+    if find is not None and detections is not None:
+        raise UsageError("Give either --find or --detections, not both.")
+    refuse_names_for_loaded(model, find)
     check_rate(fps)
     regions, protected = Regions.parse(lines, zones), []
     if events and not (regions.lines or regions.zones):
@@ -164,9 +171,10 @@ def track(
         process = StoredTracking(pipeline, file, classes, threshold, fps).run
         white, cores, protected = None, thread_count(threads), [*protected, file]
     else:
-        detector = _load_detector(model or "people", threads, device, for_model)
-        frame_detector = FrameDetector.from_model(detector, classes, threshold, tracker_settings)
-        process = partial(pipeline.run, detector=frame_detector)
+        if not model and find is None:
+            model = "people"
+        detector = _load_detector(model, find, threads, device, for_model)
+        process = _tracking_with(pipeline, detector, classes, threshold)
         white, cores = detector.card.white, detector.threads
         protected += detector.files
     source: AbstractContextManager[ImageSource] = nullcontext(ImageSource(frames=frames))
@@ -184,14 +192,37 @@ def track(
     return TrackRun(source, process, outputs, pipeline, on_event)
 
 
+def _tracking_with(
+    pipeline: TrackingPipeline,
+    detector: Detector,
+    classes: Sequence[str] | None,
+    threshold: float | None,
+) -> Process:
+    """Refuse wrong classes or a wrong threshold now, and fit the detector when the run starts."""
+    check_threshold(threshold)
+    if classes is not None:
+        classes = [detector.classes[label] for label in detector.labels_of(classes)]
+
+    def process(source: ImageSource) -> TrackItems:
+        fitted = fit_to_source(detector, source, threshold, classes)
+        frame_detector = FrameDetector.from_model(fitted, classes, threshold, pipeline.settings)
+        yield from pipeline.run(source, frame_detector)
+
+    return process
+
+
 def _load_detector(
-    model: Model | PathLike, threads: int | None, device: str | None, settings: dict[str, Any]
+    model: Model | PathLike | None,
+    find: Find | None,
+    threads: int | None,
+    device: str | None,
+    settings: dict[str, Any],
 ) -> Detector:
     """An error about a setting's name offers the tracker's settings as well as the model's."""
     if isinstance(model, Model):
         return as_detector(model)
     try:
-        return as_detector(load(model, threads=threads, device=device, **settings))
+        return as_detector(load(model, find=find, threads=threads, device=device, **settings))
     except SettingNameError as error:
         check_setting_names(settings, [*_TRACKER_SETTINGS, *error.choices], error.fixed)
         raise

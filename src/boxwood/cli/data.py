@@ -168,8 +168,11 @@ def label(
     inputs: Annotated[
         list[str], Argument(metavar="INPUT...", help="Images, videos, folders or patterns.")
     ],
-    model: Annotated[str, Option("--model", metavar="MODEL", help=options.MODEL_HELP)],
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the data set.")],
+    model: Annotated[
+        str | None, Option("--model", metavar="MODEL", help=options.MODEL_HELP)
+    ] = None,
+    find: options.Find = None,
     classes: Annotated[
         str | None, Option(metavar="A,B", help="The classes to label.  [default: all found]")
     ] = None,
@@ -192,6 +195,7 @@ def label(
         inputs,
         model,
         out,
+        find=find,
         classes=options.parse_names(classes),
         most=most,
         threshold=threshold,

@@ -141,11 +141,15 @@ def parse_names(text: str | None) -> list[str] | None:
 
 
 def load_model(
-    model: str, settings: list[str] | None, threads: int | None, device: str | None
+    model: str | None,
+    settings: list[str] | None,
+    threads: int | None,
+    device: str | None,
+    find: str | None = None,
 ) -> "boxwood.Model":
     """Open a model as the options say."""
     changes = parse_settings(settings, boxwood.load)
-    return boxwood.load(model, threads=threads, device=device, **changes)
+    return boxwood.load(model, find=find, threads=threads, device=device, **changes)
 
 
 def read_data(

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryFile, gettempdir
@@ -45,6 +45,7 @@ def detect(
             help=f"{options.MODEL_HELP} Repeat it to run several.  [default: people]",
         ),
     ] = None,
+    find: options.Find = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Write every box: .json (COCO), .csv or .jsonl.")
     ] = None,
@@ -76,11 +77,13 @@ def detect(
     """Find objects in images and video."""
     wanted_frames = options.parse_frames(frames, every)
     check_inputs(inputs)
-    if not models:
+    default = _DEFAULT_MODEL if find is None else None
+    if default and not models:
         log.info("Model: people, which finds only upright, whole people. --model chooses another.")
+    names: Sequence[str | None] = models or [default]
     run = boxwood.detect(
         inputs,
-        [options.load_model(one, settings, threads, device) for one in models or [_DEFAULT_MODEL]],
+        [options.load_model(one, settings, threads, device, find) for one in names],
         out=out,
         counts=counts,
         draw=draw,
@@ -102,7 +105,7 @@ def detect(
             _echo_each_image(run, _describe_objects, has_outputs=bool(draw or crop))
     if out or counts or not as_json:
         _echo_summary(run, _describe_totals(run), as_json=as_json, is_quiet=bool(out or counts))
-    if not run.counts.total():
+    if not run.counts.total() and find is None:  # otherwise the verdict has said what to do
         _suggest_next_command(inputs, models or [], threshold)
 
 

@@ -29,6 +29,7 @@ def track(
         str | None,
         Option("--model", metavar="MODEL", help=f"{options.MODEL_HELP}  [default: people]"),
     ] = None,
+    find: options.Find = None,
     detections: Annotated[
         Path | None,
         Option(
@@ -109,11 +110,12 @@ def track(
         else:
             echo(f"Wrote {grid}, a frame of {image.width} x {image.height} pixels.")
         return
-    if input is not None and model is None and detections is None:
+    if input is not None and model is None and find is None and detections is None:
         log.info("Model: people, which finds only upright, whole people. --model chooses another.")
     run = boxwood.track(
         input,
         model,
+        find=find,
         detections=detections,
         lines=lines,
         zones=zones,

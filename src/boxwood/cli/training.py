@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 import boxwood
-from boxwood.api.frontend import NothingLearntError, UsageError, plural
+from boxwood.api.frontend import NothingLearntError, UsageError, parse_queries, plural
 from boxwood.cli import options
 from boxwood.cli.terminal import echo, echo_json, echo_scores, echo_table
 
@@ -124,6 +124,7 @@ def evaluate(
     model: Annotated[
         str | None, Option("--model", metavar="MODEL", help=options.MODEL_HELP)
     ] = None,
+    find: options.Find = None,
     predictions: Annotated[
         Path | None, Option(metavar="FILE", help="Results to score: .json, .csv or .jsonl.")
     ] = None,
@@ -155,17 +156,30 @@ def evaluate(
     as_json: options.Json = False,
 ) -> None:
     """Score a model, or a file of results or tracks, against labels."""
+    has_model = bool(model) or find is not None
     if tracks:
-        if model or predictions or split or iou or report or settings or read or protocol != "coco":
+        if (
+            has_model
+            or predictions
+            or split
+            or iou
+            or report
+            or settings
+            or read
+            or protocol != "coco"
+        ):
             raise UsageError("--tracks goes only with --format and --json. Remove the others.")
         _echo_tracking_scores(boxwood.evaluate_tracks(tracks, data, format=format), as_json)
         return
-    if bool(model) == bool(predictions) or (predictions and settings):
+    if has_model == bool(predictions) or (predictions and settings):
         raise UsageError(
-            "Give either --model MODEL, with any --set, or --predictions FILE, or --tracks FILE."
+            "Give either --model MODEL or --find NAME, with any --set; or --predictions FILE; "
+            "or --tracks FILE."
         )
+    if find is not None:
+        parse_queries(find)  # refuses wrong names before the labels are read
     dataset = options.open_data(data, format, read, need_pictures=not predictions)
-    subject = predictions or options.load_model(str(model), settings, threads, device)
+    subject = predictions or options.load_model(model, settings, threads, device, find)
     scores = boxwood.evaluate(
         subject, dataset, split=split, protocol=protocol, iou=iou, report=report, force=force
     )

@@ -11,6 +11,7 @@ from boxwood.errors import UsageError
 from boxwood.io.inputs import InputFile
 from boxwood.io.source import ImageSource
 from boxwood.io.video.sources import is_video
+from boxwood.models.card import ModelCard
 from boxwood.models.detector import Detector
 from boxwood.models.source import BUILT_IN, ModelSource
 from boxwood.pipeline.detection import DetectOptions
@@ -50,7 +51,7 @@ def detect_on_cluster(
         cluster.require_shared([], options.crop)
     size = len(files) * threads // (_SHARDS_PER_WORKER * cluster.cores)
     shards = list(_shards(files, min(max(size, 1), _LARGEST_SHARD)))
-    worker = _Worker(models, options, source.frames, threads)
+    worker = _Worker(models, [one.card for one in detectors], options, source.frames, threads)
     with closing(cluster.stream(worker, shards, threads)) as results:
         yield from track(results, "Detecting", None if source.has_video else len(files))
 
@@ -60,6 +61,7 @@ class _Worker:
     """Opens the models once, and runs the pipeline on each shard that it is given."""
 
     models: Sequence[ModelSource]
+    cards: Sequence[ModelCard]  # a zero-shot detector's thresholds are in no file
     options: DetectOptions
     frames: range
     threads: int
@@ -71,7 +73,10 @@ class _Worker:
 
     @cached_property
     def _detectors(self) -> list[Detector]:
-        return [as_detector(load_model(model, self.threads)) for model in self.models]
+        return [
+            replace(as_detector(load_model(model, self.threads)), card=card)
+            for model, card in zip(self.models, self.cards, strict=True)
+        ]
 
 
 def _shards(files: Sequence[InputFile], size: int) -> Iterator[list[InputFile]]:

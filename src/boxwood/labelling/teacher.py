@@ -6,6 +6,7 @@ import random
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from boxwood.cluster.detection import detect_on_cluster
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.reading import read_dataset
 from boxwood.errors import DataError, OutputError, UsageError
+from boxwood.io.images import read_image
 from boxwood.io.inputs import InputFile
 from boxwood.io.resuming import run_identity
 from boxwood.io.source import EVERY_FRAME, ImageSource, Inputs, find_files, input_names
@@ -37,7 +39,7 @@ from boxwood.models.time_budget import Share
 from boxwood.pipeline.detection import DetectOptions
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.structures.detections import Detections
-from boxwood.tasks.finding import report_verdicts
+from boxwood.tasks.finding import choose_tiling, needs_fitting, report_verdicts
 
 log = logging.getLogger(__name__)
 
@@ -183,6 +185,9 @@ def _run_teacher(
             random.Random(0).shuffle(names)  # so that whichever are labelled in time are varied
         files = [InputFile(journal.images / name, name, Path(name)) for name in names]
         remaining = ImageSource(files, white=teacher.card.white, threads=teacher.threads)
+        if names and needs_fitting(teacher):
+            paths = [journal.images / image.file for image in journal.selected]
+            teacher = choose_tiling(teacher, [partial(read_image, path) for path in paths])
         if nodes is None:
             results = detecting.pipeline(teacher).run(remaining)
         else:

@@ -1,5 +1,10 @@
-"""Thresholds for a zero-shot detector, from its scores on unlabelled images."""
+"""Thresholds for a zero-shot detector, from its scores on unlabelled images.
 
+Its scores are low, and their scale differs by name and by scene. The constants were chosen for
+OWL-ViT; `benchmarks/finding.py` measures them.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,10 +12,22 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.learning.pseudo_labels import IGNORE_SCORE_RATIO
 from boxwood.structures.detections import Detections
 
 MIN_SCORE = 0.01  # lower scores are not read
-DEFAULT_THRESHOLD = 0.15  # before any image has been seen
+DEFAULT_THRESHOLD = 0.15  # where no images can be looked at first
+
+_TOP_SHARE, _MAX_TOP_IMAGES = 0.1, 5  # the images whose best scores give a name's level
+# The level that an absent name seldom reaches, in one image and in ten or more.
+_NOISE_IN_ONE, _NOISE_IN_TEN = 0.1, 0.15
+_FOUND_OVER_NOISE = 1.5
+_CONVINCING_SCORE = 0.3  # of a single box, whatever the other images show
+_MIN_THRESHOLD, _MIN_UNSURE_THRESHOLD = 0.05, 0.1
+_CLUTTER_WEIGHT = 0.17
+_LEVEL_SHARES = 1 / 8, 1 / 3  # the range of a threshold, over the level
+
+Scores = NDArray[np.float64]
 
 
 class Verdict(StrEnum):
@@ -18,7 +35,7 @@ class Verdict(StrEnum):
 
     FOUND = "found"
     UNSURE = "unsure"
-    ABSENT = "absent"
+    ABSENT = "absent"  # or the model is blind to it, which looks the same
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,15 +49,36 @@ class NameThreshold:
 
 def choose_thresholds(found: Sequence[Detections], num_classes: int) -> list[NameThreshold]:
     """One for each class, from each image's detections, whose scores are from 0 to 1."""
-    best = np.zeros((len(found), num_classes))
-    for row, detections in zip(best, found, strict=True):
+    best = np.zeros((max(len(found), 1), num_classes))
+    for row, detections in zip(best, found, strict=False):
         np.maximum.at(row, detections.labels, detections.scores)
-    return [_choose(column) for column in best.T]
+    joined = Detections.join([one.boxes_only() for one in found])
+    joined = joined[joined.scores >= MIN_SCORE]
+    return [
+        _choose(best[:, label], joined.scores[joined.labels == label])
+        for label in range(num_classes)
+    ]
 
 
-def _choose(best: NDArray[np.float64]) -> NameThreshold:
-    top = float(np.quantile(best, 0.9)) if len(best) else 0.0
-    if top < 0.09:
-        return NameThreshold(Verdict.ABSENT, 1.0, 1.0)
-    threshold = max(0.1, 0.4 * top)
-    return NameThreshold(Verdict.FOUND if top > 0.18 else Verdict.UNSURE, threshold, threshold / 2)
+def _choose(best: Scores, scores: Scores) -> NameThreshold:
+    """From a class's best score in each image, and all of its scores."""
+    top_count = min(math.ceil(_TOP_SHARE * len(best)), _MAX_TOP_IMAGES)
+    level = float(np.sort(best)[-top_count:].mean())  # what its clearest objects score
+    noise = float(np.interp(math.log10(len(best)), (0, 1), (_NOISE_IN_ONE, _NOISE_IN_TEN)))
+    if level < noise and best.max() < _CONVINCING_SCORE:
+        return NameThreshold(Verdict.ABSENT, _CONVINCING_SCORE, _CONVINCING_SCORE)
+    if level < noise:
+        verdict, lowest = Verdict.UNSURE, _CONVINCING_SCORE
+    elif level < _FOUND_OVER_NOISE * noise:
+        verdict, lowest = Verdict.UNSURE, _MIN_UNSURE_THRESHOLD
+    else:
+        verdict, lowest = Verdict.FOUND, _MIN_THRESHOLD
+    threshold = max(round(level * _share_of_level(scores, level), 3), lowest)
+    return NameThreshold(verdict, threshold, IGNORE_SCORE_RATIO * threshold)
+
+
+def _share_of_level(scores: Scores, level: float) -> float:
+    """Weak boxes that are few beside the strong ones are objects too; many are clutter."""
+    weak, strong = np.histogram(scores, (level / 16, level / 4, math.inf))[0]
+    clutter = (weak + 2) / (strong + 1)  # the prior steadies the counts of a single image
+    return float(np.clip(_CLUTTER_WEIGHT * math.sqrt(clutter), *_LEVEL_SHARES))

@@ -16,8 +16,11 @@ import torch
 import transformers
 from safetensors.numpy import load
 from torch import Tensor
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING_NAMES,
+)
 
-from boxwood.errors import ModelError
+from boxwood.errors import ModelError, UsageError
 from boxwood.io.files import reporting_write_errors
 from boxwood.io.model_file import Arrays
 from boxwood.io.pretrained_folder import WEIGHTS, require_whole
@@ -64,6 +67,10 @@ def read_pretrained(
                 **safe_options,
             )
     except Exception as error:  # transformers' errors share no other base
+        if not reads_text and _is_zero_shot(folder):
+            raise UsageError(
+                f"{name}: finds objects by name. Give the names with --find."
+            ) from None
         raise ModelError(
             f"{name}: is not {kind} that transformers runs without the model's own "
             f"code ({first_sentence(error)}). Choose another, or upgrade transformers."
@@ -74,6 +81,14 @@ def read_pretrained(
             "Choose a model that was trained to detect."
         )
     return network, processor
+
+
+def _is_zero_shot(folder: Path) -> bool:
+    try:
+        family = json.loads((folder / "config.json").read_bytes())["model_type"]
+        return family in MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING_NAMES
+    except (OSError, LookupError, TypeError, ValueError):
+        return False
 
 
 def export_pretrained(network: Any) -> tuple[Arrays, dict[str, Any]]:

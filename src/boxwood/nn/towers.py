@@ -26,7 +26,7 @@ from boxwood.runtime.extras import require_modules
 from boxwood.runtime.onnx_sessions import OnnxRunner
 
 TOKENS_INPUT = "tokens"
-_CONVERSION_VERSION = 1  # raise it with any change to what `towers_conversion` gives
+_CONVERSION_VERSION = 2  # raise it with any change to what `towers_conversion` gives
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from boxwood.errors import TracingError
@@ -27,6 +27,8 @@ def convert_image_tower(
     """The image tower and the heads of the model in `folder`. `name` is what messages call it."""
     network, processor = _read(folder, name, threads)
     del _encoders(network).text_model
+    embeddings = _encoders(network).vision_model.embeddings
+    embeddings.patch_embedding = _PatchEmbedding(embeddings.patch_embedding)
     side, images = network.config.vision_config.image_size, processor.image_processor
     graph, arrays = trace_graph(
         network,
@@ -37,7 +39,7 @@ def convert_image_tower(
     )
     # The heads stay in float32.
     graph, arrays = quantise_matrix_products(
-        graph, graph.tensors(arrays, {}), lambda weight: is_int8 and ".layers." in weight
+        graph, graph.tensors(arrays, {}), lambda weight: is_int8 and ".vision_model." in weight
     )
     resample, pads = Image.Resampling(int(images.resample)), bool(getattr(images, "do_pad", False))
     return ImageConversion(graph, resample, pads), arrays
@@ -61,6 +63,22 @@ def convert_text_tower(folder: Path, name: str, threads: int) -> tuple[TextConve
         inputs={TOKENS_INPUT: tokens},
     )
     return TextConversion(graph, tokenizer.to_str()), arrays
+
+
+class _PatchEmbedding(nn.Module):
+    """A convolution over patches that do not overlap, as a matrix product, which is far faster."""
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.side = convolution.kernel_size[0]
+        self.weight = nn.Parameter(convolution.weight.detach().permute(0, 2, 3, 1).flatten(1))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """(1, D, rows, columns) for a (1, 3, H, W) image."""
+        rows, columns = (int(length) // self.side for length in pixels.shape[2:])
+        patches = pixels.permute(0, 2, 3, 1).reshape(rows, self.side, columns, -1).transpose(1, 2)
+        embedded = functional.linear(patches.reshape(1, rows, columns, -1), self.weight)
+        return embedded.permute(0, 3, 1, 2)
 
 
 def _read(folder: Path, name: str, threads: int) -> tuple[Any, Any]:

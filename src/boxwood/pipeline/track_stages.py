@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.errors import DataError, UsageError
+from boxwood.errors import DataError
 from boxwood.io.images import Rgb
 from boxwood.io.lazy_image import LazyImage
 from boxwood.io.source import SourceImage
@@ -115,8 +115,6 @@ class FrameDetector:
         """Run `detector`, down to the `weak` share of each class's threshold."""
         thresholds = np.array(list(detector.thresholds.values()))
         if threshold is not None:
-            if not 0 <= threshold <= 1:
-                raise UsageError(f"threshold must be a score from 0 to 1; got {threshold}.")
             thresholds[:] = threshold
         lowest = settings.weak * thresholds
 
