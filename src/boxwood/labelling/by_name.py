@@ -11,6 +11,7 @@ import msgspec
 
 from boxwood.data.phash import phash
 from boxwood.errors import PictureError, UsageError
+from boxwood.io.image_sample import spread
 from boxwood.io.images import Rgb, read_image
 from boxwood.labelling.active_learning import Proposal
 from boxwood.labelling.store import Store
@@ -90,8 +91,7 @@ class NameSearch:
 def threshold_images(store: Store) -> tuple[Path, ...]:
     """Evenly spaced images, on which the thresholds are chosen."""
     paths = sorted(path for _, _, path, problem in store.files() if not problem)
-    count = min(len(paths), _THRESHOLD_IMAGES)
-    return tuple(Path(paths[n * len(paths) // count]) for n in range(count))
+    return tuple(map(Path, spread(paths, _THRESHOLD_IMAGES)))
 
 
 def propose_by_name(

@@ -13,9 +13,10 @@ from boxwood.data.dataset import Dataset
 from boxwood.data.formats.reading import read_dataset
 from boxwood.errors import BoxwoodError
 from boxwood.io.files import unused_name
+from boxwood.io.image_sample import spread
 from boxwood.io.inputs import InputFile
 from boxwood.labelling.journal import read_plan
-from boxwood.labelling.student import teaching_options
+from boxwood.labelling.student import MAX_CANDIDATES, teaching_options
 from boxwood.labelling.teacher import input_files, label_images, labelling_identity
 from boxwood.models.context import TrainContext
 from boxwood.models.detector import Detector
@@ -48,7 +49,8 @@ class BareImages:
         }
         if _has_labels(data):
             log.warning("%s: has labels. Leave out --find to train on them.", path)
-        return cls(path, [file for file in files if copies.isdisjoint(file.path.parents)])
+        own = [file for file in files if copies.isdisjoint(file.path.parents)]
+        return cls(path, own or files)
 
     @cached_property
     def placeholder(self) -> Dataset:
@@ -69,10 +71,11 @@ class BareImages:
             folder = out / f"{self.placeholder.name or 'model'}-labels"
         else:
             folder = out.with_name(f"{out.stem}-labels")
-        options = replace(teaching_options(self.files, context), needs_every_name=True)
-        identity = labelling_identity(teacher, self.files, options)
+        files = spread(self.files, MAX_CANDIDATES)
+        options = replace(teaching_options(files, context), needs_every_name=True)
+        identity = labelling_identity(teacher, files, options)
         folder = unused_name(folder, lambda path: read_plan(path).identity == identity)
-        data = label_images(teacher, self.files, folder, options)
+        data = label_images(teacher, files, folder, options)
         write_contact_sheet(folder / CONTACT_SHEET, data, teacher.name)
         log.info("Look at the labels in %s.", folder / CONTACT_SHEET)
         notes = []

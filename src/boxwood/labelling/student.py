@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from boxwood.catalog import METHODS, Method
 from boxwood.data.dataset import Dataset
 from boxwood.errors import DataError, PictureError
+from boxwood.io.image_sample import spread
 from boxwood.io.inputs import InputFile
 from boxwood.io.source import EVERY_FRAME
 from boxwood.io.video.reader import frame_range, read_video
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 
 MIN_UNLABELLED = 10  # images; fewer would teach the student little that its own labels do not
 _MAX_LABELLED = 300  # images
-_MAX_CANDIDATES = 1000  # images or frames, to select those from
+MAX_CANDIDATES = 1000  # images or frames, to select those from
 
 
 def teaching_options(files: Sequence[InputFile], context: TrainContext) -> LabelOptions:
@@ -41,7 +42,7 @@ def teaching_options(files: Sequence[InputFile], context: TrainContext) -> Label
         if is_video(file.path):
             with suppress(PictureError), read_video(file.path) as video:  # labelling reports it
                 frames += video.expected or 0
-    every = frames // _MAX_CANDIDATES
+    every = frames // MAX_CANDIDATES
     return LabelOptions(
         most=_MAX_LABELLED,
         frames=frame_range(every=every) if every > 1 else EVERY_FRAME,
@@ -109,8 +110,7 @@ def _teach(
 ) -> Model:
     """Train on the user's labels as they are, and on the teacher's for the other images."""
     log.info("It is large and slow, so it labels the other images to teach %s.", method.name)
-    count = min(len(unlabelled), _MAX_CANDIDATES)
-    paths = [unlabelled[n * len(unlabelled) // count] for n in range(count)]
+    paths = spread(unlabelled, MAX_CANDIDATES)
     files = [InputFile(path, str(path), Path(f"{n}{path.suffix}")) for n, path in enumerate(paths)]
     task, options = TASKS[method.task], teaching_options(files, context)
     with TemporaryDirectory(prefix="boxwood-") as folder:

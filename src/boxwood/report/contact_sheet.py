@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from boxwood.data.dataset import Dataset
+from boxwood.io.image_sample import spread
 from boxwood.report.dataset import sample_card
 from boxwood.report.page import write_page
 
@@ -11,8 +12,6 @@ MAX_IMAGES = 48
 
 def write_contact_sheet(path: Path, data: Dataset, teacher: str) -> None:
     """Show evenly spaced images. Those without boxes are among them, so that misses show."""
-    count = min(len(data), MAX_IMAGES)
-    shown = (data.samples[n * len(data) // count] for n in range(count))
     write_page(
         path,
         "contact_sheet.html",
@@ -20,5 +19,5 @@ def write_contact_sheet(path: Path, data: Dataset, teacher: str) -> None:
         teacher=teacher,
         counts=data.counts_by_name(),
         ignored=data.box_count - int(data.object_counts().sum()),
-        samples=[sample_card(sample, data.classes) for sample in shown],
+        samples=[sample_card(sample, data.classes) for sample in spread(data.samples, MAX_IMAGES)],
     )

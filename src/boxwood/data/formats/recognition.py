@@ -200,7 +200,7 @@ def _no_labels_message(tree: Tree, formats: list[str]) -> str:
             f"{where}: no labels were recognised for its {plural(len(tree.videos), 'video')}. To "
             "recognise actions, put clips in a folder for each class (--format clips), or list "
             "them in a CSV file with video, start, end and class. To label objects in their "
-            "frames, run `boxwood studio` on them."
+            "frames, run `boxwood studio` on them, or name the objects with `train --find`."
         )
     parents = {path.parent for path in images}
     if len(parents) == 1 and len(images) == len(tree.files):
