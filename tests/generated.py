@@ -18,6 +18,7 @@ TINY = {"backbone": "test_resnet", "pretrained": False, "width": 32, "size": 96,
 _CLIPS = {"backbone": "test_resnet", "pretrained": False, "size": 64, "window": 8}
 _MOTION = _CLIPS | {"members": 1, "batch": 8, "steps": 60}
 TINY_DETR = str(Path(__file__).parent / "tiny_detr")
+TINY_OWL_VIT = str(Path(__file__).parent / "tiny_owl_vit")
 QUICK = {
     "acf": _TREES,
     "ldcf": _TREES,
@@ -36,6 +37,7 @@ QUICK = {
     "faster-rcnn": TINY | {"steps": 120, "proposals": 20},
     "rfcn": TINY | {"size": 160, "steps": 180, "proposals": 20, "bins": 3},
     "mask-rcnn": TINY | {"steps": 120, "proposals": 20, "tower": 1},
+    "owl-vit": {"start": TINY_OWL_VIT},
     "detr": {"start": TINY_DETR, "steps": 20},
     "cnn": {"backbone": "test_resnet", "pretrained": False, "size": 128, "steps": 60},
     "bow": {"words": 30, "size": 64, "levels": 1},

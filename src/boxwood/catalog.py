@@ -60,6 +60,8 @@ class Method:
     unexportable: str | None = "it runs without PyTorch as it is"  # why it has no ONNX export
     not_plain: str | None = None  # why its export cannot be a plain one
     runs_on_torch: bool = False  # a network whose model file holds no graph for ONNX Runtime
+    is_few_shot: bool = False  # it adapts a large pretrained detector to a few images
+    has_only_graph: bool = False  # it has no PyTorch form, so it runs on the CPU
 
     @property
     def module(self) -> MethodModule:
@@ -167,12 +169,23 @@ _ROWS = [
         "Faster R-CNN that also draws a mask for each object.",
     ),
     _detector(
+        "owl-vit",
+        neural.OwlVitSettings(),
+        "Finds your classes by name, and is refined on your boxes. For few images. Slow.",
+        extra="hub",
+        is_network=False,
+        not_plain="it is a transformer, whose operators depend on its checkpoint",
+        is_few_shot=True,
+        has_only_graph=True,
+    ),
+    _detector(
         "detr",
         neural.DetrSettings(),
-        "A pretrained transformer detector, fitted to your classes. For few images. Slow.",
+        "A pretrained transformer detector, fitted to your classes. Slow.",
         extra="hub",
         not_plain="it is a transformer, whose operators depend on its checkpoint",
         is_single_machine=True,
+        is_few_shot=True,
     ),
     _network(
         "cnn",
@@ -252,7 +265,7 @@ _ROWS = [
 ]
 METHODS = {method.name: method for method in _ROWS}
 # What "auto" can take. The others are the methods of well-known papers, to compare with.
-RECOMMENDED = "anchor-free", "detr", "acf", "cnn", "bow", "patchcore", "two-stream"
+RECOMMENDED = "anchor-free", "owl-vit", "acf", "cnn", "bow", "patchcore", "two-stream"
 
 
 def get_method(name: str) -> Method:

@@ -102,7 +102,7 @@ def test_help_lists_every_command_in_a_group_with_a_whole_sentence(run):
 
 
 def test_the_methods_that_auto_takes_are_listed_first(run):
-    automatic = {name for task in TASKS.values() for name in task.default_methods} | {"detr"}
+    automatic = {name for task in TASKS.values() for name in task.default_methods} | {"owl-vit"}
     first, second = (
         {line.split()[0] for line in part.splitlines()[2:]}
         for part in run("methods").stdout.split("\n\n")

@@ -10,7 +10,7 @@ from boxwood.errors import ModelError
 from boxwood.labelling import rounds
 from boxwood.labelling.rounds import LoopSettings, Round, _RoundTrainer
 
-BOTH = ["detr", "anchor-free"]
+BOTH = ["owl-vit", "anchor-free"]
 
 
 @pytest.fixture(scope="module")
@@ -21,24 +21,24 @@ def shapes(tmp_path_factory):
 @pytest.mark.parametrize(
     ("last", "is_comparing", "scores", "cross_validated", "trained", "taken"),
     [
-        (None, True, {"detr": 0.7}, 0.7, ["detr"], "detr"),
+        (None, True, {"owl-vit": 0.7}, 0.7, ["owl-vit"], "owl-vit"),
         (
             None,
             True,
-            {"detr": 0.1, "anchor-free": 0.5},
+            {"owl-vit": 0.1, "anchor-free": 0.5},
             0.1,
             BOTH,
             "anchor-free",
         ),
-        ("detr", False, {"detr": 0.1}, 0.1, ["detr"], "detr"),
+        ("owl-vit", False, {"owl-vit": 0.1}, 0.1, ["owl-vit"], "owl-vit"),
         ("anchor-free", False, {"anchor-free": 0.1}, None, ["anchor-free"], "anchor-free"),
-        ("detr", True, {"detr": 0.9, "anchor-free": 0.5}, None, BOTH, "detr"),
+        ("owl-vit", True, {"owl-vit": 0.9, "anchor-free": 0.5}, None, BOTH, "owl-vit"),
         # Beating the default narrowly is enough only with a good cross-validated score.
-        ("detr", True, {"detr": 0.6, "anchor-free": 0.58}, 0.6, BOTH, "detr"),
-        ("detr", True, {"detr": 0.6, "anchor-free": 0.58}, 0.5, BOTH, "anchor-free"),
-        ("detr", True, {"detr": 0.6, "anchor-free": 0.58}, None, BOTH, "anchor-free"),
-        ("detr", True, {"detr": 0.6, "anchor-free": 0.7}, 0.6, BOTH, "anchor-free"),
-        (None, True, {"acf": 0.3}, None, ["detr", "anchor-free", "acf"], "acf"),  # offline
+        ("owl-vit", True, {"owl-vit": 0.6, "anchor-free": 0.58}, 0.6, BOTH, "owl-vit"),
+        ("owl-vit", True, {"owl-vit": 0.6, "anchor-free": 0.58}, 0.5, BOTH, "anchor-free"),
+        ("owl-vit", True, {"owl-vit": 0.6, "anchor-free": 0.58}, None, BOTH, "anchor-free"),
+        ("owl-vit", True, {"owl-vit": 0.6, "anchor-free": 0.7}, 0.6, BOTH, "anchor-free"),
+        (None, True, {"acf": 0.3}, None, ["owl-vit", "anchor-free", "acf"], "acf"),  # offline
     ],
 )
 @pytest.mark.torch

@@ -23,7 +23,7 @@ def trained(request, shapes):
 
 
 def is_network(model):
-    return METHODS[model.method].is_network
+    return METHODS[model.method].extra is not None
 
 
 def test_learns_every_class(trained, shapes):
@@ -74,7 +74,7 @@ def test_sizes_bound_what_is_found(trained, tmp_path):
 def test_the_same_seed_gives_the_same_model(trained, shapes):
     """A network's sums depend on how they are spread over threads; nothing else does."""
     method, first, threads, how = trained.method, trained, 2, QUICK[trained.method]
-    if is_network(trained):
+    if METHODS[method].is_network:
         threads, how = 1, how | {"steps": 2}
         first = train_briefly(shapes, method, threads=1, **how)
     again = train_briefly(shapes, method, threads=threads, **how)

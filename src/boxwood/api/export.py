@@ -66,7 +66,7 @@ def export(
     check_outputs([(path, export_kind(method.task))], model.files, force=force)
     images = [as_rgb(one, white=model.card.white) for one in (*(pictures or ()), *_stock_images())]
     in_int8 = exports_in_int8(model) and not plain
-    original = _fully_padded(model) if in_int8 else _on_pytorch_cpu(model)
+    original = _fully_padded(model) if in_int8 or method.has_only_graph else _on_pytorch_cpu(model)
     task = TASKS[method.task]
     try:
         if plain:
@@ -105,7 +105,7 @@ def _on_pytorch_cpu(model: Model) -> Model:
 
 
 def _fully_padded(model: Model) -> Model:
-    """What to compare an int8 export with. Training compared that with float32."""
+    """The model's own graph, to compare an export with. Training compared int8 with float32."""
     backend: Any = model.backend
     network = replace(backend.network, any_size_runner=None)
     return replace(model, backend=type(backend)(network, model.settings))

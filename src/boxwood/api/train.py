@@ -70,7 +70,7 @@ def train(
     Args:
         data: A data set, or a path that `read_dataset` opens. With `find`, bare images or video.
         method: A name from `boxwood methods`, or "auto". With few images and no settings, "auto"
-            measures `detr` against the default detector, within the same `minutes`.
+            measures `owl-vit` against the default detector, within the same `minutes`.
         find: Names, as for `load`. A zero-shot detector labels the images within `minutes`, and
             the method learns from it. The labels are kept in NAME-labels, beside `out`.
         model: That zero-shot detector, if not the default.

@@ -49,7 +49,7 @@ class StoredParts:
     graph: Graph
     arrays: Arrays
     structure: dict[str, Any]
-    load_on_pytorch: Callable[[], Backend]
+    load_on_pytorch: Callable[[], Backend] | None  # None where the graph is the only form
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +106,8 @@ class OnnxBackend:
         return self._stored.graph, self._stored.arrays
 
     def on_pytorch(self) -> Backend:
-        return self._stored.load_on_pytorch() if self.network.stored else self
+        load = self.network.stored.load_on_pytorch if self.network.stored else None
+        return load() if load else self
 
     @property
     def _stored(self) -> StoredParts:

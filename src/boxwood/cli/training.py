@@ -12,7 +12,7 @@ from boxwood.cli import options
 from boxwood.cli.terminal import echo, echo_json, echo_scores, echo_table
 
 _METHOD_HELP = (
-    "auto chooses among anchor-free, detr, acf, cnn, bow, patchcore and two-stream. "
+    "auto chooses among anchor-free, owl-vit, acf, cnn, bow, patchcore and two-stream. "
     "`boxwood methods` also lists the papers' methods."
 )
 _NEXT_STEPS = """

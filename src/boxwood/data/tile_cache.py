@@ -126,6 +126,14 @@ def _with_box_masks(sample: Sample) -> Annotations:
     return replace(truth, outlines=masks)
 
 
+def useful_tiles(cache: TileCache, rng: np.random.Generator) -> list[TileSample]:
+    """The tiles with objects, and at most half as many without."""
+    positive = [tile for tile in cache.tiles if tile.truth.is_object.any()]
+    negative = [tile for tile in cache.tiles if not tile.truth.is_object.any()]
+    rows = rng.permutation(len(negative))[: math.ceil(len(positive) / 2)]
+    return positive + [negative[row] for row in rows]
+
+
 def shuffled_epochs(items: Sequence[TileSample], rng: np.random.Generator) -> Iterator[TileSample]:
     """Yield the tiles without end, in a new order each epoch.
 

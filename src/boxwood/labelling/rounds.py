@@ -28,6 +28,7 @@ from boxwood.errors import (
 from boxwood.io.files import reporting_write_errors
 from boxwood.io.images import read_image
 from boxwood.labelling.active_learning import Proposal, propose
+from boxwood.labelling.by_name import NameSearch, needs_download
 from boxwood.labelling.held_out import HeldOutSplit, extend_split
 from boxwood.labelling.store import Store
 from boxwood.labelling.student import train_fast_model
@@ -125,7 +126,7 @@ def train_round(
     data, class_ids, _ = _read_labels(project)
     split, training, held_out = _split_data(data, split, settings.threads)
     start = last.model_path(folder) if last else None
-    trainer = _RoundTrainer(training, held_out, settings, last, start)
+    trainer = _RoundTrainer(training, held_out, settings, last, start, _may_try_few_shot(project))
     is_comparing = not last or len(data) >= _COMPARISON_GROWTH * last.compared_at
     try:
         model = trainer.train_best(is_comparing)
@@ -164,7 +165,10 @@ def train_final(
     data, _, changes = _read_labels(project)
     split, training, held_out = _split_data(data, split, settings.threads)
     options = TrainOptions(minutes=minutes, threads=settings.threads)
-    model = _train_model(training, held_out, settings.method, options, settings.settings, winner)
+    name = settings.method
+    if name == "auto" and not (winner or _may_try_few_shot(project)):
+        name = choose_method(name, training).name
+    model = _train_model(training, held_out, name, options, settings.settings, winner)
     score = model.card.validation[metric_of(data.task)]
     final = FinalModel(number, len(data), model.method, score, changes)
     model.save(final.model_path(folder), force=True)
@@ -221,6 +225,12 @@ def _models_folder(project: Path) -> Path:
     return folder
 
 
+def _may_try_few_shot(project: Path) -> bool:
+    """That method starts from the zero-shot detector, whose download the user must agree to."""
+    with Store(project, snapshot=True) as store:
+        return NameSearch.of(store) is not None or not needs_download()
+
+
 def _read_labels(project: Path) -> tuple[Dataset, dict[str, int], int]:
     """One snapshot of the finished images, each class's id by name, and the count of edits."""
     with Store(project, snapshot=True) as store:
@@ -275,6 +285,7 @@ class _RoundTrainer:
     settings: LoopSettings
     last: Round | None
     start: Path | None  # the last round's model
+    may_try_few_shot: bool = True
     _models: dict[str, Model] = field(default_factory=dict)  # by method, so each is trained once
 
     def train_best(self, is_comparing: bool) -> Model:
@@ -282,13 +293,15 @@ class _RoundTrainer:
         method = choose_method(self.settings.method, self.training)
         if self.settings.method != "auto":
             return self._train(method)
+        if not self.may_try_few_shot:
+            return self.train(method)
         previous = self.last.method if self.last else None
         return auto.train_best(
             self, method, self.training, previous=previous, may_switch=is_comparing
         )
 
-    def probe(self, method: Method, **settings: object) -> Model:
-        return self._fit(method, settings, minutes=_PROBE_MINUTES)
+    def probe(self, method: Method) -> Model:
+        return self._fit(method, {}, minutes=_PROBE_MINUTES)
 
     def trial(self, method: Method) -> Model | None:
         """A round is short already. The first has no trial, since the user is waiting for it."""

@@ -32,6 +32,7 @@ class Share:
     FLOW_PATCHES = 0.35
     PRETRAINING_CLIPS, PRETRAINING = 0.3, 0.6  # both from the same start
     DETR_ENCODING, DETR_ENCODING_TO_TUNE, DETR_VALIDATION = 0.85, 0.4, 0.2
+    OWL_VIT_ENCODING = 0.6
     RCNN_TUNING, RCNN_MINING = 0.6, 0.8
     POSITIVES, FIRST_POSITIVES = 0.2, 0.4  # the second, while a window still has none
     STAGE_MINING, STAGE_FITTING = 0.35, 0.75

@@ -6,7 +6,8 @@ import math
 import numpy as np
 
 from boxwood.data.dataset import Dataset
-from boxwood.models.letterbox import SIZE_DIVISOR, Letterbox
+from boxwood.data.tile_cache import TileCache
+from boxwood.models.letterbox import SIZE_DIVISOR, Letterbox, network_tiling
 from boxwood.nn.anchors import Sizes, scale_range
 from boxwood.structures import boxes as geometry
 
@@ -37,6 +38,14 @@ def choose_input(data: Dataset, size: int | None, tile: int | None) -> tuple[Let
     shape = np.quantile(images / images.max(axis=1, keepdims=True), 0.9, axis=0)
     width, height = (_round_size(size * side / shape.max(), 0.2) for side in shape)
     return Letterbox(width, height), 0
+
+
+def letterbox_tiles(data: Dataset, letterbox: Letterbox, tile: int | None) -> TileCache:
+    """The images at a size that suits this input or, with a `tile`, their tiles at its scale."""
+    side = max(letterbox.size)
+    if tile:
+        return TileCache(data.samples, reduction=tile / side, tiling=network_tiling(side))
+    return TileCache(data.samples, longest=2 * side)
 
 
 def object_sizes(data: Dataset, letterbox: Letterbox, tile: int, count: int = 3000) -> Sizes:

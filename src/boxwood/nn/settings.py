@@ -14,6 +14,7 @@ from boxwood.models.settings import (
     Passes,
     Precision,
 )
+from boxwood.models.source import ZERO_SHOT_MODEL
 
 Size = Annotated[
     Annotated[int, Meta(ge=64, le=2048, multiple_of=32)] | None,
@@ -219,6 +220,20 @@ class MaskRcnnSettings(FasterRcnnSettings):
     """The settings of `mask-rcnn`."""
 
     tower: Tower = 3
+
+
+@dataclass(frozen=True, slots=True)
+class OwlVitSettings(DetectorSettings):
+    overlap: Overlap = 0.5
+    start: Annotated[
+        str, Meta(description="hf:OWNER/NAME, or a folder, with OWL-ViT or OWLv2.")
+    ] = ZERO_SHOT_MODEL
+    descriptions: Annotated[
+        str, Meta(description="Words for classes whose names say little, as in cap=bottle cap.")
+    ] = ""
+    int8: Annotated[
+        bool | None, Meta(description="Matrix products in int8. Unset: if this CPU gains by it.")
+    ] = None
 
 
 @dataclass(frozen=True, slots=True)

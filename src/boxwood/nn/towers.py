@@ -107,14 +107,16 @@ class Towers:
         outputs["boxes"] *= (width, height, width, height)
         return Patches(**outputs)
 
-    def embed_texts(self, texts: Sequence[str]) -> Floats:
-        """(Q, D) embeddings of unit length."""
+    def embed_texts(self, texts: Sequence[str], *, truncate: bool = False) -> Floats:
+        """(Q, D) embeddings of unit length. A text that is too long is refused, or truncated."""
         require_modules(f"{self.files.name}: a zero-shot detector", "tokenizers")
         from tokenizers import Tokenizer
 
         tower = self._open_text_tower()
         tokenizer = Tokenizer.from_str(tower.conversion.tokenizer)
         _, length = tower.conversion.graph.inputs[TOKENS_INPUT].shape
+        if truncate:
+            tokenizer.enable_truncation(length)
         rows = np.zeros((len(texts), 1, length), np.int64)
         for row, text in zip(rows, texts, strict=True):
             tokens = tokenizer.encode(text).ids

@@ -1,9 +1,9 @@
 """Which method "auto" takes where images are few: the task's default, or its few-shot method.
 
-Two or three held-out images are too few to decide alone. So a quick linear probe of the few-shot
-method is also cross-validated on the training images. If it does well there, the default gets only
-a short trial, and must match the probe's better score. Otherwise the default is trained in full,
-and is taken unless both of the probe's scores are clearly higher.
+Two or three held-out images are too few to decide alone. So a quick run of the few-shot method,
+the probe, is also cross-validated on the training images. If it does well there, the default gets
+only a short trial, and must match the probe's better score. Otherwise the default is trained in
+full, and is taken unless the mean of the probe's scores is clearly higher.
 """
 
 import logging
@@ -11,39 +11,39 @@ import os
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Protocol
 
 from boxwood.catalog import METHODS, Method
 from boxwood.data.dataset import Dataset
 from boxwood.errors import ModelError, NothingLearntError
 from boxwood.io.model_file import read_model_file
-from boxwood.io.pretrained_folder import download
 from boxwood.models.context import TrainContext
 from boxwood.models.model import Model
+from boxwood.models.queries import parse_queries
 from boxwood.models.source import ModelSource
 from boxwood.models.time_budget import Share
 from boxwood.runtime.extras import is_installed
 from boxwood.runtime.text import plural
 from boxwood.tasks import TASKS
+from boxwood.tasks.loading import load_model
 from boxwood.tasks.splits import Splits
 
 log = logging.getLogger(__name__)
 
-# One pass over the images. Calibrating int8 would take longer than that.
-_PROBE_SETTINGS = {"views": 1, "fine_tune": False, "precision": "float32"}
 _FEW_IMAGES = 40  # training images with objects
 _MIN_SECONDS = 20.0  # with less, only the default is trained
 _MIN_RUN_SECONDS = 5.0
 _MIN_COMPARED_IMAGES = 4  # where validation has that many
 _PROMISING_AP = 0.55  # cross-validated; from here on the default gets only a trial
-_MARGIN = 0.05  # of AP, by which the probe must win otherwise, since it is far larger and slower
+_MARGIN = 0.02  # of AP, by which the probe must win otherwise, since it is far larger and slower
 
 
 class Runs(Protocol):
     """How a caller trains the candidates: by the clock, or by steps as the studio does."""
 
-    def probe(self, method: Method, **settings: object) -> Model:
-        """Train the few-shot method briefly, with these settings."""
+    def probe(self, method: Method) -> Model:
+        """Train the few-shot method briefly."""
 
     def trial(self, method: Method) -> Model | None:
         """Train the default briefly. None takes a promising probe without a comparison."""
@@ -76,13 +76,14 @@ def train_best(
     if not (name := _rival_of(default)):
         return runs.train(default)
     images = len(_with_objects(train))
-    if previous != name and not (may_switch and images <= _FEW_IMAGES):
+    was_few_shot = previous is not None and is_few_shot(previous)
+    if not was_few_shot and not (may_switch and images <= _FEW_IMAGES):
         return runs.train(default)
     if may_switch:
         count = plural(images, "training image")
         log.info("With %s, %s is measured against %s.", count, name, default.name)
     try:
-        probe = runs.probe(METHODS[name], **_PROBE_SETTINGS)
+        probe = runs.probe(METHODS[name])
     except (ModelError, NothingLearntError) as error:
         log.warning("Taking %s, since %s failed: %s", default.name, name, error)
         return runs.train(default)
@@ -110,7 +111,7 @@ def _has_time_to_compare(context: TrainContext) -> bool:
 def _compare(runs: Runs, default: Method, probe: Model) -> Model:
     scores = {"held-out": probe.card.validation["ap"]}
     if (ap := probe.card.training["chosen"].get("cross_validated_ap")) is not None:
-        scores["cross-validated"] = ap  # it is left out where there are many images or tiles
+        scores["cross-validated"] = ap  # a single image has none
 
     def announce(winner: str, default_score: str) -> None:
         own = " and ".join(f"{kind} AP {ap:.2f}" for kind, ap in scores.items())
@@ -129,14 +130,14 @@ def _compare(runs: Runs, default: Method, probe: Model) -> Model:
     if model.card.is_interrupted:
         return model
     ap = runs.held_out_ap(model)
-    winner = probe if min(scores.values()) > ap + _MARGIN else model
+    winner = probe if fmean(scores.values()) > ap + _MARGIN else model
     announce(winner.method, f"{ap:.2f}")
     return winner
 
 
 def is_few_shot(method: str) -> bool:
-    """Whether this is a task's few-shot method. "auto" keeps one when it continues a model."""
-    return any(task.few_shot_method == method for task in TASKS.values())
+    """Whether this is a large method for few images. No other method can continue its models."""
+    return method in METHODS and METHODS[method].is_few_shot
 
 
 def method_to_continue(start: object) -> str:
@@ -165,12 +166,17 @@ class _TimedRuns:
     default: Method
     context: TrainContext
 
-    def probe(self, method: Method, **settings: object) -> Model:
-        seconds = self.context.seconds_left()
-        if repository := ModelSource(method.defaults.start).repository:
-            download(repository)
-        self.context = self.context.lasting(seconds)  # a download does not count
-        return self._run(method, self._compared_splits(), Share.PROBE, **settings)
+    def probe(self, method: Method) -> Model:
+        from boxwood.models.pretrained import PretrainedFiles  # loads ONNX Runtime
+
+        source = ModelSource(method.defaults.start, queries=parse_queries("object"))
+        if not PretrainedFiles(source).is_downloaded:  # downloading and converting do not count
+            seconds = self.context.seconds_left()
+            try:
+                load_model(source, self.context.threads)
+            finally:
+                self.context = self.context.lasting(seconds)
+        return self._run(method, self._compared_splits(), Share.PROBE)
 
     def trial(self, method: Method) -> Model:
         return self._run(method, self._compared_splits(), Share.TRIAL)
@@ -179,19 +185,21 @@ class _TimedRuns:
         return self._run(method, self.splits, 1.0)
 
     def improve(self, probe: Model) -> Model:
-        has_time = self.context.seconds_left() > 1.5 * probe.card.training["seconds"]
-        return self.train(METHODS[probe.method]) if has_time else probe
+        facts = probe.card.training
+        saw_every_image = facts["chosen"]["images"] >= len(_with_objects(self.splits.train))
+        is_complete = saw_every_image and len(self._compared_splits().val) == len(self.splits.val)
+        has_time = self.context.seconds_left() > 1.5 * facts["seconds"]
+        return self.train(METHODS[probe.method]) if has_time and not is_complete else probe
 
     def held_out_ap(self, model: Model) -> float:
         evaluation = TASKS[self.default.task].evaluate_model(model, self._compared_splits().val)
         return float(evaluation.scores().as_dict()["ap"])
 
-    def _run(self, method: Method, splits: Splits, share: float, **settings: object) -> Model:
+    def _run(self, method: Method, splits: Splits, share: float) -> Model:
         context = self.context.lasting(max(share * self.context.seconds_left(), _MIN_RUN_SECONDS))
         if method is not self.default or share < 1:  # "auto" resumes as the default's full run
             context = replace(context, checkpoint=None)
-        changed = replace(method.defaults, **settings)
-        return TASKS[method.task].train(splits, method, changed, context)
+        return TASKS[method.task].train(splits, method, method.defaults, context)
 
     def _compared_splits(self) -> Splits:
         """With only a few validation images, since the few-shot method is slow."""

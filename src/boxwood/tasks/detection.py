@@ -114,7 +114,7 @@ class DetectionTask(Task):
     label_noun = "boxes"
     wrong_data_remedy = "Use a classifier, or draw boxes and export them."
     default_methods = "anchor-free", "acf"
-    few_shot_method = "detr"
+    few_shot_method = "owl-vit"
     compared_methods = "acf", "ldcf", "hog-svm", "anchor-free", "retinanet", "faster-rcnn"
     metrics: ClassVar[Mapping[str, str]] = {"ap": "AP", "ap50": "AP50"}
 

@@ -128,7 +128,7 @@ def _build_model(
         if hashes.shape[1:] != (HASH_BYTES,) or hashes.dtype != "uint8":
             raise ValueError(f"the array {HASHES_KEY} has the wrong shape")
         structure, classes = metadata["structure"], len(card.classes)
-        if GRAPH_KEY in metadata and not uses_gpu(hardware.device):
+        if GRAPH_KEY in metadata and (method.has_only_graph or not uses_gpu(hardware.device)):
             backend = _load_graph(path, arrays, metadata, card, settings, hardware.threads)
         else:
             if changes.get("precision") == "int8" and method.is_network:
@@ -189,7 +189,8 @@ def _load_graph(
         with _reporting_inconsistency(path):
             return load(arrays, structure, settings, graph.num_classes, Hardware(threads, "cpu"))
 
-    stored = StoredParts(graph, arrays, structure, load_on_pytorch)
+    has_pytorch_form = not METHODS[card.method].has_only_graph
+    stored = StoredParts(graph, arrays, structure, load_on_pytorch if has_pytorch_form else None)
     return TASKS[card.task].onnx_backend(open_stored(path, stored, settings, threads), settings)
 
 

@@ -20,7 +20,7 @@ from torch import Tensor
 
 from boxwood.data.dataset import Dataset
 from boxwood.data.flip_check import may_mirror
-from boxwood.data.tile_cache import TileCache
+from boxwood.data.tile_cache import TileCache, useful_tiles
 from boxwood.errors import ModelError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix, read_model_file, strip_prefix
@@ -35,7 +35,6 @@ from boxwood.methods.detectors.detr_training import (
     fine_tune,
     fit_classifier,
     letterboxed_views,
-    useful_tiles,
 )
 from boxwood.models.context import Hardware, History, TrainContext
 from boxwood.models.letterbox import SIZE_DIVISOR, Letterbox, network_tiling
@@ -44,7 +43,7 @@ from boxwood.models.time_budget import Share
 from boxwood.models.timing import calibration_images
 from boxwood.nn import pretrained
 from boxwood.nn.checkpoint import export_weights, load_weights, saved_weights
-from boxwood.nn.input_size import choose_input
+from boxwood.nn.input_size import choose_input, letterbox_tiles
 from boxwood.nn.settings import DetrSettings
 from boxwood.nn.tracing import trace_graph
 from boxwood.nn.transfer import StartModel
@@ -164,7 +163,7 @@ def train(
             tile=tile or settings.tile,
         )
         _check_input(network, settings.start)
-        cache = _tile_cache(train, config.letterbox, tile)
+        cache = letterbox_tiles(train, config.letterbox, tile)
         if settings.mirror is None:
             flip = may_mirror(cache, train.classes, np.random.default_rng(context.seed))
             settings = replace(settings, mirror=flip)
@@ -253,13 +252,6 @@ def _check_input(network: DetrNetwork, name: str) -> None:
         ) from error
 
 
-def _tile_cache(data: Dataset, letterbox: Letterbox, tile: int | None) -> TileCache:
-    side = max(letterbox.size)
-    if tile:
-        return TileCache(data.samples, reduction=tile / side, tiling=network_tiling(side))
-    return TileCache(data.samples, longest=2 * side)
-
-
 def _fit(
     network: DetrNetwork,
     cache: TileCache,
@@ -341,7 +333,7 @@ def _cache_validation(
     network: DetrNetwork, val: Dataset, settings: DetrSettings, context: TrainContext
 ) -> list[CachedView]:
     letterbox, rng = network.config.letterbox, np.random.default_rng(context.seed)
-    cache = _tile_cache(val, letterbox, settings.tile)
+    cache = letterbox_tiles(val, letterbox, settings.tile)
     tiles = useful_tiles(cache, rng)
     stream = letterboxed_views(cache, tiles, letterbox, settings, rng)
     count = min(len(tiles), _VALIDATION_VIEWS)

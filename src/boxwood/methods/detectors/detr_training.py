@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -66,14 +65,6 @@ class CachedView:
             torch.tensor(objects.labels),
             torch.tensor(ignored.boxes).float(),
         ).to(self.queries.boxes.device)
-
-
-def useful_tiles(cache: TileCache, rng: np.random.Generator) -> list[TileSample]:
-    """The tiles with objects, and at most half as many without."""
-    positive = [tile for tile in cache.tiles if tile.truth.is_object.any()]
-    negative = [tile for tile in cache.tiles if not tile.truth.is_object.any()]
-    rows = rng.permutation(len(negative))[: math.ceil(len(positive) / 2)]
-    return positive + [negative[row] for row in rows]
 
 
 def letterboxed_views(
