@@ -5,6 +5,7 @@
 The ten are evenly spaced among the training images, and validation is held out of them. Each run
 has a new process, so it pays for its imports. The minutes are CPU time, which other programs on the
 machine change little. Precision and recall are at the model's own thresholds.
+The method "names" trains nothing, and finds the classes by their names.
 """
 
 import argparse
@@ -20,6 +21,8 @@ from boxwood.metrics import match
 IMAGES = 10
 SETS = {  # the folder, the images to choose from, and those to score
     "penn-fudan": (DATA / "pennfudan", DATA / "splits/first120.txt", DATA / "splits/last50.txt"),
+    "glue-tubes": (DATA / "glue_tubes", "train", "test"),
+    "aquarium": (DATA / "aquarium_yolo", "train", "test"),
     "bccd": (DATA / "bccd", "train", "test"),
 }
 
@@ -33,7 +36,10 @@ def measure(name, method, minutes, seed):
     pool, test = data.split(train).samples, data.split(test)
     few = data.subset(pool[n * len(pool) // IMAGES] for n in range(IMAGES))
     started = time.process_time()
-    model = boxwood.train(few, method, minutes=minutes, seed=seed, threads=1)
+    if method == "names":
+        model = boxwood.load(find=data.classes, threads=1)
+    else:
+        model = boxwood.train(few, method, minutes=minutes, seed=seed, threads=1)
     seconds = time.process_time() - started
 
     found = {sample.path: model.detect(sample.read(), threshold=0) for sample in test}
