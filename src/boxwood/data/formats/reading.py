@@ -54,7 +54,8 @@ def read_training_data(data: str | os.PathLike[str], **options: Any) -> Dataset:
     log.warning(
         "%s: has no labels, so its %s taken to be good, for an anomaly detector that finds "
         "whatever is unlike them. To detect or classify objects instead, label them first with "
-        "`boxwood studio`, or name them with --find. A classifier needs two folders or more, one per class.",
+        "`boxwood studio`, or name them with --find. A classifier needs two folders or more, "
+        "one per class.",
         data,
         "image is" if len(good) == 1 else f"{len(good)} images are",
     )
