@@ -10,6 +10,10 @@ sync_api = pytest.importorskip("playwright.sync_api")
 expect = sync_api.expect
 expect.set_options(timeout=20_000)
 
+WIDTH, HEIGHT = 400, 300
+RED_BOX = [100, 60, 200, 160]
+MARKUP = "<img src=x onerror=alert(1)>&amp;"
+
 
 @contextmanager
 def chromium():
@@ -27,6 +31,14 @@ def address_of(studio):
 def image_named(studio, name):
     images = studio.call("GET", "/api/images?limit=500")["images"]
     return studio.call("GET", f"/api/images/{next(i['id'] for i in images if i['name'] == name)}")
+
+
+def corners(image):
+    return [pytest.approx(box["box"], abs=1) for box in image["boxes"]]
+
+
+def class_ids(studio):
+    return {one["name"]: one["id"] for one in studio.call("GET", "/api/project")["classes"]}
 
 
 class Tab:

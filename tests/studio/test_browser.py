@@ -1,88 +1,14 @@
 """The studio's page in Chromium, against the real server. Any console error fails a test."""
 
-from contextlib import ExitStack
-
 import pytest
 import tiny_sam
 from generated import write_portraits
-from PIL import Image, ImageDraw
-from studio_browser import Tab, address_of, chromium, expect
-from studios import running_studio
+from PIL import Image
+from studio_browser import MARKUP, RED_BOX, WIDTH, address_of, class_ids, corners, expect
 
 import boxwood
 from boxwood.data.project.records import Box
 from boxwood.labelling.store import Store
-
-WIDTH, HEIGHT = 400, 300
-RED_BOX = [100, 60, 200, 160]
-MARKUP = "<img src=x onerror=alert(1)>&amp;"
-
-
-@pytest.fixture(scope="module")
-def context():
-    with chromium() as browser:
-        yield browser.new_context(viewport={"width": 1280, "height": 720})
-
-
-@pytest.fixture
-def photos(tmp_path):
-    folder = tmp_path / "photos"
-    folder.mkdir()
-    for shade, name in enumerate("abc"):
-        image = Image.new("RGB", (WIDTH, HEIGHT), (40, 60 * shade, 90))
-        ImageDraw.Draw(image).rectangle([100, 60, 199, 159], "red")
-        image.save(folder / f"{name}.png")
-    return folder
-
-
-@pytest.fixture
-def cleanup():
-    with ExitStack() as stack:
-        yield stack
-
-
-@pytest.fixture
-def start(cleanup):
-    def start(data, *classes, **training):
-        training = {"automatic": False, **training}
-        studio = cleanup.enter_context(running_studio(data, training=training))
-        for name in classes:
-            studio.call("POST", "/api/classes", {"name": name})
-        return studio
-
-    return start
-
-
-@pytest.fixture
-def open_tab(context, cleanup):
-    def close(tab):
-        errors = list(tab.errors)
-        tab.page.close()
-        assert errors == []
-
-    def open_tab(studio, first="a.png", image_width=WIDTH, has_token=True):
-        tab = Tab(context, studio, image_width)
-        cleanup.callback(close, tab)
-        address = address_of(studio)
-        tab.page.goto(address if has_token else address.split("#")[0])
-        if first:
-            tab.wait_for_image(first)
-        return tab
-
-    return open_tab
-
-
-@pytest.fixture
-def tab(start, open_tab, photos):
-    return open_tab(start(photos, "cat", "dog"))
-
-
-def corners(image):
-    return [pytest.approx(box["box"], abs=1) for box in image["boxes"]]
-
-
-def class_ids(studio):
-    return {one["name"]: one["id"] for one in studio.call("GET", "/api/project")["classes"]}
 
 
 def test_a_new_user_names_a_class_and_labels_every_image(start, open_tab, photos):
