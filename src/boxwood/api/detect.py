@@ -18,6 +18,7 @@ from boxwood.pipeline.outputs import Outputs
 from boxwood.pipeline.run import Run
 from boxwood.results import DetectionResult
 from boxwood.runtime.events import EventHandler
+from boxwood.structures.roi import PolygonSpecs, RegionOfInterest
 from boxwood.tasks.finding import fit_to_source
 from boxwood.tasks.loading import as_detector
 
@@ -33,6 +34,8 @@ def detect(
     crop: PathLike | None = None,
     blur: bool = False,
     classes: Sequence[str] | None = None,
+    regions: PolygonSpecs = (),
+    ignore: PolygonSpecs = (),
     threshold: float | None = None,
     frames: range = EVERY_FRAME,
     threads: int | None = None,
@@ -58,6 +61,9 @@ def detect(
         blur: In `draw`, blur the objects and draw no boxes. Weaker detections than those
             reported are blurred too, and in video each box is carried through misses.
         classes: The classes to keep. By default all.
+        regions: Polygons as x, y, x, y and so on, in pixels. Only objects whose centre is in one
+            are kept. Two points give a rectangle.
+        ignore: Polygons in which objects are left out; likewise.
         threshold: The lowest score for every class, in place of the model's own thresholds.
         frames: The frames to take from each video, such as `range(0, 1000, 5)`.
         threads: Cores for a model that is loaded here, or for each worker of a cluster.
@@ -65,7 +71,8 @@ def detect(
         force: Replace files that are not Boxwood's earlier output of the same kind.
         on_event: Is called with each event, such as a `Progress`, and may raise `Cancelled`.
     """
-    options = DetectOptions(threshold, classes, optional_path(draw), optional_path(crop), blur)
+    roi = RegionOfInterest.parse(regions, ignore)
+    options = DetectOptions(threshold, classes, optional_path(draw), optional_path(crop), blur, roi)
     if cluster and any(map(is_camera_or_stream, input_names(inputs))):
         raise UsageError("A camera or a stream is followed on one machine. Leave out --cluster.")
     if model is None and find is None:

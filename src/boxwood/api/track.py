@@ -35,6 +35,7 @@ from boxwood.pipeline.tracking import TrackingPipeline, TrackItems
 from boxwood.results import TrackResult
 from boxwood.runtime.events import EventHandler
 from boxwood.runtime.threads import thread_count
+from boxwood.structures.roi import PolygonSpecs, RegionOfInterest
 from boxwood.tasks.finding import fit_to_source
 from boxwood.tasks.loading import as_detector
 from boxwood.tracking import drawing
@@ -95,6 +96,8 @@ def track(
     detections: PathLike | None = None,
     lines: RegionSpecs = (),
     zones: RegionSpecs = (),
+    regions: PolygonSpecs = (),
+    ignore: PolygonSpecs = (),
     camera: Camera | PathLike | None = None,
     out: PathLike | None = None,
     events: PathLike | None = None,
@@ -127,6 +130,9 @@ def track(
         lines: Segments as x0, y0, x1, y1 in pixels: in a dictionary by name, or in a list. For
             one that runs from top to bottom, forward is from left to right.
         zones: Polygons as x, y, x, y and so on, or as a list of points; likewise.
+        regions: Polygons, in a list. Only objects whose centre is in one are tracked. Two points
+            give a rectangle.
+        ignore: Polygons in which objects and motion are left out; likewise.
         camera: A camera with a ground plane, or its file. It adds positions and speeds.
         out: A file for every box and its id: `.txt` (MOTChallenge), `.csv` or `.jsonl`.
         events: A CSV file with a row for each crossing, entry and exit, written as it happens.
@@ -153,8 +159,9 @@ def track(
         raise UsageError("Give either --find or --detections, not both.")
     refuse_names_for_loaded(model, find)
     check_rate(fps)
-    regions, protected = Regions.parse(lines, zones), []
-    if events and not (regions.lines or regions.zones):
+    roi = RegionOfInterest.parse(regions, ignore)
+    shapes, protected = Regions.parse(lines, zones), []
+    if events and not (shapes.lines or shapes.zones):
         raise UsageError("--events needs a --line or a --zone, at which events happen.")
     if camera is not None and not isinstance(camera, Camera):
         protected, camera = [expand_home(str(camera))], load_camera(camera)
@@ -163,7 +170,7 @@ def track(
     for_model = {k: v for k, v in settings.items() if loads_model and k not in _TRACKER_SETTINGS}
     for_tracker = {k: v for k, v in settings.items() if k not in for_model}
     tracker_settings = apply_changes(TrackerSettings(), for_tracker)
-    pipeline = TrackingPipeline(tracker_settings, regions, camera, optional_path(draw))
+    pipeline = TrackingPipeline(tracker_settings, shapes, camera, optional_path(draw), roi)
 
     process: Process
     if detections is not None:
@@ -187,7 +194,7 @@ def track(
     if events:
         sinks.append(events_sink(Path(events), has_ground=camera is not None))
     if report:
-        sinks.append(report_sink(Path(report), regions))
+        sinks.append(report_sink(Path(report), shapes))
     outputs = Outputs([*sinks, *pipeline.sinks], protected, force)
     return TrackRun(source, process, outputs, pipeline, on_event)
 

@@ -47,6 +47,13 @@ Every = Annotated[int, Option(min=1, metavar="N", help="Take every Nth frame of 
 Frames = Annotated[
     str | None, Option(metavar="A:B", help="Take frames from A to before B; the first is 0.")
 ]
+Regions = Annotated[
+    list[str] | None,
+    Option("--region", metavar="X,Y,X,Y,...", help="Look only in this polygon or rectangle."),
+]
+Ignore = Annotated[
+    list[str] | None, Option(metavar="X,Y,X,Y,...", help="Leave out this polygon or rectangle.")
+]
 TrainSplit = Annotated[
     str | None, Option(metavar="S", help="The split, or a list of images, to train on.")
 ]

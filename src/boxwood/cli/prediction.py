@@ -64,6 +64,8 @@ def detect(
     classes: Annotated[
         str | None, Option(metavar="A,B", help="The classes to report.  [default: all]")
     ] = None,
+    regions: options.Regions = None,
+    ignore: options.Ignore = None,
     threshold: options.Threshold = None,
     every: options.Every = 1,
     frames: options.Frames = None,
@@ -89,6 +91,8 @@ def detect(
         draw=draw,
         crop=crop,
         blur=blur,
+        regions=regions or (),
+        ignore=ignore or (),
         classes=options.parse_names(classes),
         threshold=threshold,
         frames=wanted_frames,
@@ -256,6 +260,8 @@ def inspect(
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Draw heat maps and boxes into this folder.")
     ] = None,
+    regions: options.Regions = None,
+    ignore: options.Ignore = None,
     threshold: Annotated[
         float | None,
         Option(min=0, max=1, metavar="X", help="The lowest defective score.  [default: 0.5]"),
@@ -276,6 +282,8 @@ def inspect(
         out=out,
         sort=sort,
         draw=draw,
+        regions=regions or (),
+        ignore=ignore or (),
         threshold=threshold,
         frames=wanted_frames,
         force=force,

@@ -48,6 +48,8 @@ def track(
         list[str] | None,
         Option(metavar="[NAME=]X,Y,X,Y,...", help="Count entries and time spent in a polygon."),
     ] = None,
+    regions: options.Regions = None,
+    ignore: options.Ignore = None,
     camera: Annotated[
         Path | None,
         Option(metavar="FILE", help="From `calibrate --ground`: adds positions and speeds."),
@@ -119,6 +121,8 @@ def track(
         detections=detections,
         lines=lines,
         zones=zones,
+        regions=regions or (),
+        ignore=ignore or (),
         camera=camera,
         out=out,
         events=events,

@@ -25,6 +25,7 @@ from boxwood.models.model import Model
 from boxwood.results import InspectionResult, Verdict, source_name
 from boxwood.runtime.extras import require_modules
 from boxwood.structures.detections import Detections
+from boxwood.structures.roi import WHOLE_IMAGE, RegionOfInterest
 
 CLASSES = Verdict.GOOD.value, Verdict.DEFECTIVE.value
 
@@ -52,6 +53,7 @@ class AnomalyDetector(Model):
         threshold: float | None = None,
         bgr: bool = False,
         keep_image: bool = True,
+        roi: RegionOfInterest = WHOLE_IMAGE,
     ) -> InspectionResult:
         """Give one image a score, a verdict, a heat map and boxes around its defects.
 
@@ -61,6 +63,7 @@ class AnomalyDetector(Model):
             threshold: From 0 to 1, in place of the model's own 0.5. A lower one rejects more.
             bgr: The array is in OpenCV's channel order.
             keep_image: Keep a copy of an image that is not a file, for the result's `draw`.
+            roi: The part of the image in which defects count.
         """
         require_modules("Inspecting", "scipy")  # at once, and not at the first defect
         threshold = self.checked_threshold(threshold)
@@ -68,6 +71,8 @@ class AnomalyDetector(Model):
         is_shrunk = not self.settings.tile and min(pixels.size) >= _LARGE_IMAGE * side
         rgb = pixels.resized((side, side)) if is_shrunk else pixels.read()
         raw, calibration = score_image(self.backend, rgb), self.card.calibrations[-1]
+        if roi:
+            raw = raw.within(roi.mask(pixels.size, (raw.cells.shape[1], raw.cells.shape[0])))
         score, heat = to_unit_scale(raw.score, calibration), to_unit_scale(raw.cells, calibration)
         size, defects = pixels.size, Detections.empty()
         reason = (self.card.exposure or ExposureRange()).fault(Exposure.of(rgb))

@@ -132,6 +132,17 @@ class AnomalyMap(NamedTuple):
     score: float  # of the whole image: at most the peak of `cells`, such as the mean of the worst
     cells: NDArray[np.float32]  # (rows, columns) evenly over the whole image, smoothed already
 
+    def within(self, mask: NDArray[np.bool_]) -> "AnomalyMap":
+        """The map of the cells in a (rows, columns) mask. The others become the most normal.
+
+        The score keeps its rank among the cells, which holds whichever way a method pools them.
+        """
+        cells = np.where(mask, self.cells, self.cells.min())
+        before, after = np.sort(self.cells, axis=None), np.sort(cells, axis=None)
+        # A small mask may have fewer cells than that rank.
+        score = max(np.interp(self.score, before, after), np.median(self.cells[mask]))
+        return AnomalyMap(float(np.minimum(score, self.score)), cells)
+
 
 class AnomalyBackend(Backend, Protocol):
     """The trained part of an anomaly detector."""

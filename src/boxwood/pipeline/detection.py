@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from boxwood.data.formats.writing import (
@@ -26,9 +27,10 @@ from boxwood.models.detector import Detector, check_threshold
 from boxwood.models.ensemble import Ensemble, merge_detections
 from boxwood.pipeline.blurring import BLUR_THRESHOLD_RATIO, BlurPipeline, BlurResult
 from boxwood.pipeline.sinks import CropSink, DrawingSink, ImageSink, RowSink
-from boxwood.pipeline.stream import Pipeline
+from boxwood.pipeline.stream import Pipeline, requiring_fit
 from boxwood.results import DetectionResult, with_source
-from boxwood.structures.detections import Detections
+from boxwood.structures.detections import Boxes, Detections
+from boxwood.structures.roi import WHOLE_IMAGE, RegionOfInterest
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +42,7 @@ class DetectOptions:
     draw: Path | None = None
     crop: Path | None = None
     blur: bool = False  # blur the objects in the drawings, in place of outlining them
+    roi: RegionOfInterest = WHOLE_IMAGE
 
     def __post_init__(self) -> None:
         if self.blur and not self.draw:
@@ -56,7 +59,8 @@ class DetectOptions:
         if self.crop:
             sinks.append(CropSink(self.crop, ensemble.classes))
         kind = BlurPipeline if self.blur else Pipeline
-        return kind("Detecting", partial(self._predict, ensemble, labels), sinks=sinks)
+        predict = requiring_fit(self.roi, partial(self._predict, ensemble, labels))
+        return kind("Detecting", predict, sinks=sinks)
 
     def _predict(
         self, ensemble: Ensemble, labels: list[int] | None, image: SourceImage, pixels: LazyImage
@@ -75,10 +79,14 @@ class DetectOptions:
                 blurred.append(self._blur_candidates(detector, raw))
         parts = [_keep_labels(part, labels) for part in ensemble.relabel(reported)]
         found = merge_detections(parts, pixels.size)
+        if self.roi:
+            found = found[self.roi.keeps(found.boxes)]
         context = {"classes": ensemble.classes, "white": white}
         if not self.blur:
             return with_source(DetectionResult.from_table(found, **context), image)
         regions = np.vstack([_keep_labels(one, labels).boxes for one in ensemble.relabel(blurred)])
+        if self.roi:
+            regions = regions[_reaches_into(self.roi, regions)]
         return with_source(BlurResult.from_table(found, regions=regions, **context), image)
 
     def _blur_candidates(self, detector: Detector, raw: Detections) -> Detections:
@@ -91,6 +99,12 @@ class DetectOptions:
 
 def _draw(rgb: Rgb, found: DetectionResult) -> Image.Image:
     return blur_boxes(rgb, found.regions) if isinstance(found, BlurResult) else found.draw(rgb)
+
+
+def _reaches_into(roi: RegionOfInterest, boxes: Boxes) -> NDArray[np.bool_]:
+    """(N,) whether each box has its centre or a corner inside, since half a face shows a face."""
+    corners = boxes[:, [0, 1, 2, 1, 2, 3, 0, 3]].reshape(-1, 2)
+    return np.asarray(roi.keeps(boxes) | roi.contains(corners).reshape(-1, 4).any(axis=1))
 
 
 def _keep_labels(found: Detections, labels: list[int] | None) -> Detections:

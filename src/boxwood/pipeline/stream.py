@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Generic, NamedTuple
 
-from boxwood.errors import OutputError, PictureError
+from boxwood.errors import OutputError, PictureError, UsageError
 from boxwood.io.lazy_image import LazyImage
 from boxwood.io.source import ImageSource, SourceImage, skip_failures
 from boxwood.pipeline.sinks import ImageSink, Item
 from boxwood.results import Result, with_source
 from boxwood.runtime.events import Failure, report_failure, track
 from boxwood.runtime.threads import ordered_map, thread_pool
+from boxwood.structures.roi import RegionOfInterest
 
 # Takes one item for each image and yields one for each, in order. It may keep state.
 Stage = Callable[[Iterator[Any]], Iterator[Any]]
@@ -29,6 +30,19 @@ def from_pixels(
 ) -> Callable[[SourceImage, LazyImage], Result]:
     """A pipeline's `predict`, for a model whose result depends only on the pixels."""
     return lambda image, pixels: with_source(predict(pixels), image)
+
+
+def requiring_fit(
+    roi: RegionOfInterest, predict: Callable[[SourceImage, LazyImage], Result]
+) -> Callable[[SourceImage, LazyImage], Result]:
+    """A `predict` that fails for an image that `roi` does not fit. For a video, the run ends."""
+
+    def checked(image: SourceImage, pixels: LazyImage) -> Result:
+        if fault := roi.fault(pixels.size):
+            raise (UsageError if image.frame else PictureError)(f"{image.name}: {fault}")
+        return predict(image, pixels)
+
+    return checked
 
 
 def apply_stages(stages: Iterable[Stage], items: Iterator[Any]) -> Iterator[Any]:

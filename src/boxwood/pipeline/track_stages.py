@@ -23,6 +23,7 @@ from boxwood.pipeline.resizing import shows_same_view
 from boxwood.results import Direction, TrackResult
 from boxwood.structures.affine import Affine, Size
 from boxwood.structures.detections import Detections
+from boxwood.structures.roi import RegionOfInterest
 from boxwood.structures.tracks import TrackedObjects
 from boxwood.tracking.appearance import describe_lazily
 from boxwood.tracking.counting import RegionCounter
@@ -206,6 +207,15 @@ def _is_restart(previous: DetectedFrame, current: DetectedFrame, needs_one_view:
         )
     log.info("%s, and to another view. Tracks end there.", change)
     return True
+
+
+def keep_inside(frames: Iterator[DetectedFrame], roi: RegionOfInterest) -> Iterator[DetectedFrame]:
+    """Drop the detections whose centre is outside the region of interest."""
+    for frame in frames:
+        if roi and len(found := frame.detections.found):
+            yield frame._replace(detections=frame.detections.select(roi.keeps(found.boxes)))
+        else:
+            yield frame
 
 
 def assign_ids(

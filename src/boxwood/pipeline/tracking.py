@@ -17,6 +17,7 @@ from boxwood.pipeline.frame_source import ASSUMED_RATE
 from boxwood.pipeline.stream import Pipeline, Stage, apply_stages
 from boxwood.pipeline.track_sinks import TrackDrawingSink, TrackItem, TrackSummary
 from boxwood.pipeline.track_stages import DetectedFrame, FrameDetector, FrameInfo, TrackedFrame
+from boxwood.structures.roi import WHOLE_IMAGE, RegionOfInterest
 from boxwood.tracking.counting import RegionCounter
 from boxwood.tracking.regions import Regions
 from boxwood.tracking.settings import TrackerSettings
@@ -36,8 +37,9 @@ class TrackingPipeline:
         regions: Regions,
         camera: Camera | None = None,
         draw: Path | None = None,
+        roi: RegionOfInterest = WHOLE_IMAGE,
     ) -> None:
-        self.settings, self.regions = settings, regions
+        self.settings, self.regions, self.roi = settings, regions, roi
         self.sinks = [TrackDrawingSink(draw, regions)] if draw else []
         self._counter = RegionCounter(regions, (), settings.max_gap)
         self._speedometer = Speedometer(camera) if camera else None
@@ -69,11 +71,12 @@ class TrackingPipeline:
     def _stages(self, is_live: bool) -> list[Stage]:
         """A live source gets no stage that waits for later frames."""
         settings = replace(self.settings, lookahead=0) if is_live else self.settings
-        needs_one_view = bool(self.regions.lines or self.regions.zones or self._speedometer)
+        needs_one_view = any([self.regions.lines, self.regions.zones, self.roi, self._speedometer])
         ordered: list[Stage] = [] if is_live else [stages.mark_last]
         ordered += [
             self._check_first_frame,
             partial(stages.rescale_to_first, needs_one_view=needs_one_view),
+            partial(stages.keep_inside, roi=self.roi),
             partial(stages.assign_ids, settings=settings),
             partial(stages.count_regions, counter=self._counter),
         ]
@@ -105,6 +108,7 @@ class TrackingPipeline:
     def _check_size(self, info: FrameInfo) -> None:
         self.regions.check(info.size)
         if info.size:
+            self.roi.check(info.size)
             if self._speedometer:
                 self._speedometer.set_size(info.size)
             return

@@ -17,8 +17,9 @@ from boxwood.report.charts import MAX_LINE_POINTS, Axis, Series, legend, line_ch
 from boxwood.report.page import write_page
 from boxwood.report.thumbnails import data_url
 from boxwood.results import TrackResult
+from boxwood.structures.polygons import Points
 from boxwood.tracking.drawing import draw_regions
-from boxwood.tracking.regions import Points, Regions, Size, feet
+from boxwood.tracking.regions import Regions, Size, feet
 
 _SCENE_SIDE = 1024  # pixels along the longer side of the two maps
 _CELL = 8  # pixels of a map, for one cell of the heat map

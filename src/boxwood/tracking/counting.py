@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from boxwood.results import Direction, TrackEvent
 from boxwood.structures.boxes import areas
 from boxwood.structures.detections import Boxes
+from boxwood.structures.polygons import Points, cross
 from boxwood.structures.tracks import TrackedObjects
-from boxwood.tracking.regions import Points, Regions, Size, cross, feet
+from boxwood.tracking.regions import Regions, Size, feet
 
 MARGIN = 0.25  # how far "clear" is, in object sizes: the square root of the box's area
 

@@ -10,7 +10,8 @@ from boxwood.io.captions import Caption, Colour, drawable_name, render_caption
 from boxwood.io.drawing import font_size, line_width, track_colour
 from boxwood.io.images import Rgb
 from boxwood.results import TrackResult
-from boxwood.tracking.regions import Points, Regions, feet
+from boxwood.structures.polygons import Points
+from boxwood.tracking.regions import Regions, feet
 
 _TRAIL_SECONDS = 2.0
 _LINE_COLOUR, _ZONE_COLOUR = (255, 255, 255), (255, 236, 140)

@@ -33,6 +33,17 @@ class FrameDetections(NamedTuple):
     time_scale: float = 1.0  # seconds of `time` in a real second
     elapsed: float = 0.0  # real seconds since the first frame
 
+    def select(self, is_kept: NDArray[np.bool_]) -> "FrameDetections":
+        """The same frame with only the detections of an (N,) mask."""
+        if is_kept.all():
+            return self
+        descriptors = None if self.descriptors is None else self.descriptors[is_kept]
+        return self._replace(
+            found=self.found[is_kept],
+            is_confident=self.is_confident[is_kept],
+            descriptors=descriptors,
+        )
+
     def gap(self, seconds: float) -> float:
         """Convert a maximum gap from real seconds to the tracker's clock; at least a few frames."""
         return max(seconds * self.time_scale, _MIN_GAP_FRAMES * self.interval)
@@ -81,12 +92,7 @@ def merge_classes(frame: FrameDetections) -> FrameDetections:
         return frame
     ranks = np.lexsort((-found.scores, ~frame.is_confident)).argsort()
     is_kept = _best_of_classes(found.boxes, found.labels, ranks, found.boxes[:, 0].argsort())
-    if is_kept.all():
-        return frame
-    descriptors = None if frame.descriptors is None else frame.descriptors[is_kept]
-    return frame._replace(
-        found=found[is_kept], is_confident=frame.is_confident[is_kept], descriptors=descriptors
-    )
+    return frame.select(is_kept)
 
 
 @kernel

@@ -1,6 +1,5 @@
 """The lines and zones at which objects are counted, in pixels of the frame."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -9,15 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from boxwood.errors import UsageError
+from boxwood.structures import polygons
+from boxwood.structures.polygons import Points
 
-Points = NDArray[np.float64]  # (N, 2) x and y, in pixels
 Size = tuple[int, int]  # width and height, in pixels
 # By name; or in a list, as coordinates or as the command line's "NAME=X,Y,X,Y".
 RegionSpecs = Mapping[str, ArrayLike] | Sequence[ArrayLike]
 
-_MAX_COORDINATE = 1e6  # pixels
-_MAX_POINTS = 1000  # of one zone
-_SEPARATORS = re.compile(r"[\s,;()\[\]]+")
 _GRID_HINT = "--grid FILE.jpg saves a frame with its pixel coordinates."
 
 
@@ -54,22 +51,11 @@ class Zone:
 
     def contains(self, points: Points) -> NDArray[np.bool_]:
         """(N,) whether each of (N, 2) points is inside."""
-        starts, edges = self._edges()
-        offsets = points[:, None] - starts
-        spans = (offsets[..., 1] < 0) != (offsets[..., 1] < edges[:, 1])
-        is_left = (cross(edges, offsets) > 0) == (edges[:, 1] > 0)
-        return np.asarray((spans & is_left).sum(axis=1) % 2 == 1)
+        return polygons.contains(self.points, points)
 
     def distances(self, points: Points) -> NDArray[np.float64]:
         """(N,) pixels from each of (N, 2) points to the nearest edge."""
-        starts, edges = self._edges()
-        offsets = points[:, None] - starts
-        along = (offsets * edges).sum(axis=2) / np.maximum((edges**2).sum(axis=1), 1e-12)
-        gaps = offsets - along.clip(0, 1)[..., None] * edges
-        return np.asarray(np.linalg.norm(gaps, axis=2).min(axis=1))
-
-    def _edges(self) -> tuple[Points, Points]:
-        return self.points, np.diff(self.points, axis=0, append=self.points[:1])
+        return polygons.edge_distances(self.points, points)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -109,11 +95,6 @@ class Regions:
                 raise UsageError(f"{title} has the point {x:g},{y:g} outside the frame. {frame}")
 
 
-def cross(first: Points, second: Points) -> NDArray[np.float64]:
-    """The cross product of two arrays of 2D vectors, which broadcast."""
-    return first[..., 0] * second[..., 1] - first[..., 1] * second[..., 0]
-
-
 def feet(boxes: NDArray[np.float64]) -> Points:
     """(N, 2) the middle of the bottom edge of each of (N, 4) boxes."""
     return np.column_stack([(boxes[:, 0] + boxes[:, 2]) / 2, boxes[:, 3]])
@@ -124,32 +105,14 @@ def _line_fault(line: Line) -> str | None:
         return "needs exactly two points: X0,Y0,X1,Y1."
     if (line.points[0] == line.points[1]).all():
         return "starts and ends at the same point. Give two different points."
-    return _fraction_fault(line.points)
+    return polygons.fraction_fault(line.points)
 
 
 def _zone_fault(zone: Zone) -> str | None:
     if len(zone.points) == 2:
-        x0, y0, x1, y1 = (f"{value:g}" for value in zone.points.flat)
-        corners = ",".join([x0, y0, x1, y0, x1, y1, x0, y1])
+        corners = ",".join(f"{value:g}" for value in polygons.rectangle(zone.points).flat)
         return f"has two points, and needs three or more. For a rectangle, give {corners}."
-    if np.linalg.matrix_rank(zone.points - zone.points[0]) < 2:
-        return "has no area. Give three or more points that are not in one line."
-    if _edges_cross(zone.points):
-        return "has edges that cross each other. Give its corners in order, going round it."
-    return _fraction_fault(zone.points)
-
-
-def _edges_cross(corners: Points) -> bool:
-    ends = np.roll(corners, -1, axis=0)
-    starts, edges = corners[:, None], (ends - corners)[:, None]
-    separates = cross(edges, corners - starts) * cross(edges, ends - starts) < 0
-    return bool((separates & separates.T).any())
-
-
-def _fraction_fault(points: Points) -> str | None:
-    if points.min() >= 0 and points.max() <= 1:
-        return "lies within one pixel. Give pixels, not fractions of the frame."
-    return None
+    return polygons.polygon_fault(zone.points)
 
 
 def _named_points(specs: RegionSpecs, kind: str) -> Iterator[tuple[str, Points]]:
@@ -161,7 +124,7 @@ def _named_points(specs: RegionSpecs, kind: str) -> Iterator[tuple[str, Points]]
     for name, (_, spec) in zip(names, pairs, strict=True):
         if names.count(name) > 1:
             raise UsageError(f"Two {kind}s are called {name}. Give each a name of its own.")
-        yield name, _parse_points(spec, f"{kind.capitalize()} {name}")
+        yield name, polygons.parse_points(spec, f"{kind.capitalize()} {name}", "door=384,0,384,576")
 
 
 def _split_name(spec: ArrayLike) -> tuple[str, ArrayLike]:
@@ -169,19 +132,3 @@ def _split_name(spec: ArrayLike) -> tuple[str, ArrayLike]:
         return "", spec
     name, _, coordinates = spec.rpartition("=")
     return name.strip(), coordinates
-
-
-def _parse_points(spec: ArrayLike, title: str) -> Points:
-    values = [*filter(None, _SEPARATORS.split(spec))] if isinstance(spec, str) else spec
-    try:
-        points = np.array(values, np.float64).reshape(-1, 2)
-    except (TypeError, ValueError):
-        points = np.empty((0, 2))
-    if not (len(points) and (np.abs(points) <= _MAX_COORDINATE).all()):
-        raise UsageError(
-            f"{title}: {spec!r} is not a list of points. Give x and y of each in pixels, "
-            "as in door=384,0,384,576."
-        )
-    if len(points) > _MAX_POINTS:
-        raise UsageError(f"{title} is over the limit of {_MAX_POINTS} points. Simplify it.")
-    return points
