@@ -196,7 +196,7 @@ def test_proposals_neither_conflict_with_edits_nor_replace_them(project):
     assert [(box.box, box.origin) for box in saved.boxes] == [(CORNERS, Origin.DRAWN)]
 
 
-def test_merging_classes_relabels_and_outdates_open_tabs(project):
+def test_merging_classes_relabels_the_edits_of_open_tabs_too(project):
     penny = project.store.add_class("penny")
     finish(project, 1)
     stale = finish(project, 2, penny)
@@ -206,10 +206,9 @@ def test_merging_classes_relabels_and_outdates_open_tabs(project):
     project.store.rename_class(1, "Coin")
     assert boxwood.read_dataset(project.store.folder).counts_by_name() == {"Coin": 2}
     assert project.store.count(class_id=1) == 2
+    assert project.save(2, Edit(stale.revision, stale.boxes)).boxes == (Box(CORNERS, 1),)
     with pytest.raises(ConflictError):
         project.save(2, Edit(stale.revision))
-    with pytest.raises(ConflictError, match="merged"):
-        finish(project, 3, penny)
 
 
 def test_whole_image_classes(project):
@@ -417,8 +416,8 @@ def test_a_newer_or_damaged_project_is_refused_and_left_as_it_is(photos):
     with open_project(photos) as project:
         file = project.store.folder / FILE_NAME
     with closing(sqlite3.connect(file)) as database:
-        database.execute("PRAGMA user_version = 2")
-    for words in "version 2.*Upgrade", "cannot be read":
+        database.execute("PRAGMA user_version = 99")
+    for words in "version 99.*Upgrade", "cannot be read":
         before = file.read_bytes()
         for read in (lambda: open_project(photos)), (lambda: boxwood.read_dataset(file)):
             with pytest.raises(LabelError, match=words):

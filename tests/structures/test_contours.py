@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from boxwood.structures.contours import outer_contours, signed_area, simplify
+from boxwood.structures.contours import outer_contours, simplify
+from boxwood.structures.masks import signed_area
 
 
 def extent(ring):

@@ -10,14 +10,14 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
-from boxwood.data.project.dataset import size_problem
+from boxwood.data.project.dataset import REPLACED, fingerprint, has_other_file, replacement_problem
 from boxwood.data.project.location import (
     as_project,
     find_project,
     new_project_folder,
 )
 from boxwood.data.project.records import Edit as Edit
-from boxwood.data.project.records import ImageRecord
+from boxwood.data.project.records import ImageRecord, ImageState
 from boxwood.data.project.records import NonNegativeInt as NonNegativeInt
 from boxwood.errors import DataError, OutputError, PictureError, UsageError
 from boxwood.io.files import expand_home, reporting_write_errors
@@ -79,6 +79,7 @@ class Project:
                 "source": as_text(str(source)),
                 "task": store.task,
                 "classes": store.classes(),
+                "merged": store.merged_classes(),
                 "counts": store.counts(),
                 "notes": store.get_value("notes", []),
                 "changes": store.changes,
@@ -94,11 +95,11 @@ class Project:
             return {"total": self.store.count(state, class_id), "images": images}
 
     def next_images(self, after: int | None = None, count: int = 1) -> list[ImageRecord]:
-        """Unfinished images other than `after`: the most informative, or else the next by name."""
+        """Images to finish, other than `after`: the most informative, or else the next by name."""
         _check_page(count)
         name = "" if after is None else self.store.image(after).name
         while True:
-            found = self.store.images("unfinished", order="priority", limit=count + 1, after=name)
+            found = self.store.images("open", order="priority", limit=count + 1, after=name)
             opened = [self.image(image.id) for image in found if image.id != after][:count]
             if not any(image.problem for image in opened):  # those that have one are now marked
                 return opened
@@ -108,8 +109,12 @@ class Project:
         image, path = self.store.image(image_id), self.store.path(image_id)
         with suppress(PictureError), self._marking_problems(image_id, path):
             size = read_header(path)[:2]
-            if problem := size_problem(image, size):
+            if problem := replacement_problem(image, path, size):
                 raise PictureError(problem)
+            if image.state is ImageState.TODO and has_other_file(image, path):
+                self._clear_if_untouched(image_id)
+            if self.store.image(image_id).checksum is None:
+                self.store.set_fingerprint(image_id, *fingerprint(path))
             if image.problem:
                 read_image(path)  # a truncated file has a good header
             if size != (image.width, image.height):
@@ -117,6 +122,41 @@ class Project:
             if image.problem:
                 self.store.set_problem(image_id, None)
         return self.store.image(image_id)
+
+    def _clear_if_untouched(self, image_id: int) -> None:
+        with self.store.writing():
+            if self.store.image(image_id).state is ImageState.TODO:
+                self.store.clear(image_id)
+
+    def label_afresh(self, image_id: int) -> ImageRecord:
+        """Remove the labels of an image whose file was replaced."""
+        image, path = self.store.image(image_id), self.store.path(image_id)
+        if not replacement_problem(image, path, read_header(path)[:2]):
+            raise UsageError(f"{image.name}: its file is the one that was labelled.")
+        with self.editing():
+            self.store.clear(image_id)
+        return self.image(image_id)
+
+    def keep_labels(self, image_id: int | None = None) -> None:
+        """Take the labels of an image whose file has changed, or of all such, for the new file."""
+        with self.editing(), self.store.writing():
+            for id, _, path, problem in self.store.files():
+                if problem == REPLACED and image_id in (None, id):
+                    self.store.set_fingerprint(id, *fingerprint(Path(path)))
+                    self.store.set_problem(id, None)
+
+    def check_files(self) -> None:
+        """Mark the edited and imported images whose files have been replaced, or restored."""
+        with self.store.writing():
+            for image in self.store.edited_files():
+                id, path = image.id, self.store.path(image.id)
+                with suppress(OSError, PictureError):  # a file that has gone is marked already
+                    if image.problem == REPLACED or has_other_file(image, path):
+                        self.image(id)
+                    elif image.file_size is None and image.state is ImageState.IMPORTED:
+                        self.store.set_fingerprint(id, path.stat().st_size)  # reading all is slow
+                    elif image.file_size is None:
+                        self.store.set_fingerprint(id, *fingerprint(path))
 
     def read(self, image_id: int) -> Rgb:
         """An image's upright (H, W, 3) pixels."""
@@ -144,7 +184,7 @@ class Project:
     def save(self, image_id: int, edit: Edit) -> ImageRecord:
         """Replace an image's labels, as `Store.save` does."""
         image = self.store.image(image_id)
-        if image.width is None and (problem := self.image(image_id).problem):
+        if image.checksum is None and (problem := self.image(image_id).problem):
             raise PictureError(f"{image.name}: {problem}")
         with self.editing():
             return self.store.save(image_id, edit)
@@ -153,6 +193,7 @@ class Project:
         """Add the images and videos that are new in its folder, and mark those that are gone."""
         with self.editing():
             importing.rescan(self.store)
+            self.check_files()
 
     @contextmanager
     def editing(self) -> Iterator[None]:
@@ -222,8 +263,10 @@ def open_project(
                 folder.mkdir(parents=True, exist_ok=True)
             store = store or on_failure.enter_context(Store(folder, create=True))
             importing.import_source(store, source, most)
+        project = Project(store)
+        project.check_files()
         on_failure.pop_all()
-    return Project(store)
+    return project
 
 
 def _checked_out(source: Path, out: Path) -> Path:

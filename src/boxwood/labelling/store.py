@@ -9,11 +9,12 @@ from pathlib import Path
 from urllib.parse import quote
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from boxwood.data.dataset import SAMPLE_KINDS, TaskName
 from boxwood.data.names import clean_class_name
-from boxwood.data.project.reader import FILTERS, HAS_CLASS, ProjectReader
+from boxwood.data.project.reader import FILTERS, ProjectReader
 from boxwood.data.project.records import (
     Box,
     Edit,
@@ -22,8 +23,10 @@ from boxwood.data.project.records import (
     Origin,
 )
 from boxwood.errors import ConflictError, NotFoundError, UsageError
+from boxwood.structures.boxes import iou
 
 MAX_CLASS_NAME = 200  # characters
+_SAME_OBJECT_IOU = 0.6
 
 
 class Store(ProjectReader):
@@ -60,6 +63,7 @@ class Store(ProjectReader):
                 )
             # Classes that were taken from folder names do not apply to boxes.
             db.execute("DELETE FROM boxes")
+            db.execute("UPDATE classes SET since = 0")
             db.execute(
                 "UPDATE images SET state = 'todo', class_id = NULL, score = NULL, "
                 "model_labelled = 0, revision = revision + 1"
@@ -70,10 +74,25 @@ class Store(ProjectReader):
     # Classes
 
     def add_class(self, name: str) -> int:
-        """Add a class, and return its id."""
-        with self.writing():
+        """Add a class, and return its id. No image that has boxes is finished for it yet."""
+        with self.writing() as db:
             self._count_change()
-            return self.import_class(self._checked_name(name))
+            class_id = self.import_class(self._checked_name(name))
+            if SAMPLE_KINDS[self.task].has_boxes:
+                db.execute("UPDATE classes SET since = id WHERE id = ?", (class_id,))
+            return class_id
+
+    def finish_class(self, class_id: int) -> None:
+        """Record that no labelled image has an object of this class without a box."""
+        with self.writing() as db:
+            self._require_classes([class_id])
+            db.execute("UPDATE classes SET since = 0 WHERE id = ?", (class_id,))
+            db.execute(
+                "DELETE FROM boxes WHERE class_id = ? AND origin = 'proposed' "
+                f"AND image_id IN (SELECT id FROM images WHERE {FILTERS['labelled']})",
+                (class_id,),
+            )
+            self._count_change()
 
     def import_class(self, name: str) -> int:
         """Add a class under exactly the name that a data set gives it, and return its id."""
@@ -89,25 +108,31 @@ class Store(ProjectReader):
             self._count_change()
 
     def merge_class(self, class_id: int, into: int) -> None:
-        """Give all labels of a class to another, and remove it."""
+        """Give all labels of a class to another, and remove it.
+
+        No revision changes, since an edit that still names the class is saved with the other.
+        An image is finished for the result only if it was for both.
+        """
         with self.writing() as db:
             self._require_classes([class_id, into])
             if class_id == into:
                 raise UsageError("A class cannot be merged into itself. Choose another.")
             ids = {"class": class_id, "into": into}
-            db.execute(f"UPDATE images SET revision = revision + 1 WHERE {HAS_CLASS}", ids)
+            since = "SELECT max(since) FROM classes WHERE id IN (:class, :into)"
+            db.execute(f"UPDATE classes SET since = ({since}) WHERE id = :into", ids)
+            db.execute("UPDATE merged_classes SET into_id = :into WHERE into_id = :class", ids)
+            db.execute("INSERT INTO merged_classes VALUES (:class, :into)", ids)
             db.execute("UPDATE images SET class_id = :into WHERE class_id = :class", ids)
             db.execute("UPDATE boxes SET class_id = :into WHERE class_id = :class", ids)
             db.execute("DELETE FROM classes WHERE id = :class", ids)
             self._count_change()
 
     def delete_class(self, class_id: int) -> None:
-        """Remove a class that only untouched images have."""
+        """Remove a class that only proposals have."""
         with self.writing() as db:
             self._require_classes([class_id])
             ids = {"class": class_id}
-            in_use = f"SELECT 1 FROM images WHERE state != 'todo' AND {HAS_CLASS}"
-            if db.execute(in_use, ids).fetchone():
+            if any(one.total for one in self.classes() if one.id == class_id):
                 raise UsageError("This class has labels. Merge it into another, or remove them.")
             db.execute("UPDATE images SET class_id = NULL WHERE class_id = :class", ids)
             db.execute("DELETE FROM boxes WHERE class_id = :class", ids)
@@ -130,6 +155,22 @@ class Store(ProjectReader):
         """The ids of the classes. It is quicker than `classes`, which counts their labels."""
         return frozenset(class_id for (class_id,) in self._rows("SELECT id FROM classes"))
 
+    def merged_classes(self) -> dict[int, int]:
+        """For the id of each class that was merged away, that of the class that it is now."""
+        return dict(self._rows("SELECT id, into_id FROM merged_classes"))
+
+    def _unchecked_classes(self, state: ImageState, finished_for: int) -> set[int | None]:
+        """The classes that an image is not finished for, and so may have proposals of."""
+        if not state.is_labelled:
+            return {None, *self.class_ids()}
+        return {id for (id,) in self._rows("SELECT id FROM classes WHERE since > ?", finished_for)}
+
+    def _with_current_classes(self, boxes: Iterable[Box]) -> list[Box]:
+        """Boxes from before a merge as they are after it, without proposals of deleted classes."""
+        merged, known = self.merged_classes(), {None, *self.class_ids()}
+        boxes = (replace(b, class_id=merged.get(b.class_id or 0, b.class_id)) for b in boxes)
+        return [box for box in boxes if box.class_id in known or box.origin is not Origin.PROPOSED]
+
     def _require_classes(self, class_ids: Iterable[int | None]) -> None:
         if not {None, *self.class_ids()}.issuperset(class_ids):
             raise ConflictError("That class has been merged or removed. Choose another.")
@@ -137,17 +178,23 @@ class Store(ProjectReader):
     # Images
 
     def counts(self) -> dict[str, int]:
-        """The number of images in all, in each state, and with a problem."""
+        """The number of images in all, in each state, with a problem, and unchecked."""
         query = "SELECT CASE WHEN problem IS NULL THEN state ELSE 'problem' END, count(*) "
         found = dict(self._rows(query + "FROM images GROUP BY 1"))
         counts = {str(name): found.get(name, 0) for name in (*ImageState, "problem")}
-        return {"all": sum(counts.values()), **counts}
+        return {"all": sum(counts.values()), **counts, "unchecked": self.count("unchecked")}
 
     def is_untouched(self, image_id: int) -> bool:
         """Whether an image can take proposals: no person has edited it, and it has no problem."""
         return bool(
             self._rows(f"SELECT 1 FROM images WHERE id = ? AND {FILTERS['todo']}", image_id)
         )
+
+    def proposable_revision(self, image_id: int) -> int | None:
+        """An image's revision if it can take proposals: it is untouched, or lacks a class."""
+        query = f"SELECT revision FROM images WHERE id = ? AND {FILTERS['proposable']}"
+        rows = self._rows(query, image_id)
+        return int(rows[0][0]) if rows else None
 
     def id_of(self, name: str) -> int:
         """The id of the image with this name."""
@@ -159,6 +206,15 @@ class Store(ProjectReader):
         """Every image's id, name, absolute path and problem."""
         rows = self._rows("SELECT id, name, path, problem FROM images")
         return [(id, name, self._resolve(os.fsdecode(path)), why) for id, name, path, why in rows]
+
+    def edited_files(self) -> list[ImageRecord]:
+        """The images that are not untouched, with only their states, problems and fingerprints."""
+        columns = "id, name, state, problem, file_size, checksum"
+        rows = self._rows(f"SELECT {columns} FROM images WHERE state != 'todo'")
+        return [
+            ImageRecord(id, name, ImageState(state), problem=why, file_size=size, checksum=checksum)
+            for id, name, state, why, size, checksum in rows
+        ]
 
     def _relative(self, path: Path) -> str:
         """An absolute path as it is stored, so that a project can move together with its data."""
@@ -186,6 +242,19 @@ class Store(ProjectReader):
         """Record an image's upright size in pixels."""
         self._update(image_id, width=width, height=height)
 
+    def set_fingerprint(self, image_id: int, file_size: int, checksum: int | None = None) -> None:
+        """Record which file an image's labels are for."""
+        self._update(image_id, file_size=file_size, checksum=checksum)
+
+    def clear(self, image_id: int) -> None:
+        """Remove an image's labels and proposals, since its file holds another image now."""
+        with self.writing():
+            self._set_boxes(image_id, ())
+            revision = self._image_row("revision", image_id)[0] + 1
+            self._update(image_id, state=ImageState.TODO, revision=revision, model_labelled=False)
+            self._update(image_id, class_id=None, score=None, checksum=None, file_size=None)
+            self._count_change()
+
     def set_problem(self, image_id: int, problem: str | None) -> None:
         """Mark an image that cannot be used, or with None one that can again. Its labels stay."""
         self._update(image_id, problem=problem and as_text(problem))
@@ -200,28 +269,54 @@ class Store(ProjectReader):
     def save(self, image_id: int, edit: Edit) -> ImageRecord:
         """Replace an image's labels with a person's. Finishing it accepts the proposals left.
 
+        An edit that its author has saved or outdated already changes nothing.
+
         Raises:
-            ConflictError: If the image has been edited since the revision that `edit` names.
+            ConflictError: If another author has edited it since the revision that `edit` names.
         """
         with self.writing() as db:
             image = self.image(image_id)
-            if edit.revision != image.revision:
+            query = "SELECT sequence, revision FROM last_edits WHERE image_id = ? AND author = ?"
+            sequence, revision = db.execute(query, (image_id, edit.author)).fetchone() or (-1, 0)
+            if edit.sequence <= sequence:
+                return image
+            if max(edit.revision, revision) != image.revision:
                 message = f"{image.name} was changed elsewhere, so this edit was not saved."
                 raise ConflictError(message, image)
-            state = edit.next_state(image.state)
-            self._check_suits_task(edit, state)
-            self._require_classes([edit.class_id, *(box.class_id for box in edit.boxes)])
-            boxes = [box.checked(_size_of(image)) for box in edit.boxes]
-            if state.is_labelled:
-                boxes = [_accepted(box) for box in boxes]
-            self._set_boxes(image_id, boxes)
-            db.execute(
-                "UPDATE images SET state = ?, class_id = ?, score = NULL, model_labelled = ?, "
-                "revision = revision + 1 WHERE id = ?",
-                (state, edit.class_id, image.model_labelled and not edit.done, image_id),
-            )
+            self._apply(image, edit)
+            if edit.author is not None:
+                last_edit = image_id, edit.author, edit.sequence, image.revision + 1
+                db.execute("REPLACE INTO last_edits VALUES (?,?,?,?)", last_edit)
             self._count_change()
             return self.image(image_id)
+
+    def _apply(self, image: ImageRecord, edit: Edit) -> None:
+        state, finished_for = edit.next_state(image.state), edit.finished_for
+        self._check_suits_task(edit, state)
+        if finished_for is None:
+            newest = max(self.class_ids(), default=0)
+            newest = max([newest, *self.merged_classes()])  # which a class's `since` may be
+            finished_for = newest if edit.done else image.finished_for
+        class_id = self.merged_classes().get(edit.class_id or 0, edit.class_id)
+        if state is ImageState.TODO and class_id not in self.class_ids():
+            class_id = None  # it was only proposed
+        boxes = [box.checked(_size_of(image)) for box in self._with_current_classes(edit.boxes)]
+        self._require_classes([class_id, *(box.class_id for box in boxes)])
+        unchecked = self._unchecked_classes(state, finished_for)
+        accepted = self._unchecked_classes(image.state, image.finished_for) - unchecked
+        boxes = [_accepted(box) if box.class_id in accepted else box for box in boxes]
+        kept = [b for b in boxes if b.origin is not Origin.PROPOSED or b.class_id in unchecked]
+        self._set_boxes(image.id, kept)
+        self._update(
+            image.id,
+            state=state,
+            finished_for=finished_for,
+            class_id=class_id,
+            score=None,
+            model_labelled=image.model_labelled and not edit.done,
+            revision=image.revision + 1,
+            author=edit.author,
+        )
 
     def _check_suits_task(self, edit: Edit, state: ImageState) -> None:
         if SAMPLE_KINDS[self.task].has_boxes:
@@ -240,17 +335,24 @@ class Store(ProjectReader):
         class_id: int | None = None,
         score: float | None = None,
     ) -> bool:
-        """Replace an image's proposals, unless a person has touched it. Returns whether it did.
+        """Replace an image's proposals, unless a person is at work on it. Returns whether it did.
 
-        The revision stays, so an edit that is on its way still succeeds, and replaces these.
+        A labelled image gets only those of the classes that it is not finished for. The revision
+        stays, so an edit that is on its way still succeeds, and replaces these.
         """
         with self.writing():
-            if self._image_row("state", image_id)[0] != ImageState.TODO:
+            image = self.image(image_id)
+            wanted = self._unchecked_classes(image.state, image.finished_for)
+            if image.state is ImageState.STARTED or not wanted:
                 return False
-            known = {None, *self.class_ids()}  # a class may have gone while the model ran
-            kept = [replace(b, origin=Origin.PROPOSED) for b in boxes if b.class_id in known]
-            self._set_boxes(image_id, kept)
-            self._update(image_id, class_id=class_id if class_id in known else None, score=score)
+            # A class may have gone while the model ran.
+            proposals = self._with_current_classes(
+                replace(b, origin=Origin.PROPOSED) for b in boxes
+            )
+            labels = image.labels
+            kept = [b for b in proposals if b.class_id in wanted and not _repeats(b, labels)]
+            self._set_boxes(image_id, [*labels, *kept])
+            self._update(image_id, class_id=class_id if class_id in wanted else None, score=score)
             return True
 
     def prioritise(self, priorities: Mapping[int, float]) -> None:
@@ -280,6 +382,11 @@ def _size_of(image: ImageRecord) -> tuple[int, int]:
     if image.width is None or image.height is None:
         raise UsageError(f"{image.name}: has not been opened, so its size is not known.")
     return image.width, image.height
+
+
+def _repeats(box: Box, labels: Iterable[Box]) -> bool:
+    corners = np.array([label.box for label in labels]).reshape(-1, 4)
+    return bool((iou(np.array([box.box]), corners) >= _SAME_OBJECT_IOU).any())
 
 
 def _accepted(box: Box) -> Box:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.runtime.text import format_box
 from boxwood.structures.boxes import ioa, iou
-from boxwood.structures.detections import Detections
+from boxwood.structures.detections import EVERY_CLASS, BoxFlag, Detections
 
 Box = tuple[float, float, float, float]
 
@@ -177,7 +177,10 @@ def _missing_objects(pairing: _Pairing, classes: Sequence[str]) -> Iterator[Susp
     """Detections without a label, less those that repeat a label or a better detection."""
     sample, found = pairing.sample, pairing.found
     truth, paired = sample.truth, list(pairing.pairs.values())
-    is_ignored = ioa(found.boxes, truth.boxes[~truth.is_object]).max(axis=1, initial=0) >= 0.5
+    ignored = truth[~truth.is_object]
+    applies = (ignored.flags == BoxFlag.DIFFICULT) | (ignored.labels == EVERY_CLASS)
+    applies = applies | (ignored.labels == found.labels[:, None])
+    is_ignored = (applies & (ioa(found.boxes, ignored.boxes) >= 0.5)).any(axis=1)
     explained = np.vstack([truth.boxes[truth.is_object], found.boxes[paired]])
     for column in np.argsort(-found.scores, kind="stable").tolist():
         if column in paired or is_ignored[column] or found.scores[column] < MIN_SCORE:

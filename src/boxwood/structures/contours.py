@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from skimage.measure import find_contours, points_in_poly
 
-from boxwood.structures.masks import Size
+from boxwood.structures.masks import Size, signed_area
 
 Ring = NDArray[np.float64]  # (N, 2) x and y of a polygon's corners; the first is not repeated
 
@@ -23,12 +23,6 @@ def outer_contours(logits: NDArray[np.floating], size: Size) -> list[Ring]:
     rings = [((contour[:-1, ::-1] - 1.5) * pixels_per_cell).clip(0, size) for contour in contours]
     # A hole's outline runs the other way round.
     return sorted((ring for ring in rings if signed_area(ring) > 0), key=signed_area, reverse=True)
-
-
-def signed_area(ring: Ring) -> float:
-    """Square pixels; positive if the corners run clockwise on the screen."""
-    x, y = ring.T
-    return float(np.sum(x * np.roll(y, -1) - y * np.roll(x, -1)) / 2)
 
 
 def contains(ring: Ring, points: NDArray[np.float64]) -> NDArray[np.bool_]:

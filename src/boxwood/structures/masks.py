@@ -14,7 +14,7 @@ from PIL import Image
 
 from boxwood.structures.affine import Affine
 from boxwood.structures.affine import Size as Size
-from boxwood.structures.boxes import Boxes
+from boxwood.structures.boxes import Boxes, areas
 from boxwood.structures.fields import Field, Rows
 from boxwood.structures.outlines import Outline, Polygons, RunLengths
 
@@ -121,6 +121,12 @@ def transform_outline(outline: Outline, affine: Affine) -> Outline:
     return BoxMask(outline.grey[::step_y, ::step_x], box, affine.canvas)
 
 
+def signed_area(ring: NDArray[np.float64]) -> float:
+    """The area of (N, 2) corners in square pixels; positive if they run clockwise on the screen."""
+    x, y = ring.T
+    return float(np.sum(x * np.roll(y, -1) - y * np.roll(x, -1)) / 2)
+
+
 def edges_of(outline: Outline, size: Size) -> Edges:
     """An outline's edges in an image of this size. Polygons fill exactly as in pycocotools."""
     if isinstance(outline, Polygons):
@@ -158,6 +164,17 @@ def extent(edges: Edges, height: int) -> tuple[int, int, int, int]:
 def area(edges: Edges) -> int:
     """A mask's area in pixels."""
     return int((edges[1::2] - edges[::2]).sum())
+
+
+def object_areas(boxes: Boxes, outlines: Outlines | None) -> NDArray[np.float64]:
+    """(N,) square pixels: the area of each object's outline or, if it has none, of its box."""
+    found = areas(boxes)
+    for row, outline in enumerate(outlines or ()):
+        if isinstance(outline, RunLengths):
+            found[row] = outline.runs[1::2].sum()
+        elif outline and outline.rings:
+            found[row] = sum(abs(signed_area(np.reshape(ring, (-1, 2)))) for ring in outline.rings)
+    return found
 
 
 def shared_area(first: Edges, second: Edges) -> int:

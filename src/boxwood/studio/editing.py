@@ -69,6 +69,15 @@ def _add_project_routes(routes: APIRouter, project: Project) -> None:
         into = (await parse_body(request, _Merge)).into
         return await run_in_threadpool(edit, project.store.merge_class, class_id, into)
 
+    @routes.post("/classes/{class_id}/finish")
+    def finish_class(class_id: int) -> Response:
+        return edit(project.store.finish_class, class_id)
+
+    @routes.post("/keep-labels")
+    def keep_labels(image_id: Annotated[int | None, _Number] = None) -> Response:
+        project.keep_labels(image_id)
+        return describe()
+
     @routes.delete("/classes/{class_id}")
     def delete_class(class_id: int) -> Response:
         return edit(project.store.delete_class, class_id)
@@ -97,6 +106,10 @@ def _add_image_routes(routes: APIRouter, project: Project) -> None:
     async def save_image(image_id: int, request: Request) -> Response:
         edit = await parse_body(request, Edit)
         return json_response(await run_in_threadpool(project.save, image_id, edit))
+
+    @routes.post("/images/{image_id}/afresh")
+    def label_afresh(image_id: int) -> Response:
+        return json_response(project.label_afresh(image_id))
 
     for size in PreviewSize:
         _add_preview_route(routes, project, size)

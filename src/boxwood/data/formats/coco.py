@@ -28,7 +28,6 @@ from boxwood.data.names import clean_class_name, split_in_name
 from boxwood.errors import LabelError
 from boxwood.runtime.text import plural
 from boxwood.structures import masks
-from boxwood.structures.boxes import areas
 from boxwood.structures.detections import NO_TRACK, BoxFlag
 from boxwood.structures.outlines import Outline, Polygons, Rings, RunLengths
 
@@ -315,8 +314,10 @@ def _ids_to_write(source_ids: Sequence[Id | None], what: str, lost: LostCounts) 
 
 def _annotations(sample: Sample, class_ids: list[Id]) -> Iterator[dict[str, Any]]:
     truth = sample.truth
-    box_areas = (areas(truth.boxes) if truth.areas is None else truth.areas).tolist()
-    for (label, box, flag, outline, track), area in zip(box_rows(sample), box_areas, strict=True):
+    areas = masks.object_areas(truth.boxes, truth.outlines) if truth.areas is None else truth.areas
+    for (label, box, flag, outline, track), area in zip(
+        box_rows(sample), areas.tolist(), strict=True
+    ):
         x0, y0, x1, y1 = box
         yield {
             "category_id": class_ids[label],

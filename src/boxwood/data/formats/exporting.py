@@ -61,6 +61,11 @@ def fit_to_format(data: Dataset, export: ExportFormat, lost: LostCounts) -> Data
             lost["track ids; left out"] += int((truth.track_ids != NO_TRACK).sum())
         return replace(sample, truth=truth[~dropped])
 
+    if BoxFlag.REGION not in export.flags:
+        # Without its region, such an image would say that it has no object of that class.
+        kept = {sample.name: sample for sample in data if not _is_ignored_whole(sample)}
+        lost["images that are not labelled for every class; left out"] += len(data) - len(kept)
+        data = data.with_samples(kept)
     if not export.keeps_ids:
         lost["image ids; left out"] += sum(s.source_id is not None for s in data)
     if not export.lists_classes:
@@ -68,6 +73,11 @@ def fit_to_format(data: Dataset, export: ExportFormat, lost: LostCounts) -> Data
         lost["classes without boxes; left out"] += len({*range(len(data.classes))} - used)
     lost["flags that an image is a crop; left out"] += sum(s.is_crop for s in data)
     return data.with_samples({sample.name: fit(sample) for sample in data})
+
+
+def _is_ignored_whole(sample: Sample) -> bool:
+    regions = sample.truth.boxes[sample.truth.flags == BoxFlag.REGION]
+    return [0, 0, sample.width, sample.height] in regions.tolist()
 
 
 def by_split(data: Dataset) -> dict[str, list[Sample]]:

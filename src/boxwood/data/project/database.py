@@ -16,7 +16,6 @@ from tempfile import TemporaryDirectory
 from boxwood.errors import LabelError, OutputError
 
 FILE_NAME = "boxwood-studio.sqlite"
-FORMAT_VERSION = 1  # every later Boxwood must open it: see tests/golden
 
 _APPLICATION_ID = int.from_bytes(b"BXWD")
 _BUSY_SECONDS = 30
@@ -27,7 +26,7 @@ _ACCESS_ERRORS = (
     sqlite3.SQLITE_PERM,
     sqlite3.SQLITE_READONLY,
 )
-_SCHEMA = f"""
+_FIRST_SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE settings (key TEXT PRIMARY KEY, value TEXT NOT NULL);  -- each value is JSON
 CREATE TABLE classes (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE);
@@ -60,9 +59,30 @@ CREATE TABLE boxes (
 CREATE INDEX boxes_by_image ON boxes (image_id);
 CREATE INDEX boxes_by_class ON boxes (class_id, kind, origin, image_id);
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = 1;
 COMMIT;
 """
+# Each leads to the next version, and a new file goes through them all. See tests/golden.
+_MIGRATIONS = (
+    """
+    ALTER TABLE classes ADD since INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE images ADD finished_for INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE images ADD file_size INTEGER;
+    ALTER TABLE images ADD checksum INTEGER;
+    ALTER TABLE images ADD author TEXT;
+    CREATE TABLE merged_classes (id INTEGER PRIMARY KEY, into_id INTEGER NOT NULL);
+    CREATE TABLE last_edits (  -- each page's last saved edit of an image, and the revision it made
+        image_id INTEGER NOT NULL REFERENCES images,
+        author TEXT NOT NULL,
+        sequence INTEGER NOT NULL,
+        revision INTEGER NOT NULL,
+        PRIMARY KEY (image_id, author)
+    );
+    -- Version 1 kept the stated area of a box that was resized.
+    UPDATE boxes SET area = NULL WHERE outline IS NULL AND origin != 'imported';
+    """,
+)
+FORMAT_VERSION = 1 + len(_MIGRATIONS)
 
 
 def is_project(folder: Path) -> bool:
@@ -91,7 +111,7 @@ class Database:
         # A commit is on the disk before it returns, and so is the removal of its journal.
         execute("PRAGMA synchronous = EXTRA")
         if create and not execute("SELECT 1 FROM sqlite_master").fetchone():
-            self._connection.executescript(_SCHEMA)
+            self._connection.executescript(_FIRST_SCHEMA)
         if execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise sqlite3.DatabaseError("it is not a studio project")
         (version,) = execute("PRAGMA user_version").fetchone()
@@ -102,6 +122,20 @@ class Database:
             )
         if create:
             execute("PRAGMA journal_mode = DELETE")  # folds in the log of a file in WAL mode
+        if version < FORMAT_VERSION:
+            self._migrate(version, in_place=create)
+
+    def _migrate(self, version: int, *, in_place: bool) -> None:
+        """Bring the file up to date in one transaction or, for a reader, a copy of it in memory."""
+        if not in_place:
+            with closing(self._connection) as file:
+                self._connection = _copy_to_memory(file)
+        steps = "".join(_MIGRATIONS[version - 1 :])
+        self._connection.executescript(
+            "PRAGMA query_only = OFF; BEGIN IMMEDIATE;"
+            f"{steps} PRAGMA user_version = {FORMAT_VERSION}; COMMIT;"
+            f"PRAGMA query_only = {not in_place};"
+        )
 
     @contextmanager
     def transaction(self, *, write: bool = False) -> Iterator[sqlite3.Connection]:

@@ -1,5 +1,6 @@
 """Converting between a `Dataset` and the records of a studio project."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,18 +11,32 @@ from msgspec.structs import replace
 from boxwood.data.dataset import NOTICE, Dataset, Problem, Sample
 from boxwood.data.project.database import FILE_NAME
 from boxwood.data.project.reader import ProjectReader
-from boxwood.data.project.records import Box, BoxKind, ImageRecord, ImageState, Origin, Outline
+from boxwood.data.project.records import (
+    Box,
+    BoxKind,
+    ClassRecord,
+    ImageRecord,
+    ImageState,
+    Origin,
+    Outline,
+)
 from boxwood.errors import PictureError
-from boxwood.io.images import read_header
+from boxwood.io.images import read_header, reporting_read_errors
 from boxwood.runtime.text import plural
-from boxwood.structures.boxes import areas, sizes
+from boxwood.structures.boxes import sizes
 from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, Annotations, BoxFlag, Detections
+from boxwood.structures.masks import object_areas
 
 FORMAT = "studio"
+REPLACED = "has changed since it was labelled, so its labels may be those of another image."
 
 
 def labelled_dataset(store: ProjectReader, *, check_images: bool = True) -> Dataset:
-    """The images that a person finished, and the imported ones. Proposals are never among them."""
+    """The images that a person finished, and the imported ones. Proposals are never among them.
+
+    An image that was finished before a class was added is an ignore region for that class, so it
+    neither teaches nor scores that it has none.
+    """
     with store.reading():
         classes, task = store.classes(), store.task
         images = [image for state in ("labelled", "problem") for image in store.images(state)]
@@ -36,6 +51,9 @@ def labelled_dataset(store: ProjectReader, *, check_images: bool = True) -> Data
     label_of: dict[int | None, int] = {one.id: label for label, one in enumerate(classes)}
     label_of[None] = EVERY_CLASS
     has_splits = any(image.splits for image in labelled.values())
+    newest = max((image.finished_for for image in labelled.values()), default=0)
+    # Where no image is finished for a class, its regions would leave training no background.
+    too_new = {one.id for one in classes if one.since > newest}
     samples, problems = [], []
     splits: dict[str, list[Sample]] = defaultdict(list)
     for path, image in sorted(labelled.items(), key=lambda pair: pair[1].id):
@@ -43,7 +61,13 @@ def labelled_dataset(store: ProjectReader, *, check_images: bool = True) -> Data
             problems.append(Problem("unreadable picture", str(path), "", cause))
             continue
         size = image.width or 0, image.height or 0
-        truth = _truth(image.boxes, label_of, size)
+        regions = [
+            Box((0, 0, *size), one.id, BoxKind.REGION)
+            for one in classes
+            if one.since > image.finished_for and one.count
+        ]
+        boxes = [box for box in (*image.labels, *regions) if box.class_id not in too_new]
+        truth = _truth(boxes, label_of, size)
         label = None if image.class_id is None else label_of[image.class_id]
         source_id, is_crop = source_ids.get(image.name), image.name in crops
         sample = Sample(image.name, path, *size, truth, source_id, is_crop, label=label)
@@ -56,6 +80,11 @@ def labelled_dataset(store: ProjectReader, *, check_images: bool = True) -> Data
     if started:
         message = f"{plural(started, 'image')} edited but not finished in the studio; left out."
         problems.append(Problem("unfinished image", str(file), "", message))
+    problems += [
+        Problem("unfinished class", str(file), "", _describe_unchecked(one, one.id in too_new))
+        for one in classes
+        if one.unchecked
+    ]
     is_model_labelled = any(image.model_labelled for image in labelled.values())
     notice = store.folder / NOTICE
     return Dataset(
@@ -73,19 +102,44 @@ def labelled_dataset(store: ProjectReader, *, check_images: bool = True) -> Data
     )
 
 
-def size_problem(image: ImageRecord, size: tuple[int, int]) -> str | None:
-    """Why an image's boxes do not fit its file, if that has been replaced by one of this size."""
-    if image.state is ImageState.TODO or not image.boxes or size == (image.width, image.height):
-        return None
+def _describe_unchecked(one: ClassRecord, is_left_out: bool) -> str:
+    effect = "its labels are left out" if is_left_out else "it is ignored in them"
     return (
-        f"is now {size[0]} x {size[1]}, but was labelled at {image.width} x {image.height}. "
-        "Restore the original file."
+        f"{plural(one.unchecked, 'image')} finished before '{one.name}' was added; {effect}. "
+        "Finish them again in the studio."
     )
+
+
+def fingerprint(path: Path) -> tuple[int, int]:
+    """A file's size and CRC-32, which stay the same when it is copied or moved."""
+    with reporting_read_errors(path):
+        contents = path.read_bytes()
+    return len(contents), zlib.crc32(contents)
+
+
+def replacement_problem(image: ImageRecord, path: Path, size: tuple[int, int]) -> str | None:
+    """Why a person's labels may not be those of the file, whose image has this size now."""
+    if image.state is ImageState.TODO:
+        return None
+    if image.labels and size != (image.width, image.height):
+        return (
+            f"is now {size[0]} x {size[1]}, but was labelled at {image.width} x {image.height}. "
+            "Restore the original file, or label it afresh."
+        )
+    return REPLACED if has_other_file(image, path) else None
+
+
+def has_other_file(image: ImageRecord, path: Path) -> bool:
+    """Whether the file differs from the one that was recorded, in as far as one was."""
+    if image.checksum is not None:
+        return fingerprint(path) != (image.file_size, image.checksum)
+    with reporting_read_errors(path):
+        return image.file_size not in (None, path.stat().st_size)
 
 
 def _problem_with(image: ImageRecord, path: Path) -> str | None:
     try:
-        return size_problem(image, read_header(path)[:2])
+        return replacement_problem(image, path, read_header(path)[:2])
     except PictureError as error:
         return str(error).removeprefix(f"{path}: ")
 
@@ -94,15 +148,15 @@ def _truth(
     boxes: Sequence[Box], label_of: Mapping[int | None, int], size: tuple[int, int]
 ) -> Annotations:
     corners = np.array([box.box for box in boxes], np.float64).reshape(-1, 4)
-    derived = areas(corners)
     stated = np.array([box.area for box in boxes], np.float64)  # NaN where there is none
     outlines = tuple(box.outline.shape(size) if box.outline else None for box in boxes)
+    has_areas = not np.isnan(stated).all()
     tracks = np.array([NO_TRACK if box.track is None else box.track for box in boxes], np.int64)
     return Annotations(
         corners,
         np.array([label_of[box.class_id] for box in boxes], np.int64),
         np.array([box.kind.flag for box in boxes], np.uint8),
-        None if np.isnan(stated).all() else np.where(np.isnan(stated), derived, stated),
+        np.where(np.isnan(stated), object_areas(corners, outlines), stated) if has_areas else None,
         outlines if any(box.outline for box in boxes) else None,
         tracks if (tracks != NO_TRACK).any() else None,
     )

@@ -24,24 +24,38 @@ from boxwood.data.project.records import (
 from boxwood.errors import NotFoundError, UsageError
 
 _LABELLED = "state IN ('done', 'imported')"
+_UNCHECKED = f"{_LABELLED} AND finished_for < (SELECT coalesce(max(since), 0) FROM classes)"
 FILTERS = {
     **{state.value: f"state = '{state}' AND problem IS NULL" for state in ImageState},
     "unfinished": f"NOT {_LABELLED} AND problem IS NULL",
     "labelled": f"{_LABELLED} AND problem IS NULL",
-    "empty": f"{_LABELLED} AND class_id IS NULL AND id NOT IN (SELECT image_id FROM boxes)",
+    "unchecked": f"{_UNCHECKED} AND problem IS NULL",
+    "open": f"(NOT {_LABELLED} OR {_UNCHECKED}) AND problem IS NULL",
+    "proposable": f"(state = 'todo' OR {_UNCHECKED}) AND problem IS NULL",
+    "empty": (
+        f"{_LABELLED} AND class_id IS NULL "
+        "AND id NOT IN (SELECT image_id FROM boxes WHERE origin != 'proposed')"
+    ),
     "problem": "problem IS NOT NULL",
 }
 HAS_CLASS = "(class_id = :class OR id IN (SELECT image_id FROM boxes WHERE class_id = :class))"
 _ORDERS = {"name": "name", "priority": "priority IS NULL, priority DESC, name"}
 _IMAGE_COLUMNS = (
-    "id, name, state, revision, width, height, problem, model_labelled, splits, class_id, score"
+    "id, name, state, revision, width, height, problem, model_labelled, splits, class_id, score, "
+    "finished_for, file_size, checksum, author"
 )
 _CLASS_COUNTS = f"""
 SELECT id, name,
     (SELECT count(*) FROM images WHERE class_id = classes.id AND {_LABELLED})
     + (SELECT count(*) FROM boxes JOIN images ON images.id = image_id
        WHERE boxes.class_id = classes.id AND kind = 'object' AND origin != 'proposed'
-       AND {_LABELLED})
+       AND {_LABELLED}),
+    (SELECT count(*) FROM images WHERE class_id = classes.id AND state != 'todo')
+    + (SELECT count(*) FROM boxes WHERE class_id = classes.id AND origin != 'proposed'),
+    since,
+    CASE WHEN since THEN
+        (SELECT count(*) FROM images WHERE finished_for < since AND {FILTERS["labelled"]})
+    ELSE 0 END
 FROM classes ORDER BY id
 """
 
@@ -53,7 +67,7 @@ class ProjectReader:
         """Open the project in `folder`.
 
         Args:
-            create: Make its file if there is none, and migrate one that is in WAL mode.
+            create: Make its file if there is none, and migrate one of an earlier release.
             snapshot: Read a copy in memory, which holds up no edit and does not show later ones.
         """
         self.folder = Path(folder).resolve()
@@ -129,7 +143,9 @@ class ProjectReader:
         """A page of images.
 
         Args:
-            state: An `ImageState`, "unfinished", "labelled", "empty" or "problem".
+            state: An `ImageState`, "unfinished", "labelled", "empty" or "problem"; or
+                "unchecked" for those labelled before a class was added, "open" for those and the
+                unfinished ones, and "proposable" for those and the untouched ones.
             class_id: Only images that have this class.
             order: "name", or "priority" for the most informative first.
             outlines: False leaves them out, which is quicker.
@@ -166,7 +182,8 @@ class ProjectReader:
         raise NotFoundError(f"The project has no image {image_id}. Reload the page.")
 
     def _record(self, row: Sequence[Any], outlines: bool) -> ImageRecord:
-        id, name, state, revision, width, height, problem, by_model, splits, class_id, score = row
+        id, name, state, revision, width, height, problem, by_model, splits = row[:9]
+        class_id, score, *rest = row[9:]
         query = (
             "SELECT x0, y0, x1, y1, class_id, kind, origin, score, track, area, "
             f"{'outline' if outlines else 'NULL'} FROM boxes WHERE image_id = ? ORDER BY rowid"
@@ -184,6 +201,7 @@ class ProjectReader:
             class_id,
             score,
             tuple(map(_box_from_row, self._rows(query, id))),
+            *rest,
         )
 
 

@@ -109,7 +109,8 @@ class Box(Struct, frozen=True):
         if self.class_id is None and self.kind is not BoxKind.REGION:
             raise UsageError("A box needs a class. Only an ignore region may have none.")
         if self.outline is None:
-            return replace(self, box=corners)
+            area = self.area if self.origin is Origin.IMPORTED else None  # or it may be resized
+            return replace(self, box=corners, area=area)
         try:
             if not _has_area(self.outline.box) or any(len(r) % 2 for r in self.outline.polygons):
                 raise ValueError("it needs a box with an area, and x, y pairs")
@@ -140,6 +141,15 @@ class ImageRecord(Struct, frozen=True):
     class_id: int | None = None  # of the whole image; a proposal while the state is TODO
     score: float | None = None  # of that proposal
     boxes: tuple[Box, ...] = ()
+    finished_for: int = 0  # if it is labelled, that is for the classes whose `since` is no greater
+    file_size: int | None = None  # bytes, of the file that the labels are for
+    checksum: int | None = None  # its CRC-32; None until the image is first opened
+    author: str | None = None  # of the last edit
+
+    @property
+    def labels(self) -> tuple[Box, ...]:
+        """Its boxes without the proposals."""
+        return tuple(box for box in self.boxes if box.origin is not Origin.PROPOSED)
 
 
 class Edit(Struct, frozen=True, forbid_unknown_fields=True):
@@ -149,11 +159,18 @@ class Edit(Struct, frozen=True, forbid_unknown_fields=True):
     boxes: Annotated[tuple[Box, ...], Meta(max_length=MAX_BOXES)] = ()
     class_id: NonNegativeInt | None = None
     done: bool | None = None  # None leaves a labelled image labelled, and any other unfinished
+    untouched: bool = False  # every edit was undone, so the image takes proposals again
+    finished_for: NonNegativeInt | None = None  # by default, `done` finishes it for every class
+    # A page numbers its edits, so that one that is sent again, by any tab, is saved only once.
+    author: Annotated[str, Meta(max_length=64)] | None = None
+    sequence: NonNegativeInt = 0
 
     def next_state(self, state: ImageState) -> ImageState:
         """The state of an image after this edit."""
         if self.done:
             return ImageState.DONE
+        if self.untouched and all(box.origin is Origin.PROPOSED for box in self.boxes):
+            return ImageState.TODO
         return state if self.done is None and state.is_labelled else ImageState.STARTED
 
 
@@ -163,3 +180,6 @@ class ClassRecord(Struct, frozen=True):
     id: int
     name: str
     count: int  # of its objects or images, among the labelled images
+    total: int  # of its labels of every kind, on unfinished images too; no proposals
+    since: int  # see `ImageRecord.finished_for`. It is the id of a class that a person added
+    unchecked: int  # the labelled images that are not finished for it
