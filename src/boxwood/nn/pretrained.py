@@ -163,11 +163,15 @@ def _timm_backbone_config(config: Mapping[str, Any]) -> dict[str, Any]:
     stages = [1, 2, 3, 4]
     if config.get("model_type") == "deformable_detr":
         stages = [2, 3, 4] if config.get("num_feature_levels", 4) > 1 else [4]
+    elif config.get("model_type") == "omdet-turbo":
+        stages = [1, 2, 3]
     backbone = {
         "model_type": "timm_backbone",
         "backbone": config.get("backbone") or "resnet50",
         "out_indices": stages,
     }
+    if config.get("model_type") == "omdet-turbo":
+        backbone |= {"img_size": config.get("image_size", 640), "always_partition": True}
     if config.get("dilation"):
         backbone["output_stride"] = 16
     return backbone | (config.get("backbone_kwargs") or {})
