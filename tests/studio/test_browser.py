@@ -102,6 +102,7 @@ def test_proposals_stay_proposals_until_a_person_accepts_them(start, open_tab, p
 
 def test_classes_are_added_renamed_and_merged_and_their_names_stay_text(tab):
     tab.drag(*RED_BOX)
+    tab.click(150, 100)
     tab.press("c")
     tab.page.keyboard.insert_text(MARKUP)
     tab.press("Enter")

@@ -4,8 +4,8 @@ import { post, put, remove, RequestError } from "./client.js";
 import { addCommands } from "./commands.js";
 import { clearHistory } from "./drafts.js";
 import { editor } from "./editor.js";
-import { button, byId, element, kbd, number, plural, span, swatch } from "./elements.js";
-import { applyClass } from "./labelling.js";
+import { button, byId, element, kbd, number, plural, span, swatch, toast } from "./elements.js";
+import { applyClass, applyNewClass } from "./labelling.js";
 import { classColour, className, isClassifying, project, projectChanged, setProject } from "./project.js";
 import { saver } from "./saver.js";
 import { isShowing } from "./screens.js";
@@ -29,12 +29,17 @@ function pick(classId) {
   applyClass(classId);
 }
 
-async function addTyped() {
-  const known = new Set(project.classes.map((one) => one.id));
-  const name = typed();
+/** Resolves to the new class's id. */
+async function addClass(name) {
+  const answer = await post("classes", { name });
+  setProject(answer);
+  return answer.classes.at(-1).id;
+}
+
+function addTyped() {
+  const addition = addClass(typed());
   search.blur();
-  setProject(await post("classes", { name }));
-  applyClass(project.classes.findLast((one) => !known.has(one.id)).id);
+  return applyNewClass(addition);
 }
 
 function render() {
@@ -49,7 +54,7 @@ function render() {
     row.ariaCurrent = !typed() && one.id === current;
     return row;
   });
-  if (typed() && !project.classes.some((one) => one.name === typed())) {
+  if (typed() && !project.classes.some((one) => one.name.toLowerCase() === typed().toLowerCase())) {
     rows.push(button("item", addTyped, span("name", `Add “${typed()}”`)));
   }
   highlighted = (highlighted + rows.length) % rows.length || 0;
@@ -93,8 +98,16 @@ async function change(request) {
     if (!(error instanceof RequestError)) throw error;
     byId("classes-error").textContent = error.message;
     byId("classes-error").hidden = false;
+    repeatHiddenRefusal();
   }
 }
+
+/** Closing the dialog sends a typed name, and would hide the answer. */
+function repeatHiddenRefusal() {
+  if (!byId("classes-dialog").open && !byId("classes-error").hidden) toast(byId("classes-error").textContent);
+}
+
+byId("classes-dialog").addEventListener("close", repeatHiddenRefusal);
 
 async function removeClass(request) {
   await change(async () => {

@@ -51,11 +51,18 @@ export function updateButtons() {
   }
 }
 
+/** The character that a key stands for in the table of commands, on any keyboard layout. */
+function character({ key, code, shiftKey }) {
+  // French and Czech layouts have digits only with Shift. But the French 6 is the only key for "-".
+  if (/^Digit\d$/.test(code) && !shiftKey && key !== "-") return code.at(-1);
+  // A layout of another script has no Latin letters, so its keys count by their places.
+  if (/^Key[A-Z]$/.test(code) && /[^\p{ASCII}\p{Script=Latin}]/u.test(key)) return code.at(-1);
+  return key.length === 1 ? key.toUpperCase() : key;
+}
+
 /** Such as "Ctrl+Shift+Z". Shift is left out where it only chooses the character, as for "?". */
 function keyName(event) {
-  // The digit row counts as digits on layouts such as AZERTY too.
-  const digit = /^[&é"'(§è_çà-]$/.test(event.key) && /^Digit(\d)$/.exec(event.code)?.[1];
-  const key = digit || (event.key.length === 1 ? event.key.toUpperCase() : event.key);
+  const key = character(event);
   const parts = [];
   if (event.ctrlKey || event.metaKey) parts.push("Ctrl");
   if (event.altKey) parts.push("Alt");

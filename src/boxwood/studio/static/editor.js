@@ -16,6 +16,8 @@ const rounded = (corners) => corners.map((value) => Math.round(value * 100) / 10
 class Editor {
   changed = new Signal();
   opened = new Signal();
+  /** Called, and awaited, before the open image gives way to another or to none. */
+  beforeLeaving = [];
   viewport = new Viewport(byId("stage"));
   draft = null;
   /** Why the open image cannot be shown, or null. */
@@ -28,6 +30,7 @@ class Editor {
   classId = null;
   hidesBoxes = false;
   #openings = 0;
+  #lastDrawn = null;
 
   get boxes() {
     return this.draft?.labels.boxes ?? [];
@@ -35,6 +38,11 @@ class Editor {
 
   get selectedBox() {
     return this.boxes[this.selected];
+  }
+
+  /** Whether a box is selected because the user chose it, and not because it was just drawn. */
+  get hasChosenBox() {
+    return this.selectedBox !== undefined && this.selectedBox !== this.#lastDrawn;
   }
 
   /** Whether the user is looking at the image that an edit would change. */
@@ -47,10 +55,20 @@ class Editor {
     this.changed.emit();
   }
 
+  select(index) {
+    this.#lastDrawn = null;
+    this.set({ selected: index });
+  }
+
+  #leave() {
+    this.set({ isLoading: true });
+    return Promise.all(this.beforeLeaving.map((finish) => finish()));
+  }
+
   async open(id, prefetched) {
     const opening = ++this.#openings;
-    this.set({ isLoading: true });
     try {
+      await this.#leave();
       const draft = await loadDraft(id, prefetched);
       const view = draft.image.problem ? null : await this.viewport.load(id);
       if (!view) await draft.refresh();
@@ -64,8 +82,10 @@ class Editor {
     }
   }
 
-  close() {
-    this.#openings++;
+  async close() {
+    const opening = ++this.#openings;
+    await this.#leave();
+    if (opening !== this.#openings) return;
     this.viewport.show(null, null);
     this.set({ draft: null, problem: null, selected: -1, isLoading: false });
     this.opened.emit();
@@ -81,23 +101,21 @@ class Editor {
   selectNext(step) {
     const first = step > 0 ? 0 : -1;
     const index = this.selected < 0 ? first : this.selected + step;
-    this.set({ selected: (index + this.boxes.length) % this.boxes.length });
+    this.select((index + this.boxes.length) % this.boxes.length);
+  }
+
+  newObject(corners, classId) {
+    return { box: rounded(corners), class_id: classId, kind: "object", origin: "drawn" };
   }
 
   /** A box that the tool in hand would make. */
   newBox(corners) {
-    const isRegion = this.tool === Tool.REGION;
-    return {
-      box: rounded(corners),
-      class_id: isRegion ? null : this.classId,
-      kind: isRegion ? "region" : "object",
-      origin: "drawn",
-    };
+    return this.tool === Tool.REGION ? { ...this.newObject(corners, null), kind: "region" } : this.newObject(corners, this.classId);
   }
 
-  add(box) {
+  add(box, { select = true } = {}) {
     if (shortSide(box.box) < MIN_SIDE) return;
-    this.selected = this.boxes.length;
+    if (select) [this.selected, this.#lastDrawn] = [this.boxes.length, box];
     this.draft.edit({ boxes: [...this.boxes, box] });
   }
 

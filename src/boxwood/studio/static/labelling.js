@@ -36,6 +36,7 @@ const withArrows = (prefix) => Object.keys(ARROWS).map((arrow) => prefix + arrow
 const nudge = (key) => ARROWS[key.split("+").at(-1)].map((step) => step * Math.max(1, 1 / viewport.scale));
 
 function useTool(tool) {
+  if (tool !== editor.tool) outliner.keep();
   editor.set({ tool, selected: -1 });
   outliner.prepare();
 }
@@ -46,7 +47,9 @@ function finishAndGoOn(changes) {
 }
 
 /** An image with no boxes may only be waiting for its proposals, so Enter never calls it empty. */
-function accept() {
+async function accept() {
+  await outliner.keep();
+  if (!canEdit()) return; // an earlier Enter has gone on meanwhile
   const isBlank = !isClassifying() && editor.boxes.length === 0 && !isFinished(editor.draft.labels.state);
   if (isBlank) toast("This image has no boxes. Press N if there is nothing in it, or → to skip it.");
   else finishAndGoOn();
@@ -58,15 +61,32 @@ export function applyClass(classId) {
   else if (canEdit()) finishAndGoOn({ class_id: classId });
 }
 
+/** A new class is for the next boxes, and for one that the user had chosen before adding it. */
+export async function applyNewClass(addition) {
+  const { draft } = editor;
+  const chosenBox = editor.hasChosenBox ? editor.selectedBox : null;
+  const classId = await addition;
+  if (editor.selectedBox !== chosenBox) editor.select(-1);
+  if (!isClassifying() || editor.draft === draft) applyClass(classId);
+}
+
+async function undoEdit() {
+  if (outliner.hasPrompt) return outliner.undoStep();
+  await outliner.keep(); // an outline that is on its way is the last edit
+  if (canUndo()) await show(undo());
+}
+
 const show = (draft) => (draft === editor.draft ? editor.set({ selected: -1 }) : queue.revisit(draft.id));
 
 addCommands("Click to outline", canEditBoxes, [
-  { id: "keep-outline", keys: ["Enter"], label: "Keep the outline", when: () => outliner.hasPrompt, run: () => outliner.keep() },
+  { id: "keep-outline", keys: ["Enter"], label: "Keep the outline", when: () => outliner.hasPrompt && outliner.isReady, run: () => outliner.keep() },
   {
     id: "other-outline", keys: ["ArrowDown", "ArrowUp"], shown: "↓", label: "Try another outline",
     when: hasOutline, run: (key) => outliner.chooseNext(key === "ArrowUp" ? -1 : 1),
   },
-  { id: "drop-outline", keys: ["Escape", "Ctrl+Z"], label: "Start again", when: () => outliner.hasPrompt, run: () => outliner.clear() },
+  { keys: [], shown: "Ctrl+Z", label: "Undo the last click" },
+  { id: "drop-outline", keys: ["Escape"], label: "Drop the outline", when: () => outliner.hasPrompt, run: () => outliner.drop() },
+  { id: "retry-outline", keys: ["O"], label: "Try again after a failure", when: () => outliner.hasFailed, run: () => outliner.prepare() },
   { keys: [], shown: "Shift+click", label: "Leave a part out" },
 ]);
 
@@ -78,14 +98,15 @@ addCommands("Images", isIdle, [
   {
     id: "nothing", keys: ["N"], label: "Nothing here, and go on", when: canEditBoxes,
     run() {
+      outliner.dropAll();
       editor.markEmpty();
       queue.next();
     },
   },
   { id: "skip", keys: ["ArrowRight"], label: "Next image, without accepting", when: () => editor.draft !== null, run: () => queue.next() },
   { id: "previous", keys: ["ArrowLeft"], label: "Previous image", when: () => queue.hasPrevious, run: () => queue.previous() },
-  { id: "undo", keys: ["Ctrl+Z"], label: "Undo", when: canUndo, run: () => show(undo()) },
-  { id: "redo", keys: ["Ctrl+Shift+Z", "Ctrl+Y"], label: "Redo", when: canRedo, run: () => show(redo()) },
+  { id: "undo", keys: ["Ctrl+Z"], label: "Undo", when: () => canUndo() || outliner.hasWork, run: undoEdit },
+  { id: "redo", keys: ["Ctrl+Shift+Z", "Ctrl+Y"], label: "Redo", when: () => canRedo() && !outliner.hasPrompt, run: () => show(redo()) },
 ]);
 
 const toolCommand = (id, key, label, tool) =>
@@ -158,7 +179,7 @@ function boxNote(box) {
 function boxRow(box, index) {
   const row = button(
     isProposal(box) ? "item proposed" : "item",
-    () => editor.set({ selected: index }),
+    () => editor.select(index),
     swatch(boxColour(box)), span("name", boxName(box)), span("soft", boxNote(box)),
   );
   row.ariaCurrent = index === editor.selected;
@@ -187,6 +208,7 @@ function renderOutliner() {
   byId("outline-bar").hidden = editor.tool !== Tool.OUTLINE || !editor.draft || editor.problem !== null;
   byId("outline-summary").textContent = byId("outline-summary").title = outliner.summary;
   byId("outline-spinner").hidden = !outliner.isBusy;
+  byId("outline-retry").hidden = !outliner.hasFailed;
   byId("outline-actions").hidden = !outliner.hasPrompt;
   updateButtons();
 }

@@ -63,7 +63,7 @@ class Queue {
       if (image) return await this.#go(this.#ids.push(image.id) - 1, image);
       await refreshProject(); // so that the counts agree that none is left
       this.#position = this.#ids.length;
-      editor.close();
+      await editor.close();
     } finally {
       editor.set({ isLoading: false });
     }

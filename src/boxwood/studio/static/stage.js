@@ -19,7 +19,7 @@ const painter = new Painter(canvas, viewport);
 
 let pointer = null; // on the stage, or null when it is outside
 let press = null; // {start, gesture, draft}, while a button is down
-let preview = null; // {index, box}: what the drag would make
+let preview = null; // {index, corners}: what the drag would make, with an index of -1 for a new box
 let isSpaceDown = false;
 let isPaintDue = false;
 
@@ -46,6 +46,7 @@ function grabAt(point) {
 }
 
 // A gesture has drag(point), drop() and click(). Points are in the image's pixels.
+// It selects its own box when it begins, so that a class chosen meanwhile goes to no other.
 
 function panning(start, click = () => {}) {
   const drag = (point) => viewport.pan(difference(point, start).map((value) => value * viewport.scale));
@@ -54,15 +55,16 @@ function panning(start, click = () => {}) {
 
 function drawing(start, isPositive) {
   const isOutlining = editor.tool === Tool.OUTLINE;
+  editor.selected = -1;
   return {
     drag(point) {
-      preview = { index: -1, box: editor.newBox(between(start, point, editor.draft.image)) };
+      preview = { index: -1, corners: between(start, point, editor.draft.image) };
     },
     drop() {
-      if (shortSide(preview.box.box) * viewport.scale < DRAG_FROM) return;
+      if (shortSide(preview.corners) * viewport.scale < DRAG_FROM) return;
       // Until the model has seen the image, a drag makes a plain box, so it never waits.
-      if (isOutlining && outliner.isReady) outliner.setBox(preview.box.box);
-      else editor.add(preview.box);
+      if (isOutlining && outliner.isReady) outliner.startBox(preview.corners);
+      else editor.add(editor.newBox(preview.corners));
     },
     click: () => (isOutlining ? outliner.addClick(start, isPositive) : selectAt(start)),
   };
@@ -70,22 +72,21 @@ function drawing(start, isPositive) {
 
 function reshaping(start, { index, edges }) {
   const box = editor.boxes[index];
+  editor.selected = index;
   return {
     drag(point) {
       const [shift, size] = [difference(point, start), editor.draft.image];
       const corners = edges.length ? resized(box.box, edges, shift, size) : moved(box.box, shift, size);
-      preview = { index, box: { ...box, box: corners } };
+      preview = { index, corners };
     },
     drop() {
-      if (editor.boxes[index] !== box) return;
-      editor.selected = index;
-      editor.reshapeSelected(preview.box.box);
+      if (editor.selected === index) editor.reshapeSelected(preview.corners);
     },
     click: () => selectAt(start),
   };
 }
 
-const selectAt = (point) => editor.set({ selected: editor.boxAt(point, reach()) });
+const selectAt = (point) => editor.select(editor.boxAt(point, reach()));
 
 function gestureFor(event, point) {
   if (event.button === 2 && editor.tool === Tool.OUTLINE) return panning(point, () => outliner.addClick(point, false));
@@ -165,7 +166,10 @@ function paint() {
     if (index !== preview?.index && index !== editor.selected) painter.box(box, { isHovered: index === hovered });
   }
   if (editor.selectedBox && editor.selected !== preview?.index) painter.box(editor.selectedBox, { isSelected: !preview });
-  if (preview) painter.box(preview.box, { isSelected: preview.index >= 0 });
+  if (preview) {
+    const dragged = editor.boxes[preview.index];
+    painter.box(dragged ? { ...dragged, box: preview.corners } : editor.newBox(preview.corners), { isSelected: Boolean(dragged) });
+  }
   for (const overlay of overlays) overlay(painter);
 }
 
