@@ -60,7 +60,7 @@ def test_a_part_and_a_group_rank_below_a_separate_object():
 
 
 class Squares:
-    """An image tower that scores a square by its brightness, and misses one under 3% of its view."""
+    """An image tower that scores squares by brightness, and misses those under 3% of its view."""
 
     calls = 0
 

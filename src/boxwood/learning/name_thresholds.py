@@ -23,10 +23,11 @@ _TOP_SHARE, _MAX_TOP_IMAGES = 0.1, 5  # the images whose best scores give a name
 _NOISE_IN_ONE, _NOISE_IN_TEN = 0.1, 0.15
 _FOUND_OVER_NOISE = 1.5
 _CONVINCING_SCORE = 0.3  # of a single box, whatever the other images show
-_MIN_THRESHOLD, _MIN_UNSURE_THRESHOLD = 0.035, 0.1
-_CLUTTER_WEIGHT, _CLUTTER_POWER = 0.2, 1.5
+_MIN_THRESHOLD, _MIN_UNSURE_THRESHOLD = 0.03, 0.1
+_WEAK_SHARE = 1 / 8  # of the level: a box below it is weak
+_CLUTTER_WEIGHT = 0.14
 _MAX_SHARE = 1 / 3  # of the level, for a threshold
-_MIN_SHARE_PER_LEVEL = 1 / 6  # a name that scores high has false positives that score high
+_MIN_SHARE_PER_LEVEL = 1 / 8  # a name that scores high has false positives that score high
 
 Scores = NDArray[np.float64]
 
@@ -79,8 +80,8 @@ def _choose(best: Scores, scores: Scores) -> NameThreshold:
 
 
 def _share_of_level(scores: Scores, level: float) -> float:
-    """Weak boxes that are few beside the strong ones are objects too; many are clutter."""
-    weak, strong = np.histogram(scores, (level / 16, level / 4, math.inf))[0]
+    """With few weak boxes, even low scores are objects. Many show a cluttered scene."""
+    strong = np.count_nonzero(scores >= max(_WEAK_SHARE * level, 2 * MIN_SCORE))
+    weak = len(scores) - strong
     clutter = (weak + 2) / (strong + 1)  # the prior steadies the counts of a single image
-    share = _CLUTTER_WEIGHT * clutter**_CLUTTER_POWER
-    return float(np.clip(share, _MIN_SHARE_PER_LEVEL * level, _MAX_SHARE))
+    return float(np.clip(_CLUTTER_WEIGHT * clutter, _MIN_SHARE_PER_LEVEL * level, _MAX_SHARE))
