@@ -23,7 +23,8 @@ _TOP_SHARE, _MAX_TOP_IMAGES = 0.1, 5  # the images whose best scores give a name
 _NOISE_IN_ONE, _NOISE_IN_TEN = 0.1, 0.15
 _FOUND_OVER_NOISE = 1.5
 _CONVINCING_SCORE = 0.3  # of a single box, whatever the other images show
-_MIN_THRESHOLD, _MIN_UNSURE_THRESHOLD = 0.03, 0.1
+_MIN_THRESHOLD_IN_ONE, _MIN_THRESHOLD_IN_TEN = 0.05, 0.03
+_MIN_UNSURE_THRESHOLD = 0.1
 _WEAK_SHARE = 1 / 8  # of the level: a box below it is weak
 _CLUTTER_WEIGHT = 0.14
 _MAX_SHARE = 1 / 3  # of the level, for a threshold
@@ -66,7 +67,7 @@ def _choose(best: Scores, scores: Scores) -> NameThreshold:
     """From a class's best score in each image, and all of its scores."""
     top_count = min(math.ceil(_TOP_SHARE * len(best)), _MAX_TOP_IMAGES)
     level = float(np.sort(best)[-top_count:].mean())  # what its clearest objects score
-    noise = float(np.interp(math.log10(len(best)), (0, 1), (_NOISE_IN_ONE, _NOISE_IN_TEN)))
+    noise = _for_images(len(best), _NOISE_IN_ONE, _NOISE_IN_TEN)
     if level < noise and best.max() < _CONVINCING_SCORE:
         return NameThreshold(Verdict.ABSENT, _CONVINCING_SCORE, _CONVINCING_SCORE)
     if level < noise:
@@ -74,9 +75,14 @@ def _choose(best: Scores, scores: Scores) -> NameThreshold:
     elif level < _FOUND_OVER_NOISE * noise:
         verdict, lowest = Verdict.UNSURE, _MIN_UNSURE_THRESHOLD
     else:
-        verdict, lowest = Verdict.FOUND, _MIN_THRESHOLD
+        verdict = Verdict.FOUND
+        lowest = _for_images(len(best), _MIN_THRESHOLD_IN_ONE, _MIN_THRESHOLD_IN_TEN)
     threshold = max(round(level * _share_of_level(scores, level), 3), lowest)
     return NameThreshold(verdict, threshold, IGNORE_SCORE_RATIO * threshold)
+
+
+def _for_images(count: int, in_one: float, in_ten: float) -> float:
+    return float(np.interp(math.log10(count), (0, 1), (in_one, in_ten)))
 
 
 def _share_of_level(scores: Scores, level: float) -> float:
