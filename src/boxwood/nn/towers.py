@@ -18,32 +18,15 @@ from boxwood.errors import UsageError
 from boxwood.io.conversion_cache import Contents
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
-from boxwood.io.onnx_graph import INPUT_NAME, Graph
+from boxwood.io.onnx_graph import INPUT_NAME
 from boxwood.models.pretrained import PretrainedFiles, graph_runner
 from boxwood.models.source import ModelSource
 from boxwood.models.zero_shot import Floats, Patches
+from boxwood.nn.tower_graphs import TOKENS_INPUT, ImageConversion, TextConversion
 from boxwood.runtime.extras import require_modules
 from boxwood.runtime.onnx_sessions import OnnxRunner
 
-TOKENS_INPUT = "tokens"
 _CONVERSION_VERSION = 2  # raise it with any change to what `towers_conversion` gives
-
-
-@dataclass(frozen=True, slots=True)
-class ImageConversion:
-    """What the cache holds of an image tower, besides its arrays."""
-
-    graph: Graph  # gives the fields of `Patches`, with boxes as fractions of its input
-    resample: Image.Resampling
-    pads_to_square: bool  # with black, to the right or below; otherwise the image is stretched
-
-
-@dataclass(frozen=True, slots=True)
-class TextConversion:
-    """What the cache holds of a text tower, besides its arrays."""
-
-    graph: Graph  # from one text's tokens, padded with zeros, to its "embedding"
-    tokenizer: str  # as the JSON of the tokenizers library
 
 
 Conversion = TypeVar("Conversion", ImageConversion, TextConversion)

@@ -15,7 +15,7 @@ from boxwood.io.model_file import Arrays
 from boxwood.models.letterbox import Letterbox
 from boxwood.nn.pretrained import normalise, pixel_statistics, read_pretrained, use_plain_attention
 from boxwood.nn.quantisation import quantise_matrix_products
-from boxwood.nn.towers import TOKENS_INPUT, ImageConversion, TextConversion
+from boxwood.nn.tower_graphs import TOKENS_INPUT, ImageConversion, TextConversion
 from boxwood.nn.tracing import trace_graph
 
 _FAMILIES = "owlvit", "owlv2"
