@@ -24,6 +24,8 @@ from .api.track import TrackRun as TrackRun
 from .api.track import draw_grid as draw_grid
 from .api.track import track as track
 from .api.train import train as train
+from .dashboard.running import check_site as check_site
+from .dashboard.running import run_watch as run_watch
 from .data.dataset import Dataset as Dataset
 from .data.formats.reading import read_dataset as read_dataset
 from .data.merging import merge as merge

@@ -13,6 +13,7 @@ from boxwood.io.video.sources import is_camera_or_stream
 from boxwood.models.ensemble import Ensemble
 from boxwood.models.model import Model
 from boxwood.models.queries import Find
+from boxwood.models.source import DEFAULT_MODEL
 from boxwood.pipeline.detection import DetectOptions, detection_row_sinks
 from boxwood.pipeline.outputs import Outputs
 from boxwood.pipeline.run import Run
@@ -76,7 +77,7 @@ def detect(
     if cluster and any(map(is_camera_or_stream, input_names(inputs))):
         raise UsageError("A camera or a stream is followed on one machine. Leave out --cluster.")
     if model is None and find is None:
-        model = "people"
+        model = DEFAULT_MODEL
     models = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
     detectors = [as_detector(as_model(one, threads, find)) for one in models]
     ensemble, pipeline = Ensemble(detectors), options.pipeline(*detectors)

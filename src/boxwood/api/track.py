@@ -24,6 +24,7 @@ from boxwood.models.settings import (
     check_setting_names,
     settings_as_dict,
 )
+from boxwood.models.source import DEFAULT_MODEL
 from boxwood.pipeline.frame_source import open_sequence
 from boxwood.pipeline.outputs import Outputs
 from boxwood.pipeline.run import Process, Run
@@ -179,7 +180,7 @@ def track(
         white, cores, protected = None, thread_count(threads), [*protected, file]
     else:
         if not model and find is None:
-            model = "people"
+            model = DEFAULT_MODEL
         detector = _load_detector(model, find, threads, device, for_model)
         process = _tracking_with(pipeline, detector, classes, threshold)
         white, cores = detector.card.white, detector.threads

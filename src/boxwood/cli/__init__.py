@@ -50,6 +50,7 @@ _GROUPS: dict[str, dict[str, Callable[..., None]]] = {
         "info": models.info,
         "export": models.export,
         "serve": serving.serve,
+        "watch": serving.watch,
     },
     "Tools that need no training": {
         "index": retrieval.index,

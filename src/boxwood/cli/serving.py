@@ -1,4 +1,4 @@
-"""The commands that answer over HTTP: `serve` and `studio`."""
+"""The commands that answer over HTTP: `serve`, `watch` and `studio`."""
 
 import sys
 from pathlib import Path
@@ -11,19 +11,20 @@ from boxwood.cli import options
 from boxwood.cli.process import limit_exit_time
 from boxwood.cli.terminal import echo
 
+_Host = Annotated[
+    str,
+    Option(
+        metavar="ADDRESS",
+        help="Where to listen. Beyond loopback, requests need the token in BOXWOOD_TOKEN, "
+        "or one that is generated.",
+    ),
+]
 _Port = Annotated[int, Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")]
 
 
 def serve(
     model: Annotated[str, Argument(metavar="MODEL", help=options.MODEL_HELP)],
-    host: Annotated[
-        str,
-        Option(
-            metavar="ADDRESS",
-            help="Where to listen. Beyond loopback, requests need the token in BOXWOOD_TOKEN, "
-            "or one that is generated.",
-        ),
-    ] = "127.0.0.1",
+    host: _Host = "127.0.0.1",
     port: _Port = 8000,
     max_queue: Annotated[
         int, Option(min=0, metavar="N", help="How many images may wait for a core.")
@@ -47,6 +48,25 @@ def serve(
         on_ready=_echo_at_once,
         **options.parse_settings(settings, boxwood.serve),
     )
+    limit_exit_time()
+
+
+def watch(
+    site: Annotated[
+        Path, Argument(metavar="SITE.yaml", help="The cameras, the rules and the receivers.")
+    ],
+    check: Annotated[
+        bool, Option("--check", help="Name the file's mistakes, and start nothing.")
+    ] = False,
+    host: _Host = "127.0.0.1",
+    port: _Port = 8000,
+    threads: options.Threads = None,
+) -> None:
+    """Run many cameras unattended: count, store and send their events, and show a page."""
+    if check:
+        echo(boxwood.check_site(site))
+        return
+    boxwood.run_watch(site, host=host, port=port, threads=threads, on_ready=_echo_at_once)
     limit_exit_time()
 
 

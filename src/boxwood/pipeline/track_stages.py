@@ -245,9 +245,9 @@ def assign_ids(
 
 def count_regions(frames: Iterator[TrackedFrame], counter: RegionCounter) -> Iterator[TrackedFrame]:
     """Add the events at lines and zones, and the totals so far."""
-    lines, zones, total = counter.regions.lines, counter.regions.zones, counter.total
     for frame in frames:
         info = frame.info
+        lines, zones, total = counter.regions.lines, counter.regions.zones, counter.total
         counter.classes = info.classes  # stored detections name theirs only once they are read
         events = counter.end_all() if info.is_restart else []
         events += counter.update(frame.objects, info.number, info.time, info.first_size)

@@ -17,6 +17,7 @@ from boxwood.pipeline.frame_source import ASSUMED_RATE
 from boxwood.pipeline.stream import Pipeline, Stage, apply_stages
 from boxwood.pipeline.track_sinks import TrackDrawingSink, TrackItem, TrackSummary
 from boxwood.pipeline.track_stages import DetectedFrame, FrameDetector, FrameInfo, TrackedFrame
+from boxwood.results import TrackEvent
 from boxwood.structures.roi import WHOLE_IMAGE, RegionOfInterest
 from boxwood.tracking.counting import RegionCounter
 from boxwood.tracking.regions import Regions
@@ -58,6 +59,11 @@ class TrackingPipeline:
     def run_without_pixels(self, frames: Iterator[DetectedFrame]) -> TrackItems:
         """Track detections that come without their frames."""
         return self._with_summary(apply_stages(self._stages(is_live=False), frames))
+
+    def replace_regions(self, regions: Regions) -> list[TrackEvent]:
+        """Between two frames, change the lines and zones. Return the ends of cut-off visits."""
+        self.regions, events = regions, self._counter.replace_regions(regions)
+        return self._speedometer.with_speeds(events) if self._speedometer else events
 
     def totals(self) -> dict[str, Any]:
         """The totals so far, as plain values."""

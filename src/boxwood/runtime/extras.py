@@ -6,12 +6,14 @@ from types import ModuleType
 
 from boxwood.errors import MissingExtraError
 
+_SERVE_MODULES = "fastapi", "uvicorn", "httptools", "python_multipart"
 _MODULES = {
     "neural": ("torch", "torchvision", "timm", "onnx", "onnxruntime"),
     "opencv": ("cv2",),
     "heic": ("pillow_heif",),
     "hub": ("torch", "torchvision", "timm", "transformers", "onnx"),
-    "serve": ("fastapi", "uvicorn", "httptools", "python_multipart"),
+    "serve": _SERVE_MODULES,
+    "watch": (*_SERVE_MODULES, "paho", "prometheus_client", "tzlocal", "urllib3"),
     "cluster": ("ray", "pyarrow", "pandas"),
 }
 _RUN_ONLY_EXTRAS = "heic", "opencv", "serve"  # those of them that the run-only install has too

@@ -7,6 +7,7 @@ and a visit to a zone lasts until the foot is clear of its edge.
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from boxwood.structures.boxes import areas
 from boxwood.structures.detections import Boxes
 from boxwood.structures.polygons import Points, cross
 from boxwood.structures.tracks import TrackedObjects
-from boxwood.tracking.regions import Regions, Size, feet
+from boxwood.tracking.regions import Line, Regions, Size, Zone, feet
 
 MARGIN = 0.25  # how far "clear" is, in object sizes: the square root of the box's area
 
@@ -30,7 +31,8 @@ _States = NDArray[np.void]  # one record of `_state_type` for each track
 _MOMENT = [("frame", np.int64), ("time", np.float64)]
 
 
-def _state_type(lines: int, zones: int) -> np.dtype[np.void]:
+def _state_type(regions: Regions) -> np.dtype[np.void]:
+    lines, zones = len(regions.lines), len(regions.zones)
     return np.dtype(
         [
             ("id", np.int64),
@@ -47,6 +49,20 @@ def _state_type(lines: int, zones: int) -> np.dtype[np.void]:
             ("left", _MOMENT, (zones,)),  # the first frame outside, after the last one inside
         ]
     )
+
+
+def _unchanged(before: Sequence[Line | Zone], after: Sequence[Line | Zone]) -> dict[int, int]:
+    """The new index, by the old one, of each shape that has kept its name and its points."""
+    return {
+        old: new
+        for (old, first), (new, second) in product(enumerate(before), enumerate(after))
+        if first.name == second.name and np.array_equal(first.points, second.points)
+    }
+
+
+def feet_in_frame(boxes: Boxes, size: Size | None) -> Points:
+    """(N, 2) the point at which each of (N, 4) boxes is judged, in a frame of `size` if known."""
+    return feet(boxes).clip(_INSET, np.subtract(size, _INSET)) if size else feet(boxes)
 
 
 def histogram_median(histogram: Counter[float]) -> float | None:
@@ -107,7 +123,7 @@ class RegionCounter:
         self.max_occupancy = dict(self.occupancy)
         self._by_class: dict[str, Tally] = defaultdict(Tally)
         self._expiry = max_gap + _EXPIRY_SLACK
-        self._states: _States = np.zeros(0, _state_type(len(regions.lines), len(regions.zones)))
+        self._states: _States = np.zeros(0, _state_type(regions))
 
     def update(
         self, objects: TrackedObjects, frame: int, time: float, size: Size | None = None
@@ -132,6 +148,35 @@ class RegionCounter:
         """End every track, as at the end of the input, and return the events that result."""
         return self._end(np.ones(len(self._states), bool))
 
+    def replace_regions(self, regions: Regions) -> list[TrackEvent]:
+        """Count at other lines and zones from the next frame on. Unchanged ones keep their state.
+
+        Returns:
+            The ends of the visits to zones that are changed or gone.
+        """
+        old, states = self._states, np.zeros(len(self._states), _state_type(regions))
+        for name in "id", "label", "seen", "foot":
+            states[name] = old[name]
+        for index, line in enumerate(regions.lines):
+            states["is_ahead"][:, index] = (old["foot"] - line.points[0]) @ line.forward > 0
+        kept_zones = _unchanged(self.regions.zones, regions.zones)
+        for names, kept in [
+            (("has_cleared", "passes", "passed"), _unchanged(self.regions.lines, regions.lines)),
+            (("is_visiting", "is_inside", "entered", "left"), kept_zones),
+        ]:
+            for name in names:
+                states[name][:, list(kept.values())] = old[name][:, list(kept)]
+        events = [
+            self._end_visit(index, old[row], Direction.END)
+            for row, index in np.argwhere(old["is_visiting"]).tolist()
+            if index not in kept_zones
+        ]
+        self._count(events)
+        self.regions, self._states = regions, states
+        self.occupancy = {zone.name: self.occupancy.get(zone.name, 0) for zone in regions.zones}
+        self.max_occupancy = {name: self.max_occupancy.get(name, 0) for name in self.occupancy}
+        return events
+
     def as_dict(self) -> dict[str, Any]:
         """The totals so far as plain values, and the same for each class under `classes`."""
         totals = self.total.as_dict(self.regions)
@@ -155,9 +200,7 @@ class RegionCounter:
         size: Size | None,
     ) -> list[TrackEvent]:
         """Move some tracks to their next boxes, and return the events that result."""
-        points, events = feet(boxes), []
-        if size:
-            points = points.clip(_INSET, np.subtract(size, _INSET))
+        points, events = feet_in_frame(boxes, size), []
         rows, is_new = self._rows_of(ids)
         states = self._states[rows]
         elapsed = time - states["seen"]["time"]

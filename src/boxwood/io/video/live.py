@@ -11,7 +11,7 @@ from queue import Empty, Queue
 from boxwood.errors import CertificateError, PictureError
 from boxwood.io.images import Frame
 from boxwood.io.video.ffmpeg import Decoder
-from boxwood.io.video.sources import Source
+from boxwood.io.video.sources import TIMEOUT, Source
 from boxwood.runtime.events import ConnectionChanged, FramesDropped, emit
 from boxwood.runtime.text import plural
 
@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0  # seconds between attempts to reconnect
 _FIRST_REPORT, _LONGEST_SILENCE = 1.0, 60.0  # seconds between reports of dropped frames
+_BACKLOG_SECONDS, _MAX_BACKLOG = 0.5, 8  # of frames that may wait in a `ConnectionReader`
+_STARTING_SECONDS = 2.0  # of video, in which it drops none
 
 
 class LiveReader:
@@ -105,10 +107,7 @@ class LiveReader:
             self._time = round(offset + frame.time, 6)
             if self._received in self._wanted:
                 self._offered += 1
-                with suppress(Empty):
-                    self._newest.get_nowait()
-                    self.dropped += 1
-                self._newest.put(
+                self._offer(
                     replace(
                         frame, number=self._received, time=self._time, connection=self._connection
                     )
@@ -116,6 +115,15 @@ class LiveReader:
             self._received += 1
             if self._is_done():
                 return
+
+    def _offer(self, frame: Frame) -> None:
+        self._drop_oldest()
+        self._newest.put(frame)
+
+    def _drop_oldest(self) -> None:
+        with suppress(Empty):
+            self._newest.get_nowait()
+            self.dropped += 1
 
     def _detect_replay(self, decoder: Decoder) -> bool:
         """A file that is served without a length looks live, until it starts over."""
@@ -147,6 +155,52 @@ class LiveReader:
 
     def _is_done(self) -> bool:
         return self._closed.is_set() or self._is_replay or self._received > self._wanted[-1]
+
+
+class ConnectionReader(LiveReader):
+    """Reads one connection for a supervisor, which reconnects and reports by itself.
+
+    A few frames may wait, since cameras share cores. A recording plays in real time.
+    """
+
+    def __init__(self, source: Source, decoder: Decoder, wanted: range) -> None:
+        super().__init__(source, decoder, wanted)
+        backlog = _BACKLOG_SECONDS * decoder.rate / wanted.step
+        self._newest = Queue(min(max(round(backlog), 1), _MAX_BACKLOG))
+        self._is_recording = not decoder.is_live
+        self._progress = 0, time.monotonic()  # the frames received, and when that last changed
+
+    def _run(self, decoder: Decoder | None) -> None:
+        assert decoder is not None
+        try:
+            with closing(decoder):
+                self._receive(decoder)
+        except Exception as error:
+            self._error = error
+
+    def _offer(self, frame: Frame) -> None:
+        if self._is_recording:
+            self._closed.wait(self._start_time + frame.time - time.monotonic())
+        # A connection starts with a burst, and a model's first call is slow.
+        while frame.time < _STARTING_SECONDS and self._newest.full() and not self._is_done():
+            waited_from = time.monotonic()
+            self._closed.wait(0.02)
+            self._start_time += time.monotonic() - waited_from
+        if self._newest.full():
+            self._drop_oldest()
+        self._newest.put(frame)
+
+    def _emit_events(self) -> None:
+        """Also give up on a stream that sends only sound, for which FFmpeg would wait for ever."""
+        super()._emit_events()
+        received, since = self._progress
+        if self._received != received or self._is_recording or self._newest.qsize():
+            self._progress = self._received, time.monotonic()
+        elif time.monotonic() - since > 2 * TIMEOUT:
+            raise PictureError(f"{self._source.name}: sends no frames. Check the camera.")
+
+    def _report_dropped(self) -> bool:
+        return False
 
 
 @contextmanager

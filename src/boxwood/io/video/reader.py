@@ -109,12 +109,15 @@ class Video:
     expected: int | None  # how many frames it will give, if its header says
     seconds: float | None = None  # the whole recording's length, if its header says
 
-    def __init__(self, source: Source, wanted: range, threads: int = 1) -> None:
+    def __init__(
+        self, source: Source, wanted: range, threads: int = 1, *, is_supervised: bool = False
+    ) -> None:
+        """A supervised video ends with its connection, and is live even if it is a recording."""
         self.name, self._wanted, self._stopped = source.name, wanted, False
         self._source, self._threads = source, threads
         self._idle_decoder: Decoder | None = None
         self._live: LiveReader | None = None
-        if source.path and is_seq(source.path):
+        if source.path and is_seq(source.path) and not is_supervised:
             seq = open_seq(source.path)
             self.rate, self.is_live, count = seq.rate, False, len(seq) or None
             self._frames = self._from_seq(seq)
@@ -124,7 +127,9 @@ class Video:
             self._idle_decoder = decoder = ffmpeg.Decoder(source, threads)
             self.rate, self.is_live, count = decoder.rate, decoder.is_live, decoder.count
             self.seconds = decoder.seconds
-            self._frames = self._from_ffmpeg(source, decoder)
+            self._frames = self._from_ffmpeg(source, decoder, is_supervised)
+        self.is_recording = not self.is_live
+        self.is_live |= is_supervised
         self.expected = count and len(range(wanted.start, min(wanted.stop, count), wanted.step))
 
     def __iter__(self) -> Iterator[Frame]:
@@ -167,12 +172,15 @@ class Video:
             )
         self._warn_if_short(len(seq))
 
-    def _from_ffmpeg(self, source: Source, decoder: "Decoder") -> Generator[Frame, None, None]:
+    def _from_ffmpeg(
+        self, source: Source, decoder: "Decoder", is_supervised: bool
+    ) -> Generator[Frame, None, None]:
         self._idle_decoder = None
-        if decoder.is_live:
-            from boxwood.io.video.live import LiveReader
+        if self.is_live:
+            from boxwood.io.video.live import ConnectionReader, LiveReader
 
-            self._live = LiveReader(source, decoder, self._wanted)
+            reader = ConnectionReader if is_supervised else LiveReader
+            self._live = reader(source, decoder, self._wanted)
             yield from self._live.frames(lambda: self._stopped)
             return
         last = self._wanted[-1]

@@ -1,0 +1,1 @@
+"""Cameras that run unattended: the site file, the supervisor, the event store and delivery."""
