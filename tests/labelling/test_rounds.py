@@ -61,3 +61,10 @@ def test_methods_are_compared_only_when_due_and_the_better_is_taken(
     earlier = last and Round(1, 5, last, {}, 0.5, 1, 1.0, 5)
     model = _RoundTrainer(shapes, shapes, LoopSettings(), earlier, None).train_best(is_comparing)
     assert (calls, model.method) == (trained, taken)
+
+
+@pytest.mark.torch
+def test_the_few_shot_method_waits_until_its_download_is_agreed(shapes, monkeypatch):
+    monkeypatch.setattr(rounds, "_train_model", lambda _, __, method, *rest: method)
+    trainer = _RoundTrainer(shapes, shapes, LoopSettings(), None, None, may_try_few_shot=False)
+    assert trainer.train_best(is_comparing=True) == "anchor-free"
