@@ -38,9 +38,11 @@ def cleanup():
 
 @pytest.fixture
 def start(cleanup):
-    def start(data, *classes, **training):
+    def start(data, *classes, is_confirmed=True, **training):
         training = {"automatic": False, **training}
         studio = cleanup.enter_context(running_studio(data, training=training))
+        if is_confirmed:  # or the page first asks whether class folders are classes
+            studio.call("POST", "/api/setup/confirm")
         for name in classes:
             studio.call("POST", "/api/classes", {"name": name})
         return studio

@@ -5,8 +5,13 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from boxwood.data.dataset import Dataset
-from boxwood.data.formats.conversion import check_output_folder, export_format, write_dataset
+from boxwood.data.dataset import SAMPLE_KINDS, Dataset
+from boxwood.data.formats.conversion import (
+    check_format_name,
+    check_output_folder,
+    export_format,
+    write_dataset,
+)
 from boxwood.data.formats.reading import as_dataset
 from boxwood.data.label_checks import UNREAD_KINDS
 from boxwood.data.merging import merge_with_classes
@@ -34,7 +39,8 @@ def convert(
 
     Args:
         data: A data set or its path; or several, which are merged.
-        to: "coco", "voc", "yolo", "cvat", "csv" or "mot".
+        to: "coco", "voc", "yolo", "cvat", "csv" or "mot" for boxes; "folders" or "csv" for
+            images with one class each.
         rename: Maps old class names to new ones. Classes that get the same name are joined.
         classes: The classes to keep, in this order, by their new names. By default all.
         force: Write into `out` even if it holds files, replacing those of the same names.
@@ -44,12 +50,16 @@ def convert(
     Returns:
         A count for each kind of label that the format cannot hold, keyed by a description.
     """
-    export = export_format(to)
+    check_format_name(to)
     with listening(on_event):
         given = [data] if isinstance(data, Dataset | str | os.PathLike) else data
         datasets = [as_dataset(one) for one in given]
         merged = merge_with_classes(datasets, rename or {}, classes)
-        if not merged.box_count:
+        kind = SAMPLE_KINDS[merged.task]
+        if kind.is_clip:
+            raise DataError(f"{merged.root}: has clips, which cannot be converted. Give images.")
+        export = export_format(to, merged.task)
+        if kind.has_boxes and not merged.box_count:
             raise DataError(f"{merged.root}: has no boxes to write as {to}. Give a set with boxes.")
         folders = [check_output_folder(Path(out), dataset, force) for dataset in datasets]
         lost = write_dataset(merged, folders[0], export, thread_count(threads), force)

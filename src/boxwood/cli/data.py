@@ -130,7 +130,9 @@ def convert(
         list[Path], Argument(metavar="DATA...", help="Labelled folders or label files, to merge.")
     ],
     out: Annotated[Path, Argument(metavar="OUT", help="A new or empty folder.")],
-    to: Annotated[str, Option(metavar="FORMAT", help="coco, voc, yolo, cvat, csv or mot.")],
+    to: Annotated[
+        str, Option(metavar="FORMAT", help="coco, voc, yolo, cvat, csv, mot or folders.")
+    ],
     rename: Annotated[
         list[str] | None,
         Option(metavar="OLD=NEW", help="Rename a class. Those that get one name are joined."),

@@ -89,8 +89,9 @@ def studio(
         bool, Option("--no-labels", help="Start a new project without the data's labels.")
     ] = False,
     most: Annotated[
-        int, Option(min=1, metavar="N", help="The most frames to take from each video.")
-    ] = 150,
+        int | None,
+        Option(min=1, metavar="N", help="The most frames to take from each video.  [default: 150]"),
+    ] = None,
     format: options.Format = None,
     read: options.ReadOptions = None,
 ) -> None:

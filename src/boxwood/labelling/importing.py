@@ -24,6 +24,7 @@ from boxwood.io.names import safe_name
 from boxwood.io.portable import save_portable
 from boxwood.io.source import ImageSource
 from boxwood.io.video.sources import is_video
+from boxwood.labelling.setting_up import ask_about_classes
 from boxwood.labelling.store import Store, as_text
 from boxwood.runtime.events import track
 from boxwood.runtime.scratch import is_scratch
@@ -32,6 +33,7 @@ from boxwood.tasks import TASKS
 log = logging.getLogger(__name__)
 
 REMOVED = "has been removed. Put it back to go on with it; its labels are kept."
+MOST_FRAMES = 150  # from each video, by default
 _COPIES = "images"  # in the project: frames, and images that have no file of their own
 
 
@@ -43,14 +45,14 @@ class Source:
     root: Path  # image names are relative to it
     files: list[Path]  # images and videos, labelled or not
     labelled: Dataset | None
+    is_guess: bool = False  # the labels may be none: see `setting_up.ask_about_classes`
 
     @classmethod
     def read(cls, path: Path, *, labels: bool, options: Mapping[str, Any]) -> Self:
         """Find the images and videos, and read any labels. `options` are `read_dataset`'s."""
         if path.is_file() and (is_image(path) or is_video(path)):
             return cls(path, path.parent, [path], None)
-        is_zip = path.is_file() and path.suffix.lower() == ".zip"
-        opened = archives.unpack(path) if is_zip else path
+        opened = archives.unpack(path) if _is_zip(path) else path
         labelled = _read_labels(opened, options) if labels else None
         files = _media(opened) if opened.is_dir() else []
         if not (files or labelled):
@@ -58,7 +60,8 @@ class Source:
                 f"{path}: holds no images and no video. Give a folder of images, a video, or a "
                 "labelled data set."
             )
-        return cls(path, labelled.root if labelled else opened, files, labelled)
+        is_guess = bool(labelled and labelled.task == "classify" and not options)
+        return cls(path, labelled.root if labelled else opened, files, labelled, is_guess)
 
 
 def _read_labels(path: Path, options: Mapping[str, Any]) -> Dataset | None:
@@ -79,27 +82,44 @@ def _media(folder: Path) -> list[Path]:
     return [file for file in Tree.scan(folder).files if is_image(file) or is_video(file)]
 
 
-def import_source(store: Store, source: Source, frames: int) -> None:
-    """Fill an empty project, in one transaction. Each video gives up to `frames` frames."""
+def import_source(store: Store, source: Source, frames: int | None) -> None:
+    """Fill an empty project, in one transaction. Each video gives up to `frames` frames.
+
+    By default one in a labelled set gives none, since its test images may be frames of it.
+    """
     with reporting_write_errors(store.folder), store.writing():
         store.set_path("source", source.path)
         if source.labelled:
             _import_labels(store, source.labelled)
             skipped = _mask_folders(source.labelled, source.files)
             store.set_value("skipped_folders", [_name(one, source.root) for one in skipped])
+            if source.is_guess:
+                ask_about_classes(store, source.labelled)
         store.set_path("root", source.root)
-        store.set_value("frames", 0 if source.labelled else frames)
+        store.set_value("frames", frames or (0 if source.labelled else MOST_FRAMES))
         _add_files(store, source.root, source.files)
         if not store.count():
             raise DataError(f"{source.path}: no image or frame of it could be read.")
 
 
+def set_most_frames(store: Store, count: int) -> None:
+    """Have the next `rescan` take up to `count` frames of each video. None is ever removed."""
+    with store.writing():
+        earlier, videos = store.get_value("frames", 0), store.get_value("videos", [])
+        store.set_value("frames", count)
+        if count > earlier:
+            store.set_value("videos", [])
+            store.set_value("skipped_videos", [*store.get_value("skipped_videos", []), *videos])
+        elif count < earlier and videos:
+            log.warning("%s: keeps its frames. --most %d is for new videos.", store.folder, count)
+
+
 def rescan(store: Store) -> None:
     """Add what is new in the project's folder, and mark the images that have gone or are back."""
     source = store.source
-    if source and source.is_dir():
+    if source and source.exists():
         with reporting_write_errors(store.folder):
-            _add_files(store, store.get_path("root") or source, _media(source))
+            _add_new_files(store, source)
     files = store.files()
     absent = {id for id, _, path, _ in files if not os.path.isfile(path)}  # noqa: PTH113
     with store.writing():
@@ -108,6 +128,20 @@ def rescan(store: Store) -> None:
                 store.set_problem(image_id, REMOVED)
             elif image_id not in absent and problem == REMOVED:
                 store.set_problem(image_id, None)
+
+
+def _add_new_files(store: Store, source: Path) -> None:
+    root = store.get_path("root") or source
+    if source.is_dir():
+        _add_files(store, root, _media(source))
+    elif store.get_value("frames") and store.get_value("skipped_videos"):
+        root = archives.unpack(source) if _is_zip(source) else root
+        files = _media(root) if _is_zip(source) else [source]
+        _add_files(store, root, [*filter(is_video, files)])
+
+
+def _is_zip(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() == ".zip"
 
 
 def relink(store: Store, source: Path) -> None:
@@ -162,7 +196,10 @@ def _import_labels(store: Store, data: Dataset) -> None:
     store.set_value("image_ids", image_ids)
     store.set_value("crops", [as_text(sample.name) for sample in data if sample.is_crop])
     store.set_value("task", data.task)
-    store.set_value("notes", _summarise_problems(data))
+    notes = _summarise_problems(data)
+    store.set_value("notes", notes)
+    for note in notes:  # the page leaves out their advice on options
+        log.warning("%s", note)
 
 
 def _summarise_problems(data: Dataset) -> list[str]:
@@ -220,9 +257,13 @@ def _add_files(store: Store, root: Path, files: list[Path]) -> None:
             if not (name in known or str(file) in known or folder in skipped):
                 splits = tuple(filter(None, map(standard_split, folder.split("/"))))[:1]
                 store.add_image(ImageRecord(0, name, splits=splits), _permanent_path(store, file))
+    # The frames of a Caltech .seq file are imported with their labels.
+    videos = {_name(file, root): file for file in files if is_video(file)}
     if count := store.get_value("frames"):
-        for video in filter(is_video, files):
-            _add_frames(store, video, _name(video, root), count)
+        for name, video in videos.items():
+            _add_frames(store, video, name, count)
+    left_out = [name for name in videos if not count and not name.lower().endswith(".seq")]
+    store.set_value("skipped_videos", left_out)
 
 
 def _add_frames(store: Store, video: Path, name: str, count: int) -> None:
@@ -241,6 +282,12 @@ def _add_frames(store: Store, video: Path, name: str, count: int) -> None:
         return
     with store.writing():
         if name not in (videos := store.get_value("videos", [])):
+            known = {known for _, known, *_ in store.files() if known.startswith(f"{name}/")}
+            new = [frame for frame in frames if f"{name}/{frame.file}" not in known]
+            new = new[: max(count - len(known), 0)]
             for frame in frames:
-                store.add_image(ImageRecord(0, f"{name}/{frame.file}"), folder / frame.file)
+                if frame in new:
+                    store.add_image(ImageRecord(0, f"{name}/{frame.file}"), folder / frame.file)
+                else:
+                    (folder / frame.file).unlink()
             store.set_value("videos", [*videos, name])

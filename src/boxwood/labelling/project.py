@@ -22,10 +22,12 @@ from boxwood.data.project.records import NonNegativeInt as NonNegativeInt
 from boxwood.errors import DataError, OutputError, PictureError, UsageError
 from boxwood.io.files import expand_home, reporting_write_errors
 from boxwood.io.images import Rgb, read_header, read_image
-from boxwood.labelling import importing
+from boxwood.labelling import importing, setting_up
 from boxwood.labelling.previews import Previews, PreviewSize, media_type
 from boxwood.labelling.store import Store, as_text
+from boxwood.labelling.wording import for_page
 from boxwood.runtime.events import EventHandler, listening
+from boxwood.runtime.text import abbreviate
 from boxwood.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -81,18 +83,33 @@ class Project:
                 "classes": store.classes(),
                 "merged": store.merged_classes(),
                 "counts": store.counts(),
-                "notes": store.get_value("notes", []),
+                "notes": [for_page(note, store) for note in store.get_value("notes", [])],
+                "skipped_videos": store.get_value("skipped_videos", []),
+                "has_work": store.has_work(),
+                "unconfirmed_origin": setting_up.unconfirmed_origin(store),
                 "changes": store.changes,
             }
 
     def page(
-        self, state: str | None, class_id: int | None, order: str, offset: int, limit: int
+        self,
+        state: str | None,
+        class_id: int | None,
+        order: str,
+        offset: int,
+        limit: int,
+        search: str = "",
     ) -> dict[str, Any]:
-        """A page of the `images` that fit the filters of `Store.images`, and their `total`."""
+        """A page of the `images` that fit the filters of `Store.images`, and their `total`.
+
+        `counts` has the total for each state that could be asked for, with the other filters.
+        """
         _check_page(limit)
         with self.store.reading():
-            images = self.store.images(state, class_id, order, offset, limit, outlines=False)
-            return {"total": self.store.count(state, class_id), "images": images}
+            images = self.store.images(
+                state, class_id, order, offset, limit, outlines=False, search=search
+            )
+            counts = self.store.count_by_filter(class_id, search)
+            return {"total": counts[state or "all"], "counts": counts, "images": images}
 
     def next_images(self, after: int | None = None, count: int = 1) -> list[ImageRecord]:
         """Images to finish, other than `after`: the most informative, or else the next by name."""
@@ -195,6 +212,12 @@ class Project:
             importing.rescan(self.store)
             self.check_files()
 
+    def take_frames(self) -> None:
+        """Add frames of the videos that were left out of a labelled set."""
+        with self.editing():
+            importing.set_most_frames(self.store, importing.MOST_FRAMES)
+            importing.rescan(self.store)
+
     @contextmanager
     def editing(self) -> Iterator[None]:
         """A block that changes the store. The `on_edit` callbacks run after it."""
@@ -216,7 +239,7 @@ def open_project(
     *,
     out: str | os.PathLike[str] | None = None,
     labels: bool = True,
-    most: int = 150,
+    most: int | None = None,
     on_event: EventHandler | None = None,
     **read_options: Any,
 ) -> Project:
@@ -226,11 +249,11 @@ def open_project(
         data: A folder or zip of images and videos, a video, a labelled data set, or a project.
         out: The project's folder. By default it is NAME-studio, beside the data.
         labels: False starts a new project without the labels that the data has.
-        most: The largest number of frames to take from each video.
+        most: The largest number of frames to take from each video; at first, 150.
         on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
         read_options: As for `read_dataset`.
     """
-    if most < 1:
+    if most is not None and most < 1:
         raise UsageError(f"most must be at least 1; got {most}.")
     if not os.path.exists(given := expand_home(os.fspath(data))):  # noqa: PTH110
         raise DataError(f"{data}: there is no such file or folder. Check the path.")
@@ -248,6 +271,8 @@ def open_project(
                 importing.relink(store, path)
             if read_options or not labels:
                 log.warning("%s: exists, so the labels are not read again. Try --out DIR.", folder)
+            if most is not None:
+                importing.set_most_frames(store, most)
             importing.rescan(store)
             if store.count("problem") and store.source and not store.source.exists():
                 message = "%s: is gone. If it has moved, give its new place, with --out %s."
@@ -263,6 +288,9 @@ def open_project(
                 folder.mkdir(parents=True, exist_ok=True)
             store = store or on_failure.enter_context(Store(folder, create=True))
             importing.import_source(store, source, most)
+        if videos := store.get_value("skipped_videos"):
+            message = "%s: is in a labelled set, and left out. Add its frames with --most N."
+            log.warning(message, abbreviate(videos))
         project = Project(store)
         project.check_files()
         on_failure.pop_all()

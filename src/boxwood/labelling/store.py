@@ -52,11 +52,26 @@ class Store(ProjectReader):
 
     def set_task(self, task: TaskName) -> None:
         """Choose between boxes and whole-image classes, before any image is labelled."""
+        if task != self.task:
+            self.restart(task)
+
+    def has_work(self) -> bool:
+        """Whether it has labels other than proposals and imported classes of whole images."""
+        query = (
+            "SELECT 1 FROM images WHERE state = 'done' OR state = 'imported' AND revision > 0 "
+            "OR state = 'started' AND class_id IS NOT NULL "
+            "UNION ALL SELECT 1 FROM boxes WHERE origin != 'proposed' LIMIT 1"
+        )
+        return bool(self._rows(query))
+
+    def has_tracks(self) -> bool:
+        """Whether any box has a track id."""
+        return bool(self._rows("SELECT 1 FROM boxes WHERE track IS NOT NULL LIMIT 1"))
+
+    def restart(self, task: TaskName) -> None:
+        """Make every image untouched, for this task. It is refused where work would be lost."""
         with self.writing() as db:
-            if task == self.task:
-                return
-            edited = self._rows("SELECT 1 FROM images WHERE state IN ('started', 'done')")
-            if edited or self._rows("SELECT 1 FROM boxes WHERE origin = 'imported' LIMIT 1"):
+            if self.has_work():
                 raise UsageError(
                     "This project has labels for its task. For the other task, start another "
                     "project with --no-labels --out FOLDER."

@@ -3,9 +3,10 @@
 import io
 import math
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import nullcontext
-from typing import Any
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -26,6 +27,16 @@ _LARGE_MEGAPIXELS = 16  # larger images are decoded and run one at a time, to bo
 _BANDS_PER_PIXEL = 4  # a TIFF with more bands counts as several images of its size
 _WARM_UP_SIZE = 640, 480
 _REUSED_BYTES = 16 * 2**20
+_PREVIEW_SIDE = 2048  # pixels
+_UNNAMED = "The upload"
+
+
+class Preview(NamedTuple):
+    """A reduced copy of an image, and the upright size of the original in pixels."""
+
+    jpeg: bytes
+    width: int
+    height: int
 
 
 class Predictor:
@@ -78,23 +89,44 @@ class Predictor:
         """
         return self._pool.submit(self._predict, contents, file_name, threshold)
 
+    def submit_preview(self, contents: bytes) -> Future[Preview | Failure]:
+        """Queue an image to be decoded as the model sees it, and encoded for a browser."""
+        return self._pool.submit(self._preview, contents)
+
+    def _preview(self, contents: bytes) -> Preview | Failure:
+        try:
+            with self._opened(contents, _UNNAMED) as encoded:
+                image = Image.fromarray(encoded.decode(self.model.card.white))
+                size = image.size
+                image.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
+        except PictureError as error:
+            return _failure(_UNNAMED, error)
+        jpeg = io.BytesIO()
+        image.save(jpeg, "JPEG", quality=92)
+        return Preview(jpeg.getvalue(), *size)
+
     def _predict(
         self, contents: bytes, file_name: str | None, threshold: float | None
     ) -> Record | Failure:
-        name = file_name or "The upload"
+        name = file_name or _UNNAMED
         try:
             if self.sample_kind.is_clip:
                 frames: Any = upload_frames(contents, name, self._max_frame_pixels)
                 return self._task.predict_record(self.model, frames, file_name, threshold)
-            image = EncodedImage(contents, name)
-            is_large = self._checked_megapixels(image) > _LARGE_MEGAPIXELS
-            with self._large_image_lock if is_large else nullcontext():
+            with self._opened(contents, name) as image:
                 return self._task.predict_record(
                     self.model, image.open(self.model.card.white), file_name, threshold
                 )
         except PictureError as error:
-            # A new error has no traceback, which would keep the decoder's pixels alive.
-            return Failure(name, type(error)(str(error)))
+            return _failure(name, error)
+
+    @contextmanager
+    def _opened(self, contents: bytes, name: str) -> Iterator[EncodedImage]:
+        """An image that is within the limit, in a block that holds no other large one."""
+        image = EncodedImage(contents, name)
+        is_large = self._checked_megapixels(image) > _LARGE_MEGAPIXELS
+        with self._large_image_lock if is_large else nullcontext():
+            yield image
 
     def _checked_megapixels(self, image: EncodedImage) -> float:
         """The size that the header states, so a decompression bomb is refused before decoding."""
@@ -107,6 +139,11 @@ class Predictor:
                 f"{self.max_megapixels:g} megapixels. Shrink it, or raise --max-megapixels."
             )
         return megapixels
+
+
+def _failure(name: str, error: PictureError) -> Failure:
+    """A new error has no traceback, which would keep the decoder's pixels alive."""
+    return Failure(name, type(error)(str(error)))
 
 
 def _warm_up_jpeg() -> bytes:

@@ -76,14 +76,21 @@ def build_app(predictor: Predictor, queue: UploadQueue) -> FastAPI:
         async with queue.receive(request) as upload:
             work = predictor.submit(upload.contents, upload.file_name, threshold)
             record = await asyncio.wrap_future(work)
-        if isinstance(record, Failure):
-            status = 413 if isinstance(record.error, ImageTooLargeError) else 400
-            return error_response(status, str(record))
-        return JSONResponse(record)
+        return _refusal(record) if isinstance(record, Failure) else JSONResponse(record)
 
     # A plain route, described by hand: resolving a FastAPI route's parameters is a large share of
     # the cost of a request to a fast model.
     app.add_route("/predict", predict, methods=["POST"])
+
+    @app.post("/preview", include_in_schema=False)
+    async def preview(request: Request) -> Response:
+        """For the page: browsers cannot show every format, and they differ on rotation."""
+        async with queue.receive(request) as upload:
+            shown = await asyncio.wrap_future(predictor.submit_preview(upload.contents))
+        if isinstance(shown, Failure):
+            return _refusal(shown)
+        size = {"Original-Size": f"{shown.width}x{shown.height}"}
+        return Response(shown.jpeg, headers=size, media_type="image/jpeg")
 
     @app.get("/health", response_description="The model is loaded and warmed up.")
     async def health() -> Response:
@@ -105,6 +112,11 @@ def build_app(predictor: Predictor, queue: UploadQueue) -> FastAPI:
     }
     app.openapi = lambda: description  # type: ignore[method-assign]  # FastAPI's documented way
     return app
+
+
+def _refusal(failure: Failure) -> Response:
+    status = 413 if isinstance(failure.error, ImageTooLargeError) else 400
+    return error_response(status, str(failure))
 
 
 def _parse_threshold(request: Request) -> float | None:

@@ -19,7 +19,7 @@ from boxwood.labelling.project import Project
 from boxwood.labelling.rounds import LoopSettings
 from boxwood.labelling.store import as_text
 from boxwood.server.hosting import error_response, new_application, page_route
-from boxwood.studio import editing, loop, outlining, reviewing
+from boxwood.studio import editing, exporting, loop, outlining, reviewing
 from boxwood.studio.bodies import json_response
 
 _STATIC = Path(__file__).with_name("static")
@@ -51,7 +51,7 @@ def build_app(project: Project, training: LoopSettings | None = None) -> FastAPI
     app.add_middleware(_DefaultHeaders)
     for path, file in _PAGES.items():
         app.add_route(path, page_route(file.name, file.read_bytes(), {}))
-    for router in editing.router, outlining.router, reviewing.router:
+    for router in editing.router, exporting.router, outlining.router, reviewing.router:
         app.include_router(router(project))
     app.include_router(loop.router(Loop(project, training)))
     return app

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 
+from boxwood.labelling import setting_up
 from boxwood.labelling.previews import PreviewSize
 from boxwood.labelling.project import Edit, NonNegativeInt, Project
 from boxwood.studio.bodies import json_response, parse_body
@@ -16,6 +17,10 @@ _Number = Query(ge=0, le=2**63 - 1)
 
 class _Task(Struct):
     task: Literal["detect", "classify"]
+
+
+class _Setup(_Task):
+    classes: list[str]
 
 
 class _Name(Struct):
@@ -48,6 +53,21 @@ def _add_project_routes(routes: APIRouter, project: Project) -> None:
     async def set_task(request: Request) -> Response:
         task = (await parse_body(request, _Task)).task
         return await run_in_threadpool(edit, project.store.set_task, task)
+
+    @routes.post("/setup")
+    async def set_up(request: Request) -> Response:
+        body = await parse_body(request, _Setup)
+        arguments = project.store, body.task, body.classes
+        return await run_in_threadpool(edit, setting_up.set_up, *arguments)
+
+    @routes.post("/setup/confirm")
+    def confirm_classes() -> Response:
+        return edit(setting_up.confirm_classes, project.store)
+
+    @routes.post("/frames")
+    def take_frames() -> Response:
+        project.take_frames()
+        return describe()
 
     @routes.post("/rescan")
     def rescan() -> Response:
@@ -91,8 +111,9 @@ def _add_image_routes(routes: APIRouter, project: Project) -> None:
         order: str = "name",
         offset: Annotated[int, _Number] = 0,
         limit: int = 100,
+        search: str = "",
     ) -> Response:
-        return json_response(project.page(state, class_id, order, offset, limit))
+        return json_response(project.page(state, class_id, order, offset, limit, search))
 
     @routes.get("/next")
     def next_images(after: int | None = None, count: int = 3) -> Response:

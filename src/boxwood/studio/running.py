@@ -20,7 +20,7 @@ def run_studio(
     port: int = 0,
     browser: bool = True,
     labels: bool = True,
-    most: int = 150,
+    most: int | None = None,
     training: Mapping[str, Any] | None = None,
     on_ready: Callable[[RunningServer], object] = print_at_once,
     on_event: Callable[[Event], None] | None = None,
@@ -39,7 +39,7 @@ def run_studio(
         port: The port. 0 takes a free one.
         browser: Whether to open the studio in the default browser.
         labels: False starts a new project without the labels that the data has.
-        most: The largest number of frames to take from each video.
+        most: The largest number of frames to take from each video; at first, 150.
         training: Changes to when and how it trains, such as `{"automatic": False}`. The keys are
             the fields of `boxwood.labelling.rounds.LoopSettings`.
         on_ready: Is called once it answers. By default its address is printed.

@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from boxwood.data.dataset import Dataset, Sample
-from boxwood.data.formats import box_table, coco, cvat_writing, mot, voc, yolo
+from boxwood.data.dataset import SAMPLE_KINDS, Dataset, Sample, TaskName
+from boxwood.data.formats import box_table, class_writing, coco, cvat_writing, mot, voc, yolo
 from boxwood.data.formats.exporting import NO_SPLIT, ExportFormat, LostCounts, fit_to_format
 from boxwood.data.formats.frames import split_sequences
 from boxwood.errors import OutputError, UsageError
@@ -26,7 +26,7 @@ from boxwood.runtime.threads import ordered_map
 log = logging.getLogger(__name__)
 
 
-_EXPORT_FORMATS = {
+_BOX_FORMATS = {
     "coco": coco.EXPORT,
     "voc": voc.EXPORT,
     "yolo": yolo.EXPORT,
@@ -34,6 +34,7 @@ _EXPORT_FORMATS = {
     "csv": box_table.EXPORT,
     "mot": mot.EXPORT,
 }
+_CLASS_FORMATS = {"folders": class_writing.FOLDERS, "csv": class_writing.TABLE}
 _LABEL_SUFFIXES = ".json", ".xml", ".csv", ".yaml", ".yml", ".ini", ".names"
 _RESERVED = re.compile(r"(classes|labels|train|val|valid|validation|test)$|readme", re.IGNORECASE)
 
@@ -86,11 +87,26 @@ def write_dataset(
     return dict(+lost)
 
 
-def export_format(name: str) -> ExportFormat:
-    """The format with this name, in any case."""
-    if name.lower() not in _EXPORT_FORMATS:
-        raise UsageError(f"Cannot convert to '{name}'. Choose from {', '.join(_EXPORT_FORMATS)}.")
-    return _EXPORT_FORMATS[name.lower()]
+def export_formats(task: TaskName) -> dict[str, ExportFormat]:
+    """The formats that hold the labels of a task's images, by name."""
+    return _BOX_FORMATS if SAMPLE_KINDS[task].has_boxes else _CLASS_FORMATS
+
+
+def check_format_name(name: str) -> None:
+    """Refuse a name that no format has, in any case."""
+    if name.lower() not in (known := _BOX_FORMATS | _CLASS_FORMATS):
+        raise UsageError(f"Cannot convert to '{name}'. Choose from {', '.join(known)}.")
+
+
+def export_format(name: str, task: TaskName) -> ExportFormat:
+    """The format with this name, in any case, for the labels of a task."""
+    if name.lower() not in (formats := export_formats(task)):
+        labels = "boxes" if SAMPLE_KINDS[task].has_boxes else "one class for each image"
+        raise UsageError(
+            f"Cannot convert to '{name}': the data set has {labels}. "
+            f"Choose from {', '.join(formats)}."
+        )
+    return formats[name.lower()]
 
 
 def check_output_folder(out: Path, data: Dataset, force: bool) -> Path:
@@ -164,7 +180,8 @@ def _with_output_names(data: Dataset, export: ExportFormat, copyable: list[bool]
 def _unique_paths(data: Dataset, export: ExportFormat) -> dict[Sample, str]:
     """Paths without suffixes. Names that clash are prefixed with their folders."""
     split_of = {sample: split for split, samples in data.splits.items() for sample in samples}
-    folders = [export.images.format(split=split_of.get(sample, NO_SPLIT)) for sample in data]
+    places = export.place_images(data) if export.place_images else {}
+    folders = [places.get(s) or export.images.format(split=split_of.get(s, NO_SPLIT)) for s in data]
     frame_stems = _frame_stems(data)
     stems = [frame_stems.get(s) or _output_stem(s, Path(s.path.name)) for s in data]
     name_counts = Counter(name_key(f"{f}/{stem}") for f, stem in zip(folders, stems, strict=True))

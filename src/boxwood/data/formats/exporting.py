@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from boxwood.data.dataset import Dataset, Sample
+from boxwood.data.dataset import SAMPLE_KINDS, Dataset, Sample
 from boxwood.data.formats.draft import enclosing
 from boxwood.errors import DataError
 from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, BoxFlag
@@ -36,6 +36,7 @@ class ExportFormat:
     lists_splits: bool = False  # it lists splits, so they may overlap and have any names
     # Each image's path without a suffix, for a format that prescribes them in place of `images`.
     name_images: Callable[[Dataset], dict[Sample, str]] | None = None
+    place_images: Callable[[Dataset], dict[Sample, str]] | None = None  # likewise, only the folders
 
 
 def fit_to_format(data: Dataset, export: ExportFormat, lost: LostCounts) -> Dataset:
@@ -69,8 +70,10 @@ def fit_to_format(data: Dataset, export: ExportFormat, lost: LostCounts) -> Data
     if not export.keeps_ids:
         lost["image ids; left out"] += sum(s.source_id is not None for s in data)
     if not export.lists_classes:
-        used = {label for sample in data for label in sample.truth.labels.tolist()}
-        lost["classes without boxes; left out"] += len({*range(len(data.classes))} - used)
+        used = {label for sample in data for label in sample.labels.tolist()}
+        noun = "boxes" if SAMPLE_KINDS[data.task].has_boxes else "images"
+        lost[f"classes without {noun}; left out"] += len({*range(len(data.classes))} - used)
+    lost["masks of defects; left out"] += sum(len(sample.masks) for sample in data)
     lost["flags that an image is a crop; left out"] += sum(s.is_crop for s in data)
     return data.with_samples({sample.name: fit(sample) for sample in data})
 

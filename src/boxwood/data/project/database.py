@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from boxwood.errors import LabelError, OutputError
+from boxwood.io.names import name_key
 
 FILE_NAME = "boxwood-studio.sqlite"
 
@@ -180,9 +181,12 @@ def _primary_code(error: sqlite3.Error) -> int:
 
 def _connect(file: Path | str) -> sqlite3.Connection:
     """Open a file by its plain path, since SQLite rejects the URI of a Windows share."""
-    return sqlite3.connect(
+    connection = sqlite3.connect(
         file, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
     )
+    # SQLite's own functions fold the case of ASCII only.
+    connection.create_function("name_key", 1, name_key, deterministic=True)
+    return connection
 
 
 def _open_existing(path: Path, snapshot: bool) -> sqlite3.Connection:

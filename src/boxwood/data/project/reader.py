@@ -139,6 +139,7 @@ class ProjectReader:
         *,
         outlines: bool = True,
         after: str = "",
+        search: str = "",
     ) -> list[ImageRecord]:
         """A page of images.
 
@@ -150,15 +151,17 @@ class ProjectReader:
             order: "name", or "priority" for the most informative first.
             outlines: False leaves them out, which is quicker.
             after: Names up to this one go last, where the order is otherwise by name.
+            search: Only images whose names contain this, in any case.
         """
         if order not in _ORDERS:
             raise UsageError(f"order cannot be '{order}'. Choose from {', '.join(_ORDERS)}.")
         ordering = _ORDERS[order].replace("name", "name <= :after, name" if after else "name")
         query = (
-            f"SELECT {_IMAGE_COLUMNS} FROM images WHERE {_condition(state, class_id)} "
+            f"SELECT {_IMAGE_COLUMNS} FROM images WHERE {_condition(state, class_id, search)} "
             f"ORDER BY {ordering} LIMIT :limit OFFSET :offset"
         )
         values = {"class": class_id, "after": after, "limit": limit, "offset": offset}
+        values["search"] = search
         with self.reading() as db:
             return [self._record(row, outlines) for row in db.execute(query, values).fetchall()]
 
@@ -167,6 +170,15 @@ class ProjectReader:
         query = f"SELECT count(*) FROM images WHERE {_condition(state, class_id)}"
         with self.reading() as db:
             return int(db.execute(query, {"class": class_id}).fetchone()[0])
+
+    def count_by_filter(self, class_id: int | None = None, search: str = "") -> dict[str, int]:
+        """How many images `images` has for each `state`, and for "all"."""
+        conditions = {"all": "1", **FILTERS}
+        sums = ", ".join(f"count(CASE WHEN {one} THEN 1 END)" for one in conditions.values())
+        query = f"SELECT {sums} FROM images WHERE {_condition(None, class_id, search)}"
+        with self.reading() as db:
+            counts = db.execute(query, {"class": class_id, "search": search}).fetchone()
+        return dict(zip(conditions, counts, strict=True))
 
     def path(self, image_id: int) -> Path:
         """An image's file."""
@@ -205,11 +217,15 @@ class ProjectReader:
         )
 
 
-def _condition(state: str | None, class_id: int | None) -> str:
+def _condition(state: str | None, class_id: int | None, search: str = "") -> str:
     if state and state not in FILTERS:
         raise UsageError(f"state cannot be '{state}'. Choose from {', '.join(FILTERS)}.")
-    by_state = FILTERS[state] if state else "1"
-    return by_state if class_id is None else f"{by_state} AND {HAS_CLASS}"
+    conditions = [FILTERS[state] if state else "1"]
+    if class_id is not None:
+        conditions.append(HAS_CLASS)
+    if search:
+        conditions.append("instr(name_key(name), name_key(:search))")
+    return " AND ".join(conditions)
 
 
 def _box_from_row(row: Sequence[Any]) -> Box:

@@ -11,24 +11,26 @@ const MASK_SIDE = 1600; // pixels; masks are drawn no larger
 
 let card; // the answer of /model
 let file; // the image on show
-let isImageShown; // a promise: false for a format that this browser cannot show
+let isImageShown; // a promise: false for a file that cannot be shown
+let imageSize; // [width, height] of the upright original, which the boxes are in
 let threshold = null; // null takes the model's own
 let latestRequest = 0;
 
 const colourOf = (name) => COLOURS[Math.max(card.classes.indexOf(name), 0) % COLOURS.length];
 const plural = (count, one, many) => `${count} ${count === 1 ? one : many}`;
 
-async function call(path, options = {}) {
+async function send(path, options = {}) {
   const token = sessionStorage.getItem("token");
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
   const response = await fetch(path, { ...options, headers }).catch(() => {
     throw new Error("The server does not answer. Check that it is still running.");
   });
   byId("login").hidden = response.status !== 401;
-  const answer = await response.json();
-  if (!response.ok) throw new Error(answer.error);
-  return answer;
+  if (!response.ok) throw new Error((await response.json()).error);
+  return response;
 }
+
+const call = async (path, options) => (await send(path, options)).json();
 
 function showError(message) {
   byId("error").textContent = message;
@@ -74,7 +76,7 @@ function showThreshold() {
 function chooseFile(chosen) {
   if (!chosen || !card) return;
   file = chosen;
-  isImageShown = showImage();
+  isImageShown = showImage(chosen);
   predict();
 }
 
@@ -84,12 +86,13 @@ async function predict() {
   const body = new FormData();
   body.append("file", file);
   clearResult("Working…");
+  const isVisible = await isImageShown; // first, since a server may have room for only one upload
+  if (request !== latestRequest) return;
   const started = performance.now();
   try {
     const query = threshold === null ? "" : `?threshold=${threshold}`;
     const record = await call(`predict${query}`, { method: "POST", body });
     const milliseconds = Math.round(performance.now() - started);
-    const isVisible = await isImageShown;
     if (request !== latestRequest) return;
     byId("timing").textContent = `${file.name} · ${milliseconds} ms`;
     showRecord(record, isVisible);
@@ -146,7 +149,7 @@ function showScores(scores) {
 }
 
 function drawDetections(detections) {
-  const { naturalWidth: width, naturalHeight: height } = byId("image"); // upright, as the boxes are
+  const [width, height] = imageSize;
   const percent = (share) => `${100 * share}%`;
   const boxes = detections.map((found, rank) => {
     const [x0, y0, x1, y1] = found.box;
@@ -204,17 +207,31 @@ function decodeRle(text) {
   return runs;
 }
 
-async function showImage() {
-  const image = byId(byId("video").hidden ? "image" : "video");
-  URL.revokeObjectURL(image.src);
-  image.src = URL.createObjectURL(file);
-  const event = await new Promise((resolve) => {
-    image.onload = image.onloadedmetadata = image.onerror = resolve;
+/** The image as the server decodes it. Browsers lack some formats, and rotate others differently. */
+async function fetchPreview(chosen) {
+  const response = await send("preview", { method: "POST", body: chosen });
+  return { blob: await response.blob(), size: response.headers.get("Original-Size").split("x").map(Number) };
+}
+
+/** Resolves to whether an image or video element can show a file. */
+function load(node, blob) {
+  URL.revokeObjectURL(node.src);
+  node.src = URL.createObjectURL(blob);
+  return new Promise((resolve) => {
+    node.onload = node.onloadedmetadata = node.onerror = ({ type }) => resolve(type !== "error");
   });
-  const isVisible = event.type !== "error";
+}
+
+async function showImage(chosen) {
+  const isClip = card.input === "clip";
+  // If the preview is refused, so is the prediction, which shows why.
+  const preview = isClip ? { blob: chosen } : await fetchPreview(chosen).catch(() => null);
+  if (chosen !== file) return false;
+  imageSize = preview?.size;
+  const isVisible = preview !== null && (await load(byId(isClip ? "video" : "image"), preview.blob));
   byId("view").hidden = !isVisible;
   byId("prompt").hidden = isVisible;
-  byId("prompt-title").textContent = "This browser cannot show that file";
+  byId("prompt-title").textContent = "That file cannot be shown";
   return isVisible;
 }
 

@@ -9,6 +9,7 @@ import { applyClass, applyNewClass } from "./labelling.js";
 import { classColour, className, isClassifying, project, projectChanged, setProject } from "./project.js";
 import { saver } from "./saver.js";
 import { isShowing } from "./screens.js";
+import { needsSetup } from "./setup.js";
 
 const DIGITS = [..."1234567890"];
 
@@ -158,7 +159,7 @@ function showDialog() {
 
 const classOfDigit = (digit) => project.classes[DIGITS.indexOf(digit)];
 
-addCommands("Classes", () => isShowing("label") && project.classes.length > 0, [
+addCommands("Classes", () => isShowing("label") && !needsSetup(), [
   { keys: DIGITS, shown: "1 … 0", label: "Choose or change the class", run: (key) => classOfDigit(key) && applyClass(classOfDigit(key).id) },
   { keys: ["C"], label: "Find or add a class", run: () => search.focus() },
   { id: "classes", keys: ["Shift+C"], label: "Rename, merge or delete", run: showDialog },

@@ -37,7 +37,7 @@ const token = () => sessionStorage.getItem("token") ?? "";
 /** An address for an image or a link, which cannot send a header. */
 export const withToken = (path) => `api/${path}?token=${encodeURIComponent(token())}`;
 
-async function request(method, path, body) {
+async function request(method, path, body, signal = AbortSignal.timeout(TIMEOUT_MILLISECONDS)) {
   let response, text;
   try {
     response = await fetch(`api/${path}`, {
@@ -45,7 +45,7 @@ async function request(method, path, body) {
       headers: { Authorization: `Bearer ${token()}`, "Content-Type": "application/json" },
       body: JSON.stringify(body),
       cache: "no-store",
-      signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS),
+      signal,
     });
     text = await response.text();
   } catch {
@@ -64,6 +64,8 @@ export const get = (path, query) =>
   request("GET", query ? `${path}?${new URLSearchParams(query)}` : path);
 export const put = (path, body) => request("PUT", path, body);
 export const post = (path, body = {}) => request("POST", path, body);
+/** For work that grows with the project, and so has no time limit. */
+export const postAndWait = (path) => request("POST", path, {}, null);
 export const remove = (path) => request("DELETE", path);
 
 /** For background requests, which are repeated anyway. The banner shows a lost connection. */

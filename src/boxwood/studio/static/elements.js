@@ -27,6 +27,14 @@ export function swatch(colour) {
   return node;
 }
 
+const KEPT_ENDING = 12; // characters
+
+/** A path in two parts, for an element of class "path". If it is too long, its middle goes. */
+export function pathParts(path) {
+  const letters = [...path];
+  return [letters.slice(0, -KEPT_ENDING), letters.slice(-KEPT_ENDING)].map((part) => span("", part.join("")));
+}
+
 export const number = (value) => value.toLocaleString("en");
 export const plural = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 export const percent = (fraction) => `${Math.round(100 * fraction)}%`;

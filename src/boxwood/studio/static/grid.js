@@ -2,7 +2,7 @@
 
 import { get, RequestError, withToken } from "./client.js";
 import { addCommands } from "./commands.js";
-import { button, byId, element, number, plural, showNotice, span, svgElement, swatch } from "./elements.js";
+import { button, byId, element, number, pathParts, plural, showNotice, span, svgElement, swatch, toast } from "./elements.js";
 import { clamp } from "./geometry.js";
 import { rescan } from "./labelling.js";
 import { boxColour, classColour, className, isFinished, isProposal, project, projectChanged, stateName } from "./project.js";
@@ -10,37 +10,37 @@ import { queue } from "./queue.js";
 import { isShowing, screenChanged, showScreen } from "./screens.js";
 
 const MIN_CELL_WIDTH = 190;
-const CELL_HEIGHT = 186;
+const CELL_HEIGHT = 204;
 const GAP = 12;
 const PAGE_SIZE = 100;
 const MAX_PAGES = 12;
 const BROWSED = 500; // the most images that one request lists
 const SETTLE_MILLISECONDS = 60;
-const FILTERS = [
-  ["", "All", (counts) => counts.all],
-  ["unfinished", "To do", (counts) => counts.todo + counts.started],
-  ["started", "Started", (counts) => counts.started],
-  ["labelled", "Labelled", (counts) => counts.done + counts.imported],
-  ["empty", "Nothing here", () => null],
-  ["problem", "Unreadable", (counts) => counts.problem],
-];
+const TYPING_MILLISECONDS = 150;
+const STATES = {
+  all: "All", unfinished: "To do", started: "Started", labelled: "Labelled", empty: "Nothing here", problem: "Unreadable",
+};
 
 const scroller = byId("grid-scroller");
 const sheet = byId("grid");
 
-let state = "";
+// The tab remembers them, so that a reload keeps them.
+const filters = { state: "all", class_id: "", order: "name", search: "", ...JSON.parse(sessionStorage.getItem("grid")) };
+
+let counts = {}; // by state, with the other filters
 let total = null;
 let cursor = 0;
 let pages = new Map(); // by number: the images, or null while they are being fetched
 let cells = new Map(); // by position in the list
 let fetchTimer;
+let typingTimer;
 
 const imageAt = (index) => pages.get(Math.floor(index / PAGE_SIZE))?.[index % PAGE_SIZE];
 const columnCount = () => Math.max(1, Math.floor((sheet.clientWidth + GAP) / (MIN_CELL_WIDTH + GAP)));
 
 function query(offset, limit) {
-  const filters = Object.entries({ state, class_id: byId("grid-class").value }).filter(([, value]) => value);
-  return { ...Object.fromEntries(filters), order: byId("grid-order").value, offset, limit };
+  const chosen = Object.entries({ ...filters, state: filters.state === "all" ? "" : filters.state }).filter(([, value]) => value);
+  return { ...Object.fromEntries(chosen), offset, limit };
 }
 
 async function fetchPage(page) {
@@ -51,7 +51,8 @@ async function fetchPage(page) {
     if (into !== pages) return;
     pages.set(page, answer.images);
     if (pages.size > MAX_PAGES) pages.delete(pages.keys().next().value);
-    total = answer.total;
+    ({ total, counts } = answer);
+    renderStates();
     render();
   } catch (error) {
     if (!(error instanceof RequestError)) throw error;
@@ -96,7 +97,10 @@ function makeCell(image, index) {
   if (!image) return span("cell placeholder");
   const tag = span("tag", image.problem ? "Unreadable" : stateName(image.state));
   tag.dataset.state = image.problem ? "problem" : image.state;
-  const cell = button("cell", () => open(index), thumbnail(image), span("caption", span("name", image.name), tag));
+  const slash = image.name.lastIndexOf("/");
+  const [folder, file] = [image.name.slice(0, slash + 1), image.name.slice(slash + 1)];
+  const caption = span("caption", span("path name", ...pathParts(file)), span("path soft", ...pathParts(folder)), tag);
+  const cell = button("cell", () => open(index), thumbnail(image), caption);
   cell.title = image.problem ? `${image.name}: ${image.problem}` : image.name;
   return cell;
 }
@@ -127,21 +131,24 @@ function render() {
   sheet.style.height = `${Math.ceil(total / columns) * (CELL_HEIGHT + GAP)}px`;
   byId("grid-total").textContent = plural(total, "image");
   byId("grid-notice").hidden = true;
-  if (total === 0) showNotice(byId("grid-notice"), "No images match", "Choose another state or class.");
+  if (total === 0) showNotice(byId("grid-notice"), "No images match", "Choose another state or class, or change the search.");
+}
+
+function renderStates() {
+  const chip = ([state, name]) => {
+    const node = button("", () => filterBy({ state }), name, state in counts && span("soft", number(counts[state])));
+    node.ariaPressed = state === filters.state;
+    return node;
+  };
+  byId("grid-states").replaceChildren(...Object.entries(STATES).map(chip));
 }
 
 function renderFilters() {
-  const chip = ([value, name, countOf]) => {
-    const count = countOf(project.counts);
-    const node = button("", () => filterBy(value), name, count === null ? null : span("soft", number(count)));
-    node.ariaPressed = value === state;
-    return node;
-  };
-  byId("grid-states").replaceChildren(...FILTERS.map(chip));
-  const select = byId("grid-class");
-  const chosen = select.value;
-  select.replaceChildren(new Option("Any class", ""), ...project.classes.map((one) => new Option(one.name, one.id)));
-  select.value = project.classes.some((one) => String(one.id) === chosen) ? chosen : "";
+  if (!project.classes.some((one) => String(one.id) === filters.class_id)) filters.class_id = "";
+  byId("grid-class").replaceChildren(new Option("Any class", ""), ...project.classes.map((one) => new Option(one.name, one.id)));
+  byId("grid-class").value = filters.class_id;
+  byId("grid-order").value = filters.order;
+  renderStates();
 }
 
 function reload() {
@@ -152,13 +159,32 @@ function reload() {
   fetchVisible();
 }
 
-function filterBy(value) {
-  state = value;
+function filterBy(changes) {
+  sessionStorage.setItem("grid", JSON.stringify(Object.assign(filters, changes)));
   total = null;
   cursor = scroller.scrollTop = 0;
-  document.activeElement.blur();
   reload();
 }
+
+/** What the import could not use. */
+function renderNotes() {
+  const videos = project.skipped_videos;
+  byId("import-notes").hidden = project.notes.length === 0;
+  byId("import-notes").textContent = project.notes.join("\n");
+  byId("skipped-videos").hidden = videos.length === 0 || sessionStorage.getItem("dismissed-videos") === String(videos);
+  byId("skipped-videos-text").textContent = `${plural(videos.length, "video")} in this labelled set ${videos.length === 1 ? "is" : "are"} left out: ${videos.join(", ")}`;
+}
+
+byId("skip-frames").onclick = () => {
+  sessionStorage.setItem("dismissed-videos", project.skipped_videos);
+  renderNotes();
+};
+
+byId("take-frames").onclick = async ({ target }) => {
+  target.disabled = true;
+  toast("Looking for the most varied frames…");
+  await rescan("frames").finally(() => (target.disabled = false));
+};
 
 async function open(index) {
   const { id } = imageAt(index) ?? {};
@@ -166,7 +192,7 @@ async function open(index) {
   cursor = index;
   const { images } = await get("images", query(Math.max(index - PAGE_SIZE, 0), BROWSED));
   const ids = images.map((image) => image.id);
-  const title = `From the grid: ${FILTERS.find(([value]) => value === state)[1]}`;
+  const title = `From the grid: ${STATES[filters.state]}`;
   const onEnd = () => {
     showScreen("images");
     return queue.start();
@@ -184,15 +210,16 @@ function moveCursor(key) {
 }
 
 function nextFilter() {
-  const position = FILTERS.findIndex(([value]) => value === state);
-  filterBy(FILTERS[(position + 1) % FILTERS.length][0]);
+  const states = Object.keys(STATES);
+  filterBy({ state: states[(states.indexOf(filters.state) + 1) % states.length] });
 }
 
 addCommands("Grid", () => isShowing("images"), [
   { keys: ["ArrowLeft", "ArrowRight", "ArrowUp", "ArrowDown"], shown: "arrows", label: "Choose an image", repeats: true, when: () => total > 0, run: moveCursor },
   { keys: ["Enter"], label: "Open it", run: () => open(cursor) },
   { keys: ["F"], label: "Next filter", run: nextFilter },
-  { id: "rescan", keys: ["Shift+R"], label: "Look for new images", run: rescan },
+  { id: "rescan", keys: ["Shift+R"], label: "Look for new images", run: () => rescan() },
+  { keys: ["/"], label: "Search the names", run: () => byId("grid-search").select() },
 ]);
 
 scroller.onscroll = () => {
@@ -202,6 +229,18 @@ scroller.onscroll = () => {
   fetchTimer = setTimeout(fetchVisible, SETTLE_MILLISECONDS);
 };
 new ResizeObserver(() => isShowing("images") && scroller.onscroll()).observe(scroller);
-byId("grid-class").onchange = byId("grid-order").onchange = () => filterBy(state);
+for (const [id, name] of [["grid-class", "class_id"], ["grid-order", "order"]]) {
+  byId(id).onchange = ({ target }) => {
+    target.blur(); // gives the keys back
+    filterBy({ [name]: target.value });
+  };
+}
+byId("grid-search").value = filters.search;
+byId("grid-search").oninput = ({ target }) => {
+  clearTimeout(typingTimer);
+  typingTimer = setTimeout(() => filterBy({ search: target.value.trim() }), TYPING_MILLISECONDS);
+};
+byId("grid-search").onkeydown = (event) => event.key === "Enter" && event.target.blur();
 screenChanged.listen(reload);
 projectChanged.listen(reload);
+projectChanged.listen(renderNotes);

@@ -1,10 +1,10 @@
 // The Label screen: its commands, its side panel, and what it shows in place of an image.
 
-import { ignoreRequestError, post, put } from "./client.js";
+import { ignoreRequestError, post, postAndWait } from "./client.js";
 import { addCommands, updateButtons } from "./commands.js";
 import { canRedo, canUndo, redo, undo } from "./drafts.js";
 import { editor, Tool } from "./editor.js";
-import { button, byId, element, percent, plural, showNotice, span, swatch, toast } from "./elements.js";
+import { button, byId, element, pathParts, percent, plural, showNotice, span, swatch, toast } from "./elements.js";
 import { moved, resized } from "./geometry.js";
 import { outliner } from "./outliner.js";
 import {
@@ -13,6 +13,7 @@ import {
 } from "./project.js";
 import { queue } from "./queue.js";
 import { isShowing, screenChanged, showScreen } from "./screens.js";
+import { needsSetup, setupChanged } from "./setup.js";
 import { cancelDrag } from "./stage.js";
 import { loopRevised } from "./training.js";
 
@@ -23,7 +24,6 @@ const PANS = { W: [0, 1], A: [1, 0], S: [0, -1], D: [-1, 0] };
 
 const { viewport } = editor;
 
-const needsSetup = () => project.classes.length === 0;
 const isLabelling = () => isShowing("label") && !needsSetup();
 const isIdle = () => isLabelling() && !editor.isLoading && !editor.isDragging;
 const canEdit = () => isIdle() && editor.isReady;
@@ -213,16 +213,17 @@ function renderOutliner() {
   updateButtons();
 }
 
-export async function rescan() {
+/** Look for new images or, with "frames", take those of the videos that were left out. */
+export async function rescan(what = "rescan") {
   const before = project.counts.all;
-  setProject(await post("rescan"));
+  setProject(await postAndWait(what));
   toast(`Found ${plural(Math.max(project.counts.all - before, 0), "new image")}.`);
   if (!editor.draft) await queue.start();
 }
 
 function renderNotice() {
   const notice = byId("label-notice");
-  const lookAgain = button("", rescan, "Look for new images");
+  const lookAgain = button("", () => rescan(), "Look for new images");
   if (editor.problem) {
     const cause = `${editor.draft.image.name}: ${editor.problem}`;
     showNotice(notice, "This image cannot be read", cause, button("primary", () => queue.next(), "Go on to the next"));
@@ -245,10 +246,9 @@ function renderNotice() {
 
 function render() {
   const { draft } = editor;
-  byId("setup").hidden = !needsSetup();
-  byId("workspace").hidden = needsSetup();
   byId("stage").ariaBusy = editor.isLoading;
-  byId("image-name").textContent = draft?.image.name ?? "";
+  byId("image-name").replaceChildren(...pathParts(draft?.image.name ?? ""));
+  byId("image-name").title = draft?.image.name ?? "";
   byId("image-state").hidden = !draft;
   byId("image-state").textContent = stateName(draft?.labels.state);
   byId("image-state").dataset.state = draft?.labels.state;
@@ -273,21 +273,9 @@ async function askForProposals() {
   await refreshImage();
 }
 
-byId("setup-form").onsubmit = async (event) => {
-  event.preventDefault();
-  const form = new FormData(event.target);
-  const names = new Set(form.get("classes").split(/[,，]/).map((name) => name.trim()).filter(Boolean));
-  const least = form.get("task") === "classify" ? 2 : 1;
-  if (names.size < least) return toast(`Name at least ${plural(least, "class", "classes")}, with commas between.`);
-  if (form.get("task") !== project.task) setProject(await put("task", { task: form.get("task") }));
-  let answer;
-  for (const name of names) answer = await post("classes", { name });
-  document.activeElement.blur();
-  setProject(answer);
-};
-
 editor.changed.listen(render);
 screenChanged.listen(render);
+setupChanged.listen(updateButtons);
 outliner.changed.listen(renderOutliner);
 viewport.changed.listen(() => (byId("zoom").textContent = percent(viewport.scale)));
 editor.opened.listen(() => {

@@ -1,6 +1,7 @@
 // Starts the studio, and keeps it in step with the server.
 
 import "./classes.js";
+import "./exporting.js";
 import "./grid.js";
 import "./status.js";
 import { ignoreRequestError, RequestError, sleep, takeToken } from "./client.js";

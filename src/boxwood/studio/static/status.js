@@ -56,8 +56,6 @@ function renderProject() {
   byId("labelled-bar").value = labelledCount() / Math.max(readable, 1);
   byId("setup-count").textContent = plural(readable, "image");
   byId("setup-folder").textContent = project.folder;
-  byId("import-notes").hidden = project.notes.length === 0;
-  byId("import-notes").textContent = project.notes.join(" ");
 }
 
 // Escape closes any dialog, but this question has to be answered.
