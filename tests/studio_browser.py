@@ -1,7 +1,7 @@
-"""Driving the studio's page in Chromium with the mouse and the keyboard."""
+"""Driving the studio's page in a browser with the mouse and the keyboard."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 from chromium import QUIET
@@ -22,6 +22,21 @@ def chromium():
         pytest.skip("needs Chromium on the PATH")
     with sync_api.sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=QUIET.split())
+
+
+@contextmanager
+def firefox():
+    """Any Firefox, through WebDriver BiDi. It resolves no name, so it contacts no other host."""
+    path = shutil.which("firefox-esr") or shutil.which("firefox")
+    if not path:
+        pytest.skip("needs Firefox on the PATH")
+    preferences = {"network.dns.disabled": True, "network.proxy.type": 0}
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.firefox.launch(
+            channel="moz-firefox", executable_path=path, firefox_user_prefs=preferences
+        )
+        with closing(browser):
+            yield browser
 
 
 def address_of(studio):

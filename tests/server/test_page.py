@@ -1,10 +1,12 @@
 import base64
+import io
 from importlib.resources import files
 
 import numpy as np
+import pytest
 from chromium import body_as_json
 from fastapi import Response
-from PIL import Image
+from PIL import ExifTags, Image
 from pycocotools import mask as coco_mask
 from served import GOLDEN, SCENE, serving
 
@@ -65,3 +67,38 @@ def test_the_page_takes_its_token_and_draws_a_dropped_images_answer(tmp_path, mo
     assert seen["caption"] == f"{MARKUP} 0.50"
     assert np.allclose(seen["box"], found["box"], atol=0.5)
     assert np.array_equal(np.reshape(seen["mask"], mask.shape) > 127, mask)
+
+
+def write_turned(image, path):
+    """Stored on its side, with the EXIF tag that turns it upright."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    image.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
+
+
+def write_heic(image, path):
+    pytest.importorskip("pillow_heif").from_pillow(image).save(path)
+
+
+def test_boxes_lie_on_their_objects_in_formats_that_browsers_lack_or_turn(tmp_path, monkeypatch):
+    from studio_browser import chromium, expect
+
+    image = Image.new("RGB", (2400, 800), "blue")  # larger than its preview
+    image.paste("red", corners := (1500, 100, 2100, 400))
+    found = {"class": "red", "score": 0.5, "box": corners}
+    monkeypatch.setattr(TASKS["classify"], "predict_record", lambda *_: {"detections": [found]})
+    writers = {"a.webp": write_turned, "a.tif": Image.Image.save, "a.heic": write_heic}
+    with serving(GOLDEN / "cnn.onnx", token=TOKEN) as client, chromium() as browser:
+        page = browser.new_page()
+        page.goto(f"{client.server.url}/#token={TOKEN}")
+        expect(page.locator("#workspace")).to_be_visible()
+        for name, write in writers.items():
+            write(image, tmp_path / name)
+            page.set_input_files("#file", tmp_path / name)
+            expect(page.locator("#timing")).to_contain_text(f"{name} ·")
+            pixels = np.array(Image.open(io.BytesIO(page.screenshot())).convert("RGB"), int)
+            rows, columns = np.nonzero(pixels[..., 0] - pixels[..., 1:].sum(axis=2) > 200)
+            box = page.locator(".box").bounding_box()
+            red = columns.min(), rows.min(), np.ptp(columns), np.ptp(rows)
+            assert np.allclose([box[key] for key in ("x", "y", "width", "height")], red, atol=8)
+        assert page.request.post(f"{client.server.url}/preview", data=SCENE).status == 401

@@ -3,6 +3,7 @@
 `studio_browser` is imported late: without Playwright, importing it skips the importer.
 """
 
+import os
 from contextlib import ExitStack
 
 import pytest
@@ -12,9 +13,12 @@ from studios import running_studio
 
 @pytest.fixture(scope="module")
 def context():
-    from studio_browser import chromium
+    from studio_browser import chromium, firefox
 
-    with chromium() as browser:
+    launch = {"chromium": chromium, "firefox": firefox}[
+        os.environ.get("BROWSER_UNDER_TEST", "chromium")
+    ]
+    with launch() as browser:
         yield browser.new_context(viewport={"width": 1280, "height": 720})
 
 

@@ -146,7 +146,8 @@ def test_the_grid_is_searched_counted_by_its_filters_and_kept_on_reload(start, o
 
 
 # The names of the controls whose corners are outside the window, or under something else.
-HIDDEN_CONTROLS = """() => [...document.querySelectorAll("nav button, .bar :is(button, select, input)")]
+HIDDEN_CONTROLS = """() =>
+  [...document.querySelectorAll("nav button, .bar :is(button, select, input)")]
   .filter((node) => node.checkVisibility())
   .filter((node) => {
     const { left, right, top, bottom } = node.getBoundingClientRect();

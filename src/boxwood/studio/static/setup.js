@@ -2,6 +2,7 @@
 
 import { post, RequestError } from "./client.js";
 import { clearHistory } from "./drafts.js";
+import { editor } from "./editor.js";
 import { byId, element, plural, Signal, span, swatch, toast } from "./elements.js";
 import { classColour, project, projectChanged, setProject } from "./project.js";
 import { queue } from "./queue.js";
@@ -69,7 +70,7 @@ form.onsubmit = async (event) => {
   if (answer.classes.length < classes.length) toast("Names that differ only in capitals are one class.");
   document.activeElement.blur();
   clearHistory();
-  // Starting afresh gives every image a new revision, so the open one is loaded again.
+  await editor.close(); // every image is untouched again, so labelling starts from the first
   const opening = queue.start();
   setProject(answer);
   setReopened(false);
