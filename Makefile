@@ -4,13 +4,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-without-torch lint
+.PHONY: demo test test-firefox test-without-torch lint
 
 demo: $(VENV)/.base
 	$(BIN)/boxwood demo
 
 test: $(VENV)/.dev
 	$(PYTEST)
+
+test-firefox: $(VENV)/.dev
+	BROWSER_UNDER_TEST=firefox $(BIN)/pytest -m firefox tests/studio
 
 # Give it an environment of its own: make test-without-torch VENV=.venv-light
 test-without-torch: $(VENV)/.test

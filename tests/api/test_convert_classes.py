@@ -48,6 +48,11 @@ def test_joined_classes_keep_images_of_the_same_name(tmp_path):
     assert boxwood.read_dataset(tmp_path / "out").counts_by_name() == {"stripes": 2, "target": 4}
 
 
+def test_the_images_of_dropped_classes_are_not_counted(run, portraits):
+    done = run("convert", portraits / "test", "out", "--to", "folders", "--classes", "empty,target")
+    assert "Wrote 12 images" in done.output
+
+
 def test_a_format_must_suit_the_labels(portraits, shapes, moves, tmp_path):
     with pytest.raises(UsageError, match=r"one class for each image.*folders, csv"):
         boxwood.convert(portraits, tmp_path / "out", "coco")

@@ -11,6 +11,7 @@ from boxwood.data.project.records import Box
 from boxwood.labelling.store import Store
 
 
+@pytest.mark.firefox
 def test_a_new_user_names_a_class_and_labels_every_image(start, open_tab, photos):
     tab = open_tab(start(photos), first=None)
     expect(tab("#setup-classes")).to_be_focused()
@@ -38,6 +39,7 @@ def test_a_new_user_names_a_class_and_labels_every_image(start, open_tab, photos
     expect(tab("#key-list")).to_contain_text("Accept and go on")
 
 
+@pytest.mark.firefox
 def test_boxes_are_drawn_moved_resized_reclassified_and_undone(tab):
     tab.drag(200, 160, 100, 60)
     tab.drag(150, 100, 170, 110)
@@ -62,6 +64,7 @@ def test_boxes_are_drawn_moved_resized_reclassified_and_undone(tab):
     assert corners(tab.saved()) == [RED_BOX]
 
 
+@pytest.mark.firefox
 def test_a_large_image_is_zoomed_at_the_pointer_and_labelled_in_its_own_pixels(
     start, open_tab, tmp_path
 ):
@@ -176,6 +179,7 @@ def test_an_edit_whose_answer_was_lost_is_not_a_conflict(tab):
     tab.expect_failed_requests("/api/images/")
 
 
+@pytest.mark.firefox
 def test_the_user_settles_a_conflict_between_two_tabs(tab):
     def edit_elsewhere_during_a_drag(box):
         tab.page.mouse.move(*tab.on_screen(250, 200))
@@ -200,6 +204,7 @@ def test_the_user_settles_a_conflict_between_two_tabs(tab):
     tab.expect_failed_requests("409")
 
 
+@pytest.mark.firefox
 def test_a_click_outlines_an_object_and_offers_other_outlines(cleanup, start, open_tab, photos):
     cleanup.enter_context(tiny_sam.flood_fill())
     tab = open_tab(start(photos, "cat"))

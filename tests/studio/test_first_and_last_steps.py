@@ -27,6 +27,7 @@ def download(tab, format, folder):
     return folder / started.value.suggested_filename
 
 
+@pytest.mark.firefox
 def test_labels_are_exported_with_a_list_of_what_is_left_out(tab, tmp_path):
     tab.drag(*RED_BOX)
     tab.press("i")
@@ -45,6 +46,7 @@ def test_labels_are_exported_with_a_list_of_what_is_left_out(tab, tmp_path):
     expect(tab("#export-left-out li")).to_contain_text(["2 images not finished", "regions"])
 
 
+@pytest.mark.firefox
 def test_a_wrong_task_is_changed_and_every_named_class_is_kept(start, open_tab, photos, tmp_path):
     tab = open_tab(start(photos), first=None)
     tab("#setup-classes").fill("cat, Cat, dog, bird")
@@ -157,6 +159,7 @@ HIDDEN_CONTROLS = """() =>
   .map((node) => node.textContent || node.ariaLabel)"""
 
 
+@pytest.mark.firefox
 def test_every_control_is_in_view_in_a_narrow_window(tab):
     tab.drag(*RED_BOX)
     for key, screen in ("l", "label"), ("g", "images"):

@@ -141,6 +141,7 @@ def test_a_failed_download_is_tried_again_and_the_click_is_kept(cleanup, start, 
     expect(tab("#outline-retry")).to_be_hidden()
 
 
+@pytest.mark.firefox
 def test_a_class_goes_only_to_the_box_in_hand(tab):
     def drag_with_a_key(start, key, end):
         tab.page.mouse.move(*tab.on_screen(*start))

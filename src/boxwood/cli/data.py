@@ -154,6 +154,9 @@ def convert(
         datasets, out, to, rename=renames, classes=kept, threads=threads, force=force
     )
     images = sum(map(len, datasets))
+    if kept:  # an image with one class goes when its class does
+        names = [one.classes[s.label] for one in datasets for s in one if s.label is not None]
+        images -= sum(renames.get(name, name) not in kept for name in names)
     if as_json:
         echo_json({"out": str(out), "format": to.lower(), "images": images, "lost": lost})
     else:
