@@ -12,7 +12,6 @@ import numpy as np
 
 from boxwood.data.tile_cache import AnnotatedImage
 from boxwood.structures.detections import Annotations, BoxFlag
-from boxwood.structures.masks import BoxMask
 
 SPRITE = 64  # pixels a side
 
@@ -77,26 +76,17 @@ def to_pixels(points):
     return np.int32(SPRITE / 2 + (SPRITE / 2 - 2) * points)
 
 
-def cut_outs(data, min_side=32):
-    """Square RGBA sprites of the objects in a data set with masks that are mostly in view."""
-    sprites = []
-    for sample in data:
-        rgb, truth = sample.read(), sample.truth[sample.truth.is_object]
-        for box, outline in zip(truth.boxes, truth.outlines or (), strict=False):
-            x0, y0, x1, y1 = np.rint(box).astype(int)
-            if outline is None or min(x1 - x0, y1 - y0) < min_side:
-                continue
-            mask = BoxMask.of(outline, box, (sample.width, sample.height))
-            alpha = np.uint8(255) * np.asarray(mask)[y0:y1, x0:x1]
-            if alpha.mean() < 90:
-                continue
-            side = max(alpha.shape)
-            square = np.zeros((side, side, 4), np.uint8)
-            top, left = (side - alpha.shape[0]) // 2, (side - alpha.shape[1]) // 2
-            window = square[top : top + alpha.shape[0], left : left + alpha.shape[1]]
-            window[:] = np.dstack([rgb[y0:y1, x0:x1], alpha])
-            sprites.append(cv2.resize(square, (96, 96), interpolation=cv2.INTER_AREA))
-    return sprites
+def cut_out(rgb, mask):
+    """The RGBA pixels within a boolean mask's bounding box."""
+    x, y, width, height = cv2.boundingRect(np.uint8(mask))
+    return np.dstack([rgb, np.uint8(255) * mask])[y : y + height, x : x + width]
+
+
+def as_sprite(rgba):
+    """A cut-out in the middle of a small square."""
+    room = max(rgba.shape[:2]) - np.array(rgba.shape[:2])
+    square = np.pad(rgba, [*((one // 2, one - one // 2) for one in room), (0, 0)])
+    return cv2.resize(square, (96, 96), interpolation=cv2.INTER_AREA)
 
 
 @dataclass(frozen=True)

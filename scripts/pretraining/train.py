@@ -1,0 +1,194 @@
+"""Pretrain the network of `everyday`, whose weights also start `anchor-free`.
+
+    python scripts/pretraining/train.py CORPUS WORK --minutes N [--resume] [--start WEIGHTS]
+
+It reads WORK/photographs.json, keeps its checkpoint there, and writes WORK/weights.safetensors.
+"""
+
+import argparse
+import json
+import logging
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from corpus import CLASSES, DOUBTFUL, read_photographs, read_rgb, read_sources
+from loader import OTHER, PretrainingLoader, labels_of, sure_boxes
+from safetensors.torch import load_file, save_file
+from scipy.io import loadmat
+from synthetic_scenes import SceneGenerator, as_sprite, cut_out
+
+from boxwood.data.dataset import Dataset, Sample
+from boxwood.data.tile_cache import AnnotatedImage
+from boxwood.models.context import Hardware, TrainContext
+from boxwood.models.letterbox import Letterbox
+from boxwood.nn.backbone import find_weights
+from boxwood.nn.backend import TorchDetector
+from boxwood.nn.box_coding import centres
+from boxwood.nn.heads.anchor_free import ObjectnessHead
+from boxwood.nn.layers import TopDownNeck
+from boxwood.nn.losses import quality_focal_loss, softmax_cross_entropy
+from boxwood.nn.matching import IGNORED
+from boxwood.nn.network import DetectionNetwork, NetworkConfig, NetworkSpec
+from boxwood.nn.settings import AnchorFreeSettings
+from boxwood.nn.trainer import Trainer, Validation
+from boxwood.nn.training import mean_ap
+from boxwood.runtime.events import listening
+from boxwood.structures.detections import Annotations, BoxFlag
+
+SETTINGS = AnchorFreeSettings(rate=1.5e-3, backbone_rate=0.15, frozen=0.005, tile=0)
+LETTERBOX = Letterbox(512, 512)
+SCENE_SIDE = 256
+REPORT_EVERY = 200  # steps
+TEXTURES = 400  # photographs behind the synthetic scenes
+CLOTHING = "bearpaw/clothing-co-parsing"  # its masks outline standing people
+OUTLINED = "zzowenzz/COCO_Tiny", "jiangkx/ATSS", "Obmutescence/COCO-MINI"
+WITHOUT_TEACHER = 0.35  # the weight of a photograph that is left partly labelled
+
+
+class PartialLabelHead(ObjectnessHead):
+    """A background cell learns that it is none of the classes that are labelled there."""
+
+    def loss(self, features, targets):
+        self.targets = targets
+        return super().loss(features, targets)
+
+    def score_losses(self, output, matches, quality):
+        is_positive = matches.is_positive
+        is_labelled = torch.stack([labelled_classes(output.cells, one) for one in self.targets])
+        score = (self.scores(output) * is_labelled).sum(dim=2).clamp(max=1 - 1e-6)
+        background = -(score.square() * torch.log1p(-score) * ~is_positive).sum()
+        positives = matches._replace(labels=matches.labels.where(is_positive, IGNORED))
+        class_losses = softmax_cross_entropy(
+            output.class_logits[is_positive], matches.labels[is_positive]
+        )
+        return {
+            "score": quality_focal_loss(output.logits, quality[..., None], positives) + background,
+            "class": (class_losses * quality[is_positive]).sum(),
+        }
+
+    def param_groups(self, lr):
+        return []  # a long training needs no faster class predictor
+
+
+def labelled_classes(cells, targets):
+    """(A, classes) whether an object of that class at that cell would have a box."""
+    x, y = centres(cells).T[..., None]
+    x0, y0, x1, y1 = targets.regions.T.contiguous()
+    is_inside = (x >= x0) & (x < x1) & (y >= y0) & (y < y1)
+    with torch.autocast(cells.device.type, enabled=False):
+        return is_inside.float() @ targets.votes <= 0
+
+
+def build_network(backbone_weights=None):
+    config = NetworkConfig(
+        LETTERBOX, measured_strides=True, top_down_neck=True, has_objectness=True
+    )
+    spec = NetworkSpec(config, SETTINGS, len(CLASSES), backbone_weights)
+    backbone = spec.backbone(8, 16, 32)
+    neck = TopDownNeck(backbone.channels, SETTINGS.width)
+    shape = SETTINGS.width, SETTINGS.tower, (32, 16, 8), len(CLASSES)
+    return DetectionNetwork(spec, backbone, neck, PartialLabelHead(*shape, backbone.channels[-1]))
+
+
+def annotations_of(photograph):
+    """Its boxes, with the doubtful ones as ignore regions."""
+    boxes = [box for box in photograph.boxes if box.name != DOUBTFUL]
+    sure = sure_boxes(photograph)
+    is_sure = [box in sure for box in boxes]
+    return Annotations.of(
+        [box.corners for box in boxes],
+        [CLASSES.index(box.name) for box in boxes],
+        np.where(is_sure, BoxFlag.OBJECT, BoxFlag.DIFFICULT),
+    )
+
+
+def as_dataset(corpus, photographs):
+    samples = (Sample(p.path, corpus / p.path, *p.size, annotations_of(p)) for p in photographs)
+    return Dataset(corpus, "coco", CLASSES, tuple(samples))
+
+
+def standing_people(corpus, photographs):
+    for photograph in photographs:
+        path = corpus / photograph.path
+        mask_file = corpus / CLOTHING / f"annotations/pixel-level/{path.stem}.mat"
+        if photograph.repository == CLOTHING and mask_file.exists():
+            person = cut_out(read_rgb(path), loadmat(mask_file)["groundtruth"] > 0)
+            scale = 240 / len(person)
+            yield cv2.resize(person, None, None, scale, scale, cv2.INTER_AREA)
+
+
+def other_objects(corpus, photographs, min_side=32):
+    """Sprites of COCO's objects that are of no named class, and mostly in view."""
+    paths = {Path(one.path).name: corpus / one.path for one in photographs}
+    for file in sorted(f for name in OUTLINED for f in (corpus / name).glob("**/instances_*.json")):
+        data = json.loads(file.read_text())
+        others = {one["id"] for one in data["categories"] if one["name"] not in CLASSES}
+        for one in data["annotations"]:
+            path = paths.get(f"{one['image_id']:012}.jpg")
+            width, height = one["bbox"][2:]
+            is_clear = min(width, height) >= min_side and one["area"] > 0.35 * width * height
+            if path and is_clear and one["category_id"] in others and not one["iscrowd"]:
+                rgb = read_rgb(path)
+                polygons = [np.int32(points).reshape(-1, 2) for points in one["segmentation"]]
+                mask = cv2.fillPoly(np.zeros(rgb.shape[:2], np.uint8), polygons, 1)
+                yield as_sprite(cut_out(rgb, mask > 0))
+
+
+def open_loader(corpus, photographs, seed):
+    sources = {source["repository"]: source for source in read_sources()}
+    people = list(standing_people(corpus, photographs))
+    photographs = [one for one in photographs if one.complete or len(labels_of(one).boxes)]
+    weights = [
+        float(sources[one.repository]["weight"]) * (1 if one.complete else WITHOUT_TEACHER)
+        for one in photographs
+    ]
+    fully_labelled = [one for one in photographs if "other" in one.complete]
+    textures = [
+        AnnotatedImage(read_rgb(corpus / one.path), annotations_of(one))
+        for one in fully_labelled[:: len(fully_labelled) // TEXTURES]
+    ]
+    sprites = list(other_objects(corpus, fully_labelled))
+    scenes = SceneGenerator(textures, sprites, SCENE_SIDE, OTHER)
+    return PretrainingLoader(corpus, photographs, np.array(weights), people, scenes, seed)
+
+
+def main(corpus, work, minutes, threads, seed, resume, start):
+    photographs = read_photographs(work)
+    held_out = [one for one in photographs if one.is_held_out and "other" in one.complete]
+    loader = open_loader(corpus, [one for one in photographs if not one.is_held_out], seed)
+    torch.set_num_threads(threads)
+    torch.manual_seed(seed)
+    network = build_network(find_weights(SETTINGS.backbone, None))
+    if start:
+        network.load_state_dict(load_file(start))
+    backend, val = TorchDetector(network, SETTINGS, threads), as_dataset(corpus, held_out)
+    context = TrainContext(
+        seed, Hardware(threads), checkpoint=work / "training.resume", resume=resume
+    ).lasting(60 * minutes)
+    validation = Validation("mAP", lambda: mean_ap(backend, val))
+    trainer = Trainer(network, loader, validation, context, "pretraining", cpu_bfloat16=True)
+
+    def report(event):
+        if trainer.state.step % REPORT_EVERY == 0:
+            print(trainer.state.step, event, flush=True)
+
+    with listening(report):
+        print(trainer.fit().curve)
+    weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
+    save_file(weights, work / "weights.safetensors")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", type=Path)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--minutes", type=float, required=True)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--resume", action="store_true")
+    parser.add_argument("--start", type=Path, help="the weights of an earlier pretraining")
+    logging.basicConfig(level=logging.INFO)
+    cv2.setNumThreads(1)
+    main(**vars(parser.parse_args()))
