@@ -37,7 +37,8 @@ SYNONYMS = {
     **dict.fromkeys(["corner", "front", "rear", "side"], "car"),  # one source names the view
     **dict.fromkeys(["minibus", "school_bus"], "bus"),
     **dict.fromkeys(["pickup", "mini_truck"], "truck"),
-    "aeroplane": "airplane", "licence": "number plate",
+    "aeroplane": "airplane",
+    "licence": "number plate",
 }
 COCO_NAMES = {0: "person", 1: "bicycle", 2: "car", 3: "motorcycle", 4: "airplane", 5: "bus"}
 COCO_NAMES |= {6: "train", 7: "truck", 8: "boat", 14: "bird", 15: "cat", 16: "dog", 17: "horse"}

@@ -40,6 +40,7 @@ from boxwood.structures.detections import Annotations, BoxFlag
 SETTINGS = AnchorFreeSettings(rate=1.5e-3, backbone_rate=0.15, frozen=0.005, tile=0)
 LETTERBOX = Letterbox(512, 512)
 SCENE_SIDE = 256
+PERSON_HEIGHT = 240  # pixels of a cut-out
 REPORT_EVERY = 200  # steps
 TEXTURES = 400  # photographs behind the synthetic scenes
 CLOTHING = "bearpaw/clothing-co-parsing"  # its masks outline standing people
@@ -115,8 +116,9 @@ def standing_people(corpus, photographs):
         mask_file = corpus / CLOTHING / f"annotations/pixel-level/{path.stem}.mat"
         if photograph.repository == CLOTHING and mask_file.exists():
             person = cut_out(read_rgb(path), loadmat(mask_file)["groundtruth"] > 0)
-            scale = 240 / len(person)
-            yield cv2.resize(person, None, None, scale, scale, cv2.INTER_AREA)
+            if len(person) > PERSON_HEIGHT:  # a few masks are empty
+                scale = PERSON_HEIGHT / len(person)
+                yield cv2.resize(person, None, None, scale, scale, cv2.INTER_AREA)
 
 
 def other_objects(corpus, photographs, min_side=32):
