@@ -88,6 +88,22 @@ class Tab:
         expect(self("#image-name")).to_have_text(name)
         expect(self("#stage")).to_have_attribute("aria-busy", "false")
 
+    def open_from_grid(self, name):
+        self.press("g")
+        self(f".cell[title='{name}']").click()
+        expect(self("#label-screen")).to_be_visible()
+        self.wait_for_image(name)
+
+    def leave(self):
+        """Go to a blank page, in spite of any warning that edits are not saved."""
+
+        def accept(dialog):
+            dialog.accept()
+
+        self.page.on("dialog", accept)
+        self.page.goto("about:blank")
+        self.page.remove_listener("dialog", accept)
+
     def saved(self, name=None):
         """An image as the server has it, once the page says that all is saved."""
         expect(self("#save-state")).to_have_text("Saved")

@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import threading
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from served import PATIENCE, Answer, wait_until
@@ -61,6 +61,29 @@ def running_studio(data, **options):
         server.stop()
         thread.join(PATIENCE)
     assert not thread.is_alive()
+
+
+class RestartableStudio(Studio):
+    """A studio that keeps its port from one run to the next, and gets a new token each time."""
+
+    def __init__(self, data):
+        super().__init__(0, "")
+        self._data, self._running = data, ExitStack()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        options = {"port": self.port, "training": {"automatic": False}}
+        studio = self._running.enter_context(running_studio(self._data, **options))
+        self.port, self.token = studio.port, studio.token
+
+    def stop(self):
+        self._running.close()
 
 
 @contextmanager

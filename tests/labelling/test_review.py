@@ -57,12 +57,16 @@ def test_a_suspect_follows_edits_of_its_image_and_is_never_fixed_twice(project):
         assert suspect in review.status().suspects
 
 
-def test_suspects_follow_a_renamed_class_and_go_with_a_merged_one(project):
+def test_suspects_follow_a_renamed_class_and_a_merged_one(project):
     review, (disc, bar) = Review(project), project.store.classes()
     project.store.rename_class(disc.id, "coin")
     assert [one["fix"]["class"] for one in review.status().suspects[:3]] == ["coin"] * 3
+    before = review.status().suspects
     project.store.merge_class(disc.id, bar.id)
-    assert {one["fix"]["class"] for one in review.status().suspects} <= {"bar"}
+    after = review.status()
+    assert {one["fix"]["class"] for one in after.suspects} == {"bar"}
+    still_wrong = [one["id"] for one in before if one["kind"] != "wrong class"]
+    assert ([one["id"] for one in after.suspects], after.fixed) == (still_wrong, 0)
 
 
 def test_a_dismissed_suspect_stays_out_of_the_next_audit(project):
@@ -72,6 +76,9 @@ def test_a_dismissed_suspect_stays_out_of_the_next_audit(project):
     assert audit(review).suspects[0]["file"] == second["file"]
     with pytest.raises(NotFoundError):
         review.fix(second["id"])
+    assert review.status().kept == [first]
+    review.set_dismissed(first["id"], False)
+    assert (review.status().suspects[0], review.status().kept) == (first, [])
 
 
 def test_cancelling_keeps_the_queue(project):

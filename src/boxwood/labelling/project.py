@@ -82,6 +82,7 @@ class Project:
                 "task": store.task,
                 "classes": store.classes(),
                 "merged": store.merged_classes(),
+                "replaced": store.replaced(),
                 "counts": store.counts(),
                 "notes": [for_page(note, store) for note in store.get_value("notes", [])],
                 "skipped_videos": store.get_value("skipped_videos", []),

@@ -5,7 +5,7 @@ show the mistake, so a correction by hand takes it off the queue, and undoing th
 """
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import Future
 from enum import StrEnum, auto
 from pathlib import Path
@@ -33,7 +33,7 @@ from boxwood.tasks.checking import audit_dataset
 MAX_SUSPECTS = 500  # of one audit
 _KEY = "audit"  # of the queue among the store's values
 _SAME_OBJECT = 0.5  # IoU, or the share of a box that lies in an ignore region
-_SAME_EDGE = 0.1  # pixels; a suspect's box is rounded
+_SAME_LABEL = 0.3  # IoU of a box with itself after a nudge
 
 
 class _Entry(Struct, frozen=True):
@@ -57,26 +57,60 @@ class _Entry(Struct, frozen=True):
             not self.box or iou(np.array([self.box]), np.array([other.box])).item() >= _SAME_OBJECT
         )
 
-    def fix(self, image: ImageRecord) -> Edit | None:
-        """The edit that corrects the image; None if its labels no longer show this mistake."""
+    def after_merges(self, merged: Mapping[int, int]) -> Self:
+        """The suspect with the classes that its own have been merged into."""
+        return replace(
+            self,
+            class_id=merged.get(self.class_id or 0, self.class_id),
+            suggested_class_id=merged.get(self.suggested_class_id, self.suggested_class_id),
+        )
+
+    def applies(self, class_ids: Collection[int]) -> bool:
+        """False once a class of it is deleted, or the two that were confused are one."""
+        if self.kind is not SuspectKind.LOOSE and self.class_id == self.suggested_class_id:
+            return False
+        return {self.class_id, self.suggested_class_id} <= {None, *class_ids}
+
+    def on(self, image: ImageRecord) -> Self | None:
+        """The suspect as the image's labels have it now; None if they no longer show the mistake.
+
+        A box that was only nudged still has the wrong class, and is loose until it is nearer to the
+        suggested box than to where it was.
+        """
         if not (self.box and self.suggested_box):
-            is_unchanged = image.class_id == self.class_id
-            return Edit(image.revision, class_id=self.suggested_class_id) if is_unchanged else None
+            return self if image.class_id == self.class_id else None
+        if self.kind is SuspectKind.MISSING:
+            return None if any(_covers(box, self.box) for box in image.labels) else self
+        objects = [box for box in image.labels if box.kind is BoxKind.OBJECT]
+        objects.sort(key=lambda box: box.class_id != self.class_id)  # for two in one place
+        corners = np.array([box.box for box in objects]).reshape(-1, 4)
+        to_old, to_suggested = iou(np.array([self.box, self.suggested_box]), corners)
+        if to_old.max(initial=0) < _SAME_LABEL:
+            return None
+        row = int(to_old.argmax())
+        label = objects[row]
+        if self.kind is not SuspectKind.LOOSE:
+            is_wrong = label.class_id == self.class_id
+            return replace(self, box=label.box, suggested_box=label.box) if is_wrong else None
+        if to_suggested[row] > to_old[row] or label.class_id is None:
+            return None
+        class_id = label.class_id
+        return replace(self, box=label.box, class_id=class_id, suggested_class_id=class_id)
+
+    def fix(self, image: ImageRecord) -> Edit:
+        """The edit that corrects the image, for a suspect that `on` has given."""
+        if not (self.box and self.suggested_box):
+            return Edit(image.revision, class_id=self.suggested_class_id)
         boxes = list(image.boxes)
         if self.kind is SuspectKind.MISSING:
-            if any(_covers(box, self.box) for box in boxes):
-                return None
-            added = Box(self.suggested_box, self.suggested_class_id, origin=Origin.ACCEPTED)
-            return Edit(image.revision, (*boxes, added))
-        for row, box in enumerate(boxes):
-            is_in_place = np.allclose(box.box, self.box, rtol=0, atol=_SAME_EDGE)
-            if is_in_place and (box.class_id, box.kind) == (self.class_id, BoxKind.OBJECT):
-                corners = self.suggested_box if self.kind is SuspectKind.LOOSE else box.box
-                boxes[row] = replace(
-                    box, box=corners, class_id=self.suggested_class_id, origin=Origin.ACCEPTED
-                )
-                return Edit(image.revision, tuple(boxes))
-        return None
+            boxes.append(Box(self.suggested_box, self.suggested_class_id, origin=Origin.ACCEPTED))
+        else:
+            label = next(
+                b for b in image.labels if (b.box, b.class_id) == (self.box, self.class_id)
+            )
+            changes = {"box": self.suggested_box, "class_id": self.suggested_class_id}
+            boxes[boxes.index(label)] = replace(label, **changes, origin=Origin.ACCEPTED)
+        return Edit(image.revision, tuple(boxes))
 
 
 class _Queue(Struct, frozen=True):
@@ -109,6 +143,7 @@ class ReviewStatus(NamedTuple):
     fixed: int
     dismissed: int
     suspects: list[dict[str, Any]]  # the open ones, the likeliest first
+    kept: list[dict[str, Any]]  # the dismissed ones, of earlier audits too
 
 
 class Review:
@@ -146,44 +181,56 @@ class Review:
         with self._lock, self._store.reading():
             job, error, queue = self._job, self._error, self._load()
             names = self._class_names()
-            entries = [entry for entry in queue.entries if not entry.is_dismissed]
-            images = {id: self._store.image(id) for id in {entry.image for entry in entries}}
-        suspects = [
-            _describe(entry, images[entry.image], names)
-            for entry in entries
-            if _open_fix(entry, images[entry.image], names)
-        ]
+            entries = [e for e in queue.entries if not e.is_dismissed and e.applies(names)]
+            kept = [
+                e for e in (*queue.entries, *queue.earlier) if e.is_dismissed and e.applies(names)
+            ]
+            images = {id: self._store.image(id) for id in {e.image for e in (*entries, *kept)}}
+        still_open = filter(None, (entry.on(images[entry.image]) for entry in entries))
+        suspects = [_describe(entry, images[entry.image], names) for entry in still_open]
         if job:
             state = AuditState.RUNNING
         elif error:
             state = AuditState.FAILED
         else:
             state = AuditState.DONE if queue.images else AuditState.IDLE
-        fixed, dismissed = len(entries) - len(suspects), len(queue.entries) - len(entries)
         progress = job.progress if job else None
         return ReviewStatus(
-            state, error, progress, queue.images, queue.notes, fixed, dismissed, suspects
+            *(state, error, progress, queue.images, queue.notes),
+            fixed=len(entries) - len(suspects),
+            dismissed=len(kept),
+            suspects=suspects,
+            kept=[_describe(entry, images[entry.image], names) for entry in kept],
         )
 
     def fix(self, suspect_id: int) -> None:
         """Apply a suspect's suggested fix, as an edit of its image."""
-        entry = _find(self._load(), suspect_id)
+        entry = _find(self._load().entries, suspect_id)
         image = self._store.image(entry.image)
-        edit = _open_fix(entry, image, self._class_names())
-        if edit is None:
+        current = entry.on(image) if entry.applies(self._store.class_ids()) else None
+        if current is None:
             raise UsageError(f"{image.name}: has changed since the audit, so it was left as it is.")
-        self._project.save(image.id, edit)
+        self._project.save(image.id, current.fix(image))
 
     def set_dismissed(self, suspect_id: int, is_dismissed: bool) -> None:
         """Record that a label is right, so that no audit raises it again; or take that back."""
         with self._store.writing():
             queue = self._load()
-            changed = replace(_find(queue, suspect_id), is_dismissed=is_dismissed)
-            entries = tuple(changed if one.id == suspect_id else one for one in queue.entries)
-            self._store.set_value(_KEY, replace(queue, entries=entries))
+            entry = _find((*queue.entries, *queue.earlier), suspect_id)
+            entries = queue.entries if entry in queue.entries else (entry, *queue.entries)
+            changed = replace(entry, is_dismissed=is_dismissed)
+            entries = tuple(changed if one is entry else one for one in entries)
+            earlier = tuple(one for one in queue.earlier if one is not entry)
+            self._store.set_value(_KEY, replace(queue, entries=entries, earlier=earlier))
 
     def _load(self) -> _Queue:
-        return msgspec.convert(self._store.get_value(_KEY, {}), _Queue)
+        return self._after_merges(msgspec.convert(self._store.get_value(_KEY, {}), _Queue))
+
+    def _after_merges(self, queue: _Queue) -> _Queue:
+        merged = self._store.merged_classes()
+        entries = tuple(entry.after_merges(merged) for entry in queue.entries)
+        earlier = tuple(entry.after_merges(merged) for entry in queue.earlier)
+        return replace(queue, entries=entries, earlier=earlier)
 
     def _class_names(self) -> dict[int, str]:
         return {one.id: one.name for one in self._store.classes()}
@@ -191,7 +238,7 @@ class Review:
     def _finish(self, future: Future[_Queue]) -> None:
         with self._lock:
             try:
-                found = future.result()
+                found = self._after_merges(future.result())
                 with self._store.writing():
                     self._store.set_value(_KEY, _next_queue(self._load(), found))
             except Cancelled:
@@ -238,16 +285,11 @@ def _next_queue(last: _Queue, found: _Queue) -> _Queue:
     return replace(found, entries=entries, earlier=earlier, next_id=last.next_id + len(entries))
 
 
-def _find(queue: _Queue, suspect_id: int) -> _Entry:
-    for entry in queue.entries:
+def _find(entries: Iterable[_Entry], suspect_id: int) -> _Entry:
+    for entry in entries:
         if entry.id == suspect_id:
             return entry
     raise NotFoundError(f"There is no suspect {suspect_id}. A newer audit may have replaced it.")
-
-
-def _open_fix(entry: _Entry, image: ImageRecord, names: Mapping[int, str]) -> Edit | None:
-    """The entry's fix, unless the label has changed or the suggested class was merged away."""
-    return entry.fix(image) if entry.suggested_class_id in names else None
 
 
 def _covers(label: Box, place: Corners) -> bool:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from boxwood.data.dataset import SAMPLE_KINDS, TaskName
 from boxwood.data.names import clean_class_name
+from boxwood.data.project.dataset import REPLACED, RESIZED
 from boxwood.data.project.reader import FILTERS, ProjectReader
 from boxwood.data.project.records import (
     Box,
@@ -222,6 +223,11 @@ class Store(ProjectReader):
         rows = self._rows("SELECT id, name, path, problem FROM images")
         return [(id, name, self._resolve(os.fsdecode(path)), why) for id, name, path, why in rows]
 
+    def replaced(self) -> dict[int, bool]:
+        """For each image whose file has changed, whether its size in pixels is still the same."""
+        query = "SELECT id, problem FROM images WHERE problem = ? OR instr(problem, ?)"
+        return {id: problem == REPLACED for id, problem in self._rows(query, REPLACED, RESIZED)}
+
     def edited_files(self) -> list[ImageRecord]:
         """The images that are not untouched, with only their states, problems and fingerprints."""
         columns = "id, name, state, problem, file_size, checksum"
@@ -268,6 +274,7 @@ class Store(ProjectReader):
             revision = self._image_row("revision", image_id)[0] + 1
             self._update(image_id, state=ImageState.TODO, revision=revision, model_labelled=False)
             self._update(image_id, class_id=None, score=None, checksum=None, file_size=None)
+            self._update(image_id, author=None)
             self._count_change()
 
     def set_problem(self, image_id: int, problem: str | None) -> None:

@@ -28,6 +28,7 @@ from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, Annotations, Bo
 from boxwood.structures.masks import object_areas
 
 FORMAT = "studio"
+RESIZED = "Restore the original file, or label it afresh."  # ends the problem of such a file
 REPLACED = "has changed since it was labelled, so its labels may be those of another image."
 
 
@@ -124,7 +125,7 @@ def replacement_problem(image: ImageRecord, path: Path, size: tuple[int, int]) -
     if image.labels and size != (image.width, image.height):
         return (
             f"is now {size[0]} x {size[1]}, but was labelled at {image.width} x {image.height}. "
-            "Restore the original file, or label it afresh."
+            f"{RESIZED}"
         )
     return REPLACED if has_other_file(image, path) else None
 

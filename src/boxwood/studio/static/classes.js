@@ -2,11 +2,10 @@
 
 import { post, put, remove, RequestError } from "./client.js";
 import { addCommands } from "./commands.js";
-import { clearHistory } from "./drafts.js";
 import { editor } from "./editor.js";
 import { button, byId, element, kbd, number, plural, span, swatch, toast } from "./elements.js";
 import { applyClass, applyNewClass } from "./labelling.js";
-import { classColour, className, isClassifying, project, projectChanged, setProject } from "./project.js";
+import { classColour, className, isClassifying, project, projectChanged, refreshProject, setProject } from "./project.js";
 import { saver } from "./saver.js";
 import { isShowing } from "./screens.js";
 import { needsSetup } from "./setup.js";
@@ -111,23 +110,32 @@ function repeatHiddenRefusal() {
 byId("classes-dialog").addEventListener("close", repeatHiddenRefusal);
 
 async function removeClass(request) {
-  await change(async () => {
-    const answer = await request();
-    clearHistory();
-    return answer;
-  });
+  await change(request);
   renderDialog();
 }
 
-function confirmMerge(one, into) {
-  const question = `Merge “${one.name}” into “${className(into)}”? This changes ${plural(one.count, "label")}, and cannot be undone.`;
-  byId("merge-question").textContent = question;
+function mergeQuestion(one, into) {
+  const elsewhere = one.total - one.count;
+  const kinds = isClassifying() ? "unfinished" : "on unfinished images or ignored";
+  const changes = plural(one.total, "label") + (elsewhere ? ` (${number(elsewhere)} ${kinds})` : "");
+  const more = one.unchecked - into.unchecked;
+  const recheck = more > 0 ? ` ${plural(more, "earlier image")} will need checking for “${into.name}”.` : "";
+  return `Merge “${one.name}” into “${into.name}”? This changes ${changes}, and cannot be undone.${recheck}`;
+}
+
+/** The question has the counts as they are now, with this tab's last edits and another tab's. */
+async function confirmMerge(id, into) {
+  await saver.flush();
+  await refreshProject();
+  const pair = [id, into].map((wanted) => project.classes.find((one) => one.id === wanted));
+  if (!pair.every(Boolean)) return renderDialog();
+  byId("merge-question").textContent = mergeQuestion(...pair);
   byId("merge").hidden = false;
-  byId("merge-yes").onclick = () => removeClass(() => post(`classes/${one.id}/merge`, { into }));
+  byId("merge-yes").onclick = () => removeClass(() => post(`classes/${id}/merge`, { into }));
   byId("merge-no").onclick = renderDialog;
 }
 
-function dialogRow({ id, name, count }) {
+function dialogRow({ id, name, total: count }) {
   const field = element("input", { value: name, ariaLabel: `Name of ${name}` });
   field.onchange = async () => {
     await change(() => put(`classes/${id}`, { name: field.value.trim() }));
@@ -139,11 +147,16 @@ function dialogRow({ id, name, count }) {
     "select", { ariaLabel: `Merge ${name} into`, disabled: others.length === 0 },
     new Option("Merge into…", ""), ...others.map((other) => new Option(other.name, other.id)),
   );
-  merge.onchange = () => (merge.value ? confirmMerge({ id, name: className(id), count }, Number(merge.value)) : renderDialog());
+  merge.onchange = () => (merge.value ? confirmMerge(id, Number(merge.value)) : renderDialog());
   const drop = button("", () => removeClass(() => remove(`classes/${id}`)), "Delete");
   drop.disabled = count > 0 || others.length === 0;
   drop.title = count > 0 ? "Only a class with no labels can be deleted." : "";
-  return element("li", {}, swatch(classColour(id)), field, span("soft", plural(count, "label")), merge, drop);
+  return element("li", {}, swatch(classColour(id)), field, element("span", { className: "soft", id: `class-total-${id}` }, plural(count, "label")), merge, drop);
+}
+
+/** Only the counts follow the project, so that a name that is being typed stays. */
+function renderDialogCounts() {
+  for (const { id, total } of project.classes) byId(`class-total-${id}`)?.replaceChildren(plural(total, "label"));
 }
 
 function renderDialog() {
@@ -167,3 +180,4 @@ addCommands("Classes", () => isShowing("label") && !needsSetup(), [
 
 editor.changed.listen(render);
 projectChanged.listen(render);
+projectChanged.listen(renderDialogCounts);

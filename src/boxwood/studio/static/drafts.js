@@ -2,9 +2,12 @@
 
 import { get, RequestError } from "./client.js";
 import { Signal } from "./elements.js";
+import { haveSameProposals, withClasses } from "./labels.js";
+import { currentClass, isProposal } from "./project.js";
 import { saver } from "./saver.js";
 
 const MAX_UNDO_STEPS = 500;
+const AUTHOR = crypto.randomUUID(); // of this page's edits
 
 export const draftChanged = new Signal();
 
@@ -12,34 +15,42 @@ export const draftChanged = new Signal();
 const edited = new Map();
 let undoSteps = [];
 let redoSteps = [];
+let lastSequence = 0;
+
+const labelsOf = ({ boxes, class_id, state, score, finished_for }) => ({ boxes, class_id, state, score, finished_for });
+const isBlank = (labels) => labels.boxes.length === 0 && labels.class_id === null;
 
 export class Draft {
-  /** Labels that were sent with no answer, and so may or may not have been saved. */
-  unanswered = [];
-  #loaded;
+  #saved;
+  #hasEditedProposals = false;
 
   constructor(image) {
+    this.author = image.author ?? null;
+    this.sequence = image.sequence ?? 0;
     this.#load(image);
   }
 
   #load(image) {
-    const { boxes, class_id, state, score, revision, ...facts } = image;
+    const { boxes, class_id, state, score, finished_for, revision, ...facts } = image;
     this.id = image.id;
     this.image = facts;
     this.revision = revision;
     /** Replaced whole and never changed in place, so the history can hold references. */
-    this.labels = { boxes, class_id, state, score };
-    this.#loaded = this.labels;
+    this.labels = labelsOf(image);
+    this.#saved = image;
   }
 
   record() {
-    return { ...this.image, ...this.labels, revision: this.revision };
+    return { ...this.image, ...this.labels, revision: this.revision, author: this.author, sequence: this.sequence };
   }
 
   /** Change some labels as one undoable step, and save them. */
   edit(changes) {
     const state = this.labels.state === "todo" ? "started" : this.labels.state;
     const after = { ...this.labels, state, ...changes };
+    this.#hasEditedProposals ||= this.labels.boxes.some(isProposal);
+    // Deleting all that was drawn leaves it untouched. Deleting proposals must keep them away.
+    if (after.state === "started" && isBlank(after) && !this.#hasEditedProposals) after.state = "todo";
     undoSteps.push({ draft: this, before: this.labels, after });
     undoSteps = undoSteps.slice(-MAX_UNDO_STEPS);
     redoSteps = [];
@@ -47,32 +58,61 @@ export class Draft {
   }
 
   apply(labels) {
-    this.labels = labels.state === "todo" ? { ...labels, state: "started" } : labels;
+    this.labels = withClasses(labels, currentClass);
+    this.author = AUTHOR;
+    this.sequence = lastSequence = Math.max(Date.now(), lastSequence + 1); // so tabs' edits can be ordered
     edited.set(this.id, this);
     saver.save(this);
     draftChanged.emit(this, { isReplaced: false });
   }
 
-  /** Take the server's version: new proposals, or an edit made elsewhere. */
-  async refresh() {
+  /** Show merged classes as the server has them, or will. This is no edit. */
+  followMerges() {
+    this.labels = withClasses(this.labels, currentClass);
+  }
+
+  /** Take the server's version: an edit made elsewhere or, if they are wanted, new proposals. */
+  async refresh({ wantsProposals = true } = {}) {
     if (saver.has(this)) return;
-    const labels = this.labels;
+    const { sequence } = this;
     const image = await get(`images/${this.id}`);
-    if (this.labels !== labels) return;
-    const isSame = JSON.stringify(new Draft(image).labels) === JSON.stringify(labels);
-    const hasNewProposals = image.state === "todo" && !isSame;
-    if (image.revision !== this.revision || hasNewProposals || image.problem !== this.image.problem) {
+    if (this.sequence !== sequence || image.revision < this.revision) return;
+    const hasOtherFile = image.problem !== this.image.problem || image.checksum !== this.image.checksum;
+    const takesProposals = wantsProposals && (image.state === "todo" || !this.#hasEditedProposals);
+    if (image.revision !== this.revision || hasOtherFile) {
       this.discard(image);
+    } else if (takesProposals && !haveSameProposals(image, this.labels)) {
+      this.#load(image);
+      draftChanged.emit(this, { isReplaced: true });
     }
   }
 
-  /** Drop this tab's edits and their history, for the server's version if it is known. */
+  /** After a refusal, go on with these labels in place of that revision of the server's. */
+  rebase(labels, revision) {
+    this.revision = revision;
+    if (labels === this.labels) return;
+    this.labels = labels;
+    this.#forgetHistory();
+  }
+
+  /** Drop this tab's edits and their history, for the server's version, or else the last that it gave. */
   discard(image) {
+    const { problem, checksum } = this.image;
+    this.#load(image ?? this.#saved);
+    this.#hasEditedProposals = false;
+    this.#forgetHistory(problem !== this.image.problem || checksum !== this.image.checksum);
+  }
+
+  #forgetHistory(hasOtherFile = false) {
     undoSteps = undoSteps.filter((step) => step.draft !== this);
     redoSteps = redoSteps.filter((step) => step.draft !== this);
-    // No image has a negative revision, so the next refresh reloads the labels.
-    this.#load(image ?? { ...this.record(), ...this.#loaded, revision: -1 });
-    draftChanged.emit(this, { isReplaced: true });
+    draftChanged.emit(this, { isReplaced: true, hasOtherFile });
+  }
+
+  /** The server has saved this draft's edit as `image`. */
+  confirm(image) {
+    this.revision = image.revision;
+    this.#saved = image;
   }
 }
 
@@ -81,6 +121,7 @@ export async function loadDraft(id, prefetched) {
   const known = edited.get(id);
   try {
     if (!known) return new Draft(await get(`images/${id}`));
+    known.followMerges();
     await known.refresh();
     return known;
   } catch (error) {
@@ -90,10 +131,10 @@ export async function loadDraft(id, prefetched) {
   }
 }
 
+/** Send what other pages left unsent. Their drafts stay theirs: this tab never edits them. */
 export function resumeUnsavedEdits() {
-  const drafts = saver.leftOver().map((image) => new Draft(image));
-  for (const draft of drafts) draft.apply(draft.labels);
-  return drafts.length;
+  for (const image of saver.leftOver()) saver.send(new Draft(image));
+  return saver.unsavedCount;
 }
 
 export const canUndo = () => undoSteps.length > 0;
@@ -112,10 +153,4 @@ export function redo() {
   undoSteps.push(step);
   step.draft.apply(step.after);
   return step.draft;
-}
-
-/** After a class has gone, older steps would bring it back. */
-export function clearHistory() {
-  undoSteps = [];
-  redoSteps = [];
 }

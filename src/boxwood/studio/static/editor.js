@@ -3,7 +3,7 @@
 import { draftChanged, loadDraft } from "./drafts.js";
 import { byId, Signal, toast } from "./elements.js";
 import { area, contains, shortSide } from "./geometry.js";
-import { isProposal, project, projectChanged } from "./project.js";
+import { currentClass, isProposal, project, projectChanged, uncheckedClasses } from "./project.js";
 import { Viewport } from "./viewport.js";
 
 export const Tool = Object.freeze({ BOX: Symbol("box"), REGION: Symbol("region"), OUTLINE: Symbol("outline") });
@@ -34,6 +34,11 @@ class Editor {
 
   get boxes() {
     return this.draft?.labels.boxes ?? [];
+  }
+
+  /** The classes that the open image is back for. */
+  get uncheckedClasses() {
+    return this.draft ? uncheckedClasses(this.draft.labels) : [];
   }
 
   get selectedBox() {
@@ -70,7 +75,7 @@ class Editor {
     try {
       await this.#leave();
       const draft = await loadDraft(id, prefetched);
-      const view = draft.image.problem ? null : await this.viewport.load(id);
+      const view = draft.image.problem ? null : await this.viewport.load(id, draft.image.checksum);
       if (!view) await draft.refresh();
       if (opening !== this.#openings) return;
       const problem = view ? null : (draft.image.problem ?? "could not be loaded by the browser.");
@@ -125,7 +130,7 @@ class Editor {
   }
 
   reshapeSelected(corners) {
-    if (shortSide(corners) >= MIN_SIDE) this.#changeSelected({ box: rounded(corners) });
+    if (shortSide(corners) >= MIN_SIDE) this.#changeSelected({ box: rounded(corners), area: null });
   }
 
   /** Draw with this class from now on, and give it to the selected box. */
@@ -149,11 +154,15 @@ class Editor {
   /** Mark the image as done, which accepts the proposals that are on it. */
   finish(changes = {}) {
     const { state, boxes } = this.draft.labels;
-    if (state === "done" && !Object.keys(changes).length && !boxes.some(isProposal)) return;
-    this.draft.edit({ state: "done", boxes: boxes.map(accepted), score: null, ...changes });
+    const isDone = state === "done" && this.uncheckedClasses.length === 0;
+    if (isDone && !Object.keys(changes).length && !boxes.some(isProposal)) return;
+    const finished_for = Math.max(0, ...project.classes.map((one) => one.since));
+    this.draft.edit({ state: "done", boxes: boxes.map(accepted), score: null, finished_for, ...changes });
   }
 
+  /** An image that is back for a new class has none of that class, and keeps its other boxes. */
   markEmpty() {
+    if (this.uncheckedClasses.length) return this.finish({ boxes: this.boxes.filter((box) => !isProposal(box)) });
     const count = this.boxes.filter((box) => !isProposal(box)).length;
     if (count) toast(`Removed every box from ${this.draft.image.name}. Undo brings them back.`);
     this.finish({ boxes: [] });
@@ -162,11 +171,15 @@ class Editor {
 
 export const editor = new Editor();
 
-draftChanged.listen((draft, { isReplaced }) => {
-  if (draft === editor.draft) editor.set({ selected: isReplaced ? -1 : editor.selected });
+draftChanged.listen((draft, { isReplaced, hasOtherFile }) => {
+  if (draft !== editor.draft) return;
+  editor.set({ selected: isReplaced ? -1 : editor.selected });
+  if (hasOtherFile && !editor.isLoading) editor.open(draft.id);
 });
 
 projectChanged.listen(() => {
-  const exists = project.classes.some((one) => one.id === editor.classId);
-  editor.set({ classId: exists ? editor.classId : (project.classes[0]?.id ?? null) });
+  editor.draft?.followMerges();
+  const classId = currentClass(editor.classId);
+  const exists = project.classes.some((one) => one.id === classId);
+  editor.set({ classId: exists ? classId : (project.classes[0]?.id ?? null) });
 });

@@ -2,6 +2,7 @@
 
 import { ignoreRequestError, post, postAndWait } from "./client.js";
 import { addCommands, updateButtons } from "./commands.js";
+import { boxedImage } from "./conflict.js";
 import { canRedo, canUndo, redo, undo } from "./drafts.js";
 import { editor, Tool } from "./editor.js";
 import { button, byId, element, pathParts, percent, plural, showNotice, span, swatch, toast } from "./elements.js";
@@ -9,7 +10,7 @@ import { moved, resized } from "./geometry.js";
 import { outliner } from "./outliner.js";
 import {
   boxColour, boxName, classColour, className, isClassifying, isFinished, isProposal,
-  labelledCount, project, projectChanged, setProject, stateName,
+  labelledCount, project, projectChanged, setProject, shownState, stateName,
 } from "./project.js";
 import { queue } from "./queue.js";
 import { isShowing, screenChanged, showScreen } from "./screens.js";
@@ -221,15 +222,27 @@ export async function rescan(what = "rescan") {
   if (!editor.draft) await queue.start();
 }
 
+function showReplaced(notice, draft) {
+  const choice = (text, path) => button("", () => post(path).then(() => draft.refresh()), text);
+  const keepable = Object.values(project.replaced).filter(Boolean).length;
+  const actions = [choice("Label it afresh", `images/${draft.id}/afresh`)];
+  if (project.replaced[draft.id]) actions.push(choice("Keep its labels", `keep-labels?image_id=${draft.id}`));
+  if (project.replaced[draft.id] && keepable > 1) actions.push(choice(`Keep those of all ${keepable} changed files`, "keep-labels"));
+  showNotice(notice, "This file has changed", `${draft.image.name} ${editor.problem} It is left out until you choose.`, ...actions);
+  notice.prepend(boxedImage(draft.image, project.replaced[draft.id] ? draft.labels.boxes : []));
+}
+
 function renderNotice() {
   const notice = byId("label-notice");
   const lookAgain = button("", () => rescan(), "Look for new images");
-  if (editor.problem) {
+  if (editor.problem && editor.draft.id in project.replaced) {
+    showReplaced(notice, editor.draft);
+  } else if (editor.problem) {
     const cause = `${editor.draft.image.name}: ${editor.problem}`;
     showNotice(notice, "This image cannot be read", cause, button("primary", () => queue.next(), "Go on to the next"));
   } else if (editor.draft || editor.isLoading) {
     notice.hidden = true;
-  } else if (project.counts.todo + project.counts.started > 0) {
+  } else if (project.counts.todo + project.counts.started + project.counts.unchecked > 0) {
     showNotice(notice, "No image is open", "Some images are not labelled yet.", button("primary", () => queue.start(), "Open the next"));
   } else if (labelledCount() === 0) {
     showNotice(notice, "There are no images to label", `Put images in ${project.source}.`, lookAgain);
@@ -250,8 +263,9 @@ function render() {
   byId("image-name").replaceChildren(...pathParts(draft?.image.name ?? ""));
   byId("image-name").title = draft?.image.name ?? "";
   byId("image-state").hidden = !draft;
-  byId("image-state").textContent = stateName(draft?.labels.state);
-  byId("image-state").dataset.state = draft?.labels.state;
+  const state = shownState(draft?.labels ?? {});
+  byId("image-state").textContent = stateName(state);
+  byId("image-state").dataset.state = state;
   byId("image-place").textContent = draft && queue.list ? queue.list.title : "";
   byId("zoom").hidden = !draft || editor.problem !== null;
   renderBoxes();
@@ -263,12 +277,12 @@ function render() {
 /** Show new proposals and edits made elsewhere, but change nothing under the user's hand. */
 async function refreshImage() {
   if (!editor.isReady || editor.isDragging || outliner.hasPrompt) return;
-  if (editor.draft.labels.state !== "todo" || !hasSelection()) await editor.draft.refresh();
+  await editor.draft.refresh({ wantsProposals: !hasSelection() });
 }
 
 async function askForProposals() {
-  const isNew = editor.draft?.labels.state === "todo" && !editor.problem;
-  if (!isNew) return;
+  const takesProposals = editor.draft?.labels.state === "todo" || editor.uncheckedClasses.length > 0;
+  if (!takesProposals || editor.problem) return;
   await post(`loop/propose/${editor.draft.id}`);
   await refreshImage();
 }

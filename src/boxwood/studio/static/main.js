@@ -2,8 +2,10 @@
 
 import "./classes.js";
 import "./exporting.js";
+import "./conflict.js";
 import "./grid.js";
 import "./status.js";
+import "./unchecked.js";
 import { ignoreRequestError, RequestError, sleep, takeToken } from "./client.js";
 import { addCommands, showKeys, updateButtons } from "./commands.js";
 import { resumeUnsavedEdits } from "./drafts.js";

@@ -8,9 +8,9 @@ const COLOURS = [
   "#ff8a3d", "#2ee6d6", "#c4e538", "#f2a6ff", "#9db4ff",
 ];
 const REGION_COLOUR = "#c3ccc7";
-const STATE_NAMES = { todo: "To do", started: "Started", done: "Done", imported: "Imported" };
+const STATE_NAMES = { todo: "To do", started: "Started", done: "Done", imported: "Imported", unchecked: "To check" };
 
-export const project = { classes: [], counts: {}, notes: [] };
+export const project = { classes: [], merged: {}, replaced: {}, counts: {}, notes: [] };
 export const projectChanged = new Signal();
 
 let described = "";
@@ -26,13 +26,21 @@ export const refreshProject = async () => setProject(await get("project"));
 
 export const isClassifying = () => project.task === "classify";
 export const labelledCount = () => project.counts.done + project.counts.imported;
-export const className = (id) => project.classes.find((one) => one.id === id)?.name ?? "no class";
+
+/** The id that a class has now, which is another's if it was merged. */
+export const currentClass = (id) => project.merged[id] ?? id;
+export const className = (id) => project.classes.find((one) => one.id === currentClass(id))?.name ?? "no class";
 
 /** A class keeps its colour when others are merged or deleted. */
-export const classColour = (id) => COLOURS[(id + COLOURS.length - 1) % COLOURS.length];
+export const classColour = (id) => COLOURS[(currentClass(id) + COLOURS.length - 1) % COLOURS.length];
 
 export const boxColour = (box) => (box.kind === "region" ? REGION_COLOUR : classColour(box.class_id));
 export const boxName = (box) => (box.kind === "region" ? "ignored" : className(box.class_id));
 export const isProposal = (box) => box.origin === "proposed";
 export const stateName = (state) => STATE_NAMES[state];
 export const isFinished = (state) => state === "done" || state === "imported";
+
+/** The classes that were added after an image was finished. */
+export const uncheckedClasses = ({ state, finished_for }) =>
+  isFinished(state) ? project.classes.filter((one) => one.since > finished_for) : [];
+export const shownState = (labels) => (uncheckedClasses(labels).length ? "unchecked" : labels.state);

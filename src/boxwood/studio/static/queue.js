@@ -81,7 +81,7 @@ class Queue {
       this.#upcoming = upcoming.filter((image) => !image.problem);
     }
     this.planned.emit();
-    for (const id of this.upcomingIds) await editor.viewport.load(id);
+    for (const id of this.upcomingIds) await editor.viewport.load(id, this.#upcoming.find((one) => one.id === id)?.checksum);
   }
 
   async #go(position, prefetched) {

@@ -4,6 +4,7 @@ import { get, ignoreRequestError, post, put } from "./client.js";
 import { addCommands, updateButtons } from "./commands.js";
 import { button, byId, element, percent, plural, setProgress, showNotice, span } from "./elements.js";
 import { Painter } from "./painter.js";
+import { project } from "./project.js";
 import { queue } from "./queue.js";
 import { saver } from "./saver.js";
 import { isShowing, screenChanged, showScreen } from "./screens.js";
@@ -21,6 +22,7 @@ let review = null;
 let position = 0;
 let shown = null; // {suspect, image}, once its image is on the stage
 let isBusy = false;
+let seenChanges = null; // the project's count of edits when the queue was last fetched
 const undoSteps = [];
 
 const isRunning = () => review?.state === "running";
@@ -69,6 +71,15 @@ function suspectRow(suspect, index) {
   return element("li", {}, row);
 }
 
+function keptRow({ id, file, advice }) {
+  function reopen() {
+    byId("kept-dialog").close();
+    decide(() => post(`audit/suspects/${id}/reopen`), id);
+  }
+  const text = Object.assign(span("name", element("b", {}, file), " ", span("soft", advice)), { title: advice });
+  return element("li", { className: "row" }, text, span("spacer"), button("", reopen, "Reopen"));
+}
+
 function renderNotice() {
   const notice = byId("review-notice");
   if (isRunning()) {
@@ -96,6 +107,9 @@ function render() {
   byId("review-count").hidden = suspects().length === 0;
   byId("review-count").textContent = suspects().length;
   byId("review-tally").textContent = `${plural(suspects().length, "suspect")} · ${review.fixed} fixed · ${review.dismissed} kept`;
+  byId("review-failure").hidden = review.state !== "failed";
+  byId("review-failure").textContent = `The last audit failed, so these suspects are from the one before. ${review.message}`;
+  byId("kept-list").replaceChildren(...review.kept.map(keptRow));
   byId("review-notes").textContent = review.notes.join(" ");
   const first = Math.max(position - LISTED / 2, 0);
   const rows = suspects().slice(first, first + LISTED).map((suspect, index) => suspectRow(suspect, first + index));
@@ -118,7 +132,13 @@ function setReview(answer, suspectId = current()?.id) {
 }
 
 export async function refreshReview() {
-  if (review === null || isRunning()) await setReview(await get("audit"));
+  const { changes } = project;
+  const isOld = review === null || isRunning() || (review.images > 0 && changes !== seenChanges);
+  if (!isOld || isBusy) return;
+  const [last, answer] = [review, await get("audit")];
+  if (review !== last || isBusy) return; // a decision has brought a newer one
+  seenChanges = changes;
+  if (JSON.stringify(answer) !== JSON.stringify(review)) await setReview(answer);
 }
 
 /** Run one decision at a time, after the editor's own edits have been saved. */
@@ -190,6 +210,7 @@ addCommands("Review", () => isShowing("review") && review !== null, [
       decide(() => post("audit"));
     },
   },
+  { id: "show-kept", keys: ["Shift+K"], label: "List the kept labels", when: () => review.kept.length > 0, run: () => byId("kept-dialog").showModal() },
   { id: "cancel-audit", keys: ["Escape"], label: "Cancel the audit", when: isRunning, run: () => decide(() => post("audit/cancel")) },
 ]);
 

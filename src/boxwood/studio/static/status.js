@@ -2,11 +2,9 @@
 
 import { connection } from "./client.js";
 import { byId, number, plural } from "./elements.js";
-import { className, isClassifying, labelledCount, project, projectChanged } from "./project.js";
+import { labelledCount, project, projectChanged } from "./project.js";
 import { saver } from "./saver.js";
 import { isShowing, screenChanged } from "./screens.js";
-
-const dialog = byId("conflict-dialog");
 
 function saveState() {
   if (saver.refusal) return ["failed", "Conflict"];
@@ -22,28 +20,6 @@ function renderSaving() {
   const promise = saver.unsavedCount ? " Your edits are kept in this browser, and are sent as soon as they can be." : "";
   byId("banner").hidden = !problem;
   byId("banner").textContent = problem + promise;
-  if (saver.refusal && !dialog.open) showRefusal(saver.refusal);
-}
-
-const describe = ({ boxes, class_id }) => (isClassifying() ? className(class_id) : plural(boxes.length, "box", "boxes"));
-
-function showRefusal({ draft, error, settle }) {
-  const theirs = error.body.image;
-  byId("conflict-title").textContent = theirs ? "This image was changed elsewhere" : "This edit cannot be saved";
-  byId("conflict-text").textContent = theirs
-    ? `${draft.image.name} was edited in another tab after you opened it. Choose which version to keep. The other is lost.`
-    : `${draft.image.name}: ${error.message}`;
-  byId("conflict-mine").textContent = theirs ? `Keep mine (${describe(draft.labels)})` : "Try again";
-  byId("conflict-theirs").textContent = theirs ? `Use the other (${describe(theirs)})` : "Drop my edit";
-  for (const [id, keepMine] of [["conflict-mine", true], ["conflict-theirs", false]]) {
-    byId(id).onclick = () => {
-      saver.refusal = null;
-      dialog.close();
-      settle(keepMine);
-    };
-  }
-  dialog.showModal();
-  dialog.focus(); // not a button, or the Enter that was meant for the next image would choose
 }
 
 function renderProject() {
@@ -57,9 +33,6 @@ function renderProject() {
   byId("setup-count").textContent = plural(readable, "image");
   byId("setup-folder").textContent = project.folder;
 }
-
-// Escape closes any dialog, but this question has to be answered.
-dialog.onclose = renderSaving;
 
 addEventListener("beforeunload", (event) => {
   if (saver.unsavedCount) event.preventDefault();

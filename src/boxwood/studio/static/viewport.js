@@ -10,8 +10,9 @@ const PIXELATED_FROM_SCALE = 5;
 const CACHED_VIEWS = 6;
 
 /** Resolves to the decoded image, or to null if it cannot be loaded. */
-function decode(path) {
-  const node = element("img", { src: withToken(path), alt: "", draggable: false });
+function decode(path, checksum = "") {
+  // With the checksum, a replaced file has a new address, and so is not taken from the browser's memory.
+  const node = element("img", { src: `${withToken(path)}&file=${checksum}`, alt: "", draggable: false });
   return node.decode().then(() => node, () => null);
 }
 
@@ -23,6 +24,7 @@ export class Viewport {
   #image = null;
   #node = null;
   #views = new Map(); // an element can be on one stage only, so each stage has its own
+  #checksums = new Map(); // of the file that each view shows
   #isFitted = true;
   #hasAskedForFull = false;
 
@@ -32,9 +34,11 @@ export class Viewport {
   }
 
   /** The reduced copy of an image, or null. Calling this early prefetches it. */
-  async load(id) {
+  async load(id, checksum) {
     const views = this.#views;
-    const view = views.get(id) ?? decode(`images/${id}/view`);
+    const hasOtherFile = checksum !== undefined && checksum !== (this.#checksums.get(id) ?? checksum);
+    if (checksum !== undefined) this.#checksums.set(id, checksum);
+    const view = (hasOtherFile ? null : views.get(id)) ?? decode(`images/${id}/view`, this.#checksums.get(id));
     views.delete(id);
     views.set(id, view);
     if (views.size > CACHED_VIEWS) views.delete(views.keys().next().value);
@@ -128,7 +132,7 @@ export class Viewport {
   async #showFull() {
     this.#hasAskedForFull = true;
     const image = this.#image;
-    const node = await decode(`images/${image.id}/full`);
+    const node = await decode(`images/${image.id}/full`, image.checksum);
     if (!node || image !== this.#image) return;
     this.#setNode(node);
     this.#update();
