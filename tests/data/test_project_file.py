@@ -86,6 +86,21 @@ def test_the_studio_migrates_a_wal_project_with_the_edits_in_its_log(released, l
     assert len(boxwood.read_dataset(released)) == 2
 
 
+def test_migration_keeps_every_value_and_notices_later_replacements(released):
+    def tables():
+        with closing(sqlite3.connect(released / FILE_NAME)) as file:
+            names = "settings", "classes", "images", "boxes"
+            return [row for name in names for row in file.execute(f"SELECT * FROM {name}")]
+
+    before = tables()
+    with open_project(released) as project:
+        assert project.store.counts()["unchecked"] == 0
+    assert [new[: len(old)] for old, new in zip(before, tables(), strict=True)] == before
+    with (released / "images" / "b.png").open("ab") as file:
+        file.write(b"changed")
+    assert [sample.name for sample in boxwood.read_dataset(released)] == ["a.png"]
+
+
 def test_reading_a_wal_project_leaves_it_as_it_is(released):
     assert boxwood.read_dataset(released).classes == ("coin", "clé")
     assert sqlite_files(released) == [""]

@@ -211,6 +211,31 @@ def test_merging_classes_relabels_the_edits_of_open_tabs_too(project):
         project.save(2, Edit(stale.revision))
 
 
+def test_an_image_says_nothing_of_a_class_that_was_added_after_it(project, tmp_path):
+    finish(project, 1)
+    key = project.store.add_class("key")
+    assert [len(one.truth) for one in boxwood.read_dataset(project.store.folder)] == [1]
+    finish(project, 2, key)
+    project.save(3, Edit(project.image(3).revision, done=True, finished_for=1))  # from an old tab
+    data = boxwood.read_dataset(project.store.folder)
+    assert [one.truth.flags.tolist() for one in data] == [[0, 2], [0], [2]]
+    assert (data.samples[2].truth.boxes.tolist(), data.samples[2].labels) == ([[0, 0, 60, 40]], [1])
+    assert {image.id for image in project.next_images(count=4)} == {1, 3, 4}
+    boxwood.convert(project.store.folder, tmp_path / "yolo", to="yolo")
+    assert [one.path.name for one in boxwood.read_dataset(tmp_path / "yolo")] == ["1.png"]
+
+
+def test_an_edit_is_saved_once_and_its_author_builds_on_it_without_an_answer(project):
+    project.image(1)
+    first = Edit(0, (Box(CORNERS, 1),), author="a", sequence=1)
+    project.save(1, first)
+    second = project.save(1, Edit(0, author="a", sequence=2))
+    assert project.save(1, first) == second
+    project.save(1, Edit(second.revision, first.boxes, author="b", sequence=1))
+    with pytest.raises(ConflictError):
+        project.save(1, Edit(0, author="a", sequence=3))
+
+
 def test_whole_image_classes(project):
     project.store.set_task("classify")
     project.store.propose(2, class_id=1, score=0.7)

@@ -1,4 +1,4 @@
-"""In the browser: no label is lost or made wrong by a new class, a merge, a restart or a new file."""
+"""In the browser: no label is lost or made wrong by a new class, merge, restart or new file."""
 
 import json
 import shutil
@@ -36,7 +36,7 @@ def finish(studio, name, *boxes):
 
 
 def labels(folder):
-    """Each finished image's boxes as training reads them: the class, and whether it is an object."""
+    """Each finished image's boxes as training reads them: the class, and if it is an object."""
     data = boxwood.read_dataset(folder)
     names = [[data.classes[label] for label in sample.truth.labels] for sample in data]
     rows = zip(data, names, strict=True)

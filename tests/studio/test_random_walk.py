@@ -103,7 +103,7 @@ class Walk:
         self.open(tab)
 
     def restart(self, first):
-        """Both tabs draw while the studio is stopped. A class may be merged before they are back."""
+        """Both tabs draw while the studio is stopped. A class may be merged meanwhile."""
         self.studio.stop()
         for tab in self.tabs:
             self.draw(tab)

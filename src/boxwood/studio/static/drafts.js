@@ -3,7 +3,7 @@
 import { get, RequestError } from "./client.js";
 import { Signal } from "./elements.js";
 import { haveSameProposals, withClasses } from "./labels.js";
-import { currentClass, isProposal } from "./project.js";
+import { currentClass, isProposal, uncheckedClasses } from "./project.js";
 import { saver } from "./saver.js";
 
 const MAX_UNDO_STEPS = 500;
@@ -78,10 +78,11 @@ export class Draft {
     const image = await get(`images/${this.id}`);
     if (this.sequence !== sequence || image.revision < this.revision) return;
     const hasOtherFile = image.problem !== this.image.problem || image.checksum !== this.image.checksum;
-    const takesProposals = wantsProposals && (image.state === "todo" || !this.#hasEditedProposals);
+    // Proposals that the user has deleted from an image that is back for a new class stay deleted.
+    const isBeingChecked = this.#hasEditedProposals && uncheckedClasses(image).length > 0;
     if (image.revision !== this.revision || hasOtherFile) {
       this.discard(image);
-    } else if (takesProposals && !haveSameProposals(image, this.labels)) {
+    } else if (wantsProposals && !isBeingChecked && !haveSameProposals(image, this.labels)) {
       this.#load(image);
       draftChanged.emit(this, { isReplaced: true });
     }
