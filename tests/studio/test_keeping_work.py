@@ -183,7 +183,7 @@ def test_suspects_outlast_a_nudge_and_a_merge_and_a_kept_one_can_be_reopened(
     tab.page.get_by_role("button", name="Keep the label").click()
     expect(tab("#review-tally")).to_have_text("1 suspect · 0 fixed · 1 kept")
     tab.page.reload()
-    tab.page.get_by_role("button", name="Kept labels").click()
+    tab("#review-queue").get_by_role("button", name="Kept labels").click()
     expect(tab("#kept-list b")).to_have_text(["a.png"])
     tab.page.get_by_role("button", name="Reopen").click()
     expect(tab("#review-file")).to_have_text("a.png")
