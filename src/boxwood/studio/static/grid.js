@@ -5,7 +5,7 @@ import { addCommands } from "./commands.js";
 import { button, byId, element, number, pathParts, plural, showNotice, span, svgElement, swatch, toast } from "./elements.js";
 import { clamp } from "./geometry.js";
 import { rescan } from "./labelling.js";
-import { boxColour, classColour, className, isFinished, isProposal, project, projectChanged, stateName } from "./project.js";
+import { boxColour, classColour, className, isFinished, isProposal, project, projectChanged, shownState, stateName } from "./project.js";
 import { queue } from "./queue.js";
 import { isShowing, screenChanged, showScreen } from "./screens.js";
 
@@ -75,7 +75,7 @@ function fetchVisible() {
 }
 
 function thumbnail(image) {
-  if (image.problem) return span("thumbnail unreadable", "Cannot be read");
+  if (image.problem) return span("thumbnail unreadable", image.id in project.replaced ? "The file has changed" : "Cannot be read");
   const picture = element("img", { src: withToken(`images/${image.id}/thumbnail`), alt: "", decoding: "async" });
   const frame = span("thumbnail", picture);
   picture.onerror = () => frame.replaceWith(thumbnail({ problem: true }));
@@ -95,8 +95,8 @@ function thumbnail(image) {
 
 function makeCell(image, index) {
   if (!image) return span("cell placeholder");
-  const tag = span("tag", image.problem ? "Unreadable" : stateName(image.state));
-  tag.dataset.state = image.problem ? "problem" : image.state;
+  const tag = span("tag", image.problem ? "Unreadable" : stateName(shownState(image)));
+  tag.dataset.state = image.problem ? "problem" : shownState(image);
   const slash = image.name.lastIndexOf("/");
   const [folder, file] = [image.name.slice(0, slash + 1), image.name.slice(slash + 1)];
   const caption = span("caption", span("path name", ...pathParts(file)), span("path soft", ...pathParts(folder)), tag);
@@ -114,7 +114,7 @@ function render() {
     const image = imageAt(index);
     const old = cells.get(index);
     // While a page is fetched again, its old cells stay, so that nothing flickers.
-    const contents = image ? JSON.stringify([image, className(image.class_id)]) : old?.contents;
+    const contents = image ? JSON.stringify([image, className(image.class_id), shownState(image)]) : old?.contents;
     const cell = old && old.contents === contents ? old : { contents, node: sheet.appendChild(makeCell(image, index)) };
     cell.node.ariaCurrent = index === cursor;
     Object.assign(cell.node.style, {
