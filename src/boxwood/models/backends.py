@@ -46,6 +46,15 @@ class HasGraph(Protocol):
         """The graph and the arrays that it reads. It may raise `TracingError`."""
 
 
+class TrainedGraph(NamedTuple):
+    """What a method without a PyTorch form trains. Its task opens it as a backend."""
+
+    graph: Graph
+    arrays: Arrays
+    structure: dict[str, Any]
+    settings: Any
+
+
 class DetectorBackend(Backend, Protocol):
     """The trained part of a detector."""
 

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.backends.onnx import OnnxDetector, is_int8
+from boxwood.backends.onnx import OnnxDetector, StoredParts, is_int8
 from boxwood.catalog import Method
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats.caltech.subsets import CaltechDataset
@@ -30,7 +30,7 @@ from boxwood.metrics import Matches, Scores, match, score
 from boxwood.metrics.caltech import PEDESTRIAN_ASPECT, apply_caltech_rules, score_caltech
 from boxwood.metrics.matching import Matcher
 from boxwood.metrics.suspects import MIN_SCORE, box_suspects
-from boxwood.models.backends import HasGraph
+from boxwood.models.backends import HasGraph, TrainedGraph
 from boxwood.models.card import ModelCard
 from boxwood.models.context import History, TrainContext
 from boxwood.models.detector import Detector
@@ -133,6 +133,8 @@ class DetectionTask(Task):
         if start.is_file():
             splits = _with_earlier_training_images(splits, start, context)
         backend, history = method.module.train(splits.train, splits.val, settings, context)
+        if isinstance(backend, TrainedGraph):
+            backend = _open_graph(backend, method, context.threads)
         context = context.with_margin()
         classes, notes = splits.train.classes, list(splits.notes)
         uncalibrated = (PlattScaling(),) * len(classes)
@@ -290,6 +292,14 @@ class DetectionTask(Task):
         first, second = original.detect(rgb, threshold=0), exported.detect(rgb, threshold=0)
         matched = _count_matched(first, second) + _count_matched(second, first)
         return len(first) + len(second), matched
+
+
+def _open_graph(trained: TrainedGraph, method: Method, threads: int) -> OnnxDetector:
+    from boxwood.backends.onnx_files import open_stored  # loads ONNX Runtime
+
+    graph, arrays, structure, settings = trained
+    stored = StoredParts(graph, arrays, structure, load_on_pytorch=None)
+    return OnnxDetector(open_stored(Path(method.name), stored, settings, threads), settings)
 
 
 def _check_train_split(data: Dataset) -> None:

@@ -8,14 +8,11 @@ import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, NoReturn
 
 import msgspec
 import numpy as np
 
-from boxwood.backends.onnx import OnnxDetector, StoredParts
-from boxwood.backends.onnx_files import open_stored
 from boxwood.data.dataset import Dataset
 from boxwood.data.tile_cache import TileSample, shuffled_epochs, useful_tiles
 from boxwood.errors import ModelError, TracingError, UsageError
@@ -28,6 +25,7 @@ from boxwood.methods.detectors.owl_vit_head import (
     cross_validate,
     fit_heads,
 )
+from boxwood.models.backends import TrainedGraph
 from boxwood.models.context import History, TrainContext
 from boxwood.models.detector import labels_of
 from boxwood.models.letterbox import PAD_VALUE, Letterbox
@@ -53,7 +51,7 @@ _TO_INT64, _TO_UINT8 = 7, 2  # ONNX's numbers of the types
 
 def train(
     train: Dataset, val: Dataset, settings: OwlVitSettings, context: TrainContext
-) -> tuple[OnnxDetector, History]:
+) -> tuple[TrainedGraph, History]:
     """Refine the zero-shot detector named by `start` on the boxes of `train`."""
     queries = _queries(train.classes, settings.descriptions)
     source = ModelSource(settings.start, queries=queries)
@@ -71,9 +69,7 @@ def train(
         seen = plural(images, "image")
         log.info("There is time and memory for owl-vit to learn from %s of %d.", seen, len(train))
     head, chosen = _fit(views, names, queries, settings.overlap)
-    return tower.detector(head, settings, context.threads), History(
-        chosen={"images": images, **chosen}
-    )
+    return tower.with_head(head, settings), History(chosen={"images": images, **chosen})
 
 
 def load(*_: Any) -> NoReturn:
@@ -134,7 +130,7 @@ class _LetterboxedTower:
     def letterbox(self) -> Letterbox:
         return Letterbox(self.graph.width, self.graph.height)
 
-    def detector(self, head: Head, settings: OwlVitSettings, threads: int) -> OnnxDetector:
+    def with_head(self, head: Head, settings: OwlVitSettings) -> TrainedGraph:
         """The whole network, as a model file holds it."""
         builder, fields = GraphBuilder(self.graph, self.arrays), self.graph.outputs
         renamed = {name: f"patches.{name}" for name in fields}
@@ -149,8 +145,7 @@ class _LetterboxedTower:
         )
         arrays = {name: np.ascontiguousarray(array) for name, array in builder.arrays.items()}
         structure = msgspec.to_builtins({"plan": {"frame": self.letterbox}})
-        stored = StoredParts(graph, arrays, structure, load_on_pytorch=None)
-        return OnnxDetector(open_stored(Path(settings.start), stored, settings, threads), settings)
+        return TrainedGraph(graph, arrays, structure, settings)
 
 
 def _built(graph: Graph, builder: GraphBuilder) -> Graph:
