@@ -66,7 +66,10 @@ def inspect(
         image_sinks.append(VerdictSink(Path(sort)))
     if draw:
         image_sinks.append(DrawingSink(Path(draw), lambda rgb, result: result.draw(rgb)))
-    sinks = [*([record_sink(Path(out), INSPECTION_FORMAT)] if out else []), *image_sinks]
+    sinks = [
+        *([record_sink(Path(out), INSPECTION_FORMAT, has_utc=True)] if out else []),
+        *image_sinks,
+    ]
     pipeline = Pipeline("Inspecting", requiring_fit(roi, from_pixels(predict)), (), image_sinks)
     source = open_source(inputs, frames=frames, white=detector.card.white, threads=detector.threads)
     outputs = Outputs(sinks, detector.files, force)

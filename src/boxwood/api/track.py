@@ -26,6 +26,7 @@ from boxwood.models.settings import (
 )
 from boxwood.models.source import DEFAULT_MODEL
 from boxwood.pipeline.frame_source import open_sequence
+from boxwood.pipeline.interval_counts import DEFAULT_INTERVAL, counts_sink
 from boxwood.pipeline.outputs import Outputs
 from boxwood.pipeline.run import Process, Run
 from boxwood.pipeline.sinks import Sink
@@ -102,6 +103,8 @@ def track(
     camera: Camera | PathLike | None = None,
     out: PathLike | None = None,
     events: PathLike | None = None,
+    counts: PathLike | None = None,
+    interval: float | None = None,
     draw: PathLike | None = None,
     report: PathLike | None = None,
     classes: Sequence[str] | None = None,
@@ -137,6 +140,8 @@ def track(
         camera: A camera with a ground plane, or its file. It adds positions and speeds.
         out: A file for every box and its id: `.txt` (MOTChallenge), `.csv` or `.jsonl`.
         events: A CSV file with a row for each crossing, entry and exit, written as it happens.
+        counts: A CSV file with the crossings, entries and exits of each interval.
+        interval: The length of those intervals, in seconds. By default 60.
         draw: A folder for a video with the ids, trails, lines, zones and totals drawn on it.
         report: An HTML page with counts over time, paths, and where objects spent their time.
         classes: The classes to track. By default all.
@@ -147,8 +152,8 @@ def track(
         device: Where a network that is loaded here runs.
         force: Replace files that are not Boxwood's earlier output of the same kind.
         on_event: Is called with each event, such as a `Progress`, and may raise `Cancelled`.
-        settings: The tracker's `max_gap`, `lookahead`, `appearance` and `weak`; and those of a
-            model that is loaded here, such as `min_size`.
+        settings: The tracker's `max_gap`, `lookahead`, `appearance`, `skip_still` and `weak`;
+            and those of a model that is loaded here, such as `min_size`.
     """
     if input is None and detections is None:
         raise UsageError("Give a video, a stream or a folder of frames; or --detections FILE.")
@@ -164,6 +169,10 @@ def track(
     shapes, protected = Regions.parse(lines, zones), []
     if events and not (shapes.lines or shapes.zones):
         raise UsageError("--events needs a --line or a --zone, at which events happen.")
+    if counts and not (shapes.lines or shapes.zones):
+        raise UsageError("--counts needs a --line or a --zone, at which objects are counted.")
+    if interval is not None and not counts:
+        raise UsageError("--interval needs --counts FILE.csv, the file for the counts.")
     if camera is not None and not isinstance(camera, Camera):
         protected, camera = [expand_home(str(camera))], load_camera(camera)
     # The tracker owns its settings by name, and a model that is loaded here gets the rest.
@@ -194,6 +203,9 @@ def track(
         sinks.append(tracks_sink(Path(out), has_ground=camera is not None))
     if events:
         sinks.append(events_sink(Path(events), has_ground=camera is not None))
+    if counts:
+        seconds = DEFAULT_INTERVAL if interval is None else interval
+        sinks.append(counts_sink(Path(counts), shapes, seconds))
     if report:
         sinks.append(report_sink(Path(report), shapes))
     outputs = Outputs([*sinks, *pipeline.sinks], protected, force)

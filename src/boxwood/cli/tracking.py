@@ -69,6 +69,13 @@ def track(
         Path | None,
         Option(metavar="FILE.csv", help="Write each crossing, entry and exit as it happens."),
     ] = None,
+    counts: Annotated[
+        Path | None,
+        Option(metavar="FILE.csv", help="Write the crossings, entries and exits of each interval."),
+    ] = None,
+    interval: Annotated[
+        float | None, Option(metavar="SECONDS", help="The intervals of --counts.  [default: 60]")
+    ] = None,
     draw: Annotated[
         Path | None, Option(metavar="DIR", help="Draw ids, trails and totals into this folder.")
     ] = None,
@@ -91,7 +98,8 @@ def track(
         Option(
             "--set",
             metavar="KEY=VALUE",
-            help="Change max_gap or lookahead (seconds), appearance, weak, or a model's setting.",
+            help="Change max_gap or lookahead (seconds), appearance, weak, skip_still, "
+            "or a model's setting.",
         ),
     ] = None,
     threads: options.Threads = None,
@@ -104,7 +112,7 @@ def track(
     if input is not None:
         check_inputs([input])
     if grid:
-        if input is None or out or events or draw or report:
+        if input is None or out or events or counts or draw or report:
             raise UsageError("--grid saves one frame of INPUT and tracks nothing. Give it alone.")
         image = boxwood.draw_grid(input, grid, lines=lines, zones=zones, frames=wanted, force=force)
         if as_json:
@@ -126,6 +134,8 @@ def track(
         camera=camera,
         out=out,
         events=events,
+        counts=counts,
+        interval=interval,
         draw=draw,
         report=report,
         classes=options.parse_names(classes),

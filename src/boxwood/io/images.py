@@ -48,9 +48,12 @@ class Frame:
     pixel_aspect: Fraction = Fraction(1)  # an upright pixel's width over its height, as played
     connection: int = 0  # how often a live source had been connected again before this frame
     has_time: bool = True  # False where the video states no frame rate, and `time` assumes one
+    utc: float | None = None  # when a live source's frame arrived, as `time.time` gives it
     # For `as_lazy`. The first is None where `read` is the only way to the pixels.
     open: Callable[[], LazyImage] | None = field(default=None, repr=False)
     references: tuple[ReferenceFrame, ...] = field(default=(), repr=False)
+    # Upright sums of each plane's samples in blocks, where the decoder gives planes.
+    block_sums: Callable[[], list[NDArray[np.int16]]] | None = field(default=None, repr=False)
 
 
 ImageLike = (

@@ -85,6 +85,7 @@ class SourceImage:
     path: Path | None = None  # None for a stream
     frame: Frame | None = None
     frame_rate: float = 0.0  # of the frames that are taken, per second
+    is_still: bool = False  # whether nothing has moved since the frames before it
 
     def open(self, white: int | None) -> LazyImage:
         """Its pixels, to be decoded at the sizes that are needed."""
@@ -105,6 +106,7 @@ class ImageSource:
     reports_progress: bool = True
     fps: float | None = None  # frames a second, in place of the frames' own times
     broken_videos: set[str] = field(default_factory=set)  # those that ended early, so far
+    is_still: Callable[[Frame], bool] | None = None  # is asked of each frame of a video, in order
 
     @property
     def has_video(self) -> bool:
@@ -165,7 +167,7 @@ class ImageSource:
     def read_again(self) -> Generator[SourceImage, None, None]:
         """A second pass over a source that is not live, without reports of progress."""
         stream = self.stream.reopen() if self.stream else None
-        yield from replace(self, stream=stream, reports_progress=False)
+        yield from replace(self, stream=stream, reports_progress=False, is_still=None)
 
     def __iter__(self) -> Iterator[SourceImage]:
         """A video that cannot be opened, or breaks off, is reported as a failure."""
@@ -189,7 +191,8 @@ class ImageSource:
             try:
                 for frame in self._with_video_progress(video):
                     timed = at_rate(frame, self.fps) if self.fps else frame
-                    yield SourceImage(video.name, output, frame.read, path, timed, rate)
+                    is_still = self.is_still is not None and self.is_still(timed)
+                    yield SourceImage(video.name, output, frame.read, path, timed, rate, is_still)
             except PictureError as error:
                 if video.is_live:
                     raise

@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from boxwood.data.formats.class_results import RecordFormat, check_class_results_name
-from boxwood.data.formats.rows import Write, open_records
+from boxwood.data.formats.rows import Write, open_records, with_utc
 from boxwood.io.drawing import draw_heat
 from boxwood.io.images import Rgb
 from boxwood.models.classifier import Classifier
@@ -32,8 +32,12 @@ def image_pipeline(
     return Pipeline("Classifying", from_pixels(classifier.classify), stages, sinks)
 
 
-def record_sink(path: Path, format: RecordFormat) -> RowSink[Any, Write]:
-    """A CSV, JSON or JSON Lines file with one record for each result."""
+def record_sink(path: Path, format: RecordFormat, *, has_utc: bool = False) -> RowSink[Any, Write]:
+    """A CSV, JSON or JSON Lines file with one record for each result.
+
+    Args:
+        has_utc: Whether the records of a live source have a UTC time.
+    """
     is_csv = path.suffix.lower() == ".csv"
 
     def write_record(write: Write, record: dict[str, Any]) -> None:
@@ -46,7 +50,9 @@ def record_sink(path: Path, format: RecordFormat) -> RowSink[Any, Write]:
         path,
         format.kind,
         check_class_results_name,
-        open_writer=lambda file, source: open_records(file, format.header, live=source.is_live),
+        open_writer=lambda file, source: open_records(
+            file, with_utc(format.header, has_utc and source.is_live), live=source.is_live
+        ),
         write_rows=lambda write, result: write_record(write, result.to_dict()),
         write_unread=write_unread if format.unread else None,
     )

@@ -127,7 +127,7 @@ def detection_row_sinks(
         return open_counts(file, columns, frames=source.has_video, live=source.is_live)
 
     def write(writer: ResultWriter, found: DetectionResult) -> None:
-        writer.write(found.source or "", found, frame=found.frame, time=found.time)
+        writer.write(found.source or "", found, frame=found.frame, time=found.time, utc=found.utc)
 
     def write_counts(writer: ResultWriter, found: DetectionResult) -> None:
         labels = np.array([columns.index(name) for name in found.names])

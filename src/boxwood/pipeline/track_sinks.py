@@ -63,7 +63,9 @@ def events_sink(path: Path, has_ground: bool) -> RowSink[TrackItem, Any]:
         path,
         track_writing.EVENTS,
         partial(track_writing.check_track_names, None),
-        lambda file, _: track_writing.open_events(file, has_ground=has_ground),
+        lambda file, source: track_writing.open_events(
+            file, live=source.is_live, has_ground=has_ground
+        ),
         write,
         grows_in_place=True,
     )

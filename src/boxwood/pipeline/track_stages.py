@@ -6,8 +6,9 @@ The stages work in the pixels of the first frame, and at an assumed frame rate i
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from itertools import chain, pairwise
 from typing import NamedTuple, Self
 
@@ -20,7 +21,7 @@ from boxwood.io.lazy_image import LazyImage
 from boxwood.io.source import SourceImage
 from boxwood.models.detector import Detector, labels_of
 from boxwood.pipeline.resizing import shows_same_view
-from boxwood.results import Direction, TrackResult
+from boxwood.results import Direction, TrackEvent, TrackResult
 from boxwood.structures.affine import Affine, Size
 from boxwood.structures.detections import Detections
 from boxwood.structures.roi import RegionOfInterest
@@ -32,6 +33,8 @@ from boxwood.tracking.settings import TrackerSettings
 from boxwood.tracking.speeds import Speedometer
 
 log = logging.getLogger(__name__)
+
+_STILL = FrameDetections(Detections.empty(), 0.0, np.empty(0, bool), is_still=True)
 
 
 class FrameInfo(NamedTuple):
@@ -48,6 +51,8 @@ class FrameInfo(NamedTuple):
     first_size: Size | None = None  # to which lines, zones and the camera refer
     is_restart: bool = False  # whether every track ends before this frame
     is_last: bool = False  # of a recording
+    is_still: bool = False  # nothing had moved, so the detector did not run
+    utc: float | None = None  # when a live source's frame arrived, as `time.time` gives it
 
     @property
     def from_first(self) -> Affine | None:
@@ -55,6 +60,16 @@ class FrameInfo(NamedTuple):
         if self.size is None or self.first_size is None or self.size == self.first_size:
             return None
         return Affine.resize(self.first_size, self.size)
+
+    def utc_at(self, time: float | None) -> datetime | None:
+        """The UTC time of a moment of a live source, at or shortly before this frame."""
+        if self.utc is None or time is None:
+            return None
+        return datetime.fromtimestamp(self.utc + time - self.time, UTC)
+
+    def with_utc(self, events: Iterable[TrackEvent]) -> list[TrackEvent]:
+        """Events that this frame confirms, with their UTC times if its source is live."""
+        return [replace(event, utc=self.utc_at(event.time)) for event in events]
 
 
 class DetectedFrame(NamedTuple):
@@ -104,6 +119,7 @@ class FrameDetector:
     is_wanted: NDArray[np.bool_]  # (classes,)
     thresholds: NDArray[np.float64]  # (classes,) a weaker detection starts no track
     appearance: bool  # whether to compute appearance descriptors
+    skips_still: bool = False  # whether `detect` is too slow to run where nothing has moved
 
     @classmethod
     def from_model(
@@ -124,10 +140,17 @@ class FrameDetector:
             return found.select(found.scores >= lowest[found.labels])
 
         is_wanted = class_mask(classes, detector.classes, detector.name)
-        return cls(detect, detector.classes, is_wanted, thresholds, settings.appearance)
+        return cls(
+            detect,
+            detector.classes,
+            is_wanted,
+            thresholds,
+            settings.appearance,
+            settings.skip_still,
+        )
 
     def predict(self, image: SourceImage, pixels: LazyImage) -> DetectedFrame:
-        """Detect the objects in a frame."""
+        """Detect the objects in a frame. Those of a still one are left to the tracker."""
         frame = image.frame
         assert frame is not None
         info = FrameInfo(
@@ -138,7 +161,11 @@ class FrameDetector:
             pixels.size,
             frame.connection,
             frame.has_time,
+            is_still=image.is_still,
+            utc=frame.utc,
         )
+        if image.is_still:
+            return DetectedFrame(info, _STILL._replace(time=info.time), pixels)
         return self.prepare(info, self.detect(frame.number, pixels), pixels)
 
     def prepare(
@@ -238,6 +265,7 @@ def assign_ids(
             source=info.source,
             frame=info.number,
             time=info.time,
+            utc=info.utc_at(info.time),
             ids=objects.ids,
         )
         yield TrackedFrame(info, objects, result, rgb)
@@ -245,16 +273,19 @@ def assign_ids(
 
 def count_regions(frames: Iterator[TrackedFrame], counter: RegionCounter) -> Iterator[TrackedFrame]:
     """Add the events at lines and zones, and the totals so far."""
+    counted = None
     for frame in frames:
         info = frame.info
         lines, zones, total = counter.regions.lines, counter.regions.zones, counter.total
         counter.classes = info.classes  # stored detections name theirs only once they are read
         events = counter.end_all() if info.is_restart else []
-        events += counter.update(frame.objects, info.number, info.time, info.first_size)
+        if frame.objects is not counted or info.is_last:  # skipped frames share their objects
+            counted = frame.objects
+            events += counter.update(counted, info.number, info.time, info.first_size)
         events += counter.end_all() if info.is_last else []
         frame.result = replace(
             frame.result,
-            events=tuple(events),
+            events=tuple(info.with_utc(events)),
             crossings={line.name: total.crossings(line.name) for line in lines},
             entered={zone.name: total.events[zone.name, Direction.ENTER] for zone in zones},
             occupancy=dict(counter.occupancy),

@@ -14,6 +14,7 @@ from boxwood.io.images import is_image
 from boxwood.io.source import ImageSource
 from boxwood.pipeline import track_stages as stages
 from boxwood.pipeline.frame_source import ASSUMED_RATE
+from boxwood.pipeline.motion import MotionGate
 from boxwood.pipeline.stream import Pipeline, Stage, apply_stages
 from boxwood.pipeline.track_sinks import TrackDrawingSink, TrackItem, TrackSummary
 from boxwood.pipeline.track_stages import DetectedFrame, FrameDetector, FrameInfo, TrackedFrame
@@ -50,6 +51,8 @@ class TrackingPipeline:
         self, source: ImageSource, detector: FrameDetector, checks: Sequence[Stage] = ()
     ) -> TrackItems:
         """Track the frames of a source. `checks` are stages that see each frame first."""
+        if detector.skips_still:
+            source = replace(source, is_still=MotionGate(self.roi).is_still)
         ordered = [*checks, *self._stages(source.is_live)]
         reads_ahead = self.settings.lookahead > 0 and not source.is_live
         pipeline = Pipeline("Tracking", detector.predict, ordered, self.sinks, reads_ahead)
@@ -98,7 +101,7 @@ class TrackingPipeline:
             self._frames, self._has_times = self._frames + 1, frame.info.has_time
             yield frame
         if frame:
-            events = self._counter.end_all()
+            events = frame.info.with_utc(self._counter.end_all())
             if self._speedometer:
                 events = self._speedometer.with_speeds(events)
             yield TrackSummary(frame.source, events, self.totals())

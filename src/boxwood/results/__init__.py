@@ -6,7 +6,8 @@ plain arrays that `boxwood.metrics` scores against each other.
 
 import os
 from dataclasses import replace
-from typing import TypeVar
+from datetime import UTC, datetime
+from typing import Any, TypeVar
 
 from boxwood.io.images import ImageLike
 from boxwood.io.source import SourceImage
@@ -41,7 +42,10 @@ def with_source(result: Result, image: SourceImage) -> Result:
     if image.frame is None:
         return replace(result, source=image.name)
     time = image.frame.time if image.frame.has_time else None
-    return replace(result, source=image.name, frame=image.frame.number, time=time)
+    origin: dict[str, Any] = {"source": image.name, "frame": image.frame.number, "time": time}
+    if image.frame.utc is not None and not isinstance(result, ClassificationResult):
+        origin["utc"] = datetime.fromtimestamp(image.frame.utc, UTC)
+    return replace(result, **origin)
 
 
 def source_name(image: ImageLike) -> str | None:

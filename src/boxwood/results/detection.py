@@ -5,6 +5,7 @@ import html
 import io
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from boxwood.io.files import expand_home
 from boxwood.io.images import ImageLike, Rgb, as_rgb
 from boxwood.io.kept_image import KeptImage
 from boxwood.runtime.extras import import_optional
-from boxwood.runtime.text import list_counts
+from boxwood.runtime.text import format_utc, list_counts
 from boxwood.structures.detections import Detections
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class DetectionResult(Detections):
     frame: int | None = None  # from 0, in a video
     time: float | None = None  # seconds since the video's first frame
     white: int | None = None  # the model's white level for 16-bit images
+    utc: datetime | None = field(default=None, kw_only=True)  # when a live frame arrived
     kept: KeptImage | None = field(default=None, kw_only=True)  # pixels that were passed in
 
     def class_name(self, label: int) -> str:
@@ -91,6 +93,8 @@ class DetectionResult(Detections):
         origin: dict[str, Any] = {} if self.source is None else {"file_name": self.source}
         if self.frame is not None:
             origin |= {"frame": self.frame, "time": self.time}
+        if self.utc:
+            origin["utc"] = format_utc(self.utc)
         return [origin | row for row in self.as_rows(self.classes)]
 
     def to_pandas(self) -> "pd.DataFrame":

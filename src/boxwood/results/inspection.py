@@ -1,6 +1,7 @@
 """What `inspect` returns for one image."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
@@ -12,6 +13,7 @@ from boxwood.io.drawing import draw_inspection, resize_heat
 from boxwood.io.images import ImageLike
 from boxwood.io.kept_image import KeptImage
 from boxwood.results.detection import DetectionResult
+from boxwood.runtime.text import format_utc
 from boxwood.structures.detections import Detections
 
 
@@ -37,6 +39,7 @@ class InspectionResult:
     frame: int | None = None  # from 0, in a video
     time: float | None = None  # seconds since the video's first frame
     white: int | None = None  # the model's white level for 16-bit images
+    utc: datetime | None = field(default=None, kw_only=True)  # when a live frame arrived
     kept: KeptImage | None = field(default=None, kw_only=True)  # pixels that were passed in
 
     @property
@@ -86,4 +89,6 @@ class InspectionResult:
             "reason": self.reason,
             "defects": [{"score": row["score"], "box": row["box"]} for row in rows],
         }
-        return record if self.frame is None else record | {"frame": self.frame, "time": self.time}
+        if self.frame is not None:
+            record |= {"frame": self.frame, "time": self.time}
+        return record | {"utc": format_utc(self.utc)} if self.utc else record

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +13,7 @@ from PIL import Image
 from boxwood.io.drawing import draw_tracks
 from boxwood.io.images import ImageLike
 from boxwood.results.detection import DetectionResult
+from boxwood.runtime.text import format_utc
 from boxwood.structures.detections import Detections
 from boxwood.structures.fields import Field
 
@@ -42,6 +44,7 @@ class TrackEvent:
     direction: Direction
     seconds: float | None = None  # the length of the visit that it ends
     speed: float | None = None  # metres a second, with a camera; NaN where it is not known
+    utc: datetime | None = None  # when it happened, on a live source
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, under the names of the columns of `boxwood track --events`."""
@@ -56,7 +59,9 @@ class TrackEvent:
             "direction": self.direction.value,
             "seconds": self.seconds,
         }
-        return row if self.speed is None else row | {"speed": _measurement(self.speed)}
+        if self.speed is not None:
+            row["speed"] = _measurement(self.speed)
+        return row | {"utc": format_utc(self.utc)} if self.utc else row
 
 
 def _measurement(value: float) -> float | None:
@@ -94,13 +99,14 @@ class TrackResult(DetectionResult):
 
     def to_record(self) -> dict[str, Any]:
         """The frame as one line of `boxwood track --out FILE.jsonl`."""
-        return {
+        record = {
             "file_name": self.source,
             "frame": self.frame,
             "time": self.time,
             "detections": self.as_rows(self.classes),
             "events": [event.to_dict() for event in self.events],
         }
+        return record | {"utc": format_utc(self.utc)} if self.utc else record
 
     def draw(self, image: ImageLike | None = None, *, bgr: bool = False) -> Image.Image:
         """A copy of the frame, which must be passed in, with each object's box and id."""

@@ -1,6 +1,7 @@
 """Wording that messages share."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from itertools import islice
 
 
@@ -20,6 +21,11 @@ def abbreviate(names: Iterable[object], limit: int = 5) -> str:
 def list_counts(counts: Iterable[tuple[str, int]]) -> str:
     """Counts by class, without the zeros: "person (2), car (1)". Class names have no plural."""
     return ", ".join(f"{name} ({count})" for name, count in counts if count)
+
+
+def format_utc(moment: datetime) -> str:
+    """An aware time in ISO 8601, to the millisecond: "2026-03-29T01:30:00.250Z"."""
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def format_box(box: Iterable[float] | None) -> str:

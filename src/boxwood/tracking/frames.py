@@ -28,6 +28,7 @@ class FrameDetections(NamedTuple):
     is_confident: NDArray[np.bool_]  # (N,) the others are weak, and only continue tracks
     descriptors: Descriptors | None = None
     is_restart: bool = False  # the source was lost before this frame, so every track has ended
+    is_still: bool = False  # nothing has moved, so the detector did not run and `found` is empty
     # `Clock` sets these:
     interval: float = _FIRST_INTERVAL  # the usual time between frames
     time_scale: float = 1.0  # seconds of `time` in a real second

@@ -1,7 +1,9 @@
 """Tracking a sequence of frames, live or recorded, or one frame at a time."""
 
 import math
+from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +17,7 @@ from boxwood.tracking.appearance import describe
 from boxwood.tracking.frames import Clock, FrameDetections, merge_classes
 from boxwood.tracking.refinement import OfflineTracker
 from boxwood.tracking.settings import TrackerSettings
+from boxwood.tracking.still_frames import fill_still_frames
 from boxwood.tracking.tracker import OnlineTracker
 
 __all__ = ["FrameDetections", "Tracker", "default_threshold", "track_frames"]
@@ -23,18 +26,44 @@ __all__ = ["FrameDetections", "Tracker", "default_threshold", "track_frames"]
 def track_frames(
     frames: Iterable[FrameDetections], settings: TrackerSettings
 ) -> Iterator[TrackedObjects]:
-    """Yield the objects of each frame, in order, about `settings.lookahead` seconds behind."""
-    frames = map(merge_classes, map(Clock().retime, frames))
-    if not settings.lookahead:
-        online = OnlineTracker(settings)
-        for frame in frames:
-            online.update(frame)
-            yield online.visible()
-        return
-    offline = OfflineTracker(settings)
+    """Yield the objects of each frame, in order, about `settings.lookahead` seconds behind.
+
+    A still frame that the tracker skips gets the very object that the frame before it got.
+    """
+    filled = fill_still_frames(map(Clock().retime, frames))
+    return (
+        _track_offline(filled, settings) if settings.lookahead else _track_online(filled, settings)
+    )
+
+
+def _track_online(
+    frames: Iterable[FrameDetections | None], settings: TrackerSettings
+) -> Iterator[TrackedObjects]:
+    tracker = OnlineTracker(settings)
     for frame in frames:
-        yield from offline.update(frame)
-    yield from offline.finish()
+        if frame:  # as the first one is
+            tracker.update(frame)
+            objects = tracker.visible()
+        yield objects
+
+
+def _track_offline(
+    frames: Iterable[FrameDetections | None], settings: TrackerSettings
+) -> Iterator[TrackedObjects]:
+    tracker = OfflineTracker(settings)
+    spans: deque[int] = deque()  # how many frames each one that the tracker holds stands for
+
+    def results() -> Iterator[TrackedObjects]:
+        for frame in frames:
+            if frame:
+                spans.append(1)
+                yield from tracker.update(frame)
+            else:
+                spans[-1] += 1
+        yield from tracker.finish()
+
+    for objects in results():
+        yield from repeat(objects, spans.popleft())
 
 
 def default_threshold(scores: NDArray[np.float64]) -> float:

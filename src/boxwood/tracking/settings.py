@@ -33,6 +33,9 @@ class TrackerSettings:
     appearance: Annotated[
         bool, Meta(description="Tell objects apart by their colours, where there are frames.")
     ] = True
+    skip_still: Annotated[
+        bool, Meta(description="Run no detector on a video's frames in which nothing moves.")
+    ] = True
     weak: Annotated[
         float,
         Meta(

@@ -7,7 +7,7 @@ from typing import Any
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.class_results import RecordFormat
 from boxwood.data.formats.parsing import escape_cell, number, read_csv
-from boxwood.data.formats.rows import first_csv_rows, first_json_rows
+from boxwood.data.formats.rows import first_csv_rows, first_json_rows, with_utc, without_utc
 from boxwood.data.formats.writing import csv_score
 from boxwood.errors import LabelError
 from boxwood.io.files import OutputKind
@@ -39,9 +39,9 @@ INSPECTION_FIELDS = {
 
 def _is_inspection_results(path: Path) -> bool:
     if path.suffix.lower() == ".csv":
-        return first_csv_rows(path)[0] == _COLUMNS
+        return without_utc(first_csv_rows(path)[0]) == _COLUMNS
     rows = first_json_rows(path)
-    return bool(rows) and all(list(row) in (_COLUMNS, _COLUMNS[:-2]) for row in rows)
+    return bool(rows) and all(without_utc(row) in (_COLUMNS, _COLUMNS[:-2]) for row in rows)
 
 
 INSPECTION_RESULTS = OutputKind("a file of inspection results", _is_inspection_results)
@@ -49,7 +49,7 @@ INSPECTION_RESULTS = OutputKind("a file of inspection results", _is_inspection_r
 
 def _csv_row(result: Mapping[str, Any]) -> list[object]:
     name, score = escape_cell(result["file_name"]), csv_score(result["score"])
-    position = result.get("frame"), result.get("time")
+    position = map(result.get, with_utc(["frame", "time"], "utc" in result))
     return [name, result["verdict"], score, result["reason"], len(result["defects"]), *position]
 
 

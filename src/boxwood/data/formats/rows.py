@@ -143,6 +143,17 @@ def _csv_text(rows: Iterable[Iterable[object]]) -> str:
     return text.getvalue()
 
 
+def with_utc(columns: Iterable[str], live: bool) -> list[str]:
+    """A file's columns or keys. Those of a live source end with `utc`."""
+    return [*columns, "utc"] if live else list(columns)
+
+
+def without_utc(columns: Iterable[str]) -> list[str]:
+    """The columns or keys that a file would have if its source were not live."""
+    names = list(columns)
+    return names[:-1] if names[-1:] == ["utc"] else names
+
+
 def first_csv_rows(path: Path) -> list[list[str]]:
     """The header and first rows of a CSV file, or nothing if its line endings are not ours."""
     lines = first_lines(path)

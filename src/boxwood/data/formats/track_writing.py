@@ -16,6 +16,8 @@ from boxwood.data.formats.rows import (
     first_lines,
     open_records,
     open_rows,
+    with_utc,
+    without_utc,
 )
 from boxwood.data.formats.writing import CSV_COLUMNS, csv_score
 from boxwood.errors import UsageError
@@ -39,16 +41,20 @@ _OUR_MOT_ROW = re.compile(
 def _is_tracks(path: Path) -> bool:
     match path.suffix.lower():
         case ".csv":
-            return first_csv_rows(path)[0] in (TRACK_COLUMNS, TRACK_COLUMNS + GROUND_COLUMNS)
+            return without_utc(first_csv_rows(path)[0]) in (
+                TRACK_COLUMNS,
+                TRACK_COLUMNS + GROUND_COLUMNS,
+            )
         case ".jsonl":
-            return all(list(row) == _JSONL_KEYS for row in first_json_rows(path))
+            return all(without_utc(row) == _JSONL_KEYS for row in first_json_rows(path))
         case _:
             return all(map(_OUR_MOT_ROW.fullmatch, first_lines(path)))
 
 
 TRACKS = OutputKind("a file of tracks", _is_tracks)
 EVENTS = OutputKind(
-    "a file of events", lambda path: first_csv_rows(path)[0] in (EVENT_COLUMNS, SPEED_EVENT_COLUMNS)
+    "a file of events",
+    lambda path: without_utc(first_csv_rows(path)[0]) in (EVENT_COLUMNS, SPEED_EVENT_COLUMNS),
 )
 
 
@@ -71,7 +77,7 @@ def open_tracks(
             yield lambda record: append("".join(_mot_rows(record)))
         return
     columns = TRACK_COLUMNS + GROUND_COLUMNS if has_ground else TRACK_COLUMNS
-    with open_records(path, columns, live=live) as write:
+    with open_records(path, with_utc(columns, live), live=live) as write:
         yield lambda record: write(_csv_rows(record) if suffix == ".csv" else [record])
 
 
@@ -87,15 +93,16 @@ def _mot_rows(record: Mapping[str, Any]) -> Iterator[str]:
 
 def _csv_rows(record: Mapping[str, Any]) -> Iterator[list[object]]:
     name, position = escape_cell(record["file_name"]), (record["frame"], record["time"])
+    utc = [record["utc"]] if "utc" in record else []
     for row in record["detections"]:
         described = escape_cell(row["class"]), csv_score(row["score"]), *row["box"]
         ground = (row[column] for column in GROUND_COLUMNS if column in row)
-        yield [name, *described, *position, row["track"], *ground]
+        yield [name, *described, *position, row["track"], *ground, *utc]
 
 
 @contextmanager
 def open_events(
-    path: Path, *, has_ground: bool
+    path: Path, *, live: bool, has_ground: bool
 ) -> Iterator[Callable[[Sequence[Mapping[str, Any]]], None]]:
     """Yield a function that appends events, which are in the file as soon as it returns.
 
@@ -103,14 +110,14 @@ def open_events(
     run wrote there. That run's file is therefore renamed first.
     """
     _keep_earlier_events(path)
-    columns = SPEED_EVENT_COLUMNS if has_ground else EVENT_COLUMNS
+    columns = with_utc(SPEED_EVENT_COLUMNS if has_ground else EVENT_COLUMNS, live)
     with open_records(path, columns, live=True) as write:
-        yield lambda events: write(_event_rows(events))
+        yield lambda events: write(_event_rows(events, columns))
 
 
-def _event_rows(events: Iterable[Mapping[str, Any]]) -> Iterator[list[object]]:
+def _event_rows(events: Iterable[Mapping[str, Any]], columns: list[str]) -> Iterator[list[object]]:
     for event in events:
-        cells = (event[column] for column in SPEED_EVENT_COLUMNS if column in event)
+        cells = map(event.get, columns)
         yield [escape_cell(cell) if isinstance(cell, str) else cell for cell in cells]
 
 

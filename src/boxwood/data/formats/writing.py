@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TextIO
@@ -11,9 +12,17 @@ from typing import Any, TextIO
 import numpy as np
 
 from boxwood.data.formats.parsing import escape_cell
-from boxwood.data.formats.rows import Write, first_csv_rows, first_json_rows, open_records
+from boxwood.data.formats.rows import (
+    Write,
+    first_csv_rows,
+    first_json_rows,
+    open_records,
+    with_utc,
+    without_utc,
+)
 from boxwood.errors import UsageError
 from boxwood.io.files import OutputKind, atomic_write
+from boxwood.runtime.text import format_utc
 from boxwood.structures.detections import BOX_DECIMALS, Detections
 
 RESULT_SUFFIXES = (".json", ".csv", ".jsonl")
@@ -45,7 +54,7 @@ DETECTION_FIELDS = {
     }
 }
 
-_Position = dict[str, float]  # a video frame's number and time; empty for a still image
+_Position = dict[str, Any]  # a video frame's number, time and any UTC time; empty for a still image
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,10 +65,16 @@ class ResultWriter:
     _to_records: Callable[[str, Detections, _Position], Iterable[object]]
 
     def write(
-        self, name: str, found: Detections, *, frame: int | None = None, time: float | None = None
+        self,
+        name: str,
+        found: Detections,
+        *,
+        frame: int | None = None,
+        time: float | None = None,
+        utc: datetime | None = None,
     ) -> None:
         """Add one image, or one `frame` of a video at `time` seconds."""
-        given = {"frame": frame, "time": time}
+        given = {"frame": frame, "time": time, "utc": utc and format_utc(utc)}
         position = {key: value for key, value in given.items() if value is not None}
         self._write(self._to_records(name, found, position))
 
@@ -67,9 +82,11 @@ class ResultWriter:
 def _is_results(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix == ".csv":
-        return first_csv_rows(path)[0] == [*CSV_COLUMNS, *_VIDEO_COLUMNS]
+        return without_utc(first_csv_rows(path)[0]) == [*CSV_COLUMNS, *_VIDEO_COLUMNS]
     rows = first_json_rows(path)
-    keys = [[key for key in row if key not in (*_VIDEO_COLUMNS, "segmentation")] for row in rows]
+    keys = [
+        [key for key in row if key not in (*_VIDEO_COLUMNS, "utc", "segmentation")] for row in rows
+    ]
     if suffix == ".json":
         return all(row_keys == _COCO_KEYS for row_keys in keys)
     return all(row_keys == ["file_name", "detections"] for row_keys in keys) and all(
@@ -86,11 +103,12 @@ def counts_kind(classes: Sequence[str]) -> OutputKind:
     def recognise(path: Path) -> bool:
         header, *rows = first_csv_rows(path)
         first = 3 if header[1:3] == _VIDEO_COLUMNS else 1
+        header = without_utc(header) if first == 3 else header
         return (
             header[0] == "file_name"
             and bool(header[first:])
             and set(header[first:]) <= set(map(escape_cell, classes))
-            and all(cell.isdecimal() for row in rows for cell in row[first:])
+            and all(cell.isdecimal() for row in rows for cell in row[first : len(header)])
         )
 
     return OutputKind("a file of counts of these classes", recognise)
@@ -112,7 +130,7 @@ def open_results(
     path = Path(path)
     check_names(results=path)
     suffix = path.suffix.lower()
-    with open_records(path, [*CSV_COLUMNS, *_VIDEO_COLUMNS], live=live) as write:
+    with open_records(path, with_utc([*CSV_COLUMNS, *_VIDEO_COLUMNS], live), live=live) as write:
         if suffix == ".json":
             yield ResultWriter(write, partial(_coco_records, classes, _ImageIds()))
         elif suffix == ".csv":
@@ -137,9 +155,9 @@ def open_counts(
         if "frame" in position and not frames:
             raise ValueError("counts of a video's frames need open_counts(..., frames=True)")
         counts = np.bincount(found.labels, minlength=len(classes)).tolist()
-        yield [escape_cell(name), *map(position.get, columns), *counts]
+        yield [escape_cell(name), *map(position.get, columns), *counts, *_utc_cells(position)]
 
-    header = ["file_name", *columns, *map(escape_cell, classes)]
+    header = with_utc(["file_name", *columns, *map(escape_cell, classes)], live)
     with open_records(Path(path), header, live=live) as write:
         yield ResultWriter(write, to_records)
 
@@ -200,9 +218,13 @@ def _coco_records(
 def _csv_records(
     classes: Sequence[str], name: str, found: Detections, position: _Position
 ) -> Iterator[object]:
-    video_cells = [position.get(column) for column in _VIDEO_COLUMNS]
+    video_cells = [*map(position.get, _VIDEO_COLUMNS), *_utc_cells(position)]
     for row in found.boxes_only().as_rows(classes):
         yield [escape_cell(name), row["class"], csv_score(row["score"]), *row["box"], *video_cells]
+
+
+def _utc_cells(position: _Position) -> list[str]:
+    return [position["utc"]] if "utc" in position else []
 
 
 def _jsonl_records(

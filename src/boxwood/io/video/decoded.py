@@ -2,10 +2,13 @@
 
 import struct
 import threading
-from typing import NamedTuple
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 
 from boxwood.errors import PictureError
 from boxwood.io.lazy_image import LazyImage, Size
@@ -16,6 +19,8 @@ from boxwood.runtime.extras import has_module
 
 _MIN_SHRINK = 1.5  # a frame that shrinks less is resized as an image is, which is then cheap
 
+Sample = TypeVar("Sample", bound=np.generic)
+
 
 class Orientation(NamedTuple):
     """How the stored pixels are turned and mirrored to be upright."""
@@ -23,6 +28,11 @@ class Orientation(NamedTuple):
     is_transposed: bool = False
     row_step: int = 1  # -1 flips the image
     column_step: int = 1
+
+    def upright(self, stored: NDArray[Sample]) -> NDArray[Sample]:
+        """An upright view of (H, W, ...) values."""
+        turned = stored.swapaxes(0, 1) if self.is_transposed else stored
+        return turned[:: self.row_step, :: self.column_step]
 
 
 def read_orientation(frame: av.VideoFrame) -> Orientation:
@@ -52,6 +62,13 @@ class DecodedFrame:
         """The upright (H, W, 3) pixels."""
         return self._upright(self._convert(None))
 
+    def block_sums(self) -> list[NDArray[np.int16]]:
+        """Upright (rows, columns) sums of each plane's samples in blocks, luma first."""
+        from boxwood.io.video.blocks import block_sums  # loads Numba
+
+        with self._lock, self._reporting_errors():
+            return [self._orientation.upright(sums) for sums in block_sums(self._frame)]
+
     def _read_resized(self, size: Size) -> Rgb | None:
         width, height = stored = self._swap_if_turned(size)
         if _MIN_SHRINK * width > self._frame.width or _MIN_SHRINK * height > self._frame.height:
@@ -62,10 +79,14 @@ class DecodedFrame:
         return size[::-1] if self._orientation.is_transposed else size
 
     def _convert(self, size: Size | None) -> Rgb:
+        with self._lock, self._reporting_errors():
+            return frame_to_rgb(self._frame, size, is_camera=bool(self._source.device))
+
+    @contextmanager
+    def _reporting_errors(self) -> Iterator[None]:
         frame = self._frame
         try:
-            with self._lock:
-                return frame_to_rgb(frame, size, is_camera=bool(self._source.device))
+            yield
         except av.FFmpegError as error:
             raise PictureError(
                 f"{self._source.name}: has colours that cannot be converted to RGB "
@@ -77,9 +98,7 @@ class DecodedFrame:
         orientation = self._orientation
         if orientation == Orientation():
             return np.ascontiguousarray(rgb)
-        if orientation.is_transposed:
-            rgb = rgb.swapaxes(0, 1)
-        upright = rgb[:: orientation.row_step, :: orientation.column_step]
+        upright = orientation.upright(rgb)
         if not has_module("numba"):
             return np.ascontiguousarray(upright)
         from boxwood.io.bgr import contiguous_copy  # loads Numba

@@ -124,6 +124,7 @@ class Decoder:
                 pixel_aspect,
                 has_time=has_time,
                 open=pixels.open,
+                block_sums=pixels.block_sums,
             )
         if self._number < 0:
             raise self._truncation_error("no frame can be decoded")

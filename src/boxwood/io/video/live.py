@@ -109,7 +109,11 @@ class LiveReader:
                 self._offered += 1
                 self._offer(
                     replace(
-                        frame, number=self._received, time=self._time, connection=self._connection
+                        frame,
+                        number=self._received,
+                        time=self._time,
+                        connection=self._connection,
+                        utc=time.time(),
                     )
                 )
             self._received += 1
