@@ -155,3 +155,9 @@ export function redo() {
   step.draft.apply(step.after);
   return step.draft;
 }
+
+/** After the task has changed, older steps would not suit it. */
+export function clearHistory() {
+  undoSteps = [];
+  redoSteps = [];
+}
