@@ -30,12 +30,12 @@ def test_uncertain_images_come_first_and_copies_last():
     assert most_informative_first([]) == []
 
 
-def test_an_object_gets_one_proposal_and_only_a_likely_one(monkeypatch):
-    boxes = np.array([[0, 0, 10, 10], [0, 0, 10, 11], [20, 20, 30, 30.0]])
-    raw = Detections(boxes, logit(np.array([0.8, 0.9, 0.2])), np.array([0, 1, 0]))
+def test_an_object_gets_one_proposal_from_its_class_threshold_on(monkeypatch):
+    boxes = np.array([[0, 0, 10, 10], [0, 0, 10, 11], [20, 20, 30, 30.0], [30, 0, 40, 9]])
+    raw = Detections(boxes, logit(np.array([0.8, 0.9, 0.2, 0.3])), np.array([0, 1, 0, 1]))
     monkeypatch.setattr(Detector, "predict_raw", lambda *_: raw)
-    card = ModelCard("acf", ("cat", "dog"), (PlattScaling(threshold=0.1),) * 2)
+    card = ModelCard("acf", ("cat", "dog"), (PlattScaling(threshold=0.25),) * 2)
     result = propose(Detector(SimpleNamespace(), card), np.zeros((40, 40, 3), np.uint8))
-    assert result.found.labels.tolist() == [1]
-    expected = entropy([[0.8, 0.9, 0.2], [0.2, 0.1, 0.8]], base=2).mean()
+    assert result.found.labels.tolist() == [1, 1]
+    expected = entropy([[0.8, 0.9, 0.2, 0.3], [0.2, 0.1, 0.8, 0.7]], base=2).mean()
     assert result.uncertainty == pytest.approx(expected)

@@ -48,7 +48,7 @@ class User:
         return self.call("GET", "/api/loop")
 
     def wait(self):
-        wait_until(lambda: self.status()["state"] not in ("training", "proposing"))
+        wait_until(lambda: self.status()["state"] not in ("training", "proposing", "scoring"))
         return self.status()
 
 
@@ -115,7 +115,7 @@ def test_from_a_few_labels_to_proposals_and_a_final_model(open_studio, tmp_path)
         assert renamed["final"] == final | {"is_stale": True}
         user.call("POST", "/api/classes/2/merge", {"into": 1})
         merged = user.wait()
-        assert (merged["error"], merged["curve"][-1]["round"]) == (None, 3)
+        assert (merged["error"], [point["round"] for point in merged["curve"]]) == (None, [3])
         assert {box["class_id"] for one in user.images("todo") for box in one["boxes"]} == {1}
 
 
@@ -130,7 +130,8 @@ def test_a_failure_says_why_and_more_labels_mend_it(open_studio):
         assert "No class has" in status["error"]
         user.finish(12)
         status = user.wait()
-        assert (status["state"], status["error"], status["method"]) == ("idle", None, "acf")
+        assert (status["error"], status["method"]) == (None, "acf")
+        assert status["state"] != "failed"
 
 
 @pytest.mark.torch

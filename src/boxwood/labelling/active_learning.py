@@ -18,7 +18,6 @@ from boxwood.structures.detections import Detections
 from boxwood.structures.nms import nms
 
 _MIN_SCORE = 0.1  # weaker detections are background, and add no uncertainty
-_MIN_PROPOSED = 0.5  # a right proposal saves one edit, and a wrong one costs one
 _SAME_OBJECT_IOU = 0.6
 _DROPOUT_PASSES = 30
 _UNCERTAINTY_FLOOR = 0.25  # added, so that novelty counts where the model is confident
@@ -65,7 +64,6 @@ def _propose_boxes(model: Detector, rgb: Rgb) -> _Prediction:
     scores = model.apply_calibration(raw, _MIN_SCORE).scores.astype(np.float64)
     entropies = normalised_entropy(np.stack([scores, 1 - scores], axis=1))
     found = model.apply_calibration(raw, None)
-    found = found[found.scores >= _MIN_PROPOSED]
     found = found[nms(found.boxes, found.scores, _SAME_OBJECT_IOU)]  # whatever the class
     uncertainty = float(entropies.mean()) if len(scores) else 0.0
     return found, None, None, uncertainty

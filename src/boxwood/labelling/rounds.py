@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -17,6 +17,7 @@ from boxwood.data.label_checks import unused_labels
 from boxwood.data.loading import map_readable
 from boxwood.data.phash import phash
 from boxwood.data.project.dataset import labelled_dataset
+from boxwood.data.project.records import LabelsVersion
 from boxwood.errors import (
     DataError,
     ModelError,
@@ -96,6 +97,11 @@ class Round:
     held_out: int  # the images that `score` is from
     seconds: float
     compared_at: int  # `images` when the method was last chosen by measuring
+    scored_on: str | None = None  # a digest of the images and labels that `score` is from
+    labels_version: LabelsVersion | None = None  # of the project, when it was trained
+
+    def is_comparable(self, other: Self) -> bool:
+        return (self.held_out, self.scored_on) == (other.held_out, other.scored_on)
 
     def model_path(self, folder: Path) -> Path:
         return folder / f"round-{self.number}.boxwood"
@@ -110,6 +116,7 @@ class FinalModel:
     method: str
     score: float | None
     changes: int  # the project's count of edits when it was trained
+    labels_version: LabelsVersion | None = None
 
     def model_path(self, folder: Path) -> Path:
         return folder / f"final-{self.number}.boxwood"
@@ -123,7 +130,7 @@ def train_round(
 ) -> tuple[Round, HeldOutSplit]:
     """Train on the finished images, continuing from the last round, and save the model."""
     started, folder = time.monotonic(), _models_folder(project)
-    data, class_ids, _ = _read_labels(project)
+    data, class_ids, _, version = _read_labels(project)
     split, training, held_out = _split_data(data, split, settings.threads)
     start = last.model_path(folder) if last else None
     trainer = _RoundTrainer(training, held_out, settings, last, start, _may_try_few_shot(project))
@@ -144,6 +151,8 @@ def train_round(
         held_out=len(held_out),
         seconds=round(time.monotonic() - started, 1),
         compared_at=last.compared_at if last and not is_comparing else len(data),
+        scored_on=_digest(held_out, class_ids),
+        labels_version=version,
     )
     model.save(done.model_path(folder), force=True)
     return done, split
@@ -162,7 +171,7 @@ def train_final(
     `winner` is the large method that the rounds have come to use, if any.
     """
     folder = _models_folder(project)
-    data, _, changes = _read_labels(project)
+    data, _, changes, version = _read_labels(project)
     split, training, held_out = _split_data(data, split, settings.threads)
     options = TrainOptions(minutes=minutes, threads=settings.threads)
     name = settings.method
@@ -170,7 +179,7 @@ def train_final(
         name = choose_method(name, training).name
     model = _train_model(training, held_out, name, options, settings.settings, winner)
     score = model.card.validation[metric_of(data.task)]
-    final = FinalModel(number, len(data), model.method, score, changes)
+    final = FinalModel(number, len(data), model.method, score, changes, version)
     model.save(final.model_path(folder), force=True)
     evaluation = TASKS[data.task].evaluate_model(model, held_out)
     report, title = final.report_path(folder), f"{model.name} on {project.name}"
@@ -181,20 +190,23 @@ def train_final(
 
 def rescore(project: Path, split: HeldOutSplit, earlier: Round, threads: int) -> Round:
     """An earlier round, scored on the current held-out images for the classes that it knew."""
-    data, class_ids, _ = _read_labels(project)
+    data, class_ids, _, _ = _read_labels(project)
     _, data = split.divide(data)
     old_names = {class_id: name for name, class_id in earlier.class_ids.items()}
     data = data.with_classes(name for name in data.classes if class_ids[name] in old_names)
+    digest = _digest(data, class_ids)
     data = data.rename_classes({name: old_names[class_ids[name]] for name in data.classes})
     model = load_model(ModelSource(earlier.model_path(project / FOLDER)), threads)
     scores = TASKS[data.task].evaluate_model(model, data).scores().as_dict()
-    return replace(earlier, score=scores[metric_of(data.task)], held_out=len(data))
+    score = scores[metric_of(data.task)]
+    return replace(earlier, score=score, held_out=len(data), scored_on=digest)
 
 
 def propose_images(
-    model_path: Path, paths: Sequence[Path], threads: int
+    project: Path, done: Round, paths: Sequence[Path], threads: int
 ) -> list[Proposal | PictureError]:
-    """The model's proposal for each image, or the reason that it cannot be read."""
+    """A round's proposal for each image, or the reason that it cannot be read."""
+    model_path = done.model_path(project / FOLDER)
     model = _load_once(model_path, model_path.stat().st_mtime_ns, threads)
     results: list[Proposal | PictureError] = []
     for path in paths:
@@ -231,11 +243,24 @@ def _may_try_few_shot(project: Path) -> bool:
         return NameSearch.of(store) is not None or not needs_download()
 
 
-def _read_labels(project: Path) -> tuple[Dataset, dict[str, int], int]:
-    """One snapshot of the finished images, each class's id by name, and the count of edits."""
+class _Labels(NamedTuple):
+    """One snapshot of a project."""
+
+    data: Dataset  # the finished images
+    class_ids: dict[str, int]  # by name
+    changes: int  # the count of edits
+    version: LabelsVersion
+
+
+def _read_labels(project: Path) -> _Labels:
     with Store(project, snapshot=True) as store:
         class_ids = {one.name: one.id for one in store.classes()}
-        return labelled_dataset(store), class_ids, store.changes
+        return _Labels(labelled_dataset(store), class_ids, store.changes, store.labels_version)
+
+
+def _digest(data: Dataset, class_ids: Mapping[str, int]) -> str:
+    """A hash of the images' names and labels, which renaming a class does not change."""
+    return data.rename_classes({name: str(class_ids[name]) for name in data.classes}).digest()
 
 
 def _split_data(

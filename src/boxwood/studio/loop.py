@@ -8,9 +8,10 @@ from fastapi.responses import FileResponse
 from msgspec import Struct
 
 from boxwood.api.frontend import plural
-from boxwood.labelling.by_name import DOWNLOAD_MEGABYTES, needs_download
-from boxwood.labelling.loop import FINAL_MINUTES, ByNameState, Loop
+from boxwood.labelling.by_name import DOWNLOAD_MEGABYTES, can_offer, needs_download
+from boxwood.labelling.loop import FINAL_MINUTES, Loop, LoopStatus
 from boxwood.labelling.loop_state import Phase
+from boxwood.labelling.proposer import ProposerState
 from boxwood.labelling.rounds import FinalModel
 from boxwood.labelling.store import as_text
 from boxwood.studio.bodies import describe_progress, json_response, parse_body
@@ -21,15 +22,23 @@ _REPORT_POLICY = (
     "style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
 )
 
-# The page's name and message for each phase. `Loop.status` counts rescoring as proposing.
+# The page's name and message for each phase.
 _PHASES = {
     Phase.TRAINING_FINAL: ("training", "Training the final model."),
     Phase.TRAINING_ROUND: ("training", "Training round {round}. You can go on labelling."),
     Phase.PROPOSING: ("proposing", "Making proposals for the next images."),
+    Phase.RESCORING: ("scoring", "Scoring the earlier rounds on the current held-out images."),
     Phase.FAILED: ("failed", "Training failed. You can go on labelling."),
-    Phase.PAUSED: ("paused", "Training is paused."),
-    Phase.NO_IMAGES_LEFT: ("idle", "No image is left to make proposals for."),
-    Phase.AWAITING_NEXT_ROUND: ("idle", "The next round starts after {more}."),
+    Phase.PAUSED: ("paused", "No round starts until you press Train now."),
+    Phase.UP_TO_DATE: ("idle", "The model has learnt from every finished image."),
+    Phase.NO_ROUND_AHEAD: (
+        "outdated",
+        "No model has learnt from the latest labels. Press Train now, or train the final model.",
+    ),
+    Phase.AWAITING_NEXT_ROUND: (
+        "waiting",
+        "The next round learns from the latest labels, and starts after {more}.",
+    ),
     Phase.AWAITING_FIRST_ROUND: ("waiting", "Label {more}, and training starts."),
 }
 _CURVE_FIELDS = "images", "score", "held_out", "method", "seconds"
@@ -65,7 +74,7 @@ def router(loop: Loop) -> APIRouter:
 
     @routes.post("/propose/{image_id}")
     def propose(image_id: int) -> Response:
-        loop.propose_next(image_id)
+        loop.proposer.propose_next(image_id)
         return status()
 
     @routes.post("/final")
@@ -91,37 +100,56 @@ def router(loop: Loop) -> APIRouter:
 
 def _describe(loop: Loop) -> dict[str, Any]:
     status = loop.status()
-    history, next_round_at = status.state.history, status.state.next_round_at
-    (state, message), job = _PHASES[status.phase], _TRAINING_JOBS.get(status.phase)
-    if status.phase is Phase.PROPOSING and status.by_name and status.by_name.unclear is None:
-        message = "Getting ready to propose by name. The first time, that takes a few minutes."
-    more = plural(max(next_round_at - status.labelled, 1), "more image")
+    history, proposer = status.state.history, status.proposer
+    facts, job = status.facts, _TRAINING_JOBS.get(status.phase)
+    state, message = _word_phase(status)
+    more = None if job else status.state.images_until_round(facts)
+    is_by_name = not history.last and can_offer(loop.project.store)
+    error = None if job else history.error
+    if history.last and proposer.error:
+        error = f"Proposals have stopped until the next round: {proposer.error}"
     curve = {  # of rounds on the same number of images, the last
-        one.images: {"round": one.number} | _fields(one, *_CURVE_FIELDS) for one in history.rounds
+        one.images: {"round": one.number} | _fields(one, *_CURVE_FIELDS) for one in history.curve
     }
     return {
         "state": state,
         "job": job or ("audit" if status.is_auditing else None),
-        "message": message.format(round=len(history.rounds) + 1, more=more),
+        "message": message.format(
+            round=len(history.rounds) + 1, more=plural(more or 0, "more image")
+        ),
         "progress": describe_progress(status.progress) if job else None,
-        "error": history.error,
-        "labelled": status.labelled,
-        "next_round_at": next_round_at,
+        "error": error and as_text(error),
+        "labelled": facts.labelled,
+        "next_round_at": facts.labelled + more if more and not facts.unchecked else None,
+        "rounds": len(history.rounds),
         "method": history.last.method if history.last else None,
         "metric": status.metric,
         "curve": list(curve.values()),
         "revision": status.revision,
         "final": history.final and _describe_final(loop, history.final),
-        "by_name": _describe_by_name(status.by_name),
+        "by_name": _describe_by_name(proposer if is_by_name else None),
     }
 
 
-def _describe_by_name(names: ByNameState | None) -> dict[str, str | None]:
+def _word_phase(status: LoopStatus) -> tuple[str, str]:
+    """The page's name for the phase, and its message."""
+    state, message = _PHASES[status.phase]
+    is_by_name = not status.state.history.last
+    if status.phase is Phase.PROPOSING and is_by_name and status.proposer.unclear is None:
+        return state, "Getting ready to propose by name. The first time, that takes a few minutes."
+    if status.phase.is_training and status.is_auditing:
+        return state, "Training starts when the audit has ended."
+    if status.phase is Phase.NO_ROUND_AHEAD and not status.facts.labelled:
+        return "waiting", "Label the images, and then train the final model."
+    return state, message
+
+
+def _describe_by_name(names: ProposerState | None) -> dict[str, str | None]:
     """The text under the button that turns these proposals on, if it is shown, and a warning."""
     offer = note = None
     if names and names.error:
         offer, note = "Try again, or go on labelling without it.", as_text(names.error)
-    elif names and not names.search:
+    elif names and not names.source:
         offer = "A pretrained model looks for your classes by their names."
         if needs_download():
             offer += f" It downloads {DOWNLOAD_MEGABYTES} MB from Hugging Face, once."

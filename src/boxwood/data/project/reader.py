@@ -18,6 +18,7 @@ from boxwood.data.project.records import (
     ClassRecord,
     ImageRecord,
     ImageState,
+    LabelsVersion,
     Origin,
     Outline,
 )
@@ -119,6 +120,13 @@ class ProjectReader:
     def changes(self) -> int:
         """How many edits people have made, to labels and to classes."""
         return int(self.get_value("changes", 0))
+
+    @property
+    def labels_version(self) -> LabelsVersion:
+        """What changes with the finished images' labels, and not with work on the other images."""
+        query = f"SELECT count(*), total(revision) FROM images WHERE {FILTERS['labelled']}"
+        ((images, edits),) = self._rows(query)
+        return images, int(edits)
 
     def classes(self) -> list[ClassRecord]:
         """The classes, in the order of a data set's labels."""

@@ -8,8 +8,8 @@ import { saver } from "./saver.js";
 import { isShowing } from "./screens.js";
 
 const STATE_NAMES = {
-  waiting: "Waiting for labels", training: "Training", proposing: "Proposing",
-  idle: "Up to date", paused: "Paused", failed: "Training failed",
+  waiting: "Waiting for labels", training: "Training", proposing: "Proposing", scoring: "Scoring",
+  idle: "Up to date", outdated: "Out of date", paused: "Paused", failed: "Training failed",
 };
 
 /** Emitted when the proposals, or the order of the images, have changed. */
@@ -62,7 +62,7 @@ function setLoop(answer) {
   setText("labelled", number(loop.labelled));
   setText("next-round", loop.next_round_at > loop.labelled ? `the next round starts at ${number(loop.next_round_at)}` : null);
   setText("method", loop.method ?? "–");
-  setText("rounds", `${plural(loop.curve.length, "round")} so far`);
+  setText("rounds", `${plural(loop.rounds, "round")} so far`);
   setText("by-name-offer", loop.by_name.offer);
   setText("by-name-note", loop.by_name.note);
   byId("by-name-offer").hidden = !loop.by_name.offer;
