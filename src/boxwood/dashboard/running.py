@@ -42,7 +42,8 @@ def run_watch(
             f"{supervisor.site.data}. Ctrl-C stops it.\n{listener.describe()}"
         )
         running = RunningServer(listener.url, listener.token, listener.stop, announcement)
-        listener.run(build_app(supervisor), PUBLIC_PATHS, on_ready=partial(on_ready, running))
+        app = build_app(supervisor, has_token=listener.token is not None)
+        listener.run(app, PUBLIC_PATHS, on_ready=partial(on_ready, running))
 
 
 def check_site(site: str | os.PathLike[str]) -> str:

@@ -18,6 +18,7 @@ from pathlib import PurePath
 from typing import Any, Self
 
 from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import Headers, QueryParams
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
@@ -58,6 +59,7 @@ def new_application(**options: Any) -> FastAPI:
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
         exception_handlers={
             HTTPException: _refuse,
+            RequestValidationError: _refuse_bad_request,
             ClientDisconnect: _refuse_broken_request,
             Exception: _report_crash,
         },
@@ -67,6 +69,11 @@ def new_application(**options: Any) -> FastAPI:
 
 async def _refuse(_: Request, error: HTTPException) -> Response:
     return error_response(error.status_code, error.detail, error.headers)
+
+
+async def _refuse_bad_request(_: Request, error: RequestValidationError) -> Response:
+    first = error.errors()[0]
+    return error_response(400, f"{first['loc'][-1]} is not valid: {first['msg']}.")
 
 
 async def _refuse_broken_request(_: Request, error: ClientDisconnect) -> Response:

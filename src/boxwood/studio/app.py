@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
-from fastapi.exceptions import RequestValidationError
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -18,7 +17,7 @@ from boxwood.labelling.loop import Loop
 from boxwood.labelling.project import Project
 from boxwood.labelling.rounds import LoopSettings
 from boxwood.labelling.store import as_text
-from boxwood.server.hosting import error_response, new_application, page_route
+from boxwood.server.hosting import new_application, page_route
 from boxwood.studio import editing, exporting, loop, outlining, reviewing
 from boxwood.studio.bodies import json_response
 
@@ -47,7 +46,6 @@ def build_app(project: Project, training: LoopSettings | None = None) -> FastAPI
     """The application for an open project. Access control is the listener's."""
     app = new_application(openapi_url=None)
     app.exception_handler(BoxwoodError)(_report_error)
-    app.exception_handler(RequestValidationError)(_report_bad_request)
     app.add_middleware(_DefaultHeaders)
     for path, file in _PAGES.items():
         app.add_route(path, page_route(file.name, file.read_bytes(), {}))
@@ -63,11 +61,6 @@ async def _report_error(_: Request, error: BoxwoodError) -> Response:
     if isinstance(error, ConflictError) and error.image:
         answer["image"] = error.image
     return json_response(answer, status)
-
-
-async def _report_bad_request(_: Request, error: RequestValidationError) -> Response:
-    first = error.errors()[0]
-    return error_response(400, f"{first['loc'][-1]} is not valid: {first['msg']}.")
 
 
 class _DefaultHeaders:
