@@ -109,3 +109,20 @@ def test_old_tracks_are_forgotten():
         counter.update(objects({frame + 1: (150, 50)}), frame, frame / 10)
     assert counter.total.tracks == 300
     assert len(counter._states) < 20
+
+
+def test_replacing_regions_keeps_the_state_of_those_that_are_unchanged():
+    moved = {"hall": (120, 0, 200, 0, 200, 200, 120, 200)}
+    counter = RegionCounter(Regions.parse(DOOR, ROOM | moved), ["a"], max_gap=1)
+    for frame, x in enumerate([50, 105]):  # over the line, and not yet clear of it
+        counter.update(objects({1: (x, 100), 2: (150, 100)}), frame, frame)
+    lines = {"behind": (70, 0, 70, 200), "ahead": (115, 0, 115, 200)} | DOOR
+    ended = counter.replace_regions(Regions.parse(lines, {"new": ROOM["room"]} | ROOM))
+    assert [(e.track, e.name, e.direction) for e in ended] == [(2, "hall", "end")]
+    events = counter.update(objects({1: (130, 100), 2: (150, 100)}), 2, 2)
+    assert [(e.track, e.name) for e in events] == [
+        (1, "ahead"),
+        (1, "door"),
+        (1, "new"),
+        (2, "new"),
+    ]
