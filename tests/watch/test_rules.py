@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from generated import ground
-from sites import write_clip
+from sites import write_clip, write_passing_disc
 
 import boxwood
 from boxwood.results import TrackResult
@@ -92,8 +92,17 @@ def test_a_frozen_stream_is_told_from_a_still_scene(
     rng, condition = np.random.default_rng(0), Condition()
     scene = brightness * np.asarray(ground(rng))
     scene[:6, :30] = 255  # a printed clock
-    frames = [(scene + rng.normal(0, noise, scene.shape)).clip(0, 255) for _ in range(60)]
-    clip = write_clip(tmp_path / "clip.mp4", np.uint8(frames), 5)
+    frames = [(scene + rng.normal(0, noise, scene.shape)).clip(0, 255) for _ in range(100)]
+    clip = write_clip(
+        tmp_path / "clip.mp4", np.uint8(frames), 5, preset="ultrafast", tune="zerolatency"
+    )
     for frame in boxwood.read_video(clip):
         condition.update(frame)
     assert (condition.is_dark, condition.unchanged_seconds > 5) == (is_dark, is_frozen)
+
+
+def test_motion_that_repeats_itself_is_not_frozen(tmp_path):
+    frames, condition = [*boxwood.read_video(write_passing_disc(tmp_path / "a.mp4"))], Condition()
+    for second in range(9):
+        condition.update(replace(frames[10 * second % 20], time=second))
+        assert condition.unchanged_seconds == 0

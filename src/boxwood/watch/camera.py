@@ -5,10 +5,13 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 
 from boxwood.errors import BoxwoodError, PictureError, UsageError
 from boxwood.io.images import Frame
+from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.detector import Detector
+from boxwood.pipeline.motion import MotionGate
 from boxwood.pipeline.track_stages import FrameDetector, TrackedFrame
 from boxwood.pipeline.tracking import TrackingPipeline
 from boxwood.results import TrackEvent, TrackResult
@@ -34,6 +37,7 @@ MAX_SHAPES = 100  # lines and zones that are drawn for one camera
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5.0  # seconds between attempts to connect
 _STALL_SECONDS, _STALL_FRAMES = 3.0, 3  # without a frame for both, a camera counts as lost
+_LONGEST_FRAME = 120.0  # seconds that a model may take
 _FIRST_SAMPLES = 2.0  # seconds; `Condition` cannot tell a frozen stream sooner
 
 
@@ -119,8 +123,8 @@ class CameraWorker:
             if has_run and feed and feed.is_recording and not self._plan.spec.loop:
                 return  # to play it again would count everything twice
             pause = _FIRST_PAUSE if has_run else min(2 * pause, _LONGEST_PAUSE)
-            if self._offline[0] is not CameraState.OK:
-                self._stopped.wait(pause)
+            is_looping = self._offline[0] is CameraState.OK
+            self._stopped.wait(1 / feed.rate if feed and is_looping else pause)
 
     def stop(self) -> None:
         """Ask `run` to end its tracks and return. An attempt to connect cannot be interrupted."""
@@ -158,9 +162,11 @@ class CameraWorker:
         if (feed := self._feed) is None:
             return self._offline
         patience = max(_STALL_SECONDS, _STALL_FRAMES * self._plan.spec.every / feed.rate)
-        since = feed.waiting_since
-        if since is not None and time.monotonic() - since > patience and not feed.is_recording:
+        seconds = time.monotonic() - feed.since
+        if feed.is_waiting and seconds > patience and not feed.is_recording:
             return CameraState.LOST, "No frames arrive."
+        if not feed.is_waiting and seconds > _LONGEST_FRAME:
+            return CameraState.FAILED, "Its model gives no answer."
         if self._condition.is_dark:
             return CameraState.DARK, "Its image is black."
         if self._condition.unchanged_seconds >= self._frozen_seconds:
@@ -229,7 +235,7 @@ class CameraWorker:
                 if not isinstance(item, TrackedFrame):
                     self._record_tracks(item.events, None, pipeline.regions)
                     continue
-                self._vitals.skipped += getattr(item.info, "is_still", False)
+                self._vitals.skipped += item.info.is_still
                 self._show(feed, result=item.result)
                 self._record_tracks(item.result.events, item.result, pipeline.regions)
                 if pipeline.regions is not (regions := self.regions):
@@ -238,6 +244,15 @@ class CameraWorker:
     def _judge(self, feed: Feed, source: FeedSource) -> None:
         plan, steady = self._plan, self._verdict
         roi = plan.layout.roi(feed.size)
+        gate = MotionGate(roi)
+
+        def is_still(frame: Frame) -> bool:
+            is_skipped = gate.is_still(frame)
+            self._vitals.skipped += is_skipped
+            return is_skipped
+
+        if plan.tracker.skip_still and not isinstance(plan.model, ClipClassifier):
+            source = replace(source, is_still=is_still)
         for verdict, score in read_verdicts(plan.model, source, plan.spec.threshold, roi):
             frame, previous = feed.latest, steady.verdict
             view = self._show(feed, verdict=verdict, score=score)
@@ -256,7 +271,7 @@ class CameraWorker:
     ) -> View:
         is_blurred = self._site.spec.snapshots is Snapshots.BLUR
         frame, number = feed.latest, self._vitals.frames
-        utc = getattr(frame, "utc", None) or time.time()
+        utc = frame.utc or time.time()
         self._view = View(number, frame, utc, feed.size, is_blurred, result, verdict, score)
         return self._view
 

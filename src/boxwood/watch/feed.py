@@ -50,7 +50,8 @@ class Feed(Video):
     def __init__(self, source: Source, every: int, on_frame: Callable[[Frame], object]) -> None:
         super().__init__(source, frame_range(every=every), is_supervised=True)
         self.error: PictureError | None = None  # why the frames ended
-        self.waiting_since: float | None = None  # monotonic; None while a frame is processed
+        self.is_waiting = False  # for a frame, as against processing one
+        self.since = time.monotonic()  # when `is_waiting` last changed
         self._on_frame = on_frame
         self._stream = super().__iter__()
         if (first := next(self._stream, None)) is None:
@@ -62,10 +63,10 @@ class Feed(Video):
         """A lost connection ends the frames normally, so that the pipeline ends its tracks."""
         try:
             for frame in chain([self.latest], self._stream):
-                self.latest, self.waiting_since = frame, None
+                self.latest, self.since, self.is_waiting = frame, time.monotonic(), False
                 self._on_frame(frame)
                 yield frame
-                self.waiting_since = time.monotonic()
+                self.since, self.is_waiting = time.monotonic(), True
         except PictureError as error:
             self.error = error
 
@@ -82,4 +83,4 @@ class FeedSource(ImageSource):
         """A still frame runs no model, and so waits for no core."""
         for image in self:
             work = partial(function, image, image.open(self.white))
-            yield image, work() if getattr(image, "is_still", False) else self.turns.run(work)
+            yield image, work() if image.is_still else self.turns.run(work)

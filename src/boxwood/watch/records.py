@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from boxwood.runtime.text import format_utc
+
 Record = dict[str, Any]  # an event as JSON values, exactly as receivers get it
 
 _COLUMNS = "time", "frame", "track", "class", "kind", "name", "direction", "seconds"
@@ -21,8 +23,8 @@ class NewEvent:
 
 def new_event(camera: str, utc: float, columns: Record, snapshot: bytes | None) -> NewEvent:
     """An event with a new id. Each column of `track --events` that is not given is None."""
-    moment = datetime.fromtimestamp(utc, UTC).isoformat(timespec="milliseconds")
-    head = {"id": str(uuid.uuid4()), "camera": camera, "utc": moment.replace("+00:00", "Z")}
+    moment = format_utc(datetime.fromtimestamp(utc, UTC))
+    head = {"id": str(uuid.uuid4()), "camera": camera, "utc": moment}
     return NewEvent(head | dict.fromkeys(_COLUMNS) | columns, utc, snapshot)
 
 

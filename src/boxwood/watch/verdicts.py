@@ -34,7 +34,7 @@ def read_verdicts(
         return
 
     def predict(image: SourceImage, pixels: LazyImage) -> Reading | None:
-        if getattr(image, "is_still", False):
+        if image.is_still:
             return None
         if isinstance(model, AnomalyDetector):
             inspected = model.inspect(pixels, threshold=threshold, keep_image=False, roi=roi)

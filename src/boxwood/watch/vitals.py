@@ -5,6 +5,7 @@ from collections import deque
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from boxwood.runtime.text import format_utc
 from boxwood.watch.health import CameraHealth, CameraState
 
 _RECENT_SECONDS = 10.0
@@ -44,12 +45,11 @@ class Vitals:
 
     def health(self) -> CameraHealth:
         """As of the last `update`."""
-        since = datetime.fromtimestamp(self._since, UTC).isoformat(timespec="seconds")
         return CameraHealth(
             self.name,
             self._state,
             self._cause,
-            since.replace("+00:00", "Z"),
+            format_utc(datetime.fromtimestamp(self._since, UTC)),
             self.frames,
             self.dropped,
             self.skipped,

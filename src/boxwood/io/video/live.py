@@ -185,6 +185,7 @@ class ConnectionReader(LiveReader):
     def _offer(self, frame: Frame) -> None:
         if self._is_recording:
             self._closed.wait(self._start_time + frame.time - time.monotonic())
+            frame = replace(frame, utc=time.time())
         # A connection starts with a burst, and a model's first call is slow.
         while frame.time < _STARTING_SECONDS and self._newest.full() and not self._is_done():
             waited_from = time.monotonic()
