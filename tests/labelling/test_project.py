@@ -202,7 +202,9 @@ def test_merging_classes_relabels_the_edits_of_open_tabs_too(project):
     stale = finish(project, 2, penny)
     with pytest.raises(UsageError, match="has labels"):
         project.store.delete_class(penny)
+    version = project.store.labels_version
     project.store.merge_class(penny, 1)
+    assert project.store.labels_version != version
     project.store.rename_class(1, "Coin")
     assert boxwood.read_dataset(project.store.folder).counts_by_name() == {"Coin": 2}
     assert project.store.count(class_id=1) == 2

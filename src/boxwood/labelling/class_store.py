@@ -35,6 +35,11 @@ class ClassStore(ProjectReader):
     def _count_change(self) -> None:
         self.set_value("changes", self.changes + 1)
 
+    def _count_relabelling(self) -> None:
+        """Count a change to what finished images teach, which raises no image's revision."""
+        self.set_value("relabellings", self.get_value("relabellings", 0) + 1)
+        self._count_change()
+
     def add_class(self, name: str) -> int:
         """Add a class, and return its id. No image that has boxes is finished for it yet."""
         with self.writing() as db:
@@ -54,7 +59,7 @@ class ClassStore(ProjectReader):
                 f"AND image_id IN (SELECT id FROM images WHERE {FILTERS['labelled']})",
                 (class_id,),
             )
-            self._count_change()
+            self._count_relabelling()
 
     def import_class(self, name: str) -> int:
         """Add a class under exactly the name that a data set gives it, and return its id."""
@@ -84,10 +89,10 @@ class ClassStore(ProjectReader):
             db.execute(f"UPDATE classes SET since = ({since}) WHERE id = :into", ids)
             db.execute("UPDATE merged_classes SET into_id = :into WHERE into_id = :class", ids)
             db.execute("INSERT INTO merged_classes VALUES (:class, :into)", ids)
+            self._count_relabelling()
             db.execute("UPDATE images SET class_id = :into WHERE class_id = :class", ids)
             db.execute("UPDATE boxes SET class_id = :into WHERE class_id = :class", ids)
             db.execute("DELETE FROM classes WHERE id = :class", ids)
-            self._count_change()
 
     def delete_class(self, class_id: int) -> None:
         """Remove a class that only proposals have."""

@@ -126,7 +126,7 @@ class ProjectReader:
         """What changes with the finished images' labels, and not with work on the other images."""
         query = f"SELECT count(*), total(revision) FROM images WHERE {FILTERS['labelled']}"
         ((images, edits),) = self._rows(query)
-        return images, int(edits)
+        return images, int(edits) + self.get_value("relabellings", 0)
 
     def classes(self) -> list[ClassRecord]:
         """The classes, in the order of a data set's labels."""

@@ -18,7 +18,7 @@ MAX_BOXES = 50_000  # in one image
 
 Corners = tuple[float, float, float, float]  # x0, y0, x1, y1; pixel edges in the upright image
 NonNegativeInt = Annotated[int, Meta(ge=0, le=2**63 - 1)]  # fits an int64
-LabelsVersion = tuple[int, int]  # the number of finished images, and the sum of their revisions
+LabelsVersion = tuple[int, int]  # the number of finished images, and of the changes to them
 
 
 class ImageState(StrEnum):
