@@ -38,6 +38,7 @@ def test_a_bare_folder_trains_and_names_the_bad_images_in_it(tmp_path, rng, capl
     write_plates(tmp_path, 40, rng)
     plate(rng, stained=True)[0].save(tmp_path / "stained.png")
     Image.new("RGB", (128, 128)).save(tmp_path / "black.png")
+    caplog.set_level("INFO", "boxwood")
     model = boxwood.train(tmp_path, **PATCHCORE)
     assert "42 images are taken to be good" in caplog.text
     assert "stained.png" in caplog.text

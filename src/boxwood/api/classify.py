@@ -38,7 +38,7 @@ def classify(
     out: PathLike | None = None,
     sort: PathLike | None = None,
     draw: PathLike | None = None,
-    threshold: float = 0.0,
+    threshold: float | None = None,
     frames: range = EVERY_FRAME,
     fps: float | None = None,
     threads: int | None = None,
@@ -61,7 +61,8 @@ def classify(
         sort: A folder to copy the images into, with a subfolder for each class. A video is
             copied if it has one class throughout.
         draw: A folder for heat maps of the evidence for each image's class, or captioned videos.
-        threshold: The probability under which an image or a segment is `unsure`.
+        threshold: The probability under which an image or a segment is `unsure`, in place of
+            the model's own.
         frames: Those to take from each video, as from `frame_range`.
         fps: The frame rate of videos that state none, or a wrong one.
         threads: Cores for a model that is loaded here; all of them if not given.
@@ -70,13 +71,15 @@ def classify(
     """
     check_rate(fps)
     loaded = as_model(model, threads)
+    if threshold is not None:
+        loaded = loaded.with_threshold(threshold)
     is_clip = SAMPLE_KINDS[loaded.card.task].is_clip
     kind = ClipClassifier if is_clip else Classifier
     classifier = cast(Classifier | ClipClassifier, checked_model(loaded, kind))
     if is_clip or _are_videos(input_names(inputs)):
         timeline = TimelinePipeline(
             classifier,
-            threshold,
+            classifier.card.min_probability,
             DrawingSink(Path(draw), draw_caption) if draw else None,
             SortSink(Path(sort), classifier.classes) if sort else None,
         )
@@ -89,7 +92,7 @@ def classify(
         return Run(videos, timeline.run, outputs, classifier.classes, on_event)
     classifier = checked_model(loaded, Classifier)
     format = class_format(classifier.classes, UNSURE, has_dropout=classifier.passes > 0)
-    pipeline = image_pipeline(classifier, threshold, optional_path(sort), optional_path(draw))
+    pipeline = image_pipeline(classifier, optional_path(sort), optional_path(draw))
     sinks = [*([record_sink(Path(out), format)] if out else []), *pipeline.sinks]
     outputs, white = Outputs(sinks, classifier.files, force), classifier.card.white
     images = open_source(

@@ -7,6 +7,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from boxwood.errors import BoxwoodError as BoxwoodError
@@ -37,6 +38,7 @@ from boxwood.runtime.text import plural as plural
 
 if TYPE_CHECKING:
     from boxwood.data.dataset import Dataset, TaskName
+    from boxwood.models.model import Model
     from boxwood.tasks.base import ScoreTable
 
 log = logging.getLogger(__name__)
@@ -56,6 +58,15 @@ def list_methods() -> list[dict[str, Any]]:
         }
         for name in dict.fromkeys([*RECOMMENDED, *METHODS])
     ]
+
+
+def save_copy(model: "Model", path: Path, *, force: bool) -> None:
+    """Save a loaded model under another name than that of its own file."""
+    from boxwood.io.files import check_outputs
+    from boxwood.io.model_file import model_kind
+
+    check_outputs([(path, model_kind(model.card.task))], model.files, force=force)
+    model.save(path, force=force)
 
 
 def describe_method(name: str) -> dict[str, Any]:

@@ -36,6 +36,7 @@ def load(
         device: Where a network runs, such as "cpu" or "cuda:1". By default a GPU if there is one.
             On the CPU, a model file that holds a graph runs on ONNX Runtime, without PyTorch.
         settings: Changes to the settings that training does not fix; see `boxwood methods NAME`.
+            Every model also takes `threshold`, as for its `with_threshold`.
     """
     if model is None and find is None:
         raise UsageError("Give a model (--model), or names to find (--find).")

@@ -19,6 +19,7 @@ from boxwood.labelling.from_names import BareImages
 from boxwood.labelling.student import as_student, train_fast_model
 from boxwood.labelling.teacher import zero_shot_source
 from boxwood.models.model import Model
+from boxwood.models.own_threshold import THRESHOLD, parse_threshold
 from boxwood.models.queries import Find
 from boxwood.models.settings import apply_changes
 from boxwood.runtime.events import EventHandler, listening
@@ -96,6 +97,7 @@ def train(
             each node.
         on_event: Is called with each `Progress` and `Failure`, and may raise `Cancelled`.
         settings: Changes to the method's settings. `start` takes a model, or a model's path.
+            `threshold` replaces the one that training chooses, as `Model.with_threshold` does.
 
     Raises:
         NothingLearntError: If the model scores no better than chance. Its `model` is that model.
@@ -104,6 +106,7 @@ def train(
         zero_shot, start = zero_shot_source(find, model), settings.get("start")
         if zero_shot and (split or not isinstance(val, Dataset | None)):
             raise UsageError("--find starts from bare images. Leave out --split and --val.")
+        threshold = settings.pop(THRESHOLD, None)
         images = BareImages.find(data) if zero_shot else None
         data = images.placeholder if images else read_for_method(data, method)
         is_unconstrained = method == "auto" and not (settings or resume or checkpoint or cluster)
@@ -111,6 +114,9 @@ def train(
         for problem in unused_labels(data, chosen.name):
             log.warning("%s", problem)
         task, request = TASKS[chosen.task], SplitRequest(data, split, val, negatives)
+        if threshold is not None:  # a wrong one is refused before training
+            names = [query.name for query in zero_shot.queries] if zero_shot else data.classes
+            parse_threshold(threshold, chosen.task, names)
         check_cluster_options(chosen, cluster, workers)
         output = TrainOutput.choose(data, chosen, out, checkpoint, force)
         output.check(chosen, request, start, resume=resume)
@@ -148,6 +154,8 @@ def train(
                 trained = train_on_cluster(nodes, train_one, context, workers, threads)
         if images:
             trained = as_student(trained, teacher.name, started, notes)
+        if threshold is not None:
+            trained = trained.with_threshold(threshold)
         try:
             check_learnt(trained, data)
         except NothingLearntError as error:

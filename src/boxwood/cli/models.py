@@ -9,12 +9,14 @@ from typer import Argument, Option
 
 import boxwood
 from boxwood.api.frontend import (
+    UsageError,
     describe_method,
     describe_model,
     item_noun,
     list_counts,
     list_methods,
     plural,
+    save_copy,
 )
 from boxwood.cli import options
 from boxwood.cli.terminal import echo, echo_json, echo_scores, echo_table
@@ -46,7 +48,8 @@ def methods(
         rows.append([f"{key} *" if setting["at_load"] else key, default, setting["meaning"]])
     echo(f"{method['name']}: {method['summary']}\n")
     echo_table(["setting", "default", "meaning"], rows, left=3)
-    echo("\nChange one with --set KEY=VALUE. Those marked * can also change on a trained model.")
+    echo("\nChange one with --set KEY=VALUE. Those marked * can also change on a trained model,")
+    echo("as can every model's threshold. `boxwood export MODEL NEW.boxwood` saves the changes.")
 
 
 def info(
@@ -62,6 +65,10 @@ def info(
     echo(f"Method:   {facts['method']}")
     echo(f"Classes:  {', '.join(facts['classes'])}")
     echo(f"Settings: {_format_pairs(facts['settings'])}")
+    if "threshold" in facts:
+        echo(f"Unsure:   under {facts['threshold']:g}")
+    elif facts["task"] == "inspect":
+        echo(f"Rejects:  from {facts['thresholds']['defective']:g}")
     if training := facts["training"]:
         noun = item_noun(facts["task"])
         noun = f"model-labelled {noun}" if training.get("model_labelled") else noun
@@ -81,8 +88,8 @@ def _format_pairs(values: Mapping[str, object]) -> str:
 
 
 def export(
-    model: Annotated[str, Argument(metavar="MODEL", help="A neural .boxwood model.")],
-    out: Annotated[Path, Argument(metavar="OUT.onnx", help="The file to write.")],
+    model: Annotated[str, Argument(metavar="MODEL", help="A .boxwood model.")],
+    out: Annotated[Path, Argument(metavar="OUT", help="The file to write: .onnx or .boxwood.")],
     check: Annotated[
         list[Path] | None,
         Option(metavar="IMAGE", help="Also compare the two on this image of your own."),
@@ -95,8 +102,17 @@ def export(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write a network as one ONNX file, which runs without PyTorch."""
+    """Write a network as one ONNX file; or any model again, with what --set changes."""
     original = options.load_model(model, settings, threads, "cpu")
+    if out.suffix.lower() == ".boxwood":
+        if plain or check:
+            raise UsageError("--plain and --check are for an .onnx file. Leave them out.")
+        save_copy(original, out, force=force)
+        if as_json:
+            echo_json({"model": str(out), **original.describe()})
+        else:
+            echo(f"Saved {out}")
+        return
     agreement = boxwood.export(original, out, check, plain=plain, force=force)
     if as_json:
         echo_json({"model": str(out), **asdict(agreement)})

@@ -208,8 +208,9 @@ def classify(
         Path | None, Option(metavar="DIR", help="Draw heat maps, or captioned videos, here.")
     ] = None,
     threshold: Annotated[
-        float, Option(min=0, max=1, metavar="X", help="Under this probability, answer unsure.")
-    ] = 0.0,
+        float | None,
+        Option(min=0, max=1, metavar="X", help="Under this probability, answer unsure."),
+    ] = None,
     every: options.Every = 1,
     frames: options.Frames = None,
     fps: Annotated[
@@ -264,7 +265,7 @@ def inspect(
     ignore: options.Ignore = None,
     threshold: Annotated[
         float | None,
-        Option(min=0, max=1, metavar="X", help="The lowest defective score.  [default: 0.5]"),
+        Option(min=0, max=1, metavar="X", help="The lowest defective score.  [default: its own]"),
     ] = None,
     every: options.Every = 1,
     frames: options.Frames = None,

@@ -35,6 +35,7 @@ class ModelCard:
     clip_seconds: Annotated[float, Meta(ge=0, le=3600)] | None = None
     # A clip classifier's classes whose training clips were `frozen`, such as "idle", or `blank`.
     still_classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    min_probability: Annotated[float, Meta(ge=0, le=1)] = 0.0  # under it, a classifier is unsure
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):

@@ -55,7 +55,7 @@ class Classifier(Model):
             int(probabilities.argmax()),
             probabilities,
             self.classes,
-            is_sure=not is_novel,
+            is_sure=not is_novel and bool(probabilities.max() >= self.card.min_probability),
             is_novel=is_novel,
             novelty=output.novelty,
             samples=samples,

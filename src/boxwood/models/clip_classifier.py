@@ -79,7 +79,8 @@ class ClipClassifier(Model):
         clock = VideoClock(fps, model_rate=self.settings.fps)
         steps = map(self.step_of, self.windows(clock.watch(_as_frames(video, fps, bgr))))
         for segment in segments_of(steps, self.classes, clock, is_live=is_live):
-            yield replace(segment, source=_name_of(video))
+            is_sure = segment.is_sure and segment.probability >= self.card.min_probability
+            yield replace(segment, is_sure=is_sure, source=_name_of(video))
 
     def segments(self, windows: Iterator[Window], clock: VideoClock) -> Iterator[Segment]:
         """One answer for a recording about as short as the training clips; else a timeline."""
@@ -174,7 +175,7 @@ class ClipClassifier(Model):
             int(probabilities.argmax()),
             probabilities,
             self.classes,
-            is_sure=not is_novel,
+            is_sure=not is_novel and bool(probabilities.max() >= self.card.min_probability),
             is_novel=is_novel,
             start=clock.start,
             end=clock.end,

@@ -4,10 +4,10 @@ import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -20,6 +20,7 @@ from boxwood.io.model_file import GRAPH_KEY, model_kind, write_model_file
 from boxwood.io.source import PathLike, open_source
 from boxwood.models.backends import Backend, HasGraph
 from boxwood.models.card import ModelCard
+from boxwood.models.own_threshold import THRESHOLD, Threshold, card_with_threshold
 from boxwood.models.source import ModelSource
 from boxwood.results import Result, with_source
 from boxwood.runtime.events import Failure
@@ -83,6 +84,23 @@ class Model(ABC):
         """The device that `load` was asked for, if any."""
         return self.source.device if self.source else None
 
+    def with_threshold(self, threshold: Threshold) -> Self:
+        """A copy that has this threshold as its own, which `save` and `export` keep.
+
+        Args:
+            threshold: A score from 0 to 1. A detector also takes one for each of some classes,
+                as in {"car": 0.4}.
+        """
+        card, source = card_with_threshold(self.card, threshold), self.source
+        if source:  # from which a cluster's workers open the model
+            scores = {
+                name: fit.threshold
+                for name, fit in zip(card.classes, card.calibrations, strict=True)
+            }
+            kept = scores if card.task == "detect" else threshold
+            source = replace(source, changes={**source.changes, THRESHOLD: kept})
+        return replace(self, card=card, source=source)
+
     def describe(self) -> dict[str, Any]:
         """Its card and settings as plain values, as `boxwood info --json` prints them."""
         return {
@@ -92,7 +110,7 @@ class Model(ABC):
             "settings": msgspec.to_builtins(self.settings),
             "training": self.card.training,
             "validation": self.card.validation,
-        }
+        } | ({THRESHOLD: self.card.min_probability} if self.card.min_probability else {})
 
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write the model as one file, conventionally named `*.boxwood`.

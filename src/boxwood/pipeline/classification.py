@@ -1,6 +1,5 @@
 """The pipeline that classifies images, and the file of `--out` for `classify` and `inspect`."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,17 +18,16 @@ from boxwood.results import ClassificationResult
 
 
 def image_pipeline(
-    classifier: Classifier, threshold: float, sort: Path | None, draw: Path | None
+    classifier: Classifier, sort: Path | None, draw: Path | None
 ) -> Pipeline[ClassificationResult]:
-    """Classify each image, and answer unsure under the probability `threshold`."""
+    """Classify each image, and sort or draw it."""
     sinks: list[ImageSink[ClassificationResult]] = []
     if sort:
         sinks.append(SortSink(sort, classifier.classes))
     if draw:
         classifier.heat_map_backend()  # refuses a method that has none
         sinks.append(DrawingSink(draw, partial(_draw_heat_map, classifier)))
-    stages = [partial(map, partial(_apply_threshold, threshold))]
-    return Pipeline("Classifying", from_pixels(classifier.classify), stages, sinks)
+    return Pipeline("Classifying", from_pixels(classifier.classify), (), sinks)
 
 
 def record_sink(path: Path, format: RecordFormat, *, has_utc: bool = False) -> RowSink[Any, Write]:
@@ -56,10 +54,6 @@ def record_sink(path: Path, format: RecordFormat, *, has_utc: bool = False) -> R
         write_rows=lambda write, result: write_record(write, result.to_dict()),
         write_unread=write_unread if format.unread else None,
     )
-
-
-def _apply_threshold(threshold: float, result: ClassificationResult) -> ClassificationResult:
-    return replace(result, is_sure=result.is_sure and result.probability >= threshold)
 
 
 def _draw_heat_map(classifier: Classifier, rgb: Rgb, result: ClassificationResult) -> Image.Image:

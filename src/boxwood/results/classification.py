@@ -21,7 +21,7 @@ class ClassificationResult:
     source: str | None = None  # the file; None for pixels that were passed in
     frame: int | None = None  # from 0, in a video
     time: float | None = None  # seconds since the video's first frame
-    is_sure: bool = True  # False if it is novel, or under the threshold of `boxwood.classify`
+    is_sure: bool = True  # False if it is novel, or under the threshold
     is_novel: bool = False  # unlike the training images: `novelty` is above `max_novelty`
     novelty: float | None = None  # None from a model that cannot tell
     samples: NDArray[np.float64] | None = None  # (passes, classes) of Monte Carlo dropout

@@ -152,6 +152,8 @@ class ActionTask(ClassificationTask):
         self, model: Model, frames: Any, file_name: str | None, threshold: float | None
     ) -> dict[str, Any]:
         assert isinstance(model, ClipClassifier)
+        if threshold is not None:
+            model = model.with_threshold(threshold)
         return replace(model.classify(frames), source=file_name).to_dict()
 
     def evaluate_model(self, model: Model, data: Dataset) -> ClassificationEvaluation:

@@ -205,8 +205,9 @@ class ClassificationTask(Task):
     def predict_record(
         self, model: Model, image: ImageLike, file_name: str | None, threshold: float | None
     ) -> dict[str, Any]:
-        """The record holds every probability, so the threshold does not change it."""
         assert isinstance(model, Classifier)
+        if threshold is not None:
+            model = model.with_threshold(threshold)
         return replace(model.classify(image), source=file_name).to_dict()
 
     def evaluate_model(self, model: Model, data: Dataset) -> ClassificationEvaluation:

@@ -24,6 +24,7 @@ from boxwood.learning.name_thresholds import (
     choose_thresholds,
 )
 from boxwood.models.detector import Detector
+from boxwood.models.own_threshold import THRESHOLD
 from boxwood.models.zero_shot import UnsavedBackend, ZeroShotSettings
 from boxwood.runtime.events import track
 from boxwood.runtime.text import abbreviate, plural
@@ -63,6 +64,8 @@ def fit_to_source(
     """
     if not needs_fitting(detector):
         return detector
+    if threshold is None and detector.source and THRESHOLD in detector.source.changes:
+        threshold = min(detector.thresholds.values())
     if source.stream:
         if threshold is None:
             log.info(

@@ -21,6 +21,7 @@ from boxwood.models.card import ModelCard
 from boxwood.models.context import Hardware
 from boxwood.models.detector import Detector
 from boxwood.models.model import FOREIGN_SUFFIXES, HASHES_KEY, Model
+from boxwood.models.own_threshold import THRESHOLD, card_with_threshold
 from boxwood.models.settings import apply_changes
 from boxwood.models.source import ModelSource
 from boxwood.nn.settings import MIN_PROPOSALS, RpnSettings
@@ -34,6 +35,10 @@ Kind = TypeVar("Kind", bound=Model)
 
 def load_model(source: ModelSource, threads: int | None = None) -> Model:
     """Open a model, and record where it came from in its `source`."""
+    if THRESHOLD in source.changes:
+        rest, threshold = _take_threshold(source)
+        model = load_model(rest, threads)
+        return model if threshold is None else model.with_threshold(threshold)
     source.check_exists()
     hardware = Hardware(thread_count(threads), source.device)
     suffix = source.path.suffix.lower()
@@ -58,9 +63,19 @@ def describe_model(source: ModelSource) -> dict[str, Any]:
     path = source.path
     if source.repository or path.is_dir() or path.suffix.lower() in FOREIGN_SUFFIXES:
         return load_model(replace(source, device="cpu"), threads=1).describe()
+    rest, threshold = _take_threshold(source)
     with _reporting_inconsistency(path):
-        card, settings = _read_card(path, read_model_file(path)[1], source.changes)
+        card, settings = _read_card(path, read_model_file(path)[1], rest.changes)
+    if threshold is not None:
+        card = card_with_threshold(card, threshold)
     return TASKS[card.task].model_type(_SettingsOnly(settings), card).describe()
+
+
+def _take_threshold(source: ModelSource) -> tuple[ModelSource, Any]:
+    """The source with only the changes to its method's settings, and any threshold."""
+    changes = dict(source.changes)
+    threshold = changes.pop(THRESHOLD, None)
+    return replace(source, changes=changes), threshold
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,29 +25,29 @@ def read_verdicts(
     model: Model, source: ImageSource, threshold: float | None, roi: RegionOfInterest
 ) -> Iterator[Reading]:
     """Yield a reading for each frame; or from a clip classifier, for each window."""
+    if threshold is not None:
+        model = model.with_threshold(threshold)
+    least = model.card.min_probability
     if isinstance(model, ClipClassifier):
         for window in model.windows(image.frame for image in source if image.frame):
             step = model.step_of(window)
             label = int(step.probabilities.argmax())
             name = UNSURE if step.is_novel else model.classes[label]
-            yield _class_reading(name, float(step.probabilities[label]), threshold)
+            probability = float(step.probabilities[label])
+            yield Reading(name if probability >= least else UNSURE, probability)
         return
 
     def predict(image: SourceImage, pixels: LazyImage) -> Reading | None:
         if image.is_still:
             return None
         if isinstance(model, AnomalyDetector):
-            inspected = model.inspect(pixels, threshold=threshold, keep_image=False, roi=roi)
+            inspected = model.inspect(pixels, keep_image=False, roi=roi)
             return Reading(inspected.verdict.value, inspected.score)
         assert isinstance(model, Classifier)
         classified = model.classify(pixels)
-        return _class_reading(classified.name, classified.probability, threshold)
+        return Reading(classified.name if classified.is_sure else UNSURE, classified.probability)
 
     yield from Pipeline("Watching", predict, [_repeat_when_still]).run(source)
-
-
-def _class_reading(name: str, probability: float, threshold: float | None) -> Reading:
-    return Reading(name if probability >= (threshold or 0) else UNSURE, probability)
 
 
 def _repeat_when_still(readings: Iterator[Reading | None]) -> Iterator[Reading | None]:

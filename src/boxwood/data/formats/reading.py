@@ -40,7 +40,7 @@ def as_dataset(data: Dataset | str | os.PathLike[str]) -> Dataset:
 
 
 def read_training_data(data: str | os.PathLike[str], **options: Any) -> Dataset:
-    """As `read_dataset`, but images without any labels are taken to be good, with a warning."""
+    """As `read_dataset`, but images without any labels are taken to be good, and it says so."""
     try:
         return read_dataset(data, **options)
     except NoLabelsError as error:
@@ -51,13 +51,9 @@ def read_training_data(data: str | os.PathLike[str], **options: Any) -> Dataset:
             good = read_dataset(data, **options)
         except DataError:
             raise error from None
-    log.warning(
-        "%s: has no labels, so its %s taken to be good, for an anomaly detector that finds "
-        "whatever is unlike them. To detect or classify objects instead, label them first with "
-        "`boxwood studio`, or name them with --find. A classifier needs two folders or more, "
-        "one per class.",
-        data,
-        "image is" if len(good) == 1 else f"{len(good)} images are",
+    log.info(
+        "No labels: %s taken to be good. For objects, use --find or `boxwood studio`.",
+        "1 image is" if len(good) == 1 else f"{len(good)} images are",
     )
     return good
 
