@@ -58,6 +58,8 @@ class Exporter:
                 lost = write_dataset(data, folder, writer, thread_count(None), force=False)
                 images = _move_into_zip(folder, self._latest)
             losses = [f"This format cannot hold {loss} ({count})." for loss, count in lost.items()]
+            if format.lower() == "yolo" and not data.splits.get("val"):
+                losses.append("There is no validation split, so data.yaml names the training one.")
             return Export(self._latest.name, images, self._left_out(data, unfinished) + losses)
 
     def file(self, name: str) -> Path:
