@@ -31,6 +31,7 @@ def firefox():
     if not path:
         pytest.skip("needs Firefox on the PATH")
     preferences = {"network.dns.disabled": True, "network.proxy.type": 0}
+    preferences["dom.ipc.processPrelaunch.enabled"] = False  # spare processes only cost time
     with sync_api.sync_playwright() as playwright:
         browser = playwright.firefox.launch(
             channel="moz-firefox", executable_path=path, firefox_user_prefs=preferences

@@ -72,6 +72,7 @@ def test_a_format_that_was_given_is_not_asked_about(project, tmp_path):
             "{root}: has 1.5 things. {root}-studio: is full.",
             "parts: has 1.5 things. parts-studio: is full.",
         ),
+        ("Weak. More --minutes or more images would help.", "Weak. More images would help."),
         ("Give more --minutes.", "Give more --minutes."),
     ],
 )

@@ -168,9 +168,10 @@ class Loop:
     def _step(self) -> bool:
         """Run the job of the current phase, if it has one. Each transition wakes the thread."""
         try:
-            if self._state.history.task != self._store.task:
+            history, fresh_starts = self._state.history, self._store.get_value("fresh_starts", 0)
+            if (history.task, history.fresh_starts) != (self._store.task, fresh_starts):
                 self.proposer.restart(None)
-                self._apply(LoopState.change_task, self._store.task)
+                self._apply(LoopState.change_task, self._store.task, fresh_starts)
             state = self._state
             match state.phase(facts := self._facts(state)):
                 case Phase.TRAINING_FINAL:

@@ -66,6 +66,7 @@ class History(Struct, frozen=True):
     is_cancelled: bool = False  # no round starts until one is requested
     is_round_requested: bool = False
     final_minutes: float | None = None  # of a final training that is requested or running
+    fresh_starts: int = 0  # of the project, when this history began
 
     @property
     def last(self) -> Round | None:
@@ -167,8 +168,8 @@ class LoopState(Struct, frozen=True):
             is_cancelled=True, is_round_requested=False, final_minutes=None, error=None
         )
 
-    def change_task(self, task: TaskName) -> Self:
-        return replace(self, history=History(task))
+    def change_task(self, task: TaskName, fresh_starts: int = 0) -> Self:
+        return replace(self, history=History(task, fresh_starts=fresh_starts))
 
     def close(self) -> Self:
         return replace(self, is_closed=True)

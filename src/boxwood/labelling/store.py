@@ -70,6 +70,7 @@ class Store(ClassStore):
                 "model_labelled = 0, revision = revision + 1"
             )
             self.set_value("task", task)
+            self.set_value("fresh_starts", self.get_value("fresh_starts", 0) + 1)
             self._count_change()
 
     # Images

@@ -18,6 +18,7 @@ def for_page(message: str, store: Store) -> str:
         name = os.path.basename(place)  # noqa: PTH119 - it is text here
         if name:
             message = message.replace(f"{place}{os.sep}", "").replace(f"{place}:", f"{name}:")
+    message = message.replace("More --minutes or more ", "More ")
     return " ".join(filter(None, map(_without_options, _SENTENCE_GAP.split(message)))) or message
 
 

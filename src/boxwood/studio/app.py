@@ -1,5 +1,6 @@
 """The studio's web application: its page, its routes, its refusals and its security headers."""
 
+from functools import partial
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
@@ -16,7 +17,7 @@ from boxwood.api.frontend import (
 from boxwood.labelling.loop import Loop
 from boxwood.labelling.project import Project
 from boxwood.labelling.rounds import LoopSettings
-from boxwood.labelling.store import as_text
+from boxwood.labelling.wording import for_page
 from boxwood.server.hosting import new_application, page_route
 from boxwood.studio import editing, exporting, loop, outlining, reviewing
 from boxwood.studio.bodies import json_response
@@ -45,7 +46,7 @@ _HEADERS = {
 def build_app(project: Project, training: LoopSettings | None = None) -> FastAPI:
     """The application for an open project. Access control is the listener's."""
     app = new_application(openapi_url=None)
-    app.exception_handler(BoxwoodError)(_report_error)
+    app.exception_handler(BoxwoodError)(partial(_report_error, project))
     app.add_middleware(_DefaultHeaders)
     for path, file in _PAGES.items():
         app.add_route(path, page_route(file.name, file.read_bytes(), {}))
@@ -55,9 +56,9 @@ def build_app(project: Project, training: LoopSettings | None = None) -> FastAPI
     return app
 
 
-async def _report_error(_: Request, error: BoxwoodError) -> Response:
+async def _report_error(project: Project, _: Request, error: BoxwoodError) -> Response:
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 400)
-    answer = {"error": as_text(str(error))}
+    answer = {"error": for_page(str(error), project.store)}
     if isinstance(error, ConflictError) and error.image:
         answer["image"] = error.image
     return json_response(answer, status)

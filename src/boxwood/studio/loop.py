@@ -14,6 +14,7 @@ from boxwood.labelling.loop_state import Phase
 from boxwood.labelling.proposer import ProposerState
 from boxwood.labelling.rounds import FinalModel
 from boxwood.labelling.store import as_text
+from boxwood.labelling.wording import for_page
 from boxwood.studio.bodies import describe_progress, json_response, parse_body
 
 # A report is one file with its styles and script inside. The sandbox keeps it from the token.
@@ -118,7 +119,7 @@ def _describe(loop: Loop) -> dict[str, Any]:
             round=len(history.rounds) + 1, more=plural(more or 0, "more image")
         ),
         "progress": describe_progress(status.progress) if job else None,
-        "error": error and as_text(error),
+        "error": error and for_page(error, loop.project.store),
         "labelled": facts.labelled,
         "next_round_at": facts.labelled + more if more and not facts.unchecked else None,
         "rounds": len(history.rounds),

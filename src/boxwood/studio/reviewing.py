@@ -7,6 +7,7 @@ from starlette.concurrency import run_in_threadpool
 from boxwood.api.frontend import plural
 from boxwood.labelling.project import Project
 from boxwood.labelling.review import AUDIT_MINUTES, AuditState, Review, ReviewStatus
+from boxwood.labelling.wording import for_page
 from boxwood.studio.bodies import describe_progress, json_response, parse_body
 
 
@@ -22,6 +23,9 @@ def router(project: Project) -> APIRouter:
     @routes.get("")
     def status() -> Response:
         status = review.status()
+        notes = tuple(for_page(note, project.store) for note in status.notes)
+        error = status.error and for_page(status.error, project.store)
+        status = status._replace(notes=notes, error=error)
         shown = {"message": _message(status), "progress": describe_progress(status.progress)}
         return json_response(status._asdict() | shown)
 
