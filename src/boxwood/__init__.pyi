@@ -55,6 +55,7 @@ from .runtime.events import ConnectionChanged as ConnectionChanged
 from .runtime.events import Failure as Failure
 from .runtime.events import FramesDropped as FramesDropped
 from .runtime.events import Progress as Progress
+from .runtime.events import SetupChanged as SetupChanged
 from .server.serving import asgi_app as asgi_app
 from .server.serving import serve as serve
 from .stitching.mosaic import Mosaic as Mosaic

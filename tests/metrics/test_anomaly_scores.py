@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import roc_auc_score, roc_curve
 
-from boxwood.metrics.anomaly import PixelCounts, auroc, resampled_auroc
+from boxwood.metrics.anomaly import PixelCounts, auroc, operating_points, resampled_auroc
 
 
 def test_auroc_is_scikit_learns_with_ties_and_weights():
@@ -26,3 +26,11 @@ def test_pixel_auroc_is_scikit_learns_overall_and_by_kind():
     for label, rows in (None, [0, 1, 2]), (2, [0, 2]):
         expected = roc_auc_score(masks[rows].ravel(), heats[rows].ravel())
         assert counts.auroc(label) == pytest.approx(expected, abs=1e-5)
+
+
+def test_operating_points_are_those_of_the_roc_curve():
+    rng = np.random.default_rng(0)
+    scores, is_defective = rng.random(200).round(1), rng.random(200) < 0.3
+    false_rate, recall, levels = roc_curve(is_defective, scores, drop_intermediate=False)
+    expected = [levels, false_rate * (~is_defective).sum(), recall * is_defective.sum()]
+    np.testing.assert_allclose(operating_points(scores, is_defective), np.transpose(expected)[1:])

@@ -8,6 +8,7 @@ from boxwood.data.formats.inspection_results import INSPECTION_FORMAT
 from boxwood.io.source import EVERY_FRAME, Inputs, PathLike, open_source
 from boxwood.models.anomaly_detector import AnomalyDetector
 from boxwood.models.model import Model
+from boxwood.models.setup_monitor import SetupMonitor
 from boxwood.pipeline.classification import record_sink
 from boxwood.pipeline.outputs import Outputs
 from boxwood.pipeline.run import Run
@@ -50,11 +51,12 @@ def inspect(
         regions: Polygons as x, y, x, y and so on, in pixels. Only defects inside them count. Two
             points give a rectangle.
         ignore: Polygons in which no defect counts; likewise.
-        threshold: From 0 to 1, in place of the model's own 0.5. A lower one rejects more.
+        threshold: From 0 to 1, in place of the model's own. A lower one rejects more.
         frames: The frames to take from each video, such as `range(0, 1000, 5)`.
         threads: Cores for a model that is loaded here; all of them if not given.
         force: Replace files that are not Boxwood's earlier output of the same kind.
-        on_event: Is called with each event, such as a `Progress`, and may raise `Cancelled`.
+        on_event: Is called with each event, such as a `Progress` or a `SetupChanged`, and may
+            raise `Cancelled`.
     """
     roi = RegionOfInterest.parse(regions, ignore)
     detector = checked_model(as_model(model, threads), AnomalyDetector)
@@ -70,7 +72,8 @@ def inspect(
         *([record_sink(Path(out), INSPECTION_FORMAT, has_utc=True)] if out else []),
         *image_sinks,
     ]
-    pipeline = Pipeline("Inspecting", requiring_fit(roi, from_pixels(predict)), (), image_sinks)
+    stages = [SetupMonitor(detector.backend).follow]
+    pipeline = Pipeline("Inspecting", requiring_fit(roi, from_pixels(predict)), stages, image_sinks)
     source = open_source(inputs, frames=frames, white=detector.card.white, threads=detector.threads)
     outputs = Outputs(sinks, detector.files, force)
     return Run(source, pipeline.run, outputs, detector.classes, on_event)

@@ -172,6 +172,16 @@ def draw_inspection(
     return image
 
 
+def draw_beside(drawing: Image.Image, other: Image.Image, title: str) -> Image.Image:
+    """The drawing, and on its right another image at the same size, under a title."""
+    pair = Image.new("RGB", (2 * drawing.width, drawing.height))
+    pair.paste(drawing)
+    pair.paste(other.resize(drawing.size, Image.Resampling.BILINEAR), (drawing.width, 0))
+    caption = render_caption(Caption(title), class_colour(0), font_size(drawing), drawing.width)
+    pair.paste(caption, (drawing.width, 0))
+    return pair
+
+
 def draw_class(rgb: Rgb, name: str, label: int | None, probability: float | None) -> Image.Image:
     """A copy of the image with its class in a corner: in the label's colour, or grey for None."""
     image = Image.fromarray(rgb)

@@ -33,6 +33,21 @@ def auroc(scores: NDArray[np.float64], is_defective: NDArray[np.bool_]) -> float
     return _defined(resampled_auroc(scores, is_defective, np.ones((len(scores), 1)))[0])
 
 
+def operating_points(
+    scores: NDArray[np.float64], is_defective: NDArray[np.bool_]
+) -> NDArray[np.float64]:
+    """(K, 3) threshold, good images rejected and defective images rejected, at each score.
+
+    The thresholds fall, and an image is rejected if its score reaches one.
+    """
+    levels, level_of = np.unique(-scores, return_inverse=True)
+    counts = [
+        np.bincount(level_of[side], minlength=len(levels)).cumsum()
+        for side in (~is_defective, is_defective)
+    ]
+    return np.column_stack([-levels, *counts])
+
+
 class PixelCounts:
     """Histograms of the scores of good and of defective pixels, for each class of image."""
 

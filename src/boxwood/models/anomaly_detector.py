@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,7 +22,10 @@ from boxwood.models.backends import AnomalyBackend, AnomalyMap, GenerativeBacken
 from boxwood.models.detector import check_threshold
 from boxwood.models.exposure import Exposure, ExposureRange
 from boxwood.models.model import Model
+from boxwood.models.reject_reasons import reason_for
+from boxwood.models.setup_monitor import SetupMonitor
 from boxwood.results import InspectionResult, Verdict, source_name
+from boxwood.results.good_examples import GoodExamples
 from boxwood.runtime.extras import require_modules
 from boxwood.structures.detections import Detections
 from boxwood.structures.roi import WHOLE_IMAGE, RegionOfInterest
@@ -46,6 +49,10 @@ class AnomalyDetector(Model):
         """The lowest score of a defective image."""
         return self.card.calibrations[-1].threshold
 
+    @cached_property
+    def _examples(self) -> GoodExamples:
+        return GoodExamples(self.card.examples)
+
     def inspect(
         self,
         image: ImageLike,
@@ -60,7 +67,7 @@ class AnomalyDetector(Model):
         Args:
             image: A path, an image file's bytes, a binary file object, a Pillow image, or an
                 (H, W, 3) RGB array.
-            threshold: From 0 to 1, in place of the model's own 0.5. A lower one rejects more.
+            threshold: From 0 to 1, in place of the model's own. A lower one rejects more.
             bgr: The array is in OpenCV's channel order.
             keep_image: Keep a copy of an image that is not a file, for the result's `draw`.
             roi: The part of the image in which defects count.
@@ -80,13 +87,25 @@ class AnomalyDetector(Model):
             verdict, score = Verdict.UNUSABLE, 1.0
         elif score >= threshold:
             verdict, defects = Verdict.DEFECTIVE, _find_defects(heat, threshold, size)
+            reason = reason_for(rgb, raw, heat >= threshold, self._examples).value
         else:
             verdict = Verdict.GOOD
+        drift = raw.evidence.drift if raw.evidence and reason != "blank" else None
         origin, white = source_name(image), self.card.white
         is_kept = keep_image and not origin
         kept = KeptImage(image, pixels.read(), bgr=bgr, white=white) if is_kept else None
         return InspectionResult(
-            verdict, score, heat, defects, size, reason, origin, white=white, kept=kept
+            verdict,
+            score,
+            heat,
+            defects,
+            size,
+            reason,
+            origin,
+            white=white,
+            kept=kept,
+            examples=self._examples,
+            drift=drift,
         )
 
     def inspect_many(
@@ -96,14 +115,14 @@ class AnomalyDetector(Model):
         threshold: float | None = None,
         bgr: bool = False,
     ) -> Iterator[InspectionResult]:
-        """Yield `inspect` of each image, in order, using `threads` cores.
+        """Yield `inspect` of each image, in order, on `threads` cores. Warn of a changed set-up.
 
         Args:
             images: An iterable of images; or one folder, pattern, video, camera or stream.
         """
         keep_image = not isinstance(images, str | os.PathLike)
         inspect = partial(self.inspect, threshold=threshold, keep_image=keep_image)
-        return self._predict_many(inspect, images, bgr)
+        return SetupMonitor(self.backend).follow(self._predict_many(inspect, images, bgr))
 
     def predict(self, image: ImageLike) -> InspectionResult:
         """`inspect`, under the name that the models of all tasks share."""

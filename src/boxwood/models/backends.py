@@ -135,11 +135,23 @@ class HeatMapBackend(Protocol):
         """(rows, columns) over the whole image: how much each cell supports the class."""
 
 
+class Evidence(NamedTuple):
+    """What lies behind an image's raw score, which is `local` plus `whole`."""
+
+    local: float  # the patches' share, as of a spot or a scratch; about 0 for a good part
+    whole: float  # the whole image's share, as of something missing or misplaced
+    descriptor: NDArray[np.float32]  # (D,) alike images are near each other
+    # (5,) against the good images: the logs of the R, G and B gains, and the x and y shifts as
+    # shares of the width and the height.
+    drift: NDArray[np.float32]
+
+
 class AnomalyMap(NamedTuple):
     """How unlike the good images one image is. Both parts are on one scale, of any origin."""
 
     score: float  # of the whole image: at most the peak of `cells`, such as the mean of the worst
     cells: NDArray[np.float32]  # (rows, columns) evenly over the whole image, smoothed already
+    evidence: Evidence | None = None  # only from a `patchcore` model file
 
     def within(self, mask: NDArray[np.bool_]) -> "AnomalyMap":
         """The map of the cells in a (rows, columns) mask. The others become the most normal.
@@ -150,7 +162,7 @@ class AnomalyMap(NamedTuple):
         before, after = np.sort(self.cells, axis=None), np.sort(cells, axis=None)
         # A small mask may have fewer cells than that rank.
         score = max(np.interp(self.score, before, after), np.median(self.cells[mask]))
-        return AnomalyMap(float(np.minimum(score, self.score)), cells)
+        return self._replace(score=float(np.minimum(score, self.score)), cells=cells)
 
 
 class AnomalyBackend(Backend, Protocol):

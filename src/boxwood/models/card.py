@@ -36,6 +36,7 @@ class ModelCard:
     # A clip classifier's classes whose training clips were `frozen`, such as "idle", or `blank`.
     still_classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     min_probability: Annotated[float, Meta(ge=0, le=1)] = 0.0  # under it, a classifier is unsure
+    examples: tuple[bytes, ...] = field(default=(), repr=False)  # small JPEG files of good images
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):

@@ -106,6 +106,9 @@ class AnomalySettings:
         float, Meta(gt=0, le=0.5, description="The share of good images that may be rejected.")
     ] = 0.05
     size: AnomalySize = 256
+    examples: Annotated[
+        int, Meta(ge=0, le=256, description="Small good images to keep, to show beside rejects.")
+    ] = dataclasses.field(default=32, kw_only=True)
     tile: Annotated[
         Annotated[int, Meta(ge=0, le=2**20)] | None,
         Meta(description="The tile size in pixels; 0 turns tiling off. Unset: as needed."),

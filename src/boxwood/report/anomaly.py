@@ -1,8 +1,10 @@
 """The HTML report on an anomaly detector's results."""
 
 import logging
+import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from markupsafe import Markup
@@ -12,7 +14,7 @@ from boxwood.data.dataset import Dataset
 from boxwood.data.formats.mvtec import read_defect_mask
 from boxwood.errors import BoxwoodError, PictureError
 from boxwood.io.drawing import tint_anomalies
-from boxwood.metrics.anomaly import AnomalyScores
+from boxwood.metrics.anomaly import AnomalyScores, operating_points
 from boxwood.models.anomaly_detector import AnomalyDetector
 from boxwood.report.charts import Axis, Series, legend, line_chart
 from boxwood.report.gallery import read_images
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 _MAX_CARDS = 24  # of each gallery
 _GENERATED = 4  # samples; and reconstructions of good images, and of defective ones
 _BINS = 40
+_MAX_CHOICES = 200  # rows of the table of thresholds
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +35,20 @@ class _Card:
     title: str
     detail: str = ""
     file: str = ""
+
+
+class _Choice(NamedTuple):
+    threshold: str
+    found: int  # defective images that are rejected
+    false_rejects: int
+    is_current: bool
+
+
+class _Tradeoff(NamedTuple):
+    curve: Markup
+    rates: Markup
+    legend: list[dict[str, str]]
+    choices: list[_Choice]
 
 
 def write_anomaly_page(
@@ -58,6 +75,7 @@ def write_anomaly_page(
         scores=scores,
         chart=_distributions(image_scores, is_good, model.threshold if model else None),
         legend=legend(["good", "defective", "threshold"] if model else ["good", "defective"]),
+        tradeoff=_tradeoff(image_scores, is_good, model.threshold if model else None),
         missed=_cards(data, missed, image_scores, model),
         false_positives=_cards(data, false_positives, image_scores, model),
         suspects=suspects,
@@ -85,6 +103,60 @@ def _distributions(
     return line_chart("scores", lines, x, Axis("Share of images", (0, top)))
 
 
+def _tradeoff(
+    scores: NDArray[np.float64], is_good: NDArray[np.bool_], threshold: float | None
+) -> _Tradeoff | None:
+    """Recall against false rejects at every threshold, if there are both kinds of image."""
+    if is_good.all() or not is_good.any():
+        return None
+    levels, rejected, found = operating_points(scores, ~is_good).T
+    false_rate, recall = np.r_[0, rejected / rejected[-1]], np.r_[0, found / found[-1]]
+    share, current = (-0.01, 1.02), None
+    lines = [
+        Series(number, levels.repeat(2), rates.repeat(2)[1:-1])
+        for number, rates in enumerate([false_rate, recall])
+    ]
+    if threshold is not None:
+        row = int((levels >= threshold).sum())
+        current = false_rate[row], recall[row]
+        lines.append(Series(2, np.full(2, threshold), np.array(share)))
+    curve = Series(1, false_rate, recall, current)
+    return _Tradeoff(
+        line_chart("roc", [curve], Axis("False rejects", share), Axis("Recall", share)),
+        line_chart("rates", lines, Axis("Threshold"), Axis("Share rejected", share)),
+        legend(["false rejects", "recall", "threshold"][: len(lines)]),
+        _choices(scores, is_good, threshold),
+    )
+
+
+def _choices(
+    scores: NDArray[np.float64], is_good: NDArray[np.bool_], current: float | None
+) -> list[_Choice]:
+    """The model's threshold, and each one that finds the most for its false rejects."""
+    levels, rejected, found = operating_points(scores, ~is_good).T
+    is_best = (np.diff(found, prepend=0) > 0) & (np.diff(rejected, append=np.inf) > 0)
+    rows = np.flatnonzero(is_best)
+    rows = rows[:: math.ceil(len(rows) / _MAX_CHOICES) or 1]
+    below = np.append(levels[1:], levels[-1] - 0.01)
+    thresholds = {_shortest_between(below[row], levels[row]) for row in rows}
+    thresholds |= set() if current is None else {current}
+    return [
+        _Choice(
+            str(one),
+            int((scores[~is_good] >= one).sum()),
+            int((scores[is_good] >= one).sum()),
+            one == current,
+        )
+        for one in sorted(thresholds, reverse=True)
+    ]
+
+
+def _shortest_between(low: float, high: float) -> float:
+    """A number of few digits that is above `low` and at most `high`, for a user to type."""
+    rounded = (round(float(low + high) / 2, digits) for digits in range(2, 17))
+    return next((one for one in rounded if low < one <= high), float(high))
+
+
 def _cards(
     data: Dataset,
     rows: NDArray[np.intp],
@@ -104,7 +176,8 @@ def _cards(
         if model:
             result = model.inspect(rgb)
             outlines += [Outline(box, "found") for box in result.defects.boxes]
-            rgb, detail = tint_anomalies(rgb, result.heat), result.reason or detail
+            rgb = tint_anomalies(rgb, result.heat)
+            detail = f"{detail}, {result.reason}" if result.reason else detail
         kind = data.classes[sample.label or 0]
         cards.append(_Card(to_thumbnail(rgb, outlines), kind, detail, sample.name))
     return cards

@@ -1,4 +1,4 @@
-"""Events of long jobs: progress, failures, dropped frames and reconnections.
+"""Events of long jobs: progress, failures, dropped frames, reconnections and changed set-ups.
 
 The library emits events on the thread that called it. A public function passes them to its
 `on_event` argument by running inside `listening`.
@@ -56,7 +56,26 @@ class ConnectionChanged:
     is_connected: bool
 
 
-Event = Progress | Failure | FramesDropped | ConnectionChanged
+@dataclass(frozen=True, slots=True)
+class SetupChanged:
+    """Most recent parts differ in the same way from an anomaly detector's good images."""
+
+    source: str | None  # the image, video or stream in which it became clear
+    frame: int | None
+    changes: tuple[str, ...]  # such as "darker" or "moved left"; none once it is as before
+
+    def __str__(self) -> str:
+        place = self.source if self.frame is None else f"{self.source}, frame {self.frame}"
+        prefix = f"{place}: " if self.source else ""
+        if not self.changes:
+            return f"{prefix}The set-up is as it was in training again."
+        return (
+            f"{prefix}The set-up has changed. Most recent parts are {' and '.join(self.changes)}. "
+            "Check the light and the camera, or train again."
+        )
+
+
+Event = Progress | Failure | FramesDropped | ConnectionChanged | SetupChanged
 EventHandler = Callable[[Event], object]
 
 

@@ -30,6 +30,7 @@ from boxwood.models.context import History, TrainContext
 from boxwood.models.model import Model
 from boxwood.runtime.events import Failure, report_failure
 from boxwood.runtime.text import abbreviate, plural
+from boxwood.tasks.anomaly_examples import choose_examples
 from boxwood.tasks.anomaly_training import HELD_OUT_SHARE, train_detector
 from boxwood.tasks.audit import Audit, AuditRequest
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
@@ -151,7 +152,13 @@ class AnomalyTask(Task):
         evaluation = AnomalyEvaluation(
             trained.scored, trained.scores, is_rejected, tuple(notes), suspects=suspects
         )
-        return trained.model, trained.history, evaluation
+        # Neither a suspect nor a blank frame is to be shown as good.
+        passed = {sample.name for sample in splits.train} - set(suspects)
+        passed -= {sample.name for sample in compress(trained.scored, is_rejected)}
+        shown = splits.train.subset(sample for sample in splits.train if sample.name in passed)
+        examples = choose_examples(shown, settings.examples, context.threads)
+        model = replace(trained.model, card=replace(trained.model.card, examples=examples))
+        return model, trained.history, evaluation
 
     def audit(self, request: AuditRequest) -> Audit:
         return Audit(notes=("`boxwood train` names the good images that look defective.",))

@@ -11,6 +11,7 @@ from boxwood.errors import BoxwoodError, PictureError, UsageError
 from boxwood.io.images import Frame
 from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.detector import Detector
+from boxwood.models.setup_monitor import SetupMonitor
 from boxwood.pipeline.motion import MotionGate
 from boxwood.pipeline.track_stages import FrameDetector, TrackedFrame
 from boxwood.pipeline.tracking import TrackingPipeline
@@ -67,6 +68,7 @@ class CameraWorker:
         state = store.state()
         self._last_track = self._track_offset = int(state.get(f"last track/{self.name}", 0))
         self._verdict = SteadyVerdict(plan.spec.hold, state.get(f"verdict/{self.name}"))
+        self._setup = SetupMonitor(plan.model.backend)
         self._dropped_before = 0
 
     @property
@@ -253,13 +255,19 @@ class CameraWorker:
 
         if plan.tracker.skip_still and not isinstance(plan.model, ClipClassifier):
             source = replace(source, is_still=is_still)
-        for verdict, score in read_verdicts(plan.model, source, plan.spec.threshold, roi):
+        readings = read_verdicts(plan.model, source, plan.spec.threshold, roi)
+        for verdict, score, reason, drift in readings:
             frame, previous = feed.latest, steady.verdict
             view = self._show(feed, verdict=verdict, score=score)
             if steady.update(verdict, frame.time):
                 self._recorder.remember(f"verdict/{self.name}", verdict)
                 columns = {"time": frame.time, "frame": frame.number, "kind": "verdict"}
                 columns |= {"name": verdict, "previous": previous, "score": round(score, 4)}
+                self._record([columns | ({"reason": reason} if reason else {})], view.timestamp)
+            if change := self._setup.update(drift, self.name, None):
+                log.warning("%s", change)
+                name = ", ".join(change.changes) or "as trained"
+                columns = {"time": frame.time, "frame": frame.number, "kind": "setup", "name": name}
                 self._record([columns], view.timestamp)
 
     def _show(

@@ -51,7 +51,7 @@ class Count:
     """The number of events of one sort."""
 
     camera: str
-    kind: str  # "line", "zone", "rule" or "verdict"
+    kind: str  # "line", "zone", "rule", "verdict" or "setup"
     name: str
     class_name: str  # empty where the events have none, as `direction` is
     direction: str

@@ -3,6 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from boxwood.io.lazy_image import LazyImage
 from boxwood.io.source import ImageSource, SourceImage
 from boxwood.models.anomaly_detector import AnomalyDetector
@@ -19,6 +22,8 @@ class Reading(NamedTuple):
 
     verdict: str
     score: float
+    reason: str | None = None  # of an anomaly detector's reject
+    drift: NDArray[np.float32] | None = None  # for a `SetupMonitor`
 
 
 def read_verdicts(
@@ -42,7 +47,9 @@ def read_verdicts(
             return None
         if isinstance(model, AnomalyDetector):
             inspected = model.inspect(pixels, keep_image=False, roi=roi)
-            return Reading(inspected.verdict.value, inspected.score)
+            return Reading(
+                inspected.verdict.value, inspected.score, inspected.reason, inspected.drift
+            )
         assert isinstance(model, Classifier)
         classified = model.classify(pixels)
         return Reading(classified.name if classified.is_sure else UNSURE, classified.probability)

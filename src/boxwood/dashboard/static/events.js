@@ -68,7 +68,8 @@ function describe(record) {
   const suffix = details.length ? ` (${details.join(", ")})` : "";
   if (kind === "line") return `${object} crossed ${name} ${direction}${suffix}`;
   if (kind === "zone") return `${object} ${ZONE_VERBS[direction]} ${name}${suffix}`;
-  if (kind === "verdict") return `Now ${name}${record.previous ? `, after ${record.previous}` : ""}`;
+  if (kind === "verdict") return `Now ${name}${record.reason ? ` (${record.reason})` : ""}${record.previous ? `, after ${record.previous}` : ""}`;
+  if (kind === "setup") return `The set-up is now ${name}`;
   return `${name}: ${[record.rule, object, record.at && `at ${record.at}`].filter(Boolean).join(", ")}${suffix}`;
 }
 

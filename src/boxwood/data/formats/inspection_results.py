@@ -18,10 +18,11 @@ _UNREAD = {"verdict": "unusable", "score": 1.0, "reason": "unreadable", "defects
 # The JSON Schema of each key of a JSON row, other than the file's name.
 INSPECTION_FIELDS = {
     "verdict": {"type": "string", "description": "`good`, `defective` or `unusable`."},
-    "score": {"type": "number", "description": "From 0 to 1. The model's own threshold is 0.5."},
+    "score": {"type": "number", "description": "From 0 to 1. Training sets the threshold at 0.5."},
     "reason": {
         "type": ["string", "null"],
-        "description": "Why the image is unusable: `blank`, `too dark` or `too bright`.",
+        "description": "Why it is defective: `local defect`, `large defect`, `wrong colour` or "
+        "`missing or misplaced`. Why it is unusable: `blank`, `too dark` or `too bright`.",
     },
     "defects": {
         "type": "array",

@@ -117,7 +117,8 @@ function showRecord(record, isVisible) {
   byId("json").textContent = JSON.stringify(record, null, 2);
   byId("raw").hidden = false;
   byId("summary").textContent = record.class ?? "Done";
-  if (record.sure === false) byId("summary").textContent += ": unlike the training images";
+  if (record.class === "unsure") byId("summary").textContent += ": unlike the training images";
+  else if (record.sure === false) byId("summary").textContent += ": under the threshold";
   if (record.probabilities) {
     showScores(Object.entries(record.probabilities).sort((a, b) => b[1] - a[1]));
   }
