@@ -31,7 +31,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 # These need a camera, a stream, a cluster or others' files, or take long. Other tests run them.
 TESTED_ELSEWHERE = re.compile(
-    r"camera:|^track .*--camera|://|--cluster|\busa\b|^demo|^serve|^studio|--find"
+    r"camera:|^track .*--camera|://|--cluster|\busa\b|^demo|^serve|^studio|^watch|--find"
 )
 OUTPUT_OPTIONS = "--out", "--counts", "--crop", "--draw", "--events", "--grid", "--report", "--sort"
 # Words that a page's programs print only if they found what the generated files hold.

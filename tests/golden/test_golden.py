@@ -1,15 +1,20 @@
 """Files saved by a release open in every later one, and give the answers that they gave then."""
 
+import io
 import json
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
 import numpy as np
 import pytest
 from golden_answers import camera_answer, model_answer, project_answer
+from PIL import Image
 
 import boxwood
 from boxwood.labelling.project import Edit, open_project
+from boxwood.watch.site_file import read_site
+from boxwood.watch.supervisor import Supervisor
 
 FOLDER = Path(__file__).parent / "v1"
 ANSWERS = json.loads((FOLDER / "answers.json").read_text())
@@ -145,3 +150,18 @@ def test_a_released_project_keeps_its_labels_rounds_final_model_and_suspects(tmp
     answer = project_answer(shutil.copytree(RELEASE_2 / "studio", tmp_path / "copy") / "project")
     for key, expected in ANSWERS_2["project"].items():
         assert is_part_of(expected, answer[key]), key
+
+
+def test_a_released_event_store_keeps_its_events_counts_drawing_and_undelivered(tmp_path):
+    folder = shutil.copytree(FOLDER.with_name("watch_v1"), tmp_path / "site")
+    expected = json.loads((folder / "events.json").read_text())
+    start, end = (datetime.fromisoformat(expected[index]["utc"]) for index in (0, -1))
+    with Supervisor(read_site(folder / "site.yaml"), threads=1) as supervisor:
+        store, (receiver,) = supervisor.store, supervisor.health().receivers
+        assert [event.record for event in store.events_after(0, 99)] == expected
+        assert Image.open(io.BytesIO(store.snapshot(expected[0]["id"]))).size == (160, 96)
+        (day,) = store.counts("door", start, end, "day", UTC)
+        assert day.counts == store.totals()
+        assert sum(total.count for total in day.counts) == receiver.waiting == len(expected)
+        assert day.watched > 1
+        assert [zone.name for zone in supervisor.cameras["door"].regions.zones] == ["drawn"]

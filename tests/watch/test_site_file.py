@@ -166,3 +166,10 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, start, length, inse
     except BoxwoodError as error:
         message = str(error)
     assert message.startswith(str(path))
+
+
+def test_the_guides_site_file_has_no_mistakes(write, monkeypatch):
+    monkeypatch.setenv("DOOR_PASSWORD", "secret")
+    guide = (Path(__file__).parents[2] / "docs" / "guides" / "watching.md").read_text("utf-8")
+    description = boxwood.check_site(write(guide.split("```yaml")[1].split("```")[0]))
+    assert "rule camera-down, rule long-wait" in description
