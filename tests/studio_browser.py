@@ -75,7 +75,8 @@ class Tab:
     def expect_failed_requests(self, cause):
         """Chromium logs each failed request as an error. Allow those that the test caused."""
         others = [e for e in self.errors if not (e.startswith("Failed to load") and cause in e)]
-        assert len(others) < len(self.errors)
+        is_logged = self.page.context.browser.browser_type.name == "chromium"
+        assert len(others) < len(self.errors) or not is_logged
         self.errors[:] = others
 
     def __call__(self, selector):
