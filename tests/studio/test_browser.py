@@ -34,7 +34,7 @@ def test_a_new_user_names_a_class_and_labels_every_image(start, open_tab, photos
 
     tab.press("Control+z")
     tab.wait_for_image("b.png")
-    assert tab.saved()["state"] == "started"
+    assert tab.saved()["state"] == "todo"
     tab.press("?")
     expect(tab("#key-list")).to_contain_text("Accept and go on")
 
@@ -121,7 +121,7 @@ def test_classes_are_added_renamed_and_merged_and_their_names_stay_text(tab):
     tab.press("Escape")
     tab.drag(250, 200, 300, 250)  # the merge was no conflict
     ids = class_ids(tab.studio)
-    assert [box["class_id"] for box in tab.saved()["boxes"]] == [ids["wolf"], ids["cat"]]
+    assert [box["class_id"] for box in tab.saved()["boxes"]] == [ids["wolf"]] * 2
 
 
 def test_whole_images_are_classified_with_one_key_each(start, open_tab, photos):
