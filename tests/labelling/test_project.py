@@ -305,6 +305,7 @@ def test_images_that_come_go_or_break_are_marked(project, photos):
     assert [image.name for image in project.next_images(count=5)] == ["4.png"]
     data = boxwood.read_dataset(project.store.folder)
     assert ([one.name for one in data], len(data.problems)) == (["2.png"], 2)
+    assert project.store.classes()[0].count == 1
 
     (photos.parent / "away.png").rename(photos / "0.png")
     project.rescan()

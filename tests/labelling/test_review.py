@@ -6,6 +6,7 @@ from generated import QUICK, write_mistakes, write_shapes
 from served import wait_until
 
 import boxwood
+from boxwood.data.project.records import Box
 from boxwood.errors import NotFoundError, UsageError
 from boxwood.labelling.project import Edit, open_project
 from boxwood.labelling.review import Review
@@ -87,6 +88,29 @@ def test_cancelling_keeps_the_queue(project):
     review.start(method="acf")
     review.cancel()
     wait_until(lambda: review.status() == before)
+
+
+def test_a_nudged_box_is_still_loose_and_a_merge_keeps_a_missing_object(tmp_path):
+    with open_project(write_shapes(tmp_path / "set", train=1)) as project:
+        store, review = project.store, Review(project)
+
+        def label(*corners):
+            project.save(1, Edit(project.image(1).revision, (Box(corners, 1),)))
+            return [one["kind"] for one in review.status().suspects]
+
+        loose = {"id": 1, "kind": "loose box", "box": (0, 0, 30, 30), "class_id": 1}
+        missing = {"id": 2, "kind": "missing object", "box": (40, 40, 60, 60), "class_id": None}
+        loose["suggested_box"], missing["suggested_box"] = (0, 0, 20, 20), missing["box"]
+        both = {"image": 1, "score": 0.9, "suggested_class_id": 1}
+        store.set_value("audit", {"entries": [loose | both, missing | both], "images": 1})
+        assert label(0, 0, 21, 20) == ["missing object"]
+        assert label(1, 0, 31, 30) == ["loose box", "missing object"]
+        store.merge_class(1, 2)
+        review.fix(1)
+        review.fix(2)
+        boxes = [(box.box, box.class_id) for box in project.image(1).boxes]
+        assert boxes == [((0, 0, 20, 20), 2), ((40, 40, 60, 60), 2)]
+        assert review.status().fixed == 2
 
 
 def test_too_few_images_are_refused_at_once(tmp_path):

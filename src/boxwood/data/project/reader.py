@@ -47,10 +47,10 @@ _IMAGE_COLUMNS = (
 )
 _CLASS_COUNTS = f"""
 SELECT id, name,
-    (SELECT count(*) FROM images WHERE class_id = classes.id AND {_LABELLED})
+    (SELECT count(*) FROM images WHERE class_id = classes.id AND {FILTERS["labelled"]})
     + (SELECT count(*) FROM boxes JOIN images ON images.id = image_id
        WHERE boxes.class_id = classes.id AND kind = 'object' AND origin != 'proposed'
-       AND {_LABELLED}),
+       AND {FILTERS["labelled"]}),
     (SELECT count(*) FROM images WHERE class_id = classes.id AND state != 'todo')
     + (SELECT count(*) FROM boxes WHERE class_id = classes.id AND origin != 'proposed'),
     since,

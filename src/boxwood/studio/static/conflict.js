@@ -36,36 +36,38 @@ function figure(title, image, labels, other) {
   );
 }
 
-/** Each describes a refusal. A choice is a button's text, and a function that gives the labels to save. */
-function twoVersions({ image, labels }, theirs) {
+/** Each describes a refusal. A choice is a button's text, and a function that gives the labels to save
+    (as they are then: an outline may arrive meanwhile). */
+function twoVersions(draft, theirs) {
+  const { image, labels } = draft;
   return {
     title: "This image was changed elsewhere",
     text: `${image.name} was saved from another tab before this edit arrived. Choose what to keep.`,
     figures: [figure("The other", image, theirs, labels), figure("Mine", image, labels, theirs)],
     theirs: [`Use the other (${summary(theirs)})`, () => null],
-    both: isClassifying() ? null : [`Keep both (${summary(union(labels, theirs))})`, () => union(labels, theirs)],
-    mine: [`Keep mine (${summary(labels)})`, () => labels],
+    both: isClassifying() ? null : [`Keep both (${summary(union(labels, theirs))})`, () => union(draft.labels, theirs)],
+    mine: [`Keep mine (${summary(labels)})`, () => draft.labels],
   };
 }
 
-function deletedClass({ image, labels }) {
+function deletedClass(draft) {
   const select = element("select", { ariaLabel: "Class" }, ...project.classes.map((one) => new Option(one.name, one.id)));
   return {
     title: "This edit's class was deleted",
-    text: `${image.name} has labels of a class that was deleted in another tab. Choose a class for them.`,
+    text: `${draft.image.name} has labels of a class that was deleted in another tab. Choose a class for them.`,
     figures: [select],
     theirs: ["Drop my edit", () => null],
-    mine: ["Use this class", () => withClasses(labels, (id) => (isDeleted(id) ? Number(select.value) : id))],
+    mine: ["Use this class", () => withClasses(draft.labels, (id) => (isDeleted(id) ? Number(select.value) : id))],
   };
 }
 
-function otherRefusal({ image, labels }, error) {
+function otherRefusal(draft, error) {
   return {
     title: "This edit cannot be saved",
-    text: `${image.name}: ${error.message}`,
+    text: `${draft.image.name}: ${error.message}`,
     figures: [],
     theirs: ["Drop my edit", () => null],
-    mine: ["Try again", () => labels],
+    mine: ["Try again", () => draft.labels],
   };
 }
 
@@ -91,13 +93,16 @@ function render(refusal) {
   }
 }
 
+/** It opens at once, so that no key meant for the editor gets past the question. */
 async function ask() {
-  if (!saver.refusal || dialog.open) return;
-  await refreshProject().catch(ignoreRequestError); // its classes may be the cause
-  if (!saver.refusal || dialog.open) return;
-  render(saver.refusal);
+  const { refusal } = saver;
+  if (!refusal || dialog.open) return;
+  render(refusal);
   dialog.showModal();
   dialog.focus(); // not a button, or the Enter that was meant for the next image would choose
+  if (refusal.error.body.image) return;
+  await refreshProject().catch(ignoreRequestError); // a deleted class may be the cause
+  if (saver.refusal === refusal) render(refusal);
 }
 
 // Escape closes any dialog, but this question has to be answered.
