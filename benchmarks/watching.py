@@ -65,7 +65,7 @@ def write_street(path, seconds, is_still=False):
     else:
         grey = [np.full_like(scenes[0], 128)] * RATE
         scenes = [*grey, *scenes, *grey]
-    options = {"g": str(RATE), "bf": "0", "preset": "veryfast", "sc_threshold": "0", "b": "2M"}
+    options = {"g": str(RATE), "bf": "0", "preset": "veryfast", "sc_threshold": "0"}
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", RATE, options, width=1280, height=720)
         for rgb in scenes:

@@ -146,6 +146,7 @@ def test_a_password_may_hold_any_symbol_and_is_never_shown(write, monkeypatch):
     source = read_site(path).spec.cameras["door"].source
     assert source.value == "rtsp://me:hunter%2F%23%402@127.0.0.1:1/hunter/#@2"
     assert "hunter" not in boxwood.check_site(path) + repr(read_site(path))
+    assert "hunter" not in mistakes(write(DOOR + "  a: {source:rtsp://me:hunter@127.0.0.1}"))
     for mistake in "    every: ${SECRET}", "  a: {source: 'x://${SECRET}'}", "  a: [b://hunter@c":
         assert "hunter" not in mistakes(write(DOOR + mistake))
 

@@ -155,6 +155,18 @@ def test_the_size_limit_takes_snapshots_first_and_undelivered_events_last(tmp_pa
         assert store.totals()[0].count == 2000
 
 
+def test_old_counts_make_room_and_are_then_no_data(tmp_path, monkeypatch):
+    monkeypatch.setattr("boxwood.watch.store._COUNT_BYTES", 2.5e6 / 100)  # room for 100
+    start = NOON.timestamp()
+    with Store(tmp_path, KeepSpec(megabytes=10)) as store:
+        events = [crossing(start + 60 * n, bytes([n]) * 50_000) for n in range(120)]
+        store.write(events, [Span("door", "ok", start, start + 7200)])
+        prune(store, delivered=0)
+        first, second = store.counts("door", NOON, NOON + timedelta(hours=2), "hour", UTC)
+        assert (first.watched, first.counts) == (0, [])
+        assert (second.watched, second.counts[0].count, store.totals()[0].count) == (3600, 60, 120)
+
+
 def test_a_lower_size_limit_shrinks_the_file(tmp_path):
     with Store(tmp_path) as store:
         store.write([crossing(snapshot=bytes([number]) * 60_000) for number in range(200)])

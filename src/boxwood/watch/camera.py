@@ -279,6 +279,8 @@ class CameraWorker:
     ) -> View:
         is_blurred = self._site.spec.snapshots is Snapshots.BLUR
         frame, number = feed.latest, self._vitals.frames
+        if result is not None and len(result) and self._track_offset:
+            result = replace(result, ids=result.ids + self._track_offset)
         utc = frame.utc or time.time()
         self._view = View(number, frame, utc, feed.size, is_blurred, result, verdict, score)
         return self._view

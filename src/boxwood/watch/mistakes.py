@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from boxwood.errors import BoxwoodError, UsageError
+from boxwood.io.video.sources import without_secrets
 from boxwood.watch.secrets import Environment
 from boxwood.watch.site import Key
 
@@ -27,6 +28,7 @@ class Mistakes:
         known = (key[:length] for length in range(len(key), 0, -1))
         line = next((self._lines[part] for part in known if part in self._lines), 1)
         name = ".".join(str(part + 1) if isinstance(part, int) else part for part in key)
+        name = without_secrets(name) if "://" in name else name  # as from `{source:URL}`
         text = self._environment.hide(cause)
         self._found.append((line, f"{name}: {text}" if name else text))
 

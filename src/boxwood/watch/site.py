@@ -82,7 +82,7 @@ class ReceiverSpec:
     headers: dict[str, Secret] = field(default_factory=dict)
     topic: str | None = None  # the start of each topic
     certificate: str | None = None  # a PEM file, trusted in place of the usual authorities
-    only: list[Literal["line", "zone", "rule", "verdict"]] | None = None
+    only: list[Literal["line", "zone", "rule", "verdict", "setup"]] | None = None
 
 
 @dataclass(frozen=True, slots=True)

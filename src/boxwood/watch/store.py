@@ -1,6 +1,7 @@
 """The event store: events and their snapshots, counts, downtime, and a little state."""
 
 import json
+import math
 import sqlite3
 import time
 from bisect import bisect_right
@@ -19,7 +20,8 @@ from boxwood.watch.database import FILE_NAME, LOG_BYTES, Database
 from boxwood.watch.records import Count, Downtime, NewEvent, Period, Span, StoredEvent
 from boxwood.watch.site import KeepSpec
 
-_DAY = 86_400  # seconds
+_HOUR, _DAY = 3600, 86_400  # seconds
+_COUNTS_SHARE, _COUNT_BYTES = 0.25, 16  # of the size limit, for counts by minute; and a row's size
 _RESERVE = 4 * LOG_BYTES  # of the size limit, for the write-ahead log and one more transaction
 _SNAPSHOTS_AT_ONCE, _ROWS_AT_ONCE = 8, 100  # to delete in one transaction, so the log stays small
 _EVENT_COLUMNS = "number, snapshot IN (SELECT number FROM snapshots), record"
@@ -33,6 +35,7 @@ class Store:
         self._keep = keep or KeepSpec()
         self.folder, self.max_bytes = folder, round(self._keep.megabytes * 1e6)
         self.discarded = 0  # events that the size limit deleted before their delivery
+        self._count_rows, self._counted_at = 0, -math.inf
         in_use = OutputError(
             f"{folder}: another `boxwood watch` is using this data folder. Stop it, or give this "
             "site a `data` folder of its own."
@@ -202,22 +205,29 @@ class Store:
         )
 
     def _delete_oldest(self, db: sqlite3.Connection, delivered: int) -> bool:
-        """Snapshots go first, then delivered events, then counts, and undelivered events last."""
-        if _delete_first(db, "snapshots", _SNAPSHOTS_AT_ONCE):
+        """Snapshots go first, then delivered events, and undelivered events last."""
+        if self._delete_excess_counts(db) or _delete_first(db, "snapshots", _SNAPSHOTS_AT_ONCE):
             return True
         if _delete_first(db, "events", _ROWS_AT_ONCE, "number <= ?", delivered):
-            return True
-        first, last = db.execute("SELECT min(minute), max(minute) FROM counts").fetchone()
-        if first is not None and last - first > self._keep.days * _DAY:
-            # The time that was watched goes with its counts, or it would be read as nobody.
-            cut = {"cut": first + 3600}
-            db.execute("DELETE FROM counts WHERE minute < :cut", cut)
-            db.execute("DELETE FROM spans WHERE end <= :cut", cut)
-            db.execute("UPDATE OR REPLACE spans SET start = :cut WHERE start < :cut", cut)
             return True
         discarded = _delete_first(db, "events", _ROWS_AT_ONCE)
         self.discarded += discarded
         return bool(discarded)
+
+    def _delete_excess_counts(self, db: sqlite3.Connection) -> bool:
+        """Delete the oldest hour of counts if they take too much of the space for events."""
+        if self._clock() - self._counted_at > _HOUR:  # counting the rows reads them all
+            self._counted_at = self._clock()
+            (self._count_rows,) = db.execute("SELECT count(*) FROM counts").fetchone()
+        if self._count_rows * _COUNT_BYTES <= _COUNTS_SHARE * self.max_bytes:
+            return False
+        (cut,) = db.execute(f"SELECT min(minute) + {_HOUR} FROM counts").fetchone()
+        deleted = db.execute("DELETE FROM counts WHERE minute < ?", (cut,)).rowcount
+        self._count_rows -= deleted
+        # The time that was watched goes with its counts, or it would be read as nobody.
+        db.execute("DELETE FROM spans WHERE end <= ?", (cut,))
+        db.execute("UPDATE OR REPLACE spans SET start = ? WHERE start < ?", (cut, cut))
+        return bool(deleted)
 
 
 def read_state(folder: Path) -> dict[str, Any]:

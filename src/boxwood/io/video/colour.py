@@ -33,20 +33,33 @@ def frame_to_rgb(frame: av.VideoFrame, size: Size | None = None, *, is_camera: b
         return resize(_from_ycgco(frame), size or (frame.width, frame.height))
     is_hdr = frame.color_trc in (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
     matrix = _assumed_matrix(frame, is_hdr=is_hdr, is_camera=is_camera)
+    # Scaling into planes is vectorised, and into packed RGB is not. The pixels are the same.
+    is_planar = size is not None and not (is_hdr or frame.format.is_rgb or frame.format.has_palette)
+    packed_format = "rgb48le" if is_hdr else "rgb24"
     converted = _reformatter(size).reformat(
         frame,
         *(size or (frame.width, frame.height)),
-        format="rgb48le" if is_hdr else "rgb24",
+        format="gbrp" if is_planar else packed_format,
         src_colorspace=matrix,
         interpolation=_SCALING if size else None,
         threads=1,
     )
+    if is_planar:
+        return _pack_planes(converted)
     pixels = converted.to_ndarray()
     if not is_hdr:
         return np.asarray(pixels, np.uint8)
     from boxwood.io.video.hdr import tone_map  # loads Numba
 
     return tone_map(np.ascontiguousarray(pixels, np.uint16), frame.color_trc, frame.color_primaries)
+
+
+def _pack_planes(frame: av.VideoFrame) -> Rgb:
+    green, blue, red = (
+        np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[: frame.height, : frame.width]
+        for plane in frame.planes
+    )
+    return np.stack([red, green, blue], axis=2)
 
 
 def _assumed_matrix(frame: av.VideoFrame, *, is_hdr: bool, is_camera: bool) -> Colorspace | None:
