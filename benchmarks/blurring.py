@@ -66,7 +66,9 @@ def measure(numbers, scale, folder):
     if scale != 1:
         clip, frames = folder / "scaled.mp4", boxwood.frame_range()
         write_clip(clip, numbers, scale)
-    boxwood.detect(clip, draw=folder / "blurred", blur=True, frames=frames, threads=1).finish()
+    boxwood.detect(
+        clip, "people", draw=folder / "blurred", blur=True, frames=frames, threads=1
+    ).finish()
     truth = read_mot_rows(LABELS).tracks
     inputs = read_frames(clip, frames)
     outputs = boxwood.read_video(folder / "blurred" / f"{clip.stem}.mp4")

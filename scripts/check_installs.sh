@@ -36,7 +36,8 @@ check_run_only() {
     finds_objects "$scene" "$golden/v1/anchor-free.onnx"
     venv/bin/boxwood classify "$golden/v1/portrait.png" --model "$golden/v2/cnn.boxwood" | grep target
     venv/bin/boxwood info "$golden/v1/rcnn.boxwood" | grep 'Method: *rcnn'
-    asks_for numba detect "$scene"
+    venv/bin/boxwood detect "$scene" --draw blurred --blur | grep 'in 1 image'
+    asks_for numba detect "$scene" --model people
     asks_for av detect clip.mp4 --model "$golden/v2/anchor-free.boxwood"
     echo "After use: $(megabytes) MB"
     [ "$(megabytes)" -le 200 ]
@@ -53,7 +54,7 @@ check_run_only() {
     lacks_torch
     venv/bin/boxwood inspect "$golden/v2/plate.png" --model "$golden/v2/patchcore.boxwood" --draw heat | grep defective
     venv/bin/boxwood classify "$golden/v2/square.mp4" --model "$golden/v2/two-stream.boxwood" | grep ': up'
-    venv/bin/boxwood track "$golden/v2/square.mp4" --line 32,0,32,63 --draw tracks | grep '24 frames'
+    venv/bin/boxwood track "$golden/v2/square.mp4" --model people --line 32,0,32,63 --draw tracks | grep '24 frames'
 }
 
 check_full() {

@@ -33,9 +33,9 @@ def test_the_default_model_is_named_and_the_next_command_runs(run, blank, monkey
     )
     result = run("detect", blank)
     assert result.stdout == f"{blank}: nothing\n"
-    assert "Model: people" in result.stderr
+    assert "Model: everyday" in result.stderr
     assert suggested(result) == [["detect", blank, "--model", "coco"]]
-    assert "Model: people" not in run(*suggested(result)[0]).stderr
+    assert "Model: everyday" not in run(*suggested(result)[0]).stderr
     assert downloads == ["facebook/detr-resnet-50"]
 
 

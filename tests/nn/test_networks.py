@@ -192,7 +192,6 @@ def test_the_pretrained_detector_finds_objects_before_any_training(shapes, strid
     backend, _ = anchor_free.prepare(data, settings, TrainContext())
     backend.network.eval()
     assert mean_ap(backend, data) > 0.5
-    assert anchor_free.PRETRAINED.stat().st_size < 8e6
 
 
 def test_a_released_anchor_free_model_can_be_trained_further(shapes):

@@ -52,7 +52,7 @@ def detect(
     Args:
         inputs: Images, videos, folders or patterns; or one camera or stream.
         model: A detector, or a path or name that `load` opens; or a list of them, whose
-            detections are merged. By default "people", or OWL-ViT with `find`.
+            detections are merged. By default "everyday", or OWL-ViT with `find`.
         find: Names for a zero-shot detector to find, as `load` takes them. Each name's threshold
             is chosen from the inputs.
         out: A file for every box: `.json` (COCO results), `.csv` or `.jsonl`.
@@ -61,7 +61,8 @@ def detect(
         crop: A folder for each object as an image of its own, in a subfolder for its class.
         blur: In `draw`, blur the objects and draw no boxes. Weaker detections than those
             reported are blurred too, and in video each box is carried through misses.
-        classes: The classes to keep. By default all.
+        classes: The classes to keep. By default all but parts, such as the faces and number plates
+            of "everyday". With `blur`, that model keeps people, faces and number plates.
         regions: Polygons as x, y, x, y and so on, in pixels. Only objects whose centre is in one
             are kept. Two points give a rectangle.
         ignore: Polygons in which objects are left out; likewise.
@@ -80,8 +81,11 @@ def detect(
         model = DEFAULT_MODEL
     models = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
     detectors = [as_detector(as_model(one, threads, find)) for one in models]
-    ensemble, pipeline = Ensemble(detectors), options.pipeline(*detectors)
-    labels = range(len(ensemble.classes)) if classes is None else ensemble.labels_of(classes)
+    ensemble = Ensemble(detectors)
+    if classes is None:
+        classes = ensemble.default_classes(blur=blur)
+        options = replace(options, classes=classes)
+    pipeline, labels = options.pipeline(*detectors), ensemble.labels_of(classes)
     reported = [ensemble.classes[label] for label in sorted(labels)]
     sinks = [*detection_row_sinks(out, counts, ensemble.classes, reported), *pipeline.sinks]
     outputs = Outputs(sinks, [path for one in detectors for path in one.files], force)

@@ -28,8 +28,8 @@ def load(
 
     Args:
         model: A `.boxwood` or `.onnx` file, a `.mat` detector of Dollár's toolbox, an OpenCV
-            cascade's `.xml` file, "people", "faces", or a pretrained detector as "coco",
-            "hf:OWNER/NAME" or a folder.
+            cascade's `.xml` file, "everyday", "people", "faces", or a pretrained detector as
+            "coco", "hf:OWNER/NAME" or a folder.
         find: Names for a zero-shot detector to find, as in "pallet,cap=black plastic cap", or as
             a list or a dictionary. `model` is then OWL-ViT by default.
         threads: Cores to use; all of them if not given.

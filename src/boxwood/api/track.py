@@ -127,7 +127,7 @@ def track(
     Args:
         input: A video, a camera, a stream, or a folder or a pattern of frames. It may be left out
             where `detections` is given.
-        model: A detector, or a path or name that `load` opens. By default "people".
+        model: A detector, or a path or name that `load` opens. By default "everyday".
         find: Names for a zero-shot detector to find, as `load` takes them. Each name's threshold
             is chosen from the inputs.
         detections: In place of a model, a file of MOTChallenge rows or one that `detect` wrote.
@@ -144,7 +144,7 @@ def track(
         interval: The length of those intervals, in seconds. By default 60.
         draw: A folder for a video with the ids, trails, lines, zones and totals drawn on it.
         report: An HTML page with counts over time, paths, and where objects spent their time.
-        classes: The classes to track. By default all.
+        classes: The classes to track. By default all but parts, such as the faces of "everyday".
         threshold: The lowest score that starts a track, in place of the model's own thresholds.
         frames: The frames to take, such as `range(0, 1000, 5)`.
         fps: The frame rate of a folder of frames or of `detections`; or a video's true rate.

@@ -76,6 +76,9 @@ def info(
         echo(f"Data:     {training['data']}: {plural(training['images'], noun)} with {objects}")
         steps = f", {plural(training['steps'], 'step')}" if "steps" in training else ""
         echo(f"Training: {training['seconds']} s{steps}, seed {training['seed']}")
+        for key in "labels", "terms":  # of a built-in model
+            if key in training:
+                echo(f"{key.capitalize() + ':':10}{training[key]}")
         if chosen := training.get("chosen"):
             echo(f"Chosen:   {_format_pairs(chosen)}")
     if facts["validation"]:

@@ -71,8 +71,11 @@ Cluster = Annotated[
 ]
 
 MODEL_HELP = (
-    "A .boxwood, .onnx, .mat or cascade .xml file; `people`; `faces`; `coco`; "
+    "A .boxwood, .onnx, .mat or cascade .xml file; `everyday`; `people`; `faces`; `coco`; "
     "or hf:OWNER/NAME or its folder."
+)
+DEFAULT_MODEL_NOTE = (
+    "Model: everyday, which finds people, vehicles and some animals. --model chooses another."
 )
 Threshold = Annotated[
     float | None,

@@ -23,7 +23,7 @@ from boxwood.cli.terminal import echo, echo_json
 
 log = logging.getLogger(__name__)
 
-_DEFAULT_MODEL = "people"
+_DEFAULT_MODEL = "everyday"
 _MAX_REPEATED_INPUTS = 3  # in a suggested command
 
 _Inputs = Annotated[
@@ -42,7 +42,7 @@ def detect(
         Option(
             "--model",
             metavar="MODEL",
-            help=f"{options.MODEL_HELP} Repeat it to run several.  [default: people]",
+            help=f"{options.MODEL_HELP} Repeat it to run several.  [default: everyday]",
         ),
     ] = None,
     find: options.Find = None,
@@ -62,7 +62,7 @@ def detect(
         bool, Option("--blur", help="With --draw: blur the objects, and draw no boxes.")
     ] = False,
     classes: Annotated[
-        str | None, Option(metavar="A,B", help="The classes to report.  [default: all]")
+        str | None, Option(metavar="A,B", help="The classes to report.  [default: all but parts]")
     ] = None,
     regions: options.Regions = None,
     ignore: options.Ignore = None,
@@ -81,7 +81,7 @@ def detect(
     check_inputs(inputs)
     default = _DEFAULT_MODEL if find is None else None
     if default and not models:
-        log.info("Model: people, which finds only upright, whole people. --model chooses another.")
+        log.info(options.DEFAULT_MODEL_NOTE)
     names: Sequence[str | None] = models or [default]
     run = boxwood.detect(
         inputs,
@@ -122,7 +122,7 @@ def _suggest_next_command(inputs: list[str], models: list[str], threshold: float
     command = ["boxwood", "detect", *inputs]
     if not models:
         log.info(
-            "No people were found. To look for 80 kinds of everyday object, with a detector that "
+            "Nothing was found. To look for 80 kinds of object, with a slower detector that "
             "needs the [hub] extra and is downloaded once (167 MB):\n  %s\n"
             "To detect objects of your own, label some images and run:\n  boxwood train FOLDER",
             join([*command, "--model", "coco"]),

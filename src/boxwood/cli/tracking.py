@@ -27,7 +27,7 @@ def track(
     ] = None,
     model: Annotated[
         str | None,
-        Option("--model", metavar="MODEL", help=f"{options.MODEL_HELP}  [default: people]"),
+        Option("--model", metavar="MODEL", help=f"{options.MODEL_HELP}  [default: everyday]"),
     ] = None,
     find: options.Find = None,
     detections: Annotated[
@@ -81,7 +81,7 @@ def track(
     ] = None,
     report: options.Report = None,
     classes: Annotated[
-        str | None, Option(metavar="A,B", help="The classes to track.  [default: all]")
+        str | None, Option(metavar="A,B", help="The classes to track.  [default: all but parts]")
     ] = None,
     threshold: Annotated[
         float | None,
@@ -121,7 +121,7 @@ def track(
             echo(f"Wrote {grid}, a frame of {image.width} x {image.height} pixels.")
         return
     if input is not None and model is None and find is None and detections is None:
-        log.info("Model: people, which finds only upright, whole people. --model chooses another.")
+        log.info(options.DEFAULT_MODEL_NOTE)
     run = boxwood.track(
         input,
         model,

@@ -17,6 +17,7 @@ from boxwood.io.files import OutputKind, atomic_write
 
 FORMAT_VERSION = 2  # the latest that can be read
 GRAPH_KEY = "graph"  # of the metadata; all that version 2 added
+HALF_KEY = "half_precision"  # of the metadata; its float16 arrays are then read as float32
 _METADATA_KEY = "boxwood"
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -83,6 +84,8 @@ def read_model_file(path: Path, kind: str = "model") -> tuple[Arrays, dict[str, 
             "Copy it again, or create it again."
         )
     del metadata["format_version"]
+    if metadata.pop(HALF_KEY, False):
+        arrays |= {k: v.astype(np.float32) for k, v in arrays.items() if v.dtype == np.float16}
     return arrays, metadata
 
 

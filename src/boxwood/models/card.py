@@ -37,10 +37,16 @@ class ModelCard:
     still_classes: dict[str, tuple[str, ...]] = field(default_factory=dict)
     min_probability: Annotated[float, Meta(ge=0, le=1)] = 0.0  # under it, a classifier is unsure
     examples: tuple[bytes, ...] = field(default=(), repr=False)  # small JPEG files of good images
+    # A detector's classes that are parts of other objects, such as faces.
+    parts: tuple[str, ...] = ()
+    # A detector's classes that identify people, if it has others that blurring can leave visible.
+    private: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):
             raise ValueError("each class must have a name of its own and one calibration")
+        if not {*self.parts, *self.private} <= set(self.classes):
+            raise ValueError("a part or a private class is not among the classes")
         if not all(math.isfinite(fit.slope + fit.bias) for fit in self.calibrations):
             raise ValueError("a calibration is not finite")
 

@@ -35,6 +35,15 @@ class Detector(Model):
         pairs = zip(self.classes, self.card.calibrations, strict=True)
         return {name: calibration.threshold for name, calibration in pairs}
 
+    def default_classes(self, *, blur: bool = False) -> list[str]:
+        """The classes that a run reports, or blurs, unless it is given others.
+
+        Parts are left out, or a person with a face would be counted twice.
+        """
+        if blur:
+            return list(self.card.private or self.classes)
+        return [name for name in self.classes if name not in self.card.parts]
+
     def detect(
         self,
         image: ImageLike,

@@ -32,6 +32,15 @@ class Ensemble:
         """The label of each class name, once each. Case is ignored where that is unambiguous."""
         return labels_of(names, self.classes, " + ".join(one.name for one in self.detectors))
 
+    def default_classes(self, *, blur: bool = False) -> list[str]:
+        """The classes that are among any detector's `default_classes`."""
+        labels = {
+            int(labels[detector.classes.index(name)])
+            for detector, labels in zip(self.detectors, self._labels, strict=True)
+            for name in detector.default_classes(blur=blur)
+        }
+        return [self.classes[label] for label in sorted(labels)]
+
     def relabel(self, parts: Sequence[Detections]) -> list[Detections]:
         """Each detector's detections, with labels that index `classes`."""
         pairs = zip(parts, self._labels, strict=True)

@@ -34,6 +34,7 @@ class Letterbox:
 
     width: Side
     height: Side
+    always_trims: bool = False  # it was trained on many shapes, so no padding is worth keeping
 
     @property
     def size(self) -> tuple[int, int]:
@@ -66,7 +67,7 @@ class Letterbox:
     def _trimmed_size(self, fitted: Size) -> Size:
         width, height = (SIZE_DIVISOR * math.ceil(side / SIZE_DIVISOR) for side in fitted)
         is_worthwhile = width * height <= _MAX_TRIMMED_AREA * self.width * self.height
-        return (width, height) if is_worthwhile else self.size
+        return (width, height) if is_worthwhile or self.always_trims else self.size
 
     def predict(
         self,

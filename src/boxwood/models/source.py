@@ -9,9 +9,11 @@ from pathlib import Path
 from boxwood.errors import ModelError, UsageError
 from boxwood.models.queries import Query
 
-BUILT_IN = {name: Path(__file__).parent / f"{name}.boxwood" for name in ("people", "faces")}
+BUILT_IN = {
+    name: Path(__file__).parent / f"{name}.boxwood" for name in ("everyday", "people", "faces")
+}
 HUB_NAMES = {"coco": "facebook/detr-resnet-50"}  # short names for detectors that are downloaded
-DEFAULT_MODEL = "people"  # of `detect`, `track` and `watch`
+DEFAULT_MODEL = "everyday"  # of `detect`, `track` and `watch`
 ZERO_SHOT_MODEL = "hf:google/owlvit-base-patch32"  # the default for finding by name
 
 

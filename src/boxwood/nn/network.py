@@ -34,6 +34,7 @@ class NetworkConfig(msgspec.Struct, frozen=True):
     # Only `anchor-free` reads these. Its first release had neither.
     top_down_neck: bool = False
     has_objectness: bool = False
+    hidden_classes: tuple[str, ...] = ()  # its softmax ends with these, which are never reported
 
     def __post_init__(self) -> None:
         sides = [side for level in self.anchors for shape in level for side in shape]

@@ -152,7 +152,7 @@ def build_backend(
     with seeded(context.seed), torch_threads(context.threads):
         network = build(NetworkSpec(plan.config, plan.settings, len(plan.classes), weights))
         if plan.start:
-            plan.start.copy_weights(network, plan.classes)
+            plan.start.copy_weights(network, [*plan.classes, *plan.config.hidden_classes])
     network.to(get_device(context.hardware.device))
     return TorchDetector(network, without_paths(plan.settings), context.threads)
 

@@ -60,6 +60,7 @@ class StartModel:
     trained_classes: list[str]  # those that it saw objects of
     settings: dict[str, Any]
     weights: Arrays
+    hidden_classes: tuple[str, ...] = ()  # see `NetworkConfig`
 
     @classmethod
     def read(cls, path: str) -> Self:
@@ -70,7 +71,14 @@ class StartModel:
         card = metadata["card"]
         counts = card["training"].get("objects", {})
         trained = [name for name in card["classes"] if counts.get(name) != 0]
-        return cls(path, card["classes"], trained, metadata["settings"], detector_weights(arrays))
+        hidden = tuple(metadata["structure"].get("plan", {}).get("hidden_classes", ()))
+        weights = detector_weights(arrays)
+        return cls(path, card["classes"], trained, metadata["settings"], weights, hidden)
+
+    @property
+    def all_classes(self) -> list[str]:
+        """The classes of its predictors, in their order."""
+        return [*self.classes, *self.hidden_classes]
 
     def require_classes(self, data: Dataset) -> None:
         """Refuse data without boxes of one of this model's classes, which it would forget."""
@@ -113,9 +121,10 @@ class StartModel:
         self, name: str, tensor: torch.Tensor, outputs: int, classes: Sequence[str]
     ) -> None:
         background = [None] * (outputs - len(classes))
-        old, new = [*self.classes, *background], [*classes, *background]
+        old, new = [*self.all_classes, *background], [*classes, *background]
         blocks, saved = tensor.chunk(outputs), self.weights.get(name)
         if saved is not None and saved.size == len(old) * blocks[0].numel():
-            for label, block in zip(old, torch.tensor(saved).chunk(len(old)), strict=True):
-                if label in new:
-                    blocks[new.index(label)].copy_(block.view(blocks[0].shape))
+            saved_blocks = torch.tensor(saved).chunk(len(old))
+            for label, block in zip(new, blocks, strict=True):
+                if label in old:
+                    block.copy_(saved_blocks[old.index(label)].view(block.shape))

@@ -139,7 +139,8 @@ class FrameDetector:
             found = detector.detect(pixels, threshold=float(lowest.min()), keep_image=False)
             return found.select(found.scores >= lowest[found.labels])
 
-        is_wanted = class_mask(classes, detector.classes, detector.name)
+        wanted = detector.default_classes() if classes is None else classes
+        is_wanted = class_mask(wanted, detector.classes, detector.name)
         return cls(
             detect,
             detector.classes,

@@ -245,7 +245,7 @@ class _Planner:
         else:
             with mistakes.at(*key, "classes"):
                 classes = _spelled(rule.classes, plan.model)
-                if untracked := set(classes or ()) - set(plan.classes or plan.model.classes):
+                if untracked := set(classes or ()) - set(plan.classes or _tracked(plan.model)):
                     names = sorted(untracked)
                     raise UsageError(
                         f"{plan.name} does not track {', '.join(names)}. Add it there."
@@ -258,6 +258,10 @@ def check_name(name: str) -> None:
     """Refuse a name that is too long for a topic, or that cannot be stored."""
     if len(name) > MAX_NAME or name != name.encode(errors="replace").decode():
         raise UsageError(f"A name must be text of at most {MAX_NAME} characters. Shorten it.")
+
+
+def _tracked(model: Model) -> list[str]:
+    return model.default_classes() if isinstance(model, Detector) else list(model.classes)
 
 
 def _spelled(classes: list[str] | None, model: Model) -> list[str] | None:

@@ -1,23 +1,19 @@
-"""The default detector: an anchor-free network, fine-tuned from weights in the package."""
+"""The default detector: an anchor-free network, fine-tuned from the built-in `everyday`."""
 
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import msgspec
 import numpy as np
-from safetensors.torch import load_file
 from torch import nn
 
 from boxwood.data.dataset import Dataset
+from boxwood.methods.detectors.known_classes import known_class
 from boxwood.models.context import History, TrainContext
+from boxwood.models.source import BUILT_IN
 from boxwood.nn.backend import TorchDetector, load_network
 from boxwood.nn.heads.anchor_free import AnchorFreeHead, ObjectnessHead
-from boxwood.nn.layers import (
-    ClassPredictor,
-    FeaturePyramid,
-    TopDownNeck,
-)
+from boxwood.nn.layers import FeaturePyramid, TopDownNeck
 from boxwood.nn.loader import CropSampler
 from boxwood.nn.network import DetectionNetwork, NetworkSpec
 from boxwood.nn.settings import (
@@ -25,14 +21,15 @@ from boxwood.nn.settings import (
 )
 from boxwood.nn.training import (
     Recipe,
+    TrainingPlan,
     backbone_weights,
     build_backend,
     open_trainer,
     plan_training,
 )
-from boxwood.nn.transfer import current_name
+from boxwood.nn.transfer import StartModel
 
-PRETRAINED = Path(__file__).with_name("anchor_free.safetensors")
+_OTHER = "other"  # the hidden class of `everyday` for objects of any other kind
 _PRETRAINED_SETTINGS = "backbone", "width", "tower"  # those weights fit only their defaults
 _PRETRAINED_FROZEN_SHARE = 0.05  # only the class predictors start from random weights
 _MOSAIC_SHARE = 0.5
@@ -53,7 +50,8 @@ def build(spec: NetworkSpec[AnchorFreeSettings]) -> DetectionNetwork:
     shape = settings.width, settings.tower, strides, spec.num_classes
     context_channels = backbone.channels[-1] if settings.pretrained else None
     if spec.config.has_objectness:
-        return DetectionNetwork(spec, backbone, neck, ObjectnessHead(*shape, context_channels))
+        head = ObjectnessHead(*shape, context_channels, len(spec.config.hidden_classes))
+        return DetectionNetwork(spec, backbone, neck, head)
     return DetectionNetwork(spec, backbone, neck, AnchorFreeHead(*shape))
 
 
@@ -68,8 +66,10 @@ def prepare(
         settings = replace(settings, batch=8 if is_small else 4)
     # A start without objectness continues as the first release's network, which its weights fit.
     is_current = plan.start is None or "box_head.objectness.weight" in plan.start.weights
+    has_same_classes = plan.start and set(plan.classes) == set(plan.start.classes)
+    hidden = plan.start.hidden_classes if plan.start and has_same_classes else ()
     config = msgspec.structs.replace(
-        plan.config, top_down_neck=is_current, has_objectness=is_current
+        plan.config, top_down_neck=is_current, has_objectness=is_current, hidden_classes=hidden
     )
     plan = replace(plan, settings=settings, config=config)
 
@@ -78,7 +78,7 @@ def prepare(
         return backend, replace(sampler, blank=0.0 if settings.pretrained else _BLANK_SHARE)
     if settings.frozen is None and settings.backbone_rate:
         plan = replace(plan, settings=replace(settings, frozen=_PRETRAINED_FROZEN_SHARE))
-    backend = build_backend(_build_pretrained, plan, None, context)
+    backend = build_backend(build, _from_everyday(plan), None, context)
     suits_mosaics = np.median(plan.sizes.max(axis=1)) < _MOSAIC_OBJECT * max(sampler.crop)
     return backend, replace(sampler, mosaic=_MOSAIC_SHARE if suits_mosaics else 0.0)
 
@@ -100,14 +100,19 @@ def _fits_pretrained(settings: AnchorFreeSettings) -> bool:
     return all(getattr(settings, key) == getattr(defaults, key) for key in _PRETRAINED_SETTINGS)
 
 
-def _build_pretrained(spec: NetworkSpec[AnchorFreeSettings]) -> DetectionNetwork:
-    """The network with its `PRETRAINED` weights. Only its class predictors stay random."""
-    network = build(spec)
-    saved = {current_name(name): tensor for name, tensor in load_file(PRETRAINED).items()}
-    for name, tensor in network.state_dict().items():
-        if not isinstance(network.get_submodule(name.rpartition(".")[0]), ClassPredictor):
-            tensor.copy_(saved[name])
-    return network
+def _from_everyday(plan: TrainingPlan[AnchorFreeSettings]) -> TrainingPlan[AnchorFreeSettings]:
+    """The plan, with `everyday` as its start and each class under the name that it has there.
+
+    If all classes are known, the rest stay as hidden ones, since the objectness alone would
+    detect objects of every kind. If none is known, the class predictors start at random.
+    """
+    start = StartModel.read(str(BUILT_IN["everyday"]))
+    classes = tuple(known_class(name, start.all_classes) or _OTHER for name in plan.classes)
+    if set(classes) == {_OTHER}:
+        return replace(plan, start=replace(start, classes=[], hidden_classes=()))
+    rest = tuple(name for name in start.all_classes if name not in classes)
+    config = msgspec.structs.replace(plan.config, hidden_classes=() if _OTHER in classes else rest)
+    return replace(plan, start=start, classes=classes, config=config)
 
 
 load = partial(load_network, build)

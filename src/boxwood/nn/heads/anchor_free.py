@@ -93,7 +93,8 @@ class ObjectnessHead(AnchorFreeHead):
     """One objectness for all classes, which can be pretrained, times a softmax over the classes.
 
     With `context_channels`, the softmax also reads the backbone's last level, whose ImageNet
-    features separate far more classes than the neck's do.
+    features separate far more classes than the neck's do. The last `num_hidden` classes of the
+    softmax are not reported, so an object of one of those gets a low score in all the others.
     """
 
     def __init__(
@@ -103,12 +104,14 @@ class ObjectnessHead(AnchorFreeHead):
         strides: Sequence[int],
         num_classes: int,
         context_channels: int | None,
+        num_hidden: int = 0,
     ) -> None:
-        super().__init__(width, depth, strides, num_classes)
+        super().__init__(width, depth, strides, num_classes + num_hidden)
+        self.num_hidden = num_hidden
         self.objectness = Predictor(width, 1, prior=0.01)
         self.context_classes = None
         if context_channels:
-            self.context_classes = ClassPredictor(context_channels, num_classes)
+            self.context_classes = ClassPredictor(context_channels, num_classes + num_hidden)
 
     def forward(self, features: Features) -> DenseOutput:
         hidden = self.tower(features.levels)
@@ -122,7 +125,10 @@ class ObjectnessHead(AnchorFreeHead):
         return output._replace(logits=self.objectness.on_levels(hidden), class_logits=class_logits)
 
     def scores(self, output: DenseOutput) -> Tensor:
-        return output.logits.sigmoid() * output.class_logits.softmax(dim=2)
+        probabilities = output.class_logits.softmax(dim=2)
+        if self.num_hidden:
+            probabilities = probabilities[..., : self.classes.values - self.num_hidden]
+        return output.logits.sigmoid() * probabilities
 
     def score_losses(self, output: DenseOutput, matches: Matches, quality: Tensor) -> Losses:
         expected = (matches.is_positive * quality)[..., None]
