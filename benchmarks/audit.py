@@ -1,10 +1,10 @@
 """How many planted mistakes `check --audit` ranks among its first suspects.
 
-    python benchmarks/audit.py thermal_dogs_people pennfudan [--seed 1] [--minutes 5]
+    python benchmarks/audit.py aquarium_yolo deeppcb [--seed 1] [--minutes 5] [--mistakes 20]
 
 Each mistake is in an image of its own. An object's box is deleted, given another class, or has each
 side moved at random until its IoU with the true box is 0.4 to 0.7. With one class there is no wrong
-class to plant, so the other two kinds share the 30. A mistake counts as found if a suspect of its
+class to plant, so the other two kinds share them. A mistake counts as found if a suspect of its
 kind overlaps the box that it should name by an IoU of 0.5.
 """
 
@@ -21,8 +21,6 @@ import boxwood
 from boxwood.metrics.suspects import SuspectKind
 from boxwood.structures.boxes import clip, iou, sizes
 
-MISTAKES, FIRST = 30, 60
-
 
 def loosen(box, sample, rng):
     while True:
@@ -32,7 +30,7 @@ def loosen(box, sample, rng):
             return moved[0]
 
 
-def plant(data, seed):
+def plant(data, count, seed):
     """The data set with mistakes in it, and the file, kind and box of each."""
     rng = np.random.default_rng(seed)
     kinds = [SuspectKind.MISSING, SuspectKind.LOOSE]
@@ -40,7 +38,7 @@ def plant(data, seed):
         kinds.append(SuspectKind.WRONG_CLASS)
     samples, planted = {sample.name: sample for sample in data}, []
     names = [sample.name for sample in data if sample.truth.is_object.any()]
-    for name, kind in zip(rng.choice(names, MISTAKES, replace=False), cycle(kinds)):
+    for name, kind in zip(rng.choice(names, count, replace=False), cycle(kinds)):
         sample = samples[name]
         truth = sample.truth[np.arange(len(sample.truth))]
         row = rng.choice(np.flatnonzero(truth.is_object))
@@ -72,21 +70,23 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="+")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--mistakes", type=int, default=20)
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--method", default="auto")
     parser.add_argument("--threads", type=int, default=1)
     options = parser.parse_args()
+    count = options.mistakes
     for name in options.sets:
-        data, planted = plant(boxwood.read_dataset(DATA / name), options.seed)
+        data, planted = plant(boxwood.read_dataset(DATA / name), count, options.seed)
         started = time.monotonic()
         suspects = boxwood.check(
             data, options.threads, audit=True, minutes=options.minutes, method=options.method
         ).suspects
-        seconds, found = time.monotonic() - started, found_kinds(suspects[:FIRST], planted)
+        seconds, found = time.monotonic() - started, found_kinds(suspects[: 2 * count], planted)
         print(
-            f"{name}: {found.total()} of {MISTAKES} in the first {FIRST} of {len(suspects)} "
-            f"suspects {dict(found)}; {found_kinds(suspects[:MISTAKES], planted).total()} in the "
-            f"first {MISTAKES}; {seconds:.0f} s"
+            f"{name}: {found.total()} of {count} in the first {2 * count} of {len(suspects)} "
+            f"suspects {dict(found)}; {found_kinds(suspects[:count], planted).total()} in the "
+            f"first {count}; {seconds:.0f} s"
         )
 
 
