@@ -10,14 +10,15 @@ from boxwood.structures.detections import EVERY_CLASS, Annotations, BoxFlag, Det
 BOX = (100, 100, 200, 200)
 
 
-def suspects_of(truth, boxes, scores, labels, jitter=2):
+def suspects_of(truth, boxes, scores, labels, jitter=2, cat=1.0):
     """The suspects of one image, among 40 well-labelled ones whose detections are `jitter` off."""
     rng = np.random.default_rng(0)
     truths = [truth, *[Annotations.of([BOX])] * 40]
     found = [Detections(boxes, scores, labels)]
     found += [Detections([BOX + rng.normal(0, jitter, 4)], [0.9], [0]) for _ in range(40)]
     samples = tuple(Sample(str(n), Path(), 500, 500, one) for n, one in enumerate(truths))
-    suspects = box_suspects(Dataset(Path(), "coco", ("cat", "dog"), samples), found)
+    probabilities = [np.tile([cat, 1 - cat], (len(truth), 1)), *[np.array([[1.0, 0]])] * 40]
+    suspects = box_suspects(Dataset(Path(), "coco", ("cat", "dog"), samples), found, probabilities)
     return [suspect for suspect in suspects if suspect.file == "0"]
 
 
@@ -28,8 +29,8 @@ def test_a_detection_without_a_label_is_one_missing_object():
 
 
 def test_a_wrong_class_is_less_likely_where_the_model_also_sees_the_labelled_one():
-    (sure,) = suspects_of(Annotations.of([BOX]), [BOX], [0.9], [1])
-    (unsure,) = suspects_of(Annotations.of([BOX]), [BOX, BOX], [0.9, 0.5], [1, 0])
+    (sure,) = suspects_of(Annotations.of([BOX]), [BOX], [0.9], [1], cat=0.01)
+    (unsure,) = suspects_of(Annotations.of([BOX]), [BOX, BOX], [0.9, 0.5], [1, 0], cat=0.3)
     assert (sure.kind, sure.name, sure.suggested_name) == ("wrong class", "cat", "dog")
     assert unsure.score < sure.score
 

@@ -27,6 +27,8 @@ _MIN_BOX_ERROR = 0.02  # of 1 - IoU: the limit of labelling precision
 _LOOSE_DEVIATIONS = 1.5  # std above the typical log error, at which P(loose) is 0.5
 _LOOSE_STEEPNESS = 3  # log odds for each further deviation
 _MIN_LOOSE_ERROR = 0.2  # a box with a smaller error is never flagged
+_CLASS_ODDS_POWER = 0.5  # class probabilities are overconfident beside calibrated detections
+_WRONG_CLASS_ODDS, _LOOSE_ODDS = 0.6, 2.0  # beside a missing object's; set on planted mistakes
 
 
 class SuspectKind(StrEnum):
@@ -90,13 +92,20 @@ def class_suspects(data: Dataset, probabilities: NDArray[np.float64]) -> list[Su
     return _ranked(suspects)
 
 
-def box_suspects(data: Dataset, found: Sequence[Detections]) -> list[Suspect]:
-    """Missing objects, wrong classes and loose boxes. The detections' scores are probabilities."""
+def box_suspects(
+    data: Dataset, found: Sequence[Detections], probabilities: Sequence[NDArray[np.float64]]
+) -> list[Suspect]:
+    """Missing objects, wrong classes and loose boxes.
+
+    Args:
+        found: Each image's detections, whose scores are probabilities.
+        probabilities: For each image, (labels, classes) what each labelled box seems to be.
+    """
     pairings = [_Pairing.of(sample, one) for sample, one in zip(data, found, strict=True)]
     box_errors = _BoxErrorModel.of(pairings)
     suspects: list[Suspect] = []
-    for pairing in pairings:
-        suspects += _label_suspects(pairing, box_errors, data.classes)
+    for pairing, rows in zip(pairings, probabilities, strict=True):
+        suspects += _label_suspects(pairing, rows, box_errors, data.classes)
         suspects += _missing_objects(pairing, data.classes)
     return _ranked(suspects)
 
@@ -154,23 +163,36 @@ class _BoxErrorModel:
 
 
 def _label_suspects(
-    pairing: _Pairing, box_errors: _BoxErrorModel, classes: Sequence[str]
+    pairing: _Pairing,
+    probabilities: NDArray[np.float64],
+    box_errors: _BoxErrorModel,
+    classes: Sequence[str],
 ) -> Iterator[Suspect]:
-    """For each label that has a detection, the likelier of a wrong class and a loose box."""
+    """For each label, the likelier of a wrong class and a loose box."""
     sample, found = pairing.sample, pairing.found
-    for row, column in pairing.pairs.items():
-        label, overlap = int(sample.truth.labels[row]), float(pairing.ious[row, column])
-        box, name, detection = _as_box(sample.truth.boxes[row]), classes[label], found[column]
-        if detection.label == label:
-            score = detection.score * box_errors.loose_probability(overlap)
+    for row in np.flatnonzero(sample.truth.is_object).tolist():
+        label = int(sample.truth.labels[row])
+        wrong, loose = _wrong_class_probability(probabilities[row], label), 0.0
+        if (column := pairing.pairs.get(row)) is not None:
+            overlap = float(pairing.ious[row, column])
+            loose = float(found.scores[column]) * box_errors.loose_probability(overlap)
+            loose = _LOOSE_ODDS * loose / (_LOOSE_ODDS * loose + 1 - loose)
+        box, name = _as_box(sample.truth.boxes[row]), classes[label]
+        if wrong > loose:
+            other = classes[probabilities[row].argmax()]
+            yield Suspect(sample.name, SuspectKind.WRONG_CLASS, wrong, box, name, other, box)
+        elif column is not None:
             suggested = _as_box(found.boxes[column])
-            yield Suspect(sample.name, SuspectKind.LOOSE, score, box, name, name, suggested)
-        else:
-            agrees = (found.labels == label) & (pairing.ious[row] >= _SAME_OBJECT_IOU)
-            support = float(found.scores[agrees].max(initial=0))
-            score = detection.score * (1 - support) * min(overlap / _SAME_OBJECT_IOU, 1) ** 2
-            other = classes[detection.label]
-            yield Suspect(sample.name, SuspectKind.WRONG_CLASS, score, box, name, other, box)
+            yield Suspect(sample.name, SuspectKind.LOOSE, loose, box, name, name, suggested)
+
+
+def _wrong_class_probability(probabilities: NDArray[np.float64], label: int) -> float:
+    """From a label's (classes,) probabilities. A mistake may name any of the other classes."""
+    own = float(probabilities[label])
+    if own >= probabilities.max():
+        return 0.0
+    against = _WRONG_CLASS_ODDS * ((1 - own) / (len(probabilities) - 1)) ** _CLASS_ODDS_POWER
+    return float(against / (against + own**_CLASS_ODDS_POWER))
 
 
 def _missing_objects(pairing: _Pairing, classes: Sequence[str]) -> Iterator[Suspect]:

@@ -1,5 +1,6 @@
 """The audit of a data set's labels: what every task is given, and what it gives back."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,19 @@ from boxwood.data.dataset import Dataset
 from boxwood.data.groups import group_related
 from boxwood.data.phash import Hashes
 from boxwood.data.splits import stratified_folds
+from boxwood.learning.linear import logistic_regression
 from boxwood.metrics.suspects import Suspect
 from boxwood.models.context import TrainContext
 from boxwood.runtime.text import abbreviate, plural
+from boxwood.structures.boxes import iou, sizes
+from boxwood.structures.detections import Annotations, Detections
 
 MIN_IMAGES = 12  # with labels
 MIN_EXAMPLES = 5  # of a class; a model cannot judge a class that it has hardly seen
+
+_CLASS_FOLDS = 5
+_SAME_OBJECT_IOU = 0.5
+_SCORE_FLOOR = 0.02  # added to a detection's score before its logarithm is taken
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +96,43 @@ def weak_model_note(score: str) -> str:
         f"The audit's models reach {score}, so they miss mistakes and suspect good labels. "
         "More --minutes or more labelled images would help."
     )
+
+
+def label_probabilities(data: Dataset, found: Sequence[Detections]) -> list[NDArray[np.float64]]:
+    """For each image, (labels, classes) the class of each box, predicted without its own label.
+
+    A cross-validated logistic regression learns which classes the detector confuses, and which
+    occur together. With many classes, the detector's own confusions would outrank the mistakes.
+    A row is zero where there are not two classes to learn from.
+    """
+    truths, num_classes = [sample.truth for sample in data], len(data.classes)
+    if not truths:
+        return []
+    labels = np.concatenate([truth.labels for truth in truths])
+    is_object = np.concatenate([truth.is_object for truth in truths])
+    pairs = zip(truths, found, strict=True)
+    features = np.vstack([_class_features(truth, one, num_classes) for truth, one in pairs])
+    probabilities = np.zeros((len(labels), num_classes))
+    folds = np.argsort(np.argsort(labels, kind="stable")) % _CLASS_FOLDS  # even in each class
+    for fold in np.unique(folds):
+        is_tested = folds == fold
+        is_trained = is_object & ~is_tested
+        if len(known := np.unique(labels[is_trained])) > 1:
+            centred = features - features[is_trained].mean(axis=0)
+            model = logistic_regression(1, max_iter=1000)
+            model.fit(centred[is_trained], labels[is_trained])
+            probabilities[np.ix_(is_tested, known)] = model.predict_proba(centred[is_tested])
+    return np.split(probabilities, np.cumsum([len(truth) for truth in truths])[:-1])
+
+
+def _class_features(truth: Annotations, found: Detections, num_classes: int) -> NDArray[np.float64]:
+    """(labels, 2 * classes + 2) logs: each class's best score there, its other labels, the size."""
+    overlaps = np.minimum(iou(found.boxes, truth.boxes) / _SAME_OBJECT_IOU, 1)
+    best = np.zeros((num_classes, len(truth)))
+    np.maximum.at(best, found.labels, found.scores[:, None] * overlaps**2)
+    own = (truth.labels[:, None] == np.arange(num_classes)) & truth.is_object[:, None]
+    others = own.sum(axis=0) - own
+    return np.log(np.hstack([best.T + _SCORE_FLOOR, others + 1, sizes(truth.boxes) + 1]))
 
 
 def _rarest_labels(data: Dataset) -> NDArray[np.int64]:

@@ -41,7 +41,14 @@ from boxwood.models.timing import subset_in_time
 from boxwood.runtime.events import track
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.structures.detections import Detections
-from boxwood.tasks.audit import Audit, AuditRequest, coverage_notes, rare_classes, weak_model_note
+from boxwood.tasks.audit import (
+    Audit,
+    AuditRequest,
+    coverage_notes,
+    label_probabilities,
+    rare_classes,
+    weak_model_note,
+)
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
 from boxwood.tasks.class_mapping import predict_dataset, scoring_notes
 from boxwood.tasks.splits import SplitRequest, Splits, named_splits, split_with_validation
@@ -177,9 +184,10 @@ class DetectionTask(Task):
         folds, notes = request.folds(_AUDIT_FOLDS)
         unseen = self._out_of_fold(request, folds)
         rare = rare_classes(data)
+        probabilities = label_probabilities(unseen.data, unseen.found)
         suspects = tuple(
             suspect
-            for suspect in box_suspects(unseen.data, unseen.found)
+            for suspect in box_suspects(unseen.data, unseen.found, probabilities)
             if suspect.name not in rare and suspect.suggested_name not in rare
         )
         notes += coverage_notes(data, left_out=len(data) - len(unseen.data))
