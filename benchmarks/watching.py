@@ -262,6 +262,8 @@ def chaos(folder, failures="100", seed="0"):
                 watch.start()  # as systemd would, if it could not start on the full disk
             with suppress(sqlite3.OperationalError):  # a reader also needs a little space
                 seen |= {record["id"]: record for record in watch.stored()}
+            if not down and watch.process.poll() is None and rng.random() < 0.3:
+                wait_for(lambda: watch.health()["is_ok"], 120, 0.5)  # so that events flow again
             name = rng.choice(list(parts))
             if name not in down and times.total() < int(failures) and rng.random() < 0.6:
                 (watch.kill if name == "kill -9" else parts[name].stop)()
@@ -270,7 +272,8 @@ def chaos(folder, failures="100", seed="0"):
         recovering, count = time.monotonic(), len(watch.stored())
         wait_for(lambda: watch.health()["is_ok"] and len(watch.stored()) > count, 60, 0.5)
         print(f"{dict(times)}. All was well {time.monotonic() - recovering:.0f} s after the last.")
-        print(f"The disk refused a write {watch.log.read_text().count('disk is full')} times.")
+        warnings = "disk is full", "warning: camera", "warning: http", "warning: mqtt"
+        print("Logged:", {text: watch.log.read_text().count(text) for text in warnings})
         watch.stop()
         stored = watch.stored()
         with suppress(AssertionError):

@@ -176,6 +176,8 @@ class WebhookServer(Service):
         webhook = self
 
         class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"  # with no length in its answers, as a quick script has
+
             def do_POST(self):
                 body, status = self.rfile.read(int(self.headers["Content-Length"])), webhook.status
                 if status == 200:

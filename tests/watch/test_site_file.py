@@ -108,7 +108,7 @@ def test_a_check_describes_the_site_and_writes_nothing(write, run, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_values_are_read_as_people_type_them(write, encoding, tmp_path):
-    text = """snapshots: off
+    text = """snapshots:\N{NO-BREAK SPACE}off
 cameras:
   no: &shared
     source: 0

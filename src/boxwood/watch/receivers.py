@@ -98,12 +98,13 @@ class Webhook(Receiver):
                 redirect=False,
                 preload_content=False,
             )
-            answer.read(_MAX_ANSWER_BYTES, decode_content=False)
-            if not answer.isclosed():
-                answer.close()
-            answer.release_conn()
         except urllib3.exceptions.HTTPError as error:
             raise DeliveryError(f"cannot be reached ({_cause_of(error)}).") from None
+        # The status decides. Reading a short body only keeps the connection for the next event.
+        if answer.length_remaining is not None and answer.length_remaining <= _MAX_ANSWER_BYTES:
+            answer.drain_conn()
+        answer.close()
+        answer.release_conn()
         if not 200 <= answer.status < 300:
             raise DeliveryError(f"answered with status {answer.status}.")
 

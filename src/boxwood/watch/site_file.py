@@ -54,7 +54,7 @@ def read_site(path: PathLike) -> Site:
 def _compose(path: Path) -> yaml.Node:
     if path.is_file() and path.stat().st_size > MAX_BYTES:
         raise UsageError(f"{path}: is over the limit of 1 MB for a site file. Check the path.")
-    text = read_text(path)
+    text = read_text(path).replace("\N{NO-BREAK SPACE}", " ")  # as copied from a web page
     try:
         node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:

@@ -8,8 +8,12 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Self
 
+import av
 import numpy as np
 
+from boxwood.io.images import Frame
+from boxwood.io.video.blocks import block_sums
+from boxwood.pipeline.motion import MotionGate
 from boxwood.runtime.text import plural
 from boxwood.runtime.threads import thread_count, thread_pool
 from boxwood.structures.detections import Detections
@@ -51,7 +55,7 @@ class Supervisor:
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self.store = stack.enter_context(self.open_store())
-            _warm_up_tracker()
+            _warm_up()
             self._recorder = Recorder(self.store)
             self._couriers = self._make_couriers()
             pool = thread_pool(self.threads)
@@ -158,10 +162,12 @@ class Supervisor:
         )
 
 
-def _warm_up_tracker() -> None:
-    """Compile its kernels now, and not while the first objects pass and frames are dropped."""
-    tracker, rgb = Tracker(), np.zeros((64, 64, 3), np.uint8)
+def _warm_up() -> None:
+    """Compile the kernels now, and not while the first objects pass and frames are dropped."""
+    tracker, gate, rgb = Tracker(), MotionGate(), np.zeros((64, 64, 3), np.uint8)
+    sums = partial(block_sums, av.VideoFrame.from_ndarray(rgb))
     for step in range(8):
+        gate.is_still(Frame(step, step / 10, rgb.copy, block_sums=sums))
         boxes = np.array([[0, 0, 20, 40], [10, 5, 30, 45]], np.float64) + step
         tracker.update(Detections(boxes, np.ones(2), np.arange(2)), step / 10, rgb)
 

@@ -21,7 +21,7 @@ def block_sums(frame: av.VideoFrame) -> list[NDArray[np.int16]]:
 
 def _plane_sums(plane: VideoPlane) -> NDArray[np.int16]:
     sums = np.empty((plane.height // BLOCK, plane.width // BLOCK), np.int16)
-    _sum_blocks(np.frombuffer(plane, np.uint8), plane.line_size, sums)
+    _sum_blocks(np.frombuffer(memoryview(plane), np.uint8), plane.line_size, sums)
     return sums
 
 

@@ -55,10 +55,8 @@ def frame_to_rgb(frame: av.VideoFrame, size: Size | None = None, *, is_camera: b
 
 
 def _pack_planes(frame: av.VideoFrame) -> Rgb:
-    green, blue, red = (
-        np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[: frame.height, : frame.width]
-        for plane in frame.planes
-    )
+    rows = [np.asarray(memoryview(plane)).reshape(-1, plane.line_size) for plane in frame.planes]
+    green, blue, red = (plane[: frame.height, : frame.width] for plane in rows)
     return np.stack([red, green, blue], axis=2)
 
 
