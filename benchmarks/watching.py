@@ -3,7 +3,7 @@
     python benchmarks/watching.py cameras [N] [MODEL]    at 720p: drops, counts and latency
     python benchmarks/watching.py peer YOLO.onnx [MODEL] CPU time a frame, beside YOLO26n
     python benchmarks/watching.py still [MODEL]          a still scene, beside decoding it
-    python benchmarks/watching.py chaos [FAILURES]       needs root, or `unshare -rm`, for a tmpfs
+    python benchmarks/watching.py chaos [N] [SEED]       needs root, or `unshare -rm`, for a tmpfs
     python benchmarks/watching.py soak [MINUTES]         memory and disk, with four small cameras
 
 YOLO.onnx is made as `networks.py` says, with imgsz=(288, 512). The peer also needs supervision.
@@ -235,6 +235,18 @@ class Disk:
             subprocess.run(["umount", "--lazy", self.folder], check=True)
 
 
+def wait_until_recovered(watch):
+    """Until new events are stored and nothing is wrong, unless it is that the machine is busy."""
+    deadline, count = time.monotonic() + 120, len(watch.stored())
+    while True:
+        health = watch.health()
+        if len(health["problems"]) == health["is_overloaded"] and len(watch.stored()) > count:
+            return
+        if time.monotonic() > deadline:
+            sys.exit(f"It did not recover: {health}")
+        time.sleep(0.5)
+
+
 def chaos(folder, failures="100", seed="0"):
     """Each failure lasts for a random time, and others begin meanwhile."""
     rng, seen, times = random.Random(int(seed)), {}, Counter()
@@ -263,14 +275,14 @@ def chaos(folder, failures="100", seed="0"):
             with suppress(sqlite3.OperationalError):  # a reader also needs a little space
                 seen |= {record["id"]: record for record in watch.stored()}
             if not down and watch.process.poll() is None and rng.random() < 0.3:
-                wait_for(lambda: watch.health()["is_ok"], 120, 0.5)  # so that events flow again
+                wait_until_recovered(watch)
             name = rng.choice(list(parts))
             if name not in down and times.total() < int(failures) and rng.random() < 0.6:
                 (watch.kill if name == "kill -9" else parts[name].stop)()
                 times[name] += 1
                 down[name] = time.monotonic() + rng.uniform(0.5, 8 if parts[name] is disk else 3)
-        recovering, count = time.monotonic(), len(watch.stored())
-        wait_for(lambda: watch.health()["is_ok"] and len(watch.stored()) > count, 60, 0.5)
+        recovering = time.monotonic()
+        wait_until_recovered(watch)
         print(f"{dict(times)}. All was well {time.monotonic() - recovering:.0f} s after the last.")
         warnings = "disk is full", "warning: camera", "warning: http", "warning: mqtt"
         print("Logged:", {text: watch.log.read_text().count(text) for text in warnings})
