@@ -224,5 +224,5 @@ def test_a_missing_part_of_a_large_image_is_found(tmp_path, rng):
     settings = {key: value for key, value in QUICK["patchcore"].items() if key != "size"}
     model = boxwood.train(tmp_path, "patchcore", threads=1, **settings)
     result = model.inspect(board(places[:3]))
-    assert (model.settings.size, model.settings.tile, result.verdict) == (352, 0, "defective")
+    assert (model.settings.size, model.settings.tile, result.verdict) == (224, 448, "defective")
     assert (result.defects.boxes[0, :2] > 400).all()

@@ -23,6 +23,7 @@ from boxwood.models.own_threshold import THRESHOLD, parse_threshold
 from boxwood.models.queries import Find
 from boxwood.models.settings import apply_changes
 from boxwood.runtime.events import EventHandler, listening
+from boxwood.structures.roi import PolygonSpecs, RegionOfInterest
 from boxwood.tasks import TASKS
 from boxwood.tasks.auto import method_to_continue
 from boxwood.tasks.loading import as_detector, load_model
@@ -50,6 +51,8 @@ def train(
     split: SplitName | None = None,
     val: SplitName | Dataset | None = None,
     negatives: str | os.PathLike[str] | None = None,
+    regions: PolygonSpecs = (),
+    ignore: PolygonSpecs = (),
     minutes: float | None = None,
     steps: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -83,6 +86,8 @@ def train(
         val: The images that set thresholds and give the model's own scores. By default the
             split `val`, or else a share of `split` that is held out.
         negatives: A folder of further images that hold none of the objects.
+        regions: For an anomaly detector, polygons as `inspect` takes them. The model keeps them.
+        ignore: Likewise, polygons that it never inspects.
         minutes: The wall-clock time limit; for a network, 5 by default.
             A run that the clock ends is not repeatable.
         steps: Train a network for this many steps, in place of `minutes`.
@@ -117,6 +122,12 @@ def train(
         if threshold is not None:  # a wrong one is refused before training
             names = [query.name for query in zero_shot.queries] if zero_shot else data.classes
             parse_threshold(threshold, chosen.task, names)
+        roi = RegionOfInterest.parse(regions, ignore)
+        if roi and chosen.task != "inspect":
+            raise UsageError(
+                f"Only an anomaly detector keeps --region and --ignore, and {chosen.name} is none. "
+                "Give them to `detect` or `track`."
+            )
         check_cluster_options(chosen, cluster, workers)
         output = TrainOutput.choose(data, chosen, out, checkpoint, force)
         output.check(chosen, request, start, resume=resume)
@@ -140,7 +151,7 @@ def train(
             data, notes = images.label(teacher, Path(beside).expanduser(), context)
             request = replace(request, data=data)
         with connect(cluster, device) as nodes:
-            splits = task.split(request, context)
+            splits = replace(task.split(request, context), roi=roi)
             if is_unconstrained and not images:
                 trained = train_fast_model(splits, chosen, context, data.unlabelled)
             elif nodes is None:

@@ -23,6 +23,7 @@ from boxwood.learning.novelty import NoveltyDetector
 from boxwood.learning.thresholds import from_unit_scale
 from boxwood.models.backends import (
     ANOMALY_OUTPUTS,
+    EVIDENCE_OUTPUTS,
     WINDOW_INPUT,
     AnomalyMap,
     Backend,
@@ -239,11 +240,15 @@ class OnnxAnomalyDetector(OnnxBackend):
 
     EXPORT_SETTINGS = AnomalySettings
 
+    def __init__(self, network: OnnxNetwork, settings: AnomalySettings) -> None:
+        evidence = [name for name in EVIDENCE_OUTPUTS if name in network.outputs]
+        super().__init__(network, settings, [*ANOMALY_OUTPUTS, *evidence])
+
     def anomaly_map(self, rgb: Rgb) -> AnomalyMap:
-        outputs = self.network.run(ANOMALY_OUTPUTS, rgb[None])
+        outputs = self.network.run(self._outputs, rgb[None])
         if not self.network.stored:
             outputs = {name: from_unit_scale(values) for name, values in outputs.items()}
-        return AnomalyMap(float(outputs["scores"][0]), np.asarray(outputs["maps"][0], np.float32))
+        return AnomalyMap.of(outputs)
 
     @staticmethod
     def calibrate(graph: GraphBuilder, fits: Sequence[PlattScaling]) -> dict[str, str]:

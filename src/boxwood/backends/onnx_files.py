@@ -40,8 +40,8 @@ from boxwood.models.letterbox import Letterbox
 from boxwood.models.model import Model
 from boxwood.models.scale_search import FixedInput, TrainedScale
 from boxwood.models.settings import settings_as_dict
-from boxwood.nn.quantisation import quantise
-from boxwood.runtime.onnx_sessions import OnnxRunner, create_session, has_fast_int8
+from boxwood.nn.quantisation import quantise, runs_in_int8
+from boxwood.runtime.onnx_sessions import OnnxRunner, create_session
 
 _EXPORT_VERSION = 1
 
@@ -65,7 +65,7 @@ def open_stored(path: Path, stored: StoredParts, settings: Any, threads: int) ->
         raise ValueError("the graph was made for another input size")
     if plan.trained_scale:
         plan.trained_scale.check(graph.num_classes)
-    is_int8 = _runs_in_int8(graph, settings)
+    is_int8 = runs_in_int8(graph, settings)
     graph, tensors = _at_precision(path, graph, stored.arrays, settings, is_int8)
     nodes, tensors, extra_inputs = _with_min_score(graph, tensors)
 
@@ -102,14 +102,6 @@ def _with_min_score(
     scatter = msgspec.structs.replace(scatter, inputs=[mask, *scatter.inputs[1:]])
     inputs = {MIN_SCORE_INPUT: TensorType("float32", (1,))}
     return [*before, *builder.nodes[len(graph.nodes) :], scatter, *after], builder.arrays, inputs
-
-
-def _runs_in_int8(graph: Graph, settings: Any) -> bool:
-    """What the setting `precision` comes to, for this graph on this CPU."""
-    precision = getattr(settings, "precision", "float32")
-    if precision == "auto":
-        return bool(graph.int8_holds) and has_fast_int8()
-    return bool(precision == "int8")
 
 
 def _at_precision(
@@ -220,4 +212,4 @@ def open_export(path: Path, hardware: Hardware) -> Export:
             "Boxwood runs only its own exports. Score another tool's results with --predictions."
         ) from error
     network = OnnxNetwork(runner, size, header.outputs, metadata.trained_scale, stored=None)
-    return Export(network, metadata.card, metadata.settings | {"size": width}, hashes)
+    return Export(network, metadata.card, {"size": width, **metadata.settings}, hashes)

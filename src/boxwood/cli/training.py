@@ -55,6 +55,8 @@ def train(
     negatives: Annotated[
         Path | None, Option(metavar="DIR", help="Background images, without any of the objects.")
     ] = None,
+    regions: options.Regions = None,
+    ignore: options.Ignore = None,
     minutes: Annotated[
         float | None,
         Option(metavar="N", help="The time limit for training.  [default: 5 for a network]"),
@@ -90,6 +92,8 @@ def train(
             split=split,
             val=val,
             negatives=negatives,
+            regions=regions or (),
+            ignore=ignore or (),
             minutes=minutes,
             steps=steps,
             resume=resume,

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.io.images import Rgb
+from boxwood.models.anomaly_region import TrainedRegion
 from boxwood.models.backends import AnomalyBackend
 from boxwood.models.context import History
 
@@ -16,10 +17,11 @@ from boxwood.models.context import History
 class AnomalyData:
     """Images that are said to be good. A few of them may not be."""
 
-    images: Sequence[Rgb]  # N of (size, size, 3): whole images or tiles, read on demand
+    images: Sequence[Rgb]  # N inputs of one size: whole images or tiles, read on demand
     groups: NDArray[np.int64]  # (N,) from 0; the shots and the tiles of one part share a group
     digest: str = ""  # identifies the images, for `run_identity`
     validation_count: int = 0  # images or tiles that are scored after training, within its time
+    region: TrainedRegion | None = None  # what is inspected of each whole image
 
 
 class AnomalyFit(NamedTuple):

@@ -15,10 +15,12 @@ from boxwood.errors import UsageError
 from boxwood.io.drawing import resize_heat
 from boxwood.io.images import ImageLike, Rgb, as_lazy, as_rgb
 from boxwood.io.kept_image import KeptImage
+from boxwood.io.pixels import resize
 from boxwood.io.source import PathLike
 from boxwood.learning.thresholds import from_unit_scale, to_unit_scale
 from boxwood.models.anomaly_tiles import anomaly_tiles, cut_tiles, join_maps
 from boxwood.models.backends import AnomalyBackend, AnomalyMap, GenerativeBackend, RunsOnGraph
+from boxwood.models.card import ModelCard
 from boxwood.models.detector import check_threshold
 from boxwood.models.exposure import Exposure, ExposureRange
 from boxwood.models.model import Model
@@ -75,14 +77,17 @@ class AnomalyDetector(Model):
         require_modules("Inspecting", "scipy")  # at once, and not at the first defect
         threshold = self.checked_threshold(threshold)
         pixels, side = as_lazy(image, bgr=bgr, white=self.card.white), self.settings.size
-        is_shrunk = not self.settings.tile and min(pixels.size) >= _LARGE_IMAGE * side
-        rgb = pixels.resized((side, side)) if is_shrunk else pixels.read()
-        raw, calibration = score_image(self.backend, rgb), self.card.calibrations[-1]
+        if self.card.input_size:  # as in training, since a decoder's own shrinking is sharper
+            rgb = resize(pixels.read(), self.card.input_size.size)
+        else:
+            is_shrunk = not self.settings.tile and min(pixels.size) >= _LARGE_IMAGE * side
+            rgb = pixels.resized((side, side)) if is_shrunk else pixels.read()
+        raw, calibration = score_image(self.backend, rgb, self.card), self.card.calibrations[-1]
         if roi:
             raw = raw.within(roi.mask(pixels.size, (raw.cells.shape[1], raw.cells.shape[0])))
         score, heat = to_unit_scale(raw.score, calibration), to_unit_scale(raw.cells, calibration)
         size, defects = pixels.size, Detections.empty()
-        reason = (self.card.exposure or ExposureRange()).fault(Exposure.of(rgb))
+        reason = (self.card.exposure or ExposureRange()).fault(Exposure.of(rgb, self.card.region))
         if reason or math.isnan(score):
             verdict, score = Verdict.UNUSABLE, 1.0
         elif score >= threshold:
@@ -169,12 +174,16 @@ class AnomalyDetector(Model):
         return backend
 
 
-def score_image(backend: AnomalyBackend, rgb: Rgb) -> AnomalyMap:
+def score_image(backend: AnomalyBackend, rgb: Rgb, card: ModelCard) -> AnomalyMap:
     """The raw score and map of an image of any size. The score is that of its worst tile."""
+    if card.input_size:  # such a network holds its own region
+        return backend.anomaly_map(resize(rgb, card.input_size.size))
     tiles = anomaly_tiles(rgb.shape[1], rgb.shape[0], backend.settings.tile)
     maps = [backend.anomaly_map(tile) for tile in cut_tiles(rgb, tiles, backend.settings.size)]
     score = float(np.max([one.score for one in maps]))
-    return AnomalyMap(score, join_maps([one.cells for one in maps], tiles))
+    raw = AnomalyMap(score, join_maps([one.cells for one in maps], tiles))
+    grid = raw.cells.shape[1], raw.cells.shape[0]
+    return raw.within(card.region.mask(grid)) if card.region else raw
 
 
 def _find_defects(heat: NDArray[np.float32], threshold: float, size: tuple[int, int]) -> Detections:

@@ -8,13 +8,15 @@ from numpy.typing import NDArray
 
 from boxwood.io.drawing import resize_heat
 from boxwood.io.images import Rgb
-from boxwood.models.letterbox import SIZE_DIVISOR, resize_to_square
+from boxwood.models.letterbox import SIZE_DIVISOR, Letterbox, resize_to_square
 from boxwood.structures.tiling import Tile, tile_grid
 
 _OVERLAP = 1 / 8  # of a tile's side, at least
 _MAX_SHRINK = 2.5  # of an image that is left whole
 _TILE_SHRINK = 2
 _MAX_TILES = 64  # of a typical training image
+_MIN_DETAIL = 2  # times the pixels of the square, for a view in detail to be worth its time
+_MAX_PIXELS, _MAX_SIDE = 2048**2, 4096  # of an input that holds the whole image
 
 
 def choose_size(width: int, height: int, size: int, largest: int) -> int:
@@ -36,6 +38,20 @@ def choose_tile(width: int, height: int, size: int) -> int:
     while len(anomaly_tiles(width, height, tile)) > _MAX_TILES:
         tile += size // 4
     return tile
+
+
+def choose_detail(width: int, height: int, size: int) -> int:
+    """`choose_tile` for a network that takes the whole image. 0 where it would show little more."""
+    return _TILE_SHRINK * size if width * height >= _MIN_DETAIL * (_TILE_SHRINK * size) ** 2 else 0
+
+
+def whole_input(width: int, height: int, size: int, tile: int | None) -> Letterbox:
+    """The input in which each tile's side has `size` pixels, or the square if that is larger."""
+    if not tile or width * height <= tile**2:
+        return Letterbox(size, size)
+    scale = min(size / tile, math.sqrt(_MAX_PIXELS / (width * height)))
+    sides = (SIZE_DIVISOR * round(scale * side / SIZE_DIVISOR) for side in (width, height))
+    return Letterbox(*(min(max(side, SIZE_DIVISOR), _MAX_SIDE) for side in sides))
 
 
 def anomaly_tiles(width: int, height: int, tile: int | None) -> list[Tile]:

@@ -4,7 +4,7 @@ Tiling, calibration, thresholds and saving are done for it, by `Detector` and `C
 threads may call a backend at once.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
@@ -20,6 +20,7 @@ from boxwood.structures.detections import Detections
 from boxwood.structures.tiling import SizeRange, Tiling
 
 ANOMALY_OUTPUTS = "scores", "maps"  # of an anomaly network's graph
+EVIDENCE_OUTPUTS = "parts", "descriptors", "drifts"  # that it may have too
 WINDOW_INPUT = "window"  # the input of a clip network's graph that takes the frames' features
 
 
@@ -153,6 +154,17 @@ class AnomalyMap(NamedTuple):
     cells: NDArray[np.float32]  # (rows, columns) evenly over the whole image, smoothed already
     evidence: Evidence | None = None  # only from a `patchcore` model file
 
+    @classmethod
+    def of(cls, outputs: Mapping[str, NDArray[Any]]) -> "AnomalyMap":
+        """From a network's outputs for one image, which may include `EVIDENCE_OUTPUTS`."""
+        evidence = None
+        if "parts" in outputs:
+            parts, descriptor, drift = (outputs[name][0] for name in EVIDENCE_OUTPUTS)
+            evidence = Evidence(float(parts[0]), float(parts[1]), descriptor, drift)
+        return cls(
+            float(outputs["scores"][0]), np.asarray(outputs["maps"][0], np.float32), evidence
+        )
+
     def within(self, mask: NDArray[np.bool_]) -> "AnomalyMap":
         """The map of the cells in a (rows, columns) mask. The others become the most normal.
 
@@ -173,7 +185,7 @@ class AnomalyBackend(Backend, Protocol):
         """The method's settings, which include the input size and the tile size."""
 
     def anomaly_map(self, rgb: Rgb) -> AnomalyMap:
-        """Score one (size, size, 3) image or tile."""
+        """Score one (size, size, 3) image or tile; or a whole image at the card's `input_size`."""
 
 
 @runtime_checkable

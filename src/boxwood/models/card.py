@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset, TaskName
 from boxwood.learning.calibration import PlattScaling, softmax
+from boxwood.models.anomaly_region import TrainedRegion
 from boxwood.models.context import History, TrainContext
 from boxwood.models.exposure import ExposureRange
+from boxwood.models.letterbox import Letterbox
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,8 @@ class ModelCard:
         default_factory=dict
     )
     exposure: ExposureRange | None = None  # of the images that an anomaly detector accepts
+    region: TrainedRegion | None = None  # the part of them that it inspects, if not all
+    input_size: Letterbox | None = None  # that it stretches them to, unless it cuts squares
     # The longest video to which a clip classifier gives one answer, and not a timeline.
     clip_seconds: Annotated[float, Meta(ge=0, le=3600)] | None = None
     # A clip classifier's classes whose training clips were `frozen`, such as "idle", or `blank`.

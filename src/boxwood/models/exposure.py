@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 
 from boxwood.io.images import Rgb
+from boxwood.models.anomaly_region import TrainedRegion
 
 _SIDE = 64  # pixels; shrinking to it averages the sensor's noise away
 _FLAT = 0.1  # grey levels of contrast, under which any image is blank
@@ -21,10 +22,10 @@ class Exposure(NamedTuple):
     contrast: float
 
     @classmethod
-    def of(cls, rgb: Rgb) -> "Exposure":
-        """Measure an image."""
+    def of(cls, rgb: Rgb, region: TrainedRegion | None = None) -> "Exposure":
+        """Measure an image, or the part of it that is inspected."""
         grey = Image.fromarray(rgb).convert("F").resize((_SIDE, _SIDE), Image.Resampling.BOX)
-        levels = np.asarray(grey)
+        levels = np.asarray(grey)[region.mask((_SIDE, _SIDE)) if region else ...]
         return cls(float(levels.mean()), float(levels.std()))
 
 

@@ -94,12 +94,13 @@ AnomalySize = Annotated[
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class AnomalySettings:
-    """The settings of every anomaly detector. None of them can change after training."""
+    """The settings of every anomaly detector. `AT_LOAD` names those that can change later."""
 
     AT_LOAD: ClassVar[tuple[str, ...]] = ()
     # Whether `train` scores each image as if it were unseen, so that none need be held out.
     CROSS_VALIDATES: ClassVar[bool] = False
     GENERATES: ClassVar[bool] = False  # whether its PyTorch backend is a `GenerativeBackend`
+    TAKES_WHOLE_IMAGE: ClassVar[bool] = False  # whether its network needs no tiles cut for it
     LARGEST_CHOSEN_SIZE: ClassVar[int] = 832  # to which the default `size` grows for large images
 
     false_positive_rate: Annotated[

@@ -1,4 +1,4 @@
-"""What `patchcore` and `flow` share: patch features at several scales, and the fusion of scores.
+"""The network of `flow`: patch features at several scales, and the fusion of scores.
 
 Features and scores are both taken relative to what good images show at the same position. So a
 part that is missing or out of place stands out, although each of its patches is a normal one, and

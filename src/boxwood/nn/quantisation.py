@@ -8,7 +8,7 @@ The result has QuantizeLinear and DequantizeLinear pairs, which a runtime fuses 
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -25,7 +25,7 @@ from boxwood.nn.folding import (
     is_depthwise,
     readers_of,
 )
-from boxwood.runtime.onnx_sessions import create_session
+from boxwood.runtime.onnx_sessions import create_session, has_fast_int8
 
 _MAX_WEIGHT = 126  # rounding may add 1 to each of a pair, and 255 * 128 fits 16 bits
 _MAX_BIAS = 2**30
@@ -135,6 +135,14 @@ def _with_nodes(graph: Graph, nodes: list[Node], arrays: Arrays) -> tuple[Graph,
     used = {name: array for name, array in arrays.items() if name in needed}
     types = {name: TensorType.of(array) for name, array in used.items()}
     return replace(graph, weights={}, constants=types, nodes=nodes), used
+
+
+def runs_in_int8(graph: Graph, settings: Any) -> bool:
+    """What the setting `precision` comes to, for this graph on this CPU."""
+    precision = getattr(settings, "precision", "float32")
+    if precision == "auto":
+        return bool(graph.int8_holds) and has_fast_int8()
+    return bool(precision == "int8")
 
 
 def stays_in_int8(graph: Graph) -> bool:

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from tempfile import TemporaryFile, gettempdir
 from typing import Any
@@ -13,13 +14,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.catalog import Method
+from boxwood.backends.onnx import OnnxAnomalyDetector
+from boxwood.catalog import METHODS, Method
 from boxwood.data.dataset import Dataset
 from boxwood.data.loading import map_readable, map_samples
 from boxwood.data.shots import group_shots, hold_out_groups
 from boxwood.data.synthetic_defects import SYNTHETIC
 from boxwood.errors import DataError, OutputError, TrainingError
 from boxwood.io.images import Rgb
+from boxwood.io.pixels import resize
 from boxwood.io.source import skip_failures
 from boxwood.learning.calibration import PlattScaling
 from boxwood.learning.thresholds import (
@@ -30,10 +33,18 @@ from boxwood.learning.thresholds import (
 )
 from boxwood.models.anomaly_data import AnomalyData, AnomalyFit
 from boxwood.models.anomaly_detector import CLASSES, AnomalyDetector, score_image
-from boxwood.models.anomaly_tiles import anomaly_tiles, choose_size, choose_tile, cut_tiles
+from boxwood.models.anomaly_region import TrainedRegion
+from boxwood.models.anomaly_tiles import (
+    anomaly_tiles,
+    choose_detail,
+    choose_size,
+    choose_tile,
+    whole_input,
+)
 from boxwood.models.card import ModelCard
 from boxwood.models.context import History, TrainContext
 from boxwood.models.exposure import Exposure, ExposureRange
+from boxwood.models.letterbox import Letterbox
 from boxwood.models.settings import AnomalySettings
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.tasks.splits import Splits
@@ -58,10 +69,10 @@ class TrainedDetector:
 
 
 class _InputStore(Sequence[Rgb]):
-    """A network's square inputs in a temporary file, so that memory does not grow with them."""
+    """A network's inputs in a temporary file, so that memory does not grow with them."""
 
-    def __init__(self, size: int) -> None:
-        self._shape, self._count = (size, size, 3), 0
+    def __init__(self, size: Letterbox) -> None:
+        self._shape, self._count = (size.height, size.width, 3), 0
         self._file, self._lock = TemporaryFile(buffering=0), threading.Lock()  # noqa: SIM115
 
     def append(self, rgb: Rgb) -> None:
@@ -98,7 +109,10 @@ def train_detector(
     splits: Splits, method: Method, settings: AnomalySettings, context: TrainContext
 ) -> TrainedDetector:
     """Train on the good images, and calibrate on those that are held out or cross-validated."""
-    good, exposures = map_readable(splits.train, Exposure.of, "Measuring", context.threads)
+    width, height = map(int, np.median([(one.width, one.height) for one in splits.train], axis=0))
+    region = TrainedRegion.of(splits.roi, (width, height))
+    measure = partial(Exposure.of, region=region)
+    good, exposures = map_readable(splits.train, measure, "Measuring", context.threads)
     exposure = ExposureRange.around(exposures)
     is_usable = np.array([exposure.fault(one) is None for one in exposures])
     if unusable := [sample.name for sample in compress(good, ~is_usable)]:
@@ -112,22 +126,27 @@ def train_detector(
     groups = group_shots(good, hashes)
     is_held = hold_out_groups(groups, count, context.seed)
     train, val = good.subset(compress(good, ~is_held)), val.subset([*compress(good, is_held), *val])
-    if settings.tile is None:
-        width, height = map(int, np.median([(one.width, one.height) for one in good], axis=0))
-        size = settings.size
-        if size == method.defaults.size:
-            size = choose_size(width, height, size, settings.LARGEST_CHOSEN_SIZE)
-        settings = replace(settings, size=size, tile=choose_tile(width, height, size))
+    settings = _with_scale(settings, method, width, height)
+    unscaled = PlattScaling(), PlattScaling()
+    card = ModelCard(
+        method.name, CLASSES, unscaled, "inspect", splits.white, exposure=exposure, region=region
+    )
+    if settings.TAKES_WHOLE_IMAGE:
+        card = replace(card, input_size=whole_input(width, height, settings.size, settings.tile))
     tiles = f", in tiles of {settings.tile} pixels" if settings.tile else ""
     held = f", holding out {is_held.sum()} for the threshold" if count else ""
     log.info("Training on %s%s%s.", plural(len(train), "good image"), tiles, held)
-    fit, train_scores, suspects = _fit(train, groups[~is_held], val, method, settings, context)
+    fit, train_scores, suspects = _fit(train, groups[~is_held], val, card, settings, context)
+    model = in_its_precision(AnomalyDetector(fit.backend, card, context.threads, hashes[~is_held]))
 
     is_scored = ~np.isnan(train_scores)
     scored, raw = list(compress(train, is_scored)), train_scores[is_scored]
     if val:
         val, found = map_readable(
-            val, lambda rgb: score_image(fit.backend, rgb).score, "Calibrating", context.threads
+            val,
+            lambda rgb: score_image(model.backend, rgb, card).score,
+            "Calibrating",
+            context.threads,
         )
         scored, raw = [*scored, *val], np.append(raw, found)
     is_good = np.array([sample.label == 0 for sample in scored], bool)
@@ -139,15 +158,38 @@ def train_detector(
     calibration = calibrate_anomalies(
         raw[is_good & ~is_outlier], raw[~is_good], settings.false_positive_rate
     )
-    calibrations = PlattScaling(), calibration
-    card = ModelCard(method.name, CLASSES, calibrations, "inspect", splits.white, exposure=exposure)
     return TrainedDetector(
-        AnomalyDetector(fit.backend, card, context.threads, hashes[~is_held]),
+        replace(model, card=replace(card, calibrations=(PlattScaling(), calibration))),
         fit.history,
         good.subset(scored),
         to_unit_scale(raw, calibration),
         tuple(dict.fromkeys([*outliers, *suspects, *unusable])),
     )
+
+
+def _with_scale(
+    settings: AnomalySettings, method: Method, width: int, height: int
+) -> AnomalySettings:
+    """The settings with a `size` and a `tile` for images of this size, unless `tile` was given."""
+    size = settings.size
+    if settings.tile is not None:
+        return settings
+    if settings.TAKES_WHOLE_IMAGE:
+        return replace(settings, tile=choose_detail(width, height, size))
+    if size == method.defaults.size:
+        size = choose_size(width, height, size, settings.LARGEST_CHOSEN_SIZE)
+    return replace(settings, size=size, tile=choose_tile(width, height, size))
+
+
+def in_its_precision(model: AnomalyDetector) -> AnomalyDetector:
+    """A model that was trained in int8 runs on its graph, as it will from its file."""
+    backend: Any = model.backend
+    if not getattr(backend, "runs_in_int8", False):
+        return model
+    from boxwood.tasks.precision import open_graph  # loads ONNX Runtime
+
+    network = open_graph(model, *backend.export_graph(), model.settings)
+    return replace(model, backend=OnnxAnomalyDetector(network, model.settings))
 
 
 def _count_to_hold_out(good: Dataset, in_val: int, settings: AnomalySettings) -> int:
@@ -174,20 +216,24 @@ def _fit(
     train: Dataset,
     groups: NDArray[np.intp],
     val: Dataset,
-    method: Method,
+    card: ModelCard,
     settings: AnomalySettings,
     context: TrainContext,
 ) -> tuple[AnomalyFit, NDArray[np.float64], list[str]]:
     """The fit, each image's (N,) cross-validated score or NaN, and the method's suspects."""
-    size, tile = settings.size, settings.tile
+    size = card.input_size or Letterbox(settings.size, settings.size)
+    tile = 0 if card.input_size else settings.tile
 
     def count_tiles(data: Dataset) -> int:
         return sum(len(anomaly_tiles(sample.width, sample.height, tile)) for sample in data)
 
     def inputs_of(rgb: Rgb) -> list[Rgb]:
-        return list(cut_tiles(rgb, anomaly_tiles(rgb.shape[1], rgb.shape[0], tile), size))
+        return [
+            resize(one.cut(rgb), size.size)
+            for one in anomaly_tiles(rgb.shape[1], rgb.shape[0], tile)
+        ]
 
-    step = math.ceil(count_tiles(train) * size * size * 3 / _MAX_STORE_BYTES)
+    step = math.ceil(count_tiles(train) * size.width * size.height * 3 / _MAX_STORE_BYTES)
     if step > 1:
         log.info("One image in %d is used, which is enough to fill 4 GiB.", step)
     used, image_rows = train.subset(train.samples[::step]), []
@@ -199,8 +245,8 @@ def _fit(
                 store.append(rgb)
                 image_rows.append(row_of[sample])
         input_groups = np.unique(groups[image_rows], return_inverse=True)[1].astype(np.int64)
-        data = AnomalyData(store, input_groups, used.digest(), count_tiles(val))
-        fit: AnomalyFit = method.module.train(data, settings, context)
+        data = AnomalyData(store, input_groups, used.digest(), count_tiles(val), card.region)
+        fit: AnomalyFit = METHODS[card.method].module.train(data, settings, context)
     scores = np.full(len(train), np.nan)
     if fit.scores is not None:
         scores[image_rows] = -np.inf

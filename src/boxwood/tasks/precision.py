@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from boxwood.backends.onnx import OnnxDetector, StoredParts
+from boxwood.backends.onnx import OnnxDetector, OnnxNetwork, StoredParts
 from boxwood.backends.onnx_files import open_stored
 from boxwood.data.dataset import Dataset
 from boxwood.data.loading import map_readable
@@ -23,6 +23,7 @@ from boxwood.io.onnx_graph import INPUT_NAME, INT8_PREFIX, Graph, TensorType
 from boxwood.metrics import score
 from boxwood.models.context import TrainContext
 from boxwood.models.detector import Detector
+from boxwood.models.model import Model
 from boxwood.models.settings import settings_as_dict
 from boxwood.models.timing import subset_in_time
 from boxwood.nn.quantisation import measure_ranges, stays_in_int8
@@ -110,12 +111,18 @@ def _inputs(backend: Any, rgb: Rgb) -> list[Arrays]:
 
 
 def _on_graph(model: Detector, graph: Graph, arrays: Arrays, precision: str) -> Detector:
-    on_pytorch, settings = model.backend, replace(model.settings, precision=precision)
+    settings = replace(model.settings, precision=precision)
+    network = open_graph(model, graph, arrays, settings)
+    return replace(model, backend=OnnxDetector(network, settings))
+
+
+def open_graph(model: Model, graph: Graph, arrays: Arrays, settings: Any) -> OnnxNetwork:
+    """The graph of a model that runs on PyTorch, as it would be opened from the model's file."""
+    on_pytorch = model.backend
     structure = msgspec.to_builtins(on_pytorch.export()[1])
     arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}  # as in a file
     stored = StoredParts(graph, arrays, structure, lambda: on_pytorch)
-    network = open_stored(Path(model.name), stored, settings, model.threads)
-    return replace(model, backend=OnnxDetector(network, settings))
+    return open_stored(Path(model.name), stored, settings, model.threads)
 
 
 def _answers(models: Sequence[Detector], data: Dataset, context: TrainContext) -> list[Answers]:

@@ -20,6 +20,7 @@ from boxwood.models.context import TrainContext
 from boxwood.models.model import Model
 from boxwood.runtime.events import Failure
 from boxwood.runtime.text import plural
+from boxwood.structures.roi import WHOLE_IMAGE, RegionOfInterest
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,7 @@ class Splits:
     white: int | None  # the white level of 16-bit images
     notes: tuple[str, ...] = ()  # caveats to show with the validation scores
     held_out: dict[str, bytes] = field(default_factory=dict)  # for the model's card
+    roi: RegionOfInterest = WHOLE_IMAGE  # what an anomaly detector is to inspect
 
 
 def named_splits(request: SplitRequest) -> tuple[Dataset, Dataset | None]:

@@ -45,9 +45,9 @@ def test_missing_and_swapped_parts_are_found_although_some_hide_among_the_good(n
 
     worst_good = max(trained.backend.anomaly_map(assembly(rng)).score for _ in range(20))
     assert trained.backend.anomaly_map(assembly(rng, BLUE, RED)).score > 2 * worst_good
-    score, cells = trained.backend.anomaly_map(assembly(rng, left=None))
+    score, cells, _ = trained.backend.anomaly_map(assembly(rng, left=None))
     assert score > 2 * worst_good
-    y, x = 8 * np.array(np.unravel_index(cells.argmax(), cells.shape))
+    y, x = 128 // len(cells) * np.array(np.unravel_index(cells.argmax(), cells.shape))
     assert 40 <= y < 88
     assert 8 <= x < 56
 

@@ -1,4 +1,4 @@
-"""The training patches of `patchcore` and `flow`, and outlier screening of their images."""
+"""The training patches of `flow`, and outlier screening of images."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -25,9 +25,9 @@ log = logging.getLogger(__name__)
 BankChoice = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 NEIGHBOURS = 8
-_FOLDS = 6
+FOLDS = 6
 _PCA_PIXELS = 96 * 256**2  # of the images from which the projections are learnt
-_MIN_IMAGES = 32  # that are read, however little time there is
+MIN_IMAGES = 32  # that are read, however little time there is
 _SCREENING_PATCHES = 512
 _SCREENING_DEVIATIONS = 3.0  # images this far above the median score are not trained on
 _MAX_SCREENED_OUT = 0.1  # of the images
@@ -97,7 +97,7 @@ class TrainingPatches:
         everything = torch.ones(len(self.rows), dtype=torch.bool)
         sample = partial(sample_patches, count=_SCREENING_PATCHES)
         scores = self.cross_validate(network, sample, everything)
-        limit = _outlier_limit(scores.numpy(), _SCREENING_DEVIATIONS)
+        limit = outlier_limit(scores.numpy(), _SCREENING_DEVIATIONS)
         is_inlier = scores <= max(limit, float(scores.quantile(1 - _MAX_SCREENED_OUT)))
         for embedding, patches in zip(network.scales, self.scales, strict=True):
             embedding.mean.copy_(position_means(patches, is_inlier))
@@ -154,23 +154,23 @@ def extract_patches(
         for patches, embedded in zip(scales, network.embed(image), strict=True):
             patches[count] = embedded[0]
         count += 1
-        if count >= _MIN_IMAGES and context.is_out_of_time():
+        if count >= MIN_IMAGES and context.is_out_of_time():
             break
     if count < len(data.images):
         remedy = "Give more --minutes" if count < len(rows) else "Raise the setting `memory`"
         log.info("Learning from %d of %d images. %s for more.", count, len(data.images), remedy)
     rows = rows[:count]
-    folds = np.unique(data.groups[rows], return_inverse=True)[1] % _FOLDS
+    folds = np.unique(data.groups[rows], return_inverse=True)[1] % FOLDS
     return TrainingPatches(rows, torch.tensor(folds), [one[:count] for one in scales])
 
 
 def find_suspects(scores: NDArray[np.float32]) -> list[int]:
     """The rows whose scores are far above the rest, the highest first. NaN is no score."""
-    rows = np.flatnonzero(scores > _outlier_limit(scores, _SUSPECT_DEVIATIONS))
+    rows = np.flatnonzero(scores > outlier_limit(scores, _SUSPECT_DEVIATIONS))
     return sorted(rows.tolist(), key=lambda row: -scores[row])
 
 
-def _outlier_limit(scores: NDArray[np.float32], deviations: float) -> float:
+def outlier_limit(scores: NDArray[np.float32], deviations: float) -> float:
     """The median plus `deviations` standard deviations, estimated from the upper quantile."""
     median, upper = np.nanquantile(scores, [0.5, 0.8413])
     return float(median + deviations * (upper - median))

@@ -5,8 +5,12 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from boxwood.models.settings import AnomalySettings
+from boxwood.models.settings import AnomalySettings, Precision
 from boxwood.nn.settings import DEFAULT_BACKBONE, BackboneName, Batch, Pretrained, Rate, Weights
+
+_Memory = Annotated[
+    int, Meta(ge=16, le=2**20, description="Megabytes of features to learn from, at most.")
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,20 +20,24 @@ class PatchSettings(AnomalySettings):
     backbone: BackboneName = DEFAULT_BACKBONE
     pretrained: Pretrained = True
     weights: Weights = None
-    memory: Annotated[
-        int, Meta(ge=16, le=2**20, description="Megabytes of features to learn from, at most.")
-    ] = 256
+    memory: _Memory = 256
 
 
 @dataclass(frozen=True, slots=True)
 class PatchCoreSettings(PatchSettings):
     """The settings of `patchcore`."""
 
+    AT_LOAD: ClassVar[tuple[str, ...]] = ("precision",)
     CROSS_VALIDATES: ClassVar[bool] = True
+    TAKES_WHOLE_IMAGE: ClassVar[bool] = True
 
-    patches: Annotated[
-        int, Meta(ge=16, le=16384, description="The size of the coreset at each scale.")
-    ] = 1024
+    size: Annotated[
+        int, Meta(ge=32, le=1024, multiple_of=32, description="The side that an image shrinks to.")
+    ] = 224
+    backbone: BackboneName = "resnet18.a1_in1k"
+    memory: _Memory = 1024
+    patches: Annotated[int, Meta(ge=16, le=16384, description="The size of the coreset.")] = 2048
+    precision: Precision = "auto"
 
 
 @dataclass(frozen=True, slots=True)
