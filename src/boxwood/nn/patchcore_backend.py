@@ -81,10 +81,15 @@ class PatchCoreBackend:
         graph = msgspec.structs.replace(graph, constants=types, int8_holds=True)
         return replace(self, calibrated=(graph, {**arrays, **ranges}))
 
+    @torch.no_grad()
+    def extract_in_float(self, rgb: Rgb) -> Features:
+        """The features of one input, on PyTorch."""
+        return self.network.extract(self.as_batch(rgb))
+
     def extractor(self) -> Callable[[Rgb], Features]:
         """A function from an input to its features, which several threads may call."""
         if not self.runs_in_int8:
-            return torch.no_grad()(lambda rgb: self.network.extract(self.as_batch(rgb)))
+            return self.extract_in_float
         graph, arrays = self.export_graph()
         ranges = strip_prefix(arrays, INT8_PREFIX)
         graph, tensors = quantise(graph, graph.tensors(arrays, {}), ranges)

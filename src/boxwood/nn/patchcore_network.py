@@ -71,6 +71,15 @@ def _worst(cells: Tensor) -> Tensor:
     return cells.topk(_WORST_CELLS).values.mean(dim=1)
 
 
+def _centred(maps: Tensor) -> Tensor:
+    """(B, 1, rows, columns) maps at twice the resolution, moved up and left by half a patch.
+
+    A strided convolution centres each patch on its cell's first pixel.
+    """
+    doubled = functional.interpolate(maps, scale_factor=2.0, mode="bilinear")
+    return functional.pad(doubled[:, :, 1:, 1:], (0, 1, 0, 1), mode="replicate")
+
+
 class Standardiser(nn.Module):
     """Gives the scores of good images a mean of 0 and a standard deviation of 1."""
 
@@ -227,8 +236,8 @@ class PatchCoreNetwork(nn.Module):
         local = torch.stack(scores[1:], dim=1).amax(dim=1)
         total = local.maximum(scores[0]) + _WHOLE_WEIGHT * self.gaussian.scale(whole)
 
-        grid = self.banks[-1].grid[::-1]
-        resized = [functional.interpolate(one, grid, mode="bilinear") for one in maps]
+        grid = [2 * side for side in self.banks[-1].grid[::-1]]
+        resized = [functional.interpolate(_centred(one), grid, mode="bilinear") for one in maps]
         cells = torch.cat(resized, dim=1).amax(dim=1)
         # The descriptor has no position, so its share goes to the cells that stand out most.
         low, high = cells.amin(dim=(1, 2), keepdim=True), cells.amax(dim=(1, 2), keepdim=True)

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 _COPIES = 256  # in all
 _MAX_COPIES_OF_IMAGE = 3
+_FLOAT_PIXELS = 64 * 224**2  # of the copies that are not extracted in int8
 _PCA_PATCHES = 16_000  # of the largest view
 _MAX_SHIFT = 0.025  # of a side
 _MAX_DEGREES = 2.0
@@ -81,9 +82,15 @@ def extract_samples(
         (row, copy) for row, count in zip(rows, counts, strict=True) for copy in range(count + 1)
     ]
 
+    # Rounding to int8 moves every descriptor one way. A model that has seen both passes both.
+    float_count = max(_FLOAT_PIXELS // math.prod(network.size), FOLDS)
+    in_float = set([job for job in jobs if job[1] == 1][:float_count])
+
     def features_of(job: tuple[int, int]) -> Features:
-        rgb = data.images[job[0]]
-        return extract(drifted(rgb, np.random.default_rng([context.seed, *job])) if job[1] else rgb)
+        row, copy = job
+        rgb, rng = data.images[row], np.random.default_rng([context.seed, row, copy])
+        function = backend.extract_in_float if job in in_float else extract
+        return function(drifted(rgb, rng) if copy else rgb)
 
     found = ordered_map(features_of, jobs, context.threads)
     found = track(found, "Extracting features", len(jobs))
