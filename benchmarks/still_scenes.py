@@ -12,6 +12,8 @@ import av
 import numpy as np
 
 import boxwood
+from boxwood.pipeline.motion import MotionGate
+from boxwood.structures.roi import RegionOfInterest
 
 RATE, KEY_INTERVAL, SECONDS, DISTINCT_SECONDS = 10, 20, 120, 4
 # The standard deviation of the sensor's noise, the brightness, and x264's rate control.
@@ -21,7 +23,9 @@ SCENES = {
     "noisy, compressed hard": (3, 1.0, {"crf": "32"}),
     "dark and noisy": (4, 0.15, {"crf": "28"}),
 }
-LINES, ZONES = {"middle": (384, 0, 384, 576)}, {"square": (250, 150, 600, 150, 600, 400, 250, 400)}
+CORNER = 0, 150, 200, 330  # which people enter and leave
+LINES = {"middle": (384, 0, 384, 576), "left": (100, 0, 100, 576)}
+ZONES = {"square": (250, 150, 600, 150, 600, 400, 250, 400)}
 
 
 def write_still(path, frame, noise, brightness, options):
@@ -81,8 +85,18 @@ def main(data, name="people"):
                 f"{scene}: {tracking / decoding:.2f}x ({tracking * each:.2f} ms a frame against "
                 f"{decoding * each:.2f}), {totals['tracks']} tracks"
             )
-    is_same = track(pets, model) == track(pets, model, skip_still=False)
-    print(f"PETS: the totals {'are the same' if is_same else 'DIFFER'} without skipping")
+    for title, regions in ("PETS", ()), ("PETS, one end of the road", CORNER):
+        compare_counts(title, pets, model, regions)
+
+
+def compare_counts(title, path, model, regions):
+    gate = MotionGate(RegionOfInterest.parse(regions))
+    still = sum(map(gate.is_still, boxwood.read_video(path)))
+    print(f"{title}: {still} still frames")
+    for skip_still in True, False:
+        totals = track(path, model, regions=regions, skip_still=skip_still)
+        entered = {name: zone["entered"] for name, zone in totals["zones"].items()}
+        print(f"  {skip_still=}: {totals['tracks']} tracks, {totals['lines']}, {entered}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import { attempt, get, poll, send } from "./client.js";
 import { byId, element } from "./elements.js";
 import { clockOf, dayOf, duration, linkTo, number, table } from "./parts.js";
 
+const NOTHING_COUNTED = "Nothing is counted here. Choose the camera under Live, and add a line.";
 const REFRESH_MS = 10000;
 const DAYS = 30; // that "By day" shows
 const MAX_DOWNTIMES = 200;
@@ -31,6 +32,7 @@ export function showCounts({ site, camera = site.cameras[0].name, route, signal 
   byId("counts-camera").replaceChildren(...site.cameras.map(({ name }) => new Option(name, name)));
   byId("counts-camera").value = camera;
   byId("period").value = period;
+  byId("charts").replaceChildren();
   listen("counts-camera", "change", ({ target }) => go({ camera: target.value }));
   listen("period", "change", ({ target }) => go({ period: target.value }));
   listen("day", "change", ({ target }) => target.value >= "2000" && go({ day: target.value }));
@@ -70,25 +72,30 @@ function render({ series, periods, downtime }, period) {
   }));
   const indexed = series.map((one, index) => ({ ...one, index }));
   const groups = [...Map.groupBy(indexed, ({ kind, name }) => `${kind} ${name}`).values()];
-  const nothing = element("p", "panel soft", "Nothing is counted here. Choose the camera under Live, and add a line or a zone.");
+  const nothing = element("p", "panel soft", NOTHING_COUNTED);
   const charts = groups.map((group) => chart(group, columns, period));
   byId("charts").replaceChildren(...(charts.length ? charts : [nothing]));
 
-  const rows = columns.filter(({ state }) => state !== "future").map((one) => [
-    one.label,
-    one.counts ? duration(one.watched) : "no data",
-    ...indexed.map(({ index }) => (one.counts ? number(one.counts[index]) : "–")),
-  ]);
+  const rows = columns
+    .filter(({ state }) => state !== "future")
+    .map((one) => [
+      one.label,
+      one.counts ? duration(one.watched) : "no data",
+      ...indexed.map(({ index }) => (one.counts ? number(one.counts[index]) : "–")),
+    ]);
   const names = series.map(({ name, direction }) => `${name} ${direction}`);
   byId("count-table").replaceChildren(table(["From", "Watched", ...names], rows));
   byId("count-details").hidden = !series.length;
 
   const moment = (iso) => `${dayOf(iso)} ${clockOf(iso)}`;
-  const gaps = downtime.slice(-MAX_DOWNTIMES).reverse().map(({ start, end, cause }) => [
-    moment(start),
-    moment(end),
-    cause === "stopped" ? "watch was not running" : `camera ${cause}`,
-  ]);
+  const gaps = downtime
+    .slice(-MAX_DOWNTIMES)
+    .reverse()
+    .map(({ start, end, cause }) => [
+      moment(start),
+      moment(end),
+      cause === "stopped" ? "watch was not running" : `camera ${cause}`,
+    ]);
   byId("downtime").hidden = !gaps.length;
   byId("downtime-title").textContent = `Times without data (${downtime.length})`;
   byId("downtime-table").replaceChildren(table(["From", "To", "Cause"], gaps));
@@ -107,17 +114,25 @@ function axisTop(most) {
 
 function chart(group, columns, period) {
   const counted = columns.filter(({ counts }) => counts);
-  const top = axisTop(Math.max(0, ...counted.flatMap(({ counts }) => group.map(({ index }) => counts[index]))));
+  const values = counted.flatMap(({ counts }) => group.map(({ index }) => counts[index]));
+  const top = axisTop(Math.max(0, ...values));
   const key = (className, text) => element("span", "key", element("i", className), text);
   const legend = group.map(({ direction, index }, place) => {
     const total = counted.reduce((sum, { counts }) => sum + counts[index], 0);
-    return key(`series-${place}`, `${direction || "events"}: ${counted.length ? number(total) : "–"}`);
+    return key(
+      `series-${place}`,
+      `${direction || "events"}: ${counted.length ? number(total) : "–"}`,
+    );
   });
   const states = new Set(columns.map(({ state }) => state));
   if (states.has("partial")) legend.push(key("partial", "some data missing"));
   if (states.has("no-data")) legend.push(key("no-data", "no data"));
   const title = element("h2", "", group[0].name, " ", element("small", "soft", group[0].kind));
-  const axis = element("div", "axis", ...[top, top / 2, 0].map((one) => element("span", "", number(one))));
+  const axis = element(
+    "div",
+    "axis",
+    ...[top, top / 2, 0].map((one) => element("span", "", number(one))),
+  );
   const plot = element("div", `plot by-${period}`, ...columns.map((one) => bars(group, one, top)));
   const header = element("div", "toolbar", title, element("span", "legend push", ...legend));
   return element("div", "panel chart", header, element("div", "figure", axis, plot));
@@ -133,7 +148,8 @@ function bars(group, { label, tick, state, counts, watched, elapsed }, top) {
     column.append(bar);
   }
   const values = group.map(({ direction, index }) => `${counts[index]} ${direction}`.trim());
-  const gap = state === "partial" ? `; watched for ${duration(watched)} of ${duration(elapsed)}` : "";
+  const gap =
+    state === "partial" ? `; watched for ${duration(watched)} of ${duration(elapsed)}` : "";
   column.title = `${label}: ${values.join(", ")}${gap}`;
   return column;
 }

@@ -1,4 +1,4 @@
-// One camera's screen: its live view, and the list of its lines and zones. Each edit is saved at once.
+// One camera's screen: its live view, and its lines and zones. Each edit is saved at once.
 
 import { get, poll, send } from "./client.js";
 import { byId, element } from "./elements.js";
@@ -11,7 +11,9 @@ const COUNTS_MS = 2000;
 const HINTS = {
   line: "Drag from one end to the other. The arrow shows forward. Esc cancels.",
   zone: "Click each corner, and then the first one again. Esc cancels.",
-  none: "Drag a shape or a corner to move it. An object counts by the middle of its bottom edge. Changes take effect at once.",
+  none:
+    "Drag a shape or a corner to move it. Changes take effect at once. " +
+    "An object counts by the middle of its bottom edge.",
 };
 
 export function showEditor({ site, camera = site.cameras[0].name, signal }) {
@@ -66,7 +68,12 @@ class Editor {
 
   async updateCounts() {
     const day = dayOf(this.site.now);
-    this.today = await get("counts", { camera: this.view.name, first: day, last: day, period: "day" });
+    this.today = await get("counts", {
+      camera: this.view.name,
+      first: day,
+      last: day,
+      period: "day",
+    });
     this.render();
   }
 
@@ -135,7 +142,8 @@ class Editor {
   }
 
   row(kind, index) {
-    const change = (changes) => this.save(this.shapes.with(index, { ...this.shapes[index], ...changes }));
+    const change = (changes) =>
+      this.save(this.shapes.with(index, { ...this.shapes[index], ...changes }));
     const button = (label, onclick) => Object.assign(element("button", "", label), { onclick });
     const input = Object.assign(element("input", ""), { ariaLabel: `The ${kind}'s name` });
     input.addEventListener("change", () => {
@@ -155,7 +163,8 @@ class Editor {
   describe({ kind, name, points }) {
     const counts = this.today.periods[0]?.counts;
     const count = (direction) => {
-      const isWanted = (one) => one.kind === kind && one.name === name && one.direction === direction;
+      const isWanted = (one) =>
+        one.kind === kind && one.name === name && one.direction === direction;
       return number(counts[this.today.series.findIndex(isWanted)] ?? 0);
     };
     if (!counts) return "Today: no data";

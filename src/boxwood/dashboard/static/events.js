@@ -27,7 +27,10 @@ export function showEvents({ site, camera, signal }) {
 
   function show({ events, has_more: hasMore }, kept) {
     if (signal.aborted) return;
-    const added = events.map((event) => [event.number, cards.get(event.number) ?? card(event, snapshots)]);
+    const added = events.map((event) => [
+      event.number,
+      cards.get(event.number) ?? card(event, snapshots),
+    ]);
     const next = new Map([...kept, ...added]);
     for (const [number, node] of cards) if (!next.has(number)) discard(node, snapshots);
     cards = next;
@@ -68,9 +71,13 @@ function describe(record) {
   const suffix = details.length ? ` (${details.join(", ")})` : "";
   if (kind === "line") return `${object} crossed ${name} ${direction}${suffix}`;
   if (kind === "zone") return `${object} ${ZONE_VERBS[direction]} ${name}${suffix}`;
-  if (kind === "verdict") return `Now ${name}${record.reason ? ` (${record.reason})` : ""}${record.previous ? `, after ${record.previous}` : ""}`;
   if (kind === "setup") return `The set-up is now ${name}`;
-  return `${name}: ${[record.rule, object, record.at && `at ${record.at}`].filter(Boolean).join(", ")}${suffix}`;
+  if (kind === "verdict") {
+    const reason = record.reason ? ` (${record.reason})` : "";
+    return `Now ${name}${reason}${record.previous ? `, after ${record.previous}` : ""}`;
+  }
+  const facts = [record.rule, object, record.at && `at ${record.at}`].filter(Boolean);
+  return `${name}: ${facts.join(", ")}${suffix}`;
 }
 
 function card({ record, time, has_snapshot: hasSnapshot }, snapshots) {

@@ -36,7 +36,10 @@ function cameraTable({ cameras, now }) {
     percent(one.skipped, one.frames),
     number(one.reconnections),
   ]);
-  return table(["Name", "State", "For", "fps", "Frames", "Dropped", "Still", "Reconnections"], rows);
+  return table(
+    ["Name", "State", "For", "fps", "Frames", "Dropped", "Still", "Reconnections"],
+    rows,
+  );
 }
 
 function receiverTable(receivers) {
@@ -51,6 +54,10 @@ function receiverTable(receivers) {
 }
 
 function storageTable({ is_ok: isOk, bytes, max_bytes: maxBytes, unsaved }) {
-  const row = [`${megabytes(bytes)} of ${megabytes(maxBytes)}`, stateBadge(isOk ? "ok" : "failing"), number(unsaved)];
+  const row = [
+    `${megabytes(bytes)} of ${megabytes(maxBytes)}`,
+    stateBadge(isOk ? "ok" : "failing"),
+    number(unsaved),
+  ];
   return table(["Used", "State", "Unsaved events"], [row]);
 }

@@ -8,6 +8,7 @@ const COLOURS = ["#00e070", "#ff6eb4", "#00b8ff", "#ffd600", "#b08cff", "#ff9633
 const MIN_PAUSE_MS = 200;
 const PAUSE_MS_A_CAMERA = 80; // so that a wall of cameras takes little from their models
 const MAX_CAPTIONS = 20;
+const MIN_CAPTION_WIDTH = 600; // of the view, in screen pixels
 const ARROW = 22; // screen pixels
 
 export class CameraView {
@@ -19,8 +20,7 @@ export class CameraView {
 
   constructor(name, signal) {
     this.name = name;
-    this.image = element("img", "");
-    this.image.alt = "";
+    this.image = element("span", ""); // until the first frame
     this.overlay = svg("svg", {});
     this.notice = element("div", "notice");
     this.node = element("div", "camera-view", this.image, this.overlay, this.notice);
@@ -44,8 +44,10 @@ export class CameraView {
     const query = { camera: this.name, width: this.node.clientWidth, shown: this.frame?.number };
     const { frame, shapes, image } = await get("frame", query);
     if (image) {
-      this.image.src = image;
-      await this.image.decode().catch(() => {}); // so that the boxes move with it
+      const next = Object.assign(new Image(), { src: image, alt: "" });
+      await next.decode(); // before it is shown, so that the boxes move with it
+      this.image.replaceWith(next);
+      this.image = next;
       this.node.style.setProperty("--aspect", frame.size[0] / frame.size[1]);
     }
     Object.assign(this, { frame, shapes });
@@ -67,16 +69,19 @@ export class CameraView {
     const onScreen = (points) => points.map(([x, y]) => [x * scale, y * scale]);
     const area = (kind) => (points) => svg("polygon", { class: kind, points: onScreen(points) });
     const { tracks, verdict, score } = this.frame;
+    const hasRoom = tracks.length <= MAX_CAPTIONS && this.node.clientWidth >= MIN_CAPTION_WIDTH;
     const inside = new Map(this.frame.occupancy);
     this.overlay.replaceChildren(
       ...this.shapes.regions.map(area("region")),
       ...this.shapes.ignored.map(area("ignored")),
-      ...tracks.map((track) => drawTrack(track, scale, tracks.length <= MAX_CAPTIONS)),
+      ...tracks.map((track) => drawTrack(track, scale, hasRoom)),
       ...(this.edited ?? this.shapes.counted).map(({ kind, name, points }) => {
         const label = kind === "zone" && inside.has(name) ? `${name}: ${inside.get(name)}` : name;
         return this.drawShape(kind, label, onScreen(points));
       }),
-      ...(verdict ? [svg("text", { class: "verdict", x: 10, y: 24 }, `${verdict} ${score.toFixed(2)}`)] : []),
+      ...(verdict
+        ? [svg("text", { class: "verdict", x: 10, y: 24 }, `${verdict} ${score.toFixed(2)}`)]
+        : []),
     );
   }
 
@@ -84,21 +89,27 @@ export class CameraView {
     const path = kind === "line" ? `M${points}${arrowPath(points)}` : `M${points}Z`;
     const [x, y] = points[0];
     const isRight = x > 0.7 * this.node.clientWidth;
-    const place = { x: x + (isRight ? -10 : 10), y: Math.max(y - 8, 18), "text-anchor": isRight ? "end" : "start" };
-    const handles = this.hasHandles ? points.map(([cx, cy]) => svg("circle", { cx, cy, r: 6 })) : [];
+    const place = {
+      x: x + (isRight ? -10 : 10),
+      y: Math.max(y - 8, 18),
+      "text-anchor": isRight ? "end" : "start",
+    };
+    const handles = this.hasHandles
+      ? points.map(([cx, cy]) => svg("circle", { cx, cy, r: 6 }))
+      : [];
     const strokes = ["halo", "stroke"].map((name) => svg("path", { class: name, d: path }));
     return svg("g", { class: kind }, ...strokes, ...handles, svg("text", place, label));
   }
 }
 
-function drawTrack({ box, track, class: name, speed }, scale, hasCaption) {
+function drawTrack({ box, track, class: name, speed }, scale, hasRoom) {
   const [x, y, right, bottom] = box.map((edge) => edge * scale);
   const caption = `${name} ${track}${speed == null ? "" : `, ${speed.toFixed(1)} m/s`}`;
   return svg(
     "g",
     { class: "track", color: COLOURS[track % COLOURS.length] },
     svg("rect", { x, y, width: right - x, height: bottom - y }),
-    ...(hasCaption ? [svg("text", { x, y: Math.max(y - 4, 12) }, caption)] : []),
+    svg("text", { x, y: Math.max(y - 4, 12) }, hasRoom ? caption : track),
   );
 }
 

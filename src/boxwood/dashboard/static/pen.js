@@ -60,7 +60,9 @@ export class Pen {
     const { scale, frame } = this.view;
     return [event.clientX - left, event.clientY - top].map((offset, axis) => {
       if (offset < SNAP) return 0;
-      return offset > frame.size[axis] * scale - SNAP ? frame.size[axis] : Math.round(offset / scale);
+      return offset > frame.size[axis] * scale - SNAP
+        ? frame.size[axis]
+        : Math.round(offset / scale);
     });
   }
 
