@@ -60,7 +60,11 @@ def decode(path):
 
 
 def track(path, model, **options):
-    return boxwood.track(path, model, lines=LINES, zones=ZONES, **options).finish().as_dict()
+    return (
+        boxwood.track(path, model, lines=LINES, zones=ZONES, classes=["person"], **options)
+        .finish()
+        .as_dict()
+    )
 
 
 def cpu_seconds(function, *arguments):
@@ -69,7 +73,7 @@ def cpu_seconds(function, *arguments):
     return time.process_time() - start, result
 
 
-def main(data, name="people"):
+def main(data, name="everyday"):
     pets, model = Path(data) / "video/pets09_s2l1/vtest.avi", boxwood.load(name, threads=1)
     with av.open(str(pets)) as container:
         frame = next(one for n, one in enumerate(container.decode(video=0)) if n == 60)
@@ -85,7 +89,7 @@ def main(data, name="people"):
                 f"{scene}: {tracking / decoding:.2f}x ({tracking * each:.2f} ms a frame against "
                 f"{decoding * each:.2f}), {totals['tracks']} tracks"
             )
-    for title, regions in ("PETS", ()), ("PETS, one end of the road", CORNER):
+    for title, regions in ("PETS, one end of the road", CORNER), ("PETS", ()):
         compare_counts(title, pets, model, regions)
 
 

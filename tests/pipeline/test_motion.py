@@ -97,3 +97,19 @@ def test_a_still_scene_keeps_its_objects_whatever_the_last_detections_were(looka
     assert len(tracked) == 700
     assert {tuple(objects.ids) for objects in tracked[3:]} == {(1,)}
     assert tracked[400].found.boxes[0] == pytest.approx([100, 100, 140, 180], abs=1)
+
+
+@pytest.mark.parametrize("lookahead", [0, 6])
+def test_an_object_that_left_before_a_still_scene_does_not_lend_its_id(lookahead):
+    """One walks off, and after a still minute another comes back the same way."""
+
+    def frames():
+        for number in range(660):
+            left = 4 * min(number, 659 - number)
+            is_seen = not 20 <= number < 640
+            box = left, 100, left + 40, 180
+            found = Detections([box], [0.9], [0]) if is_seen else Detections.empty()
+            yield FrameDetections(found, number / 10, found.scores > 0, is_still=25 <= number < 640)
+
+    tracked = list(track_frames(frames(), TrackerSettings(lookahead=lookahead)))
+    assert [tracked[number].ids.tolist() for number in (15, 300, 650)] == [[1], [], [2]]

@@ -280,9 +280,10 @@ def count_regions(frames: Iterator[TrackedFrame], counter: RegionCounter) -> Ite
         lines, zones, total = counter.regions.lines, counter.regions.zones, counter.total
         counter.classes = info.classes  # stored detections name theirs only once they are read
         events = counter.end_all() if info.is_restart else []
-        if frame.objects is not counted or info.is_last:  # skipped frames share their objects
-            counted = frame.objects
-            events += counter.update(counted, info.number, info.time, info.first_size)
+        # Frames that the tracker skipped share their objects.
+        if (frame.objects, counter.regions) != counted or info.is_last:
+            counted = frame.objects, counter.regions
+            events += counter.update(frame.objects, info.number, info.time, info.first_size)
         events += counter.end_all() if info.is_last else []
         frame.result = replace(
             frame.result,

@@ -101,7 +101,12 @@ class TrackingPipeline:
             self._frames, self._has_times = self._frames + 1, frame.info.has_time
             yield frame
         if frame:
-            events = frame.info.with_utc(self._counter.end_all())
+            info, events = frame.info, []
+            if info.is_still and not info.is_last:  # so that visits last until this frame
+                events = self._counter.update(
+                    frame.objects, info.number, info.time, info.first_size
+                )
+            events = info.with_utc(events + self._counter.end_all())
             if self._speedometer:
                 events = self._speedometer.with_speeds(events)
             yield TrackSummary(frame.source, events, self.totals())

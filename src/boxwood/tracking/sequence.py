@@ -30,7 +30,7 @@ def track_frames(
 
     A still frame that the tracker skips gets the very object that the frame before it got.
     """
-    filled = fill_still_frames(map(Clock().retime, frames))
+    filled = fill_still_frames(map(Clock().retime, frames), settings.max_gap)
     return (
         _track_offline(filled, settings) if settings.lookahead else _track_online(filled, settings)
     )

@@ -16,28 +16,39 @@ _SAME_OBJECT_IOU = 0.5
 _MIN_FRAMES = 2  # of those, in which an object must be detected
 _SETTLING_SECONDS = 1.0  # for which the tracker still gets every frame, so that velocities settle
 _UPDATE_SECONDS = 0.95  # between the still frames that it gets later; within its longest gap
+_SLOWDOWN = 8  # of its clock, and so of those updates, once every lost track has ended
 
 
-def fill_still_frames(frames: Iterable[FrameDetections]) -> Iterator[FrameDetections | None]:
+def fill_still_frames(
+    frames: Iterable[FrameDetections], max_gap: float
+) -> Iterator[FrameDetections | None]:
     """Give each still frame the objects of its scene, or None where the tracker can skip it.
 
     The frames have been through a `Clock`, so that skipping leaves the frame interval as it is.
     """
     recent: deque[FrameDetections] = deque(maxlen=SETTLING_FRAMES)
-    scene, updated = None, -math.inf
+    scene, updated, previous = None, -math.inf, 0.0
+    delay = 0.0  # seconds by which the tracker's clock has fallen behind
     for frame in frames:
+        step, previous = frame.time - previous, frame.time
         if not (frame.is_still and recent):
             scene = None
-            recent.append(merge_classes(frame))
+            recent.append(merge_classes(frame._replace(time=frame.time - delay)))
             yield recent[-1]
             continue
-        is_settled = frame.time - recent[-1].time > _SETTLING_SECONDS
-        if is_settled and frame.time - updated < _UPDATE_SECONDS:
+        still_for = frame.time - delay - recent[-1].time
+        if still_for > _SETTLING_SECONDS + frame.gap(max_gap):
+            delay += step * (1 - 1 / _SLOWDOWN)
+        time = frame.time - delay
+        if still_for > _SETTLING_SECONDS and time - updated < _UPDATE_SECONDS:
             yield None
             continue
-        scene, updated = scene or _consensus(recent), frame.time
+        scene, updated = scene or _consensus(recent), time
         yield frame._replace(
-            found=scene.found, is_confident=scene.is_confident, descriptors=scene.descriptors
+            found=scene.found,
+            time=time,
+            is_confident=scene.is_confident,
+            descriptors=scene.descriptors,
         )
 
 

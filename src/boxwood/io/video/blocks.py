@@ -14,9 +14,10 @@ _PLANAR_FORMATS = {"gray", *(f"yuv{j}{n}p" for j in ("", "j") for n in (420, 422
 
 def block_sums(frame: av.VideoFrame) -> list[NDArray[np.int16]]:
     """(rows, columns) sums of 8-bit samples for luma and any chroma planes, without part blocks."""
-    if frame.format.name not in _PLANAR_FORMATS or frame.planes[0].line_size < 0:
-        frame = frame.reformat(format="yuv420p", threads=1)
-    return [_plane_sums(plane) for plane in frame.planes]
+    planes = frame.planes
+    if frame.format.name not in _PLANAR_FORMATS or planes[0].line_size < 0:
+        planes = frame.reformat(format="yuv420p", threads=1).planes
+    return [_plane_sums(plane) for plane in planes]
 
 
 def _plane_sums(plane: VideoPlane) -> NDArray[np.int16]:
