@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Real
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -111,7 +111,7 @@ def _parse(specs: PolygonSpecs, kind: str) -> Iterator[Points]:
         yield corners
 
 
-def _as_list(specs: PolygonSpecs) -> list[ArrayLike]:
+def _as_list(specs: Any) -> list[Any]:
     """A list of polygons. One polygon alone starts with a number, or with a point."""
     if isinstance(specs, str) or not isinstance(specs, Sequence | np.ndarray):
         return [specs]
