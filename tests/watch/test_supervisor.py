@@ -135,6 +135,17 @@ def test_snapshots_are_blurred_or_left_out(site, door, snapshots):
     assert (ratio < 0.35) == (snapshots == "blur")
 
 
+def test_the_snapshot_of_a_track_that_has_ended_shows_its_object(site, door, tmp_path):
+    frames = [frame.read() for frame in boxwood.read_video(door["source"], stop=4)]
+    write_clip(tmp_path / "gone.mp4", frames + [np.full_like(frames[0], 120)] * 12, 10)
+    with site({"door": door | {"source": "gone.mp4", "zones": {"left": LEFT}}}) as supervisor:
+        wait_for_state(supervisor, "door", "ended")
+        last = stored(supervisor)[-1]
+        rgb = np.asarray(Image.open(io.BytesIO(supervisor.store.snapshot(last["id"]))))
+    assert last["direction"] in ("exit", "end")
+    assert ((rgb[..., 0] > 200) & (rgb[..., 1] < 60)).sum() > 500  # the red disc
+
+
 def test_an_anomaly_detector_and_classifiers_give_an_event_for_each_change(site, tmp_path):
     plate = np.asarray(Image.open(MODELS / "plate.png").convert("RGB"))
     write_clip(tmp_path / "belt.mp4", [plate] * 5 + [0 * plate] * 5, 5, crf="1")

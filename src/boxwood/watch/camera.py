@@ -29,7 +29,7 @@ from boxwood.watch.rules import OF_CAMERA, USAGE, Rule, missing_place
 from boxwood.watch.site import Site, Snapshots, When
 from boxwood.watch.store import Store
 from boxwood.watch.verdicts import SteadyVerdict, read_verdicts
-from boxwood.watch.views import View
+from boxwood.watch.views import RecentViews, View
 from boxwood.watch.vitals import Vitals
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class CameraWorker:
         self._feed: Feed | None = None
         self._offline: tuple[CameraState, str | None] = CameraState.CONNECTING, None
         self._fault_since: dict[When, float] = {}  # monotonic
-        self._view: View | None = None
+        self._views = RecentViews()
         self._size: Size | None = None  # of the frames to which `regions` refer
         self.regions = plan.layout.regions()
         # Track ids go on from those of earlier connections and earlier runs.
@@ -79,7 +79,7 @@ class CameraWorker:
 
     def latest(self) -> View | None:
         """The last frame that was processed, even if the camera has been lost since."""
-        return self._view
+        return self._views.latest
 
     def health(self) -> CameraHealth:
         """The camera's state and rates."""
@@ -219,7 +219,7 @@ class CameraWorker:
                 message = "%s: is now %d x %d pixels. Its lines, zones and regions are scaled."
                 log.warning(message, self.name, *feed.size)
             self._size, self.regions = feed.size, layout.regions(feed.size)
-            if self._view is None:  # so that the page can show why shapes do not fit
+            if self._views.latest is None:  # so that the page can show why shapes do not fit
                 self._show(feed)
             for key, value in layout.fit(feed.size).items():
                 self._recorder.remember(key, value)
@@ -282,14 +282,15 @@ class CameraWorker:
         if result is not None and len(result) and self._track_offset:
             result = replace(result, ids=result.ids + self._track_offset)
         utc = frame.utc or time.time()
-        self._view = View(number, frame, utc, feed.size, is_blurred, result, verdict, score)
-        return self._view
+        view = View(number, frame, utc, feed.size, is_blurred, result, verdict, score)
+        self._views.add(view)
+        return view
 
     def _record_tracks(
         self, events: Sequence[TrackEvent], result: TrackResult | None, regions: Regions
     ) -> None:
         """Record the events at lines and zones, and those of the rules on them and on `result`."""
-        view, now = self._view, time.monotonic()
+        view, now = self._views.latest, time.monotonic()
         assert view is not None
         rows = [event.to_dict() for event in events]
         for rule in self._track_rules:
@@ -309,11 +310,12 @@ class CameraWorker:
         """`utc` is that of the latest frame. An event may be confirmed later than it happened."""
         if not rows:
             return
-        view, snapshot = self._view, None
-        if view and self._site.spec.snapshots is not Snapshots.OFF:
-            snapshot = view.snapshot(self.regions)
-        events = []
+        latest, events = self._views.latest, []
+        snapshots: dict[View | None, bytes] = {}
         for row in rows:
-            age = view.frame.time - row["time"] if view and "time" in row else 0
-            events.append(new_event(self.name, utc - age, row, snapshot))
+            view = self._views.showing(row.get("track"))
+            if view and view not in snapshots and self._site.spec.snapshots is not Snapshots.OFF:
+                snapshots[view] = view.snapshot(self.regions)
+            age = latest.frame.time - row["time"] if latest and "time" in row else 0
+            events.append(new_event(self.name, utc - age, row, snapshots.get(view)))
         self._recorder.add(events)

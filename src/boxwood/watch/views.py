@@ -1,6 +1,7 @@
 """A camera's latest frame with its result, and the JPEG files that are made of it."""
 
 import io
+from collections import deque
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -15,6 +16,8 @@ from boxwood.tracking.drawing import draw_regions
 from boxwood.tracking.regions import Regions
 
 _SNAPSHOT_WIDTH = 640
+_KEPT_VIEWS = 3  # each holds a decoded frame
+_SPACING = 0.25  # seconds; longer than the tracker shows an object that is gone
 _QUALITY = 75
 _BLUR_CELLS = 40  # along the longer side
 
@@ -48,7 +51,9 @@ class View:
         """A small JPEG file of the frame with its tracks, lines and zones, or with its verdict."""
         rgb, result = self._pixels(_SNAPSHOT_WIDTH)
         if result is None:
-            image = draw_class(rgb, self.verdict, 0, None) if self.verdict else Image.fromarray(rgb)
+            image = Image.fromarray(rgb)
+            if self.verdict:
+                image = draw_class(rgb, self.verdict, None, None)
         else:
             image = result.draw(rgb)
             draw_regions(image, regions.scaled(image.width / self.size[0]))
@@ -63,6 +68,32 @@ class View:
         if result is not None:
             result = result.transform(Affine.resize(self.size, size))
         return _blur(rgb, result) if self.is_blurred else rgb, result
+
+
+class RecentViews:
+    """The latest view, and one from shortly before each of the last few objects left."""
+
+    def __init__(self) -> None:
+        self.latest: View | None = None
+        self._spaced: deque[View] = deque(maxlen=2)  # the first is at least `_SPACING` old
+        self._before_leaving: deque[View] = deque(maxlen=_KEPT_VIEWS)
+
+    def add(self, view: View) -> None:
+        """Take the next frame's view."""
+        if self.latest and _tracks(self.latest) - _tracks(view):
+            self._before_leaving.appendleft(self._spaced[0])
+        if not (self._spaced and 0 <= view.frame.time - self._spaced[-1].frame.time < _SPACING):
+            self._spaced.append(view)
+        self.latest = view
+
+    def showing(self, track: int | None) -> View | None:
+        """The last view with this track, or else the latest. A track's end is known only later."""
+        views = filter(None, [self.latest, *self._before_leaving.copy()])
+        return next((view for view in views if track in _tracks(view)), self.latest)
+
+
+def _tracks(view: View) -> set[int]:
+    return set() if view.result is None else set(view.result.ids.tolist())
 
 
 def _blur(rgb: Rgb, result: TrackResult | None) -> Rgb:
