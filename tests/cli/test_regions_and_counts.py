@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from colour_finder import load_model
+from defects import plate
 from PIL import Image
 from videos import camera, write_video
 
@@ -125,3 +126,18 @@ def test_a_live_source_has_utc_times_in_every_file(finder):
     intervals = rows_of("intervals.csv")
     assert all(row["start"].endswith(":00.000Z") for row in intervals)
     assert sum(int(row["count"]) for row in intervals if row["direction"] == "enter") == 2
+
+
+def test_inspect_counts_only_the_defects_of_its_regions(run):
+    rng, golden = np.random.default_rng(0), Path(__file__).parents[1] / "golden/v2"
+    image, _ = plate(rng)
+    image.paste("red", (20, 50, 44, 74))
+    image.save("a.png")
+
+    def verdict(*options):
+        run("inspect", "a.png", "--model", golden / "patchcore.boxwood", "--out", "v.csv", *options)
+        return rows_of("v.csv")[0]["verdict"]
+
+    assert verdict() == verdict("--region", "10,40,54,84") == "defective"
+    # So strong a stain raises this network's map for 55 pixels around it.
+    assert verdict("--ignore", "0,0,104,128") == verdict("--region", "104,0,128,128") == "good"

@@ -11,22 +11,23 @@ from boxwood.watch.health import CameraState
 from boxwood.watch.supervisor import Supervisor
 
 # Each metric's type, name and description, and the field of the health record that it shows.
-_SITE = (
+_Metrics = tuple[tuple[type[Gauge] | type[Counter], str, str, str], ...]
+_SITE: _Metrics = (
     (Gauge, "healthy", "1 if nothing is wrong.", "is_ok"),
     (Gauge, "overloaded", "1 if frames are dropped for lack of cores.", "is_overloaded"),
 )
-_CAMERA = (
+_CAMERA: _Metrics = (
     (Counter, "frames", "Frames that were processed.", "frames"),
     (Counter, "frames_dropped", "Frames that were dropped to keep up.", "dropped"),
     (Counter, "frames_skipped", "Processed frames without motion, so without a model.", "skipped"),
     (Counter, "reconnections", "Connections after the first.", "reconnections"),
 )
-_RECEIVER = (
+_RECEIVER: _Metrics = (
     (Gauge, "receiver_up", "1 if the last delivery worked.", "is_ok"),
     (Gauge, "events_waiting", "Stored events that the receiver has yet to get.", "waiting"),
     (Counter, "events_delivered", "Events that the receiver took.", "delivered"),
 )
-_STORAGE = (
+_STORAGE: _Metrics = (
     (Gauge, "storage_up", "1 if the database can be written.", "is_ok"),
     (Gauge, "storage_bytes", "The size of the database.", "bytes"),
     (Gauge, "storage_limit_bytes", "The size that retention keeps it within.", "max_bytes"),
