@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -53,6 +53,13 @@ class ModelCard:
             raise ValueError("a part or a private class is not among the classes")
         if not all(math.isfinite(fit.slope + fit.bias) for fit in self.calibrations):
             raise ValueError("a calibration is not finite")
+
+    def with_note(self, note: str) -> "ModelCard":
+        """A copy whose validation scores, if it has any, come with this note."""
+        if not self.validation:
+            return self
+        notes = dict.fromkeys([note, *self.validation.get("notes", ())])
+        return replace(self, validation=self.validation | {"notes": list(notes)})
 
     def class_probabilities(self, logits: NDArray[np.floating]) -> NDArray[np.float64]:
         """Turn a classifier's (..., classes) raw scores into probabilities."""

@@ -41,11 +41,7 @@ def card_with_threshold(card: ModelCard, threshold: Any) -> ModelCard:
         replace(fit, threshold=scores.get(name, fit.threshold))
         for name, fit in zip(card.classes, card.calibrations, strict=True)
     )
-    validation = card.validation
-    if validation:
-        notes = dict.fromkeys([_STALE_SCORES, *validation.get("notes", ())])
-        validation = validation | {"notes": list(notes)}
-    return replace(card, calibrations=calibrations, validation=validation)
+    return replace(card, calibrations=calibrations).with_note(_STALE_SCORES)
 
 
 def _parse_score(given: Any) -> float:

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from boxwood.io.drawing import resize_heat
 from boxwood.io.images import Rgb
 from boxwood.models.backends import AnomalyMap
 from boxwood.results.good_examples import GoodExamples, sketch
@@ -22,17 +23,23 @@ def reason_for(
 ) -> Reason:
     """The reason for a reject. `is_hot` marks the cells of its map that reach the threshold."""
     step = max(min(rgb.shape[:2]) // _SAMPLED_SIDE, 1)
-    if examples and _is_recoloured(sketch(Image.fromarray(rgb[::step, ::step])), examples):
+    query = sketch(Image.fromarray(rgb[::step, ::step]))
+    # Cells outside the region of interest have the map's lowest score.
+    is_inspected = resize_heat(raw.cells - raw.cells.min(), *query.shape[:2]) > 0
+    if examples and _is_recoloured(query, is_inspected, examples):
         return Reason.COLOUR
     if raw.evidence and raw.evidence.whole > raw.evidence.local:
         return Reason.LAYOUT
     return Reason.LARGE if is_hot.mean() >= _LARGE_AREA else Reason.LOCAL
 
 
-def _is_recoloured(query: NDArray[np.float32], examples: GoodExamples) -> bool:
+def _is_recoloured(
+    query: NDArray[np.float32], is_inspected: NDArray[np.bool_], examples: GoodExamples
+) -> bool:
     """Whether much of the image has colours that no good one has there, in the same shapes."""
     change = np.abs(_chromaticity(examples.sketches) - _chromaticity(query)).sum(axis=-1)
-    if (change.min(axis=0) > _MIN_COLOUR_CHANGE).mean() < _MIN_COLOUR_AREA:
+    is_changed = (change.min(axis=0) > _MIN_COLOUR_CHANGE) & is_inspected
+    if is_changed.sum() <= _MIN_COLOUR_AREA * is_inspected.sum():
         return False
     return bool(
         (_edges(examples.sketches) @ _edges(query[None])[0]).max() >= _MIN_SHAPE_CORRELATION

@@ -32,6 +32,7 @@ from boxwood.runtime.events import Failure, report_failure
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.tasks.anomaly_examples import choose_examples
 from boxwood.tasks.anomaly_training import HELD_OUT_SHARE, train_detector
+from boxwood.tasks.anomaly_update import add_good_images
 from boxwood.tasks.audit import Audit, AuditRequest
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
 from boxwood.tasks.class_mapping import rows_of, scoring_notes
@@ -132,6 +133,12 @@ class AnomalyTask(Task):
         return Splits(
             train, with_synthetic_defects(val, context.seed), hashes, white, (_SYNTHETIC,)
         )
+
+    def train(self, splits: Splits, method: Method, settings: Any, context: TrainContext) -> Model:
+        """With the setting `start`, add the images to that model, in place of a `fit`."""
+        if getattr(settings, "start", None):
+            return add_good_images(splits, method, settings, context)
+        return super().train(splits, method, settings, context)
 
     def fit(
         self, splits: Splits, method: Method, settings: Any, context: TrainContext

@@ -38,6 +38,9 @@ class PatchCoreSettings(PatchSettings):
     memory: _Memory = 1024
     patches: Annotated[int, Meta(ge=16, le=16384, description="The size of the coreset.")] = 2048
     precision: Precision = "auto"
+    start: Annotated[
+        str | None, Meta(description="An earlier model, to which the images are added as good.")
+    ] = None
 
 
 @dataclass(frozen=True, slots=True)
