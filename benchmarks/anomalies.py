@@ -4,6 +4,7 @@
     python benchmarks/anomalies.py hidden SET    # 2% of the training images are defective
     python benchmarks/anomalies.py tenfold SET   # ten times the training images
     python benchmarks/anomalies.py speed SET     # beside anomalib's PatchCore on ResNet-18
+    python benchmarks/anomalies.py baseline SET  # beside subtracting the mean image
 
 For `speed`, ANOMALIB_PYTHON names the Python of an environment that has anomalib. Linux only.
 """
@@ -21,6 +22,9 @@ import numpy as np
 from accuracy import run, show
 from common import DATA
 from PIL import Image, ImageEnhance
+from scipy.ndimage import gaussian_filter
+from sklearn.metrics import roc_auc_score
+from varied_parts import write_brackets
 
 import boxwood
 
@@ -38,13 +42,41 @@ def train(folder, model, options):
 def evaluate(folder, model):
     """A model's scores on the test images."""
     scores, _ = run("eval", folder, "--split", "test", "--model", model)
-    return {key: scores[key] for key in ("auroc", "pixel_auroc", "false_positive_rate", "recall")}
+    keys = "auroc", "pixel_auroc", "false_positive_rate", "recall"
+    return {key: scores[key] for key in keys if scores[key] is not None}
 
 
 def accuracy(folder, model, options):
     """Train on the data set as it is."""
     _, costs = train(folder, model, options)
     show(folder.name, evaluate(folder, model) | costs)
+
+
+def baseline(folder, model, options):
+    """A method's image AUROC, and that of the difference from the mean image at the same size."""
+    facts, costs = train(folder, model, options)
+    side = facts["settings"]["size"]
+
+    def read(paths):
+        images = (Image.open(path).convert("RGB").resize((side, side)) for path in paths)
+        return np.array([np.asarray(image) for image in images], np.float32)
+
+    def residuals(images):
+        return gaussian_filter(np.abs(images - mean).mean(axis=-1), 3, axes=(1, 2))
+
+    paths, good = sorted(folder.glob("test/*/*")), read(folder.glob("train/good/*"))
+    mean = good.mean(axis=0)
+    usual, found = residuals(good), residuals(read(paths))
+    spread = usual.std(axis=0)
+    maps = {
+        "mean image": found,
+        "by position": (found - usual.mean(axis=0)) / (spread + spread.mean()),
+    }
+    is_defective = [path.parent.name != "good" for path in paths]
+    baselines = {
+        name: roc_auc_score(is_defective, one.max(axis=(1, 2))) for name, one in maps.items()
+    }
+    show(folder.name, evaluate(folder, model) | baselines | costs)
 
 
 def hidden(folder, model, options):
@@ -109,10 +141,12 @@ def speed(folder, model, options):
 
 
 if __name__ == "__main__":
-    benchmarks = {one.__name__: one for one in (accuracy, hidden, tenfold, speed)}
+    benchmarks = {one.__name__: one for one in (accuracy, baseline, hidden, tenfold, speed)}
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("benchmark", choices=benchmarks)
-    parser.add_argument("name", choices=["mvtec_bottle", "magnetic_tile"])
+    parser.add_argument("name", choices=["mvtec_bottle", "magnetic_tile", "brackets"])
     given, options = parser.parse_known_args()
     with TemporaryDirectory() as scratch:
-        benchmarks[given.benchmark](DATA / given.name, Path(scratch) / "model.boxwood", options)
+        is_generated = given.name == "brackets"
+        folder = write_brackets(Path(scratch) / given.name) if is_generated else DATA / given.name
+        benchmarks[given.benchmark](folder, Path(scratch) / "model.boxwood", options)

@@ -75,6 +75,15 @@ def test_samples_cover_both_places_and_follow_the_seed(backend):
     assert not np.array_equal(samples, backend.sample(40, seed=2))
 
 
+def test_the_expected_residuals_follow_the_part(backend):
+    network = backend.network
+    with torch.no_grad():
+        standardised = network.standardise(batch()[:2])
+        left, right = network._log_expected(network.decoder(network.encode(standardised))).exp()
+    edge = np.s_[0, 4:12, :8]  # the cells of the left square, with its edges
+    assert left[edge].mean() > 1.1 * right[edge].mean()
+
+
 def test_a_loaded_network_gives_the_same_map(name, backend):
     module, settings = METHODS[name]
     loaded = module.load(*backend.export(), settings, 2, Hardware())
@@ -102,6 +111,7 @@ def test_the_vae_loss_is_the_negative_elbo():
     network.fit_pixel_statistics(images)
     with seeded(0):
         terms = network.loss(images, 1)
+    del terms["expectation"]
     with seeded(0):
         pixels = network.standardise(images)
         mean, log_variance = network.posterior(pixels)
@@ -115,7 +125,9 @@ def test_the_vae_loss_is_the_negative_elbo():
     torch.testing.assert_close(terms, expected, rtol=1e-3, atol=0)
 
 
-@pytest.mark.parametrize(("step", "trained"), [(1, {"discriminator"}), (2, {"encoder", "decoder"})])
+@pytest.mark.parametrize(
+    ("step", "trained"), [(1, {"discriminator"}), (2, {"encoder", "decoder", "expected"})]
+)
 def test_the_networks_of_the_gan_train_in_turn(step, trained):
     network = gan.Gan(GanSettings(**SMALL))
     sum(network.loss(batch(), step).values()).backward()

@@ -33,8 +33,8 @@ _RECONSTRUCTION_WEIGHT = 100.0
 class Gan(GenerativeNetwork):
     """The decoder is the generator. Odd steps train the discriminator, and even steps the rest."""
 
-    def __init__(self, settings: GanSettings) -> None:
-        super().__init__(settings, residual_kinds=2)
+    def __init__(self, settings: GanSettings, adaptive: bool = True) -> None:
+        super().__init__(settings, residual_kinds=2, adaptive=adaptive)
         # The last batch norm gives the codes the mean and the variance of the prior.
         self.encoder = nn.Sequential(
             Encoder(settings, settings.latent, batch_norm=True),
@@ -76,7 +76,11 @@ class Gan(GenerativeNetwork):
         with _frozen(self.discriminator):
             adversarial = functional.softplus(-self._logits(fake)).mean()
         reconstruction = functional.l1_loss(reconstructed, real)
-        return {"adversarial": adversarial, "image": _RECONSTRUCTION_WEIGHT * reconstruction}
+        return {
+            "adversarial": adversarial,
+            "image": _RECONSTRUCTION_WEIGHT * reconstruction,
+            "expectation": self.expectation_loss(real, reconstructed),
+        }
 
     def _logits(self, standardised: Tensor) -> Tensor:
         # The batch shares one noise sample, since sampling is as slow as the convolutions.

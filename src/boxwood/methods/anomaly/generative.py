@@ -33,6 +33,10 @@ from boxwood.runtime.threads import threads_for_call
 _STRIDE = 16  # of the last convolution before the latent code
 _CELL = 2  # input pixels per side of a cell of the anomaly map
 _SMOOTHING = 1.5  # the Gaussian's sigma, in cells
+_DETAIL_SIGMA = 2.0  # pixels; detail is what a Gaussian blur of this width removes
+_EXPECTED_FLOOR = 0.3  # of an image's mean expected residual; keeps noise on flat areas down
+_INITIAL_LOG_RESIDUAL, _MAX_LOG_RESIDUAL = -2.0, 3.0
+_MID_GREY = 128.0
 _MIN_PIXEL_STD = 4.0  # grey levels; identical images would give 0
 _MIN_SPREAD = 1e-3  # of a residual
 _STATISTICS_IMAGES = 160  # at most, for the statistics of pixels and of residuals
@@ -42,7 +46,7 @@ _MAX_SHIFT = 1  # pixels, in augmentation
 _SAMPLE_BATCH = 16
 
 Rows = NDArray[np.intp]
-Builder = Callable[[Any], "GenerativeNetwork"]  # from its settings
+Builder = Callable[[Any, bool], "GenerativeNetwork"]  # from its settings, and `adaptive`
 
 
 def _channels(settings: GenerativeSettings) -> list[int]:
@@ -88,12 +92,40 @@ class Decoder(nn.Module):
         return images.float()
 
 
-class GenerativeNetwork(nn.Module, ABC):
-    """Scores each position by its reconstruction residual, relative to those of good images there.
+class ExpectedResiduals(nn.Module):
+    """From a reconstruction to (B, kinds, cells, cells): the log of a good part's residuals.
 
-    Edges and highlights reconstruct badly on good images too, so a residual counts only by how
-    far it lies above those of good images. "Standardised" images are (B, 3, size, size), less the
-    mean training image, over one standard deviation for all pixels.
+    It learns that edges and rough surfaces reconstruct badly, wherever this part has them. It never
+    sees the image itself, so it cannot explain a defect away.
+    """
+
+    def __init__(self, settings: GenerativeSettings, kinds: int) -> None:
+        super().__init__()
+        width, cells = settings.width, settings.size // _CELL
+        self.layers = nn.Sequential()
+        for before, kernel, stride in (3, 4, 2), (width, 4, 2), (width, 3, 1):
+            self.layers.extend([nn.Conv2d(before, width, kernel, stride, 1), nn.ReLU(inplace=True)])
+        self.layers.extend([nn.Conv2d(width, kinds * 2 * 2, 3, padding=1), nn.PixelShuffle(2)])
+        self.offsets = nn.Parameter(torch.zeros(kinds, cells, cells))
+
+    def forward(self, reconstructed: Tensor) -> Tensor:
+        logs: Tensor = self.layers(reconstructed).float() + self.offsets + _INITIAL_LOG_RESIDUAL
+        return logs.clamp(math.log(_MIN_SPREAD), _MAX_LOG_RESIDUAL)
+
+
+def _gaussian(side: int, sigma: float) -> Tensor:
+    """(side, side) a matrix that blurs along one axis."""
+    distances = torch.arange(side)[:, None] - torch.arange(side)
+    return (-0.5 * (distances / sigma) ** 2).softmax(dim=1)
+
+
+class GenerativeNetwork(nn.Module, ABC):
+    """Scores each position by its reconstruction residual, relative to those of good images.
+
+    A residual is divided by the one that is expected for this part, and counts by how far that
+    lies above good images' at its position. The networks of 0.2.0 are not `adaptive`: they have no
+    expected residuals and no residual of fine detail. "Standardised" images are (B, 3, size, size),
+    less the mean training image, over one standard deviation for all pixels.
     """
 
     mean_image: Tensor
@@ -101,17 +133,21 @@ class GenerativeNetwork(nn.Module, ABC):
     residual_median: Tensor
     residual_spread: Tensor
     gaussian: Tensor
+    pixel_gaussian: Tensor
 
-    def __init__(self, settings: GenerativeSettings, residual_kinds: int) -> None:
+    def __init__(self, settings: GenerativeSettings, residual_kinds: int, adaptive: bool) -> None:
         super().__init__()
+        residual_kinds += int(adaptive)
         self.settings, self.decoder = settings, Decoder(settings)
         size, cells = settings.size, settings.size // _CELL
         self.register_buffer("mean_image", torch.zeros(size, size, 3))
         self.register_buffer("pixel_std", torch.ones(1))
         self.register_buffer("residual_median", torch.zeros(residual_kinds, cells, cells))
         self.register_buffer("residual_spread", torch.ones(residual_kinds, cells, cells))
-        distances = torch.arange(cells)[:, None] - torch.arange(cells)
-        self.register_buffer("gaussian", (-0.5 * (distances / _SMOOTHING) ** 2).softmax(dim=1))
+        self.register_buffer("gaussian", _gaussian(cells, _SMOOTHING))
+        self.expected = ExpectedResiduals(settings, residual_kinds) if adaptive else None
+        if adaptive:
+            self.register_buffer("pixel_gaussian", _gaussian(size, _DETAIL_SIGMA))
 
     @abstractmethod
     def encode(self, standardised: Tensor) -> Tensor:
@@ -126,9 +162,30 @@ class GenerativeNetwork(nn.Module, ABC):
         return [ParamGroup([*self.parameters()], self.settings.rate)]
 
     def residuals(self, standardised: Tensor, reconstructed: Tensor) -> Tensor:
-        """(B, kinds, cells, cells). Here the one kind is the mean absolute error of the pixels."""
-        error = (standardised - reconstructed).abs().mean(dim=1, keepdim=True)
-        return functional.avg_pool2d(error, _CELL)
+        """(B, kinds, cells, cells). Here, the mean absolute error of the pixels and of detail."""
+        errors = [standardised - reconstructed]
+        if self.expected is not None:
+            blur = self.pixel_gaussian
+            errors.append(errors[0] - blur @ errors[0] @ blur.transpose(0, 1))
+        kinds = [error.abs().mean(dim=1, keepdim=True) for error in errors]
+        return functional.avg_pool2d(torch.cat(kinds, dim=1), _CELL)
+
+    def expectation_loss(self, standardised: Tensor, reconstructed: Tensor) -> Tensor:
+        """The residuals' negative log-likelihood, if exponential. It trains only `expected`."""
+        with torch.no_grad():
+            residuals = self._smoothed(standardised, reconstructed).float()
+        logs = self._log_expected(reconstructed.detach())
+        return (logs + residuals * (-logs).exp()).mean()
+
+    def _smoothed(self, standardised: Tensor, reconstructed: Tensor) -> Tensor:
+        residuals = self.residuals(standardised, reconstructed)
+        return self.gaussian @ residuals @ self.gaussian.transpose(0, 1)
+
+    def _log_expected(self, reconstructed: Tensor) -> Tensor:
+        assert self.expected is not None
+        mean = ((self.mean_image - _MID_GREY) / self.pixel_std).permute(2, 0, 1)
+        logs: Tensor = self.expected(reconstructed + mean)
+        return logs
 
     def predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """(B,) scores and (B, cells, cells) maps, for (B, size, size, 3) RGB bytes."""
@@ -137,10 +194,14 @@ class GenerativeNetwork(nn.Module, ABC):
         return maps.amax(dim=(1, 2)), maps
 
     def smoothed_residuals(self, images: Tensor) -> Tensor:
-        """(B, kinds, cells, cells) for RGB bytes."""
+        """(B, kinds, cells, cells) for RGB bytes, over the expected ones."""
         standardised = self.standardise(images)
-        residuals = self.residuals(standardised, self.decoder(self.encode(standardised)))
-        return self.gaussian @ residuals @ self.gaussian.transpose(0, 1)
+        reconstructed = self.decoder(self.encode(standardised))
+        residuals = self._smoothed(standardised, reconstructed)
+        if self.expected is None:
+            return residuals
+        expected = self._log_expected(reconstructed).exp()
+        return residuals / (expected + _EXPECTED_FLOOR * expected.mean(dim=(2, 3), keepdim=True))
 
     def reconstruct(self, images: Tensor) -> Tensor:
         """RGB bytes, encoded and decoded."""
@@ -195,8 +256,8 @@ def train_generative(
     train_rows, validation_rows = _split(data.groups, rng)
     measured = rng.permutation(len(data.images))[:_STATISTICS_IMAGES]
     with seeded(context.seed), torch_threads(context.threads):
-        network = _to_device(build(settings), context.hardware)
-        backend = TorchGenerativeBackend(network, settings, context.threads)
+        network = _to_device(build(settings, True), context.hardware)
+        backend = TorchGenerativeBackend(network, settings, context.threads, {"adaptive": True})
         network.fit_pixel_statistics(_stack(data.images, measured))
 
         def validation_psnr() -> float:
@@ -224,16 +285,16 @@ def train_generative(
 def load_generative(
     build: Builder,
     arrays: Arrays,
-    structure: object,
+    structure: dict[str, Any],
     settings: Any,
     classes: int,
     hardware: Hardware,
 ) -> TorchGenerativeBackend:
     """Undo `TorchGenerativeBackend.export`."""
     with seeded(0), torch_threads(hardware.threads):
-        network = _to_device(build(settings), hardware)
+        network = _to_device(build(settings, bool(structure.get("adaptive"))), hardware)
         load_weights(network, saved_weights(arrays))
-    return TorchGenerativeBackend(network, settings, hardware.threads)
+    return TorchGenerativeBackend(network, settings, hardware.threads, structure)
 
 
 def _to_device(network: GenerativeNetwork, hardware: Hardware) -> GenerativeNetwork:

@@ -27,8 +27,8 @@ _MAX_LOG_VARIANCE = 10.0  # of the posterior
 class Vae(GenerativeNetwork):
     """The encoder gives a diagonal Gaussian over codes, whose prior is the standard normal."""
 
-    def __init__(self, settings: VaeSettings) -> None:
-        super().__init__(settings, residual_kinds=1)
+    def __init__(self, settings: VaeSettings, adaptive: bool = True) -> None:
+        super().__init__(settings, residual_kinds=1, adaptive=adaptive)
         self.encoder = Encoder(settings, 2 * settings.latent, batch_norm=True)
         self.beta = settings.beta
 
@@ -41,15 +41,17 @@ class Vae(GenerativeNetwork):
         return self.posterior(standardised)[0]
 
     def loss(self, images: Tensor, step: int) -> dict[str, Tensor]:
-        """The negative evidence lower bound, in nats for each pixel and channel."""
+        """The negative evidence lower bound, in nats a pixel and channel, and the expectation."""
         standardised = self.standardise(images)
         mean, log_variance = self.posterior(standardised)
         codes = mean + torch.randn_like(mean) * (log_variance / 2).exp()  # reparameterisation
-        variance = (self.decoder(codes) - standardised).square().mean() + _MIN_VARIANCE
+        reconstructed = self.decoder(codes)
+        variance = (reconstructed - standardised).square().mean() + _MIN_VARIANCE
         divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum() / 2
         return {
             "reconstruction": (1 + (2 * math.pi * variance).log()) / 2,
             "kl": self.beta * divergence / standardised.numel(),
+            "expectation": self.expectation_loss(standardised, reconstructed),
         }
 
 
