@@ -4,11 +4,16 @@ import numpy as np
 import pytest
 from scipy.stats import entropy
 
-from boxwood.labelling.active_learning import Proposal, most_informative_first, propose
+from boxwood.labelling.active_learning import (
+    Proposal,
+    most_informative_first,
+    propose,
+    with_fewest_edits,
+)
 from boxwood.learning.calibration import PlattScaling, logit, normalised_entropy
 from boxwood.models.card import ModelCard
 from boxwood.models.detector import Detector
-from boxwood.structures.detections import Detections
+from boxwood.structures.detections import Annotations, Detections
 
 
 def proposal(uncertainty, seed, novelty=1.0):
@@ -39,3 +44,22 @@ def test_an_object_gets_one_proposal_from_its_class_threshold_on(monkeypatch):
     assert result.found.labels.tolist() == [1, 1]
     expected = entropy([[0.8, 0.9, 0.2, 0.3], [0.2, 0.1, 0.8, 0.7]], base=2).mean()
     assert result.uncertainty == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "threshold"),
+    [
+        ([0.9, 0.3], [], 0.2),
+        ([0.9, 0.3], [0.6], 0.2),  # dropping both saves nothing
+        ([0.9, 0.3], [0.4, 0.35], 0.41),
+        ([0.9, 0.8, 0.3], [0.95, 0.25], 0.26),
+    ],
+)
+def test_a_threshold_rises_only_as_far_as_that_saves_edits(monkeypatch, right, wrong, threshold):
+    boxes = np.array([[10 * n, 0, 10 * n + 9, 9.0] for n in range(len(right + wrong))])
+    raw = Detections(boxes, logit(np.array(right + wrong)), np.zeros(len(boxes), int))
+    monkeypatch.setattr(Detector, "predict_raw", lambda *_: raw)
+    model = Detector(SimpleNamespace(), ModelCard("acf", ("cat",), (PlattScaling(threshold=0.2),)))
+    truth = Annotations.of(boxes[: len(right)])
+    sample = SimpleNamespace(truth=truth, read=lambda: np.zeros((9, 60, 3), np.uint8))
+    assert with_fewest_edits(model, [sample]).thresholds == {"cat": pytest.approx(threshold)}

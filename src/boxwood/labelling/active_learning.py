@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.data.dataset import TaskName
+from boxwood.data.dataset import Sample, TaskName
 from boxwood.data.phash import HASH_BYTES, Hashes, hamming_distances, phash
 from boxwood.io.images import Rgb
 from boxwood.learning.calibration import normalised_entropy
+from boxwood.metrics import match
 from boxwood.models.classifier import Classifier
 from boxwood.models.detector import Detector
 from boxwood.models.model import Model
@@ -18,6 +19,7 @@ from boxwood.structures.detections import Detections
 from boxwood.structures.nms import nms
 
 _MIN_SCORE = 0.1  # weaker detections are background, and add no uncertainty
+_THRESHOLD_MARGIN = 0.01  # above the score of a wrong proposal
 _SAME_OBJECT_IOU = 0.6
 _DROPOUT_PASSES = 30
 _UNCERTAINTY_FLOOR = 0.25  # added, so that novelty counts where the model is confident
@@ -73,6 +75,25 @@ _PREDICTORS: dict[TaskName, Callable[[Any, Rgb], _Prediction]] = {
     "classify": _propose_class,
     "detect": _propose_boxes,
 }
+
+
+def with_fewest_edits(model: Detector, samples: Sequence[Sample]) -> Detector:
+    """The model with each threshold raised as far as that saves edits on these labelled images.
+
+    A right proposal saves one edit, and a wrong one costs one. The model's own thresholds, which
+    are for the best F1 on a few images, admit more wrong ones than that allows. None is lowered,
+    and each is raised no further than needed, since unseen objects score lower than learnt ones.
+    """
+    found = [model.detect(sample.read(), keep_image=False) for sample in samples]
+    matches = match([sample.truth for sample in samples], found, len(model.classes))
+    savings = matches.hits.astype(int) - matches.false_alarms
+    chosen = {}
+    for label, (name, own) in enumerate(model.thresholds.items()):
+        scores, saved = matches.scores[matches.labels == label], savings[matches.labels == label]
+        above = np.minimum(np.unique(scores[saved < 0]) + _THRESHOLD_MARGIN, 1)
+        thresholds = np.append(own, above)
+        chosen[name] = float(thresholds[((scores >= thresholds[:, None]) @ saved).argmax()])
+    return model.with_threshold(chosen)
 
 
 def most_informative_first(proposals: Sequence[Proposal]) -> list[int]:

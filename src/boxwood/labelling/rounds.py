@@ -28,11 +28,12 @@ from boxwood.errors import (
 )
 from boxwood.io.files import reporting_write_errors
 from boxwood.io.images import read_image
-from boxwood.labelling.active_learning import Proposal, propose
+from boxwood.labelling.active_learning import Proposal, propose, with_fewest_edits
 from boxwood.labelling.by_name import NameSearch, needs_download
 from boxwood.labelling.held_out import HeldOutSplit, extend_split
 from boxwood.labelling.store import Store
 from boxwood.labelling.student import train_fast_model
+from boxwood.models.detector import Detector
 from boxwood.models.model import Model
 from boxwood.models.settings import apply_changes
 from boxwood.models.source import ModelSource
@@ -52,6 +53,7 @@ FOLDER = "models"  # within the project's
 _MAX_STEPS = 1000  # of a round, unless the settings ask for more
 _ROUND_MINUTES = 0.5  # for methods without steps
 _PROBE_MINUTES = 2.0  # only a limit: a probe ends when it has seen each image once
+_THRESHOLD_IMAGES = 10  # held-out ones first; few, since the proposals wait for them
 _COMPARISON_GROWTH = 4  # methods are compared again when the images have grown this many times
 
 
@@ -142,6 +144,8 @@ def train_round(
             f"The model learnt nothing from {plural(len(training), 'image')}: it does no better "
             "than chance on the held-out ones. Label more, and check that the labels agree."
         ) from None
+    if isinstance(model, Detector):
+        model = with_fewest_edits(model, [*held_out, *training][:_THRESHOLD_IMAGES])
     done = Round(
         number=last.number + 1 if last else 1,
         images=len(data),

@@ -31,7 +31,7 @@ _PHASES = {
     Phase.RESCORING: ("scoring", "Scoring the earlier rounds on the current held-out images."),
     Phase.FAILED: ("failed", "Training failed. You can go on labelling."),
     Phase.PAUSED: ("paused", "No round starts until you press Train now."),
-    Phase.UP_TO_DATE: ("idle", "The model has learnt from every finished image."),
+    Phase.UP_TO_DATE: ("idle", "No label has changed since the last training."),
     Phase.NO_ROUND_AHEAD: (
         "outdated",
         "No model has learnt from the latest labels. Press Train now, or train the final model.",
