@@ -138,11 +138,12 @@ def test_snapshots_are_blurred_or_left_out(site, door, snapshots):
 def test_the_snapshot_of_a_track_that_has_ended_shows_its_object(site, door, tmp_path):
     frames = [frame.read() for frame in boxwood.read_video(door["source"], stop=4)]
     write_clip(tmp_path / "gone.mp4", frames + [np.full_like(frames[0], 120)] * 12, 10)
-    with site({"door": door | {"source": "gone.mp4", "zones": {"left": LEFT}}}) as supervisor:
+    zones = {"all": [0, 0, 160, 0, 160, 96, 0, 96]}
+    with site({"door": door | {"source": "gone.mp4", "zones": zones}}) as supervisor:
         wait_for_state(supervisor, "door", "ended")
         last = stored(supervisor)[-1]
         rgb = np.asarray(Image.open(io.BytesIO(supervisor.store.snapshot(last["id"]))))
-    assert last["direction"] in ("exit", "end")
+    assert last["direction"] == "end"
     assert ((rgb[..., 0] > 200) & (rgb[..., 1] < 60)).sum() > 500  # the red disc
 
 

@@ -80,8 +80,9 @@ class RecentViews:
 
     def add(self, view: View) -> None:
         """Take the next frame's view."""
-        if self.latest and _tracks(self.latest) - _tracks(view):
-            self._before_leaving.appendleft(self._spaced[0])
+        if self.latest and (gone := _tracks(self.latest) - _tracks(view)):
+            earlier = (one for one in self._spaced if gone <= _tracks(one))
+            self._before_leaving.appendleft(next(earlier, self.latest))
         if not (self._spaced and 0 <= view.frame.time - self._spaced[-1].frame.time < _SPACING):
             self._spaced.append(view)
         self.latest = view
