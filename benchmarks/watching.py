@@ -136,6 +136,14 @@ def cameras(folder, number="16", model=DEFAULT_MODEL):
     worst = max(abs(counts[name, way] - expected[way]) for name in streets for way in expected)
     print(f"`track` counts {expected}, and no camera differs by more than {worst}.")
     print_latencies(webhook, streets)
+    print_confirmation_times(clip, camera)
+
+
+def print_confirmation_times(clip, camera):
+    """The part of the latency that is the scene's: a crossing counts once the foot is clear."""
+    frames = boxwood.track(clip, lookahead=0, **camera)
+    waits = sorted(round(one.time - event.time, 1) for one in frames for event in one.events)
+    print(f"Of that, the people take these seconds to clear the line: {waits}")
 
 
 def print_latencies(webhook, streets):
