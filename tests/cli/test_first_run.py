@@ -29,7 +29,7 @@ def test_the_default_model_is_named_and_the_next_command_runs(run, blank, monkey
     downloads = []
     monkeypatch.setattr(
         "boxwood.io.pretrained_folder.download",
-        lambda name: downloads.append(name) or Path(TINY_DETR),
+        lambda name, **_: downloads.append(name) or Path(TINY_DETR),
     )
     result = run("detect", blank)
     assert result.stdout == f"{blank}: nothing\n"

@@ -146,3 +146,25 @@ def test_known_classes_start_without_detecting_objects_of_other_kinds(shapes):
     person_logit, cat_logit = (backend.predict(one, None).scores.max() for one in (ASTRONAUT, cat))
     assert backend.network.box_head.num_hidden
     assert person_logit > cat_logit + 1
+
+
+@pytest.mark.torch
+def test_hidden_classes_last_through_saving_and_further_training(shapes, tmp_path):
+    dataset = boxwood.read_dataset(shapes).rename_classes({"disc": "Cats", "bar": "dog"})
+    options = {"size": 96, "threads": 1}
+    first = boxwood.train(dataset, "anchor-free", steps=30, **options)
+    first.save(start := tmp_path / "first.boxwood")
+    second = boxwood.train(dataset, "anchor-free", start=start, steps=1, rate=1e-9, **options)
+    before, after = (one.backend.export()[0] for one in (first, second))
+    name = "network.box_head.classes.weight"
+    assert len(before[name]) > len(first.classes) == 2
+    np.testing.assert_allclose(after[name], before[name], atol=1e-5)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("plain", [False, True])
+def test_its_export_finds_the_person(everyday, tmp_path, plain):
+    boxwood.export(everyday, tmp_path / "everyday.onnx", plain=plain)
+    exported = boxwood.load(tmp_path / "everyday.onnx", threads=1)
+    assert "person" in exported.detect(ASTRONAUT).names
+    assert exported.default_classes() == everyday.default_classes()

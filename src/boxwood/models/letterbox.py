@@ -4,7 +4,7 @@ import functools
 import logging
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -34,7 +34,8 @@ class Letterbox:
 
     width: Side
     height: Side
-    always_trims: bool = False  # it was trained on many shapes, so no padding is worth keeping
+    # The network was trained on many shapes, so no padding is worth keeping.
+    always_trims: bool = field(default=False, kw_only=True)
 
     @property
     def size(self) -> tuple[int, int]:
