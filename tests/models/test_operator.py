@@ -10,7 +10,6 @@ from PIL import Image, ImageDraw
 
 import boxwood
 from boxwood.errors import ModelError
-from boxwood.models.backends import AnomalyMap, Evidence
 from boxwood.models.reject_reasons import reason_for
 from boxwood.models.setup_monitor import SetupMonitor
 from boxwood.results.good_examples import GoodExamples, shrink
@@ -19,11 +18,11 @@ GOLDEN = Path(__file__).parents[1] / "golden" / "v2"
 BLUE, RED = (40, 80, 200), (200, 60, 40)
 
 
-def part(colour=BLUE, x=20, gain=1):
+def part(colour=BLUE, x=20):
     image = Image.new("RGB", (128, 96), (150, 150, 150))
     if colour:
         ImageDraw.Draw(image).rectangle((x, 20, x + 50, 70), colour)
-    return (gain * np.asarray(image)).astype(np.uint8)
+    return np.array(image)
 
 
 def with_examples(*files):
@@ -31,20 +30,25 @@ def with_examples(*files):
     return replace(model, card=replace(model.card, examples=files, exposure=None))
 
 
+def spotted():
+    rgb = part()
+    rgb[40:48, 40:48] = 255
+    return rgb
+
+
 @pytest.mark.parametrize(
-    ("rgb", "whole", "hot", "reason"),
+    ("rgb", "reason"),
     [
-        (part(RED), 2, 0.5, "wrong colour"),
-        (part(x=70), 2, 0.5, "missing or misplaced"),
-        (part(None), 2, 0.5, "missing or misplaced"),
-        (part(gain=0.8), 0, 0.05, "local defect"),
-        (part(), 0, 0.5, "large defect"),
+        (part(RED), "wrong colour"),
+        (part(x=70), "missing or misplaced"),
+        (part(None), "missing or misplaced"),
+        (spotted(), "local defect"),
+        (part() + np.random.default_rng(0).integers(0, 50, (96, 128, 1), np.uint8), "large defect"),
     ],
 )
-def test_the_reason_fits_the_defect(rgb, whole, hot, reason):
-    is_hot = np.arange(100).reshape(10, 10) < 100 * hot
-    raw = AnomalyMap(1 + whole, is_hot.astype(np.float32), Evidence(1, whole, None, None))
-    assert reason_for(rgb, raw, is_hot, GoodExamples([shrink(part())])) == reason
+def test_the_reason_fits_the_defect(rgb, reason):
+    heat = (np.abs(rgb - part().astype(float)).max(axis=2) > 10).astype(np.float32)
+    assert reason_for(rgb, heat, 0.5, GoodExamples([shrink(part())])) == reason
 
 
 def test_a_reject_is_drawn_beside_the_nearest_good_image_after_saving(tmp_path):
@@ -80,7 +84,7 @@ def notices(*stretches):
 def test_a_lasting_change_gives_one_notice_and_one_more_when_it_ends():
     dim = [-0.1, -0.1, -0.1, 0, 0]
     assert notices((100, 0), (100, dim), (100, 0)) == [(115, ("darker",)), (215, ())]
-    assert notices((30, [0, 0, 0, 0.05, 0])) == [(15, ("moved right",))]
+    assert notices((30, [0, 0, 0, 0.05, 0])) == [(15, ("further right",))]
 
 
 def test_brief_or_opposite_changes_give_no_notice():

@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import defects
 import numpy as np
 import pytest
 import yaml
+from generated import QUICK
 from PIL import Image
 from sites import (
     DISC_MODEL,
@@ -163,6 +165,18 @@ def test_an_anomaly_detector_and_classifiers_give_an_event_for_each_change(site,
     assert found["images"][0] == boxwood.load(cameras["images"]["model"]).classify(plate).name
     clips = cameras["clips"]
     assert found["clips"][-1] == boxwood.load(clips["model"]).classify(clips["source"]).name
+
+
+@pytest.mark.torch
+def test_a_change_of_the_light_is_an_event(site, tmp_path):
+    rng = np.random.default_rng(0)
+    good, model = defects.write_plates(tmp_path / "good", 20, rng), tmp_path / "plates.boxwood"
+    boxwood.train(good, out=model, threads=1, **QUICK["patchcore"])
+    frames = [(0.75 * np.asarray(defects.plate(rng)[0])).astype(np.uint8) for _ in range(30)]
+    write_clip(tmp_path / "belt.mp4", frames, 30)
+    with site({"belt": {"source": "belt.mp4", "model": str(model)}}) as supervisor:
+        wait_for_state(supervisor, "belt", "ended")
+        assert [one["name"] for one in stored(supervisor) if one["kind"] == "setup"] == ["darker"]
 
 
 @pytest.mark.parametrize("status", [302, 503])

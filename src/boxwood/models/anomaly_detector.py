@@ -92,7 +92,7 @@ class AnomalyDetector(Model):
             verdict, score = Verdict.UNUSABLE, 1.0
         elif score >= threshold:
             verdict, defects = Verdict.DEFECTIVE, _find_defects(heat, threshold, size)
-            reason = reason_for(rgb, raw, heat >= threshold, self._examples).value
+            reason = reason_for(rgb, heat, threshold, self._examples).value
         else:
             verdict = Verdict.GOOD
         drift = raw.evidence.drift if raw.evidence and reason != "blank" else None

@@ -1,4 +1,8 @@
-"""Putting into words why an anomaly detector rejected a part. The verdict does not depend on it."""
+"""Putting into words why an anomaly detector rejected a part. The verdict does not depend on it.
+
+The worst part of the heat map is compared with the model's good images. Damage adds edges, a
+missing part takes edges away, and a wrong colour changes the hue more than the brightness.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,53 +10,57 @@ from PIL import Image
 
 from boxwood.io.drawing import resize_heat
 from boxwood.io.images import Rgb
-from boxwood.models.backends import AnomalyMap
 from boxwood.results.good_examples import GoodExamples, sketch
 from boxwood.results.inspection import Reason
 
-_MIN_COLOUR_CHANGE = 0.05  # of a cell's shares of red, green and blue, summed
-_MIN_COLOUR_AREA = 0.08  # of the image
-_MIN_SHAPE_CORRELATION = 0.85
-_DARK_LEVEL = 0.1  # of the mean level; added to each channel, since black has no colour
+Floats = NDArray[np.float32]
+
+_NEIGHBOURS = 3  # the nearest good images; an edge is expected if all of them have it
+_MIN_LOST_EDGES = 0.25  # of the expected edges' strength
+_EDGE_NOISE = 0.02  # of the mean level, in each cell
+_MIN_HUE_CHANGE = 0.03  # of a cell's shares of red, green and blue, summed
+_MIN_COLOUR_AREA = 0.05  # of the image
+_HUE_OVER_BRIGHTNESS = 0.5  # at least, in a wrong colour
+_DARK_LEVEL = 0.3  # of the mean level; added to each channel, since black has no hue
 _LARGE_AREA = 0.25  # of the image
-_SAMPLED_SIDE = 128  # pixels, at least; a large image is sampled, not averaged
+_SAMPLED_SIDE = 128  # pixels, at least; a large image is sampled, for speed
 
 
-def reason_for(
-    rgb: Rgb, raw: AnomalyMap, is_hot: NDArray[np.bool_], examples: GoodExamples
-) -> Reason:
-    """The reason for a reject. `is_hot` marks the cells of its map that reach the threshold."""
-    step = max(min(rgb.shape[:2]) // _SAMPLED_SIDE, 1)
-    query = sketch(Image.fromarray(rgb[::step, ::step]))
-    # Cells outside the region of interest have the map's lowest score.
-    is_inspected = resize_heat(raw.cells - raw.cells.min(), *query.shape[:2]) > 0
-    if examples and _is_recoloured(query, is_inspected, examples):
-        return Reason.COLOUR
-    if raw.evidence and raw.evidence.whole > raw.evidence.local:
-        return Reason.LAYOUT
-    return Reason.LARGE if is_hot.mean() >= _LARGE_AREA else Reason.LOCAL
+def reason_for(rgb: Rgb, heat: Floats, threshold: float, examples: GoodExamples) -> Reason:
+    """The reason for a reject, from its (rows, columns) scores."""
+    if examples:
+        step = max(min(rgb.shape[:2]) // _SAMPLED_SIDE, 1)
+        query = sketch(Image.fromarray(rgb[::step, ::step]))
+        cells = resize_heat(heat, *query.shape[:2])
+        is_worst = cells >= min((threshold + cells.max()) / 2, cells.max())
+        if _has_wrong_colour(query, examples.sketches, is_worst):
+            return Reason.COLOUR
+        if _lacks_edges(query, examples.sketches[examples.ranked(query)[:_NEIGHBOURS]], is_worst):
+            return Reason.LAYOUT
+    return Reason.LARGE if (heat >= threshold).mean() >= _LARGE_AREA else Reason.LOCAL
 
 
-def _is_recoloured(
-    query: NDArray[np.float32], is_inspected: NDArray[np.bool_], examples: GoodExamples
-) -> bool:
-    """Whether much of the image has colours that no good one has there, in the same shapes."""
-    change = np.abs(_chromaticity(examples.sketches) - _chromaticity(query)).sum(axis=-1)
-    is_changed = (change.min(axis=0) > _MIN_COLOUR_CHANGE) & is_inspected
-    if is_changed.sum() <= _MIN_COLOUR_AREA * is_inspected.sum():
-        return False
+def _has_wrong_colour(query: Floats, good: Floats, is_worst: NDArray[np.bool_]) -> bool:
+    hue = np.abs(_chromaticity(good) - _chromaticity(query)).sum(axis=-1).min(axis=0)
+    brightness = np.abs(good.mean(axis=-1) - query.mean(axis=-1)).min(axis=0)
+    is_widespread = (hue > np.maximum(brightness, _MIN_HUE_CHANGE)).mean() >= _MIN_COLOUR_AREA
     return bool(
-        (_edges(examples.sketches) @ _edges(query[None])[0]).max() >= _MIN_SHAPE_CORRELATION
+        is_widespread and hue[is_worst].sum() > _HUE_OVER_BRIGHTNESS * brightness[is_worst].sum()
     )
 
 
-def _chromaticity(sketches: NDArray[np.float32]) -> NDArray[np.float32]:
+def _lacks_edges(query: Floats, good: Floats, is_worst: NDArray[np.bool_]) -> bool:
+    expected, found = _edges(good).min(axis=0)[is_worst], _edges(query[None])[0][is_worst]
+    lost = np.maximum(expected - found, 0).sum()
+    return bool(lost >= _MIN_LOST_EDGES * (expected + _EDGE_NOISE).sum())
+
+
+def _chromaticity(sketches: Floats) -> Floats:
     levels = sketches + _DARK_LEVEL
     return np.asarray(levels / levels.sum(axis=-1, keepdims=True))
 
 
-def _edges(sketches: NDArray[np.float32]) -> NDArray[np.float32]:
-    """(N, D) unit vectors of the strength of each cell's edges, whatever their colours."""
-    strength = np.hypot(*np.gradient(sketches, axis=(1, 2))).max(axis=-1)
-    rows = strength.reshape(len(sketches), -1)
-    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-6))
+def _edges(sketches: Floats) -> Floats:
+    """From (N, rows, columns, 3) to (N, rows, columns) gradients, in the strongest channel."""
+    down, across = np.gradient(sketches, axis=(1, 2))
+    return np.asarray(np.hypot(down, across).max(axis=-1))

@@ -23,8 +23,8 @@ _WORDS = (
     ("darker", "brighter"),
     ("less red", "redder"),
     ("less blue", "bluer"),
-    ("moved left", "moved right"),
-    ("moved up", "moved down"),
+    ("further left", "further right"),
+    ("higher", "lower"),
 )
 
 

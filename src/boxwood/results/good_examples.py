@@ -47,11 +47,11 @@ class GoodExamples:
 
     def nearest(self, image: Image.Image) -> Image.Image:
         """The one that looks most like the image."""
-        return self._open(self.nearest_row(sketch(image)))
+        return self._open(int(self.ranked(sketch(image))[0]))
 
-    def nearest_row(self, query: NDArray[np.float32]) -> int:
-        """Its row, for a `sketch`. Absolute differences let a defect count less than the pose."""
-        return int(np.abs(self.sketches - query).sum(axis=(1, 2, 3)).argmin())
+    def ranked(self, query: NDArray[np.float32]) -> NDArray[np.intp]:
+        """The rows, nearest to a `sketch` first. By the L1 distance, a defect counts little."""
+        return np.argsort(np.abs(self.sketches - query).sum(axis=(1, 2, 3)))
 
     def _open(self, row: int) -> Image.Image:
         try:

@@ -62,7 +62,7 @@ class SetupChanged:
 
     source: str | None  # the image, video or stream in which it became clear
     frame: int | None
-    changes: tuple[str, ...]  # such as "darker" or "moved left"; none once it is as before
+    changes: tuple[str, ...]  # such as "darker" or "further left"; none once it is as before
 
     def __str__(self) -> str:
         place = self.source if self.frame is None else f"{self.source}, frame {self.frame}"
