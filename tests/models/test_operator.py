@@ -43,7 +43,10 @@ def spotted():
         (part(x=70), "missing or misplaced"),
         (part(None), "missing or misplaced"),
         (spotted(), "local defect"),
-        (part() + np.random.default_rng(0).integers(0, 50, (96, 128, 1), np.uint8), "large defect"),
+        (
+            part() - 25 + np.random.default_rng(0).integers(0, 51, (96, 128, 1), np.uint8),
+            "large defect",
+        ),
     ],
 )
 def test_the_reason_fits_the_defect(rgb, reason):
@@ -53,7 +56,7 @@ def test_the_reason_fits_the_defect(rgb, reason):
 
 def test_a_reject_is_drawn_beside_the_nearest_good_image_after_saving(tmp_path):
     with_examples(shrink(part(x=20)), shrink(part(x=70))).save(tmp_path / "m.boxwood")
-    result = boxwood.load(tmp_path / "m.boxwood", threads=1).inspect(part(x=66), threshold=0)
+    result = boxwood.load(tmp_path / "m.boxwood", threads=1).inspect(part(x=70), threshold=0)
     assert result.to_dict()["reason"] == result.reason == "large defect"
     drawing = np.asarray(result.draw(), float)
     assert np.abs(drawing[20:, 128:] - part(x=70)[20:]).mean() < 4

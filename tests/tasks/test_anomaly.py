@@ -139,7 +139,7 @@ def test_every_part_has_a_row_even_if_it_cannot_be_read(run, detector_file, rng)
     run("inspect", *names, "--model", detector_file, "--out", "v.csv", "--sort", "s", status=1)
     rows = list(csv.DictReader(Path("v.csv").read_text().splitlines()))
     assert [row["file_name"] for row in rows] == names
-    assert [row["reason"] for row in rows] == ["unreadable", "", "unreadable", "unreadable"]
+    assert [row["reason"] for row in rows] == ["unreadable", "wrong colour", *["unreadable"] * 2]
     assert sorted(path.name for path in Path("s/unusable").iterdir()) == ["a.png", "c.png"]
     run("inspect", "c.png", "--model", detector_file, "--out", "v.csv", status=1)
     assert Path("v.csv").read_text().splitlines()[1:] == ["c.png,unusable,1,unreadable,0,,"]

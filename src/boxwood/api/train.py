@@ -19,7 +19,7 @@ from boxwood.labelling.from_names import BareImages
 from boxwood.labelling.student import as_student, train_fast_model
 from boxwood.labelling.teacher import zero_shot_source
 from boxwood.models.model import Model
-from boxwood.models.own_threshold import THRESHOLD, parse_threshold
+from boxwood.models.own_threshold import THRESHOLD, Threshold, parse_threshold
 from boxwood.models.queries import Find
 from boxwood.models.settings import apply_changes
 from boxwood.runtime.events import EventHandler, listening
@@ -111,7 +111,7 @@ def train(
         zero_shot, start = zero_shot_source(find, model), settings.get("start")
         if zero_shot and (split or not isinstance(val, Dataset | None)):
             raise UsageError("--find starts from bare images. Leave out --split and --val.")
-        threshold = settings.pop(THRESHOLD, None)
+        threshold = cast(Threshold | None, settings.pop(THRESHOLD, None))
         images = BareImages.find(data) if zero_shot else None
         data = images.placeholder if images else read_for_method(data, method)
         is_unconstrained = method == "auto" and not (settings or resume or checkpoint or cluster)

@@ -33,10 +33,10 @@ def reason_for(rgb: Rgb, heat: Floats, threshold: float, examples: GoodExamples)
         query = sketch(Image.fromarray(rgb[::step, ::step]))
         cells = resize_heat(heat, *query.shape[:2])
         is_worst = cells >= min((threshold + cells.max()) / 2, cells.max())
-        if _has_wrong_colour(query, examples.sketches, is_worst):
-            return Reason.COLOUR
         if _lacks_edges(query, examples.sketches[examples.ranked(query)[:_NEIGHBOURS]], is_worst):
             return Reason.LAYOUT
+        if _has_wrong_colour(query, examples.sketches, is_worst):
+            return Reason.COLOUR
     return Reason.LARGE if (heat >= threshold).mean() >= _LARGE_AREA else Reason.LOCAL
 
 

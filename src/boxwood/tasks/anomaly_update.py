@@ -49,6 +49,8 @@ def add_good_images(
     splits: Splits, method: Method, settings: Any, context: TrainContext
 ) -> AnomalyDetector:
     """The model `settings.start`, which also passes the training images. Its threshold stays."""
+    from boxwood.methods.anomaly.patchcore import add_images  # loads PyTorch
+
     started = time.monotonic()
     if splits.roi:
         raise UsageError("With start, the model keeps its region. Leave out --region and --ignore.")
@@ -72,7 +74,7 @@ def add_good_images(
         log.warning("Left out, as blank or badly exposed: %s.", abbreviate(unusable))
     added = given.subset(compress(given, is_usable))
 
-    backend = method.module.add_images(model.backend, _Images(added), context)
+    backend = add_images(model.backend, _Images(added), context)
     hashes = np.vstack([model.train_hashes, splits.train_hashes[is_usable]])
     updated = in_its_precision(replace(model, backend=backend, train_hashes=hashes, source=None))
     rejected = [

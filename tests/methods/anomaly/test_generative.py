@@ -52,7 +52,7 @@ def test_reconstructions_follow_the_image(backend):
 def test_a_stain_is_the_peak_of_the_map_and_is_not_reconstructed(backend):
     stained = part(100)
     stained[26:30, 6:10] = 220
-    score, cells = backend.anomaly_map(stained)
+    score, cells, _ = backend.anomaly_map(stained)
     assert score > 2 * max(backend.anomaly_map(part(n)).score for n in range(100, 110))
     row, column = np.unravel_index(cells.argmax(), cells.shape)
     assert 26 <= 2 * row < 32
