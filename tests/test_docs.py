@@ -112,6 +112,7 @@ def inputs(tmp_path_factory, shapes, portraits, plates, moves):
             Image.open("new/0.png").resize((400, 400)).save(name)
         for name, part in ("plates", ""), ("good-plates", "train/good"), ("new-plates", "test"):
             shutil.copytree(plates / part, name)
+        shutil.copytree(plates / "test/good", "false-rejects")
         shutil.copy(min(Path("plates/test/stain").iterdir()), "plate.png")
 
         shutil.copytree(moves, "moves")
