@@ -4,7 +4,7 @@ A frozen backbone sees the image shrunk to a square, which shows what is missing
 also sees a large image in detail, which is the same as tiles without their seams.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from torch.nn import functional
 from boxwood.io.model_file import Arrays
 from boxwood.models.letterbox import PAD_VALUE
 from boxwood.nn.backbone import Backbone
-from boxwood.nn.drift import DriftCorrection, shrink
+from boxwood.nn.drift import CELLS, Alignment, LightCorrection, shrink
 from boxwood.nn.patch_features import PositionNorm
 
 STRIDES = 8, 16  # of the two levels that make a patch; the grid of patches has the coarser
@@ -23,6 +23,7 @@ _DIMENSIONS = 128  # of a patch, after PCA
 _SHRINKAGE = 0.01  # of the mean variance, added to the descriptors' covariance
 _WORST_CELLS = 4  # whose mean is a map's score
 _WHOLE_WEIGHT = 0.5  # of the descriptor's score, beside the patches'
+_PLACE_HANDICAP = 1.0  # deviations; good parts differ more by position than otherwise
 _COVERED = -1.0  # the score of a patch, in deviations, under which a bank need not gain it
 _EPSILON = 1e-6
 
@@ -155,7 +156,7 @@ class GoodImages(nn.Module):
 class Features(NamedTuple):
     """What the backbone makes of a batch."""
 
-    drifts: Tensor  # (B, 5), as `DriftCorrection.measure` gives them
+    drifts: Tensor  # (B, 5) the log gains of R, G and B, and the x and y shift as shares
     views: Sequence[Tensor]  # (B, P, C) patches of the shrunk image, and of a large one in detail
 
     @property
@@ -164,8 +165,12 @@ class Features(NamedTuple):
         return self.views[0].mean(dim=1)
 
 
+def _planes(images: Tensor) -> Tensor:
+    return images.permute(0, 3, 1, 2).float()
+
+
 class PatchCoreNetwork(nn.Module):
-    """Takes (B, H, W, 3) RGB bytes of one size. It has a detail view unless that is the square."""
+    """Takes (1, H, W, 3) RGB bytes of one size. It has a detail view unless that is the square."""
 
     projections: Tensor  # (views, C, D)
     mask: Tensor | None  # (1, 1, rows, columns) 1 where the image is inspected, or else 0
@@ -173,7 +178,8 @@ class PatchCoreNetwork(nn.Module):
     def __init__(self, backbone: Backbone, side: int, size: tuple[int, int]) -> None:
         super().__init__()
         self.backbone, self.side, self.size = backbone.requires_grad_(False), side, size
-        self.correction = DriftCorrection(size)
+        self.axes = [Alignment(3, size[0]), Alignment(2, size[1])]
+        self.alignments, self.light = nn.ModuleList(self.axes), LightCorrection(size)
         channels = sum(backbone.channels)
         length = min(channels, _DIMENSIONS)
         sizes = dict.fromkeys([(side, side), size])
@@ -204,14 +210,22 @@ class PatchCoreNetwork(nn.Module):
         """The columns and rows of `mask`."""
         return self.size[0] // _MASK_STRIDE, self.size[1] // _MASK_STRIDE
 
-    def planes(self, images: Tensor) -> Tensor:
-        """(B, 3, H, W) levels from 0 to 255, grey outside the region."""
-        return self._masked(images.permute(0, 3, 1, 2).float())
+    def fit_drift(self, images: Callable[[], Iterable[Tensor]]) -> None:
+        """Learn the usual position and light. Each call of `images` yields the same good ones."""
+        profiles = [self._profiles(_planes(image)) for image in images()]
+        for axis, along in zip(self.axes, zip(*profiles, strict=True), strict=True):
+            axis.fit(torch.cat(along))
+        thumbnails = [self.light.thumbnails(self._aligned(image)[0]) for image in images()]
+        is_inspected = torch.ones(CELLS, CELLS, dtype=torch.bool)
+        if self.mask is not None:
+            is_inspected = functional.adaptive_avg_pool2d(self.mask, CELLS) > 0.5
+        self.light.fit(torch.cat(thumbnails), is_inspected)
 
     def extract(self, images: Tensor) -> Features:
-        """Correct the light, and describe the patches of each view."""
-        planes, drifts = self.correction(self.planes(images))
-        planes = self._masked(planes)
+        """Undo the drift, and describe the patches of each view."""
+        planes, shifts = self._aligned(images)
+        planes, gains = self.light(planes)
+        planes, drifts = self._masked(planes), torch.cat([gains, shifts], dim=1)
         views = [shrink(planes, self.size, self.side), planes][: len(self.projections)]
         return Features(drifts, [self._patches(view) for view in views])
 
@@ -234,7 +248,7 @@ class PatchCoreNetwork(nn.Module):
         pairs = zip(self.banks, distances, strict=True)
         scores, maps = zip(*(bank(one) for bank, one in pairs), strict=True)
         local = torch.stack(scores[1:], dim=1).amax(dim=1)
-        total = local.maximum(scores[0]) + _WHOLE_WEIGHT * self.gaussian.scale(whole)
+        total = local.maximum(scores[0] - _PLACE_HANDICAP) + _WHOLE_WEIGHT * self.gaussian.scale(whole)
 
         grid = [2 * side for side in self.banks[-1].grid[::-1]]
         resized = [functional.interpolate(_centred(one), grid, mode="bilinear") for one in maps]
@@ -256,11 +270,24 @@ class PatchCoreNetwork(nn.Module):
         outputs |= {"descriptors": descriptors, "drifts": features.drifts}
         return outputs | {f"view{number}": one for number, one in enumerate(features.views)}
 
+    def _pixel_mask(self) -> Tensor | None:
+        return None if self.mask is None else functional.interpolate(self.mask, self.size[::-1])
+
     def _masked(self, planes: Tensor) -> Tensor:
-        if self.mask is None:
-            return planes
-        mask = functional.interpolate(self.mask, self.size[::-1])
-        return planes * mask + PAD_VALUE * (1 - mask)
+        mask = self._pixel_mask()
+        return planes if mask is None else planes * mask + PAD_VALUE * (1 - mask)
+
+    def _profiles(self, planes: Tensor) -> list[Tensor]:
+        grey, mask = planes.mean(dim=1, keepdim=True), self._pixel_mask()
+        return [axis.profile(grey, mask) for axis in self.axes]
+
+    def _aligned(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """(1, 3, H, W) levels that are grey outside the region, and the (1, 2) shift they had."""
+        planes, shifts = _planes(images), []
+        for axis, profile in zip(self.axes, self._profiles(planes), strict=True):
+            planes, shift = axis(planes, profile)
+            shifts.append(shift)
+        return self._masked(planes), torch.stack(shifts, dim=1)
 
     def _patches(self, planes: Tensor) -> Tensor:
         """(B, P, C): both levels, averaged over three cells each way."""

@@ -29,7 +29,6 @@ from boxwood.models.time_budget import Share
 from boxwood.nn.anomaly_backend import TorchAnomalyBackend
 from boxwood.nn.backbone import Backbone, find_weights
 from boxwood.nn.checkpoint import load_weights, saved_weights
-from boxwood.nn.drift import CELLS
 from boxwood.nn.patchcore_backend import PatchCoreBackend
 from boxwood.nn.patchcore_network import STRIDES, GoodImages, PatchCoreNetwork
 from boxwood.nn.settings import without_paths
@@ -39,7 +38,7 @@ from boxwood.runtime.threads import limit_blas_threads
 
 log = logging.getLogger(__name__)
 
-_THUMBNAILS = 256  # images from which the usual light is learnt
+_DRIFT_IMAGES = 128  # from which the usual position and light are learnt
 _INT8_PIXELS = 24 * 224**2  # of the images on which int8 is calibrated
 _MIN_INT8_PIXELS = 160**2  # of the input; a smaller one gains little
 _CANDIDATES = 12  # random patches for each one that a coreset keeps
@@ -94,13 +93,11 @@ def _prepare(
     weights = find_weights(settings.backbone, settings.weights) if settings.pretrained else None
     backbone = Backbone(settings.backbone, STRIDES, pretrained=settings.pretrained, weights=weights)
     network = PatchCoreNetwork(backbone, settings.size, size)
-    is_inspected = torch.ones(CELLS, CELLS, dtype=torch.bool)
     if data.region:
         network.mask = torch.tensor(data.region.mask(network.mask_grid))[None, None].float()
-        is_inspected = torch.tensor(data.region.mask((CELLS, CELLS)))
-    planes = (network.planes(torch.tensor(data.images[row][None])) for row in order[:_THUMBNAILS])
-    thumbnails = torch.cat([network.correction.thumbnails(one) for one in planes])
-    network.correction.fit(thumbnails, is_inspected)
+    network.fit_drift(
+        lambda: (torch.tensor(data.images[row][None]) for row in order[:_DRIFT_IMAGES])
+    )
 
     backend = _backend(network, without_paths(settings), context.hardware)
     is_worthwhile = settings.precision == "auto" and width * height >= _MIN_INT8_PIXELS

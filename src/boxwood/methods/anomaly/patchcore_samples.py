@@ -58,7 +58,8 @@ def drifted(rgb: Rgb, rng: np.random.Generator) -> Rgb:
     margin = math.ceil((_MAX_SHIFT + math.radians(_MAX_DEGREES) / 2) * max(width, height))
     image = Image.fromarray(np.pad(rgb, [(margin, margin), (margin, margin), (0, 0)], "edge"))
     if rng.random() < 0.5:  # the others stay as sharp as they were
-        image = image.rotate(rng.uniform(-_MAX_DEGREES, _MAX_DEGREES), Image.Resampling.BICUBIC)
+        degrees, fraction = rng.uniform(-_MAX_DEGREES, _MAX_DEGREES), rng.uniform(-0.5, 0.5, 2)
+        image = image.rotate(degrees, Image.Resampling.BICUBIC, translate=tuple(fraction))
     x, y = np.rint(margin + rng.uniform(-_MAX_SHIFT, _MAX_SHIFT, 2) * (width, height)).tolist()
     exposure = rng.uniform(-_MAX_EXPOSURE, _MAX_EXPOSURE)
     gains = np.exp(exposure + rng.uniform(-_MAX_WHITE_BALANCE, _MAX_WHITE_BALANCE, 3))
