@@ -1,6 +1,8 @@
 """Accuracy, robustness and speed of the anomaly methods, through the command line on one thread.
 
     python benchmarks/anomalies.py accuracy SET [options of `train`]
+    python benchmarks/anomalies.py drift SET     # the test images relit, shifted and recoloured
+    python benchmarks/anomalies.py tray mvtec_bottle  # 5 megapixels: a missing part, and a scratch
     python benchmarks/anomalies.py hidden SET    # 2% of the training images are defective
     python benchmarks/anomalies.py tenfold SET   # ten times the training images
     python benchmarks/anomalies.py speed SET     # beside anomalib's PatchCore on ResNet-18
@@ -21,7 +23,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from accuracy import run, show
 from common import DATA
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageDraw, ImageEnhance
 from scipy.ndimage import gaussian_filter
 from sklearn.metrics import roc_auc_score
 from varied_parts import write_brackets
@@ -77,6 +79,65 @@ def baseline(folder, model, options):
         name: roc_auc_score(is_defective, one.max(axis=(1, 2))) for name, one in maps.items()
     }
     show(folder.name, evaluate(folder, model) | baselines | costs)
+
+
+def relit(rgb, gains):
+    """The image with its channels multiplied."""
+    return (rgb * np.float32(gains)).round().clip(0, 255).astype(np.uint8)
+
+
+def shifted(rgb):
+    """The image moved right and down by 2%."""
+    height, width = rgb.shape[:2]
+    margins = (round(0.02 * height), 0), (round(0.02 * width), 0), (0, 0)
+    return np.pad(rgb, margins, "edge")[:height, :width]
+
+
+def drift(folder, model, options):
+    """The shares of good and defective test images that are rejected, after each change."""
+    train(folder, model, options)
+    detector, paths = boxwood.load(model, threads=1), sorted(folder.glob("test/*/*"))
+    is_good = np.array([path.parent.name == "good" for path in paths])
+    images = [np.array(Image.open(path).convert("RGB")) for path in paths]
+    changes = {
+        "unchanged": np.asarray,
+        "exposure 0.85": lambda rgb: relit(rgb, 0.85),
+        "exposure 1.15": lambda rgb: relit(rgb, 1.15),
+        "white balance 5%": lambda rgb: relit(rgb, (1.05, 1, 0.95)),
+        "shifted 2%": shifted,
+        "wrong colour": lambda rgb: np.where(rgb < 240, relit(rgb, (1.4, 1, 0.6)), rgb),
+    }
+    for name, change in changes.items():
+        rejected = np.array([not detector.inspect(change(rgb)).is_good for rgb in images])
+        show(name, {"good": rejected[is_good].mean(), "defective": rejected[~is_good].mean()})
+
+
+def tray(folder, model, options):
+    """Trays of twelve good parts, at 2448 x 2048: whole, with one missing, and with a scratch."""
+    rng = np.random.default_rng(0)
+
+    def draw(paths, fault=None):
+        image, faulty = Image.new("RGB", (2448, 2048), "white"), rng.integers(12)
+        for place in range(12):
+            part = Image.open(rng.choice(paths)).resize((560, 560), Image.Resampling.BICUBIC)
+            if place == faulty and fault == "missing":
+                continue
+            if place == faulty and fault == "scratch":
+                x, y = rng.integers(240, 300, 2).tolist()
+                ImageDraw.Draw(part).line((x, y, x + 24, y + 18), (170, 170, 170), 3)
+            corner = np.array([26 + 612 * (place % 4), 60 + 682 * (place // 4)])
+            image.paste(part, (corner + rng.integers(-6, 7, 2)).tolist())
+        return image
+
+    (good := model.parent / "trays").mkdir()
+    parts = sorted(folder.glob("train/good/*"))
+    for number in range(24):
+        draw(parts[40:]).save(good / f"{number}.bmp")
+    show("training", train(good, model, options)[1])
+    detector = boxwood.load(model, threads=1)
+    for fault in None, "missing", "scratch":
+        results = [detector.inspect(draw(parts[:40], fault)) for _ in range(8)]
+        print(fault or "whole", *(f"{one.score:.2f} {one.reason or 'good'}," for one in results))
 
 
 def hidden(folder, model, options):
@@ -141,7 +202,9 @@ def speed(folder, model, options):
 
 
 if __name__ == "__main__":
-    benchmarks = {one.__name__: one for one in (accuracy, baseline, hidden, tenfold, speed)}
+    benchmarks = {
+        one.__name__: one for one in (accuracy, drift, tray, baseline, hidden, tenfold, speed)
+    }
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("name", choices=["mvtec_bottle", "magnetic_tile", "brackets"])

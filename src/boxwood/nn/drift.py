@@ -9,7 +9,7 @@ from torch.nn import functional
 CELLS = 32  # along each side of a thumbnail
 _MAX_SHIFT = 0.04  # of a side
 _MIN_CORRELATION = 0.5  # of a typical good profile with their mean, for parts to be aligned at all
-_USABLE_LEVELS = 12, 215  # darker cells are noisy, and brighter ones soon clip
+_USABLE_LEVELS = 3, 215  # darker cells are noisy, and brighter ones soon clip
 _CLIPPED = 250  # a level from which the true one may be higher
 _NOISE = 0.02  # of a cell's logarithm, at least
 _MAX_RESIDUAL = 0.2  # of one cell's logarithm, so that a defect is not taken for a change of light
@@ -136,9 +136,7 @@ class LightCorrection(nn.Module):
         levels, (low, high) = self.mean.exp(), _USABLE_LEVELS
         is_usable = ((levels > low) & (levels < high)).all(dim=0)
         weights = (is_usable + 1e-4) * is_inspected.flatten() + 1e-9
-        self.weights.copy_(weights[:, None] / weights.sum())
-        residuals = thumbnails - self.mean - self.measure(thumbnails)[:, :, None]
-        weights /= residuals.square().mean(dim=(0, 1)) + _NOISE**2
+        weights /= (thumbnails.var(dim=0, correction=0).mean(dim=0) + _NOISE**2) ** 2
         self.weights.copy_(weights[:, None] / weights.sum())
 
         self.highlights.copy_(functional.max_pool2d(levels.view_as(self.highlights), 3, 1, 1))

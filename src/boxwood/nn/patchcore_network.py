@@ -248,7 +248,9 @@ class PatchCoreNetwork(nn.Module):
         pairs = zip(self.banks, distances, strict=True)
         scores, maps = zip(*(bank(one) for bank, one in pairs), strict=True)
         local = torch.stack(scores[1:], dim=1).amax(dim=1)
-        total = local.maximum(scores[0] - _PLACE_HANDICAP) + _WHOLE_WEIGHT * self.gaussian.scale(whole)
+        total = local.maximum(scores[0] - _PLACE_HANDICAP) + _WHOLE_WEIGHT * self.gaussian.scale(
+            whole
+        )
 
         grid = [2 * side for side in self.banks[-1].grid[::-1]]
         resized = [functional.interpolate(_centred(one), grid, mode="bilinear") for one in maps]

@@ -82,7 +82,11 @@ def train(data: AnomalyData, settings: PatchCoreSettings, context: TrainContext)
             if phase.is_out_of_time():
                 break
             scores[row] = backend.anomaly_map(data.images[row]).score
-    return AnomalyFit(backend, History(), scores, find_suspects(scores))
+    suspects = find_suspects(scores)
+    # The threshold must hold on a line that drifts, so every second image gives a copy's score.
+    is_drifted = samples.is_copy & is_inlier & (samples.rows % 2 == 0)
+    scores[samples.rows[is_drifted].numpy()] = found[is_drifted].numpy()
+    return AnomalyFit(backend, History(), scores, suspects)
 
 
 def _prepare(
