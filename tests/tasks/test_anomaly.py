@@ -226,3 +226,20 @@ def test_a_missing_part_of_a_large_image_is_found(tmp_path, rng):
     result = model.inspect(board(places[:3]))
     assert (model.settings.size, model.settings.tile, result.verdict) == (224, 448, "defective")
     assert (result.defects.boxes[0, :2] > 400).all()
+
+
+def test_a_model_keeps_what_it_ignores_and_passes_a_drifted_part(tmp_path, rng):
+    write_plates(tmp_path / "good", 24, rng)
+    model = boxwood.train(tmp_path, out=tmp_path / "m.boxwood", ignore="32,32,64,96", **PATCHCORE)
+    model, good = boxwood.load(model.files[0]), np.array(plate(rng)[0])
+    ignored, inspected = good.copy(), good.copy()
+    ignored[40:88, 38:58] = inspected[40:88, 72:92] = 255, 0, 0
+    score = model.inspect(good).score
+    assert model.inspect(ignored).score == pytest.approx(score, abs=1e-4)
+    assert model.inspect(inspected).verdict == "defective"
+    moved = np.pad(good, [(0, 0), (3, 0), (0, 0)], "edge")[:, :128]
+    change = (
+        model.inspect((0.85 * moved).round().astype(np.uint8)).drift - model.inspect(good).drift
+    )
+    np.testing.assert_allclose(change[:3], np.log(0.85), atol=0.02)
+    np.testing.assert_allclose(change[3:], [3 / 128, 0], atol=1.1 / 128)
