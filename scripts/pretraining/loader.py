@@ -40,6 +40,14 @@ BATCH_SHAPES = (
     BatchShape(384, 320, 6, 0, 0.3),
     BatchShape(512, 384, 4, 0, 0.2),
 )
+# Without an end on larger crops, an object that fills the input gets several partial boxes.
+LATE_BATCH_SHAPES = (
+    BatchShape(256, 256, 4, 8, 0.15),
+    BatchShape(416, 320, 6, 0, 0.45),
+    BatchShape(320, 416, 6, 0, 0.15),
+    BatchShape(512, 384, 4, 0, 0.25),
+)
+LATE_PROGRESS = 0.77
 MIN_SIDE, MAX_SIDE = 170, 640  # pixels; of a photograph's longer side in a mosaic
 MIN_GAP = 56  # pixels; a narrower part of a mosaic stays empty
 MIN_OBJECT_SIDE = 7  # pixels
@@ -174,7 +182,7 @@ def degrade(rgb, rng):
 
 @dataclass
 class PretrainingLoader(DataLoader):
-    """A batch depends only on its step's number, so a training resumes exactly."""
+    """A batch depends only on its step's number and the progress, so a training can resume."""
 
     corpus: Path
     photographs: list
@@ -183,10 +191,14 @@ class PretrainingLoader(DataLoader):
     scenes: SceneGenerator
     seed: int = 0
     step: int = 0
+    shapes: tuple = BATCH_SHAPES
 
     def __post_init__(self):
         self.labels = [labels_of(photograph) for photograph in self.photographs]
         self.cumulative = np.cumsum(self.weights) / np.sum(self.weights)
+
+    def set_progress(self, progress):
+        self.shapes = BATCH_SHAPES if progress < LATE_PROGRESS else LATE_BATCH_SHAPES
 
     def state_dict(self):
         return {"step": self.step}
@@ -197,7 +209,7 @@ class PretrainingLoader(DataLoader):
     def __next__(self):
         self.step += 1
         rng = np.random.default_rng([self.seed, self.step])
-        shape = BATCH_SHAPES[rng.choice(len(BATCH_SHAPES), p=[one.share for one in BATCH_SHAPES])]
+        shape = self.shapes[rng.choice(len(self.shapes), p=[one.share for one in self.shapes])]
         crops = [self.mosaic(shape.width, shape.height, rng) for _ in range(shape.mosaics)]
         crops += [self.scene(rng) for _ in range(shape.scenes)]
         images = torch.from_numpy(np.stack([rgb for rgb, _ in crops]))
