@@ -63,7 +63,7 @@ class RegionOfInterest:
         """(rows, columns) the cells that are mostly inside; or, if none is, those that are most."""
         self.check(size)
         coverage = self.coverage(size, grid)
-        return np.asarray(coverage >= min(0.5, coverage.max()))
+        return np.asarray(coverage >= min(0.5, float(coverage.max())))
 
     def fault(self, size: Size) -> str | None:
         """Why it does not fit an image of this size, or None. A polygon may cross the edge."""

@@ -178,7 +178,7 @@ def _tile_side(length: int, across: int) -> int:
 
 def _can_be_tiled(read: Reader) -> bool:
     try:
-        return max(read().shape[:2]) >= 2 * _MIN_TILE
+        return int(max(read().shape[:2])) >= 2 * _MIN_TILE
     except PictureError:
         return False
 
