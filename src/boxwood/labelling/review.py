@@ -188,6 +188,7 @@ class Review:
             images = {id: self._store.image(id) for id in {e.image for e in (*entries, *kept)}}
         still_open = filter(None, (entry.on(images[entry.image]) for entry in entries))
         suspects = [_describe(entry, images[entry.image], names) for entry in still_open]
+        kept = [entry.on(images[entry.image]) or entry for entry in kept]
         if job:
             state = AuditState.RUNNING
         elif error:
