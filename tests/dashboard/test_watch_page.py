@@ -14,8 +14,8 @@ def page(site):
     with chromium() as browser:
         # The browser's own time zone must change nothing.
         page, errors = browser.new_page(timezone_id="Pacific/Auckland"), []
-        page.on("pageerror", errors.append)
-        page.on("dialog", errors.append)
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("dialog", lambda dialog: errors.append(dialog))
         page.goto(site.server.url)
         page.fill("#token", site.server.token)
         page.keyboard.press("Enter")

@@ -68,7 +68,7 @@ class Database:
         self._lock = threading.Lock()
         with self._reporting_errors():
             self._connection = sqlite3.connect(
-                path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
             try:
                 self._prepare(is_writer)
