@@ -188,7 +188,8 @@ def in_its_precision(model: AnomalyDetector) -> AnomalyDetector:
         return model
     from boxwood.tasks.precision import open_graph  # loads ONNX Runtime
 
-    network = open_graph(model, *backend.export_graph(), model.settings)
+    graph, arrays = backend.export_graph()
+    network = open_graph(model, graph, arrays, model.settings)
     return replace(model, backend=OnnxAnomalyDetector(network, model.settings))
 
 

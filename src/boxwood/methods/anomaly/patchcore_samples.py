@@ -93,8 +93,8 @@ def extract_samples(
         function = backend.extract_in_float if job in in_float else extract
         return function(drifted(rgb, rng) if copy else rgb)
 
-    found = ordered_map(features_of, jobs, context.threads)
-    found = track(found, "Extracting features", len(jobs))
+    features_in_order = ordered_map(features_of, jobs, context.threads)
+    found = track(features_in_order, "Extracting features", len(jobs))
     first = list(islice(found, max(_PCA_PATCHES // positions[-1], 16)))
     by_view = zip(*(one.views for one in first), strict=True)
     network.fit_projections([torch.cat(one).flatten(0, 1) for one in by_view])
