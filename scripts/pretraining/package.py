@@ -3,7 +3,8 @@
     python scripts/pretraining/package.py CORPUS WORK --minutes N [--weights FILE] [--out FILE]
 
 It reads WORK/weights.safetensors, or the weights or checkpoint that `--weights` names. The classes,
-their calibration and their thresholds are chosen on the held-out photographs.
+their calibration and their thresholds are chosen on the held-out photographs. On those, an input of
+384 pixels has a higher AP than a larger one.
 """
 
 import argparse
@@ -189,7 +190,7 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, required=True, help="that the pretraining took")
     parser.add_argument("--weights", type=Path)
     parser.add_argument("--out", type=Path, default=BUILT_IN["everyday"])
-    parser.add_argument("--size", type=int, default=512, help="the longer side of the input")
+    parser.add_argument("--size", type=int, default=384, help="the longer side of the input")
     parser.add_argument("--every", type=int, default=1, help="use every Nth held-out photograph")
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     cv2.setNumThreads(1)

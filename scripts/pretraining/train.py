@@ -15,17 +15,19 @@ import numpy as np
 import torch
 from corpus import CLASSES, DOUBTFUL, read_photographs, read_rgb, read_sources
 from loader import OTHER, PretrainingLoader, labels_of, sure_boxes
-from safetensors.torch import load_file, save_file
+from safetensors.numpy import load_file, save_file
 from scipy.io import loadmat
 from synthetic_scenes import SceneGenerator, as_sprite, cut_out
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.tile_cache import AnnotatedImage
+from boxwood.io.model_file import read_model_file
 from boxwood.models.context import Hardware, TrainContext
 from boxwood.models.letterbox import Letterbox
 from boxwood.nn.backbone import find_weights
 from boxwood.nn.backend import TorchDetector
 from boxwood.nn.box_coding import centres
+from boxwood.nn.checkpoint import load_weights, saved_weights
 from boxwood.nn.heads.anchor_free import ObjectnessHead
 from boxwood.nn.layers import TopDownNeck
 from boxwood.nn.losses import quality_focal_loss, softmax_cross_entropy
@@ -164,7 +166,7 @@ def main(corpus, work, minutes, threads, seed, resume, start):
     torch.manual_seed(seed)
     network = build_network(find_weights(SETTINGS.backbone, None))
     if start:
-        network.load_state_dict(load_file(start))
+        load_weights(network, load_file(start))
     backend, val = TorchDetector(network, SETTINGS, threads), as_dataset(corpus, held_out)
     context = TrainContext(
         seed, Hardware(threads), checkpoint=work / "training.resume", resume=resume
@@ -178,8 +180,9 @@ def main(corpus, work, minutes, threads, seed, resume, start):
 
     with listening(report):
         print(trainer.fit().curve)
-    weights = {name: tensor.contiguous() for name, tensor in network.state_dict().items()}
-    save_file(weights, work / "weights.safetensors")
+    # The last weights, since so small a validation set cannot tell which are the best.
+    arrays, _ = read_model_file(context.checkpoint, "checkpoint")
+    save_file(dict(saved_weights(arrays)), work / "weights.safetensors")
 
 
 if __name__ == "__main__":
