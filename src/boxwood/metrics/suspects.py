@@ -69,11 +69,11 @@ class Suspect:
             "file": self.file,
             "kind": str(self.kind),
             "score": round(self.score, 4),
-            "box": self.box and list(self.box),
+            "box": self.box and [round(edge, 1) for edge in self.box],
             "class": self.name,
             "fix": {
                 "class": self.suggested_name,
-                "box": self.suggested_box and list(self.suggested_box),
+                "box": self.suggested_box and [round(edge, 1) for edge in self.suggested_box],
             },
             "advice": self.advice,
         }
