@@ -44,6 +44,11 @@ OVERLAP = 0.45
 ALWAYS_OFFERED = CLASSES[:10]
 MIN_AP50, MIN_OBJECTS = 0.5, 10  # on the held-out photographs, for any other class to be offered
 PRIVATE = "person", "face", "number plate"
+ALTERNATIVES = (
+    ("car", "bus", "truck", "train"),
+    ("bicycle", "motorcycle"),
+    ("cat", "dog", "horse", "cow", "sheep"),
+)
 TERMS = (
     "The weights are Apache-2.0. They start from timm's, trained on ImageNet-1k. The photographs "
     "are of COCO, PASCAL VOC, ImageNet, Open Images, Stanford 40, Flickr8k, BSDS500, OSIE, "
@@ -77,7 +82,7 @@ def build_detector(weights, size, classes, calibrations):
     network = anchor_free.build(NetworkSpec(config, settings, len(classes))).eval()
     StartModel("weights", list(CLASSES), [], {}, weights).copy_weights(network, classes + hidden)
     card = ModelCard("anchor-free", classes, calibrations, parts=tuple(PARENTS), private=PRIVATE)
-    return Detector(TorchDetector(network, settings, 1), card)
+    return Detector(TorchDetector(network, settings, 1), replace(card, alternatives=ALTERNATIVES))
 
 
 def truth_of(photograph, classes):

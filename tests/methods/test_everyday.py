@@ -15,6 +15,7 @@ from boxwood.methods.detectors.known_classes import known_class
 from boxwood.models.context import TrainContext
 from boxwood.models.source import BUILT_IN
 from boxwood.structures.boxes import iou
+from boxwood.structures.detections import Detections
 
 PROMISED = "person,face,bicycle,motorcycle,car,bus,truck,number plate,cat,dog"
 ASTRONAUT = np.pad(data.astronaut()[::2, ::2], ((128,), (128,), (0,)), constant_values=128)
@@ -51,6 +52,21 @@ def test_its_card_has_a_score_for_each_class_and_the_terms(everyday, run):
 def test_it_finds_a_person_and_her_face_in_colour_and_in_grey(everyday, name, mode):
     found = best(everyday.detect(Image.fromarray(ASTRONAUT).convert(mode)), name)
     assert iou(found.boxes, np.array([ASTRONAUT_BOXES[name]])).max(initial=0) > 0.5
+
+
+def test_one_vehicle_is_not_both_a_car_and_a_truck(everyday):
+    names = "car", "truck", "person", "truck"
+    boxes = np.array([[0, 0, 90, 50], [2, 0, 90, 52], [0, 0, 90, 50], [60, 0, 150, 50]], float)
+    raw = Detections(
+        boxes, np.array([9.0, 1, 1, 1]), np.array([*map(everyday.classes.index, names)])
+    )
+    found = everyday.apply_calibration(raw, None)
+    assert sorted(zip(found.names, found.boxes[:, 0], strict=True)) == [
+        ("car", 0),
+        ("person", 0),
+        ("truck", 60),
+    ]
+    assert len(everyday.apply_calibration(raw, 0)) == 4
 
 
 def test_it_finds_nothing_in_textures_or_among_objects_of_other_kinds(everyday):

@@ -45,6 +45,8 @@ class ModelCard:
     parts: tuple[str, ...] = ()
     # A detector's classes that identify people, if it has others that blurring can leave visible.
     private: tuple[str, ...] = ()
+    # Groups of a detector's classes of which one object can have only one, such as car and truck.
+    alternatives: tuple[tuple[str, ...], ...] = ()
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):

@@ -20,7 +20,10 @@ from boxwood.models.backends import DetectorBackend, SkipsWeakBoxes
 from boxwood.models.model import Model
 from boxwood.models.tiling import predict_tiled
 from boxwood.results import DetectionResult, source_name
+from boxwood.structures.boxes import Boxes, iou
 from boxwood.structures.detections import Detections
+
+_SAME_OBJECT_IOU = 0.7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -153,7 +156,23 @@ class Detector(Model):
         found = DetectionResult.from_table(
             raw, scores=scores, classes=self.classes, source=source, white=self.card.white
         )
-        return found[kept[np.argsort(-scores[kept], kind="stable")]]
+        kept = kept[np.argsort(-scores[kept], kind="stable")]
+        if self.card.alternatives and threshold != 0:
+            kept = kept[~self._is_second_choice(raw.boxes[kept], raw.labels[kept])]
+        return found[kept]
+
+    def _is_second_choice(self, boxes: Boxes, labels: NDArray[np.int64]) -> NDArray[np.bool_]:
+        """(N,) of boxes from best to worst, those that repeat one in an alternative class."""
+        is_repeat = self._are_alternatives[labels[:, None], labels]
+        if is_repeat.any():
+            is_repeat &= iou(boxes, boxes) > _SAME_OBJECT_IOU
+        return np.asarray(np.tril(is_repeat).any(axis=1))
+
+    @cached_property
+    def _are_alternatives(self) -> NDArray[np.bool_]:
+        """(classes, classes) whether two different classes share a group of alternatives."""
+        members = np.array([np.isin(self.classes, group) for group in self.card.alternatives])
+        return np.asarray(members.T @ members & ~np.eye(len(self.classes), dtype=bool))
 
     def labels_of(self, names: Sequence[str]) -> list[int]:
         """The label of each class name, once each. Case is ignored where that is unambiguous."""
