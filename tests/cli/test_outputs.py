@@ -54,7 +54,7 @@ def files_here():
 def test_every_command_that_writes_has_force():
     commands = typer.main.get_command(app).commands
     without = {n for n, c in commands.items() if "force" not in [p.name for p in c.params]}
-    assert without == {"methods", "info", "serve", "studio"}  # they replace no file
+    assert without == {"methods", "info", "serve", "studio", "watch"}  # they replace no file
 
 
 LABELS_CSV = b"filename,width,height,class,xmin,ymin,xmax,ymax\r\na.jpg,9,9,disc,1,1,5,5\r\n"

@@ -12,7 +12,6 @@ from generated import TINY, rows_of, scene, train_briefly
 from torch import nn
 
 import boxwood
-from boxwood.backends import onnx_files
 from boxwood.backends.onnx import is_int8
 from boxwood.errors import UsageError
 from boxwood.io.model_file import read_model_file
@@ -136,7 +135,7 @@ def int8_file(shapes, tmp_path_factory):
 
 @pytest.mark.parametrize("is_fast", [True, False])
 def test_auto_takes_int8_only_on_a_cpu_where_it_is_fast(int8_file, monkeypatch, is_fast):
-    monkeypatch.setattr(onnx_files, "has_fast_int8", lambda: is_fast)
+    monkeypatch.setattr("boxwood.nn.quantisation.has_fast_int8", lambda: is_fast)
     auto, int8, float32 = (
         boxwood.load(int8_file, threads=1, device="cpu", precision=one).detect(IMAGE)
         for one in ("auto", "int8", "float32")
