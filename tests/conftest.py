@@ -25,6 +25,8 @@ sys.modules["openvino_telemetry"] = None
 
 # A shell starts a background job with Ctrl-C ignored, and some tests press it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP"):  # likewise under nohup; a child inherits no handler, only "ignore"
+    signal.signal(signal.SIGHUP, lambda *_: sys.exit("Hung up."))
 
 HAS_TORCH = find_spec("torch") is not None
 ASKS_FOR_TORCH = re.compile(r"needs\s+the\s+\[(neural|hub)\]\s+extra")
