@@ -11,8 +11,8 @@ from boxwood.learning.thresholds import (
 NONE = np.empty(0)
 
 
-def threshold_of(good, defective=NONE):
-    calibration = calibrate_anomalies(good, defective, 0.05)
+def threshold_of(good, defective=NONE, drifted=None):
+    calibration = calibrate_anomalies(good, defective, 0.05, drifted)
     return -calibration.bias / calibration.slope
 
 
@@ -35,6 +35,13 @@ def test_defective_examples_raise_the_threshold_only_within_the_good_scores():
     assert threshold_of(good, np.full(3, 5.0)) == threshold_of(good) < 0.97
     assert threshold_of(good, np.full(9, 5.0)) == pytest.approx(1, abs=1e-3)
     assert threshold_of(good) < threshold_of(good, np.full(9, 0.98)) < 0.98
+
+
+def test_drifted_copies_raise_the_threshold_until_twice_the_rate_of_them_is_rejected():
+    good = np.arange(1, 100) / 100
+    assert threshold_of(good, drifted=good) == threshold_of(good, drifted=NONE)
+    assert threshold_of(good, drifted=good) == pytest.approx(0.95, abs=1e-3)
+    assert threshold_of(good, drifted=2 * good) == pytest.approx(1.8, abs=2e-3)
 
 
 def test_the_median_good_score_is_a_quarter():

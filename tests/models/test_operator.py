@@ -77,7 +77,7 @@ def test_a_damaged_example_is_reported():
 def notices(*stretches):
     """The part's number and the changes of each notice, for stretches of (parts, mean drift)."""
     rng = np.random.default_rng(0)
-    arrays = {"network.good.drifts": rng.normal(0, 0.005, (50, 5))}
+    arrays = {"network.good_drifts": rng.normal(0, 0.005, (50, 5))}
     monitor = SetupMonitor(SimpleNamespace(export=lambda: (arrays, {})))
     drifts = np.vstack([rng.normal(mean, 0.005, (count, 5)) for count, mean in stretches])
     found = (monitor.update(drift, "belt", number) for number, drift in enumerate(drifts))

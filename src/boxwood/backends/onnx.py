@@ -23,7 +23,7 @@ from boxwood.learning.novelty import NoveltyDetector
 from boxwood.learning.thresholds import from_unit_scale
 from boxwood.models.backends import (
     ANOMALY_OUTPUTS,
-    EVIDENCE_OUTPUTS,
+    DRIFT_OUTPUT,
     WINDOW_INPUT,
     AnomalyMap,
     Backend,
@@ -241,8 +241,8 @@ class OnnxAnomalyDetector(OnnxBackend):
     EXPORT_SETTINGS = AnomalySettings
 
     def __init__(self, network: OnnxNetwork, settings: AnomalySettings) -> None:
-        evidence = [name for name in EVIDENCE_OUTPUTS if name in network.outputs]
-        super().__init__(network, settings, [*ANOMALY_OUTPUTS, *evidence])
+        drift = [DRIFT_OUTPUT] if DRIFT_OUTPUT in network.outputs else []
+        super().__init__(network, settings, [*ANOMALY_OUTPUTS, *drift])
 
     def anomaly_map(self, rgb: Rgb) -> AnomalyMap:
         outputs = self.network.run(self._outputs, rgb[None])

@@ -4,12 +4,14 @@ import math
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxwood.learning.calibration import Flags, PlattScaling, Values
 
 Array = TypeVar("Array")
 
 _FENCE = 3.0  # outlier fence: p90 + this * (p90 - median)
+_DRIFTED_RATE = 2  # times the false positive rate, at which drifted good images may be rejected
 _MIN_DEFECTIVE = 5  # examples; fewer say too little about the weakest defect
 
 
@@ -33,7 +35,10 @@ def find_outliers(scores: Values) -> Flags:
 
 
 def calibrate_anomalies(
-    good: Values, defective: Values, false_positive_rate: float
+    good: Values,
+    defective: Values,
+    false_positive_rate: float,
+    drifted: NDArray[np.floating] | None = None,
 ) -> PlattScaling:
     """Map raw scores so that the threshold becomes 0, and the median good image -1.
 
@@ -41,12 +46,16 @@ def calibrate_anomalies(
         good: The scores of good images that the model has not seen, without outliers.
         defective: Those of any defective examples. If enough exceed the threshold, it rises halfway
             to the lowest of those, but not above the highest good score.
+        drifted: Those of moved and relit copies of the good images, which may raise it too.
     """
     # A new score exceeds the k-th highest of n with probability k / (n + 1), (Weibull).
     threshold = float(np.quantile(good, 1 - false_positive_rate, method="weibull"))
     caught = defective[defective > threshold]
     if len(caught) >= _MIN_DEFECTIVE:
         threshold = float(min((threshold + caught.min()) / 2, good.max()))
+    if drifted is not None and len(drifted):
+        passing = max(1 - _DRIFTED_RATE * false_positive_rate, 0)
+        threshold = max(threshold, float(np.quantile(drifted, passing, method="weibull")))
     spread = max(threshold - float(np.median(good)), 1e-3 * abs(threshold), 1e-9)
     threshold += 1e-3 * spread  # so that a good image which ties with it passes
     return PlattScaling(slope=1 / spread, bias=-threshold / spread, threshold=0.5)

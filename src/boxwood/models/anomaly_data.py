@@ -33,3 +33,5 @@ class AnomalyFit(NamedTuple):
     # A method whose settings have CROSS_VALIDATES gives them, and they set its threshold.
     scores: NDArray[np.float32] | None = None
     suspects: Sequence[int] = ()  # rows of the images that look defective, the likeliest first
+    # (M,) such scores of copies that were moved and relit, as a line may show them another day.
+    drifted_scores: NDArray[np.float32] | None = None

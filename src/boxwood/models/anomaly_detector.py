@@ -95,7 +95,7 @@ class AnomalyDetector(Model):
             reason = reason_for(rgb, heat, threshold, self._examples).value
         else:
             verdict = Verdict.GOOD
-        drift = raw.evidence.drift if raw.evidence and reason != "blank" else None
+        drift = None if reason == "blank" else raw.drift
         origin, white = source_name(image), self.card.white
         is_kept = keep_image and not origin
         kept = KeptImage(image, pixels.read(), bgr=bgr, white=white) if is_kept else None

@@ -20,7 +20,7 @@ from boxwood.structures.detections import Detections
 from boxwood.structures.tiling import SizeRange, Tiling
 
 ANOMALY_OUTPUTS = "scores", "maps"  # of an anomaly network's graph
-EVIDENCE_OUTPUTS = "parts", "descriptors", "drifts"  # that it may have too
+DRIFT_OUTPUT = "drifts"  # that it may have too
 WINDOW_INPUT = "window"  # the input of a clip network's graph that takes the frames' features
 
 
@@ -136,34 +136,20 @@ class HeatMapBackend(Protocol):
         """(rows, columns) over the whole image: how much each cell supports the class."""
 
 
-class Evidence(NamedTuple):
-    """What lies behind an image's raw score, which is `local` plus `whole`."""
-
-    local: float  # the patches' share, as of a spot or a scratch; about 0 for a good part
-    whole: float  # the whole image's share, as of something missing or misplaced
-    descriptor: NDArray[np.float32]  # (D,) alike images are near each other
-    # (5,) against the good images: the logs of the R, G and B gains, and the x and y shifts as
-    # shares of the width and the height.
-    drift: NDArray[np.float32]
-
-
 class AnomalyMap(NamedTuple):
     """How unlike the good images one image is. Both parts are on one scale, of any origin."""
 
     score: float  # of the whole image: at most the peak of `cells`, such as the mean of the worst
     cells: NDArray[np.float32]  # (rows, columns) evenly over the whole image, smoothed already
-    evidence: Evidence | None = None  # only from a `patchcore` model file
+    # (5,) against the good images: the logs of the R, G and B gains, and the x and y shifts as
+    # shares of the width and the height. Only from a `patchcore` model file.
+    drift: NDArray[np.float32] | None = None
 
     @classmethod
     def of(cls, outputs: Mapping[str, NDArray[Any]]) -> "AnomalyMap":
-        """From a network's outputs for one image, which may include `EVIDENCE_OUTPUTS`."""
-        evidence = None
-        if "parts" in outputs:
-            parts, descriptor, drift = (outputs[name][0] for name in EVIDENCE_OUTPUTS)
-            evidence = Evidence(float(parts[0]), float(parts[1]), descriptor, drift)
-        return cls(
-            float(outputs["scores"][0]), np.asarray(outputs["maps"][0], np.float32), evidence
-        )
+        """From a network's outputs for one image, which may include `DRIFT_OUTPUT`."""
+        drift = outputs[DRIFT_OUTPUT][0] if DRIFT_OUTPUT in outputs else None
+        return cls(float(outputs["scores"][0]), np.asarray(outputs["maps"][0], np.float32), drift)
 
     def within(self, mask: NDArray[np.bool_]) -> "AnomalyMap":
         """The map of the cells in a (rows, columns) mask. The others become the most normal.

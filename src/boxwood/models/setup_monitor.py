@@ -13,7 +13,7 @@ from boxwood.runtime.events import SetupChanged, emit
 
 log = logging.getLogger(__name__)
 
-_DRIFTS_KEY = "network.good.drifts"
+_DRIFTS_KEY = "network.good_drifts"
 _RECENT = 20  # parts or frames
 _TO_RAISE, _TO_CLEAR = 16, 4  # of those, beyond the same limit; the gap keeps the notice steady
 _USUAL_QUANTILES = 0.02, 0.98  # of the good images
@@ -68,6 +68,6 @@ class SetupMonitor:
 
 
 def _measures(drifts: NDArray[np.floating]) -> NDArray[np.float64]:
-    """(N, 5) log exposure, log red and blue over green, and shifts, from `Evidence.drift`s."""
+    """(N, 5) log exposure, log red and blue over green, and shifts, from `AnomalyMap.drift`s."""
     red, green, blue, x, y = drifts.astype(np.float64).T
     return np.column_stack([(red + green + blue) / 3, red - green, blue - green, x, y])

@@ -11,6 +11,7 @@ _MAX_SHIFT = 0.04  # of a side
 _MIN_CORRELATION = 0.5  # of a typical good profile with their mean, for parts to be aligned at all
 _USABLE_LEVELS = 3, 215  # darker cells are noisy, and brighter ones soon clip
 _CLIPPED = 250  # a level from which the true one may be higher
+_WHITE = 240  # brighter levels count as this, so that a small error in a gain does not tint white
 _NOISE = 0.02  # of a cell's logarithm, at least
 _MAX_RESIDUAL = 0.2  # of one cell's logarithm, so that a defect is not taken for a change of light
 _EXPOSURE_MARGIN = math.log(1.25)  # that is corrected, beyond the range of the good images
@@ -128,7 +129,7 @@ class LightCorrection(nn.Module):
         # Darkening would turn a clipped white background grey.
         highlights = functional.interpolate(self.highlights, self.size[::-1], mode="bilinear")
         clipped = (planes - (_CLIPPED - 1)).clamp(0, 1)
-        return corrected.maximum(clipped * highlights).clamp(max=255), gains
+        return corrected.maximum(clipped * highlights).clamp(max=_WHITE), gains
 
     def fit(self, thumbnails: Tensor, is_inspected: Tensor) -> None:
         """Learn from the `thumbnails` of good images, within a (CELLS, CELLS) mask."""

@@ -23,6 +23,7 @@ _DIMENSIONS = 128  # of a patch, after PCA
 _SHRINKAGE = 0.01  # of the mean variance, added to the descriptors' covariance
 _WORST_CELLS = 4  # whose mean is a map's score
 _WHOLE_WEIGHT = 0.5  # of the descriptor's score, beside the patches'
+_SUM_SPREAD = 1.25  # about the standard deviation of that sum among good images
 _PLACE_HANDICAP = 1.0  # deviations; good parts differ more by position than otherwise
 _COVERED = -1.0  # the score of a patch, in deviations, under which a bank need not gain it
 _EPSILON = 1e-6
@@ -139,20 +140,6 @@ def _principal_axes(rows: Tensor) -> tuple[Tensor, Tensor]:
     return variances.clamp(min=0).float(), axes.float()
 
 
-class GoodImages(nn.Module):
-    """What is kept of each good image, to compare a new one with."""
-
-    rows: Tensor  # (N,) among the training images; -1 for one that was added later
-    descriptors: Tensor  # (N, C)
-    drifts: Tensor  # (N, 5)
-
-    def __init__(self, rows: Tensor, descriptors: Tensor, drifts: Tensor) -> None:
-        super().__init__()
-        self.register_buffer("rows", rows)
-        self.register_buffer("descriptors", descriptors)
-        self.register_buffer("drifts", drifts)
-
-
 class Features(NamedTuple):
     """What the backbone makes of a batch."""
 
@@ -173,6 +160,7 @@ class PatchCoreNetwork(nn.Module):
     """Takes (1, H, W, 3) RGB bytes of one size. It has a detail view unless that is the square."""
 
     projections: Tensor  # (views, C, D)
+    good_drifts: Tensor  # (N, 5) of the good images, to tell when the set-up has changed
     mask: Tensor | None  # (1, 1, rows, columns) 1 where the image is inspected, or else 0
 
     def __init__(self, backbone: Backbone, side: int, size: tuple[int, int]) -> None:
@@ -188,8 +176,7 @@ class PatchCoreNetwork(nn.Module):
         self.banks = [Bank(0, grids[0], length, by_position=True), *banks]
         self.heads = nn.ModuleList(self.banks)
         self.gaussian = Gaussian(channels)
-        no_images = torch.zeros(0, dtype=torch.int64), torch.zeros(0, channels), torch.zeros(0, 5)
-        self.good = GoodImages(*no_images)
+        self.register_buffer("good_drifts", torch.zeros(0, 5))
         self.register_buffer("projections", torch.zeros(len(grids), channels, length))
         self.register_buffer("mask", None)
 
@@ -198,10 +185,7 @@ class PatchCoreNetwork(nn.Module):
         for number, bank in enumerate(self.banks):
             count = len(weights[f"heads.{number}.patches"])
             bank.patches = torch.empty(count, bank.patches.shape[1])
-        count = len(weights["good.rows"])
-        self.good = GoodImages(
-            *(one.new_empty(count, *one.shape[1:]) for one in self.good.buffers())
-        )
+        self.good_drifts = torch.empty(weights["good_drifts"].shape)
         if "mask" in weights:
             self.mask = torch.empty(1, 1, *self.mask_grid[::-1])
 
@@ -239,7 +223,7 @@ class PatchCoreNetwork(nn.Module):
         return [patches @ self.projections[view] for view, patches in enumerate(features.views)]
 
     def fuse(self, distances: Sequence[Tensor], whole: Tensor) -> tuple[Tensor, Tensor]:
-        """(B, 2) local and whole-image scores, and (B, rows, columns) maps that peak at their sum.
+        """(B,) scores, and (B, rows, columns) maps that peak at them.
 
         Args:
             distances: Each bank's, as (B, P).
@@ -247,10 +231,11 @@ class PatchCoreNetwork(nn.Module):
         """
         pairs = zip(self.banks, distances, strict=True)
         scores, maps = zip(*(bank(one) for bank, one in pairs), strict=True)
-        local = torch.stack(scores[1:], dim=1).amax(dim=1)
-        total = local.maximum(scores[0] - _PLACE_HANDICAP) + _WHOLE_WEIGHT * self.gaussian.scale(
-            whole
-        )
+        local = torch.stack([scores[0] - _PLACE_HANDICAP, *scores[1:]], dim=1).amax(dim=1)
+        total = (local + _WHOLE_WEIGHT * self.gaussian.scale(whole)) / _SUM_SPREAD
+        # A defect that only the detail view sees is judged apart, in the same deviations.
+        for detail in scores[2:]:
+            total = total.maximum(detail)
 
         grid = [2 * side for side in self.banks[-1].grid[::-1]]
         resized = [functional.interpolate(_centred(one), grid, mode="bilinear") for one in maps]
@@ -260,16 +245,15 @@ class PatchCoreNetwork(nn.Module):
         prominence = (cells - low) / (high - low + _EPSILON)
         peaks = total.reshape(-1, 1, 1)
         cells = (cells + prominence * (peaks - high)).minimum(peaks)
-        return torch.stack([local, total - local], dim=1), cells
+        return total, cells
 
     def outputs(self, images: Tensor) -> dict[str, Tensor]:
         """Every output of the graph, by name. Training reads the views."""
         features = self.extract(images)
-        views, descriptors = self.project(features), features.descriptors
+        views = self.project(features)
         distances = [bank.distances(views[bank.view]) for bank in self.banks]
-        parts, maps = self.fuse(distances, self.gaussian.distances(descriptors))
-        outputs = {"scores": parts.sum(dim=1), "maps": maps, "parts": parts}
-        outputs |= {"descriptors": descriptors, "drifts": features.drifts}
+        scores, maps = self.fuse(distances, self.gaussian.distances(features.descriptors))
+        outputs = {"scores": scores, "maps": maps, "drifts": features.drifts}
         return outputs | {f"view{number}": one for number, one in enumerate(features.views)}
 
     def _pixel_mask(self) -> Tensor | None:

@@ -52,7 +52,7 @@ class InspectionResult:
     utc: datetime | None = field(default=None, kw_only=True)  # when a live frame arrived
     kept: KeptImage | None = field(default=None, kw_only=True)  # pixels that were passed in
     examples: GoodExamples | None = field(default=None, kw_only=True)  # the model's good images
-    drift: NDArray[np.float32] | None = field(default=None, kw_only=True)  # as in `Evidence`
+    drift: NDArray[np.float32] | None = field(default=None, kw_only=True)  # as in `AnomalyMap`
 
     @property
     def is_good(self) -> bool:

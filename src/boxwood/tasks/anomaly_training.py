@@ -152,11 +152,12 @@ def train_detector(
     is_good = np.array([sample.label == 0 for sample in scored], bool)
     if not (is_good.any() and np.isfinite(raw).all()):
         raise TrainingError(f"{method.name} gave no scores to set a threshold on. Train it longer.")
-    is_outlier = np.zeros_like(is_good)
-    is_outlier[is_good] = find_outliers(raw[is_good])
+    # Among few images, one that looks defective would set the threshold alone.
+    is_outlier = is_good & np.isin([sample.name for sample in scored], suspects)
+    is_outlier[is_good] |= find_outliers(raw[is_good])
     outliers = [scored[row].name for row in np.argsort(-raw) if is_outlier[row]]
     calibration = calibrate_anomalies(
-        raw[is_good & ~is_outlier], raw[~is_good], settings.false_positive_rate
+        raw[is_good & ~is_outlier], raw[~is_good], settings.false_positive_rate, fit.drifted_scores
     )
     return TrainedDetector(
         replace(model, card=replace(card, calibrations=(PlattScaling(), calibration))),

@@ -30,7 +30,7 @@ from boxwood.nn.anomaly_backend import TorchAnomalyBackend
 from boxwood.nn.backbone import Backbone, find_weights
 from boxwood.nn.checkpoint import load_weights, saved_weights
 from boxwood.nn.patchcore_backend import PatchCoreBackend
-from boxwood.nn.patchcore_network import STRIDES, GoodImages, PatchCoreNetwork
+from boxwood.nn.patchcore_network import STRIDES, PatchCoreNetwork
 from boxwood.nn.settings import without_paths
 from boxwood.runtime.devices import get_device, seeded, torch_threads
 from boxwood.runtime.events import track
@@ -68,10 +68,7 @@ def train(data: AnomalyData, settings: PatchCoreSettings, context: TrainContext)
         fit = partial(_fit, network, samples, counts, _CANDIDATES)
         found = _cross_validate(network, samples, fit, is_inlier)
         fit(is_inlier)
-        kept = is_inlier & ~samples.is_copy
-        network.good = GoodImages(
-            samples.rows[kept], samples.descriptors[kept], samples.drifts[kept]
-        )
+        network.good_drifts = samples.drifts[is_inlier & ~samples.is_copy]
         network.to(device)
 
         scores = np.full(len(data.images), np.nan, np.float32)
@@ -82,11 +79,8 @@ def train(data: AnomalyData, settings: PatchCoreSettings, context: TrainContext)
             if phase.is_out_of_time():
                 break
             scores[row] = backend.anomaly_map(data.images[row]).score
-    suspects = find_suspects(scores)
-    # The threshold must hold on a line that drifts, so every second image gives a copy's score.
-    is_drifted = samples.is_copy & is_inlier & (samples.rows % 2 == 0)
-    scores[samples.rows[is_drifted].numpy()] = found[is_drifted].numpy()
-    return AnomalyFit(backend, History(), scores, suspects)
+    drifted_scores = found[samples.is_copy & is_inlier].numpy()
+    return AnomalyFit(backend, History(), scores, find_suspects(scores), drifted_scores)
 
 
 def _prepare(
@@ -166,8 +160,7 @@ def _cross_validate(
 
     for is_held, is_other in zip(folds, others, strict=True):
         fit_scales(is_other)
-        parts, _ = network.fuse([one[is_held] for one in distances], whole[is_held])
-        scores[is_held] = parts.sum(dim=1)
+        scores[is_held], _ = network.fuse([one[is_held] for one in distances], whole[is_held])
     fit_scales(is_inlier)
     return scores
 
@@ -201,15 +194,11 @@ def add_images(
     for rgb in track(images, "Adding images", len(images)):
         with torch_threads(context.threads):
             features = extract(resize(rgb, network.size))
-            views, good = network.project(features), network.good
+            views = network.project(features)
             for bank in network.banks:
                 bank.add(views[bank.view])
             network.gaussian.widen(features.descriptors[0])
-        network.good = GoodImages(
-            torch.cat([good.rows, torch.tensor([-1])]),
-            torch.cat([good.descriptors, features.descriptors]),
-            torch.cat([good.drifts, features.drifts]),
-        )
+        network.good_drifts = torch.cat([network.good_drifts, features.drifts])
     return grown
 
 
