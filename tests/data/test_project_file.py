@@ -133,7 +133,7 @@ def test_edits_are_saved_while_training_reads_the_images(released, impatient, mo
             return read_header(path)
 
         monkeypatch.setattr(dataset, "read_header", edit_and_read_header)
-        data, class_ids, _ = _read_labels(released)
+        data, class_ids, *_ = _read_labels(released)
     assert len(added) == 2
     assert data.classes == tuple(class_ids) == ("coin", "clé")
 
