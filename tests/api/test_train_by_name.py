@@ -118,12 +118,12 @@ def test_it_resumes_the_labelling_and_then_the_training(monkeypatch):
             raise Cancelled
 
     monkeypatch.setattr(colour_finder, "embed_image", embed_until_stopped)
-    options = {"find": NAMES, "out": ".", "threads": 1, **QUICK["anchor-free"], "steps": 20}
+    options = {"find": NAMES, "out": ".", "threads": 1, **QUICK["anchor-free"]}
     with pytest.raises(KeyboardInterrupt):
         boxwood.train("clip.mp4", **options)
     stopped = boxwood.train("clip.mp4", resume=True, on_event=stop_training, **options)
     assert stopped.card.is_interrupted
     model = boxwood.train("clip.mp4", resume=True, **options)
-    assert (model.method, model.card.training["steps"]) == ("anchor-free", 20)
+    assert (model.method, model.card.training["steps"]) == ("anchor-free", options["steps"])
     assert len(seen) < 28
     assert not Path("clip.boxwood.resume").exists()
