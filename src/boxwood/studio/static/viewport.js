@@ -3,6 +3,7 @@
 import { withToken } from "./client.js";
 import { element, Signal } from "./elements.js";
 import { clamp } from "./geometry.js";
+import { screenChanged } from "./screens.js";
 
 const MARGIN = 24; // screen pixels around a fitted image
 const MAX_SCALE = 40;
@@ -30,7 +31,10 @@ export class Viewport {
 
   constructor(stage) {
     this.stage = stage;
-    new ResizeObserver(() => (this.#isFitted ? this.fit() : this.#update())).observe(stage);
+    const followStage = () => (this.#isFitted ? this.fit() : this.#update());
+    new ResizeObserver(followStage).observe(stage);
+    // A hidden stage has no size, and the observer tells of its return only with the next frame.
+    screenChanged.listen(followStage);
   }
 
   /** The reduced copy of an image, or null. Calling this early prefetches it. */
