@@ -28,11 +28,14 @@ from boxwood.nn.loader import CropSampler
 from boxwood.structures import masks
 from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Annotations, Detections
+from boxwood.structures.keypoints import Skeleton
 from boxwood.structures.outlines import Polygons
 from boxwood.structures.tiling import Tiling
 
 SIDE = 48
 CORNERS = [(20, 30), (150, 100), (250, 170)]
+SKELETON = Skeleton(("inside", "outside"))
+UNIT_BOX = np.array([0, 0, 1, 1])
 TRIANGLE = np.tri(SIDE, dtype=bool)  # no flip leaves it as it is
 
 
@@ -52,6 +55,38 @@ def check_mask(outline, box, white):
     assert (mask & expected)[y0:y1, x0:x1].sum() > 0.8 * (mask | expected)[y0:y1, x0:x1].sum()
 
 
+def check_rotated_box(rotated_box, box, white):
+    """It lies along the triangle's long side, so its ends are at the two sharp corners."""
+    centre, (width, _, degrees) = rotated_box[:2], rotated_box[2:]
+    along = 0.42 * width * np.array([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))])
+    assert width == pytest.approx(np.hypot(*(box[2:] - box[:2])), rel=0.1)
+    assert is_near_white(centre + along, white)
+    assert is_near_white(centre - along, white)
+
+
+def check_keypoints(keypoints, box, white):
+    """They are the right-angled corner, a little inside it, and the black corner opposite."""
+    inside, outside = keypoints[:, :2]
+    assert is_near_white(inside, white)
+    assert not is_near_white(outside, white)
+    np.testing.assert_allclose((inside + outside) / 2, (box[:2] + box[2:]) / 2, atol=3)
+
+
+def is_near_white(point, white):
+    x, y = point.astype(int)
+    return white[max(y - 2, 0) : y + 3, max(x - 2, 0) : x + 3].any()
+
+
+def rotated_box_in(box):
+    sides = np.subtract(box[2:], box[:2])
+    return [*(box[:2] + sides / 2), np.hypot(*sides), 4, 45]
+
+
+def keypoints_in(box):
+    corners = box[:2] + np.subtract(box[2:], box[:2]) * [(0.1, 0.9), (0.9, 0.1)]
+    return np.c_[corners, (1, 1)]
+
+
 def check_area(area, box, white):
     assert area == pytest.approx(np.prod(box[2:] - box[:2]) / 2, rel=0.1)
 
@@ -60,10 +95,20 @@ def check_track(track, box, white):
     assert track in (7, 8, 9)
 
 
-# By name, a network's output for one object, from its pixels within its box.
-OUTPUTS = {"masks": lambda pixels: np.asarray(Image.fromarray(pixels).resize((56, 56)), float)}
+# By name, a network's output for one object, from its box and the pixels within it.
+OUTPUTS = {
+    "masks": lambda box, pixels: np.asarray(Image.fromarray(pixels).resize((56, 56)), float),
+    "rotated_boxes": lambda box, pixels: rotated_box_in(box),
+    "keypoints": lambda box, pixels: keypoints_in(box),
+}
 # By key, a check of one object's value against its box and the image's white pixels.
-CHECKS = {"segmentation": check_mask, "area": check_area, "track": check_track}
+CHECKS = {
+    "segmentation": check_mask,
+    "rotated_box": check_rotated_box,
+    "keypoints": check_keypoints,
+    "area": check_area,
+    "track": check_track,
+}
 REQUIRED = {"box", "score", "class", "flag"}
 DETECTED = {one.key for one in Detections.schema().values()} - REQUIRED
 LABELLED = {one.key for one in Annotations.schema().values()} - REQUIRED
@@ -93,20 +138,26 @@ class TriangleBackend:
             "labels": np.zeros(len(slices)),
         }
         for name, output in OUTPUTS.items():
-            outputs[name] = np.array([output(white[place]) for place in slices])
+            pairs = zip(outputs["boxes"], slices, strict=True)
+            rows = [output(box, white[place]) for box, place in pairs]
+            outputs[name] = np.reshape(rows, (len(rows), *np.shape(output(UNIT_BOX, TRIANGLE))))
         return Detections.from_network(outputs, self.input.size).transform(to_image)
 
 
 def detector(**options):
-    card = ModelCard("mask-rcnn", ("triangle",), (PlattScaling(1.0, 0.0, 0.5),))
+    calibrations = (PlattScaling(1.0, 0.0, 0.5),)
+    card = ModelCard("mask-rcnn", ("triangle",), calibrations, skeleton=SKELETON)
     return boxwood.Detector(TriangleBackend(**options), card)
 
 
 @pytest.fixture
 def sample(tmp_path):
     Image.fromarray(scene()).save(tmp_path / "a.png")
+    boxes = [(x, y, x + SIDE, y + SIDE) for x, y in CORNERS]
     truth = replace(
-        Annotations.of([(x, y, x + SIDE, y + SIDE) for x, y in CORNERS]),
+        Annotations.of(boxes),
+        rotated_boxes=np.array([rotated_box_in(box) for box in boxes]),
+        keypoints=np.array([keypoints_in(box) for box in boxes]),
         areas=np.full(3, SIDE**2 / 2),
         outlines=tuple(Polygons(((x, y, x + SIDE, y + SIDE, x, y + SIDE),)) for x, y in CORNERS),
         tracks=np.array([7, 8, 9]),
@@ -198,7 +249,9 @@ def test_label_and_convert(sample, tmp_path):
 @pytest.mark.parametrize(("to", "lost"), [("coco", set()), ("cvat", {"area"})])
 def test_convert(sample, tmp_path, to, lost):
     boxwood.convert(
-        Dataset(tmp_path / "in", "coco", ("triangle",), (sample,)), tmp_path / "out", to
+        Dataset(tmp_path / "in", "coco", ("triangle",), (sample,), skeleton=SKELETON),
+        tmp_path / "out",
+        to,
     )
     check(boxwood.read_dataset(tmp_path / "out").samples[0].truth, scene(), LABELLED - lost, 3)
 

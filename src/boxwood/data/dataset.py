@@ -19,7 +19,8 @@ from boxwood.io.video.clips import Span, contact_sheet
 from boxwood.io.video.seq import open_seq
 from boxwood.runtime.scratch import restore_archive_paths
 from boxwood.runtime.text import abbreviate, list_counts, plural
-from boxwood.structures.detections import EVERY_CLASS, Annotations
+from boxwood.structures.detections import EVERY_CLASS, SHAPE_NOUNS, Annotations, Shape
+from boxwood.structures.keypoints import Skeleton
 
 TaskName = Literal["detect", "classify", "inspect", "actions"]
 
@@ -120,6 +121,7 @@ class Dataset:
     notices: tuple[Path, ...] = ()  # the files that say that a model made its labels
     unread_files: tuple[Path, ...] = ()  # files in the given folder that were not read
     unlabelled: tuple[Path, ...] = ()  # further images of the same kind, for a teacher to label
+    skeleton: Skeleton | None = None  # if its objects have key points
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -264,6 +266,14 @@ class Dataset:
     def counts_by_name(self) -> dict[str, int]:
         """`object_counts` by class name."""
         return dict(zip(self.classes, self.object_counts().tolist(), strict=True))
+
+    def shape_counts(self) -> dict[Shape, int]:
+        """How many objects have a mask, a rotated box or key points, for the shapes that occur."""
+        counts = {
+            shape: sum(int(s.truth.has_shape(shape)[s.truth.is_object].sum()) for s in self)
+            for shape in SHAPE_NOUNS
+        }
+        return {shape: count for shape, count in counts.items() if count}
 
     def digest(self) -> str:
         """A SHA-256 hash of the classes, the images' names and their labels."""

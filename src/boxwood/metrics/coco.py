@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.metrics.curves import class_average_precisions
-from boxwood.metrics.masks import lacking_masks, mask_ious
+from boxwood.metrics.masks import mask_ious
 from boxwood.metrics.matching import STANDARD_IOU, UNMATCHED, Matcher, Outcome, outcomes_of
 from boxwood.metrics.scores import Scores, collect_scores
 from boxwood.runtime.text import plural
 from boxwood.structures.boxes import areas
-from boxwood.structures.detections import Annotations, Detections
+from boxwood.structures.detections import Annotations, Detections, count_lacking
 
 IOUS = np.linspace(0.5, 0.95, 10).tolist()
 RECALL_POINTS = 101
@@ -61,7 +61,7 @@ def score_coco(
         )
 
     if any(one.masks is not None for one in found):
-        if lacking := lacking_masks(truths):
+        if lacking := count_lacking(truths, "masks"):
             notes.append(f"Masks are not scored: there is none for {plural(lacking, 'object')}.")
         else:
             matched = matcher.assign(IOUS, is_object, precomputed=mask_ious(matcher, truths, found))

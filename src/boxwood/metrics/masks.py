@@ -13,15 +13,6 @@ from boxwood.structures.detections import Annotations, Detections
 from boxwood.structures.outlines import Polygons
 
 
-def lacking_masks(truths: Sequence[Annotations]) -> int:
-    """The number of objects that have a box but no mask."""
-    count = 0
-    for truth in truths:
-        objects = truth[truth.is_object]
-        count += len(objects) - sum(outline is not None for outline in objects.outlines or ())
-    return count
-
-
 def mask_ious(
     matcher: Matcher, truths: Sequence[Annotations], found: Sequence[Detections]
 ) -> NDArray[np.float64]:

@@ -15,6 +15,7 @@ from boxwood.models.anomaly_region import TrainedRegion
 from boxwood.models.context import History, TrainContext
 from boxwood.models.exposure import ExposureRange
 from boxwood.models.letterbox import Letterbox
+from boxwood.structures.keypoints import Skeleton
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,7 @@ class ModelCard:
     private: tuple[str, ...] = ()
     # Groups of a detector's classes of which one object can have only one, such as car and truck.
     alternatives: tuple[tuple[str, ...], ...] = ()
+    skeleton: Skeleton | None = None  # of a detector that predicts key points
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):

@@ -20,6 +20,7 @@ from boxwood.nn.optimizer import ParamGroup
 from boxwood.nn.postprocess import Predictions
 from boxwood.nn.proposals import SelectiveSearch
 from boxwood.nn.settings import NeuralSettings
+from boxwood.structures.detections import Shape
 
 SettingsT = TypeVar("SettingsT", bound=NeuralSettings)
 
@@ -35,6 +36,8 @@ class NetworkConfig(msgspec.Struct, frozen=True):
     top_down_neck: bool = False
     has_objectness: bool = False
     hidden_classes: tuple[str, ...] = ()  # its softmax ends with these, which are never reported
+    shapes: tuple[Shape, ...] = ()  # the outputs of its object heads
+    num_keypoints: int = 0
 
     def __post_init__(self) -> None:
         sides = [side for level in self.anchors for shape in level for side in shape]

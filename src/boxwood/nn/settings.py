@@ -109,6 +109,10 @@ class AnchorFreeSettings(NeuralSettings):
     stride: Annotated[
         Literal[8, 16], Meta(description="The finest level's stride. 16 makes a faster network.")
     ] = 8
+    shapes: Annotated[
+        Literal["auto", "boxes", "masks", "rotated_boxes", "keypoints"],
+        Meta(description="What to learn. auto: all that the labels hold."),
+    ] = "auto"
 
 
 @dataclass(frozen=True, slots=True)

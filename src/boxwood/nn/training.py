@@ -16,7 +16,6 @@ from boxwood.data.tile_cache import TileCache
 from boxwood.errors import DataError
 from boxwood.io.resuming import run_identity
 from boxwood.metrics import score
-from boxwood.metrics.masks import lacking_masks
 from boxwood.models.backends import DetectorBackend
 from boxwood.models.context import History, TrainContext
 from boxwood.models.letterbox import Letterbox, network_tiling
@@ -36,6 +35,7 @@ from boxwood.nn.transfer import StartModel
 from boxwood.runtime.devices import get_device, seeded, torch_threads
 from boxwood.runtime.text import plural
 from boxwood.runtime.threads import ordered_map
+from boxwood.structures.detections import SHAPE_NOUNS, Shape
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Recipe:
     min_crop: int | None = 224  # pixels a side; None trains on the whole input
     scale_jitter: float = 0.5  # how far images are rescaled, as a power of two
     size_jitter: int = 0  # multi-scale training: a batch's side varies by 32 times this
-    masks: bool = False  # load the objects' masks
+    shapes: tuple[Shape, ...] = ()  # what its object heads learn
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -106,7 +106,8 @@ def plan_training(
         settings = start.with_architecture(settings)
     letterbox, tile = choose_input(train, settings.size, settings.tile)
     log.info("The network's input is %d x %d pixels.", *letterbox.size)
-    cache, flip = _cache_images(train, letterbox, tile, recipe.masks), settings.mirror
+    _report_shapes(train, recipe.shapes)
+    cache, flip = _cache_images(train, letterbox, tile, "masks" in recipe.shapes), settings.mirror
     if flip is None:
         flip = may_mirror(cache, train.classes, np.random.default_rng(context.seed))
     # An unset `tile` stays unset, so that larger images are tiled when they need it.
@@ -121,6 +122,8 @@ def plan_training(
         recipe.choose_anchors(sizes),
         measured_strides=True,
         trained_scale=None if tile else TrainedScale.of(train, letterbox),
+        shapes=recipe.shapes,
+        num_keypoints=len(train.skeleton.names) if train.skeleton else 0,
     )
     sampler = CropSampler(
         cache,
@@ -204,14 +207,23 @@ def _frozen_share(settings: NeuralSettings, context: TrainContext) -> float:
     return float(np.clip(_FROZEN_SECONDS / max(context.seconds_left(), 1), 0.15, 0.6))
 
 
-def _cache_images(data: Dataset, letterbox: Letterbox, tile: int, masks: bool) -> TileCache:
-    if masks and (lacking := lacking_masks([sample.truth for sample in data])):
-        if lacking == data.object_counts().sum():
+def _report_shapes(data: Dataset, shapes: tuple[Shape, ...]) -> None:
+    """Refuse to learn a shape that no object has, and count the objects that lack one."""
+    counts, objects = data.shape_counts() if shapes else {}, int(data.object_counts().sum())
+    for shape in shapes:
+        noun = SHAPE_NOUNS[shape]
+        if shape not in counts:
             raise DataError(
-                f"{data.root}: has boxes but no masks or polygons, which mask-rcnn learns from. "
-                "Use --method faster-rcnn, or export the outlines too."
+                f"{data.root}: has boxes but no {noun}, which this training is to learn. "
+                "Export those too, or train with no --method and no --set shapes."
             )
-        log.warning("Only the box is learnt of %s without a mask.", plural(lacking, "object"))
+        if lacking := objects - counts[shape]:
+            log.warning(
+                "The labels have no %s for %d of %s.", noun, lacking, plural(objects, "object")
+            )
+
+
+def _cache_images(data: Dataset, letterbox: Letterbox, tile: int, masks: bool) -> TileCache:
     if tile:
         tiling = network_tiling(letterbox.width)
         return TileCache(data.samples, reduction=tile / letterbox.width, tiling=tiling, masks=masks)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.structures.boxes import Boxes
+from boxwood.structures.boxes import Boxes, scale_and_shift
 
 Size = tuple[int, int]  # of an image: width and height
 
@@ -27,8 +27,8 @@ class Affine:
     @classmethod
     def between(cls, old: Boxes, new: Boxes, canvas: Size) -> Self:
         """Move and stretch one (4,) box onto another."""
-        scale = (new[2:] - new[:2]) / np.maximum(old[2:] - old[:2], 1e-9)
-        return cls(tuple(scale), tuple(new[:2] - old[:2] * scale), canvas)
+        (scale,), (shift,) = scale_and_shift(old[None], new[None])
+        return cls(tuple(scale), tuple(shift), canvas)
 
     def flipped(self) -> Self:
         """This transform, followed by a horizontal flip of the canvas."""

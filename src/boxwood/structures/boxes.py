@@ -76,3 +76,9 @@ def paired_iou(first: Boxes, second: Boxes) -> NDArray[np.float64]:
 
 def _ratio(part: NDArray[np.float64], whole: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(np.divide(part, whole, out=np.zeros_like(part), where=whole > 0))
+
+
+def scale_and_shift(old: Boxes, new: Boxes) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The (N, 2) scales and (N, 2) shifts that move each of the (N, 4) boxes onto a new one."""
+    scale = sizes(new) / np.maximum(sizes(old), 1e-9)
+    return scale, new[:, :2] - old[:, :2] * scale

@@ -1,9 +1,9 @@
 """The objects in one image: a model's detections, and the ground truth annotations."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import Annotated, Any, NamedTuple, Self, overload
+from typing import Annotated, Any, Literal, NamedTuple, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +11,23 @@ from numpy.typing import NDArray
 from boxwood.structures import boxes as geometry
 from boxwood.structures.affine import Affine, Size
 from boxwood.structures.boxes import Boxes as Boxes
-from boxwood.structures.fields import AreaField, Field, ObjectTable, Rows
+from boxwood.structures.fields import DECIMALS, AreaField, Field, ObjectTable, Rows
+from boxwood.structures.keypoints import KeypointField, Keypoints, is_labelled
 from boxwood.structures.masks import MaskField, OutlineField, Outlines
 from boxwood.structures.outlines import RunLengths
+from boxwood.structures.rotated import LabelledRotatedBoxField, RotatedBoxes, RotatedBoxField
 
-BOX_DECIMALS = 3  # of a pixel, in files
 EVERY_CLASS = -1  # the label of a region that is ignored whatever the class
 NO_TRACK = -1  # the track id of a box that belongs to no track
 _REQUIRED_FIELDS = 3  # of `Detections`: boxes, scores and labels
+
+# What an object may have beside its box, by the name of the field and of the network's output.
+Shape = Literal["masks", "rotated_boxes", "keypoints"]
+SHAPE_NOUNS: dict[Shape, str] = {
+    "masks": "masks",
+    "rotated_boxes": "rotated boxes",
+    "keypoints": "key points",
+}
 
 
 class Detection(NamedTuple):
@@ -29,6 +38,9 @@ class Detection(NamedTuple):
     box: tuple[float, float, float, float]  # x0, y0, x1, y1 in pixels
     label: int  # the index of its class
     mask: RunLengths | None = None
+    # Centre x, centre y, width, height, and degrees clockwise. The width is the longer side.
+    rotated_box: tuple[float, float, float, float, float] | None = None
+    keypoints: Keypoints | None = None  # (K, 3) x, y, score
 
     def __repr__(self) -> str:
         box = tuple(round(edge, 1) for edge in self.box)
@@ -42,6 +54,12 @@ class Detections(ObjectTable):
     scores: Annotated[NDArray[np.float64], Field("score")]  # (N,) higher is more confident
     labels: Annotated[NDArray[np.int64], Field("class")]  # (N,) class indices
     masks: Annotated[tuple[RunLengths, ...] | None, MaskField("segmentation")] = None
+    rotated_boxes: Annotated[RotatedBoxes | None, RotatedBoxField("rotated_box")] = field(
+        default=None, kw_only=True
+    )
+    keypoints: Annotated[Keypoints | None, KeypointField("keypoints")] = field(
+        default=None, kw_only=True
+    )
 
     def __post_init__(self) -> None:
         boxes = np.asarray(self.boxes, np.float64)
@@ -52,8 +70,9 @@ class Detections(ObjectTable):
         shapes = self.boxes.shape, self.scores.shape, self.labels.shape
         if shapes != ((n, 4), (n,), (n,)):
             raise ValueError(f"boxes, scores, labels must be (N, 4), (N,), (N,); got {shapes}")
-        if self.masks is not None and len(self.masks) != n:
-            raise ValueError(f"{n} boxes need as many masks; got {len(self.masks)}")
+        for name in _OPTIONAL_FIELDS:
+            if (values := getattr(self, name)) is not None and len(values) != n:
+                raise ValueError(f"{n} boxes need as many {name}; got {len(values)}")
 
     @staticmethod
     def empty() -> "Detections":
@@ -94,14 +113,14 @@ class Detections(ObjectTable):
 
     def as_rows(self, classes: Sequence[str]) -> list[dict[str, Any]]:
         """Each row as JSON values: `class`, `score`, `box`, and each other field under its key."""
-        labels, boxes = self.labels.tolist(), self.boxes.round(BOX_DECIMALS).tolist()
+        labels, boxes = self.labels.tolist(), self.boxes.round(DECIMALS).tolist()
         rows = [
             {"class": classes[label], "score": score, "box": box}
             for label, score, box in zip(labels, self.scores.tolist(), boxes, strict=True)
         ]
-        for _, field, values in self.fields()[_REQUIRED_FIELDS:]:
-            for row, value in zip(rows, field.to_json(values), strict=True):
-                row[field.key] = value
+        for _, column, values in self.fields()[_REQUIRED_FIELDS:]:
+            for row, value in zip(rows, column.to_json(values), strict=True):
+                row[column.key] = value
         return rows
 
     def __iter__(self) -> Iterator[Detection]:
@@ -120,7 +139,10 @@ class Detections(ObjectTable):
         if isinstance(rows, int | np.integer):
             label, box = int(self.labels[rows]), tuple(self.boxes[rows].tolist())
             mask = self.masks[rows] if self.masks else None
-            return Detection(self.class_name(label), float(self.scores[rows]), box, label, mask)
+            rotated = None if self.rotated_boxes is None else self.rotated_boxes[rows].tolist()
+            keypoints = None if self.keypoints is None else self.keypoints[rows]
+            name, score = self.class_name(label), float(self.scores[rows])
+            return Detection(name, score, box, label, mask, rotated and tuple(rotated), keypoints)
         return self.select(rows)
 
 
@@ -145,6 +167,8 @@ class Annotations(ObjectTable):
     areas: Annotated[NDArray[np.float64] | None, AreaField("area")] = None
     outlines: Annotated[Outlines | None, OutlineField("segmentation")] = None
     tracks: Annotated[NDArray[np.int64] | None, Field("track", NO_TRACK)] = None
+    rotated_boxes: Annotated[RotatedBoxes | None, LabelledRotatedBoxField("rotated_box")] = None
+    keypoints: Annotated[Keypoints | None, KeypointField("keypoints")] = None
 
     def __post_init__(self) -> None:
         n = self.labels.size
@@ -167,6 +191,16 @@ class Annotations(ObjectTable):
         """(N,) which rows are objects that must be found."""
         return np.equal(self.flags, BoxFlag.OBJECT)
 
+    def has_shape(self, shape: Shape) -> NDArray[np.bool_]:
+        """(N,) which rows have a mask, a rotated box, or at least one key point."""
+        if shape == "masks" and self.outlines:
+            return np.array([outline is not None for outline in self.outlines])
+        if shape == "rotated_boxes" and self.rotated_boxes is not None:
+            return np.asarray(np.isfinite(self.rotated_boxes[:, 0]))
+        if shape == "keypoints" and self.keypoints is not None:
+            return np.asarray(is_labelled(self.keypoints).any(axis=1))
+        return np.zeros(len(self), bool)
+
     @property
     def track_ids(self) -> NDArray[np.int64]:
         """(N,) `tracks`, or NO_TRACK for every row where there are none."""
@@ -187,3 +221,8 @@ class Annotations(ObjectTable):
         visible = geometry.areas(boxes)
         is_cut = visible < min_visibility * geometry.areas(moved.boxes)
         return replace(moved.mark_difficult(is_cut), boxes=boxes)[visible > 0]
+
+
+def count_lacking(truths: Iterable[Annotations], shape: Shape) -> int:
+    """The number of objects that have a box but not this shape."""
+    return sum(int((truth.is_object & ~truth.has_shape(shape)).sum()) for truth in truths)

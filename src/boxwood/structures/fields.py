@@ -17,6 +17,8 @@ from boxwood.structures.boxes import Boxes, areas
 
 Rows = slice | NDArray[np.bool_] | NDArray[np.intp]
 
+DECIMALS = 3  # of a pixel, in files
+
 
 @dataclass(frozen=True)
 class Field:

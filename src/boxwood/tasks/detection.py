@@ -148,6 +148,7 @@ class DetectionTask(Task):
         card = ModelCard(
             method.name, classes, uncalibrated, white=splits.white, held_out=splits.held_out
         )
+        card = replace(card, skeleton=splits.train.skeleton)
         model = Detector(backend, card, context.threads, splits.train_hashes)
         val, raw = _predict_in_time(
             model, splits.val, "Validating", context.phase(Share.VALIDATION)

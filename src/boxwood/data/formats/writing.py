@@ -23,7 +23,8 @@ from boxwood.data.formats.rows import (
 from boxwood.errors import UsageError
 from boxwood.io.files import OutputKind, atomic_write
 from boxwood.runtime.text import format_utc
-from boxwood.structures.detections import BOX_DECIMALS, Detections
+from boxwood.structures.detections import Detections
+from boxwood.structures.fields import DECIMALS
 
 RESULT_SUFFIXES = (".json", ".csv", ".jsonl")
 CSV_COLUMNS = ("file_name", "class", "score", "x0", "y0", "x1", "y1")
@@ -206,7 +207,7 @@ def _coco_records(
         yield {
             "image_id": image_id,
             "category_id": label + 1,
-            "bbox": [x0, y0, round(x1 - x0, BOX_DECIMALS), round(y1 - y0, BOX_DECIMALS)],
+            "bbox": [x0, y0, round(x1 - x0, DECIMALS), round(y1 - y0, DECIMALS)],
             "score": row.pop("score"),
             "file_name": name,
             "category_name": row.pop("class"),

@@ -1,5 +1,6 @@
 """The default detector: an anchor-free network, fine-tuned from the built-in `everyday`."""
 
+import logging
 from dataclasses import replace
 from functools import partial
 
@@ -13,6 +14,8 @@ from boxwood.models.context import History, TrainContext
 from boxwood.models.source import BUILT_IN
 from boxwood.nn.backend import TorchDetector, load_network
 from boxwood.nn.heads.anchor_free import AnchorFreeHead, ObjectnessHead
+from boxwood.nn.heads.base import ObjectHead
+from boxwood.nn.heads.mask import MaskHead
 from boxwood.nn.layers import FeaturePyramid, TopDownNeck
 from boxwood.nn.loader import CropSampler
 from boxwood.nn.network import DetectionNetwork, NetworkSpec
@@ -28,6 +31,9 @@ from boxwood.nn.training import (
     plan_training,
 )
 from boxwood.nn.transfer import StartModel
+from boxwood.structures.detections import SHAPE_NOUNS, Shape
+
+log = logging.getLogger(__name__)
 
 _OTHER = "other"  # the hidden class of `everyday` for objects of any other kind
 _PRETRAINED_SETTINGS = "backbone", "width", "tower"  # those weights fit only their defaults
@@ -49,17 +55,23 @@ def build(spec: NetworkSpec[AnchorFreeSettings]) -> DetectionNetwork:
         neck, strides = FeaturePyramid(backbone.channels, settings.width), backbone.strides
     shape = settings.width, settings.tower, strides, spec.num_classes
     context_channels = backbone.channels[-1] if settings.pretrained else None
+    box_head: AnchorFreeHead
     if spec.config.has_objectness:
-        head = ObjectnessHead(*shape, context_channels, len(spec.config.hidden_classes))
-        return DetectionNetwork(spec, backbone, neck, head)
-    return DetectionNetwork(spec, backbone, neck, AnchorFreeHead(*shape))
+        box_head = ObjectnessHead(*shape, context_channels, len(spec.config.hidden_classes))
+    else:
+        box_head = AnchorFreeHead(*shape)
+    heads: dict[str, ObjectHead] = {}
+    if "masks" in spec.config.shapes:
+        heads["masks"] = MaskHead(settings.width, 2, strides, spec.num_classes)
+    return DetectionNetwork(spec, backbone, neck, box_head, **heads)
 
 
 def prepare(
     train: Dataset, settings: AnchorFreeSettings, context: TrainContext
 ) -> tuple[TorchDetector, CropSampler]:
     """The network before training, and the sampler of its crops."""
-    plan = plan_training(Recipe(build, min_crop=160), train, settings, context)
+    recipe = Recipe(build, min_crop=160, shapes=_shapes_to_learn(train, settings))
+    plan = plan_training(recipe, train, settings, context)
     settings, sampler = plan.settings, plan.sampler
     if not settings.batch:
         is_small = max(sampler.crop) < min(_SMALL_CROP, *sampler.letterbox.size)
@@ -91,6 +103,17 @@ def train(
     bfloat16 = backend.settings.pretrained
     with open_trainer(backend, sampler, train, val, context, cpu_bfloat16=bfloat16) as trainer:
         return backend, trainer.fit()
+
+
+def _shapes_to_learn(train: Dataset, settings: AnchorFreeSettings) -> tuple[Shape, ...]:
+    if settings.shapes != "auto":
+        return () if settings.shapes == "boxes" else (settings.shapes,)
+    if shapes := tuple(train.shape_counts()):
+        log.info(
+            "The labels hold %s, so those are learnt too. For plain boxes, add --set shapes=boxes.",
+            " and ".join(SHAPE_NOUNS[shape] for shape in shapes),
+        )
+    return shapes
 
 
 def _fits_pretrained(settings: AnchorFreeSettings) -> bool:

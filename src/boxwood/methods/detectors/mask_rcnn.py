@@ -29,5 +29,5 @@ def build(spec: NetworkSpec[MaskRcnnSettings]) -> DetectionNetwork:
     return DetectionNetwork(spec, backbone, neck, box_head, masks=masks)
 
 
-RECIPE = Recipe(build, pyramid_anchors, masks=True)
+RECIPE = Recipe(build, pyramid_anchors, shapes=("masks",))
 train, load = partial(train_network, RECIPE), partial(load_network, build)

@@ -1,0 +1,147 @@
+"""Rotated boxes: a per-object field, their corners, and their exact IoU.
+
+A rotated box is centre x, centre y, width, height, and degrees clockwise on the screen. In its
+canonical form the width is the longer side, and the angle is from -90 up to 90.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from boxwood.structures import boxes as geometry
+from boxwood.structures.affine import Affine, Size
+from boxwood.structures.boxes import Boxes
+from boxwood.structures.fields import DECIMALS, Field
+from boxwood.structures.polygons import Points, cross
+
+RotatedBoxes = NDArray[np.float64]  # (N, 5); NaN for an object that has none
+
+_UNIT_CORNERS = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
+_PAIRS_AT_ONCE = 10_000  # bounds the memory of clipping
+_TINY = 1e-12
+
+
+class RotatedBoxField(Field):
+    """(N, 5) canonical rotated boxes."""
+
+    def fill(self, boxes: Boxes, size: Size | None) -> RotatedBoxes:
+        return from_upright(boxes)
+
+    def transform(self, values: RotatedBoxes, affine: Affine) -> RotatedBoxes:
+        return _scale_and_shift(values, np.array(affine.scale), np.array(affine.shift))
+
+    def follow_boxes(self, values: RotatedBoxes, old: Boxes, new: Boxes) -> RotatedBoxes:
+        return _scale_and_shift(values, *geometry.scale_and_shift(old, new))
+
+    def from_network(self, output: NDArray[Any], boxes: Boxes, size: Size) -> RotatedBoxes:
+        return canonical(output)
+
+    def to_json(self, values: RotatedBoxes) -> list[Any]:
+        return list(values.round(DECIMALS).tolist())
+
+    def from_json(self, values: list[Any]) -> RotatedBoxes:
+        return np.array(values, np.float64).reshape(-1, 5)
+
+
+class LabelledRotatedBoxField(RotatedBoxField):
+    """Rotated boxes of which some may be missing."""
+
+    def fill(self, boxes: Boxes, size: Size | None) -> RotatedBoxes:
+        return np.full((len(boxes), 5), np.nan)
+
+
+def canonical(rotated: ArrayLike) -> RotatedBoxes:
+    """The same (N, 5) rectangles, with the longer side as the width and angles in [-90, 90)."""
+    x, y, width, height, degrees = np.asarray(rotated, np.float64).reshape(-1, 5).T
+    # Without the rounding, an angle just under -90 would become 90.
+    degrees = (degrees + 90 * (height > width) + 90).round(9) % 180 - 90
+    return np.column_stack([x, y, np.maximum(width, height), np.minimum(width, height), degrees])
+
+
+def from_upright(boxes: Boxes) -> RotatedBoxes:
+    """(N, 5) the rectangles of (N, 4) upright boxes."""
+    return canonical(np.c_[geometry.centres(boxes), geometry.sizes(boxes), np.zeros(len(boxes))])
+
+
+def or_upright(rotated: RotatedBoxes | None, boxes: Boxes) -> RotatedBoxes:
+    """(N, 5) each object's rotated box or, if it has none, its upright box."""
+    upright = from_upright(boxes)
+    return upright if rotated is None else np.where(np.isnan(rotated), upright, rotated)
+
+
+def from_convex_polygon(ring: Points) -> RotatedBoxes:
+    """(5,) the smallest rectangle around the (P, 2) corners of a convex polygon, in their order."""
+    sides = np.roll(ring, -1, axis=0) - ring
+    angles = np.arctan2(sides[:, 1], sides[:, 0])
+    turns = _rotation_matrices(angles)
+    aligned = ring @ turns.transpose(0, 2, 1)
+    low, high = aligned.min(axis=1), aligned.max(axis=1)
+    best = (high - low).prod(axis=1).argmin()
+    centre = (low + high)[best] / 2 @ turns[best]
+    return np.asarray(canonical([*centre, *(high - low)[best], np.degrees(angles[best])])[0])
+
+
+def corners(rotated: RotatedBoxes) -> Points:
+    """(N, 4, 2) clockwise on the screen, from the top left corner of the box before rotation."""
+    offsets = _UNIT_CORNERS * rotated[:, None, 2:4]
+    return rotated[:, None, :2] + offsets @ _rotation_matrices(np.radians(rotated[:, 4]))
+
+
+def enclosing_boxes(rotated: RotatedBoxes) -> Boxes:
+    """(N, 4) the upright box around each."""
+    points = corners(rotated)
+    return np.c_[points.min(axis=1), points.max(axis=1)]
+
+
+def intersections(first: RotatedBoxes, second: RotatedBoxes) -> NDArray[np.float64]:
+    """(N, M) the area that each pair shares, in square pixels."""
+    shared = np.zeros((len(first), len(second)))
+    near = np.argwhere(geometry.iou(enclosing_boxes(first), enclosing_boxes(second)) > 0)
+    for start in range(0, len(near), _PAIRS_AT_ONCE):
+        rows, columns = near[start : start + _PAIRS_AT_ONCE].T
+        shared[rows, columns] = _paired_intersections(first[rows], second[columns])
+    return shared
+
+
+def areas(rotated: RotatedBoxes) -> NDArray[np.float64]:
+    """(N,) square pixels."""
+    return rotated[:, 2] * rotated[:, 3]
+
+
+def iou(first: RotatedBoxes, second: RotatedBoxes) -> NDArray[np.float64]:
+    """(N, M) the exact intersection over union of the rectangles."""
+    shared = intersections(first, second)
+    return np.asarray(shared / np.maximum(areas(first)[:, None] + areas(second) - shared, _TINY))
+
+
+def _paired_intersections(first: RotatedBoxes, second: RotatedBoxes) -> NDArray[np.float64]:
+    """(N,) areas. In the axes of `second`, the outline of `first` is clamped to that rectangle.
+
+    Clamping flattens what lies outside onto the rectangle's sides, where it encloses nothing. It is
+    linear between the places at which the outline crosses a side's line, so those are corners too.
+    """
+    turns = _rotation_matrices(np.radians(second[:, 4])).transpose(0, 2, 1)
+    starts = (corners(first) - second[:, None, :2]) @ turns  # (N, 4, 2)
+    sides, half = np.roll(starts, -1, axis=1) - starts, second[:, None, 2:4] / 2
+    divisors = np.where(sides == 0, _TINY, sides)
+    crossings = np.dstack([(-half - starts) / divisors, (half - starts) / divisors])
+    along = np.sort(np.pad(crossings, ((0, 0), (0, 0), (1, 0))).clip(0, 1), axis=2)  # (N, 4, 5)
+    outline = starts[:, :, None] + along[..., None] * sides[:, :, None]
+    outline = outline.reshape(len(first), -1, 2).clip(-half, half)
+    return np.asarray(np.abs(cross(outline, np.roll(outline, -1, axis=1)).sum(axis=1)) / 2)
+
+
+def _rotation_matrices(radians: NDArray[np.float64]) -> NDArray[np.float64]:
+    """(N, 2, 2) matrices that turn row vectors clockwise on the screen."""
+    cos, sin = np.cos(radians), np.sin(radians)
+    return np.stack([cos, sin, -sin, cos], axis=1).reshape(-1, 2, 2)
+
+
+def _scale_and_shift(rotated: RotatedBoxes, scale: Points, shift: Points) -> RotatedBoxes:
+    """Unequal scales make a parallelogram. The result keeps its long axis and its area."""
+    axis = _rotation_matrices(np.radians(rotated[:, 4]))[:, 0] * scale
+    stretch = np.maximum(np.hypot(axis[:, 0], axis[:, 1]), _TINY)
+    width, height = rotated[:, 2] * stretch, rotated[:, 3] * np.abs(scale.prod(axis=-1)) / stretch
+    degrees = np.degrees(np.arctan2(axis[:, 1], axis[:, 0]))
+    return canonical(np.c_[rotated[:, :2] * scale + shift, width, height, degrees])
