@@ -1,6 +1,6 @@
 """Pretrain the network of `everyday`, whose weights also start `anchor-free`.
 
-    python scripts/pretraining/train.py CORPUS WORK --minutes N [--resume] [--start WEIGHTS]
+    python scripts/pretraining/train.py CORPUS WORK --steps N [--resume] [--start WEIGHTS]
 
 It reads WORK/photographs.json, keeps its checkpoint there, and writes WORK/weights.safetensors.
 """
@@ -158,7 +158,7 @@ def open_loader(corpus, photographs, seed):
     return PretrainingLoader(corpus, photographs, np.array(weights), people, scenes, seed)
 
 
-def main(corpus, work, minutes, threads, seed, resume, start):
+def main(corpus, work, steps, threads, seed, resume, start):
     photographs = read_photographs(work)
     held_out = [one for one in photographs if one.is_held_out and "other" in one.complete]
     loader = open_loader(corpus, [one for one in photographs if not one.is_held_out], seed)
@@ -168,9 +168,10 @@ def main(corpus, work, minutes, threads, seed, resume, start):
     if start:
         load_weights(network, load_file(start))
     backend, val = TorchDetector(network, SETTINGS, threads), as_dataset(corpus, held_out)
+    checkpoint = work / "training.resume"
     context = TrainContext(
-        seed, Hardware(threads), checkpoint=work / "training.resume", resume=resume
-    ).lasting(60 * minutes)
+        seed, Hardware(threads), steps=steps, checkpoint=checkpoint, resume=resume
+    )
     validation = Validation("mAP", lambda: mean_ap(backend, val))
     trainer = Trainer(network, loader, validation, context, "pretraining", cpu_bfloat16=True)
 
@@ -189,7 +190,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--minutes", type=float, required=True)
+    parser.add_argument("--steps", type=int, required=True, help="about 350 a minute on one core")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--resume", action="store_true")
