@@ -54,6 +54,9 @@ Regions = Annotated[
 Ignore = Annotated[
     list[str] | None, Option(metavar="X,Y,X,Y,...", help="Leave out this polygon or rectangle.")
 ]
+PixelSize = Annotated[
+    float | None, Option(metavar="MM", help="Measure in millimetres: the side of one pixel.")
+]
 TrainSplit = Annotated[
     str | None, Option(metavar="S", help="The split, or a list of images, to train on.")
 ]

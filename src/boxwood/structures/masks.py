@@ -106,6 +106,11 @@ class OutlineField(MaskField):
         return (None,) * len(boxes)
 
 
+def is_whole_box(mask: RunLengths) -> bool:
+    """Whether it only stands in for the mask of an object that has none, as `fill` makes it."""
+    return isinstance(mask, BoxMask) and mask.grey.size == 1
+
+
 def transform_outline(outline: Outline, affine: Affine) -> Outline:
     """The outline on the transform's canvas. Run lengths become a `BoxMask`."""
     if isinstance(outline, Polygons):
