@@ -74,7 +74,7 @@ def polygon_fault(corners: Points) -> str | None:
     """Why these are not a polygon's corners in pixels, worded to follow its name."""
     if np.linalg.matrix_rank(corners - corners[0]) < 2:
         return "has no area. Give three or more points that are not in one line."
-    if _edges_cross(corners):
+    if edges_cross(corners):
         return "has edges that cross each other. Give its corners in order, going round it."
     return fraction_fault(corners)
 
@@ -90,7 +90,8 @@ def _edges(corners: Points) -> Points:
     return np.diff(corners, axis=0, append=corners[:1])
 
 
-def _edges_cross(corners: Points) -> bool:
+def edges_cross(corners: Points) -> bool:
+    """Whether any two edges of a polygon cross each other."""
     ends = np.roll(corners, -1, axis=0)
     starts, edges = corners[:, None], (ends - corners)[:, None]
     separates = cross(edges, corners - starts) * cross(edges, ends - starts) < 0

@@ -73,13 +73,13 @@ def or_upright(rotated: RotatedBoxes | None, boxes: Boxes) -> RotatedBoxes:
 def from_convex_polygon(ring: Points) -> RotatedBoxes:
     """(5,) the smallest rectangle around the (P, 2) corners of a convex polygon, in their order."""
     sides = np.roll(ring, -1, axis=0) - ring
-    angles = np.arctan2(sides[:, 1], sides[:, 0])
-    turns = _rotation_matrices(angles)
-    aligned = ring @ turns.transpose(0, 2, 1)
-    low, high = aligned.min(axis=1), aligned.max(axis=1)
-    best = (high - low).prod(axis=1).argmin()
-    centre = (low + high)[best] / 2 @ turns[best]
-    return np.asarray(canonical([*centre, *(high - low)[best], np.degrees(angles[best])])[0])
+    return np.asarray(_smallest_rectangles(ring[None], sides[None])[0])
+
+
+def from_corners(points: Points) -> RotatedBoxes:
+    """(N, 5) the smallest rectangle around each of (N, 4, 2) corners, in any order."""
+    first, second = np.triu_indices(4, 1)
+    return _smallest_rectangles(points, points[:, second] - points[:, first])
 
 
 def corners(rotated: RotatedBoxes) -> Points:
@@ -113,6 +113,17 @@ def iou(first: RotatedBoxes, second: RotatedBoxes) -> NDArray[np.float64]:
     """(N, M) the exact intersection over union of the rectangles."""
     shared = intersections(first, second)
     return np.asarray(shared / np.maximum(areas(first)[:, None] + areas(second) - shared, _TINY))
+
+
+def _smallest_rectangles(points: Points, sides: Points) -> RotatedBoxes:
+    """(N, 5) around each of (N, P, 2) points, and along one of its (N, S, 2) directions."""
+    angles = np.arctan2(sides[..., 1], sides[..., 0])
+    turns = _rotation_matrices(angles.ravel()).reshape(*angles.shape, 2, 2)
+    aligned = points[:, None] @ turns.swapaxes(2, 3)  # (N, S, P, 2)
+    low, high = aligned.min(axis=2), aligned.max(axis=2)
+    best = np.arange(len(points)), (high - low).prod(axis=2).argmin(axis=1)
+    centres = ((low + high)[best][:, None] / 2 @ turns[best])[:, 0]
+    return canonical(np.c_[centres, (high - low)[best], np.degrees(angles[best])])
 
 
 def _paired_intersections(first: RotatedBoxes, second: RotatedBoxes) -> NDArray[np.float64]:

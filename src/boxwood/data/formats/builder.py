@@ -2,14 +2,12 @@
 
 import os
 from collections import defaultdict
-from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from boxwood.data.dataset import SAMPLE_KINDS, Dataset, Problem, Sample
+from boxwood.data.formats.annotations import Geometry, build_annotations
 from boxwood.data.formats.draft import Draft, Entry
 from boxwood.data.formats.matching import folder_split, read_size
 from boxwood.data.formats.side_files import notices_for, unlabelled_images, unread_files
@@ -17,23 +15,8 @@ from boxwood.data.names import standard_split
 from boxwood.errors import DataError, LabelError, PictureError
 from boxwood.io.video.clips import WHOLE
 from boxwood.runtime.events import track
-from boxwood.structures.detections import NO_TRACK, Annotations, Boxes, BoxFlag
-from boxwood.structures.outlines import Outline, Polygons
-
-_Floats = NDArray[np.float64]
 
 _SHOWN_PROBLEMS = 20
-_CLIP_TOLERANCE = 0.5  # pixels; a box that sticks out by less is clipped without a report
-
-
-class _Geometry(NamedTuple):
-    """An image's upright size, and the transform from its labels' coordinates to that image."""
-
-    width: int
-    height: int
-    scale_x: float = 1
-    scale_y: float = 1
-    orientation: int = 1  # the EXIF orientation that must still be applied to the labels
 
 
 def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool = True) -> Dataset:
@@ -45,7 +28,7 @@ def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool 
     samples: dict[str, Sample] = {}
     first_file: dict[str, Path] = {}
     splits: dict[str, dict[str, Sample]] = defaultdict(dict)
-    annotations = _annotations(draft, geometries)
+    annotations, skeleton = build_annotations(draft, geometries)
     for entry, geometry, truth in zip(draft.entries, geometries, annotations, strict=True):
         if geometry is None:
             continue
@@ -103,6 +86,7 @@ def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool 
         notices=tuple(notices_for((entry.file for entry in draft.entries), draft.tree)),
         unread_files=tuple(unread),
         unlabelled=tuple(unlabelled_images(draft, unread)),
+        skeleton=skeleton,
     )
 
 
@@ -143,13 +127,13 @@ def _has_train_split(draft: Draft, unlabelled: list[Path]) -> bool:
     return "train" in map(standard_split, parts)
 
 
-def _geometry(draft: Draft, entry: Entry) -> _Geometry | None:
+def _geometry(draft: Draft, entry: Entry) -> Geometry | None:
     """Check the declared size and EXIF orientation against the image. None leaves it out."""
     options = draft.options
     declared = entry.size if entry.size and all(0 < side < 2**31 for side in entry.size) else None
     if entry.path is None:
         if declared and not options.need_pictures:
-            return _Geometry(*declared, *(declared if entry.fractions else (1, 1)))
+            return Geometry(*declared, *(declared if entry.fractions else (1, 1)))
         message = (
             f"its image {entry.name} was not found; left out. "
             "Put it beside the labels, or add --read pictures=FOLDER."
@@ -157,7 +141,7 @@ def _geometry(draft: Draft, entry: Entry) -> _Geometry | None:
         draft.note("missing picture", entry.file, "", message)
         return None
     if declared and (entry.frame is not None or entry.span):
-        return _Geometry(*declared)
+        return Geometry(*declared)
     try:
         width, height, orientation = read_size(entry.path)
     except PictureError as error:
@@ -180,12 +164,12 @@ def _geometry(draft: Draft, entry: Entry) -> _Geometry | None:
     drawn_on = stored if on_stored else upright
     rotation = orientation if on_stored else 1
     if entry.fractions:
-        return _Geometry(width, height, *drawn_on, rotation)
+        return Geometry(width, height, *drawn_on, rotation)
     if declared is None or declared in (stored, upright) or options.wrong_size == "keep":
-        return _Geometry(width, height, orientation=rotation)
+        return Geometry(width, height, orientation=rotation)
     if options.wrong_size == "scale":
         scale = drawn_on[0] / declared[0], drawn_on[1] / declared[1]
-        return _Geometry(width, height, *scale, rotation)
+        return Geometry(width, height, *scale, rotation)
     message = (
         f"gives {entry.path.name} as {declared[0]} x {declared[1]}, but it is {width} x {height}; "
         "left out. Add --read wrong_size=scale if it was resized after labelling, "
@@ -193,89 +177,6 @@ def _geometry(draft: Draft, entry: Entry) -> _Geometry | None:
     )
     draft.note("wrong size", entry.file, "", message)
     return None
-
-
-def _to_upright(points: _Floats, geometries: _Floats) -> _Floats:
-    """Map (N, K, 2) points to their upright images, given as (N, 5) fields of `_Geometry`."""
-    points = points * geometries[:, None, 2:4]
-    orientations = geometries[:, 4]
-    points[orientations > 4] = points[orientations > 4, :, ::-1]
-    for axis, mirroring in enumerate([(2, 3, 6, 7), (3, 4, 7, 8)]):
-        rows = np.isin(orientations, mirroring)
-        points[rows, :, axis] = geometries[rows, axis, None] - points[rows, :, axis]
-    return points
-
-
-def _outline_to_upright(outline: Outline | None, geometry: _Geometry) -> Outline | None:
-    if not isinstance(outline, Polygons):
-        return None  # run lengths fit only the pixel grid that they were made on
-    table = np.array([geometry])
-    rings = (_to_upright(np.reshape(ring, (1, -1, 2)), table) for ring in outline.rings)
-    return Polygons(tuple(tuple(ring.ravel().tolist()) for ring in rings))
-
-
-def _repair_boxes(
-    draft: Draft, geometries: list[_Geometry | None]
-) -> tuple[Boxes, NDArray[np.bool_]]:
-    """Make every box upright, sort its corners and clip it. Also returns which boxes to keep."""
-    owners, _, _, places = np.array(draft.keys).reshape(-1, 4).T
-    table = np.array([one or _Geometry(0, 0) for one in geometries], float).reshape(-1, 5)[owners]
-    written = np.array(draft.corners).reshape(-1, 2, 2)
-    with np.errstate(over="ignore", invalid="ignore"):
-        first, second = _to_upright(written, table).swapaxes(0, 1)
-    corners = np.hstack([np.minimum(first, second), np.maximum(first, second)])
-    clipped = corners.clip(0, table[:, [0, 1, 0, 1]])
-    has_image = table[:, 0] > 0
-    has_area = (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])
-    kept = (clipped[:, 2] > clipped[:, 0]) & (clipped[:, 3] > clipped[:, 1])
-    swapped = (written[:, 1] < written[:, 0]).any(axis=1)
-    was_clipped = (np.abs(corners - clipped) > _CLIP_TOLERANCE).any(axis=1)
-    for kind, rows, message in [
-        ("empty box", has_image & ~has_area, "the box has no width or no height; dropped."),
-        ("box outside", has_image & has_area & ~kept, "the box lies outside the image; dropped."),
-        ("swapped corners", kept & swapped, "the box's corners were in the wrong order; sorted."),
-        ("clipped box", kept & was_clipped, "the box reaches beyond the image; clipped."),
-    ]:
-        for owner, place in zip(owners[rows].tolist(), places[rows].tolist(), strict=True):
-            entry = draft.entries[owner]
-            draft.note(kind, entry.file, f"{entry.unit} {place}", message)
-    return clipped, kept
-
-
-def _annotations(draft: Draft, geometries: list[_Geometry | None]) -> list[Annotations]:
-    boxes, kept = _repair_boxes(draft, geometries)
-    owners, labels, flags, _ = np.array(draft.keys).reshape(-1, 4).T
-    rows = np.flatnonzero(kept)[np.argsort(owners[kept], kind="stable")]
-    boxes, labels, flags = boxes[rows], labels[rows], flags[rows].astype(np.uint8)
-    ignored = np.count_nonzero(flags != BoxFlag.OBJECT)
-    if 2 * ignored > len(flags) and not draft.ignores_most_boxes:
-        message = (
-            f"{ignored} of {len(flags)} boxes are marked crowd, difficult or ignored, so they "
-            "are neither learnt nor scored. Check the export."
-        )
-        draft.note("mostly ignored", draft.tree.root, "", message)
-    declared = np.array(draft.areas)[rows]
-    scales = np.array([one.scale_x * one.scale_y if one else 1 for one in geometries])
-    derived = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-    areas = np.where(declared < 0, derived, declared * scales[owners[rows]])
-    has_areas = bool((declared >= 0).any())
-    tracks = np.array(draft.tracks, np.int64)[rows]
-    has_tracks = bool((tracks != NO_TRACK).any())
-    all_outlines = [draft.outlines[row] for row in rows.tolist()]
-    bounds = np.searchsorted(owners[rows], np.arange(len(geometries) + 1)).tolist()
-    annotations = []
-    for geometry, (start, stop) in zip(geometries, pairwise(bounds), strict=True):
-        span = slice(start, stop)
-        outlines = all_outlines[span]
-        if geometry and geometry[2:] != (1, 1, 1):  # scaled or rotated
-            outlines = [_outline_to_upright(outline, geometry) for outline in outlines]
-        image_areas = areas[span] if has_areas else None
-        shapes = tuple(outlines) if any(outlines) else None
-        ids = tracks[span] if has_tracks else None
-        annotations.append(
-            Annotations(boxes[span], labels[span], flags[span], image_areas, shapes, ids)
-        )
-    return annotations
 
 
 def _sample_name(entry: Entry, root: Path, origin: Path) -> str:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from boxwood.io.video.clips import Span
 from boxwood.runtime.scratch import scratch_folder
 from boxwood.runtime.text import abbreviate
 from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, BoxFlag
+from boxwood.structures.keypoints import Skeleton
 from boxwood.structures.outlines import Outline
 
 _CLASS_WORDS = ("class", "label", "labels", "category", "choice")
@@ -41,7 +42,7 @@ class ReadOptions:
     unlabelled: Literal["auto", "background", "skip"]
     class_field: str | None
     box_layout: Literal["auto", "xywh", "xyxy", "cxcywh"]
-    yolo_rows: Literal["auto", "boxes", "polygons"]
+    yolo_rows: Literal["auto", "boxes", "polygons", "rotated"]
     mask_values: Literal["auto", "classes", "instances"]
     clips: Literal["auto", "skip"] = "auto"
     class_cells: Literal["auto", "whole"] = "auto"
@@ -67,6 +68,13 @@ class Entry:
     tags: tuple[tuple[str, str], ...] = ()  # (field, value) pairs that may give its class
     masks: tuple[Path, ...] = ()  # images that mark its defective pixels
     span: Span | None = None  # if it is a clip; `size` is then that of its frames
+
+
+class Pose(NamedTuple):
+    """One object's key points, as its label file lists them."""
+
+    names: tuple[str, ...]
+    values: Sequence[float]  # x, y and COCO's visibility of each: 0 absent, 1 occluded, 2 visible
 
 
 class Draft:
@@ -99,6 +107,11 @@ class Draft:
         self.tracks = array("q")
         self.keys = array("q")  # four values per box: entry, label, flag, place
         self.outlines: list[Outline | None] = []
+        # Few data sets have these, so they are kept by the index of their box.
+        self.rotated: dict[int, Sequence[float]] = {}  # x and y of four corners
+        self.poses: dict[int, Pose] = {}
+        self.skeletons: list[Skeleton] = []  # those that the label files declare
+        self.boxes_can_rotate = False  # so that an upright box is a rotated box at 0 degrees
         self.left_out: set[Path] = set()  # images that are reported as unlabelled
         self.unused: Counter[str] = Counter()  # objects by what was skipped, such as "key points"
         self._matcher = ImageMatcher(images)
@@ -166,9 +179,15 @@ class Draft:
         area: float | None = None,
         outline: Outline | None = None,
         track: int = NO_TRACK,
+        rotated: Sequence[float] | None = None,
+        pose: Pose | None = None,
     ) -> None:
         """Add x0, y0, x1, y1 in edge coordinates. With no `name`, it applies to every class."""
         label = EVERY_CLASS if name is None else self.classes.setdefault(name, len(self.classes))
+        if rotated:
+            self.rotated[len(self.outlines)] = rotated
+        if pose:
+            self.poses[len(self.outlines)] = pose
         self.corners.fromlist([*corners])
         self.keys.fromlist([image, label, flag, place])
         self.areas.append(-1 if area is None else area)
@@ -197,6 +216,11 @@ class Draft:
     def note(self, kind: str, file: Path, place: str, message: str) -> None:
         """Record something that was repaired or skipped."""
         self.problems.append(Problem(kind, str(file), place, message))
+
+    def note_box(self, kind: str, row: int, message: str) -> None:
+        """Record something about the box with this index, at its place in its label file."""
+        entry = self.entries[self.keys[4 * row]]
+        self.note(kind, entry.file, f"{entry.unit} {self.keys[4 * row + 3]}", message)
 
     def note_unreadable(self, path: Path, error: PictureError) -> None:
         """Record an image or a video that cannot be decoded."""

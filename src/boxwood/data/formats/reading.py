@@ -74,7 +74,7 @@ def read_dataset(
     unlabelled: Literal["auto", "background", "skip"] = "auto",
     class_field: str | None = None,
     box_layout: Literal["auto", "xywh", "xyxy", "cxcywh"] = "auto",
-    yolo_rows: Literal["auto", "boxes", "polygons"] = "auto",
+    yolo_rows: Literal["auto", "boxes", "polygons", "rotated"] = "auto",
     mask_values: Literal["auto", "classes", "instances"] = "auto",
     clips: Literal["auto", "skip"] = "auto",
     class_cells: Literal["auto", "whole"] = "auto",
@@ -98,7 +98,8 @@ def read_dataset(
         unlabelled: Whether a YOLO image without a label file is `background`, or one to `skip`.
         class_field: The column or attribute that holds the class, where several could.
         box_layout: What a table's four box values are, where its header does not say.
-        yolo_rows: Whether long YOLO rows are `polygons`, or `boxes` followed by key points.
+        yolo_rows: Whether long YOLO rows are `polygons`, `rotated` boxes, or `boxes` followed by
+            key points.
         mask_values: Whether the values of mask images number `classes` or `instances`.
         clips: `skip` never takes videos for labelled clips.
         class_cells: `whole` takes a table's cell for one class, even if it looks like several tags.

@@ -5,16 +5,18 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import cycle
 from pathlib import Path
 
 import msgspec
+import numpy as np
 
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.coco import Category
-from boxwood.data.formats.draft import Draft, Entry, enclosing
+from boxwood.data.formats.draft import Draft, Entry, Pose, enclosing
 from boxwood.data.formats.exporting import (
     NO_SPLIT,
     ExportFormat,
@@ -25,16 +27,18 @@ from boxwood.data.formats.exporting import (
     ring_for_box,
     write_text,
 )
-from boxwood.data.formats.matching import folder_split
+from boxwood.data.formats.matching import folder_split, read_size
 from boxwood.data.formats.parsing import numbers, read_json, read_yaml
 from boxwood.data.formats.text_rows import read_text_rows
 from boxwood.data.formats.tree import Tree, starts_like
-from boxwood.data.formats.yolo_rows import RowLayout, infer_layout
+from boxwood.data.formats.yolo_rows import PointShape, RowLayout, are_rotated_boxes, infer_layout
 from boxwood.data.names import standard_split
+from boxwood.data.skeletons import distinct_names
 from boxwood.data.text import read_lines, read_text
-from boxwood.errors import LabelError
+from boxwood.errors import LabelError, PictureError
 from boxwood.runtime.events import track
 from boxwood.runtime.text import abbreviate, plural
+from boxwood.structures.keypoints import MAX_KEYPOINTS, OCCLUDED, Skeleton
 from boxwood.structures.outlines import Polygons
 
 _CLASS_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
@@ -44,6 +48,8 @@ _MAX_FRACTION = 2  # beyond this a value is in pixels, not a box that sticks out
 # Ultralytics advises up to 10% of backgrounds. Far more suggests that labelling is unfinished.
 _MAX_BACKGROUND_SHARE = 0.3
 _NAMED_BACKGROUND = re.compile(r"(?<![a-z])(bg|backgrounds?|neg|negatives?|empty)(?![a-z])")
+_SAYS_ROTATED = r"(?i)(?<![a-z])(obb|oriented|dota)(?![a-z])"
+_SAMPLED_SHAPES = 500
 log = logging.getLogger(__name__)
 
 _DECIMALS = 15  # of a fraction of the image
@@ -55,7 +61,10 @@ class _Project:
 
     file: Path | None = None
     names: dict[int, str] | None = None
-    key_points: bool = False
+    point_shape: PointShape | None = None
+    skeletons: dict[str, Skeleton] = field(default_factory=dict)  # by class; "" is for any
+    task: str = ""
+    faults: list[tuple[str, str]] = field(default_factory=list)  # a key, and what is wrong with it
     splits: dict[str, list[str]] = field(default_factory=dict)
     base: str = ""
 
@@ -83,11 +92,14 @@ def read(draft: Draft, files: list[Path]) -> None:
     project = _read_project(draft, files)
     for index, name in sorted((project.names or {}).items()):
         draft.add_class(name, index)
-    choice = "boxes" if project.key_points else draft.options.yolo_rows
-    layout = cache(partial(infer_layout, files, choice))  # inferred at the first long row
+    # It is inferred at the first long row.
+    layout = cache(partial(infer_layout, files, draft.options.yolo_rows, project.point_shape))
     read_text_rows(draft, files, _ROW, partial(_read_row, project, layout), fractions=True)
-    if layout.cache_info().currsize and layout().question:
-        raise LabelError(layout().question)
+    if layout.cache_info().currsize:
+        if layout().question:
+            raise LabelError(layout().question)
+        _declare_skeletons(draft, project, layout().point_shape)
+        _find_rotated_boxes(draft, project)
     if project.names is None:
         message = "has no class names in a data.yaml, classes.txt or .names file; numbers are used."
         draft.note("no class list", draft.tree.root, "", message)
@@ -163,19 +175,100 @@ def _read_row(
     index, *values = numbers(cells, "the value")
     if len(values) < 4:
         raise ValueError(f"has {plural(len(cells), 'value')}. A box is: class x y width height.")
-    is_long = len(values) > 5
-    values = layout().shape_values(values) if is_long else values[:4]
-    if is_long and len(values) == 4 and len(cells) > 6 + layout().ends_with_track_id:
-        draft.unused["key points"] += 1
-    if max(map(abs, values)) > _MAX_FRACTION:
+    shape, point_shape = layout().split(values) if len(values) > 5 else (values[:4], None)
+    if max(map(abs, shape)) > _MAX_FRACTION:
         raise ValueError("its values are not fractions of the image. Divide pixels by its size.")
     name = _class_name(index, project)
-    if len(values) == 4:
-        x, y, width, height = values
-        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        draft.add_box(image, name, corners, place)
-    else:
-        draft.add_box(image, name, enclosing(values), place, outline=Polygons((tuple(values),)))
+    if len(shape) > 4:
+        draft.add_box(image, name, enclosing(shape), place, outline=Polygons((tuple(shape),)))
+        return
+    x, y, width, height = shape
+    corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    expected = (layout().point_shape or point_shape) if len(values) > 5 else None
+    pose = None
+    if expected and point_shape and point_shape.points <= expected.points:
+        pose = _pose(values[4:], point_shape, _skeleton(project, expected, name))
+    draft.add_box(image, name, corners, place, pose=pose)
+    if expected and point_shape != expected:
+        effect = "the last points are taken as unlabelled" if pose else "only its box is read"
+        message = (
+            f"has {len(values) - 4} values after its box, which do not fit the kpt_shape "
+            f"{expected}; {effect}. Give every point, with zeros for one that is absent."
+        )
+        draft.note_box("wrong kpt_shape", len(draft.outlines) - 1, message)
+
+
+def _skeleton(project: _Project, shape: PointShape, name: str) -> Skeleton:
+    """The skeleton of a class. The project's is for its own `kpt_shape` only."""
+    if project.point_shape and project.point_shape.points == shape.points:
+        return project.skeletons.get(name) or project.skeletons[""]
+    return Skeleton.numbered(shape.points)
+
+
+def _pose(values: list[float], shape: PointShape, skeleton: Skeleton) -> Pose:
+    names = skeleton.names[: shape.points]
+    points: list[float] = []
+    for start in range(0, len(names) * shape.values, shape.values):
+        x, y, *flag = values[start : start + shape.values]
+        visibility = flag[0] if flag else 2 * (min(x, y) >= 0 and max(x, y) > 0)
+        if 0 < visibility < 1:  # a model's confidence
+            visibility = 2 * (visibility >= OCCLUDED)
+        points += x, y, visibility
+    return Pose(names, points)
+
+
+def _declare_skeletons(draft: Draft, project: _Project, found: PointShape | None) -> None:
+    """Give the draft the skeletons that the rows have, and report what the project has wrong."""
+    if found:
+        used = {draft.keys[4 * row + 1] for row in draft.poses}
+        names = [name for name, label in draft.classes.items() if label in used]
+        draft.skeletons += [_skeleton(project, found, name) for name in names]
+    if project.point_shape not in (None, found):
+        fault = f"is {project.point_shape}, but the rows have {found or 'no such key points'}"
+        project.faults.append(("kpt_shape", fault))
+    for key, fault in project.faults:
+        message = f"{fault}; read without it. Correct it."
+        draft.note(f"wrong {key}", project.file or draft.tree.root, key, message)
+
+
+def _find_rotated_boxes(draft: Draft, project: _Project) -> None:
+    """Turn polygons of four corners into rotated boxes, if that is what the data set holds."""
+    rings = {n: one.rings[0] for n, one in enumerate(draft.outlines) if isinstance(one, Polygons)}
+    corners = {row: ring for row, ring in rings.items() if len(ring) == 8}
+    choice = draft.options.yolo_rows
+    if not corners or choice == "polygons":
+        return
+    if choice != "rotated" and project.task != "obb":
+        if len(corners) < len(rings) or project.task == "segment":
+            return
+        if not (_is_called_rotated(draft) or _look_rotated(draft, corners)):
+            log.info(
+                "%s: its shapes of four corners are read as polygons. For rotated boxes, add "
+                "--read yolo_rows=rotated.",
+                draft.origin,
+            )
+            return
+    draft.rotated |= corners
+    for row in corners:
+        draft.outlines[row] = None
+
+
+def _is_called_rotated(draft: Draft) -> bool:
+    """Whether the data set's name says so, or the note that Roboflow puts in its exports."""
+    note = draft.tree.root / "README.roboflow.txt"
+    is_named = re.search(_SAYS_ROTATED, draft.origin.name) is not None
+    return is_named or starts_like(note, "Oriented (Object|Bounding)", 1 << 12)
+
+
+def _look_rotated(draft: Draft, corners: dict[int, tuple[float, ...]]) -> bool:
+    rows = [*corners][:: len(corners) // _SAMPLED_SHAPES + 1]
+    paths = [draft.entries[draft.keys[4 * row]].path for row in rows]
+    sizes = {}
+    for path in filter(None, set(paths)):
+        with suppress(PictureError):  # reported when the data set is built
+            sizes[path] = read_size(path)[:2]
+    points = np.reshape([corners[row] for row in rows], (-1, 4, 2))
+    return are_rotated_boxes(points, [sizes.get(path or Path(), (1000, 1000)) for path in paths])
 
 
 def _class_name(index: float, project: _Project) -> str:
@@ -246,13 +339,44 @@ def _read_yaml(file: Path) -> _Project:
     document = read_yaml(file)
     keys = {str(k).lower(): v for k, v in document.items()} if isinstance(document, dict) else {}
     project = _Project(file, _yaml_names(file, keys.get("names")))
-    project.key_points = bool(keys.get("kpt_shape"))
+    project.task = str(keys.get("task", "")).lower()
+    if keys.get("kpt_shape"):
+        _read_skeletons(project, keys)
     project.base = str(keys.get("path", ""))
     for key, value in keys.items():
         if split := standard_split(key):
             sources = value if isinstance(value, list) else [value]
             project.splits[split] = [str(p) for p in sources if p not in ("", "null", "~")]
     return project
+
+
+def _read_skeletons(project: _Project, keys: dict[str, object]) -> None:
+    """Read `kpt_shape`, `flip_idx`, and `kpt_names`, which may differ from class to class."""
+    shape = [*map(int, re.findall(r"\d{1,9}", str(keys["kpt_shape"])))]
+    if len(shape) != 2 or not 0 < shape[0] <= MAX_KEYPOINTS or shape[1] not in (2, 3):
+        fault = f"must be [POINTS, 2] or [POINTS, 3], with 1 to {MAX_KEYPOINTS} points"
+        project.faults.append(("kpt_shape", fault))
+        return
+    project.point_shape = PointShape(*shape)
+    count = project.point_shape.points
+    skeleton = Skeleton.numbered(count)
+    if flips := tuple(map(int, re.findall(r"\d{1,9}", str(keys.get("flip_idx", ""))))):
+        try:
+            skeleton = replace(skeleton, flip_indices=flips)
+        except ValueError:
+            project.faults.append(("flip_idx", f"must list each of 0 to {count - 1} once"))
+    project.skeletons[""] = skeleton
+    written = keys.get("kpt_names") or {}
+    classes = {str(index): name for index, name in (project.names or {}).items()}
+    for key, names in written.items() if isinstance(written, dict) else [("", written)]:
+        if isinstance(names, list) and 0 < len(names) <= count:
+            # Rows are padded to one length, so a class may name fewer points.
+            named = replace(skeleton, names=distinct_names(names)) if len(names) == count else None
+            project.skeletons[classes.get(key, key)] = named or Skeleton(distinct_names(names))
+        else:
+            project.faults.append(("kpt_names", f"must list {count} names for each class"))
+    if len(named_lists := {*project.skeletons.values()} - {skeleton}) == 1:
+        project.skeletons[""] = named_lists.pop()
 
 
 def _yaml_names(file: Path, names: object) -> dict[int, str] | None:
