@@ -223,7 +223,7 @@ def test_export(tmp_path):
     before = model.detect(scene(), threshold=0)[:3]
     after = boxwood.load(tmp_path / "model.onnx", threads=1).detect(scene(), threshold=0)[:3]
     assert len(after) > 0
-    assert {one.key for _, one, _ in after.fields()} >= DETECTED
+    assert [name for name, _, _ in after.fields()] == ["boxes", "scores", "labels", "masks"]
     for old, new in zip(before.masks, after.masks, strict=True):
         assert (np.asarray(old) != np.asarray(new)).sum() <= 0.02 * np.asarray(old).sum()
 

@@ -42,6 +42,7 @@ from boxwood.models.scale_search import FixedInput, TrainedScale
 from boxwood.models.settings import settings_as_dict
 from boxwood.nn.quantisation import quantise, runs_in_int8
 from boxwood.runtime.onnx_sessions import OnnxRunner, create_session
+from boxwood.structures.detections import Detections
 
 _EXPORT_VERSION = 1
 
@@ -90,7 +91,7 @@ def _with_min_score(
     NMS takes quadratic time, and most boxes are far below the threshold that a caller applies.
     `postprocess` takes the argmax of all scores, and scatters that into its mask of likely boxes.
     """
-    last = {node.operator: row for row, node in enumerate(graph.nodes)}
+    last = {node.operator: row for row, node in enumerate(graph.until_nms)}
     rows = [last.get(name, -1) for name in ("ArgMax", "ScatterElements", "NonMaxSuppression")]
     if not 0 <= rows[0] < rows[1] < rows[2]:
         return graph.nodes, tensors, {}
@@ -152,7 +153,8 @@ def export_contents(model: Model, backend_type: type[OnnxBackend]) -> bytes:
     examples = session.run(None, {EXPORT_INPUT: np.zeros(image.shape, np.uint8)})
     types = dict(zip(outputs, map(TensorType.of, examples), strict=True))
     if backend_type.HAS_ROW_PER_OBJECT:
-        types = {name: TensorType(t.dtype, (-1, *t.shape[1:])) for name, t in types.items()}
+        for name in types.keys() & Detections.schema().keys():
+            types[name] = TensorType(types[name].dtype, (-1, *types[name].shape[1:]))
     return with_checksum(to_onnx(*parts, types, export_metadata(model, backend_type)))
 
 
@@ -166,11 +168,11 @@ def export_metadata(model: Model, backend_type: type[OnnxBackend]) -> dict[str, 
     hashes = base64.b64encode(model.train_hashes.tobytes()).decode()
     scale = model.backend.trained_scale if isinstance(model.backend, FixedInput) else None
     metadata = _Metadata(_EXPORT_VERSION, card, settings, hashes, scale)
-    return {
-        "classes": json.dumps(model.classes),
-        "thresholds": json.dumps(thresholds),
-        METADATA_KEY: json.dumps(msgspec.to_builtins(metadata)),
-    }
+    entries: dict[str, object] = {"classes": model.classes, "thresholds": thresholds}
+    if card.skeleton:
+        entries["skeleton"] = card.skeleton
+    entries[METADATA_KEY] = metadata
+    return {key: json.dumps(msgspec.to_builtins(value)) for key, value in entries.items()}
 
 
 class Export(NamedTuple):

@@ -6,8 +6,9 @@ line of JSON, which any program can read as the file's last line.
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, cast
 
 import msgspec
 import numpy as np
@@ -16,7 +17,10 @@ from numpy.typing import NDArray
 from boxwood.io.onnx_file import ModelProto
 from boxwood.runtime.onnx_sessions import Names, OnnxRunner
 from boxwood.structures.detections import Detections
+from boxwood.structures.fields import Field
+from boxwood.structures.keypoints import Skeleton
 from boxwood.structures.numpy_nms import batched_nms
+from boxwood.structures.rotated import canonical
 
 SUMMARY_KEY = "plain"
 _PRE_NMS_TOP_K = 3000  # the cost of NMS is quadratic
@@ -32,6 +36,14 @@ class Summary(msgspec.Struct, frozen=True, omit_defaults=True):
     height: int
     overlap: float | None = None  # a detector's NMS IoU threshold
     min_scores: list[float] = []  # each class's score below which the original gives no box
+    skeleton: Skeleton | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Candidates(Detections):
+    """Detections that know their rows of the graph's outputs."""
+
+    rows: Annotated[NDArray[np.intp], Field("row")] = field(kw_only=True)
 
 
 def summary_value(summary: Summary) -> str:
@@ -60,10 +72,20 @@ class PlainRunner(OnnxRunner):
             return results
         (boxes,), (scores,) = results["boxes"], results["scores"]
         rows, labels = np.nonzero(scores > np.maximum(self._summary.min_scores, _MIN_SCORE))
-        found = Detections(boxes[rows].astype(float), scores[rows, labels].astype(float), labels)
+        rotated = (
+            canonical(results["rotated_boxes"][0, rows]) if "rotated_boxes" in results else None
+        )
+        found = _Candidates(
+            boxes[rows], scores[rows, labels], labels, rotated_boxes=rotated, rows=rows
+        )
         strongest = found[np.argsort(-found.scores, kind="stable")[:_PRE_NMS_TOP_K]]
-        kept = batched_nms(strongest, self._summary.overlap)
-        return {"boxes": kept.boxes, "scores": kept.scores, "labels": kept.labels}
+        kept = cast(_Candidates, batched_nms(strongest, self._summary.overlap))
+        fields = {
+            name: results[name][0, kept.rows] for name in results.keys() & found.schema().keys()
+        }
+        return (
+            results | fields | {"boxes": kept.boxes, "scores": kept.scores, "labels": kept.labels}
+        )
 
 
 def as_planes(images: NDArray[Any]) -> NDArray[np.float32]:

@@ -21,9 +21,11 @@ from boxwood.models.backends import HasGraph
 from boxwood.models.letterbox import Letterbox
 from boxwood.models.model import Model
 from boxwood.runtime.onnx_sessions import create_session, simplify
+from boxwood.structures.detections import Detections
 
 _COMPARED = 100  # an image's strongest candidates; nearly all others score 0 in any graph
 _BOX_TOLERANCE, _SCORE_TOLERANCE = 0.5, 0.005
+_SHAPE_TOLERANCE = 0.05  # of a logit, a pixel or a degree
 
 
 @runtime_checkable
@@ -39,7 +41,7 @@ class HasCandidates(Protocol):
         """Candidates with no higher an uncalibrated probability are dropped."""
 
     def candidates(self, image: Rgb) -> dict[str, NDArray[Any]]:
-        """(1, A, 4) `boxes` and uncalibrated (1, A, classes) `scores` for (1, H, W, 3) bytes."""
+        """(1, A, 4) `boxes`, raw (1, A, classes) `scores` and any shapes, for one image."""
 
     def candidates_graph(self) -> tuple[Graph, Arrays]:
         """The graph of `candidates`. It may raise `TracingError`."""
@@ -72,7 +74,8 @@ def plain_contents(model: Model, backend_type: type[OnnxBackend]) -> bytes:
     contents = to_onnx(builder.nodes, builder.arrays, inputs, dict.fromkeys(outputs), metadata)
 
     thresholds = [fit.threshold for fit in model.card.calibrations]
-    summary = Summary([*model.classes], thresholds, graph.width, graph.height, overlap, min_scores)
+    size, skeleton = (graph.width, graph.height), model.card.skeleton
+    summary = Summary([*model.classes], thresholds, *size, overlap, min_scores, skeleton)
     return with_checksum(_standard(simplify(contents))) + summary_entry(summary_value(summary))
 
 
@@ -111,11 +114,16 @@ def count_candidate_agreement(
     backend, session, counts = cast(HasCandidates, original.backend), create_session(contents), []
     for rgb in images:
         image = backend.letterbox.apply(rgb)[0][None]
-        (boxes,), (scores,) = session.run(["boxes", "scores"], {EXPORT_INPUT: as_planes(image)})
         raw = backend.candidates(image)
+        results = dict(zip(raw, session.run([*raw], {EXPORT_INPUT: as_planes(image)}), strict=True))
+        (boxes,), (scores,) = results.pop("boxes"), results.pop("scores")
         expected = _calibrated(raw["scores"][0], original.card.calibrations)
         is_same = np.abs(boxes - raw["boxes"][0]).max(axis=1) <= _BOX_TOLERANCE
         is_same &= np.abs(scores - expected).max(axis=1) <= _SCORE_TOLERANCE
+        for name, values in results.items():
+            is_close = np.abs(values - raw[name]) <= _SHAPE_TOLERANCE
+            rows = len(boxes) if name in Detections.schema() else 1
+            is_same &= is_close.reshape(rows, -1).all(axis=1)
         strongest = np.argsort(np.maximum(scores, expected).max(axis=1))[-_COMPARED:]
         counts.append((len(strongest), int(is_same[strongest].sum())))
     return counts

@@ -76,6 +76,12 @@ class Graph(msgspec.Struct, frozen=True, omit_defaults=True):
     def input_types(self) -> dict[str, TensorType]:
         return self.inputs or {INPUT_NAME: TensorType("uint8", (1, self.height, self.width, 3))}
 
+    @property
+    def until_nms(self) -> list[Node]:
+        """The nodes up to a detector's last NMS. Those of its object heads follow."""
+        rows = [row for row, node in enumerate(self.nodes) if node.operator == "NonMaxSuppression"]
+        return self.nodes[: rows[-1] + 1] if rows else self.nodes
+
     def check(self, arrays: Arrays) -> None:
         """Raise a `ValueError` if one of the graph's arrays is missing or invalid."""
         for name, expected in (self.weights | self.constants).items():

@@ -71,7 +71,8 @@ class TorchDetector:
             input_size=self.letterbox,
             num_classes=self.network.num_classes,
             checked_output="scores",
-            any_size=self.network.box_head.takes_any_size and not self.network.object_heads,
+            any_size=self.network.box_head.takes_any_size,
+            checked_rows=list(self.network.object_heads),
             settings=settings,
         )
 

@@ -106,10 +106,14 @@ class DetectionNetwork(nn.Module):
         return found.outputs() | extra
 
     def candidates(self, image: Tensor) -> dict[str, Tensor]:
-        """A one-stage network's `boxes` and `scores` before NMS, for (1, H, W, 3) RGB bytes."""
+        """A one-stage network's (1, A, ...) outputs before NMS, for (1, H, W, 3) RGB bytes."""
         assert isinstance(self.box_head, OneStageHead)
-        boxes, scores = self.box_head.candidates(self.forward(image))
-        return {"boxes": boxes, "scores": scores}
+        features = self.forward(image)
+        boxes, scores = self.box_head.candidates(features)
+        outputs = {"boxes": boxes, "scores": scores}
+        for name, head in self.object_heads.items():
+            outputs[name] = head.candidates(features, boxes, scores)
+        return outputs
 
     def collate(self, images: Tensor, targets: list[Targets]) -> tuple[Tensor, list[Targets]]:
         """The data loader's last step, for networks whose `loss` takes other than whole images."""

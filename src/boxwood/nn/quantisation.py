@@ -150,7 +150,7 @@ def stays_in_int8(graph: Graph) -> bool:
 
     With others, such as MobileNetV3's, it converts at every layer and is slower than in float32.
     """
-    convolved = {node.inputs[0] for node in graph.nodes if node.operator == "Conv"}
+    convolved = {node.inputs[0] for node in graph.until_nms if node.operator == "Conv"}
     return all(
         node.operator in _HAS_INT8_KERNEL
         for node in graph.nodes

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -28,9 +28,11 @@ from boxwood.runtime.devices import torch_threads
 
 _EXPORTER_LOCK = threading.Lock()  # the exporter keeps its state in globals
 _TOLERANCE = 1e-3  # of a probability or a logit
+_ROW_TOLERANCE = 0.05  # of a logit, a pixel or a degree
 
+Outputs = Mapping[str, Tensor]
 # From a network, its inputs, and each setting by keyword as a scalar tensor, to outputs by name.
-Forward = Callable[..., Mapping[str, Tensor]]
+Forward = Callable[..., Outputs]
 
 
 class _Traced(nn.Module):
@@ -40,7 +42,7 @@ class _Traced(nn.Module):
         super().__init__()
         self.network, self._forward, self._settings = network, forward, settings
 
-    def outputs(self, *values: Tensor) -> Mapping[str, Tensor]:
+    def outputs(self, *values: Tensor) -> Outputs:
         """The outputs by name, for the inputs followed by the settings."""
         count = len(values) - len(self._settings)
         settings = dict(zip(self._settings, values[count:], strict=True))
@@ -50,6 +52,22 @@ class _Traced(nn.Module):
         return tuple(self.outputs(*values).values())
 
 
+class _Check(NamedTuple):
+    """What a graph must reproduce. Rounding may change which weak boxes pass NMS."""
+
+    maximum_of: str
+    first_row_of: Sequence[str]
+
+    def passes(self, graph: Graph, tensors: Arrays, feed: Arrays, expected: Outputs) -> bool:
+        results = _run(graph, tensors, feed, [self.maximum_of, *self.first_row_of])
+        for name in self.first_row_of:
+            is_close = np.isclose(results[name], expected[name][0], _TOLERANCE, _ROW_TOLERANCE)
+            if not is_close.reshape(len(is_close), -1).all(axis=1).any():
+                return False
+        maxima = results[self.maximum_of].max(), float(expected[self.maximum_of].max())
+        return bool(np.isclose(*maxima, _TOLERANCE, _TOLERANCE))
+
+
 def trace_graph(
     network: nn.Module,
     forward: Forward,
@@ -57,6 +75,7 @@ def trace_graph(
     input_size: Letterbox,
     num_classes: int,
     checked_output: str,
+    checked_rows: Sequence[str] = (),
     settings: Mapping[str, float] | None = None,
     inputs: Arrays | None = None,
     any_size: bool = False,
@@ -65,6 +84,7 @@ def trace_graph(
 
     Args:
         checked_output: The output whose maximum ONNX Runtime must reproduce.
+        checked_rows: Outputs with a row for each detection, of which it must reproduce the first.
         settings: Those that stay changeable in the graph, with their present values.
         inputs: An example of each input, for a network that does not take one RGB image.
         any_size: Let the graph take smaller images too, if it then proves right on one.
@@ -72,7 +92,7 @@ def trace_graph(
     Raises:
         TracingError: The network cannot be exported, or its graph gives other results.
     """
-    settings = settings or {}
+    settings, check = settings or {}, _Check(checked_output, checked_rows)
     module = _Traced(deepcopy(network).cpu(), forward, list(settings)).eval()
     shape = 1, input_size.height, input_size.width, 3
     feed = inputs or {INPUT_NAME: np.random.default_rng(0).integers(0, 256, shape, np.uint8)}
@@ -98,19 +118,18 @@ def trace_graph(
         )
         graph = msgspec.json.decode(msgspec.json.encode(graph), type=Graph)  # as `load` will see it
         arrays = {**weights, **constants}
-        output = _run(graph, graph.tensors(arrays, settings), feed, checked_output)
+        is_right = check.passes(graph, graph.tensors(arrays, settings), feed, expected)
     except Exception as error:  # neither library's errors share another base
         raise TracingError(str(error).strip().partition("\n")[0]) from error
-    # Only the maximum is compared, since rounding may change which weak boxes pass NMS.
-    if not np.isclose(output.max(), float(expected[checked_output].max()), _TOLERANCE, _TOLERANCE):
+    if not is_right:
         raise TracingError("ONNX Runtime gives other results")
-    if any_size and _runs_on_smaller_image(module, graph, arrays, settings, checked_output):
+    if any_size and _runs_on_smaller_image(module, graph, arrays, settings, check):
         graph = msgspec.structs.replace(graph, takes_any_size=True)
     return graph, arrays
 
 
 def _runs_on_smaller_image(
-    module: _Traced, graph: Graph, arrays: Arrays, settings: Mapping[str, float], output: str
+    module: _Traced, graph: Graph, arrays: Arrays, settings: Mapping[str, float], check: _Check
 ) -> bool:
     """Whether the trace follows its input's size. Some backbones fix theirs."""
     shape = 1, 2 * SIZE_DIVISOR, 3 * SIZE_DIVISOR, 3
@@ -118,11 +137,10 @@ def _runs_on_smaller_image(
     graph = msgspec.structs.replace(graph, inputs={INPUT_NAME: ANY_IMAGE})
     try:
         with torch.no_grad(), torch_threads(1):
-            expected = module.outputs(*map(torch.tensor, {**feed, **settings}.values()))[output]
-        result = _run(graph, graph.tensors(arrays, settings), feed, output)
+            expected = module.outputs(*map(torch.tensor, {**feed, **settings}.values()))
+        return check.passes(graph, graph.tensors(arrays, settings), feed, expected)
     except Exception:  # neither library's errors share another base
         return False
-    return bool(np.isclose(result.max(), float(expected.max()), _TOLERANCE, _TOLERANCE))
 
 
 def _export(
@@ -198,12 +216,12 @@ def _attribute_value(attribute: Any) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _run(graph: Graph, tensors: Arrays, feed: Arrays, output: str) -> Any:
+def _run(graph: Graph, tensors: Arrays, feed: Arrays, outputs: list[str]) -> Arrays:
     from boxwood.io.onnx_file import to_onnx
     from boxwood.runtime.onnx_sessions import create_session
 
     contents = to_onnx(graph.nodes, tensors, graph.input_types, dict.fromkeys(graph.outputs))
-    return create_session(contents).run([output], dict(feed))[0]
+    return dict(zip(outputs, create_session(contents).run(outputs, dict(feed)), strict=True))
 
 
 @contextmanager

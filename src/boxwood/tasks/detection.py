@@ -40,7 +40,8 @@ from boxwood.models.time_budget import Share
 from boxwood.models.timing import subset_in_time
 from boxwood.runtime.events import track
 from boxwood.runtime.text import abbreviate, plural
-from boxwood.structures.detections import Detections
+from boxwood.structures import masks, rotated
+from boxwood.structures.detections import Detection, Detections
 from boxwood.tasks.audit import (
     Audit,
     AuditRequest,
@@ -59,6 +60,7 @@ _CHANCE_AP50 = 0.01
 _AUDIT_FOLDS = 3  # more would leave each training too little time
 _RELIABLE_AP50 = 0.5  # of the models of an audit
 _SCORE_TOLERANCE, _BOX_TOLERANCE = 0.005, 0.5  # for ONNX exports; boxes in pixels
+_MASK_TOLERANCE = 0.02  # the share of a mask's pixels that may differ
 
 
 @dataclass(frozen=True, eq=False)
@@ -410,11 +412,27 @@ def _match_by_path(by_path: Mapping[str, Detections], data: Dataset) -> Detectio
 
 def _count_matched(first: Detections, second: Detections) -> int:
     """How many detections of `first` are in `second` too, within the tolerances of an export."""
+    if [name for name, _, _ in first.fields()] != [name for name, _, _ in second.fields()]:
+        return 0
     is_same = first.labels[:, None] == second.labels
     is_same &= np.abs(first.scores[:, None] - second.scores) <= _SCORE_TOLERANCE
     is_same &= np.abs(first.boxes[:, None] - second.boxes).max(axis=2) <= _BOX_TOLERANCE
-    if first.masks and second.masks:
-        first_areas = np.array([mask.runs[1::2].sum() for mask in first.masks])
-        second_areas = np.array([mask.runs[1::2].sum() for mask in second.masks])
-        is_same &= np.isclose(first_areas[:, None], second_areas, rtol=0.02, atol=4)
-    return int(is_same.any(axis=1).sum())
+    pairs = np.argwhere(is_same).tolist()
+    return len({row for row, other in pairs if _have_same_shapes(first[row], second[other])})
+
+
+def _have_same_shapes(first: Detection, second: Detection) -> bool:
+    if first.mask and second.mask:
+        size = first.mask.width, first.mask.height
+        edges = masks.edges_of(first.mask, size), masks.edges_of(second.mask, size)
+        total = sum(map(masks.area, edges))
+        if total - 2 * masks.shared_area(*edges) > _MASK_TOLERANCE * total / 2 + 4:
+            return False
+    if first.rotated_box and second.rotated_box:  # by corners, since the angle wraps
+        corners, others = rotated.corners(np.array([first.rotated_box, second.rotated_box]))
+        if np.abs(corners[:, None] - others).max(axis=2).min(axis=1).max() > _BOX_TOLERANCE:
+            return False
+    if first.keypoints is None or second.keypoints is None:
+        return True
+    tolerances = _BOX_TOLERANCE, _BOX_TOLERANCE, _SCORE_TOLERANCE
+    return bool((np.abs(first.keypoints - second.keypoints) <= tolerances).all())

@@ -70,3 +70,9 @@ class ObjectHead(nn.Module, ABC):
     @abstractmethod
     def predict(self, features: Features, found: Predictions) -> Tensor:
         """(N, ...) a row for each of one image's detections."""
+
+    def candidates(self, features: Features, boxes: Tensor, scores: Tensor) -> Tensor:
+        """(1, A, ...) `predict` for all of one image's (1, A, 4) boxes, for a plain export."""
+        rows = torch.arange(boxes.shape[1], device=boxes.device)
+        best, labels = scores[0].max(dim=1)
+        return self.predict(features, Predictions(boxes[0], best, labels, rows))[None]
