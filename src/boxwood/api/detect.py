@@ -38,6 +38,7 @@ def detect(
     regions: PolygonSpecs = (),
     ignore: PolygonSpecs = (),
     threshold: float | None = None,
+    pixel_size: float | None = None,
     frames: range = EVERY_FRAME,
     threads: int | None = None,
     cluster: str | None = None,
@@ -59,6 +60,7 @@ def detect(
         counts: A CSV file with a row for each image and a column for each class.
         draw: A folder for copies of the inputs with the boxes drawn on them.
         crop: A folder for each object as an image of its own, in a subfolder for its class.
+            A rotated box is turned so that its longer side is horizontal.
         blur: In `draw`, blur the objects and draw no boxes. Weaker detections than those
             reported are blurred too, and in video each box is carried through misses.
         classes: The classes to keep. By default all but parts, such as the faces and number plates
@@ -67,6 +69,8 @@ def detect(
             are kept. Two points give a rectangle.
         ignore: Polygons in which objects are left out; likewise.
         threshold: The lowest score for every class, in place of the model's own thresholds.
+        pixel_size: The side of a pixel in millimetres, the unit of the measurements in `out` and
+            in the results. Without it they are in pixels.
         frames: The frames to take from each video, such as `range(0, 1000, 5)`.
         threads: Cores for a model that is loaded here, or for each worker of a cluster.
         cluster: A Ray cluster to spread the files over: "HOST:PORT", "auto" or "local".
@@ -74,7 +78,9 @@ def detect(
         on_event: Is called with each event, such as a `Progress`, and may raise `Cancelled`.
     """
     roi = RegionOfInterest.parse(regions, ignore)
-    options = DetectOptions(threshold, classes, optional_path(draw), optional_path(crop), blur, roi)
+    options = DetectOptions(
+        threshold, classes, optional_path(draw), optional_path(crop), blur, roi, pixel_size
+    )
     if cluster and any(map(is_camera_or_stream, input_names(inputs))):
         raise UsageError("A camera or a stream is followed on one machine. Leave out --cluster.")
     if model is None and find is None:

@@ -14,7 +14,11 @@ from PIL import Image, ImageDraw, ImageFont, features
 
 from boxwood.io.files import expand_home
 from boxwood.structures import boxes as geometry
+from boxwood.structures import rotated
+from boxwood.structures.affine import Size
 from boxwood.structures.detections import Boxes
+from boxwood.structures.polygons import Points
+from boxwood.structures.rotated import RotatedBoxes
 
 log = logging.getLogger(__name__)
 
@@ -80,26 +84,56 @@ def render_caption(caption: Caption, colour: Colour, font_size: int, max_width: 
     return image
 
 
-def paste_captions(image: Image.Image, boxes: Boxes, captions: Iterable[Image.Image]) -> None:
+def paste_captions(
+    image: Image.Image,
+    boxes: Boxes,
+    captions: Iterable[Image.Image],
+    rotated_boxes: RotatedBoxes | None = None,
+) -> None:
     """Put each caption at its box, of (N, 4), where it hides no object and no other caption.
 
-    Earlier captions have priority. One for which there is no such place is left out.
+    Earlier captions have priority. One for which there is no such place is left out. Any (N, 5)
+    `rotated_boxes` take the place of the upright ones.
     """
-    obstacles = boxes
-    allowance = _MAX_COVERED * geometry.areas(boxes)  # of each obstacle, in square pixels
-    for (x0, y0, x1, y1), caption in zip(boxes[:_MAX_CAPTIONS], captions, strict=False):
-        width, height = caption.size
-        # Above, inside, below, to the right and to the left.
-        corners = np.array([(x0, y0 - height), (x0, y0), (x0, y1), (x1, y0), (x0 - width, y0)])
+    pasted = np.empty((0, 4))
+    areas = geometry.areas(boxes) if rotated_boxes is None else rotated.areas(rotated_boxes)
+    allowance = _MAX_COVERED * areas  # of each object, in square pixels
+    for row, caption in zip(range(min(len(boxes), _MAX_CAPTIONS)), captions, strict=False):
+        if rotated_boxes is None:
+            corners = _places_at_box(boxes[row], caption.size)
+        else:
+            corners = _places_at_corners(rotated.corners(rotated_boxes[[row]])[0], caption.size)
         corners = np.maximum(np.minimum(corners, np.subtract(image.size, caption.size)), 0)
         places = np.hstack([corners, corners + caption.size])
-        covered = geometry.intersections(places, obstacles)
-        free = np.flatnonzero((covered <= allowance).all(axis=1))
+        if rotated_boxes is None:
+            covered = geometry.intersections(places, boxes)
+        else:
+            covered = rotated.intersections(rotated.from_upright(places), rotated_boxes)
+        is_taken = geometry.intersections(places, pasted).any(axis=1)
+        free = np.flatnonzero((covered <= allowance).all(axis=1) & ~is_taken)
         if len(free):
             left, top = corners[free[0]].astype(int).tolist()
             image.paste(caption, (left, top))
-            obstacles = np.vstack([obstacles, places[free[0]]])
-            allowance = np.append(allowance - covered[free[0]], 0)
+            pasted = np.vstack([pasted, places[free[0]]])
+            allowance = allowance - covered[free[0]]
+
+
+def _places_at_box(box: Boxes, size: Size) -> Points:
+    """(5, 2) top left corners for a caption: above, inside, below, to the right and to the left."""
+    (x0, y0, x1, y1), (width, height) = box, size
+    return np.array([(x0, y0 - height), (x0, y0), (x0, y1), (x1, y0), (x0 - width, y0)])
+
+
+def _places_at_corners(corners: Points, size: Size) -> Points:
+    """(4, 2) top left corners for a caption that touches the top, bottom, right or left one of a
+    rotated box's (4, 2) corners, and is as near to the box's centre as that allows.
+    """
+    (left, top), (right, bottom) = corners.argmin(axis=0), corners.argmax(axis=0)
+    touched = corners[[top, bottom, right, left]]
+    places = np.clip(corners.mean(axis=0) - np.divide(size, 2), touched - size, touched)
+    places[:2, 1] = touched[:2, 1] - (size[1], 0)
+    places[2:, 0] = touched[2:, 0] - (0, size[0])
+    return np.asarray(places.round())
 
 
 @cache

@@ -1,4 +1,4 @@
-"""Drawing detections and heat maps on an image; cropping and blurring boxes; contact sheets."""
+"""Drawing detections and heat maps on an image; contact sheets; saving drawings."""
 
 import math
 from collections.abc import Sequence
@@ -10,21 +10,21 @@ from numpy.typing import ArrayLike, NDArray
 from PIL import ExifTags, Image, ImageDraw, ImageOps
 
 from boxwood.errors import OutputError
+from boxwood.io import shape_drawing as shapes
 from boxwood.io.captions import Caption, Colour, drawable_name, paste_captions, render_caption
 from boxwood.io.files import DRAWING_MARKER, OutputKind, atomic_write
 from boxwood.io.origin import EXIF_TAG, Origin
 from boxwood.io.pixels import Rgb
 from boxwood.structures import boxes as geometry
-from boxwood.structures import masks
+from boxwood.structures import rotated
 from boxwood.structures.detections import Boxes, Detections
+from boxwood.structures.keypoints import Skeleton, is_labelled
+from boxwood.structures.rotated import RotatedBoxes
 
 MAX_JPEG_SIDE = 65_500
 
 _MOSAIC_MARKER = "Boxwood mosaic"
 _CROP_MARKER = "Boxwood crop"
-_BLUR_MARGIN = 0.25  # of a box's width on its left and right, and of its height above and below
-_BLUR_CELLS = 6  # along a box's longer side
-_SMALLEST_BLUR_CELL = 8  # pixels
 
 _THUMBNAIL_SIZE = 320, 240  # pixels
 _SHEET_COLUMNS = 4
@@ -71,6 +71,21 @@ def track_colour(track: int) -> Colour:
     return _PALETTE[track % len(_PALETTE)]
 
 
+def keypoint_colour(index: int) -> Colour:
+    """The colour of a key point. None has that of the first class, and so of most edges."""
+    return class_colour(index + 1)
+
+
+def mask_colours(boxes: Boxes) -> list[Colour]:
+    """A colour for the mask in each of (N, 4) boxes. Objects that touch get different ones."""
+    grown, chosen = np.add(boxes, (-1, -1, 1, 1)), np.zeros(len(boxes), np.int64)
+    for row in range(len(boxes)):
+        is_near = geometry.intersections(grown[row : row + 1], grown[:row])[0] > 0
+        uses = np.bincount(chosen[:row][is_near], minlength=len(_PALETTE))
+        chosen[row] = (row + np.roll(uses, -row).argmin()) % len(_PALETTE)
+    return [_PALETTE[index] for index in chosen]
+
+
 @cache
 def _extended_palette(count: int) -> list[Colour]:
     """`_PALETTE`, continued by farthest-point sampling in RGB, away from black, grey and white."""
@@ -87,7 +102,7 @@ def _extended_palette(count: int) -> list[Colour]:
 
 
 def draw_detections(rgb: Rgb, found: Detections, classes: Sequence[str]) -> Image.Image:
-    """A copy of the image with each detection's box, class, score and mask; the best on top."""
+    """A copy of the image with each detection's box, class, score and shapes; the best on top."""
     found = found[np.argsort(-found.scores, kind="stable")]
     labels = found.labels.tolist()
     names = {label: drawable_name(classes[label], f"class {label}") for label in set(labels)}
@@ -96,9 +111,8 @@ def draw_detections(rgb: Rgb, found: Detections, classes: Sequence[str]) -> Imag
         for label, score in zip(labels, found.scores, strict=True)
     ]
     colours = [class_colour(label) for label in labels]
-    # Each mask has a colour of its own, so that objects that touch can be told apart.
-    tinted = _tint_masks(rgb, found, [*map(class_colour, range(len(found)))])
-    return draw_boxes(tinted, found.boxes, colours, captions)
+    fills = mask_colours(found.boxes) if found.masks else []
+    return _draw_objects(rgb, found, colours, fills, captions)
 
 
 def draw_tracks(
@@ -120,17 +134,35 @@ def draw_tracks(
     else:
         captions = [Caption(text) for text in texts]
     colours = [*map(track_colour, tracks)]
-    return draw_boxes(_tint_masks(rgb, found, colours), found.boxes, colours, captions)
+    return _draw_objects(rgb, found, colours, colours, captions)
 
 
-def _tint_masks(rgb: Rgb, found: Detections, colours: Sequence[tuple[int, int, int]]) -> Rgb:
-    tinted = rgb.copy() if found.masks else rgb
-    for outline, colour in zip(found.masks or (), colours, strict=False):
-        edges = masks.edges_of(outline, (outline.width, outline.height))
-        x0, y0, x1, y1 = box = masks.extent(edges, outline.height)
-        inside, part = masks.window(edges, outline.height, box), tinted[y0:y1, x0:x1]
-        part[inside] = part[inside] // 2 + np.array(colour, np.uint8) // 2
-    return tinted
+def _draw_objects(
+    rgb: Rgb,
+    found: Detections,
+    colours: Sequence[Colour],
+    fills: Sequence[Colour],
+    captions: Sequence[Caption],
+) -> Image.Image:
+    """A copy of the image with each object's shapes and caption. `fills` colour the masks."""
+    if not found.has_optional_fields:
+        return draw_boxes(rgb, found.boxes, colours, captions)
+    image = Image.fromarray(rgb)
+    widths = _line_widths(image, rotated.or_upright(found.rotated_boxes, found.boxes)[:, 3])
+    if found.masks:
+        shapes.draw_masks(image, found.masks, fills, widths)
+        widths = [(width + 1) // 2 for width in widths]  # the masks' edges matter more
+    if found.rotated_boxes is None:
+        _draw_rectangles(image, found.boxes, colours, widths)
+    else:
+        shapes.draw_rotated_boxes(image, found.rotated_boxes, colours, widths)
+    _paste_captions(image, found.boxes, colours, captions, found.rotated_boxes)
+    if found.keypoints is not None and is_labelled(found.keypoints).any():
+        skeleton = found.skeleton or Skeleton.numbered(found.keypoints.shape[1])
+        dots = [*map(keypoint_colour, range(len(skeleton.names)))]
+        shapes.draw_legend(image, skeleton.names, dots, font_size(image))
+        shapes.draw_keypoints(image, found.keypoints, skeleton.edges, colours, dots, widths)
+    return image
 
 
 def draw_heat(
@@ -197,19 +229,38 @@ def draw_boxes(
 ) -> Image.Image:
     """A copy of the image with (N, 4) boxes, earlier ones on top, and the captions that fit."""
     image = Image.fromarray(rgb)
-    pen = ImageDraw.Draw(image)
-    widest = line_width(image)
-    corners = np.clip(np.reshape(boxes, (-1, 4)), 0, image.size * 2).round()
-    for (x0, y0, x1, y1), colour in zip(corners[::-1].tolist(), colours[::-1], strict=True):
-        width = int(max(1, min(widest, (x1 - x0) / 8, (y1 - y0) / 8)))  # thinner on small objects
+    visible = geometry.clip(np.reshape(boxes, (-1, 4)), *image.size).round()
+    _draw_rectangles(image, visible, colours, _line_widths(image, geometry.sizes(visible).min(1)))
+    _paste_captions(image, visible, colours, captions)
+    return image
+
+
+def _draw_rectangles(
+    image: Image.Image, boxes: Boxes, colours: Sequence[Colour], widths: Sequence[int]
+) -> None:
+    pen, visible = ImageDraw.Draw(image), geometry.clip(boxes, *image.size).round().tolist()
+    for (x0, y0, x1, y1), colour, width in reversed([*zip(visible, colours, widths, strict=True)]):
         # Pillow includes the last row and column; box edges do not.
         pen.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=colour, width=width)
+
+
+def _paste_captions(
+    image: Image.Image,
+    boxes: Boxes,
+    colours: Sequence[Colour],
+    captions: Sequence[Caption],
+    rotated_boxes: RotatedBoxes | None = None,
+) -> None:
     rendered = (
         render_caption(caption, colour, font_size(image), image.width)
         for caption, colour in zip(captions, colours, strict=False)
     )
-    paste_captions(image, corners, rendered)
-    return image
+    paste_captions(image, geometry.clip(boxes, *image.size).round(), rendered, rotated_boxes)
+
+
+def _line_widths(image: Image.Image, shorter_sides: NDArray[np.float64]) -> list[int]:
+    """The width of each object's lines, which are thinner on a small one."""
+    return list((shorter_sides / 8).clip(1, line_width(image)).astype(int).tolist())
 
 
 def line_width(image: Image.Image) -> int:
@@ -220,38 +271,6 @@ def line_width(image: Image.Image) -> int:
 def font_size(image: Image.Image) -> int:
     """The size of the captions that are drawn on an image, in pixels."""
     return max(11, round(math.sqrt(image.width * image.height) / 45))
-
-
-def crop_boxes(rgb: Rgb, boxes: Boxes) -> list[Image.Image]:
-    """The pixels that each of (N, 4) boxes touches. No crop is smaller than one pixel."""
-    return [Image.fromarray(rgb[y0:y1, x0:x1]) for x0, y0, x1, y1 in _covering_pixels(rgb, boxes)]
-
-
-def blur_boxes(rgb: Rgb, boxes: Boxes) -> Image.Image:
-    """A copy of the image in which each of (N, 4) boxes is blurred beyond recognition.
-
-    Each gets a margin, since a detector's box often cuts off the top of a head.
-    """
-    image = Image.fromarray(rgb)
-    grown = geometry.from_centres(
-        geometry.centres(boxes), (1 + 2 * _BLUR_MARGIN) * geometry.sizes(boxes)
-    )
-    grown = grown[geometry.areas(geometry.clip(grown, *image.size)) > 0]
-    for box, side in zip(_covering_pixels(rgb, grown), geometry.longer_sides(grown), strict=True):
-        part = image.crop(box)
-        # Averaging into a few cells discards the detail, which a Gaussian blur would only hide.
-        cell = max(math.ceil(side / _BLUR_CELLS), _SMALLEST_BLUR_CELL)
-        cells = math.ceil(part.width / cell), math.ceil(part.height / cell)
-        coarse = part.resize(cells, Image.Resampling.BOX)
-        image.paste(coarse.resize(part.size, Image.Resampling.BICUBIC), box)
-    return image
-
-
-def _covering_pixels(rgb: Rgb, boxes: Boxes) -> list[tuple[int, int, int, int]]:
-    size = np.array(rgb.shape[1::-1])
-    start = np.floor(boxes[:, :2]).clip(0, size - 1)
-    stop = np.ceil(boxes[:, 2:]).clip(start + 1, size)
-    return [tuple(box) for box in np.hstack([start, stop]).astype(int).tolist()]
 
 
 def make_thumbnail(rgb: Rgb, caption: str, outline: ArrayLike) -> Image.Image:

@@ -20,6 +20,7 @@ from boxwood.models.backends import DetectorBackend, SkipsWeakBoxes
 from boxwood.models.model import Model
 from boxwood.models.tiling import predict_tiled
 from boxwood.results import DetectionResult, source_name
+from boxwood.structures.affine import Size
 from boxwood.structures.boxes import Boxes, iou
 from boxwood.structures.detections import Detections
 
@@ -67,7 +68,7 @@ class Detector(Model):
         check_threshold(threshold)
         pixels = as_lazy(image, bgr=bgr, white=self.card.white)
         raw = self.predict_raw(pixels, threshold)
-        found = self.apply_calibration(raw, threshold, source_name(image))
+        found = self.apply_calibration(raw, threshold, source_name(image), pixels.size)
         if found.source is None and keep_image:
             kept = KeptImage(image, pixels.read(), bgr=bgr, white=self.card.white)
             return replace(found, kept=kept)
@@ -149,12 +150,22 @@ class Detector(Model):
         return scores, kept
 
     def apply_calibration(
-        self, raw: Detections, threshold: float | None, source: str | None = None
+        self,
+        raw: Detections,
+        threshold: float | None,
+        source: str | None = None,
+        image_size: Size | None = None,
     ) -> DetectionResult:
         """Turn raw scores into probabilities, and keep the detections that pass the threshold."""
         scores, kept = self._calibrated(raw, threshold)
         found = DetectionResult.from_table(
-            raw, scores=scores, classes=self.classes, source=source, white=self.card.white
+            raw,
+            scores=scores,
+            classes=self.classes,
+            source=source,
+            white=self.card.white,
+            image_size=image_size,
+            skeleton=self.card.skeleton,
         )
         kept = kept[np.argsort(-scores[kept], kind="stable")]
         if self.card.alternatives and threshold != 0:

@@ -8,7 +8,8 @@ import numpy as np
 from boxwood.errors import UsageError
 from boxwood.models.detector import Detector, labels_of
 from boxwood.structures import boxes as geometry
-from boxwood.structures.detections import Detections
+from boxwood.structures.detections import SHAPE_NOUNS, Detections
+from boxwood.structures.keypoints import Skeleton
 
 _SAME_OBJECT_IOU = 0.5
 
@@ -27,6 +28,9 @@ class Ensemble:
             classes += [name for name in names if name not in classes]
             self._labels.append(np.array([classes.index(name) for name in names], np.int64))
         self.classes = tuple(classes)
+        self.skeleton = _join_skeletons(
+            [one.card.skeleton for one in detectors if one.card.skeleton]
+        )
 
     def labels_of(self, names: Sequence[str]) -> list[int]:
         """The label of each class name, once each. Case is ignored where that is unambiguous."""
@@ -42,9 +46,33 @@ class Ensemble:
         return [self.classes[label] for label in sorted(labels)]
 
     def relabel(self, parts: Sequence[Detections]) -> list[Detections]:
-        """Each detector's detections, with labels that index `classes`."""
-        pairs = zip(parts, self._labels, strict=True)
-        return [replace(part, labels=labels[part.labels]) for part, labels in pairs]
+        """Each detector's detections, with the labels of `classes` and the points of `skeleton`."""
+        return [
+            _with_skeleton(replace(part, labels=labels[part.labels]), self.skeleton)
+            for part, labels in zip(parts, self._labels, strict=True)
+        ]
+
+
+def _join_skeletons(skeletons: Sequence[Skeleton]) -> Skeleton | None:
+    """All the key points and edges. Points of the same name are one point."""
+    if len(set(skeletons)) < 2:
+        return skeletons[0] if skeletons else None
+    names = tuple(dict.fromkeys(name for one in skeletons for name in one.names))
+    edges = [
+        (names.index(one.names[start]), names.index(one.names[end]))
+        for one in skeletons
+        for start, end in one.edges
+    ]
+    return Skeleton(names, tuple(dict.fromkeys(edges)))
+
+
+def _with_skeleton(found: Detections, joined: Skeleton | None) -> Detections:
+    """The key points in the order of the joined skeleton. The other models' have a score of 0."""
+    if found.keypoints is None or not (found.skeleton and joined) or found.skeleton == joined:
+        return found
+    keypoints = np.zeros((len(found), len(joined.names), 3))
+    keypoints[:, [joined.index(name) for name in found.skeleton.names]] = found.keypoints
+    return replace(found, keypoints=keypoints, skeleton=joined)
 
 
 def _known_spelling(name: str, own: Sequence[str], known: Sequence[str]) -> str:
@@ -57,8 +85,9 @@ def _known_spelling(name: str, own: Sequence[str], known: Sequence[str]) -> str:
 def merge_detections(parts: Sequence[Detections], size: tuple[int, int]) -> Detections:
     """The detections of several models in one image of this width and height, best first.
 
-    Where two models box the same object with the same label, the higher score stays. A model's
-    own boxes never suppress each other, since its own NMS setting has already kept them.
+    Where two models box the same object with the same label, the higher score stays, and takes
+    any shape that only the other model gives. A model's own boxes never suppress each other, since
+    its own NMS setting has already kept them.
     """
     if len(parts) == 1:
         return parts[0]
@@ -66,7 +95,7 @@ def merge_detections(parts: Sequence[Detections], size: tuple[int, int]) -> Dete
     models = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     order = np.argsort(-found.scores, kind="stable")
     found, models = found[order], models[order]
-    is_kept = np.ones(len(found), bool)
+    is_kept, repeats = np.ones(len(found), bool), []
     for row in range(len(found)):
         if not is_kept[row]:
             continue
@@ -75,5 +104,14 @@ def merge_detections(parts: Sequence[Detections], size: tuple[int, int]) -> Dete
         is_same &= is_kept[row:] & (models[row:] != models[row])
         # Only the closest box of each other model is this object. Its others are neighbours.
         for model in np.unique(models[row:][is_same]):
-            is_kept[row + np.argmax(overlaps * (is_same & (models[row:] == model)))] = False
+            repeat = row + np.argmax(overlaps * (is_same & (models[row:] == model)))
+            is_kept[repeat] = False
+            repeats.append((row, repeat))
+    for shape in SHAPE_NOUNS:
+        has_shape = np.array([getattr(part, shape) is not None for part in parts])[models]
+        sources = np.arange(len(found))
+        for row, repeat in repeats:
+            if has_shape[repeat] and not has_shape[sources[row]]:
+                sources[row] = repeat
+        found = replace(found, **{shape: getattr(found[sources], shape)})
     return found[is_kept]

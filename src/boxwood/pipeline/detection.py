@@ -19,7 +19,7 @@ from boxwood.data.formats.writing import (
     open_results,
 )
 from boxwood.errors import UsageError
-from boxwood.io.drawing import blur_boxes
+from boxwood.io.cropping import blur_boxes
 from boxwood.io.images import Rgb
 from boxwood.io.lazy_image import LazyImage
 from boxwood.io.source import ImageSource, PathLike, SourceImage
@@ -30,6 +30,7 @@ from boxwood.pipeline.sinks import CropSink, DrawingSink, ImageSink, RowSink
 from boxwood.pipeline.stream import Pipeline, requiring_fit
 from boxwood.results import DetectionResult, with_source
 from boxwood.structures.detections import Boxes, Detections
+from boxwood.structures.measurements import check_pixel_size
 from boxwood.structures.roi import WHOLE_IMAGE, RegionOfInterest
 
 
@@ -43,11 +44,13 @@ class DetectOptions:
     crop: Path | None = None
     blur: bool = False  # blur the objects in the drawings, in place of outlining them
     roi: RegionOfInterest = WHOLE_IMAGE
+    pixel_size: float | None = None  # millimetres, for measurements
 
     def __post_init__(self) -> None:
         if self.blur and not self.draw:
             raise UsageError("--blur needs --draw DIR, the folder for the blurred images.")
         check_threshold(self.threshold)
+        check_pixel_size(self.pixel_size)
 
     def pipeline(self, *detectors: Detector) -> Pipeline[DetectionResult]:
         """Build the pipeline that applies these options with one detector, or with several."""
@@ -81,10 +84,17 @@ class DetectOptions:
         found = merge_detections(parts, pixels.size)
         if self.roi:
             found = found[self.roi.keeps(found.boxes)]
-        context = {"classes": ensemble.classes, "white": white}
+        context = {
+            "classes": ensemble.classes,
+            "white": white,
+            "skeleton": ensemble.skeleton,
+            "image_size": pixels.size,
+            "pixel_size": self.pixel_size,
+        }
         if not self.blur:
             return with_source(DetectionResult.from_table(found, **context), image)
-        regions = np.vstack([_keep_labels(one, labels).boxes for one in ensemble.relabel(blurred)])
+        hidden = [_keep_labels(one, labels) for one in ensemble.relabel(blurred)]
+        regions = np.vstack([one.covering_boxes() for one in hidden])
         if self.roi:
             regions = regions[_reaches_into(self.roi, regions)]
         return with_source(BlurResult.from_table(found, regions=regions, **context), image)

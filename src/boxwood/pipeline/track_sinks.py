@@ -39,7 +39,7 @@ def tracks_sink(path: Path, has_ground: bool) -> RowSink[TrackItem, Any]:
 
     def write(append: Callable[[Any], None], item: TrackItem) -> None:
         if isinstance(item, TrackedFrame):
-            append(item.reported().to_record())
+            append(item.reported())
 
     return RowSink(
         path,

@@ -251,9 +251,13 @@ def assign_ids(
 ) -> Iterator[TrackedFrame]:
     """Run the tracker. Its results lag by `settings.lookahead` seconds."""
     waiting: deque[tuple[FrameInfo, Rgb | None]] = deque()
+    nothing = Detections.empty()  # with the model's shapes, so that every frame has the same ones
 
     def detections() -> Iterator[FrameDetections]:
+        nonlocal nothing
         for index, frame in enumerate(frames):
+            if index == 0:
+                nothing = frame.detections.found[:0]
             background = frame.pixels.read() if frame.pixels and index == 0 else None
             waiting.append((frame.info, background))
             yield frame.detections
@@ -261,8 +265,10 @@ def assign_ids(
     for objects in track_frames(detections(), settings):
         info, rgb = waiting.popleft()
         result = TrackResult.from_table(
-            objects.found,
+            objects.found if len(objects.ids) else nothing,
             classes=info.classes,
+            skeleton=nothing.skeleton,
+            image_size=info.first_size,
             source=info.source,
             frame=info.number,
             time=info.time,

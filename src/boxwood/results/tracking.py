@@ -14,11 +14,9 @@ from boxwood.io.drawing import draw_tracks
 from boxwood.io.images import ImageLike
 from boxwood.results.detection import DetectionResult
 from boxwood.runtime.text import format_utc
-from boxwood.structures.detections import Detections
 from boxwood.structures.fields import Field
 
 if TYPE_CHECKING:
-    import pandas as pd
     import supervision
 
 
@@ -85,7 +83,7 @@ class TrackResult(DetectionResult):
 
     def as_rows(self, classes: Sequence[str]) -> list[dict[str, Any]]:
         """Each row as JSON values: a detection's, `track`, and a camera's columns."""
-        rows = Detections.as_rows(replace(self, positions=None, speeds=None), classes)
+        rows = DetectionResult.as_rows(replace(self, positions=None, speeds=None), classes)
         for column, values in self._ground_columns().items():
             for row, value in zip(rows, values, strict=True):
                 row[column] = _measurement(value)
@@ -97,13 +95,20 @@ class TrackResult(DetectionResult):
         x, y = self.positions.T
         return {"ground_x": x, "ground_y": y, "speed": self.speeds}
 
-    def to_record(self) -> dict[str, Any]:
-        """The frame as one line of `boxwood track --out FILE.jsonl`."""
+    def to_record(self, *, shapes: bool = True) -> dict[str, Any]:
+        """The frame as one line of `boxwood track --out FILE.jsonl`.
+
+        Args:
+            shapes: Include masks, rotated boxes, key points and measurements.
+        """
+        shown = self
+        if self.has_optional_fields and not shapes:
+            shown = replace(self, masks=None, rotated_boxes=None, keypoints=None)
         record = {
             "file_name": self.source,
             "frame": self.frame,
             "time": self.time,
-            "detections": self.as_rows(self.classes),
+            "detections": shown.as_rows(self.classes),
             "events": [event.to_dict() for event in self.events],
         }
         return record | {"utc": format_utc(self.utc)} if self.utc else record
@@ -113,9 +118,9 @@ class TrackResult(DetectionResult):
         rgb = self.read_image(image, bgr)
         return draw_tracks(rgb, self, self.ids, self.classes, self.speeds)
 
-    def to_pandas(self) -> "pd.DataFrame":
-        """A table with a row for each object and the columns of `boxwood track --out FILE.csv`."""
-        return DetectionResult.to_pandas(self).assign(track=self.ids, **self._ground_columns())
+    def _origin_columns(self) -> dict[str, Any]:
+        """With these, `to_pandas` has the columns of `boxwood track --out FILE.csv`."""
+        return DetectionResult._origin_columns(self) | {"track": self.ids} | self._ground_columns()
 
     def to_supervision(self) -> "supervision.Detections":
         """The same objects for the supervision library, with their ids as `tracker_id`."""

@@ -8,11 +8,14 @@ from typing import Annotated, Any, Literal, NamedTuple, Self, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.errors import UsageError
 from boxwood.structures import boxes as geometry
+from boxwood.structures import keypoints as points
+from boxwood.structures import rotated
 from boxwood.structures.affine import Affine, Size
 from boxwood.structures.boxes import Boxes as Boxes
 from boxwood.structures.fields import DECIMALS, AreaField, Field, ObjectTable, Rows
-from boxwood.structures.keypoints import KeypointField, Keypoints, is_labelled
+from boxwood.structures.keypoints import KeypointField, Keypoints, Skeleton, is_labelled
 from boxwood.structures.masks import MaskField, OutlineField, Outlines
 from boxwood.structures.outlines import RunLengths
 from boxwood.structures.rotated import LabelledRotatedBoxField, RotatedBoxes, RotatedBoxField
@@ -41,6 +44,15 @@ class Detection(NamedTuple):
     # Centre x, centre y, width, height, and degrees clockwise. The width is the longer side.
     rotated_box: tuple[float, float, float, float, float] | None = None
     keypoints: Keypoints | None = None  # (K, 3) x, y, score
+    skeleton: Skeleton | None = None  # names the key points
+
+    def keypoint(self, name: str) -> tuple[float, float, float]:
+        """The x, y and score of the key point of this name."""
+        if self.keypoints is None:
+            raise UsageError("This object has no key points. Train on labels that have some.")
+        skeleton = self.skeleton or Skeleton.numbered(len(self.keypoints))
+        x, y, score = self.keypoints[skeleton.index(name)].tolist()
+        return x, y, score
 
     def __repr__(self) -> str:
         box = tuple(round(edge, 1) for edge in self.box)
@@ -60,6 +72,7 @@ class Detections(ObjectTable):
     keypoints: Annotated[Keypoints | None, KeypointField("keypoints")] = field(
         default=None, kw_only=True
     )
+    skeleton: Skeleton | None = field(default=None, kw_only=True)  # names the key points
 
     def __post_init__(self) -> None:
         boxes = np.asarray(self.boxes, np.float64)
@@ -123,6 +136,26 @@ class Detections(ObjectTable):
                 row[column.key] = value
         return rows
 
+    def shape_columns(self) -> dict[str, NDArray[Any]]:
+        """(N,) values for each column that a table has beside those of the boxes."""
+        columns: dict[str, NDArray[Any]] = {}
+        if self.rotated_boxes is not None:
+            columns |= zip(rotated.COLUMNS, self.rotated_boxes.round(DECIMALS).T, strict=True)
+        if self.keypoints is not None:
+            columns |= points.to_columns(self.keypoints, self.skeleton)
+        return columns
+
+    def covering_boxes(self) -> Boxes:
+        """(N, 4) the boxes, grown to hold each object's rotated box and key points as well."""
+        parts = [self.boxes.reshape(-1, 2, 2)]
+        if self.rotated_boxes is not None:
+            parts.append(rotated.corners(self.rotated_boxes))
+        if self.keypoints is not None:
+            has_place = is_labelled(self.keypoints)[..., None]
+            parts.append(np.where(has_place, self.keypoints[..., :2], np.nan))
+        outline = np.hstack(parts)
+        return np.hstack([np.nanmin(outline, axis=1), np.nanmax(outline, axis=1)])
+
     def __iter__(self) -> Iterator[Detection]:
         return (self[row] for row in range(len(self)))
 
@@ -139,10 +172,11 @@ class Detections(ObjectTable):
         if isinstance(rows, int | np.integer):
             label, box = int(self.labels[rows]), tuple(self.boxes[rows].tolist())
             mask = self.masks[rows] if self.masks else None
-            rotated = None if self.rotated_boxes is None else self.rotated_boxes[rows].tolist()
+            sides = None if self.rotated_boxes is None else self.rotated_boxes[rows].tolist()
             keypoints = None if self.keypoints is None else self.keypoints[rows]
             name, score = self.class_name(label), float(self.scores[rows])
-            return Detection(name, score, box, label, mask, rotated and tuple(rotated), keypoints)
+            shapes = mask, sides and tuple(sides), keypoints
+            return Detection(name, score, box, label, *shapes, self.skeleton)
         return self.select(rows)
 
 

@@ -5,6 +5,7 @@ or tuples with one row for each object, and the `Field` alone knows how to work 
 """
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Self, get_type_hints
@@ -158,3 +159,9 @@ class ObjectTable:
     def from_json(cls, columns: Mapping[str, list[Any]]) -> Self:
         """The inverse of `to_json`."""
         return cls(**{name: cls.schema()[name].from_json(one) for name, one in columns.items()})
+
+
+def plain_rows(columns: Mapping[str, NDArray[Any]]) -> list[dict[str, Any]]:
+    """The rows of (N,) columns as plain values, with None for NaN."""
+    values = ([None if math.isnan(one) else one for one in c.tolist()] for c in columns.values())
+    return [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]

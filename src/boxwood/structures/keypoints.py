@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.errors import UsageError
 from boxwood.structures import boxes as geometry
 from boxwood.structures.affine import Affine, Size
 from boxwood.structures.boxes import Boxes
@@ -51,6 +52,14 @@ class Skeleton:
     def numbered(cls, count: int) -> Self:
         """A skeleton for labels that do not name their points."""
         return cls(tuple(str(number) for number in range(count)))
+
+    def index(self, name: str) -> int:
+        """The index of the key point of this name."""
+        if name not in self.names:
+            raise UsageError(
+                f"There is no key point {name!r}. Choose from: {', '.join(self.names)}."
+            )
+        return self.names.index(name)
 
     def mirrored_order(self) -> tuple[int, ...] | None:
         """Each point's counterpart in a mirror image: as stated, or by left and right in its name.
@@ -97,6 +106,23 @@ class KeypointField(Field):
 def is_labelled(keypoints: Keypoints) -> NDArray[np.bool_]:
     """(..., K) which points have a place: those in the labels, or those that a model is sure of."""
     return keypoints[..., 2] >= OCCLUDED
+
+
+def to_columns(keypoints: Keypoints, skeleton: Skeleton | None) -> dict[str, NDArray[np.float64]]:
+    """(N,) each point's x, y and score, by the name of its column. A missing one has no place.
+
+    The prefix keeps a name apart from other columns, and from being a spreadsheet's formula.
+    """
+    names = skeleton.names if skeleton else ()
+    if len(set(names)) != keypoints.shape[1]:
+        names = tuple(map(str, range(keypoints.shape[1])))
+    table = keypoints.round(DECIMALS)
+    table[keypoints[..., 2] == UNLABELLED, :2] = np.nan
+    return {
+        f"keypoint_{name}_{part}": table[:, point, column]
+        for point, name in enumerate(names)
+        for column, part in enumerate(("x", "y", "score"))
+    }
 
 
 def coco_visibility(keypoints: Keypoints) -> NDArray[np.int64]:

@@ -24,10 +24,13 @@ Values = NDArray[np.float64]
 
 _PIXEL_SIZES = 1e-9, 1e9  # millimetres
 _ELONGATED = 1.1  # the ratio of the principal axes from which a mask has a long axis
-_ALMOST_SQUARE = 1.4  # the ratio under which a rectangle's sides are a better guide than its axes
+_STAIRCASE = 1.5  # pixels by which a length and a width can differ through sampling alone
+_SMALLEST_SQUARE = 100  # square pixels; a smaller one cannot be told from a disc
+_COMPACT = 2.0  # the ratio under which a rectangle's sides are a better guide than its axes
 _RECTANGULAR = 0.9  # of the rectangle around it, that a mask fills; an ellipse fills 0.79
 _DIRECTIONS = np.radians(np.arange(0, 90, 0.5))  # in which the smallest rectangle is sought
 _EDGE_PIXELS, _EDGE_SHARE = 1.0, 0.02  # a detector's box stops a little short of the image's edge
+_DIGITS = 6  # significant, in files
 _TINY = 1e-6
 
 
@@ -66,9 +69,16 @@ class Measurements:
     pixel_size: float | None = None  # millimetres
 
     def columns(self) -> dict[str, NDArray[Any]]:
-        """The measurements, by their names in CSV and JSON."""
-        values = self.area, self.length, self.width, self.angle, self.at_edge
+        """The measurements by their names in CSV and JSON, rounded as they are there."""
+        sizes = map(_round_significant, (self.area, self.length, self.width))
+        values = *sizes, self.angle.round(2) + 0.0, self.at_edge  # -0.0 + 0.0 is 0.0
         return dict(zip(measurement_columns(self.pixel_size), values, strict=True))
+
+
+def _round_significant(values: Values) -> Values:
+    """A pixel can be of any size, so no fixed number of decimals fits. No whole digit is lost."""
+    rounded = (round(one) if one >= 10**_DIGITS else f"{one:.{_DIGITS}g}" for one in values)
+    return np.array([*map(float, rounded)])
 
 
 def measure(found: Detections, size: Size | None, pixel_size: float | None = None) -> Measurements:
@@ -126,14 +136,17 @@ def _measure_mask(mask: RunLengths) -> tuple[float, float, float, float]:
     if not area:
         return 0, 0, 0, math.nan
     direction, elongation = _principal_axis(runs)
-    sides, has_angle = _sides(runs, direction), elongation >= _ELONGATED
-    if elongation < _ALMOST_SQUARE:
+    sides, is_rectangular = _sides(runs, direction), False
+    has_angle = elongation >= max(_ELONGATED, 1 + _STAIRCASE / math.sqrt(area))
+    if elongation < _COMPACT:
         tightest = _tightest_direction(runs)
         tightest_sides = _sides(runs, tightest)
-        is_rectangular = area >= _RECTANGULAR * math.prod(tightest_sides)
+        is_rectangular = area >= max(_RECTANGULAR * math.prod(tightest_sides), _SMALLEST_SQUARE)
         if is_rectangular or not has_angle:
             direction, sides, has_angle = tightest, tightest_sides, is_rectangular
     _, _, length, width, angle = rotated.canonical([0, 0, *sides, math.degrees(direction)])[0]
+    if is_rectangular and length - width < _STAIRCASE:  # either side could be a square's length
+        angle = (angle + 45) % 90 - 45
     return area, length, width, angle if has_angle else math.nan
 
 
@@ -169,5 +182,7 @@ def _sides(runs: _Runs, direction: float) -> tuple[float, float]:
     depths = tips - tips.max(axis=1, keepdims=True) + layer - _TINY
     counts = np.ceil(depths / step).clip(0, lengths)
     means = (counts * (tips - step * (counts - 1) / 2)).sum(axis=1) / counts.sum(axis=1)
-    along, across = means.reshape(2, 2).sum(axis=1) + layer
+    # At a round end that would cut off the outermost pixel, so the edge stays just beyond it.
+    beyond = tips.max(axis=1) + layer / (counts.sum(axis=1) + 1)
+    along, across = np.maximum(means + layer / 2, beyond).reshape(2, 2).sum(axis=1)
     return along, across

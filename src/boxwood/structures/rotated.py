@@ -17,6 +17,8 @@ from boxwood.structures.polygons import Points, cross
 
 RotatedBoxes = NDArray[np.float64]  # (N, 5); NaN for an object that has none
 
+COLUMNS = "rotated_x", "rotated_y", "rotated_width", "rotated_height", "rotated_angle"  # in CSV
+
 _UNIT_CORNERS = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 _PAIRS_AT_ONCE = 10_000  # bounds the memory of clipping
 _TINY = 1e-12

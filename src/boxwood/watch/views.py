@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 import numpy as np
 from PIL import Image
 
-from boxwood.io.drawing import blur_boxes, draw_class
+from boxwood.io.cropping import blur_boxes
+from boxwood.io.drawing import draw_class
 from boxwood.io.images import Frame, Rgb, as_lazy
 from boxwood.results import TrackResult
 from boxwood.structures.affine import Affine, Size
@@ -99,7 +100,7 @@ def _tracks(view: View) -> set[int]:
 
 def _blur(rgb: Rgb, result: TrackResult | None) -> Rgb:
     """Blur the whole frame, since a detector misses some people, and each object still more."""
-    image = Image.fromarray(rgb) if result is None else blur_boxes(rgb, result.boxes)
+    image = Image.fromarray(rgb) if result is None else blur_boxes(rgb, result.covering_boxes())
     cells = image.reduce(max(max(image.size) // _BLUR_CELLS, 4))
     return np.asarray(cells.resize(image.size, Image.Resampling.BICUBIC))
 

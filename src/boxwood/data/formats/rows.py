@@ -7,10 +7,12 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from numpy.typing import NDArray
 
 from boxwood.io.files import (
     reporting_write_errors,
@@ -19,9 +21,12 @@ from boxwood.io.files import (
     temporary_sibling,
     write_error,
 )
+from boxwood.structures.fields import plain_rows
 
 Append = Callable[[str], None]
 Write = Callable[[Iterable[Any]], None]
+# It takes the first cells of each row, further columns by name, and a live frame's `utc`.
+WriteTable = Callable[[Sequence[list[Any]], Mapping[str, NDArray[Any]], str | None], None]
 
 JSON_LIST_END = "\n]\n"
 
@@ -92,6 +97,28 @@ def open_records(path: Path, header: Iterable[str], *, live: bool = False) -> It
         elif suffix == ".json":
             append("[")
         yield write
+
+
+@contextmanager
+def open_table(path: Path, first_columns: Sequence[str], *, live: bool) -> Iterator[WriteTable]:
+    """Yield a function that appends CSV rows. The first call decides the further columns."""
+    with open_rows(path, live=live) as append:
+        names: list[str] | None = None
+
+        def write(
+            rows: Sequence[list[Any]], columns: Mapping[str, NDArray[Any]], utc: str | None
+        ) -> None:
+            nonlocal names
+            if names is None:
+                names = list(columns)
+                append(_csv_text([with_utc([*first_columns, *names], live)]))
+            for row, further in zip(rows, plain_rows(columns), strict=False):
+                row.extend(map(further.get, names))
+            append(_csv_text([*row, utc] if utc else row for row in rows))
+
+        yield write
+        if names is None:
+            write([], {}, None)
 
 
 class _RowFile:

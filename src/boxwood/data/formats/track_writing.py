@@ -5,21 +5,26 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
 
 from boxwood.data.formats.mot_rows import format_mot_row
 from boxwood.data.formats.parsing import escape_cell
 from boxwood.data.formats.rows import (
+    WriteTable,
     first_csv_rows,
     first_json_rows,
     first_lines,
     open_records,
     open_rows,
+    open_table,
     with_utc,
     without_utc,
 )
-from boxwood.data.formats.writing import CSV_COLUMNS, csv_score
+from boxwood.data.formats.writing import CSV_COLUMNS, csv_score, without_shapes
 from boxwood.errors import UsageError
 from boxwood.io.files import OutputKind, reporting_write_errors, unused_name
 
@@ -38,10 +43,20 @@ _OUR_MOT_ROW = re.compile(
 )
 
 
+class Frame(Protocol):
+    """The tracked objects of one frame."""
+
+    def to_record(self, *, shapes: bool = True) -> dict[str, Any]:
+        """Its line of a `.jsonl` file."""
+
+    def shape_columns(self) -> dict[str, NDArray[Any]]:
+        """(N,) values for each column of measurements and shapes."""
+
+
 def _is_tracks(path: Path) -> bool:
     match path.suffix.lower():
         case ".csv":
-            return without_utc(first_csv_rows(path)[0]) in (
+            return without_shapes(without_utc(first_csv_rows(path)[0])) in (
                 TRACK_COLUMNS,
                 TRACK_COLUMNS + GROUND_COLUMNS,
             )
@@ -67,18 +82,19 @@ def check_track_names(tracks: Path | None, events: Path | None) -> None:
 
 
 @contextmanager
-def open_tracks(
-    path: Path, *, live: bool, has_ground: bool
-) -> Iterator[Callable[[Mapping[str, Any]], None]]:
-    """Yield a function that appends a frame, given as its line of a `.jsonl` file."""
+def open_tracks(path: Path, *, live: bool, has_ground: bool) -> Iterator[Callable[[Frame], None]]:
+    """Yield a function that appends a frame."""
     suffix = path.suffix.lower()
     if suffix == ".txt":
         with open_rows(path, live=live) as append:
-            yield lambda record: append("".join(_mot_rows(record)))
-        return
-    columns = TRACK_COLUMNS + GROUND_COLUMNS if has_ground else TRACK_COLUMNS
-    with open_records(path, with_utc(columns, live), live=live) as write:
-        yield lambda record: write(_csv_rows(record) if suffix == ".csv" else [record])
+            yield lambda frame: append("".join(_mot_rows(frame.to_record(shapes=False))))
+    elif suffix == ".csv":
+        columns = TRACK_COLUMNS + GROUND_COLUMNS if has_ground else TRACK_COLUMNS
+        with open_table(path, columns, live=live) as write_table:
+            yield partial(_write_csv, write_table)
+    else:
+        with open_records(path, (), live=live) as write:
+            yield lambda frame: write([frame.to_record()])
 
 
 def _mot_rows(record: Mapping[str, Any]) -> Iterator[str]:
@@ -91,13 +107,14 @@ def _mot_rows(record: Mapping[str, Any]) -> Iterator[str]:
         yield f"{start},{row['score']:.7f},{position}\n"
 
 
-def _csv_rows(record: Mapping[str, Any]) -> Iterator[list[object]]:
+def _write_csv(write: WriteTable, frame: Frame) -> None:
+    record, rows = frame.to_record(shapes=False), []
     name, position = escape_cell(record["file_name"]), (record["frame"], record["time"])
-    utc = [record["utc"]] if "utc" in record else []
     for row in record["detections"]:
         described = escape_cell(row["class"]), csv_score(row["score"]), *row["box"]
         ground = (row[column] for column in GROUND_COLUMNS if column in row)
-        yield [name, *described, *position, row["track"], *ground, *utc]
+        rows.append([name, *described, *position, row["track"], *ground])
+    write(rows, frame.shape_columns(), record.get("utc"))
 
 
 @contextmanager

@@ -1,36 +1,48 @@
 """Writing detections and counts, one image at a time. `predictions` reads detections back."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, TextIO
+from typing import Any, Self, TextIO
 
 import numpy as np
 
 from boxwood.data.formats.parsing import escape_cell
 from boxwood.data.formats.rows import (
     Write,
+    WriteTable,
     first_csv_rows,
     first_json_rows,
     open_records,
+    open_table,
     with_utc,
     without_utc,
 )
 from boxwood.errors import UsageError
 from boxwood.io.files import OutputKind, atomic_write
 from boxwood.runtime.text import format_utc
+from boxwood.structures import rotated
 from boxwood.structures.detections import Detections
 from boxwood.structures.fields import DECIMALS
+from boxwood.structures.measurements import measurement_columns
 
 RESULT_SUFFIXES = (".json", ".csv", ".jsonl")
 CSV_COLUMNS = ("file_name", "class", "score", "x0", "y0", "x1", "y1")
 _COCO_KEYS = ["image_id", "category_id", "bbox", "score", "file_name", "category_name"]
 _VIDEO_COLUMNS = ["frame", "time"]
 _CSV_SCORE_DIGITS = 6  # significant digits; fewer would create ties that change the ranking
+_SHAPE_NAMES = {
+    *("segmentation", "rotated_box", "keypoints"),
+    *rotated.COLUMNS,
+    *measurement_columns(None),
+    *measurement_columns(1),
+}
+_KEYPOINT_COLUMN = re.compile(r"keypoint_.*_(x|y|score)", re.DOTALL)
 
 _DETECTION_SCHEMA = {
     "type": "object",
@@ -44,6 +56,27 @@ _DETECTION_SCHEMA = {
             "description": "x0, y0, x1, y1, in pixels of the upright image.",
         },
         "segmentation": {"type": "object", "description": "Any mask, in COCO's RLE."},
+        "rotated_box": {
+            "type": "array",
+            "items": {"type": "number"},
+            "description": "Any rotated box: centre x and y, width, height, and degrees clockwise.",
+        },
+        "keypoints": {
+            "type": "array",
+            "items": {"type": "array", "items": {"type": "number"}},
+            "description": "Any key points, each as x, y and score. `/model` has their names.",
+        },
+        "area_px": {"type": "number", "description": "Of any mask or rotated box, in pixels."},
+        "length_px": {"type": "number", "description": "Likewise, along its long axis."},
+        "width_px": {"type": "number", "description": "Likewise, across its long axis."},
+        "angle_deg": {
+            "type": ["number", "null"],
+            "description": "Of that axis, clockwise from the horizontal. Null if it is round.",
+        },
+        "at_edge": {
+            "type": "boolean",
+            "description": "The image's edge may cut a measured object.",
+        },
     },
 }
 # The JSON Schema of each key of `detection_record`, other than the file's name and the position.
@@ -62,8 +95,14 @@ _Position = dict[str, Any]  # a video frame's number, time and any UTC time; emp
 class ResultWriter:
     """Appends each image's detections to an open file."""
 
-    _write: Write
-    _to_records: Callable[[str, Detections, _Position], Iterable[object]]
+    _write: Callable[[str, Detections, _Position], None]
+
+    @classmethod
+    def of_records(
+        cls, write: Write, to_records: Callable[[str, Detections, _Position], Iterable[object]]
+    ) -> Self:
+        """Pass the records that `to_records` makes of each image to `write`."""
+        return cls(lambda *image: write(to_records(*image)))
 
     def write(
         self,
@@ -77,16 +116,24 @@ class ResultWriter:
         """Add one image, or one `frame` of a video at `time` seconds."""
         given = {"frame": frame, "time": time, "utc": utc and format_utc(utc)}
         position = {key: value for key, value in given.items() if value is not None}
-        self._write(self._to_records(name, found, position))
+        self._write(name, found, position)
+
+
+def without_shapes(names: Iterable[str]) -> list[str]:
+    """The columns or keys that a file would have with upright boxes alone, and no measurements."""
+    return [one for one in names if not (one in _SHAPE_NAMES or _KEYPOINT_COLUMN.fullmatch(one))]
 
 
 def _is_results(path: Path) -> bool:
     suffix = path.suffix.lower()
     if suffix == ".csv":
-        return without_utc(first_csv_rows(path)[0]) == [*CSV_COLUMNS, *_VIDEO_COLUMNS]
+        return without_shapes(without_utc(first_csv_rows(path)[0])) == [
+            *CSV_COLUMNS,
+            *_VIDEO_COLUMNS,
+        ]
     rows = first_json_rows(path)
     keys = [
-        [key for key in row if key not in (*_VIDEO_COLUMNS, "utc", "segmentation")] for row in rows
+        [key for key in without_shapes(row) if key not in (*_VIDEO_COLUMNS, "utc")] for row in rows
     ]
     if suffix == ".json":
         return all(row_keys == _COCO_KEYS for row_keys in keys)
@@ -131,13 +178,15 @@ def open_results(
     path = Path(path)
     check_names(results=path)
     suffix = path.suffix.lower()
-    with open_records(path, with_utc([*CSV_COLUMNS, *_VIDEO_COLUMNS], live), live=live) as write:
+    if suffix == ".csv":
+        with open_table(path, [*CSV_COLUMNS, *_VIDEO_COLUMNS], live=live) as write_table:
+            yield ResultWriter(partial(_write_csv, write_table, [*map(escape_cell, classes)]))
+        return
+    with open_records(path, (), live=live) as write:
         if suffix == ".json":
-            yield ResultWriter(write, partial(_coco_records, classes, _ImageIds()))
-        elif suffix == ".csv":
-            yield ResultWriter(write, partial(_csv_records, [*map(escape_cell, classes)]))
+            yield ResultWriter.of_records(write, partial(_coco_records, classes, _ImageIds()))
         else:
-            yield ResultWriter(write, partial(_jsonl_records, classes))
+            yield ResultWriter.of_records(write, partial(_jsonl_records, classes))
 
 
 @contextmanager
@@ -160,7 +209,7 @@ def open_counts(
 
     header = with_utc(["file_name", *columns, *map(escape_cell, classes)], live)
     with open_records(Path(path), header, live=live) as write:
-        yield ResultWriter(write, to_records)
+        yield ResultWriter.of_records(write, to_records)
 
 
 @contextmanager
@@ -204,6 +253,8 @@ def _coco_records(
     image_id = ids.take("" if "frame" in position else PurePosixPath(name).stem)
     for label, row in zip(found.labels.tolist(), found.as_rows(classes), strict=True):
         x0, y0, x1, y1 = row.pop("box")
+        if "keypoints" in row:  # COCO has one flat list
+            row["keypoints"] = [value for point in row["keypoints"] for value in point]
         yield {
             "image_id": image_id,
             "category_id": label + 1,
@@ -212,16 +263,19 @@ def _coco_records(
             "file_name": name,
             "category_name": row.pop("class"),
             **position,
-            **row,  # any segmentation
+            **row,  # any shapes and measurements
         }
 
 
-def _csv_records(
-    classes: Sequence[str], name: str, found: Detections, position: _Position
-) -> Iterator[object]:
-    video_cells = [*map(position.get, _VIDEO_COLUMNS), *_utc_cells(position)]
-    for row in found.boxes_only().as_rows(classes):
-        yield [escape_cell(name), row["class"], csv_score(row["score"]), *row["box"], *video_cells]
+def _write_csv(
+    write: WriteTable, classes: Sequence[str], name: str, found: Detections, position: _Position
+) -> None:
+    video_cells = [*map(position.get, _VIDEO_COLUMNS)]
+    rows = [
+        [escape_cell(name), row["class"], csv_score(row["score"]), *row["box"], *video_cells]
+        for row in found.boxes_only().as_rows(classes)
+    ]
+    write(rows, found.shape_columns(), position.get("utc"))
 
 
 def _utc_cells(position: _Position) -> list[str]:
