@@ -4,6 +4,7 @@ from importlib.resources import files
 
 import numpy as np
 import pytest
+from bars import SHAPES, bar_detector, bar_image
 from chromium import body_as_json
 from fastapi import Response
 from PIL import ExifTags, Image
@@ -102,3 +103,27 @@ def test_boxes_lie_on_their_objects_in_formats_that_browsers_lack_or_turn(tmp_pa
             red = columns.min(), rows.min(), np.ptp(columns), np.ptp(rows)
             assert np.allclose([box[key] for key in ("x", "y", "width", "height")], red, atol=8)
         assert page.request.post(f"{client.server.url}/preview", data=SCENE).status == 401
+
+
+def test_the_page_draws_a_rotated_box_and_named_key_points(tmp_path):
+    from studio_browser import chromium, expect
+
+    Image.fromarray(bar_image(degrees=60)).save(tmp_path / "a.png")
+    model = bar_detector(*SHAPES)
+    [found] = model.detect(tmp_path / "a.png")
+    with serving(model) as client, chromium() as browser:
+        [record] = client.predict((tmp_path / "a.png").read_bytes()).body["detections"]
+        page = browser.new_page()
+        page.goto(client.server.url)
+        expect(page.locator("#workspace")).to_be_visible()
+        page.set_input_files("#file", tmp_path / "a.png")
+        expect(page.locator(".dot title")).to_have_text(["=cap", "tail"])
+        image, box, cap = (
+            page.locator(one).first.bounding_box() for one in ("img", ".box", ".dot")
+        )
+    assert record["angle_deg"] == pytest.approx(60, abs=1)
+    assert np.allclose(
+        (box["width"], box["height"]), np.subtract(found.box[2:], found.box[:2]), atol=3
+    )
+    centre = cap["x"] + cap["width"] / 2 - image["x"], cap["y"] + cap["height"] / 2 - image["y"]
+    assert np.allclose(centre, found.keypoint("=cap")[:2], atol=1)

@@ -108,7 +108,8 @@ def compare(
         rankings = {}
         for split_name, images in splits.scored.items():
             on_split = {name: own[split_name] for name, own in scores.items() if split_name in own}
-            rankings[split_name] = Ranking(len(images), metric, task.metrics, on_split)
+            titles = {**task.metrics, **task.other_metrics}
+            rankings[split_name] = Ranking(len(images), metric, titles, on_split)
         notes = collect_notes(splits, scores, costs.keys())
         result = Comparison(
             rankings["val"], rankings.get("test"), costs, failures, max_ms, notes, noun=data.noun

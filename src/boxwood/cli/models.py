@@ -64,6 +64,8 @@ def info(
         return
     echo(f"Method:   {facts['method']}")
     echo(f"Classes:  {', '.join(facts['classes'])}")
+    if "skeleton" in facts:
+        echo(f"Points:   {', '.join(facts['skeleton']['names'])}")
     echo(f"Settings: {_format_pairs(facts['settings'])}")
     if "threshold" in facts:
         echo(f"Unsure:   under {facts['threshold']:g}")

@@ -287,14 +287,16 @@ def compare(
 
 
 def _echo_ranking(ranking: Any, costs: Mapping[str, Any]) -> None:
-    header = ["method", *ranking.titles.values(), "gap to the best, 95%"]
+    scored = {metric for scores in ranking.scores.values() for metric in scores.figures}
+    titles = {metric: title for metric, title in ranking.titles.items() if metric in scored}
+    header = ["method", *titles.values(), "gap to the best, 95%"]
     if costs:
         header += ["ms", "MB", "training s"]
     best, rows = ranking.names[0], []
     for name in ranking.names:
         figures, gap = ranking.scores[name].figures, ranking.gap(name, best)
         interval = f"{gap.low:+.3f} to {gap.high:+.3f}, {'  tied' if gap.is_tie else 'behind'}"
-        row = [name, *(f"{figures[metric]:.3f}" for metric in ranking.titles)]
+        row = [name, *(f"{figures[key]:.3f}" if key in figures else "-" for key in titles)]
         row.append("best" if name == best else interval)
         if cost := costs.get(name):
             row += f"{cost.milliseconds:.1f}", f"{cost.megabytes:.2f}"

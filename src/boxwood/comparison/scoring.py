@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Self
@@ -34,16 +34,18 @@ class BootstrapScores:
 
     resamples: dict[str, NDArray[np.float64]]  # by metric; index 0 is the original images
     notes: tuple[str, ...]
+    others: Mapping[str, float] = field(default_factory=dict)  # metrics that are not resampled
 
     @classmethod
     def of(cls, evaluation: Evaluation) -> Self:
         """Resample an evaluation. The weights depend only on its size, so scores are paired."""
-        return cls(evaluation.bootstrap(resample_weights(len(evaluation.data))), evaluation.notes)
+        resamples = evaluation.bootstrap(resample_weights(len(evaluation.data)))
+        return cls(resamples, evaluation.notes, evaluation.other_scores())
 
     @property
     def figures(self) -> dict[str, float]:
         """Each metric on the original images."""
-        return {name: float(values[0]) for name, values in self.resamples.items()}
+        return {name: float(values[0]) for name, values in self.resamples.items()} | {**self.others}
 
 
 def score_files(

@@ -4,7 +4,7 @@ Nothing here runs between requests, so the page costs nothing while nobody looks
 """
 
 import base64
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import date, datetime
 from importlib.resources import files
 from typing import Annotated, Any, Literal
@@ -24,7 +24,7 @@ from boxwood.watch.views import View
 
 _OWN, _SHARED = (files(f"boxwood.{name}") / "static" for name in ("dashboard", "server"))
 # Each path's file. No part of a request ever becomes a file's name.
-_FILES = [*_OWN.iterdir(), _SHARED / "page.css", _SHARED / "elements.js"]
+_FILES = [*_OWN.iterdir(), *(_SHARED / name for name in ("page.css", "elements.js", "shapes.js"))]
 _PAGES = {f"/static/{file.name}": file for file in _FILES} | {"/": _OWN / "index.html"}
 PUBLIC_PATHS = frozenset({*_PAGES, "/health"})  # these say nothing of the site but its status
 
@@ -168,7 +168,8 @@ def _describe_view(view: View) -> dict[str, Any]:
         "size": view.size,
         "verdict": view.verdict,
         "score": view.score,
-        "tracks": [] if result is None else replace(result, masks=None).as_rows(result.classes),
+        "tracks": [] if result is None else result.as_rows(result.classes),
+        "skeleton": None if result is None else result.skeleton,
         "occupancy": [] if result is None else list(result.occupancy.items()),
     }
 

@@ -149,13 +149,13 @@ def _draw_objects(
         return draw_boxes(rgb, found.boxes, colours, captions)
     image = Image.fromarray(rgb)
     widths = _line_widths(image, rotated.or_upright(found.rotated_boxes, found.boxes)[:, 3])
+    box_widths = [(width + 1) // 2 for width in widths] if found.masks else widths
+    if found.rotated_boxes is None:
+        _draw_rectangles(image, found.boxes, colours, box_widths)
+    else:
+        shapes.draw_rotated_boxes(image, found.rotated_boxes, colours, box_widths)
     if found.masks:
         shapes.draw_masks(image, found.masks, fills, widths)
-        widths = [(width + 1) // 2 for width in widths]  # the masks' edges matter more
-    if found.rotated_boxes is None:
-        _draw_rectangles(image, found.boxes, colours, widths)
-    else:
-        shapes.draw_rotated_boxes(image, found.rotated_boxes, colours, widths)
     _paste_captions(image, found.boxes, colours, captions, found.rotated_boxes)
     if found.keypoints is not None and is_labelled(found.keypoints).any():
         skeleton = found.skeleton or Skeleton.numbered(found.keypoints.shape[1])

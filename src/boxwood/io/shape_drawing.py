@@ -62,10 +62,14 @@ def draw_keypoints(
     pen = ImageDraw.Draw(image)
     for points, colour, width in reversed([*zip(keypoints, colours, widths, strict=True)]):
         places, is_shown = _pixels(points[:, :2]), is_labelled(points)
-        for start, end in edges:
-            if is_shown[start] and is_shown[end]:
-                pen.line([*places[start], *places[end]], colour, width)
         radius, rim = 1 + round(1.5 * width), (width + 2) // 3
+        lines = [
+            [*places[one], *places[other]] for one, other in edges if is_shown[[one, other]].all()
+        ]
+        # Dark beneath, so that the edges show on an object of any colour.
+        for ink, thickness in (_DARK, width + 2 * rim), (colour, width):
+            for line in lines:
+                pen.line(line, ink, thickness)
         for index in np.flatnonzero(is_shown):
             x, y = places[index]
             square = x - radius, y - radius, x + radius, y + radius

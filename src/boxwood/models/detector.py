@@ -190,8 +190,11 @@ class Detector(Model):
         return labels_of(names, self.classes, self.name)
 
     def describe(self) -> dict[str, Any]:
-        """The model's description, with its thresholds."""
-        return super().describe() | {"thresholds": self.thresholds}
+        """The model's description, with its thresholds and any key points."""
+        facts = super().describe() | {"thresholds": self.thresholds}
+        if skeleton := self.card.skeleton:
+            facts["skeleton"] = {"names": [*skeleton.names], "edges": [*map(list, skeleton.edges)]}
+        return facts
 
     def classify(self, *_: object, **__: object) -> NoReturn:
         """Raise an error that names the right method."""

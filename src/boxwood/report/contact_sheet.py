@@ -19,5 +19,5 @@ def write_contact_sheet(path: Path, data: Dataset, teacher: str) -> None:
         teacher=teacher,
         counts=data.counts_by_name(),
         ignored=data.box_count - int(data.object_counts().sum()),
-        samples=[sample_card(sample, data.classes) for sample in spread(data.samples, MAX_IMAGES)],
+        samples=[sample_card(sample, data) for sample in spread(data.samples, MAX_IMAGES)],
     )

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ import numpy as np
 
 from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.errors import PictureError
-from boxwood.io.drawing import class_colour
+from boxwood.io.drawing import class_colour, mask_colours
 from boxwood.metrics.suspects import Suspect
 from boxwood.report.charts import Axis, Series, Values, colour, dot_chart
 from boxwood.report.page import write_page
-from boxwood.report.thumbnails import Outline, Thumbnail, pixels, to_thumbnail
+from boxwood.report.shapes import Shapes
+from boxwood.report.thumbnails import MAX_BOXES, Outline, Thumbnail, pixels, to_thumbnail
 from boxwood.structures.detections import Boxes
 
 MAX_PROBLEMS = 200  # of one kind
@@ -71,7 +73,7 @@ def write_dataset_page(
         suspects=_suspect_cards(data, (suspects or ())[:MAX_SUSPECTS]),
         suspect_kinds={one.kind.name: one.kind for one in suspects or ()}.items(),
         audit_notes=audit_notes,
-        samples=[sample_card(sample, data.classes) for sample in _pick_samples(data, names)],
+        samples=[sample_card(sample, data) for sample in _pick_samples(data, names)],
     )
 
 
@@ -106,19 +108,20 @@ def _pick_samples(data: Dataset, names: Sequence[str]) -> list[Sample]:
     return list(picked)[:MAX_SAMPLES]
 
 
-def sample_card(sample: Sample, classes: Sequence[str]) -> dict[str, Any]:
+def sample_card(sample: Sample, data: Dataset) -> dict[str, Any]:
     """An image with its labels, for the macro `labelled_images`."""
-    truth = sample.truth
     # Use the drawing colours, since the chart colours are too dark on a photograph.
     colours = {label: f"rgb{class_colour(label)}" for label in _labels(sample)}
-    outlines = [
-        Outline(box, "truth", colours[label]) if is_object else Outline(box, "other")
-        for box, label, is_object in zip(truth.boxes, truth.labels, truth.is_object, strict=True)
-    ]
+    truth = sample.truth[-MAX_BOXES:]
+    outlines = [Outline(box, "other") for box in truth.boxes]
+    fills = mask_colours(truth.boxes)
+    for row in np.flatnonzero(truth.is_object).tolist():
+        shapes = replace(Shapes.of(truth, row, data.skeleton), mask_colour=f"rgb{fills[row]}")
+        outlines[row] = Outline(truth.boxes[row], "truth", colours[truth.labels[row]], shapes)
     return {
         "file": sample.name,
         "thumbnail": _thumbnail(sample, outlines),
-        "classes": {classes[label]: rgb for label, rgb in colours.items()},
+        "classes": {data.classes[label]: rgb for label, rgb in colours.items()},
     }
 
 

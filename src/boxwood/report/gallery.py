@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice, zip_longest
 
 import numpy as np
@@ -12,10 +12,12 @@ from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import PictureError
 from boxwood.io.images import Rgb
 from boxwood.metrics.mistakes import NONE, Kind, Mistake
+from boxwood.report.shapes import Shapes
 from boxwood.report.thumbnails import Outline, Thumbnail, pixels, to_thumbnail
 from boxwood.runtime.events import track
 from boxwood.structures.boxes import sizes
 from boxwood.structures.detections import Detections
+from boxwood.structures.keypoints import Skeleton
 
 log = logging.getLogger(__name__)
 
@@ -58,19 +60,32 @@ def detection_cards(
 
     cards: dict[Mistake, Card] = {}
     for image, sample, rgb in read_images(data, sorted({mistake.image for mistake in chosen})):
-        cards |= {m: _card(m, sample, rgb, found[image]) for m in chosen if m.image == image}
+        cards |= {
+            one: _card(one, sample, rgb, found[image], data.skeleton)
+            for one in chosen
+            if one.image == image
+        }
     return [cards[mistake] for mistake in chosen if mistake in cards]
 
 
-def _card(mistake: Mistake, sample: Sample, rgb: Rgb, found: Detections) -> Card:
+def _card(
+    mistake: Mistake, sample: Sample, rgb: Rgb, found: Detections, skeleton: Skeleton | None
+) -> Card:
     truth, true_label = sample.truth, NONE
     involved = []
     if mistake.truth_row != NONE:
-        involved.append(Outline(truth.boxes[mistake.truth_row], "truth"))
+        shapes = Shapes.of(truth, mistake.truth_row, skeleton)
+        involved.append(Outline(truth.boxes[mistake.truth_row], "truth", shapes=shapes))
         true_label = int(truth.labels[mistake.truth_row])
     if mistake.row != NONE:
-        involved.append(Outline(found.boxes[mistake.row], "found"))
-    others = [Outline(box, "other") for box in truth.boxes[truth.labels == mistake.label]]
+        shapes = Shapes.of(found, mistake.row, found.skeleton or skeleton)
+        involved.append(Outline(found.boxes[mistake.row], "found", shapes=shapes))
+    # The other labels show only their boxes, upright or rotated, so that the mistake stands out.
+    plain = replace(truth, outlines=None, keypoints=None)
+    others = [
+        Outline(plain.boxes[row], "other", shapes=Shapes.of(plain, row, None))
+        for row in np.flatnonzero(truth.labels == mistake.label).tolist()
+    ]
     boxes = np.array([outline.box for outline in involved])
     size = sizes(boxes)[-1].round().astype(int).tolist()
     return Card(mistake, sample.name, to_thumbnail(rgb, others + involved, boxes), true_label, size)

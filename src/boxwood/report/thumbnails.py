@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,8 @@ from PIL import Image
 
 from boxwood.data.dataset import Sample
 from boxwood.io.images import Rgb, white_level
+from boxwood.report.shapes import Shapes, SvgPath
+from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Boxes
 
 WIDTH, HEIGHT = 360, 270  # the largest thumbnail, in pixels
@@ -20,21 +22,23 @@ _MIN_MEAN = 0.25  # of white; the brightness that dark footage is raised to
 
 @dataclass(frozen=True, slots=True)
 class Outline:
-    """A box to draw on a thumbnail."""
+    """An object's box and shapes, to draw on a thumbnail."""
 
     box: ArrayLike  # x0, y0, x1, y1; pixels of the image
     style: str  # a CSS class: "truth", "found" or "other"
     colour: str = ""  # in place of the style's
+    shapes: Shapes = field(default_factory=Shapes)
 
 
 @dataclass(frozen=True, slots=True)
 class Thumbnail:
-    """A thumbnail, and the boxes to draw on it."""
+    """A thumbnail, and the boxes and shapes to draw on it."""
 
     source: str  # a data URL
     width: int
     height: int
     rectangles: list[tuple[list[float], Outline]]  # x, y, width, height; pixels of the thumbnail
+    paths: list[tuple[SvgPath, Outline]]
 
 
 def pixels(sample: Sample) -> Rgb:
@@ -58,12 +62,15 @@ def to_thumbnail(
     image = Image.fromarray(rgb[start[1] : stop[1], start[0] : stop[0]])
     image.thumbnail((WIDTH, HEIGHT))
     scale = image.size / (stop - start)
-    rectangles = []
+    visible = []
     for outline in outlines:
         low, high = np.clip((np.reshape(outline.box, (2, 2)) - start) * scale, 0, image.size)
         if (high > low).all():
-            rectangles.append((np.round([*low, *(high - low)], 1).tolist(), outline))
-    return Thumbnail(data_url(image), *image.size, rectangles[-MAX_BOXES:])
+            visible.append((np.round([*low, *(high - low)], 1).tolist(), outline))
+    visible, move = visible[-MAX_BOXES:], Affine(tuple(scale), tuple(-start * scale), image.size)
+    rectangles = [(place, one) for place, one in visible if one.shapes.rotated_box is None]
+    paths = [(path, one) for _, one in visible for path in one.shapes.paths(move)]
+    return Thumbnail(data_url(image), *image.size, rectangles, paths)
 
 
 def data_url(image: Image.Image, quality: int = 72) -> str:

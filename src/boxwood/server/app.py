@@ -21,6 +21,7 @@ _PAGES = {
     "/docs": "docs.html",
     "/static/page.css": "page.css",
     "/static/elements.js": "elements.js",
+    "/static/shapes.js": "shapes.js",
     "/static/index.js": "index.js",
     "/static/docs.js": "docs.js",
 }

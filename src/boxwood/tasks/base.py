@@ -58,6 +58,10 @@ class Evaluation(ABC):
     def bootstrap(self, weights: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
         """Each of the task's `metrics` as (resamples,), from (images, resamples) weights."""
 
+    def other_scores(self) -> dict[str, float]:
+        """Those of the task's `other_metrics` that the predictions and the labels allow."""
+        return {}
+
     @abstractmethod
     def write_report(self, path: Path, title: str, model: Model | None, scores: Any) -> None:
         """Write an HTML report. `scores` is what this evaluation's `scores` returned."""
@@ -77,6 +81,7 @@ class Task(ABC):
     fewest_examples: ClassVar[int] = 1  # of a class, to train on it and hold some out
     compared_methods: ClassVar[tuple[str, ...]]  # the default of `compare`
     metrics: ClassVar[Mapping[str, str]]  # the titles of those that rank models, the default first
+    other_metrics: ClassVar[Mapping[str, str]] = {}  # of those that only some models have
     record_fields: ClassVar[Mapping[str, Any]]  # the JSON Schema of `predict_record`'s own keys
     folders_are_classes: ClassVar[bool] = False  # if so, no output may go inside the data set
     needs_labels: ClassVar[bool] = True  # if not, it trains on a bare folder of images

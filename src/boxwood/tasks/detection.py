@@ -61,6 +61,14 @@ _AUDIT_FOLDS = 3  # more would leave each training too little time
 _RELIABLE_AP50 = 0.5  # of the models of an audit
 _SCORE_TOLERANCE, _BOX_TOLERANCE = 0.005, 0.5  # for ONNX exports; boxes in pixels
 _MASK_TOLERANCE = 0.02  # the share of a mask's pixels that may differ
+_SHAPE_METRICS = {
+    "mask_ap": "mask AP",
+    "mask_ap50": "mask AP50",
+    "rotated_ap": "rotated AP",
+    "rotated_ap50": "rotated AP50",
+    "keypoint_ap": "key point AP",
+    "keypoint_ap50": "key point AP50",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +105,12 @@ class DetectionEvaluation(Evaluation):
         figures = resampled_scores(matcher, weights, "coco", None)
         return {name: figures[name] for name in DetectionTask.metrics}
 
+    def other_scores(self) -> dict[str, float]:
+        if not any(found.has_optional_fields for found in self.found):
+            return {}
+        figures = self.scores().figures
+        return {key: value for key in _SHAPE_METRICS if (value := figures.get(key)) is not None}
+
     def write_report(self, path: Path, title: str, model: Model | None, scores: Scores) -> None:
         from boxwood.report.detection import write_detection_page  # loads Matplotlib
 
@@ -126,6 +140,7 @@ class DetectionTask(Task):
     few_shot_method = "owl-vit"
     compared_methods = "acf", "ldcf", "hog-svm", "anchor-free", "retinanet", "faster-rcnn"
     metrics: ClassVar[Mapping[str, str]] = {"ap": "AP", "ap50": "AP50"}
+    other_metrics = _SHAPE_METRICS
 
     def split(self, request: SplitRequest, context: TrainContext) -> Splits:
         if request.split is None:
@@ -277,7 +292,7 @@ class DetectionTask(Task):
             "ap": "AP",
             "ap50": "AP50",
             "ap75": "AP75",
-            "mask_ap": "mask AP",
+            **_SHAPE_METRICS,
             "ap_at_iou": f"AP at IoU {scores['iou']:g}",
             "log_average_miss_rate": "log-average miss rate",
         }

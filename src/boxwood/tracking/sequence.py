@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import repeat
 
 import numpy as np
@@ -135,4 +136,7 @@ class Tracker:
         is_confident = found.scores >= self._threshold
         frame = self._clock.retime(FrameDetections(found, time, is_confident, descriptors))
         self._online.update(merge_classes(frame))
-        return self._online.visible()
+        tracked = self._online.visible()
+        if found.skeleton:
+            return replace(tracked, found=replace(tracked.found, skeleton=found.skeleton))
+        return tracked

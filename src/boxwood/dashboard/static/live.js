@@ -1,10 +1,10 @@
 // A camera's latest frame with its tracks, lines and zones; and the screen of all cameras.
 
 import { get, poll } from "./client.js";
-import { byId, element } from "./elements.js";
-import { clockOf, dayOf, linkTo, stateBadge, svg } from "./parts.js";
+import { byId, element, svg } from "./elements.js";
+import { clockOf, dayOf, linkTo, stateBadge } from "./parts.js";
+import { COLOURS, cornersOf, drawKeypoints, maskPath } from "./shapes.js";
 
-const COLOURS = ["#00e070", "#ff6eb4", "#00b8ff", "#ffd600", "#b08cff", "#ff9633", "#96fff0"];
 const MIN_PAUSE_MS = 200;
 const PAUSE_MS_A_CAMERA = 80; // so that a wall of cameras takes little from their models
 const MAX_CAPTIONS = 20;
@@ -68,13 +68,13 @@ export class CameraView {
     const scale = this.scale;
     const onScreen = (points) => points.map(([x, y]) => [x * scale, y * scale]);
     const area = (kind) => (points) => svg("polygon", { class: kind, points: onScreen(points) });
-    const { tracks, verdict, score } = this.frame;
+    const { tracks, skeleton, verdict, score } = this.frame;
     const hasRoom = tracks.length <= MAX_CAPTIONS && this.node.clientWidth >= MIN_CAPTION_WIDTH;
     const inside = new Map(this.frame.occupancy);
     this.overlay.replaceChildren(
       ...this.shapes.regions.map(area("region")),
       ...this.shapes.ignored.map(area("ignored")),
-      ...tracks.map((track) => drawTrack(track, scale, hasRoom)),
+      ...tracks.map((track) => drawTrack(track, skeleton, scale, hasRoom)),
       ...(this.edited ?? this.shapes.counted).map(({ kind, name, points }) => {
         const label = kind === "zone" && inside.has(name) ? `${name}: ${inside.get(name)}` : name;
         return this.drawShape(kind, label, onScreen(points));
@@ -102,13 +102,19 @@ export class CameraView {
   }
 }
 
-function drawTrack({ box, track, class: name, speed }, scale, hasRoom) {
-  const [x, y, right, bottom] = box.map((edge) => edge * scale);
+function drawTrack(found, skeleton, scale, hasRoom) {
+  const { track, class: name, speed, segmentation, rotated_box: rotated, keypoints } = found;
+  const [left, top, right, bottom] = found.box.map((edge) => edge * scale);
+  const points = rotated && cornersOf(rotated).map((corner) => corner.map((at) => at * scale));
+  const [x, y] = points?.reduce((best, one) => (one[1] < best[1] - 1 ? one : best)) ?? [left, top];
+  const mask = segmentation && { class: "mask", d: maskPath(segmentation), transform: `scale(${scale})` };
   const caption = `${name} ${track}${speed == null ? "" : `, ${speed.toFixed(1)} m/s`}`;
   return svg(
     "g",
     { class: "track", color: COLOURS[track % COLOURS.length] },
-    svg("rect", { x, y, width: right - x, height: bottom - y }),
+    ...(mask ? [svg("path", mask)] : []),
+    points ? svg("polygon", { points }) : svg("rect", { x, y, width: right - x, height: bottom - y }),
+    ...(keypoints ? [drawKeypoints(keypoints, skeleton, scale)] : []),
     svg("text", { x, y: Math.max(y - 4, 12) }, hasRoom ? caption : track),
   );
 }

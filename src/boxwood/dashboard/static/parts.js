@@ -27,13 +27,6 @@ export function table(header, rows) {
   return element("table", "data", element("thead", "", row("th", header)), body);
 }
 
-export function svg(tag, attributes, ...children) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children);
-  return node;
-}
-
 /** A line's forward and backward as they look in the frame. */
 export function directionWords([[x0, y0], [x1, y1]]) {
   const [x, y] = [y1 - y0, x0 - x1];

@@ -8,3 +8,10 @@ export function element(tag, className, ...children) {
   node.append(...children);
   return node;
 }
+
+export function svg(tag, attributes, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
+}

@@ -1,8 +1,8 @@
-// Sends an image to /predict, and draws whatever the answer holds: boxes, masks or probabilities.
+// Sends an image to /predict, and draws whatever the answer holds: boxes, shapes or probabilities.
 
-import { byId, element } from "./elements.js";
+import { byId, element, svg } from "./elements.js";
+import { COLOURS, drawKeypoints, maskColours, maskPath } from "./shapes.js";
 
-const COLOURS = ["#00e070", "#ff6eb4", "#00b8ff", "#ffd600", "#b08cff", "#ff9633", "#96fff0"];
 const MAX_ROWS = 100;
 const MAX_BOXES = 1000;
 const MAX_CAPTIONS = 30;
@@ -153,16 +153,25 @@ function drawDetections(detections) {
   const [width, height] = imageSize;
   const percent = (share) => `${100 * share}%`;
   const boxes = detections.map((found, rank) => {
-    const [x0, y0, x1, y1] = found.box;
+    const [x0, y0, x1, y1] = found.rotated_box ? beforeRotation(found.rotated_box) : found.box;
     const box = element("span", "box");
     box.style.inset = [y0 / height, 1 - x1 / width, 1 - y1 / height, x0 / width].map(percent).join(" ");
+    if (found.rotated_box) box.style.rotate = `${found.rotated_box[4]}deg`;
     box.style.setProperty("--colour", colourOf(found.class));
     box.title = `${found.class} ${found.score.toFixed(2)}`;
     if (rank < MAX_CAPTIONS) box.append(element("span", "caption", box.title));
     return box;
   });
-  byId("boxes").replaceChildren(...boxes.reverse()); // the best on top
+  const skeletons = detections
+    .filter((found) => found.keypoints)
+    .map((found) => svg("g", { color: colourOf(found.class) }, drawKeypoints(found.keypoints, card.skeleton)));
+  const overlay = svg("svg", { viewBox: [0, 0, width, height] }, ...skeletons.reverse());
+  byId("boxes").replaceChildren(...boxes.reverse(), overlay); // the best on top
   drawMasks(detections.filter((found) => found.segmentation), width, height);
+}
+
+function beforeRotation([x, y, width, height]) {
+  return [x - width / 2, y - height / 2, x + width / 2, y + height / 2];
 }
 
 function drawMasks(detections, width, height) {
@@ -173,39 +182,10 @@ function drawMasks(detections, width, height) {
   canvas.height = height * scale;
   const context = canvas.getContext("2d");
   context.scale(scale, scale);
-  for (const found of detections) {
-    context.beginPath();
-    let position = 0; // runs go down each column in turn, and the first is background
-    decodeRle(found.segmentation.counts).forEach((length, index) => {
-      const end = position + length;
-      while (index % 2 && position < end) {
-        const y = position % height;
-        const rows = Math.min(height - y, end - position);
-        context.rect(Math.floor(position / height), y, 1, rows);
-        position += rows;
-      }
-      position = end;
-    });
-    context.fillStyle = colourOf(found.class);
-    context.fill();
-  }
-}
-
-/** COCO's compressed run lengths: five bits a character, each relative to the last run but one. */
-function decodeRle(text) {
-  const runs = [];
-  let value = 0;
-  let weight = 1;
-  for (const character of text) {
-    const bits = character.charCodeAt(0) - 48;
-    value += (bits & 31) * weight;
-    weight *= 32;
-    if (bits & 32) continue;
-    if (bits & 16) value -= weight;
-    runs.push(runs.length > 2 ? value + runs.at(-2) : value);
-    [value, weight] = [0, 1];
-  }
-  return runs;
+  maskColours(detections).forEach((colour, row) => {
+    context.fillStyle = colour;
+    context.fill(new Path2D(maskPath(detections[row].segmentation)));
+  });
 }
 
 /** The image as the server decodes it. Browsers lack some formats, and rotate others differently. */
