@@ -148,7 +148,8 @@ def _draw_objects(
     if not found.has_optional_fields:
         return draw_boxes(rgb, found.boxes, colours, captions)
     image = Image.fromarray(rgb)
-    widths = _line_widths(image, rotated.or_upright(found.rotated_boxes, found.boxes)[:, 3])
+    longer, shorter = rotated.or_upright(found.rotated_boxes, found.boxes)[:, 2:4].T
+    widths = _line_widths(image, shorter)
     box_widths = [(width + 1) // 2 for width in widths] if found.masks else widths
     if found.rotated_boxes is None:
         _draw_rectangles(image, found.boxes, colours, box_widths)
@@ -161,6 +162,7 @@ def _draw_objects(
         skeleton = found.skeleton or Skeleton.numbered(found.keypoints.shape[1])
         dots = [*map(keypoint_colour, range(len(skeleton.names)))]
         shapes.draw_legend(image, skeleton.names, dots, font_size(image))
+        widths = _line_widths(image, longer / 3)  # a thin object's points must show too
         shapes.draw_keypoints(image, found.keypoints, skeleton.edges, colours, dots, widths)
     return image
 
