@@ -15,11 +15,15 @@ from bars import LENGTH, SHAPES, SIZE, SKELETON, WIDTH, bar_detector, bar_image
 from PIL import Image
 
 import boxwood
+from boxwood.cli.training import _echo_ranking
+from boxwood.comparison.results import Ranking
+from boxwood.comparison.scoring import BootstrapScores
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.errors import UsageError
 from boxwood.io.drawing import class_colour, keypoint_colour, mask_colours
 from boxwood.structures.detections import Annotations
 from boxwood.structures.keypoints import Skeleton
+from boxwood.tasks import TASKS
 
 BOX_COLUMNS = ["file_name", "class", "score", "x0", "y0", "x1", "y1", "frame", "time"]
 CAP = 160 + 50 * np.cos(np.pi / 6), 128 + 50 * np.sin(np.pi / 6)
@@ -192,13 +196,27 @@ def test_supervision_gets_corners_and_key_points(monkeypatch):
     assert (xy.tolist(), confidence.tolist()) == ([[[210, 128], [0, 0]]], [[1, 0.25]])
 
 
-def test_the_reports_gallery_draws_both_objects_shapes(folder, tmp_path):
-    model = bar_detector(*SHAPES)
-    other = model.detect(bar_image((160, 160)))
-    truth = Annotations.from_table(other, flags=np.zeros(1, np.uint8))
+def labelled_at(centre, folder):
+    found = bar_detector(*SHAPES).detect(bar_image(centre))
+    truth = Annotations.from_table(found, flags=np.zeros(1, np.uint8))
     sample = Sample("b.png", folder / "b.png", *SIZE, truth)
-    data = Dataset(folder, "coco", ("bar",), (sample,), skeleton=SKELETON)
-    boxwood.evaluate(model, data, report=tmp_path / "report.html")
+    return Dataset(folder, "coco", ("bar",), (sample,), skeleton=SKELETON)
+
+
+def test_a_comparison_shows_mask_ap_for_the_models_that_have_it(folder, capsys):
+    task, data = TASKS["detect"], labelled_at((160, 128), folder)
+    models = {"outlined": bar_detector("masks"), "boxed": bar_detector()}
+    scores = {name: BootstrapScores.of(task.evaluate_model(m, data)) for name, m in models.items()}
+    _echo_ranking(Ranking(1, "ap", {**task.metrics, **task.other_metrics}, scores), {})
+    table = capsys.readouterr().out
+    assert re.search(r"AP50 +mask AP +mask AP50 +gap", table)
+    assert re.search(r"outlined( +1.000){4}", table)
+    assert re.search(r"boxed( +1.000){2} +- +- ", table)
+
+
+def test_the_reports_gallery_draws_both_objects_shapes(folder, tmp_path):
+    data = labelled_at((160, 160), folder)
+    boxwood.evaluate(bar_detector(*SHAPES), data, report=tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text("utf-8")
     drawn = set(re.findall(r'<path class="(truth|found) (\w+)" d="M', page))
     assert drawn == {

@@ -70,7 +70,7 @@ def draw_keypoints(
         for ink, thickness in (_DARK, width + 2 * rim), (colour, width):
             for line in lines:
                 pen.line(line, ink, thickness)
-        for index in np.flatnonzero(is_shown):
+        for index in np.flatnonzero(is_shown).tolist():
             x, y = places[index]
             square = x - radius, y - radius, x + radius, y + radius
             pen.ellipse(square, dot_colours[index], _DARK, rim)
