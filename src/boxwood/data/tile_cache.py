@@ -16,7 +16,7 @@ from boxwood.io.images import Rgb
 from boxwood.structures import boxes as geometry
 from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Annotations
-from boxwood.structures.masks import BoxMask
+from boxwood.structures.masks import BoxMask, Outlines
 from boxwood.structures.tiling import Tile, Tiling, halve
 
 CACHE_BYTES = 512 * 2**20  # of decoded images
@@ -98,7 +98,9 @@ class TileCache:
     def _tiles_of(self, sample: Sample) -> Iterator[TileSample]:
         width, height = self._size_of(sample)
         shrink = np.array([width / sample.width, height / sample.height])
-        whole = _with_box_masks(sample) if self._masks else replace(sample.truth, outlines=None)
+        whole = replace(
+            sample.truth, outlines=_box_masks(sample, shrink[0]) if self._masks else None
+        )
         for tile in self._tiling.tiles(width, height):
             scale, shift = shrink / 2**tile.size_range.halvings, np.negative(tile.area[:2])
             truth = whole.crop(Affine(tuple(scale), tuple(shift), tile.size), _MIN_VISIBILITY)
@@ -116,14 +118,13 @@ class TileCache:
         return pyramid
 
 
-def _with_box_masks(sample: Sample) -> Annotations:
+def _box_masks(sample: Sample, scale: float) -> Outlines:
     truth, size = sample.truth, (sample.width, sample.height)
     rows = zip(truth.outlines or [None] * len(truth), truth.boxes, strict=True)
     try:
-        masks = tuple(outline and BoxMask.of(outline, box, size) for outline, box in rows)
+        return tuple(outline and BoxMask.of(outline, box, size, scale) for outline, box in rows)
     except ValueError as error:
         raise LabelError(f"{sample.path}: {error}. Export its labels again.") from error
-    return replace(truth, outlines=masks)
 
 
 def useful_tiles(cache: TileCache, rng: np.random.Generator) -> list[TileSample]:

@@ -55,6 +55,7 @@ class FeaturePyramid(nn.Module):
         self.extra = nn.ModuleList(nn.Conv2d(width, width, 3, 2, 1) for _ in range(extra))
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
+        features = features[-len(self.lateral) :]  # a finer level is for a head
         merged = [conv(level) for conv, level in zip(self.lateral, features, strict=True)]
         for n in reversed(range(len(merged) - 1)):
             merged[n] = merged[n] + upsample(merged[n + 1])
@@ -85,6 +86,7 @@ class TopDownNeck(nn.Module):
 
     def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
         """The levels from the coarsest to the finest."""
+        features = features[-len(self.blocks) :]  # a finer level is for a head
         levels: list[Tensor] = []
         for project, block, level in zip(self.project, self.blocks, features[::-1], strict=True):
             merged = project(level) + upsample(levels[-1]) if levels else project(level)

@@ -20,7 +20,7 @@ from boxwood.runtime.threads import ordered_map
 from boxwood.structures import boxes as geometry
 from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Annotations, Boxes
-from boxwood.structures.masks import BOX_MASK_SIZE, BoxMask
+from boxwood.structures.masks import BoxMask
 
 Batch = tuple[torch.Tensor, list[Targets]]  # (B, H, W, 3) RGB bytes, and each image's targets
 Batches = Generator[Batch, None, None]
@@ -164,20 +164,13 @@ def as_targets(view: AnnotatedImage, proposals: Boxes) -> Targets:
     truth = view.truth
     is_object = truth.is_object & (geometry.sizes(truth.boxes).min(axis=1) >= _MIN_BOX_SIDE)
     objects = truth[is_object]
-    outlines = objects.outlines or ()
-    masks = np.zeros((len(outlines), BOX_MASK_SIZE, BOX_MASK_SIZE))
-    mask_boxes = np.full((len(outlines), 4), np.nan)
-    for row, outline in enumerate(outlines):
-        if isinstance(outline, BoxMask):
-            masks[row], mask_boxes[row] = outline.grey / 255, outline.box
     proposals = proposals[geometry.sizes(proposals).min(axis=1) >= _MIN_BOX_SIDE]
     return Targets(
         boxes=torch.tensor(objects.boxes).float(),
         labels=torch.tensor(objects.labels),
         ignored=torch.tensor(truth.boxes[~is_object]).float(),
         proposals=torch.tensor(proposals).float(),
-        masks=torch.tensor(masks).float(),
-        mask_boxes=torch.tensor(mask_boxes).float(),
+        masks=tuple(one if isinstance(one, BoxMask) else None for one in objects.outlines or ()),
     )
 
 
@@ -242,7 +235,7 @@ class DetectionLoader(DataLoader):
         total = 0
         for images, targets in self._recent:
             total += images.nbytes + self._network.backbone.cache_bytes(images)
-            total += sum(target.masks.nbytes + target.proposals.nbytes for target in targets)
+            total += sum(target.proposals.nbytes for target in targets)
         return total
 
     def _reopen(self) -> None:

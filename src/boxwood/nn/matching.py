@@ -1,14 +1,15 @@
 """Target assignment: matching anchors or proposals to the ground truth."""
 
-from dataclasses import dataclass, field, fields
-from typing import NamedTuple, Self
+from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple, Self, cast
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
-from torchvision.ops import box_area, box_iou, roi_align
+from torchvision.ops import box_area, box_iou
 
-from boxwood.nn.box_coding import sizes
+from boxwood.structures.masks import BoxMask
 
 BACKGROUND, IGNORED = -1, -2
 
@@ -24,24 +25,27 @@ class Targets:
     labels: Tensor  # (N,) class indices
     ignored: Tensor  # (R, 4) crowds, and objects that are difficult or mostly out of view
     proposals: Tensor = field(default_factory=lambda: torch.zeros(0, 4))  # from selective search
-    masks: Tensor = field(default_factory=lambda: torch.zeros(0, 1, 1))  # (N, S, S) 0 to 1
-    mask_boxes: Tensor = field(default_factory=lambda: torch.zeros(0, 4))  # NaN for no mask
+    masks: tuple[BoxMask | None, ...] = ()  # empty if no object has one
 
     def to(self, device: torch.device) -> Self:
         """A copy on another device."""
-        return type(self)(*(getattr(self, part.name).to(device) for part in fields(self)))
+        parts = {part.name: getattr(self, part.name) for part in fields(self)}
+        return replace(self, **{k: v.to(device) for k, v in parts.items() if k != "masks"})
 
     def has_mask(self, rows: Tensor) -> Tensor:
         """(R,) whether each row is an object with a mask."""
-        return torch.isin(rows, self.mask_boxes[:, 0].isfinite().nonzero())
+        # BACKGROUND and IGNORED are negative, so they index the two appended values.
+        flags = [mask is not None for mask in self.masks] or [False] * len(self.boxes)
+        return torch.tensor([*flags, False, False], device=rows.device)[rows]
 
-    def crop_masks(self, boxes: Tensor, rows: Tensor, side: int) -> Tensor:
-        """(R, side, side) the mask of each row's object, cropped to each of the (R, 4) boxes."""
-        own_boxes = self.mask_boxes[rows]
-        relative = (boxes - own_boxes[:, :2].repeat(1, 2)) / sizes(own_boxes).repeat(1, 2)
-        rois = torch.cat([rows[:, None], relative * self.masks.shape[1] + 1], dim=1)
-        padded = functional.pad(self.masks[:, None], (1, 1, 1, 1))
-        return roi_align(padded, rois, side, sampling_ratio=2, aligned=True)[:, 0]
+    def sample_masks(self, rows: Tensor, points: NDArray[np.floating]) -> Tensor:
+        """(R, P, P) the mask of each row's object from 0 to 1, on grids of (R, 2, P) x and y."""
+        pairs = zip(rows.tolist(), points, strict=True)
+        values = np.stack([cast(BoxMask, self.masks[row]).sample(*grid) for row, grid in pairs])
+        # In a mosaic, only an object's box was cut at the seams.
+        low, high = self.boxes[rows].cpu().numpy().reshape(-1, 2, 2, 1).swapaxes(0, 1)
+        across, down = ((low <= points) & (points <= high)).swapaxes(0, 1)
+        return self.boxes.new_tensor(values * across[:, None] * down[..., None])
 
     def ignores(self, boxes: Tensor) -> Tensor:
         """(A,) which of the (A, 4) boxes lie in an ignore region, and so are not background."""

@@ -103,7 +103,7 @@ class DetectionNetwork(nn.Module):
         features = self.forward(image)
         found = self.box_head.predict(features, self.settings)
         extra = {name: head.predict(features, found) for name, head in self.object_heads.items()}
-        return found.outputs() | extra
+        return found.outputs() | extra | self._shared_outputs(features)
 
     def candidates(self, image: Tensor) -> dict[str, Tensor]:
         """A one-stage network's (1, A, ...) outputs before NMS, for (1, H, W, 3) RGB bytes."""
@@ -113,7 +113,11 @@ class DetectionNetwork(nn.Module):
         outputs = {"boxes": boxes, "scores": scores}
         for name, head in self.object_heads.items():
             outputs[name] = head.candidates(features, boxes, scores)
-        return outputs
+        return outputs | self._shared_outputs(features)
+
+    def _shared_outputs(self, features: Features) -> dict[str, Tensor]:
+        parts = [head.shared_outputs(features) for head in self.object_heads.values()]
+        return {name: output for part in parts for name, output in part.items()}
 
     def collate(self, images: Tensor, targets: list[Targets]) -> tuple[Tensor, list[Targets]]:
         """The data loader's last step, for networks whose `loss` takes other than whole images."""

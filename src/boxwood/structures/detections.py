@@ -13,6 +13,7 @@ from boxwood.structures import boxes as geometry
 from boxwood.structures import keypoints as points
 from boxwood.structures import rotated
 from boxwood.structures.affine import Affine, Size
+from boxwood.structures.blending import PROTOTYPES, blend
 from boxwood.structures.boxes import Boxes as Boxes
 from boxwood.structures.fields import DECIMALS, AreaField, Field, ObjectTable, Rows
 from boxwood.structures.keypoints import KeypointField, Keypoints, Skeleton, is_labelled
@@ -103,7 +104,10 @@ class Detections(ObjectTable):
     def from_network(outputs: Mapping[str, NDArray[Any]], size: Size) -> "Detections":
         """Build from a network's outputs, named as the fields are, for an input of this size."""
         boxes, schema = outputs["boxes"].astype(np.float64), Detections.schema()
-        columns = {name: schema[name].from_network(outputs[name], boxes, size) for name in outputs}
+        rows, columns = dict(outputs), {}
+        if PROTOTYPES in rows:
+            columns["masks"] = blend(rows.pop(PROTOTYPES)[0], rows.pop("masks"), boxes, size)
+        columns |= {name: schema[name].from_network(rows[name], boxes, size) for name in rows}
         return Detections(**columns)
 
     @property

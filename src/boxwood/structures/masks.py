@@ -6,7 +6,7 @@ pixels are counted down the columns: index = x * height + y.
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,8 +21,9 @@ from boxwood.structures.outlines import Outline, Polygons, RunLengths
 Edges = NDArray[np.int64]
 Outlines = tuple[Outline | None, ...]
 
-BOX_MASK_SIZE = 56  # cells a side, for a labelled object
-_MAX_MOVED_SIZE = 256  # cells a side, at which a run-length mask is resampled to move it
+_MAX_CELLS = 256  # a side, to which a labelled mask is resampled to move it
+_THRESHOLD = np.float32(127.5)
+_TINY = 1e-9
 _UPSAMPLING = 5  # COCO traces a polygon on a grid that is upsampled by this factor
 
 
@@ -38,30 +39,50 @@ class BoxMask(RunLengths):
         self.grey, self.box, (self.width, self.height) = grey, box, size
 
     @classmethod
-    def of(
-        cls, outline: Outline, box: Boxes, size: Size, cells: Size = (BOX_MASK_SIZE,) * 2
-    ) -> Self:
-        """The part of an outline that lies in the (4,) `box`, in an image of this size."""
-        x0, y0, x1, y1 = pixel_box = _covering_pixels(box, size)
-        bitmap = Image.fromarray(
-            window(edges_of(outline, size), size[1], pixel_box) * np.uint8(255)
-        )
-        region = tuple((box - (x0, y0, x0, y0)).clip(0, (x1 - x0, y1 - y0) * 2))
-        resized = bitmap.resize(cells, Image.Resampling.BOX, region)
-        return cls(np.asarray(resized), box, size)
+    def of(cls, outline: Outline, box: Boxes, size: Size, scale: float = 1.0) -> Self:
+        """The part of an outline in the pixels of the (4,) `box`, in an image of this size.
+
+        A cell is a pixel, unless `scale` is under 1 or the box is very large.
+        """
+        pixel_box = _covering_pixels(box, size)
+        bitmap = window(edges_of(outline, size), size[1], pixel_box) * np.uint8(255)
+        cells = [min(math.ceil(side * min(scale, 1)), _MAX_CELLS) for side in bitmap.shape]
+        resized = Image.fromarray(bitmap).resize((cells[1], cells[0]), Image.Resampling.BOX)
+        return cls(np.asarray(resized), np.array(pixel_box, np.float64), size)
+
+    def sample(self, x: NDArray[np.floating], y: NDArray[np.floating]) -> NDArray[np.float32]:
+        """(len(y), len(x)) the soft mask from 0 to 1, at a grid of points in pixels."""
+        weights = []
+        for axis, positions in enumerate((x, y)):
+            start, stop = self.box[axis::2]
+            shares = (positions - start) / max(stop - start, _TINY)
+            is_inside = (shares >= 0) & (shares <= 1)
+            weights.append(linear_weights(shares, self.grey.shape[1 - axis]) * is_inside[:, None])
+        return np.asarray(weights[1] @ self.grey @ weights[0].T / 255)
 
     @property
     def counts(self) -> tuple[int, ...]:
         """The run lengths over the whole image."""
-        x0, y0, x1, y1 = _covering_pixels(self.box, (self.width, self.height))
-        (left, top, right, bottom), (rows, cells) = self.box, self.grey.shape
-        x_weights = _linear_weights(np.arange(x0, x1) + 0.5, left, right, cells)
-        y_weights = _linear_weights(np.arange(y0, y1) + 0.5, top, bottom, rows)
-        columns = x_weights @ self.grey.T @ y_weights.T > 127.5
-        x, y = np.nonzero(np.diff(columns, prepend=False, append=False))
-        return counts_of(
-            _edges_from_changes((x + x0) * self.height + y + y0), (self.width, self.height)
-        )
+        return tuple(self.runs.tolist())
+
+    @property
+    def runs(self) -> NDArray[np.int64]:
+        """Columns are interpolated, and then solved for where they cross the threshold."""
+        (left, top, right, bottom), (rows, cells) = self.box.tolist(), self.grey.shape
+        x0, x1 = max(math.ceil(left - 0.5), 0), min(math.floor(right + 0.5), self.width)
+        shares = np.arange(x0 + 0.5 - left, x1 - left) / max(right - left, _TINY)
+        columns = np.empty((len(shares), rows + 2), np.float32)
+        columns[:, 1:-1] = linear_weights(shares, cells) @ (self.grey.T - _THRESHOLD)
+        # With these outer cells, a mask that reaches its box ends at the box's edge.
+        columns[:, :: rows + 1] = -np.abs(columns[:, [1, rows]])
+        values = columns.ravel()
+        is_inside = values > 0
+        (before,) = (is_inside[1:] != is_inside[:-1]).nonzero()
+        x, cell = np.divmod(before, rows + 2)
+        first, step = values[before], (bottom - top) / rows
+        y = (cell + first / (first - values[before + 1])) * step + (top - step / 2 + 0.5)
+        edges = (x + x0) * self.height + np.minimum(np.maximum(y, 0), self.height).astype(np.int64)
+        return _runs_of(_edges_from_changes(edges), self.width * self.height)
 
 
 class MaskField(Field):
@@ -78,7 +99,17 @@ class MaskField(Field):
         return self.from_network(np.ones((len(boxes), 1, 1)), boxes, size) if size else ()
 
     def transform(self, values: Outlines, affine: Affine) -> Outlines:
-        return tuple(outline and transform_outline(outline, affine) for outline in values)
+        movable = [_as_box_mask(one) if isinstance(one, RunLengths) else one for one in values]
+        # An image may have hundreds of masks, so their boxes are moved together.
+        boxes = [one.box for one in movable if isinstance(one, BoxMask)]
+        moved = iter(affine.apply_to_boxes(np.array(boxes)) if boxes else ())
+        step_x, step_y = (-1 if scale < 0 else 1 for scale in affine.scale)
+        return tuple(
+            BoxMask(one.grey[::step_y, ::step_x], next(moved), affine.canvas)
+            if isinstance(one, BoxMask)
+            else one and _transform_polygons(one, affine)
+            for one in movable
+        )
 
     def follow_boxes(self, values: Outlines, old: Boxes, new: Boxes) -> Outlines:
         moved = list(values)
@@ -113,17 +144,19 @@ def is_whole_box(mask: RunLengths) -> bool:
 
 def transform_outline(outline: Outline, affine: Affine) -> Outline:
     """The outline on the transform's canvas. Run lengths become a `BoxMask`."""
-    if isinstance(outline, Polygons):
-        rings = (affine.apply_to_points(np.reshape(ring, (-1, 2))) for ring in outline.rings)
-        return Polygons(tuple(tuple(ring.ravel().tolist()) for ring in rings))
-    if not isinstance(outline, BoxMask):
-        size = outline.width, outline.height
-        box = np.maximum(extent(edges_of(outline, size), outline.height), (0.0, 0.0, 1.0, 1.0))
-        columns, rows = np.minimum(box[2:] - box[:2], _MAX_MOVED_SIZE).astype(int).tolist()
-        outline = BoxMask.of(outline, box, size, (columns, rows))
-    step_x, step_y = (-1 if scale < 0 else 1 for scale in affine.scale)
-    box = affine.apply_to_boxes(outline.box)[0]
-    return BoxMask(outline.grey[::step_y, ::step_x], box, affine.canvas)
+    return cast(Outline, MaskField("").transform((outline,), affine)[0])
+
+
+def _transform_polygons(polygons: Polygons, affine: Affine) -> Polygons:
+    rings = (affine.apply_to_points(np.reshape(ring, (-1, 2))) for ring in polygons.rings)
+    return Polygons(tuple(tuple(ring.ravel().tolist()) for ring in rings))
+
+
+def _as_box_mask(mask: RunLengths) -> BoxMask:
+    if isinstance(mask, BoxMask):
+        return mask
+    size = mask.width, mask.height
+    return BoxMask.of(mask, np.array(extent(edges_of(mask, size), mask.height), np.float64), size)
 
 
 def signed_area(ring: NDArray[np.float64]) -> float:
@@ -146,8 +179,14 @@ def edges_of(outline: Outline, size: Size) -> Edges:
 
 def counts_of(edges: Edges, size: Size) -> tuple[int, ...]:
     """COCO's run lengths for a mask's edges, background first."""
-    counts = np.diff(edges, prepend=0, append=math.prod(size)).tolist()
-    return tuple(counts if counts[-1] or len(counts) == 1 else counts[:-1])
+    return tuple(_runs_of(edges, math.prod(size)).tolist())
+
+
+def _runs_of(edges: Edges, pixels: int) -> NDArray[np.int64]:
+    runs = np.empty(len(edges) + 1, np.int64)
+    runs[:-1], runs[-1] = edges, pixels
+    runs[1:] -= edges
+    return runs if runs[-1] or len(runs) == 1 else runs[:-1]
 
 
 def window(edges: Edges, height: int, box: Sequence[int]) -> NDArray[np.bool_]:
@@ -192,6 +231,8 @@ def shared_area(first: Edges, second: Edges) -> int:
 
 def _edges_from_changes(positions: NDArray[np.integer]) -> Edges:
     """Edges from the indices at which a mask changes. Two changes at one index cancel."""
+    if (positions[1:] > positions[:-1]).all():
+        return np.asarray(positions, np.int64)
     unique, counts = np.unique(positions, return_counts=True)
     return np.asarray(unique[counts % 2 == 1], np.int64)
 
@@ -235,16 +276,14 @@ def _rasterise_polygon(corners: NDArray[np.float64], size: Size) -> Edges:
 
 
 def _covering_pixels(box: Boxes, size: Size) -> tuple[int, int, int, int]:
-    """The whole pixels of the image that a box touches."""
-    outer = np.concatenate([np.floor(box[:2]), np.ceil(box[2:])])
-    x0, y0, x1, y1 = outer.clip(0, size * 2).astype(int).tolist()
+    """The whole pixels of the image that a box touches; at least one."""
+    low = np.floor(box[:2]).clip(0, np.subtract(size, 1))
+    x0, y0, x1, y1 = np.r_[low, np.ceil(box[2:]).clip(low + 1, size)].astype(int).tolist()
     return x0, y0, x1, y1
 
 
-def _linear_weights(
-    positions: NDArray[np.floating], start: float, stop: float, cells: int
-) -> NDArray[np.float32]:
-    """(P, cells) linear weights for cells that span from `start` to `stop`, and 0 outside."""
-    coordinates = ((positions - start) / max(stop - start, 1e-9) * cells - 0.5).clip(0, cells - 1)
-    weights = np.maximum(1 - np.abs(coordinates[:, None] - np.arange(cells)), 0)
-    return np.asarray(weights * ((start <= positions) & (positions <= stop))[:, None], np.float32)
+def linear_weights(shares: NDArray[np.floating], cells: int) -> NDArray[np.float32]:
+    """(..., cells) weights that interpolate a row of cells at shares of its length, 0 to 1."""
+    coordinates = np.minimum(np.maximum(shares * cells - 0.5, 0), cells - 1).astype(np.float32)
+    distances = np.abs(coordinates[..., None] - np.arange(cells, dtype=np.float32))
+    return np.asarray(np.maximum(1 - distances, 0))

@@ -15,7 +15,7 @@ from boxwood.models.source import BUILT_IN
 from boxwood.nn.backend import TorchDetector, load_network
 from boxwood.nn.heads.anchor_free import AnchorFreeHead, ObjectnessHead
 from boxwood.nn.heads.base import ObjectHead
-from boxwood.nn.heads.mask import MaskHead
+from boxwood.nn.heads.blend_mask import BlendMaskHead
 from boxwood.nn.layers import FeaturePyramid, TopDownNeck
 from boxwood.nn.loader import CropSampler
 from boxwood.nn.network import DetectionNetwork, NetworkSpec
@@ -31,6 +31,7 @@ from boxwood.nn.training import (
     plan_training,
 )
 from boxwood.nn.transfer import StartModel
+from boxwood.structures.blending import PROTOTYPE_STRIDE
 from boxwood.structures.detections import SHAPE_NOUNS, Shape
 
 log = logging.getLogger(__name__)
@@ -47,12 +48,15 @@ _SMALL_CROP = 224  # pixels a side
 def build(spec: NetworkSpec[AnchorFreeSettings]) -> DetectionNetwork:
     """A top-down neck and an objectness head, or the parts of the first release's network."""
     settings = spec.settings
-    backbone = spec.backbone(*(stride for stride in (8, 16, 32) if stride >= settings.stride))
+    strides = tuple(stride for stride in (8, 16, 32) if stride >= settings.stride)
+    has_masks = "masks" in spec.config.shapes
+    backbone = spec.backbone(PROTOTYPE_STRIDE, *strides) if has_masks else spec.backbone(*strides)
+    channels = backbone.channels[-len(strides) :]
     neck: nn.Module
     if spec.config.top_down_neck:
-        neck, strides = TopDownNeck(backbone.channels, settings.width), backbone.strides[::-1]
+        neck, strides = TopDownNeck(channels, settings.width), strides[::-1]
     else:
-        neck, strides = FeaturePyramid(backbone.channels, settings.width), backbone.strides
+        neck = FeaturePyramid(channels, settings.width)
     shape = settings.width, settings.tower, strides, spec.num_classes
     context_channels = backbone.channels[-1] if settings.pretrained else None
     box_head: AnchorFreeHead
@@ -61,8 +65,8 @@ def build(spec: NetworkSpec[AnchorFreeSettings]) -> DetectionNetwork:
     else:
         box_head = AnchorFreeHead(*shape)
     heads: dict[str, ObjectHead] = {}
-    if "masks" in spec.config.shapes:
-        heads["masks"] = MaskHead(settings.width, 2, strides, spec.num_classes)
+    if has_masks:
+        heads["masks"] = BlendMaskHead(backbone.channels[0], settings.width, strides)
     return DetectionNetwork(spec, backbone, neck, box_head, **heads)
 
 

@@ -71,6 +71,10 @@ class ObjectHead(nn.Module, ABC):
     def predict(self, features: Features, found: Predictions) -> Tensor:
         """(N, ...) a row for each of one image's detections."""
 
+    def shared_outputs(self, features: Features) -> dict[str, Tensor]:
+        """Any outputs of the whole image that its rows are decoded with, by name."""
+        return {}
+
     def candidates(self, features: Features, boxes: Tensor, scores: Tensor) -> Tensor:
         """(1, A, ...) `predict` for all of one image's (1, A, 4) boxes, for a plain export."""
         rows = torch.arange(boxes.shape[1], device=boxes.device)

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from boxwood.nn.heads.base import Features, Losses, ObjectHead
 from boxwood.nn.heads.roi import multi_scale_roi_align
 from boxwood.nn.layers import ClassPredictor
 from boxwood.nn.losses import binary_cross_entropy
-from boxwood.nn.matching import Assignment
+from boxwood.nn.matching import Assignment, Targets
 from boxwood.nn.postprocess import Predictions
 
 _MASK_SIZE = 28
@@ -42,7 +44,8 @@ class MaskHead(ObjectHead):
             boxes, rows = boxes[has_mask][:_MASKS_PER_IMAGE], rows[has_mask][:_MASKS_PER_IMAGE]
             rois.append(boxes)
             labels.append(target.labels[rows])
-            expected.append(target.crop_masks(boxes, rows, _MASK_SIZE))
+            if len(rows):
+                expected.append(_crop_masks(target, boxes, rows))
         if not any(map(len, rois)):
             return {}
         logits = self.forward(features, rois, torch.cat(labels))
@@ -50,3 +53,10 @@ class MaskHead(ObjectHead):
 
     def predict(self, features: Features, found: Predictions) -> Tensor:
         return self.forward(features, [found.boxes], found.labels).sigmoid()
+
+
+def _crop_masks(target: Targets, boxes: Tensor, rows: Tensor) -> Tensor:
+    """(R, 28, 28) the masks of these rows over the (R, 4) boxes, from four points in each cell."""
+    low, high = boxes.cpu().numpy().reshape(-1, 2, 2, 1).swapaxes(0, 1)
+    shares = (np.arange(2 * _MASK_SIZE) + 0.5) / (2 * _MASK_SIZE)
+    return functional.avg_pool2d(target.sample_masks(rows, low + shares * (high - low)), 2)

@@ -1,0 +1,52 @@
+"""Masks from prototypes and attention maps, as in BlendMask (Chen and others, CVPR 2020).
+
+A network gives a few prototypes for the whole image. For each object it gives as many small
+attention maps, which span the object's region. Their products add up to the mask's logits.
+So a mask is as fine as the prototypes are, however large its object is.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwood.structures import boxes as geometry
+from boxwood.structures.affine import Size
+from boxwood.structures.boxes import Boxes
+from boxwood.structures.masks import BoxMask, linear_weights
+
+PROTOTYPES = "prototypes"  # the name of that output
+PROTOTYPE_STRIDE = 4  # pixels of the input
+_MARGIN = 0.1  # of a box's side
+_GREYS_PER_LOGIT = 8
+
+
+def regions_of(boxes: Boxes) -> Boxes:
+    """(N, 4) where each mask may lie. The margin keeps a box that is too small from cutting it."""
+    margins = _MARGIN * geometry.sizes(boxes) + PROTOTYPE_STRIDE
+    return np.hstack([boxes[:, :2] - margins, boxes[:, 2:] + margins])
+
+
+def blend(
+    prototypes: NDArray[Any], attention: NDArray[Any], boxes: Boxes, size: Size
+) -> tuple[BoxMask, ...]:
+    """The masks for (K, H, W) prototypes and (N, K, M, M) attention, in an input of this size."""
+    regions = regions_of(boxes).reshape(-1, 2, 2) / PROTOTYPE_STRIDE
+    limits = np.array(prototypes.shape[:0:-1])
+    starts = np.rint(regions[:, 0]).clip(0, limits - 1).astype(np.intp)
+    stops = np.rint(regions[:, 1]).clip(starts + 1, limits).astype(np.intp)
+    # The weights of all objects' columns and rows are computed at once, since most are tiny.
+    counts = (stops - starts).ravel()
+    ends = counts.cumsum()
+    centres = np.arange(counts.sum()) + (starts.ravel() + counts - ends + 0.5).repeat(counts)
+    low, high = (regions[:, end].ravel().repeat(counts) for end in (0, 1))
+    weights = linear_weights((centres - low) / (high - low), attention.shape[-1])
+
+    windows, masks = np.hstack([starts, stops]), []
+    rows = attention, windows.tolist(), ends[::2].tolist(), windows * float(PROTOTYPE_STRIDE)
+    for maps, (x0, y0, x1, y1), middle, box in zip(*rows, strict=True):
+        across, down = weights[middle - (x1 - x0) : middle], weights[middle : middle + (y1 - y0)]
+        logits = (down @ maps @ across.T * prototypes[:, y0:y1, x0:x1]).sum(axis=0)
+        grey = (logits * _GREYS_PER_LOGIT + 128).clip(0, 255).astype(np.uint8)
+        masks.append(BoxMask(grey, box, size))
+    return tuple(masks)
