@@ -112,13 +112,37 @@ def write_shapes(folder, polygons=False, **splits):
 def portrait(rng, name):
     """A red target or a blue striped square somewhere on the ground, and its box; or nothing."""
     image, (x, y) = ground(rng, 96, 96), rng.integers(4, 48, 2).tolist()
+    _draw_subject(image, name, x, y)
+    return image, (x, y, x + 44, y + 44)
+
+
+def _draw_subject(image, name, x, y):
     draw = ImageDraw.Draw(image)
     for n in range(0, 20, 4):
         if name == "target":
             draw.ellipse((x + n, y + n, x + 43 - n, y + 43 - n), "white" if n % 8 else "red")
         elif name == "stripes":
             draw.rectangle((x + 2 * n, y, x + 2 * n + 4, y + 43), "blue")
-    return image, (x, y, x + 44, y + 44)
+
+
+def group_portrait(rng, names):
+    """Any of "target" and "stripes", each in a random half of the image."""
+    image = ground(rng, 96, 96)
+    for name, x in zip(names, rng.permutation([2, 50]).tolist(), strict=False):
+        _draw_subject(image, name, x, int(rng.integers(4, 48)))
+    return image
+
+
+def write_group_portraits(folder, count):
+    """Write a multi-label set. Image N has stripes if N is odd, and a target if N % 4 > 1."""
+    rng, rows = np.random.default_rng(count), ["filename,stripes,target"]
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        flags = {"stripes": number % 2, "target": number % 4 // 2}
+        group_portrait(rng, [name for name in flags if flags[name]]).save(folder / f"{number}.png")
+        rows.append("{},{stripes},{target}".format(f"{number}.png", **flags))
+    (folder / "_classes.csv").write_text("\n".join(rows))
+    return folder
 
 
 def write_portraits(folder, **counts):

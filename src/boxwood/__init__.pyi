@@ -41,6 +41,7 @@ from .metrics.anomaly import AnomalyScores as AnomalyScores
 from .metrics.tracking import TrackingScores as TrackingScores
 from .models.anomaly_detector import AnomalyDetector as AnomalyDetector
 from .models.classifier import Classifier as Classifier
+from .models.classifier import MultiLabelClassifier as MultiLabelClassifier
 from .models.clip_classifier import ClipClassifier as ClipClassifier
 from .models.detector import Detector as Detector
 from .models.model import Model as Model
@@ -48,6 +49,7 @@ from .pipeline.run import Run as Run
 from .results import ClassificationResult as ClassificationResult
 from .results import DetectionResult as DetectionResult
 from .results import InspectionResult as InspectionResult
+from .results import MultiLabelResult as MultiLabelResult
 from .results import Segment as Segment
 from .results import TrackEvent as TrackEvent
 from .results import TrackResult as TrackResult

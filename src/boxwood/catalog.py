@@ -1,7 +1,7 @@
 """The table of methods. A method's module is imported when it is first used."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
@@ -29,6 +29,7 @@ class MethodModule(Protocol):
         - detect: `(train, val, settings, context)` gives a `DetectorBackend` and a `History`.
           `val` may steer choices, but is never trained on.
         - classify: `(data, settings, context)` gives a `FitResult` for the `ClassifierData`.
+          For multi-label that is a `MultiLabelData`.
         - inspect: `(data, settings, context)` gives an `AnomalyFit` for the `AnomalyData`.
         - actions: `(data, settings, context)` gives a `ClipFit` for the `ClipData`.
         """
@@ -62,6 +63,11 @@ class Method:
     runs_on_torch: bool = False  # a network whose model file holds no graph for ONNX Runtime
     is_few_shot: bool = False  # it adapts a large pretrained detector to a few images
     has_only_graph: bool = False  # it has no PyTorch form, so it runs on the CPU
+    other_tasks: tuple["TaskName", ...] = ()  # that the same module learns too
+
+    def for_task(self, task: "TaskName") -> "Method":
+        """This method as one of `task`, if it learns that too; otherwise unchanged."""
+        return replace(self, task=task) if task in self.other_tasks else self
 
     @property
     def module(self) -> MethodModule:
@@ -193,6 +199,7 @@ _ROWS = [
         "A pretrained network, fine-tuned on your classes. The most accurate.",
         task="classify",
         package="classifiers",
+        other_tasks=("multi-label",),
     ),
     _classifier(
         "bow", classifiers.BowSettings(), "Bags of visual words in a spatial pyramid, and an SVM."

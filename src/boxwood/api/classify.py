@@ -3,27 +3,28 @@
 import logging
 import os
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from boxwood.api.load import as_model
 from boxwood.data.dataset import SAMPLE_KINDS
-from boxwood.data.formats.class_results import class_format, timeline_format
+from boxwood.data.formats.class_results import class_format, multi_label_format, timeline_format
 from boxwood.errors import UsageError
 from boxwood.io.files import optional_path
 from boxwood.io.inputs import find_inputs
 from boxwood.io.source import EVERY_FRAME, Inputs, PathLike, input_names, open_source
 from boxwood.io.video.reader import check_rate
 from boxwood.io.video.sources import is_camera_or_stream, is_video
-from boxwood.models.classifier import Classifier
+from boxwood.models.classifier import Classifier, ImageClassifier, MultiLabelClassifier
 from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.model import Model
-from boxwood.pipeline.classification import image_pipeline, record_sink
+from boxwood.pipeline.classification import image_pipeline, multi_label_pipeline, record_sink
 from boxwood.pipeline.outputs import Outputs
 from boxwood.pipeline.run import Run
 from boxwood.pipeline.sinks import DrawingSink, Sink
 from boxwood.pipeline.sorting import SortSink
+from boxwood.pipeline.stream import Pipeline
 from boxwood.pipeline.timeline import TimelinePipeline, draw_caption
-from boxwood.results import UNSURE, ClassificationResult
+from boxwood.results import UNSURE
 from boxwood.runtime.events import EventHandler
 from boxwood.runtime.text import plural
 from boxwood.tasks.loading import checked_model
@@ -44,10 +45,11 @@ def classify(
     threads: int | None = None,
     force: bool = False,
     on_event: EventHandler | None = None,
-) -> Run[ClassificationResult]:
+) -> Run[Any]:
     """Give each image a class, or each video a timeline, as `boxwood classify` does.
 
-    The results for video are `Segment`s. A clip model gives a short clip a single one.
+    The results are `ClassificationResult`s, or from a multi-label model `MultiLabelResult`s. Those
+    for video are `Segment`s. A clip model gives a short clip a single one.
 
     Nothing is read until you iterate over the returned `Run`, or call its `finish`. Inputs that
     cannot be read are skipped, and listed in its `failures`. An image unlike the training images
@@ -62,7 +64,7 @@ def classify(
             copied if it has one class throughout.
         draw: A folder for heat maps of the evidence for each image's class, or captioned videos.
         threshold: The probability under which an image or a segment is `unsure`, in place of
-            the model's own.
+            the model's own. For a multi-label model, that from which any class is given.
         frames: Those to take from each video, as from `frame_range`.
         fps: The frame rate of videos that state none, or a wrong one.
         threads: Cores for a model that is loaded here; all of them if not given.
@@ -74,9 +76,15 @@ def classify(
     if threshold is not None:
         loaded = loaded.with_threshold(threshold)
     is_clip = SAMPLE_KINDS[loaded.card.task].is_clip
-    kind = ClipClassifier if is_clip else Classifier
-    classifier = cast(Classifier | ClipClassifier, checked_model(loaded, kind))
+    if not isinstance(loaded, ImageClassifier):
+        checked_model(loaded, ClipClassifier)
     if is_clip or _are_videos(input_names(inputs)):
+        if isinstance(loaded, MultiLabelClassifier):
+            raise UsageError(
+                f"{loaded.name}: gives an image several classes, and a timeline holds one. Give "
+                "images or, in Python, classify each frame with `model.classify_many(VIDEO)`."
+            )
+        classifier = cast(Classifier | ClipClassifier, loaded)
         timeline = TimelinePipeline(
             classifier,
             classifier.card.min_probability,
@@ -90,15 +98,18 @@ def classify(
         outputs = Outputs(sinks, [*classifier.files, *named], force)
         videos = timeline.open_videos(inputs, frames, fps)
         return Run(videos, timeline.run, outputs, classifier.classes, on_event)
-    classifier = checked_model(loaded, Classifier)
-    format = class_format(classifier.classes, UNSURE, has_dropout=classifier.passes > 0)
-    pipeline = image_pipeline(classifier, optional_path(sort), optional_path(draw))
+    pipeline: Pipeline[Any]
+    if isinstance(loaded, MultiLabelClassifier):
+        format = multi_label_format(loaded.classes, UNSURE)
+        pipeline = multi_label_pipeline(loaded, optional_path(sort), optional_path(draw))
+    else:
+        classifier = checked_model(loaded, Classifier)
+        format = class_format(loaded.classes, UNSURE, has_dropout=classifier.passes > 0)
+        pipeline = image_pipeline(classifier, optional_path(sort), optional_path(draw))
     sinks = [*([record_sink(Path(out), format)] if out else []), *pipeline.sinks]
-    outputs, white = Outputs(sinks, classifier.files, force), classifier.card.white
-    images = open_source(
-        inputs, frames=frames, white=white, threads=classifier.threads, videos=False
-    )
-    return Run(images, pipeline.run, outputs, classifier.classes, on_event)
+    outputs, white = Outputs(sinks, loaded.files, force), loaded.card.white
+    images = open_source(inputs, frames=frames, white=white, threads=loaded.threads, videos=False)
+    return Run(images, pipeline.run, outputs, loaded.classes, on_event)
 
 
 def _are_videos(names: list[str]) -> bool:

@@ -62,7 +62,7 @@ def compare(
         split, val: The images to train on and to validate on, as for `train`.
         test: Images that are scored too, but do not affect the choice. By default the split `test`.
         metric: What ranks them: "ap" (COCO mAP) or "ap50"; "balanced_accuracy" or "accuracy";
-            or "auroc".
+            for multi-label, "map" or "f1"; or "auroc".
         max_ms: Recommend only a method that takes no longer per image on one thread.
         minutes: The longest time to train each method for.
         steps: Train the networks for this many steps, in place of `minutes`.

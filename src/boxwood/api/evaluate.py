@@ -16,6 +16,7 @@ from boxwood.io.source import PathLike
 from boxwood.metrics import Scores, check_protocol
 from boxwood.metrics.anomaly import AnomalyScores
 from boxwood.metrics.classification import ClassificationScores
+from boxwood.metrics.multi_label import MultiLabelScores
 from boxwood.models.detector import Detector
 from boxwood.models.model import FOREIGN_SUFFIXES, Model
 from boxwood.models.queries import Find
@@ -41,7 +42,7 @@ def evaluate(
     report: str | os.PathLike[str] | None = None,
     force: bool = False,
     on_event: EventHandler | None = None,
-) -> Scores | ClassificationScores | AnomalyScores:
+) -> Scores | ClassificationScores | MultiLabelScores | AnomalyScores:
     """Score a classifier by accuracy, a detector by mAP, or an anomaly detector by AUROC.
 
     Args:

@@ -49,7 +49,7 @@ def export(
     """
     model = as_model(model)
     model.backend.export()  # refuses a model that Boxwood only runs
-    path, method = Path(path), METHODS[model.method]
+    path, method = Path(path), METHODS[model.method].for_task(model.card.task)
     if reason := _obstacle(method, plain):
         others = ", ".join(name for name, other in METHODS.items() if not _obstacle(other, plain))
         how = " as a plain graph" if plain else ""

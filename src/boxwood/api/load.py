@@ -5,7 +5,7 @@ from typing import cast
 from boxwood.errors import UsageError
 from boxwood.io.source import PathLike
 from boxwood.models.anomaly_detector import AnomalyDetector
-from boxwood.models.classifier import Classifier
+from boxwood.models.classifier import Classifier, MultiLabelClassifier
 from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.detector import Detector
 from boxwood.models.model import Model
@@ -13,7 +13,7 @@ from boxwood.models.queries import Find, parse_queries
 from boxwood.models.source import ZERO_SHOT_MODEL, ModelSource
 from boxwood.tasks.loading import load_model
 
-AnyModel = Detector | Classifier | AnomalyDetector | ClipClassifier
+AnyModel = Detector | Classifier | MultiLabelClassifier | AnomalyDetector | ClipClassifier
 
 
 def load(

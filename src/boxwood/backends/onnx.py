@@ -17,7 +17,7 @@ from boxwood.errors import UsageError
 from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import INPUT_NAME, Graph, GraphBuilder
-from boxwood.learning.calibration import NEAR_ONE, NEAR_ZERO, PlattScaling, logistic
+from boxwood.learning.calibration import NEAR_ONE, NEAR_ZERO, PlattScaling, logistic, logit
 from boxwood.learning.layers import Layers
 from boxwood.learning.novelty import NoveltyDetector
 from boxwood.learning.thresholds import from_unit_scale
@@ -189,29 +189,52 @@ class OnnxClassifier(OnnxBackend):
         if self.network.stored:
             return ClassifierOutput.with_dropout(outputs["features"][0], self._head, self._novelty)
         novelty = outputs["novelty"].item() if "novelty" in outputs else None
-        return ClassifierOutput(np.log(outputs["probabilities"] + 1e-30), novelty)
+        return ClassifierOutput(self._logits(outputs["probabilities"]), novelty)
 
     def heat(self, rgb: Rgb, label: int) -> NDArray[np.float32]:
-        if not self.network.stored:
-            return np.asarray(self._run(("heat",), rgb)["heat"][label])
-        (maps,) = self._run(("maps",), rgb)["maps"]
+        maps = self.class_maps(rgb)
         return np.asarray(maps[label] - maps.mean(axis=0))
+
+    def class_maps(self, rgb: Rgb) -> NDArray[np.float32]:
+        if not self.network.stored:
+            return self._run(("heat",), rgb)["heat"]
+        return np.asarray(self._run(("maps",), rgb)["maps"][0])
 
     def _run(self, outputs: tuple[str, ...], rgb: Rgb) -> dict[str, NDArray[Any]]:
         return self.network.run(outputs, resize_to_square(rgb, self.input_side)[None])
 
-    @staticmethod
-    def calibrate(graph: GraphBuilder, fits: Sequence[PlattScaling]) -> dict[str, str]:
+    @classmethod
+    def calibrate(cls, graph: GraphBuilder, fits: Sequence[PlattScaling]) -> dict[str, str]:
         # The batch axis stays until the end, since OpenCV and ncnn miscount axes without it.
         op, batch = graph.add_node, np.array([0], np.int64)
         scaled = op("Add", op("Mul", "logits", [f.slope for f in fits]), [f.bias for f in fits])
-        mean_weights = np.full((1, len(fits), 1, 1), 1 / len(fits), np.float32)
-        heat = op("Sub", "maps", op("Conv", "maps", mean_weights, kernel_shape=[1, 1]))
-        batched = {"probabilities": op("Softmax", scaled), "heat": heat}
+        batched = cls._activate(graph, scaled, len(fits))
         outputs = {name: op("Squeeze", value, batch) for name, value in batched.items()}
         if novelty := _head_and_novelty(graph.arrays)[1]:
             outputs["novelty"] = _add_novelty(graph, novelty)
         return outputs
+
+    @staticmethod
+    def _activate(graph: GraphBuilder, logits: str, classes: int) -> dict[str, str]:
+        op, mean_weights = graph.add_node, np.full((1, classes, 1, 1), 1 / classes, np.float32)
+        heat = op("Sub", "maps", op("Conv", "maps", mean_weights, kernel_shape=[1, 1]))
+        return {"probabilities": op("Softmax", logits), "heat": heat}
+
+    @staticmethod
+    def _logits(probabilities: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(np.log(probabilities + 1e-30))
+
+
+class OnnxMultiLabelClassifier(OnnxClassifier):
+    """A `MultiLabelBackend`."""
+
+    @staticmethod
+    def _activate(graph: GraphBuilder, logits: str, classes: int) -> dict[str, str]:
+        return {"probabilities": graph.add_node("Sigmoid", logits), "heat": "maps"}
+
+    @staticmethod
+    def _logits(probabilities: NDArray[Any]) -> NDArray[Any]:
+        return logit(probabilities.astype(np.float64))
 
 
 def _head_and_novelty(arrays: Arrays) -> tuple[Layers, NoveltyDetector | None]:

@@ -21,7 +21,7 @@ from boxwood.backends.onnx import (
 from boxwood.backends.plain import SUMMARY_KEY, PlainRunner, Summary, summary_entry
 from boxwood.data.phash import HASH_BYTES, Hashes
 from boxwood.errors import ModelError, UsageError
-from boxwood.io.model_file import Arrays, strip_prefix
+from boxwood.io.model_file import FIRST_TASKS, Arrays, strip_prefix
 from boxwood.io.onnx_file import METADATA_KEY, read_header, to_onnx, verify_checksum, with_checksum
 from boxwood.io.onnx_graph import (
     ANY_IMAGE,
@@ -44,7 +44,7 @@ from boxwood.nn.quantisation import quantise, runs_in_int8
 from boxwood.runtime.onnx_sessions import OnnxRunner, create_session
 from boxwood.structures.detections import Detections
 
-_EXPORT_VERSION = 1
+_EXPORT_VERSION = 2  # the latest that can be read; it added the tasks that are not `FIRST_TASKS`
 
 
 class _Plan(msgspec.Struct):
@@ -167,7 +167,8 @@ def export_metadata(model: Model, backend_type: type[OnnxBackend]) -> dict[str, 
     settings = {k: v for k, v in settings_as_dict(model.settings).items() if k in kept}
     hashes = base64.b64encode(model.train_hashes.tobytes()).decode()
     scale = model.backend.trained_scale if isinstance(model.backend, FixedInput) else None
-    metadata = _Metadata(_EXPORT_VERSION, card, settings, hashes, scale)
+    version = 1 if card.task in FIRST_TASKS else 2
+    metadata = _Metadata(version, card, settings, hashes, scale)
     entries: dict[str, object] = {"classes": model.classes, "thresholds": thresholds}
     if card.skeleton:
         entries["skeleton"] = card.skeleton

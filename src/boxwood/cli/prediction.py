@@ -211,7 +211,12 @@ def classify(
     ] = None,
     threshold: Annotated[
         float | None,
-        Option(min=0, max=1, metavar="X", help="Under this probability, answer unsure."),
+        Option(
+            min=0,
+            max=1,
+            metavar="X",
+            help="Under this, answer unsure; if multi-label, omit a class.",
+        ),
     ] = None,
     every: options.Every = 1,
     frames: options.Frames = None,
@@ -330,7 +335,9 @@ def _echo_answers(
     _echo_summary(run, totals, as_json=as_json, is_quiet=is_quiet)
 
 
-def _describe_class(result: "boxwood.ClassificationResult") -> str:
+def _describe_class(result: "boxwood.ClassificationResult | boxwood.MultiLabelResult") -> str:
+    if isinstance(result, boxwood.MultiLabelResult):
+        return result.summary
     if result.is_novel:
         novelty = "" if result.novelty is None else f" (novelty {result.novelty:.2f})"
         return f"{result.name}, unlike the training images{novelty}"

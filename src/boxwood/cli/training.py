@@ -223,7 +223,7 @@ def compare(
     ] = None,
     metric: Annotated[
         str | None,
-        Option(metavar="NAME", help="ap or ap50; balanced_accuracy or accuracy; auroc."),
+        Option(metavar="NAME", help="ap or ap50; balanced_accuracy or accuracy; map or f1; auroc."),
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The output folder.  [default: DATA-comparison]")

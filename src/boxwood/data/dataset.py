@@ -22,7 +22,7 @@ from boxwood.runtime.text import abbreviate, list_counts, plural
 from boxwood.structures.detections import EVERY_CLASS, SHAPE_NOUNS, Annotations, Shape
 from boxwood.structures.keypoints import Skeleton
 
-TaskName = Literal["detect", "classify", "inspect", "actions"]
+TaskName = Literal["detect", "classify", "multi-label", "inspect", "actions"]
 
 
 class SampleKind(NamedTuple):
@@ -30,12 +30,13 @@ class SampleKind(NamedTuple):
 
     noun: str = "image"  # in messages
     is_clip: bool = False
-    has_boxes: bool = False  # if not, a sample has one class as a whole
+    has_boxes: bool = False  # if not, a sample is labelled as a whole
 
 
 SAMPLE_KINDS: dict[TaskName, SampleKind] = {
     "detect": SampleKind(has_boxes=True),
     "classify": SampleKind(),
+    "multi-label": SampleKind(),
     "inspect": SampleKind(),
     "actions": SampleKind("clip", is_clip=True),
 }
@@ -63,20 +64,24 @@ class Sample:
     frame: int | None = None  # from 0, where `path` is a .seq video and not an image
     masks: tuple[Path, ...] = ()  # images that mark its defective pixels
     span: Span | None = None  # for a clip, its part of the video at `path`
+    tags: tuple[int, ...] | None = None  # the whole image's classes, in a multi-label set
 
     def __repr__(self) -> str:
         labels = plural(len(self.truth), "box") if self.label is None else f"label {self.label}"
+        labels = labels if self.tags is None else f"labels {[*self.tags]}"
         return f"<Sample: {self.name}; {self.width} x {self.height}; {labels}>"
 
     @property
     def labels(self) -> NDArray[np.int64]:
-        """(N,) the class of each box, ignored ones included, or the class of the whole image."""
+        """(N,) the class of each box, ignored ones included, or those of the whole image."""
+        if self.tags is not None:
+            return np.array(self.tags, np.int64)
         return self.truth.labels if self.label is None else np.array([self.label], np.int64)
 
     @property
     def object_labels(self) -> NDArray[np.int64]:
         """(N,) the labels that a model must predict: `labels` without the ignored boxes."""
-        return self.labels[self.truth.is_object] if self.label is None else self.labels
+        return self.labels[self.truth.is_object] if len(self.truth) else self.labels
 
     def read(self) -> Rgb:
         """Decode the image as (height, width, 3) RGB; or a clip, as a sheet of a few frames."""
@@ -106,7 +111,7 @@ class Problem:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """Images with boxes, or with one class each. Labels are indices into `classes`."""
+    """Images with boxes, or with classes as a whole. Labels are indices into `classes`."""
 
     root: Path
     format: str
@@ -252,7 +257,8 @@ class Dataset:
         def relabel_sample(sample: Sample) -> Sample:
             truth = replace(sample.truth, labels=table[sample.truth.labels])
             label = None if sample.label is None else int(table[sample.label])
-            return replace(sample, truth=truth[truth.labels != dropped], label=label)
+            tags = sample.tags and tuple(sorted({*table[sample.labels].tolist()} - {dropped}))
+            return replace(sample, truth=truth[truth.labels != dropped], label=label, tags=tags)
 
         samples = (sample for sample in map(relabel_sample, self) if sample.label != dropped)
         changed = self.with_samples({sample.name: sample for sample in samples})
@@ -262,6 +268,13 @@ class Dataset:
         """(classes,) the number of objects, without ignored boxes, or of classified images."""
         labels = np.concatenate([np.empty(0, int), *(sample.object_labels for sample in self)])
         return np.bincount(labels, minlength=len(self.classes))
+
+    def presence(self) -> NDArray[np.bool_]:
+        """(N, classes) which classes each sample has."""
+        is_present = np.zeros((len(self), len(self.classes)), bool)
+        for row, sample in zip(is_present, self, strict=True):
+            row[sample.object_labels] = True
+        return is_present
 
     def counts_by_name(self) -> dict[str, int]:
         """`object_counts` by class name."""
@@ -279,7 +292,7 @@ class Dataset:
         """A SHA-256 hash of the classes, the images' names and their labels."""
         digest = hashlib.sha256(ascii(self.classes).encode())
         for sample in self:
-            digest.update(ascii((sample.name, sample.label)).encode())
+            digest.update(ascii((sample.name, sample.label, *(sample.tags or ()))).encode())
             for part in sample.truth.boxes, sample.truth.labels, sample.truth.flags:
                 digest.update(part.tobytes())
         return digest.hexdigest()

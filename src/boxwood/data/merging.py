@@ -78,7 +78,7 @@ def _check_compatible(datasets: tuple[Dataset, ...]) -> None:
 
 def _warn_of_unlabelled_classes(data: Dataset, classes: tuple[str, ...]) -> None:
     absent = [name for name in classes if name not in data.classes]
-    if absent and data.box_count:
+    if absent and (data.box_count or data.task == "multi-label"):
         log.warning(
             "%s: has no labels for %s, so any such object in its images is learnt as background.",
             data.root,

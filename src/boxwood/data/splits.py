@@ -90,7 +90,7 @@ def _held_out_share(data: Dataset) -> float:
 
 
 def stratified_folds(
-    labels: NDArray[np.int64],
+    labels: NDArray[np.int64 | np.bool_],
     groups: NDArray[np.intp],
     count: int,
     seed: int,
@@ -103,12 +103,15 @@ def stratified_folds(
     A group stays in one fold, unless it holds most of a class or, with `keep_groups`, all of one.
 
     Args:
+        labels: (N,) the class of each image, or (N, classes) which classes it has.
         has_videos: Groups are videos, and cutting one inflates the score. So one is cut only if it
             holds nearly all of a class. Fold 0, which a network never trains on, is the smallest.
     """
     groups, max_share = groups.copy(), _MAX_VIDEO_SHARE if has_videos else 0.5
+    # An entry for each label of each image.
+    owners, labels = np.nonzero(labels) if labels.ndim == 2 else (np.arange(len(labels)), labels)
     for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
+        rows = owners[labels == label]
         members = rows[groups[rows] == np.bincount(groups[rows]).argmax()]
         share = len(members) / len(rows)
         is_too_large = share == 1 if keep_groups else share > max_share
@@ -116,7 +119,7 @@ def stratified_folds(
             groups[members] = groups.max() + 1 + np.arange(len(members)) * count // len(members)
     _, group_of = np.unique(groups, return_inverse=True)
     shares = np.zeros((group_of.max() + 1, labels.max() + 1))  # of each class, by group
-    np.add.at(shares, (group_of, labels), 1 / np.bincount(labels)[labels])
+    np.add.at(shares, (group_of[owners], labels), 1 / np.bincount(labels)[labels])
     shuffled = np.random.default_rng(seed).permutation(len(shares))
     fold_sizes, folds = np.zeros((count, shares.shape[1])), np.empty(len(shares), np.int64)
     for group in shuffled[np.argsort(-shares[shuffled].max(axis=1), kind="stable")]:
@@ -128,5 +131,5 @@ def stratified_folds(
         folds = (folds - first) % count
     sample_folds = folds[group_of]
     for label in np.flatnonzero((fold_sizes > 0).sum(axis=0) == 1):  # all in one fold
-        sample_folds[np.argmax(labels == label)] += 1
+        sample_folds[owners[np.argmax(labels == label)]] += 1
     return np.asarray(sample_folds % count)

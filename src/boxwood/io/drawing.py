@@ -1,7 +1,7 @@
 """Drawing detections and heat maps on an image; contact sheets; saving drawings."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from pathlib import Path
 
@@ -168,15 +168,18 @@ def _draw_objects(
 
 
 def draw_heat(
-    rgb: Rgb, heat: NDArray[np.float32], box: ArrayLike, name: str, probability: float
+    rgb: Rgb, heat: NDArray[np.float32], boxes: ArrayLike, probabilities: Mapping[str, float]
 ) -> Image.Image:
-    """A copy of the image under a (rows, columns) heat map from 0 to 1, with one captioned box."""
+    """A copy of the image under a (rows, columns) heat map from 0 to 1, with captioned boxes."""
     resized = Image.fromarray(heat).resize(rgb.shape[1::-1], Image.Resampling.BICUBIC)
     grey = Image.fromarray((np.asarray(resized).clip(0, 1) * 255).astype(np.uint8))
     overlay = ImageOps.colorize(grey, "#101040", "#ffe030", "#e03020")
     blended = np.asarray(Image.blend(Image.fromarray(rgb), overlay, 0.45))
-    caption = Caption(drawable_name(name, "class"), f": {probability:.2f}")
-    return draw_boxes(blended, box, [class_colour(0)], [caption])
+    captions = [
+        Caption(drawable_name(name, "class"), f": {probability:.2f}")
+        for name, probability in probabilities.items()
+    ]
+    return draw_boxes(blended, boxes, [*map(class_colour, range(len(captions)))], captions)
 
 
 def resize_heat(heat: NDArray[np.float32], width: int, height: int) -> NDArray[np.float32]:

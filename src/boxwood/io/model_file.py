@@ -15,7 +15,8 @@ from safetensors.numpy import save
 from boxwood.errors import ModelError
 from boxwood.io.files import OutputKind, atomic_write
 
-FORMAT_VERSION = 2  # the latest that can be read
+FORMAT_VERSION = 3  # the latest that can be read
+FIRST_TASKS = "detect", "classify", "inspect", "actions"  # version 3 added only the other tasks
 GRAPH_KEY = "graph"  # of the metadata; all that version 2 added
 HALF_KEY = "half_precision"  # of the metadata; its float16 arrays are then read as float32
 _METADATA_KEY = "boxwood"
@@ -51,12 +52,18 @@ def write_model_file(path: Path, arrays: Arrays, metadata: Mapping[str, Any]) ->
     The file gets the earliest format version that can hold it, so that earlier releases open it.
     """
     contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
-    versioned = {"format_version": 2 if GRAPH_KEY in metadata else 1, **metadata}
+    versioned = {"format_version": _earliest_version(metadata), **metadata}
     header = json.dumps({**versioned, "checksum": _checksum(contiguous, versioned)})
     with atomic_write(path) as temporary, temporary.open("wb") as file:
         file.write(save(contiguous, metadata={_METADATA_KEY: header}))
         file.flush()
         os.fsync(file.fileno())  # or a power cut after the rename could leave zeros
+
+
+def _earliest_version(metadata: Mapping[str, Any]) -> int:
+    if metadata.get("card", {}).get("task", "detect") not in FIRST_TASKS:
+        return 3
+    return 2 if GRAPH_KEY in metadata else 1
 
 
 def read_model_file(path: Path, kind: str = "model") -> tuple[Arrays, dict[str, Any]]:

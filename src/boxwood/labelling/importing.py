@@ -74,6 +74,11 @@ def _read_labels(path: Path, options: Mapping[str, Any]) -> Dataset | None:
     except (DataError, LabelError) as error:
         remedy = "To label its images afresh, add --no-labels."
         raise type(error)(f"{error}\n{remedy}") from None
+    if data.task == "multi-label":
+        raise DataError(
+            f"{path}: has images with several classes, and the studio gives an image one. Edit "
+            "them in the tool that made them or, to label the images afresh, add --no-labels."
+        )
     data = TASKS["classify"].adapt(data)  # to the studio, good and each kind of defect are classes
     return data if TASKS[data.task].needs_labels else None
 

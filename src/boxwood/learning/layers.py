@@ -16,13 +16,14 @@ from boxwood.io.model_file import Arrays
 from boxwood.learning.linear import logistic_regression
 from boxwood.learning.selection import FeatureTable, Floats, HyperparameterTrial, balanced_weights
 
-Kind = Literal["svm", "softmax", "mlp"]
+Kind = Literal["svm", "softmax", "sigmoid", "mlp"]
 Penalty = Literal["l2", "l1", "elastic-net"]
 
 _COSTS = 1.0, 0.1, 10.0, 100.0, 1000.0  # for samples of about unit length; the likeliest first
+_SIGMOID_COSTS = 100.0, 10.0, 1000.0, 1.0
 _DECAYS = 0.3, 0.03, 3.0
 _L1_RATIOS = {"l2": 0, "l1": 1, "elastic-net": 0.5}
-_MAX_COMPONENTS = {"svm": 768, "softmax": 768, "mlp": 160}
+_MAX_COMPONENTS = {"svm": 768, "softmax": 768, "sigmoid": 768, "mlp": 160}
 _TIMED_ITERATIONS = 3  # solver iterations that are timed; also the minimum
 _USEFUL_ITERATIONS = 15  # components are dropped before iterations fall below this
 _MIN_COMPONENTS = 96
@@ -97,6 +98,8 @@ def layer_trials(
 ) -> Iterator[HyperparameterTrial[Layers]]:
     """Yield a cross-validated trial for each regularisation strength, with balanced classes.
 
+    The kind "sigmoid" is an unweighted logistic regression for each class, on (N, classes) labels.
+
     Time is reserved for one final fit. When it is short, the later strengths are dropped first,
     then the later folds, and then the solver's last iterations and the weakest principal
     components.
@@ -112,7 +115,8 @@ def layer_trials(
         if kind == "mlp":
             projection *= count**0.5 / 3  # Adam's steps suit inputs near 1
     data = data._replace(samples=samples @ projection if projection.ndim else samples * projection)
-    strengths, folds = _DECAYS if kind == "mlp" else _COSTS, np.unique(data.folds)
+    strengths = {"mlp": _DECAYS, "sigmoid": _SIGMOID_COSTS}.get(kind, _COSTS)
+    folds = np.unique(data.folds)
     estimators = [_estimator(kind, penalty, strength, hidden, seed) for strength in strengths]
     columns, iterations = _solver_budget(estimators[0], data, penalty == "l2", seconds_left)
     if columns < data.samples.shape[1]:
@@ -150,7 +154,7 @@ def _solver_budget(
     if seconds_left() == math.inf:
         return columns, math.inf
     # An MLP's cost hardly depends on the number of columns, and a linear solver's grows with it.
-    is_mlp = hasattr(estimator, "hidden_layer_sizes")
+    is_mlp = bool(getattr(estimator, "hidden_layer_sizes", ()))
     timed = columns if is_mlp else min(columns, _MIN_COMPONENTS)
     started, probe = time.monotonic(), copy(estimator).set_params(max_iter=_TIMED_ITERATIONS)
     _fit(probe, data.classes, data.samples[:, :timed], data.labels)
@@ -170,6 +174,10 @@ def _estimator(kind: Kind, penalty: Penalty, strength: float, hidden: int, seed:
         return MLPClassifier(
             (hidden,), alpha=strength, learning_rate_init=2e-3, max_iter=60, random_state=seed
         )
+    if kind == "sigmoid":  # fits all classes at once, even one that has no positives
+        return MLPClassifier(
+            (), solver="lbfgs", alpha=1 / strength, max_iter=100, random_state=seed
+        )
     if kind == "softmax":
         ratio, solver = _L1_RATIOS[penalty], "lbfgs" if penalty == "l2" else "saga"
         return logistic_regression(strength, l1_ratio=ratio, solver=solver, random_state=seed)
@@ -178,22 +186,24 @@ def _estimator(kind: Kind, penalty: Penalty, strength: float, hidden: int, seed:
     return LinearSVC(penalty, C=strength / 10, tol=1e-2, max_iter=200, random_state=seed)
 
 
-def _fit(estimator: Any, classes: int, samples: Floats, labels: NDArray[np.int64]) -> Layers:
+def _fit(estimator: Any, classes: int, samples: Floats, labels: NDArray[Any]) -> Layers:
     from sklearn.exceptions import ConvergenceWarning
 
+    is_single_label = labels.ndim == 1
+    options = {"sample_weight": balanced_weights(labels)} if is_single_label else {}
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         # scikit-learn's MLP turns Ctrl-C into a warning, so turn that back into an interrupt.
         warnings.filterwarnings("error", "Training interrupted", UserWarning)
         warnings.filterwarnings("ignore", "The number of unique classes", UserWarning)
         try:
-            estimator.fit(samples, labels, sample_weight=balanced_weights(labels))
+            estimator.fit(samples, labels, **options)
         except UserWarning:
             raise KeyboardInterrupt from None
     if hasattr(estimator, "coefs_"):
         weights, biases = [*estimator.coefs_], [*estimator.intercepts_]
     else:
         weights, biases = [estimator.coef_.T], [estimator.intercept_]
-    if classes == 2:  # scikit-learn has one output for two classes
+    if classes == 2 and is_single_label:  # scikit-learn has one output for two classes
         weights[-1], biases[-1] = weights[-1] * (-0.5, 0.5), biases[-1] * (-0.5, 0.5)
     weights, biases = ([array.astype(np.float32) for array in part] for part in (weights, biases))
     return Layers(tuple(weights), tuple(biases))

@@ -62,7 +62,8 @@ class NoveltyDetector:
         has_neighbour = np.isfinite(nearest)
         nearest, labels = nearest[has_neighbour], table.labels[queries[has_neighbour]]
         smallest = _MIN_RADIUS * np.linalg.norm(references, axis=1).mean() + 1e-6
-        radii = np.full(table.classes, max(_prediction_bound(nearest), smallest), np.float32)
+        radius = max(_prediction_bound(nearest), smallest)
+        radii = np.full(table.labels.max() + 1, radius, np.float32)
         for label in np.unique(labels):
             radii[label] = max(radii[label], np.quantile(nearest[labels == label], _CLASS_COVERAGE))
         return cls(weights, references, radii[table.labels[kept]], normalise)

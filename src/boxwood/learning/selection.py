@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,7 @@ class FeatureTable(NamedTuple):
     """One feature vector per image, with its label and cross-validation fold."""
 
     samples: Floats  # (N, F)
-    labels: Labels  # (N,)
+    labels: NDArray[Any]  # (N,); or for independent sigmoids, (N, classes) flags
     folds: Labels  # (N,) every class occurs in at least two folds
     classes: int
 

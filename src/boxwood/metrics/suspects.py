@@ -38,6 +38,8 @@ class SuspectKind(StrEnum):
     WRONG_CLASS = "wrong class"
     LOOSE = "loose box"
     MISFILED = "misfiled image"
+    MISSING_CLASS = "missing class"  # of an image that may have several
+    EXTRA_CLASS = "extra class"
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +51,7 @@ class Suspect:
     score: float  # from 0 to 1; higher is likelier to be a mistake
     box: Box | None  # as labelled, or where the missing object is; None for a whole image
     name: str | None  # the class as labelled; None for a missing object
-    suggested_name: str
+    suggested_name: str  # for an extra class, that class
     suggested_box: Box | None
 
     @property
@@ -60,6 +62,10 @@ class Suspect:
                 return f"Add a box of {self.suggested_name}."
             case SuspectKind.LOOSE:
                 return f"Move the box to {format_box(self.suggested_box)}."
+            case SuspectKind.MISSING_CLASS:
+                return f"Add the class {self.suggested_name}."
+            case SuspectKind.EXTRA_CLASS:
+                return f"Remove the class {self.name}."
             case _:
                 return f"Change the class to {self.suggested_name}."
 
@@ -72,7 +78,7 @@ class Suspect:
             "box": self.box and [round(edge, 1) for edge in self.box],
             "class": self.name,
             "fix": {
-                "class": self.suggested_name,
+                "class": None if self.kind == SuspectKind.EXTRA_CLASS else self.suggested_name,
                 "box": self.suggested_box and [round(edge, 1) for edge in self.suggested_box],
             },
             "advice": self.advice,
@@ -89,6 +95,19 @@ def class_suspects(data: Dataset, probabilities: NDArray[np.float64]) -> list[Su
         suspects.append(
             Suspect(sample.name, SuspectKind.MISFILED, score, None, name, suggested, None)
         )
+    return _ranked(suspects)
+
+
+def multi_label_suspects(data: Dataset, probabilities: NDArray[np.float64]) -> list[Suspect]:
+    """Classes that images seem to lack or to have wrongly, from (N, classes) probabilities."""
+    presence, suspects = data.presence(), []
+    margins = np.where(presence, 1 - 2 * probabilities, 2 * probabilities - 1)
+    for row, label in np.argwhere(margins >= MIN_SCORE):
+        file, name, score = data.samples[row].name, data.classes[label], float(margins[row, label])
+        if presence[row, label]:
+            suspects.append(Suspect(file, SuspectKind.EXTRA_CLASS, score, None, name, name, None))
+        else:
+            suspects.append(Suspect(file, SuspectKind.MISSING_CLASS, score, None, None, name, None))
     return _ranked(suspects)
 
 

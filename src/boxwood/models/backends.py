@@ -136,6 +136,13 @@ class HeatMapBackend(Protocol):
         """(rows, columns) over the whole image: how much each cell supports the class."""
 
 
+class MultiLabelBackend(ClassifierBackend, Protocol):
+    """The trained part of a multi-label classifier, whose logits are independent."""
+
+    def class_maps(self, rgb: Rgb) -> NDArray[np.float32]:
+        """(classes, rows, columns) over the whole image: each cell's logits."""
+
+
 class AnomalyMap(NamedTuple):
     """How unlike the good images one image is. Both parts are on one scale, of any origin."""
 

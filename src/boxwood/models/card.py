@@ -67,8 +67,18 @@ class ModelCard:
 
     def class_probabilities(self, logits: NDArray[np.floating]) -> NDArray[np.float64]:
         """Turn a classifier's (..., classes) raw scores into probabilities."""
+        return softmax(self.calibrated_logits(logits))
+
+    def calibrated_logits(self, logits: NDArray[np.floating]) -> NDArray[np.float64]:
+        """Scale and shift (..., classes) raw scores by each class's calibration."""
         slopes, biases = np.array([(fit.slope, fit.bias) for fit in self.calibrations]).T
-        return softmax(slopes * logits + biases)
+        return np.asarray(slopes * logits + biases)
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        """The lowest probability at which each class is reported."""
+        pairs = zip(self.classes, self.calibrations, strict=True)
+        return {name: calibration.threshold for name, calibration in pairs}
 
     @property
     def is_interrupted(self) -> bool:

@@ -4,22 +4,30 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset
 from boxwood.errors import DataError
 from boxwood.io.images import Rgb
+from boxwood.learning.calibration import PlattScaling, Values, calibrate
+from boxwood.learning.layers import Kind
 from boxwood.learning.selection import (
+    EVERY_ROW,
     FeatureTable,
     Floats,
     Head,
     HyperparameterTrial,
     Labels,
+    balanced_weights,
+    calibrate_classes,
     round_robin,
     selection_score,
 )
+from boxwood.metrics.multi_label import mean_average_precision
 from boxwood.models.backends import ClassifierBackend
 from boxwood.models.context import History, TrainContext
 from boxwood.models.time_budget import Share
@@ -30,6 +38,7 @@ from boxwood.runtime.threads import ordered_map
 log = logging.getLogger(__name__)
 
 Descriptors = TypeVar("Descriptors")
+Rows = slice | NDArray[np.bool_ | np.intp]
 
 CACHE_BYTES = 768 * 2**20  # of local descriptors
 MAX_TABLE_BYTES = 2**30  # of all images' feature vectors
@@ -48,6 +57,9 @@ class FitResult(NamedTuple):
 class ClassifierData:
     """Training images, with their class indices and cross-validation folds."""
 
+    HEAD: ClassVar[Kind] = "softmax"  # the linear classifier that suits its `targets`
+    METRIC: ClassVar[str] = "balanced accuracy"
+
     data: Dataset
     labels: Labels  # (N,)
     folds: Labels  # (N,) from 0; every class is still there when any one fold is taken away
@@ -58,6 +70,33 @@ class ClassifierData:
     def classes(self) -> int:
         """The number of classes."""
         return len(self.data.classes)
+
+    @property
+    def targets(self) -> NDArray[Any]:
+        """What is to be predicted for each image: here its (N,) label."""
+        return self.labels
+
+    def class_counts(self, rows: Rows) -> NDArray[np.intp]:
+        """(classes,) how many of these images have each class."""
+        return np.bincount(self.labels[rows], minlength=self.classes)
+
+    def sampling_probabilities(self, rows: Rows) -> Values:
+        """How often to draw each of these images, so that every class is drawn equally often."""
+        labels = self.labels[rows]
+        return balanced_weights(labels) / len(labels)
+
+    def metric(self, logits: NDArray[Any], rows: Rows) -> float:
+        """The `METRIC` of these images' (rows, classes) logits or probabilities, as they are."""
+        labels = self.labels[rows]
+        return float(np.average(logits.argmax(axis=1) == labels, weights=balanced_weights(labels)))
+
+    def score(self, logits: Floats, rows: Rows = EVERY_ROW) -> tuple[float, ...]:
+        """The `METRIC` of some rows of (N, classes) out-of-fold logits, and what breaks ties."""
+        return selection_score(logits[rows], self.labels[rows])
+
+    def calibrate(self, logits: Floats, rows: Rows) -> tuple[PlattScaling, ...]:
+        """Each class's calibration, from these images' (rows, classes) out-of-fold logits."""
+        return calibrate_classes(logits, self.labels[rows])
 
     def train_in_time(
         self,
@@ -144,4 +183,38 @@ class ClassifierData:
     def best_trial(self, trials: Iterable[HyperparameterTrial[Head]]) -> HyperparameterTrial[Head]:
         """The trial with the best cross-validated score."""
         tried = list(track(trials, "Cross-validating", None))
-        return max(tried, key=lambda trial: selection_score(trial.logits, self.labels))
+        return max(tried, key=lambda trial: self.score(trial.logits))
+
+
+class MultiLabelData(ClassifierData):
+    """Images with any number of classes. Their `labels` are strata: the rarest class of each."""
+
+    HEAD: ClassVar[Kind] = "sigmoid"
+    METRIC: ClassVar[str] = "mAP"
+
+    @cached_property
+    def targets(self) -> NDArray[np.bool_]:
+        """(N, classes) which classes each image has."""
+        return self.data.presence()
+
+    def class_counts(self, rows: Rows) -> NDArray[np.intp]:
+        return np.asarray(self.targets[rows].sum(axis=0))
+
+    def sampling_probabilities(self, rows: Rows) -> Values:
+        """Repeat factors (Gupta et al., LVIS, 2019): by the root of its rarest class's rarity."""
+        targets = self.targets[rows]
+        weights = np.where(targets, targets.sum(axis=0), len(targets)).min(axis=1) ** -0.5
+        return np.asarray(weights / weights.sum())
+
+    def metric(self, logits: NDArray[Any], rows: Rows) -> float:
+        return mean_average_precision(self.targets[rows], logits)
+
+    def score(self, logits: Floats, rows: Rows = EVERY_ROW) -> tuple[float, ...]:
+        scored = np.arange(len(logits))[rows][~np.isnan(logits[rows, 0])]
+        margins = np.where(self.targets[scored], logits[scored], -logits[scored])
+        log_likelihood = -float(np.logaddexp(0, -margins).mean())
+        return round(self.metric(logits[scored], scored), 6), log_likelihood
+
+    def calibrate(self, logits: Floats, rows: Rows) -> tuple[PlattScaling, ...]:
+        columns = zip(logits.T.astype(np.float64), self.targets[rows].T, strict=True)
+        return tuple(calibrate(scores, hits, int(hits.sum())) for scores, hits in columns)

@@ -36,8 +36,7 @@ class Detector(Model):
     @property
     def thresholds(self) -> dict[str, float]:
         """The lowest score at which `detect` reports each class."""
-        pairs = zip(self.classes, self.card.calibrations, strict=True)
-        return {name: calibration.threshold for name, calibration in pairs}
+        return self.card.thresholds
 
     def default_classes(self, *, blur: bool = False) -> list[str]:
         """The classes that a run reports, or blurs, unless it is given others.

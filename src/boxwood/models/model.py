@@ -20,7 +20,7 @@ from boxwood.io.model_file import GRAPH_KEY, model_kind, write_model_file
 from boxwood.io.source import PathLike, open_source
 from boxwood.models.backends import Backend, HasGraph
 from boxwood.models.card import ModelCard
-from boxwood.models.own_threshold import THRESHOLD, Threshold, card_with_threshold
+from boxwood.models.own_threshold import BY_CLASS, THRESHOLD, Threshold, card_with_threshold
 from boxwood.models.source import ModelSource
 from boxwood.results import Result, with_source
 from boxwood.runtime.events import Failure
@@ -88,16 +88,12 @@ class Model(ABC):
         """A copy that has this threshold as its own, which `save` and `export` keep.
 
         Args:
-            threshold: A score from 0 to 1. A detector also takes one for each of some classes,
-                as in {"car": 0.4}.
+            threshold: A score from 0 to 1. A detector or a multi-label classifier also takes one
+                for each of some classes, as in {"car": 0.4}.
         """
         card, source = card_with_threshold(self.card, threshold), self.source
         if source:  # from which a cluster's workers open the model
-            scores = {
-                name: fit.threshold
-                for name, fit in zip(card.classes, card.calibrations, strict=True)
-            }
-            kept = scores if card.task == "detect" else threshold
+            kept = card.thresholds if card.task in BY_CLASS else threshold
             source = replace(source, changes={**source.changes, THRESHOLD: kept})
         return replace(self, card=card, source=source)
 

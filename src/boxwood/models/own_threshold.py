@@ -10,8 +10,9 @@ from boxwood.models.card import ModelCard
 from boxwood.runtime.text import abbreviate
 
 THRESHOLD = "threshold"  # its name among the settings of `load` and `train`
+BY_CLASS = "detect", "multi-label"  # the tasks that have a threshold for each class
 
-# One score; or for a detector, scores by class, as a mapping or as "car=0.4,person=0.6".
+# One score; or for those tasks, scores by class, as a mapping or as "car=0.4,person=0.6".
 Threshold = float | str | Mapping[str, float]
 
 _STALE_SCORES = "These scores are at the threshold that training chose. `boxwood eval` uses yours."
@@ -24,8 +25,11 @@ def parse_threshold(threshold: Any, task: TaskName, classes: Sequence[str]) -> d
         threshold = {name.strip(): score for name, _, score in pairs}
     if not isinstance(threshold, Mapping):
         return dict.fromkeys(classes, _parse_score(threshold))
-    if task != "detect":
-        raise UsageError("Only a detector has a threshold for each class. Give one number.")
+    if task not in BY_CLASS:
+        raise UsageError(
+            "Only a detector or a multi-label classifier has a threshold for each class. "
+            "Give one number."
+        )
     for name in threshold:
         if name not in classes:
             raise UsageError(f"threshold: {name!r} is no class. Choose from {abbreviate(classes)}.")

@@ -52,9 +52,11 @@ class Cnn(nn.Module):
         return self.head(features), maps, features
 
     def loss(self, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
-        """Cross-entropy with label smoothing."""
+        """Cross-entropy: with smoothing for (B,) labels, or binary for (B, classes) flags."""
         logits = self.head(self.embed(images)).float()
         labels = labels.to(logits.device)
+        if labels.ndim == 2:
+            return {"class": functional.binary_cross_entropy_with_logits(logits, labels.float())}
         return {"class": functional.cross_entropy(logits, labels, label_smoothing=0.1)}
 
     def param_groups(self) -> list[ParamGroup]:
@@ -98,8 +100,11 @@ class TorchClassifier:
         return self._run(lambda image: [self.network.head(self.network.embed(image))], rgb)[0]
 
     def heat(self, rgb: Rgb, label: int) -> Floats:
-        maps = self._run(self.network, rgb)[1]
+        maps = self.class_maps(rgb)
         return np.asarray(maps[label] - maps.mean(axis=0))
+
+    def class_maps(self, rgb: Rgb) -> Floats:
+        return self._run(self.network, rgb)[1]
 
     def embed(self, rgb: Rgb) -> Floats:
         """(F,) the input of the network's head."""

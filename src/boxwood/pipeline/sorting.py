@@ -21,11 +21,19 @@ from boxwood.io.drawing import save_crop
 from boxwood.io.files import atomic_write, numbered_name, reporting_write_errors, unused_name
 from boxwood.io.images import Rgb
 from boxwood.io.inputs import InputFile
-from boxwood.io.names import class_folder_names, name_key, video_frame_name
+from boxwood.io.names import class_folder_names, name_key, safe_name, video_frame_name
 from boxwood.io.source import ImageSource, SourceImage
 from boxwood.io.video.sources import is_video
 from boxwood.pipeline.sinks import ImageSink, PlannedFiles
-from boxwood.results import UNSURE, ClassificationResult, InspectionResult, Result, Verdict
+from boxwood.results import (
+    UNSURE,
+    ClassificationResult,
+    InspectionResult,
+    MultiLabelResult,
+    Result,
+    Verdict,
+)
+from boxwood.results.classification import NO_CLASS
 
 log = logging.getLogger(__name__)
 
@@ -149,6 +157,24 @@ class SortSink(_CopySink[ClassificationResult]):
         """Copy an image into its class's folder."""
         assert image.path is not None
         self._copy(image.path, self._folder_names[result.label] if result.is_sure else UNSURE)
+
+
+class MultiLabelSortSink(_CopySink[MultiLabelResult]):
+    """A copy of each image in the folder of its set of classes, such as `dent+rust` or `none`."""
+
+    _unread_folder = UNSURE
+
+    def __init__(self, folder: Path, classes: Sequence[str]) -> None:
+        super().__init__(folder)
+        self._names = class_folder_names(classes, reserved=[UNSURE, NO_CLASS])
+
+    def write(self, image: SourceImage, result: MultiLabelResult, rendered: None) -> None:
+        """Copy an image into the folder of its classes."""
+        assert image.path is not None
+        name = "+".join(self._names[label] for label in result.labels) or NO_CLASS
+        if (short := safe_name(name)) != name:  # too long, and another set may end the same
+            name = f"{hashlib.sha256(name.encode()).hexdigest()[:8]}+{short}"
+        self._copy(image.path, name if result.is_sure else UNSURE)
 
 
 class VerdictSink(_CopySink[InspectionResult]):

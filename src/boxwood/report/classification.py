@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from boxwood.data.dataset import Dataset
 from boxwood.metrics.classification import ClassificationScores
+from boxwood.metrics.multi_label import MultiLabelScores
 from boxwood.report.charts import training_charts
 from boxwood.report.gallery import MAX_CARDS, read_images
 from boxwood.report.page import MAX_MATRIX_CLASSES, matrix_values, write_page
@@ -45,4 +46,34 @@ def write_classification_page(
         matrix=matrix_values(scores.confusion, commonest),
         choices=list(enumerate(scores.names)),
         chance=totals.max() / totals.sum(),
+    )
+
+
+def write_multi_label_page(
+    path: Path,
+    title: str,
+    data: Dataset,
+    scores: MultiLabelScores,
+    thresholds: Sequence[float],
+    curve: Sequence[Sequence[float | None]],
+) -> None:
+    """Write the report. `thresholds` has one for each class, or none if they are not known."""
+    is_wrong = scores.truth != scores.predicted
+    errors = np.where(is_wrong, np.abs(scores.probabilities - scores.truth), 0)
+    wrong = np.flatnonzero(is_wrong.any(axis=1))
+    worst = wrong[np.argsort(-errors[wrong].max(axis=1), kind="stable")][:MAX_CARDS].tolist()
+    cards = [
+        (sample, to_thumbnail(rgb), index, np.flatnonzero(is_wrong[index]).tolist())
+        for index, sample, rgb in read_images(data, worst)
+    ]
+    write_page(
+        path,
+        "multi_label.html",
+        title=title,
+        scores=scores,
+        thresholds=thresholds,
+        wrong=len(wrong),
+        cards=cards,
+        charts=training_charts(curve, "mAP"),
+        choices=list(enumerate(scores.names)),
     )

@@ -79,8 +79,7 @@ def write_dataset_page(
 
 def _image_sizes(data: Dataset) -> dict[str, Values]:
     sizes = np.array([(sample.width, sample.height) for sample in data], float).reshape(-1, 2)
-    labels = np.array([sample.label for sample in data])
-    return {name: sizes[labels == label] for label, name in enumerate(data.classes)}
+    return {name: sizes[rows] for name, rows in zip(data.classes, data.presence().T, strict=True)}
 
 
 def _size_chart(sizes: Sequence[Values]) -> str:

@@ -11,7 +11,13 @@ from typing import Any, TypeVar
 
 from boxwood.io.images import ImageLike
 from boxwood.io.source import SourceImage
-from boxwood.results.classification import UNSURE, ClassificationResult, Location, Segment
+from boxwood.results.classification import (
+    UNSURE,
+    ClassificationResult,
+    Location,
+    MultiLabelResult,
+    Segment,
+)
 from boxwood.results.detection import DetectionResult
 from boxwood.results.inspection import InspectionResult, Verdict
 from boxwood.results.tracking import Direction, TrackEvent, TrackResult
@@ -25,6 +31,7 @@ __all__ = [
     "Direction",
     "InspectionResult",
     "Location",
+    "MultiLabelResult",
     "Segment",
     "TrackEvent",
     "TrackResult",
@@ -34,7 +41,9 @@ __all__ = [
 
 Truth = Annotations  # its public name
 
-Result = TypeVar("Result", bound=DetectionResult | ClassificationResult | InspectionResult)
+Result = TypeVar(
+    "Result", bound=DetectionResult | ClassificationResult | MultiLabelResult | InspectionResult
+)
 
 
 def with_source(result: Result, image: SourceImage) -> Result:
@@ -43,7 +52,7 @@ def with_source(result: Result, image: SourceImage) -> Result:
         return replace(result, source=image.name)
     time = image.frame.time if image.frame.has_time else None
     origin: dict[str, Any] = {"source": image.name, "frame": image.frame.number, "time": time}
-    if image.frame.utc is not None and not isinstance(result, ClassificationResult):
+    if image.frame.utc is not None and hasattr(result, "utc"):
         origin["utc"] = datetime.fromtimestamp(image.frame.utc, UTC)
     return replace(result, **origin)
 

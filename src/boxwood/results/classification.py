@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from boxwood.learning.calibration import normalised_entropy
 
 UNSURE = "unsure"  # the class name for an image that is novel, or under the threshold
+NO_CLASS = "none"  # the word for an image that has none of a multi-label classifier's classes
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -94,6 +95,63 @@ class Segment(ClassificationResult):
         del row["novelty"]
         times = {"start": round(self.start, 3), "end": round(self.end, 3)}
         return {"file_name": self.source} | times | row
+
+
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
+class MultiLabelResult:
+    """The classes that a multi-label classifier gave one image."""
+
+    labels: tuple[int, ...]  # indices into `classes`, of those that reach their thresholds
+    probabilities: NDArray[np.float64]  # (classes,) each by itself, so they need not sum to 1
+    classes: tuple[str, ...]
+    source: str | None = None  # the file; None for pixels that were passed in
+    frame: int | None = None  # from 0, in a video
+    time: float | None = None  # seconds since the video's first frame
+    is_novel: bool = False  # unlike the training images: `novelty` is above `max_novelty`
+    novelty: float | None = None
+    samples: NDArray[np.float64] | None = None  # (passes, classes) of Monte Carlo dropout
+
+    @property
+    def names(self) -> list[str]:
+        """The names of its classes; or only `unsure`, for an image unlike the training images."""
+        return [UNSURE] if self.is_novel else self.best_names
+
+    @property
+    def best_names(self) -> list[str]:
+        """The names of its classes, even for an image unlike the training images."""
+        return [self.classes[label] for label in self.labels]
+
+    @property
+    def is_sure(self) -> bool:
+        """False for an image unlike the training images."""
+        return not self.is_novel
+
+    @property
+    def summary(self) -> str:
+        """Its classes and their probabilities, in words."""
+        if self.is_novel:
+            return f"{UNSURE}, unlike the training images (novelty {self.novelty:.2f})"
+        words = (f"{self.classes[label]} {self.probabilities[label]:.2f}" for label in self.labels)
+        return ", ".join(words) or NO_CLASS
+
+    def __repr__(self) -> str:
+        origin = f" for {self.source}" if self.source else ""
+        return f"<MultiLabelResult: {self.summary}{origin}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as `boxwood classify --json` prints them."""
+        row = {
+            "file_name": self.source,
+            "classes": self.names,
+            "probabilities": dict(zip(self.classes, self.probabilities.tolist(), strict=True)),
+            "best_classes": self.best_names,
+            "sure": self.is_sure,
+            "novelty": self.novelty,
+        }
+        if self.samples is None:
+            return row
+        spreads = self.samples.std(axis=0).tolist()
+        return row | {"spreads": dict(zip(self.classes, spreads, strict=True))}
 
 
 @dataclass(frozen=True, slots=True, eq=False)

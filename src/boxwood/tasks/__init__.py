@@ -6,10 +6,12 @@ from boxwood.tasks.anomaly import AnomalyTask
 from boxwood.tasks.base import Task
 from boxwood.tasks.classification import ClassificationTask
 from boxwood.tasks.detection import DetectionTask
+from boxwood.tasks.multi_label import MultiLabelTask
 
 TASKS: dict[TaskName, Task] = {
     "detect": DetectionTask(),
     "classify": ClassificationTask(),
+    "multi-label": MultiLabelTask(),
     "inspect": AnomalyTask(),
     "actions": ActionTask(),
 }

@@ -50,7 +50,7 @@ class AuditRequest:
     def folds(self, count: int) -> tuple[NDArray[np.int64], list[str]]:
         """(N,) a fold for each image, which keeps related images together; and any caveat."""
         groups = group_related(self.data, self.hashes)
-        folds = stratified_folds(_rarest_labels(self.data), groups, count, self.context.seed)
+        folds = stratified_folds(rarest_labels(self.data), groups, count, self.context.seed)
         if len(set(zip(groups, folds, strict=True))) == len(set(groups)):
             return folds, []
         return folds, [
@@ -135,7 +135,7 @@ def _class_features(truth: Annotations, found: Detections, num_classes: int) -> 
     return np.log(np.hstack([best.T + _SCORE_FLOOR, others + 1, sizes(truth.boxes) + 1]))
 
 
-def _rarest_labels(data: Dataset) -> NDArray[np.int64]:
+def rarest_labels(data: Dataset) -> NDArray[np.int64]:
     """(N,) the rarest class in each image; one past the last class where it has no object."""
     counts = data.object_counts()
     rarest = [min(s.object_labels, key=counts.__getitem__, default=len(counts)) for s in data]

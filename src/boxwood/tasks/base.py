@@ -20,6 +20,7 @@ from boxwood.io.images import ImageLike, Rgb
 from boxwood.metrics import Scores
 from boxwood.metrics.anomaly import AnomalyScores
 from boxwood.metrics.classification import ClassificationScores
+from boxwood.metrics.multi_label import MultiLabelScores
 from boxwood.models.card import training_facts
 from boxwood.models.context import History, TrainContext
 from boxwood.models.model import Model
@@ -51,7 +52,7 @@ class Evaluation(ABC):
     @abstractmethod
     def scores(
         self, protocol: str = "coco", iou: float | None = None
-    ) -> Scores | ClassificationScores | AnomalyScores:
+    ) -> Scores | ClassificationScores | MultiLabelScores | AnomalyScores:
         """The task's metrics. `protocol` and `iou` apply where boxes are matched."""
 
     @abstractmethod
@@ -76,6 +77,7 @@ class Task(ABC):
     command: ClassVar[str]  # the command that runs such a model
     label_noun: ClassVar[str]  # what its data is labelled with, such as "boxes"
     wrong_data_remedy: ClassVar[str]  # for a user who gave it another task's data
+    wrong_model_remedy: ClassVar[str] = ""  # in its place, where that data is this task's
     default_methods: ClassVar[tuple[str, ...]]  # "auto" takes the first that is installed
     few_shot_method: ClassVar[str | None] = None  # "auto" measures it where images are few
     fewest_examples: ClassVar[int] = 1  # of a class, to train on it and hold some out

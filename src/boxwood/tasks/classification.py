@@ -3,11 +3,11 @@
 import logging
 import shlex
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,9 +21,9 @@ from boxwood.data.splits import stratified_folds
 from boxwood.errors import DataError, UsageError
 from boxwood.io.images import ImageLike, Rgb
 from boxwood.metrics.classification import FEW_IMAGES, ClassificationScores
-from boxwood.metrics.suspects import class_suspects
+from boxwood.metrics.suspects import Suspect, class_suspects
 from boxwood.models.card import ModelCard
-from boxwood.models.classifier import Classifier
+from boxwood.models.classifier import Classifier, ImageClassifier
 from boxwood.models.context import History, TrainContext
 from boxwood.models.model import Model
 from boxwood.results import UNSURE
@@ -39,10 +39,13 @@ from boxwood.tasks.splits import (
     split_with_validation,
 )
 
+if TYPE_CHECKING:
+    from boxwood.models.classifier_data import ClassifierData
+
 log = logging.getLogger(__name__)
 
 _THREE_FOLDS_FROM = 2000  # images; with that many, three folds are as reliable as five
-_RELIABLE_ACCURACY = 0.7  # balanced, of the models of an audit
+_RELIABLE_SCORE = 0.7  # balanced accuracy or mAP, of the models of an audit
 _IMBALANCE = 5  # a class this many times the size of any other is probably the good parts
 _TOLERATED_OVERRUN = 5.0  # seconds
 _CROSS_VALIDATED = (
@@ -127,34 +130,29 @@ class ClassificationTask(Task):
         notes: tuple[str, ...] = ()
         if request.needs_val:
             splits = split_with_validation(request, train, val, context)
-            train, val = _keep_classes_trainable(splits, was_held_out=val is None)
+            train, val = self._keep_trainable(splits, was_held_out=val is None)
             notes = splits.notes
         train, hashes, white = read_training_images(train, context.threads)
-        _suggest_anomaly_detection(train)
-        train = drop_absent_classes(train)
+        train = self._learnable_classes(train)
         if val:
             map_classes(train.classes, val)  # refuses a mismatch before training
         return Splits(train, val or train.subset(()), hashes, white, notes)
 
     def fit(
         self, splits: Splits, method: Method, settings: Any, context: TrainContext
-    ) -> tuple[Model, History, ClassificationEvaluation]:
-        from boxwood.learning.selection import calibrate_classes
-        from boxwood.models.classifier_data import ClassifierData
-
+    ) -> tuple[Model, History, Evaluation]:
         train = splits.train
-        labels, groups = labels_of(train), group_related(train, splits.train_hashes)
-        has_videos = any(map(video_of, train))
+        groups, has_videos = group_related(train, splits.train_hashes), any(map(video_of, train))
         folds = stratified_folds(
-            labels, groups, _fold_count(train), context.seed, has_videos=has_videos
+            self._strata(train), groups, _fold_count(train), context.seed, has_videos=has_videos
         )
         log.info("Training on %d images of %d classes.", len(train), len(train.classes))
-        data = ClassifierData(train, labels, folds, len(splits.val))
+        data = replace(self._examples(train, folds), validation_count=len(splits.val))
         backend, logits, history, note = method.module.train(data, settings, context)
         has_logits = ~np.isnan(logits[:, 0])  # from a fit that did not see the image
-        calibrations = calibrate_classes(logits[has_logits], labels[has_logits])
-        card = ModelCard(method.name, train.classes, calibrations, "classify", splits.white)
-        model = Classifier(backend, card, context.threads, splits.train_hashes)
+        calibrations = data.calibrate(logits[has_logits], has_logits)
+        card = ModelCard(method.name, train.classes, calibrations, method.task, splits.white)
+        model = self.model_type(backend, card, context.threads, splits.train_hashes)
         if splits.val:
             evaluation = self.evaluate_model(model, splits.val)
         else:
@@ -162,8 +160,7 @@ class ClassificationTask(Task):
             if len(set(zip(groups, folds, strict=True))) > len(set(groups)):  # a group spans folds
                 notes.append("Most images of a class are near-duplicates, so it scores too high.")
             scored = train.subset(compress(train, has_logits))
-            probabilities = model.apply_calibration(logits[has_logits])
-            evaluation = ClassificationEvaluation.of(scored, probabilities, notes)
+            evaluation = self._evaluate_logits(model, scored, logits[has_logits], notes)
         if (overrun := -context.with_margin().seconds_left()) > _TOLERATED_OVERRUN:
             log.warning(
                 "This took %.0f s more than --minutes gave, which was too little to read every "
@@ -172,30 +169,53 @@ class ClassificationTask(Task):
             )
         return model, history, evaluation
 
-    def audit(self, request: AuditRequest) -> Audit:
-        from boxwood.learning.selection import calibrate_classes
+    def _keep_trainable(self, splits: Splits, *, was_held_out: bool) -> tuple[Dataset, Dataset]:
+        return _keep_classes_trainable(splits, was_held_out=was_held_out)
+
+    def _learnable_classes(self, train: Dataset) -> Dataset:
+        _suggest_anomaly_detection(train)
+        return drop_absent_classes(train)
+
+    def _strata(self, data: Dataset) -> NDArray[Any]:
+        """The labels that each fold should have its share of."""
+        return labels_of(data)
+
+    def _examples(self, data: Dataset, folds: NDArray[np.int64]) -> "ClassifierData":
         from boxwood.models.classifier_data import ClassifierData
 
+        return ClassifierData(data, labels_of(data), folds)
+
+    def _evaluate_logits(
+        self, model: Model, data: Dataset, logits: NDArray[np.float32], notes: list[str]
+    ) -> Evaluation:
+        assert isinstance(model, Classifier)
+        return ClassificationEvaluation.of(data, model.apply_calibration(logits), notes)
+
+    def audit(self, request: AuditRequest) -> Audit:
         whole, method = request.data, request.method
         is_common = whole.object_counts() >= MIN_EXAMPLES
         if is_common.sum() < 2:
             return Audit(notes=(f"An audit needs two classes of {MIN_EXAMPLES} images or more.",))
         data = whole.with_classes(compress(whole.classes, is_common))
-        hashes = request.hashes[is_common[labels_of(whole)]]
+        kept = {sample.name for sample in data}
+        hashes = request.hashes[[sample.name in kept for sample in whole]]
         folds, notes = replace(request, data=data, hashes=hashes).folds(_fold_count(data))
-        labels = labels_of(data)
-        examples = ClassifierData(data, labels, folds, needs_every_logit=True)
+        examples = replace(self._examples(data, folds), needs_every_logit=True)
         backend, logits, _, _ = method.module.train(examples, request.settings, request.context)
         has_logits = ~np.isnan(logits[:, 0])
-        logits, labels = logits[has_logits], labels[has_logits]
-        card = ModelCard(method.name, data.classes, calibrate_classes(logits, labels), "classify")
-        probabilities = Classifier(backend, card).apply_calibration(logits)
-        suspects = class_suspects(data.subset(compress(data, has_logits)), probabilities)
-        notes += coverage_notes(whole, left_out=len(data) - len(labels))
-        scores = ClassificationScores.of(labels, probabilities.argmax(axis=1), data.classes)
-        if (accuracy := scores.as_dict()["balanced_accuracy"]) < _RELIABLE_ACCURACY:
-            notes.append(weak_model_note(f"a balanced accuracy of only {accuracy:.2f}"))
-        return Audit(tuple(suspects), len(labels), method.name, tuple(notes))
+        logits, audited = logits[has_logits], data.subset(compress(data, has_logits))
+        calibrations = examples.calibrate(logits, has_logits)
+        model = self.model_type(backend, ModelCard(method.name, data.classes, calibrations))
+        assert isinstance(model, ImageClassifier)
+        probabilities = model.apply_calibration(logits)
+        notes += coverage_notes(whole, left_out=len(data) - len(audited))
+        if (score := examples.metric(probabilities, has_logits)) < _RELIABLE_SCORE:
+            notes.append(weak_model_note(f"a {examples.METRIC} of only {score:.2f}"))
+        suspects = self._suspects(audited, probabilities)
+        return Audit(tuple(suspects), len(audited), method.name, tuple(notes))
+
+    def _suspects(self, data: Dataset, probabilities: NDArray[np.float64]) -> list[Suspect]:
+        return class_suspects(data, probabilities)
 
     def chance_level_score(self, model: Model) -> str | None:
         accuracy = model.card.validation["balanced_accuracy"]
@@ -205,12 +225,13 @@ class ClassificationTask(Task):
     def predict_record(
         self, model: Model, image: ImageLike, file_name: str | None, threshold: float | None
     ) -> dict[str, Any]:
-        assert isinstance(model, Classifier)
+        assert isinstance(model, ImageClassifier)
         if threshold is not None:
             model = model.with_threshold(threshold)
-        return replace(model.classify(image), source=file_name).to_dict()
+        record: dict[str, Any] = replace(model.classify(image), source=file_name).to_dict()
+        return record
 
-    def evaluate_model(self, model: Model, data: Dataset) -> ClassificationEvaluation:
+    def evaluate_model(self, model: Model, data: Dataset) -> Evaluation:
         assert isinstance(model, Classifier)
         readable, results, notes = predict_dataset(model, data, model.classify, "Classifying")
         predicted = np.array([result.label for result in results])
@@ -218,19 +239,9 @@ class ClassificationTask(Task):
         is_unsure = np.array([result.is_novel for result in results])
         return ClassificationEvaluation(readable, predicted, probabilities, notes, is_unsure)
 
-    def evaluate_predictions(
-        self, predictions: Predictions, data: Dataset
-    ) -> ClassificationEvaluation:
-        if isinstance(predictions, Mapping):
-            raise DataError(
-                f"{data.root}: is labelled with {self.label_noun}, and detections need boxes to be "
-                "scored against. Give a CSV file with file_name and class."
-            )
-        by_name = read_class_results(Path(predictions), data, UNSURE)
-        rows = rows_of(data, by_name, predictions, "Classify")
-        given, probabilities, is_unsure = zip(*rows, strict=True)
-        spellings = {_normalise(name): name for name in data.classes}
-        names = [n if n in data.classes else spellings.get(_normalise(n), n) for n in given]
+    def evaluate_predictions(self, predictions: Predictions, data: Dataset) -> Evaluation:
+        given, probabilities, is_unsure = zip(*self._rows(predictions, data), strict=True)
+        names = spelled_as_in(data, given)
         notes = []
         if unknown := [name for name in dict.fromkeys(names) if name not in data.classes]:
             notes.append(f"Counted as wrong, since no image has the class {abbreviate(unknown)}.")
@@ -242,10 +253,22 @@ class ClassificationTask(Task):
 
     def evaluate_covered_splits(
         self, file: Path, data: Dataset, splits: Mapping[str, Dataset]
-    ) -> dict[str, ClassificationEvaluation]:
-        by_name = read_class_results(file, data, UNSURE)
+    ) -> dict[str, Evaluation]:
+        by_name = self._read_results(file, data)
         covered = [name for name, split in splits.items() if any(s.name in by_name for s in split)]
         return {name: self.evaluate_predictions(file, splits[name]) for name in covered or splits}
+
+    def _read_results(self, file: Path, data: Dataset) -> Mapping[str, Any]:
+        return read_class_results(file, data, UNSURE)
+
+    def _rows(self, predictions: Predictions, data: Dataset) -> list[Any]:
+        """Each image's row in a file of predictions."""
+        if isinstance(predictions, Mapping):
+            raise DataError(
+                f"{data.root}: is labelled with {self.label_noun}, and detections need boxes to be "
+                "scored against. Give a CSV file with file_name and class."
+            )
+        return rows_of(data, self._read_results(Path(predictions), data), predictions, "Classify")
 
     def describe_labels(self, data: Dataset) -> str:
         return plural(len(data.classes), "class")
@@ -286,8 +309,8 @@ class ClassificationTask(Task):
         return ScoreTable(title, header, rows, notes)
 
     def count_agreement(self, original: Model, exported: Model, rgb: Rgb) -> tuple[int, int]:
-        assert isinstance(original, Classifier)
-        assert isinstance(exported, Classifier)
+        assert isinstance(original, ImageClassifier)
+        assert isinstance(exported, ImageClassifier)
         first, second = (
             np.append(result.probabilities, [] if result.novelty is None else result.novelty)
             for result in (original.classify(rgb), exported.classify(rgb))
@@ -302,6 +325,12 @@ def labels_of(data: Dataset) -> NDArray[np.int64]:
 
 def _fold_count(data: Dataset) -> int:
     return 5 if len(data) < _THREE_FOLDS_FROM else 3
+
+
+def spelled_as_in(data: Dataset, names: Iterable[str]) -> list[str]:
+    """Class names as the data set spells them, where only case or Unicode form differs."""
+    spellings = {_normalise(name): name for name in data.classes}
+    return [n if n in data.classes else spellings.get(_normalise(n), n) for n in names]
 
 
 def _normalise(name: str) -> str:

@@ -150,7 +150,7 @@ def _build_model(
                 raise UsageError(f"{path}: int8 needs a calibrated graph, and --device cpu.")
             _require_method(path, method, has_graph=GRAPH_KEY in metadata)
             backend = method.module.load(arrays, structure, settings, classes, hardware)
-    return TASKS[method.task].model_type(backend, card, hardware.threads, hashes)
+    return TASKS[card.task].model_type(backend, card, hardware.threads, hashes)
 
 
 @contextmanager
@@ -174,7 +174,7 @@ def _read_card(
     card = msgspec.convert(metadata["card"], ModelCard)
     if card.method not in METHODS:
         raise ModelError(f"{path}: needs the method {card.method!r}. Upgrade Boxwood.")
-    method = METHODS[card.method]
+    method = METHODS[card.method].for_task(card.task)
     if card.task != method.task:
         raise ValueError(f"{method.name} is not a method for the task '{card.task}'")
     saved = msgspec.convert(metadata["settings"], type(method.defaults))

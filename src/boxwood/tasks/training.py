@@ -86,7 +86,7 @@ def choose_method(name: str, data: Dataset) -> Method:
         name = next(installed, best.name)
         reason = "" if name == best.name else f" without the [{best.extra}] extra"
         log.info("Method: %s, the default %s%s.", name, task.model_noun, reason)
-    method = get_method(name)
+    method = get_method(name).for_task(data.task)
     require_task(data, method.task)
     require_extra(method.extra, f"The method {method.name}")
     return method
@@ -106,10 +106,11 @@ def require_task(data: Dataset, name: TaskName) -> None:
     """Refuse a data set that is labelled for another task."""
     if data.task != name:
         task = TASKS[name]
+        remedy = TASKS[data.task].wrong_model_remedy or task.wrong_data_remedy
         raise DataError(
             f"{data.root}: is labelled with {TASKS[data.task].label_noun} ({data.format}: "
             f"{abbreviate(data.classes)}), and {task.model_noun}s need {task.label_noun}. "
-            f"{task.wrong_data_remedy}"
+            f"{remedy}"
         )
 
 

@@ -205,6 +205,9 @@ class _Planner:
     def _check_task(self, key: Key, spec: CameraSpec, model: Model) -> None:
         if isinstance(model, Detector):
             return
+        if model.card.task == "multi-label":
+            cause = f"{model.name} gives a frame several classes, and a camera follows one verdict."
+            self.mistakes.add((*key, "model"), f"{cause} Use a single-label classifier.")
         names = ["classes", "lines", "zones", "camera"]
         if not isinstance(model, AnomalyDetector):
             names += ["regions", "ignore"]

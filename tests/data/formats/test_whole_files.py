@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 
 import numpy as np
 import pytest
@@ -33,7 +34,7 @@ def test_a_table_without_a_header_whose_boxes_come_late(tmp_path):
 
 def test_a_second_class_that_comes_late_is_not_dropped(tmp_path):
     text = "a.png,cat\n" * 7000 + "b.png,cat,dog"
-    with pytest.raises(LabelError, match=r"line 7001.*multi-label"):
+    with pytest.raises(LabelError, match=r"b.png: has the classes cat, dog"):
         read_dataset(lay_out(tmp_path, IMAGES | {"labels.csv": text}))
 
 
@@ -64,8 +65,9 @@ def class_table(root, cells, column="label"):
     ],
 )
 def test_tags_in_one_cell_are_not_one_class(tmp_path, cells):
-    with pytest.raises(LabelError, match=r"several tags, and multi-label.*class_cells=whole"):
-        read_dataset(class_table(tmp_path, cells))
+    data = read_dataset(class_table(tmp_path, cells * 2))
+    words = [sorted(re.findall(r"\w+", cell)) for cell in cells * 2]
+    assert [sorted(data.classes[label] for label in sample.tags) for sample in data] == words
     assert {*read_dataset(tmp_path, class_cells="whole").classes} == {*cells}
 
 

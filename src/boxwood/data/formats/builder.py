@@ -48,6 +48,7 @@ def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool 
             frame=entry.frame,
             masks=entry.masks,
             span=entry.span,
+            tags=entry.labels,
         )
         known = samples.setdefault(name, sample)
         other = first_file.setdefault(name, entry.file)
@@ -155,7 +156,7 @@ def _geometry(draft: Draft, entry: Entry) -> Geometry | None:
         if on_stored:
             message = "was labelled without its EXIF rotation; its boxes were rotated to match."
             draft.note("turned boxes", entry.path, "", message)
-        elif not (declared == upright != stored or entry.is_crop or entry.label is not None):
+        elif not (declared == upright != stored or entry.is_crop or entry.is_classified):
             message = (
                 "has an EXIF rotation that its labels may or may not include; taken as upright. "
                 "If its boxes are misplaced, add --read boxes_on=stored."
@@ -193,7 +194,7 @@ def _sample_name(entry: Entry, root: Path, origin: Path) -> str:
 
 def _same_labels(first: Sample, second: Sample) -> bool:
     return (
-        first.label == second.label
+        (first.label, first.tags) == (second.label, second.tags)
         and np.array_equal(first.truth.boxes, second.truth.boxes)
         and np.array_equal(first.truth.labels, second.truth.labels)
     )

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from boxwood.data.dataset import Dataset
 from boxwood.data.formats.parsing import escape_cell, number, read_csv, snake_case
@@ -13,9 +13,13 @@ from boxwood.data.formats.writing import RESULT_SUFFIXES, csv_score
 from boxwood.errors import LabelError, UsageError
 from boxwood.io.files import OutputKind
 
+_Row = TypeVar("_Row")
+
 _COLUMNS = "file_name", "class", "probability"
 _SEGMENT_COLUMNS = "file_name", "start", "end", "class", "probability"
 _DROPOUT_COLUMNS = "uncertainty", "spread"
+_MULTI_LABEL_COLUMNS = "file_name", "classes", "novelty"
+_BETWEEN_CLASSES = "|"  # in a cell
 
 # The JSON Schema of each key of a JSON row, other than the file's name.
 CLASS_FIELDS = {
@@ -36,6 +40,14 @@ CLASS_FIELDS = {
         "description": "Above 1, the image is unlike the training images. Null for an old model.",
     },
 }
+_NAMES = {"type": "array", "items": {"type": "string"}}
+MULTI_LABEL_FIELDS = {
+    "classes": _NAMES | {"description": "Those that reach their thresholds, or only unsure."},
+    "probabilities": CLASS_FIELDS["probabilities"],
+    "best_classes": _NAMES | {"description": "Those that reach their thresholds, even if unsure."},
+    "sure": CLASS_FIELDS["sure"],
+    "novelty": CLASS_FIELDS["novelty"],
+}
 SEGMENT_FIELDS = {
     "start": {"type": "number", "description": "Seconds since the video's first frame."},
     "end": {"type": "number", "description": "Seconds since the video's first frame."},
@@ -49,6 +61,13 @@ class ClassRow(NamedTuple):
     name: str  # of its most probable class
     probability: float
     is_unsure: bool
+
+
+class MultiLabelRow(NamedTuple):
+    """One image's row of a CSV file of multi-label results."""
+
+    names: list[str]
+    probabilities: dict[str, float]  # empty if the file has none
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +108,16 @@ def _is_timeline(path: Path) -> bool:
 TIMELINE = OutputKind("a timeline of classes", _is_timeline)
 
 
+def _is_multi_label_results(path: Path) -> bool:
+    if path.suffix.lower() == ".csv":
+        return _has_probability_columns(first_csv_rows(path)[0], _MULTI_LABEL_COLUMNS)
+    rows, keys = first_json_rows(path), {"file_name", *MULTI_LABEL_FIELDS}
+    return bool(rows) and all(set(row) - {"spreads"} == keys for row in rows)
+
+
+MULTI_LABEL_RESULTS = OutputKind("a file of multi-label probabilities", _is_multi_label_results)
+
+
 def check_class_results_name(path: Path) -> None:
     """Raise a UsageError unless the extension is one that results can be written as."""
     if path.suffix.lower() not in RESULT_SUFFIXES:
@@ -102,6 +131,20 @@ def class_format(classes: Sequence[str], unsure: str, has_dropout: bool) -> Reco
     unread: dict[str, Any] = dict.fromkeys([*CLASS_FIELDS, *extra])
     unread |= {"class": unsure, "probabilities": dict.fromkeys(classes), "sure": False}
     return RecordFormat(CLASS_RESULTS, header, lambda result: _csv_row(result, extra), unread)
+
+
+def multi_label_format(classes: Sequence[str], unsure: str) -> RecordFormat:
+    """The file of `MultiLabelResult`s. An image that cannot be read has the class `unsure`."""
+
+    def csv_row(result: Mapping[str, Any]) -> list[str]:
+        texts = result["file_name"], _BETWEEN_CLASSES.join(result["classes"])
+        scores = _score_cells([result["novelty"], *result["probabilities"].values()])
+        return [*map(escape_cell, texts), *scores]
+
+    header = [*_MULTI_LABEL_COLUMNS, *(f"p({name})" for name in classes)]
+    unread: dict[str, Any] = dict.fromkeys(MULTI_LABEL_FIELDS)
+    unread |= {"classes": [unsure], "probabilities": dict.fromkeys(classes), "sure": False}
+    return RecordFormat(MULTI_LABEL_RESULTS, header, csv_row, unread)
 
 
 def timeline_format(classes: Sequence[str]) -> RecordFormat:
@@ -118,28 +161,57 @@ def timeline_format(classes: Sequence[str]) -> RecordFormat:
 def _csv_row(result: Mapping[str, Any], extra: Sequence[str]) -> list[str]:
     values = [result["probability"], *result["probabilities"].values()]
     values += [result[key] for key in extra]
-    scores = ["" if value is None else csv_score(value) for value in values]
-    return [escape_cell(result["file_name"]), escape_cell(result["class"]), *scores]
+    return [escape_cell(result["file_name"]), escape_cell(result["class"]), *_score_cells(values)]
+
+
+def _score_cells(values: Sequence[float | None]) -> list[str]:
+    return ["" if value is None else csv_score(value) for value in values]
 
 
 def read_class_results(path: Path, data: Dataset, unsure: str) -> dict[str, ClassRow]:
     """The rows by sample name. One whose class is `unsure` gets that of its highest `p(CLASS)`."""
+
+    def parse(row: Mapping[str, str]) -> ClassRow | None:
+        if not row["class"]:
+            raise ValueError("file_name or class is missing. Fill it in.")
+        is_unsure = row["class"] == unsure and unsure not in data.classes
+        scores = _probabilities(row) if row["class"] == unsure else {}
+        if row["class"] == unsure and row.get("probability") == "" and not scores:
+            return None  # the image could not be read
+        score = number(row.get("probability") or "1", "probability", decimal_comma=True)
+        name = max(scores, key=scores.__getitem__) if is_unsure and scores else row["class"]
+        return ClassRow(name, score, is_unsure)
+
+    return _read_results(path, data, "class", parse)
+
+
+def read_multi_label_results(path: Path, data: Dataset, unsure: str) -> dict[str, MultiLabelRow]:
+    """The rows by sample name, other than those of images that could not be read."""
+
+    def parse(row: Mapping[str, str]) -> MultiLabelRow | None:
+        names = [*filter(None, map(str.strip, row["classes"].split(_BETWEEN_CLASSES)))]
+        scores = _probabilities(row)
+        return None if names == [unsure] and not scores else MultiLabelRow(names, scores)
+
+    return _read_results(path, data, "classes", parse)
+
+
+def _read_results(
+    path: Path, data: Dataset, column: str, parse: Callable[[Mapping[str, str]], _Row | None]
+) -> dict[str, _Row]:
     if path.suffix.lower() != ".csv":
-        raise LabelError(f"{path}: classes are scored from a .csv file with file_name and class.")
+        raise LabelError(
+            f"{path}: classes are scored from a .csv file with file_name and {column}."
+        )
     results = {}
-    for line, row in read_csv(path, _COLUMNS[:2], _column_name):
+    for line, row in read_csv(path, ["file_name", column], _column_name):
         try:
-            if not (row["file_name"] and row["class"]):
-                raise ValueError("file_name or class is missing. Fill it in.")
-            if row["class"] == unsure and row.get("probability") == "" and not _most_probable(row):
-                continue  # the image could not be read
-            if sample := data.find(row["file_name"]):
+            if not row["file_name"]:
+                raise ValueError(f"file_name or {column} is missing. Fill it in.")
+            if (parsed := parse(row)) and (sample := data.find(row["file_name"])):
                 if sample.name in results:
                     raise ValueError(f"{sample.name} appears twice. Keep one row.")
-                score = number(row.get("probability") or "1", "probability", decimal_comma=True)
-                is_unsure = row["class"] == unsure and unsure not in data.classes
-                name = _most_probable(row) if is_unsure else None
-                results[sample.name] = ClassRow(name or row["class"], score, is_unsure)
+                results[sample.name] = parsed
         except ValueError as error:
             raise LabelError(f"{path}: line {line}: {error}") from error
     return results
@@ -150,10 +222,9 @@ def _column_name(title: str) -> str:
     return plain if plain.startswith("p(") else snake_case(title)
 
 
-def _most_probable(row: Mapping[str, str]) -> str | None:
-    scores = {
+def _probabilities(row: Mapping[str, str]) -> dict[str, float]:
+    return {
         column[2:-1]: number(cell, column, decimal_comma=True)
         for column, cell in row.items()
         if cell and column.startswith("p(")
     }
-    return max(scores, key=scores.__getitem__, default=None)

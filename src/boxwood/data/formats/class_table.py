@@ -1,7 +1,10 @@
-"""Tables with a class for each image: file and label, Roboflow's, Hugging Face's metadata."""
+"""Tables with the classes of each image: file and label, Roboflow's, Hugging Face's metadata."""
 
+import ast
+import logging
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,12 +24,14 @@ from boxwood.data.formats.columns import (
     requested_class_column,
     row_entry,
 )
-from boxwood.data.formats.draft import MULTI_LABEL, Draft
+from boxwood.data.formats.draft import Draft
 from boxwood.data.formats.matching import ImageMatcher
-from boxwood.data.formats.parsing import is_number, read_rows, read_titles
+from boxwood.data.formats.parsing import escape_cell, is_number, read_rows, read_titles
 from boxwood.data.formats.tree import Tree
 from boxwood.errors import LabelError
 from boxwood.runtime.text import abbreviate
+
+log = logging.getLogger(__name__)
 
 _GEOMETRY = re.compile(
     r"[xy]\d*$|c[xy]$|[xy]m(in|ax)|.*(box|polygon|points|pixels|mask|segment|predictionstring)"
@@ -36,11 +41,14 @@ _NOT_CLASSES = {*IMAGE_COLUMNS, *SPLIT_COLUMNS, "", "width", "height", "index", 
 _NOT_CLASSES |= {"text", "caption"}
 _NOT_CLASSES -= {*JOINED_COLUMNS}
 _NOT_A_NAME = re.compile(r"[\[{].*|-?\d*[.,]\d*[1-9]\d*|(\d+ +){2,}\d+")  # a list or a measurement
-_TAG_SEPARATORS = (r"\s*[|;]\s*", r"\s*[,+/&]\s*", r"\s+")  # the first never occur in class names
+_BARS, _COMMAS = r"\s*[|;]\s*", r"\s*,\s*"  # the first never occur in class names
+_PLURAL_COLUMNS = "labels", "classes", "categories"
+_TAG_SEPARATORS = _BARS, _COMMAS, r"\s*[+/&]\s*", r"\s+"
 _REMEDY = "Say with --read class_field=NAME or, if folders are the classes, --format folders."
 _FEW_TAGS = 20  # more distinct words than this, and than distinct cells, are not tags
 _FEW_ROWS = 5  # with more rows, an all-distinct column is unlikely to be the class
 _FLAGS = {"": False, "0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
+_FLAGS |= {"no": False, "yes": True}
 
 
 def find(tree: Tree) -> list[Path]:
@@ -74,8 +82,13 @@ def _has_classes(table: Table) -> bool:
 
 
 def _has_geometry(table: Table) -> bool:
-    """Whether it describes shapes. Roboflow's columns are classes, and one may be `box`."""
-    return table.file.name != "_classes.csv" and any(map(_GEOMETRY.match, table.columns))
+    """Whether it describes shapes. Columns of 0 and 1 are classes, and one may be `box`."""
+    if table.file.name == "_classes.csv" or not any(map(_GEOMETRY.match, table.columns)):
+        return False
+    columns = _value_columns(table)
+    rows = (dict(zip(table.columns, cells, strict=False)) for cells in table.sample)
+    cells = {row.get(name, "").lower() for row in rows for name in columns}
+    return len(columns) < 2 or "" in cells or not (cells and cells <= _FLAGS.keys())
 
 
 def _value_columns(table: Table) -> list[str]:
@@ -99,12 +112,16 @@ def read_file(draft: Draft, file: Path) -> None:
     else:
         columns = "file", "class"
         lines = list(read_rows(file, lambda cells: len(cells) > 1))
-        if place := next((line for line, cells in lines if any(cells[2:])), None):
+        if lines and all(any(cells[2:]) for _, cells in lines):
             raise LabelError(
-                f"line {place}: has more than an image and a class, and {MULTI_LABEL}. "
-                "Keep one class, or add a header that names the columns."
+                "has more than an image and a class in every row. "
+                "Add a header that names the columns."
             )
-        rows = [(line, dict(zip(columns, cells, strict=False))) for line, cells in lines]
+        rows = [
+            (line, {"file": name, "class": cell})
+            for line, (name, *cells) in lines
+            for cell in cells or [""]
+        ]
         _read_rows(draft, Table(file, columns, []), rows)
 
 
@@ -113,8 +130,9 @@ def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
     # Take the columns from the rows, since the sampled header has lost its non-ASCII letters.
     table = replace(table, columns=tuple(dict.fromkeys(key for _, row in rows for key in row)))
     column = _class_column(draft, table, rows) if rows else None
-    if column and draft.options.class_cells == "auto":
-        _refuse_tags(column, {row.get(column, "") for _, row in rows})
+    lists = {}
+    if column and draft.options.class_cells != "whole":
+        lists = _split_cells(draft, table.file, column, {row.get(column, "") for _, row in rows})
     titles = _flag_titles(table) if rows and not column else {}
     field = draft.options.class_field or "class"
     images: dict[str, int] = {}
@@ -123,7 +141,8 @@ def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
             if not (name := row.get(image_column)):
                 raise ValueError("names no image. Fill in its file name.")
             if column:
-                classes = _parse_class(row.get(column, ""), column)
+                cell = row.get(column, "")
+                classes = [_class_name(one, column) for one in lists.get(cell, [cell]) if one]
             else:
                 classes = [title for key, title in titles.items() if _FLAGS[row[key].lower()]]
             if name not in images:
@@ -131,18 +150,42 @@ def _read_rows(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> None:
             draft.entries[images[name]].tags += tuple((field, value) for value in classes)
 
 
-def _refuse_tags(column: str, cells: set[str]) -> None:
-    """Refuse a column whose cells list several classes, such as `bicycle car person`."""
+def _split_cells(draft: Draft, file: Path, column: str, cells: set[str]) -> dict[str, list[str]]:
+    """The classes in each cell, if the column's cells are lists, such as `bicycle car person`."""
+    if any(cell.startswith("[") for cell in cells):
+        return _parse_lists(cells)
     for separator in _TAG_SEPARATORS:
         lists = {cell: [*filter(None, re.split(separator, cell))] for cell in sorted(cells)}
         several = [cell for cell, words in lists.items() if len(words) > 1]
         several = [cell for cell in several if not _NOT_A_NAME.fullmatch(cell)]
-        is_certain = column == "tags" or separator == _TAG_SEPARATORS[0]
+        is_certain = separator == _BARS or draft.options.class_cells == "split"
+        # Under such a title, one word that also stands alone is evidence enough.
+        is_likely = column == "tags" or (separator == _COMMAS and column in _PLURAL_COLUMNS)
+        is_certain |= is_likely and any(word in cells for cell in several for word in lists[cell])
         if several and (is_certain or _are_tags([*filter(None, lists.values())])):
-            raise LabelError(
-                f"{column} '{several[0][:40]}' looks like several tags, and {MULTI_LABEL}. Keep "
-                "one class for each image or, if each cell is one, add --read class_cells=whole."
+            log.info(
+                "%s: '%s' is read as %d classes. If it is one, add --read class_cells=whole.",
+                file.name,
+                several[0][:40],
+                len(lists[several[0]]),
             )
+            return lists
+    return {}
+
+
+def _parse_lists(cells: set[str]) -> dict[str, list[str]]:
+    """The items of those cells that are lists, as JSON, Python or NumPy prints them."""
+    lists = {}
+    for cell in cells:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            items = ast.literal_eval(re.sub(r"""(?<=['"])\s+(?=['"])""", ",", cell))
+            if isinstance(items, list) and all(type(item) in (str, int) for item in items):
+                lists[cell] = items
+    has_numbers = any(isinstance(item, int) for items in lists.values() for item in items)
+    lengths = {len(lists[cell]) if cell in lists else 1 for cell in cells - {"", "[]"}}
+    if has_numbers and len(lengths) == 1 and lengths != {1}:
+        return {}  # vectors of 0 and 1, or coordinates
+    return {cell: [str(item).strip() for item in items] for cell, items in lists.items()}
 
 
 def _are_tags(lists: list[list[str]]) -> bool:
@@ -163,13 +206,13 @@ def _are_tags(lists: list[list[str]]) -> bool:
     return is_unordered or (is_alphabetical and max(map(len, several)) > 2)
 
 
-def _parse_class(cell: str, column: str) -> list[str]:
+def _class_name(cell: str, column: str) -> str:
     if _NOT_A_NAME.fullmatch(cell):
         raise ValueError(
             f"{column} '{cell[:40]}' is not one class. If another column is the class, "
             "add --read class_field=NAME."
         )
-    return [re.sub(r"^(\d+)\.0$", r"\1", cell)] if cell else []
+    return re.sub(r"^(\d+)\.0$", r"\1", cell)
 
 
 def _class_column(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> str | None:
@@ -177,14 +220,25 @@ def _class_column(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> st
     columns = _value_columns(table)
     if requested := requested_class_column(draft, table):
         return requested
+    are_flags = all(row.get(name, "?").lower() in _FLAGS for _, row in rows for name in columns)
     named = table.column(CLASS_COLUMNS, exclude=table.image_column)
     if named and table.file.name != "_classes.csv":
+        if not are_flags or len(columns) < 2:
+            return named
+        if draft.options.classes_per_image == "several":
+            return None
+        message = (
+            f"only its column {named} is read. If each of {abbreviate(columns)} is a class, add "
+            f"--read classes_per_image=several; if not, --read class_field={named}."
+        )
+        draft.note("unread columns", table.file, "", message)
         return named
-    are_flags = all(row.get(name, "?").lower() in _FLAGS for _, row in rows for name in columns)
     # Beside class folders, a table of 0 and 1 may as well hold counts of objects.
     has_class_folders = table.file.name != "_classes.csv" and bool(folders.find(draft.tree))
     if are_flags and len(columns) > 1 and not (has_class_folders or table.file.suffix == ".jsonl"):
         return None
+    if "tags" in columns and not has_class_folders:
+        return "tags"
     if len(columns) != 1:
         raise LabelError(f"which of {abbreviate(columns, 20)} is the class? {_REMEDY}")
     values = {row.get(columns[0]) for _, row in rows}
@@ -197,4 +251,13 @@ def _flag_titles(table: Table) -> dict[str, str]:
     """Class names as the header spells them, by column."""
     titles = read_titles(table.file, [table.image_column or ""], column_key)
     columns = set(_value_columns(table)) - {"unlabeled"}  # Roboflow's column for no class
-    return {column_key(title): title for title in titles if column_key(title) in columns}
+    keys = {
+        title: key
+        for title in titles
+        for key in (column_key(title), column_key(escape_cell(title)))
+        if key in columns
+    }
+    counts = Counter(keys[title] for title in titles if title in keys)
+    if alike := [title for title, key in keys.items() if counts[key] > 1]:
+        raise LabelError(f"the columns {abbreviate(alike)} have nearly one name. Join them.")
+    return {key: title for title, key in keys.items()}

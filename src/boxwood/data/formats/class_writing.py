@@ -1,4 +1,4 @@
-"""Writing images that have one class each: in class folders, or with a table."""
+"""Writing images that are labelled as a whole: in class folders, or with a table."""
 
 import csv
 from pathlib import Path
@@ -39,5 +39,15 @@ def _write_table(data: Dataset, folder: Path, _: LostCounts) -> None:
                 table.writerow([sample.name, name, "" if split == NO_SPLIT else split])
 
 
+def _write_flags(data: Dataset, folder: Path, _: LostCounts) -> None:
+    """Roboflow's table, with a column of 0 and 1 for each class. The folders give the splits."""
+    with (folder / "_classes.csv").open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["filename", *map(escape_cell, data.classes)])
+        for sample, flags in zip(data, data.presence().astype(int), strict=True):
+            table.writerow([sample.name, *flags])
+
+
 FOLDERS = ExportFormat(_count_folder_losses, "", lists_classes=False, place_images=_class_folders)
 TABLE = ExportFormat(_write_table, "images/{split}", lists_classes=False)
+FLAGS = ExportFormat(_write_flags, "images/{split}")

@@ -35,7 +35,7 @@ CLASS_COLUMNS = (
     *("categories", "classes", "name", "classid", "categoryid", "labelid", "target", "cls"),
 )
 SPLIT_COLUMNS = ("split", "subset", "dataset", "set")
-_SCORE_COLUMNS = ("score", "confidence", "conf", "probability", "detections")
+_SCORE_COLUMNS = ("score", "confidence", "conf", "probability", "detections", "novelty")
 _SAMPLED_BYTES = 1 << 16
 _SAMPLED_ROWS = 1000
 

@@ -89,6 +89,8 @@ def write_dataset(
 
 def export_formats(task: TaskName) -> dict[str, ExportFormat]:
     """The formats that hold the labels of a task's images, by name."""
+    if task == "multi-label":
+        return {"csv": class_writing.FLAGS}
     return _BOX_FORMATS if SAMPLE_KINDS[task].has_boxes else _CLASS_FORMATS
 
 
@@ -102,6 +104,7 @@ def export_format(name: str, task: TaskName) -> ExportFormat:
     """The format with this name, in any case, for the labels of a task."""
     if name.lower() not in (formats := export_formats(task)):
         labels = "boxes" if SAMPLE_KINDS[task].has_boxes else "one class for each image"
+        labels = "several classes for an image" if task == "multi-label" else labels
         raise UsageError(
             f"Cannot convert to '{name}': the data set has {labels}. "
             f"Choose from {', '.join(formats)}."

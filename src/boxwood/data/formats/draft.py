@@ -24,8 +24,6 @@ from boxwood.structures.keypoints import Skeleton
 from boxwood.structures.outlines import Outline
 
 _CLASS_WORDS = ("class", "label", "labels", "category", "choice")
-_MULTI_LABEL_SHARE = 0.1  # above this share of multi-label images, it is not an accident
-MULTI_LABEL = "multi-label classification is not supported"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,8 +43,9 @@ class ReadOptions:
     yolo_rows: Literal["auto", "boxes", "polygons", "rotated"]
     mask_values: Literal["auto", "classes", "instances"]
     clips: Literal["auto", "skip"] = "auto"
-    class_cells: Literal["auto", "whole"] = "auto"
+    class_cells: Literal["auto", "whole", "split"] = "auto"
     rle_order: Literal["auto", "columns", "rows"] = "auto"
+    classes_per_image: Literal["auto", "one", "several"] = "auto"
 
 
 @dataclass(slots=True, eq=False)
@@ -64,10 +63,16 @@ class Entry:
     is_crop: bool = False
     is_embedded: bool = False  # extracted to a temporary file, so `name` identifies it
     label: int | None = None  # of the whole image
+    labels: tuple[int, ...] | None = None  # likewise, in a multi-label set
     frame: int | None = None  # if `path` is a video; `name` and `size` are then the frame's
     tags: tuple[tuple[str, str], ...] = ()  # (field, value) pairs that may give its class
     masks: tuple[Path, ...] = ()  # images that mark its defective pixels
     span: Span | None = None  # if it is a clip; `size` is then that of its frames
+
+    @property
+    def is_classified(self) -> bool:
+        """Whether the image is labelled as a whole."""
+        return self.label is not None or self.labels is not None
 
 
 class Pose(NamedTuple):
@@ -168,6 +173,8 @@ class Draft:
         for entry in self.entries:
             if entry.label is not None:
                 entry.label = table[entry.label]
+            if entry.labels:
+                entry.labels = tuple(sorted({table[label] for label in entry.labels}))
 
     def add_box(
         self,
@@ -267,32 +274,3 @@ def choose_class_field(draft: Draft, fields: Collection[str]) -> str:
             "Say with --read class_field=NAME."
         )
     return matches[0]
-
-
-def classify_by_tags(draft: Draft) -> None:
-    """Turn a draft with tagged images and no shapes into a classification data set."""
-    if draft.keys or any(problem.kind == "shape without box" for problem in draft.problems):
-        return
-    tagged = [entry for entry in draft.entries if entry.tags]
-    if not tagged:
-        return
-    try:
-        field = choose_class_field(draft, {field for entry in tagged for field, _ in entry.tags})
-    except LabelError as error:
-        raise LabelError(f"{tagged[0].file}: {error}") from None
-    draft.task, draft.classes, draft.class_ids = "classify", {}, {}
-    entries, draft.entries = draft.entries, []
-    several = []
-    for entry in entries:
-        names = sorted({name for key, name in entry.tags if key == field})
-        if len(names) == 1:
-            entry.label = draft.add_class(names[0])
-            draft.add_image(entry)
-        elif names:
-            message = f"has the classes {abbreviate(names)}, and {MULTI_LABEL}. Keep one."
-            draft.refuse(entry.file, entry.name, message)
-            several.append(draft.errors[-1])
-        else:
-            draft.leave_out(entry.path or entry.file, f"has no class in {entry.file.name}")
-    if len(several) > max(1, _MULTI_LABEL_SHARE * len(tagged)):
-        raise LabelError(f"{several[0]} {len(several)} of the {len(tagged)} images have several.")

@@ -19,9 +19,10 @@ from boxwood.data.formats import (
 )
 from boxwood.data.formats.builder import build_dataset
 from boxwood.data.formats.caltech.subsets import SUBSET_CHOICES
-from boxwood.data.formats.draft import Draft, ReadOptions, classify_by_tags
+from boxwood.data.formats.draft import Draft, ReadOptions
 from boxwood.data.formats.recognition import FORMATS, LabelSource, dataset_tree, recognise
 from boxwood.data.formats.side_files import account_for_images
+from boxwood.data.formats.tags import classify_by_tags
 from boxwood.data.formats.tree import Tree, images_near
 from boxwood.data.label_checks import UNUSED_KIND, repeated_rows
 from boxwood.data.project import dataset as studio
@@ -77,8 +78,9 @@ def read_dataset(
     yolo_rows: Literal["auto", "boxes", "polygons", "rotated"] = "auto",
     mask_values: Literal["auto", "classes", "instances"] = "auto",
     clips: Literal["auto", "skip"] = "auto",
-    class_cells: Literal["auto", "whole"] = "auto",
+    class_cells: Literal["auto", "whole", "split"] = "auto",
     rle_order: Literal["auto", "columns", "rows"] = "auto",
+    classes_per_image: Literal["auto", "one", "several"] = "auto",
 ) -> Dataset:
     """Read a labelled folder, zip, label file or studio project. Repairs are in `problems`.
 
@@ -96,14 +98,16 @@ def read_dataset(
             files, and `as-written` keeps every label as it is.
         every: The step between the frames taken from a video; by default 30 in a .seq, else 1.
         unlabelled: Whether a YOLO image without a label file is `background`, or one to `skip`.
+            Likewise an image without a class in a multi-label set.
         class_field: The column or attribute that holds the class, where several could.
         box_layout: What a table's four box values are, where its header does not say.
         yolo_rows: Whether long YOLO rows are `polygons`, `rotated` boxes, or `boxes` followed by
             key points.
         mask_values: Whether the values of mask images number `classes` or `instances`.
         clips: `skip` never takes videos for labelled clips.
-        class_cells: `whole` takes a table's cell for one class, even if it looks like several tags.
+        class_cells: Whether a table's cell is one class as a `whole`, or a list to `split`.
         rle_order: Whether the runs in a table of masks go down the `columns` or along the `rows`.
+        classes_per_image: Whether a table or tags give an image `one` class, or `several` or none.
     """
     if every is not None and not (str(every).isdecimal() and int(every) > 0):
         raise UsageError(f"every cannot be '{every}'. Give a whole number from 1.")
@@ -124,6 +128,7 @@ def read_dataset(
         clips=clips,
         class_cells=class_cells,
         rle_order=rle_order,
+        classes_per_image=classes_per_image,
     )
     format = format and format.lower()
     _check_options(format, options)
@@ -216,7 +221,7 @@ def _read(
         classify_by_tags(draft)
         draft.merge_equal_classes()
         is_unordered = label_format.per_image and not draft.class_ids
-        if is_unordered or any(entry.tags for entry in draft.entries if entry.label is not None):
+        if is_unordered or any(entry.tags for entry in draft.entries if entry.is_classified):
             draft.order_classes(sorted(draft.classes, key=lambda name: (_as_number(name), name)))
         _note_repeated_boxes(draft)
         _note_unused_labels(draft)

@@ -60,7 +60,7 @@ def _is_label_like(file: Path, image_names: set[str]) -> bool:
 
 def _is_results(text: str) -> bool:
     """Whether it has the fields that `detect` or `classify` writes."""
-    return "file_name" in text and re.search(r"\b(score|probability)\b", text) is not None
+    return "file_name" in text and re.search(r"\b(score|probability|novelty)\b", text) is not None
 
 
 def _is_listed(line: str, image_names: set[str]) -> bool:

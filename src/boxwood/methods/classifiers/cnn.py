@@ -20,14 +20,7 @@ from boxwood.io.model_file import Arrays
 from boxwood.io.resuming import run_identity
 from boxwood.learning.layers import Layers, layer_trials
 from boxwood.learning.novelty import NoveltyDetector
-from boxwood.learning.selection import (
-    EVERY_ROW,
-    FeatureTable,
-    HyperparameterTrial,
-    Labels,
-    balanced_weights,
-    selection_score,
-)
+from boxwood.learning.selection import EVERY_ROW, FeatureTable, HyperparameterTrial
 from boxwood.models.classifier_data import ClassifierData, FitResult
 from boxwood.models.context import Hardware, History, TrainContext
 from boxwood.models.timing import seconds_per_image
@@ -41,8 +34,8 @@ from boxwood.runtime.devices import seeded, torch_threads
 log = logging.getLogger(__name__)
 
 _MIN_HELD_OUT = 4  # held-out images of each class, to tell whether tuning helps
-_NEARLY_PERFECT = 0.995  # balanced accuracy
-_CLEAR_GAIN = 0.025  # required gain in balanced accuracy, as the checkpoint was chosen there
+_NEARLY_PERFECT = 0.995  # balanced accuracy, or mAP
+_CLEAR_GAIN = 0.025  # required gain in that score, as the checkpoint was chosen there
 _MAX_VALIDATION_IMAGES = 400
 _MIN_CROP = 0.75  # of a side
 
@@ -97,9 +90,7 @@ def _fine_tune(
     history, held = _fit_network(model, examples, tuning), examples.folds == 0
     table = _embeddings(model, examples, context)
     probe = _linear_probe(table, examples, context)
-    before, after = (
-        selection_score(one.logits[held], examples.labels[held]) for one in (frozen, probe)
-    )
+    before, after = (examples.score(one.logits, held) for one in (frozen, probe))
     if model.settings.pretrained and after[0] < before[0] + _CLEAR_GAIN:
         log.info("Fine-tuning did not help on held-out images, so it is dropped.")
         chosen = {**frozen.history.chosen, "tuned": False}
@@ -122,9 +113,9 @@ def _linear_probe(
 ) -> HyperparameterTrial[Layers]:
     std = data.samples.std(axis=0)
     scales = np.asarray(1 / (std + 0.1 * std.mean() + 1e-12), np.float32)
-    scaled = data._replace(samples=data.samples * scales)
+    scaled = data._replace(samples=data.samples * scales, labels=examples.targets)
     best = examples.best_trial(
-        layer_trials("softmax", scaled, context.seed, seconds_left=context.seconds_left)
+        layer_trials(examples.HEAD, scaled, context.seed, seconds_left=context.seconds_left)
     )
     return replace(best, fit=lambda rows: best.fit(rows).with_projection(0 * scales, scales))
 
@@ -138,10 +129,9 @@ def _with_head(model: TorchClassifier, head: Layers) -> TorchClassifier:
 def _why_not_to_tune(
     examples: ClassifierData, probe: HyperparameterTrial[Layers], passes_left: float
 ) -> str | None:
-    held = examples.labels[examples.folds == 0]
-    if np.bincount(held, minlength=examples.classes).min() < _MIN_HELD_OUT:
+    if examples.class_counts(examples.folds == 0).min() < _MIN_HELD_OUT:
         return "a class has too few images to hold some out"
-    if selection_score(probe.logits, examples.labels)[0] >= _NEARLY_PERFECT:
+    if examples.score(probe.logits)[0] >= _NEARLY_PERFECT:
         return "it is nearly perfect"
     return "there is too little time for more" if passes_left < 3 else None
 
@@ -149,44 +139,43 @@ def _why_not_to_tune(
 def _fit_network(
     model: TorchClassifier, examples: ClassifierData, context: TrainContext
 ) -> History:
-    settings, labels = model.settings, examples.labels
+    settings = model.settings
     cache = TileCache(examples.data.samples, longest=1.5 * settings.size)
     held = np.flatnonzero(examples.folds == 0)
-    probabilities = balanced_weights(labels[held]) / len(held)
+    probabilities = examples.sampling_probabilities(held)
     rng = np.random.default_rng(context.batch_seed)
     held = rng.choice(held, min(len(held), _MAX_VALIDATION_IMAGES), replace=False, p=probabilities)
 
-    def balanced_accuracy() -> float:
-        predicted = [model.logits(cache.read(cache.tiles[row]).rgb).argmax() for row in held]
-        weights = balanced_weights(labels[held])
-        return round(float(np.average(predicted == labels[held], weights=weights)), 4)
+    def score() -> float:
+        logits = np.array([model.logits(cache.read(cache.tiles[row]).rgb) for row in held])
+        return round(examples.metric(logits, held), 4)
 
     def validation_seconds() -> float:
         return len(held) * seconds_per_image(model.logits, examples.data.samples, 1)
 
     batch_size = context.distributed.part_of(settings.batch)
-    loader = _BalancedLoader(cache, labels, np.flatnonzero(examples.folds), settings, batch_size)
-    validation = Validation("balanced accuracy", balanced_accuracy, validation_seconds)
+    loader = _BalancedLoader(cache, examples, np.flatnonzero(examples.folds), settings, batch_size)
+    validation = Validation(examples.METRIC, score, validation_seconds)
     run_id = run_identity("cnn", examples.data.digest(), settings, context.seed)
     return Trainer(model.network, loader, validation, context, run_id).fit()
 
 
 @dataclass(frozen=True, eq=False)
 class _BalancedLoader(DataLoader):
-    """Random resized crops of the images in `rows`, with every class drawn equally often."""
+    """Random resized crops of the images in `rows`, with rare classes drawn more often."""
 
     cache: TileCache
-    labels: Labels
+    examples: ClassifierData
     rows: NDArray[np.intp]
     settings: CnnSettings
     batch_size: int
 
     def __next__(self) -> tuple[Tensor, Tensor]:
         rng = np.random.default_rng(int(torch.randint(2**62, ())))  # the trainer seeds each step
-        probabilities = balanced_weights(self.labels[self.rows]) / len(self.rows)
+        probabilities = self.examples.sampling_probabilities(self.rows)
         chosen = rng.choice(self.rows, self.batch_size, p=probabilities)
         images = np.stack([self._random_crop(row, rng) for row in chosen])
-        return torch.from_numpy(images), torch.from_numpy(self.labels[chosen])
+        return torch.from_numpy(images), torch.from_numpy(self.examples.targets[chosen])
 
     def _random_crop(self, row: int, rng: np.random.Generator) -> Rgb:
         image = Image.fromarray(self.cache.read(self.cache.tiles[row]).rgb)

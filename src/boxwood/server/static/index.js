@@ -116,8 +116,10 @@ function clearResult(summary) {
 function showRecord(record, isVisible) {
   byId("json").textContent = JSON.stringify(record, null, 2);
   byId("raw").hidden = false;
-  byId("summary").textContent = record.class ?? "Done";
-  if (record.class === "unsure") byId("summary").textContent += ": unlike the training images";
+  // A multi-label answer lists its classes, and is unsure only of an unfamiliar image.
+  const answer = record.classes ? record.classes.join(", ") || "None of the classes" : record.class;
+  byId("summary").textContent = answer ?? "Done";
+  if (answer === "unsure") byId("summary").textContent += ": unlike the training images";
   else if (record.sure === false) byId("summary").textContent += ": under the threshold";
   if (record.probabilities) {
     showScores(Object.entries(record.probabilities).sort((a, b) => b[1] - a[1]));
