@@ -96,8 +96,8 @@ def test_two_tabs_unsent_edits_are_both_shown_and_can_both_be_kept(studio, open_
     studio.start()
     tab = open_tab(studio, first=None)
     expect(tab("#conflict-versions figure")).to_have_count(2)
-    for figure, box in zip(tab("#conflict-versions rect").all(), (RED_BOX, OTHER_BOX), strict=True):
-        assert float(figure.get_attribute("x")) == pytest.approx(box[0], abs=1)
+    for figure, box in zip(tab("#conflict-versions .box").all(), (RED_BOX, OTHER_BOX), strict=True):
+        assert figure.evaluate("path => path.getBBox().x") == pytest.approx(box[0], abs=1)
     tab.page.get_by_role("button", name="Keep both (2 boxes)").click()
     assert corners(tab.saved("a.png")) == [RED_BOX, OTHER_BOX]
     expect(tab("#box-count")).to_have_text("2")

@@ -201,6 +201,7 @@ def _import_labels(store: Store, data: Dataset) -> None:
     store.set_value("image_ids", image_ids)
     store.set_value("crops", [as_text(sample.name) for sample in data if sample.is_crop])
     store.set_value("task", data.task)
+    store.set_value("skeleton", data.skeleton)
     notes = _summarise_problems(data)
     store.set_value("notes", notes)
     for note in notes:  # the page leaves out their advice on options

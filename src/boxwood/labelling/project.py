@@ -81,6 +81,8 @@ class Project:
                 "source": as_text(str(source)),
                 "task": store.task,
                 "classes": store.classes(),
+                "skeleton": store.skeleton,
+                "has_rotated_boxes": store.has_rotated_boxes(),
                 "merged": store.merged_classes(),
                 "replaced": store.replaced(),
                 "counts": store.counts(),
@@ -103,6 +105,7 @@ class Project:
         """A page of the `images` that fit the filters of `Store.images`, and their `total`.
 
         `counts` has the total for each state that could be asked for, with the other filters.
+        Outlines can be large and are left out, so `outlined` has the ids of the images with any.
         """
         _check_page(limit)
         with self.store.reading():
@@ -110,7 +113,9 @@ class Project:
                 state, class_id, order, offset, limit, outlines=False, search=search
             )
             counts = self.store.count_by_filter(class_id, search)
-            return {"total": counts[state or "all"], "counts": counts, "images": images}
+            outlined = [one.id for one in images if one.boxes and self.store.has_outlines(one.id)]
+        total = counts[state or "all"]
+        return {"total": total, "counts": counts, "images": images, "outlined": outlined}
 
     def next_images(self, after: int | None = None, count: int = 1) -> list[ImageRecord]:
         """Images to finish, other than `after`: the most informative, or else the next by name."""

@@ -16,7 +16,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from boxwood.data.project.dataset import labelled_dataset
+from boxwood.data.project.dataset import labelled_dataset, moved_box
 from boxwood.data.project.records import Box, BoxKind, Corners, Edit, ImageRecord, Origin
 from boxwood.errors import BoxwoodError, Cancelled, DataError, NotFoundError, UsageError
 from boxwood.labelling.project import Project
@@ -108,8 +108,8 @@ class _Entry(Struct, frozen=True):
             label = next(
                 b for b in image.labels if (b.box, b.class_id) == (self.box, self.class_id)
             )
-            changes = {"box": self.suggested_box, "class_id": self.suggested_class_id}
-            boxes[boxes.index(label)] = replace(label, **changes, origin=Origin.ACCEPTED)
+            fixed = replace(label, class_id=self.suggested_class_id, origin=Origin.ACCEPTED)
+            boxes[boxes.index(label)] = moved_box(fixed, self.suggested_box)
         return Edit(image.revision, tuple(boxes))
 
 

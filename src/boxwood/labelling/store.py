@@ -54,6 +54,10 @@ class Store(ClassStore):
         """Whether any box has a track id."""
         return bool(self._rows("SELECT 1 FROM boxes WHERE track IS NOT NULL LIMIT 1"))
 
+    def has_rotated_boxes(self) -> bool:
+        """Whether any box is rotated."""
+        return bool(self._rows("SELECT 1 FROM boxes WHERE rotated_box IS NOT NULL LIMIT 1"))
+
     def restart(self, task: TaskName) -> None:
         """Make every image untouched, for this task. It is refused where work would be lost."""
         with self.writing() as db:
@@ -93,6 +97,11 @@ class Store(ClassStore):
         query = f"SELECT revision FROM images WHERE id = ? AND {FILTERS['proposable']}"
         rows = self._rows(query, image_id)
         return int(rows[0][0]) if rows else None
+
+    def has_outlines(self, image_id: int) -> bool:
+        """Whether any box of an image has an outline."""
+        query = "SELECT 1 FROM boxes WHERE image_id = ? AND outline IS NOT NULL LIMIT 1"
+        return bool(self._rows(query, image_id))
 
     def id_of(self, name: str) -> int:
         """The id of the image with this name."""
@@ -202,7 +211,8 @@ class Store(ClassStore):
         class_id = self.merged_classes().get(edit.class_id or 0, edit.class_id)
         if state is ImageState.TODO and class_id not in self.class_ids():
             class_id = None  # it was only proposed
-        boxes = [box.checked(_size_of(image)) for box in self._with_current_classes(edit.boxes)]
+        points = len(skeleton.names) if (skeleton := self.skeleton) else 0
+        boxes = [b.checked(_size_of(image), points) for b in self._with_current_classes(edit.boxes)]
         self._require_classes([class_id, *(box.class_id for box in boxes)])
         unchecked = self._unchecked_classes(state, finished_for)
         accepted = self._unchecked_classes(image.state, image.finished_for) - unchecked
@@ -267,7 +277,7 @@ class Store(ClassStore):
         rows = [(image_id, *_row_from_box(box)) for box in boxes]
         with self.writing() as db:
             db.execute("DELETE FROM boxes WHERE image_id = ?", (image_id,))
-            db.executemany("INSERT INTO boxes VALUES (?,?,?,?,?,?,?,?,?,?,?,?)", rows)
+            db.executemany("INSERT INTO boxes VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
 
 
 def as_text(name: str) -> str:
@@ -296,5 +306,5 @@ def _accepted(box: Box) -> Box:
 
 
 def _row_from_box(box: Box) -> tuple[object, ...]:
-    outline = box.outline and as_json(box.outline)
-    return *box.box, box.class_id, box.kind, box.origin, box.score, box.track, box.area, outline
+    shapes = (as_json(s) if s else None for s in (box.outline, box.rotated_box, box.keypoints))
+    return *box.box, box.class_id, box.kind, box.origin, box.score, box.track, box.area, *shapes

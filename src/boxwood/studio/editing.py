@@ -123,6 +123,11 @@ def _add_image_routes(routes: APIRouter, project: Project) -> None:
     def get_image(image_id: int) -> Response:
         return json_response(project.image(image_id))
 
+    @routes.get("/images/{image_id}/boxes")
+    def get_boxes(image_id: int) -> Response:
+        """With their outlines, and without opening the image's file."""
+        return json_response(project.store.image(image_id).boxes)
+
     @routes.put("/images/{image_id}")
     async def save_image(image_id: int, request: Request) -> Response:
         edit = await parse_body(request, Edit)

@@ -82,6 +82,11 @@ _MIGRATIONS = (
     -- Version 1 kept the stated area of a box that was resized.
     UPDATE boxes SET area = NULL WHERE outline IS NULL AND origin != 'imported';
     """,
+    """
+    ALTER TABLE boxes ADD rotated_box TEXT;  -- JSON
+    ALTER TABLE boxes ADD keypoints TEXT;  -- JSON
+    CREATE INDEX rotated_boxes ON boxes (image_id) WHERE rotated_box IS NOT NULL;
+    """,
 )
 FORMAT_VERSION = 1 + len(_MIGRATIONS)
 

@@ -4,6 +4,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,6 +16,7 @@ from boxwood.data.project.records import (
     Box,
     BoxKind,
     ClassRecord,
+    Corners,
     ImageRecord,
     ImageState,
     Origin,
@@ -23,8 +25,10 @@ from boxwood.data.project.records import (
 from boxwood.errors import PictureError
 from boxwood.io.images import read_header, reporting_read_errors
 from boxwood.runtime.text import plural
+from boxwood.structures import rotated
 from boxwood.structures.boxes import sizes
 from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, Annotations, BoxFlag, Detections
+from boxwood.structures.keypoints import VISIBLE, Keypoints, is_labelled
 from boxwood.structures.masks import object_areas
 
 FORMAT = "studio"
@@ -39,7 +43,7 @@ def labelled_dataset(store: ProjectReader, *, check_images: bool = True) -> Data
     neither teaches nor scores that it has none.
     """
     with store.reading():
-        classes, task = store.classes(), store.task
+        classes, task, skeleton = store.classes(), store.task, store.skeleton
         images = [image for state in ("labelled", "problem") for image in store.images(state)]
         labelled = {store.path(i.id): i for i in images if i.state.is_labelled}
         started, class_ids = store.count(ImageState.STARTED), store.get_value("class_ids", {})
@@ -100,6 +104,7 @@ def labelled_dataset(store: ProjectReader, *, check_images: bool = True) -> Data
         task=task,
         notices=(notice,) if is_model_labelled and notice.is_file() else (),
         unlabelled=unlabelled,
+        skeleton=skeleton if any(one.truth.keypoints is not None for one in samples) else None,
     )
 
 
@@ -160,12 +165,48 @@ def _truth(
         np.where(np.isnan(stated), object_areas(corners, outlines), stated) if has_areas else None,
         outlines if any(box.outline for box in boxes) else None,
         tracks if (tracks != NO_TRACK).any() else None,
+        _rotated_boxes(boxes),
+        _keypoints(boxes),
     )
+
+
+def _rotated_boxes(boxes: Sequence[Box]) -> rotated.RotatedBoxes | None:
+    if not any(box.rotated_box for box in boxes):
+        return None
+    return rotated.canonical([box.rotated_box or (np.nan,) * 5 for box in boxes])
+
+
+def _keypoints(boxes: Sequence[Box]) -> Keypoints | None:
+    count = max((len(box.keypoints or ()) for box in boxes), default=0)
+    if not count:
+        return None
+    return np.array([box.keypoints or np.zeros((count, 3)) for box in boxes], np.float64)
+
+
+def _shapes_of(truth: Annotations) -> list[dict[str, Any]]:
+    """Each row's rotated box and key points, as the fields of a `Box`."""
+    shapes: list[dict[str, Any]] = [{} for _ in range(len(truth))]
+    if truth.rotated_boxes is not None:
+        for row in np.flatnonzero(truth.has_shape("rotated_boxes")):
+            shapes[row]["rotated_box"] = tuple(truth.rotated_boxes[row].tolist())
+    if truth.keypoints is not None:
+        for row in np.flatnonzero(truth.has_shape("keypoints")):
+            shapes[row]["keypoints"] = tuple(map(tuple, truth.keypoints[row].tolist()))
+    return shapes
+
+
+def moved_box(box: Box, corners: Corners) -> Box:
+    """The box at other corners, with its shapes moved and stretched as it is."""
+    if corners == box.box:
+        return box
+    table = _truth([replace(box, outline=None)], {box.class_id: 0}, (0, 0))
+    (shapes,) = _shapes_of(table.move_to(np.array([corners])))
+    return replace(box, box=corners, **shapes)
 
 
 def imported_boxes(truth: Annotations, class_ids: Sequence[int]) -> tuple[Box, ...]:
     """A sample's annotations as records. `class_ids` has the id of each label."""
-    boxes = []
+    boxes, shapes = [], _shapes_of(truth)
     for row, (x0, y0, x1, y1) in enumerate(truth.boxes.tolist()):
         corners = x0, y0, x1, y1
         label, track = int(truth.labels[row]), int(truth.track_ids[row])
@@ -178,14 +219,26 @@ def imported_boxes(truth: Annotations, class_ids: Sequence[int]) -> tuple[Box, .
             outline=None if shape is None else Outline.of(shape, corners),
             track=None if track < 0 else track,
             area=None if truth.areas is None else float(truth.areas[row]),
+            **shapes[row],
         )
         boxes.append(box)
     return tuple(boxes)
 
 
 def proposed_boxes(found: Detections, class_ids: Sequence[int]) -> list[Box]:
-    """A model's detections as records, without empty boxes. `class_ids` is by label."""
+    """A model's detections as records, without empty boxes or masks. `class_ids` is by label."""
     found = found[sizes(found.boxes).min(axis=1) > 0]
-    truth = Annotations.from_table(found, flags=np.full(len(found), BoxFlag.OBJECT, np.uint8))
-    rows = zip(imported_boxes(truth, class_ids), found.scores.tolist(), strict=True)
-    return [replace(box, origin=Origin.PROPOSED, score=score) for box, score in rows]
+    labelled: dict[str, Any] = {"flags": np.full(len(found), BoxFlag.OBJECT, np.uint8)}
+    if found.keypoints is not None:  # their scores are probabilities, and a label's are not
+        points = np.dstack([found.keypoints[..., :2], np.full(found.keypoints.shape[:2], VISIBLE)])
+        labelled["keypoints"] = np.where(is_labelled(found.keypoints)[..., None], points, 0.0)
+    boxes = imported_boxes(Annotations.from_table(found, **labelled), class_ids)
+    return [
+        replace(box, origin=Origin.PROPOSED, score=score, outline=_unless_empty(box.outline))
+        for box, score in zip(boxes, found.scores.tolist(), strict=True)
+    ]
+
+
+def _unless_empty(mask: Outline | None) -> Outline | None:
+    """An empty mask cannot be seen, so it would be accepted, and then teach that there is none."""
+    return mask if mask and mask.runs and any(mask.runs[1::2]) else None

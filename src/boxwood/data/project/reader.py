@@ -18,11 +18,14 @@ from boxwood.data.project.records import (
     ClassRecord,
     ImageRecord,
     ImageState,
+    Keypoint,
     LabelsVersion,
     Origin,
     Outline,
+    RotatedBox,
 )
 from boxwood.errors import NotFoundError, UsageError
+from boxwood.structures.keypoints import Skeleton
 
 _LABELLED = "state IN ('done', 'imported')"
 _UNCHECKED = f"{_LABELLED} AND finished_for < (SELECT coalesce(max(since), 0) FROM classes)"
@@ -117,6 +120,12 @@ class ProjectReader:
         return task
 
     @property
+    def skeleton(self) -> Skeleton | None:
+        """The key points that its objects can have."""
+        stored = self.get_value("skeleton")
+        return msgspec.convert(stored, Skeleton) if stored else None
+
+    @property
     def changes(self) -> int:
         """How many edits people have made, to labels and to classes."""
         return int(self.get_value("changes", 0))
@@ -205,8 +214,9 @@ class ProjectReader:
         id, name, state, revision, width, height, problem, by_model, splits = row[:9]
         class_id, score, *rest = row[9:]
         query = (
-            "SELECT x0, y0, x1, y1, class_id, kind, origin, score, track, area, "
-            f"{'outline' if outlines else 'NULL'} FROM boxes WHERE image_id = ? ORDER BY rowid"
+            "SELECT x0, y0, x1, y1, class_id, kind, origin, score, track, area, rotated_box, "
+            f"keypoints, {'outline' if outlines else 'NULL'} "
+            "FROM boxes WHERE image_id = ? ORDER BY rowid"
         )
         return ImageRecord(
             id,
@@ -237,8 +247,12 @@ def _condition(state: str | None, class_id: int | None, search: str = "") -> str
 
 
 def _box_from_row(row: Sequence[Any]) -> Box:
-    x0, y0, x1, y1, class_id, kind, origin, score, track, area, outline = row
-    outline = outline and msgspec.json.decode(outline, type=Outline)
+    x0, y0, x1, y1, class_id, kind, origin, score, track, area, rotated, keypoints, outline = row
     return Box(
-        (x0, y0, x1, y1), class_id, BoxKind(kind), Origin(origin), score, outline, track, area
+        *((x0, y0, x1, y1), class_id, BoxKind(kind), Origin(origin), score),
+        outline=outline and msgspec.json.decode(outline, type=Outline),
+        track=track,
+        area=area,
+        rotated_box=rotated and msgspec.json.decode(rotated, type=RotatedBox),
+        keypoints=keypoints and msgspec.json.decode(keypoints, type=tuple[Keypoint, ...]),
     )

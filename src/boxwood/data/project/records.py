@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from boxwood.errors import UsageError
+from boxwood.runtime.text import plural
 from boxwood.structures import outlines
 from boxwood.structures.affine import Affine, Size
 from boxwood.structures.detections import BoxFlag
@@ -17,6 +18,8 @@ from boxwood.structures.masks import transform_outline
 MAX_BOXES = 50_000  # in one image
 
 Corners = tuple[float, float, float, float]  # x0, y0, x1, y1; pixel edges in the upright image
+RotatedBox = tuple[float, float, float, float, float]  # see `structures.rotated`
+Keypoint = tuple[float, float, Annotated[float, Meta(ge=0, le=1)]]  # see `structures.keypoints`
 NonNegativeInt = Annotated[int, Meta(ge=0, le=2**63 - 1)]  # fits an int64
 LabelsVersion = tuple[int, int]  # the number of finished images, and of the changes to them
 
@@ -86,7 +89,10 @@ class Outline(Struct, frozen=True):
 
 
 class Box(Struct, frozen=True):
-    """One object or ignore region."""
+    """One object or ignore region.
+
+    Whoever moves its box moves its rotated box and key points too. Its outline follows when saved.
+    """
 
     box: Corners
     class_id: NonNegativeInt | None  # None on a region that is ignored whatever the class
@@ -96,8 +102,10 @@ class Box(Struct, frozen=True):
     outline: Outline | None = None
     track: NonNegativeInt | None = None
     area: float | None = None  # square pixels, where imported labels state it
+    rotated_box: RotatedBox | None = None
+    keypoints: tuple[Keypoint, ...] | None = None  # one for each name of the project's skeleton
 
-    def checked(self, size: Size) -> Self:
+    def checked(self, size: Size, keypoint_count: int = 0) -> Self:
         """This box clipped to an image of this width and height, with its outline fitted to it."""
         width, height = size
         x0, y0, x1, y1 = map(float, self.box)
@@ -109,6 +117,16 @@ class Box(Struct, frozen=True):
             )
         if self.class_id is None and self.kind is not BoxKind.REGION:
             raise UsageError("A box needs a class. Only an ignore region may have none.")
+        if self.rotated_box and min(self.rotated_box[2:4]) < 0:
+            raise UsageError(
+                f"The rotated box {list(self.rotated_box)} has a negative side. Give centre x, "
+                "centre y, width, height and degrees."
+            )
+        if self.keypoints and len(self.keypoints) != keypoint_count:
+            raise UsageError(
+                f"The box {list(self.box)} has {plural(len(self.keypoints), 'key point')}, and "
+                f"this project's objects have {keypoint_count}."
+            )
         if self.outline is None:
             area = self.area if self.origin is Origin.IMPORTED else None  # or it may be resized
             return replace(self, box=corners, area=area)

@@ -1,26 +1,16 @@
 // The dialog for an edit that the server refused: two versions side by side, or a class that is gone.
 
-import { ignoreRequestError, withToken } from "./client.js";
-import { byId, element, plural, span, svgElement } from "./elements.js";
+import { ignoreRequestError } from "./client.js";
+import { byId, element, plural, span } from "./elements.js";
+import { boxedImage } from "./figures.js";
 import { boxesNotIn, ownBoxes, union, withClasses } from "./labels.js";
-import { boxColour, boxName, className, currentClass, isClassifying, project, refreshProject, stateName } from "./project.js";
+import { boxName, className, currentClass, isClassifying, project, refreshProject, stateName } from "./project.js";
 import { saver } from "./saver.js";
 
 const dialog = byId("conflict-dialog");
 
 const summary = (labels) => (isClassifying() ? className(labels.class_id) : plural(ownBoxes(labels).length, "box", "boxes"));
 const isDeleted = (id) => id !== null && !project.classes.some((one) => one.id === currentClass(id));
-
-/** A drawing of an image with boxes, of which the `marked` ones are filled. */
-export function boxedImage({ id, width, height }, boxes, marked = []) {
-  const rectangles = boxes.map((one) => {
-    const [x, y, x1, y1] = one.box;
-    const style = { stroke: boxColour(one), fill: marked.includes(one) ? boxColour(one) : "none" };
-    return svgElement("rect", { x, y, width: x1 - x, height: y1 - y, ...style });
-  });
-  const photograph = svgElement("image", { href: withToken(`images/${id}/view`), width, height });
-  return svgElement("svg", { class: "boxed", viewBox: `0 0 ${width} ${height}` }, photograph, ...rectangles);
-}
 
 /** One version. The boxes that the other lacks are filled, and named below it. */
 function figure(title, image, labels, other) {

@@ -2,8 +2,9 @@
 
 import { draftChanged, loadDraft } from "./drafts.js";
 import { byId, Signal, toast } from "./elements.js";
-import { area, contains, shortSide } from "./geometry.js";
+import { area, rounded, shortSide } from "./geometry.js";
 import { currentClass, isProposal, project, projectChanged, uncheckedClasses } from "./project.js";
+import { isAt, movedTo, ownBox } from "./shapes.js";
 import { Viewport } from "./viewport.js";
 
 export const Tool = Object.freeze({ BOX: Symbol("box"), REGION: Symbol("region"), OUTLINE: Symbol("outline") });
@@ -11,7 +12,6 @@ export const Tool = Object.freeze({ BOX: Symbol("box"), REGION: Symbol("region")
 const MIN_SIDE = 1; // image pixels
 
 const accepted = (box) => (isProposal(box) ? { ...box, origin: "accepted" } : box);
-const rounded = (corners) => corners.map((value) => Math.round(value * 100) / 100);
 
 class Editor {
   changed = new Signal();
@@ -98,8 +98,8 @@ class Editor {
 
   /** The index of the smallest box at a point, so that one inside another can be reached. */
   boxAt(point, margin) {
-    const hits = [...this.boxes.entries()].filter(([, one]) => contains(one.box, point, margin));
-    hits.sort(([, a], [, b]) => area(a.box) - area(b.box));
+    const hits = [...this.boxes.entries()].filter(([, one]) => isAt(one, point, margin));
+    hits.sort(([, a], [, b]) => area(ownBox(a)) - area(ownBox(b)));
     return hits[0]?.[0] ?? -1;
   }
 
@@ -125,12 +125,17 @@ class Editor {
   }
 
   #changeSelected(changes) {
-    const box = { ...this.selectedBox, origin: "drawn", score: null, ...changes };
+    const box = { ...this.selectedBox, ...changes, origin: "drawn", score: null };
     this.draft.edit({ boxes: this.boxes.with(this.selected, box) });
   }
 
+  /** Put a moved, resized or turned version of the selected box in its place. */
+  replaceSelected(box) {
+    if (Math.min(shortSide(box.box), shortSide(ownBox(box))) >= MIN_SIDE) this.#changeSelected(box);
+  }
+
   reshapeSelected(corners) {
-    if (shortSide(corners) >= MIN_SIDE) this.#changeSelected({ box: rounded(corners), area: null });
+    this.replaceSelected(movedTo(this.selectedBox, corners));
   }
 
   /** Draw with this class from now on, and give it to the selected box. */

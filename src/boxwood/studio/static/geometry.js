@@ -1,6 +1,8 @@
 // Boxes are [x0, y0, x1, y1] and points are [x, y], in pixels of the upright full image.
 
 export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+export const rounded = (values) => values.map((value) => Math.round(value * 100) / 100);
+export const difference = ([ax, ay], [bx, by]) => [ax - bx, ay - by];
 export const area = ([x0, y0, x1, y1]) => (x1 - x0) * (y1 - y0);
 export const shortSide = ([x0, y0, x1, y1]) => Math.min(x1 - x0, y1 - y0);
 
@@ -44,12 +46,21 @@ export function edgesNear(box, point, reach) {
   return edges;
 }
 
-/** An outline's flat polygons, stretched from the box that it was made for to another. */
-export function fittedPolygons({ box: from, polygons }, to) {
-  const fit = (value, index) => {
-    const axis = index % 2;
-    const share = (value - from[axis]) / (from[axis + 2] - from[axis]);
-    return to[axis] + share * (to[axis + 2] - to[axis]);
-  };
-  return (polygons ?? []).map((polygon) => polygon.map(fit));
+/** The scale and shift, each as [x, y], that move and stretch one box onto another. */
+export function scaleAndShift(from, to) {
+  const scale = [0, 1].map((axis) => (to[axis + 2] - to[axis]) / (from[axis + 2] - from[axis]));
+  return { scale, shift: scale.map((factor, axis) => to[axis] - from[axis] * factor) };
 }
+
+/** Flat x, y, x, y... coordinates, such as a point or a box, scaled and then shifted. */
+export const transformed = (values, { scale, shift }) =>
+  values.map((value, index) => value * scale[index % 2] + shift[index % 2]);
+
+/** A point turned about the origin, clockwise on the screen. */
+export function turned([x, y], degrees) {
+  const [cos, sin] = [Math.cos, Math.sin].map((ratio) => ratio((degrees * Math.PI) / 180));
+  return [x * cos - y * sin, x * sin + y * cos];
+}
+
+/** The direction of a vector, in degrees clockwise from the x axis. */
+export const direction = ([x, y]) => (Math.atan2(y, x) * 180) / Math.PI;

@@ -1,11 +1,12 @@
 // The Images screen. Only the rows in view exist in the page, and only their records are fetched.
 
-import { get, RequestError, withToken } from "./client.js";
+import { get, ignoreRequestError, RequestError, withToken } from "./client.js";
 import { addCommands } from "./commands.js";
-import { button, byId, element, number, pathParts, plural, showNotice, span, svgElement, swatch, toast } from "./elements.js";
+import { button, byId, element, number, pathParts, plural, showNotice, span, swatch, toast } from "./elements.js";
+import { boxDrawing } from "./figures.js";
 import { clamp } from "./geometry.js";
 import { rescan } from "./labelling.js";
-import { boxColour, classColour, className, isFinished, isProposal, project, projectChanged, shownState, stateName } from "./project.js";
+import { classColour, className, isFinished, project, projectChanged, shownState, stateName } from "./project.js";
 import { queue } from "./queue.js";
 import { isShowing, screenChanged, showScreen } from "./screens.js";
 
@@ -49,7 +50,7 @@ async function fetchPage(page) {
   try {
     const answer = await get("images", query(page * PAGE_SIZE, PAGE_SIZE));
     if (into !== pages) return;
-    pages.set(page, answer.images);
+    pages.set(page, answer.images.map((image) => ({ ...image, hasOutlines: answer.outlined.includes(image.id) })));
     if (pages.size > MAX_PAGES) pages.delete(pages.keys().next().value);
     ({ total, counts } = answer);
     renderStates();
@@ -74,18 +75,20 @@ function fetchVisible() {
   }
 }
 
+async function drawOutlines(image, drawing) {
+  if (drawing.isConnected) drawing.replaceWith(boxDrawing(image, await get(`images/${image.id}/boxes`)));
+}
+
 function thumbnail(image) {
   if (image.problem) return span("thumbnail unreadable", image.id in project.replaced ? "The file has changed" : "Cannot be read");
   const picture = element("img", { src: withToken(`images/${image.id}/thumbnail`), alt: "", decoding: "async" });
   const frame = span("thumbnail", picture);
   picture.onerror = () => frame.replaceWith(thumbnail({ problem: true }));
   if (!image.width) return frame;
-  const rectangles = image.boxes.map((one) => {
-    const [x, y, x1, y1] = one.box;
-    const dashes = isProposal(one) ? "4 3" : "none";
-    return svgElement("rect", { x, y, width: x1 - x, height: y1 - y, stroke: boxColour(one), "stroke-dasharray": dashes });
-  });
-  frame.append(svgElement("svg", { viewBox: `0 0 ${image.width} ${image.height}` }, ...rectangles));
+  const drawing = boxDrawing(image, image.boxes);
+  frame.append(drawing);
+  // The outlines wait for the thumbnail, so cells that are scrolled past ask for none.
+  if (image.hasOutlines) picture.onload = () => drawOutlines(image, drawing).catch(ignoreRequestError);
   if (image.class_id !== null) {
     const style = isFinished(image.state) ? "chip" : "chip proposed";
     frame.append(span(style, swatch(classColour(image.class_id)), span("name", className(image.class_id))));

@@ -2,10 +2,10 @@
 
 import { ignoreRequestError, post, postAndWait } from "./client.js";
 import { addCommands, updateButtons } from "./commands.js";
-import { boxedImage } from "./conflict.js";
 import { canRedo, canUndo, redo, undo } from "./drafts.js";
 import { editor, Tool } from "./editor.js";
 import { button, byId, element, pathParts, percent, plural, showNotice, span, swatch, toast } from "./elements.js";
+import { boxedImage } from "./figures.js";
 import { moved, resized } from "./geometry.js";
 import { outliner } from "./outliner.js";
 import {
@@ -15,11 +15,13 @@ import {
 import { queue } from "./queue.js";
 import { isShowing, screenChanged, showScreen } from "./screens.js";
 import { needsSetup, setupChanged } from "./setup.js";
+import { hasShapes, turnedBy, withoutShapes } from "./shapes.js";
 import { cancelDrag } from "./stage.js";
 import { loopRevised } from "./training.js";
 
 const ZOOM_STEP = 1.4;
 const PAN_STEP = 80; // screen pixels
+const TURN_STEP = 2; // degrees
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 const PANS = { W: [0, 1], A: [1, 0], S: [0, -1], D: [-1, 0] };
 
@@ -143,6 +145,16 @@ addCommands("Boxes", canEditBoxes, [
   {
     keys: withArrows("Alt+Shift+"), shown: "Alt+Shift+arrows", label: "Resize the box", repeats: true, when: hasSelection,
     run: (key) => editor.reshapeSelected(resized(editor.selectedBox.box, [2, 3], nudge(key), editor.draft.image)),
+  },
+  {
+    keys: ["Q", "E"], shown: "Q E", label: "Turn the box", repeats: true,
+    when: () => hasSelection() && editor.selectedBox.kind !== "region",
+    run: (key) => editor.replaceSelected(turnedBy(editor.selectedBox, key === "E" ? TURN_STEP : -TURN_STEP, editor.draft.image)),
+  },
+  { keys: [], shown: "Right click", label: "Mark a key point occluded, then remove it" },
+  {
+    keys: ["Shift+Delete", "Shift+Backspace"], label: "Keep only the upright box",
+    when: () => hasSelection() && hasShapes(editor.selectedBox), run: () => editor.replaceSelected(withoutShapes(editor.selectedBox)),
   },
   {
     id: "keep", keys: ["K"], label: "Keep the selected proposal",

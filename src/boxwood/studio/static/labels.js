@@ -2,7 +2,9 @@
 
 import { currentClass, isFinished, isProposal } from "./project.js";
 
-const keyOf = (box) => JSON.stringify([currentClass(box.class_id), box.kind, box.box]);
+// The server fits an outline to its box, so the numbers of one and the same outline may differ.
+const keyOf = (box) =>
+  JSON.stringify([currentClass(box.class_id), box.kind, box.box, box.rotated_box, box.keypoints, Boolean(box.outline)]);
 
 /** The boxes that a person made or accepted. */
 export const ownBoxes = (labels) => labels.boxes.filter((box) => !isProposal(box));

@@ -2,15 +2,20 @@
 // proposal is dashed with a dark one, so the two differ without relying on colour.
 
 import { percent } from "./elements.js";
-import { fittedPolygons } from "./geometry.js";
-import { boxColour, boxName, isProposal } from "./project.js";
+import { clamp, scaleAndShift, shortSide } from "./geometry.js";
+import { boxColour, boxName, isProposal, keypointColour } from "./project.js";
+import { cornersOf, edgePath, isVisible, labelledKeypoints, outlinePath, ownBox, pathThrough, skeletonPath } from "./shapes.js";
 
 const INK = "#10140f";
 const HALO = "#000b";
 const CAPTION_HEIGHT = 17;
 const HANDLE_SIZE = 7;
+const POINT_RADIUS = 5;
+const MIN_POINT_RADIUS = 2;
 const MIN_CAPTIONED_WIDTH = 28;
 const MAX_CAPTION_LENGTH = 24;
+
+const outlinePaths = new WeakMap(); // by outline; a mask has thousands of runs
 
 export class Painter {
   #context;
@@ -32,16 +37,33 @@ export class Painter {
 
   box(box, { isSelected = false, isHovered = false, colour = boxColour(box), caption } = {}) {
     const [x0, y0, x1, y1] = this.#viewport.toScreen(box.box);
-    const path = new Path2D();
-    path.rect(x0, y0, x1 - x0, y1 - y0);
+    const corners = cornersOf(box).map((point) => this.#viewport.toScreen(point));
+    const path = new Path2D(pathThrough(corners));
     if (box.kind === "region") this.#hatch(path, [x0, y0, x1, y1], colour);
-    if (box.outline) this.#outline(fittedPolygons(box.outline, box.box), colour);
+    if (box.outline) this.#outline(box.outline, [x0, y0, x1, y1], colour, isSelected || isHovered);
     if (isHovered) this.#fill(path, colour, 0.15);
     this.#stroke(path, colour, isSelected ? 2.5 : 2, isProposal(box) ? [6, 5] : []);
     if (caption || isSelected || isHovered || x1 - x0 >= MIN_CAPTIONED_WIDTH) {
-      this.#caption(caption ?? captionOf(box), x0, y0, colour, isProposal(box));
+      const [topLeft] = corners.toSorted(([ax, ay], [bx, by]) => ax - bx + 2 * (ay - by));
+      this.#caption(caption ?? captionOf(box), ...topLeft, colour, isProposal(box));
     }
-    if (isSelected) this.#handles([x0, (x0 + x1) / 2, x1], [y0, (y0 + y1) / 2, y1]);
+    if (isSelected) this.#handles(corners);
+    if (box.keypoints) this.#keypoints(box, colour, isSelected);
+  }
+
+  /** A key point or a round handle, at a point of the image. */
+  dot(point, colour, { radius = POINT_RADIUS, isHollow = false } = {}) {
+    const path = new Path2D();
+    path.arc(...this.#viewport.toScreen(point), radius, 0, 2 * Math.PI);
+    this.#fill(path, INK);
+    this.#stroke(path, colour, 1.5);
+    if (!isHollow) this.#fill(path, colour);
+  }
+
+  /** The name of what lies at a point of the image. */
+  tooltip(point, text) {
+    const [x, y] = this.#viewport.toScreen(point);
+    this.#caption(text, x + 2 * POINT_RADIUS, y - POINT_RADIUS, "#fff", true);
   }
 
   /** Guides through the pointer, for lining a corner up with an object's edges. */
@@ -77,9 +99,27 @@ export class Painter {
     context.setLineDash([]);
   }
 
-  #outline(polygons, colour) {
-    const outlines = polygons.map((polygon) => `M${this.#viewport.toScreen(polygon).join(" ")}Z`);
-    this.#fill(new Path2D(outlines.join("")), colour, 0.35);
+  #outline(outline, boxOnScreen, colour, hasEdge) {
+    const { height } = this.#viewport.image;
+    const { scale, shift } = scaleAndShift(outline.box, boxOnScreen);
+    const onScreen = (path) => {
+      const placed = new Path2D();
+      placed.addPath(path, new DOMMatrix([scale[0], 0, 0, scale[1], ...shift]));
+      return placed;
+    };
+    if (!outlinePaths.has(outline)) outlinePaths.set(outline, new Path2D(outlinePath(outline, height)));
+    this.#fill(onScreen(outlinePaths.get(outline)), colour, 0.35);
+    if (hasEdge) this.#stroke(onScreen(new Path2D(edgePath(outline, height))), "#fff", 1);
+  }
+
+  /** An occluded point is hollow. On a small object the points shrink, so that it can still be seen. */
+  #keypoints(box, colour, isSelected) {
+    const fitting = (shortSide(ownBox(box)) * this.#viewport.scale) / 10;
+    const radius = isSelected ? POINT_RADIUS : clamp(fitting, MIN_POINT_RADIUS, POINT_RADIUS - 1);
+    this.#stroke(new Path2D(skeletonPath(box, (point) => this.#viewport.toScreen(point))), colour, 1);
+    for (const { index, point } of labelledKeypoints(box)) {
+      this.dot(point, keypointColour(index), { radius, isHollow: !isVisible(box.keypoints[index]) });
+    }
   }
 
   #hatch(path, [x0, , x1], colour) {
@@ -107,14 +147,10 @@ export class Painter {
     context.fillText(text, left + 4, top + 13);
   }
 
-  #handles(xs, ys) {
+  #handles(corners) {
+    const middles = corners.map((corner, index) => corner.map((value, axis) => (value + corners.at(index - 1)[axis]) / 2));
     const path = new Path2D();
-    for (const [column, x] of xs.entries()) {
-      for (const [row, y] of ys.entries()) {
-        if (column === 1 && row === 1) continue;
-        path.rect(x - HANDLE_SIZE / 2, y - HANDLE_SIZE / 2, HANDLE_SIZE, HANDLE_SIZE);
-      }
-    }
+    for (const [x, y] of [...corners, ...middles]) path.rect(x - HANDLE_SIZE / 2, y - HANDLE_SIZE / 2, HANDLE_SIZE, HANDLE_SIZE);
     this.#stroke(path, INK, 1);
     this.#fill(path, "#fff");
   }

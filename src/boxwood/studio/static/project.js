@@ -34,6 +34,7 @@ export const className = (id) => project.classes.find((one) => one.id === curren
 /** A class keeps its colour when others are merged or deleted. */
 export const classColour = (id) => COLOURS[(currentClass(id) + COLOURS.length - 1) % COLOURS.length];
 
+export const keypointColour = (index) => COLOURS[(index + 1) % COLOURS.length];
 export const boxColour = (box) => (box.kind === "region" ? REGION_COLOUR : classColour(box.class_id));
 export const boxName = (box) => (box.kind === "region" ? "ignored" : className(box.class_id));
 export const isProposal = (box) => box.origin === "proposed";

@@ -8,6 +8,7 @@ import { project } from "./project.js";
 import { queue } from "./queue.js";
 import { saver } from "./saver.js";
 import { isShowing, screenChanged, showScreen } from "./screens.js";
+import { movedTo } from "./shapes.js";
 import { Viewport } from "./viewport.js";
 
 const DOUBTED_COLOUR = "#ff5c9f";
@@ -34,14 +35,13 @@ function paint() {
   painter.clear();
   if (!shown?.suspect.box) return;
   const { box, class: name, fix } = shown.suspect;
-  for (const other of shown.image.boxes) {
-    const isDoubted = other.box.every((value, edge) => Math.abs(value - box[edge]) < 0.5);
-    if (!isDoubted) painter.box({ ...other, outline: null }, { colour: OTHER_COLOUR });
-  }
+  const isDoubted = (one) => one.box.every((value, edge) => Math.abs(value - box[edge]) < 0.5);
+  for (const other of shown.image.boxes) if (!isDoubted(other)) painter.box(other, { colour: OTHER_COLOUR });
+  const doubted = (name !== null && shown.image.boxes.find(isDoubted)) || { box };
   const caption = name === null || name === fix.class ? fix.class : `${name} → ${fix.class}`;
   const hasNewBox = fix.box !== null && (name === null || String(fix.box) !== String(box));
-  if (name !== null) painter.box({ box }, { colour: DOUBTED_COLOUR, caption: hasNewBox ? name : caption });
-  if (hasNewBox) painter.box({ box: fix.box, origin: "proposed" }, { colour: FIX_COLOUR, caption });
+  if (name !== null) painter.box(doubted, { colour: DOUBTED_COLOUR, caption: hasNewBox ? name : caption });
+  if (hasNewBox) painter.box({ ...movedTo(doubted, fix.box), outline: null, origin: "proposed" }, { colour: FIX_COLOUR, caption });
 }
 
 async function showCurrent() {

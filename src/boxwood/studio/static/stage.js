@@ -3,15 +3,18 @@
 import { isTyping } from "./commands.js";
 import { editor, Tool } from "./editor.js";
 import { byId } from "./elements.js";
-import { between, contains, edgesNear, moved, resized, shortSide } from "./geometry.js";
+import { between, difference, edgesNear, moved, shortSide } from "./geometry.js";
+import { handleAt, handlesOf } from "./handles.js";
 import { outliner } from "./outliner.js";
 import { Painter } from "./painter.js";
 import { isClassifying, isProposal } from "./project.js";
 import { isShowing } from "./screens.js";
+import { isAt, movedTo, ownBox, toOwnAxes, withEdgesShifted } from "./shapes.js";
 
 const REACH = 7; // screen pixels within which an edge can be grabbed
 const DRAG_FROM = 4; // screen pixels of travel that make a press a drag
-const CURSORS = { 0: "ew", 2: "ew", 1: "ns", 3: "ns", "01": "nwse", 23: "nwse", "03": "nesw", 21: "nesw" };
+const CURSORS = ["ew", "nwse", "ns", "nesw"]; // 45 degrees apart
+const EDGE_DIRECTIONS = { 0: 0, 2: 0, "01": 45, 23: 45, 1: 90, 3: 90, "03": 135, 21: 135 }; // degrees
 
 const canvas = byId("overlay");
 const { viewport } = editor;
@@ -19,7 +22,7 @@ const painter = new Painter(canvas, viewport);
 
 let pointer = null; // on the stage, or null when it is outside
 let press = null; // {start, gesture, draft}, while a button is down
-let preview = null; // {index, corners}: what the drag would make, with an index of -1 for a new box
+let preview = null; // {index, box()}: what the drag would make, with any class chosen meanwhile; -1 is a new box
 let isSpaceDown = false;
 let isPaintDue = false;
 
@@ -30,19 +33,26 @@ const stagePoint = (event) => {
   const { left, top } = canvas.getBoundingClientRect();
   return [event.clientX - left, event.clientY - top];
 };
-const difference = ([ax, ay], [bx, by]) => [ax - bx, ay - by];
 const reach = () => REACH / viewport.scale;
 
-/** The box and edges that a drag from here would change. With no edges, it moves. */
+/** The handle or the edges of a box that are within reach of a point, or null. */
+function partAt(index, point) {
+  const box = editor.boxes[index];
+  const handle = handleAt(handlesOf(box, viewport, index === editor.selected), point, reach());
+  const edges = edgesNear(ownBox(box), toOwnAxes(box, point), reach());
+  return handle || edges.length ? { index, handle, edges } : null;
+}
+
+/** The box, and its handle or edges, that a drag from here would change. With neither, it moves. */
 function grabAt(point) {
   if (editor.tool === Tool.OUTLINE || editor.hidesBoxes) return null;
   const { selected, selectedBox } = editor;
-  if (selectedBox && contains(selectedBox.box, point, reach())) {
-    return { index: selected, edges: edgesNear(selectedBox.box, point, reach()) };
-  }
-  // Correcting a proposal is the commonest edit, so its edges need no click first.
-  const index = editor.boxes.findIndex((one) => isProposal(one) && edgesNear(one.box, point, reach()).length);
-  return index < 0 ? null : { index, edges: edgesNear(editor.boxes[index].box, point, reach()) };
+  const part = selectedBox && partAt(selected, point);
+  if (part) return part;
+  if (selectedBox && isAt(selectedBox, point, reach())) return { index: selected, edges: [] };
+  // Correcting a proposal is the commonest edit, so its edges and key points need no click first.
+  const index = editor.boxes.findIndex((one, at) => isProposal(one) && partAt(at, point));
+  return index < 0 ? null : partAt(index, point);
 }
 
 // A gesture has drag(point), drop() and click(). Points are in the image's pixels.
@@ -56,40 +66,56 @@ function panning(start, click = () => {}) {
 function drawing(start, isPositive) {
   const isOutlining = editor.tool === Tool.OUTLINE;
   editor.selected = -1;
+  let corners;
   return {
     drag(point) {
-      preview = { index: -1, corners: between(start, point, editor.draft.image) };
+      corners = between(start, point, editor.draft.image);
+      preview = { index: -1, box: () => editor.newBox(corners) };
     },
     drop() {
-      if (shortSide(preview.corners) * viewport.scale < DRAG_FROM) return;
+      if (shortSide(corners) * viewport.scale < DRAG_FROM) return;
       // Until the model has seen the image, a drag makes a plain box, so it never waits.
-      if (isOutlining && outliner.isReady) outliner.startBox(preview.corners);
-      else editor.add(editor.newBox(preview.corners));
+      if (isOutlining && outliner.isReady) outliner.startBox(corners);
+      else editor.add(preview.box());
     },
     click: () => (isOutlining ? outliner.addClick(start, isPositive) : selectAt(start)),
   };
 }
 
-function reshaping(start, { index, edges }) {
+function reshaping(start, { index, handle, edges }) {
   const box = editor.boxes[index];
   editor.selected = index;
+  function reshaped(shift) {
+    const size = editor.draft.image;
+    if (handle) return handle.shifted(box, shift);
+    return edges.length ? withEdgesShifted(box, edges, shift, size) : movedTo(box, moved(box.box, shift, size));
+  }
   return {
     drag(point) {
-      const [shift, size] = [difference(point, start), editor.draft.image];
-      const corners = edges.length ? resized(box.box, edges, shift, size) : moved(box.box, shift, size);
-      preview = { index, corners };
+      const changed = reshaped(difference(point, start));
+      const withClassOf = ({ class_id, kind } = box) => ({ ...changed, class_id, kind });
+      preview = { index, box: () => withClassOf(editor.boxes[index]) };
     },
     drop() {
-      if (editor.selected === index) editor.reshapeSelected(preview.corners);
+      if (editor.selected === index) editor.replaceSelected(preview.box());
     },
-    click: () => selectAt(start),
+    click: () => handle || selectAt(start),
   };
+}
+
+/** A right click makes a visible key point occluded, and removes an occluded one. */
+function demoteKeypointAt(point) {
+  const { index, handle } = grabAt(point) ?? {};
+  if (!handle?.demoted) return;
+  editor.select(index);
+  editor.replaceSelected(handle.demoted(editor.selectedBox));
 }
 
 const selectAt = (point) => editor.select(editor.boxAt(point, reach()));
 
 function gestureFor(event, point) {
   if (event.button === 2 && editor.tool === Tool.OUTLINE) return panning(point, () => outliner.addClick(point, false));
+  if (event.button === 2) return panning(point, () => demoteKeypointAt(point));
   if (event.button !== 0 || isSpaceDown || isClassifying()) return panning(point);
   const grab = event.shiftKey ? null : grabAt(point);
   return grab ? reshaping(point, grab) : drawing(point, !event.shiftKey);
@@ -150,7 +176,21 @@ function cursorAt(point) {
   if (isSpaceDown || isClassifying()) return "grab";
   const grab = grabAt(point);
   if (!grab) return "crosshair";
-  return grab.edges.length ? `${CURSORS[grab.edges.join("")]}-resize` : "move";
+  if (grab.handle) return "pointer";
+  if (!grab.edges.length) return "move";
+  const degrees = EDGE_DIRECTIONS[grab.edges.join("")] + (editor.boxes[grab.index].rotated_box?.[4] ?? 0);
+  return `${CURSORS.at(Math.round(degrees / 45) % CURSORS.length)}-resize`;
+}
+
+/** The selected box's handles that its drawing lacks, and the name of the handle under the pointer. */
+function paintHandles(point) {
+  if (editor.selectedBox && editor.tool !== Tool.OUTLINE) {
+    for (const handle of handlesOf(preview?.box() ?? editor.selectedBox, viewport, true)) {
+      if (handle.colour) painter.dot(handle.point, handle.colour, { isHollow: true });
+    }
+  }
+  const handle = point && !press && grabAt(point)?.handle;
+  if (handle) painter.tooltip(handle.point, handle.name);
 }
 
 function paint() {
@@ -166,10 +206,8 @@ function paint() {
     if (index !== preview?.index && index !== editor.selected) painter.box(box, { isHovered: index === hovered });
   }
   if (editor.selectedBox && editor.selected !== preview?.index) painter.box(editor.selectedBox, { isSelected: !preview });
-  if (preview) {
-    const dragged = editor.boxes[preview.index];
-    painter.box(dragged ? { ...dragged, box: preview.corners } : editor.newBox(preview.corners), { isSelected: Boolean(dragged) });
-  }
+  if (preview) painter.box(preview.box(), { isSelected: preview.index >= 0 });
+  paintHandles(point);
   for (const overlay of overlays) overlay(painter);
 }
 

@@ -57,6 +57,11 @@ export class Viewport {
     this.fit();
   }
 
+  /** The record of the image on the stage, or null. */
+  get image() {
+    return this.#image;
+  }
+
   toImage([x, y]) {
     return [(x - this.#origin[0]) / this.scale, (y - this.#origin[1]) / this.scale];
   }
