@@ -116,7 +116,7 @@ def test_polygons_are_kept_or_reported(tmp_path, to):
     lost = boxwood.convert(data, tmp_path / "out", to)
     outlines = boxwood.read_dataset(tmp_path / "out").samples[0].truth.outlines
     if to == "csv":
-        assert lost["outlines; only their boxes written"] == 1
+        assert lost["masks; left out"] == 1
     else:
         np.testing.assert_allclose(outlines[0].rings, TRIANGLE.rings)
 

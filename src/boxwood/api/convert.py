@@ -39,8 +39,9 @@ def convert(
 
     Args:
         data: A data set or its path; or several, which are merged.
-        to: "coco", "voc", "yolo", "cvat", "csv" or "mot" for boxes; "folders" or "csv" for
-            images with one class each; "csv" for images with several.
+        to: "coco", "voc", "yolo", "cvat", "csv", "mot", "labelme", "label-studio", "dota" or
+            "masks" for objects; "folders" or "csv" for images with one class each; "csv" for
+            images with several.
         rename: Maps old class names to new ones. Classes that get the same name are joined.
         classes: The classes to keep, in this order, by their new names. By default all.
         force: Write into `out` even if it holds files, replacing those of the same names.

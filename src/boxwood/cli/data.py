@@ -58,6 +58,8 @@ def check(
         echo_json(findings.as_dict())
         return
     _echo_counts(findings.as_dict(), findings.data.noun)
+    if findings.shape_summary:
+        echo(f"\n{findings.shape_summary}")
     if findings.unread_summary:
         echo(f"\n{findings.unread_summary}")
     _echo_problems(findings.problems, None if show_all else _PROBLEMS_SHOWN)
@@ -131,7 +133,11 @@ def convert(
     ],
     out: Annotated[Path, Argument(metavar="OUT", help="A new or empty folder.")],
     to: Annotated[
-        str, Option(metavar="FORMAT", help="coco, voc, yolo, cvat, csv, mot or folders.")
+        str,
+        Option(
+            metavar="FORMAT",
+            help="coco, voc, yolo, cvat, csv, mot, labelme, label-studio, dota, masks or folders.",
+        ),
     ],
     rename: Annotated[
         list[str] | None,

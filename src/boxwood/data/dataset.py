@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxwood.data.names import PathIndex, standard_split
+from boxwood.data.skeletons import reorder_keypoints
 from boxwood.data.text import read_lines
 from boxwood.errors import DataError, UsageError
 from boxwood.io.images import Rgb, read_image
@@ -222,6 +223,18 @@ class Dataset:
     def with_classes(self, names: Iterable[str]) -> Self:
         """The same images with labels that index `names`. Other classes are dropped."""
         return self._relabel(tuple(names), self.classes)
+
+    def with_skeleton(self, skeleton: Skeleton | None) -> Self:
+        """The same images, with their key points in this skeleton's order, matched by name."""
+        if not (skeleton and self.skeleton) or skeleton.names == self.skeleton.names:
+            return replace(self, skeleton=skeleton or self.skeleton)
+        samples = {sample.name: sample for sample in self}
+        for sample in self:
+            if (points := sample.truth.keypoints) is not None:
+                points = reorder_keypoints(points, self.skeleton.names, skeleton)
+                truth = replace(sample.truth, keypoints=points)
+                samples[sample.name] = replace(sample, truth=truth)
+        return replace(self.with_samples(samples), skeleton=skeleton)
 
     def rename_classes(self, renames: Mapping[str, str]) -> Self:
         """Rename classes, given `{old: new}`. Classes that get the same name are joined."""

@@ -1,6 +1,5 @@
 """Problems that can be found from the labels alone, without decoding an image."""
 
-import math
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -12,12 +11,18 @@ from numpy.typing import NDArray
 from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.data.groups import original_of, video_of
 from boxwood.data.recordings import recording_of
+from boxwood.errors import LabelError
 from boxwood.runtime.text import abbreviate, plural
-from boxwood.structures.outlines import Outline, Polygons
+from boxwood.structures.detections import SHAPE_NOUNS, SHAPES, Shape
+from boxwood.structures.masks import edges_of
+from boxwood.structures.outlines import Outline, Polygons, RunLengths
+from boxwood.structures.polygons import edges_cross
 
 SPLITS = ("train", "val", "test")  # others, such as VOC's trainval, overlap these by design
 UNREAD_KINDS = ("bad label", "missing picture", "unreadable picture")  # problems that lose data
 UNUSED_KIND = "unused labels"
+DEFAULT_DETECTOR = "anchor-free"
+_LEARNT_SHAPES: dict[str, tuple[Shape, ...]] = {DEFAULT_DETECTOR: SHAPES, "mask-rcnn": ("masks",)}
 
 
 def class_counts(data: Dataset) -> dict[str, int]:
@@ -35,41 +40,70 @@ def describe_unread(data: Dataset) -> str:
     return f"Files not read: {len(data.unread_files)} ({kinds}), such as {names}"
 
 
+def learnt_shapes(data: Dataset, method: str = DEFAULT_DETECTOR) -> list[Shape]:
+    """The shapes in the labels that this method learns, besides boxes."""
+    return [shape for shape in data.shape_counts() if shape in _LEARNT_SHAPES.get(method, ())]
+
+
+def describe_shapes(data: Dataset) -> str:
+    """How many objects have each shape, and what training learns. Empty for plain boxes."""
+    if not (counts := data.shape_counts()):
+        return ""
+    objects = plural(int(data.object_counts().sum()), "object")
+    found = ", ".join(f"{SHAPE_NOUNS[shape]} on {count:,}" for shape, count in counts.items())
+    learnt = " and ".join(SHAPE_NOUNS[shape] for shape in learnt_shapes(data))
+    return f"Shapes: {found} of {objects}. Training will learn boxes with {learnt}."
+
+
 def unused_labels(data: Dataset, method: str) -> list[Problem]:
     """The key points, rotated boxes and masks that the data has and this method does not learn."""
-    skipped = [problem for problem in data.problems if problem.kind == UNUSED_KIND]
-    return [*skipped, *unused_outlines(data, method)]
+    problems = [problem for problem in data.problems if problem.kind == UNUSED_KIND]
+    for shape, count in data.shape_counts().items():
+        if shape not in _LEARNT_SHAPES.get(method, ()):
+            message = (
+                f"has {SHAPE_NOUNS[shape]} on {plural(count, 'object')}. They are not used: "
+                f"{method} does not learn them, but --method {DEFAULT_DETECTOR} does."
+            )
+            problems.append(Problem(UNUSED_KIND, str(data.root), "", message))
+    return problems
 
 
-def unused_outlines(data: Dataset, method: str | None = None) -> Iterable[Problem]:
-    """Rotated boxes and masks, which this method or the default one reduces to upright boxes."""
-    outlines = (one for sample in data for one in sample.truth.outlines or () if one)
-    counts = Counter(map(_outline_kind, outlines))
-    if count := counts["rotated box"]:
-        message = (
-            f"has {plural(count, 'rotated box')}. The rotation is not used: a detector learns the "
-            "upright box around each."
+def faulty_outlines(data: Dataset) -> Iterable[Problem]:
+    """Polygons that cross themselves, and masks whose runs do not fit their images."""
+    for sample in data:
+        for row, outline in enumerate(sample.truth.outlines or ()):
+            if fault := _outline_fault(outline, sample):
+                x0, y0, x1, y1 = sample.truth.boxes[row]
+                place = f"object {row + 1}, at {(x0 + x1) / 2:.0f},{(y0 + y1) / 2:.0f}"
+                yield Problem(fault[0], str(sample.path), place, fault[1])
+
+
+def _outline_fault(outline: Outline | None, sample: Sample) -> tuple[str, str] | None:
+    """The kind and the message of a problem."""
+    if is_damaged(outline, sample):
+        size = f"{sample.width} x {sample.height}"
+        return "wrong mask size", f"the mask's runs do not fit {size} pixels. Export it again."
+    try:
+        rings = outline.rings if isinstance(outline, Polygons) else ()
+    except LabelError as error:
+        return "bad label", str(error)
+    if any(edges_cross(np.reshape(ring, (-1, 2))) for ring in rings):
+        return "self-crossing polygon", (
+            "the polygon's edges cross each other, so parts of the object may be left unfilled. "
+            "Redraw it, going round the object in one direction."
         )
-        yield Problem(UNUSED_KIND, str(data.root), "", message)
-    if (count := counts["mask"]) and method != "mask-rcnn":
-        message = (
-            f"has masks or polygons on {plural(count, 'object')}. They are not used, only their "
-            "boxes, unless you train with --method mask-rcnn."
-        )
-        yield Problem(UNUSED_KIND, str(data.root), "", message)
+    return None
 
 
-def _outline_kind(outline: Outline) -> str:
-    # Subclasses parse their points on demand, which would be slow for all of them.
-    if type(outline) is not Polygons or [*map(len, outline.rings)] != [8]:
-        return "mask"
-    xs, ys = outline.rings[0][0::2], outline.rings[0][1::2]
-    if len(set(xs)) == len(set(ys)) == 2:
-        return "box"
-    a, b, c, d = map(complex, xs, ys)
-    # A rectangle's diagonals are equally long and halve each other. Drawn ones only nearly do.
-    is_rectangle = math.isclose(abs(a - c), abs(b - d), rel_tol=0.1)
-    return "rotated box" if is_rectangle and abs(a + c - b - d) < 0.2 * abs(a - c) else "mask"
+def is_damaged(outline: Outline | None, sample: Sample) -> bool:
+    """Whether it is a mask whose runs do not fit the image."""
+    # A subclass draws its own runs, so they fit, and computing them would be slow.
+    if type(outline) is RunLengths:
+        try:
+            edges_of(outline, (sample.width, sample.height))
+        except (ValueError, OverflowError):
+            return True
+    return False
 
 
 def repeated_rows(table: NDArray[np.float64]) -> NDArray[np.intp]:

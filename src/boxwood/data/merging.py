@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from boxwood.data.dataset import Dataset, Sample
+from boxwood.data.skeletons import join_skeletons
 from boxwood.errors import DataError, UsageError
 from boxwood.io.names import UniqueNames
 from boxwood.runtime.text import abbreviate
@@ -15,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def merge(*datasets: Dataset) -> Dataset:
-    """Combine data sets. Classes are matched by name, and splits of the same name are joined.
+    """Combine data sets. Classes, key points and splits are matched by name.
 
     Each image's name starts with its data set's folder name. If any data set has a `train` split,
     the others give it all their images that are in neither `val` nor `test`.
@@ -27,6 +28,7 @@ def merge(*datasets: Dataset) -> Dataset:
         return first
     _check_compatible(datasets)
     classes = tuple(dict.fromkeys(name for data in datasets for name in data.classes))
+    skeleton = join_skeletons(data.skeleton for data in datasets)
     has_train = any("train" in data.splits for data in datasets)
     folders = UniqueNames()
     samples: list[Sample] = []
@@ -36,7 +38,7 @@ def merge(*datasets: Dataset) -> Dataset:
         folder = folders.take(data.root.resolve().name)
         renamed = {
             sample.name: replace(sample, name=f"{folder}/{sample.name}", source_id=None)
-            for sample in data.with_classes(classes)
+            for sample in data.with_classes(classes).with_skeleton(skeleton)
         }
         samples += renamed.values()
         for split, members in data.splits.items():
@@ -55,6 +57,7 @@ def merge(*datasets: Dataset) -> Dataset:
         task=first.task,
         notices=tuple(file for data in datasets for file in data.notices),
         unlabelled=tuple(file for data in datasets for file in data.unlabelled),
+        skeleton=skeleton,
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from boxwood.data.dataset import Dataset, Sample
-from boxwood.data.formats import cvat_writing, label_studio
+from boxwood.data.formats import cvat_writing, label_studio_writing
 from boxwood.data.formats.exporting import NO_SPLIT
 from boxwood.data.formats.parsing import escape_cell
 from boxwood.data.formats.side_files import NOTICE, write_notice
@@ -15,6 +15,7 @@ from boxwood.data.formats.writing import text_file
 from boxwood.errors import OutputError
 from boxwood.labelling.selection import SelectedImage
 from boxwood.learning.pseudo_labels import PseudoLabels
+from boxwood.structures.keypoints import Skeleton
 
 _IMAGES = cvat_writing.EXPORT.images.format(split=NO_SPLIT)
 
@@ -26,6 +27,7 @@ def write_labelled_set(
     classes: tuple[str, ...],
     teacher: str,
     *,
+    skeleton: Skeleton | None = None,
     replace: bool = False,
 ) -> None:
     """Move the `saved` images into `out` and add the labels. Only `replace` overwrites files."""
@@ -38,12 +40,10 @@ def write_labelled_set(
         with TemporaryDirectory(dir=saved.parent) as scratch:
             staging = Path(scratch)
             write_notice(staging, teacher)
-            cvat_writing.write(
-                Dataset(out, "cvat", classes, (*samples.values(),)), staging, Counter()
-            )
-            tasks = [samples[image] for image in review_order]
-            label_studio.write_tasks(staging / "label-studio.json", tasks, classes, teacher)
-            label_studio.write_interface(staging / "label-studio.xml", classes)
+            data = Dataset(out, "cvat", classes, (*samples.values(),), skeleton=skeleton)
+            cvat_writing.write(data, staging, Counter())
+            tasks = data.subset(samples[image] for image in review_order)
+            label_studio_writing.write(tasks, staging, Counter(), teacher)
             _write_review(staging / "review.csv", review_order, labels)
 
             (out / _IMAGES).mkdir(parents=True, exist_ok=True)

@@ -129,7 +129,13 @@ def label_images(
         }
         names = tuple(teacher.classes[label] for label in labels)
         write_labelled_set(
-            out, journal.images, pseudo_labels, names, teacher.name, replace=journal.replaces_files
+            out,
+            journal.images,
+            pseudo_labels,
+            names,
+            teacher.name,
+            skeleton=teacher.card.skeleton,
+            replace=journal.replaces_files,
         )
         journal.finish(unsure)
     return read_dataset(out / _LABELS if journal.replaces_files else out)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from boxwood.data.dataset import Dataset, Problem, Sample
+from boxwood.data.label_checks import describe_shapes
 from boxwood.errors import PictureError
 from boxwood.io.drawing import class_colour, mask_colours
 from boxwood.metrics.suspects import Suspect
@@ -64,6 +65,7 @@ def write_dataset_page(
         ],
         split_counts={split: split_counts[split] for split in splits},
         chart=_size_chart([sizes[name] for name in names]),
+        shape_summary=describe_shapes(data),
         problems=by_kind,
         max_problems=MAX_PROBLEMS,
         folder=f"{data.root}{os.sep}",

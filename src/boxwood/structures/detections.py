@@ -32,6 +32,7 @@ SHAPE_NOUNS: dict[Shape, str] = {
     "rotated_boxes": "rotated boxes",
     "keypoints": "key points",
 }
+SHAPES = tuple(SHAPE_NOUNS)
 
 
 class Detection(NamedTuple):

@@ -11,6 +11,7 @@ Points = NDArray[np.float64]  # (N, 2) x and y, in pixels
 
 _MAX_COORDINATE = 1e6  # pixels
 _MAX_POINTS = 1000  # of one polygon
+_EDGES_AT_ONCE = 128  # bounds the memory of the search for crossings
 _SEPARATORS = re.compile(r"[\s,;()\[\]]+")
 
 
@@ -70,6 +71,19 @@ def edge_distances(corners: Points, points: Points) -> NDArray[np.float64]:
     return np.asarray(np.linalg.norm(gaps, axis=2).min(axis=1))
 
 
+def clip(corners: Points, width: float, height: float) -> Points:
+    """The part of a polygon that lies in an image, by Sutherland and Hodgman's method."""
+    for axis, limit, sign in (0, 0, 1), (0, width, -1), (1, 0, 1), (1, height, -1):
+        depths = sign * (corners[:, axis] - limit)
+        following = np.roll(depths, -1)
+        crosses = np.sign(depths) * np.sign(following) < 0
+        along = depths / np.where(crosses, depths - following, 1)
+        crossings = corners + along[:, None] * _edges(corners)
+        crossings[:, axis] = limit
+        corners = np.stack([corners, crossings], axis=1)[np.c_[depths >= 0, crosses]]
+    return corners
+
+
 def polygon_fault(corners: Points) -> str | None:
     """Why these are not a polygon's corners in pixels, worded to follow its name."""
     if np.linalg.matrix_rank(corners - corners[0]) < 2:
@@ -91,8 +105,26 @@ def _edges(corners: Points) -> Points:
 
 
 def edges_cross(corners: Points) -> bool:
-    """Whether any two edges of a polygon cross each other."""
-    ends = np.roll(corners, -1, axis=0)
-    starts, edges = corners[:, None], (ends - corners)[:, None]
-    separates = cross(edges, corners - starts) * cross(edges, ends - starts) < 0
-    return bool((separates & separates.T).any())
+    """Whether any two edges of a polygon cross each other.
+
+    An edge that is followed there and back does not count: such bridges join an outline's parts.
+    """
+    points = [*map(tuple, corners.tolist())]
+    pairs = {*zip(points, points[1:] + points[:1], strict=True)}
+    ends = np.reshape([pair for pair in pairs if pair[::-1] not in pairs], (-1, 2, 2))
+    ends = ends[np.argsort(ends[:, :, 0].min(axis=1))]
+    lefts, rights = ends[:, :, 0].min(axis=1), ends[:, :, 0].max(axis=1)
+    for start in range(0, len(ends), _EDGES_AT_ONCE):
+        some = slice(start, start + _EDGES_AT_ONCE)
+        first = ends[some, None]
+        second = ends[None, start : np.searchsorted(lefts, rights[some].max(), "right")]
+        if (_separates(first, second) & _separates(second, first)).any():
+            return True
+    return False
+
+
+def _separates(edges: Points, others: Points) -> NDArray[np.bool_]:
+    """Whether the ends of the (..., 2, 2) others lie on both sides of the edges' lines."""
+    start = edges[..., :1, :]
+    sides = cross(edges[..., 1:, :] - start, others - start)
+    return np.asarray(sides[..., 0] * sides[..., 1] < -1e-12)

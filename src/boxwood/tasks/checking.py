@@ -14,8 +14,10 @@ from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.data.label_checks import (
     SPLITS,
     class_counts,
+    describe_shapes,
     describe_unread,
-    unused_outlines,
+    faulty_outlines,
+    learnt_shapes,
 )
 from boxwood.data.loading import map_samples
 from boxwood.data.phash import HASH_BYTES, Hashes, nearest_duplicates, phash
@@ -71,6 +73,11 @@ class Findings:
         """A sentence on the files in the data set's folder that were neither images nor labels."""
         return describe_unread(self.data) if self.data.unread_files else None
 
+    @property
+    def shape_summary(self) -> str:
+        """A sentence on the objects' masks, rotated boxes and key points; empty without any."""
+        return describe_shapes(self.data)
+
     def as_dict(self) -> dict[str, Any]:
         """Plain values, as `boxwood check --json` prints them."""
         found: dict[str, Any] = {
@@ -91,6 +98,10 @@ class Findings:
             "unread_files": [restore_archive_paths(file) for file in self.data.unread_files],
             "problems": [asdict(problem) for problem in self.problems],
         }
+        if shapes := self.data.shape_counts():
+            found |= {"shapes": shapes, "learns": ["boxes", *learnt_shapes(self.data)]}
+        if skeleton := self.data.skeleton:
+            found["keypoint_names"] = [*skeleton.names]
         if audit := self.audit:
             found["audit"] = {
                 "method": audit.method,
@@ -151,7 +162,7 @@ def write_report(path: Path, findings: Findings) -> None:
 
 def find_problems(data: Dataset, threads: int) -> tuple[Findings, Dataset, Hashes]:
     """The findings, the images that can be read, and the perceptual hash of each of those."""
-    problems = [*TASKS[data.task].label_problems(data), *unused_outlines(data)]
+    problems = [*TASKS[data.task].label_problems(data), *faulty_outlines(data)]
     hashes = {}
     scenes = {}
     scaled = data.with_white(white_level({sample.path for sample in data if not sample.span}))

@@ -164,8 +164,8 @@ LAYOUTS = {
         "a.jpg": IMAGE,
     },
 }
-# The imglab box has a landmark, and KITTI has a second camera and test images.
-NOTES = {"imglab": ["unused labels"], "kitti": ["most images left out"]}
+# KITTI has a second camera and test images.
+NOTES = {"kitti": ["most images left out"]}
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -287,7 +287,7 @@ def test_cvat_shapes(tmp_path):
     expected = [[15, 15, 25, 35], [40, 5, 60, 45], [1, 1, 15, 9], [4, 7, 7, 9], [68, 8, 72, 12]]
     np.testing.assert_allclose(truth.boxes, expected)
     assert truth.flags.tolist() == [0, 0, 0, BoxFlag.REGION, 0]
-    np.testing.assert_allclose(truth.outlines[0].rings[0][:2], (25, 15))  # clockwise
+    assert truth.outlines[0] is truth.rotated_boxes is None  # a right angle leaves it upright
     assert truth.outlines[2].rings == ((1, 1, 5, 1, 5, 5), (11, 1, 15, 1, 15, 9))
     assert np.argwhere(mask_of(truth.outlines[3])).tolist() == [[7, 4], [7, 5], [7, 6], [8, 4]]
     with pytest.raises(UsageError, match="point_size"):

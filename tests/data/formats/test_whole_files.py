@@ -13,6 +13,7 @@ from PIL import Image
 
 import boxwood
 from boxwood.data.formats.reading import read_dataset
+from boxwood.data.label_checks import unused_labels
 from boxwood.errors import LabelError
 
 IMAGES = {"a.png": IMAGE, "b.png": IMAGE}
@@ -150,9 +151,9 @@ def coco(**fields):
         ("a.txt", "0 .5 .5 .2 .2 .9", None),
     ],
 )
-def test_check_and_train_name_the_labels_that_are_not_used(tmp_path, caplog, name, text, what):
+def test_training_names_the_labels_that_are_not_used(tmp_path, caplog, name, text, what):
     lay_out(tmp_path, {"a.png": IMAGE, "classes.txt": "nut", name: text})
-    found = [one for one in boxwood.check(tmp_path).problems if one.kind == "unused labels"]
+    found = unused_labels(read_dataset(tmp_path), "acf")
     assert [what in one.message for one in found] == ([True] if what else [])
     with caplog.at_level(logging.WARNING), pytest.raises(boxwood.BoxwoodError):
         boxwood.train(tmp_path, "acf")  # one image is too few

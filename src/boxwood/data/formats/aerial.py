@@ -1,9 +1,19 @@
 """DOTA and VisDrone, the text formats of aerial images. Both are in pixels."""
 
+import re
 from pathlib import Path
 
+from boxwood.data.dataset import Dataset
 from boxwood.data.formats import shapes
 from boxwood.data.formats.draft import Draft, Entry
+from boxwood.data.formats.exporting import (
+    ExportFormat,
+    LostCounts,
+    by_split,
+    format_number,
+    object_rows,
+    write_text,
+)
 from boxwood.data.formats.frames import in_natural_order
 from boxwood.data.formats.matching import by_folder
 from boxwood.data.formats.parsing import numbers, split_cells
@@ -14,6 +24,7 @@ from boxwood.runtime.text import plural
 from boxwood.structures.detections import NO_TRACK, BoxFlag
 
 _DOTA_ROW = r'^[ \t"]*(-?\d+([.,]\d+)?[ \t,;"]+){8}[^\W\d]'
+_DOTA_DECIMALS = 6
 _NEXT = r'(\.0+)?[ \t,;"]+'
 _VISDRONE_ROW = (
     r'^[ \t"]*(-?\d+(\.\d+)?[ \t,;"]+){4}'
@@ -49,11 +60,32 @@ def read_dota(draft: Draft, files: list[Path]) -> None:
 def _read_dota_row(draft: Draft, image: int, place: int, cells: list[str]) -> None:
     if len(cells) < 9:
         raise ValueError("has too few values. A row is: 4 corners, class, difficult.")
-    shape = shapes.polygon(numbers(cells[:8], "the coordinate"))
+    shape = shapes.rotated_box(numbers(cells[:8], "the coordinate"))
     words, flag = cells[8:], BoxFlag.OBJECT
     if len(words) > 1 and words[-1].isdecimal() and int(words.pop()):
         flag = BoxFlag.DIFFICULT
-    draft.add_box(image, " ".join(words), shape.corners, place, flag, outline=shape.outline)
+    shapes.add(draft, image, " ".join(words), shape, place, flag)
+
+
+def write_dota(data: Dataset, folder: Path, lost: LostCounts) -> None:
+    """Write `<split>/labelTxt/`, with a file for each image."""
+    # Spaces separate a row's values, and a name that starts with a digit would look like one.
+    names = [re.sub(r"^(?![^\W\d])", "class-", "-".join(name.split())) for name in data.classes]
+    renamed = len(set(names) - set(data.classes))
+    lost["class names that have spaces or start with no letter; renamed"] += renamed
+    for split, samples in by_split(data).items():
+        for sample in samples:
+            lines = []
+            for row in object_rows(sample):
+                corners = " ".join(format_number(value, _DOTA_DECIMALS) for value in row.corners)
+                lines.append(f"{corners} {names[row.label]} {int(row.flag != BoxFlag.OBJECT)}\n")
+            file = folder / split / "labelTxt" / f"{Path(sample.name).stem}.txt"
+            write_text(file, "".join(lines))
+
+
+DOTA = ExportFormat(
+    write_dota, "{split}/images", (BoxFlag.DIFFICULT,), ("rotated_boxes",), lists_classes=False
+)
 
 
 def find_visdrone(tree: Tree) -> list[Path]:

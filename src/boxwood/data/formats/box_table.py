@@ -26,9 +26,9 @@ from boxwood.data.formats.exporting import (
     NO_SPLIT,
     ExportFormat,
     LostCounts,
-    box_rows,
     by_split,
     format_number,
+    object_rows,
 )
 from boxwood.data.formats.matching import read_size
 from boxwood.data.formats.parsing import (
@@ -284,8 +284,7 @@ def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
                 image = sample.name, sample.width, sample.height
                 if not len(sample.truth):
                     table.writerow([*image, *[""] * 5, split, "", "", ""][: len(header)])
-                for label, box, flag, outline, track in box_rows(sample):
-                    lost["outlines; only their boxes written"] += outline is not None
+                for label, box, flag, _, track, *_ in object_rows(sample):
                     flags = int(flag == BoxFlag.DIFFICULT), int(flag == BoxFlag.REGION)
                     class_cell = escape_cell(data.classes[label])
                     cells = [*image, class_cell, *map(format_number, box), split, *flags]

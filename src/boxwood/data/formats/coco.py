@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,23 +13,26 @@ import msgspec
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats import shapes
-from boxwood.data.formats.draft import Draft, Entry, enclosing, splits_in
+from boxwood.data.formats.draft import Draft, Entry, Pose, enclosing, splits_in
 from boxwood.data.formats.exporting import (
     DECIMALS,
     ExportFormat,
     LostCounts,
-    box_rows,
     by_split,
+    object_rows,
+    single_ring,
     write_text,
 )
 from boxwood.data.formats.matching import folder_split
 from boxwood.data.formats.parsing import number, read_json
 from boxwood.data.formats.tree import Tree, json_fits, starts_like
 from boxwood.data.names import clean_class_name, split_in_name
+from boxwood.data.skeletons import distinct_names
 from boxwood.errors import LabelError
 from boxwood.runtime.text import plural
 from boxwood.structures import masks
-from boxwood.structures.detections import NO_TRACK, BoxFlag
+from boxwood.structures.detections import NO_TRACK, SHAPES, BoxFlag
+from boxwood.structures.keypoints import MAX_KEYPOINTS, Skeleton, coco_visibility
 from boxwood.structures.outlines import Outline, Polygons, Rings, RunLengths
 
 Id = int | str
@@ -52,6 +56,10 @@ class Category(msgspec.Struct):
     id: Id
     name: str | int
     supercategory: str | int | None = None
+    keypoints: Any = None  # their names
+    skeleton: Any = None  # pairs of their numbers, from 1
+    flip_idx: Any = None  # this and the next are not standard
+    sigmas: Any = None
 
 
 class _Document(msgspec.Struct):
@@ -77,7 +85,8 @@ class _Annotation(msgspec.Struct, gc=False):
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
     attributes: Any = None  # CVAT's
     track_id: Any = None
-    keypoints: msgspec.Raw = msgspec.Raw(b"null")
+    keypoints: list[float | list[float] | None] | None = None
+    rotated_box: tuple[float, float, float, float, float] | None = None  # as Boxwood writes it
 
 
 _decode_shape = msgspec.json.Decoder(
@@ -108,6 +117,7 @@ class _Ids:
 
     entry_by_id: dict[str, int | None]
     classes: dict[str, str]
+    skeletons: dict[str, Skeleton]
 
 
 def find(tree: Tree) -> list[Path]:
@@ -146,7 +156,9 @@ def read(draft: Draft, files: list[Path]) -> None:
     for file in files:
         with draft.reading(file):
             document = read_json(file, _Document)
-            ids = _Ids(_add_images(draft, file, document.images), class_names(document.categories))
+            entries = _add_images(draft, file, document.images)
+            skeletons = _skeletons(draft, file, document.categories)
+            ids = _Ids(entries, class_names(document.categories), skeletons)
             used |= _add_boxes(draft, file, document.annotations, ids)
             for category in document.categories:
                 ids_by_name.setdefault(clean_class_name(str(category.name)), set()).add(category.id)
@@ -172,9 +184,34 @@ def class_names(categories: list[Category]) -> dict[str, str]:
     return names
 
 
+def _skeletons(draft: Draft, file: Path, categories: list[Category]) -> dict[str, Skeleton]:
+    """By category id, as text, the skeletons of those that name their key points."""
+    skeletons = {}
+    for category in categories:
+        if not (category.keypoints and isinstance(category.keypoints, list)):
+            continue
+        skeleton = Skeleton(distinct_names(category.keypoints))
+        try:
+            pairs = msgspec.convert(category.skeleton or [], list[tuple[int, int]], strict=False)
+            first = 0 if any(0 in pair for pair in pairs) else 1
+            skeleton = Skeleton(
+                skeleton.names,
+                tuple((start - first, end - first) for start, end in pairs),
+                msgspec.convert(category.flip_idx or (), tuple[int, ...], strict=False),
+                msgspec.convert(category.sigmas or (), tuple[float, ...], strict=False),
+            )
+        except ValueError as error:
+            message = f"{error}; only the points' names are read. Correct it."
+            draft.note("wrong skeleton", file, f"category {category.id}", message)
+        skeletons[str(category.id)] = skeleton
+    draft.skeletons += skeletons.values()
+    return skeletons
+
+
 def _add_images(draft: Draft, file: Path, images: list[Image]) -> dict[str, int | None]:
     # instances_train2017.json means the folder train2017.
-    folder = file.stem[10:] if file.stem.lower().startswith("instances_") else file.parent.name
+    named = re.fullmatch(r"(?:instances|person_keypoints)_(.*)", file.stem, re.IGNORECASE)
+    folder = named[1] if named else file.parent.name
     entry_by_id: dict[str, int | None] = {}
     for image in images:
         if str(image.id) in entry_by_id:
@@ -200,10 +237,12 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
             annotation = decode(raw)
             if (name := ids.classes.get(str(annotation.category_id))) is None:
                 raise ValueError(f"category {annotation.category_id} is not in the categories")
-            outline = _outline(file, annotation)
-            corners = _corners(annotation, outline)
+            skeleton = ids.skeletons.get(str(annotation.category_id))
+            pose, fault = _pose(annotation, skeleton) if annotation.keypoints else (None, "")
+            shape = _shape(file, annotation, pose)
             if isinstance(annotation.attributes, dict):
-                corners, outline = _apply_cvat_rules(annotation, shapes.Shape(corners, outline))
+                draft.boxes_can_rotate |= "rotation" in annotation.attributes
+                shape = _apply_cvat_rules(annotation, shape)
         except ValueError as error:
             draft.refuse(file, f"annotation {place}", f"{error}. Correct it, or remove it.")
             continue
@@ -216,11 +255,43 @@ def _add_boxes(draft: Draft, file: Path, annotations: list[msgspec.Raw], ids: _I
             if annotation.iscrowd or annotation.ignore:
                 flag = BoxFlag.REGION if annotation.iscrowd else BoxFlag.DIFFICULT
             track = _track_id(annotation)
-            draft.add_box(image, name, corners, place, flag, annotation.area, outline, track)
+            shapes.add(draft, image, name, shape, place, flag, track, annotation.area)
             used.add(name)
-            if len(annotation.keypoints) > len("null"):
-                draft.unused["key points"] += 1
+            if fault:
+                draft.note("wrong key point count", file, f"annotation {place}", fault)
     return used
+
+
+def _pose(annotation: _Annotation, skeleton: Skeleton | None) -> tuple[Pose | None, str]:
+    """An annotation's key points, and what is wrong with their number, if anything."""
+    parts = (part if isinstance(part, list) else [part or 0] for part in annotation.keypoints or ())
+    values = [value for part in parts for value in part]
+    count, rest = divmod(len(values), 3)
+    expected = len(skeleton.names) if skeleton else min(count + bool(rest), MAX_KEYPOINTS)
+    pose, fault = None, ""
+    if count and not rest and count <= expected:
+        pose = Pose((skeleton or Skeleton.numbered(count)).names[:count], values)
+    if len(values) != 3 * expected:
+        effect = "the last points are taken as unlabelled" if pose else "they are left out"
+        fault = (
+            f"has {len(values)} keypoints values, where {plural(expected, 'point')} take "
+            f"{3 * expected}; {effect}. Give x, y and visibility for each of the category's points."
+        )
+    return pose, fault
+
+
+def _shape(file: Path, annotation: _Annotation, pose: Pose | None) -> shapes.Shape:
+    outline = _outline(file, annotation)
+    if pose and pose.coordinates and not (outline or all((annotation.bbox or (0,) * 4)[2:])):
+        return shapes.around_points(pose)
+    corners = _corners(annotation, outline)
+    if not annotation.rotated_box:
+        return shapes.Shape(corners, outline, None, pose)
+    rotated = shapes.centred_rectangle(*annotation.rotated_box).rotated
+    ring = single_ring(outline)
+    # For other tools, the polygon of an object without a mask repeats its rotated box.
+    is_repeat = ring and rotated and len(ring) == 8 and math.dist(ring, rotated) < 0.01
+    return shapes.Shape(corners, None if is_repeat else outline, rotated, pose)
 
 
 def _track_id(annotation: _Annotation) -> int:
@@ -233,9 +304,10 @@ def _apply_cvat_rules(annotation: _Annotation, shape: shapes.Shape) -> shapes.Sh
     attributes = annotation.attributes
     if "occluded" in attributes and isinstance(shape.outline, RunLengths):
         annotation.iscrowd = shapes.box_flag(attributes) == BoxFlag.REGION
-    if shape.outline or not attributes.get("rotation"):
+    if shape.outline or shape.rotated or not attributes.get("rotation"):
         return shape
-    return shapes.rectangle(shape.corners, number(str(attributes["rotation"]), "rotation"))
+    degrees = number(str(attributes["rotation"]), "rotation")
+    return shapes.rectangle(shape.corners, degrees)._replace(pose=shape.pose)
 
 
 def _outline(file: Path, annotation: _Annotation) -> Outline | None:
@@ -280,7 +352,10 @@ def mask_box(mask: RunLengths) -> tuple[float, ...]:
 def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
     """Write `annotations/instances_<split>.json` for each split."""
     class_ids = _ids_to_write([data.class_ids.get(name) for name in data.classes], "class", lost)
-    categories = [{"id": id, "name": n} for id, n in zip(class_ids, data.classes, strict=True)]
+    categories = [
+        {"id": id, "name": name, **_skeleton_fields(data.skeleton)}
+        for id, name in zip(class_ids, data.classes, strict=True)
+    ]
     numbers = itertools.count(1)  # from 1: pycocotools treats annotation id 0 as unmatched
     for split, samples in by_split(data).items():
         ids = _ids_to_write([sample.source_id for sample in samples], "image", lost)
@@ -295,7 +370,7 @@ def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
             "annotations": [
                 {"id": next(numbers), "image_id": id, **annotation}
                 for id, sample in images
-                for annotation in _annotations(sample, class_ids)
+                for annotation in _annotations(sample, class_ids, data.skeleton)
             ],
         }
         # Escaped to ASCII, since pycocotools opens it in the system's encoding.
@@ -312,22 +387,43 @@ def _ids_to_write(source_ids: Sequence[Id | None], what: str, lost: LostCounts) 
     return list(range(1, len(source_ids) + 1))
 
 
-def _annotations(sample: Sample, class_ids: list[Id]) -> Iterator[dict[str, Any]]:
+def _skeleton_fields(skeleton: Skeleton | None) -> dict[str, object]:
+    if skeleton is None:
+        return {}
+    edges = [(start + 1, end + 1) for start, end in skeleton.edges]
+    stated = {"flip_idx": skeleton.flip_indices, "sigmas": skeleton.sigmas}
+    return {"keypoints": skeleton.names, "skeleton": edges} | {k: v for k, v in stated.items() if v}
+
+
+def _annotations(
+    sample: Sample, class_ids: list[Id], skeleton: Skeleton | None
+) -> Iterator[dict[str, Any]]:
     truth = sample.truth
     areas = masks.object_areas(truth.boxes, truth.outlines) if truth.areas is None else truth.areas
-    for (label, box, flag, outline, track), area in zip(
-        box_rows(sample), areas.tolist(), strict=True
-    ):
-        x0, y0, x1, y1 = box
-        yield {
-            "category_id": class_ids[label],
+    for row, area in zip(object_rows(sample, skeleton), areas.tolist(), strict=True):
+        x0, y0, x1, y1 = row.box
+        annotation = {
+            "category_id": class_ids[row.label],
             "bbox": [round(value, DECIMALS) for value in (x0, y0, x1 - x0, y1 - y0)],
             "area": area,
-            "iscrowd": int(flag == BoxFlag.REGION),
-            "segmentation": _segmentation(outline),
-            **({"ignore": 1} if flag == BoxFlag.DIFFICULT else {}),
-            **({} if track == NO_TRACK else {"track_id": track, "attributes": {"track_id": track}}),
+            "iscrowd": int(row.flag == BoxFlag.REGION),
+            "segmentation": _segmentation(row.outline),
         }
+        if row.flag == BoxFlag.DIFFICULT:
+            annotation["ignore"] = 1
+        if row.track != NO_TRACK:
+            annotation |= {"track_id": row.track, "attributes": {"track_id": row.track}}
+        # With CVAT's `rotation`, `bbox` would be the box before rotation: wrong for other tools.
+        if row.rotated:
+            annotation["rotated_box"] = [round(value, DECIMALS) for value in row.rotated]
+            if not row.outline:
+                annotation["segmentation"] = [[round(value, DECIMALS) for value in row.corners]]
+        if row.keypoints is not None:
+            flags = coco_visibility(row.keypoints).tolist()
+            points = zip(row.keypoints[:, :2].round(DECIMALS).tolist(), flags, strict=True)
+            annotation["keypoints"] = [value for point, flag in points for value in (*point, flag)]
+            annotation["num_keypoints"] = sum(map(bool, flags))
+        yield annotation
 
 
 def _segmentation(outline: Outline | None) -> object:
@@ -339,5 +435,10 @@ def _segmentation(outline: Outline | None) -> object:
 
 
 EXPORT = ExportFormat(
-    write, "images/{split}", (BoxFlag.DIFFICULT, BoxFlag.REGION), keeps_ids=True, keeps_tracks=True
+    write,
+    "images/{split}",
+    (BoxFlag.DIFFICULT, BoxFlag.REGION),
+    SHAPES,
+    keeps_ids=True,
+    keeps_tracks=True,
 )

@@ -10,7 +10,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from boxwood.data.dataset import SAMPLE_KINDS, Dataset, Sample, TaskName
-from boxwood.data.formats import box_table, class_writing, coco, cvat_writing, mot, voc, yolo
+from boxwood.data.formats import (
+    aerial,
+    box_table,
+    class_writing,
+    coco,
+    cvat_writing,
+    instance_writing,
+    label_studio_writing,
+    labelme_writing,
+    mot,
+    voc,
+    yolo_writing,
+)
 from boxwood.data.formats.exporting import NO_SPLIT, ExportFormat, LostCounts, fit_to_format
 from boxwood.data.formats.frames import split_sequences
 from boxwood.errors import OutputError, UsageError
@@ -29,10 +41,14 @@ log = logging.getLogger(__name__)
 _BOX_FORMATS = {
     "coco": coco.EXPORT,
     "voc": voc.EXPORT,
-    "yolo": yolo.EXPORT,
+    "yolo": yolo_writing.EXPORT,
     "cvat": cvat_writing.EXPORT,
     "csv": box_table.EXPORT,
     "mot": mot.EXPORT,
+    "labelme": labelme_writing.EXPORT,
+    "label-studio": label_studio_writing.EXPORT,
+    "dota": aerial.DOTA,
+    "masks": instance_writing.EXPORT,
 }
 _CLASS_FORMATS = {"folders": class_writing.FOLDERS, "csv": class_writing.TABLE}
 _LABEL_SUFFIXES = ".json", ".xml", ".csv", ".yaml", ".yml", ".ini", ".names"

@@ -5,22 +5,28 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from html import unescape
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from boxwood.data.formats import frames, shapes
-from boxwood.data.formats.draft import Draft, Entry, splits_in
+from boxwood.data.formats.draft import Draft, Entry, Pose, splits_in
+from boxwood.data.formats.grouping import LabelledPoints, LabelledShape, add_objects, named_points
 from boxwood.data.formats.matching import by_folder
 from boxwood.data.formats.parsing import attributes, declared_size, number, read_xml
-from boxwood.data.formats.shapes import LabelledShape, Mask, Shape
+from boxwood.data.formats.shapes import Mask, Shape
 from boxwood.data.formats.tree import Tree, starts_like
 from boxwood.data.names import standard_split
+from boxwood.data.skeletons import distinct_names
 from boxwood.io.pixels import check_size
 from boxwood.structures.detections import BoxFlag
+from boxwood.structures.keypoints import Skeleton
 
 _FRAME = re.compile(r"frame_(\d{1,9})", re.IGNORECASE)
+_SVG_ATTRIBUTE = re.compile(r'data-([\w-]{1,20})="([^"]*)"')
+_NODE_KEYS = {"node-id", "label-name"}
 
 _ShapeElements = list[tuple[Element, dict[str, str]]]  # shapes, with the attributes of their tracks
 
@@ -34,9 +40,36 @@ def find(tree: Tree) -> list[Path]:
 def read_file(draft: Draft, file: Path) -> None:
     """Read one export of a task or a project."""
     root = read_xml(file)
-    for label in root.iterfind("meta/*/labels/label"):
+    draft.boxes_can_rotate = True
+    labels = root.findall("meta/*/labels/label")
+    skeleton_names = set()
+    for label in labels:
         if not label.findtext("parent") and label.findtext("type") != "tag":
-            draft.add_class(shapes.class_name(label.findtext("name")))
+            draft.add_class(name := shapes.class_name(label.findtext("name")))
+            if label.findtext("type") == "skeleton":
+                skeleton_names.add(name)
+                draft.skeletons += _skeletons(label, labels)
+    _read_annotations(draft, file, root)
+    if skeleton_names:  # one that only gives other classes their points is no class itself
+        used = set(draft.keys[1::4])
+        kept = [n for n, label in draft.classes.items() if label in used or n not in skeleton_names]
+        draft.order_classes(kept)
+
+
+def _skeletons(label: Element, labels: list[Element]) -> list[Skeleton]:
+    """A label's skeleton, if it has points: they are its sublabels, and its edges are in SVG."""
+    parent, svg = label.findtext("name"), label.findtext("svg", "")
+    names = distinct_names(e.findtext("name", "") for e in labels if e.findtext("parent") == parent)
+    elements = [dict(_SVG_ATTRIBUTE.findall(element)) for element in svg.split("<")]
+    nodes = {str(number): name for number, name in enumerate(names, 1)}
+    nodes |= {e["node-id"]: unescape(e["label-name"]) for e in elements if e.keys() >= _NODE_KEYS}
+    index = {node: names.index(name) for node, name in nodes.items() if name in names}
+    ends = [(element.get("node-from", ""), element.get("node-to", "")) for element in elements]
+    edges = tuple((index[start], index[end]) for start, end in ends if {start, end} <= index.keys())
+    return [Skeleton(names, edges)] if names else []
+
+
+def _read_annotations(draft: Draft, file: Path, root: Element) -> None:
     if video := _source_video(draft, file, root):
         _read_video(draft, file, root, video)
         return
@@ -194,7 +227,7 @@ def _add_image(
 
 def _add_shapes(draft: Draft, entry_index: int, elements: _ShapeElements) -> None:
     entry = draft.entries[entry_index]
-    labelled = []
+    labelled: list[LabelledShape | LabelledPoints] = []
     for place, (element, inherited) in enumerate(elements, 1):
         with draft.reading(entry.file, f"{entry.unit} {place}"):
             declared = inherited | attributes(element)
@@ -202,22 +235,32 @@ def _add_shapes(draft: Draft, entry_index: int, elements: _ShapeElements) -> Non
             custom = _custom_attributes(element)
             track = shapes.track_id(declared.get("track_id", custom.get("track_id")))
             group = None if declared.get("group_id", "0") == "0" else declared["group_id"]
-            for shape in _shapes(draft, entry_index, place, element.tag, declared):
-                labelled.append(
-                    LabelledShape(name, shape, place, shapes.box_flag(custom), group, track)
-                )
-    shapes.add_shapes(draft, entry_index, labelled)
+            common = place, shapes.box_flag(custom), group, track
+            if element.tag == "skeleton":
+                labelled.append(LabelledPoints(name, _pose(element), *common, is_skeleton=True))
+            elif element.tag == "points":
+                pose = named_points(name, _points(declared), _visibility(declared))
+                labelled.append(LabelledPoints(name, pose, *common))
+            elif shape := _shape(element.tag, declared, entry.size):
+                labelled.append(LabelledShape(name, shape, *common))
+            else:
+                shapes.skip(draft, entry_index, place, element.tag)
+    add_objects(draft, entry_index, labelled)
 
 
-def _shapes(
-    draft: Draft, entry_index: int, place: int, kind: str, declared: dict[str, str]
-) -> list[Shape]:
-    if kind == "points":
-        return shapes.points(draft, entry_index, place, _points(declared))
-    if shape := _shape(kind, declared, draft.entries[entry_index].size):
-        return [shape]
-    shapes.skip(draft, entry_index, place, kind)
-    return []
+def _pose(skeleton: Element) -> Pose:
+    nodes = [attributes(node) for node in skeleton.iterfind("points")]
+    values: list[float] = []
+    for node in nodes:
+        point = _points(node)[:2]
+        values += (*point, _visibility(node)) if point else (0, 0, 0)
+    return Pose(distinct_names(node.get("label", "") for node in nodes), values)
+
+
+def _visibility(declared: dict[str, str]) -> int:
+    if _is_outside(declared):
+        return 0
+    return 1 if declared.get("occluded", "0").lower() in ("1", "true") else 2
 
 
 def _shape(kind: str, declared: dict[str, str], size: tuple[int, int] | None) -> Shape | None:

@@ -1,10 +1,10 @@
 """Writing CVAT XML 1.1: tracks for one tracked sequence, and otherwise images with shapes."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 
@@ -12,23 +12,26 @@ from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats.exporting import (
     ExportFormat,
     LostCounts,
+    ObjectRow,
     add_texts,
-    box_rows,
     by_split,
+    count_lost_skeleton,
     format_number,
-    ring_for_box,
+    mask_patch,
+    object_rows,
     write_xml,
 )
 from boxwood.data.formats.frames import split_sequences
 from boxwood.structures import masks
-from boxwood.structures.detections import NO_TRACK, BoxFlag
-from boxwood.structures.outlines import Outline, RunLengths
+from boxwood.structures.detections import NO_TRACK, SHAPES, BoxFlag
+from boxwood.structures.keypoints import Skeleton
 
 _FLAGS = {BoxFlag.DIFFICULT: "difficult", BoxFlag.REGION: "iscrowd"}
 
 
 def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
     """Write `annotations.xml`."""
+    count_lost_skeleton(data, lost, keeps_edges=True)
     root = Element("annotations")
     add_texts(root, version="1.1")
     if frames := _tracked_frames(data):
@@ -41,7 +44,7 @@ def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
 def _tracked_frames(data: Dataset) -> list[Sample]:
     """The frames in order, if they are one whole video that CVAT's tracks can express; else []."""
     sequences = list(split_sequences(data).values()) if data.has_tracks else []
-    if len(sequences) != 1 or max(sequences[0]) != len(data) - 1:
+    if data.skeleton or len(sequences) != 1 or max(sequences[0]) != len(data) - 1:
         return []
     if len({(sample.width, sample.height) for sample in data}) > 1:
         return []
@@ -66,7 +69,7 @@ def _write_video(root: Element, data: Dataset, frames: list[Sample], lost: LostC
     lost["image ids; left out"] += sum(sample.source_id is not None for sample in frames)
     tracks: dict[int, dict[int, Element]] = defaultdict(dict)
     for frame, sample in enumerate(frames):
-        for track, shape in _shapes(sample, data.classes, lost):
+        for track, shape in _shapes(sample, data):
             shape.attrib.update(frame=str(frame), keyframe="1", outside="0")
             tracks[track][frame] = shape
     for track, by_frame in sorted(tracks.items()):
@@ -94,7 +97,7 @@ def _write_images(root: Element, data: Dataset, lost: LostCounts) -> None:
             lost["image ids; numbered from 0"] += sample.source_id not in (None, frame)
             image = SubElement(root, "image", id=str(frame), name=Path(sample.name).name)
             image.attrib.update(subset=split, width=str(sample.width), height=str(sample.height))
-            for track, shape in _shapes(sample, data.classes, lost):
+            for track, shape in _shapes(sample, data):
                 if track != NO_TRACK:
                     SubElement(shape, "attribute", name="track_id").text = str(track)
                 image.append(shape)
@@ -113,44 +116,93 @@ def _write_labels(parent: Element, data: Dataset, *, are_tracks: bool) -> None:
         attributes = SubElement(label, "attributes")
         for title, fields in declared.items():
             add_texts(SubElement(attributes, "attribute"), name=title, mutable=are_tracks, **fields)
+    if data.skeleton:
+        _write_skeleton_label(labels, _skeleton_label(data), data.skeleton)
 
 
-def _shapes(
-    sample: Sample, classes: tuple[str, ...], lost: LostCounts
-) -> Iterator[tuple[int, Element]]:
-    """Each shape's track id and element. A mask follows its box, in a group of the two."""
-    for group, (label, box, flag, outline, track) in enumerate(box_rows(sample), 1):
-        mask = _mask_attributes(outline, sample)
-        common = {"label": classes[label], "occluded": "0", "z_order": "0"}
-        if mask:
-            common["group_id"] = str(group)
-        if ring := ring_for_box(outline, box):
-            pairs = zip(map(format_number, ring[::2]), map(format_number, ring[1::2]), strict=True)
-            shape = Element("polygon", common, points=";".join(map(",".join, pairs)))
-        else:
-            lost["split or ill-fitting outlines; only boxes written"] += bool(outline and not mask)
-            xtl, ytl, xbr, ybr = map(format_number, box)
-            shape = Element("box", common, xtl=xtl, ytl=ytl, xbr=xbr, ybr=ybr)
-        if flag in _FLAGS:
-            SubElement(shape, "attribute", name=_FLAGS[flag]).text = "true"
-        yield track, shape
-        if mask:
-            yield track, Element("mask", common | mask)
+def _write_skeleton_label(labels: Element, name: str, skeleton: Skeleton) -> None:
+    """CVAT draws a skeleton's nodes in SVG of 100 by 100 units. Here they stand in a circle."""
+    turns = np.linspace(0, 2 * np.pi, len(skeleton.names), endpoint=False)
+    xs, ys = ([f"{50 + 40 * value:.2f}" for value in axis(turns)] for axis in (np.sin, np.cos))
+    drawing = []
+    for start, end in skeleton.edges:
+        ids = {"data-type": "edge", "data-node-from": str(start + 1), "data-node-to": str(end + 1)}
+        drawing.append(Element("line", ids, x1=xs[start], y1=ys[start], x2=xs[end], y2=ys[end]))
+    for index, point in enumerate(skeleton.names):
+        ids = dict.fromkeys(["data-element-id", "data-node-id"], str(index + 1))
+        ids |= {"data-type": "element node", "data-label-name": point}
+        drawing.append(Element("circle", ids, r="0.75", cx=xs[index], cy=ys[index]))
+    svg = "\n".join(tostring(one, "unicode", short_empty_elements=False) for one in drawing)
+    add_texts(SubElement(labels, "label"), name=name, type="skeleton", attributes="", svg=svg)
+    for point in skeleton.names:
+        label = SubElement(labels, "label")
+        add_texts(label, name=point, type="points", attributes="", parent=name)
 
 
-def _mask_attributes(outline: Outline | None, sample: Sample) -> dict[str, str]:
-    """A mask's bounding box, and its runs along that box's rows. Empty if there is no such mask."""
-    if not isinstance(outline, RunLengths):
-        return {}
-    try:
-        edges = masks.edges_of(outline, (sample.width, sample.height))
-    except ValueError:  # it was made for an image of another size
-        return {}
-    x0, y0, x1, y1 = box = masks.extent(edges, sample.height)
-    pixels = masks.window(edges, sample.height, box).ravel()
-    runs = masks.counts_of(np.flatnonzero(np.diff(pixels, prepend=False)), (x1 - x0, y1 - y0))
-    place = {"left": str(x0), "top": str(y0), "width": str(x1 - x0), "height": str(y1 - y0)}
-    return {"rle": ", ".join(map(str, runs)), **place} if len(edges) else {}
+def _skeleton_label(data: Dataset) -> str:
+    """A label of CVAT has either skeletons or other shapes, so skeletons need their own."""
+    name = "skeleton"
+    while name in data.classes:
+        name += "_"
+    return name
 
 
-EXPORT = ExportFormat(write, "images/{split}", tuple(_FLAGS), keeps_ids=True, keeps_tracks=True)
+def _shapes(sample: Sample, data: Dataset) -> Iterator[tuple[int, Element]]:
+    """Each shape's track id and element. The shapes of one object are a group."""
+    for group, row in enumerate(object_rows(sample, data.skeleton), 1):
+        parts = [*_parts(row, sample)]
+        for part in parts:
+            part.attrib.update(label=data.classes[row.label], occluded="0")
+            if row.flag in _FLAGS:
+                SubElement(part, "attribute", name=_FLAGS[row.flag]).text = "true"
+        if data.skeleton and row.labelled_points(data.skeleton):
+            parts.append(_skeleton(row, data.skeleton, _skeleton_label(data)))
+        for part in parts:
+            part.set("z_order", "0")
+            if len(parts) > 1:
+                part.set("group_id", str(group))
+            yield (NO_TRACK if part.tag == "skeleton" else row.track), part
+
+
+def _parts(row: ObjectRow, sample: Sample) -> Iterator[Element]:
+    patch = mask_patch(row.outline, sample)
+    if patch or row.needs_box(None):
+        yield _box(row.box)
+    if row.rotated:
+        x, y, width, height, degrees = row.rotated
+        box = _box([x - width / 2, y - height / 2, x + width / 2, y + height / 2])
+        box.set("rotation", format_number(degrees % 360))
+        yield box
+    for ring in row.rings:
+        yield Element("polygon", points=_format_points(ring))
+    if patch:  # its runs go along the rows of its own box
+        x0, y0, x1, y1 = patch.box
+        changes = np.flatnonzero(np.diff(patch.pixels.ravel(), prepend=False))
+        runs = ", ".join(map(str, masks.counts_of(changes, (x1 - x0, y1 - y0))))
+        place = {"left": str(x0), "top": str(y0), "width": str(x1 - x0), "height": str(y1 - y0)}
+        yield Element("mask", {"rle": runs, **place})
+
+
+def _box(corners: Sequence[float]) -> Element:
+    xtl, ytl, xbr, ybr = map(format_number, corners)
+    return Element("box", xtl=xtl, ytl=ytl, xbr=xbr, ybr=ybr)
+
+
+def _skeleton(row: ObjectRow, skeleton: Skeleton, label: str) -> Element:
+    element = Element("skeleton", label=label)
+    points = {name: point for name, *point in row.labelled_points(skeleton)}
+    for name in skeleton.names:
+        x, y, visibility = points.get(name, (*row.box[:2], 0))
+        state = {"outside": str(int(visibility == 0)), "occluded": str(int(visibility == 1))}
+        SubElement(element, "points", {"label": name, **state}, points=_format_points((x, y)))
+    return element
+
+
+def _format_points(values: Sequence[float]) -> str:
+    pairs = zip(map(format_number, values[::2]), map(format_number, values[1::2]), strict=True)
+    return ";".join(map(",".join, pairs))
+
+
+EXPORT = ExportFormat(
+    write, "images/{split}", tuple(_FLAGS), SHAPES, keeps_ids=True, keeps_tracks=True
+)

@@ -81,6 +81,12 @@ class Pose(NamedTuple):
     names: tuple[str, ...]
     values: Sequence[float]  # x, y and COCO's visibility of each: 0 absent, 1 occluded, 2 visible
 
+    @property
+    def coordinates(self) -> list[float]:
+        """x0, y0, x1, y1 and so on, of the points that are labelled."""
+        starts = (n for n in range(0, len(self.values), 3) if self.values[n + 2] > 0)
+        return [value for start in starts for value in self.values[start : start + 2]]
+
 
 class Draft:
     """The images, boxes and problems that a reader has found. `build_dataset` checks them.

@@ -1,19 +1,26 @@
 """What the format writers share: what a format can hold, and fitting a data set to it."""
 
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxwood.data.dataset import SAMPLE_KINDS, Dataset, Sample
 from boxwood.data.formats.draft import enclosing
+from boxwood.data.label_checks import is_damaged
+from boxwood.data.skeletons import reorder_keypoints
 from boxwood.errors import DataError
-from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, BoxFlag
-from boxwood.structures.outlines import Outline, Polygons
+from boxwood.structures import masks, rotated
+from boxwood.structures.detections import EVERY_CLASS, NO_TRACK, SHAPE_NOUNS, SHAPES, BoxFlag, Shape
+from boxwood.structures.keypoints import Keypoints, Skeleton, coco_visibility, is_labelled
+from boxwood.structures.outlines import Outline, Polygons, Rings, RunLengths
 
 DECIMALS = 9  # of a pixel: keeps every digit that a tool wrote, and drops rounding noise
 NO_SPLIT = "default"  # CVAT's word for it
@@ -30,6 +37,7 @@ class ExportFormat:
     write: Callable[[Dataset, Path, LostCounts], None]
     images: str  # their folder; {split} stands for a split's name
     flags: tuple[BoxFlag, ...] = ()  # those that it can express
+    shapes: tuple[Shape, ...] = ()  # those that it can hold
     keeps_ids: bool = False
     keeps_tracks: bool = False
     lists_classes: bool = True  # it has a class list, so a class without boxes is kept
@@ -58,6 +66,11 @@ def fit_to_format(data: Dataset, export: ExportFormat, lost: LostCounts) -> Data
         if BoxFlag.DIFFICULT not in export.flags:
             difficult = int((truth.flags == BoxFlag.DIFFICULT).sum())
             lost["difficult flags; written as ordinary objects"] += difficult
+        if truth.outlines and "masks" in export.shapes:
+            outlines = tuple(None if is_damaged(one, sample) else one for one in truth.outlines)
+            damaged = sum(old is not new for old, new in zip(truth.outlines, outlines, strict=True))
+            lost["masks that do not fit their images; left out"] += damaged
+            truth = replace(truth, outlines=outlines)
         if not export.keeps_tracks:
             lost["track ids; left out"] += int((truth.track_ids != NO_TRACK).sum())
         return replace(sample, truth=truth[~dropped])
@@ -73,6 +86,7 @@ def fit_to_format(data: Dataset, export: ExportFormat, lost: LostCounts) -> Data
         used = {label for sample in data for label in sample.labels.tolist()}
         noun = "boxes" if SAMPLE_KINDS[data.task].has_boxes else "images"
         lost[f"classes without {noun}; left out"] += len({*range(len(data.classes))} - used)
+    count_lost_shapes(data, (shape for shape in SHAPES if shape not in export.shapes), lost)
     lost["masks of defects; left out"] += sum(len(sample.masks) for sample in data)
     lost["flags that an image is a crop; left out"] += sum(s.is_crop for s in data)
     return data.with_samples({sample.name: fit(sample) for sample in data})
@@ -92,17 +106,83 @@ def by_split(data: Dataset) -> dict[str, list[Sample]]:
     return parts
 
 
-def box_rows(sample: Sample) -> Iterator[tuple[int, list[float], BoxFlag, Outline | None, int]]:
-    """Each box's label, corners, flag, outline and track id."""
+class MaskPatch(NamedTuple):
+    """A mask within its own bounding box."""
+
+    box: tuple[int, int, int, int]
+    pixels: NDArray[np.bool_]
+
+
+class ObjectRow(NamedTuple):
+    """One object, as plain values."""
+
+    label: int
+    box: list[float]  # x0, y0, x1, y1
+    flag: BoxFlag
+    outline: Outline | None = None
+    track: int = NO_TRACK
+    rotated: list[float] | None = None  # centre x, centre y, width, height, degrees
+    keypoints: Keypoints | None = None  # (K, 3) with zeros for an unlabelled point
+
+    @property
+    def corners(self) -> list[float]:
+        """x and y of the four corners of its rotated box, or else of its upright one."""
+        if self.rotated:
+            return list(rotated.corners(np.array([self.rotated])).ravel().tolist())
+        x0, y0, x1, y1 = self.box
+        return [x0, y0, x1, y0, x1, y1, x0, y1]
+
+    @property
+    def rings(self) -> Rings:
+        """Its polygons, if its outline has any."""
+        return self.outline.rings if isinstance(self.outline, Polygons) else ()
+
+    def needs_box(self, patch: MaskPatch | None) -> bool:
+        """Whether its other shapes, with this mask, fail to give its upright box."""
+        points = patch.box if patch else [value for ring in self.rings for value in ring]
+        if not points:
+            return not self.rotated
+        return math.dist(enclosing(points), self.box) > 10.0**-DECIMALS
+
+    def labelled_points(self, skeleton: Skeleton | None) -> list[tuple[str, float, float, int]]:
+        """The name, x, y and COCO's visibility of each key point that is labelled."""
+        if self.keypoints is None or skeleton is None:
+            return []
+        flags = coco_visibility(self.keypoints).tolist()
+        points = zip(skeleton.names, self.keypoints.tolist(), flags, strict=True)
+        return [(name, x, y, flag) for name, (x, y, _), flag in points if flag]
+
+
+def object_rows(sample: Sample, skeleton: Skeleton | None = None) -> Iterator[ObjectRow]:
+    """Each object of an image. Given a skeleton, each has all of its key points."""
     truth = sample.truth
-    return zip(
+    absent: list[Any] = [None] * len(truth)
+    rotated_boxes = keypoints = absent
+    if truth.rotated_boxes is not None:
+        rotated_boxes = [None if math.isnan(r[0]) else r for r in truth.rotated_boxes.tolist()]
+    if skeleton:
+        points = np.zeros((len(truth), 0, 3)) if truth.keypoints is None else truth.keypoints
+        points = np.where(is_labelled(points)[..., None], points, 0)
+        keypoints = [*reorder_keypoints(points, skeleton.names, skeleton)]
+    return map(
+        ObjectRow,
         truth.labels.tolist(),
         truth.boxes.tolist(),
         map(BoxFlag, truth.flags.tolist()),
-        truth.outlines or [None] * len(truth),
+        truth.outlines or absent,
         truth.track_ids.tolist(),
-        strict=True,
+        rotated_boxes,
+        keypoints,
     )
+
+
+def mask_patch(outline: Outline | None, sample: Sample) -> MaskPatch | None:
+    """The pixels of an outline that is a mask. None for any other, and for an empty one."""
+    if not isinstance(outline, RunLengths):
+        return None
+    edges = masks.edges_of(outline, (sample.width, sample.height))
+    box = masks.extent(edges, sample.height)
+    return MaskPatch(box, masks.window(edges, sample.height, box)) if len(edges) else None
 
 
 def single_ring(outline: Outline | None) -> tuple[float, ...] | None:
@@ -110,12 +190,26 @@ def single_ring(outline: Outline | None) -> tuple[float, ...] | None:
     return outline.rings[0] if isinstance(outline, Polygons) and len(outline.rings) == 1 else None
 
 
-def ring_for_box(outline: Outline | None, box: list[float]) -> tuple[float, ...] | None:
-    """The polygon, if it can be written in place of the box and give the same box back."""
-    ring = single_ring(outline)
-    if ring and all(abs(a - b) < 10**-DECIMALS for a, b in zip(enclosing(ring), box, strict=True)):
-        return ring
-    return None
+def count_lost_shapes(
+    data: Dataset, shapes: Iterable[Shape], lost: LostCounts, where: str = ""
+) -> None:
+    """Count the objects that have these shapes, which are not written."""
+    for shape in shapes:
+        count = sum(int(sample.truth.has_shape(shape).sum()) for sample in data)
+        lost[f"{SHAPE_NOUNS[shape]}{where}; left out"] += count
+
+
+def count_lost_skeleton(
+    data: Dataset, lost: LostCounts, *, keeps_edges: bool = False, keeps_flips: bool = False
+) -> None:
+    """Count what the skeleton has besides its names, for a format that does not keep it."""
+    if skeleton := data.skeleton:
+        by_names = Skeleton(skeleton.names).mirrored_order()
+        lost["the key points' sigmas; left out"] += len(skeleton.sigmas)
+        if not keeps_edges:
+            lost["the lines between key points; left out"] += len(skeleton.edges)
+        if not keeps_flips and skeleton.mirrored_order() != by_names:
+            lost["the key points' flip_idx; left out"] += len(skeleton.flip_indices)
 
 
 def format_number(value: float, decimals: int = DECIMALS) -> str:
@@ -129,7 +223,7 @@ def write_text(path: Path, text: str) -> None:
     path.write_text(text, encoding="utf-8", newline="")
 
 
-def add_texts(parent: ElementTree.Element, **children: object) -> None:
+def add_texts(parent: ElementTree.Element, /, **children: object) -> None:
     """Give an XML element children that hold these values as text."""
     for tag, value in children.items():
         ElementTree.SubElement(parent, tag).text = str(value)

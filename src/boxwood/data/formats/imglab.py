@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from boxwood.data.formats.draft import Draft, Entry, splits_in
+from boxwood.data.formats.draft import Draft, Entry, Pose, splits_in
 from boxwood.data.formats.parsing import attributes, declared_size, number, read_xml
 from boxwood.data.formats.shapes import box_flag
 from boxwood.data.formats.tree import Tree, starts_like
+from boxwood.data.skeletons import distinct_names
 
 _BOX_KEYS = ("left", "top", "width", "height")
 _FILE = re.compile(r"(<image file=')([^\n<>]{0,4096}?)('(?: \w+='[^'\n]*')*\s*/?>)")
@@ -50,5 +51,14 @@ def _read_image(draft: Draft, file: Path, image: Element) -> None:
             fields = attributes(box)
             x, y, width, height = (number(fields.get(key), key) for key in _BOX_KEYS)
             label = box.findtext("label", "").strip() or "object"
-            draft.add_box(index, label, (x, y, x + width, y + height), place, box_flag(fields))
-            draft.unused["key points"] += box.find("part") is not None
+            corners = x, y, x + width, y + height
+            draft.add_box(index, label, corners, place, box_flag(fields), pose=_parts(box))
+
+
+def _parts(box: Element) -> Pose | None:
+    """A box's landmarks. dlib gives the pixels that they lie in."""
+    parts = [attributes(part) for part in box.iterfind("part")]
+    values = []
+    for part in parts:
+        values += [number(part.get("x"), "x") + 0.5, number(part.get("y"), "y") + 0.5, 2]
+    return Pose(distinct_names(part.get("name", "") for part in parts), values) if parts else None

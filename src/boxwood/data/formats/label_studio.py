@@ -1,23 +1,19 @@
 """Label Studio JSON, JSON-MIN and CSV: a list of tasks, or one file per task."""
 
-import json
 import posixpath
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, quote, unquote, urlsplit
-from xml.etree.ElementTree import Element, SubElement
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import msgspec
 import numpy as np
 
-from boxwood.data.dataset import Sample
 from boxwood.data.formats import shapes
 from boxwood.data.formats.draft import Draft, Entry, choose_class_field, splits_in
-from boxwood.data.formats.exporting import box_rows, write_text, write_xml
+from boxwood.data.formats.grouping import LabelledPoints, LabelledShape, add_objects, named_points
 from boxwood.data.formats.parsing import read_csv, read_json
 from boxwood.data.formats.shapes import Mask, Shape
 from boxwood.data.formats.tree import Tree, first_record, json_fits, starts_like
@@ -36,6 +32,7 @@ _NOT_SHAPES = ("choices", "textarea", "rating", "taxonomy", "number", "datetime"
 class _Result(msgspec.Struct):
     type: str = ""
     id: str | int | None = None
+    parent_id: str | int | None = msgspec.field(default=None, name="parentID")  # of its region
     value: dict[str, Any] = {}
     from_name: str = ""  # the control that made it
     to_name: str = ""  # the image that it is on
@@ -100,6 +97,7 @@ def _is_import_file(file: Path) -> bool:
 
 def read_file(draft: Draft, file: Path) -> None:
     """Read one export, or the file of one task."""
+    draft.boxes_can_rotate = True
     for place, task in _tasks(file):
         with draft.reading(file, f"task {place}"):
             _read_task(draft, file, place, msgspec.convert(task, _Task, strict=False))
@@ -208,20 +206,27 @@ def _add_results(draft: Draft, image: int, results: list[_Result]) -> None:
             by_region[result.id].append(result)
         else:
             entry.tags += tuple((result.from_name, name) for name in _choices(result))
+    parents = {result.parent_id for result in results} - {None}
+    labelled: list[LabelledShape | LabelledPoints] = []
     for place, result in enumerate(results, 1):
         with draft.reading(entry.file, f"{entry.unit} {place}"):
             if (kind := result.type.removesuffix("labels")) in _SHAPES:
                 label = _region_class(draft, by_region.get(result.id or "") or [result], result)
                 value = msgspec.convert(result.value, _Value, strict=False)
-                for corners, outline in _shapes(draft, image, place, kind, value):
-                    if label == IGNORED:
-                        draft.add_box(image, None, corners, place, BoxFlag.REGION)
-                    else:
-                        draft.add_box(image, label, corners, place, outline=outline)
+                shape = _shape(kind, value, entry.size)
+                group = result.id if result.id in parents else result.parent_id
+                if kind == "keypoint":
+                    pose = named_points(label, shape.corners[:2])
+                    labelled.append(LabelledPoints(label, pose, place, group=group))
+                elif label == IGNORED:
+                    draft.add_box(image, None, shape.corners, place, BoxFlag.REGION)
+                else:
+                    labelled.append(LabelledShape(label, shape, place, group=group))
             elif not result.type:
                 raise ValueError("has no type, or no class. Export it again as JSON.")
             elif kind and kind not in _NOT_SHAPES:
                 shapes.skip(draft, image, place, kind)
+    add_objects(draft, image, labelled)
 
 
 def _choices(result: _Result) -> list[str]:
@@ -261,8 +266,7 @@ def _image_names(data: dict[str, Any]) -> dict[str, str]:
     return names
 
 
-def _shapes(draft: Draft, image: int, place: int, kind: str, value: _Value) -> list[Shape]:
-    size = draft.entries[image].size
+def _shape(kind: str, value: _Value, size: tuple[int, int] | None) -> Shape:
     if size is None and (value.rotation or kind in ("keypoint", "brush")):
         raise ValueError("needs original_width and original_height. Export it again.")
     scale_x, scale_y = (side / 100 for side in size or (1, 1))
@@ -273,17 +277,17 @@ def _shapes(draft: Draft, image: int, place: int, kind: str, value: _Value) -> l
         return x * scale_x, y * scale_y
 
     if kind == "polygon":
-        return [shapes.polygon([side for point in value.points for side in pixels(*point)])]
+        return shapes.polygon([side for point in value.points for side in pixels(*point)])
     if kind == "brush" and size:
         draw = partial(_decode_brush, bytes(value.rle), *size)
-        return [Shape(shapes.extent(draw()), shapes.LazyMask(size[1], size[0], draw))]
+        return Shape(shapes.extent(draw()), shapes.LazyMask(size[1], size[0], draw))
     x, y = pixels(value.x, value.y)
     if kind == "keypoint":
-        return shapes.points(draft, image, place, (x, y))
+        return Shape((x, y, x, y))
     if kind == "ellipse":
-        return [shapes.ellipse(x, y, *pixels(value.radius_x, value.radius_y), value.rotation)]
+        return shapes.ellipse(x, y, *pixels(value.radius_x, value.radius_y), value.rotation)
     width, height = pixels(value.width, value.height)
-    return [shapes.rectangle((x, y, x + width, y + height), value.rotation, (x, y))]
+    return shapes.rectangle((x, y, x + width, y + height), value.rotation, (x, y))
 
 
 def _decode_brush(packed: bytes, width: int, height: int) -> Mask:
@@ -312,53 +316,3 @@ def _decode_brush(packed: bytes, width: int, height: int) -> Mask:
             mask[start // 4 : (start + run) // 4] = take(word) > 0
             start += run
     return mask.reshape(height, width)
-
-
-def write_tasks(
-    path: Path, samples: Sequence[Sample], classes: Sequence[str], teacher: str
-) -> None:
-    """Write tasks with the labels as predictions. The data set is the root of local storage."""
-    tasks = [
-        {
-            "data": {"image": f"/data/local-files/?d={quote(sample.name)}"},
-            "predictions": [
-                {"model_version": teacher, "result": _predicted_results(sample, classes)}
-            ],
-        }
-        for sample in samples
-    ]
-    write_text(path, json.dumps(tasks))
-
-
-def write_interface(path: Path, classes: Sequence[str]) -> None:
-    """Write the XML labelling interface that goes with `write_tasks`."""
-    view = Element("View")
-    SubElement(view, "Image", name="image", value="$image", zoom="true")
-    labels = SubElement(view, "RectangleLabels", name="label", toName="image")
-    for name in classes:
-        SubElement(labels, "Label", value=name)
-    SubElement(labels, "Label", value=IGNORED, background="gray")
-    write_xml(path, view)
-
-
-def _predicted_results(sample: Sample, classes: Sequence[str]) -> list[dict[str, Any]]:
-    scale_x, scale_y = 100 / sample.width, 100 / sample.height
-    return [
-        {
-            "id": f"box{number}",
-            "type": "rectanglelabels",
-            "from_name": "label",
-            "to_name": "image",
-            "original_width": sample.width,
-            "original_height": sample.height,
-            "value": {
-                "x": x0 * scale_x,
-                "y": y0 * scale_y,
-                "width": min((x1 - x0) * scale_x, 100),
-                "height": min((y1 - y0) * scale_y, 100),
-                "rotation": 0,
-                "rectanglelabels": [classes[label] if flag == BoxFlag.OBJECT else IGNORED],
-            },
-        }
-        for number, (label, (x0, y0, x1, y1), flag, *_) in enumerate(box_rows(sample))
-    ]

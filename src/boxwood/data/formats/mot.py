@@ -14,8 +14,8 @@ from boxwood.data.formats.exporting import (
     NO_SPLIT,
     ExportFormat,
     LostCounts,
-    box_rows,
     by_split,
+    object_rows,
     write_text,
 )
 from boxwood.data.formats.frames import number_frames, split_sequences
@@ -252,9 +252,9 @@ def _source_rate(sample: Sample, data: Dataset) -> float | None:
 
 def _format_rows(by_frame: dict[int, Sample]) -> Iterator[str]:
     for frame, sample in by_frame.items():
-        for label, box, flag, _, track in box_rows(sample):
-            is_scored, visibility = flag == BoxFlag.OBJECT, 1
-            yield format_mot_row(frame, track, box, is_scored, label + 1, visibility)
+        for row in object_rows(sample):
+            is_scored, visibility = row.flag == BoxFlag.OBJECT, 1
+            yield format_mot_row(frame, row.track, row.box, is_scored, row.label + 1, visibility)
 
 
 EXPORT = ExportFormat(

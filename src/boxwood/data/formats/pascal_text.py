@@ -1,18 +1,20 @@
 """PASCAL 1.00 text, as in Penn-Fudan and INRIA Person: one file per image."""
 
 import re
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from boxwood.data.formats.draft import Draft, Entry
+from boxwood.data.formats.matching import read_size
 from boxwood.data.formats.parsing import number
 from boxwood.data.formats.shapes import LazyMask, Mask, png_values
 from boxwood.data.formats.tree import Tree
 from boxwood.data.formats.voc import edges
 from boxwood.data.text import read_lines
-from boxwood.errors import LabelError
+from boxwood.errors import LabelError, PictureError
 from boxwood.runtime.text import plural
 
 _CORNER = r"\(([^(),]*),([^(),]*)\)"
@@ -71,6 +73,8 @@ def _mask(draft: Draft, entry: Entry, line: str) -> LazyMask | None:
         return None
     draft.label_files.append(path)
     shape = entry.size[::-1]
+    with suppress(PictureError):  # a damaged mask is reported when it is used
+        shape = read_size(path)[1::-1]
     return LazyMask(*shape, partial(_load_object_mask, path, value, shape))
 
 

@@ -6,13 +6,16 @@ import os
 from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
 from boxwood.data.dataset import Dataset, Sample
-from boxwood.data.formats.coco import Category, Id, Image, Mask, class_names, mask_box
+from boxwood.data.formats.coco import Category, Id, Image, class_names, mask_box
+from boxwood.data.formats.detection_shapes import ShapeFields, with_shapes
+from boxwood.data.formats.draft import enclosing
 from boxwood.data.formats.parsing import number, read_csv, read_json
 from boxwood.data.formats.writing import CSV_COLUMNS
 from boxwood.data.names import shared_ending
@@ -21,22 +24,20 @@ from boxwood.errors import DataError, LabelError
 from boxwood.io.names import frame_name
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.structures.detections import Detections
-from boxwood.structures.outlines import RunLengths
 
 log = logging.getLogger(__name__)
 
 _Box = tuple[float, float, float, float]
-_Row = tuple[str, str, float, Sequence[float], Mask | None]  # image, class, score, corners, mask
+_Row = tuple[str, str, float, Sequence[float], ShapeFields]  # image, class, score, corners
 
 
-class _Result(msgspec.Struct, gc=False):
-    bbox: _Box
+class _Result(ShapeFields, gc=False):
     score: float
+    bbox: _Box | None = None  # results with masks or key points may lack it
     image_id: Id | None = None
     category_id: Id | None = None
     file_name: str | None = None
     category_name: str | None = None
-    segmentation: Mask | list[object] | None = None  # polygons are not read
     frame: int | None = None
 
 
@@ -46,11 +47,10 @@ class _Results(msgspec.Struct):
     categories: list[Category] = []
 
 
-class _Detection(msgspec.Struct, gc=False):
+class _Detection(ShapeFields, gc=False):
     name: str = msgspec.field(name="class")
     score: float
     box: _Box
-    segmentation: Mask | None = None
 
 
 class _Line(msgspec.Struct):
@@ -81,21 +81,23 @@ def read_predictions(
             raise LabelError(f"{file}: predictions must be a .json (COCO), .csv or .jsonl file.")
     values: dict[str, array[float]] = defaultdict(lambda: array("d"))
     predicted: dict[str, int] = {}
-    masks: dict[str, list[RunLengths]] = defaultdict(list)
-    for image_name, name, score, corners, mask in rows:
-        if mask:
-            masks[image_name].append(RunLengths(*mask.size, mask.counts))
-            try:
-                mask_box(masks[image_name][-1])
-            except ValueError as error:
-                errors.append(f"{image_name}: {error}.")
+    shapes: dict[str, list[ShapeFields]] = defaultdict(list)
+    for image_name, name, score, corners, fields in rows:
+        if fields.has_shapes:
+            shapes[image_name].append(fields)
         values[image_name].extend((*corners, score, predicted.setdefault(name, len(predicted))))
     tables = {image_name: np.reshape(flat, (-1, 6)) for image_name, flat in values.items()}
+    by_image = {}
     for image_name, table in tables.items():
         if not np.isfinite(table).all() or (table[:, 2:4] < table[:, :2]).any():
             errors.append(f"{image_name}: a box has a negative size, or a value is not finite.")
-        if masks and len(masks[image_name]) != len(table):
-            errors.append(f"{image_name}: some detections have no mask. Give one to all or none.")
+        found = Detections(table[:, :4], table[:, 4], table[:, 5].astype(np.int64))
+        try:
+            by_image[image_name] = with_shapes(found, shapes[image_name])
+        except ValueError as error:
+            errors.append(f"{image_name}: {error}.")
+    if len({tuple(name for name, _, _ in one.fields()) for one in by_image.values()}) > 1:
+        errors.append("some images have no masks, rotated boxes or key points. Give all the same.")
     matches = _match_images(list(tables), dataset, errors)
     if errors:
         shown = "".join(f"\n  {message}" for message in list(dict.fromkeys(errors))[:10])
@@ -106,12 +108,11 @@ def read_predictions(
     names = [_known_class(name, dataset.classes) for name in predicted]
     classes = tuple(dict.fromkeys([*dataset.classes, *names]))
     labels = np.array([classes.index(name) for name in names], np.int64)
-    found = dict.fromkeys((sample.name for sample in dataset), Detections.empty())
+    by_sample = dict.fromkeys((sample.name for sample in dataset), Detections.empty())
     for sample, image_name in matches.items():
-        table, image_masks = tables[image_name], tuple(masks[image_name]) if masks else None
-        image_labels = labels[table[:, 5].astype(int)]
-        found[sample.name] = Detections(table[:, :4], table[:, 4], image_labels, image_masks)
-    return found, classes
+        found = by_image[image_name]
+        by_sample[sample.name] = replace(found, labels=labels[found.labels])
+    return by_sample, classes
 
 
 def _known_class(name: str, classes: tuple[str, ...]) -> str:
@@ -171,10 +172,11 @@ def _csv_rows(file: Path, errors: list[str]) -> Iterator[_Row]:
                 number(row[key], key, decimal_comma=decimal_comma) for key in CSV_COLUMNS[2:]
             )
             frame = int(number(row["frame"], "frame")) if row.get("frame") else None
+            shapes = ShapeFields.from_cells(row, decimal_comma=decimal_comma)
         except ValueError as error:
             errors.append(f"line {line}: {error}")
         else:
-            yield _image_name(row["file_name"], frame), row["class"], score, corners, None
+            yield _image_name(row["file_name"], frame), row["class"], score, corners, shapes
 
 
 def _jsonl_rows(file: Path, errors: list[str]) -> Iterator[_Row]:
@@ -193,7 +195,7 @@ def _jsonl_rows(file: Path, errors: list[str]) -> Iterator[_Row]:
             errors.append(f"line {place}: {image_name} appears twice. Keep one line.")
         seen.add(image_name)
         for found in line.detections:
-            yield image_name, found.name, found.score, found.box, found.segmentation
+            yield image_name, found.name, found.score, found.box, found
 
 
 def _coco_rows(file: Path, dataset: Dataset, errors: list[str]) -> Iterator[_Row]:
@@ -220,10 +222,12 @@ def _coco_rows(file: Path, dataset: Dataset, errors: list[str]) -> Iterator[_Row
         if not name:
             unknown_classes.append(result.category_id)
         if image_name and name:
-            left, top, width, height = result.bbox
-            corners = left, top, left + width, top + height
-            mask = result.segmentation if isinstance(result.segmentation, Mask) else None
-            yield _image_name(image_name, result.frame), name, result.score, corners, mask
+            try:
+                corners = _corners(result)
+            except ValueError as error:
+                errors.append(f"{image_name}: {error}.")
+            else:
+                yield _image_name(image_name, result.frame), name, result.score, corners, result
     for kind, key, unknown in [
         ("image", "file_name", unknown_images),
         ("category", "category_name", unknown_classes),
@@ -234,6 +238,18 @@ def _coco_rows(file: Path, dataset: Dataset, errors: list[str]) -> Iterator[_Row
                 f"{dataset.root}. Score against the COCO file that the ids came from, "
                 f"or add {key} to each row."
             )
+
+
+def _corners(result: _Result) -> Sequence[float]:
+    """A result's box or, as in pycocotools, the box around its mask or its key points."""
+    if result.bbox:
+        left, top, width, height = result.bbox
+        return left, top, left + width, top + height
+    if mask := result.mask:
+        return mask_box(mask)
+    if len(points := result.points()) < 3:
+        raise ValueError("a detection has no bbox. Give it one")
+    return enclosing([value for n, value in enumerate(points) if n % 3 < 2])
 
 
 def _names_by_source_id(dataset: Dataset) -> dict[str, str]:

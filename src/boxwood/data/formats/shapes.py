@@ -1,18 +1,17 @@
-"""The shapes that labelling tools draw, each as a bounding box and an outline."""
+"""The shapes that labelling tools draw, each with its bounding box."""
 
 import cmath
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from boxwood.data.formats.draft import Draft, enclosing
+from boxwood.data.formats.draft import Draft, Pose, enclosing
 from boxwood.data.names import clean_class_name
 from boxwood.errors import LabelError
 from boxwood.io.pixels import check_size
@@ -23,26 +22,18 @@ _Point = tuple[float, float]
 Mask = NDArray[np.bool_]  # (height, width)
 
 _ELLIPSE_POINTS = 32
+_SKELETON_MARGIN = 0.1  # of its longer side; key points lie inside their object
 _TRACK_ID = re.compile(r"(\d{1,15})(\.0*)?")
 _TRUE = ("1", "1.0", "true", "yes")
 
 
 class Shape(NamedTuple):
-    """A bounding box, with the polygon or mask inside it if there is one."""
+    """A bounding box, with whatever else the labels say of the object in it."""
 
     corners: Sequence[float]  # x0, y0, x1, y1
     outline: Outline | None = None
-
-
-class LabelledShape(NamedTuple):
-    """A shape with a class. Shapes of one class and group are one object."""
-
-    name: str
-    shape: Shape
-    place: int
-    flag: BoxFlag = BoxFlag.OBJECT
-    group: Hashable = None
-    track: int = NO_TRACK
+    rotated: Sequence[float] | None = None  # x and y of a rotated box's four corners
+    pose: Pose | None = None
 
 
 class LazyMask(RunLengths):
@@ -52,6 +43,15 @@ class LazyMask(RunLengths):
 
     def __init__(self, height: int, width: int, draw: Callable[[], Mask]) -> None:
         self.height, self.width, self._draw = height, width, draw
+
+    @staticmethod
+    def union(masks: "list[LazyMask]") -> "LazyMask":
+        """The pixels of any of these masks, which are of one size."""
+
+        def draw() -> Mask:
+            return reduce(np.logical_or, (mask._draw() for mask in masks))
+
+        return LazyMask(masks[0].height, masks[0].width, draw)
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -74,7 +74,27 @@ def rectangle(corners: Sequence[float], degrees: float, pivot: _Point | None = N
         return Shape(corners)
     x0, y0, x1, y1 = corners
     pivot = pivot or ((x0 + x1) / 2, (y0 + y1) / 2)
-    return polygon(_rotate([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], degrees, pivot))
+    return rotated_box(_rotate([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], degrees, pivot))
+
+
+def rotated_box(points: Sequence[float]) -> Shape:
+    """A rotated box from x and y of its four corners."""
+    if len(points) != 8:
+        raise ValueError(f"its rotated box has {len(points) // 2} corners. Give it 4.")
+    return Shape(enclosing(points), rotated=points)
+
+
+def centred_rectangle(x: float, y: float, width: float, height: float, degrees: float) -> Shape:
+    """A rotated box from its centre and size, even if it is upright."""
+    x0, y0, x1, y1 = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    return rotated_box(_rotate([(x0, y0), (x1, y0), (x1, y1), (x0, y1)], degrees, (x, y)))
+
+
+def around_points(pose: Pose) -> Shape:
+    """An object that has only key points, of which at least one is labelled."""
+    x0, y0, x1, y1 = enclosing(pose.coordinates)
+    margin = max(_SKELETON_MARGIN * max(x1 - x0, y1 - y0), 1)
+    return Shape((x0 - margin, y0 - margin, x1 + margin, y1 + margin), pose=pose)
 
 
 def ellipse(x: float, y: float, radius_x: float, radius_y: float, degrees: float = 0) -> Shape:
@@ -157,37 +177,19 @@ def class_name(text: object) -> str:
     return name
 
 
-def add_shapes(draft: Draft, image: int, labelled: Iterable[LabelledShape]) -> None:
-    """Add shapes to an image, joining those of one class and group into one object."""
-    groups: dict[Hashable, list[LabelledShape]] = defaultdict(list)
-    for row, part in enumerate(labelled):
-        groups[row if part.group is None else (part.name, part.group)].append(part)
-    for group in groups.values():
-        for name, shape, place, flag, _, track in _join_group(group):
-            draft.add_box(
-                image, name, shape.corners, place, flag, outline=shape.outline, track=track
-            )
-
-
-def _join_group(group: list[LabelledShape]) -> list[LabelledShape]:
-    """Join a group into one object, unless it has several plain boxes, which are only related."""
-    outlines = [part.shape.outline for part in group if part.shape.outline]
-    if len(group) == 1 or len(group) - len(outlines) > 1:
-        return group
-    corners = enclosing([value for part in group for value in part.shape.corners])
-    rings = tuple(ring for each in outlines if isinstance(each, Polygons) for ring in each.rings)
-    masks = [each for each in outlines if isinstance(each, LazyMask)]
-    outline: Outline = Polygons(rings)
-    if masks:
-        outline = LazyMask(masks[0].height, masks[0].width, partial(_union, masks))
-    return [group[0]._replace(shape=Shape(corners, outline))]
-
-
-def _union(masks: list[LazyMask]) -> Mask:
-    union = masks[0]._draw()
-    for mask in masks[1:]:
-        union |= mask._draw()
-    return union
+def add(
+    draft: Draft,
+    image: int,
+    name: str | None,
+    shape: Shape,
+    place: int,
+    flag: BoxFlag = BoxFlag.OBJECT,
+    track: int = NO_TRACK,
+    area: float | None = None,
+) -> None:
+    """Add a shape to an image, as one object."""
+    corners, outline, rotated, pose = shape
+    draft.add_box(image, name, corners, place, flag, area, outline, track, rotated, pose)
 
 
 def _paste_mask(draw: Callable[[], Mask], left: int, top: int, size: tuple[int, int]) -> Mask:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from boxwood.data.formats.detection_shapes import ShapeFields, with_shapes
 from boxwood.data.formats.mot_rows import read_mot_rows
 from boxwood.data.formats.parsing import number, read_csv, read_json, read_json_lines
 from boxwood.data.formats.tree import starts_like
@@ -46,8 +47,8 @@ class StoredDetections:
 
     @property
     def joined(self) -> Detections:
-        """The detections of all frames."""
-        return Detections.join(list(self.by_frame.values()))
+        """The boxes, scores and labels of all frames."""
+        return Detections.join([found.boxes_only() for found in self.by_frame.values()])
 
     @property
     def frames(self) -> range:
@@ -64,9 +65,10 @@ class _Row(NamedTuple):
     time: float | None
     name: str
     values: Sequence[float]  # x0, y0, x1, y1 and the score
+    shapes: ShapeFields
 
 
-class _Detection(msgspec.Struct, gc=False):
+class _Detection(ShapeFields, gc=False):
     name: str = msgspec.field(name="class")
     score: float
     box: _Box
@@ -79,7 +81,7 @@ class _Line(msgspec.Struct):
     time: float | None = None
 
 
-class _CocoResult(msgspec.Struct, gc=False):
+class _CocoResult(ShapeFields, gc=False):
     file_name: str
     category_name: str
     bbox: _Box
@@ -131,6 +133,7 @@ def _collect(path: Path, rows: Iterator[_Row], inputs: Sequence[Path]) -> Stored
     labels: dict[str, int] = {}
     classes: dict[str, str] = {}  # the first spelling of each
     tables: dict[tuple[str, int | None], array[float]] = defaultdict(lambda: array("d"))
+    shapes = defaultdict(list)
     times = {}
     for row in rows:
         key = row.file_name, row.frame
@@ -138,6 +141,8 @@ def _collect(path: Path, rows: Iterator[_Row], inputs: Sequence[Path]) -> Stored
             classes.setdefault(class_key := name_key(row.name.strip()), row.name.strip())
             labels[row.name] = list(classes).index(class_key)
         tables[key].extend((*row.values, labels[row.name]))
+        if row.shapes.has_shapes:
+            shapes[key].append(row.shapes)
         if row.time is not None:
             times[key] = row.time
     numbers = _frame_numbers(path, list(tables), inputs)
@@ -145,6 +150,10 @@ def _collect(path: Path, rows: Iterator[_Row], inputs: Sequence[Path]) -> Stored
     for key, frame in numbers.items():
         table = np.reshape(tables[key], (-1, 6))
         found = Detections(table[:, :4], table[:, 4], table[:, 5].astype(np.int64))
+        try:
+            found = with_shapes(found, shapes[key])
+        except ValueError as error:
+            raise LabelError(f"{path}: frame {frame}: {error}.") from None
         by_frame[frame] = found[sizes(found.boxes).min(axis=1) > 0]
     frame_times = {frame: times[key] for key, frame in numbers.items() if key in times}
     if (np.diff([time for _, time in sorted(frame_times.items())]) < 0).any():
@@ -212,19 +221,21 @@ def _csv_rows(path: Path) -> Iterator[_Row]:
             score, *box = (number(row[key], key, decimal_comma=commas) for key in CSV_COLUMNS[2:])
             frame = int(number(row["frame"], "frame")) if row.get("frame") else None
             time = number(row["time"], "time", decimal_comma=commas) if row.get("time") else None
+            shapes = ShapeFields.from_cells(row, decimal_comma=commas)
         except ValueError as error:
             raise LabelError(f"{path}: line {line}: {error}") from None
-        yield _Row(row["file_name"], frame, time, row["class"], (*box, score))
+        yield _Row(row["file_name"], frame, time, row["class"], (*box, score), shapes)
 
 
 def _jsonl_rows(path: Path) -> Iterator[_Row]:
     for _, line in read_json_lines(path, _Line):
         for found in line.detections:
-            yield _Row(line.file_name, line.frame, line.time, found.name, (*found.box, found.score))
+            values = *found.box, found.score
+            yield _Row(line.file_name, line.frame, line.time, found.name, values, found)
 
 
 def _coco_rows(path: Path) -> Iterator[_Row]:
     for row in read_json(path, list[_CocoResult]):
         left, top, width, height = row.bbox
         values = left, top, left + width, top + height, row.score
-        yield _Row(row.file_name, row.frame, row.time, row.category_name, values)
+        yield _Row(row.file_name, row.frame, row.time, row.category_name, values, row)

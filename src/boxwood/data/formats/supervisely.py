@@ -91,8 +91,8 @@ def _field_and_class(tag: _Tag | str) -> tuple[str, str]:
 def _add_object(draft: Draft, image: int, place: int, drawn: _Object) -> None:
     name = shapes.class_name(drawn.class_title)
     flag = shapes.box_flag({value: True for _, value in map(_field_and_class, drawn.tags)})
-    for corners, outline in _shapes(draft, image, place, drawn):
-        draft.add_box(image, name, corners, place, flag, outline=outline)
+    for shape in _shapes(draft, image, place, drawn):
+        shapes.add(draft, image, name, shape, place, flag)
 
 
 def _shapes(draft: Draft, image: int, place: int, drawn: _Object) -> list[Shape]:

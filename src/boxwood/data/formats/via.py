@@ -117,10 +117,10 @@ def _add_region(draft: Draft, image: int, place: int, region: _Region, field: st
     if field and len(names) != 1:
         raise ValueError(f"has {len(names)} values of '{field}', its class. Give it one.")
     name, flag = names[0] if field else "object", shapes.box_flag(region.region_attributes)
-    for corners, outline in _shapes(draft, image, place, region.shape_attributes):
-        if not all(map(math.isfinite, corners)):
+    for shape in _shapes(draft, image, place, region.shape_attributes):
+        if not all(map(math.isfinite, shape.corners)):
             raise ValueError("lacks a coordinate. Correct it, or remove it.")
-        draft.add_box(image, name, corners, place, flag, outline=outline)
+        shapes.add(draft, image, name, shape, place, flag)
 
 
 def _shapes(draft: Draft, image: int, place: int, drawn: _Geometry) -> list[Shape]:

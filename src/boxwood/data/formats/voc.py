@@ -1,5 +1,6 @@
-"""Pascal VOC: one XML file per image."""
+"""Pascal VOC, also with the rotated boxes of roLabelImg: one XML file per image."""
 
+import math
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement
 
@@ -7,27 +8,31 @@ import numpy as np
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats import mask_images, shapes
+from boxwood.data.formats.annotations import wrong_mask_size
 from boxwood.data.formats.draft import Draft, Entry, enclosing
 from boxwood.data.formats.exporting import (
     ExportFormat,
     LostCounts,
     add_texts,
-    box_rows,
     format_number,
-    single_ring,
+    object_rows,
     write_text,
     write_xml,
 )
+from boxwood.data.formats.mask_files import load_mask
 from boxwood.data.formats.parsing import declared_size, number, read_xml
+from boxwood.data.formats.tracing import single_polygon
 from boxwood.data.formats.tree import Tree
 from boxwood.data.text import read_lines
 from boxwood.runtime.events import track
+from boxwood.structures import rotated
 from boxwood.structures.boxes import iou
 from boxwood.structures.detections import NO_TRACK, BoxFlag
 from boxwood.structures.outlines import Polygons
 
 _FLAGS = {"": False, "0": False, "false": False, "no": False, "unspecified": False}
 _FLAGS |= {"1": True, "true": True, "yes": True}
+_ROTATED_TAGS = ("cx", "cy", "w", "h", "angle")
 _SAME_OBJECT_IOU = 0.5  # between a mask and a box of the XML
 
 
@@ -38,6 +43,7 @@ def find(tree: Tree) -> list[Path]:
 
 def read(draft: Draft, files: list[Path]) -> None:
     """Read VOC XML files, with any masks and lists of splits beside them."""
+    draft.boxes_can_rotate = True
     for file in track(files, "Reading labels", len(files)):
         with draft.reading(file):
             _read_file(draft, file)
@@ -59,8 +65,13 @@ def _add_masks(draft: Draft) -> None:
         if (image := images.get(mask.stem)) is None:
             continue
         with draft.reading(mask):
+            values = load_mask(mask)
+            size, declared = (values.shape[1], values.shape[0]), draft.entries[image].size
+            if declared and all(declared) and size != declared:
+                draft.note("wrong mask size", mask, "", wrong_mask_size(size, declared))
+                continue
             boxes = written[owners == image]
-            found = mask_images.mask_objects(draft, mask, instances, legend)
+            found = mask_images.mask_objects(draft, mask, instances, legend, values)
             for place, (name, shape) in enumerate(found, len(boxes) + 1):
                 if not (iou(np.array([shape.corners], float), boxes) > _SAME_OBJECT_IOU).any():
                     draft.add_box(image, name, shape.corners, place, outline=shape.outline)
@@ -123,18 +134,20 @@ def _read_object(draft: Draft, image: int, element: Element, place: int) -> None
     outline = Polygons((points,)) if len(points) >= 6 and len(boxes) < 2 else None
     track_id = shapes.track_id(_attribute(element, "track_id") or _text(element, "trackid"))
     degrees = number(_attribute(element, "rotation") or "0", "rotation")  # clockwise
+    found = []
     for box in boxes:
         corners = [number(box.findtext(tag), tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
-        shape = shapes.rectangle(edges(draft, corners), degrees)
-        draft.add_box(
-            image, name, shape.corners, place, flag, None, outline or shape.outline, track_id
-        )
-    if not boxes:
+        found.append(shapes.rectangle(edges(draft, corners), degrees))
+    if (turned := element.find("robndbox")) is not None:  # roLabelImg's; radians, clockwise
+        x, y, width, height, angle = (number(turned.findtext(tag), tag) for tag in _ROTATED_TAGS)
+        shape = shapes.centred_rectangle(x, y, width, height, math.degrees(angle))
+        found = [shape._replace(corners=found[0].corners) if found else shape]
+    if not found:
         if outline is None:
             raise ValueError("has neither <bndbox> nor <polygon>. Give it a box, or remove it.")
-        draft.add_box(
-            image, name, edges(draft, [*enclosing(points)]), place, flag, None, outline, track_id
-        )
+        found = [shapes.Shape(edges(draft, [*enclosing(points)]))]
+    for shape in found:
+        shapes.add(draft, image, name, shape._replace(outline=outline), place, flag, track_id)
 
 
 def _attribute(element: Element, name: str) -> str:
@@ -162,19 +175,25 @@ def _text(element: Element, tag: str) -> str:
 
 def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
     """Write `Annotations/` and the lists of splits in `ImageSets/Main/`."""
+    is_rotated = "rotated_boxes" in data.shape_counts()
     for sample in track(data, "Writing labels", len(data)):
         file = folder / "Annotations" / f"{Path(sample.name).stem}.xml"
-        write_xml(file, _annotation(sample, data.classes, lost))
+        write_xml(file, _annotation(sample, data.classes, is_rotated, lost))
     for split, samples in data.splits.items():
         stems = "".join(f"{Path(sample.name).stem}\n" for sample in samples)
         write_text(folder / "ImageSets" / "Main" / f"{split}.txt", stems)
 
 
-def _annotation(sample: Sample, classes: tuple[str, ...], lost: LostCounts) -> Element:
+def _annotation(
+    sample: Sample, classes: tuple[str, ...], is_rotated: bool, lost: LostCounts
+) -> Element:
     root = Element("annotation")
     add_texts(root, folder=EXPORT.images, filename=Path(sample.name).name)
     add_texts(SubElement(root, "size"), width=sample.width, height=sample.height, depth=3)
-    for label, (x0, y0, x1, y1), flag, outline, track_id in box_rows(sample):
+    truth = sample.truth
+    rectangles = rotated.or_upright(truth.rotated_boxes, truth.boxes).tolist() if is_rotated else []
+    for index, row in enumerate(object_rows(sample)):
+        label, (x0, y0, x1, y1), flag, outline, track_id, *_ = row
         # Pixels count from 1, and both ends are included.
         xmin, ymin, xmax, ymax = map(format_number, (x0 + 1, y0 + 1, x1, y1))
         if float(xmin) > float(xmax) or float(ymin) > float(ymax) or (xmin, ymin) == (xmax, ymax):
@@ -184,15 +203,19 @@ def _annotation(sample: Sample, classes: tuple[str, ...], lost: LostCounts) -> E
         name, difficult = classes[label], int(flag != BoxFlag.OBJECT)
         add_texts(element, name=name, pose="Unspecified", truncated=0, difficult=difficult)
         add_texts(SubElement(element, "bndbox"), xmin=xmin, ymin=ymin, xmax=xmax, ymax=ymax)
+        if is_rotated:  # roLabelImg reads the element that `type` names, and other tools `bndbox`
+            add_texts(element, type="robndbox")
+            *place, degrees = rectangles[index]
+            values = map(format_number, [*place, math.radians(degrees % 180)])
+            texts = dict(zip(_ROTATED_TAGS, values, strict=True))
+            add_texts(SubElement(element, "robndbox"), **texts)
         if track_id != NO_TRACK:
             attribute = SubElement(SubElement(element, "attributes"), "attribute")
             add_texts(attribute, name="track_id", value=track_id)
-        if ring := single_ring(outline):
+        if outline and len(ring := single_polygon(outline, (sample.width, sample.height))):
             polygon = SubElement(element, "polygon")
-            for n, (x, y) in enumerate(zip(ring[::2], ring[1::2], strict=True), 1):
+            for n, (x, y) in enumerate(ring.tolist(), 1):
                 add_texts(polygon, **{f"x{n}": format_number(x), f"y{n}": format_number(y)})
-        elif outline:
-            lost["masks, or outlines in several parts; only their boxes written"] += 1
     return root
 
 
@@ -200,6 +223,7 @@ EXPORT = ExportFormat(
     write,
     "JPEGImages",
     (BoxFlag.DIFFICULT,),
+    shapes=("masks", "rotated_boxes"),
     keeps_tracks=True,
     lists_classes=False,
     lists_splits=True,

@@ -42,7 +42,7 @@ _SHAPE_NAMES = {
     *measurement_columns(None),
     *measurement_columns(1),
 }
-_KEYPOINT_COLUMN = re.compile(r"keypoint_.*_(x|y|score)", re.DOTALL)
+KEYPOINT_COLUMN = re.compile(r"keypoint_.*_(x|y|score)", re.DOTALL)
 
 _DETECTION_SCHEMA = {
     "type": "object",
@@ -121,7 +121,7 @@ class ResultWriter:
 
 def without_shapes(names: Iterable[str]) -> list[str]:
     """The columns or keys that a file would have with upright boxes alone, and no measurements."""
-    return [one for one in names if not (one in _SHAPE_NAMES or _KEYPOINT_COLUMN.fullmatch(one))]
+    return [one for one in names if not (one in _SHAPE_NAMES or KEYPOINT_COLUMN.fullmatch(one))]
 
 
 def _is_results(path: Path) -> bool:

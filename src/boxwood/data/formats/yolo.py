@@ -4,29 +4,17 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import cycle
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
-from boxwood.data.dataset import Dataset
 from boxwood.data.formats.coco import Category
 from boxwood.data.formats.draft import Draft, Entry, Pose, enclosing
-from boxwood.data.formats.exporting import (
-    NO_SPLIT,
-    ExportFormat,
-    LostCounts,
-    box_rows,
-    by_split,
-    format_number,
-    ring_for_box,
-    write_text,
-)
 from boxwood.data.formats.matching import folder_split, read_size
 from boxwood.data.formats.parsing import numbers, read_json, read_yaml
 from boxwood.data.formats.text_rows import read_text_rows
@@ -36,9 +24,8 @@ from boxwood.data.names import standard_split
 from boxwood.data.skeletons import distinct_names
 from boxwood.data.text import read_lines, read_text
 from boxwood.errors import LabelError, PictureError
-from boxwood.runtime.events import track
 from boxwood.runtime.text import abbreviate, plural
-from boxwood.structures.keypoints import MAX_KEYPOINTS, OCCLUDED, Skeleton
+from boxwood.structures.keypoints import MAX_KEYPOINTS, Skeleton
 from boxwood.structures.outlines import Polygons
 
 _CLASS_LISTS = ("classes.txt", "labels.txt", "_darknet.labels")
@@ -51,8 +38,6 @@ _NAMED_BACKGROUND = re.compile(r"(?<![a-z])(bg|backgrounds?|neg|negatives?|empty
 _SAYS_ROTATED = r"(?i)(?<![a-z])(obb|oriented|dota)(?![a-z])"
 _SAMPLED_SHAPES = 500
 log = logging.getLogger(__name__)
-
-_DECIMALS = 15  # of a fraction of the image
 
 
 @dataclass(slots=True)
@@ -211,8 +196,6 @@ def _pose(values: list[float], shape: PointShape, skeleton: Skeleton) -> Pose:
     for start in range(0, len(names) * shape.values, shape.values):
         x, y, *flag = values[start : start + shape.values]
         visibility = flag[0] if flag else 2 * (min(x, y) >= 0 and max(x, y) > 0)
-        if 0 < visibility < 1:  # a model's confidence
-            visibility = 2 * (visibility >= OCCLUDED)
         points += x, y, visibility
     return Pose(names, points)
 
@@ -260,7 +243,7 @@ def _is_called_rotated(draft: Draft) -> bool:
     return is_named or starts_like(note, "Oriented (Object|Bounding)", 1 << 12)
 
 
-def _look_rotated(draft: Draft, corners: dict[int, tuple[float, ...]]) -> bool:
+def _look_rotated(draft: Draft, corners: Mapping[int, Sequence[float]]) -> bool:
     rows = [*corners][:: len(corners) // _SAMPLED_SHAPES + 1]
     paths = [draft.entries[draft.keys[4 * row]].path for row in rows]
     sizes = {}
@@ -431,50 +414,3 @@ def _is_placeholder(split: str, place: Path, sources: list[tuple[str, Path]]) ->
     if place.name == "default":  # CVAT's and Boxwood's folder for images in no split
         return True
     return split != (standard_split(place.name) or "train")
-
-
-def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
-    """Write `data.yaml` and `labels/<split>/`, as Ultralytics lays them out."""
-    import yaml
-
-    # A polygon takes its box's place, and Ultralytics wants rows of one kind only.
-    polygons = all(ring_for_box(one, box) for s in data for _, box, _, one, _ in box_rows(s))
-    parts = by_split(data)
-    for split, samples in parts.items():
-        if not any(len(sample.truth) for sample in samples):
-            lost["a split without any box; its images look unlabelled"] += len(samples)
-        for sample in track(samples, "Writing labels", len(samples)):
-            lines = []
-            for label, (x0, y0, x1, y1), _, outline, _ in box_rows(sample):
-                ring = ring_for_box(outline, [x0, y0, x1, y1]) if polygons else None
-                if outline and not ring:
-                    lost["outlines, unless each box has one polygon; boxes written"] += 1
-                values = ring or ((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0)
-                sides = cycle([sample.width, sample.height])
-                fractions = (format_number(value / next(sides), _DECIMALS) for value in values)
-                lines.append(f"{label} {' '.join(fractions)}\n")
-            write_text(folder / "labels" / split / f"{Path(sample.name).stem}.txt", "".join(lines))
-    lost["class ids; numbered from 0"] += sum(
-        data.class_ids.get(name, label) != label for label, name in enumerate(data.classes)
-    )
-    project: dict[str, object] = {**_split_folders([*parts])}
-    project["names"] = dict(enumerate(data.classes))
-    write_text(folder / "data.yaml", yaml.safe_dump(project, allow_unicode=True, sort_keys=False))
-
-
-def _split_folders(splits: list[str]) -> dict[str, str]:
-    """Ultralytics needs `train` and `val`. A missing one is replaced by another split."""
-    train = next(name for name in ("train", NO_SPLIT, "val", "test") if name in splits)
-    folders = {"train": train, "val": "val" if "val" in splits else train}
-    if folders["val"] == train:
-        log.warning(
-            "data.yaml gives images/%s as both train and val, because the data lacks one of them. "
-            "Ultralytics will validate on its training images until you set some aside.",
-            train,
-        )
-    if "test" in splits:
-        folders["test"] = "test"
-    return {split: f"images/{folder}" for split, folder in folders.items()}
-
-
-EXPORT = ExportFormat(write, "images/{split}")

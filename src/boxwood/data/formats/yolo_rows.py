@@ -123,7 +123,8 @@ def _is_borne_out(declared: PointShape, rows: list[list[float]]) -> bool:
     if declared.values == 3 and all(_is_pose(r, 2) and not _is_pose(r, 3) for r in fitting):
         return False
     # Some polygons have the right length by chance.
-    return any(map(_is_box, fitting)) and (len(fitting) > len(rows) / 2 or declared.values == 3)
+    is_usual = len(fitting) > len(rows) / 2 and any(map(_is_box, fitting))
+    return is_usual or (declared.values == 3 and any(map(_has_visibility_flags, fitting)))
 
 
 def _ends_with_track_id(rows: list[list[float]]) -> bool:

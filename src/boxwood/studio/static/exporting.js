@@ -13,6 +13,10 @@ const FORMATS = {
   cvat: ["CVAT", "One XML file."],
   csv: ["CSV", "One table."],
   mot: ["MOT", "Tracks, by sequence."],
+  labelme: ["LabelMe", "A JSON file an image."],
+  "label-studio": ["Label Studio", "Tasks, and their interface."],
+  dota: ["DOTA", "Text files of rotated boxes."],
+  masks: ["Masks", "PNG files, by class and by object."],
   folders: ["Class folders", "A folder for each class."],
 };
 
