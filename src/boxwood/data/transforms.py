@@ -41,6 +41,12 @@ def reflect_pad(annotated: AnnotatedImage, margin: int) -> AnnotatedImage:
     return AnnotatedImage(rgb, annotated.truth.transform(affine), annotated.is_crop)
 
 
+def crop_to_image(annotated: AnnotatedImage) -> AnnotatedImage:
+    """Clip the annotations to the image, and ignore objects that are mostly outside it."""
+    identity = Affine((1, 1), (0, 0), annotated.size)
+    return AnnotatedImage(annotated.rgb, annotated.truth.crop(identity, _MIN_VISIBILITY))
+
+
 def warp_to_canvas(
     annotated: AnnotatedImage, affine: Affine, rng: np.random.Generator, fill: int
 ) -> AnnotatedImage:

@@ -10,6 +10,7 @@ from boxwood.metrics.matching import Matches, Outcome, match
 from boxwood.metrics.scores import ClassScores, Scores
 from boxwood.metrics.voc import score_voc
 from boxwood.structures.detections import Annotations, Detections
+from boxwood.structures.keypoints import Skeleton
 
 __all__ = [
     "PROTOCOLS",
@@ -43,6 +44,7 @@ def score(
     *,
     protocol: str = "coco",
     iou: float | None = None,
+    skeleton: Skeleton | None = None,
 ) -> Scores:
     """Score detections against the ground truth.
 
@@ -53,6 +55,9 @@ def score(
         protocol: A key of `PROTOCOLS`.
         iou: The IoU threshold of a match, in place of 0.5. COCO and VOC keep their standard
             metrics and add `ap_at_iou`; Caltech measures its miss rates at this IoU.
+        skeleton: Gives the sigmas by which COCO scores key points.
     """
     check_protocol(protocol)
+    if protocol == "coco":
+        return score_coco(truths, found, classes, iou=iou, skeleton=skeleton)
     return PROTOCOLS[protocol](truths, found, classes, iou=iou)

@@ -12,6 +12,8 @@ from boxwood.metrics.matching import Matcher, Outcome
 
 Figures = Mapping[str, float | None]  # fractions by name; None where there are no objects
 
+SHAPE_APS = "mask_ap", "rotated_ap", "keypoint_ap"
+
 
 class _MainMetrics:
     """The main metrics as attributes; None where the protocol lacks them."""
@@ -37,6 +39,16 @@ class _MainMetrics:
     def mask_ap(self) -> float | None:
         """COCO AP by mask IoU."""
         return self.figures.get("mask_ap")
+
+    @property
+    def rotated_ap(self) -> float | None:
+        """COCO AP by the IoU of rotated boxes."""
+        return self.figures.get("rotated_ap")
+
+    @property
+    def keypoint_ap(self) -> float | None:
+        """COCO AP by object keypoint similarity (OKS)."""
+        return self.figures.get("keypoint_ap")
 
     @property
     def ap_at_iou(self) -> float | None:

@@ -2,14 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import torch
 
+from boxwood.data.rotation import Rotation, canvas_before_rotation, rotate
 from boxwood.data.tile_cache import AnnotatedImage, TileCache, TileSample, shuffled_epochs
-from boxwood.data.transforms import warp_to_canvas
+from boxwood.data.transforms import crop_to_image, warp_to_canvas
 from boxwood.models.context import DistributedContext
 from boxwood.models.letterbox import PAD_VALUE, SIZE_DIVISOR, Letterbox
 from boxwood.nn.matching import Targets
@@ -20,6 +21,7 @@ from boxwood.runtime.threads import ordered_map
 from boxwood.structures import boxes as geometry
 from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Annotations, Boxes
+from boxwood.structures.keypoints import Keypoints
 from boxwood.structures.masks import BoxMask
 
 Batch = tuple[torch.Tensor, list[Targets]]  # (B, H, W, 3) RGB bytes, and each image's targets
@@ -51,6 +53,8 @@ class CropSampler:
     class_weights: np.ndarray  # (classes,) how often a crop is placed around each class's objects
     proposals: Mapping[TileSample, Boxes]  # empty unless the network uses selective search
     blank: float = 0.0  # the probability that a crop is only its image's median colour
+    rotation: Rotation = Rotation.NONE
+    mirrored_order: tuple[int, ...] = ()  # of the key points, which a flip puts in this order
 
     def batches(
         self,
@@ -144,10 +148,19 @@ class CropSampler:
         padding = rng.uniform(0, _MAX_PADDING, 2) * canvas
         shift = rng.uniform(0.15, 0.85, 2) * canvas - focus * scale
         shift = shift.clip(np.minimum(room, 0) - padding, np.maximum(room, 0) + padding)
-        affine = Affine(tuple(scale), tuple(shift), canvas)
+        degrees = 0.0 if self.rotation is Rotation.NONE else self.rotation.draw(rng)
+        unrotated = canvas_before_rotation(canvas, degrees) if degrees else canvas
+        affine = Affine(tuple(scale), tuple(shift + np.subtract(unrotated, canvas) / 2), unrotated)
         if self.flip and rng.random() < 0.5:
-            affine = affine.flipped()
-        return warp_to_canvas(view, affine, rng, PAD_VALUE), affine
+            affine, view = affine.flipped(), self._swap_left_and_right(view)
+        view = warp_to_canvas(view, affine, rng, PAD_VALUE)
+        return (crop_to_image(rotate(view, degrees, canvas)) if degrees else view), affine
+
+    def _swap_left_and_right(self, view: AnnotatedImage) -> AnnotatedImage:
+        if not (self.mirrored_order and view.truth.has_shape("keypoints").any()):
+            return view
+        keypoints = np.take(cast(Keypoints, view.truth.keypoints), self.mirrored_order, axis=1)
+        return replace(view, truth=replace(view.truth, keypoints=keypoints))
 
 
 def _shard_of(items: list[TileSample], shard: DistributedContext) -> list[TileSample]:
@@ -171,6 +184,8 @@ def as_targets(view: AnnotatedImage, proposals: Boxes) -> Targets:
         ignored=torch.tensor(truth.boxes[~is_object]).float(),
         proposals=torch.tensor(proposals).float(),
         masks=tuple(one if isinstance(one, BoxMask) else None for one in objects.outlines or ()),
+        rotated_boxes=torch.tensor(objects.values_of("rotated_boxes")).float(),
+        keypoints=torch.tensor(objects.values_of("keypoints")).float(),
     )
 
 

@@ -26,6 +26,8 @@ class Targets:
     ignored: Tensor  # (R, 4) crowds, and objects that are difficult or mostly out of view
     proposals: Tensor = field(default_factory=lambda: torch.zeros(0, 4))  # from selective search
     masks: tuple[BoxMask | None, ...] = ()  # empty if no object has one
+    rotated_boxes: Tensor = field(default_factory=lambda: torch.zeros(0, 5))  # NaN for none
+    keypoints: Tensor = field(default_factory=lambda: torch.zeros(0, 0, 3))  # (N, K, 3)
 
     def to(self, device: torch.device) -> Self:
         """A copy on another device."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -19,10 +19,14 @@ from boxwood.nn.matching import Targets
 from boxwood.nn.optimizer import ParamGroup
 from boxwood.nn.postprocess import Predictions
 from boxwood.nn.proposals import SelectiveSearch
+from boxwood.nn.rotated_nms import rotated_nms
 from boxwood.nn.settings import NeuralSettings
 from boxwood.structures.detections import Shape
 
 SettingsT = TypeVar("SettingsT", bound=NeuralSettings)
+
+# The IoU of NMS before rotated NMS. Slanted objects side by side have much the same upright box.
+_SAME_UPRIGHT_BOX = 0.9
 
 
 class NetworkConfig(msgspec.Struct, frozen=True):
@@ -101,9 +105,15 @@ class DetectionNetwork(nn.Module):
     def predict(self, image: Tensor) -> dict[str, Tensor]:
         """The outputs by name for (1, H, W, 3) RGB bytes, with a row for each detection."""
         features = self.forward(image)
-        found = self.box_head.predict(features, self.settings)
+        settings, is_rotated = self.settings, "rotated_boxes" in self.object_heads
+        loose = replace(settings, overlap=_SAME_UPRIGHT_BOX) if is_rotated else settings
+        found = self.box_head.predict(features, loose)
         extra = {name: head.predict(features, found) for name, head in self.object_heads.items()}
-        return found.outputs() | extra | self._shared_outputs(features)
+        outputs = found.outputs() | extra
+        if is_rotated:
+            kept = rotated_nms(extra["rotated_boxes"], found.boxes, found.labels, settings.overlap)
+            outputs = {name: values[kept] for name, values in outputs.items()}
+        return outputs | self._shared_outputs(features)
 
     def candidates(self, image: Tensor) -> dict[str, Tensor]:
         """A one-stage network's (1, A, ...) outputs before NMS, for (1, H, W, 3) RGB bytes."""

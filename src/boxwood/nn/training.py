@@ -6,16 +6,19 @@ from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Generic
 
 import numpy as np
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.flip_check import may_mirror
+from boxwood.data.rotation import choose_rotation
 from boxwood.data.tile_cache import TileCache
 from boxwood.errors import DataError
 from boxwood.io.resuming import run_identity
 from boxwood.metrics import score
+from boxwood.metrics.scores import SHAPE_APS
 from boxwood.models.backends import DetectorBackend
 from boxwood.models.context import History, TrainContext
 from boxwood.models.letterbox import Letterbox, network_tiling
@@ -108,6 +111,11 @@ def plan_training(
     log.info("The network's input is %d x %d pixels.", *letterbox.size)
     _report_shapes(train, recipe.shapes)
     cache, flip = _cache_images(train, letterbox, tile, "masks" in recipe.shapes), settings.mirror
+    skeleton = train.skeleton if "keypoints" in recipe.shapes else None
+    mirrored_order = skeleton.mirrored_order() if skeleton else ()
+    if flip is None and mirrored_order is None:
+        log.info("Horizontal flips are off, since the labels pair no left and right key points.")
+        flip = False
     if flip is None:
         flip = may_mirror(cache, train.classes, np.random.default_rng(context.seed))
     # An unset `tile` stays unset, so that larger images are tiled when they need it.
@@ -123,7 +131,7 @@ def plan_training(
         measured_strides=True,
         trained_scale=None if tile else TrainedScale.of(train, letterbox),
         shapes=recipe.shapes,
-        num_keypoints=len(train.skeleton.names) if train.skeleton else 0,
+        num_keypoints=len(skeleton.names) if skeleton else 0,
     )
     sampler = CropSampler(
         cache,
@@ -137,6 +145,8 @@ def plan_training(
         mosaic_scale=1.0,
         class_weights=1 / np.maximum(train.object_counts(), 1),
         proposals={},
+        rotation=choose_rotation(train, recipe.shapes),
+        mirrored_order=mirrored_order or (),
     )
     return TrainingPlan(settings, config, sampler, sizes, train.classes, start)
 
@@ -241,7 +251,8 @@ def _validation_subset(backend: DetectorBackend, val: Dataset, max_tiles: int) -
 
 
 def mean_ap(backend: DetectorBackend, data: Dataset, threads: int = 1) -> float:
-    """The COCO mAP of a backend, or its mask mAP if it predicts masks."""
+    """A backend's COCO mAP: the mean of that of its boxes, and that of each shape that it gives."""
     found = list(ordered_map(lambda sample: predict_tiled(backend, sample.read()), data, threads))
-    figures = score([sample.truth for sample in data], found, data.classes).figures
-    return round(figures.get("mask_ap", figures["ap"]) or 0.0, 4)
+    truths = [sample.truth for sample in data]
+    figures = score(truths, found, data.classes, skeleton=data.skeleton).figures
+    return round(fmean(figures[key] or 0.0 for key in ("ap", *SHAPE_APS) if key in figures), 4)

@@ -105,6 +105,11 @@ class ObjectTable:
             if (values := getattr(self, name)) is not None
         ]
 
+    def values_of(self, name: str) -> Any:
+        """A field's values, filled in as for objects that have only boxes if it lacks the field."""
+        values = getattr(self, name)
+        return self.schema()[name].fill(self.boxes, None) if values is None else values
+
     @classmethod
     def from_table(cls, table: "ObjectTable", **changes: Any) -> Self:
         """Build from another kind of table, with every field whose key both kinds declare."""

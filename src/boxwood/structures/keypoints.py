@@ -64,15 +64,15 @@ class Skeleton:
     def mirrored_order(self) -> tuple[int, ...] | None:
         """Each point's counterpart in a mirror image: as stated, or by left and right in its name.
 
-        None if the points have only numbers, so that it is unknown.
+        None if there are three or more points and none has a counterpart. Those may be numbered
+        around a part, and tools state such an order whenever nobody has set one.
         """
-        if self.flip_indices:
-            return self.flip_indices
-        if all(name.isdecimal() for name in self.names):
-            return None
         names = [name.lower() for name in self.names]
         others = [_SIDE.sub(lambda side: _OTHER_SIDE[side[0]], name) for name in names]
-        return tuple(names.index(one) if one in names else n for n, one in enumerate(others))
+        by_name = tuple(names.index(one) if one in names else n for n, one in enumerate(others))
+        unchanged = tuple(range(len(names)))
+        swaps = (order for order in (self.flip_indices, by_name) if order not in ((), unchanged))
+        return next(swaps, unchanged if len(names) < 3 else None)
 
 
 class KeypointField(Field):

@@ -7,16 +7,24 @@ boxes are few, and Numba would take longer to load than they take to merge.
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.structures import rotated
 from boxwood.structures.boxes import areas
 from boxwood.structures.detections import Boxes, Detections
 
 
 def batched_nms(found: Detections, overlap: float, of: str = "union") -> Detections:
-    """NMS within each class. `of` is what `overlap` is a fraction of: "union" or "smaller"."""
+    """NMS within each class, by rotated boxes where there are some.
+
+    `of` is what `overlap` is a fraction of: "union" or "smaller".
+    """
     kept = [np.empty(0, np.intp)]
     for label in np.unique(found.labels):
         rows = np.flatnonzero(found.labels == label)
-        kept.append(rows[_is_kept(found.boxes[rows], found.scores[rows], overlap, of)])
+        if found.rotated_boxes is None:
+            is_kept = _is_kept(found.boxes[rows], found.scores[rows], overlap, of)
+        else:
+            is_kept = _is_kept_rotated(found.rotated_boxes[rows], found.scores[rows], overlap, of)
+        kept.append(rows[is_kept])
     return found[np.concatenate(kept)]
 
 
@@ -42,3 +50,18 @@ def _is_kept(
             whole = area[i] + area[near] - intersection
         is_suppressed[near] |= intersection > overlap * whole
     return np.asarray(is_kept[rank])
+
+
+def _is_kept_rotated(
+    shapes: rotated.RotatedBoxes, scores: NDArray[np.float64], overlap: float, of: str
+) -> NDArray[np.bool_]:
+    first, second, shared = rotated.overlapping_pairs(shapes, shapes)
+    area = rotated.areas(shapes)
+    smaller, union = np.minimum(area[first], area[second]), area[first] + area[second] - shared
+    is_close = (shared > overlap * (smaller if of == "smaller" else union)) & (first != second)
+    first, second = first[is_close], second[is_close]
+    neighbours = np.split(second, np.searchsorted(first, np.arange(1, len(shapes))))
+    is_kept = np.zeros(len(shapes), np.bool_)
+    for row in np.argsort(-scores, kind="stable").tolist():
+        is_kept[row] = not is_kept[neighbours[row]].any()
+    return is_kept

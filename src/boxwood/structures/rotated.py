@@ -20,7 +20,7 @@ RotatedBoxes = NDArray[np.float64]  # (N, 5); NaN for an object that has none
 COLUMNS = "rotated_x", "rotated_y", "rotated_width", "rotated_height", "rotated_angle"  # in CSV
 
 _UNIT_CORNERS = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
-_PAIRS_AT_ONCE = 10_000  # bounds the memory of clipping
+_ROWS_AT_ONCE = 64  # so that memory does not grow with the square of the count
 _TINY = 1e-12
 
 
@@ -87,7 +87,7 @@ def from_corners(points: Points) -> RotatedBoxes:
 def corners(rotated: RotatedBoxes) -> Points:
     """(N, 4, 2) clockwise on the screen, from the top left corner of the box before rotation."""
     offsets = _UNIT_CORNERS * rotated[:, None, 2:4]
-    return rotated[:, None, :2] + offsets @ _rotation_matrices(np.radians(rotated[:, 4]))
+    return rotated[:, None, :2] + offsets @ rotation_matrices(np.radians(rotated[:, 4]))
 
 
 def enclosing_boxes(rotated: RotatedBoxes) -> Boxes:
@@ -96,14 +96,26 @@ def enclosing_boxes(rotated: RotatedBoxes) -> Boxes:
     return np.c_[points.min(axis=1), points.max(axis=1)]
 
 
+def overlapping_pairs(
+    first: RotatedBoxes, second: RotatedBoxes
+) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.float64]]:
+    """For pairs that may overlap: the rows in `first`, ascending, those in `second`, and areas."""
+    boxes, others = enclosing_boxes(first), enclosing_boxes(second)
+    parts = [(np.empty(0, np.intp), np.empty(0, np.intp), np.empty(0))]
+    for start in range(0, len(first), _ROWS_AT_ONCE):
+        rows, columns = geometry.intersections(boxes[start:][:_ROWS_AT_ONCE], others).nonzero()
+        rows = rows + start
+        parts.append((rows, columns, _paired_intersections(first[rows], second[columns])))
+    rows, columns, shared = map(np.concatenate, zip(*parts, strict=True))
+    return rows, columns, shared
+
+
 def intersections(first: RotatedBoxes, second: RotatedBoxes) -> NDArray[np.float64]:
     """(N, M) the area that each pair shares, in square pixels."""
-    shared = np.zeros((len(first), len(second)))
-    near = np.argwhere(geometry.iou(enclosing_boxes(first), enclosing_boxes(second)) > 0)
-    for start in range(0, len(near), _PAIRS_AT_ONCE):
-        rows, columns = near[start : start + _PAIRS_AT_ONCE].T
-        shared[rows, columns] = _paired_intersections(first[rows], second[columns])
-    return shared
+    table = np.zeros((len(first), len(second)))
+    rows, columns, shared = overlapping_pairs(first, second)
+    table[rows, columns] = shared
+    return table
 
 
 def areas(rotated: RotatedBoxes) -> NDArray[np.float64]:
@@ -120,7 +132,7 @@ def iou(first: RotatedBoxes, second: RotatedBoxes) -> NDArray[np.float64]:
 def _smallest_rectangles(points: Points, sides: Points) -> RotatedBoxes:
     """(N, 5) around each of (N, P, 2) points, and along one of its (N, S, 2) directions."""
     angles = np.arctan2(sides[..., 1], sides[..., 0])
-    turns = _rotation_matrices(angles.ravel()).reshape(*angles.shape, 2, 2)
+    turns = rotation_matrices(angles.ravel()).reshape(*angles.shape, 2, 2)
     aligned = points[:, None] @ turns.swapaxes(2, 3)  # (N, S, P, 2)
     low, high = aligned.min(axis=2), aligned.max(axis=2)
     best = np.arange(len(points)), (high - low).prod(axis=2).argmin(axis=1)
@@ -134,18 +146,18 @@ def _paired_intersections(first: RotatedBoxes, second: RotatedBoxes) -> NDArray[
     Clamping flattens what lies outside onto the rectangle's sides, where it encloses nothing. It is
     linear between the places at which the outline crosses a side's line, so those are corners too.
     """
-    turns = _rotation_matrices(np.radians(second[:, 4])).transpose(0, 2, 1)
+    turns = rotation_matrices(np.radians(second[:, 4])).transpose(0, 2, 1)
     starts = (corners(first) - second[:, None, :2]) @ turns  # (N, 4, 2)
     sides, half = np.roll(starts, -1, axis=1) - starts, second[:, None, 2:4] / 2
     divisors = np.where(sides == 0, _TINY, sides)
     crossings = np.dstack([(-half - starts) / divisors, (half - starts) / divisors])
     along = np.sort(np.pad(crossings, ((0, 0), (0, 0), (1, 0))).clip(0, 1), axis=2)  # (N, 4, 5)
     outline = starts[:, :, None] + along[..., None] * sides[:, :, None]
-    outline = outline.reshape(len(first), -1, 2).clip(-half, half)
+    outline = outline.reshape(len(first), 4 * 5, 2).clip(-half, half)
     return np.asarray(np.abs(cross(outline, np.roll(outline, -1, axis=1)).sum(axis=1)) / 2)
 
 
-def _rotation_matrices(radians: NDArray[np.float64]) -> NDArray[np.float64]:
+def rotation_matrices(radians: NDArray[np.float64]) -> NDArray[np.float64]:
     """(N, 2, 2) matrices that turn row vectors clockwise on the screen."""
     cos, sin = np.cos(radians), np.sin(radians)
     return np.stack([cos, sin, -sin, cos], axis=1).reshape(-1, 2, 2)
@@ -153,7 +165,7 @@ def _rotation_matrices(radians: NDArray[np.float64]) -> NDArray[np.float64]:
 
 def _scale_and_shift(rotated: RotatedBoxes, scale: Points, shift: Points) -> RotatedBoxes:
     """Unequal scales make a parallelogram. The result keeps its long axis and its area."""
-    axis = _rotation_matrices(np.radians(rotated[:, 4]))[:, 0] * scale
+    axis = rotation_matrices(np.radians(rotated[:, 4]))[:, 0] * scale
     stretch = np.maximum(np.hypot(axis[:, 0], axis[:, 1]), _TINY)
     width, height = rotated[:, 2] * stretch, rotated[:, 3] * np.abs(scale.prod(axis=-1)) / stretch
     degrees = np.degrees(np.arctan2(axis[:, 1], axis[:, 0]))

@@ -93,7 +93,10 @@ class DetectionEvaluation(Evaluation):
                 max_height=self.data.heights[1],
             )
         else:
-            scores = score(truths, self.found, classes, protocol=protocol, iou=iou)
+            skeleton = self.data.skeleton
+            scores = score(
+                truths, self.found, classes, protocol=protocol, iou=iou, skeleton=skeleton
+            )
         return replace(scores, notes=(*self.data.caveats, *self.notes, *scores.notes))
 
     def bootstrap(self, weights: NDArray[Any]) -> dict[str, NDArray[np.float64]]:
@@ -165,7 +168,6 @@ class DetectionTask(Task):
         card = ModelCard(
             method.name, classes, uncalibrated, white=splits.white, held_out=splits.held_out
         )
-        card = replace(card, skeleton=splits.train.skeleton)
         model = Detector(backend, card, context.threads, splits.train_hashes)
         val, raw = _predict_in_time(
             model, splits.val, "Validating", context.phase(Share.VALIDATION)
@@ -175,7 +177,8 @@ class DetectionTask(Task):
             notes.append(f"--minutes left time for only {len(val)} of {total}.")
             log.warning("%s", notes[-1])
         calibrations = _calibrate(model, splits.train, val, raw, context)
-        model = replace(model, card=replace(card, calibrations=calibrations))
+        skeleton = splits.train.skeleton if any(one.keypoints is not None for one in raw) else None
+        model = replace(model, card=replace(card, calibrations=calibrations, skeleton=skeleton))
         found = [model.apply_calibration(detections, threshold=0) for detections in raw]
         return model, history, DetectionEvaluation(val, found, tuple(notes))
 

@@ -14,8 +14,10 @@ from boxwood.models.context import History, TrainContext
 from boxwood.models.source import BUILT_IN
 from boxwood.nn.backend import TorchDetector, load_network
 from boxwood.nn.heads.anchor_free import AnchorFreeHead, ObjectnessHead
+from boxwood.nn.heads.angle import AngleHead
 from boxwood.nn.heads.base import ObjectHead
 from boxwood.nn.heads.blend_mask import BlendMaskHead
+from boxwood.nn.heads.keypoints import KeypointHead
 from boxwood.nn.layers import FeaturePyramid, TopDownNeck
 from boxwood.nn.loader import CropSampler
 from boxwood.nn.network import DetectionNetwork, NetworkSpec
@@ -67,6 +69,10 @@ def build(spec: NetworkSpec[AnchorFreeSettings]) -> DetectionNetwork:
     heads: dict[str, ObjectHead] = {}
     if has_masks:
         heads["masks"] = BlendMaskHead(backbone.channels[0], settings.width, strides)
+    if "rotated_boxes" in spec.config.shapes:
+        heads["rotated_boxes"] = AngleHead(settings.width)
+    if "keypoints" in spec.config.shapes:
+        heads["keypoints"] = KeypointHead(settings.width, spec.config.num_keypoints)
     return DetectionNetwork(spec, backbone, neck, box_head, **heads)
 
 
