@@ -11,7 +11,8 @@ from boxwood.structures.detections import Detections
 
 
 def ensemble(*classes):
-    return Ensemble([SimpleNamespace(classes=names) for names in classes])
+    card = SimpleNamespace(skeleton=None)
+    return Ensemble([SimpleNamespace(classes=names, card=card) for names in classes])
 
 
 def test_classes_of_one_name_merge_unless_a_model_tells_them_apart():
