@@ -2,11 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +43,7 @@ SAMPLE_KINDS: dict[TaskName, SampleKind] = {
 }
 
 NOTICE = "MODEL-LABELLED.md"  # the file that marks a data set as labelled by a model
+_COMMON_SHAPE_COUNT = 20  # objects, unless fewer are half of all
 _MODEL_LABELLED = (
     "These images are model-labelled, so a score measures agreement with the model that "
     "labelled them, not with the ground truth."
@@ -300,6 +301,22 @@ class Dataset:
             for shape in SHAPE_NOUNS
         }
         return {shape: count for shape, count in counts.items() if count}
+
+    def common_shapes(self) -> tuple[Shape, ...]:
+        """The shapes that enough objects have to count as more than a stray outline."""
+        least = min(_COMMON_SHAPE_COUNT, self.object_counts().sum() / 2)
+        return tuple(shape for shape, count in self.shape_counts().items() if count >= least)
+
+    def with_shapes(self, shapes: Collection[Shape]) -> Self:
+        """The same objects, without any shape but these."""
+        dropped: dict[str, Any] = {
+            "outlines" if shape == "masks" else shape: None
+            for shape in SHAPE_NOUNS
+            if shape not in shapes
+        }
+        samples = {one.name: replace(one, truth=replace(one.truth, **dropped)) for one in self}
+        skeleton = self.skeleton if "keypoints" in shapes else None
+        return replace(self.with_samples(samples), skeleton=skeleton)
 
     def digest(self) -> str:
         """A SHA-256 hash of the classes, the images' names and their labels."""

@@ -134,6 +134,7 @@ def train_round(
     started, folder = time.monotonic(), _models_folder(project)
     data, class_ids, _, version = _read_labels(project)
     split, training, held_out = _split_data(data, split, settings.threads)
+    training = _without_stray_shapes(training, settings)
     start = last.model_path(folder) if last else None
     trainer = _RoundTrainer(training, held_out, settings, last, start, _may_try_few_shot(project))
     is_comparing = not last or len(data) >= _COMPARISON_GROWTH * last.compared_at
@@ -177,6 +178,9 @@ def train_final(
     folder = _models_folder(project)
     data, _, changes, version = _read_labels(project)
     split, training, held_out = _split_data(data, split, settings.threads)
+    training = _without_stray_shapes(training, settings)
+    if training.common_shapes():
+        winner = None  # it learns only boxes
     options = TrainOptions(minutes=minutes, threads=settings.threads)
     name = settings.method
     if name == "auto" and not (winner or _may_try_few_shot(project)):
@@ -283,6 +287,12 @@ def _split_data(
     data, hashes = map_readable(data, phash, "Reading", threads)
     split = extend_split(split, data, np.stack(hashes))
     return split, *split.divide(data)
+
+
+def _without_stray_shapes(data: Dataset, settings: LoopSettings) -> Dataset:
+    """A model would propose poor masks from a few outlines, and accepting would keep them."""
+    is_asked_for = settings.method == "mask-rcnn" or "shapes" in settings.settings
+    return data if is_asked_for else data.with_shapes(data.common_shapes())
 
 
 def _train_model(

@@ -73,7 +73,7 @@ def train_best(
             now are.
         may_switch: If not, that method is kept without a comparison.
     """
-    if not (name := _rival_of(default)):
+    if not (name := _rival_of(default, train)):
         return runs.train(default)
     images = len(_with_objects(train))
     was_few_shot = previous is not None and is_few_shot(previous)
@@ -96,12 +96,14 @@ def train_best(
 def will_compare(default: Method, train: Dataset, context: TrainContext) -> bool:
     """Whether `train_best_in_time` would measure a large method against the default."""
     is_few = len(_with_objects(train)) <= _FEW_IMAGES
-    return bool(_rival_of(default)) and is_few and _has_time_to_compare(context)
+    return is_few and bool(_rival_of(default, train)) and _has_time_to_compare(context)
 
 
-def _rival_of(default: Method) -> str | None:
+def _rival_of(default: Method, train: Dataset) -> str | None:
+    """The few-shot method, if it can be used. It learns only boxes."""
     name = TASKS[default.task].few_shot_method
-    return name if name and default.is_network and is_installed(METHODS[name].extra) else None
+    is_available = name and default.is_network and is_installed(METHODS[name].extra)
+    return name if is_available and not train.common_shapes() else None
 
 
 def _has_time_to_compare(context: TrainContext) -> bool:
