@@ -40,6 +40,7 @@ def random_mask(rng, left):
 
 def random_truth(rng, shapes):
     turned = rotated.canonical(rng.uniform((0, 0, 30, 8, -90), (*SIZE, 60, 25, 90), (4, 5)))
+    turned[0, 4] = 0
     boxes = rotated.enclosing_boxes(turned).clip(0, SIZE * 2)
     fields = {"rotated_boxes": turned} if "rotated_boxes" in shapes else {}
     if "masks" in shapes:

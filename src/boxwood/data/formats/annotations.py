@@ -108,8 +108,11 @@ def _outlines(
 ) -> list[Outline | None]:
     """The outlines of these boxes, on their upright images."""
     outlines = [draft.outlines[row] for row in rows]
-    clipped_rows = set(np.flatnonzero(was_clipped).tolist())
-    for index, (row, outline) in enumerate(zip(rows, outlines, strict=True)):
+    is_moved = np.array([bool(one and one.moves_labels) for one in geometries], bool)
+    is_changed = (was_clipped | is_moved[np.array(draft.keys, np.int64)[::4]])[rows]
+    is_mask = np.array([isinstance(outline, RunLengths) for outline in outlines], bool)
+    for index in np.flatnonzero(is_changed | is_mask).tolist():
+        row, outline = rows[index], outlines[index]
         if not (outline and (geometry := geometries[draft.keys[4 * row]])):
             continue
         if isinstance(outline, RunLengths):
@@ -120,8 +123,8 @@ def _outlines(
             elif geometry.moves_labels:
                 draw = partial(_mask_to_upright, outline, geometry)
                 outlines[index] = LazyMask(geometry.height, geometry.width, draw)
-        elif geometry.moves_labels or row in clipped_rows:
-            outlines[index] = _polygons_to_upright(outline, geometry, row in clipped_rows)
+        else:
+            outlines[index] = _polygons_to_upright(outline, geometry, was_clipped[row])
     # Many converters repeat each box as a polygon, which says nothing of the object's edge.
     pairs = ((outline, row) for outline, row in zip(outlines, rows, strict=True) if outline)
     if all(_is_only_box(outline, boxes[row]) for outline, row in pairs):

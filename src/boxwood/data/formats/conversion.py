@@ -14,7 +14,7 @@ from boxwood.data.formats import (
     aerial,
     box_table,
     class_writing,
-    coco,
+    coco_writing,
     cvat_writing,
     instance_writing,
     label_studio_writing,
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 
 _BOX_FORMATS = {
-    "coco": coco.EXPORT,
+    "coco": coco_writing.EXPORT,
     "voc": voc.EXPORT,
     "yolo": yolo_writing.EXPORT,
     "cvat": cvat_writing.EXPORT,

@@ -150,7 +150,7 @@ def _skeleton_label(data: Dataset) -> str:
 def _shapes(sample: Sample, data: Dataset) -> Iterator[tuple[int, Element]]:
     """Each shape's track id and element. The shapes of one object are a group."""
     for group, row in enumerate(object_rows(sample, data.skeleton), 1):
-        parts = [*_parts(row, sample)]
+        parts = [*_parts(row.with_visible_rotation(), sample)]
         for part in parts:
             part.attrib.update(label=data.classes[row.label], occluded="0")
             if row.flag in _FLAGS:

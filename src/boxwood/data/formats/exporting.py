@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 from xml.etree import ElementTree
 
 import numpy as np
@@ -136,6 +136,16 @@ class ObjectRow(NamedTuple):
     def rings(self) -> Rings:
         """Its polygons, if its outline has any."""
         return self.outline.rings if isinstance(self.outline, Polygons) else ()
+
+    def with_visible_rotation(self) -> Self:
+        """The same object, for tools in which a rectangle at 0 degrees is a plain box.
+
+        In a group, that would be a second box, so it is described as turned by a right angle.
+        """
+        if not (self.rotated and self.outline and round(self.rotated[4], DECIMALS) == 0):
+            return self
+        x, y, width, height, _ = self.rotated
+        return self._replace(rotated=[x, y, height, width, 90])
 
     def needs_box(self, patch: MaskPatch | None) -> bool:
         """Whether its other shapes, with this mask, fail to give its upright box."""

@@ -81,10 +81,10 @@ def _interface(data: Dataset, kinds: set[str]) -> Element:
 def _results(sample: Sample, data: Dataset) -> Iterator[dict[str, Any]]:
     """An object's first region is the parent of its others."""
     for number, row in enumerate(object_rows(sample, data.skeleton)):
-        name = data.classes[row.label]
+        name, drawn = data.classes[row.label], row.with_visible_rotation()
         if row.flag == BoxFlag.REGION:
-            name, row = IGNORED, ObjectRow(row.label, row.box, row.flag)
-        for part, (kind, value) in enumerate(_regions(row, sample, data)):
+            name, drawn = IGNORED, ObjectRow(row.label, row.box, row.flag)
+        for part, (kind, value) in enumerate(_regions(drawn, sample, data)):
             ids = {"id": f"box{number}"}
             if part:
                 ids = {"id": f"box{number}-{part}", "parentID": f"box{number}"}

@@ -15,7 +15,7 @@ import numpy as np
 from boxwood.data.dataset import SAMPLE_KINDS, Dataset
 from boxwood.data.formats import (
     archives,
-    yolo,
+    yolo_project,
 )
 from boxwood.data.formats.builder import build_dataset
 from boxwood.data.formats.caltech.subsets import SUBSET_CHOICES
@@ -189,7 +189,7 @@ def _read(
     strict: bool,
 ) -> Dataset:
     """`archive` is the zip that `requested` was unpacked from, and `folder` that of the images."""
-    if requested.is_dir() or yolo.is_project(requested):
+    if requested.is_dir() or yolo_project.is_project(requested):
         tree = Tree.scan(requested if requested.is_dir() else requested.parent)
         given, given_images = tree.files, tree.images
         chosen = recognise(tree, format if requested.is_dir() else format or "yolo", options)
