@@ -6,6 +6,7 @@ from scipy.stats import entropy
 
 from boxwood.labelling.active_learning import (
     Proposal,
+    _one_for_each_object,
     most_informative_first,
     propose,
     with_fewest_edits,
@@ -13,12 +14,20 @@ from boxwood.labelling.active_learning import (
 from boxwood.learning.calibration import PlattScaling, logit, normalised_entropy
 from boxwood.models.card import ModelCard
 from boxwood.models.detector import Detector
+from boxwood.structures import rotated
 from boxwood.structures.detections import Annotations, Detections
 
 
 def proposal(uncertainty, seed, novelty=1.0):
     image_hash = np.random.default_rng(seed).integers(0, 256, 32, np.uint8)
     return Proposal(Detections.empty(), None, None, uncertainty, image_hash, novelty)
+
+
+def test_rotated_neighbours_are_both_proposed_and_a_second_class_on_one_is_not():
+    bars = np.array([(50, 50, 100, 4, 45), (54, 46, 100, 4, 45), (50, 50, 98, 4, 45)], float)
+    boxes = rotated.enclosing_boxes(bars)
+    found = Detections(boxes, [0.9, 0.8, 0.7], [0, 0, 1], rotated_boxes=bars)
+    assert _one_for_each_object(found).scores.tolist() == [0.9, 0.8]
 
 
 def test_entropy_is_scipys():

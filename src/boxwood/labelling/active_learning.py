@@ -17,6 +17,7 @@ from boxwood.models.detector import Detector
 from boxwood.models.model import Model
 from boxwood.structures.detections import Detections
 from boxwood.structures.nms import nms
+from boxwood.structures.numpy_nms import is_kept_rotated
 
 _MIN_SCORE = 0.1  # weaker detections are background, and add no uncertainty
 _THRESHOLD_MARGIN = 0.01  # above the score of a wrong proposal
@@ -65,10 +66,16 @@ def _propose_boxes(model: Detector, rgb: Rgb) -> _Prediction:
     raw = model.predict_raw(rgb)
     scores = model.apply_calibration(raw, _MIN_SCORE).scores.astype(np.float64)
     entropies = normalised_entropy(np.stack([scores, 1 - scores], axis=1))
-    found = model.apply_calibration(raw, None)
-    found = found[nms(found.boxes, found.scores, _SAME_OBJECT_IOU)]  # whatever the class
+    found = _one_for_each_object(model.apply_calibration(raw, None))
     uncertainty = float(entropies.mean()) if len(scores) else 0.0
     return found, None, None, uncertainty
+
+
+def _one_for_each_object(found: Detections) -> Detections:
+    """NMS whatever the class. Rotated neighbours may have nearly the same upright box."""
+    if found.rotated_boxes is None or not len(found):
+        return found[nms(found.boxes, found.scores, _SAME_OBJECT_IOU)]
+    return found[is_kept_rotated(found.rotated_boxes, found.scores, _SAME_OBJECT_IOU, "union")]
 
 
 _PREDICTORS: dict[TaskName, Callable[[Any, Rgb], _Prediction]] = {

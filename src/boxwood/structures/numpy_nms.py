@@ -23,7 +23,7 @@ def batched_nms(found: Detections, overlap: float, of: str = "union") -> Detecti
         if found.rotated_boxes is None:
             is_kept = _is_kept(found.boxes[rows], found.scores[rows], overlap, of)
         else:
-            is_kept = _is_kept_rotated(found.rotated_boxes[rows], found.scores[rows], overlap, of)
+            is_kept = is_kept_rotated(found.rotated_boxes[rows], found.scores[rows], overlap, of)
         kept.append(rows[is_kept])
     return found[np.concatenate(kept)]
 
@@ -52,9 +52,10 @@ def _is_kept(
     return np.asarray(is_kept[rank])
 
 
-def _is_kept_rotated(
+def is_kept_rotated(
     shapes: rotated.RotatedBoxes, scores: NDArray[np.float64], overlap: float, of: str
 ) -> NDArray[np.bool_]:
+    """(N,) which of the rotated boxes NMS keeps, whatever their classes."""
     first, second, shared = rotated.overlapping_pairs(shapes, shapes)
     area = rotated.areas(shapes)
     smaller, union = np.minimum(area[first], area[second]), area[first] + area[second] - shared
