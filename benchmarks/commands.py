@@ -83,6 +83,10 @@ CASES = [
         "inspect {input} --model {golden}/patchcore.boxwood --out out.csv --threads 1",
         unlabelled(500),
     ),
+    Case(
+        "segment {input} --model {golden}/../v3/unet.boxwood --out out.csv --threads 1",
+        unlabelled(500),
+    ),
     Case("export {golden}/anchor-free.boxwood out.onnx --threads 1", {"": ""}),
     Case(INDEX, labelled(20, 100)),
     Case("search out.index set20/images/0.jpg", labelled(20, 100), before=INDEX),

@@ -39,6 +39,8 @@ QUICK = {
     "mask-rcnn": TINY | {"steps": 120, "proposals": 20, "tower": 1},
     "owl-vit": {"start": TINY_OWL_VIT},
     "detr": {"start": TINY_DETR, "steps": 20},
+    "unet": {"backbone": "test_resnet", "pretrained": False, "width": 16, "crop": 64}
+    | {"size": 160, "steps": 100, "rate": 1e-2},
     "cnn": {"backbone": "test_resnet", "pretrained": False, "size": 128, "steps": 60},
     "bow": {"words": 30, "size": 64, "levels": 1},
     "gmm": {"components": 6, "size": 96},

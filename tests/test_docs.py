@@ -16,6 +16,7 @@ import pytest
 import typer.main
 from generated import QUICK
 from PIL import Image
+from regions import write_regions
 from scipy.spatial.transform import Rotation
 from tiles import texture, write_grid
 from videos import write_scenes
@@ -104,6 +105,10 @@ def inputs(tmp_path_factory, shapes, portraits, plates, moves):
         network = boxwood.train(shapes, "anchor-free", **QUICK["anchor-free"])
         network.save("cells.boxwood")
         boxwood.detect("cells/images", network, out="found.json").finish()
+
+        write_regions(Path("walls"), train=8, val=2, test=2)
+        shutil.copytree("walls/test/images", "new-walls")
+        shutil.copy("new-walls/0.png", "wall.jpg")
 
         shutil.copytree(portraits, "parts")
         for name in "new", "photos":

@@ -19,6 +19,7 @@ from .api.label import label as label
 from .api.load import load as load
 from .api.normals import normals as normals
 from .api.search import search as search
+from .api.segment import segment as segment
 from .api.stitch import stitch as stitch
 from .api.track import TrackRun as TrackRun
 from .api.track import draw_grid as draw_grid
@@ -38,6 +39,7 @@ from .io.video.reader import frame_range as frame_range
 from .io.video.reader import read_video as read_video
 from .metrics import Scores as Scores
 from .metrics.anomaly import AnomalyScores as AnomalyScores
+from .metrics.segmentation import SegmentationScores as SegmentationScores
 from .metrics.tracking import TrackingScores as TrackingScores
 from .models.anomaly_detector import AnomalyDetector as AnomalyDetector
 from .models.classifier import Classifier as Classifier
@@ -45,12 +47,14 @@ from .models.classifier import MultiLabelClassifier as MultiLabelClassifier
 from .models.clip_classifier import ClipClassifier as ClipClassifier
 from .models.detector import Detector as Detector
 from .models.model import Model as Model
+from .models.semantic_segmenter import SemanticSegmenter as SemanticSegmenter
 from .pipeline.run import Run as Run
 from .results import ClassificationResult as ClassificationResult
 from .results import DetectionResult as DetectionResult
 from .results import InspectionResult as InspectionResult
 from .results import MultiLabelResult as MultiLabelResult
 from .results import Segment as Segment
+from .results import SegmentationResult as SegmentationResult
 from .results import TrackEvent as TrackEvent
 from .results import TrackResult as TrackResult
 from .runtime.events import ConnectionChanged as ConnectionChanged

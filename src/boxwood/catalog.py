@@ -9,6 +9,7 @@ from boxwood.errors import UsageError
 from boxwood.methods.actions import settings as actions
 from boxwood.methods.anomaly import settings as anomaly
 from boxwood.methods.classifiers import settings as classifiers
+from boxwood.methods.segmenters.settings import UnetSettings
 from boxwood.methods.sliding import settings as sliding
 from boxwood.nn import settings as neural
 from boxwood.runtime.extras import require_extra
@@ -28,6 +29,7 @@ class MethodModule(Protocol):
 
         - detect: `(train, val, settings, context)` gives a `DetectorBackend` and a `History`.
           `val` may steer choices, but is never trained on.
+        - segment: the same, with a `SemanticBackend`.
         - classify: `(data, settings, context)` gives a `FitResult` for the `ClassifierData`.
           For multi-label that is a `MultiLabelData`.
         - inspect: `(data, settings, context)` gives an `AnomalyFit` for the `AnomalyData`.
@@ -194,6 +196,13 @@ _ROWS = [
         is_few_shot=True,
     ),
     _network(
+        "unet",
+        UnetSettings(),
+        "An encoder and a decoder with skip connections, which give each pixel a class.",
+        task="segment",
+        package="segmenters",
+    ),
+    _network(
         "cnn",
         neural.CnnSettings(),
         "A pretrained network, fine-tuned on your classes. The most accurate.",
@@ -272,7 +281,7 @@ _ROWS = [
 ]
 METHODS = {method.name: method for method in _ROWS}
 # What "auto" can take. The others are the methods of well-known papers, to compare with.
-RECOMMENDED = "anchor-free", "owl-vit", "acf", "cnn", "bow", "patchcore", "two-stream"
+RECOMMENDED = "anchor-free", "owl-vit", "acf", "unet", "cnn", "bow", "patchcore", "two-stream"
 
 
 def get_method(name: str) -> Method:

@@ -19,6 +19,7 @@ from clips import write_clips
 from defects import write_mvtec
 from generated import QUICK, scene, train_briefly, write_mistakes, write_portraits, write_shapes
 from golden_answers import PIXELS, camera_answer, model_answer, project_answer
+from regions import write_regions
 from studios import running_studio
 
 import boxwood
@@ -46,6 +47,7 @@ def write_models(folder, scratch):
         "detect": write_shapes(scratch / "shapes", polygons=True, train=16, val=4),
         "classify": write_portraits(scratch / "portraits", empty=8, stripes=8, target=8),
         "inspect": write_mvtec(scratch / "plates"),
+        "segment": write_regions(scratch / "regions", train=12, val=3),
         "actions": write_clips(scratch / "clips"),
     }
     for method in QUICK:

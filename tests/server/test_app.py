@@ -20,6 +20,7 @@ CASES = {
     "detect": ("acf.boxwood", "scène.png", SCENE),
     "classify": ("cnn.onnx", "scène.png", SCENE),
     "multi-label": ("../v3/multi-label.boxwood", "scène.png", SCENE),
+    "segment": ("../v3/unet.boxwood", "scène.png", SCENE),
     "inspect": ("../v2/patchcore.boxwood", "scène.png", (GOLDEN / "../v2/plate.png").read_bytes()),
     "actions": (
         "../v2/two-stream.boxwood",

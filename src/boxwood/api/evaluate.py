@@ -17,6 +17,7 @@ from boxwood.metrics import Scores, check_protocol
 from boxwood.metrics.anomaly import AnomalyScores
 from boxwood.metrics.classification import ClassificationScores
 from boxwood.metrics.multi_label import MultiLabelScores
+from boxwood.metrics.segmentation import SegmentationScores
 from boxwood.models.detector import Detector
 from boxwood.models.model import FOREIGN_SUFFIXES, Model
 from boxwood.models.queries import Find
@@ -42,7 +43,7 @@ def evaluate(
     report: str | os.PathLike[str] | None = None,
     force: bool = False,
     on_event: EventHandler | None = None,
-) -> Scores | ClassificationScores | MultiLabelScores | AnomalyScores:
+) -> Scores | ClassificationScores | MultiLabelScores | AnomalyScores | SegmentationScores:
     """Score a classifier by accuracy, a detector by mAP, or an anomaly detector by AUROC.
 
     Args:
@@ -71,6 +72,8 @@ def evaluate(
         data = as_dataset(data)
         if trained:
             data = TASKS[trained.card.task].adapt(data)
+        elif isinstance(model, str | os.PathLike) and Path(model).is_dir():  # of masks
+            data = TASKS["segment"].adapt(data)
         task = TASKS[data.task]
         if report:
             from boxwood.report.page import check_report_path

@@ -10,10 +10,18 @@ from boxwood.models.clip_classifier import ClipClassifier
 from boxwood.models.detector import Detector
 from boxwood.models.model import Model
 from boxwood.models.queries import Find, parse_queries
+from boxwood.models.semantic_segmenter import SemanticSegmenter
 from boxwood.models.source import ZERO_SHOT_MODEL, ModelSource
 from boxwood.tasks.loading import load_model
 
-AnyModel = Detector | Classifier | MultiLabelClassifier | AnomalyDetector | ClipClassifier
+AnyModel = (
+    Detector
+    | Classifier
+    | MultiLabelClassifier
+    | AnomalyDetector
+    | ClipClassifier
+    | SemanticSegmenter
+)
 
 
 def load(

@@ -16,6 +16,7 @@ from boxwood.cli import (
     options,
     prediction,
     retrieval,
+    segmenting,
     serving,
     stitching,
     tracking,
@@ -42,7 +43,8 @@ _GROUPS: dict[str, dict[str, Callable[..., None]]] = {
         "compare": training.compare,
         "methods": models.methods,
     },
-    "Classify and inspect": {
+    "Segment, classify and inspect": {
+        "segment": segmenting.segment,
         "classify": prediction.classify,
         "inspect": prediction.inspect,
     },

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _DEFAULT_MODEL = "everyday"
 _MAX_REPEATED_INPUTS = 3  # in a suggested command
 
-_Inputs = Annotated[
+Inputs = Annotated[
     list[str],
     Argument(
         metavar="INPUT...",
@@ -36,7 +36,7 @@ _Inputs = Annotated[
 
 
 def detect(
-    inputs: _Inputs,
+    inputs: Inputs,
     models: Annotated[
         list[str] | None,
         Option(
@@ -196,7 +196,7 @@ def _describe_totals(run: "boxwood.Run[Any]") -> str:
 
 
 def classify(
-    inputs: _Inputs,
+    inputs: Inputs,
     model: Annotated[
         str, Option("--model", metavar="MODEL", help="A .boxwood or .onnx classifier.")
     ],
@@ -244,7 +244,7 @@ def classify(
         fps=fps,
         force=force,
     )
-    _echo_answers(
+    echo_answers(
         run,
         "Classified",
         _describe_class,
@@ -255,7 +255,7 @@ def classify(
 
 
 def inspect(
-    inputs: _Inputs,
+    inputs: Inputs,
     model: Annotated[
         str, Option("--model", metavar="MODEL", help="A .boxwood or .onnx anomaly detector.")
     ],
@@ -296,7 +296,7 @@ def inspect(
         frames=wanted_frames,
         force=force,
     )
-    _echo_answers(
+    echo_answers(
         run,
         "Inspected",
         lambda result: result.summary,
@@ -306,7 +306,7 @@ def inspect(
     )
 
 
-def _echo_answers(
+def echo_answers(
     run: "boxwood.Run[Any]",
     verb: str,
     describe: Callable[[Any], str],

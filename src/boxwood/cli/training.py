@@ -12,7 +12,7 @@ from boxwood.cli import options
 from boxwood.cli.terminal import echo, echo_json, echo_scores, echo_table
 
 _METHOD_HELP = (
-    "auto chooses among anchor-free, owl-vit, acf, cnn, bow, patchcore and two-stream. "
+    "auto chooses among anchor-free, owl-vit, acf, unet, cnn, bow, patchcore and two-stream. "
     "`boxwood methods` also lists the papers' methods."
 )
 _NEXT_STEPS = """
@@ -78,7 +78,7 @@ def train(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Train a detector, a classifier or an anomaly detector. The data decides which."""
+    """Train a detector, segmenter, classifier or anomaly detector. The data decides which."""
     is_bare = find is not None or teacher is not None
     if is_bare and (format or read):
         raise UsageError("--find starts from bare images. Leave out --format and --read.")
@@ -130,7 +130,7 @@ def evaluate(
     ] = None,
     find: options.Find = None,
     predictions: Annotated[
-        Path | None, Option(metavar="FILE", help="Results to score: .json, .csv or .jsonl.")
+        Path | None, Option(metavar="FILE", help="Results to score: .json, .csv, .jsonl or masks.")
     ] = None,
     tracks: Annotated[
         Path | None,
@@ -191,6 +191,8 @@ def evaluate(
         echo_json(scores.as_dict())
     else:
         task = dataset.task if isinstance(subject, Path) else subject.card.task
+        if isinstance(scores, boxwood.SegmentationScores):  # a folder of masks names no task
+            task = "segment"
         echo_scores(task, scores.as_dict(), "image")
 
 
@@ -223,7 +225,10 @@ def compare(
     ] = None,
     metric: Annotated[
         str | None,
-        Option(metavar="NAME", help="ap or ap50; balanced_accuracy or accuracy; map or f1; auroc."),
+        Option(
+            metavar="NAME",
+            help="ap or ap50; balanced_accuracy or accuracy; map or f1; auroc; miou.",
+        ),
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="DIR", help="The output folder.  [default: DATA-comparison]")

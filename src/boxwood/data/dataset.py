@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +23,7 @@ from boxwood.runtime.text import abbreviate, list_counts, plural
 from boxwood.structures.detections import EVERY_CLASS, SHAPE_NOUNS, Annotations, Shape
 from boxwood.structures.keypoints import Skeleton
 
-TaskName = Literal["detect", "classify", "multi-label", "inspect", "actions"]
+TaskName = Literal["detect", "classify", "multi-label", "inspect", "actions", "segment"]
 
 
 class SampleKind(NamedTuple):
@@ -40,6 +40,7 @@ SAMPLE_KINDS: dict[TaskName, SampleKind] = {
     "multi-label": SampleKind(),
     "inspect": SampleKind(),
     "actions": SampleKind("clip", is_clip=True),
+    "segment": SampleKind(has_boxes=True),  # a box and an outline for each part of a region
 }
 
 NOTICE = "MODEL-LABELLED.md"  # the file that marks a data set as labelled by a model
@@ -48,6 +49,21 @@ _MODEL_LABELLED = (
     "These images are model-labelled, so a score measures agreement with the model that "
     "labelled them, not with the ground truth."
 )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class MaskFile:
+    """A mask image, and what its values mean. Any other value is the background."""
+
+    path: Path
+    labels: Mapping[int, int]  # by value; EVERY_CLASS for void pixels, which are not labelled
+    has_instances: bool = False  # it, or a mask beside it, tells objects of one class apart
+    orientation: int = 1  # the EXIF orientation that makes it upright
+
+    def relabelled(self, table: Sequence[int] | NDArray[np.int64]) -> Self:
+        """A copy with each label looked up in `table`. One below EVERY_CLASS drops its class."""
+        labels = {value: int(table[label]) for value, label in self.labels.items()}
+        return replace(self, labels={k: v for k, v in labels.items() if v >= EVERY_CLASS})
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
@@ -67,6 +83,7 @@ class Sample:
     masks: tuple[Path, ...] = ()  # images that mark its defective pixels
     span: Span | None = None  # for a clip, its part of the video at `path`
     tags: tuple[int, ...] | None = None  # the whole image's classes, in a multi-label set
+    mask_files: tuple[MaskFile, ...] = ()  # that `truth` was read from
 
     def __repr__(self) -> str:
         labels = plural(len(self.truth), "box") if self.label is None else f"label {self.label}"
@@ -269,6 +286,9 @@ class Dataset:
         table = np.array([*(position.get(name, dropped) for name in new_names), EVERY_CLASS])
 
         def relabel_sample(sample: Sample) -> Sample:
+            if sample.mask_files:
+                files = tuple(file.relabelled(table) for file in sample.mask_files)
+                sample = replace(sample, mask_files=files)
             truth = replace(sample.truth, labels=table[sample.truth.labels])
             label = None if sample.label is None else int(table[sample.label])
             tags = sample.tags and tuple(sorted({*table[sample.labels].tolist()} - {dropped}))

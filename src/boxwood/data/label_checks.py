@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from boxwood.data.dataset import Dataset, Problem, Sample
 from boxwood.data.groups import original_of, video_of
 from boxwood.data.recordings import recording_of
+from boxwood.data.regions import why_regions
 from boxwood.errors import LabelError
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.structures.detections import SHAPE_NOUNS, SHAPES, Shape
@@ -22,7 +23,11 @@ SPLITS = ("train", "val", "test")  # others, such as VOC's trainval, overlap the
 UNREAD_KINDS = ("bad label", "missing picture", "unreadable picture")  # problems that lose data
 UNUSED_KIND = "unused labels"
 DEFAULT_DETECTOR = "anchor-free"
-_LEARNT_SHAPES: dict[str, tuple[Shape, ...]] = {DEFAULT_DETECTOR: SHAPES, "mask-rcnn": ("masks",)}
+_LEARNT_SHAPES: dict[str, tuple[Shape, ...]] = {
+    DEFAULT_DETECTOR: SHAPES,
+    "mask-rcnn": ("masks",),
+    "unet": ("masks",),
+}
 
 
 def class_counts(data: Dataset) -> dict[str, int]:
@@ -49,6 +54,8 @@ def describe_shapes(data: Dataset) -> str:
     """How many objects have each shape, and what training learns. Empty for plain boxes."""
     if not (counts := data.shape_counts()):
         return ""
+    if reason := why_regions(data):
+        return f"The masks mark regions: {reason}. Training will give each pixel a class."
     objects = plural(int(data.object_counts().sum()), "object")
     found = ", ".join(f"{SHAPE_NOUNS[shape]} on {count:,}" for shape, count in counts.items())
     learnt = " and ".join(SHAPE_NOUNS[shape] for shape in learnt_shapes(data))

@@ -25,6 +25,7 @@ MAX_JPEG_SIDE = 65_500
 
 _MOSAIC_MARKER = "Boxwood mosaic"
 _CROP_MARKER = "Boxwood crop"
+_MASK_MARKER = "Boxwood mask"
 
 _THUMBNAIL_SIZE = 320, 240  # pixels
 _SHEET_COLUMNS = 4
@@ -320,6 +321,7 @@ def _has_marker(marker: str, path: Path) -> bool:
 
 DRAWING = OutputKind("a drawing", partial(_has_marker, DRAWING_MARKER))
 CROP = OutputKind("a crop", partial(_has_marker, _CROP_MARKER))
+MASK = OutputKind("a mask", partial(_has_marker, _MASK_MARKER))
 MOSAIC = OutputKind("a mosaic", partial(_has_marker, _MOSAIC_MARKER))
 
 
@@ -338,6 +340,11 @@ def save_mosaic(image: Image.Image, path: Path) -> None:
 def save_crop(image: Image.Image, path: Path, origin: Origin | None = None) -> None:
     """Write a crop as JPEG or PNG."""
     _save_with_marker(image, path, _CROP_MARKER, origin, quality=95)
+
+
+def save_mask(image: Image.Image, path: Path, origin: Origin) -> None:
+    """Write a palette image of labels as PNG."""
+    _save_with_marker(image, path, _MASK_MARKER, origin, quality=100)
 
 
 def _save_with_marker(

@@ -15,7 +15,13 @@ from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays
 from boxwood.io.onnx_graph import Graph
 from boxwood.learning.layers import Layers
-from boxwood.models.settings import AnomalySettings, ClipSettings, DetectorSettings
+from boxwood.models.letterbox import Letterbox
+from boxwood.models.settings import (
+    AnomalySettings,
+    ClipSettings,
+    DetectorSettings,
+    SemanticSettings,
+)
 from boxwood.structures.detections import Detections
 from boxwood.structures.tiling import SizeRange, Tiling
 
@@ -190,6 +196,25 @@ class GenerativeBackend(Protocol):
 
     def reconstruct(self, rgb: Rgb) -> Rgb:
         """(H, W, 3) the model's nearest good image to one (size, size, 3) image or tile."""
+
+
+class SemanticBackend(Backend, Protocol):
+    """The trained part of a semantic segmenter."""
+
+    @property
+    def settings(self) -> SemanticSettings:
+        """The method's settings, which say how images are scaled."""
+
+    @property
+    def letterbox(self) -> Letterbox:
+        """The size of the network's input."""
+
+    @property
+    def takes_any_size(self) -> bool:
+        """Whether it takes other multiples of `SIZE_DIVISOR` too."""
+
+    def logits(self, rgb: Rgb) -> NDArray[np.float32]:
+        """(1 + classes, H / stride, W / stride) of one (H, W, 3) tile, the background first."""
 
 
 class ClipBackend(Backend, Protocol):

@@ -15,6 +15,7 @@ from boxwood.models.anomaly_region import TrainedRegion
 from boxwood.models.context import History, TrainContext
 from boxwood.models.exposure import ExposureRange
 from boxwood.models.letterbox import Letterbox
+from boxwood.models.trained_view import TrainedView
 from boxwood.structures.keypoints import Skeleton
 
 
@@ -49,6 +50,7 @@ class ModelCard:
     # Groups of a detector's classes of which one object can have only one, such as car and truck.
     alternatives: tuple[tuple[str, ...], ...] = ()
     skeleton: Skeleton | None = None  # of a detector that predicts key points
+    view: TrainedView | None = None  # from which a semantic segmenter chooses an unset `tile`
 
     def __post_init__(self) -> None:
         if not len(self.classes) == len(set(self.classes)) == len(self.calibrations):

@@ -39,6 +39,11 @@ Precision = Annotated[
 _Pixels = Annotated[float, Meta(ge=1, le=1e6)]
 
 
+def _check_tile(tile: int | None) -> None:
+    if tile and tile < 64:
+        raise UsageError(f"tile={tile} is too small. Give 64 or more, or 0 for no tiles.")
+
+
 @dataclasses.dataclass(frozen=True, slots=True)
 class DetectorSettings:
     """The settings of every detector. `AT_LOAD` names those that can change after training."""
@@ -68,8 +73,7 @@ class DetectorSettings:
     def __post_init__(self) -> None:
         if self.min_size and self.max_size and self.min_size > self.max_size:
             raise UsageError(f"min_size={self.min_size:g} is above max_size={self.max_size:g}.")
-        if self.tile and self.tile < 64:
-            raise UsageError(f"tile={self.tile} is too small. Give 64 or more, or 0 for no tiles.")
+        _check_tile(self.tile)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -116,8 +120,26 @@ class AnomalySettings:
     ] = None
 
     def __post_init__(self) -> None:
-        if self.tile and self.tile < 64:
-            raise UsageError(f"tile={self.tile} is too small. Give 64 or more, or 0 for no tiles.")
+        _check_tile(self.tile)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class SemanticSettings:
+    """The settings of every semantic segmenter. `AT_LOAD` names those that can change later."""
+
+    AT_LOAD: ClassVar[tuple[str, ...]] = ("tile",)
+
+    size: Annotated[
+        Annotated[int, Meta(ge=64, le=2048, multiple_of=32)] | None,
+        Meta(description="The input's longer side, a multiple of 32. Unset: to suit your regions."),
+    ] = None
+    tile: Annotated[
+        Annotated[int, Meta(ge=0, le=2**20)] | None,
+        Meta(description="The pixels that `size` spans; 0 for the whole image. Unset: as needed."),
+    ] = None
+
+    def __post_init__(self) -> None:
+        _check_tile(self.tile)
 
 
 ClipSize = Annotated[

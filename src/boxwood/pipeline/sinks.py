@@ -174,7 +174,7 @@ class ImageSink(Sink, Generic[Item]):
         return numbered_name(name, self.run_number)
 
 
-class _OriginSink(ImageSink[Item]):
+class OriginSink(ImageSink[Item]):
     """A folder whose files record their input, so another input of that name replaces none."""
 
     def __init__(self, folder: Path) -> None:
@@ -208,7 +208,7 @@ class _OriginSink(ImageSink[Item]):
             log.info(message, self.path, abbreviate([name.stem for name in names], 3))
 
 
-class DrawingSink(_OriginSink[Item]):
+class DrawingSink(OriginSink[Item]):
     """A drawing for each image, and an MP4 for each video."""
 
     def __init__(self, folder: Path, draw: Callable[[Rgb, Item], Image.Image]) -> None:
@@ -264,7 +264,7 @@ class DrawingSink(_OriginSink[Item]):
         return self._open_file.enter_context(video)
 
 
-class CropSink(_OriginSink[DetectionResult]):
+class CropSink(OriginSink[DetectionResult]):
     """Each detection as an image of its own: `CLASS/NAME_1.jpg`, `CLASS/NAME_2.jpg` and so on.
 
     An input is identified by its contents and not its path, since crops are collected over many

@@ -1,4 +1,4 @@
-"""The results that `detect`, `track`, `classify` and `inspect` return for one image.
+"""The results that `detect`, `track`, `segment`, `classify` and `inspect` return for one image.
 
 A model's result knows its class names and where it came from. `Detections` and `Truth` are the
 plain arrays that `boxwood.metrics` scores against each other.
@@ -20,6 +20,7 @@ from boxwood.results.classification import (
 )
 from boxwood.results.detection import DetectionResult
 from boxwood.results.inspection import InspectionResult, Verdict
+from boxwood.results.segmentation import SegmentationResult
 from boxwood.results.tracking import Direction, TrackEvent, TrackResult
 from boxwood.structures.detections import Annotations, Detections
 
@@ -33,6 +34,7 @@ __all__ = [
     "Location",
     "MultiLabelResult",
     "Segment",
+    "SegmentationResult",
     "TrackEvent",
     "TrackResult",
     "Truth",
@@ -42,7 +44,12 @@ __all__ = [
 Truth = Annotations  # its public name
 
 Result = TypeVar(
-    "Result", bound=DetectionResult | ClassificationResult | MultiLabelResult | InspectionResult
+    "Result",
+    bound=DetectionResult
+    | ClassificationResult
+    | MultiLabelResult
+    | InspectionResult
+    | SegmentationResult,
 )
 
 

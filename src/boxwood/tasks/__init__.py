@@ -7,6 +7,7 @@ from boxwood.tasks.base import Task
 from boxwood.tasks.classification import ClassificationTask
 from boxwood.tasks.detection import DetectionTask
 from boxwood.tasks.multi_label import MultiLabelTask
+from boxwood.tasks.segmentation import SegmentationTask
 
 TASKS: dict[TaskName, Task] = {
     "detect": DetectionTask(),
@@ -14,4 +15,5 @@ TASKS: dict[TaskName, Task] = {
     "multi-label": MultiLabelTask(),
     "inspect": AnomalyTask(),
     "actions": ActionTask(),
+    "segment": SegmentationTask(),
 }

@@ -21,6 +21,7 @@ from boxwood.metrics import Scores
 from boxwood.metrics.anomaly import AnomalyScores
 from boxwood.metrics.classification import ClassificationScores
 from boxwood.metrics.multi_label import MultiLabelScores
+from boxwood.metrics.segmentation import SegmentationScores
 from boxwood.models.card import training_facts
 from boxwood.models.context import History, TrainContext
 from boxwood.models.model import Model
@@ -52,7 +53,7 @@ class Evaluation(ABC):
     @abstractmethod
     def scores(
         self, protocol: str = "coco", iou: float | None = None
-    ) -> Scores | ClassificationScores | MultiLabelScores | AnomalyScores:
+    ) -> Scores | ClassificationScores | MultiLabelScores | AnomalyScores | SegmentationScores:
         """The task's metrics. `protocol` and `iou` apply where boxes are matched."""
 
     @abstractmethod

@@ -22,6 +22,7 @@ from boxwood.data.label_checks import (
 from boxwood.data.loading import map_samples
 from boxwood.data.phash import HASH_BYTES, Hashes, nearest_duplicates, phash
 from boxwood.data.recordings import clip_hashes, shared_scenes
+from boxwood.data.regions import why_regions
 from boxwood.io.images import white_level
 from boxwood.metrics.suspects import Suspect
 from boxwood.models.settings import apply_changes
@@ -99,7 +100,8 @@ class Findings:
             "problems": [asdict(problem) for problem in self.problems],
         }
         if shapes := self.data.shape_counts():
-            found |= {"shapes": shapes, "learns": ["boxes", *learnt_shapes(self.data)]}
+            learns = ["regions"] if why_regions(self.data) else ["boxes", *learnt_shapes(self.data)]
+            found |= {"shapes": shapes, "learns": learns}
         if skeleton := self.data.skeleton:
             found["keypoint_names"] = [*skeleton.names]
         if audit := self.audit:

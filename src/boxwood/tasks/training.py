@@ -10,6 +10,7 @@ from typing import Any, Self
 from boxwood.catalog import METHODS, Method, get_method
 from boxwood.data.dataset import Dataset, TaskName
 from boxwood.data.formats.reading import read_dataset, read_training_data
+from boxwood.data.regions import why_regions
 from boxwood.errors import DataError, NothingLearntError, OutputError, TrainingError, UsageError
 from boxwood.io.files import check_outputs, save_or_rescue, unused_name
 from boxwood.io.model_file import CHECKPOINT, model_kind
@@ -72,6 +73,14 @@ def read_for_method(data: Dataset | str | os.PathLike[str], name: str, **options
     if not isinstance(data, Dataset):
         read = read_dataset if task and task.needs_labels else read_training_data
         data = read(data, **options)
+    if not task and (reason := why_regions(data)):
+        log.info(
+            "The masks mark regions and not countable things: %s. So each pixel gets a class. "
+            "To detect objects, add --method %s.",
+            reason,
+            TASKS["detect"].default_methods[0],
+        )
+        task = TASKS["segment"]
     return task.adapt(data) if task else data
 
 

@@ -208,6 +208,9 @@ class _Planner:
         if model.card.task == "multi-label":
             cause = f"{model.name} gives a frame several classes, and a camera follows one verdict."
             self.mistakes.add((*key, "model"), f"{cause} Use a single-label classifier.")
+        if model.card.task == "segment":
+            cause = f"{model.name} gives each pixel a class, which no rule can follow."
+            self.mistakes.add((*key, "model"), f"{cause} Use `boxwood segment` on the stream.")
         names = ["classes", "lines", "zones", "camera"]
         if not isinstance(model, AnomalyDetector):
             names += ["regions", "ignore"]

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -49,6 +50,9 @@ def build_dataset(draft: Draft, format: str, given: list[Path], *, strict: bool 
             masks=entry.masks,
             span=entry.span,
             tags=entry.labels,
+            mask_files=tuple(
+                replace(file, orientation=geometry.orientation) for file in entry.mask_files
+            ),
         )
         known = samples.setdefault(name, sample)
         other = first_file.setdefault(name, entry.file)

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from boxwood.data.dataset import Dataset, Problem, TaskName
+from boxwood.data.dataset import Dataset, MaskFile, Problem, TaskName
 from boxwood.data.formats.matching import ImageMatcher, folder_split
 from boxwood.data.formats.tree import Tree
 from boxwood.data.names import PathIndex, clean_class_name, split_in_name, standard_split
@@ -68,6 +68,7 @@ class Entry:
     tags: tuple[tuple[str, str], ...] = ()  # (field, value) pairs that may give its class
     masks: tuple[Path, ...] = ()  # images that mark its defective pixels
     span: Span | None = None  # if it is a clip; `size` is then that of its frames
+    mask_files: tuple[MaskFile, ...] = ()
 
     @property
     def is_classified(self) -> bool:
@@ -177,6 +178,8 @@ class Draft:
         labels = np.frombuffer(self.keys, np.int64)[1::4]
         labels[:] = np.array(table)[labels]
         for entry in self.entries:
+            if entry.mask_files:
+                entry.mask_files = tuple(file.relabelled(table) for file in entry.mask_files)
             if entry.label is not None:
                 entry.label = table[entry.label]
             if entry.labels:

@@ -8,12 +8,12 @@ from PIL import Image
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.formats.exporting import ExportFormat, LostCounts, by_split, write_text
+from boxwood.data.label_maps import has_class_masks, read_label_map
 from boxwood.errors import DataError
-from boxwood.io.drawing import class_colour
+from boxwood.io.label_images import palette_image
 from boxwood.runtime.events import track
 from boxwood.structures import masks
-
-_VOID = 255  # in 8 bits, it marks unlabelled pixels
+from boxwood.structures.label_maps import MAX_CLASSES, VOID
 
 
 def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
@@ -21,12 +21,21 @@ def write(data: Dataset, folder: Path, lost: LostCounts) -> None:
     if "masks" not in data.shape_counts():
         raise DataError(f"{data.root}: has no masks or polygons to draw. Choose another format.")
     write_text(folder / "class_names.txt", "\n".join(["_background_", *data.classes, ""]))
+    # Masks of classes stay so, with their void pixels.
+    only_classes = has_class_masks(data) and len(data.classes) <= MAX_CLASSES
     for split, samples in by_split(data).items():
         for sample in track(samples, "Writing masks", len(samples)):
-            instances = _draw_instances(sample, lost)
-            classes = np.append(0, sample.truth.labels + 1)[instances]
-            for kind, values in ("SegmentationClass", classes), ("SegmentationObject", instances):
-                _save(values, folder / split / kind / f"{Path(sample.name).stem}.png")
+            for kind, image in _mask_images(sample, lost, only_classes=only_classes).items():
+                (folder / split / kind).mkdir(parents=True, exist_ok=True)
+                image.save(folder / split / kind / f"{Path(sample.name).stem}.png")
+
+
+def _mask_images(sample: Sample, lost: LostCounts, *, only_classes: bool) -> dict[str, Image.Image]:
+    if only_classes:
+        return {"SegmentationClass": palette_image(read_label_map(sample))}
+    instances = _draw_instances(sample, lost)
+    classes = np.append(0, sample.truth.labels + 1)[instances]
+    return {"SegmentationClass": _as_image(classes), "SegmentationObject": _as_image(instances)}
 
 
 def _draw_instances(sample: Sample, lost: LostCounts) -> NDArray[np.intp]:
@@ -46,13 +55,11 @@ def _draw_instances(sample: Sample, lost: LostCounts) -> NDArray[np.intp]:
     return instances
 
 
-def _save(values: NDArray[np.intp], path: Path) -> None:
+def _as_image(values: NDArray[np.intp]) -> Image.Image:
     """With a palette, so that the numbers can be seen; in 16 bits if they are too large for it."""
-    image = Image.fromarray(values.astype(np.uint8 if values.max() < _VOID else np.uint16))
-    if image.mode == "L":
-        image.putpalette([0, 0, 0, *(part for n in range(255) for part in class_colour(n))])
-    path.parent.mkdir(parents=True, exist_ok=True)
-    image.save(path)
+    if values.max() < VOID:
+        return palette_image(values.astype(np.uint8))
+    return Image.fromarray(values.astype(np.uint16))
 
 
 EXPORT = ExportFormat(write, "{split}/images", shapes=("masks",))

@@ -1,25 +1,20 @@
-"""Telling mask images from photographs, by their names and their pixels, and loading them."""
+"""Telling mask images from photographs, by their names and their pixels."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from boxwood.data.formats.matching import by_folder
-from boxwood.errors import LabelError, PictureError
-from boxwood.io.pixels import check_size
+from boxwood.errors import LabelError
+from boxwood.io.mask_pixels import COLOUR, Values, load_mask
 
-Values = NDArray[np.int32]  # (height, width) grey values, palette indices or colours
-
-COLOUR = 1 << 24  # added to 0xRRGGBB, so that no colour equals an index
 MASK_FOLDER = re.compile(
     r"(.*[-_ ])?(masks?|labels?|annotations?|gt|ground[-_ ]?truths?|trimaps?|segs?)([-_ ].*)?"
-    r"|.*segmentation.*|.*masks"
+    r"|.*segmentation.*|.*masks|(train|val|test)?annot"
 )
 PREVIEW_FOLDER = re.compile(r"visuali[sz]|overlay|preview")
 _MASK_AFFIX = re.compile(
@@ -35,7 +30,7 @@ def find_masks(root: Path, images: list[Path]) -> list[Path]:
     folders = by_folder(images)
     stems = {folder: {path.stem for path in paths} for folder, paths in folders.items()}
     all_stems = set().union(*stems.values())
-    found, blank = [], []
+    found, blank, without_black = [], [], []
     for folder, paths in folders.items():
         names = [part.lower() for part in folder.relative_to(root).parts[-3:]]
         if any(map(PREVIEW_FOLDER.search, names[-2:])):
@@ -44,18 +39,23 @@ def find_masks(root: Path, images: list[Path]) -> list[Path]:
         groups = [with_affix and [p for p in paths if image_stem(p) != p.stem]]
         if len(stems[folder]) < len(paths):
             groups.append(_beside_a_jpeg(paths))
-        if any(map(MASK_FOLDER.fullmatch, names)):
+        if is_named := any(map(MASK_FOLDER.fullmatch, names)):
             groups.append(paths)
         if masks := next(filter(are_masks, groups), None):
             found += masks
         elif masks := next(filter(_are_blank, groups), None):
             blank += masks
-        elif len(folders) <= _FEW_FOLDERS:
+        elif len(folders) <= _FEW_FOLDERS or is_named:
             others = [folders[f] for f in folders if f != folder and stems[folder] <= stems[f]]
             lossless = [path for path in paths if path.suffix.lower() == ".png"] if others else []
             if are_masks(lossless, exact=True) and any(map(are_photographs, others)):
                 found += lossless
-    if found or any(map(_has_object, islice(_load_each(blank), _SEARCHED_MASKS))):
+            elif is_named and are_flat(lossless) and any(map(are_photographs, others)):
+                without_black += lossless
+    # Masks that give every pixel a class need have no black, but nearly every image has one.
+    if 3 * (len(found) + len(without_black)) > len(images):
+        found += without_black
+    if found or any(map(_has_object, islice(load_each(blank), _SEARCHED_MASKS))):
         found += blank
     return sorted(found) if len(found) < len(images) else []
 
@@ -76,7 +76,7 @@ def is_copy(image: Path, stems: set[str]) -> bool:
 def are_masks(paths: list[Path], exact: bool = False) -> bool:
     """Whether all sampled images are made of flat areas, and at least one has an object."""
     has_object = False
-    for values in _load_each(_sample(paths), exact):
+    for values in load_each(_sample(paths), exact):
         if not _is_flat(values):
             return False
         has_object |= _has_object(values)
@@ -85,12 +85,12 @@ def are_masks(paths: list[Path], exact: bool = False) -> bool:
 
 def are_photographs(paths: list[Path]) -> bool:
     """Whether none of the sampled images is made of flat areas."""
-    return not any(map(_is_flat, _load_each(_sample(paths), exact=True)))
+    return not any(map(_is_flat, load_each(_sample(paths), exact=True)))
 
 
 def are_flat(paths: list[Path]) -> bool:
     """Whether all sampled images are made of flat areas."""
-    return all(map(_is_flat, _load_each(_sample(paths))))
+    return all(map(_is_flat, load_each(_sample(paths))))
 
 
 def has_alpha(path: Path) -> bool:
@@ -100,38 +100,6 @@ def has_alpha(path: Path) -> bool:
     return False
 
 
-def load_mask(path: Path, exact: bool = False) -> Values:
-    """Unless `exact`, a grey mask that is nearly all black or white is made binary."""
-    try:
-        with Image.open(path) as image:
-            check_size(*image.size)
-            is_indexed, is_lossy = image.mode == "P", image.format == "JPEG"
-            pixels = np.asarray(image if len(image.getbands()) == 1 else _colours(image))
-    except (OSError, ValueError, SyntaxError, PictureError, Image.DecompressionBombError) as error:
-        raise LabelError(f"{path}: the mask cannot be read ({error}). Export it again.") from error
-    values = pixels.astype(np.int32)
-    if values.ndim == 3:
-        if (values != values[..., :1]).any():
-            return np.asarray(COLOUR + values @ np.array([1 << 16, 1 << 8, 1], np.int32))
-        values = values[..., 0]
-    if not (is_indexed or exact) and values.max() <= 255:
-        # Compression and resizing blur the edges of a binary mask into many values.
-        is_blurred = is_lossy or np.count_nonzero(np.bincount(values.ravel())[32:224]) > 16
-        if is_blurred and ((values < 32) | (values > 223)).mean() > 0.9:
-            return np.where(values > 127, 255, 0).astype(np.int32)
-    return values
-
-
-def _colours(image: Image.Image) -> Image.Image:
-    """RGB, in which transparent pixels are the background. A mask may be in the alpha alone."""
-    colours = image.convert("RGB")
-    if "A" not in image.getbands() or len((alpha := image.getchannel("A")).getcolors() or ()) < 2:
-        return colours
-    if colours.getcolors(1):
-        return alpha
-    return Image.composite(colours, Image.new("RGB", image.size), alpha)
-
-
 def _beside_a_jpeg(paths: list[Path]) -> list[Path]:
     """The PNG files that have the stem of a JPEG file, as in Real-IAD."""
     stems = {path.stem for path in paths if path.suffix.lower() in (".jpg", ".jpeg")}
@@ -139,14 +107,15 @@ def _beside_a_jpeg(paths: list[Path]) -> list[Path]:
 
 
 def _are_blank(paths: list[Path]) -> bool:
-    return bool(paths) and not any(values.any() for values in _load_each(_sample(paths)))
+    return bool(paths) and not any(values.any() for values in load_each(_sample(paths)))
 
 
 def _sample(paths: list[Path]) -> list[Path]:
     return paths[:: len(paths) // _SAMPLED_MASKS + 1]
 
 
-def _load_each(paths: list[Path], exact: bool = False) -> Iterator[Values]:
+def load_each(paths: Sequence[Path], exact: bool = False) -> Iterator[Values]:
+    """`load_mask` of those that can be read."""
     for path in paths:
         try:
             yield load_mask(path, exact)

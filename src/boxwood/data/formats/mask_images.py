@@ -10,36 +10,31 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
+from boxwood.data.dataset import MaskFile
 from boxwood.data.formats import mvtec, shapes
 from boxwood.data.formats.draft import Draft, Entry
 from boxwood.data.formats.mask_files import (
-    COLOUR,
     PREVIEW_FOLDER,
-    Values,
     are_flat,
     are_masks,
     are_photographs,
     image_stem,
-    load_mask,
 )
+from boxwood.data.formats.mask_values import VOID_NAME, MaskLegend, read_legend
 from boxwood.data.formats.matching import by_folder
 from boxwood.data.formats.shapes import Mask, Shape
 from boxwood.data.formats.tree import Tree
-from boxwood.data.text import read_lines
 from boxwood.errors import LabelError
+from boxwood.io.mask_pixels import Values, load_mask
 from boxwood.runtime.events import track
 from boxwood.runtime.text import plural
+from boxwood.structures.detections import EVERY_CLASS
 
-Legend = dict[int, str | None]  # class by value; None for the background
 _Objects = list[tuple[str, Shape]]  # each with its class
 
 _CERTAIN_MASK_FOLDER = re.compile(r"segmentation(class|object|s).*|ground[-_ ]?truths?|gt|trimaps")
 _MASK_FILE = re.compile(r"(mask|label|seg|segmentation|gt)[-_]?\d*")
 _INSTANCE_FOLDER = re.compile(r"object|instance")
-_LEGENDS = ("labelmap.txt", "class_names.txt", "_classes.csv", "class_dict.csv", "classes.txt")
-_BACKGROUNDS = ("background", "bg", "void", "unlabeled", "unlabelled")
-_VOID = 255  # in masks of indices, the unlabelled border that VOC draws around objects
-_VOID_COLOUR = COLOUR + 0xE0E0C0
 # A speck's box is below both limits: in pixels, and as a share of a large object's box.
 _SPECK_PIXELS = 16
 _SPECK_SHARE = 0.02
@@ -70,24 +65,53 @@ def read(draft: Draft, files: list[Path]) -> None:
     masks = set(files)
     previews = (p for p in draft.images if PREVIEW_FOLDER.search(p.parent.name.lower()))
     draft.exclude_images(masks.union(previews))
-    legend = read_legend(draft)
+    legend, pairs = legend_of(draft, files), pair_masks(files)
     images: dict[Path, int] = {}  # an image may have several masks, as a_mask_1 and a_mask_2
     found: list[tuple[int, Path, _Objects]] = []
-    for mask, instances in track(pair_masks(files), "Reading masks", None):
+    for mask, instances in track(pairs, "Reading masks", None):
         with draft.reading(mask):
             stems = mask.stem, image_stem(mask)
             path = draft.locate(mask, *(str(mask.parent / stem) for stem in stems))
             values = load_mask(mask)
             key = mask.parent / image_stem(mask) if path is None else mask.parent / path.name
+            size = values.shape[1], values.shape[0]
             if key not in images:
-                size = values.shape[1], values.shape[0]
                 entry = Entry(mask, image_stem(mask), path, size, unit="object")
                 images[key] = draft.add_image(entry)
+            entry = draft.entries[images[key]]
+            if size != entry.size:
+                message = f"is not of the size of {entry.file.name}; left out. Export it again."
+                draft.note("wrong size", mask, "", message)
+                continue
+            entry.mask_files += (_mask_file(draft, mask, instances, legend, values),)
             objects = [*mask_objects(draft, mask, instances, legend, values)]
             found.append((images[key], mask, objects))
     _add_without_specks(draft, found)
-    if legend:
-        draft.order_classes([*dict.fromkeys([*filter(None, legend.values()), *draft.classes])])
+    unlisted = sorted(draft.classes, key=lambda name: (len(name), name))  # 2 before 10
+    draft.order_classes([*dict.fromkeys([*legend.classes, *unlisted])])
+
+
+def legend_of(draft: Draft, files: list[Path]) -> MaskLegend:
+    """What the values of these masks mean."""
+    pairs = pair_masks(files)
+    has_instances = any(instances for _, instances in pairs)
+    return read_legend(draft, [mask for mask, _ in pairs], are_classes=has_instances)
+
+
+def _mask_file(
+    draft: Draft, mask: Path, instances: Path | None, legend: MaskLegend, values: Values
+) -> MaskFile:
+    are_instances = _numbers_instances(draft, mask, legend)
+    labels = {
+        value: EVERY_CLASS if name == VOID_NAME else draft.add_class(name)
+        for value, name in legend.names(values, are_instances=are_instances).items()
+    }
+    return MaskFile(mask, labels, has_instances=are_instances or instances is not None)
+
+
+def _numbers_instances(draft: Draft, mask: Path, legend: MaskLegend) -> bool:
+    is_named_so = draft.options.mask_values == "auto" and _holds_instances(mask)
+    return is_named_so or legend.numbering == "instances"
 
 
 def _add_without_specks(draft: Draft, found: list[tuple[int, Path, _Objects]]) -> None:
@@ -128,56 +152,25 @@ def _holds_instances(mask: Path) -> bool:
     return _INSTANCE_FOLDER.search(mask.parent.name.lower()) is not None
 
 
-def read_legend(draft: Draft) -> Legend | None:
-    """Classes by pixel value and by colour, from the list that came with the masks."""
-    files = [file for name in _LEGENDS for file in draft.tree.files if file.name.lower() == name]
-    if not files:
-        return None
-    draft.label_files += [file for file in files if file.name == files[0].name]
-    rows = [re.split(r"\s*[:,;\t]\s*", line.strip(":,;")) for _, line in read_lines(files[0])]
-    if files[0].suffix.lower() == ".csv":
-        rows = [cells for cells in rows if any(map(str.isdecimal, cells))]
-    legend: Legend = {}
-    for index, cells in enumerate(cells for cells in rows if cells[0] != "__ignore__"):
-        if len(cells) == 2 and cells[0].isdecimal():  # Roboflow's: value, class
-            index, cells = int(cells[0]), cells[1:]
-        name = None if cells[0].strip("_").lower() in _BACKGROUNDS else cells[0]
-        legend[index] = name
-        if len(cells) > 3 and all(map(str.isdecimal, cells[1:4])):
-            red, green, blue = map(int, cells[1:4])
-            legend[COLOUR + (red << 16 | green << 8 | blue)] = name
-            if red == green == blue >= len(rows):  # a mask with only greys is loaded as grey
-                legend[red] = name
-    if None not in legend.values():
-        if len(legend) == 1:
-            return {0: None, 1: legend.popitem()[1]}
-        raise LabelError(
-            f"{files[0]}: does not say which mask value is the background. "
-            "Write the class of value 0 on its first line, as 'background' if it is none."
-        )
-    return legend
-
-
 def mask_objects(
     draft: Draft,
     mask: Path,
     instances: Path | None,
-    legend: Legend | None,
+    legend: MaskLegend,
     values: Values | None = None,
 ) -> Iterator[tuple[str, Shape]]:
     """Each object's class and shape: an instance, or else a connected area of one class."""
     values = load_mask(mask) if values is None else values
-    value_kind = draft.options.mask_values
-    if value_kind == "auto" and _holds_instances(mask):
-        value_kind = "instances"
-    numbers = values if value_kind == "instances" else None
+    are_instances = _numbers_instances(draft, mask, legend)
+    numbers = values if are_instances else None
     if instances:
         draft.label_files.append(instances)
         numbers = load_mask(instances)
         if numbers.shape != values.shape:
             raise LabelError(f"is not of the size of {instances}. Export the masks again.")
-    for value, name in _classes_in(values, legend, value_kind).items():
-        yield from ((name, shape) for shape in split_area(values == value, numbers))
+    for value, name in legend.names(values, are_instances=are_instances).items():
+        if name != VOID_NAME:
+            yield from ((name, shape) for shape in split_area(values == value, numbers))
 
 
 def split_area(area: Mask, numbers: Values | Mask | None) -> Iterator[Shape]:
@@ -194,33 +187,6 @@ def split_area(area: Mask, numbers: Values | Mask | None) -> Iterator[Shape]:
         draw = partial(_unpack_bits, np.packbits(pixels), pixels.shape)
         box = columns.start, rows.start, columns.stop, rows.stop
         yield shapes.patch(box, (area.shape[1], area.shape[0]), draw)
-
-
-def _classes_in(values: Values, legend: Legend | None, value_kind: str) -> dict[int, str]:
-    """The class of each value that marks objects in this mask."""
-    present = [value for value in np.unique(values).tolist() if value not in (0, COLOUR)]
-    names = {name for name in (legend or {}).values() if name}
-    if present == [_VOID] and len(names) < 2 and value_kind != "instances":  # a binary mask
-        return {_VOID: min(names, default="object")}
-    present = [v for v in present if v in (legend or ()) or v not in (_VOID, _VOID_COLOUR)]
-    if value_kind == "instances":
-        return dict.fromkeys(present, min(names) if len(names) == 1 else "object")
-    if legend:
-        if unknown := [_value_name(value) for value in present if value not in legend]:
-            raise LabelError(f"its value {unknown[0]} is not in the class list. Add it.")
-        return {value: name for value in present if (name := legend[value])}
-    if value_kind == "classes":
-        return {value: _value_name(value) for value in present}
-    if present not in ([], [1]):
-        raise LabelError(
-            "do the values of this mask number classes or instances? Say with "
-            "--read mask_values=classes or --read mask_values=instances, or add class_names.txt."
-        )
-    return dict.fromkeys(present, "object")
-
-
-def _value_name(value: int) -> str:
-    return f"#{value - COLOUR:06x}" if value >= COLOUR else str(value)
 
 
 def _unpack_bits(bits: NDArray[np.uint8], shape: tuple[int, int]) -> Mask:

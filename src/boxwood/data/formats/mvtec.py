@@ -20,12 +20,13 @@ from numpy.typing import NDArray
 
 from boxwood.data.dataset import Sample
 from boxwood.data.formats.draft import Draft, Entry
-from boxwood.data.formats.mask_files import COLOUR, PREVIEW_FOLDER, has_alpha, image_stem, load_mask
+from boxwood.data.formats.mask_files import PREVIEW_FOLDER, has_alpha, image_stem
 from boxwood.data.formats.matching import by_folder, read_size
 from boxwood.data.formats.tree import IMAGE_FOLDERS, Tree
 from boxwood.data.names import split_in_name, standard_split
 from boxwood.errors import PictureError
 from boxwood.io.images import read_image, white_level
+from boxwood.io.mask_pixels import COLOUR, load_mask
 from boxwood.runtime.text import abbreviate
 
 GOOD = "good"

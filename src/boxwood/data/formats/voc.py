@@ -19,11 +19,11 @@ from boxwood.data.formats.exporting import (
     write_text,
     write_xml,
 )
-from boxwood.data.formats.mask_files import load_mask
 from boxwood.data.formats.parsing import declared_size, number, read_xml
 from boxwood.data.formats.tracing import single_polygon
 from boxwood.data.formats.tree import Tree
 from boxwood.data.text import read_lines
+from boxwood.io.mask_pixels import load_mask
 from boxwood.runtime.events import track
 from boxwood.structures import rotated
 from boxwood.structures.boxes import iou
@@ -58,7 +58,9 @@ def _add_masks(draft: Draft) -> None:
         return
     folders = ("segmentationclass", "segmentationobject")
     files = [path for path in draft.tree.images if path.parent.name.lower() in folders]
-    legend = mask_images.read_legend(draft) if files else None
+    if not files:
+        return
+    legend = mask_images.legend_of(draft, files)
     images = {entry.file.stem: image for image, entry in enumerate(draft.entries)}
     owners, written = np.array(draft.keys)[::4], np.array(draft.corners).reshape(-1, 4)
     for mask, instances in mask_images.pair_masks(files):

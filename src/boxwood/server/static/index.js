@@ -130,6 +130,12 @@ function showRecord(record, isVisible) {
     showScores([["score", score]]);
     if (isVisible) drawDetections(defects.map((defect) => ({ ...defect, class: verdict })));
   }
+  if (record.regions) {
+    const found = record.regions.filter((region) => region.share).sort((a, b) => b.share - a.share);
+    byId("summary").textContent = found.length ? "Share of the image" : "Nothing found";
+    showScores(found.map((region) => [region.class, region.share]), (share) => `${(100 * share).toFixed(1)}%`);
+    if (isVisible) drawMasks(found, ...imageSize);
+  }
   if (record.detections) {
     const { detections } = record;
     const objects = plural(detections.length, "object", "objects");
@@ -139,10 +145,10 @@ function showRecord(record, isVisible) {
   }
 }
 
-function showScores(scores) {
+function showScores(scores, format = (score) => score.toFixed(2)) {
   const rows = scores.slice(0, MAX_ROWS).map(([name, score]) => {
     const bar = element("span", "bar", element("i", ""));
-    const row = element("li", "", element("span", "name", name), bar, score.toFixed(2));
+    const row = element("li", "", element("span", "name", name), bar, format(score));
     row.style.setProperty("--colour", colourOf(name));
     row.style.setProperty("--score", score);
     return row;
