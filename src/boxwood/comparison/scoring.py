@@ -120,6 +120,7 @@ def make_splits(
             f"The test scores leave out {plural(shared, data.noun)} that validation also has."
         )
     test_data = test_data.with_classes(training.val.classes).with_white(training.white)
+    test_data = test_data.with_skeleton(training.val.skeleton)
     if test_data.object_counts().any():
         scored["test"], _ = map_readable(test_data, lambda _: None, "Reading", context.threads)
     if len(training.val) < _FEW_IMAGES:

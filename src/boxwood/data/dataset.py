@@ -243,9 +243,14 @@ class Dataset:
         return self._relabel(tuple(names), self.classes)
 
     def with_skeleton(self, skeleton: Skeleton | None) -> Self:
-        """The same images, with their key points in this skeleton's order, matched by name."""
+        """The same images, with their key points in this skeleton's order, matched by name.
+
+        If no name is in both, the points stay as they are: one side may only number them.
+        """
         if not (skeleton and self.skeleton) or skeleton.names == self.skeleton.names:
-            return replace(self, skeleton=skeleton or self.skeleton)
+            return self
+        if set(skeleton.names).isdisjoint(self.skeleton.names):
+            return self
         samples = {sample.name: sample for sample in self}
         for sample in self:
             if (points := sample.truth.keypoints) is not None:

@@ -136,7 +136,7 @@ def _joined(own: Dataset, taught: Dataset) -> Dataset:
     """Both sets of images. It has no model-labelled notice, since only `own` images are scored."""
     added = (
         replace(sample, name=f"model-labelled/{sample.path.name}")
-        for sample in taught.with_classes(own.classes)
+        for sample in taught.with_classes(own.classes).with_skeleton(own.skeleton)
     )
     return own.subset([*own, *added])
 

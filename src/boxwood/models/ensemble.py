@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from boxwood.data.skeletons import join_skeletons, reorder_keypoints
 from boxwood.errors import UsageError
 from boxwood.models.detector import Detector, labels_of
 from boxwood.structures import boxes as geometry
@@ -28,9 +29,7 @@ class Ensemble:
             classes += [name for name in names if name not in classes]
             self._labels.append(np.array([classes.index(name) for name in names], np.int64))
         self.classes = tuple(classes)
-        self.skeleton = _join_skeletons(
-            [one.card.skeleton for one in detectors if one.card.skeleton]
-        )
+        self.skeleton = join_skeletons(one.card.skeleton for one in detectors)
 
     def labels_of(self, names: Sequence[str]) -> list[int]:
         """The label of each class name, once each. Case is ignored where that is unambiguous."""
@@ -53,25 +52,11 @@ class Ensemble:
         ]
 
 
-def _join_skeletons(skeletons: Sequence[Skeleton]) -> Skeleton | None:
-    """All the key points and edges. Points of the same name are one point."""
-    if len(set(skeletons)) < 2:
-        return skeletons[0] if skeletons else None
-    names = tuple(dict.fromkeys(name for one in skeletons for name in one.names))
-    edges = [
-        (names.index(one.names[start]), names.index(one.names[end]))
-        for one in skeletons
-        for start, end in one.edges
-    ]
-    return Skeleton(names, tuple(dict.fromkeys(edges)))
-
-
 def _with_skeleton(found: Detections, joined: Skeleton | None) -> Detections:
     """The key points in the order of the joined skeleton. The other models' have a score of 0."""
     if found.keypoints is None or not (found.skeleton and joined) or found.skeleton == joined:
         return found
-    keypoints = np.zeros((len(found), len(joined.names), 3))
-    keypoints[:, [joined.index(name) for name in found.skeleton.names]] = found.keypoints
+    keypoints = reorder_keypoints(found.keypoints, found.skeleton.names, joined)
     return replace(found, keypoints=keypoints, skeleton=joined)
 
 

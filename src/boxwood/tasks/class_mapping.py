@@ -27,7 +27,8 @@ def predict_dataset(
         to show with their score.
     """
     classes, notes = map_classes(model.classes, data)
-    data = data.with_classes(classes).with_white(model.card.white)
+    data = data.with_classes(classes).with_skeleton(model.card.skeleton)
+    data = data.with_white(model.card.white)
     if not data:
         raise DataError(
             f"{data.root}: these images show none of the model's classes. Use another split."

@@ -55,7 +55,7 @@ def named_splits(request: SplitRequest) -> tuple[Dataset, Dataset | None]:
     """The images to train on, and those to validate on if the user or the data set names any."""
     data, val = request.data, None
     if isinstance(request.val, Dataset):
-        val = request.val.with_classes(data.classes)
+        val = request.val.with_classes(data.classes).with_skeleton(data.skeleton)
     elif request.val is not None:
         val = data.split(request.val)
     elif data.splits.get("val"):

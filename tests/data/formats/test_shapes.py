@@ -213,6 +213,12 @@ def test_classes_and_data_sets_join_their_points_by_name(tmp_path):
     assert np.allclose(merged.samples[1].truth.keypoints, [[absent, POINTS[1], absent, POINTS[0]]])
 
 
+@pytest.mark.parametrize(("names", "order"), [(("tail", "cap"), [1, 0]), (("0", "1"), [0, 1])])
+def test_labels_take_a_models_order_of_points(tmp_path, names, order):
+    (sample,) = read(tmp_path, KEYPOINT_FILES["coco"]).with_skeleton(Skeleton(names))
+    np.testing.assert_allclose(sample.truth.keypoints[0], np.array(POINTS)[order])
+
+
 @pytest.mark.parametrize("shape", ["[17, 3]", "[3, 2]", "[2, 2]", "[1, 3]", "2", "[2, 5]"])
 def test_a_wrong_kpt_shape_is_listed_and_the_rows_decide(tmp_path, shape):
     data = read(tmp_path, {"a.txt": POSE_ROW, "data.yaml": f"names: [nut]\nkpt_shape: {shape}"})
