@@ -61,7 +61,8 @@ def test_an_answer_is_the_line_that_the_command_writes(task, run, tmp_path):
         noun = "clip" if card["task"] == "actions" else "image"
         assert client.get("/model").body == {"name": model.name, "input": noun, **card}
     # A released classifier has no novelty, a usable image has no reason, and clips start at 0.
-    may_be_empty = "novelty", "reason", "start"
+    # The multi-label model is unsure of the scene, and may find none of its classes there.
+    may_be_empty = "novelty", "reason", "start", "best_classes", "sure"
     assert all(value or key in may_be_empty for line in lines for key, value in line.items())
 
 
