@@ -94,6 +94,7 @@ def test_a_class_may_be_called_mask(tmp_path):
     [
         (table("file,labels", lambda own: f'"{[int(bool(own)), 0]}"'), "is not one class"),
         ("file,rust,Rust,dent\na.png,1,0,1", "rust, Rust have nearly one name"),
+        (FLAGS.replace("b.png, 1", "b.png, NaN"), "rust must be 0 or 1 on line 3, and not 'NaN'"),
         ("a.png,dent,train\nb.png,rust,test", "Add a header"),
     ],
 )

@@ -221,12 +221,12 @@ def _class_column(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> st
     if requested := requested_class_column(draft, table):
         return requested
     are_flags = all(row.get(name, "?").lower() in _FLAGS for _, row in rows for name in columns)
+    if are_flags and len(columns) > 1 and draft.options.classes_per_image == "several":
+        return None
     named = table.column(CLASS_COLUMNS, exclude=table.image_column)
     if named and table.file.name != "_classes.csv":
         if not are_flags or len(columns) < 2:
             return named
-        if draft.options.classes_per_image == "several":
-            return None
         message = (
             f"only its column {named} is read. If each of {abbreviate(columns)} is a class, add "
             f"--read classes_per_image=several; if not, --read class_field={named}."
@@ -240,11 +240,25 @@ def _class_column(draft: Draft, table: Table, rows: list[tuple[int, Row]]) -> st
     if "tags" in columns and not has_class_folders:
         return "tags"
     if len(columns) != 1:
-        raise LabelError(f"which of {abbreviate(columns, 20)} is the class? {_REMEDY}")
+        question = f"which of {abbreviate(columns, 20)} is the class? {_REMEDY}"
+        raise LabelError(question + _first_bad_flag(columns, rows))
     values = {row.get(columns[0]) for _, row in rows}
     if len(values) == len(rows) > _FEW_ROWS or has_class_folders:
         raise LabelError(f"is its column {columns[0]} the class? {_REMEDY}")
     return columns[0]
+
+
+def _first_bad_flag(columns: list[str], rows: list[tuple[int, Row]]) -> str:
+    """A sentence on what keeps a table of mostly 0 and 1 from having a class in each column."""
+    cells = [(place, name, row.get(name, "")) for place, row in rows for name in columns]
+    bad = [(place, name, cell) for place, name, cell in cells if cell.lower() not in _FLAGS]
+    if not 0 < 2 * len(bad) < len(cells):
+        return ""
+    place, name, cell = bad[0]
+    return (
+        f" If each column is a class, {name} must be 0 or 1 on line {place}, and not "
+        f"'{cell[:40]}'. Correct that cell, or remove its row or column."
+    )
 
 
 def _flag_titles(table: Table) -> dict[str, str]:
