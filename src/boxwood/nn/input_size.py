@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import defaultdict
 
 import numpy as np
 
@@ -10,16 +11,21 @@ from boxwood.data.tile_cache import TileCache
 from boxwood.models.letterbox import SIZE_DIVISOR, Letterbox, network_tiling
 from boxwood.nn.anchors import Sizes, scale_range
 from boxwood.structures import boxes as geometry
+from boxwood.structures.masks import object_areas
 
 log = logging.getLogger(__name__)
 
 _SMALL_QUANTILE = 0.1  # of object sizes: the input is chosen for such an object
 _TARGET_SIDE, _MIN_SIDE = 22, 10  # its side in the input, in pixels
+_MIN_THICKNESS = 7  # pixels of the input, for a mask: nearly two cells of its prototypes
+_MEASURED_IMAGES = 200
 _MIN_SIZE, _MAX_SIZE, _TILE_SIZE = 256, 640, 512
 _CHEAP_CROP, _COSTLY_CROP = 320, 384
 
 
-def choose_input(data: Dataset, size: int | None, tile: int | None) -> tuple[Letterbox, int]:
+def choose_input(
+    data: Dataset, size: int | None, tile: int | None, *, masks: bool = False
+) -> tuple[Letterbox, int]:
     """The input, and the side of a tile in the images' own pixels or 0. Given ones are kept."""
     images = np.array([(s.width, s.height) for s in data if s.truth.is_object.any()])
     image_side = float(np.median(images.max(axis=1)))
@@ -34,10 +40,24 @@ def choose_input(data: Dataset, size: int | None, tile: int | None) -> tuple[Let
         size = size or _round_size(min(ideal, 2 * tile, _MAX_SIZE))
         return Letterbox(size, size), tile
     ideal = max(min(_TARGET_SIDE / small, 2 * image_side), min(_MIN_SIZE, image_side))
+    if masks and not size:
+        ideal = max(ideal, min(_MIN_THICKNESS / _relative_thickness(data), 2 * image_side))
     size = size or _round_size(min(ideal, _MAX_SIZE))
     shape = np.quantile(images / images.max(axis=1, keepdims=True), 0.9, axis=0)
     width, height = (_round_size(size * side / shape.max(), 0.2) for side in shape)
     return Letterbox(width, height), 0
+
+
+def _relative_thickness(data: Dataset) -> float:
+    """The median thickness of the thinnest class's masks, as a share of the image's longer side."""
+    by_class = defaultdict(list)
+    for sample in data.samples[:: math.ceil(len(data) / _MEASURED_IMAGES)]:
+        truth = sample.truth[sample.truth.is_object & sample.truth.has_shape("masks")]
+        lengths = np.hypot(*geometry.sizes(truth.boxes).T)
+        thicknesses = np.maximum(object_areas(truth.boxes, truth.outlines) / lengths, 1)
+        for label, thickness in zip(truth.labels, thicknesses, strict=True):
+            by_class[label].append(thickness / max(sample.width, sample.height))
+    return min((float(np.median(values)) for values in by_class.values()), default=1.0)
 
 
 def letterbox_tiles(data: Dataset, letterbox: Letterbox, tile: int | None) -> TileCache:

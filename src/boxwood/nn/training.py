@@ -107,10 +107,11 @@ def plan_training(
         if not settings.drop_classes:
             start.require_classes(train)
         settings = start.with_architecture(settings)
-    letterbox, tile = choose_input(train, settings.size, settings.tile)
+    has_masks = "masks" in recipe.shapes
+    letterbox, tile = choose_input(train, settings.size, settings.tile, masks=has_masks)
     log.info("The network's input is %d x %d pixels.", *letterbox.size)
     _report_shapes(train, recipe.shapes)
-    cache, flip = _cache_images(train, letterbox, tile, "masks" in recipe.shapes), settings.mirror
+    cache, flip = _cache_images(train, letterbox, tile, has_masks), settings.mirror
     skeleton = train.skeleton if "keypoints" in recipe.shapes else None
     mirrored_order = skeleton.mirrored_order() if skeleton else ()
     if flip is None and mirrored_order is None:

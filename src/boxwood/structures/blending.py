@@ -17,8 +17,7 @@ from boxwood.structures.masks import BoxMask, linear_weights
 
 PROTOTYPES = "prototypes"  # the name of that output
 PROTOTYPE_STRIDE = 4  # pixels of the input
-_MARGIN = 0.1  # of a box's side
-_GREYS_PER_LOGIT = 8
+_MARGIN = 0.05  # of a box's side
 
 
 def regions_of(boxes: Boxes) -> Boxes:
@@ -47,6 +46,7 @@ def blend(
     for maps, (x0, y0, x1, y1), middle, box in zip(*rows, strict=True):
         across, down = weights[middle - (x1 - x0) : middle], weights[middle : middle + (y1 - y0)]
         logits = (down @ maps @ across.T * prototypes[:, y0:y1, x0:x1]).sum(axis=0)
-        grey = (logits * _GREYS_PER_LOGIT + 128).clip(0, 255).astype(np.uint8)
-        masks.append(BoxMask(grey, box, size))
+        # Clipping the logits instead would move edges, since those outside are the steeper.
+        gain = 127 / max(float(np.abs(logits).max()), 1)
+        masks.append(BoxMask((logits * gain + 128).astype(np.uint8), box, size))
     return tuple(masks)

@@ -21,6 +21,7 @@ from boxwood.io.images import Rgb
 from boxwood.io.model_file import Arrays, add_prefix
 from boxwood.io.onnx_graph import INPUT_NAME, INT8_PREFIX, Graph, TensorType
 from boxwood.metrics import score
+from boxwood.metrics.scores import SHAPE_APS
 from boxwood.models.context import TrainContext
 from boxwood.models.detector import Detector
 from boxwood.models.model import Model
@@ -42,7 +43,7 @@ _MAX_COUNT_CHANGE = 0.05  # of a class's count
 class Answers(NamedTuple):
     """How a detector does on the images of the check."""
 
-    ap: float
+    aps: dict[str, float]  # of its boxes and of each shape that it gives, by the figure's key
     counts: tuple[int, ...]  # of each class's detections at its threshold
 
     def holds_in(self, other: "Answers") -> bool:
@@ -50,7 +51,8 @@ class Answers(NamedTuple):
         changes = np.abs(np.subtract(self.counts, other.counts))
         # A small count varies by about its square root, as boxes near the threshold cross it.
         allowed = np.maximum(_MAX_COUNT_CHANGE * np.array(self.counts), np.sqrt(self.counts) + 1)
-        return bool(other.ap >= self.ap - _MAX_AP_DROP and (changes <= allowed).all())
+        drop = max(ap - other.aps[key] for key, ap in self.aps.items())
+        return bool(drop <= _MAX_AP_DROP and (changes <= allowed).all())
 
 
 def with_int8(model: Detector, train: Dataset, val: Dataset, context: TrainContext) -> Detector:
@@ -88,7 +90,10 @@ def with_int8(model: Detector, train: Dataset, val: Dataset, context: TrainConte
     checked = val.subset([*val.samples[:: -(-len(val) // most)], *extra])
     before, after = _answers([on_graph("float32"), on_graph("int8")], checked, context)
     is_accurate = before.holds_in(after)
-    figures = f"AP {before.ap:.3f} to {after.ap:.3f}, "
+    figures = "".join(
+        f"{key.removesuffix('ap').replace('_', ' ')}AP {ap:.3f} to {after.aps[key]:.3f}, "
+        for key, ap in before.aps.items()
+    )
     figures += f"{sum(before.counts)} detections to {sum(after.counts)}"
     if is_accurate:
         log.info("The results hold in int8: %s.", figures)
@@ -135,8 +140,9 @@ def _answers(models: Sequence[Detector], data: Dataset, context: TrainContext) -
         thresholds = np.array(list(model.thresholds.values()))
         labels = np.concatenate([one.labels[one.scores >= thresholds[one.labels]] for one in found])
         counts = np.bincount(labels, minlength=len(thresholds))
-        ap = score(truths, found, data.classes).figures["ap"] or 0.0
-        answers.append(Answers(ap, tuple(counts.tolist())))
+        figures = score(truths, found, data.classes, skeleton=data.skeleton).figures
+        aps = {key: figures[key] or 0.0 for key in ("ap", *SHAPE_APS) if key in figures}
+        answers.append(Answers(aps, tuple(counts.tolist())))
     return answers
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -17,9 +18,10 @@ from boxwood.nn.losses import binary_cross_entropy
 from boxwood.nn.matching import Assignment, Targets, random_subset
 from boxwood.nn.postprocess import Predictions
 from boxwood.structures.blending import PROTOTYPE_STRIDE, PROTOTYPES, regions_of
+from boxwood.structures.boxes import Boxes
 from boxwood.structures.masks import linear_weights
 
-_PROTOTYPES = 4
+_PROTOTYPES = 8
 _ATTENTION_SIZE = 7  # cells a side
 _WIDTH, _HIDDEN = 32, 128  # channels before the prototypes, and before the attention maps
 _MASKS_PER_IMAGE = 12  # in training
@@ -70,46 +72,29 @@ class BlendMaskHead(ObjectHead):
         if not (count := sum(map(len, chosen))):
             return {}
         side = max(math.isqrt(_POINTS // count), _MIN_SIDE)
-        prototypes = self.shared_outputs(features)[PROTOTYPES]
-        jitter = torch.rand(count, 2, side).numpy()
-        shares = (np.arange(side) + jitter) / side  # (R, 2, side) of a region's width and height
-        boxes = torch.cat([own[cells] for own, cells in zip(assignment.boxes, chosen, strict=True)])
-        low, high = regions_of(boxes.cpu().numpy()).reshape(-1, 2, 2, 1).swapaxes(0, 1)
+        prototypes, by_cell = self.shared_outputs(features)[PROTOTYPES], _by_cell(features.levels)
         canvas = PROTOTYPE_STRIDE * np.array(prototypes.shape[:1:-1])[:, None]
-        first, last = low.clip(0, canvas), high.clip(0, canvas)
-        points = first + shares * (last - first)
-
-        sampled, expected, cell_features, start = [], [], [], 0
-        per_image = (
-            prototypes,
-            _by_cell(features.levels),
-            chosen,
-            assignment.rows,
-            assignment.targets,
-        )
-        for own_prototypes, by_cell, cells, rows, target in zip(*per_image, strict=True):
+        logits, expected = [], []
+        for image, cells in enumerate(chosen):
             if not len(cells):
                 continue
-            own_points = points[start : (start := start + len(cells))]
-            sampled.append(_sample(own_prototypes, prototypes.new_tensor(own_points / canvas)))
-            expected.append(target.sample_masks(rows[cells], own_points))
-            cell_features.append(by_cell[cells])
-        attention = self.forward(torch.cat(cell_features))
-        weights = linear_weights((points - low) / (high - low), _ATTENTION_SIZE)
-        across, down = prototypes.new_tensor(weights)[:, None].unbind(2)
-        with torch.autocast(prototypes.device.type, enabled=False):
-            logits = (down @ attention @ across.mT * torch.cat(sampled)).sum(dim=1)
-        return _losses(logits, torch.cat(expected))
+            regions = regions_of(assignment.boxes[image][cells].cpu().numpy())
+            low, high = regions.reshape(-1, 2, 2, 1).swapaxes(0, 1).clip(0, canvas)
+            jitter = torch.rand(len(cells), 2, side).numpy()
+            points = low + (np.arange(side) + jitter) / side * (high - low)
+            attention = self.forward(by_cell[image, cells])
+            logits.append(_blend_at(prototypes[image], attention, regions, points))
+            rows = assignment.rows[image][cells]
+            expected.append(assignment.targets[image].sample_masks(rows, points))
+        return _losses(torch.cat(logits), torch.cat(expected))
 
 
 def _first_attention() -> Tensor:
-    """(K, M, M) a constant, two slopes and a dome, so that each prototype starts with a role."""
+    """(K, M, M) a constant, two slopes, a dome, and noise for the other prototypes."""
     steps = torch.linspace(-1, 1, _ATTENTION_SIZE)
     x, y = torch.meshgrid(steps, steps, indexing="xy")
     maps = torch.stack([torch.ones_like(x), 2 * x, 2 * y, 1 - 2 * (x.square() + y.square())])
-    if _ATTENTION_SIZE == 1:
-        return torch.randn(_PROTOTYPES, 1, 1) / 2
-    return torch.cat([maps, torch.randn(_PROTOTYPES - 4, *x.shape) / 4])
+    return torch.cat([maps, torch.randn(_PROTOTYPES - len(maps), *x.shape) / 4])
 
 
 def _by_cell(levels: list[Tensor]) -> Tensor:
@@ -122,12 +107,25 @@ def _choose_cells(rows: Tensor, target: Targets) -> Tensor:
     return random_subset(target.has_mask(rows), _MASKS_PER_IMAGE)
 
 
-def _sample(maps: Tensor, points: Tensor) -> Tensor:
-    """(R, K, P, P) the (K, H, W) maps on R grids, given (R, 2, P) x and y from 0 to 1."""
-    x, y = torch.broadcast_tensors(points[:, 0, None, :], points[:, 1, :, None])
-    grid = 2 * torch.stack([x, y], dim=3).flatten(0, 1)[None] - 1
-    sampled = functional.grid_sample(maps[None], grid, padding_mode="border", align_corners=False)
-    return sampled[0].unflatten(1, x.shape[:2]).transpose(0, 1)
+def _blend_at(
+    prototypes: Tensor, attention: Tensor, regions: Boxes, points: NDArray[np.floating]
+) -> Tensor:
+    """(R, P, P) the logits of R masks, on grids of (R, 2, P) x and y in pixels.
+
+    As in `blend`, cells are blended and then interpolated. The other order would move edges.
+    """
+    to_cells, to_points = [], []
+    for axis, cells in enumerate(prototypes.shape[:0:-1]):
+        low, high = regions[:, axis::2].T[..., None] / PROTOTYPE_STRIDE
+        shares = (np.arange(cells) + 0.5 - low) / (high - low)
+        to_cells.append(prototypes.new_tensor(linear_weights(shares, _ATTENTION_SIZE)))
+        shares = points[:, axis] / (PROTOTYPE_STRIDE * cells)
+        to_points.append(prototypes.new_tensor(linear_weights(shares, cells)))
+    with torch.autocast(prototypes.device.type, enabled=False):
+        rows = torch.einsum("rym,rkmn->yrkn", to_cells[1], attention)
+        columns = torch.einsum("yrkn,kyx->yrnx", rows, prototypes)
+        logits = (columns * to_cells[0].mT).sum(dim=2).transpose(0, 1)
+        return to_points[1] @ logits @ to_points[0].mT
 
 
 def _losses(logits: Tensor, expected: Tensor) -> Losses:
