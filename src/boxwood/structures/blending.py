@@ -18,6 +18,8 @@ from boxwood.structures.masks import BoxMask, linear_weights
 PROTOTYPES = "prototypes"  # the name of that output
 PROTOTYPE_STRIDE = 4  # pixels of the input
 _MARGIN = 0.05  # of a box's side
+_SPECK = 0.1  # of the area of a mask's largest piece
+_LINKING_LOGIT = -2.0  # a thin mask may fade to this and still be one piece
 
 
 def regions_of(boxes: Boxes) -> Boxes:
@@ -46,7 +48,45 @@ def blend(
     for maps, (x0, y0, x1, y1), middle, box in zip(*rows, strict=True):
         across, down = weights[middle - (x1 - x0) : middle], weights[middle : middle + (y1 - y0)]
         logits = (down @ maps @ across.T * prototypes[:, y0:y1, x0:x1]).sum(axis=0)
+        _erase_specks(logits)
         # Clipping the logits instead would move edges, since those outside are the steeper.
         gain = 127 / max(float(np.abs(logits).max()), 1)
         masks.append(BoxMask((logits * gain + 128).astype(np.uint8), box, size))
     return tuple(masks)
+
+
+def _erase_specks(logits: NDArray[np.float32]) -> None:
+    """Erase a mask's small, separate pieces. They lie on its neighbours, and falsify its length."""
+    is_linked = logits > _LINKING_LOGIT
+    across, down = is_linked[:, 1:] & is_linked[:, :-1], is_linked[1:] & is_linked[:-1]
+    cells, *links, squares = map(
+        np.count_nonzero, (is_linked, across, down, across[1:] & across[:-1])
+    )
+    if cells - sum(links) + squares == 1 or not cells:  # the Euler number: pieces less holes
+        return
+    pieces = _connected_components(is_linked)
+    areas = np.bincount(pieces, logits[is_linked] > 0)
+    logits[is_linked] = np.where(
+        areas[pieces] < _SPECK * areas.max(), _LINKING_LOGIT, logits[is_linked]
+    )
+
+
+def _connected_components(bitmap: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """The number of each true cell's 4-connected piece, row by row, by union-find on runs."""
+    is_start = bitmap.copy()
+    is_start[:, 1:] &= ~bitmap[:, :-1]
+    runs = is_start.cumsum().reshape(bitmap.shape) - 1
+    is_contact = bitmap[1:] & bitmap[:-1] & (is_start[1:] | is_start[:-1])
+    parents = list(range(runs[-1, -1] + 1))
+
+    def root(run: int) -> int:
+        while parents[run] != run:
+            parents[run] = parents[parents[run]]
+            run = parents[run]
+        return run
+
+    for upper, lower in zip(
+        runs[:-1][is_contact].tolist(), runs[1:][is_contact].tolist(), strict=True
+    ):
+        parents[root(lower)] = root(upper)
+    return np.array([root(run) for run in range(len(parents))])[runs[bitmap]]

@@ -125,6 +125,8 @@ def audit_dataset(
 ) -> Findings:
     """The findings with an audit. Its time limit includes reading the images."""
     chosen = choose_method(method, data)
+    if hasattr(chosen.defaults, "shapes"):  # an audit judges only boxes and classes
+        changes = {"shapes": "boxes", **changes}
     settings = apply_changes(chosen.defaults, changes)
     minutes = AUDIT_MINUTES if minutes is None else minutes
     context = TrainOptions(seed, minutes, threads=threads).start(chosen)
