@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from studio_browser import HEIGHT, WIDTH, expect
+from studios import RestartableStudio
 
 import boxwood
 from boxwood.data.project.records import Box, Edit, Outline
@@ -150,3 +151,19 @@ def test_a_moved_key_point_is_a_conflict_and_accepted_proposals_keep_their_shape
     assert accepted.outlines == labelled.outlines
     assert accepted.rotated_boxes[0].tolist() == list(DIAGONAL)
     assert np.array_equal(accepted.keypoints[1], POSED.keypoints)
+
+
+def test_an_unsent_edit_of_shapes_outlives_a_restart(cleanup, open_tab, folder):
+    studio = cleanup.enter_context(RestartableStudio(folder))
+    tab = open_tab(studio, "b.png")
+    studio.stop()
+    tab.drag(270, 60, 280, 75)  # a proposal's key point needs no click first
+    tab.press("ArrowUp", "e")
+    expect(tab("#save-state")).to_have_text("1 image not saved")
+    tab.leave()
+    tab.expect_failed_requests("/api/")
+    studio.start()
+    turned, posed, outlined = open_tab(studio, "b.png").saved()["boxes"]
+    assert turned["rotated_box"] == pytest.approx([*DIAGONAL[:4], 32])
+    assert np.allclose(posed["keypoints"], [(280, 75, 1), *POSED.keypoints[1:]], atol=1)
+    assert tuple(outlined["outline"]["runs"]) == MASKED.outline.runs
