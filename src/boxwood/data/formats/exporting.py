@@ -140,9 +140,12 @@ class ObjectRow(NamedTuple):
     def with_visible_rotation(self) -> Self:
         """The same object, for tools in which a rectangle at 0 degrees is a plain box.
 
-        In a group, that would be a second box, so it is described as turned by a right angle.
+        A plain box would be clipped, or be a second box in its group. Then the rotated box is
+        described as turned by a right angle.
         """
-        if not (self.rotated and self.outline and round(self.rotated[4], DECIMALS) == 0):
+        if not self.rotated or round(self.rotated[4], DECIMALS):
+            return self
+        if not self.outline and np.allclose(enclosing(self.corners), self.box):
             return self
         x, y, width, height, _ = self.rotated
         return self._replace(rotated=[x, y, height, width, 90])

@@ -18,7 +18,7 @@ _MIN_SPAN = 0.5  # of a box's longer side, which a skeleton without a group must
 class LabelledShape(NamedTuple):
     """A shape with a class. Shapes of one class and group are one object."""
 
-    name: str
+    name: str | None  # None for a region that is ignored for every class
     shape: Shape
     place: int
     flag: BoxFlag = BoxFlag.OBJECT
@@ -135,7 +135,7 @@ def _owner(points: LabelledPoints, objects: list[LabelledShape]) -> int | None:
 
 
 def _could_own(one: LabelledShape, points: LabelledPoints, extent: Sequence[float]) -> bool:
-    if points.group is not None and one.group is not None:
+    if one.name is None or (points.group is not None and one.group is not None):
         return False
     if points.is_skeleton:  # and not a hand, say, that lies in the box of a table
         return _longer_side(extent) >= _MIN_SPAN * _longer_side(one.shape.corners)

@@ -219,7 +219,9 @@ def _add_results(draft: Draft, image: int, results: list[_Result]) -> None:
                     pose = named_points(label, shape.corners[:2])
                     labelled.append(LabelledPoints(label, pose, place, group=group))
                 elif label == IGNORED:
-                    draft.add_box(image, None, shape.corners, place, BoxFlag.REGION)
+                    labelled.append(
+                        LabelledShape(None, Shape(shape.corners), place, BoxFlag.REGION)
+                    )
                 else:
                     labelled.append(LabelledShape(label, shape, place, group=group))
             elif not result.type:

@@ -33,6 +33,7 @@ from boxwood.data.formats import (
     via,
     voc,
     yolo,
+    yolo_project,
 )
 from boxwood.data.formats.caltech import labels as caltech
 from boxwood.data.formats.draft import Draft, ReadOptions
@@ -266,4 +267,4 @@ def dataset_tree(tree: Tree, root: Path) -> Tree:
 
 
 def _has_class_list(folder: Path) -> bool:
-    return any(yolo.is_project(file) for file in folder.glob("[!.]*.*") if file.is_file())
+    return any(yolo_project.is_project(file) for file in folder.glob("[!.]*.*") if file.is_file())
