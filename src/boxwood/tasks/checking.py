@@ -125,7 +125,8 @@ def audit_dataset(
 ) -> Findings:
     """The findings with an audit. Its time limit includes reading the images."""
     chosen = choose_method(method, data)
-    if hasattr(chosen.defaults, "shapes"):  # an audit judges only boxes and classes
+    # An audit judges only boxes and classes. To a sliding window, `shapes` is a count.
+    if chosen.is_network and hasattr(chosen.defaults, "shapes"):
         changes = {"shapes": "boxes", **changes}
     settings = apply_changes(chosen.defaults, changes)
     minutes = AUDIT_MINUTES if minutes is None else minutes
