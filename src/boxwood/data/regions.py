@@ -17,6 +17,7 @@ _MIN_PART = 12  # pixels; a smaller part is a speck
 _THIN = 10  # a part's area over that of the widest disc in it; a person has about 4
 _SPRAWLING = 0.9  # of the image's width or height, from one edge towards the other
 _MAX_REGION_SHARE = 0.4  # of the labelled area, that thin or sprawling parts may hold among things
+_MAX_COVERAGE = 0.5  # of an image, by things of several classes
 _MIN_THINGS = 1.5  # in an image, on average
 _MAX_SIZE_SPREAD = 3.5  # the upper quartile of things' areas in an image, over the lower one
 
@@ -39,8 +40,11 @@ def why_regions(data: Dataset) -> str | None:
     """
     if data.task != "detect" or not has_class_masks(data):
         return None
-    maps = enumerate(sample_label_maps(data))
-    parts = [part for image, labels in maps for part in _parts(image, labels)]
+    parts: list[_Part] = []
+    coverages = []
+    for image, labels in enumerate(sample_label_maps(data)):
+        parts += _parts(image, labels)
+        coverages.append(np.count_nonzero(labels) / labels.size)
     if not parts:
         return None
     total = sum(part.area for part in parts)
@@ -48,6 +52,8 @@ def why_regions(data: Dataset) -> str | None:
     sprawling = sum(part.area for part in parts if part.sprawls and not part.is_thin)
     if thin + sprawling > _MAX_REGION_SHARE * total:
         return "they are long and thin" if thin > sprawling else "they stretch across the images"
+    if len(data.classes) > 1 and median(coverages) > _MAX_COVERAGE:
+        return "their classes cover most of each image"
     if len(parts) < _MIN_THINGS * len({part.image for part in parts}):
         return "most images have one area, so there is nothing to count"
     areas = defaultdict(list)
