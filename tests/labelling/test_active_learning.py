@@ -72,3 +72,24 @@ def test_a_threshold_rises_only_as_far_as_that_saves_edits(monkeypatch, right, w
     truth = Annotations.of(boxes[: len(right)])
     sample = SimpleNamespace(truth=truth, read=lambda: np.zeros((9, 60, 3), np.uint8))
     assert with_fewest_edits(model, [sample]).thresholds == {"cat": pytest.approx(threshold)}
+
+
+def few_shot_model(*calibrations):
+    card = ModelCard("owl-vit", ("cat", "dog"), calibrations, training={"chosen": {"penalty": 10}})
+    return Detector(SimpleNamespace(), card)
+
+
+def test_a_few_shot_model_proposes_a_part_of_an_object_only_if_it_is_sure(monkeypatch):
+    whole, top, bottom = [0, 0, 10, 30], [0, 0, 10, 10], [0, 20, 10, 30]
+    scores = logit(np.array([0.4, 0.9, 0.8, 0.4]))
+    raw = Detections(np.array([top, whole, bottom, top], float), scores, np.array([0, 0, 0, 1]))
+    monkeypatch.setattr(Detector, "predict_raw", lambda *_: raw)
+    model = few_shot_model(*[PlattScaling(threshold=0.3)] * 2)
+    found = propose(model, np.zeros((40, 40, 3), np.uint8)).found
+    assert (found.boxes.tolist(), found.labels.tolist()) == ([whole, bottom, top], [0, 0, 1])
+    assert found.scores[2] == pytest.approx(0.4)
+
+
+def test_a_few_shot_models_thresholds_are_bounded_by_its_own_scores():
+    model = few_shot_model(PlattScaling(threshold=0.01), PlattScaling(2, np.log(3), 0.99))
+    assert with_fewest_edits(model, []).thresholds == pytest.approx({"cat": 0.2, "dog": 0.75})

@@ -46,6 +46,14 @@ def test_rounds_start_as_the_labels_grow():
     assert state.phase(facts(8, untouched=0)) is Phase.NO_ROUND_AHEAD
 
 
+def test_crowded_images_bring_only_the_first_round_forward():
+    def until_round(state, labelled, boxes):
+        return state.images_until_round(facts(labelled)._replace(boxes=boxes))
+
+    assert [until_round(START, *case) for case in ((1, 90), (2, 29), (2, 30))] == [1, 3, 0]
+    assert until_round(after_round(START, 2), 3, 90) == 1
+
+
 def test_a_round_that_read_more_images_than_were_due_is_not_repeated():
     assert after_round(START, 9, due_at=5).phase(facts(9)) is Phase.UP_TO_DATE
 

@@ -10,17 +10,20 @@ from numpy.typing import NDArray
 from boxwood.data.dataset import Sample, TaskName
 from boxwood.data.phash import HASH_BYTES, Hashes, hamming_distances, phash
 from boxwood.io.images import Rgb
-from boxwood.learning.calibration import normalised_entropy
+from boxwood.learning.calibration import logistic, logit, normalised_entropy
 from boxwood.metrics import match
 from boxwood.models.classifier import Classifier
 from boxwood.models.detector import Detector
 from boxwood.models.model import Model
+from boxwood.models.zero_shot import demote_nested
 from boxwood.structures.detections import Detections
 from boxwood.structures.nms import nms
 from boxwood.structures.numpy_nms import is_kept_rotated
+from boxwood.tasks.auto import is_few_shot
 
 _MIN_SCORE = 0.1  # weaker detections are background, and add no uncertainty
 _THRESHOLD_MARGIN = 0.01  # above the score of a wrong proposal
+_FEW_SHOT_THRESHOLDS = 0.2, 0.5  # the lowest and the highest, before calibration
 _SAME_OBJECT_IOU = 0.6
 _DROPOUT_PASSES = 30
 _UNCERTAINTY_FLOOR = 0.25  # added, so that novelty counts where the model is confident
@@ -66,6 +69,8 @@ def _propose_boxes(model: Detector, rgb: Rgb) -> _Prediction:
     raw = model.predict_raw(rgb)
     scores = model.apply_calibration(raw, _MIN_SCORE).scores.astype(np.float64)
     entropies = normalised_entropy(np.stack([scores, 1 - scores], axis=1))
+    if is_few_shot(model.method):  # its training leaves parts and groups of objects unpunished
+        raw = demote_nested(raw[raw.scores >= model.min_raw_score()])
     found = _one_for_each_object(model.apply_calibration(raw, None))
     uncertainty = float(entropies.mean()) if len(scores) else 0.0
     return found, None, None, uncertainty
@@ -91,6 +96,8 @@ def with_fewest_edits(model: Detector, samples: Sequence[Sample]) -> Detector:
     are for the best F1 on a few images, admit more wrong ones than that allows. None is lowered,
     and each is raised no further than needed, since unseen objects score lower than learnt ones.
     """
+    if is_few_shot(model.method) and model.card.training["chosen"]["penalty"]:
+        return _with_bounded_thresholds(model)
     found = [model.detect(sample.read(), keep_image=False) for sample in samples]
     matches = match([sample.truth for sample in samples], found, len(model.classes))
     savings = matches.hits.astype(int) - matches.false_alarms
@@ -100,6 +107,18 @@ def with_fewest_edits(model: Detector, samples: Sequence[Sample]) -> Detector:
         above = np.minimum(np.unique(scores[saved < 0]) + _THRESHOLD_MARGIN, 1)
         thresholds = np.append(own, above)
         chosen[name] = float(thresholds[((scores >= thresholds[:, None]) @ saved).argmax()])
+    return model.with_threshold(chosen)
+
+
+def _with_bounded_thresholds(model: Detector) -> Detector:
+    """A refined few-shot model, whose thresholds stay near even odds by its own scores.
+
+    Those come from a logistic regression on all training images, and so are a better guide than
+    the few held-out ones.
+    """
+    limits, chosen = logit(np.array(_FEW_SHOT_THRESHOLDS)), {}
+    for name, fit in zip(model.classes, model.card.calibrations, strict=True):
+        chosen[name] = float(np.clip(fit.threshold, *logistic(fit.slope * limits + fit.bias)))
     return model.with_threshold(chosen)
 
 

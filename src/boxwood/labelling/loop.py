@@ -158,6 +158,7 @@ class Loop:
                 class_ids=store.class_ids(),
                 is_model_usable=last is not None and self._is_usable(last),
                 labels_version=store.labels_version,
+                boxes=0 if state.history.tried_at else sum(one.count for one in store.classes()),
             )
 
     def _is_usable(self, done: Round) -> bool:

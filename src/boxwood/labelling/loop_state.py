@@ -14,6 +14,7 @@ from boxwood.labelling.held_out import HeldOutSplit
 from boxwood.labelling.rounds import FinalModel, LoopSettings, Round
 
 _FEW_IMAGES = 20  # below this, too few labels for a first model is no failure
+_BOXES_PER_IMAGE = 6  # images with more than this bring the first round forward
 
 
 class Phase(Enum):
@@ -45,6 +46,7 @@ class ProjectFacts(NamedTuple):
     class_ids: frozenset[int]
     is_model_usable: bool  # the last round's
     labels_version: LabelsVersion
+    boxes: int = 0  # on the labelled images; counted only until a round has been tried
 
     @property
     def checked(self) -> int:
@@ -135,6 +137,8 @@ class LoopState(Struct, frozen=True):
         # A round must leave an image to propose on.
         counts = []
         more = self._grown(history.tried_at) - facts.labelled
+        if not history.tried_at and facts.boxes >= _BOXES_PER_IMAGE * self.settings.first_round:
+            more = min(more, 2 - facts.labelled)  # one to train on, and one to hold out
         if more < facts.unfinished + bool(facts.unchecked):
             counts.append(more)
         if facts.unchecked:  # a class that was added later has a first round, and grows, by itself

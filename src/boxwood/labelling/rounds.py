@@ -62,7 +62,7 @@ class LoopSettings:
     """When and how the studio trains."""
 
     automatic: bool = True  # if not, a round starts only when it is asked for
-    first_round: int = 5  # finished images
+    first_round: int = 5  # finished images, or fewer crowded ones
     growth: float = 1.6  # the next round starts with this many times the images of the last
     method: str = "auto"
     steps: int = 200  # of a network's round, which gets one more for each training image

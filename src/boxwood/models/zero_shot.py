@@ -62,12 +62,13 @@ def best_class_detections(
     """Each of (P, 4) boxes with the best of its (P, Q) logits, after NMS within each class."""
     found = Detections(boxes, logits.max(axis=1).astype(np.float64), logits.argmax(axis=1))
     best = np.argsort(-found.scores, kind="stable")[:_MAX_CANDIDATES]
-    return _demote_nested(batched_nms(found[best], overlap, of))
+    found = batched_nms(found[best], overlap, of)
+    return demote_nested(found[np.argsort(-found.scores, kind="stable")[:_MAX_DETECTIONS]])
 
 
-def _demote_nested(found: Detections) -> Detections:
+def demote_nested(found: Detections) -> Detections:
     """Lower a box that lies in a better one of its class, or holds one: a part, or a group."""
-    found = found[np.argsort(-found.scores, kind="stable")[:_MAX_DETECTIONS]]
+    found = found[np.argsort(-found.scores, kind="stable")]
     is_inside = ioa(found.boxes, found.boxes) > _NESTED_IOA
     is_better = np.tril(found.labels[:, None] == found.labels, -1)
     is_part, is_group = (is_inside & is_better).any(axis=1), (is_inside.T & is_better).any(axis=1)
