@@ -52,6 +52,7 @@ def test_boxes_outside_the_input_and_no_boxes():
     whole, outside = blending.blend(prototypes, attention, boxes, (32, 32))
     assert np.asarray(whole).all()
     assert np.asarray(outside).sum() <= 16
+    assert not np.asarray(blending.blend(-9 * prototypes, attention, boxes, (32, 32))[0]).any()
     assert blending.blend(prototypes, attention[:0], boxes[:0], (32, 32)) == ()
 
 

@@ -58,17 +58,19 @@ def blend(
 def _erase_specks(logits: NDArray[np.float32]) -> None:
     """Erase a mask's small, separate pieces. They lie on its neighbours, and falsify its length."""
     is_linked = logits > _LINKING_LOGIT
-    across, down = is_linked[:, 1:] & is_linked[:, :-1], is_linked[1:] & is_linked[:-1]
-    cells, *links, squares = map(
-        np.count_nonzero, (is_linked, across, down, across[1:] & across[:-1])
-    )
-    if cells - sum(links) + squares == 1 or not cells:  # the Euler number: pieces less holes
+    if _euler_number(is_linked) == 1:  # nearly always one piece, and far quicker to find out
         return
-    pieces = _connected_components(is_linked)
-    areas = np.bincount(pieces, logits[is_linked] > 0)
-    logits[is_linked] = np.where(
-        areas[pieces] < _SPECK * areas.max(), _LINKING_LOGIT, logits[is_linked]
-    )
+    pieces, values = _connected_components(is_linked), logits[is_linked]
+    areas = np.bincount(pieces, values > 0)
+    values[areas[pieces] < _SPECK * areas.max(initial=0)] = _LINKING_LOGIT
+    logits[is_linked] = values
+
+
+def _euler_number(bitmap: NDArray[np.bool_]) -> int:
+    """The number of 4-connected pieces, less that of their holes."""
+    count, across = np.count_nonzero, bitmap[:, 1:] & bitmap[:, :-1]
+    links = count(across) + count(bitmap[1:] & bitmap[:-1])
+    return int(count(bitmap) - links + count(across[1:] & across[:-1]))
 
 
 def _connected_components(bitmap: NDArray[np.bool_]) -> NDArray[np.intp]:
@@ -85,8 +87,7 @@ def _connected_components(bitmap: NDArray[np.bool_]) -> NDArray[np.intp]:
             run = parents[run]
         return run
 
-    for upper, lower in zip(
-        runs[:-1][is_contact].tolist(), runs[1:][is_contact].tolist(), strict=True
-    ):
+    above, below = runs[:-1][is_contact].tolist(), runs[1:][is_contact].tolist()
+    for upper, lower in zip(above, below, strict=True):
         parents[root(lower)] = root(upper)
-    return np.array([root(run) for run in range(len(parents))])[runs[bitmap]]
+    return np.array([root(run) for run in range(len(parents))], np.intp)[runs[bitmap]]

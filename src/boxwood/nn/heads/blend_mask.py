@@ -36,10 +36,8 @@ class BlendMaskHead(ObjectHead):
     def __init__(self, fine_channels: int, width: int, strides: Sequence[int]) -> None:
         """`fine_channels` are those of the backbone's first level, at `PROTOTYPE_STRIDE`."""
         super().__init__()
-        self.finest_level, self.upsampling = (
-            int(np.argmin(strides)),
-            min(strides) / PROTOTYPE_STRIDE,
-        )
+        self.finest_level = strides.index(min(strides))
+        self.upsampling = min(strides) / PROTOTYPE_STRIDE
         self.coarse, self.fine = conv_relu(width, _WIDTH, 3), conv_norm(fine_channels, _WIDTH, 1)
         self.merge = conv_relu(_WIDTH, _WIDTH, 3)
         self.prototypes = Predictor(_WIDTH, _PROTOTYPES)
