@@ -9,6 +9,7 @@ from chromium import body_as_json
 from fastapi import Response
 from PIL import ExifTags, Image
 from pycocotools import mask as coco_mask
+from regions import marked_scene
 from served import GOLDEN, SCENE, serving
 
 from boxwood.server import serving as serving_module
@@ -127,3 +128,19 @@ def test_the_page_draws_a_rotated_box_and_named_key_points(tmp_path):
     )
     centre = cap["x"] + cap["width"] / 2 - image["x"], cap["y"] + cap["height"] / 2 - image["y"]
     assert np.allclose(centre, found.keypoint("=cap")[:2], atol=1)
+
+
+def test_the_page_tints_each_region_and_lists_its_share(tmp_path):
+    from studio_browser import chromium, expect
+
+    pixels, labels = marked_scene(np.random.default_rng(0))
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    with serving(GOLDEN / "../v3/unet.boxwood", token=TOKEN) as client, chromium() as browser:
+        page = browser.new_page()
+        page.goto(f"{client.server.url}/#token={TOKEN}")
+        expect(page.locator("#workspace")).to_be_visible()
+        page.set_input_files("#file", tmp_path / "a.png")
+        expect(page.locator("#scores li")).to_have_count(2)
+        drawn = page.evaluate("document.getElementById('masks').toDataURL()").partition(",")[2]
+    opacity = np.asarray(Image.open(io.BytesIO(base64.b64decode(drawn))))[..., 3]
+    assert ((opacity > 127) == (labels > 0)).mean() > 0.98

@@ -150,6 +150,8 @@ def test_auto_trains_resumes_and_exports(run, data, tmp_path):
     assert (trained.method, trained.classes) == ("unet", ("patch", "line"))
     expected = boxwood.evaluate(trained, data).miou
     assert expected > 0.75
+    continued = boxwood.train(data, start=trained, steps=1, threads=1, size=160, rate=1e-6)
+    assert boxwood.evaluate(continued, data).miou == pytest.approx(expected, abs=0.1)
     assert "Mean IoU" in run("info", "a.boxwood").stdout
     for options in [], ["--plain"]:
         run("export", "a.boxwood", "a.onnx", "--threads", 1, *options)

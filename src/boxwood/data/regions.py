@@ -89,7 +89,7 @@ def _parts(image: int, labels: LabelMap) -> Iterator[_Part]:
                 span.stop - span.start > _SPRAWLING * side and span.start * (side - span.stop) == 0
                 for span, side in spans
             )
-            yield _Part(image, value, area, area > _THIN * np.pi * radius**2, sprawls)
+            yield _Part(image, int(value), area, area > _THIN * np.pi * radius**2, sprawls)
 
 
 def region_widths(data: Dataset) -> list[tuple[float, float]]:

@@ -58,7 +58,7 @@ class SegmentationScores:
     @property
     def pixel_accuracy(self) -> float:
         """The share of labelled pixels that are right."""
-        return float(self.counts.shared.sum() / max(self.counts.labelled.sum(), 1))
+        return int(self.counts.shared.sum()) / max(int(self.counts.labelled.sum()), 1)
 
     @property
     def classes(self) -> dict[str, dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,9 +12,9 @@ from torch import nn
 from boxwood.data.dataset import Dataset
 from boxwood.errors import DataError, ModelError
 from boxwood.io.model_file import Arrays, read_model_file
+from boxwood.models.settings import Settings, apply_changes
 from boxwood.nn.checkpoint import saved_weights
 from boxwood.nn.layers import ClassPredictor
-from boxwood.nn.network import SettingsT
 from boxwood.nn.settings import ARCHITECTURE_SETTINGS
 from boxwood.runtime.text import abbreviate
 
@@ -91,7 +91,7 @@ class StartModel:
                 "To give them up, add --set drop_classes=true."
             )
 
-    def with_architecture(self, settings: SettingsT) -> SettingsT:
+    def with_architecture(self, settings: Settings) -> Settings:
         """`settings`, with this model's values for those that shape the layers."""
         changes = {}
         for key in ARCHITECTURE_SETTINGS:
@@ -99,7 +99,7 @@ class StartModel:
                 changes[key] = self.settings[key]
                 if changes[key] != getattr(settings, key):
                     log.info("Taking %s=%s from the earlier model.", key, changes[key])
-        return replace(settings, **changes)
+        return apply_changes(settings, changes)
 
     def copy_weights(self, network: nn.Module, classes: Sequence[str]) -> None:
         """Copy each weight that has the same name and shape. Classes are paired by their names."""

@@ -9,11 +9,11 @@ from torch.nn import functional
 
 from boxwood.nn.backbone import Backbone
 from boxwood.nn.layers import ClassPredictor, TopDownNeck, conv_norm, conv_relu, upsample
-from boxwood.structures.label_maps import VOID
+from boxwood.structures.label_maps import MAX_CLASSES, VOID
 
 STRIDES = 2, 4, 8, 16, 32  # of the encoder's levels. The logits have the first
 _FINE_LEVELS = 2  # below those of the neck
-_MIN_CHANNELS = 16
+_MIN_CHANNELS = (2, 16), (20, 32), (MAX_CLASSES, 64)  # for up to so many classes
 _DICE_SMOOTHING = 1.0  # pixels
 
 
@@ -43,14 +43,16 @@ class Unet(nn.Module):
         super().__init__()
         self.backbone = backbone
         self.neck = TopDownNeck(backbone.channels[_FINE_LEVELS:], width)
-        widths = [width, *(max(width // share, _MIN_CHANNELS) for share in (2, 4))]
+        # The last layers cost the most, so they are only as wide as the classes need.
+        fewest = next(count for most, count in _MIN_CHANNELS if num_classes <= most)
+        widths = [width, *(max(width // share, fewest) for share in (2, 4))]
         skips = backbone.channels[_FINE_LEVELS - 1 :: -1]
         self.decoder = nn.ModuleList(
             _DecoderBlock(coarse, skip, fine, depth)
             for (coarse, fine), skip, depth in zip(pairwise(widths), skips, (2, 1), strict=True)
         )
-        self.classes = ClassPredictor(widths[-1], 1 + num_classes)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.predictor = ClassPredictor(widths[-1], 1 + num_classes)
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
         """(B, 1 + classes, H / 2, W / 2) logits, the background first, of (B, H, W, 3) bytes."""
@@ -58,13 +60,13 @@ class Unet(nn.Module):
         features = self.neck(levels[_FINE_LEVELS:])[-1]
         for block, skip in zip(self.decoder, levels[_FINE_LEVELS - 1 :: -1], strict=True):
             features = block(features, skip)
-        return self.classes.feature_map(features)
+        return self.predictor.feature_map(features)
 
     def set_priors(self, counts: Sequence[int]) -> None:
         """Start each class at its share of the pixels, from their counts, the background first."""
-        assert self.classes.bias is not None
+        assert self.predictor.bias is not None
         logarithms = torch.tensor(counts).clamp(min=1).log()
-        self.classes.bias.data.copy_((logarithms - logarithms.max()) / 2)
+        self.predictor.bias.data.copy_((logarithms - logarithms.max()) / 2)
 
 
 def segmentation_loss(logits: Tensor, labels: Tensor) -> dict[str, Tensor]:

@@ -91,7 +91,7 @@ class SegmentationResult:
         regions = []
         for name, values in self.measurements.items():
             rounded = (float(f"{v:.{_DIGITS}g}") if isinstance(v, float) else v for v in values)
-            region = {
+            region: dict[str, Any] = {
                 "class": name,
                 **dict(zip(region_columns(self.pixel_size), rounded, strict=True)),
             }

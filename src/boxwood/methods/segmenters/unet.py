@@ -72,7 +72,7 @@ class _Network(Unet):
         hidden = [*self.neck.parameters(), *self.decoder.parameters()]
         return [
             ParamGroup(hidden, settings.rate, use_muon=True),
-            ParamGroup([*self.classes.parameters()], 5 * settings.rate),
+            ParamGroup([*self.predictor.parameters()], 5 * settings.rate),
             ParamGroup([*self.backbone.parameters()], share * settings.rate),
         ]
 
@@ -105,7 +105,7 @@ class TorchSegmenter:
             self.network,
             lambda network, image: {"logits": network(image)},
             input_size=self.letterbox,
-            num_classes=self.network.classes.values - 1,
+            num_classes=self.network.predictor.values - 1,
             checked_output="logits",
             any_size=True,
         )
@@ -130,7 +130,9 @@ def train(
     """Choose the scale, and train the network; in mixed precision on CPUs that have it."""
     device = get_device(context.hardware.device)
     start = StartModel.read(settings.start) if settings.start else None
-    settings = _choose_unset(train, start.with_architecture(settings) if start else settings)
+    if start:  # `crop` shapes the layers of `rcnn`, but not these
+        settings = replace(start.with_architecture(settings), crop=settings.crop)
+    settings = _choose_unset(train, settings)
     letterbox = _input_size(train, settings)
     crop = min(settings.crop, letterbox.width), min(settings.crop, letterbox.height)
     degrees = 180 if settings.rotate else _UPRIGHT_DEGREES

@@ -133,8 +133,9 @@ function showRecord(record, isVisible) {
   if (record.regions) {
     const found = record.regions.filter((region) => region.share).sort((a, b) => b.share - a.share);
     byId("summary").textContent = found.length ? "Share of the image" : "Nothing found";
-    showScores(found.map((region) => [region.class, region.share]), (share) => `${(100 * share).toFixed(1)}%`);
-    if (isVisible) drawMasks(found, ...imageSize);
+    const percent = (share) => `${(100 * share).toFixed(1)}%`.padStart(5, "\u2007"); // as wide as a digit
+    showScores(found.map((region) => [region.class, region.share]), percent);
+    if (isVisible) drawMasks(found, found.map((region) => colourOf(region.class)));
   }
   if (record.detections) {
     const { detections } = record;
@@ -175,22 +176,24 @@ function drawDetections(detections) {
     .map((found) => svg("g", { color: colourOf(found.class) }, drawKeypoints(found.keypoints, card.skeleton)));
   const overlay = svg("svg", { viewBox: [0, 0, width, height] }, ...skeletons.reverse());
   byId("boxes").replaceChildren(...boxes.reverse(), overlay); // the best on top
-  drawMasks(detections.filter((found) => found.segmentation), width, height);
+  const masked = detections.filter((found) => found.segmentation);
+  drawMasks(masked, maskColours(masked));
 }
 
 function beforeRotation([x, y, width, height]) {
   return [x - width / 2, y - height / 2, x + width / 2, y + height / 2];
 }
 
-function drawMasks(detections, width, height) {
+function drawMasks(detections, colours) {
   if (!detections.length) return;
+  const [width, height] = imageSize;
   const canvas = byId("masks");
   const scale = Math.min(1, MASK_SIDE / Math.max(width, height));
   canvas.width = width * scale;
   canvas.height = height * scale;
   const context = canvas.getContext("2d");
   context.scale(scale, scale);
-  maskColours(detections).forEach((colour, row) => {
+  colours.forEach((colour, row) => {
     context.fillStyle = colour;
     context.fill(new Path2D(maskPath(detections[row].segmentation)));
   });
