@@ -1,6 +1,6 @@
 """Pretrain the network of `everyday`, whose weights also start `anchor-free`.
 
-    python scripts/pretraining/train.py CORPUS WORK --steps N [--resume] [--start WEIGHTS]
+    python scripts/pretraining/train.py CORPUS WORK --steps N [--resume] [--start MODEL]
 
 It reads WORK/photographs.json, keeps its checkpoint there, and writes WORK/weights.safetensors.
 """
@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from corpus import CLASSES, DOUBTFUL, read_photographs, read_rgb, read_sources
 from loader import OTHER, PretrainingLoader, labels_of, sure_boxes
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import save_file
 from scipy.io import loadmat
 from synthetic_scenes import SceneGenerator, as_sprite, cut_out
 
@@ -24,10 +24,11 @@ from boxwood.data.tile_cache import AnnotatedImage
 from boxwood.io.model_file import read_model_file
 from boxwood.models.context import Hardware, TrainContext
 from boxwood.models.letterbox import Letterbox
+from boxwood.models.source import BUILT_IN
 from boxwood.nn.backbone import find_weights
 from boxwood.nn.backend import TorchDetector
 from boxwood.nn.box_coding import centres
-from boxwood.nn.checkpoint import load_weights, saved_weights
+from boxwood.nn.checkpoint import saved_weights
 from boxwood.nn.heads.anchor_free import ObjectnessHead
 from boxwood.nn.layers import TopDownNeck
 from boxwood.nn.losses import quality_focal_loss, softmax_cross_entropy
@@ -36,6 +37,7 @@ from boxwood.nn.network import DetectionNetwork, NetworkConfig, NetworkSpec
 from boxwood.nn.settings import AnchorFreeSettings
 from boxwood.nn.trainer import Trainer, Validation
 from boxwood.nn.training import mean_ap
+from boxwood.nn.transfer import StartModel
 from boxwood.runtime.events import listening
 from boxwood.structures.detections import Annotations, BoxFlag
 
@@ -166,7 +168,7 @@ def main(corpus, work, steps, threads, seed, resume, start):
     torch.manual_seed(seed)
     network = build_network(find_weights(SETTINGS.backbone, None))
     if start:
-        load_weights(network, load_file(start))
+        StartModel.read(str(BUILT_IN.get(start, start))).copy_weights(network, CLASSES)
     backend, val = TorchDetector(network, SETTINGS, threads), as_dataset(corpus, held_out)
     checkpoint = work / "training.resume"
     context = TrainContext(
@@ -194,7 +196,7 @@ if __name__ == "__main__":
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--resume", action="store_true")
-    parser.add_argument("--start", type=Path, help="the weights of an earlier pretraining")
+    parser.add_argument("--start", help="everyday, or a model file that package.py wrote")
     logging.basicConfig(level=logging.INFO)
     cv2.setNumThreads(1)
     main(**vars(parser.parse_args()))
