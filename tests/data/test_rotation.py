@@ -8,7 +8,8 @@ from PIL import Image, ImageDraw
 
 from boxwood.data.dataset import Dataset, Sample
 from boxwood.data.rotation import Rotation, choose_rotation
-from boxwood.data.tile_cache import TileCache
+from boxwood.data.tile_cache import AnnotatedImage, TileCache
+from boxwood.data.transforms import crop_to_image
 from boxwood.models.letterbox import Letterbox
 from boxwood.structures import rotated
 from boxwood.structures.detections import Annotations
@@ -86,3 +87,13 @@ def test_objects_with_a_usual_way_up_are_not_turned_over(tmp_path, degrees, drop
 )
 def test_the_order_of_key_points_in_a_mirror_image(names, stated, expected):
     assert Skeleton(names, flip_indices=stated).mirrored_order() == expected
+
+
+def test_only_a_cut_by_the_crop_takes_an_objects_rotated_box():
+    """The first reaches past the image's edge as it was labelled, and the crop cuts the second."""
+    shapes = np.array([(10, 30, 60, 20, 20), (90, 30, 60, 20, 20), (50, 70, 60, 20, 20)], float)
+    boxes = rotated.enclosing_boxes(shapes).clip(min=0)
+    truth = replace(Annotations.of(boxes), rotated_boxes=shapes)
+    cropped = crop_to_image(AnnotatedImage(np.zeros((100, 100, 3), np.uint8), truth)).truth
+    assert cropped.is_object.all()
+    assert cropped.has_shape("rotated_boxes").tolist() == [True, False, True]

@@ -111,7 +111,7 @@ def test_a_cell_head_equals_a_convolution():
 
 def test_the_loss_has_no_jump_where_the_angle_wraps():
     torch.manual_seed(0)
-    values, boxes = torch.randn(1, 7), torch.tensor([[0.0, 0, 20, 40]])
+    values, boxes = torch.randn(1, 8), torch.tensor([[0.0, 0, 20, 40]])
 
     def loss(*size_and_degrees):
         expected = torch.tensor([[10, 20, *size_and_degrees]])

@@ -16,6 +16,7 @@ from boxwood.structures.detections import Annotations, Shape
 from boxwood.structures.keypoints import is_labelled
 
 _TILT = 10  # degrees
+_QUARTER_TURN_SHARE = 0.75
 _MAX_CONCENTRATION = 0.7  # of directions, from 0 to 1; with more, objects have a usual way up
 
 
@@ -25,11 +26,12 @@ class Rotation(Enum):
     NONE = auto()
     TILT = auto()
     QUARTER_TURNS = auto()  # the only ones that keep an upright box tight
-    ANY = auto()
+    ANY = auto()  # but mostly quarter turns, which leave the image's edges as they are when it runs
 
     def draw(self, rng: np.random.Generator) -> float:
         """A random angle in degrees."""
-        if self is Rotation.QUARTER_TURNS:
+        is_quarter_turn = self is Rotation.ANY and rng.random() < _QUARTER_TURN_SHARE
+        if is_quarter_turn or self is Rotation.QUARTER_TURNS:
             return 90.0 * int(rng.integers(4))
         return {Rotation.TILT: _TILT, Rotation.ANY: 180}[self] * rng.uniform(-1, 1)
 

@@ -1,10 +1,14 @@
 """Data augmentation: transforms of an image together with its annotations."""
 
+from dataclasses import replace
+
 import numpy as np
 from PIL import Image
 
 from boxwood.data.tile_cache import AnnotatedImage
 from boxwood.structures.affine import Affine
+from boxwood.structures.boxes import areas, clip
+from boxwood.structures.detections import Annotations
 
 # The largest changes that `color_jitter` makes, up or down, as powers of two.
 _BRIGHTNESS = 0.3
@@ -12,6 +16,7 @@ _TINT = 0.06
 _GAMMA = 0.3
 
 _MIN_VISIBILITY = 0.45  # a cropped object with a smaller share of its area in view is ignored
+_WHOLE_VISIBILITY = 0.93
 
 
 def random_resize_flip(
@@ -44,7 +49,7 @@ def reflect_pad(annotated: AnnotatedImage, margin: int) -> AnnotatedImage:
 def crop_to_image(annotated: AnnotatedImage) -> AnnotatedImage:
     """Clip the annotations to the image, and ignore objects that are mostly outside it."""
     identity = Affine((1, 1), (0, 0), annotated.size)
-    return AnnotatedImage(annotated.rgb, annotated.truth.crop(identity, _MIN_VISIBILITY))
+    return AnnotatedImage(annotated.rgb, _crop(annotated.truth, identity))
 
 
 def warp_to_canvas(
@@ -64,4 +69,16 @@ def warp_to_canvas(
         if affine.scale[0] < 0:
             part = part.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         canvas.paste(color_jitter(part, rng), tuple(low.astype(int).tolist()))
-    return AnnotatedImage(np.asarray(canvas), annotated.truth.crop(affine, _MIN_VISIBILITY))
+    return AnnotatedImage(np.asarray(canvas), _crop(annotated.truth, affine))
+
+
+def _crop(truth: Annotations, affine: Affine) -> Annotations:
+    """An object that the crop cuts loses its rotated box.
+
+    People label cut objects in different ways, so only their own labels can teach how.
+    """
+    if truth.rotated_boxes is not None:
+        moved = affine.apply_to_boxes(truth.boxes)
+        is_cut = areas(clip(moved, *affine.canvas)) < _WHOLE_VISIBILITY * areas(moved)
+        truth = replace(truth, rotated_boxes=np.where(is_cut[:, None], np.nan, truth.rotated_boxes))
+    return truth.crop(affine, _MIN_VISIBILITY)

@@ -27,6 +27,7 @@ SettingsT = TypeVar("SettingsT", bound=NeuralSettings)
 
 # The IoU of NMS before rotated NMS. Slanted objects side by side have much the same upright box.
 _SAME_UPRIGHT_BOX = 0.9
+_ROTATED_NMS_TOP_K = 300  # its cost is quadratic
 
 
 class NetworkConfig(msgspec.Struct, frozen=True):
@@ -105,15 +106,25 @@ class DetectionNetwork(nn.Module):
     def predict(self, image: Tensor) -> dict[str, Tensor]:
         """The outputs by name for (1, H, W, 3) RGB bytes, with a row for each detection."""
         features = self.forward(image)
-        settings, is_rotated = self.settings, "rotated_boxes" in self.object_heads
-        loose = replace(settings, overlap=_SAME_UPRIGHT_BOX) if is_rotated else settings
-        found = self.box_head.predict(features, loose)
-        extra = {name: head.predict(features, found) for name, head in self.object_heads.items()}
-        outputs = found.outputs() | extra
-        if is_rotated:
-            kept = rotated_nms(extra["rotated_boxes"], found.boxes, found.labels, settings.overlap)
-            outputs = {name: values[kept] for name, values in outputs.items()}
-        return outputs | self._shared_outputs(features)
+        if "rotated_boxes" in self.object_heads:
+            found, outputs = self._predict_rotated(features)
+        else:
+            found, outputs = self.box_head.predict(features, self.settings), {}
+        for name, head in self.object_heads.items():
+            if name not in outputs:
+                outputs[name] = head.predict(features, found)
+        return found.outputs() | outputs | self._shared_outputs(features)
+
+    def _predict_rotated(self, features: Features) -> tuple[Predictions, dict[str, Tensor]]:
+        """The detections after rotated NMS, and the output of their rotated boxes."""
+        loose = replace(self.settings, overlap=_SAME_UPRIGHT_BOX)
+        found = self.box_head.predict(features, loose).top_k(_ROTATED_NMS_TOP_K)
+        rotated, ious = self.object_heads["rotated_boxes"].predict_with_iou(features, found)
+        found = found._replace(scores=found.scores * ious)
+        order = found.scores.argsort(descending=True)
+        found, rotated = found.select(order), rotated[order]
+        kept = rotated_nms(rotated, found.boxes, found.labels, self.settings.overlap)
+        return found.select(kept), {"rotated_boxes": rotated[kept]}
 
     def candidates(self, image: Tensor) -> dict[str, Tensor]:
         """A one-stage network's (1, A, ...) outputs before NMS, for (1, H, W, 3) RGB bytes."""
@@ -121,8 +132,13 @@ class DetectionNetwork(nn.Module):
         features = self.forward(image)
         boxes, scores = self.box_head.candidates(features)
         outputs = {"boxes": boxes, "scores": scores}
+        every_cell = Predictions.of_candidates(boxes[0], scores[0])
         for name, head in self.object_heads.items():
-            outputs[name] = head.candidates(features, boxes, scores)
+            if name == "rotated_boxes":
+                rotated, ious = head.predict_with_iou(features, every_cell)
+                outputs |= {name: rotated[None], "scores": scores * ious[:, None]}
+            else:
+                outputs[name] = head.candidates(features, every_cell)
         return outputs | self._shared_outputs(features)
 
     def _shared_outputs(self, features: Features) -> dict[str, Tensor]:

@@ -20,9 +20,23 @@ class Predictions(NamedTuple):
     labels: Tensor  # (N,) class indices
     rows: Tensor  # (N,) the anchor, cell or region that each came from
 
+    @classmethod
+    def of_candidates(cls, boxes: Tensor, scores: Tensor) -> "Predictions":
+        """All (A, 4) boxes in their own order, each with the best of its (A, classes) scores."""
+        best, labels = scores.max(dim=1)
+        return cls(boxes, best, labels, torch.arange(boxes.shape[0], device=boxes.device))
+
     def outputs(self) -> dict[str, Tensor]:
         """Those that every network gives, by name."""
         return {"boxes": self.boxes, "scores": self.scores, "labels": self.labels}
+
+    def top_k(self, k: int) -> "Predictions":
+        """About the best `k`, and any others that are not weak."""
+        return self.select(torch.nonzero(self.scores >= top_k_threshold(self.scores, k)).flatten())
+
+    def select(self, indices: Tensor) -> "Predictions":
+        """These of the detections, in this order."""
+        return Predictions(*(values[indices] for values in self))
 
 
 def is_tracing() -> bool:

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-_MIN_UPRIGHT_IOU = 0.05  # pairs with less are not compared
 _ROUNDS = 4  # of Cluster-NMS, which equals greedy NMS on chains of overlaps up to this long
 _TINY = 1e-9
 
@@ -17,7 +16,8 @@ def rotated_nms(rotated: Tensor, boxes: Tensor, labels: Tensor, iou: float | Ten
     rows = torch.ones_like(labels).cumsum(0)
     # Each box is paired with itself too, so that no tensor is empty.
     is_pair = (rows[:, None] <= rows) & (labels[:, None] == labels)
-    is_pair = is_pair & (box_iou(boxes, boxes) > _MIN_UPRIGHT_IOU)
+    # The upright boxes of slanted, thin objects overlap least: by about the square of the IoU.
+    is_pair = is_pair & (box_iou(boxes, boxes) > 0.8 * iou * iou)
     better, worse = is_pair.nonzero().unbind(1)
     overlaps = (paired_iou(rotated[better], rotated[worse]) > iou) & (better < worse)
     suppresses = torch.zeros_like(is_pair, dtype=rotated.dtype)

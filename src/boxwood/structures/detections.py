@@ -105,7 +105,7 @@ class Detections(ObjectTable):
     def from_network(outputs: Mapping[str, NDArray[Any]], size: Size) -> "Detections":
         """Build from a network's outputs, named as the fields are, for an input of this size."""
         boxes, schema = outputs["boxes"].astype(np.float64), Detections.schema()
-        rows, columns = dict(outputs), {}
+        rows, columns = dict(outputs), dict[str, Any]()
         if PROTOTYPES in rows:
             columns["masks"] = blend(rows.pop(PROTOTYPES)[0], rows.pop("masks"), boxes, size)
         columns |= {name: schema[name].from_network(rows[name], boxes, size) for name in rows}

@@ -87,13 +87,13 @@ def from_corners(points: Points) -> RotatedBoxes:
 def corners(rotated: RotatedBoxes) -> Points:
     """(N, 4, 2) clockwise on the screen, from the top left corner of the box before rotation."""
     offsets = _UNIT_CORNERS * rotated[:, None, 2:4]
-    return rotated[:, None, :2] + offsets @ rotation_matrices(np.radians(rotated[:, 4]))
+    return np.asarray(rotated[:, None, :2] + offsets @ rotation_matrices(np.radians(rotated[:, 4])))
 
 
 def enclosing_boxes(rotated: RotatedBoxes) -> Boxes:
     """(N, 4) the upright box around each."""
     points = corners(rotated)
-    return np.c_[points.min(axis=1), points.max(axis=1)]
+    return np.hstack([points.min(axis=1), points.max(axis=1)])
 
 
 def overlapping_pairs(

@@ -128,8 +128,8 @@ def _add_without_specks(draft: Draft, found: list[tuple[int, Path, _Objects]]) -
         for place, (name, shape) in enumerate(kept, 1):
             draft.add_box(image, name, shape.corners, place, outline=shape.outline)
         if specks := len(objects) - len(kept):
-            message = f"has {plural(specks, 'speck')} of under {least:.0f} pixels, which a detector drops."
-            draft.note("speck", mask, "", message)
+            message = f"has {plural(specks, 'speck')} of under {least:.0f} pixels"
+            draft.note("speck", mask, "", f"{message}, which a detector drops.")
 
 
 def pair_masks(files: list[Path]) -> list[tuple[Path, Path | None]]:

@@ -2,6 +2,7 @@
 
 None of its values jumps where the angle wraps. The angle is a vector at four times the angle, which
 fixes the axes even of a square. The aspect ratio is a vector at twice the long side's angle.
+As in IoU-Net, it also predicts its own IoU, which ranks exact boxes first.
 """
 
 import torch
@@ -10,9 +11,12 @@ from torch import Tensor
 from boxwood.nn.box_coding import centres, scale_by_exp, sizes
 from boxwood.nn.heads.base import Features, Losses
 from boxwood.nn.heads.cell import CellHead, Positives
+from boxwood.nn.losses import binary_cross_entropy
 from boxwood.nn.matching import Assignment
+from boxwood.nn.postprocess import Predictions
+from boxwood.nn.rotated_nms import paired_iou
 
-_IOU_WEIGHT, _ANGLE_WEIGHT = 3.0, 0.5
+_BOX_WEIGHT, _ANGLE_WEIGHT, _IOU_WEIGHT = 3.0, 0.5, 2.0
 _SHIFT_UNIT = 0.1  # of the upright box's size
 
 
@@ -20,10 +24,10 @@ class AngleHead(CellHead):
     """Gives (N, 5) centre x, centre y, width, height and degrees clockwise."""
 
     def __init__(self, width: int) -> None:
-        super().__init__(width, values=7)
+        super().__init__(width, values=8)
 
     def decode(self, values: Tensor, boxes: Tensor) -> Tensor:
-        shift, log_size, aspect, axes = values.split([2, 1, 2, 2], dim=1)
+        shift, log_size, aspect, axes, _ = values.split([2, 1, 2, 2, 1], dim=1)
         radians = torch.atan2(axes[:, 1:], axes[:, :1]) / 4
         log_aspect = (aspect * _unit_vectors(2 * radians)).sum(dim=1, keepdim=True)
         log_sides = log_size + torch.cat([log_aspect, -log_aspect], dim=1) / 2
@@ -31,6 +35,11 @@ class AngleHead(CellHead):
         sides = scale_by_exp((upright[:, :1] * upright[:, 1:]).sqrt(), log_sides)
         centre = centres(boxes) + _SHIFT_UNIT * shift * upright
         return torch.cat([centre, sides, radians * (180 / torch.pi)], dim=1)
+
+    def predict_with_iou(self, features: Features, found: Predictions) -> tuple[Tensor, Tensor]:
+        """`predict`, and (N,) the IoU that each box is expected to have with its object's."""
+        values = self.forward(features, found.rows * 0, found.rows)
+        return self.decode(values, found.boxes), values[:, 7].sigmoid()
 
     def loss(self, features: Features, assignment: Assignment) -> Losses:
         return self.loss_on(features, assignment, [t.rotated_boxes for t in assignment.targets])
@@ -40,12 +49,15 @@ class AngleHead(CellHead):
         values, boxes, expected = (part[has_box] for part in positives)
         radians = expected[:, 4:].deg2rad()
         aspect = (expected[:, 2:3] / expected[:, 3:4]).log() * _unit_vectors(2 * radians)
-        errors = values[:, 3:] - torch.cat([aspect, _unit_vectors(4 * radians)], dim=1)
-        distances = _hellinger_distances(self.decode(values, boxes), expected)
+        errors = values[:, 3:7] - torch.cat([aspect, _unit_vectors(4 * radians)], dim=1)
+        decoded = self.decode(values, boxes)
+        with torch.autocast(values.device.type, enabled=False):
+            ious = paired_iou(decoded.detach(), expected).clamp(max=1)
         count = max(len(values), 1)
         return {
-            "rotated box": _IOU_WEIGHT * distances.sum() / count,
+            "rotated box": _BOX_WEIGHT * _hellinger_distances(decoded, expected).sum() / count,
             "angle": _ANGLE_WEIGHT * errors.unflatten(1, (2, 2)).norm(dim=2).sum() / count,
+            "rotated IoU": _IOU_WEIGHT * binary_cross_entropy(values[:, 7], ious).sum() / count,
         }
 
 

@@ -75,8 +75,6 @@ class ObjectHead(nn.Module, ABC):
         """Any outputs of the whole image that its rows are decoded with, by name."""
         return {}
 
-    def candidates(self, features: Features, boxes: Tensor, scores: Tensor) -> Tensor:
-        """(1, A, ...) `predict` for all of one image's (1, A, 4) boxes, for a plain export."""
-        rows = torch.arange(boxes.shape[1], device=boxes.device)
-        best, labels = scores[0].max(dim=1)
-        return self.predict(features, Predictions(boxes[0], best, labels, rows))[None]
+    def candidates(self, features: Features, every_cell: Predictions) -> Tensor:
+        """(1, A, ...) `predict` for all of one image's cells, for a plain export."""
+        return self.predict(features, every_cell)[None]

@@ -61,7 +61,7 @@ class BlendMaskHead(ObjectHead):
     def predict(self, features: Features, found: Predictions) -> Tensor:
         return self.forward(_by_cell(features.levels)[0][found.rows])
 
-    def candidates(self, features: Features, boxes: Tensor, scores: Tensor) -> Tensor:
+    def candidates(self, features: Features, every_cell: Predictions) -> Tensor:
         return self.forward(_by_cell(features.levels))[None]
 
     def loss(self, features: Features, assignment: Assignment) -> Losses:
