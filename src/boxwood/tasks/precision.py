@@ -35,7 +35,8 @@ log = logging.getLogger(__name__)
 _MIN_PIXELS = 128 * 128  # of the input; a smaller one takes about a millisecond in float32
 _CALIBRATION_IMAGES = 16
 _CALIBRATION_TILES = 2  # of each image that is cut into tiles
-_CHECKED_IMAGES = 32, 200  # training images make up for too few validation images
+# Training images make up for too few validation images, on which AP would often fall by chance.
+_CHECKED_IMAGES = 96, 200
 _MAX_AP_DROP = 0.015
 _MAX_COUNT_CHANGE = 0.05  # of a class's count
 
