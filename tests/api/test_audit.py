@@ -9,6 +9,7 @@ from generated import QUICK, TINY, as_options, write_mistakes, write_portraits, 
 import boxwood
 from boxwood.errors import UsageError
 from boxwood.structures.boxes import iou
+from boxwood.tasks import box_audit
 from boxwood.tasks.detection import DetectionTask
 
 ACF = {"method": "acf", **QUICK["acf"]}
@@ -43,6 +44,18 @@ def test_planted_mistakes_come_first_with_their_fixes(run, tmp_path):
     assert scores == sorted(scores, reverse=True)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert page.count('<figure class="card" data-kind=') == len(suspects)
+
+
+@pytest.mark.torch
+def test_one_model_and_its_crops_find_the_mistakes_among_many_boxes(tmp_path, fits, monkeypatch):
+    monkeypatch.setattr(box_audit, "_MANY_BOXES", 50)
+    monkeypatch.setattr(box_audit, "_STEPS_PER_BOX", 2)
+    planted = write_mistakes(tmp_path / "set")
+    audit = boxwood.check(tmp_path / "set", 1, audit=True, method="anchor-free", size=96).audit
+    assert (audit.images, len(fits)) == (36, 1)
+    assert {one.file: one.kind for one in audit.suspects[:3]} == {
+        file: kind for file, (kind, _) in planted.items()
+    }
 
 
 def test_misfiled_images_are_listed_and_rare_classes_are_left_out(run, tmp_path):

@@ -95,7 +95,7 @@ def class_suspects(data: Dataset, probabilities: NDArray[np.float64]) -> list[Su
         suspects.append(
             Suspect(sample.name, SuspectKind.MISFILED, score, None, name, suggested, None)
         )
-    return _ranked(suspects)
+    return ranked(suspects)
 
 
 def multi_label_suspects(data: Dataset, probabilities: NDArray[np.float64]) -> list[Suspect]:
@@ -108,11 +108,14 @@ def multi_label_suspects(data: Dataset, probabilities: NDArray[np.float64]) -> l
             suspects.append(Suspect(file, SuspectKind.EXTRA_CLASS, score, None, name, name, None))
         else:
             suspects.append(Suspect(file, SuspectKind.MISSING_CLASS, score, None, None, name, None))
-    return _ranked(suspects)
+    return ranked(suspects)
 
 
 def box_suspects(
-    data: Dataset, found: Sequence[Detections], probabilities: Sequence[NDArray[np.float64]]
+    data: Dataset,
+    found: Sequence[Detections],
+    probabilities: Sequence[NDArray[np.float64]],
+    min_score: float = MIN_SCORE,
 ) -> list[Suspect]:
     """Missing objects, wrong classes and loose boxes.
 
@@ -126,11 +129,12 @@ def box_suspects(
     for pairing, rows in zip(pairings, probabilities, strict=True):
         suspects += _label_suspects(pairing, rows, box_errors, data.classes)
         suspects += _missing_objects(pairing, data.classes)
-    return _ranked(suspects)
+    return ranked(suspects, min_score)
 
 
-def _ranked(suspects: list[Suspect]) -> list[Suspect]:
-    likely = [suspect for suspect in suspects if suspect.score >= MIN_SCORE]
+def ranked(suspects: list[Suspect], min_score: float = MIN_SCORE) -> list[Suspect]:
+    """Those that are likely enough, the likeliest first."""
+    likely = [suspect for suspect in suspects if suspect.score >= min_score]
     return sorted(likely, key=lambda suspect: -suspect.score)
 
 

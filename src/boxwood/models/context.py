@@ -43,6 +43,7 @@ class TrainContext:
     resume: bool = False
     distributed: DistributedContext = DistributedContext()
     margin: float = 0.0  # seconds after the deadline that calibration may use
+    max_steps: float = math.inf  # a network that trains by the clock ends after this many
 
     def __post_init__(self) -> None:
         if self.seed < 0:

@@ -19,6 +19,9 @@ class Share:
     PROBE = 0.3  # of the few-shot method
     TRIAL = 0.35  # of the default method, against that probe
 
+    # An audit of many boxes
+    AUDIT_CROPS, AUDIT_TRAINING = 0.35, 0.95
+
     # Teaching a student
     CHOICE = 0.5  # of "auto" among its candidates, where the winner may have to teach
     LABELLING = 0.35  # by the teacher, with the selection of its images

@@ -99,7 +99,8 @@ class Trainer:
             max_steps: A run by the clock ends after this many, since more would add nothing.
         """
         self.network, self.loader = network, loader
-        self.validation, self.context, self.max_steps = validation, context, max_steps
+        self.validation, self.context = validation, context
+        self.max_steps = min(max_steps, context.max_steps)
         self.optimizers = build_optimizers(network.param_groups())
         self.device = next(network.parameters()).device
         self.amp_dtype = half_precision(self.device, on_cpu=cpu_bfloat16)

@@ -12,7 +12,8 @@ from boxwood.data.dataset import Dataset
 from boxwood.data.groups import group_related
 from boxwood.data.phash import Hashes
 from boxwood.data.splits import stratified_folds
-from boxwood.learning.linear import logistic_regression
+from boxwood.learning.calibration import NEAR_ZERO
+from boxwood.learning.linear import Flags, Floats, logistic_regression
 from boxwood.metrics.suspects import Suspect
 from boxwood.models.context import TrainContext
 from boxwood.runtime.text import abbreviate, plural
@@ -24,6 +25,7 @@ MIN_EXAMPLES = 5  # of a class; a model cannot judge a class that it has hardly 
 
 _CLASS_FOLDS = 5
 _SAME_OBJECT_IOU = 0.5
+_DETECTOR_POWER, _CROP_POWER = 0.4, 1.0  # of their class probabilities; set on planted mistakes
 _SCORE_FLOOR = 0.02  # added to a detection's score before its logarithm is taken
 
 
@@ -98,41 +100,67 @@ def weak_model_note(score: str) -> str:
     )
 
 
-def label_probabilities(data: Dataset, found: Sequence[Detections]) -> list[NDArray[np.float64]]:
+def label_probabilities(
+    data: Dataset, found: Sequence[Detections], crops: Sequence[Floats] | None = None
+) -> list[NDArray[np.float64]]:
     """For each image, (labels, classes) the class of each box, predicted without its own label.
 
     A cross-validated logistic regression learns which classes the detector confuses, and which
     occur together. With many classes, the detector's own confusions would outrank the mistakes.
     A row is zero where there are not two classes to learn from.
+
+    Args:
+        crops: For each image, (labels, D) features of its boxes. They get a regression of their
+            own, since a detector that has seen the labels would leave them no weight in one.
     """
     truths, num_classes = [sample.truth for sample in data], len(data.classes)
     if not truths:
         return []
     labels = np.concatenate([truth.labels for truth in truths])
     is_object = np.concatenate([truth.is_object for truth in truths])
+    surroundings = np.vstack([_surroundings(truth, num_classes) for truth in truths])
+
+    def predict(evidence: Sequence[NDArray[np.floating]]) -> NDArray[np.float64]:
+        features = np.hstack([np.vstack(evidence), surroundings])
+        return cross_validated_probabilities(features, labels, is_object, num_classes)
+
     pairs = zip(truths, found, strict=True)
-    features = np.vstack([_class_features(truth, one, num_classes) for truth, one in pairs])
+    probabilities = predict([_class_scores(truth, one, num_classes) for truth, one in pairs])
+    if crops is not None:
+        product = probabilities**_DETECTOR_POWER * predict(crops) ** _CROP_POWER
+        probabilities = product / np.maximum(product.sum(axis=1, keepdims=True), NEAR_ZERO)
+    return np.split(probabilities, np.cumsum([len(truth) for truth in truths])[:-1])
+
+
+def cross_validated_probabilities(
+    features: NDArray[np.floating], labels: NDArray[np.int64], is_known: Flags, num_classes: int
+) -> NDArray[np.float64]:
+    """(N, classes) for (N, F) features, each by a logistic regression on other known rows."""
     probabilities = np.zeros((len(labels), num_classes))
     folds = np.argsort(np.argsort(labels, kind="stable")) % _CLASS_FOLDS  # even in each class
     for fold in np.unique(folds):
         is_tested = folds == fold
-        is_trained = is_object & ~is_tested
+        is_trained = is_known & ~is_tested
         if len(known := np.unique(labels[is_trained])) > 1:
             centred = features - features[is_trained].mean(axis=0)
             model = logistic_regression(1, max_iter=1000)
             model.fit(centred[is_trained], labels[is_trained])
             probabilities[np.ix_(is_tested, known)] = model.predict_proba(centred[is_tested])
-    return np.split(probabilities, np.cumsum([len(truth) for truth in truths])[:-1])
+    return probabilities
 
 
-def _class_features(truth: Annotations, found: Detections, num_classes: int) -> NDArray[np.float64]:
-    """(labels, 2 * classes + 2) logs: each class's best score there, its other labels, the size."""
+def _class_scores(truth: Annotations, found: Detections, num_classes: int) -> NDArray[np.float64]:
+    """(labels, classes) the log of each class's best score at each label."""
     overlaps = np.minimum(iou(found.boxes, truth.boxes) / _SAME_OBJECT_IOU, 1)
     best = np.zeros((num_classes, len(truth)))
     np.maximum.at(best, found.labels, found.scores[:, None] * overlaps**2)
+    return np.log(best.T + _SCORE_FLOOR)
+
+
+def _surroundings(truth: Annotations, num_classes: int) -> NDArray[np.float64]:
+    """(labels, classes + 2) logs: the image's other labels of each class, and the box's size."""
     own = (truth.labels[:, None] == np.arange(num_classes)) & truth.is_object[:, None]
-    others = own.sum(axis=0) - own
-    return np.log(np.hstack([best.T + _SCORE_FLOOR, others + 1, sizes(truth.boxes) + 1]))
+    return np.log(np.hstack([own.sum(axis=0) - own, sizes(truth.boxes)]) + 1)
 
 
 def rarest_labels(data: Dataset) -> NDArray[np.int64]:

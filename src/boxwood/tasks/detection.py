@@ -5,7 +5,6 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,21 +14,20 @@ from numpy.typing import NDArray
 
 from boxwood.backends.onnx import OnnxDetector, StoredParts, is_int8
 from boxwood.catalog import Method
-from boxwood.data.dataset import Dataset, Sample
+from boxwood.data.dataset import Dataset
 from boxwood.data.formats.caltech.subsets import CaltechDataset
 from boxwood.data.formats.crops import read_backgrounds
 from boxwood.data.formats.predictions import read_predictions
 from boxwood.data.formats.writing import DETECTION_FIELDS, detection_record
 from boxwood.data.loading import map_readable
 from boxwood.data.phash import has_near_duplicate, no_hashes, phash
-from boxwood.errors import Cancelled, DataError, TrainingError
+from boxwood.errors import DataError
 from boxwood.io.images import ImageLike, Rgb
 from boxwood.io.model_file import read_model_file
 from boxwood.learning.calibration import PlattScaling, calibrate
 from boxwood.metrics import Matches, Scores, match, score
 from boxwood.metrics.caltech import PEDESTRIAN_ASPECT, apply_caltech_rules, score_caltech
 from boxwood.metrics.matching import Matcher
-from boxwood.metrics.suspects import MIN_SCORE, box_suspects
 from boxwood.models.backends import HasGraph, TrainedGraph
 from boxwood.models.card import ModelCard
 from boxwood.models.context import History, TrainContext
@@ -38,27 +36,18 @@ from boxwood.models.model import HASHES_KEY, Model
 from boxwood.models.settings import settings_as_dict
 from boxwood.models.time_budget import Share
 from boxwood.models.timing import subset_in_time
-from boxwood.runtime.events import track
 from boxwood.runtime.text import abbreviate, plural
 from boxwood.structures import masks, rotated
 from boxwood.structures.detections import Detection, Detections
-from boxwood.tasks.audit import (
-    Audit,
-    AuditRequest,
-    coverage_notes,
-    label_probabilities,
-    rare_classes,
-    weak_model_note,
-)
+from boxwood.tasks.audit import Audit, AuditRequest
 from boxwood.tasks.base import Evaluation, Predictions, ScoreTable, Task, format_score
+from boxwood.tasks.box_audit import audit_boxes
 from boxwood.tasks.class_mapping import predict_dataset, scoring_notes
 from boxwood.tasks.splits import SplitRequest, Splits, named_splits, split_with_validation
 
 log = logging.getLogger(__name__)
 
 _CHANCE_AP50 = 0.01
-_AUDIT_FOLDS = 3  # more would leave each training too little time
-_RELIABLE_AP50 = 0.5  # of the models of an audit
 _SCORE_TOLERANCE, _BOX_TOLERANCE = 0.005, 0.5  # for ONNX exports; boxes in pixels
 _MASK_TOLERANCE = 0.02  # the share of a mask's pixels that may differ
 _SHAPE_METRICS = {
@@ -201,45 +190,13 @@ class DetectionTask(Task):
         return model, DetectionEvaluation(val, found, evaluation.notes)
 
     def audit(self, request: AuditRequest) -> Audit:
-        data = request.data
-        folds, notes = request.folds(_AUDIT_FOLDS)
-        unseen = self._out_of_fold(request, folds)
-        rare = rare_classes(data)
-        probabilities = label_probabilities(unseen.data, unseen.found)
-        suspects = tuple(
-            suspect
-            for suspect in box_suspects(unseen.data, unseen.found, probabilities)
-            if suspect.name not in rare and suspect.suggested_name not in rare
-        )
-        notes += coverage_notes(data, left_out=len(data) - len(unseen.data))
-        if unseen.data and (ap50 := unseen.scores().figures["ap50"] or 0) < _RELIABLE_AP50:
-            notes.append(weak_model_note(f"an AP50 of only {ap50:.2f}"))
-        return Audit(suspects, len(unseen.data), request.method.name, tuple(notes))
+        def fit(
+            splits: Splits, context: TrainContext
+        ) -> tuple[History, Dataset, Sequence[Detections]]:
+            _, history, evaluation = self.fit(splits, request.method, request.settings, context)
+            return history, evaluation.data, evaluation.found
 
-    def _out_of_fold(self, request: AuditRequest, folds: NDArray[np.int64]) -> DetectionEvaluation:
-        """Detect in each fold with a model of the others, for as many images as time allows."""
-        data = request.data
-        unseen: dict[Sample, Detections] = {}
-        for fold in track(range(_AUDIT_FOLDS), "Auditing", _AUDIT_FOLDS):
-            context = request.context.phase(1 / (_AUDIT_FOLDS - fold))
-            train, val = (
-                data.subset(compress(data, rows)) for rows in (folds != fold, folds == fold)
-            )
-            has_objects = train.object_counts().any() and val.object_counts().any()
-            if context.is_out_of_time() or not has_objects:
-                continue
-            splits = Splits(train, val, no_hashes(), data.samples[0].white)
-            try:
-                _, history, evaluation = self.fit(splits, request.method, request.settings, context)
-            except TrainingError:
-                if not context.is_out_of_time():
-                    raise
-                continue
-            if history.is_interrupted:
-                raise Cancelled
-            for sample, found in zip(evaluation.data, evaluation.found, strict=True):
-                unseen[sample] = found[found.scores >= MIN_SCORE / 2]
-        return DetectionEvaluation(data.subset(unseen), list(unseen.values()))
+        return audit_boxes(request, fit)
 
     def chance_level_score(self, model: Model) -> str | None:
         ap50 = model.card.validation["ap50"]
