@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 from common import DATA
+from PIL import Image
 
 import boxwood
 from boxwood.metrics import match
@@ -33,6 +34,11 @@ if __name__ == "__main__":
     for name, one in ("default", model), ("min_size=100", boxwood.load(given.model, min_size=100)):
         scores = boxwood.evaluate(one, data)
         print(f"Penn-Fudan, {name}: AP50 {scores.ap50:.3f}  AP {scores.ap:.3f}")
+
+    for mode in "RGB", "L":
+        images = (Image.fromarray(sample.read()).convert(mode) for sample in data)
+        matches = match([sample.truth for sample in data], [*map(model.detect, images)], 1)
+        print(f"Penn-Fudan as {mode}: {matches.hits.sum()} of {matches.objects.sum()} people found")
 
     frames = boxwood.read_video(PETS / "vtest.avi", every=given.every)
     found = [model.detect(frame) for frame in frames]

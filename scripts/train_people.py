@@ -34,7 +34,7 @@ SETTINGS = {
     "overlap_of": "smaller",
     "mirror": True,
     "stages": 4,
-    "samples": 10000,
+    "samples": 20000,
     "trees": 2048,
     "rate": 0.1,
     "box_penalty": 0.2,
@@ -55,7 +55,7 @@ CROP = np.array([64, 128])
 PERSON_IN_CROP = np.array([[11.5, 14, 52.5, 114]])  # where INRIA centres a person
 BESIDE = np.array([[-43.5, 0, 11.5, 128], [52.5, 0, 107.5, 128]])  # up to the next crop's person
 MARGIN = 16  # pixels of its own mirror image around each crop, which hide the seams
-GREY_SHARE = 0.4  # of the images, since night cameras and many of the backgrounds are grey
+GREY_SHARE = 0.4  # of the scenes, since night cameras are grey
 FREE_COCO_LICENCES = {4, 5, 7, 8}  # CC BY, CC BY-SA, no known restrictions, US government
 SCENES = "Street InsideCity Suburb Forest Industrial Office TallBuilding Store Kitchen"
 BACKGROUNDS = [
@@ -78,7 +78,7 @@ def paste_grid(tiles, columns):
 
 def detect_in_crops(crops, columns=7, rows=3, gap=8):
     """DETR's boxes of people in each crop, by name. One input holds many crops, which is quick."""
-    detr, boxes = boxwood.load(LABELLER, size=704), {}
+    detr, boxes = boxwood.load(LABELLER, size=704, precision="float32"), {}
     for start in range(0, len(crops), columns * rows):
         batch = crops[start : start + columns * rows]
         tiles = [np.pad(c.read(), ((gap,), (gap,), (0,)), constant_values=128) for c in batch]
@@ -106,7 +106,7 @@ def with_model_label(crop, boxes):
 
 
 def mosaics(crops, name, cache, rng, columns=5, rows=3):
-    """Lay the crops side by side in larger images.
+    """Lay the crops side by side in larger images, each in colour and in grey.
 
     A crop alone cannot show a window that is too large or too small, or that stands between two
     people. In a mosaic those become negatives.
@@ -116,14 +116,13 @@ def mosaics(crops, name, cache, rng, columns=5, rows=3):
         batch = crops[start : start + columns * rows]
         tiles = [np.pad(crop.read(), ((MARGIN,), (MARGIN,), (0,)), "reflect") for crop in batch]
         image, offsets = paste_grid(tiles, columns)
-        if rng.random() < GREY_SHARE:
-            image = image.convert("L")
         boxes = [c.truth.boxes + at for c, at in zip(batch, offsets + MARGIN, strict=True)]
         flags = np.concatenate([crop.truth.flags for crop in batch])
         truth = Annotations.of(geometry.clip(np.vstack(boxes), *image.size), 0, flags)
-        path = cache / f"{name}-{start}.bmp"
-        image.save(path)
-        yield Sample(path.name, path, *image.size, truth)
+        for mode in "RGB", "L":
+            path = cache / f"{name}-{start}-{mode}.bmp"
+            image.convert(mode).save(path)
+            yield Sample(path.name, path, *image.size, truth)
 
 
 def inria_mosaics(folder, cache):
