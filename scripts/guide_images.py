@@ -1,4 +1,4 @@
-"""Remake the guides' images in docs/images, from scikit-image's CC0 and public-domain samples.
+"""Remake the manual's images in docs/images, from scikit-image's CC0 and public-domain samples.
 
 python scripts/guide_images.py docs/images
 """
@@ -6,6 +6,7 @@ python scripts/guide_images.py docs/images
 import contextlib
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,9 @@ from PIL import Image, ImageDraw, ImageFilter
 from skimage import data
 
 import boxwood
+from boxwood.data.dataset import Sample
+from boxwood.structures.boxes import centres, sizes
+from boxwood.structures.outlines import Polygons
 
 HEIGHT = 240  # pixels, of every panel
 GAP = 8
@@ -26,6 +30,27 @@ def side_by_side(panels: list[Image.Image]) -> Image.Image:
         sheet.paste(one, (left, 0))
         left += one.width + GAP
     return sheet
+
+
+def readme() -> list[Image.Image]:
+    """The built-in model, finding by name, and masks learnt from ellipses in the coins' boxes."""
+    photographs = (Image.fromarray(one) for one in (data.camera(), data.chelsea()))
+    results = [boxwood.load("everyday").detect(one) for one in photographs]
+    Image.fromarray(data.coffee()).save("coffee.png")
+    results += boxwood.detect("coffee.png", find="cup,spoon")
+    coins = boxwood.read_dataset("demo/coins")
+    outlined = coins.with_samples({sample.name: with_ellipses(sample) for sample in coins})
+    model = boxwood.train(outlined, "anchor-free", steps=300)
+    results.append(max(model.detect_many([s.path for s in coins.split("test")]), key=len))
+    return [result.draw() for result in results]
+
+
+def with_ellipses(sample: Sample) -> Sample:
+    angles = np.linspace(0, 2 * np.pi, 32, endpoint=False)
+    circle, boxes = np.c_[np.cos(angles), np.sin(angles)], sample.truth.boxes
+    rings = centres(boxes)[:, None] + circle * sizes(boxes)[:, None] / 2
+    outlines = tuple(Polygons((tuple(ring.ravel().tolist()),)) for ring in rings)
+    return replace(sample, truth=replace(sample.truth, outlines=outlines))
 
 
 def detecting(model: boxwood.Detector, images: list[Path]) -> list[Image.Image]:
@@ -88,6 +113,7 @@ if __name__ == "__main__":
         model = boxwood.demo("demo").model
         images = sorted(Path("demo/coins/images/test").iterdir())
         guides = {
+            "readme": readme(),
             "detecting": detecting(model, images),
             "tracking": tracking(model, images),
             "inspecting": inspecting(),

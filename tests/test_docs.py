@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 import pytest
 import typer.main
-from generated import QUICK
+from generated import QUICK, write_shapes
 from PIL import Image
 from regions import write_regions
 from scipy.spatial.transform import Rotation
@@ -105,6 +105,10 @@ def inputs(tmp_path_factory, shapes, portraits, plates, moves):
         network = boxwood.train(shapes, "anchor-free", **QUICK["anchor-free"])
         network.save("cells.boxwood")
         boxwood.detect("cells/images", network, out="found.json").finish()
+
+        write_shapes(Path("seeds"), polygons=True, train=16, val=4, test=4)
+        shutil.copytree("seeds/images/test", "new-seeds")
+        shutil.copy("new-seeds/0.png", "seed.jpg")
 
         write_regions(Path("walls"), train=8, val=2, test=2)
         shutil.copytree("walls/test/images", "new-walls")
