@@ -58,15 +58,17 @@ def report(folder, name):
         for shapes in ("auto", "boxes")
     }
     images = [sample.read() for sample in test.samples[:: len(test) // TIMED_IMAGES]]
-    # `to_dicts` makes each mask's run lengths, which `detect` leaves until they are read.
+    times = milliseconds({key: model.detect for key, model in models.items()}, images)
+    # A mask is resized to the image's pixels and encoded only when it is read, as `to_dicts` does.
     runs = {key: lambda rgb, m=model: m.detect(rgb).to_dicts() for key, model in models.items()}
-    times = milliseconds(runs, images)
+    with_rows = milliseconds(runs, images)
     for shapes, model in models.items():
         figures = boxwood.evaluate(model, test).figures
         scores = ", ".join(f"{key} {figures[key]:.3f}" for key in FIGURES if key in figures)
         print(
             f"{name}, shapes={shapes}: {scores}; {times[shapes]:.1f} ms, or "
-            f"{times[shapes] / times['boxes']:.2f}x; {model.card.training['steps']} steps"
+            f"{times[shapes] / times['boxes']:.2f}x; with to_dicts, "
+            f"{with_rows[shapes] / with_rows['boxes']:.2f}x; {model.card.training['steps']} steps"
         )
     if test.skeleton and len(test.skeleton.names) == 2:
         print("  {} of {} detected objects are swapped".format(*count_swaps(models["auto"], test)))

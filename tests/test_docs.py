@@ -100,7 +100,7 @@ def inputs(tmp_path_factory, shapes, portraits, plates, moves):
             shutil.copytree(shapes, name)
         for name in "new-images", "slides":
             shutil.copytree(shapes / "images" / "test", name)
-        for name in "slide.jpg", "image.jpg":
+        for name in "slide.jpg", "image.jpg", "photo.jpg":
             shutil.copy("slides/0.png", name)
         network = boxwood.train(shapes, "anchor-free", **QUICK["anchor-free"])
         network.save("cells.boxwood")

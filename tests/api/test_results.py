@@ -5,7 +5,6 @@ import pickle
 import shutil
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -111,15 +110,13 @@ def test_a_result_becomes_dictionaries_and_a_table():
 
 
 def test_a_result_becomes_supervisions_detections(monkeypatch):
-    """supervision needs the desktop OpenCV, which would replace ours, so this has a stand-in."""
     found = boxwood.DetectionResult([(1, 2, 30, 40)], [0.5], [1], None, ("a", "b"))
-    monkeypatch.setitem(sys.modules, "supervision", None)
-    with pytest.raises(MissingExtraError, match="pip install supervision"):
-        found.to_supervision()
-    monkeypatch.setitem(sys.modules, "supervision", SimpleNamespace(Detections=SimpleNamespace))
     converted = found.to_supervision()
     assert converted.xyxy.tolist() == [[1, 2, 30, 40]]
     assert (converted.class_id[0], converted.data["class_name"][0]) == (1, "b")
+    monkeypatch.setitem(sys.modules, "supervision", None)
+    with pytest.raises(MissingExtraError, match="pip install supervision"):
+        found.to_supervision()
 
 
 def test_an_image_may_be_bytes_or_a_file_object(model, image_file):

@@ -134,7 +134,7 @@ def clouds(seed):
         (lambda seed: stripes(0, 1, 2, 2), "stretch"),
         (lambda seed: discs(seed, [15]), "one area"),
         (lambda seed: discs(seed, [3, 18, 4, 12, 7, 16]), "different sizes"),
-        (lambda seed: np.kron([[0, 1, 2, 3], [3, 2, 1, 0]], np.ones((48, 32))), "cover most"),
+        (lambda seed: np.kron(np.arange(16).reshape(4, 4) % 5, np.ones((24, 32))), "cover most"),
         (clouds, "different sizes"),
         (lambda seed: discs(seed, [9, 10, 8, 11, 9]), None),
         (lambda seed: discs(seed, [3, 18, 4, 12, 7, 16][: seed + 1], numbered=True), None),

@@ -15,6 +15,7 @@ from PIL import Image
 
 from boxwood.errors import PictureError
 from boxwood.io.images import as_rgb, is_image, read_header, read_image, white_level
+from boxwood.io.pixels import shrink_to_fit
 
 RGB = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
 RGB_12_BIT = np.random.default_rng(1).integers(0, 4096, (20, 30, 3), np.uint16)
@@ -290,12 +291,20 @@ def test_side_limit_is_a_million_pixels(tmp_path, suffix, turn):
             as_rgb(image)
 
 
-@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "bmp"])
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "bmp", "webp", "gif"])
 def test_pillows_own_limit_is_neither_used_nor_changed(tmp_path, monkeypatch, suffix):
     Image.fromarray(RGB).save(tmp_path / f"a.{suffix}")
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
     assert read_image(tmp_path / f"a.{suffix}").shape == RGB.shape
-    assert Image.MAX_IMAGE_PIXELS == 10
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(tmp_path / f"a.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"), [((2, 900), (80, 1)), ((900, 2), (1, 80)), ((100, 200), (80, 40))]
+)
+def test_a_shrunk_image_keeps_at_least_one_pixel(shape, size):
+    assert shrink_to_fit(np.zeros(shape, np.uint8), (80, 80)).size == size
 
 
 def test_a_ready_array_is_not_copied():

@@ -355,14 +355,14 @@ def test_previews_have_the_pixels_that_boxwood_reads(photos):
 
 
 def test_the_preview_cache_is_capped_and_notices_a_changed_file(photos):
-    cache = previews.Previews(cache_bytes=30_000)
+    cache = previews.Previews(cache_bytes=40_000)
     seen = set()
     for n in range(10):
         Image.fromarray(noise(n)).save(photos / "0.png")
         os.utime(photos / "0.png", (n, n))
         seen.add(cache.get(photos / "0.png", PreviewSize.VIEW))
     assert len(seen) == 10
-    assert 0 < cache._cache.currsize <= 30_000
+    assert 0 < cache._cache.currsize <= 40_000
 
 
 def test_the_original_folder_names_its_project(project, photos, caplog):

@@ -33,7 +33,7 @@ def with_mask_head(spec):
 
 
 def test_an_object_head_joins_the_anchor_free_detector(outlined):
-    recipe, data = Recipe(with_mask_head, masks=True), boxwood.read_dataset(outlined)
+    recipe, data = Recipe(with_mask_head, shapes=("masks",)), boxwood.read_dataset(outlined)
     settings = AnchorFreeSettings(**TINY, batch=2)
     backend, sampler = prepare_network(recipe, data, settings, TrainContext())
     network, (images, targets) = backend.network, next(sampler.batches(2, [0], 1))
@@ -65,6 +65,8 @@ def test_a_released_network_runs_on_pytorch_and_gives_all_its_weights_to_start(n
     data = data.rename_classes(dict(zip(data.classes, model.classes, strict=False)))
     continued = train_briefly(data, model.method, start=path, drop_classes=True, **how)
     for key, parameter in continued.backend.network.named_parameters():
+        if model.method == "anchor-free" and key.startswith("object_heads"):
+            continue  # a head that is new, for the masks that these labels hold
         if model.method != "rcnn" or "box_head" not in key:  # its SVMs are fitted anew
             torch.testing.assert_close(parameter, loaded[key], atol=1e-6, rtol=0, msg=key)
 

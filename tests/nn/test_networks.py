@@ -41,6 +41,7 @@ from boxwood.nn import backbone, trainer
 from boxwood.nn.matching import Targets
 from boxwood.nn.training import mean_ap, prepare_network
 from boxwood.runtime import extras
+from boxwood.structures.masks import BoxMask
 from boxwood.tasks.loading import on_pytorch
 
 NETWORKS = {
@@ -96,8 +97,9 @@ def loss_of(method, shapes, boxes, regions=(), proposals=None):
     boxes, regions = (
         torch.tensor(one, dtype=torch.float32).view(-1, 4) for one in (boxes, regions)
     )
-    empty_masks, labels = torch.zeros(len(boxes), 8, 8), torch.zeros(len(boxes), dtype=int)
-    targets = [Targets(boxes, labels, regions, own.proposals[:proposals], empty_masks, boxes)] * 2
+    empty_masks = tuple(BoxMask(np.zeros((8, 8), np.uint8), box, (96, 64)) for box in boxes.numpy())
+    labels = torch.zeros(len(boxes), dtype=int)
+    targets = [Targets(boxes, labels, regions, own.proposals[:proposals], empty_masks)] * 2
     images, targets = network.collate(images, targets)
     parts = network.loss(images, targets).values()
     loss = sum(parts, torch.zeros((), requires_grad=True))
@@ -188,7 +190,7 @@ def test_the_default_pretrained_recipe_learns_coins_and_counts_them_in_a_mosaic(
 @pytest.mark.parametrize("stride", [8, 16])
 def test_the_pretrained_detector_finds_objects_before_any_training(shapes, stride):
     data = boxwood.read_dataset(shapes).rename_classes({"disc": "thing", "bar": "thing"})
-    settings = replace(METHODS["anchor-free"].defaults, stride=stride)
+    settings = replace(METHODS["anchor-free"].defaults, stride=stride, shapes="boxes")
     backend, _ = anchor_free.prepare(data, settings, TrainContext())
     backend.network.eval()
     assert mean_ap(backend, data) > 0.5
@@ -334,7 +336,7 @@ def test_a_released_model_on_misread_strides_opens_with_them(shapes, tmp_path, m
     extractor, path = backbone._feature_extractor, tmp_path / "old.boxwood"
     with monkeypatch.context() as patch:
         patch.setattr(backbone, "_feature_extractor", lambda *given: extractor(*given[:3], False))
-        how = TINY | {"backbone": "dla46_c", "steps": 2, "threads": 1}
+        how = TINY | {"backbone": "dla46_c", "steps": 2, "threads": 1, "shapes": "boxes"}
         old = train_briefly(shapes, "anchor-free", **how)
     old.save(path)
     arrays, metadata = read_model_file(path)

@@ -4,9 +4,7 @@ import csv
 import json
 import pickle
 import re
-import sys
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -182,18 +180,14 @@ def test_tracks_have_shapes_from_an_empty_frame_through_a_gap_and_a_resize(looka
     assert results[-1].image_size == (640, 512)
 
 
-def test_supervision_gets_corners_and_key_points(monkeypatch):
-    def keypoints(xy, class_id, confidence, *, data):
-        return xy, confidence
-
-    stand_in = SimpleNamespace(Detections=SimpleNamespace, KeyPoints=keypoints)
-    monkeypatch.setitem(sys.modules, "supervision", stand_in)
+def test_supervision_gets_corners_and_key_points():
     found = bar_detector(*SHAPES).detect(bar_image(degrees=0))
     corners = [[(100, 116), (220, 116), (220, 140), (100, 140)]]
     np.testing.assert_allclose(found.to_supervision().data["xyxyxyxy"], corners)
     found.keypoints[0, 1, 2] = 0.25
-    xy, confidence = found.to_supervision_keypoints()
-    assert (xy.tolist(), confidence.tolist()) == ([[[210, 128], [0, 0]]], [[1, 0.25]])
+    points = found.to_supervision_keypoints()
+    assert points.xy.tolist() == [[[210, 128], [0, 0]]]
+    assert points.keypoint_confidence.tolist() == [[1, 0.25]]
 
 
 def labelled_at(centre, folder):

@@ -79,7 +79,6 @@ def test_the_files_hold_what_python_gives(run, segmenter):
 
 
 def test_each_class_is_a_detection_of_supervision(segmenter):
-    pytest.importorskip("supervision")
     pixels = marked_scene(np.random.default_rng(5))[0]
     result = segmenter.segment(pixels)
     found = result.to_supervision()

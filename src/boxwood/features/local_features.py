@@ -14,6 +14,7 @@ from PIL import Image
 
 from boxwood.features.channels import Floats
 from boxwood.io.images import Rgb
+from boxwood.io.pixels import shrink_to_fit
 from boxwood.runtime.extras import require_extra
 from boxwood.runtime.jit import kernel
 
@@ -76,8 +77,8 @@ def key_points(rgb: Rgb, longest: int, limit: int = 800) -> KeyPoints:
     require_extra("opencv", "Finding key points")
     import cv2
 
-    image = Image.fromarray(rgb).convert("L")
-    image.thumbnail((longest, longest), Image.Resampling.BILINEAR)
+    grey = np.asarray(Image.fromarray(rgb).convert("L"))
+    image = shrink_to_fit(grey, (longest, longest), Image.Resampling.BILINEAR)
     sift = cv2.SIFT.create(limit, contrastThreshold=_MIN_CONTRAST)
     points, descriptors = sift.detectAndCompute(np.asarray(image), None)
     scale = np.divide(rgb.shape[1::-1], image.size, dtype=np.float32)

@@ -11,6 +11,7 @@ from scipy import ndimage
 from boxwood.features.channels import Floats
 from boxwood.features.local_features import LocalFeatures, convert_colours, correct_illuminant
 from boxwood.io.images import Rgb
+from boxwood.io.pixels import shrink_to_fit
 from boxwood.runtime.jit import kernel, step
 
 Labels = NDArray[np.int32]
@@ -76,8 +77,7 @@ class PixelGraph:
 
 def region_features(rgb: Rgb) -> tuple[LocalFeatures, LocalFeatures]:
     """Each segment's (N, 3) opponent colour, and (N, 8) gradients: 4 directions, 2 scales."""
-    image = Image.fromarray(rgb)
-    image.thumbnail((_REGION_IMAGE_SIDE, _REGION_IMAGE_SIDE), Image.Resampling.BILINEAR)
+    image = shrink_to_fit(rgb, (_REGION_IMAGE_SIDE, _REGION_IMAGE_SIDE), Image.Resampling.BILINEAR)
     planes = convert_colours(correct_illuminant(np.asarray(image), "none"), "opponent")
     smooth = ndimage.gaussian_filter(planes, 0.6, axes=(1, 2))
     segments = PixelGraph(147 * smooth.transpose(1, 2, 0)).segments(k=60, min_size=30).ravel()

@@ -11,6 +11,7 @@ from skimage.color import rgb2lab
 from boxwood.features.channels import Floats
 from boxwood.features.segmentation import Labels, PixelGraph
 from boxwood.io.images import Rgb
+from boxwood.io.pixels import shrink_to_fit
 from boxwood.runtime.jit import kernel, step
 from boxwood.structures.detections import Boxes
 
@@ -28,8 +29,8 @@ def selective_search(rgb: Rgb, count: int = 2000, *, longest: int = 400) -> Boxe
 
     An image is shrunk to `longest` pixels first, which bounds the time.
     """
-    image, rng = Image.fromarray(rgb), np.random.default_rng(0)
-    image.thumbnail((longest, longest), Image.Resampling.BILINEAR)
+    image = shrink_to_fit(rgb, (longest, longest), Image.Resampling.BILINEAR)
+    rng = np.random.default_rng(0)
     lab = rgb2lab(np.asarray(image, np.float32) / 255) * (2.55, 1, 1) + (0, 128, 128)
     boxes, ranks = [], []
     for space in np.asarray(image.convert("HSV"), np.float32), lab.astype(np.float32):

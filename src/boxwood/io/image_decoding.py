@@ -4,6 +4,9 @@ import io
 import os
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -30,8 +33,7 @@ if TYPE_CHECKING:
 
 _TIFF_SIGNATURE = rb"II[*+]\0|MM\0[*+]"
 _HEIC_SIGNATURE = rb"....ftyp(hei[cxms]|mif1)"
-# `Image.open` applies Pillow's lower size limit, which belongs to the host program, and tries
-# dozens of formats, one of which runs Ghostscript. So the readers are called directly.
+# `Image.open` tries dozens of formats, one of which runs Ghostscript. So these are called directly.
 _READERS = {
     rb"\xff\xd8\xff": ("PIL.JpegImagePlugin", "JpegImageFile"),  # of an MPO, the main image
     rb"\x89PNG": ("PIL.PngImagePlugin", "PngImageFile"),
@@ -50,6 +52,30 @@ _JPEG_END = b"\xff\xd9"
 # The header of a progressive scan of one component: first and last coefficient, and bit positions.
 _JPEG_SCAN = re.compile(rb"\xff\xda\0\x08\x01..([\x01-\x3f]..)", re.DOTALL)
 
+_is_reading = ContextVar("is_reading", default=False)
+_pillows_size_check = Image._decompression_bomb_check
+
+
+def _check_decompression_bomb(size: tuple[int, int], **options: bool) -> None:
+    if _is_reading.get():
+        check_size(*size)
+    else:
+        _pillows_size_check(size, **options)
+
+
+# Pillow's lower limit is global, and guards the host program's threads too. So it is not changed.
+Image._decompression_bomb_check = _check_decompression_bomb
+
+
+@contextmanager
+def _own_size_limit() -> Iterator[None]:
+    """In this thread, have Pillow's readers apply Boxwood's size limit in place of their own."""
+    token = _is_reading.set(True)
+    try:
+        yield
+    finally:
+        _is_reading.reset(token)
+
 
 def open_image(file: BinaryIO) -> "ImageFile | MultibandTiff":
     """Read an image's header, whatever its format."""
@@ -65,6 +91,7 @@ def open_image(file: BinaryIO) -> "ImageFile | MultibandTiff":
 class ImageFile:
     """An open file that Pillow decodes, of which only the header has been read."""
 
+    @_own_size_limit()
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._image = image = _open_with_pillow(file)
@@ -123,6 +150,7 @@ class ImageFile:
             longer = max(self.stored_size)
             self._image.draft(None, [max(1, one * side // longer) for one in self.stored_size])
 
+    @_own_size_limit()
     def decode(self) -> Samples:
         """Upright samples at the file's own bit depth. Call it once."""
         if _is_16_bit_colour(self._image):
@@ -142,9 +170,7 @@ class ImageFile:
         return samples
 
     def _load(self, image: Any) -> Samples:
-        if image.format == "TIFF":
-            # Given its buffer, the TIFF reader skips Pillow's size limit. It also rotates.
-            image.im = Image.new(image.mode, self.stored_size, None).im
+        if image.format == "TIFF":  # its reader rotates it
             return read_samples(image)
         return read_samples(apply_orientation(image, self.orientation))
 

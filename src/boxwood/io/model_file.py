@@ -61,7 +61,7 @@ def write_model_file(path: Path, arrays: Arrays, metadata: Mapping[str, Any]) ->
 
 
 def _earliest_version(metadata: Mapping[str, Any]) -> int:
-    if metadata.get("card", {}).get("task", "detect") not in FIRST_TASKS:
+    if (metadata.get("card") or {}).get("task", "detect") not in FIRST_TASKS:
         return 3
     return 2 if GRAPH_KEY in metadata else 1
 

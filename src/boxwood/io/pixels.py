@@ -60,6 +60,21 @@ def resize(rgb: Rgb, size: tuple[int, int]) -> Rgb:
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR, reducing_gap=REDUCING_GAP))
 
 
+def shrink_to_fit(
+    pixels: NDArray[np.uint8],
+    size: tuple[int, int],
+    resample: Image.Resampling = Image.Resampling.BICUBIC,
+) -> Image.Image:
+    """An RGB or grey image within this width and height, with its aspect ratio kept."""
+    image = Image.fromarray(pixels)
+    scale = min(size[0] / image.width, size[1] / image.height)
+    if scale * min(image.size) < 1:  # Pillow's `thumbnail` would leave it no pixels
+        width, height = (max(round(scale * side), 1) for side in image.size)
+        return image.resize((width, height), resample)
+    image.thumbnail(size, resample)
+    return image
+
+
 def is_16_bit_mode(image: Image.Image) -> bool:
     """Whether Pillow holds the image as grey with more than 8 bits."""
     return image.mode.startswith("I")  # "I", "I;16", "I;16B" and so on

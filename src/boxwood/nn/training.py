@@ -226,7 +226,8 @@ def _report_shapes(data: Dataset, shapes: tuple[Shape, ...]) -> None:
         if shape not in counts:
             raise DataError(
                 f"{data.root}: has boxes but no {noun}, which this training is to learn. "
-                "Export those too, or train with no --method and no --set shapes."
+                "Export those too, or learn boxes alone: with no --set shapes, or with "
+                "--method faster-rcnn in place of mask-rcnn."
             )
         if lacking := objects - counts[shape]:
             log.warning(

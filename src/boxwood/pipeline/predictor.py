@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw
 from boxwood.data.dataset import SAMPLE_KINDS
 from boxwood.errors import ImageTooLargeError, PictureError, UsageError
 from boxwood.io.images import EncodedImage
-from boxwood.io.pixels import MAX_PIXELS
+from boxwood.io.pixels import MAX_PIXELS, shrink_to_fit
 from boxwood.io.video.clips import upload_frames
 from boxwood.models.model import Model
 from boxwood.runtime.events import Failure
@@ -96,9 +96,9 @@ class Predictor:
     def _preview(self, contents: bytes) -> Preview | Failure:
         try:
             with self._opened(contents, _UNNAMED) as encoded:
-                image = Image.fromarray(encoded.decode(self.model.card.white))
-                size = image.size
-                image.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
+                rgb = encoded.decode(self.model.card.white)
+                size = rgb.shape[1], rgb.shape[0]
+                image = shrink_to_fit(rgb, (_PREVIEW_SIDE, _PREVIEW_SIDE))
         except PictureError as error:
             return _failure(_UNNAMED, error)
         jpeg = io.BytesIO()

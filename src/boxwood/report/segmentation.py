@@ -11,6 +11,7 @@ from boxwood.data.label_maps import read_label_map, resize_labels
 from boxwood.io.drawing import class_colour
 from boxwood.io.images import Rgb
 from boxwood.io.label_images import tint_regions
+from boxwood.io.pixels import shrink_to_fit
 from boxwood.metrics.segmentation import PixelCounts, SegmentationScores
 from boxwood.report.charts import training_charts
 from boxwood.report.gallery import read_images
@@ -59,8 +60,7 @@ def write_segmentation_page(
 
 def _views(rgb: Rgb, truth: LabelMap, predicted: LabelMap) -> list[Thumbnail]:
     """The image with its labels, with the prediction, and with the wrong pixels."""
-    image = Image.fromarray(rgb)
-    image.thumbnail(_VIEW_SIZE)
+    image = shrink_to_fit(rgb, _VIEW_SIZE)
     small = np.asarray(image)
     truth, predicted = (resize_labels(labels, image.size) for labels in (truth, predicted))
     errors = np.asarray(image.convert("L").convert("RGB")) // 2

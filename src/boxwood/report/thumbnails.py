@@ -11,6 +11,7 @@ from PIL import Image
 
 from boxwood.data.dataset import Sample
 from boxwood.io.images import Rgb, white_level
+from boxwood.io.pixels import shrink_to_fit
 from boxwood.report.shapes import Shapes, SvgPath
 from boxwood.structures.affine import Affine
 from boxwood.structures.detections import Boxes
@@ -59,8 +60,7 @@ def to_thumbnail(
     """A thumbnail of the image, or of a crop around (N, 4) boxes. Later outlines lie on top."""
     size = np.array(rgb.shape[1::-1])
     start, stop = (size * 0, size) if around is None else _crop_around(around, size)
-    image = Image.fromarray(rgb[start[1] : stop[1], start[0] : stop[0]])
-    image.thumbnail((WIDTH, HEIGHT))
+    image = shrink_to_fit(rgb[start[1] : stop[1], start[0] : stop[0]], (WIDTH, HEIGHT))
     scale = image.size / (stop - start)
     visible = []
     for outline in outlines:

@@ -19,6 +19,7 @@ from boxwood.io.drawing import draw_detections
 from boxwood.io.files import expand_home
 from boxwood.io.images import ImageLike, Rgb, as_rgb
 from boxwood.io.kept_image import KeptImage
+from boxwood.io.pixels import shrink_to_fit
 from boxwood.runtime.extras import import_optional
 from boxwood.runtime.text import format_utc, list_counts
 from boxwood.structures import rotated
@@ -206,7 +207,7 @@ class DetectionResult(Detections):
             drawing = self.draw()
         except (PictureError, UsageError):
             return ""
-        drawing.thumbnail((_NOTEBOOK_SIDE, _NOTEBOOK_SIDE))
+        drawing = shrink_to_fit(np.asarray(drawing), (_NOTEBOOK_SIDE, _NOTEBOOK_SIDE))
         jpeg = io.BytesIO()
         drawing.save(jpeg, "JPEG", quality=90)
         return f'<img src="data:image/jpeg;base64,{base64.b64encode(jpeg.getvalue()).decode()}">'

@@ -10,6 +10,7 @@ from PIL import Image
 
 from boxwood.errors import ModelError
 from boxwood.io.images import Rgb
+from boxwood.io.pixels import shrink_to_fit
 
 MAX_SIDE = 384  # pixels, of a copy
 
@@ -19,9 +20,8 @@ _SKETCH_SIDE = 32
 
 def shrink(rgb: Rgb) -> bytes:
     """An image as a model keeps it: a small JPEG file, without metadata."""
-    image, file = Image.fromarray(rgb), io.BytesIO()
-    image.thumbnail((MAX_SIDE, MAX_SIDE))
-    image.save(file, "JPEG", quality=_QUALITY)
+    file = io.BytesIO()
+    shrink_to_fit(rgb, (MAX_SIDE, MAX_SIDE)).save(file, "JPEG", quality=_QUALITY)
     return file.getvalue()
 
 

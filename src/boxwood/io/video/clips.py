@@ -12,6 +12,7 @@ from PIL import Image
 
 from boxwood.errors import ImageTooLargeError, PictureError
 from boxwood.io.images import Frame, Rgb
+from boxwood.io.pixels import shrink_to_fit
 from boxwood.io.video.reader import read_video, require_times
 from boxwood.io.video.seq import is_seq
 from boxwood.io.video.sources import source_of, source_of_bytes
@@ -148,8 +149,8 @@ def contact_sheet(path: Path, span: Span) -> Rgb:
             kept, step = kept[::2], 2 * step
     kept[-1] = frame  # the last one
     rows = np.linspace(0, len(kept) - 1, SHEET_SIDE**2).round().astype(int)
-    images = [Image.fromarray(kept[row].read()) for row in rows]
-    images[0].thumbnail(_TILE_SIZE)
+    images = [shrink_to_fit(kept[0].read(), _TILE_SIZE)]
+    images += [Image.fromarray(kept[row].read()) for row in rows[1:]]
     tiles = np.array([image.resize(images[0].size, Image.Resampling.BOX) for image in images])
     return np.vstack([np.hstack(list(row)) for row in np.split(tiles, SHEET_SIDE)])
 
