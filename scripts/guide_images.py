@@ -34,10 +34,9 @@ def side_by_side(panels: list[Image.Image]) -> Image.Image:
 
 def readme() -> list[Image.Image]:
     """The built-in model, finding by name, and masks learnt from ellipses in the coins' boxes."""
-    photographs = (Image.fromarray(one) for one in (data.camera(), data.chelsea()))
-    results = [boxwood.load("everyday").detect(one) for one in photographs]
-    Image.fromarray(data.coffee()).save("coffee.png")
-    results += boxwood.detect("coffee.png", find="cup,spoon")
+    Image.fromarray(data.camera()).reduce(2).save("camera.png")
+    Image.fromarray(data.coffee()).reduce(2).save("coffee.png")
+    results = [*boxwood.detect("camera.png"), *boxwood.detect("coffee.png", find="cup,saucer")]
     coins = boxwood.read_dataset("demo/coins")
     outlined = coins.with_samples({sample.name: with_ellipses(sample) for sample in coins})
     model = boxwood.train(outlined, "anchor-free", steps=300)
@@ -74,7 +73,7 @@ def inspecting() -> list[Image.Image]:
     """Crops of gravel are the good parts, and a dark stain is the defect."""
     gravel, rng = Image.fromarray(data.gravel()), np.random.default_rng(0)
     Path("good").mkdir()
-    for number, (x, y) in enumerate(rng.integers(0, 256, (40, 2))):
+    for number, (x, y) in enumerate(rng.integers(0, 256, (40, 2)).tolist()):
         gravel.crop((x, y, x + 256, y + 256)).save(f"good/{number}.png")
     part = gravel.crop((100, 140, 356, 396))
     stain = Image.new("L", part.size)
