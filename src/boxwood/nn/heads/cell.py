@@ -28,12 +28,18 @@ class CellHead(ObjectHead):
 
     def __init__(self, width: int, values: int) -> None:
         super().__init__()
+        predictor = nn.Linear(_HIDDEN, values)
+        nn.init.normal_(predictor.weight, std=0.001)
+        nn.init.zeros_(predictor.bias)
+        # Without the norms, offsets grow with the strength of the features, and so overshoot.
         self.layers = nn.Sequential(
             nn.Linear(_WINDOW**2 * width, _HIDDEN),
+            nn.LayerNorm(_HIDDEN),
             nn.ReLU(inplace=True),
             nn.Linear(_HIDDEN, _HIDDEN),
+            nn.LayerNorm(_HIDDEN),
             nn.ReLU(inplace=True),
-            nn.Linear(_HIDDEN, values),
+            predictor,
         )
 
     @abstractmethod
