@@ -27,7 +27,7 @@ QUICK = {
     "haar": {"samples": 500, "stages": 6},
     "anchor-free": TINY | {"steps": 200},
     "retinanet": TINY | {"steps": 120},
-    "ssd": TINY | {"steps": 120},
+    "ssd": TINY | {"steps": 160},
     "yolo-v1": TINY | {"steps": 300, "grid": 3, "batch": 8, "rate": 2e-3},
     "yolo-v2": TINY | {"steps": 300, "size": 224},
     "yolo-v3": TINY | {"steps": 400, "size": 160},
