@@ -131,3 +131,14 @@ def test_a_download_that_broke_off_is_continued(owl, tmp_path, monkeypatch):
     assert not list(tmp_path.glob("cache/converted/*"))
     is_online = True
     assert boxwood.load(find="disc", device="cpu").classes == ("disc",)
+
+
+def test_the_default_model_finds_the_cup_and_the_cat():
+    try:
+        model = boxwood.load(find="cat,cup", threads=1)
+    except ModelError as error:
+        if "cannot be downloaded" not in str(error):
+            raise
+        pytest.skip(str(error))
+    assert set(model.detect(data.coffee()).names) == {"cup"}
+    assert set(model.detect(data.chelsea()[:, 100:350]).names) == {"cat"}

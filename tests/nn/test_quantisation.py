@@ -19,7 +19,12 @@ from boxwood.io.onnx_file import to_onnx
 from boxwood.models.context import TrainContext
 from boxwood.models.letterbox import Letterbox
 from boxwood.nn.folding import equalise_channels, fold_convolutions
-from boxwood.nn.quantisation import measure_ranges, quantise, stays_in_int8
+from boxwood.nn.quantisation import (
+    measure_ranges,
+    quantise,
+    quantise_matrix_products,
+    stays_in_int8,
+)
 from boxwood.nn.tracing import trace_graph
 from boxwood.runtime.onnx_sessions import create_session
 from boxwood.tasks import precision
@@ -95,6 +100,24 @@ def test_no_pair_of_weights_can_saturate_16_bits():
     assert len(dense) == 4
     for weight in dense:
         assert 255 * np.abs(weight[:, ::2] + weight[:, 1::2]).max() < 2**15
+
+
+def test_a_linear_layer_cannot_saturate_16_bits_either():
+    torch.manual_seed(0)
+    layer = nn.Linear(96, 8, bias=False)
+    nn.init.uniform_(layer.weight, 0.5, 1)
+    graph, arrays = trace_graph(
+        nn.Sequential(layer),
+        lambda network, image: {"out": network(image.flatten(2).float())},
+        input_size=Letterbox(32, 32),
+        num_classes=0,
+        checked_output="out",
+    )
+    graph, arrays = quantise_matrix_products(graph, graph.tensors(arrays, {}), lambda _: True)
+    (weight,) = (array.astype(int) for array in arrays.values() if array.dtype == np.int8)
+    assert 255 * np.abs(weight[::2] + weight[1::2]).max() < 2**15
+    found = run(graph, arrays, {"image": np.full((1, 32, 32, 3), 255, np.uint8)})
+    np.testing.assert_allclose(found.ravel()[:8], 255 * layer.weight.detach().sum(dim=1), rtol=0.01)
 
 
 def test_folding_and_equalising_keep_the_results_and_even_the_ranges():

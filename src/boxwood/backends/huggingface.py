@@ -25,7 +25,7 @@ from boxwood.runtime.onnx_sessions import has_fast_int8
 
 log = logging.getLogger(__name__)
 
-_CONVERSION_VERSION = 1  # raise it with any change to what `convert` gives
+_CONVERSION_VERSION = 2  # raise it with any change to what `convert` gives
 _THRESHOLD = 0.5  # as in the library's own pipeline
 # The models whose accuracy has been measured in int8 and on a smaller input, and that input's area.
 # Others keep their own size, and float32 by default, since there are no images to check on.

@@ -108,7 +108,8 @@ def quantise_matrix_products(
         if name not in tensors or tensors[name].ndim != 2 or not is_quantised(name):
             nodes.append(node)
             continue
-        scale = np.maximum(np.abs(tensors[name]).max(axis=1) / _MAX_WEIGHT, 1e-12)
+        largest = _largest_weight(tensors[name][..., None], depthwise=False)
+        scale = np.maximum(largest / _MAX_WEIGHT, 1e-12)
         arrays[f"{name}.int8"] = np.rint(tensors[name].T / scale).astype(np.int8)
         arrays[f"{name}.scale"] = scale
         nodes += _integer_product(node.inputs[0], name, node.outputs[0])

@@ -26,7 +26,7 @@ from boxwood.nn.tower_graphs import TOKENS_INPUT, ImageConversion, TextConversio
 from boxwood.runtime.extras import require_modules
 from boxwood.runtime.onnx_sessions import OnnxRunner
 
-_CONVERSION_VERSION = 2  # raise it with any change to what `towers_conversion` gives
+_CONVERSION_VERSION = 3  # raise it with any change to what `towers_conversion` gives
 
 
 Conversion = TypeVar("Conversion", ImageConversion, TextConversion)
