@@ -92,4 +92,4 @@ def test_a_few_shot_model_proposes_a_part_of_an_object_only_if_it_is_sure(monkey
 
 def test_a_few_shot_models_thresholds_are_bounded_by_its_own_scores():
     model = few_shot_model(PlattScaling(threshold=0.01), PlattScaling(2, np.log(3), 0.99))
-    assert with_fewest_edits(model, []).thresholds == pytest.approx({"cat": 0.2, "dog": 0.75})
+    assert with_fewest_edits(model, []).thresholds == pytest.approx({"cat": 0.3, "dog": 0.75})

@@ -68,3 +68,17 @@ def test_the_few_shot_method_waits_until_its_download_is_agreed(shapes, monkeypa
     monkeypatch.setattr(rounds, "_train_model", lambda _, __, method, *rest: method)
     trainer = _RoundTrainer(shapes, shapes, LoopSettings(), None, None, may_try_few_shot=False)
     assert trainer.train_best(is_comparing=True) == "anchor-free"
+
+
+@pytest.mark.parametrize(
+    ("winner", "compared_at", "images", "is_due"),
+    [
+        ("owl-vit", 5, 19, False),
+        ("owl-vit", 5, 20, True),
+        ("anchor-free", 5, 20, False),
+        ("anchor-free", 0, 8, True),  # the download was agreed to only after that round
+    ],
+)
+def test_methods_are_compared_until_the_default_has_won(winner, compared_at, images, is_due):
+    last = Round(1, 5, winner, {}, 0.5, 1, 1.0, compared_at)
+    assert rounds._is_comparison_due(last, images) == is_due

@@ -23,7 +23,7 @@ from boxwood.tasks.auto import is_few_shot
 
 _MIN_SCORE = 0.1  # weaker detections are background, and add no uncertainty
 _THRESHOLD_MARGIN = 0.01  # above the score of a wrong proposal
-_FEW_SHOT_THRESHOLDS = 0.2, 0.5  # the lowest and the highest, before calibration
+_FEW_SHOT_THRESHOLDS = 0.3, 0.5  # the lowest and the highest, before calibration
 _SAME_OBJECT_IOU = 0.6
 _DROPOUT_PASSES = 30
 _UNCERTAINTY_FLOOR = 0.25  # added, so that novelty counts where the model is confident

@@ -98,7 +98,7 @@ class Round:
     score: float | None
     held_out: int  # the images that `score` is from
     seconds: float
-    compared_at: int  # `images` when the method was last chosen by measuring
+    compared_at: int  # `images` when the method was last chosen by measuring; 0 if never
     scored_on: str | None = None  # a digest of the images and labels that `score` is from
     labels_version: LabelsVersion | None = None  # of the project, when it was trained
 
@@ -137,7 +137,7 @@ def train_round(
     training = _without_stray_shapes(training, settings)
     start = last.model_path(folder) if last else None
     trainer = _RoundTrainer(training, held_out, settings, last, start, _may_try_few_shot(project))
-    is_comparing = not last or len(data) >= _COMPARISON_GROWTH * last.compared_at
+    is_comparing = trainer.may_try_few_shot and _is_comparison_due(last, len(data))
     try:
         model = trainer.train_best(is_comparing)
     except NothingLearntError:
@@ -147,6 +147,7 @@ def train_round(
         ) from None
     if isinstance(model, Detector):
         model = with_fewest_edits(model, [*held_out, *training][:_THRESHOLD_IMAGES])
+    compared_at = last.compared_at if last else 0
     done = Round(
         number=last.number + 1 if last else 1,
         images=len(data),
@@ -155,7 +156,7 @@ def train_round(
         score=model.card.validation[metric_of(model.card.task)],
         held_out=len(held_out),
         seconds=round(time.monotonic() - started, 1),
-        compared_at=last.compared_at if last and not is_comparing else len(data),
+        compared_at=len(data) if is_comparing else compared_at,
         scored_on=_digest(held_out, class_ids),
         labels_version=version,
     )
@@ -243,6 +244,13 @@ def _models_folder(project: Path) -> Path:
         for unfinished in folder.glob(".boxwood-*"):  # left by a training that was killed
             unfinished.unlink()
     return folder
+
+
+def _is_comparison_due(last: Round | None, images: int) -> bool:
+    """More images favour the default method, so once it has won, no time goes to its rival."""
+    if not (last and last.compared_at):
+        return True
+    return auto.is_few_shot(last.method) and images >= _COMPARISON_GROWTH * last.compared_at
 
 
 def _may_try_few_shot(project: Path) -> bool:
