@@ -34,7 +34,7 @@ SETTINGS = {
     "overlap_of": "smaller",
     "mirror": True,
     "stages": 4,
-    "samples": 20000,
+    "samples": 10000,
     "trees": 2048,
     "rate": 0.1,
     "box_penalty": 0.2,
@@ -55,7 +55,6 @@ CROP = np.array([64, 128])
 PERSON_IN_CROP = np.array([[11.5, 14, 52.5, 114]])  # where INRIA centres a person
 BESIDE = np.array([[-43.5, 0, 11.5, 128], [52.5, 0, 107.5, 128]])  # up to the next crop's person
 MARGIN = 16  # pixels of its own mirror image around each crop, which hide the seams
-GREY_SHARE = 0.4  # of the scenes, since night cameras are grey
 FREE_COCO_LICENCES = {4, 5, 7, 8}  # CC BY, CC BY-SA, no known restrictions, US government
 SCENES = "Street InsideCity Suburb Forest Industrial Office TallBuilding Store Kitchen"
 BACKGROUNDS = [
@@ -78,7 +77,7 @@ def paste_grid(tiles, columns):
 
 def detect_in_crops(crops, columns=7, rows=3, gap=8):
     """DETR's boxes of people in each crop, by name. One input holds many crops, which is quick."""
-    detr, boxes = boxwood.load(LABELLER, size=704, precision="float32"), {}
+    detr, boxes = boxwood.load(LABELLER, size=704), {}
     for start in range(0, len(crops), columns * rows):
         batch = crops[start : start + columns * rows]
         tiles = [np.pad(c.read(), ((gap,), (gap,), (0,)), constant_values=128) for c in batch]
@@ -106,7 +105,7 @@ def with_model_label(crop, boxes):
 
 
 def mosaics(crops, name, cache, rng, columns=5, rows=3):
-    """Lay the crops side by side in larger images, each in colour and in grey.
+    """Lay the crops side by side in larger images.
 
     A crop alone cannot show a window that is too large or too small, or that stands between two
     people. In a mosaic those become negatives.
@@ -116,13 +115,14 @@ def mosaics(crops, name, cache, rng, columns=5, rows=3):
         batch = crops[start : start + columns * rows]
         tiles = [np.pad(crop.read(), ((MARGIN,), (MARGIN,), (0,)), "reflect") for crop in batch]
         image, offsets = paste_grid(tiles, columns)
+        if rng.random() < 0.1:  # some backgrounds are grey, which must not give them away
+            image = image.convert("L")
         boxes = [c.truth.boxes + at for c, at in zip(batch, offsets + MARGIN, strict=True)]
         flags = np.concatenate([crop.truth.flags for crop in batch])
         truth = Annotations.of(geometry.clip(np.vstack(boxes), *image.size), 0, flags)
-        for mode in "RGB", "L":
-            path = cache / f"{name}-{start}-{mode}.bmp"
-            image.convert(mode).save(path)
-            yield Sample(path.name, path, *image.size, truth)
+        path = cache / f"{name}-{start}.bmp"
+        image.save(path)
+        yield Sample(path.name, path, *image.size, truth)
 
 
 def inria_mosaics(folder, cache):
@@ -145,12 +145,11 @@ def inria_mosaics(folder, cache):
     return train + background, val
 
 
-def resized(sample, scale, name, cache, is_grey=False):
+def resized(sample, scale, name, cache):
     """The sample at `scale` times its size."""
     size, path = [round(scale * sample.width), round(scale * sample.height)], cache / f"{name}.bmp"
     if not path.exists():
-        image = Image.fromarray(sample.read()).convert("L" if is_grey else "RGB")
-        image.resize(size, Image.Resampling.LANCZOS).save(path)
+        Image.fromarray(sample.read()).resize(size, Image.Resampling.LANCZOS).save(path)
     return Sample(path.name, path, *size, replace(sample.truth, boxes=sample.truth.boxes * scale))
 
 
@@ -209,11 +208,10 @@ def people_sets(folder, cache):
     coco, val_coco = coco_images(folder)
     voc, val_voc = voc_images(folder)
     backgrounds = [sample for name in BACKGROUNDS for sample in read_backgrounds(folder / name)]
-    rng, scenes = np.random.default_rng(0), []
-    for n, scene in enumerate([*voc, *coco, *backgrounds]):
-        # Enlarged, so that a person of 50 pixels fills the window.
-        scale = min(1.5, 640 / max(scene.width, scene.height))
-        scenes.append(resized(scene, scale, f"scene-{n}", cache, rng.random() < GREY_SHARE))
+    scenes = [  # enlarged, so that a person of 50 pixels fills the window
+        resized(scene, min(1.5, 640 / max(scene.width, scene.height)), f"scene-{n}", cache)
+        for n, scene in enumerate([*voc, *coco, *backgrounds])
+    ]
     train = boxwood.Dataset(cache, "mixed", ("person",), (*crops, *scenes))
     return train, {"INRIA windows": val_crops, "photographs": [*val_voc, *val_coco]}
 
@@ -238,10 +236,6 @@ if __name__ == "__main__":
         model = boxwood.load(given.out, **SETTINGS_AT_LOAD)
         model.save(given.out)
         parts["close-ups"] = list(close_ups(parts["photographs"], cache))
-        parts["grey photographs"] = [
-            resized(sample, 1, f"grey-{n}", cache, is_grey=True)
-            for n, sample in enumerate(parts["photographs"])
-        ]
         for name, part in parts.items():
             scores = boxwood.evaluate(model, train.subset(part))
             print(f"On {name}: AP50 {scores.ap50:.3f}, AP {scores.ap:.3f}")
