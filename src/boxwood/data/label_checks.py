@@ -57,7 +57,7 @@ def describe_shapes(data: Dataset) -> str:
     if reason := why_regions(data):
         return f"The masks mark regions: {reason}. Training will give each pixel a class."
     objects = plural(int(data.object_counts().sum()), "object")
-    found = ", ".join(f"{SHAPE_NOUNS[shape]} on {count:,}" for shape, count in counts.items())
+    found = ", ".join(f"{SHAPE_NOUNS[shape]} on {count}" for shape, count in counts.items())
     learnt = " and ".join(SHAPE_NOUNS[shape] for shape in learnt_shapes(data))
     return f"Shapes: {found} of {objects}. Training will learn boxes with {learnt}."
 
