@@ -36,7 +36,7 @@ check_run_only() {
     finds_objects "$scene" "$golden/v1/anchor-free.onnx"
     venv/bin/boxwood classify "$golden/v1/portrait.png" --model "$golden/v2/cnn.boxwood" | grep target
     venv/bin/boxwood info "$golden/v1/rcnn.boxwood" | grep 'Method: *rcnn'
-    venv/bin/boxwood detect "$scene" --draw blurred --blur | grep 'in 1 image'
+    venv/bin/boxwood detect "$scene" --draw blurred --blur | grep 'scene.png: nothing'
     asks_for numba detect "$scene" --model people
     asks_for av detect clip.mp4 --model "$golden/v2/anchor-free.boxwood"
     echo "After use: $(megabytes) MB"
