@@ -81,7 +81,7 @@ class _BoundedProtocol(HttpToolsProtocol):
         if self._header_timer:
             self._header_timer.cancel()
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         self._header_bytes += len(data)
         super().data_received(data)
         if self._header_bytes > _MAX_HEADER_BYTES:
