@@ -182,7 +182,7 @@ def degrade(rgb, rng):
 
 @dataclass
 class PretrainingLoader(DataLoader):
-    """A batch depends only on its step's number and the progress, so a training can resume."""
+    """A batch depends only on its step, its process and the progress, so a training can resume."""
 
     corpus: Path
     photographs: list
@@ -191,6 +191,7 @@ class PretrainingLoader(DataLoader):
     scenes: SceneGenerator
     seed: int = 0
     step: int = 0
+    rank: int = 0  # of its process
     shapes: tuple = BATCH_SHAPES
 
     def __post_init__(self):
@@ -200,6 +201,10 @@ class PretrainingLoader(DataLoader):
     def set_progress(self, progress):
         self.shapes = BATCH_SHAPES if progress < LATE_PROGRESS else LATE_BATCH_SHAPES
 
+    def set_shard(self, shard):
+        self.rank = shard.rank
+        cv2.setNumThreads(1)
+
     def state_dict(self):
         return {"step": self.step}
 
@@ -208,7 +213,7 @@ class PretrainingLoader(DataLoader):
 
     def __next__(self):
         self.step += 1
-        rng = np.random.default_rng([self.seed, self.step])
+        rng = np.random.default_rng([self.seed, self.step, self.rank])
         shape = self.shapes[rng.choice(len(self.shapes), p=[one.share for one in self.shapes])]
         crops = [self.mosaic(shape.width, shape.height, rng) for _ in range(shape.mosaics)]
         crops += [self.scene(rng) for _ in range(shape.scenes)]

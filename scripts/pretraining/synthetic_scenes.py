@@ -6,14 +6,19 @@ procedural shape or a cut-out from a photograph, pasted many times with variatio
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import cv2
 import numpy as np
+from corpus import read_rgb
 
 from boxwood.data.tile_cache import AnnotatedImage
 from boxwood.structures.detections import Annotations, BoxFlag
 
 SPRITE = 64  # pixels a side
+
+# Each training process reads the textures itself, since they are too large to send to it.
+read_texture = cache(read_rgb)
 
 
 def log_uniform(rng, low, high):
@@ -93,7 +98,7 @@ def as_sprite(rgba):
 class SceneGenerator:
     """Draws square scenes, whose objects all have one label."""
 
-    photographs: list  # of `AnnotatedImage`s, for textures and backgrounds
+    photographs: list  # of a path and its objects' boxes, for textures and backgrounds
     sprites: list
     side: int
     label: int
@@ -117,15 +122,15 @@ class SceneGenerator:
     def texture(self, rng, side, avoid_objects):
         """(side, side, 3) a patch of a photograph."""
         while True:
-            view = self.photographs[rng.integers(len(self.photographs))]
-            extent = int(min(*view.size, log_uniform(rng, 30, 220)))
-            x, y = rng.integers(0, np.subtract(view.size, extent) + 1)
-            boxes = view.truth.boxes
+            path, boxes = self.photographs[rng.integers(len(self.photographs))]
+            rgb = read_texture(path)
+            extent = int(min(*rgb.shape[:2], log_uniform(rng, 30, 220)))
+            y, x = rng.integers(0, np.subtract(rgb.shape[:2], extent) + 1)
             overlap = np.minimum(boxes[:, 2:], (x + extent, y + extent))
             overlap = (overlap - np.maximum(boxes[:, :2], (x, y))).clip(0).prod(axis=1)
             if not (avoid_objects and overlap.any()):
                 break
-        patch = np.rot90(view.rgb[y : y + extent, x : x + extent], rng.integers(4))
+        patch = np.rot90(rgb[y : y + extent, x : x + extent], rng.integers(4))
         if avoid_objects and rng.random() < 0.6:  # a finer texture than enlarging would give
             patch = np.pad(patch, [(0, side - min(extent, side))] * 2 + [(0, 0)], "reflect")
         return np.float32(cv2.resize(np.ascontiguousarray(patch), (side, side)))

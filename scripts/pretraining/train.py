@@ -15,34 +15,24 @@ import numpy as np
 import torch
 from corpus import CLASSES, DOUBTFUL, read_photographs, read_rgb, read_sources
 from loader import OTHER, PretrainingLoader, labels_of, sure_boxes
+from network import SETTINGS, build_network
 from safetensors.numpy import save_file
 from scipy.io import loadmat
 from synthetic_scenes import SceneGenerator, as_sprite, cut_out
 
 from boxwood.data.dataset import Dataset, Sample
-from boxwood.data.tile_cache import AnnotatedImage
 from boxwood.io.model_file import read_model_file
 from boxwood.models.context import Hardware, TrainContext
-from boxwood.models.letterbox import Letterbox
 from boxwood.models.source import BUILT_IN
 from boxwood.nn.backbone import find_weights
 from boxwood.nn.backend import TorchDetector
-from boxwood.nn.box_coding import centres
 from boxwood.nn.checkpoint import saved_weights
-from boxwood.nn.heads.anchor_free import ObjectnessHead
-from boxwood.nn.layers import TopDownNeck
-from boxwood.nn.losses import quality_focal_loss, softmax_cross_entropy
-from boxwood.nn.matching import IGNORED
-from boxwood.nn.network import DetectionNetwork, NetworkConfig, NetworkSpec
-from boxwood.nn.settings import AnchorFreeSettings
 from boxwood.nn.trainer import Trainer, Validation
 from boxwood.nn.training import mean_ap
 from boxwood.nn.transfer import StartModel
 from boxwood.runtime.events import listening
 from boxwood.structures.detections import Annotations, BoxFlag
 
-SETTINGS = AnchorFreeSettings(rate=1.5e-3, backbone_rate=0.15, frozen=0.005, tile=0)
-LETTERBOX = Letterbox(512, 512)
 SCENE_SIDE = 256
 PERSON_HEIGHT = 240  # pixels of a cut-out
 REPORT_EVERY = 200  # steps
@@ -50,51 +40,6 @@ TEXTURES = 400  # photographs behind the synthetic scenes
 CLOTHING = "bearpaw/clothing-co-parsing"  # its masks outline standing people
 OUTLINED = "zzowenzz/COCO_Tiny", "jiangkx/ATSS", "Obmutescence/COCO-MINI"
 WITHOUT_TEACHER = 0.35  # the weight of a photograph that is left partly labelled
-
-
-class PartialLabelHead(ObjectnessHead):
-    """A background cell learns that it is none of the classes that are labelled there."""
-
-    def loss(self, features, targets):
-        self.targets = targets
-        return super().loss(features, targets)
-
-    def score_losses(self, output, matches, quality):
-        is_positive = matches.is_positive
-        is_labelled = torch.stack([labelled_classes(output.cells, one) for one in self.targets])
-        score = (self.scores(output) * is_labelled).sum(dim=2).clamp(max=1 - 1e-6)
-        background = -(score.square() * torch.log1p(-score) * ~is_positive).sum()
-        positives = matches._replace(labels=matches.labels.where(is_positive, IGNORED))
-        class_losses = softmax_cross_entropy(
-            output.class_logits[is_positive], matches.labels[is_positive]
-        )
-        return {
-            "score": quality_focal_loss(output.logits, quality[..., None], positives) + background,
-            "class": (class_losses * quality[is_positive]).sum(),
-        }
-
-    def param_groups(self, lr):
-        return []  # a long training needs no faster class predictor
-
-
-def labelled_classes(cells, targets):
-    """(A, classes) whether an object of that class at that cell would have a box."""
-    x, y = centres(cells).T[..., None]
-    x0, y0, x1, y1 = targets.regions.T.contiguous()
-    is_inside = (x >= x0) & (x < x1) & (y >= y0) & (y < y1)
-    with torch.autocast(cells.device.type, enabled=False):
-        return is_inside.float() @ targets.votes <= 0
-
-
-def build_network(backbone_weights=None):
-    config = NetworkConfig(
-        LETTERBOX, measured_strides=True, top_down_neck=True, has_objectness=True
-    )
-    spec = NetworkSpec(config, SETTINGS, len(CLASSES), backbone_weights)
-    backbone = spec.backbone(8, 16, 32)
-    neck = TopDownNeck(backbone.channels, SETTINGS.width)
-    shape = SETTINGS.width, SETTINGS.tower, (32, 16, 8), len(CLASSES)
-    return DetectionNetwork(spec, backbone, neck, PartialLabelHead(*shape, backbone.channels[-1]))
 
 
 def annotations_of(photograph):
@@ -152,7 +97,7 @@ def open_loader(corpus, photographs, seed):
     ]
     fully_labelled = [one for one in photographs if "other" in one.complete]
     textures = [
-        AnnotatedImage(read_rgb(corpus / one.path), annotations_of(one))
+        (corpus / one.path, annotations_of(one).boxes)
         for one in fully_labelled[:: len(fully_labelled) // TEXTURES]
     ]
     sprites = list(other_objects(corpus, fully_labelled))
