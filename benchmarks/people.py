@@ -35,13 +35,14 @@ if __name__ == "__main__":
         scores = boxwood.evaluate(one, data)
         print(f"Penn-Fudan, {name}: AP50 {scores.ap50:.3f}  AP {scores.ap:.3f}")
 
-    for mode in "RGB", "L":
-        images = (Image.fromarray(sample.read()).convert(mode) for sample in data)
-        matches = match([sample.truth for sample in data], [*map(model.detect, images)], 1)
-        print(f"Penn-Fudan as {mode}: {matches.hits.sum()} of {matches.objects.sum()} people found")
-
-    frames = boxwood.read_video(PETS / "vtest.avi", every=given.every)
-    found = [model.detect(frame) for frame in frames]
-    matches = match(list(pets_truths())[:: given.every], found, 1)
-    recall, precision = matches.hits.sum() / matches.objects.sum(), matches.hits.mean()
-    print(f"PETS, {len(found)} frames: recall {recall:.3f}  precision {precision:.3f}")
+    video = boxwood.read_video(PETS / "vtest.avi", every=given.every)
+    tests = {
+        "Penn-Fudan": ([sample.read() for sample in data], [sample.truth for sample in data]),
+        "PETS": ([frame.read() for frame in video], list(pets_truths())[:: given.every]),
+    }
+    for name, (images, truths) in tests.items():
+        for kind, mode in ("colour", "RGB"), ("greyscale", "L"):
+            found = [model.detect(Image.fromarray(rgb).convert(mode)) for rgb in images]
+            matches = match(truths, found, 1)
+            recall, precision = matches.hits.sum() / matches.objects.sum(), matches.hits.mean()
+            print(f"{name} in {kind}: recall {recall:.3f}  precision {precision:.3f}")

@@ -19,6 +19,7 @@ from PIL import Image
 import boxwood
 from boxwood.data.dataset import Sample
 from boxwood.data.formats.crops import read_backgrounds
+from boxwood.methods.sliding.greyscale import ColourOrGreyDetector
 from boxwood.models.source import BUILT_IN
 from boxwood.structures import boxes as geometry
 from boxwood.structures.detections import Annotations, BoxFlag
@@ -77,7 +78,7 @@ def paste_grid(tiles, columns):
 
 def detect_in_crops(crops, columns=7, rows=3, gap=8):
     """DETR's boxes of people in each crop, by name. One input holds many crops, which is quick."""
-    detr, boxes = boxwood.load(LABELLER, size=704), {}
+    detr, boxes = boxwood.load(LABELLER, size=704, precision="float32"), {}
     for start in range(0, len(crops), columns * rows):
         batch = crops[start : start + columns * rows]
         tiles = [np.pad(c.read(), ((gap,), (gap,), (0,)), constant_values=128) for c in batch]
@@ -153,6 +154,16 @@ def resized(sample, scale, name, cache):
     return Sample(path.name, path, *size, replace(sample.truth, boxes=sample.truth.boxes * scale))
 
 
+def in_grey(data, name, cache):
+    """A data set with greyscale copies of its images."""
+    copies = []
+    for n, sample in enumerate(data):
+        path = cache / f"{name}-{n}.bmp"
+        Image.fromarray(sample.read()).convert("L").save(path)
+        copies.append(replace(sample, name=path.name, path=path))
+    return data.subset(copies)
+
+
 def close_ups(photographs, cache):
     """Those with a person of 90 pixels or more, resized so that the tallest has 250."""
     for n, sample in enumerate(photographs):
@@ -216,6 +227,15 @@ def people_sets(folder, cache):
     return train, {"INRIA windows": val_crops, "photographs": [*val_voc, *val_coco]}
 
 
+def with_grey_trees(model, grey_model):
+    """The model, passing greyscale images to `grey_model` and keeping that one's probabilities."""
+    (own,), (other,) = model.card.calibrations, grey_model.card.calibrations
+    slope, bias = other.slope / own.slope, (other.bias - own.bias) / own.slope
+    colour, grey = model.backend, grey_model.backend
+    pair = ColourOrGreyDetector(colour.plan, colour.models, colour.settings, grey, slope, bias)
+    return replace(model, backend=pair)
+
+
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     parser = argparse.ArgumentParser(description=__doc__)
@@ -231,11 +251,15 @@ if __name__ == "__main__":
         train, parts = people_sets(given.data, cache)
         val = train.subset(sample for part in parts.values() for sample in part)
         model = boxwood.train(train, "acf", val=val, **(SETTINGS | changes))
+        grey_train, grey_val = in_grey(train, "grey-train", cache), in_grey(val, "grey-val", cache)
+        grey_model = boxwood.train(grey_train, "acf", val=grey_val, **(SETTINGS | changes))
+        model = with_grey_trees(model, grey_model)
         model = replace(model, card=replace(model.card, training=model.card.training | CARD))
         model.save(given.out)
         model = boxwood.load(given.out, **SETTINGS_AT_LOAD)
         model.save(given.out)
         parts["close-ups"] = list(close_ups(parts["photographs"], cache))
+        parts["greyscale copies"] = grey_val
         for name, part in parts.items():
             scores = boxwood.evaluate(model, train.subset(part))
             print(f"On {name}: AP50 {scores.ap50:.3f}, AP {scores.ap:.3f}")

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from generated import ground
-from PIL import ImageDraw, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter
 
 import boxwood
+from boxwood.methods.sliding.greyscale import is_greyscale
+from boxwood.metrics import match
 from boxwood.structures.boxes import iou
 
 
@@ -49,3 +51,41 @@ def test_small_people_are_found_in_a_large_image_only_on_request():
     box = np.array([draw_pedestrian(image, 140, 40, 60)])
     assert len(boxwood.load("people").detect(image)) == 0
     assert iou(boxwood.load("people", min_size=50).detect(image).boxes, box).max() > 0.6
+
+
+def test_it_finds_most_of_penn_fudan_in_greyscale(shared_data):
+    samples = list(boxwood.read_dataset(shared_data / "pennfudan"))[::2]
+    people = boxwood.load("people")
+    found = [people.detect(Image.fromarray(sample.read()).convert("L")) for sample in samples]
+    matches = match([sample.truth for sample in samples], found, 1)
+    assert matches.hits.sum() > 0.55 * matches.objects.sum()
+    assert matches.hits.mean() > 0.55
+
+
+def test_a_saved_copy_keeps_the_trees_for_greyscale(tmp_path):
+    image = ground(np.random.default_rng(0), 320, 280).filter(ImageFilter.GaussianBlur(8))
+    box = np.array([draw_pedestrian(image, 140, 40, 120)])
+    grey, people = image.filter(ImageFilter.GaussianBlur(1)).convert("L"), boxwood.load("people")
+    people.save(tmp_path / "copy.boxwood")
+    found = people.detect(grey, threshold=0)
+    by_copy = boxwood.load(tmp_path / "copy.boxwood").detect(grey, threshold=0)
+    assert iou(found.boxes[:1], box).max() > 0.6
+    assert by_copy.scores.tolist() == found.scores.tolist()
+
+
+@pytest.mark.parametrize("size", [(1, 1), (30, 20), (641, 479)])
+def test_a_night_camera_is_greyscale_despite_chroma_noise_and_a_red_time_stamp(size):
+    rng, (width, height) = np.random.default_rng(0), size
+    rgb = np.uint8(
+        rng.integers(2, 253, (height, width, 1)) + rng.integers(-2, 3, (height, width, 3))
+    )
+    rgb[: height // 10, : width // 3] = 255, 0, 0
+    assert is_greyscale(rgb)
+    rgb[height // 2 :] = 90, 110, 80  # a dull lawn
+    assert not is_greyscale(rgb)
+
+
+def test_one_small_person_in_colour_on_a_grey_floor_is_not_greyscale():
+    image = Image.new("RGB", (640, 480), (170, 170, 170))
+    draw_pedestrian(image, 140, 200, 60)
+    assert not is_greyscale(np.asarray(image))

@@ -14,10 +14,11 @@ from boxwood.data.dataset import Dataset
 from boxwood.features import filters
 from boxwood.features.pyramid import Pyramid
 from boxwood.features.resampling import Bytes
-from boxwood.io.model_file import Arrays
+from boxwood.io.model_file import Arrays, strip_prefix
 from boxwood.learning.boosting import Forest, boost, stack_trees
 from boxwood.methods.sliding.cascade import Cascade
 from boxwood.methods.sliding.detector import SlidingDetector, WindowModel, load_detector
+from boxwood.methods.sliding.greyscale import ColourOrGreyDetector
 from boxwood.methods.sliding.settings import BoostedSettings, CheckerboardsSettings, LdcfSettings
 from boxwood.methods.sliding.training import train_sliding
 from boxwood.models.context import Hardware, History, TrainContext
@@ -96,9 +97,13 @@ def load(
         weights, biases = arrays["transform.weights"], arrays["transform.biases"]
         bank = filters.FilterBank.of(weights, biases, structure["stride"])
     detector = load_detector(arrays, structure, settings, classes, bank, load_cascade)
-    if not settings.crosstalk:
-        return detector
-    return replace(detector, models=tuple(map(_with_exciter, detector.models)))
+    if settings.crosstalk:
+        detector = replace(detector, models=tuple(map(_with_exciter, detector.models)))
+    if saved := structure.get("grey"):
+        grey = load(strip_prefix(arrays, "grey"), saved, settings, classes, hardware)
+        slope, bias = float(saved["slope"]), float(saved["bias"])
+        return ColourOrGreyDetector(detector.plan, detector.models, settings, grey, slope, bias)
+    return detector
 
 
 def _with_exciter(model: WindowModel) -> WindowModel:
