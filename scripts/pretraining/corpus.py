@@ -177,13 +177,14 @@ def size_and_hash(path):
 
 def main(corpus, work, test_folders):
     test_images = [path for folder in test_folders for path in images_in(folder)]
-    test_ids = {coco_id(path) for path in test_images} - {None}
+    seen_ids = {coco_id(path) for path in test_images} - {None}
     photographs, hashes = [], []
     for source in read_sources():
         complete = set(filter(None, source["complete"].split(";")))
         for path in images_in(corpus / source["repository"], source["images"]):
-            if coco_id(path) in test_ids:
+            if coco_id(path) in seen_ids:  # one source holds augmented copies
                 continue
+            seen_ids |= {coco_id(path)} - {None}
             size, image_hash = size_and_hash(path)
             try:
                 boxes = source_boxes(corpus, source, path, size)

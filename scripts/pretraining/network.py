@@ -12,6 +12,8 @@ from boxwood.nn.matching import IGNORED
 from boxwood.nn.network import DetectionNetwork, NetworkConfig, NetworkSpec
 from boxwood.nn.settings import AnchorFreeSettings
 
+# As in fine-tuning, the early and depthwise layers of the backbone stay frozen. Training them too
+# makes a step a fifth slower, and gave a lower AP in a short run.
 SETTINGS = AnchorFreeSettings(rate=1.5e-3, backbone_rate=0.15, frozen=0.005, tile=0)
 LETTERBOX = Letterbox(512, 512)
 
