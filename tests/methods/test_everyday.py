@@ -11,11 +11,12 @@ from videos import write_video
 
 import boxwood
 from boxwood.catalog import METHODS
+from boxwood.data.dataset import Sample
 from boxwood.methods.detectors.known_classes import known_class
 from boxwood.models.context import TrainContext
 from boxwood.models.source import BUILT_IN
 from boxwood.structures.boxes import iou
-from boxwood.structures.detections import Detections
+from boxwood.structures.detections import Annotations, Detections
 
 PROMISED = "person,face,bicycle,motorcycle,car,bus,truck,number plate,cat,dog"
 ASTRONAUT = np.pad(data.astronaut()[::2, ::2], ((128,), (128,), (0,)), constant_values=128)
@@ -153,6 +154,20 @@ def test_a_known_class_is_detected_before_any_training(shapes, names):
     person = found[found.labels == classes.index(names[1])][:1]
     assert iou(person.boxes, np.array([ASTRONAUT_BOXES["person"]]))[0, 0] > 0.5
     assert found.labels.max() < len(classes)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize("start", [None, str(BUILT_IN["everyday"])], ids=["new", "continued"])
+@pytest.mark.parametrize(("name", "size"), [("Pedestrians", 384), ("widget", 256)])
+def test_known_classes_are_trained_at_the_input_size_of_everyday(tmp_path, name, size, start):
+    from boxwood.methods.detectors import anchor_free
+
+    Image.fromarray(ASTRONAUT).save(path := tmp_path / "a.png")
+    sample = Sample("a", path, 512, 512, Annotations.of([(100, 50, 300, 450)]))
+    dataset = boxwood.Dataset(tmp_path, "test", (name,), (sample,))
+    settings = replace(METHODS["anchor-free"].defaults, start=start, drop_classes=True)
+    backend, _ = anchor_free.prepare(dataset, settings, TrainContext())
+    assert backend.letterbox.size == (size, size)
 
 
 @pytest.mark.torch

@@ -85,6 +85,44 @@ def test_batches_show_each_object_where_its_box_is(shapes, mosaic):
     assert sum(len(own.labels) for own in targets) > 16
 
 
+def aspect_ratios(loader, progress):
+    """Of the whole discs, which are round in their images, in the next batch."""
+    loader.set_progress(progress)
+    images, targets = next(loader)
+    boxes = torch.cat([own.boxes[own.labels == 0] for own in targets])
+    boxes = boxes[((boxes > 0) & (boxes < min(images.shape[1:3]))).all(dim=1)]
+    return (boxes[:, 2] - boxes[:, 0]) / (boxes[:, 3] - boxes[:, 1])
+
+
+def test_objects_are_not_stretched_in_the_last_quarter_of_training(shapes):
+    data = boxwood.read_dataset(shapes)
+    backend, sampler = anchor_free.prepare(data, AnchorFreeSettings(**TINY), TrainContext())
+    loader = DetectionLoader(backend.network, sampler, 32, [0], 1)
+    assert aspect_ratios(loader, 0.7).std() > 0.05
+    assert aspect_ratios(loader, 0.8).std() < 0.01
+
+
+@pytest.mark.parametrize("stop", [5, 10])
+def test_a_resumed_loader_gives_the_same_batches_around_the_weak_augmentation(shapes, stop):
+    def open_loader():
+        settings = AnchorFreeSettings(**TINY, frozen=1)
+        backend, sampler = anchor_free.prepare(data, settings, TrainContext())
+        return DetectionLoader(backend.network, sampler, 2, [0], 1)
+
+    def images(loader, step):
+        torch.manual_seed(step)
+        loader.set_progress(step / 10)
+        return next(loader)[0]
+
+    data = boxwood.read_dataset(shapes)
+    unbroken, resumed = open_loader(), open_loader()
+    for step in range(stop):
+        images(unbroken, step)
+    resumed.load_state_dict(unbroken.state_dict())
+    for step in range(stop, 16):
+        assert torch.equal(images(resumed, step), images(unbroken, step))
+
+
 def test_a_frozen_backbone_runs_once_for_each_batch_and_the_cache_keeps_its_cap():
     batches = ((torch.zeros(2, 64, 64, 3, dtype=torch.uint8), []) for _ in itertools.count())
     backbone, passes = Backbone("test_resnet", (8,), pretrained=True), []
@@ -93,7 +131,8 @@ def test_a_frozen_backbone_runs_once_for_each_batch_and_the_cache_keeps_its_cap(
     network = SimpleNamespace(
         backbone=backbone, settings=settings, training=True, collate=lambda *batch: batch
     )
-    loader = DetectionLoader(network, lambda skip, shard: batches, cache_bytes=120_000)
+    sampler = SimpleNamespace(batches=lambda *_: batches, weak_share=0)
+    loader = DetectionLoader(network, sampler, 2, [0], 1, cache_bytes=120_000)
     loader.set_progress(0)
     for _ in range(60):
         backbone(next(loader)[0])

@@ -19,12 +19,17 @@ _SMALL_QUANTILE = 0.1  # of object sizes: the input is chosen for such an object
 _TARGET_SIDE, _MIN_SIDE = 22, 10  # its side in the input, in pixels
 _MIN_THICKNESS = 7  # pixels of the input, for a mask: nearly two cells of its prototypes
 _MEASURED_IMAGES = 200
-_MIN_SIZE, _MAX_SIZE, _TILE_SIZE = 256, 640, 512
+MIN_SIZE, _MAX_SIZE, _TILE_SIZE = 256, 640, 512
 _CHEAP_CROP, _COSTLY_CROP = 320, 384
 
 
 def choose_input(
-    data: Dataset, size: int | None, tile: int | None, *, masks: bool = False
+    data: Dataset,
+    size: int | None,
+    tile: int | None,
+    *,
+    masks: bool = False,
+    min_size: int = MIN_SIZE,
 ) -> tuple[Letterbox, int]:
     """The input, and the side of a tile in the images' own pixels or 0. Given ones are kept."""
     images = np.array([(s.width, s.height) for s in data if s.truth.is_object.any()])
@@ -39,7 +44,7 @@ def choose_input(
         ideal = tile * _TARGET_SIDE / (small * image_side)
         size = size or _round_size(min(ideal, 2 * tile, _MAX_SIZE))
         return Letterbox(size, size), tile
-    ideal = max(min(_TARGET_SIDE / small, 2 * image_side), min(_MIN_SIZE, image_side))
+    ideal = max(min(_TARGET_SIDE / small, 2 * image_side), min(min_size, image_side))
     if masks and not size:
         ideal = max(ideal, min(_MIN_THICKNESS / _relative_thickness(data), 2 * image_side))
     size = size or _round_size(min(ideal, _MAX_SIZE))

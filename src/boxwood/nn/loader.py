@@ -1,9 +1,9 @@
 """The data loader of detection networks: augmented crops, and data echoing on a frozen backbone."""
 
 import itertools
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -55,6 +55,15 @@ class CropSampler:
     blank: float = 0.0  # the probability that a crop is only its image's median colour
     rotation: Rotation = Rotation.NONE
     mirrored_order: tuple[int, ...] = ()  # of the key points, which a flip puts in this order
+    aspect_jitter: float = _ASPECT_JITTER
+    weak_share: float = 0.0  # of the training: its end, which has weak augmentation
+
+    def with_weak_augmentation(self) -> Self:
+        """With half the scale jitter, and no aspect jitter, which gives tighter boxes.
+
+        Still less jitter would lose objects whose size differs from that in training.
+        """
+        return replace(self, scale_jitter=self.scale_jitter / 2, aspect_jitter=0.0)
 
     def batches(
         self,
@@ -134,7 +143,7 @@ class CropSampler:
         self, item: TileSample, canvas: tuple[int, int], base_scale: float, rng: np.random.Generator
     ) -> tuple[AnnotatedImage, Affine]:
         view = self.cache.read(item)
-        zoom, stretch = rng.uniform(-1, 1, 2) * (self.scale_jitter, _ASPECT_JITTER)
+        zoom, stretch = rng.uniform(-1, 1, 2) * (self.scale_jitter, self.aspect_jitter)
         scale = 2 ** np.array([zoom + stretch, zoom - stretch]) * base_scale
         if not self.is_tiled:
             scale *= self.letterbox.scale_for(*view.size)
@@ -193,24 +202,28 @@ class DetectionLoader(DataLoader):
     """Gives a network its batches.
 
     For the first `frozen` share of the training, it freezes the backbone and repeats recent batches
-    (data echoing), whose features the backbone has cached.
+    (data echoing), whose features the backbone has cached. For the sampler's last `weak_share`, it
+    takes batches with weak augmentation.
     """
 
     def __init__(
         self,
         network: DetectionNetwork,
-        open_batches: Callable[[int, DistributedContext], Batches],
+        sampler: CropSampler,
+        batch_size: int,
+        seed: list[int],
+        threads: int,
         cache_bytes: int = _CACHE_BYTES,
     ) -> None:
-        """`open_batches` gives a shard's same endless series each time, from the given batch on."""
-        self._network, self._open_batches, self._cache_bytes = network, open_batches, cache_bytes
-        self._shard = _WHOLE
-        self._batches = open_batches(0, _WHOLE)
+        self._network, self._sampler, self._cache_bytes = network, sampler, cache_bytes
+        self._batching = batch_size, seed, threads
+        self._shard, self._is_weak = _WHOLE, False
+        self._batches = sampler.batches(*self._batching)
         self._recent: list[Batch] = []
         self._loaded = self._frozen_steps = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._network, self._open_batches, self._cache_bytes)
+        return type(self), (self._network, self._sampler, *self._batching, self._cache_bytes)
 
     def __next__(self) -> Batch:
         if not self._network.backbone.is_frozen:
@@ -224,16 +237,26 @@ class DetectionLoader(DataLoader):
 
     def set_progress(self, progress: float) -> None:
         self._freeze(progress < (self._network.settings.frozen or 0))
+        if self._is_weak != (progress > 1 - self._sampler.weak_share):
+            self._is_weak = not self._is_weak
+            self._recent.clear()
+            self._reopen()
 
     def set_shard(self, shard: DistributedContext) -> None:
         self._shard = shard
         self._reopen()
 
     def state_dict(self) -> dict[str, int]:
-        return {"loaded": self._loaded, "recent": len(self._recent), "steps": self._frozen_steps}
+        return {
+            "loaded": self._loaded,
+            "recent": len(self._recent),
+            "steps": self._frozen_steps,
+            "weak": int(self._is_weak),
+        }
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         self._loaded, self._frozen_steps = state["loaded"] - state["recent"], state["steps"]
+        self._is_weak = bool(state["weak"])
         self._reopen()
         self._freeze(True)
         for _ in range(state["recent"]):
@@ -255,7 +278,8 @@ class DetectionLoader(DataLoader):
 
     def _reopen(self) -> None:
         self._batches.close()
-        self._batches = self._open_batches(self._loaded, self._shard)
+        sampler = self._sampler.with_weak_augmentation() if self._is_weak else self._sampler
+        self._batches = sampler.batches(*self._batching, self._loaded, self._shard)
 
     def _freeze(self, is_frozen: bool) -> None:
         backbone = self._network.backbone

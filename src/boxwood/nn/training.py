@@ -29,7 +29,7 @@ from boxwood.nn.anchors import Anchors, Sizes
 from boxwood.nn.backbone import find_weights
 from boxwood.nn.backend import TorchDetector
 from boxwood.nn.distributed import all_reduce_mean
-from boxwood.nn.input_size import choose_crop, choose_input, object_sizes
+from boxwood.nn.input_size import MIN_SIZE, choose_crop, choose_input, object_sizes
 from boxwood.nn.loader import CropSampler, DetectionLoader
 from boxwood.nn.network import Builder, NetworkConfig, NetworkSpec, SettingsT
 from boxwood.nn.settings import MIN_PROPOSALS, NeuralSettings, RpnSettings, without_paths
@@ -55,6 +55,7 @@ class Recipe:
     choose_anchors: Callable[[Sizes], Anchors] = lambda _: ()  # from object sizes in the input
     min_crop: int | None = 224  # pixels a side; None trains on the whole input
     scale_jitter: float = 0.5  # how far images are rescaled, as a power of two
+    min_size: int = MIN_SIZE  # pixels; of the input's longer side, unless the images are smaller
     size_jitter: int = 0  # multi-scale training: a batch's side varies by 32 times this
     shapes: tuple[Shape, ...] = ()  # what its object heads learn
 
@@ -108,7 +109,9 @@ def plan_training(
             start.require_classes(train)
         settings = start.with_architecture(settings)
     has_masks = "masks" in recipe.shapes
-    letterbox, tile = choose_input(train, settings.size, settings.tile, masks=has_masks)
+    letterbox, tile = choose_input(
+        train, settings.size, settings.tile, masks=has_masks, min_size=recipe.min_size
+    )
     log.info("The network's input is %d x %d pixels.", *letterbox.size)
     _report_shapes(train, recipe.shapes)
     cache, flip = _cache_images(train, letterbox, tile, has_masks), settings.mirror
@@ -187,7 +190,7 @@ def open_trainer(
     network.settings = replace(settings, frozen=frozen)
     batch_size = context.distributed.part_of(settings.batch)
     threads = 1 if network.backbone.device.type == "cpu" else context.threads
-    batches = partial(sampler.batches, batch_size, context.batch_seed, threads)
+    loader = DetectionLoader(network, sampler, batch_size, context.batch_seed, threads)
 
     tiles = np.clip(context.seconds_left() / _SECONDS_PER_VALIDATION_TILE, *_VALIDATION_TILES)
     scored = _validation_subset(backend, val, int(tiles))
@@ -201,7 +204,7 @@ def open_trainer(
     run_id = run_identity(name, train.digest(), val.digest(), settings, context.seed)
     with (
         torch_threads(context.threads),
-        closing(DetectionLoader(network, batches)) as loader,
+        closing(loader),
         network.selective_search.caching() if network.selective_search else nullcontext(),
     ):
         yield Trainer(network, loader, validation, context, run_id, cpu_bfloat16=cpu_bfloat16)

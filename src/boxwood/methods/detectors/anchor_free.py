@@ -41,6 +41,8 @@ log = logging.getLogger(__name__)
 _OTHER = "other"  # the hidden class of `everyday` for objects of any other kind
 _PRETRAINED_SETTINGS = "backbone", "width", "tower"  # those weights fit only their defaults
 _PRETRAINED_FROZEN_SHARE = 0.05  # only the class predictors start from random weights
+_KNOWN_CLASS_SIZE = 384  # pixels; the input of `everyday`, whose classes lose AP in a smaller one
+_WEAK_AUGMENTATION_SHARE = 0.25
 _MOSAIC_SHARE = 0.5
 _MOSAIC_OBJECT = 1 / 3  # of the crop; larger objects would mostly be cut
 _BLANK_SHARE = 0.05  # of crops; without them, random weights learn to detect any flat area
@@ -81,8 +83,12 @@ def prepare(
 ) -> tuple[TorchDetector, CropSampler]:
     """The network before training, and the sampler of its crops."""
     recipe = Recipe(build, min_crop=160, shapes=_shapes_to_learn(train, settings))
+    everyday = StartModel.read(str(BUILT_IN["everyday"]))
+    are_known = all(known_class(name, everyday.classes) for name in train.classes)
+    if are_known and (settings.start or _fits_pretrained(settings)):
+        recipe = replace(recipe, min_size=_KNOWN_CLASS_SIZE)
     plan = plan_training(recipe, train, settings, context)
-    settings, sampler = plan.settings, plan.sampler
+    settings, sampler = plan.settings, replace(plan.sampler, weak_share=_WEAK_AUGMENTATION_SHARE)
     if not settings.batch:
         is_small = max(sampler.crop) < min(_SMALL_CROP, *sampler.letterbox.size)
         settings = replace(settings, batch=8 if is_small else 4)
@@ -100,7 +106,7 @@ def prepare(
         return backend, replace(sampler, blank=0.0 if settings.pretrained else _BLANK_SHARE)
     if settings.frozen is None and settings.backbone_rate:
         plan = replace(plan, settings=replace(settings, frozen=_PRETRAINED_FROZEN_SHARE))
-    backend = build_backend(build, _from_everyday(plan), None, context)
+    backend = build_backend(build, _from_everyday(plan, everyday), None, context)
     suits_mosaics = np.median(plan.sizes.max(axis=1)) < _MOSAIC_OBJECT * max(sampler.crop)
     return backend, replace(sampler, mosaic=_MOSAIC_SHARE if suits_mosaics else 0.0)
 
@@ -133,13 +139,14 @@ def _fits_pretrained(settings: AnchorFreeSettings) -> bool:
     return all(getattr(settings, key) == getattr(defaults, key) for key in _PRETRAINED_SETTINGS)
 
 
-def _from_everyday(plan: TrainingPlan[AnchorFreeSettings]) -> TrainingPlan[AnchorFreeSettings]:
+def _from_everyday(
+    plan: TrainingPlan[AnchorFreeSettings], start: StartModel
+) -> TrainingPlan[AnchorFreeSettings]:
     """The plan, with `everyday` as its start and each class under the name that it has there.
 
     If all classes are known, the rest stay as hidden ones, since the objectness alone would
     detect objects of every kind. If none is known, the class predictors start at random.
     """
-    start = StartModel.read(str(BUILT_IN["everyday"]))
     classes = tuple(known_class(name, start.all_classes) or _OTHER for name in plan.classes)
     if set(classes) == {_OTHER}:
         return replace(plan, start=replace(start, classes=[], hidden_classes=()))
