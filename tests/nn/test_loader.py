@@ -96,7 +96,7 @@ def aspect_ratios(loader, progress):
 
 def test_objects_are_not_stretched_in_the_last_quarter_of_training(shapes):
     data = boxwood.read_dataset(shapes)
-    backend, sampler = anchor_free.prepare(data, AnchorFreeSettings(**TINY), TrainContext())
+    backend, sampler = anchor_free.prepare(data, AnchorFreeSettings(size=96), TrainContext())
     loader = DetectionLoader(backend.network, sampler, 32, [0], 1)
     assert aspect_ratios(loader, 0.7).std() > 0.05
     assert aspect_ratios(loader, 0.8).std() < 0.01
@@ -105,7 +105,7 @@ def test_objects_are_not_stretched_in_the_last_quarter_of_training(shapes):
 @pytest.mark.parametrize("stop", [5, 10])
 def test_a_resumed_loader_gives_the_same_batches_around_the_weak_augmentation(shapes, stop):
     def open_loader():
-        settings = AnchorFreeSettings(**TINY, frozen=1)
+        settings = AnchorFreeSettings(size=96, frozen=1)
         backend, sampler = anchor_free.prepare(data, settings, TrainContext())
         return DetectionLoader(backend.network, sampler, 2, [0], 1)
 

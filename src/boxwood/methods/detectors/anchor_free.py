@@ -42,7 +42,7 @@ _OTHER = "other"  # the hidden class of `everyday` for objects of any other kind
 _PRETRAINED_SETTINGS = "backbone", "width", "tower"  # those weights fit only their defaults
 _PRETRAINED_FROZEN_SHARE = 0.05  # only the class predictors start from random weights
 _KNOWN_CLASS_SIZE = 384  # pixels; the input of `everyday`, whose classes lose AP in a smaller one
-_WEAK_AUGMENTATION_SHARE = 0.25
+_WEAK_AUGMENTATION_SHARE = 0.25  # of fine-tuning; random weights keep the full augmentation
 _MOSAIC_SHARE = 0.5
 _MOSAIC_OBJECT = 1 / 3  # of the crop; larger objects would mostly be cut
 _BLANK_SHARE = 0.05  # of crops; without them, random weights learn to detect any flat area
@@ -88,7 +88,9 @@ def prepare(
     if are_known and (settings.start or _fits_pretrained(settings)):
         recipe = replace(recipe, min_size=_KNOWN_CLASS_SIZE)
     plan = plan_training(recipe, train, settings, context)
-    settings, sampler = plan.settings, replace(plan.sampler, weak_share=_WEAK_AUGMENTATION_SHARE)
+    settings, sampler = plan.settings, plan.sampler
+    if settings.pretrained:
+        sampler = replace(sampler, weak_share=_WEAK_AUGMENTATION_SHARE)
     if not settings.batch:
         is_small = max(sampler.crop) < min(_SMALL_CROP, *sampler.letterbox.size)
         settings = replace(settings, batch=8 if is_small else 4)
