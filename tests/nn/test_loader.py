@@ -97,6 +97,7 @@ def aspect_ratios(loader, progress):
 def test_objects_are_not_stretched_in_the_last_quarter_of_training(shapes):
     data = boxwood.read_dataset(shapes)
     backend, sampler = anchor_free.prepare(data, AnchorFreeSettings(size=96), TrainContext())
+    sampler = replace(sampler, mosaic=0)  # its seams would cut discs
     loader = DetectionLoader(backend.network, sampler, 32, [0], 1)
     assert aspect_ratios(loader, 0.7).std() > 0.05
     assert aspect_ratios(loader, 0.8).std() < 0.01
